@@ -1,0 +1,50 @@
+"""The errors that riskrun explains to its user, in place of a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Bad usage or input. The message names the cause and the fix. Exit code 2."""
+
+
+class MissingData(InputError):
+    """Data or weights that are neither on disk nor downloadable."""
+
+
+class RunFailed(RuntimeError):
+    """Work that started and could not finish. Exit code 1."""
+
+
+def listing(names: Iterable[object], limit: int = 20) -> str:
+    """Join names with commas, and count those past ``limit``."""
+    items = [str(name) for name in names]
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + rest
+
+
+def suggest(word: str, choices: Iterable[str], limit: int = 20) -> str:
+    """The end of a message about an unknown ``word``: the nearest choice, then all of them."""
+    names = list(choices)
+    near = get_close_matches(word, names, n=1)
+    hint = f"Did you mean {near[0]}? " if near else ""
+    return f"{hint}Choose from: {listing(names, limit)}."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut to what fits inside one of our messages."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200] if lines else type(error).__name__
+
+
+def require_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs the '{extra}' extra. In riskrun's checkout, run: "
+            f"pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,214 @@
+"""What every risk is, linear combinations of risks, and the evaluation of many at once."""
+
+import dataclasses
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from riskrun.errors import InputError
+from riskrun.risks.sample import Sample, Sorted
+
+#: (current losses, the same examples' losses in the table, their masses) → ∂ρ/∂ℓ per unit mass.
+Influence = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+class Holder(NamedTuple):
+    """|ρ(F) − ρ(G)| ≤ constant · (sup |F − G|)^exponent."""
+
+    constant: float
+    exponent: float = 1.0
+
+
+def shortest(number: float) -> str:
+    """A number as it stands in a risk's name: ``1``, ``0.5``."""
+    return repr(float(number) + 0.0).removesuffix(".0")
+
+
+class Risk(ABC):
+    """A differentiable map from a 1-D tensor of losses to a scalar on the same device.
+
+    A subclass implements :meth:`of_sample`. A family is a frozen dataclass whose fields are its
+    parameters, which gives it its name.
+    """
+
+    family: ClassVar[str] = "custom"
+
+    def __call__(self, losses: Any, weights: Any = None) -> Tensor:
+        """The risk of ``losses`` (shape ``[n]``), which stay unchanged.
+
+        ``weights`` are non-negative constants that count like repeats. A NaN loss gives NaN.
+        The result is float32 for half-precision losses, and otherwise of their own float type.
+        """
+        return self.of_sample(Sample(losses, weights))
+
+    @abstractmethod
+    def of_sample(self, sample: Sample) -> Tensor:
+        """The risk, differentiable in ``sample.losses``."""
+
+    def of_sorted(self, distribution: Sorted) -> Tensor:
+        """The value alone, in float64, with one result for each leading index."""
+        rows = distribution.values.reshape(-1, distribution.values.shape[-1])
+        values = torch.stack([self(row, distribution.mass) for row in rows])
+        return values.reshape(distribution.values.shape[:-1])
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        if not dataclasses.is_dataclass(self):
+            return {}
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @property
+    def name(self) -> str:
+        """The family and its parameters, joined by ``_``."""
+        return "_".join([self.family, *map(shortest, self.parameters.values())])
+
+    def holder(self, bound: float) -> Holder | None:
+        """The Hölder constant for losses in [0, ``bound``], or None if there is none."""
+        return None
+
+    def extremes(self, best: Sorted, worst: Sorted) -> tuple[float, float]:
+        """Bounds on the risk of any distribution stochastically between two others."""
+        return -math.inf, math.inf
+
+    def gradient(self, losses: Tensor, weights: Tensor | None = None) -> Tensor:
+        """∂ρ/∂ℓ, with no graph."""
+        with torch.enable_grad():
+            leaf = losses.detach().requires_grad_()
+            return torch.autograd.grad(self(leaf, weights), leaf)[0]
+
+    def carriers(self, distribution: Sorted) -> float:
+        """About how many examples carry the risk's weight (Kish's effective sample size)."""
+        return effective_count(self.gradient(distribution.values, distribution.mass))
+
+    def influence(self, table: Sorted) -> Influence:
+        """How the risk of a whole ``table`` of losses responds to a few of its examples."""
+        raise InputError(f"estimator=memory does not support {self.name}. Use estimator=batch.")
+
+    def _check(self, parameter: str, allowed: Callable[[float], bool], expected: str) -> None:
+        value = getattr(self, parameter)
+        number = isinstance(value, Real) and not isinstance(value, bool)
+        if not (number and math.isfinite(value) and allowed(value)):
+            raise InputError(
+                f"{parameter}={value} is not valid for {self.family}: {parameter} must be "
+                f"{expected}, such as {parameter}={shortest(getattr(type(self), parameter))}."
+            )
+
+    def __add__(self, other: "Risk") -> "Risk":
+        if not isinstance(other, Risk):
+            return NotImplemented
+        return Combination([(1.0, self), (1.0, other)])
+
+    def __sub__(self, other: "Risk") -> "Risk":
+        return self + -1.0 * other
+
+    def __mul__(self, factor: float) -> "Risk":
+        if not isinstance(factor, Real):
+            return NotImplemented
+        return Combination([(factor, self)])
+
+    __rmul__ = __mul__
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class MonotoneRisk(Risk):
+    """A risk that never falls when a loss rises."""
+
+    def extremes(self, best: Sorted, worst: Sorted) -> tuple[float, float]:
+        return float(self.of_sorted(best)), float(self.of_sorted(worst))
+
+
+def effective_count(weights: Tensor) -> float:
+    """(Σ|w|)²/Σw². Weights that are all zero favour no example, so all of them count."""
+    squares = float(weights.square().sum())
+    return float(weights.abs().sum()) ** 2 / squares if squares else float(len(weights))
+
+
+class WeightedSum(Risk):
+    """Σ cₖ ρₖ over ``terms``. The terms share one sort."""
+
+    @property
+    @abstractmethod
+    def terms(self) -> list[tuple[float, Risk]]:
+        """Pairs of a non-zero coefficient and a risk."""
+
+    def _sum(self, term: Callable[[Risk], Tensor]) -> Tensor:
+        first, *rest = (factor * term(risk) for factor, risk in self.terms)
+        return sum(rest, first)
+
+    def of_sample(self, sample: Sample) -> Tensor:
+        return self._sum(lambda risk: risk.of_sample(sample))
+
+    def of_sorted(self, distribution: Sorted) -> Tensor:
+        return self._sum(lambda risk: risk.of_sorted(distribution))
+
+    def holder(self, bound: float) -> Holder | None:
+        constant, exponent = 0.0, 1.0
+        for factor, risk in self.terms:
+            if (term := risk.holder(bound)) is None:
+                return None
+            constant += abs(factor) * term.constant
+            exponent = min(exponent, term.exponent)  # CDFs differ by at most 1
+        return Holder(constant, exponent)
+
+    def extremes(self, best: Sorted, worst: Sorted) -> tuple[float, float]:
+        ends = [[c * end for end in risk.extremes(best, worst)] for c, risk in self.terms]
+        return sum(map(min, ends)), sum(map(max, ends))
+
+    def carriers(self, distribution: Sorted) -> float:
+        return min(risk.carriers(distribution) for _, risk in self.terms)
+
+    def influence(self, table: Sorted) -> Influence:
+        parts = {id(risk): risk.influence(table) for _, risk in self.terms}
+        return lambda *examples: self._sum(lambda risk: parts[id(risk)](*examples))
+
+
+class Combination(WeightedSum):
+    """A linear combination of risks, usually written with ``*``, ``+`` and ``-``.
+
+    >>> from riskrun.risks import CVaR, Mean
+    >>> (0.9 * Mean() + 0.1 * CVaR(0.05)).name
+    '0.9*mean+0.1*cvar_0.05'
+    """
+
+    def __init__(self, terms: Iterable[tuple[float, Risk]]) -> None:
+        self._terms = [
+            (float(factor * inner), part)
+            for factor, risk in terms
+            for inner, part in (risk.terms if isinstance(risk, Combination) else [(1.0, risk)])
+            if factor != 0
+        ]
+        if not self._terms or not all(math.isfinite(factor) for factor, _ in self._terms):
+            raise InputError("A combination of risks needs finite coefficients, not all zero.")
+
+    @property
+    def terms(self) -> list[tuple[float, Risk]]:
+        return self._terms
+
+    @property
+    def name(self) -> str:
+        return "".join(
+            ("-" if c < 0 else "+") + ("" if abs(c) == 1 else f"{shortest(abs(c))}*") + risk.name
+            for c, risk in self._terms
+        ).removeprefix("+")
+
+    def __repr__(self) -> str:
+        return f"Combination({self._terms})"
+
+
+def evaluate(risks: Iterable[Risk], losses: Any, weights: Any = None) -> dict[str, Tensor]:
+    """Several risks of the same losses, by name, from one sort.
+
+    The values are differentiable if ``losses`` requires a gradient, and otherwise float64.
+    """
+    sample = Sample(losses, weights)
+    if sample.losses.requires_grad and torch.is_grad_enabled():
+        return {risk.name: risk.of_sample(sample) for risk in risks}
+    distribution = sample.sorted()
+    return {risk.name: risk.of_sorted(distribution) for risk in risks}

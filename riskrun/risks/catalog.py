@@ -1,0 +1,72 @@
+"""Risks by name."""
+
+import re
+from collections.abc import Iterable
+
+from riskrun.errors import InputError, suggest
+from riskrun.risks.base import Combination, Risk
+from riskrun.risks.moments import MeanVariance, Variance
+from riskrun.risks.oce import Entropic
+from riskrun.risks.quantile import CVaR, InvertedCVaR, Max, Mean, Trimmed, ValueAtRisk
+from riskrun.risks.smooth import CPT, HRM, Exponential, Extremile, Power, Wang
+
+_CLASSES: tuple[type[Risk], ...] = (
+    *(Mean, CVaR, InvertedCVaR, Trimmed, ValueAtRisk, Max),
+    *(HRM, Extremile, Exponential, Power, Wang, CPT),
+    *(Entropic, Variance, MeanVariance),
+)
+FAMILIES: dict[str, type[Risk]] = {risk.family: risk for risk in _CLASSES}
+
+#: One or more of every family, and all of the paper's.
+DEFAULT_RISKS = (
+    *("mean", "cvar_0.05", "cvar_0.7", "cvar_0.95", "inverted_cvar_0.05", "trimmed_0.05"),
+    *("value_at_risk_0.05", "max", "hrm_0.3_0.4", "hrm_0.2_0.8", "extremile_2", "exponential_2"),
+    *("power_0.5", "wang_0.5", "cpt_0.61", "entropic_1", "variance", "mean_variance_0.5"),
+)
+
+# A sign starts a term, unless it belongs to a parameter (`_-1`) or an exponent (`1e-3`).
+_TERM_START = re.compile(r"(?<=[^_*])(?<![\d.]e)(?=[+-])")
+_TERM = re.compile(r"([+-]?)(?:([^*]+)\*)?([a-z]+(?:_(?!nan|inf)[a-z]+)*)((?:_[^_*]+)*)")
+
+
+def parse(name: str) -> Risk:
+    """The risk of this name. Parameters that are left out take their defaults.
+
+    >>> parse("CVaR_.050")
+    CVaR(alpha=0.05)
+    >>> parse("mean + 0.5*entropic_-1").name
+    'mean+0.5*entropic_-1'
+    """
+    terms = [_term(text, name) for text in _TERM_START.split("".join(name.lower().split()))]
+    return terms[0][1] if len(terms) == 1 and terms[0][0] == 1 else Combination(terms)
+
+
+def _term(text: str, name: str) -> tuple[float, Risk]:
+    match = _TERM.fullmatch(text)
+    if match is None or match[3] not in FAMILIES:
+        raise InputError(f"Unknown risk {name!r}. {suggest(match[3] if match else text, FAMILIES)}")
+    family = FAMILIES[match[3]]
+    example = family()
+    try:
+        factor = float(match[1] + (match[2] or "1"))
+        numbers = [float(part) for part in match[4].split("_")[1:]]
+    except ValueError:
+        raise InputError(f"The risk {name!r} needs plain numbers, as in {example}.") from None
+    if len(numbers) > len(example.parameters):
+        raise InputError(f"The risk {name!r} has too many parameters. Write it like {example}.")
+    return factor, family(*numbers)
+
+
+def resolve(risks: Iterable[str | Risk] | str | Risk | None) -> list[Risk]:
+    """Names or risks as a list of risks without repeats. None gives the defaults."""
+    if risks is None:
+        risks = DEFAULT_RISKS
+    found: dict[str, Risk] = {}
+    for item in [risks] if isinstance(risks, str | Risk) else risks:
+        risk = item if isinstance(item, Risk) else parse(str(item))
+        earlier = found.setdefault(risk.name, risk)
+        if earlier != risk and not isinstance(risk, Combination):
+            raise InputError(f"Two different risks are named {risk.name}. Give each a name=.")
+    if not found:
+        raise InputError("risks is empty. Name at least one, as in 'risks=[mean,cvar_0.1]'.")
+    return list(found.values())

@@ -1,0 +1,142 @@
+"""Distortion risks: ρ = Σ σᵢ xᵢ over the sorted losses, σᵢ = g(1 − (i−1)/n) − g(1 − i/n)."""
+
+from abc import abstractmethod
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from riskrun.risks import host
+from riskrun.risks.base import Influence, MonotoneRisk, effective_count
+from riskrun.risks.sample import Sample, Sorted, expectation, is_eager, uniform_survival
+
+#: Sample sizes whose weights a risk keeps: two batch sizes and three splits, and one to spare.
+CACHED_SIZES = 6
+
+
+class _Profile:
+    """A distortion's weights for n equally weighted examples."""
+
+    def __init__(self, levels: Tensor) -> None:
+        self.levels = levels
+        self.sigma = levels[:-1] - levels[1:]
+
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, dict[torch.dtype, np.ndarray]]:
+        sigma = self.sigma.numpy()
+        return self.levels.numpy(), {torch.float64: sigma, torch.float32: sigma.astype("float32")}
+
+    @cached_property
+    def window(self) -> tuple[int, int]:
+        """The first and last positions of non-zero weight."""
+        weighted = self.sigma.numpy() != 0
+        return int(weighted.argmax()), len(weighted) - 1 - int(weighted[::-1].argmax())
+
+
+class DistortionRisk(MonotoneRisk):
+    """A risk given by a distortion ``g`` of the survival probability.
+
+    Equal losses share their weight, in proportion to their sample weights, so that no result
+    depends on the order of the examples.
+    """
+
+    #: Whether g is one linear ramp or step, so that selection can replace sorting.
+    is_ramp = False
+
+    @abstractmethod
+    def g(self, t: Tensor) -> Tensor:
+        """The distortion of float64 probabilities ``t``: non-decreasing, g(0) = 0, g(1) = 1."""
+
+    def levels(self, t: Tensor) -> Tensor:
+        """``g`` with its ends exact."""
+        return torch.where(t <= 0, 0.0, torch.where(t >= 1, 1.0, self.g(t.clamp(0, 1))))
+
+    def _profile(self, like: Tensor) -> _Profile:
+        key = n, device = like.shape[-1], like.device
+        if not is_eager(like):
+            return _Profile(self.levels(uniform_survival(n, device)))
+        cache = self.__dict__.setdefault("_profiles", {})
+        if (profile := cache.get(key)) is None:
+            if len(cache) >= CACHED_SIZES:
+                cache.clear()
+            with torch.inference_mode(False), torch.no_grad():
+                profile = cache[key] = _Profile(self.levels(uniform_survival(n, device)))
+        return profile
+
+    def _levels_of(self, distribution: Sorted) -> Tensor:
+        if distribution.mass is None:
+            return self._profile(distribution.values).levels
+        return self.levels(distribution.survival)
+
+    def _sigma_of(self, distribution: Sorted) -> Tensor:
+        if distribution.mass is None:
+            return self._profile(distribution.values).sigma
+        return -self._levels_of(distribution).diff()
+
+    def _host_shares(self, sample: Sample) -> Tensor | None:
+        """The CPU fast path, for finite unweighted losses. None for any others."""
+        if not sample.on_host or sample.mass is not None:
+            return None
+        x = sample.losses.detach().numpy()
+        profile = self._profile(sample.losses)
+        levels, sigma = profile.arrays
+        if self.is_ramp and x.size > host.SMALL:
+            shares = host.shares_by_selection(x, *profile.window, levels)
+            return None if shares is None else torch.from_numpy(shares)
+        if "ranking" not in sample.memo:
+            sample.memo["ranking"] = host.rank(x)
+        if (ranking := sample.memo["ranking"]) is None:
+            return None
+        return torch.from_numpy(host.shares_by_ranking(ranking, sigma[sample.losses.dtype], levels))
+
+    def _device_shares(self, sample: Sample) -> Tensor:
+        """The plain path: any device, any input, and no value read on the host."""
+        distribution, order = sample.ranked()
+        x, mass = distribution.values, distribution.mass
+        start, stop = torch.searchsorted(x, x), torch.searchsorted(x, x, right=True)
+        levels = self._levels_of(distribution)
+        if mass is None:
+            shares = (levels[start] - levels[stop]) / (stop - start)
+        else:
+            tied = torch.zeros_like(levels).index_add(0, start, mass)[start]
+            shares = (levels[start] - levels[stop]) * torch.where(mass == 0, 0, mass / tied)
+        shares = torch.where(x[-1].isnan(), torch.nan, shares).to(sample.losses.dtype)
+        return torch.empty_like(shares).scatter(0, order, shares)
+
+    def of_sample(self, sample: Sample) -> Tensor:
+        if (shares := self._host_shares(sample)) is None:
+            return expectation(sample.losses, self._device_shares(sample))
+        if shares.shape[0] <= host.SMALL:
+            return torch.dot(sample.losses, shares)
+        return (sample.losses * shares).sum()  # more accurate than a long float32 dot product
+
+    def gradient(self, losses: Tensor, weights: Tensor | None = None) -> Tensor:
+        sample = Sample(losses, weights)
+        shares = self._host_shares(sample)
+        return self._device_shares(sample) if shares is None else shares
+
+    def of_sorted(self, distribution: Sorted) -> Tensor:
+        sigma = self._sigma_of(distribution)
+        if distribution.known_finite:
+            return distribution.values @ sigma
+        return expectation(distribution.values, sigma)
+
+    def carriers(self, distribution: Sorted) -> float:
+        return effective_count(self._sigma_of(distribution))
+
+    def influence(self, table: Sorted) -> Influence:
+        survival = table.survival
+
+        def slope(current: Tensor, stored: Tensor, mass: Tensor) -> Tensor:
+            # The mass of the *other* examples at or above the current loss, and strictly above.
+            at = survival[torch.searchsorted(table.values, current)] - mass * (stored >= current)
+            above = survival[torch.searchsorted(table.values, current, right=True)]
+            ends = torch.stack([at + mass, above - mass * (stored > current)])
+            top, bottom = self.levels(torch.where(ends > 1 - 1e-14, 1.0, ends * (ends > 1e-14)))
+            return torch.where(mass > 0, (top - bottom) / (ends[0] - ends[1]), 0.0)
+
+        return slope
+
+    def __getstate__(self) -> dict[str, object]:
+        return {key: value for key, value in self.__dict__.items() if key != "_profiles"}

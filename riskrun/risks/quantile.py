@@ -1,0 +1,147 @@
+"""Distortion risks that average one range of quantiles."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from riskrun.risks.base import Holder
+from riskrun.risks.distortion import DistortionRisk
+from riskrun.risks.sample import Sample, Sorted, expectation
+
+#: Probabilities this close count as equal, so that rounding gives no weight to an outlier.
+ROUNDING = 1e-14
+
+
+def _ramp(t: Tensor, start: float, width: float) -> Tensor:
+    """0 up to ``start``, then a straight line that reaches 1 after ``width``."""
+    rise = (t - start) / width
+    slack = min(ROUNDING / width, 1e-6)
+    return torch.where(rise >= 1 - slack, 1.0, torch.where(rise <= slack * (start > 0), 0.0, rise))
+
+
+@dataclass(frozen=True)
+class Mean(DistortionRisk):
+    """The average loss.
+
+    g(t) = t.
+    """
+
+    family = "mean"
+    is_ramp = True
+
+    def g(self, t: Tensor) -> Tensor:
+        return t
+
+    def of_sample(self, sample: Sample) -> Tensor:
+        return expectation(sample.losses, sample.mass).to(sample.losses.dtype)
+
+    def gradient(self, losses: Tensor, weights: Tensor | None = None) -> Tensor:
+        sample = Sample(losses, weights)
+        if sample.mass is None:
+            return torch.full_like(sample.losses, 1 / len(losses))
+        return sample.mass.to(sample.losses.dtype)
+
+    def holder(self, bound: float) -> Holder:
+        return Holder(bound)
+
+
+@dataclass(frozen=True)
+class _Tail(DistortionRisk):
+    alpha: float = 0.05
+    is_ramp = True
+
+    def __post_init__(self) -> None:
+        self._check("alpha", lambda alpha: 0 < alpha <= 1, "a fraction in (0, 1]")
+
+    def holder(self, bound: float) -> Holder:
+        return Holder(bound / self.alpha)
+
+
+@dataclass(frozen=True)
+class CVaR(_Tail):
+    """The mean of the worst fraction alpha, in (0, 1].
+
+    g(t) = min(t/α, 1).
+
+    >>> CVaR(0.25)([0.0] * 9 + [1.0]).item()
+    0.4
+    """
+
+    family = "cvar"
+
+    def g(self, t: Tensor) -> Tensor:
+        return _ramp(t, 0.0, self.alpha)
+
+
+@dataclass(frozen=True)
+class InvertedCVaR(_Tail):
+    """The mean of the best fraction alpha, in (0, 1].
+
+    g(t) = max((t − 1 + α)/α, 0).
+    """
+
+    family = "inverted_cvar"
+
+    def g(self, t: Tensor) -> Tensor:
+        return _ramp(t, 1 - self.alpha, self.alpha)
+
+
+@dataclass(frozen=True)
+class Trimmed(DistortionRisk):
+    """The mean without the best and the worst fraction alpha, in [0, 0.5).
+
+    g(t) = clip((t − α)/(1 − 2α), 0, 1).
+    """
+
+    alpha: float = 0.05
+    family = "trimmed"
+    is_ramp = True
+
+    def __post_init__(self) -> None:
+        self._check("alpha", lambda alpha: 0 <= alpha < 0.5, "a fraction in [0, 0.5)")
+
+    def g(self, t: Tensor) -> Tensor:
+        return _ramp(t, self.alpha, 1 - 2 * self.alpha)
+
+    def holder(self, bound: float) -> Holder:
+        return Holder(bound / (1 - 2 * self.alpha))
+
+
+@dataclass(frozen=True)
+class ValueAtRisk(DistortionRisk):
+    """The least loss that at most a fraction alpha, in (0, 1), exceeds.
+
+    g(t) = 1{t > α}.
+
+    >>> ValueAtRisk(0.29)(torch.arange(1.0, 101.0)).item()
+    71.0
+    """
+
+    alpha: float = 0.05
+    family = "value_at_risk"
+    is_ramp = True
+
+    def __post_init__(self) -> None:
+        self._check("alpha", lambda alpha: 0 < alpha < 1, "a fraction in (0, 1)")
+
+    def g(self, t: Tensor) -> Tensor:
+        return (t > self.alpha * (1 + 100 * ROUNDING)).to(t.dtype)
+
+    def carriers(self, distribution: Sorted) -> float:
+        # A quantile is as well determined as its shorter side is long.
+        return min(self.alpha, 1 - self.alpha) * distribution.values.shape[-1]
+
+
+@dataclass(frozen=True)
+class Max(DistortionRisk):
+    """The largest loss.
+
+    g(t) = 1{t > 0}.
+    """
+
+    family = "max"
+    is_ramp = True
+
+    def g(self, t: Tensor) -> Tensor:
+        return (t > 0).to(t.dtype)

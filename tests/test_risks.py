@@ -1,0 +1,288 @@
+"""One suite that every risk passes."""
+
+import math
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import linprog
+
+from riskrun import risks
+from riskrun.errors import InputError
+from riskrun.risks import Sample, host
+
+# The risk of 1, 2, …, 10, and of nine 0s and a 1.
+REFERENCE = {
+    "mean": (5.5, 0.1),
+    "max": (10, 1),
+    "variance": (8.25, 0.09),
+    "cvar_0.25": (9.2, 0.4),
+    "cvar_0.05": (10, 1),
+    "inverted_cvar_0.25": (1.8, 0),
+    "trimmed_0.15": (5.5, 0),
+    "value_at_risk_0.3": (7, 0),
+    "hrm_0.3_0.4": (4.748101, 0.141013),
+    "hrm_0.2_0.8": (5.146429, 0.106429),
+    "extremile_2": (7.15, 0.19),
+    "exponential_2": (7.048521, 0.209641),
+    "power_0.5": (7.105093, 0.316228),
+    "wang_0.5": (6.856983, 0.217239),
+    "cpt_0.61": (4.882925, 0.186303),
+    "entropic_1": (8.156045, 0.158565),
+    "entropic_-1": (2.843955, 0.065298),
+    "entropic_100": (9.976974, 0.976974),
+    "mean_variance_0.5": (9.625, 0.145),
+    "0.5*mean+0.5*cvar_0.25": (7.35, 0.25),
+}
+# Users' own risks, each beside the built-in one that it must equal.
+TWINS = [
+    (risks.Distortion(lambda t: 1 - (1 - t) ** 2, "own_g", lipschitz=2), "extremile_2"),
+    (risks.Spectral(lambda u: (u > 0.75) * 4.0, "own_step", lipschitz=4), "cvar_0.25"),
+    (risks.Spectral(lambda u: 0.5 / (1 - u).sqrt(), "own_pole"), "power_0.5"),
+    (risks.OCE(torch.expm1, "own_oce"), "entropic_1"),
+    (risks.OCE(lambda x: x.relu() * 4, "own_kink"), "cvar_0.25"),
+    (risks.InvertedOCE(torch.expm1, "own_inverted"), "entropic_-1"),
+    (risks.InvertedOCE(lambda x: x.relu() * 4, "own_inverted_kink"), "inverted_cvar_0.25"),
+]
+REFERENCE |= {risk.name: REFERENCE[twin] for risk, twin in TWINS}
+BUILT_IN = [risks.parse(name) for name in REFERENCE if not name.startswith("own")]
+ALL = BUILT_IN + [risk for risk, _ in TWINS]
+DISTORTIONS = [risk for risk in ALL if isinstance(risk, risks.DistortionRisk)]
+
+
+def over(chosen):
+    return pytest.mark.parametrize("risk", chosen, ids=str)
+
+
+def draw(seed, n, tied=False, dtype=torch.float64):
+    rng = np.random.default_rng(seed)
+    return torch.tensor(rng.integers(-2, 4, n) / 2 if tied else rng.normal(size=n), dtype=dtype)
+
+
+def close(a, b, tolerance=1e-7):
+    torch.testing.assert_close(a, b, atol=tolerance, rtol=tolerance)
+
+
+def test_the_suite_and_the_defaults_cover_every_family():
+    assert {risk.family for risk in BUILT_IN} >= set(risks.FAMILIES)
+    assert {risk.family for risk in risks.resolve(None)} == set(risks.FAMILIES)
+
+
+@over(ALL)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
+def test_reference_values(risk, dtype):
+    samples = [[3, 1, 2, 10, 4, 5, 9, 6, 7, 8], [0, 0, 1, 0, 0, 0, 0, 0, 0, 0]]
+    for sample, expected in zip(samples, REFERENCE[risk.name], strict=True):
+        losses = torch.tensor(sample, dtype=dtype)
+        assert risk(losses).item() == pytest.approx(expected, abs=2e-6)
+        assert risk(losses).dtype == torch.promote_types(dtype, torch.float32)
+        assert risks.evaluate([risk], losses)[risk.name].item() == pytest.approx(expected, abs=1e-6)
+        assert losses.tolist() == sample
+
+
+@over(ALL)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_gradcheck(risk, weighted):
+    losses = draw(0, 7).requires_grad_()
+    weights = draw(1, 7).abs() if weighted else None
+    assert torch.autograd.gradcheck(lambda x: risk(x, weights), losses)
+    close(risk.gradient(losses, weights), torch.autograd.grad(risk(losses, weights), losses)[0])
+
+
+@over(ALL)
+@pytest.mark.parametrize("n", [1, 2, 3, 20, 101])
+def test_properties(risk, n):
+    for tied in (False, True):
+        x = draw(n, n, tied)
+        value, shift = risk(x), 0 if risk.name == "variance" else 2.5
+        close(risk(x + 2.5), value + shift)
+        if "variance" not in risk.name:
+            assert risk(x + draw(n + 1, n).relu()) >= value - 1e-9
+            assert x.min() - 1e-9 <= value <= x.max() + 1e-9
+
+        order = torch.tensor(np.random.default_rng(n).permutation(n))
+        close(risk(x[order]), value)
+        close(risk.gradient(x[order]), risk.gradient(x)[order])
+
+        counts = torch.tensor(np.random.default_rng(n).integers(0, 4, n))
+        counts[0] += 1
+        repeats = torch.arange(n).repeat_interleave(counts)
+        close(risk(x, weights=counts * 0.1), risk(x[repeats]))
+        close(risks.evaluate([risk], x, counts)[risk.name], risk(x[repeats]))
+        summed = torch.zeros_like(x).index_add(0, repeats, risk.gradient(x[repeats]))
+        close(risk.gradient(x, counts), summed)
+
+
+@over([risk for risk in ALL if risk.holder(2.0)])
+def test_holder_constant(risk):
+    constant, exponent = risk.holder(2.0)
+    rng = np.random.default_rng(0)
+    for trial in range(20):
+        support = np.array([0.0, 2.0]) if trial % 2 else np.sort(rng.uniform(0, 2, 5))
+        p, q = rng.dirichlet(np.full(len(support), 0.3), size=2)
+        q = p + rng.choice([1, 0.01]) * (q - p)
+        distance = np.abs(np.cumsum(p - q)).max()
+        assert abs(risk(support, p) - risk(support, q)) <= constant * distance**exponent + 1e-9
+
+
+@over([risk for risk in DISTORTIONS if risk.holder(1) and risk.holder(1).exponent == 1])
+def test_lipschitz_constant_is_the_steepest_slope(risk):
+    slopes = risk.levels(torch.linspace(0, 1, 100_001, dtype=torch.float64)).diff() * 100_000
+    assert risk.holder(3.0).constant == pytest.approx(3 * slopes.max().item(), rel=1e-3)
+
+
+@over(ALL)
+@pytest.mark.parametrize("n", [5, host.SMALL + 5])
+@pytest.mark.parametrize("nan", [math.nan, -math.nan])
+def test_nan_in_gives_nan_out(risk, n, nan):
+    x = draw(0, n, dtype=torch.float32)
+    x[2] = nan
+    weights = (torch.arange(n) != 2).float()
+    assert risk(x).isnan() and risk(x, weights).isnan()
+    assert risks.evaluate([risk], x)[risk.name].isnan()
+    assert risks.evaluate([risk], x, weights)[risk.name].isnan()
+
+
+@over(ALL)
+def test_an_example_of_weight_zero_does_not_count(risk):
+    close(risk([1.0, math.inf, 2.0, 1e300], [1, 0, 1, 0]), risk([1.0, 2.0]))
+
+
+@over(ALL)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_no_value_is_read_on_the_host(risk, weighted):
+    """A meta tensor has no values, so anything that would synchronise a GPU raises."""
+    x = torch.empty(50, device="meta", requires_grad=True)
+    weights = torch.empty(50, device="meta") if weighted else None
+    risk(x, weights).backward()
+    assert x.grad.shape == (50,)
+    assert risks.evaluate([risk], x.detach(), weights)[risk.name].is_meta
+
+
+@over(DISTORTIONS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("n", [9, host.SMALL + 952])
+def test_the_cpu_fast_paths_equal_the_plain_path(risk, dtype, n):
+    zeros = torch.tensor([0.0, -0.0, 1.0], dtype=dtype).repeat(n // 3)
+    rounded = draw(0, n, dtype=dtype).round(decimals=2)
+    strided = draw(1, 2 * n, dtype=dtype)[::2]
+    for x in (strided, strided.abs(), draw(2, n, True, dtype), rounded, zeros, zeros * 0):
+        plain = risk._device_shares(Sample(x))
+        torch.testing.assert_close(risk._host_shares(Sample(x)), plain, atol=1e-12, rtol=1e-6)
+        close(risk(x).double(), plain.double() @ x.double(), 1e-6)
+
+
+@over(ALL)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_influence_on_a_fresh_table_is_the_exact_gradient(risk, weighted):
+    for x in (draw(0, 40), draw(0, 40, tied=True)):
+        weights = draw(1, 40).abs() if weighted else torch.ones(40, dtype=torch.float64)
+        mass = weights / weights.sum()
+        slope = risk.influence(Sample(x, weights if weighted else None).sorted())
+        close(slope(x, x, mass) * mass, risk.gradient(x, weights), 1e-6)
+
+
+@over([risk for risk in BUILT_IN if risk.name != "entropic_100"])
+def test_influence_ranks_the_current_loss_in_place_of_the_stored_one(risk):
+    stored, mass = draw(0, 20), torch.tensor([1 / 20], dtype=torch.float64)
+    slope = risk.influence(Sample(stored).sorted())
+    for i, loss in [(0, 5.0), (3, -5.0), (int(stored.argmax()), 0.1), (5, stored[6].item())]:
+        fresh = stored.clone()
+        fresh[i] = loss
+        close(slope(fresh[[i]], stored[[i]], mass) * mass, risk.gradient(fresh)[[i]])
+
+
+@pytest.mark.parametrize(("n", "alpha"), [(100, 0.29), (7, 0.3), (5, 0.01), (30, 1.0)])
+def test_cvar_equals_its_linear_programme(n, alpha):
+    x = draw(n, n)
+    best = linprog(-x.numpy(), A_eq=np.ones((1, n)), b_eq=[1], bounds=(0, 1 / (alpha * n)))
+    assert risks.CVaR(alpha)(x).item() == pytest.approx(-best.fun, abs=1e-9)
+
+
+def test_rounding_gives_an_outlier_no_weight():
+    for k in range(1, 100):
+        x = torch.cat([torch.ones(k), torch.full((100 - k,), math.inf)]).double()
+        for weights in (None, torch.full((100,), 0.1)):
+            assert risks.InvertedCVaR(k / 100)(x, weights).item() == pytest.approx(1)
+            assert risks.CVaR(k / 100)(-x, weights).item() == pytest.approx(-1)
+            assert risks.ValueAtRisk((100 - k) / 100)(x, weights).item() == pytest.approx(1)
+
+
+def test_entropic_extremes():
+    x = torch.tensor([1e4, 2e4, 0.0], dtype=torch.float16)
+    assert risks.Entropic(100)(x).item() == pytest.approx(2e4)
+    assert risks.Entropic(1e-14)([1.0, 2.0]).item() == pytest.approx(1.5, abs=1e-9)
+    assert risks.Entropic(1)([0.0, 100.0], [1, 1e-30]).item() == pytest.approx(
+        100 + math.log(1e-30)
+    )
+    assert risks.Entropic(1)([0.0, math.inf]).item() == math.inf
+
+
+@pytest.mark.parametrize("differentiable", [False, True])
+def test_many_risks_sort_once(monkeypatch, differentiable):
+    calls = []
+    for name in ("rank", "sorted_values"):
+        real = getattr(host, name)
+        monkeypatch.setattr(host, name, lambda x, real=real: calls.append(1) or real(x))
+    values = risks.evaluate(BUILT_IN, draw(0, 50).requires_grad_(differentiable))
+    assert len(calls) == 1
+    assert values["hrm_0.3_0.4"].requires_grad == differentiable
+
+
+def test_risks_work_under_torch_func_and_inference_mode():
+    risk, x = risks.HRM(), draw(0, 9)
+    close(torch.func.grad(risk)(x), risk.gradient(x))
+    with torch.inference_mode():
+        close(TWINS[3][0](x), risks.Entropic(1)(x))
+    assert pickle.loads(pickle.dumps(risk)) == risk
+
+
+@pytest.mark.parametrize(
+    ("spelling", "name"),
+    [
+        ("cvar", "cvar_0.05"),
+        ("CVaR_1.0", "cvar_1"),
+        ("cvar_5e-1", "cvar_0.5"),
+        ("hrm_.2_.80", "hrm_0.2_0.8"),
+        ("variance - 2e-1*entropic_-1e-3", "variance-0.2*entropic_-0.001"),
+    ],
+)
+def test_names(spelling, name):
+    assert risks.parse(spelling).name == risks.parse(name).name == name
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: risks.parse("cvarr_0.1"), "Did you mean cvar"),
+        (lambda: risks.parse("cvar_nan"), "alpha=nan"),
+        (lambda: risks.parse("cvar_5%"), "plain numbers"),
+        (lambda: risks.parse("mean_2"), "too many"),
+        (lambda: risks.parse("cpt_0.2"), "exponent=0.2"),
+        (lambda: risks.parse("entropic_0"), "aversion=0"),
+        (lambda: risks.Mean()(torch.tensor(1.0)), "reduction='none'"),
+        (lambda: risks.Mean()([]), "one loss per example"),
+        (lambda: risks.Mean()([1.0, 2.0], [1, -1]), "non-negative"),
+        (lambda: risks.Mean()([1.0, 2.0], [1]), "one weight per example"),
+        (lambda: risks.Distortion(lambda t: 1 - t), r"g\(0\) = 0"),
+        (lambda: risks.Distortion(lambda t: t + torch.sin(2 * math.pi * t)), "non-decreasing"),
+        (lambda: risks.Distortion(lambda t: min(2 * t, 1)), "torch operations"),
+        (lambda: risks.Distortion(lambda t: t * t, lipschitz=1.5), "steeper"),
+        (lambda: risks.Spectral(lambda u: u), "integrate to 1"),
+        (lambda: risks.OCE(torch.square), "non-decreasing"),
+    ],
+)
+def test_bad_input(make, message):
+    with pytest.raises(InputError, match=message):
+        make()
+
+
+def test_the_library_imports_nothing_heavy():
+    code = (
+        "import sys, riskrun.risks\n"
+        "print({'hydra', 'torchvision', 'pandas', 'matplotlib'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
