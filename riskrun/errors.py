@@ -18,6 +18,10 @@ class RunFailed(RuntimeError):
     """Work that started and could not finish. Exit code 1."""
 
 
+class Diverged(RunFailed):
+    """A loss became NaN or infinite."""
+
+
 def listing(names: Iterable[object], limit: int = 20) -> str:
     """Join names with commas, and count those past ``limit``."""
     items = [str(name) for name in names]

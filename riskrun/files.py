@@ -1,0 +1,97 @@
+"""Writing files so that a crash or a full disk leaves the earlier version whole."""
+
+import csv
+import io
+import json
+import math
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+from zipfile import ZipFile
+
+import numpy as np
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|-inf|[+-]")
+_FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+
+
+def cache_dir() -> Path:
+    """Where downloads, decoded images and finished inference are kept."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "riskrun"
+    return Path(os.environ.get("RISKRUN_CACHE") or default).expanduser()
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of ``path`` only once it is completely on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{secrets.token_hex(6)}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if error.errno is None or error.filename not in (None, str(partial)):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as file:
+        file.write(text.encode(errors="replace"))
+
+
+def append_text(path: Path, text: str) -> None:
+    """Add all of ``text`` to a file, or none of it."""
+    with path.open("ab", buffering=0) as file:
+        size, rest = file.tell(), text.encode()
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError as error:
+            file.truncate(size)
+            raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """An ``.npz`` file. Unlike ``numpy.savez``, this takes any name, ``file`` included."""
+    with atomic(path) as file, ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+def as_cell(value: Any) -> Any:
+    """A CSV cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(value, str):
+        risky = value.startswith(_FORMULA_START) and not _NUMBER.fullmatch(value)
+        return f"'{value}" if risky else value
+    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else value
+
+
+def from_cell(text: str) -> str:
+    """The text that :func:`as_cell` was given."""
+    return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA_START) else text
+
+
+def csv_text(rows: Iterable[Sequence[Any]]) -> str:
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="\n").writerows(map(as_cell, row) for row in rows)
+    return buffer.getvalue()
+
+
+def write_frame(path: Path, frame: Any) -> None:
+    """A pandas frame as CSV, without its index."""
+    write_text(path, csv_text([list(frame.columns), *frame.itertuples(index=False)]))

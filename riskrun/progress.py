@@ -1,0 +1,63 @@
+"""Progress: a bar on a terminal, and an occasional plain line anywhere else."""
+
+import logging
+import sys
+import time
+from typing import Self
+
+from tqdm import tqdm
+
+log = logging.getLogger("riskrun")
+
+#: Seconds between plain lines.
+LINE_INTERVAL = 2.0
+
+
+class Progress:
+    """Counts up to ``total``. Silent unless the ``riskrun`` logger shows INFO messages."""
+
+    #: Cleared in processes that share a terminal, where bars would overwrite each other.
+    bars = True
+
+    def __init__(self, label: str, total: int | None, unit: str, done: int = 0) -> None:
+        self._label, self._total, self._unit, self._done = label, total, unit, done
+        self._bar = None
+        self._last_line = time.monotonic()
+        if self.bars and log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
+            self._bar = tqdm(
+                desc=label,
+                total=total,
+                initial=done,
+                unit=f" {unit}",
+                unit_scale=unit == "bytes",
+                leave=False,
+                dynamic_ncols=True,
+            )
+
+    def advance(self, count: int = 1, quiet: bool = False) -> None:
+        """Count work done. With ``quiet``, only a bar shows it."""
+        self._done += count
+        if self._bar is not None:
+            self._bar.update(count)
+        elif not quiet and self._due(5 * LINE_INTERVAL):
+            total = f" of {self._total:,}" if self._total else ""
+            log.info("%s: %s%s %s", self._label, f"{self._done:,}", total, self._unit)
+
+    def status(self, text: str, force: bool = False) -> None:
+        """Show the latest figures."""
+        if self._bar is not None:
+            self._bar.set_postfix_str(text, refresh=False)
+        elif self._due(LINE_INTERVAL) or force:
+            log.info("%s", text)
+
+    def _due(self, interval: float) -> bool:
+        if due := time.monotonic() - self._last_line >= interval:
+            self._last_line = time.monotonic()
+        return due
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
