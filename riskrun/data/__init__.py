@@ -1,0 +1,30 @@
+"""Datasets. Each source turns its keys into the same kind of :class:`Data`."""
+
+from riskrun.data.blobs import Blobs
+from riskrun.data.cifar10 import Cifar10
+from riskrun.data.image_folder import ImageFolder
+from riskrun.data.imagenet import ImageNetVal
+from riskrun.data.source import Source
+from riskrun.data.split import Data, Split, Task
+from riskrun.data.table import TableSource
+
+SOURCES: dict[str, type[Source]] = {
+    "blobs": Blobs,
+    "cifar10": Cifar10,
+    "imagenet_val": ImageNetVal,
+    "table": TableSource,
+    "image_folder": ImageFolder,
+}
+
+__all__ = [
+    "SOURCES",
+    "Blobs",
+    "Cifar10",
+    "Data",
+    "ImageFolder",
+    "ImageNetVal",
+    "Source",
+    "Split",
+    "TableSource",
+    "Task",
+]

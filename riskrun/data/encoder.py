@@ -1,0 +1,145 @@
+"""Turning a table's columns into model inputs, by rules fitted on the training rows alone."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from riskrun.data.reader import Table, label_numbers
+from riskrun.errors import InputError, listing
+from riskrun.progress import log
+
+MAX_CATEGORIES = 1000
+#: The most numbers in the encoded table: 2 GB of float32.
+MAX_CELLS = 500_000_000
+
+
+def labels_of(table: Table, name: str) -> np.ndarray:
+    """A column's cells as categories, with numbers in one spelling."""
+    numbers = table.numbers(name)
+    padded = any(cell[:1] == "0" and cell[1:2].isdigit() for cell in table.text(name))
+    if numbers.words.any() or padded:  # a code such as 007 keeps its zeros
+        return table.text(name)
+    return label_numbers(numbers.values)
+
+
+def warn_of_case(table: Table, name: str, labels: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (other := seen.setdefault(label.casefold(), label)) != label:
+            log.warning(
+                "%s: %r and %r in column %r count as different.", table.path, other, label, name
+            )
+            return
+
+
+def _spelling(label: str) -> str:
+    """What a category is matched by when no exact match exists."""
+    try:
+        return repr(float(label))
+    except ValueError:
+        return " ".join(label.casefold().split())
+
+
+@dataclass
+class Numeric:
+    """Gaps become the training median, and values are standardised."""
+
+    name: str
+    fill: float
+    mean: float
+    std: float
+    width = 1
+
+    @classmethod
+    def fit(cls, name: str, values: np.ndarray) -> "Numeric":
+        known = values[~np.isnan(values)]
+        fill = float(np.median(known)) if len(known) else 0.0
+        values = np.nan_to_num(values, nan=fill)
+        return cls(name, fill, float(values.mean()), float(values.std()) if np.ptp(values) else 0.0)
+
+    def write(self, table: Table, column: str, out: np.ndarray) -> None:
+        values = np.nan_to_num(table.strict_numbers(column), nan=self.fill)
+        if self.std:  # a column that was constant in training says nothing, and stays 0
+            out[:, 0] = (values - self.mean) / self.std
+
+
+@dataclass
+class Categorical:
+    """One indicator per training category. A gap is a category; an unseen one sets none."""
+
+    name: str
+    categories: list[str]
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+    def write(self, table: Table, column: str, out: np.ndarray) -> None:
+        exact = {label: k for k, label in enumerate(self.categories)}
+        loose = {_spelling(label): k for label, k in exact.items()}
+        labels = labels_of(table, column)
+        code = {label: exact.get(label, loose.get(_spelling(label), -1)) for label in set(labels)}
+        codes = np.array([code[label] for label in labels])
+        out[codes >= 0, codes[codes >= 0]] = 1
+        if unseen := sorted(repr(label) for label, k in code.items() if k < 0 and label):
+            log.warning(
+                "%s: column %r has categories that training did not see, which count as none of "
+                "the known ones: %s.",
+                *(table.path, column, listing(unseen, 5)),
+            )
+
+
+@dataclass
+class Encoder:
+    features: list[Numeric | Categorical]
+
+    @classmethod
+    def fit(
+        cls, table: Table, names: list[str], categorical: list[str], rows: np.ndarray
+    ) -> "Encoder":
+        features: list[Numeric | Categorical] = []
+        for name in names:
+            advice = (
+                f"Correct it, or set 'dataset.drop=[{name}]' or 'dataset.categorical=[{name}]'."
+            )
+            if name not in categorical and table.numbers(name).mostly_numeric:
+                features.append(Numeric.fit(name, table.strict_numbers(name, advice)[rows]))
+                continue
+            # The order of first appearance does not depend on how a category is spelt.
+            categories = list(dict.fromkeys(labels_of(table, name)[rows]))
+            if len(categories) > MAX_CATEGORIES:
+                raise InputError(
+                    f"{table.path}: column {name!r} has {len(categories):,} categories, and the "
+                    f"limit is {MAX_CATEGORIES:,}. Set 'dataset.drop=[{name}]', or merge some."
+                )
+            warn_of_case(table, name, categories)
+            features.append(Categorical(name, categories))
+        return cls(features)
+
+    @property
+    def width(self) -> int:
+        return sum(feature.width for feature in self.features)
+
+    def encode(self, table: Table) -> Tensor:
+        """Float32 inputs of shape ``[rows, width]``. Columns are found by name."""
+        if len(table) * self.width > MAX_CELLS:
+            raise InputError(
+                f"{table.path} would become {len(table):,} × {self.width:,} numbers, and the limit "
+                f"is {MAX_CELLS:,}. Use fewer rows, or drop text columns with many categories."
+            )
+        out, start = np.zeros((len(table), self.width), np.float32), 0
+        for feature in self.features:
+            column = table.find(feature.name, "the training table")
+            feature.write(table, column, out[:, start : start + feature.width])
+            start += feature.width
+        return torch.from_numpy(out)
+
+    def plain(self) -> list[dict[str, Any]]:
+        return [asdict(feature) for feature in self.features]
+
+    @classmethod
+    def restore(cls, saved: list[dict[str, Any]]) -> "Encoder":
+        return cls([Categorical(**f) if "categories" in f else Numeric(**f) for f in saved])

@@ -1,0 +1,84 @@
+"""What the sources that read image files share."""
+
+from abc import abstractmethod
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from riskrun.data.images import ImageRef, Preprocess
+from riskrun.data.pixels import StreamedImages
+from riskrun.data.source import Source
+from riskrun.data.split import Data, Split, Task
+from riskrun.errors import MissingData
+from riskrun.options import Count, Fraction, NonNegative
+from riskrun.progress import log
+
+
+@dataclass
+class Listing:
+    """Labelled image files. ``parts`` has the rows of any splits that the folders define."""
+
+    refs: list[ImageRef]
+    labels: np.ndarray
+    classes: list[str]
+    parts: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class ImageSource(Source):
+    """Image files under ``root``: in memory if they fit in ``memory_gb``, and else streamed."""
+
+    root: Path | None = None
+    test_fraction: Fraction = 0.2
+    image_size: Count | None = None
+    crop: bool = False
+    flip: bool = False
+    memory_gb: NonNegative = 2.0
+
+    @abstractmethod
+    def find(self, root: Path) -> Listing:
+        """The images under ``root``."""
+
+    @abstractmethod
+    def adapt(self, preprocess: Preprocess | None) -> Preprocess:
+        """The preprocessing for this dataset, given the model's own if it has one."""
+
+    def listing(self) -> Listing:
+        if self.root is None:
+            raise MissingData("Set dataset.root to the folder that holds the images.")
+        if not self.root.exists():
+            raise MissingData(f"dataset.root={self.root} does not exist. Check the path.")
+        return self.find(self.root)
+
+    def load(self, preprocess: Preprocess | None = None) -> Data:
+        found, preprocess = self.listing(), self.adapt(preprocess)
+        if size := self.image_size:
+            resize = round(size * preprocess.resize / preprocess.crop)
+            preprocess = replace(preprocess, resize=resize, crop=size)
+        train, test = found.parts.get("train", np.arange(len(found.refs))), found.parts.get("test")
+        if test is None:
+            train, test = self.hold_out(train, self.test_fraction, "test")
+        rows = self.choose(train, test, found.labels)
+        if "val" in found.parts and "val" not in rows:
+            rows = dict(sorted({**rows, "val": found.parts["val"]}.items(), key=_split_order))
+
+        task = Task([3, preprocess.crop, preprocess.crop], found.classes)
+        inputs = StreamedImages(
+            refs=found.refs, preprocess=preprocess, crop=self.crop, flip=self.flip
+        )
+        names = np.array([ref.name for ref in found.refs])
+        splits = self.divide(Split(inputs, torch.from_numpy(found.labels), names), rows, task)
+        size_gb = sum(map(len, splits.values())) * 3 * preprocess.crop**2 / 1e9
+        if size_gb > self.memory_gb:
+            log.info("Streaming the images: %.2g GB of pixels exceed dataset.memory_gb.", size_gb)
+        else:
+            for split in splits.values():
+                assert isinstance(split.inputs, StreamedImages)
+                split.inputs = split.inputs.stored()
+        return Data(splits, task, {"images": asdict(preprocess)})
+
+
+def _split_order(item: tuple[str, np.ndarray]) -> int:
+    return ("train", "val", "test").index(item[0])

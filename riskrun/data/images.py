@@ -1,0 +1,124 @@
+"""Finding image files, and decoding them in parallel to bytes of one size."""
+
+import io
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from riskrun.data.split import digest
+from riskrun.errors import InputError, first_line, listing
+from riskrun.progress import Progress, log
+
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
+    *(".avif", ".heic"),  # a file that Pillow cannot decode is then named, not passed over
+)
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+
+
+@dataclass
+class Preprocess:
+    """Scale the shorter side to ``resize``, cut out the central ``crop``, and normalise."""
+
+    resize: int = 256
+    crop: int = 224
+    interpolation: str = "bilinear"
+    mean: list[float] = field(default_factory=lambda: [0.485, 0.456, 0.406])
+    std: list[float] = field(default_factory=lambda: [0.229, 0.224, 0.225])
+    #: Turn photographs as their EXIF tag says. Published ImageNet figures do not.
+    upright: bool = False
+
+
+class ImageRef(NamedTuple):
+    """An image: a whole file, or ``size`` bytes at ``offset`` in a tar file."""
+
+    name: str
+    path: str
+    offset: int = 0
+    size: int = -1
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def subfolders(folder: Path) -> list[Path]:
+    with os.scandir(folder) as entries:
+        return sorted(Path(e.path) for e in entries if e.is_dir() and not is_hidden(e.name))
+
+
+def list_images(folder: Path, base: Path) -> list[ImageRef]:
+    """The images under ``folder``, named by their path from ``base``. Other files are reported."""
+    images, others = [], []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not is_hidden(name)]
+        prefix = Path(parent).relative_to(base).as_posix() + "/"
+        for name in names:
+            ref = ImageRef((prefix + name).removeprefix("./"), f"{parent}{os.sep}{name}")
+            if is_hidden(name):
+                continue
+            (images if name.lower().endswith(SUFFIXES) else others).append(ref)
+    if others:
+        names_left_out = listing(sorted(ref.name for ref in others), 3)
+        log.warning("Files in %s that are not images are left out: %s.", folder, names_left_out)
+    return sorted(images)
+
+
+def stamp(refs: Sequence[ImageRef]) -> str:
+    """A hash of the files' places, sizes and times, as a key for caches."""
+    stats = {path: Path(path).stat() for path in {ref.path for ref in refs}}
+    return digest(*(f"{r} {stats[r.path].st_size} {stats[r.path].st_mtime_ns}" for r in refs))
+
+
+def decode(ref: ImageRef, preprocess: Preprocess) -> np.ndarray:
+    """One image as uint8 of shape ``[crop, crop, 3]``. Content decides the format, not the name."""
+    try:
+        with Path(ref.path).open("rb") as file:
+            file.seek(ref.offset)
+            image: Image.Image = Image.open(io.BytesIO(file.read(ref.size)))
+        if preprocess.upright:
+            image = ImageOps.exif_transpose(image)
+        if image.mode.startswith("I"):  # 16-bit greyscale, which convert() would clip
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        image = (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        where = ref.path if ref.size < 0 else f"{ref.name} in {ref.path}"
+        unknown = isinstance(error, Image.UnidentifiedImageError)
+        cause = "not a known image format" if unknown else first_line(error)
+        raise InputError(f"Cannot read the image {where}: {cause}. Replace or remove it.") from None
+    width, height = (int(side * preprocess.resize / min(image.size)) for side in image.size)
+    image = image.resize((width, height), Image.Resampling[preprocess.interpolation.upper()])
+    left, top = (round((side - preprocess.crop) / 2) for side in image.size)
+    return np.asarray(image.crop((left, top, left + preprocess.crop, top + preprocess.crop)))
+
+
+def decode_batch(refs: Sequence[ImageRef], preprocess: Preprocess) -> np.ndarray:
+    """Images as uint8 of shape ``[n, crop, crop, 3]``, on as many threads as torch uses."""
+    pixels = np.empty((len(refs), preprocess.crop, preprocess.crop, 3), np.uint8)
+    # Tiny images spend their time in Python, where threads only get in each other's way.
+    threads = torch.get_num_threads() if preprocess.crop > 32 else 1
+
+    def fill(first: int) -> None:
+        for row in range(first, len(refs), threads):
+            pixels[row] = decode(refs[row], preprocess)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(fill, range(threads)))
+    return pixels
+
+
+def decode_all(refs: Sequence[ImageRef], preprocess: Preprocess) -> np.ndarray:
+    """:func:`decode_batch` for a whole dataset, with progress."""
+    pixels = np.empty((len(refs), preprocess.crop, preprocess.crop, 3), np.uint8)
+    with Progress("Decoding", len(refs), "images") as progress:
+        for start in range(0, len(refs), 256):
+            pixels[start : start + 256] = decode_batch(refs[start : start + 256], preprocess)
+            progress.advance(min(256, len(refs) - start))
+    return pixels
