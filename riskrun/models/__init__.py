@@ -1,0 +1,16 @@
+"""Models. Each architecture is a set of keys that builds an ``nn.Module`` for a task."""
+
+from riskrun.models.architecture import Architecture
+from riskrun.models.dense import MLP, Linear, Logistic
+from riskrun.models.vgg import VGG16
+from riskrun.models.zoo import Zoo
+
+ARCHITECTURES: dict[str, type[Architecture]] = {
+    "logistic": Logistic,
+    "linear": Linear,
+    "mlp": MLP,
+    "vgg16": VGG16,
+    "zoo": Zoo,
+}
+
+__all__ = ["ARCHITECTURES", "MLP", "VGG16", "Architecture", "Linear", "Logistic", "Zoo"]

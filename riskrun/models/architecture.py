@@ -1,0 +1,47 @@
+"""What the trainer asks of a model beyond ``nn.Module``.
+
+Two optional attributes switch on fast paths:
+
+``examples_independent``
+    An example's output in training mode depends neither on the rest of its batch nor on its
+    position there. Examples of weight zero then need no backward pass.
+``channels_last``
+    The model accepts images in channels-last memory layout.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from torch import nn
+
+from riskrun.data.images import Preprocess
+from riskrun.data.split import Task
+from riskrun.errors import InputError
+from riskrun.options import Options
+
+
+@dataclass(kw_only=True)
+class Architecture(Options, ABC):
+    prefix = "model."
+
+    @abstractmethod
+    def create(self, task: Task) -> nn.Module:
+        """A new model, initialised from torch's global generator."""
+
+    def skeleton(self, task: Task) -> nn.Module:
+        """A model whose weights are about to be replaced by saved ones."""
+        return self.create(task)
+
+    def preprocess(self) -> Preprocess | None:
+        """How the model wants its images, if it has a preference."""
+        return None
+
+
+def require_images(name: str, task: Task, least: int) -> None:
+    if len(task.input_shape) != 3:
+        raise InputError(
+            f"model={name} needs images, and this dataset's inputs have shape {task.input_shape}. "
+            "Use model=linear or model=mlp."
+        )
+    if min(task.input_shape[1:]) < least:
+        raise InputError(f"model={name} needs dataset.image_size of at least {least}.")

@@ -1,0 +1,63 @@
+"""Linear models and multilayer perceptrons, on inputs of any shape."""
+
+import math
+from dataclasses import dataclass, field
+
+from torch import Tensor, nn
+
+from riskrun.data.split import Task
+from riskrun.errors import InputError
+from riskrun.models.architecture import Architecture
+from riskrun.models.dropout import KeyedDropout
+from riskrun.options import Count, Fraction
+
+
+class Affine(nn.Linear):
+    """One linear layer on flattened inputs, whose ``state_dict`` is just its coefficients."""
+
+    examples_independent = True
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.reshape(len(input), -1))
+
+
+class Perceptron(nn.Sequential):
+    examples_independent = True
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.reshape(len(input), -1))
+
+
+@dataclass(kw_only=True)
+class Linear(Architecture):
+    """Linear regression, or a logit for each class."""
+
+    def create(self, task: Task) -> nn.Module:
+        return Affine(math.prod(task.input_shape), task.outputs)
+
+
+@dataclass(kw_only=True)
+class Logistic(Architecture):
+    """Logistic regression: one logit for two classes, and one for each of more."""
+
+    def create(self, task: Task) -> nn.Module:
+        if task.classes is None:
+            raise InputError("model=logistic needs classes. For a regression, use model=linear.")
+        return Affine(math.prod(task.input_shape), 1 if task.outputs == 2 else task.outputs)
+
+
+@dataclass(kw_only=True)
+class MLP(Architecture):
+    """ReLU layers of the ``hidden`` widths."""
+
+    hidden: list[Count] = field(default_factory=lambda: [64, 64])
+    dropout: Fraction = 0.0
+
+    def create(self, task: Task) -> nn.Module:
+        layers: list[nn.Module] = []
+        width = math.prod(task.input_shape)
+        for units in self.hidden:
+            dropout = KeyedDropout(self.dropout) if self.dropout else nn.Identity()
+            layers += [nn.Linear(width, units), nn.ReLU(), dropout]
+            width = units
+        return Perceptron(*layers, nn.Linear(width, task.outputs))
