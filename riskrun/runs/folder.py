@@ -1,0 +1,117 @@
+"""What run and sweep folders share: a fresh place, one writer, and a versioned record."""
+
+import itertools
+import json
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+from filelock import FileLock, Timeout
+
+from riskrun.errors import InputError, first_line
+
+FORMAT_VERSION = 1
+
+
+def safe_name(text: str) -> str:
+    """``text`` as a file name that any system accepts."""
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f\s]+', "_", text).strip("._")
+    return name.encode()[:120].decode(errors="ignore") or "run"
+
+
+def new_output_dir(label: str) -> Path:
+    """Make a folder under ``outputs/`` that no other process gets, even in the same second."""
+    stem = Path("outputs").absolute() / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{safe_name(label)}"
+    for attempt in itertools.count(1):
+        path = stem if attempt == 1 else stem.with_name(f"{stem.name}_{attempt}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            if not path.parent.is_dir():
+                break
+        else:
+            return path
+    raise InputError(f"{stem.parent} is not a folder. Set output_dir.")
+
+
+def check_unused(path: Path) -> None:
+    """Refuse a place that holds anything but hidden files, or that cannot be written."""
+    if path.is_dir() and any(not entry.name.startswith(".") for entry in path.iterdir()):
+        resumable = (path / "run.json").exists() or (path / "sweep.json").exists()
+        advice = f", or continue with: riskrun resume '{path}'" if resumable else "."
+        raise InputError(
+            f"output_dir={path} is not empty, and results are never overwritten. Choose another "
+            f"folder{advice}"
+        )
+    nearest = next(place for place in (path, *path.parents) if place.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"output_dir={path} cannot be made: {nearest} is not a writable folder.")
+
+
+class Folder:
+    """A folder that is described by the JSON file ``record_name``."""
+
+    record_name: ClassVar[str]
+    required: ClassVar[dict[str, type]]
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    def exists(self) -> bool:
+        return (self.path / self.record_name).is_file()
+
+    def record(self) -> dict[str, Any]:
+        path = self.path / self.record_name
+        try:
+            record = json.loads(path.read_bytes())
+            version = int(record["format_version"])
+            for key, kind in self.required.items() if version <= FORMAT_VERSION else ():
+                if not isinstance(record[key], kind):
+                    raise TypeError(f"{key} is not a {kind.__name__}")
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged or not riskrun's: {first_line(error)}.") from None
+        check_version(version, path)
+        return record
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the folder's only writer. The system frees the lock when a process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock", timeout=0.2)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another process is writing to {self.path}. Wait for it, or stop it."
+            ) from None
+        try:
+            for leftover in self.path.glob(".*.partial"):
+                leftover.unlink(missing_ok=True)
+            yield
+        finally:
+            lock.release()
+
+    def has_writer(self) -> bool:
+        try:
+            with FileLock(self.path / ".lock", timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a read-only folder
+            return False
+
+
+def check_version(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format_version {version}, and this riskrun reads up to {FORMAT_VERSION}. "
+            "Upgrade riskrun."
+        )

@@ -1,0 +1,193 @@
+"""One training run's folder."""
+
+import io
+import json
+import platform
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from zipfile import ZipFile
+
+import numpy as np
+import torch
+import yaml
+
+from riskrun import __version__, files
+from riskrun.errors import InputError, first_line
+from riskrun.runs.folder import FORMAT_VERSION, Folder, check_version
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+Status = Literal["running", "done", "failed", "interrupted"]
+#: The last epoch's model, or the one that ``select`` chose.
+Which = Literal["final", "best"]
+
+_WEIGHTS = {"final": "model.pt", "best": "best.pt"}
+_LOSSES = {"final": "losses.npz", "best": "best_losses.npz"}
+_PACKAGES = ("torch", "torchvision", "numpy", "hydra-core")
+
+
+def parse_metrics(text: str) -> "pd.DataFrame":
+    """The rows of ``metrics.csv``, without a last line that a crash cut short."""
+    import pandas as pd
+
+    frame = pd.read_csv(io.StringIO(text[: text.rfind("\n") + 1]), float_precision="round_trip")
+    if not {"epoch", "split", "objective"} <= set(frame):
+        raise ValueError("it lacks the columns epoch, split and objective")
+    return frame.rename(columns=files.from_cell)
+
+
+def _load_tensors(path: Path) -> Any:
+    with ZipFile(path) as archive:  # torch.load does not verify the checksums that it wrote
+        if archive.testzip() is not None:
+            raise ValueError("a checksum is wrong")
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _load_arrays(path: Path) -> dict[str, np.ndarray]:
+    with np.load(path) as arrays:
+        return dict(arrays)
+
+
+class RunFolder(Folder):
+    record_name = "run.json"
+    required = {"status": str}  # noqa: RUF012
+
+    def _read(self, name: str, load: Callable[[Path], T], advice: str = "") -> T:
+        path = self.path / name
+        if not path.exists():
+            done = self.exists() and self.record()["status"] == "done"
+            advice = "" if done else f" Finish the run with: riskrun resume '{self.path}'"
+            raise InputError(f"{path} is missing.{advice}")
+        try:
+            return load(path)
+        except Exception as error:  # a damaged file can raise anything
+            raise InputError(f"{path} is damaged: {first_line(error)}.{advice}") from None
+
+    def _save(self, name: str, value: Any) -> None:
+        with files.atomic(self.path / name) as file:
+            try:
+                torch.save(value, file)
+            except RuntimeError as error:  # torch hides a failed write behind its own error
+                if isinstance(error.__context__, OSError):
+                    raise error.__context__ from None
+                raise
+
+    def begin(self, config: dict[str, Any], **facts: Any) -> None:
+        """Mark the run as running, and note where and with what."""
+        earlier = self.record() if self.exists() else {}
+        record = {
+            "format_version": FORMAT_VERSION,
+            "status": "running",
+            "error": None,
+            "versions": {
+                "riskrun": __version__,
+                "python": platform.python_version(),
+                **{package: version(package) for package in _PACKAGES},
+            },
+            "started": earlier.get("started") or time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+            "ended": None,
+            "timings": earlier.get("timings", {}),
+        }
+        # The record comes first: a folder that has one counts as a run, and can start afresh.
+        files.write_json(self.path / self.record_name, {**record, **facts})
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        files.write_text(self.path / "config.yaml", text)
+
+    def end(self, status: Status, error: str | None = None, **facts: Any) -> None:
+        ended = {"status": status, "error": error, "ended": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
+        # On a full disk the error that stopped the run matters more than this one.
+        with suppress(*([] if status == "done" else [OSError])):
+            files.write_json(self.path / self.record_name, {**self.record(), **ended, **facts})
+
+    def status(self) -> str:
+        """The recorded status, or ``pending`` before the start. A killed run is interrupted."""
+        if not self.exists():
+            return "pending"
+        status = self.record()["status"]
+        return "interrupted" if status == "running" and not self.has_writer() else status
+
+    def has_config(self) -> bool:
+        return (self.path / "config.yaml").is_file()
+
+    def config(self) -> dict[str, Any]:
+        return self._read("config.yaml", lambda path: dict(yaml.safe_load(path.read_bytes())))
+
+    def write_dataset(self, description: dict[str, Any]) -> None:
+        files.write_json(self.path / "dataset.json", description)
+
+    def dataset(self) -> dict[str, Any]:
+        """The task, the fitted preprocessing, and each split's size and identity."""
+        return self._read("dataset.json", lambda path: json.loads(path.read_bytes()))
+
+    def write_log(self, name: str, text: str, append: bool) -> None:
+        """Write to ``metrics.csv`` or ``theory.csv``."""
+        (files.append_text if append else files.write_text)(self.path / f"{name}.csv", text)
+
+    def has_metrics(self) -> bool:
+        return (self.path / "metrics.csv").is_file()
+
+    def metrics(self) -> "pd.DataFrame":
+        return self._read("metrics.csv", lambda path: parse_metrics(path.read_text("utf-8")))
+
+    def write_table(self, name: str, frame: "pd.DataFrame") -> None:
+        files.write_frame(self.path / f"{name}.csv", frame)
+
+    def write_losses(self, which: Which, arrays: dict[str, np.ndarray]) -> None:
+        files.write_arrays(self.path / _LOSSES[which], arrays)
+
+    def losses(self, which: Which = "final") -> dict[str, np.ndarray]:
+        return self._read(_LOSSES[which], _load_arrays)
+
+    def write_examples(self, arrays: dict[str, np.ndarray]) -> None:
+        files.write_arrays(self.path / "examples.npz", arrays)
+
+    def examples(self) -> dict[str, np.ndarray]:
+        """``<split>_classes``, ``<split>_groups`` and ``<split>_weights``, where they exist."""
+        return self._read("examples.npz", _load_arrays)
+
+    def write_weights(self, which: Which, state: dict[str, Any]) -> None:
+        self._save(_WEIGHTS[which], state)
+
+    def weights(self, which: Which) -> dict[str, Any]:
+        return self._read(_WEIGHTS[which], _load_tensors)
+
+    def choose(self, which: Which | Literal["auto"]) -> Which:
+        """``auto`` is the selected model if the run has one."""
+        selects = bool(self.config().get("select"))
+        if which == "best" and not selects:
+            raise InputError(f"{self.path} was trained without select=, so it has no best model.")
+        return ("best" if selects else "final") if which == "auto" else which
+
+    def write_checkpoint(self, state: dict[str, Any]) -> None:
+        self._save("checkpoint.pt", {"format_version": FORMAT_VERSION, **state})
+
+    def has_checkpoint(self) -> bool:
+        return (self.path / "checkpoint.pt").exists()
+
+    def checkpoint(self) -> dict[str, Any] | None:
+        """The saved state, or None if the run has not reached its first checkpoint."""
+        if not self.has_checkpoint():
+            return None
+
+        def load(path: Path) -> tuple[int, dict[str, Any]]:
+            state = _load_tensors(path)
+            return state["format_version"], state
+
+        advice = " Nothing was changed. Restore it, or delete it to train again from epoch 0."
+        found, state = self._read("checkpoint.pt", load, advice)
+        check_version(found, self.path / "checkpoint.pt")
+        return state
+
+    @property
+    def plots(self) -> Path:
+        return self.path / "plots"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
