@@ -1,0 +1,58 @@
+"""Confidence bands for a loss CDF, and the best and worst distributions inside them."""
+
+import math
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+import torch
+
+from riskrun.bounds.theorems import dkw_error, theorem_error
+from riskrun.risks import Sorted
+
+Certified = Literal["band", "dkw", "theorem"]
+
+#: The gap between tested ranks, in standard deviations of the order statistic.
+SPACING = 0.25
+
+
+def _tested_ranks(n: int) -> np.ndarray:
+    """Every rank in the tails, and ever fewer towards the middle, about 13√n in all.
+
+    Neighbouring order statistics move together, so testing each would waste the union bound.
+    """
+    angles = np.linspace(0, math.pi / 2, math.ceil(math.pi * math.sqrt(n) / SPACING))
+    return np.unique(np.clip(np.rint(n * np.sin(angles) ** 2), 1, n)).astype(np.int64)
+
+
+@lru_cache(maxsize=4)
+def cdf_floor(
+    n: int, models: int = 1, delta: float = 0.05, method: Certified = "band"
+) -> np.ndarray:
+    """b with F(xᵢ) ≥ bᵢ at every sorted loss xᵢ. By symmetry, F(xᵢ−) ≤ 1 − b₍ₙ₊₁₋ᵢ₎.
+
+    Both hold for all ``models`` at once with probability 1 − ``delta``, also with ties.
+    """
+    steps = np.arange(1, n + 1) / n
+    if method == "band":
+        from scipy.special import betaincinv
+
+        # Half of delta goes to DKW, which is best in the middle, and half to order statistics.
+        ranks, floor = _tested_ranks(n), np.zeros(n)
+        floor[ranks - 1] = betaincinv(ranks, n - ranks + 1, delta / (4 * models * len(ranks)))
+        floor = np.maximum(np.maximum.accumulate(floor), steps - dkw_error(n, models, delta / 2))
+    else:
+        error = {"dkw": dkw_error, "theorem": theorem_error}[method](n, models, delta)
+        floor = np.maximum(steps - error, 0)
+    floor.flags.writeable = False
+    return floor
+
+
+def envelopes(values: np.ndarray, floor: np.ndarray, loss_bound: float) -> tuple[Sorted, Sorted]:
+    """The best and the worst distribution in the band around the sorted losses ``values``.
+
+    What the band leaves open goes to 0 in the best, and to ``loss_bound`` in the worst.
+    """
+    mass = torch.from_numpy(np.diff(floor, prepend=0, append=1))
+    best = Sorted(torch.from_numpy(np.append(0.0, values)), mass.flip(0))
+    return best, Sorted(torch.from_numpy(np.append(values, float(loss_bound))), mass)
