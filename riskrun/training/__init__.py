@@ -1,0 +1,1 @@
+"""Per-example losses, gradient estimators, the noisy update of Eq. (7), and the loop."""

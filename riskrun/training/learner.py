@@ -1,0 +1,161 @@
+"""A model and its loss on a device: examples in, per-example losses out."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from riskrun.data.randomness import derive
+from riskrun.data.split import Split, Task
+from riskrun.errors import InputError, first_line
+from riskrun.models.dropout import KeyedDropout
+from riskrun.training.losses import Loss, as_predictions
+from riskrun.training.settings import Hardware
+from riskrun.training.world import World, local_rank
+
+
+def even_slices(start: int, stop: int, limit: int) -> list[slice]:
+    """The fewest slices of at most ``limit`` items, with sizes that differ by at most one.
+
+    A short last batch would estimate a tail badly, and can break batch norm.
+    """
+    parts = math.ceil((stop - start) / limit)
+    edges = [start + (stop - start) * k // parts for k in range(parts + 1)] if parts else []
+    return [slice(*pair) for pair in pairwise(edges)]
+
+
+class Evaluation(NamedTuple):
+    """Per-example losses, and for classification 1 where the prediction is right, else 0."""
+
+    losses: Tensor
+    correct: Tensor | None
+
+
+class Learner:
+    def __init__(
+        self, model: nn.Module, task: Task, loss: Loss, hardware: Hardware, compile: bool = False
+    ) -> None:
+        self.task, self.loss, self.hardware = task, loss, hardware
+        self.device = hardware.torch_device(local_rank())
+        self.model = model.to(self.device)
+        self._channels_last = getattr(model, "channels_last", False) is True
+        if self._channels_last:
+            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._call: Callable[[Tensor], Tensor] = torch.compile(model) if compile else model
+        self._dropouts = [part for part in model.modules() if isinstance(part, KeyedDropout)]
+        if compile:  # the masks' keys change every step, and their hash relies on overflow
+            for part in self._dropouts:
+                part._mask = torch.compiler.disable(part._mask)  # type: ignore[method-assign]
+
+    @property
+    def has_batch_norm(self) -> bool:
+        return any(isinstance(part, _BatchNorm) for part in self.model.modules())
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        """Switch on the device's fast kernels, and leave the caller's global state as it was."""
+        matmul, tuning = torch.get_float32_matmul_precision(), torch.backends.cudnn.benchmark
+        on_cuda = self.device.type == "cuda"
+        with torch.random.fork_rng([self.device] if on_cuda else []):
+            try:
+                if on_cuda:
+                    torch.backends.cudnn.benchmark = True
+                    if self.hardware.precision == "tf32":
+                        torch.set_float32_matmul_precision("high")
+                yield
+            finally:
+                if on_cuda:
+                    torch.set_float32_matmul_precision(matmul)
+                    torch.backends.cudnn.benchmark = tuning
+                for part in self._dropouts:
+                    part.examples = None
+
+    def _seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        if not self._channels_last:
+            inputs = inputs.contiguous()
+        half = self.hardware.precision == "bf16"
+        with torch.autocast(self.device.type, torch.bfloat16) if half else nullcontext():
+            outputs = self._call(inputs)
+        if isinstance(outputs, tuple):  # a main output, then auxiliary ones
+            return outputs[0]
+        return getattr(outputs, "logits", outputs)
+
+    def predictions(self, inputs: Tensor) -> Tensor:
+        return as_predictions(self.outputs(inputs), self.task)
+
+    def training_losses(self, split: Split, index: Tensor, key: int, position: int) -> Tensor:
+        """Losses with augmentation and dropout. The same arguments give the same random draws.
+
+        ``key`` stands for the step, and ``position`` is where ``index`` starts in its batch.
+        """
+        inputs = split.inputs.fetch(index, key)
+        for layer, part in enumerate(self._dropouts):
+            part.examples = derive(key, "dropout", layer), index
+        self._seed(key ^ position)
+        return self.loss(self.predictions(inputs), split.targets[index])
+
+    @torch.no_grad()
+    def evaluate(
+        self, split: Split, world: World, after_chunk: Callable[[int], None] = lambda count: None
+    ) -> Evaluation:
+        """The whole split in evaluation mode, without augmentation. The workers share it."""
+        self.model.eval()
+        self._seed(0)
+        start, stop = world.share(len(split))
+        rows = torch.arange(start, stop, device=split.index_device)
+        chunks = even_slices(0, stop - start, self.hardware.chunk_size)
+        results = torch.zeros(stop - start, 2, dtype=torch.float64, device=self.device)
+        batches = split.inputs.batches(rows[chunk] for chunk in chunks)
+        for chunk, inputs in zip(chunks, batches, strict=True):
+            predictions, targets = self.predictions(inputs), split.targets[start:stop][chunk]
+            results[chunk, 0] = self.loss(predictions, targets)
+            if self.task.classes is not None:
+                results[chunk, 1] = predictions.argmax(1) == targets
+            after_chunk(len(targets))
+        losses, correct = world.assemble(results, len(split)).T.contiguous()
+        return Evaluation(losses, None if self.task.classes is None else correct)
+
+    def check(self, split: Split, trains: bool = True, seed: int = 0) -> None:
+        """Try a few examples, so that parts that do not fit are named before any work starts."""
+        name = type(self.model).__name__
+        rows = torch.arange(3, device=split.index_device) % len(split)
+        inputs, targets = split.inputs.fetch(rows), split.targets[rows]
+        self.model.eval()
+        self._seed(derive(seed, "lazy modules"))
+        try:
+            outputs = self.outputs(inputs)
+        except (RuntimeError, TypeError, ValueError, IndexError, AssertionError) as error:
+            raise InputError(
+                f"The model {name} does not fit this dataset, whose inputs have shape "
+                f"{list(inputs.shape[1:])} and type {inputs.dtype}: {first_line(error)}"
+            ) from error
+        if not isinstance(outputs, Tensor) or outputs.shape[:1] != (3,):
+            raise InputError(f"The model {name} must return a tensor with a row for each example.")
+        predictions = as_predictions(outputs, self.task)
+        if self.task.classes is None:
+            fits = predictions.shape == targets.shape or self.loss.task == "any"
+        else:
+            fits = predictions.ndim == 2 and predictions.shape[1] >= self.task.outputs
+        if not fits:
+            raise InputError(
+                f"The model {name} gives outputs of shape {list(outputs.shape[1:])}, and this "
+                f"dataset needs {self.task.outputs} for each example. Integer targets are read as "
+                "classes, and floating-point targets as values."
+            )
+        if not self.loss(predictions, targets).requires_grad and trains:
+            cause = (
+                f"loss={self.loss.name} has no gradient, so it can only assess a model"
+                if outputs.requires_grad
+                else f"The model {name} has no trainable parameters"
+            )
+            raise InputError(f"{cause}. Train with another.")

@@ -1,0 +1,144 @@
+"""Per-example losses, and how a model's outputs become predictions."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from riskrun.data.split import Task
+from riskrun.errors import InputError, suggest
+from riskrun.options import Options, Positive
+from riskrun.risks.base import shortest
+
+#: (predictions, targets) → one loss per example.
+LossFunction = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A per-example loss. ``bound`` is D, if the loss is known to lie in [0, D]."""
+
+    name: str
+    function: LossFunction
+    task: Literal["classification", "regression", "any"] = "any"
+    bound: float | None = None
+
+    def __call__(self, predictions: Tensor, targets: Tensor) -> Tensor:
+        losses = self.function(predictions, targets)
+        n = len(targets)
+        if not isinstance(losses, Tensor) or losses.shape not in ((n,), (n, 1)):
+            found = f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else "no tensor"
+            raise InputError(
+                f"The loss {self.name} returned {found} for {n} examples. A risk needs one loss "
+                "per example, not their mean or sum: use reduction='none'."
+            )
+        losses = losses if losses.ndim == 1 else losses[:, 0]
+        return losses if losses.dtype == torch.float64 else losses.float()
+
+    def unit(self, task: Task) -> float:
+        """The loss of missing a standardised target by one standard deviation.
+
+        The gradient is divided by this, so that one learning rate suits targets of any scale.
+        """
+        if task.classes is not None or (task.shift, task.scale) == (0, 1):
+            return 1.0
+        targets = torch.full((2,), task.shift, dtype=torch.float64)
+        missed = targets + task.scale * torch.tensor([-1.0, 1.0], dtype=torch.float64)
+        unit = float(self(missed, targets).nanmean())
+        return unit if 0 < unit < math.inf else 1.0
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    return functional.cross_entropy(logits, targets, reduction="none")
+
+
+def _brier(logits: Tensor, targets: Tensor) -> Tensor:
+    truth = torch.zeros_like(logits).scatter_(1, targets[:, None], 1)
+    return (logits.softmax(1) - truth).square().sum(1).clamp(max=2)
+
+
+def _hinge(logits: Tensor, targets: Tensor) -> Tensor:
+    rival = logits.scatter(1, targets[:, None], -math.inf).amax(1)
+    return (1 + rival - logits.gather(1, targets[:, None])[:, 0]).relu()
+
+
+def _zero_one(logits: Tensor, targets: Tensor) -> Tensor:
+    return torch.where(logits.isnan().any(1), math.nan, (logits.argmax(1) != targets).float())
+
+
+def _power(exponent: float) -> LossFunction:
+    def loss(predictions: Tensor, targets: Tensor) -> Tensor:
+        errors = predictions - targets
+        if exponent == 2:
+            powers = errors.square()
+        else:  # below exponent 1 the slope at a zero error is infinite; take 0 there
+            powers = torch.where(errors == 0, 1, errors.abs()) ** exponent * (errors != 0)
+        return powers if powers.ndim == 1 else powers.flatten(1).sum(1)
+
+    return loss
+
+
+LOSSES = {
+    loss.name: loss
+    for loss in (
+        Loss("cross_entropy", _cross_entropy, "classification"),
+        Loss("brier", _brier, "classification", 2.0),
+        Loss("hinge", _hinge, "classification"),
+        Loss("zero_one", _zero_one, "classification", 1.0),
+        Loss("squared", _power(2), "regression"),
+        Loss("absolute", _power(1), "regression"),
+    )
+}
+NAMES = ["auto", *LOSSES, "power"]
+
+
+@dataclass(kw_only=True)
+class PowerLoss(Options):
+    prefix = "loss."
+    exponent: Positive = 1.5
+
+
+def resolve_loss(loss: str | Loss | LossFunction, task: Task) -> Loss:
+    """A loss by name (``power_3`` sets the exponent) or a user's function, checked for the task."""
+    kind = "regression" if task.classes is None else "classification"
+    if not isinstance(loss, str | Loss):
+        inner = getattr(loss, "func", loss)
+        return Loss(getattr(inner, "__name__", type(inner).__name__), loss)
+    if loss == "auto":
+        loss = "squared" if task.classes is None else "cross_entropy"
+    if isinstance(loss, str):
+        loss = _named(loss)
+    if loss.task not in (kind, "any"):
+        fitting = [name for name, other in LOSSES.items() if other.task == kind]
+        raise InputError(
+            f"loss={loss.name} is for {loss.task}, and this is a {kind}. Use {', '.join(fitting)}."
+        )
+    return loss
+
+
+def _named(name: str) -> Loss:
+    family, _, number = name.partition("_")
+    if family == "power" and number.replace(".", "", 1).isdigit() == bool(number):
+        exponent = (PowerLoss(exponent=float(number)) if number else PowerLoss()).exponent
+        return Loss(f"power_{shortest(exponent)}", _power(exponent), "regression")
+    if name not in LOSSES:
+        raise InputError(f"Unknown loss {name!r}. {suggest(name, NAMES)}")
+    return LOSSES[name]
+
+
+def as_predictions(outputs: Tensor, task: Task) -> Tensor:
+    """Logits ``[n, classes]`` in float32 or better, or float64 values in the target's units.
+
+    A single output for two classes is the second class's logit.
+    """
+    if task.classes is None:
+        values = outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
+        return values.double() * task.scale + task.shift
+    logits = outputs if outputs.dtype == torch.float64 else outputs.float()
+    if logits.shape[1:] in ((), (1,)):
+        return functional.pad(logits.reshape(-1, 1), (1, 0))
+    return logits
