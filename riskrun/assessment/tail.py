@@ -1,0 +1,84 @@
+"""Who is in the tail: the worst examples, and each class's or group's share and risks."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import torch
+
+from riskrun import risks
+from riskrun.assessment.table import Column
+from riskrun.risks import CVaR, Risk
+
+#: How many of each model's worst examples are listed.
+LISTED = 100
+
+
+def worst_rows(losses: np.ndarray, count: int = LISTED) -> np.ndarray:
+    """The rows of the largest losses, worst first. Equal losses keep their order."""
+    count = min(count, len(losses))
+    candidates = np.flatnonzero(losses >= np.partition(losses, -count)[-count])
+    return candidates[np.argsort(-losses[candidates], kind="stable")[:count]]
+
+
+def _labellings(column: Column) -> dict[str, np.ndarray]:
+    found = {"class": column.examples.classes, "group": column.examples.groups}
+    return {kind: labels for kind, labels in found.items() if labels is not None}
+
+
+def _worst(column: Column) -> pd.DataFrame:
+    rows = worst_rows(column.losses)
+    frame = {"rank": np.arange(1, len(rows) + 1), "id": column.examples.ids[rows]}
+    labels = {kind: labels[rows] for kind, labels in _labellings(column).items()}
+    return pd.DataFrame(frame | {"loss": column.losses[rows]} | labels)
+
+
+def _shares(column: Column, tail: float) -> pd.DataFrame:
+    """The tail is weighed as CVaR weighs it, so that ties at its edge count fairly."""
+    weights = column.examples.weights
+    weights = np.ones(len(column.losses)) if weights is None else weights
+    in_tail = CVaR(tail).gradient(torch.tensor(column.losses), torch.tensor(weights)).numpy()
+    frames = []
+    for kind, labels in _labellings(column).items():
+        names, member = np.unique(labels, return_inverse=True)
+        frame = {"by": kind, "name": names, "examples": np.bincount(member)}
+        frame["share_of_examples"] = np.bincount(member, weights) / weights.sum()
+        frame["share_of_tail"] = np.bincount(member, in_tail)
+        frames.append(
+            pd.DataFrame(frame).sort_values("share_of_tail", ascending=False, kind="stable")
+        )
+    return pd.concat(frames)
+
+
+def _group_risks(column: Column, chosen: list[Risk]) -> pd.DataFrame:
+    rows, examples = [], column.examples
+    for group, at in pd.Series(column.losses).groupby(examples.groups).indices.items():
+        weights = None if examples.weights is None else examples.weights[at]
+        values = {}
+        if weights is None or weights.any():
+            values = risks.evaluate(chosen, column.losses[at], weights)
+        rows.append(
+            {"group": group, "examples": len(at)} | {k: float(v) for k, v in values.items()}
+        )
+    return pd.DataFrame(rows)
+
+
+def describe_tail(
+    columns: Mapping[str, Column], key: str, chosen: list[Risk], tail: float
+) -> dict[str, pd.DataFrame]:
+    """The tables ``worst``, and where they apply ``tail_shares`` and ``groups``.
+
+    Each starts with a column ``key`` that holds the names of ``columns``.
+    """
+    parts: dict[str, dict[str, pd.DataFrame]] = {"worst": {}, "tail_shares": {}, "groups": {}}
+    for name, column in columns.items():
+        parts["worst"][name] = _worst(column)
+        if _labellings(column):
+            parts["tail_shares"][name] = _shares(column, tail)
+        if column.examples.groups is not None:
+            parts["groups"][name] = _group_risks(column, chosen)
+    return {
+        table: pd.concat(frames, names=[key]).reset_index(0).reset_index(drop=True)
+        for table, frames in parts.items()
+        if frames
+    }

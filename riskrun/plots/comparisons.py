@@ -1,0 +1,69 @@
+"""Models side by side."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from riskrun.plots.style import MARKERS, Target, canvas, legend_below, line, plain
+
+
+def _draw_intervals(axes: Axes, values: np.ndarray, ends: np.ndarray) -> None:
+    for row, (value, (lower, upper)) in enumerate(zip(values, ends, strict=True)):
+        colour, bounded = line(row)["color"], np.isfinite(upper - lower)
+        axes.plot(value, row, "o", color=colour, markerfacecolor=colour if bounded else "white")
+        if bounded:
+            axes.plot([lower, upper], [row, row], "-|", color=colour)
+    axes.set_ylim(len(values) - 0.4, -0.6)
+    axes.locator_params(axis="x", nbins=4)
+
+
+def plot_intervals(
+    target: Target,
+    models: Sequence[str],
+    risks: Sequence[str],
+    values: np.ndarray,
+    ends: np.ndarray,
+    caption: str,
+) -> None:
+    """A panel per risk, from ``values[model, risk]`` and ``ends[model, risk, 2]``."""
+    labels = [plain(name, 44) for name in models]
+    columns = min(3, len(risks))
+    size = (2.8 + 0.08 * max(map(len, labels)) / columns, 0.75 + 0.24 * len(models))
+    caption += " A hollow point has no interval." * (not np.isfinite(ends).all())
+    with canvas(target, len(risks), columns, size, caption, sharey=True) as (_, panels):
+        for r, axes in enumerate(panels):
+            _draw_intervals(axes, values[:, r], ends[:, r])
+            axes.set_title(plain(risks[r]), y=1)
+        panels[0].set_yticks(range(len(models)), labels)
+
+
+def plot_tradeoff(target: Target, points: Mapping[str, np.ndarray], x: str, y: str) -> None:
+    """Each setting's runs as rows of (x, y). The mean over runs is the large marker."""
+    with canvas(target, size=(6.5, 4.2)) as (figure, (axes,)):
+        for k, (name, runs) in enumerate(points.items()):
+            style = {"color": line(k)["color"], "marker": MARKERS[k % len(MARKERS)], "ls": ""}
+            axes.plot(*runs.T, markersize=4, alpha=0.45, **style)
+            axes.plot(*runs.mean(0), markersize=9, label=plain(name), **style)
+        axes.set(xlabel=plain(x), ylabel=plain(y))
+        legend_below(figure, axes)
+
+
+def plot_table(
+    target: Target, header: Sequence[str], rows: Sequence[Sequence[str]], caption: str
+) -> None:
+    """Text cells as a picture. The first column is flush left, and the rest flush right."""
+    cells = [header, *rows]
+    lengths = [
+        max(len(part) for row in cells for part in row[k].split("\n")) for k in range(len(header))
+    ]
+    edges = np.cumsum([0.083 * length + 0.2 for length in lengths])
+    size = (max(float(edges[-1]), 7.0), 0.28 * len(cells) + 0.5)
+    with canvas(target, size=size, caption=caption) as (_, (axes,)):
+        axes.set(xlim=(0, edges[-1]), ylim=(len(rows) + 0.6, -1.2))
+        axes.set_axis_off()
+        for r, row in enumerate(cells):
+            for k, text in enumerate(row):
+                x, align = (edges[k], "right") if k else (0, "left")
+                axes.text(x, r or -0.3, plain(text), ha=align, va="center")
+        axes.hlines([-1.15, 0.45, len(rows) + 0.55], 0, edges[-1], color="black", linewidth=0.8)

@@ -1,0 +1,42 @@
+"""Values against the epoch."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from riskrun.plots.style import Target, canvas, legend_below, line, plain
+
+
+class Curve(NamedTuple):
+    """``spread`` is shaded on both sides."""
+
+    epochs: np.ndarray
+    values: np.ndarray
+    spread: np.ndarray | None = None
+
+
+def draw_curves(axes: Axes, curves: Mapping[str, Curve], title: str, label: str = "") -> None:
+    for k, (name, (epochs, values, spread)) in enumerate(curves.items()):
+        marker = "o" if len(epochs) == 1 else None
+        axes.plot(epochs, values, label=plain(name), marker=marker, **line(k))
+        if spread is not None:
+            shade = {"color": line(k)["color"], "alpha": 0.18, "linewidth": 0}
+            axes.fill_between(epochs, values - spread, values + spread, **shade)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator(5))
+    axes.set(xlabel="epoch", ylabel=plain(label))
+    axes.set_title(plain(title), y=1)  # a fixed height spares matplotlib a layout pass
+
+
+def plot_curves(
+    target: Target, panels: Mapping[str, Mapping[str, Curve]], columns: int = 4, caption: str = ""
+) -> None:
+    """A panel for each title, with the same series in each."""
+    size = (2.7, 2.1) if len(panels) > 4 else (4.6, 3.3)
+    with canvas(target, len(panels), columns, size, caption) as (figure, axes):
+        for panel, (title, curves) in zip(axes, panels.items(), strict=True):
+            draw_curves(panel, curves, title)
+        legend_below(figure, axes[0])

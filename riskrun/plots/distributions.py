@@ -1,0 +1,86 @@
+"""The distribution of the losses: histogram, CDF, and CVaR against α."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from riskrun.plots.style import Target, canvas, legend_below, line, plain
+
+#: The most points of a CDF that are drawn.
+POINTS = 1500
+
+
+class Losses(NamedTuple):
+    """``floor`` is a band's lower edge at each sorted loss, as ``bounds.cdf_floor`` gives it."""
+
+    values: np.ndarray
+    weights: np.ndarray | None = None
+    floor: np.ndarray | None = None
+
+
+def draw_histogram(axes: Axes, samples: Mapping[str, Losses], loss: str) -> None:
+    least = min(sample.values.min() for sample in samples.values())
+    most = max(sample.values.max() for sample in samples.values())
+    pad = 0 if most - least > 1e-9 * abs(most) else max(abs(most) * 0.01, 1e-9)
+    edges = np.linspace(least - pad, most + pad, 41)
+    for k, (name, sample) in enumerate(samples.items()):
+        counts, _ = np.histogram(sample.values, edges)
+        axes.stairs(counts, edges, fill=True, alpha=0.2, color=line(k)["color"])
+        axes.stairs(counts, edges, label=plain(name), linewidth=1.5, **line(k))
+    axes.set(xlabel=plain(loss), ylabel="examples", yscale="log")
+    axes.set_ylim(bottom=0.7)
+    axes.locator_params(axis="x", nbins=5)
+
+
+def plot_histogram(target: Target, samples: Mapping[str, Losses], loss: str) -> None:
+    with canvas(target) as (figure, (axes,)):
+        draw_histogram(axes, samples, loss)
+        legend_below(figure, axes)
+
+
+def plot_cdfs(target: Target, samples: Mapping[str, Losses], loss: str, caption: str = "") -> None:
+    """The CDF, and beside it the tail on a log scale, where models differ most."""
+    with canvas(target, 2, 2, (4.6, 3.5), caption) as (figure, (whole, tail)):
+        for k, (name, (values, weights, floor)) in enumerate(samples.items()):
+            order, n = np.argsort(values), len(values)
+            mass = np.ones(n) if weights is None else weights[order]
+            from_top = np.append(np.geomspace(1, n, POINTS // 2), np.linspace(1, n, POINTS // 2))
+            at = np.unique(n - from_top.round().astype(int))
+            x = np.append(values[order[0]], values[order[at]])
+            cdf = np.append(0, (mass.cumsum() / mass.sum())[at])
+            whole.step(x, cdf, where="post", label=plain(name), **line(k))
+            tail.step(x, 1 - cdf, where="post", **line(k))
+            if floor is not None:
+                low, high = (
+                    np.append(0, floor[at]),
+                    1 - np.append(floor[::-1], 0)[np.append(0, at + 1)],
+                )
+                shade = {"step": "post", "color": line(k)["color"], "alpha": 0.15, "linewidth": 0}
+                whole.fill_between(x, low, high, **shade)
+                tail.fill_between(x, 1 - high, 1 - low, **shade)
+        longest = max(len(sample.values) for sample in samples.values())
+        whole.set(xlabel=plain(loss), ylabel="share of examples at or below", ylim=(0, 1.02))
+        tail.set(xlabel=plain(loss), ylabel="share of examples above", ylim=(0.5 / longest, 1.2))
+        tail.set_yscale("log")
+        for axes in (whole, tail):
+            axes.locator_params(axis="x", nbins=5)
+        legend_below(figure, whole)
+
+
+def plot_cvar_curves(
+    target: Target,
+    alphas: np.ndarray,
+    curves: Mapping[str, np.ndarray],
+    loss: str,
+    caption: str = "",
+) -> None:
+    """The paper's Figure 3, with α on a linear and on a log scale."""
+    with canvas(target, 2, 2, (4.6, 3.5), caption, sharey=True) as (figure, panels):
+        for axes, scale in zip(panels, ("linear", "log"), strict=True):
+            for k, (name, values) in enumerate(curves.items()):
+                axes.plot(alphas, values, label=plain(name), **line(k))
+            axes.set(xlabel="α, the worst fraction of examples", xscale=scale)
+        panels[0].set_ylabel(f"CVaR of the {plain(loss)}")
+        legend_below(figure, panels[0])

@@ -1,0 +1,1 @@
+"""Results in; tables, pages and the paper's figures out."""

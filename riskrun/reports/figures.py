@@ -1,0 +1,136 @@
+"""The plots of one run and of one assessment."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from riskrun import bounds, risks
+from riskrun.assessment.intervals import Intervals
+from riskrun.assessment.table import Column
+from riskrun.assessment.tail import worst_rows
+from riskrun.data.split import Data, TensorInputs
+from riskrun.errors import InputError
+from riskrun.plots.comparisons import plot_intervals
+from riskrun.plots.curves import Curve, plot_curves
+from riskrun.plots.distributions import Losses, plot_cdfs, plot_cvar_curves, plot_histogram
+from riskrun.plots.examples import plot_contour, plot_pictures
+from riskrun.progress import log
+from riskrun.runs.sweep import unique_names
+
+PICTURES = 18
+
+
+def loss_label(name: str) -> str:
+    return f"{name.replace('_', ' ')} loss".strip()
+
+
+def contour_arguments(data: Data, predict: Callable[[Tensor], Tensor]) -> tuple[Any, ...] | None:
+    """What ``draw_contour`` needs, if the inputs are two numbers."""
+    split, task, features = data.splits["train"], data.task, data.preprocessing.get("table", [])
+    if not isinstance(split.inputs, TensorInputs) or task.input_shape != [2]:
+        return None
+    values = split.inputs.values
+    if (
+        not values.is_floating_point()
+        or task.target_width > 1
+        or any("categories" in f for f in features)
+    ):
+        return None
+    mean, std = np.array([[f["mean"], f["std"] or 1] for f in features] or [[0, 1]] * 2).T
+
+    def in_own_units(points: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            predictions = predict(torch.tensor((points - mean) / std, dtype=values.dtype)).cpu()
+        return (predictions.softmax(1) if task.classes else predictions).numpy()
+
+    names = [feature["name"] for feature in features] or ["input 1", "input 2"]
+    return in_own_units, values.numpy() * std + mean, split.targets.numpy(), task.classes, names
+
+
+def _plot_worst(path: Path, name: str, column: Column) -> None:
+    examples, rows = column.examples, worst_rows(column.losses, PICTURES)
+    if examples.pictures is None:
+        return
+    classes = [""] * len(rows) if examples.classes is None else examples.classes[rows]
+    labels = [
+        [str(examples.ids[row]), f"{label}  loss {column.losses[row]:.3g}"]
+        for row, label in zip(rows, classes, strict=True)
+    ]
+    try:
+        plot_pictures(path, examples.pictures(rows), labels, f"The largest losses: {name}")
+    except InputError as error:  # a run's images may have moved since it was trained
+        log.warning("No picture grid for %s: %s", name, error)
+
+
+def plot_run(
+    folder: Path,
+    metrics: pd.DataFrame,
+    columns: Mapping[str, Column],
+    objective: str,
+    loss: str,
+    contour: tuple[Any, ...] | None,
+) -> None:
+    """``columns`` has each split's final losses."""
+    splits = dict(list(metrics.groupby("split", sort=False)))
+
+    def curves(key: str) -> dict[str, Curve]:
+        return {
+            s: Curve(rows["epoch"].to_numpy(), rows[key].to_numpy()) for s, rows in splits.items()
+        }
+
+    main = {f"objective: {objective}": curves("objective")}
+    if "accuracy" in metrics:
+        main["accuracy"] = curves("accuracy")
+    plot_curves(folder / "objective.png", main)
+    names = [key for key in metrics if key not in ("epoch", "split", "objective", "accuracy")]
+    caption = f"Risks of the {loss_label(loss)}, trained under {objective}"
+    plot_curves(folder / "risk_curves.png", {name: curves(name) for name in names}, 5, caption)
+    samples = {name: Losses(c.losses, c.examples.weights) for name, c in columns.items()}
+    plot_histogram(folder / "loss_histogram.png", samples, loss_label(loss))
+    plot_cdfs(folder / "loss_cdf.png", samples, loss_label(loss))
+    if contour is not None:
+        plot_contour(folder / "prediction_contour.png", *contour)
+    last = list(columns)[-1]
+    _plot_worst(folder / "worst.png", f"{last} split", columns[last])
+
+
+def cvar_curves(columns: Mapping[str, Column]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Levels α from 0.001 to 1, and each model's CVaR at them."""
+    alphas = np.unique(np.append(np.geomspace(0.001, 0.05, 18), np.arange(1, 21) / 20).round(4))
+    curves = {}
+    for name, column in columns.items():
+        sample = risks.Sample(column.losses, column.examples.weights).sorted()
+        curves[name] = np.array([float(risks.CVaR(alpha).of_sorted(sample)) for alpha in alphas])
+    return alphas, curves
+
+
+def plot_assessment(folder: Path, intervals: Intervals, loss: str) -> None:
+    columns, method = intervals.table.columns, intervals.method
+    level, earned = f"{100 * (1 - intervals.delta):.10g}%", not intervals.table.unearned
+    # A band on the CDF needs no bound on the loss, so the bootstrap's plot has one too.
+    band: Any = "band" if method == "bootstrap" else method
+    samples = {}
+    for name, column in columns.items():
+        count = len(column.losses)
+        floor = (
+            bounds.cdf_floor(count, intervals.candidates, intervals.delta, band) if earned else None
+        )
+        samples[name] = Losses(column.losses, column.examples.weights, floor)
+    caption = f"Shaded: {level} bands, for all models at once." if earned else ""
+    plot_cdfs(folder / "loss_cdf.png", samples, loss_label(loss), caption)
+    plot_cvar_curves(folder / "cvar_curve.png", *cvar_curves(columns), loss_label(loss))
+    caption = f"Risks of the {loss_label(loss)}"
+    if earned:
+        kind = "approximate bootstrap" if method == "bootstrap" else f"simultaneous {method}"
+        caption += f", with {level} {kind} intervals"
+    names = [risk.name for risk in intervals.risks]
+    plot_intervals(
+        folder / "risks.png", list(columns), names, intervals.values, intervals.ends, caption + "."
+    )
+    for stem, (name, column) in zip(unique_names(columns), columns.items(), strict=True):
+        _plot_worst(folder / f"worst_{stem}.png", name, column)
