@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - override /model: logistic
+
+dataset:
+  kind: blobs
+
+epochs: 500
+batch_size: full
+lr: 0.4

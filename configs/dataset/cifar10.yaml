@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /model: vgg16
+
+dataset:
+  kind: cifar10
+
+epochs: 30
+batch_size: 250
+chunk_size: 500
+lr: 0.02

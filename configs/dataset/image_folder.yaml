@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /model: zoo
+
+dataset:
+  kind: image_folder
+
+epochs: 10
+batch_size: 32
+chunk_size: 64
+lr: 0.01

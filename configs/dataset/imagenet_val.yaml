@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /model: zoo
+
+dataset:
+  kind: imagenet_val
+
+epochs: 3
+batch_size: 64
+chunk_size: 64
+lr: 0.002

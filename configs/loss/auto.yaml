@@ -1,0 +1,2 @@
+# cross_entropy for classes, squared for values.
+kind: auto

@@ -1,0 +1,2 @@
+# Key: exponent.
+kind: power

@@ -1,0 +1,2 @@
+# Chosen for you when you set model._target_.
+kind: custom

@@ -1,0 +1,2 @@
+# Keys: hidden, dropout.
+kind: mlp

@@ -1,0 +1,2 @@
+# Keys: width, norm, dropout.
+kind: vgg16

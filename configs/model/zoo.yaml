@@ -1,0 +1,2 @@
+# Keys: name, weights, pretrained.
+kind: zoo

@@ -1,0 +1,2 @@
+kind: cpt
+exponent: 0.61

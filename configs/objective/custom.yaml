@@ -1,0 +1,2 @@
+# Chosen for you when you set objective._target_.
+kind: custom

@@ -1,0 +1,2 @@
+kind: cvar
+alpha: 0.05

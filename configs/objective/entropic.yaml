@@ -1,0 +1,2 @@
+kind: entropic
+aversion: 1

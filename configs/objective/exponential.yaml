@@ -1,0 +1,2 @@
+kind: exponential
+aversion: 2

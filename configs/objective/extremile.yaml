@@ -1,0 +1,2 @@
+kind: extremile
+order: 2

@@ -1,0 +1,2 @@
+kind: inverted_cvar
+alpha: 0.05

@@ -1,0 +1,2 @@
+kind: mean_variance
+aversion: 0.5

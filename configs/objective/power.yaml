@@ -1,0 +1,2 @@
+kind: power
+exponent: 0.5

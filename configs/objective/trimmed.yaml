@@ -1,0 +1,2 @@
+kind: trimmed
+alpha: 0.05

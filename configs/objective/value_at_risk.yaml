@@ -1,0 +1,2 @@
+kind: value_at_risk
+alpha: 0.05

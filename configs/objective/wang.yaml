@@ -1,0 +1,2 @@
+kind: wang
+aversion: 0.5

@@ -1,0 +1,125 @@
+"""Assessing pretrained classifiers on a folder of images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import torch
+
+from riskrun import risks as risk_library
+from riskrun.api.assessing import Assessment, assess, split_keys, unused_path
+from riskrun.api.keys import AnyPath, InferenceKeys, Risks
+from riskrun.assessment.inference import Inference
+from riskrun.assessment.table import Column, Examples, LossTable
+from riskrun.data.image_source import ImageSource
+from riskrun.data.images import Preprocess
+from riskrun.data.pixels import StreamedImages
+from riskrun.data.split import Split, Task
+from riskrun.errors import InputError, MissingData, listing
+from riskrun.models.zoo import Zoo
+from riskrun.options import Count, Options
+from riskrun.training.losses import resolve_loss
+from riskrun.training.settings import Hardware
+
+#: Images in one forward pass, unless ``chunk_size`` is set.
+CHUNK_SIZE = 32
+
+
+@dataclass(kw_only=True)
+class Lineup(Options):
+    """Which models to run, and on images of what size. The default is each model's own."""
+
+    models: list[str] | None = None
+    weights: list[Path] | None = None
+    resize: Count | None = None
+    crop: Count | None = None
+
+    def members(self) -> list[Zoo]:
+        """``weights`` is a file for each model in turn, or one folder to look in by name."""
+        names, paths = self.models or [], self.weights or []
+        if not names or len(set(names)) < len(names):
+            raise InputError(
+                "Name each model once, as in 'models=[resnet18,timm/resnet50.a1_in1k]'."
+            )
+        if len(paths) == 1 and paths[0].is_dir():
+            found = [[paths[0] / file for file in Zoo(name=name).file_names()] for name in names]
+            files = [next((path for path in own if path.is_file()), None) for own in found]
+            if not any(files):
+                raise MissingData(
+                    f"weights={paths[0]} holds none of: {listing(p.name for p in found[0])}."
+                )
+            return [Zoo(name=name, weights=file) for name, file in zip(names, files, strict=True)]
+        if paths and len(paths) != len(names):
+            raise InputError(
+                f"weights has {len(paths)} file(s) for {len(names)} model(s). Give one for each, "
+                "in order, or a folder of files named after the models."
+            )
+        files = [*paths] or [None] * len(names)
+        return [Zoo(name=name, weights=file) for name, file in zip(names, files, strict=True)]
+
+    def preprocess(self, zoo: Zoo) -> Preprocess:
+        own = zoo.preprocess()
+        crop = self.crop or min(own.crop, self.resize or own.crop)
+        resize = self.resize or round(crop * own.resize / own.crop)
+        if crop > resize:
+            raise InputError(f"crop={crop} is larger than resize={resize}. Lower it.")
+        return replace(own, resize=resize, crop=crop)
+
+
+def run_models(lineup: Lineup, dataset: ImageSource, loss: str, hardware: Hardware) -> LossTable:
+    """Each model's losses on the dataset's test folder, or on all its images if it has none."""
+    members = [(zoo, dataset.adapt(lineup.preprocess(zoo))) for zoo in lineup.members()]
+    found = dataset.listing()
+    rows = found.parts.get("test", np.arange(len(found.refs)))
+    rows = dataset.subset(rows, dataset.test_size, "test")
+    refs, labels, task = (
+        [found.refs[row] for row in rows],
+        found.labels[rows],
+        Task([], found.classes),
+    )
+    resolved = resolve_loss(loss, task)
+    images = StreamedImages(refs=refs, preprocess=dataset.adapt(Preprocess(160, 160)))
+    examples = Examples.of(
+        Split(images, torch.from_numpy(labels), np.array([r.name for r in refs])), task
+    )
+    columns = {}
+    for zoo, preprocess in members:
+        losses = Inference(zoo, preprocess, found.classes, hardware).losses(refs, labels)
+        columns[zoo.name] = Column(
+            losses[resolved.name], examples, 1 - float(losses["zero_one"].mean())
+        )
+    caveats = []
+    if (present := len(set(found.labels))) < len(found.classes):
+        caveats.append(
+            f"These images cover {present:,} of {len(found.classes):,} classes. Unless they are a "
+            "random sample, that changes the class shares, and voids any guarantee for the whole."
+        )
+    return LossTable(columns, resolved.bound, caveats=caveats, loss=resolved.name)
+
+
+def assess_models(
+    models: Sequence[str],
+    dataset: ImageSource,
+    *,
+    weights: AnyPath | Sequence[AnyPath] | None = None,
+    resize: int | None = None,
+    crop: int | None = None,
+    loss: str = "auto",
+    risks: Risks = None,
+    output_dir: AnyPath | None = None,
+    **keys: Unpack[InferenceKeys],
+) -> Assessment:
+    """:func:`riskrun.assess` for torchvision and ``timm/…`` models by name.
+
+    ``dataset`` is ``riskrun.data.ImageNetVal(root=…)`` or ``riskrun.data.ImageFolder(root=…)``.
+    """
+    given: dict[str, Any] = {"models": models, "weights": weights, "resize": resize, "crop": crop}
+    settings, hardware = split_keys(keys, chunk_size=CHUNK_SIZE)
+    # Whatever can be refused is refused before the inference, which takes long.
+    hardware.torch_device()
+    settings.resolve_method(resolve_loss(loss, Task([], [])).bound)
+    chosen, path = risk_library.resolve(risks), unused_path(output_dir)
+    table = run_models(Lineup(**given), dataset, loss, hardware)
+    return assess(table, risks=chosen, output_dir=path, **keys)

@@ -1,0 +1,36 @@
+"""One report on any runs and sweeps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from riskrun.api.assessing import unused_path
+from riskrun.api.keys import AnyPath
+from riskrun.api.trained import as_paths
+from riskrun.reports.collect import Run, collect
+from riskrun.reports.tables import TextTable
+from riskrun.runs import find_runs, new_output_dir
+
+
+@dataclass
+class Report:
+    """``path`` is the folder that holds ``report.html``."""
+
+    runs: list[Run]
+    tables: list[TextTable]
+    path: Path
+
+
+def report(folders: AnyPath | Sequence[AnyPath], *, output_dir: AnyPath | None = None) -> Report:
+    """Write ``summary.csv``, ``report.html``, ``tables.md`` and ``tables.tex``.
+
+    A report on one folder goes into it, and replaces an earlier report there. A report on several
+    goes into a new folder.
+    """
+    from riskrun.reports.page import write_report
+
+    paths = as_paths(folders)
+    runs = collect(find_runs(paths))
+    target = unused_path(output_dir) or (paths[0] if len(paths) == 1 else new_output_dir("report"))
+    title = ", ".join(path.resolve().name for path in paths[:4]) + ", …" * (len(paths) > 4)
+    return Report(runs, write_report(runs, target, title), target)

@@ -1,0 +1,1 @@
+"""The ``riskrun`` command: a file per subcommand, each with a ``run(arguments)``."""

@@ -1,0 +1,24 @@
+"""``riskrun complexity``."""
+
+from riskrun import api
+from riskrun.assessment.complexity import ComplexitySettings
+from riskrun.assessment.loss_files import LossFile
+from riskrun.cli import console
+from riskrun.cli.arguments import Arguments
+from riskrun.cli.assess import take_loss_file, take_risks
+from riskrun.cli.compose import compose_keys
+from riskrun.cli.output import output_folder
+from riskrun.options import check_keys
+
+
+def run(arguments: Arguments) -> None:
+    keys = compose_keys(arguments)
+    check_keys(keys, [*LossFile.keys(), *ComplexitySettings.keys(), "risks", "output_dir"])
+    risks, file = take_risks(keys, arguments), take_loss_file(keys)
+    with output_folder(keys.pop("output_dir", None), "complexity") as path:
+        result = api.complexity(file.read(), risks=risks, output_dir=path, **keys)
+    for frame in (result.measures, result.bounds, result.risks):
+        if len(frame):
+            console.frame(frame)
+    console.paragraph(result.statement)
+    console.say(f"\nResults: {path}")

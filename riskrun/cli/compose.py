@@ -1,0 +1,204 @@
+"""From a command line to plain configurations, through Hydra."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize_config_module
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from riskrun.cli.arguments import Arguments, quote
+from riskrun.errors import InputError, first_line, require_extra, suggest
+
+MAX_JOBS = 10_000
+_PARTS = ("dataset", "model", "objective", "loss")
+Overrides = Mapping[str, str | None]
+
+
+class _UserConfigs(SearchPathPlugin):
+    """Puts ``--config-dir`` before the built-in files, so that a user's file of a name wins."""
+
+    folder: Path | None = None
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        if self.folder is not None:
+            search_path.prepend("user", f"file://{self.folder}")
+
+
+def _config_dir(arguments: Arguments) -> Path | None:
+    if arguments.config_dir is None:
+        return None
+    if not (folder := Path(arguments.config_dir).expanduser().absolute()).is_dir():
+        raise InputError(f"--config-dir {folder} is not a folder.")
+    return folder
+
+
+def import_paths(arguments: Arguments) -> list[str]:
+    """Where a user's ``_target_`` modules may be."""
+    folder = _config_dir(arguments)
+    return [*dict.fromkeys(map(str, [Path.cwd(), *([folder, folder.parent] if folder else [])]))]
+
+
+@contextmanager
+def _hydra(arguments: Arguments) -> Iterator[None]:
+    """Start Hydra, and word its errors for a user."""
+    _UserConfigs.folder = _config_dir(arguments)
+    Plugins.instance().register(_UserConfigs)
+    try:
+        with initialize_config_module("riskrun.configs", version_base="1.3"):
+            yield
+    except OverrideParseException as error:
+        raise InputError(
+            f"Cannot read {error.override}: {first_line(error)}. Put a value with special "
+            "characters in two kinds of quotes, as in \"key='a (b)'\"."
+        ) from None
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        for extra in ("joblib", "submitit"):
+            if group == "hydra/launcher" and name.startswith(extra):
+                require_extra(f"hydra_plugins.hydra_{extra}_launcher", extra, f"{group}={name}")
+        advice = suggest(name, error.options) if error.options else "Check --config-dir."
+        raise InputError(f"Unknown {group or 'config'} {name!r}. {advice}") from None
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        cause = f" {first_line(error.__cause__)}" if error.__cause__ else ""
+        text = " ".join(str(error).split()) if isinstance(error, YAMLError) else first_line(error)
+        raise InputError(f"Bad configuration: {text}{cause}") from None
+    finally:
+        _UserConfigs.folder = None
+
+
+def _options(group: str) -> list[str]:
+    return [] if "." in group else GlobalHydra.instance().config_loader().get_group_options(group)
+
+
+def _parse(key: str, value: str) -> Override:
+    loader = GlobalHydra.instance().config_loader()
+    (override,) = OverridesParser.create(config_loader=loader).parse_overrides([f"{key}={value}"])
+    return override
+
+
+def _plain(config: DictConfig) -> dict[str, Any]:
+    values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    return values
+
+
+def _forced(key: str, value: str | None) -> str:
+    """Every key is let through, so that riskrun's own check can name a wrong one helpfully."""
+    return f"~{key}" if value is None else f"++{key}={value}"
+
+
+def _training_overrides(overrides: Overrides) -> list[str]:
+    words = []
+    for key, value in overrides.items():
+        group, _, inner = key.partition(".")
+        if inner == "_target_" and group in _PARTS and group not in overrides:
+            words.insert(0, f"{group}=custom")
+        if key == "objective" and value and value not in _options(key):  # a risk by its full name
+            words += ["objective=custom", f"objective.kind={quote(value)}"]
+        elif value and (key in (*_PARTS, "experiment") or key.startswith("hydra/")):
+            words.append(f"{key}={value}")
+        else:
+            words.append(f"+{key}={value}" if value and _options(key) else _forced(key, value))
+    return words
+
+
+def _expand(overrides: Overrides, multirun: bool) -> dict[str, list[str | None]]:
+    """Each key's values."""
+    choices: dict[str, list[str | None]] = {}
+    for key, value in overrides.items():
+        choices[key] = [value]
+        if value is not None and (override := _parse(key, value)).is_sweep_override():
+            if not multirun:
+                decimal = " For one number, use a decimal point." * bool(
+                    re.fullmatch(r"\d+,\d+", value)
+                )
+                raise InputError(f"{key}={value} has several values. Add -m to sweep.{decimal}")
+            choices[key] = [*itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1)]
+    if not 1 <= math.prod(map(len, choices.values())) <= MAX_JOBS:
+        raise InputError(f"A sweep takes 1 to {MAX_JOBS:,} jobs, and this one is outside that.")
+    return choices
+
+
+def _launcher(config: DictConfig) -> dict[str, Any]:
+    if not config.hydra.sweeper._target_.endswith("BasicSweeper"):
+        raise InputError("riskrun sweeps over grids. Other values of hydra/sweeper do not work.")
+    options = OmegaConf.to_container(config.hydra.launcher)
+    return {"name": config.hydra.runtime.choices["hydra/launcher"], "options": options}
+
+
+@dataclass
+class Plan:
+    """The configurations that a ``train`` command line asks for."""
+
+    configs: list[dict[str, Any]]
+    swept: list[str]
+    multirun: bool
+    launcher: dict[str, Any]
+
+
+def compose_training(arguments: Arguments) -> Plan:
+    name = arguments.config_name or "config"
+    with _hydra(arguments):
+        choices = _expand(arguments.overrides, multirun=True)
+        first = _training_overrides({key: values[0] for key, values in choices.items()})
+        whole = compose(name, first, return_hydra_config=True)
+        multirun = arguments.multirun or "MULTIRUN" in str(whole.hydra.mode)
+        # An experiment file may bring a grid of its own, which the command line overrides.
+        grid = (whole.hydra.sweeper.get("params") or {}) if multirun else {}
+        stated = {str(key).lstrip("+"): str(value) for key, value in grid.items()}
+        choices = _expand(stated | arguments.overrides, multirun)
+        configs = []
+        for values in itertools.product(*choices.values()):
+            config = _plain(
+                compose(name, _training_overrides(dict(zip(choices, values, strict=True))))
+            )
+            configs.append({"import_paths": import_paths(arguments), **config})
+        swept = [key for key, values in choices.items() if len(values) > 1]
+        return Plan(configs, swept, multirun, _launcher(whole))
+
+
+def compose_launcher(arguments: Arguments, saved: dict[str, Any]) -> dict[str, Any]:
+    """A sweep's saved launcher, with the command line's ``hydra`` overrides."""
+    given = {k: v for k, v in arguments.overrides.items() if k.startswith(("hydra/", "hydra."))}
+    if not given:
+        return saved
+    with _hydra(arguments):
+        if "hydra/launcher" in given:
+            return _launcher(
+                compose("config", _training_overrides(given), return_hydra_config=True)
+            )
+        changes = {
+            key.removeprefix("hydra.launcher."): _parse(key, v or "null").value()
+            for key, v in given.items()
+        }
+    return {**saved, "options": saved["options"] | changes}
+
+
+def compose_keys(arguments: Arguments) -> dict[str, Any]:
+    """The keys of any command but ``train``, over those of the user's ``--config-name``."""
+    overrides = {
+        f"{key}.kind" if key in _PARTS else key: value
+        for key, value in arguments.overrides.items()
+        if not key.startswith(("hydra/", "hydra."))
+    }
+    with _hydra(arguments):
+        for key, value in overrides.items():
+            if value and _parse(key, value).is_sweep_override():
+                raise InputError(f"{key}={value} has several values, and takes one.")
+        return _plain(
+            compose(arguments.config_name, [_forced(*item) for item in overrides.items()])
+        )

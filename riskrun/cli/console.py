@@ -1,0 +1,79 @@
+"""Messages and tables on the terminal."""
+
+import logging
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from tqdm import tqdm
+
+from riskrun.progress import log
+
+
+class _Console(logging.Handler):
+    """Information goes to standard output, and problems to standard error, around any bar."""
+
+    def __init__(self, prefix: str) -> None:
+        super().__init__()
+        self.prefix = prefix
+
+    def emit(self, record: logging.LogRecord) -> None:
+        problem = record.levelno >= logging.WARNING
+        text = self.prefix + f"{record.levelname.lower()}: " * problem + record.getMessage()
+        stream = sys.stderr if problem else sys.stdout
+        with suppress(OSError), tqdm.external_write_mode(stream, nolock=True):
+            print(text, file=stream, flush=True)  # a closed pipe must not end a long run
+
+
+@contextmanager
+def logging_to_console(prefix: str = "") -> Iterator[None]:
+    """Show riskrun's messages. Of several torchrun workers, only the first speaks."""
+    earlier = log.handlers, log.level, log.propagate
+    follows = int(os.environ.get("WORLD_SIZE", 1)) > 1 and os.environ.get("RANK", "0") != "0"
+    log.handlers, log.propagate = [_Console(prefix)], False
+    log.setLevel(logging.ERROR if follows else logging.INFO)
+    try:
+        yield
+    finally:
+        log.handlers, level, log.propagate = earlier
+        log.setLevel(level)
+
+
+def say(text: str = "") -> None:
+    log.info("%s", text)
+
+
+def paragraph(text: str) -> None:
+    say("\n" + textwrap.fill(text, min(shutil.get_terminal_size().columns, 100)))
+
+
+def number(value: Any) -> str:
+    """Four significant digits. Anything but a float is shown as it is, and NaN as nothing."""
+    if not isinstance(value, float):
+        return str(value)
+    if 1e4 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return "" if value != value else f"{value:.4g}"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]], left: Sequence[int] = (0,)) -> None:
+    """Columns are flush right, except those numbered in ``left``."""
+    cells = [list(header), *([number(value) for value in row] for row in rows)]
+    widths = [max(len(row[k]) for row in cells) for k in range(len(header))]
+    cells.insert(1, ["-" * width for width in widths])
+    lines = [
+        "  ".join(f"{cell:{'<' if k in left else '>'}{widths[k]}}" for k, cell in enumerate(row))
+        for row in cells
+    ]
+    say("\n" + "\n".join(line.rstrip() for line in lines))
+
+
+def frame(data: Any) -> None:
+    """A pandas frame, with its columns of text flush left."""
+    rows = list(data.itertuples(index=False))
+    left = [k for k, value in enumerate(rows[0]) if isinstance(value, str)]
+    table(list(map(str, data.columns)), rows, left)

@@ -1,0 +1,172 @@
+"""``riskrun figures``."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+
+from riskrun.api.config import RunConfig
+from riskrun.api.jobs import DataCache, check_jobs, unfinished
+from riskrun.api.pretrained import CHUNK_SIZE, Lineup, run_models
+from riskrun.api.resuming import fixed_settings
+from riskrun.api.trained import load_model
+from riskrun.assessment.table import Column
+from riskrun.cli import console
+from riskrun.cli.arguments import Arguments, quote
+from riskrun.cli.compose import compose_keys, compose_training
+from riskrun.cli.sweep import finish_sweep
+from riskrun.cli.train import plan_jobs
+from riskrun.data import ImageNetVal
+from riskrun.data.split import digest
+from riskrun.errors import MissingData, RunFailed
+from riskrun.options import Count, Options, check_keys
+from riskrun.progress import log
+from riskrun.reports import paper_bounds, paper_imagenet, paper_training
+from riskrun.reports.collect import Run, collect
+from riskrun.reports.figures import contour_arguments
+from riskrun.runs import SweepFolder, find_runs
+from riskrun.training.losses import as_predictions
+from riskrun.training.settings import Hardware
+
+#: ImageNet images at ``scale=small``.
+SMALL_IMAGES = 1000
+
+
+@dataclass(kw_only=True)
+class _Dataset(Options):
+    prefix = "dataset."
+    root: Path | None = None
+    train_size: Count | None = None
+    test_size: Count | None = None
+
+
+@dataclass(kw_only=True)
+class _Keys(Hardware):
+    figure: list[Literal["1", "2", "table1", "3", "bounds", "all"]] = field(
+        default_factory=lambda: ["all"]
+    )
+    scale: Literal["small", "paper"] = "small"
+    output_dir: Path = Path("outputs/figures")
+    cifar10_root: Path | None = None
+    imagenet_root: Path | None = None
+    models: list[str] = field(default_factory=lambda: paper_imagenet.MODELS)
+    weights: list[Path] | None = None
+    images: Count | None = None
+    epochs: Count | None = None
+    seeds: Count | None = None
+    chunk_size: Count = CHUNK_SIZE
+
+
+class _Figures:
+    def __init__(self, keys: _Keys, dataset: _Dataset) -> None:
+        self.keys, self.dataset, self.folder = keys, dataset, keys.output_dir
+
+    def _train(
+        self, experiment: str, overrides: dict[str, object]
+    ) -> tuple[SweepFolder, list[Run]]:
+        """Finish an experiment's sweep. Its folder is named by its settings, so it is found again."""
+        experiment += "_small" * (self.keys.scale == "small")
+        given = {"experiment": experiment, **overrides, "plots": "false"}
+        plan = compose_training(
+            Arguments({k: str(v) for k, v in given.items() if v}, multirun=True)
+        )
+        jobs = plan_jobs(plan)
+        plain = {name: config.plain() for name, config in jobs.items()}
+        tag = digest(json.dumps([fixed_settings(config) for config in plain.values()]))[:6]
+        sweep = SweepFolder(self.folder / "runs" / f"{experiment}_{tag}")
+        if not sweep.exists() or unfinished(sweep):
+            cache: DataCache = {}
+            next(iter(jobs.values())).load_data(cache)
+            check_jobs(jobs, cache, runs_here=True)
+            with sweep.writing():
+                sweep.plan(plain, plan.launcher)
+            if finish_sweep(sweep, cache):
+                raise RunFailed(f"Some runs in {sweep.path} failed.")
+        else:
+            console.say(f"Reusing the runs in {sweep.path}")
+        return sweep, collect(find_runs([sweep.path]))
+
+    def figure1(self) -> pd.DataFrame:
+        sweep, runs = self._train("figure1", {"device": "cpu"})
+        contours = {}
+        for folder in sweep.runs():
+            data, model = RunConfig(folder.config()).load_data(), load_model(folder, "final")
+            contour = contour_arguments(
+                data, lambda x, m=model, t=data.task: as_predictions(m(x), t)
+            )  # type: ignore[misc]
+            contours[folder.name] = contour or ()
+        return paper_training.figure1(self.folder, runs, contours)
+
+    def figure2(self) -> pd.DataFrame:
+        keys, root = self.keys, self.keys.cifar10_root or self.dataset.root
+        overrides = {
+            "dataset.root": root and quote(str(root)),
+            "dataset.train_size": self.dataset.train_size,
+            "dataset.test_size": self.dataset.test_size,
+            "seed": keys.seeds and f"range({keys.seeds})",
+            **{key: getattr(keys, key) for key in ("epochs", "device", "precision")},
+        }
+        return paper_training.figure2(self.folder, self._train("figure2", overrides)[1])
+
+    @cached_property
+    def _imagenet(self) -> dict[str, Column] | MissingData:
+        """The paper's five run under its preset of 256 and 224, and any others under their own."""
+        keys, source = self.keys, ImageNetVal(root=self.keys.imagenet_root or self.dataset.root)
+        columns = {}
+        try:
+            count = keys.images or (SMALL_IMAGES if keys.scale == "small" else None)
+            source = replace(source, test_size=count and min(count, len(source.listing().refs)))
+            for zoo in Lineup(models=keys.models, weights=keys.weights).members():
+                own = Lineup(models=[zoo.name], weights=zoo.weights and [zoo.weights])
+                preset = (
+                    replace(own, resize=256, crop=224) if zoo.name in paper_imagenet.MODELS else own
+                )
+                readings = {zoo.name: preset}
+                if zoo.name == "inception_v3":
+                    readings["inception_v3 at 299"] = own
+                for label, lineup in readings.items():
+                    columns[label] = run_models(lineup, source, "auto", keys).columns[zoo.name]
+        except MissingData as error:
+            return error
+        return columns
+
+    def _from_imagenet(
+        self, draw: Callable[[Path, dict[str, Column]], pd.DataFrame]
+    ) -> pd.DataFrame:
+        if isinstance(self._imagenet, MissingData):
+            raise self._imagenet
+        return draw(self.folder, self._imagenet)
+
+    def makers(self) -> dict[str, Callable[[], pd.DataFrame]]:
+        trials = 1000 if self.keys.scale == "small" else 10_000
+        return {
+            "1": self.figure1,
+            "2": self.figure2,
+            "table1": lambda: self._from_imagenet(paper_imagenet.table1),
+            "3": lambda: self._from_imagenet(paper_imagenet.figure3),
+            "bounds": lambda: paper_bounds.figure_bounds(self.folder, trials),
+        }
+
+
+def run(arguments: Arguments) -> int:
+    values = compose_keys(arguments)
+    check_keys(values, [*_Keys.keys(), "dataset"])
+    keys = _Keys.pick(values)
+    keys.torch_device()
+    makers = _Figures(keys, _Dataset.build(values.get("dataset", {}))).makers()
+    chosen, skipped = [name for name in makers if {name, "all"} & set(keys.figure)], []
+    for name in chosen:
+        console.say(f"\n== figure={name}")
+        try:
+            console.frame(makers[name]())
+        except MissingData as error:
+            skipped.append(name)
+            log.warning("Skipped figure=%s. %s", name, error)
+    if made := [name for name in chosen if name not in skipped]:
+        rest = f" Skipped for missing data: {', '.join(skipped)}." if skipped else ""
+        console.say(f"\nMade {', '.join(made)} in {keys.output_dir}.{rest}")
+    return 0 if made else 2

@@ -1,0 +1,71 @@
+"""The entry point: picks the subcommand, and turns errors into messages and exit codes."""
+
+import errno
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+
+from riskrun import __version__
+from riskrun.cli.help import COMMANDS, OVERVIEW
+from riskrun.errors import InputError, RunFailed, suggest
+
+
+def _fail(message: object, code: int) -> int:
+    print(f"riskrun: {message}", file=sys.stderr)
+    return code
+
+
+@contextmanager
+def _sigterm_interrupts() -> Iterator[None]:
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+def _dispatch(command: str, words: list[str]) -> int:
+    from riskrun.cli.arguments import Arguments
+    from riskrun.cli.console import logging_to_console
+
+    arguments = Arguments.parse(command, words)
+    with logging_to_console():
+        return import_module(f"riskrun.cli.{command}").run(arguments) or 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command, *words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help", "help"):
+        print(COMMANDS.get(words[0], OVERVIEW) if words else OVERVIEW)
+        return 0
+    if command == "--version":
+        print(f"riskrun {__version__}")
+        return 0
+    if command not in COMMANDS:
+        return _fail(f"Unknown command {command!r}. {suggest(command, COMMANDS)}", 2)
+    if "-h" in words or "--help" in words:
+        print(COMMANDS[command])
+        return 0
+    try:
+        with _sigterm_interrupts():
+            return _dispatch(command, words)
+    except KeyboardInterrupt as interrupt:
+        return _fail(f"Interrupted. {interrupt}".strip(), 130)
+    except BrokenPipeError:  # the reader, such as `head`, has gone
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (InputError, RunFailed, OSError) as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        if not isinstance(error, OSError):
+            return _fail(error, 2 if isinstance(error, InputError) else 1)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return _fail(
+                f"No space to write {error.filename} ({error.strerror}). Earlier results are "
+                "intact. Free some space; a run or sweep then continues with riskrun resume.",
+                1,
+            )
+        return _fail(error, 2 if error.filename else 1)

@@ -1,0 +1,42 @@
+"""The folder that a command writes to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from riskrun.options import Options
+from riskrun.runs import check_unused, new_output_dir
+from riskrun.training.world import World
+
+
+@dataclass(kw_only=True)
+class _Output(Options):
+    output_dir: Path | None = None
+
+
+@contextmanager
+def output_folder(given: Any, label: str) -> Iterator[Path]:
+    """The user's ``output_dir``, or a new one that is removed again if nothing is put into it."""
+    world, path = World.current(), _Output(output_dir=given).output_dir
+    if path is not None:
+        world.lead(lambda: check_unused(path))
+        yield path
+        return
+    made = world.lead(lambda: new_output_dir(label))
+    try:
+        yield made
+    finally:
+        with suppress(OSError):
+            made.rmdir()
+
+
+@contextmanager
+def resumable(folder: Any) -> Iterator[None]:
+    """If the work in this run or sweep folder is interrupted, say how to continue it."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        advice = f"Continue with: riskrun resume '{folder.path}'" if folder.exists() else ""
+        raise KeyboardInterrupt(advice) from None

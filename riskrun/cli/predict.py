@@ -1,0 +1,25 @@
+"""``riskrun predict``."""
+
+from riskrun import api
+from riskrun.api import targets
+from riskrun.assessment.loss_files import LossFile
+from riskrun.cli import console
+from riskrun.cli.arguments import Arguments
+from riskrun.cli.compose import compose_keys, import_paths
+from riskrun.cli.output import output_folder
+from riskrun.errors import InputError
+from riskrun.options import check_keys
+from riskrun.training.settings import Hardware
+
+
+def run(arguments: Arguments) -> None:
+    folder, keys = arguments.one_folder("predict"), compose_keys(arguments)
+    check_keys(keys, ["input", "checkpoint", "decimal", "output_dir", *Hardware.keys()])
+    LossFile.pick(keys)  # checks decimal
+    if not keys.get("input"):
+        raise InputError("Set input= to a table, an image or a folder of images.")
+    targets.add_import_paths(import_paths(arguments))
+    with output_folder(keys.pop("output_dir", None), "predict") as path:
+        frame = api.predict(folder, output_dir=path, **keys)
+    console.frame(frame.iloc[:10, :8])
+    console.say(f"\n{len(frame):,} predictions: {path / 'predictions.csv'}")

@@ -1,0 +1,49 @@
+"""``riskrun resume``."""
+
+from typing import Any
+
+from riskrun.api.jobs import changed, is_finished
+from riskrun.cli import console
+from riskrun.cli.arguments import Arguments
+from riskrun.cli.compose import compose_keys, compose_launcher, import_paths
+from riskrun.cli.sweep import finish_sweep
+from riskrun.cli.train import finish_run
+from riskrun.errors import InputError
+from riskrun.runs import RunFolder, SweepFolder, open_folder
+from riskrun.training.world import joined
+
+
+def _saved_config(run: RunFolder) -> dict[str, Any]:
+    """A sweep's job that died before writing ``config.yaml`` still has its entry in the plan."""
+    sweep = SweepFolder(run.path.parent)
+    if not run.has_config() and sweep.exists() and run.name in sweep.jobs():
+        return sweep.jobs()[run.name]
+    return run.config()
+
+
+def run(arguments: Arguments) -> int:
+    path, changes = arguments.one_folder("resume"), compose_keys(arguments)
+    if "output_dir" in changes:
+        raise InputError("A run continues in its own folder. To move it, move the folder.")
+    folder = open_folder(path)
+    saved = folder.jobs() if isinstance(folder, SweepFolder) else {"": _saved_config(folder)}
+    jobs = {}
+    for name, config in saved.items():
+        paths = [*dict.fromkeys([*config.get("import_paths", []), *import_paths(arguments)])]
+        jobs[name] = changed(config, {"import_paths": paths, **changes})
+    with joined(next(iter(jobs.values())).settings.torch_device) as world:
+        if isinstance(folder, RunFolder):
+            config = jobs[""].plain()
+            if is_finished(folder, config) and folder.record()["epochs"] == config["epochs"]:
+                console.say(f"{path} is already done.")
+            else:
+                finish_run(jobs[""], folder, resume=True)
+            return 0
+        launcher = compose_launcher(arguments, folder.record()["launcher"])
+
+        def update_plan(sweep: SweepFolder = folder) -> None:
+            with sweep.writing():
+                sweep.plan({name: config.plain() for name, config in jobs.items()}, launcher)
+
+        world.lead(update_plan)
+        return finish_sweep(folder)

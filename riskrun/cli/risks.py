@@ -1,0 +1,22 @@
+"""``riskrun risks``."""
+
+from riskrun.cli import console
+from riskrun.cli.arguments import Arguments
+from riskrun.options import check_keys
+from riskrun.risks import FAMILIES
+from riskrun.risks.base import shortest
+
+
+def run(arguments: Arguments) -> None:
+    check_keys(arguments.overrides, [], owner="riskrun risks")
+    rows = []
+    for family, kind in FAMILIES.items():
+        risk = kind()
+        parameters = " ".join(f"{key}={shortest(value)}" for key, value in risk.parameters.items())
+        rows.append([family, parameters, risk.name, (kind.__doc__ or "").partition("\n")[0]])
+    console.table(["objective", "defaults", "name", "meaning"], rows, left=range(4))
+    console.paragraph(
+        "Higher is worse. Train with objective=cvar alpha=0.1, with objective=extremile "
+        "objective.order=3, or with a full name such as objective=cvar_0.1 or "
+        "'objective=0.9*mean+0.1*cvar_0.05'."
+    )

@@ -1,0 +1,120 @@
+"""``riskrun train``."""
+
+from typing import Any
+
+import yaml
+
+from riskrun.api.config import GROUPS, SHORTCUTS, RunConfig, keys_of
+from riskrun.api.jobs import DataCache, check_jobs, name_jobs, run_job
+from riskrun.api.results import TrainResult
+from riskrun.cli import console
+from riskrun.cli.arguments import Arguments
+from riskrun.cli.compose import Plan, compose_training
+from riskrun.cli.launch import runs_here
+from riskrun.cli.output import output_folder, resumable
+from riskrun.cli.sweep import finish_sweep
+from riskrun.errors import Diverged, InputError
+from riskrun.runs import RunFolder, SweepFolder, check_unused
+from riskrun.training.world import World, joined
+
+
+def _drop_unused_keys(configs: list[dict[str, Any]]) -> None:
+    """In a sweep, a key that only some kinds of a part take is left out for the other kinds."""
+    for group in GROUPS:
+        specs = [c for c in configs if isinstance(c.get(group), dict)]
+        taken = [keys_of(group, config[group]) for config in specs]
+        wanted = {key for config, keys in zip(specs, taken, strict=True) for key in keys or ()}
+        for config, keys in zip(specs, taken, strict=True):
+            for key in wanted - set(keys or ()):
+                if keys is not None:
+                    config[group].pop(key, None)
+                if group == "objective" and key in SHORTCUTS:
+                    config[key] = None
+
+
+def plan_jobs(plan: Plan) -> dict[str, RunConfig]:
+    _drop_unused_keys(plan.configs)
+    return name_jobs([RunConfig(config) for config in plan.configs], plan.swept)
+
+
+def show_run(result: TrainResult) -> None:
+    """The closing table: each risk on each split at the last epoch."""
+    metrics = result.metrics
+    last = metrics[metrics["epoch"] == metrics["epoch"].max()].set_index("split")
+    header, keys = ["risk", *last.index], [k for k in last if k not in ("epoch", "objective")]
+    rows = {
+        key: [key, *(f"{x:.1%}" if key == "accuracy" else x for x in last[key])] for key in keys
+    }
+    if result.best_epoch is not None:
+        best = metrics[metrics["epoch"] == result.best_epoch].iloc[-1]
+        header.append(f"{best['split']}, best.pt (epoch {result.best_epoch})")
+        for key, row in rows.items():
+            row.append(f"{best[key]:.1%}" if key == "accuracy" else float(best[key]))
+    if result.intervals is not None:
+        model = "final" if result.best_epoch is None else "best"
+        ends = result.intervals[result.intervals["model"] == model].set_index("risk")
+        header += ["lower", "upper", ""]
+        for key, row in rows.items():
+            row += (
+                list(ends.loc[key, ["lower", "upper", "note"]]) if key in ends.index else [""] * 3
+            )
+    console.table(header, list(rows.values()), left=(0, len(header) - bool(result.statement)))
+    if "groups" in result.tail:
+        groups = result.tail["groups"]
+        groups = groups[groups["split"] == last.index[-1]]
+        console.frame(groups[[*groups.columns[:3], *groups.columns[3:5]]].head(20))
+    if result.statement:
+        console.paragraph(result.statement)
+    if result.theory is not None:
+        end = result.theory.iloc[-1]
+        console.paragraph(
+            f"The mean squared gradient norm is {end['mean_squared_gradient_norm']:.4g}. Corollary "
+            f"6.1 bounds it by {end['bound']:.4g}, for full batches and a beta-smooth risk."
+        )
+    console.say(f"\nResults: {result.path}")
+
+
+def finish_run(config: RunConfig, folder: RunFolder, resume: bool) -> None:
+    try:
+        with resumable(folder):
+            show_run(run_job(config, folder.path, resume))
+    except Diverged as error:
+        raise Diverged(f"{error} The earlier epochs are kept in {folder.path}.") from None
+
+
+def start_sweep(
+    sweep: SweepFolder, jobs: dict[str, RunConfig], launcher: dict[str, Any], cache: DataCache
+) -> None:
+    check_jobs(jobs, cache, runs_here(launcher))
+
+    def write_plan() -> None:
+        with sweep.writing():
+            check_unused(sweep.path)
+            sweep.plan({name: config.plain() for name, config in jobs.items()}, launcher)
+
+    World.current().lead(write_plan)
+
+
+def run(arguments: Arguments) -> int:
+    plan = compose_training(arguments)
+    jobs, given = plan_jobs(plan), plan.configs[0].get("output_dir")
+    if arguments.show:
+        print(
+            yaml.safe_dump_all(
+                [c.plain() for c in jobs.values()], sort_keys=False, allow_unicode=True
+            )
+        )
+        return 0
+    if any(config.get("output_dir") != given for config in plan.configs):
+        raise InputError("output_dir is the whole sweep's folder, so it cannot differ by job.")
+    name, first = next(iter(jobs.items()))
+    with (
+        joined(first.settings.torch_device),
+        output_folder(given, "sweep" if plan.multirun else name) as path,
+    ):
+        if not plan.multirun:
+            finish_run(first, RunFolder(path), resume=False)
+            return 0
+        sweep, cache = SweepFolder(path), {}  # type: ignore[var-annotated]
+        start_sweep(sweep, jobs, plan.launcher, cache)
+        return finish_sweep(sweep, cache)
