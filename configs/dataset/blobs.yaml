@@ -5,6 +5,6 @@ defaults:
 dataset:
   kind: blobs
 
-epochs: 500
+epochs: 1000
 batch_size: full
-lr: 0.4
+lr: 0.1

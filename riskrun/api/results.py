@@ -65,11 +65,11 @@ def conclude(
     }
     losses = {name: column.losses for name, column in columns.items()}
     tail = describe_tail(columns, "split", trainer.risks, trainer.settings.tail)
-    result = TrainResult(model, parse_metrics(history.logs["metrics"]), losses, tail, path)
+    result = TrainResult(model, parse_metrics(history.text("metrics")), losses, tail, path)
     if history.best is not None:
         result.best_epoch, result.best_state = history.best["epoch"], history.best["weights"]
     if "theory" in history.logs:
-        result.theory = pd.read_csv(io.StringIO(history.logs["theory"]))
+        result.theory = pd.read_csv(io.StringIO(history.text("theory")))
     if trainer.loss_bound is not None and "test" in columns:
         result.intervals, result.statement = _intervals(trainer, columns["test"])
     if folder is not None:

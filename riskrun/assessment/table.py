@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from riskrun.data.imagenet import readable_names
 from riskrun.data.pixels import ImageInputs
 from riskrun.data.split import Split, Task
 from riskrun.errors import InputError
@@ -34,11 +35,12 @@ class Examples:
             def pictures(rows: np.ndarray) -> np.ndarray:
                 return inputs.raw(torch.tensor(rows, device=split.index_device)).cpu().numpy()
 
+        names = readable_names(task.classes or [])
         return cls(
             split.ids,
             split.identity(),
             None if split.weights is None else split.weights.cpu().numpy(),
-            None if task.classes is None else np.array(task.classes)[split.targets.cpu().numpy()],
+            None if task.classes is None else np.array(names)[split.targets.cpu().numpy()],
             split.groups,
             pictures,
         )

@@ -6,11 +6,11 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from riskrun.data.numbers import is_gap, is_number
+from riskrun.data.numbers import NUMERIC_GAPS, is_gap, is_number
 from riskrun.errors import InputError, listing
 from riskrun.progress import log
 
@@ -56,10 +56,20 @@ def _decode(path: Path) -> str:
             raise InputError(f"{path} is damaged {encoding} text: {error.reason}.") from None
         log.warning("%s is not UTF-8, so it is read as Windows-1252.", path)
         text = raw.decode("cp1252", errors="replace")
+    text = re.sub(r"\A```.*|```\s*\Z", "", text) if text.startswith("```") else text
     text = text.replace("\ufeff", "").replace("\u200b", "").rstrip("\x1a\0")
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as CSV.")
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _is_one_column(lines: list[str]) -> bool:
+    """Whether this is a name above single numbers, so that any commas are decimal."""
+    numeric = [line.strip() for line in lines if re.match(r" *[-+\d]", line)]
+    others = [line for line in lines if line.strip() not in numeric]
+    if not 0 < len(others) <= len(numeric) or "," in others[-1]:
+        return False
+    return all(re.fullmatch(r"[-+\d.]+(,\d+)?([eE][-+]?\d+)?", line) for line in numeric)
 
 
 def _delimiter(text: str) -> str:
@@ -67,16 +77,18 @@ def _delimiter(text: str) -> str:
     lines = [line for line in islice(io.StringIO(text), _SAMPLE) if line.strip(" \t\n")]
 
     def regular_rows(delimiter: str) -> int:
-        widths = Counter(map(len, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
+        try:
+            widths = Counter(
+                map(len, csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+            )
+        except csv.Error:
+            return 0
         return max((count for width, count in widths.items() if width > 1), default=0)
 
-    body = [line.strip() for line in lines if line.strip()[:1] in "+-0123456789"]
-    names = [line for line in lines if line.strip() not in body]
-    if names and "," not in names[-1] and all(re.fullmatch(r"[-+\d.]+(,\d+)?", x) for x in body):
-        if body and len(body) >= len(names):
-            return ";"  # one column, whose commas are decimal
+    if _is_one_column(lines):
+        return ";" if any("," in line for line in lines[1:]) else ","
     best = max("\t;|,", key=regular_rows)
-    if regular_rows(best) > len(lines) / 4:
+    if regular_rows(best) > min(len(lines) / 4, 1):
         return best
     spaced = [line.split() for line in lines[-2:]]
     return " " if all(len(f) > 1 and all(map(is_number, f)) for f in spaced) else ","
@@ -84,26 +96,28 @@ def _delimiter(text: str) -> str:
 
 def _parse(path: Path, text: str, delimiter: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows, line = [], 1
+    rows: list[Row] = []
+    line, quotes_gaps = 1, '\n""\n' in text
     try:
         for fields in reader:
             cells = [field.strip() for field in fields]
-            if (
-                reader.line_num > line
-                and any(
-                    cell.count(delimiter) >= max(len(rows[-1].cells) - 1, 2) if rows else False
-                    for cell in cells
-                    if "\n" in cell
-                )
-                and text.count('"') % 2
-            ):
-                raise csv.Error("a quotation mark is never closed")
-            if any(cells):
+            if reader.line_num > line and rows and _swallows_rows(cells, rows[-1], delimiter):
+                raise csv.Error("a quotation mark is not closed, and swallows the rows below")
+            # A lone "" is how pandas writes a gap in a table of one column.
+            if any(cells) or (quotes_gaps and fields == [""] and rows and len(rows[-1].cells) == 1):
                 rows.append(Row(line, cells))
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Check the quotes there.") from None
     return rows
+
+
+def _swallows_rows(cells: list[str], above: Row, delimiter: str) -> bool:
+    """Whether a cell of several lines seems to hold whole rows of the table."""
+    inner = [line for cell in cells if "\n" in cell for line in cell.split("\n")[1:]]
+    row_like = [line for line in inner if line.count(delimiter) == len(above.cells) - 1]
+    has_numbers = any(is_number(part) for line in row_like for part in line.split(delimiter))
+    return len(row_like) > len(inner) / 2 and has_numbers
 
 
 def _filled(row: Row) -> int:
@@ -114,25 +128,26 @@ def _is_wordy(row: Row) -> bool:
     return not any(map(is_number, row.cells)) and not all(map(is_gap, row.cells))
 
 
+def _is_title(row: Row, below: Row, width: int) -> bool:
+    """Whether ``row`` stands above the table: it is much narrower, or a fuller header follows."""
+    if width == 1:  # a phrase above a name; a damaged number must not pass for that name
+        name = below.cells[0]
+        is_name = re.fullmatch(r"[^\W\d][\w ./-]*", name) and not any(map(is_number, name.split()))
+        is_name = is_name and name.lower() not in {*NUMERIC_GAPS, "inf", "infinity"}
+        set_apart = " " in row.cells[0] or below.line > row.line + 1
+        return set_apart and _is_wordy(row) and bool(is_name)
+    has_index = len(row.cells) >= width and not row.cells[0] and _filled(row) == width - 1
+    outdone = _is_wordy(below) and _filled(below) > _filled(row)
+    return not has_index and (_filled(row) <= width / 2 or outdone)
+
+
 def _first_table_row(rows: list[Row], width: int) -> int:
-    """Pass over titles and notes: rows much narrower than the table, or than a header below."""
-    for at, row in enumerate(rows[:_SAMPLE]):
-        below = rows[at + 1 : at + 3]
-        if width == 1:
-            is_title = len(below) == 2 and _is_wordy(below[0]) and is_number(below[1].cells[0])
-            is_title = is_title or (
-                len(below) == 2
-                and all(map(_is_wordy, [row, *below]))
-                and any(is_number(later.cells[0]) for later in rows[at : at + 10])
-            )
-            is_title = is_title and _is_wordy(row)
-        else:
-            has_index = len(row.cells) >= width and not row.cells[0] and _filled(row) == width - 1
-            outdone = bool(below) and _is_wordy(below[0]) and _filled(below[0]) > _filled(row)
-            is_title = not has_index and (_filled(row) <= width / 2 or outdone)
-        if not is_title:
-            return at
-    return 0
+    if width == 1:  # among words, nothing tells a title from a value
+        numbers = (at for at, row in enumerate(rows[:10]) if is_number(row.cells[0]))
+        header = next(numbers, 0) - 1
+        return header if header > 0 and _is_title(rows[header - 1], rows[header], 1) else 0
+    titles = (_is_title(row, below, width) for row, below in pairwise(rows[:_SAMPLE]))
+    return next((at for at, is_title in enumerate(titles) if not is_title), 0)
 
 
 def _drop_non_data(path: Path, header: list[str] | None, rows: list[Row], width: int) -> list[Row]:
@@ -144,10 +159,8 @@ def _drop_non_data(path: Path, header: list[str] | None, rows: list[Row], width:
     }
     for at in range(len(rows) - 1, max(len(rows) - 6, 0), -1):
         row = rows[at]
-        first = next(cell for cell in row.cells if cell)
-        is_note = (
-            width > 1 and _filled(row) == 1 and row.cells[0] and " " in first and _is_wordy(row)
-        )
+        first = next((cell for cell in row.cells if cell), "")
+        is_note = width > 1 and _filled(row) == 1 and " " in row.cells[0] and _is_wordy(row)
         is_total = _SUMMARY.fullmatch(first) and not any(first in r.cells for r in rows[:at])
         if not (is_note or is_total):
             break
@@ -183,6 +196,8 @@ def read_grid(path: Path) -> Grid:
     rows = _drop_non_data(path, header, rows[start + (not headless) :], width)
     if not rows:
         raise InputError(f"{path} has a header but no rows.")
+    if width == 1 and (blanks := rows[-1].line - rows[0].line + 1 - len(rows)):
+        log.warning("%s: %d line(s) among the values are blank or skipped, not gaps.", path, blanks)
     return _rectangle(path, header, rows, delimiter)
 
 

@@ -1,5 +1,7 @@
 """Turning a table's columns into model inputs, by rules fitted on the training rows alone."""
 
+import re
+import unicodedata
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -15,6 +17,8 @@ MAX_CATEGORIES = 1000
 #: The most numbers in the encoded table: 2 GB of float32.
 MAX_CELLS = 500_000_000
 
+_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?([^\d\s.,:/-]\D{0,11})")
+
 
 def labels_of(table: Table, name: str) -> np.ndarray:
     """A column's cells as categories, with numbers in one spelling."""
@@ -25,10 +29,25 @@ def labels_of(table: Table, name: str) -> np.ndarray:
     return label_numbers(numbers.values)
 
 
-def warn_of_case(table: Table, name: str, labels: list[str]) -> None:
+def check_categories(
+    table: Table, name: str, labels: list[str], declared: bool, advice: str
+) -> None:
+    """Refuse too many categories and numbers with a unit, and point out near-duplicates."""
+    measured = [label for label in labels if _WITH_UNIT.fullmatch(label)]
+    units = {_WITH_UNIT.sub(r"\1", label) for label in measured}
+    if not declared and len(measured) > max(12, 0.8 * len(labels)) and len(units) <= 2:
+        raise InputError(
+            f"{table.path}: column {name!r} holds numbers with a unit, such as {measured[0]!r}. "
+            f"Move the unit to the header. {advice}"
+        )
+    if len(labels) > MAX_CATEGORIES:
+        raise InputError(
+            f"{table.path}: column {name!r} has {len(labels):,} categories, and the limit is "
+            f"{MAX_CATEGORIES:,}. Merge some, or leave the column out with dataset.drop."
+        )
     seen: dict[str, str] = {}
     for label in labels:
-        if (other := seen.setdefault(label.casefold(), label)) != label:
+        if (other := seen.setdefault(_spelling(label), label)) != label:
             log.warning(
                 "%s: %r and %r in column %r count as different.", table.path, other, label, name
             )
@@ -40,7 +59,7 @@ def _spelling(label: str) -> str:
     try:
         return repr(float(label))
     except ValueError:
-        return " ".join(label.casefold().split())
+        return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
 
 
 @dataclass
@@ -110,12 +129,8 @@ class Encoder:
                 continue
             # The order of first appearance does not depend on how a category is spelt.
             categories = list(dict.fromkeys(labels_of(table, name)[rows]))
-            if len(categories) > MAX_CATEGORIES:
-                raise InputError(
-                    f"{table.path}: column {name!r} has {len(categories):,} categories, and the "
-                    f"limit is {MAX_CATEGORIES:,}. Set 'dataset.drop=[{name}]', or merge some."
-                )
-            warn_of_case(table, name, categories)
+            advice = f"If these are categories, set 'dataset.categorical=[{name}]'."
+            check_categories(table, name, categories, name in categorical, advice)
             features.append(Categorical(name, categories))
         return cls(features)
 

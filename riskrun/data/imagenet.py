@@ -37,6 +37,16 @@ def wordnet_ids() -> list[str]:
     return files("riskrun.data").joinpath("imagenet_wnids.txt").read_text().split()
 
 
+def readable_names(classes: list[str]) -> list[str]:
+    """ImageNet's WordNet ids with their English names, and any other classes as they are."""
+    if classes != wordnet_ids():
+        return classes
+    from torchvision.models import ResNet18_Weights
+
+    names = ResNet18_Weights.DEFAULT.meta["categories"]
+    return [f"{name} ({wnid})" for name, wnid in zip(names, classes, strict=True)]
+
+
 def _walk(root: Path, depth: int = 5) -> Iterator[Path]:
     """Folders from the top down, without those that hold the training or test images."""
     level = [root]

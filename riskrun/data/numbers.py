@@ -16,6 +16,7 @@ _DRESSED = re.compile(
     re.ASCII,
 )
 _PLAINER = str.maketrans({"−": "-", "–": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+_PLAINER |= {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF1A)}  # full-width digits
 
 
 @cache

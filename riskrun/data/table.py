@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from riskrun.data.encoder import MAX_CATEGORIES, Encoder, labels_of, warn_of_case
+from riskrun.data.encoder import MAX_CATEGORIES, Encoder, check_categories, labels_of
 from riskrun.data.images import Preprocess
 from riskrun.data.reader import Decimal, Table, read_table
 from riskrun.data.source import Source
@@ -71,7 +71,9 @@ class TableSource(Source):
         rows = self.choose(train, test, values if classes else None)
 
         categorical = [table.find(name, "dataset.categorical") for name in self.categorical or []]
-        encoder = Encoder.fit(table, self._features(table, target), categorical, rows["train"])
+        encoder = Encoder.fit(
+            table, self._features(table, target, categorical), categorical, rows["train"]
+        )
         task, seen = Task([encoder.width], classes), values[rows["train"]]
         if not np.ptp(seen):
             raise InputError(
@@ -128,7 +130,8 @@ class TableSource(Source):
             classes = sorted(sorted(labels), key=float)
         except ValueError:
             classes = sorted(labels, key=lambda label: (label.casefold(), label))
-        warn_of_case(table, target, classes)
+        advice = "If these are classes, set dataset.task=classification."
+        check_categories(table, target, classes, self.task != "auto", advice)
         numeric = table.numbers(target).mostly_numeric
         log.info(
             "Classification of %r into %d classes: %s.%s",
@@ -156,7 +159,7 @@ class TableSource(Source):
             )
         return values, np.flatnonzero(known)
 
-    def _features(self, table: Table, target: str) -> list[str]:
+    def _features(self, table: Table, target: str, declared: list[str]) -> list[str]:
         reserved = {target, *(table.find(name, "dataset.drop") for name in self.drop or [])}
         if self.weight is not None:
             reserved.add(table.find(self.weight, "dataset.weight"))
@@ -171,6 +174,7 @@ class TableSource(Source):
             names = [name for name in table.columns if name not in reserved]
             empty = [name for name in names if table.numbers(name).gaps.all()]
             ids = [name for name in names if name not in empty and table.looks_like_id(name)]
+            ids = [name for name in ids if name not in declared]
             for left_out, reason in ((empty, "are empty"), (ids, "look like ids")):
                 if left_out:
                     log.warning(

@@ -58,7 +58,7 @@ def _plot_worst(path: Path, name: str, column: Column) -> None:
         return
     classes = [""] * len(rows) if examples.classes is None else examples.classes[rows]
     labels = [
-        [str(examples.ids[row]), f"{label}  loss {column.losses[row]:.3g}"]
+        [str(examples.ids[row]), str(label), f"loss {column.losses[row]:.3g}"]
         for row, label in zip(rows, classes, strict=True)
     ]
     try:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
@@ -65,6 +66,10 @@ class Risk(ABC):
     @property
     def name(self) -> str:
         """The family and its parameters, joined by ``_``."""
+        return self._full_name
+
+    @cached_property
+    def _full_name(self) -> str:
         return "_".join([self.family, *map(shortest, self.parameters.values())])
 
     def holder(self, bound: float) -> Holder | None:

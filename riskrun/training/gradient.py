@@ -54,7 +54,8 @@ class RiskGradient:
         return self.world.assemble(losses, len(batch))
 
     def _push(self, losses: Tensor, shares: Tensor) -> None:
-        losses.backward((shares if self.unit == 1 else shares / self.unit).to(losses.dtype))
+        # Passing the shares to backward() would make torch import SymPy, which takes a while.
+        losses.dot((shares if self.unit == 1 else shares / self.unit).to(losses.dtype)).backward()
 
     def __call__(self, batch: Tensor, key: int) -> Tensor:
         """Compute the gradient, and return the losses of the whole batch."""

@@ -23,8 +23,8 @@ def weights_of(model: nn.Module) -> dict[str, Any]:
 class History:
     #: The last epoch evaluated. Epoch 0 is the initial model.
     epoch: int = -1
-    #: The lines of ``metrics.csv`` and ``theory.csv``.
-    logs: dict[str, str] = field(default_factory=dict)
+    #: The text of ``metrics.csv`` and ``theory.csv``, an epoch at a time.
+    logs: dict[str, list[str]] = field(default_factory=dict)
     first_objective: float = 0.0
     #: The selected epoch's ``epoch``, ``value``, ``weights`` and ``losses``.
     best: dict[str, Any] | None = None
@@ -35,13 +35,16 @@ class History:
     def log(self, name: str, rows: list[dict[str, Any]], folder: RunFolder | None) -> None:
         started = name in self.logs
         text = csv_text(([] if started else [list(rows[0])]) + [list(row.values()) for row in rows])
-        self.logs[name] = self.logs.pop(name, "") + text
+        self.logs.setdefault(name, []).append(text)
         if folder is not None:
             folder.write_log(name, text, append=started)
+
+    def text(self, name: str) -> str:
+        return "".join(self.logs[name])
 
     def restore(self, state: Mapping[str, Any], folder: RunFolder | None) -> None:
         """Go back to a checkpoint. Later rows are dropped, since they will be computed again."""
         vars(self).update(state)
         if folder is not None:
-            for name, text in self.logs.items():
-                folder.write_log(name, text, append=False)
+            for name in self.logs:
+                folder.write_log(name, self.text(name), append=False)

@@ -11,7 +11,7 @@ from riskrun.errors import InputError
 from riskrun.options import Count, Natural, NonNegative, Options, Positive, Probability, Rule
 
 #: ``epochs=auto`` trains for about this many steps, within these limits on the epochs.
-AUTO_STEPS, AUTO_EPOCHS = 20_000, (5, 2_000)
+AUTO_STEPS, AUTO_EPOCHS = 10_000, (5, 2_000)
 
 Share = Annotated[float, Rule(lambda x: 0 < x <= 1, "a fraction in (0, 1]")]
 
