@@ -135,7 +135,7 @@ def test_lipschitz_constant_is_the_steepest_slope(risk):
 
 
 @over(ALL)
-@pytest.mark.parametrize("n", [5, host.SMALL + 5])
+@pytest.mark.parametrize("n", [5, host.SMALL + 5, 33_000])
 @pytest.mark.parametrize("nan", [math.nan, -math.nan])
 def test_nan_in_gives_nan_out(risk, n, nan):
     x = draw(0, n, dtype=torch.float32)
@@ -164,7 +164,7 @@ def test_no_value_is_read_on_the_host(risk, weighted):
 
 @over(DISTORTIONS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("n", [9, host.SMALL + 952])
+@pytest.mark.parametrize("n", [9, host.SMALL + 952, 66_000])
 def test_the_cpu_fast_paths_equal_the_plain_path(risk, dtype, n):
     zeros = torch.tensor([0.0, -0.0, 1.0], dtype=dtype).repeat(n // 3)
     rounded = draw(0, n, dtype=dtype).round(decimals=2)
@@ -173,6 +173,20 @@ def test_the_cpu_fast_paths_equal_the_plain_path(risk, dtype, n):
         plain = risk._device_shares(Sample(x))
         torch.testing.assert_close(risk._host_shares(Sample(x)), plain, atol=1e-12, rtol=1e-6)
         close(risk(x).double(), plain.double() @ x.double(), 1e-6)
+
+
+def test_selection_survives_an_order_that_misleads_its_pilot():
+    x = np.random.default_rng(0).random(8 * host.PILOT)
+    x[:: x.size // host.PILOT | 1] += 5
+    for position in (1, 500, x.size // 2, x.size - 2):
+        assert host.select(x, position) == np.sort(x)[position]
+
+
+@over(DISTORTIONS)
+def test_weights_made_in_blocks_equal_those_made_at_once(risk):
+    n = 2**17 + 1
+    whole = risk.levels(torch.arange(n, -1, -1, dtype=torch.float64) / n)
+    close(risk._profile(n, torch.device("cpu")).levels, whole, 1e-14)
 
 
 @over(ALL)

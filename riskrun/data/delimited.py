@@ -104,12 +104,19 @@ def _parse(path: Path, text: str, delimiter: str) -> list[Row]:
             if reader.line_num > line and rows and _swallows_rows(cells, rows[-1], delimiter):
                 raise csv.Error("a quotation mark is not closed, and swallows the rows below")
             # A lone "" is how pandas writes a gap in a table of one column.
-            if any(cells) or (quotes_gaps and fields == [""] and rows and len(rows[-1].cells) == 1):
+            if any(cells) or (quotes_gaps and fields == [""] and _follows_value(rows)):
                 rows.append(Row(line, cells))
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Check the quotes there.") from None
+    while rows and not any(rows[-1].cells):
+        rows.pop()
     return rows
+
+
+def _follows_value(rows: list[Row]) -> bool:
+    """Whether the last row is a single number or name, and not a title."""
+    return bool(rows) and len(rows[-1].cells) == 1 and " " not in rows[-1].cells[0]
 
 
 def _swallows_rows(cells: list[str], above: Row, delimiter: str) -> bool:
@@ -145,7 +152,8 @@ def _first_table_row(rows: list[Row], width: int) -> int:
     if width == 1:  # among words, nothing tells a title from a value
         numbers = (at for at, row in enumerate(rows[:10]) if is_number(row.cells[0]))
         header = next(numbers, 0) - 1
-        return header if header > 0 and _is_title(rows[header - 1], rows[header], 1) else 0
+        titled = any(_is_title(row, rows[header], 1) for row in rows[: max(header, 0)])
+        return header if titled else 0
     titles = (_is_title(row, below, width) for row, below in pairwise(rows[:_SAMPLE]))
     return next((at for at, is_title in enumerate(titles) if not is_title), 0)
 

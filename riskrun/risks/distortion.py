@@ -13,14 +13,18 @@ from riskrun.risks.sample import Sample, Sorted, expectation, is_eager, uniform_
 
 #: Sample sizes whose weights a risk keeps: two batch sizes and three splits, and one to spare.
 CACHED_SIZES = 6
+_CPU = torch.device("cpu")
+
+
+#: Long vectors of weights are made in blocks that fit the CPU's cache.
+BLOCK = 1 << 16
 
 
 class _Profile:
     """A distortion's weights for n equally weighted examples."""
 
-    def __init__(self, levels: Tensor) -> None:
-        self.levels = levels
-        self.sigma = levels[:-1] - levels[1:]
+    def __init__(self, levels: Tensor, sigma: Tensor) -> None:
+        self.levels, self.sigma = levels, sigma
 
     @cached_property
     def arrays(self) -> tuple[np.ndarray, dict[torch.dtype, np.ndarray]]:
@@ -52,34 +56,49 @@ class DistortionRisk(MonotoneRisk):
         """``g`` with its ends exact."""
         return torch.where(t <= 0, 0.0, torch.where(t >= 1, 1.0, self.g(t.clamp(0, 1))))
 
-    def _profile(self, like: Tensor) -> _Profile:
-        key = n, device = like.shape[-1], like.device
-        if not is_eager(like):
-            return _Profile(self.levels(uniform_survival(n, device)))
+    def _new_profile(self, n: int, device: torch.device, eager: bool) -> _Profile:
+        if not (eager and device.type == "cpu" and n > BLOCK):
+            levels = self.levels(uniform_survival(n, device))
+            return _Profile(levels, levels[:-1] - levels[1:])
+        # NumPy's allocator asks for huge pages, which spares most of the page faults.
+        levels, sigma = torch.from_numpy(np.empty(n + 1)), torch.from_numpy(np.empty(n))
+        steps = torch.arange(BLOCK, dtype=torch.float64)
+        for start in range(1, n, BLOCK):
+            inner = (n - start - steps[: n - start]).div_(n)
+            levels[start : start + len(inner)] = self.g(inner)
+        levels[0], levels[n] = 1, 0
+        return _Profile(levels, torch.sub(levels[:-1], levels[1:], out=sigma))
+
+    def _profile(self, n: int, device: torch.device, eager: bool = True) -> _Profile:
+        if not eager:
+            return self._new_profile(n, device, eager)
         cache = self.__dict__.setdefault("_profiles", {})
-        if (profile := cache.get(key)) is None:
+        if (profile := cache.get((n, device))) is None:
             if len(cache) >= CACHED_SIZES:
                 cache.clear()
             with torch.inference_mode(False), torch.no_grad():
-                profile = cache[key] = _Profile(self.levels(uniform_survival(n, device)))
+                profile = cache[n, device] = self._new_profile(n, device, eager)
         return profile
+
+    def _uniform(self, values: Tensor) -> _Profile:
+        return self._profile(values.shape[-1], values.device, is_eager(values))
 
     def _levels_of(self, distribution: Sorted) -> Tensor:
         if distribution.mass is None:
-            return self._profile(distribution.values).levels
+            return self._uniform(distribution.values).levels
         return self.levels(distribution.survival)
 
     def _sigma_of(self, distribution: Sorted) -> Tensor:
         if distribution.mass is None:
-            return self._profile(distribution.values).sigma
+            return self._uniform(distribution.values).sigma
         return -self._levels_of(distribution).diff()
 
     def _host_shares(self, sample: Sample) -> Tensor | None:
         """The CPU fast path, for finite unweighted losses. None for any others."""
         if not sample.on_host or sample.mass is not None:
             return None
-        x = sample.losses.detach().numpy()
-        profile = self._profile(sample.losses)
+        x = sample.losses.numpy(force=True)
+        profile = self._profile(x.size, _CPU)
         levels, sigma = profile.arrays
         if self.is_ramp and x.size > host.SMALL:
             shares = host.shares_by_selection(x, *profile.window, levels)

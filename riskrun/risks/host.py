@@ -1,8 +1,9 @@
-"""NumPy kernels for unweighted losses on the CPU, where NumPy's vectorised sort beats torch's.
+"""Kernels for unweighted losses on the CPU, where a plain ``torch.sort`` of floats is slow.
 
 ``levels`` is g(1 − k/n) for k = 0…n, so positions i…j−1 together weigh levels[i] − levels[j].
 """
 
+import platform
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,10 @@ import torch
 
 #: Below this many losses, call overhead matters more than the algorithm.
 SMALL = 2048
+#: From this size, torch sorts integers by a parallel radix sort. It has one on x86 only.
+RADIX_FROM = 32_768 if platform.machine().lower() in ("x86_64", "amd64") else np.inf
+#: Selection first narrows its search with an evenly spaced sample of about this size.
+PILOT = 8192
 
 
 class Ranking(NamedTuple):
@@ -25,52 +30,73 @@ def as_tensor(values: Any) -> torch.Tensor:
     return torch.from_numpy(np.array(values, order="C"))
 
 
+def _mirror_negatives(bits: np.ndarray) -> np.ndarray:
+    """Make floats' bits ascend as the floats do, in place. A second call undoes it."""
+    if bits.min() < 0:
+        bits ^= (bits >> (8 * bits.itemsize - 1)) & np.iinfo(bits.dtype).max
+    return bits
+
+
+def _radix_sort(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted values and their order. A NaN ends up at either end, by its sign bit."""
+    bits = (x + x.dtype.type(0)).view(f"i{x.itemsize}")  # the sum turns −0 into +0
+    keys, order = torch.from_numpy(_mirror_negatives(bits)).sort()
+    return _mirror_negatives(keys.numpy()).view(x.dtype), order.numpy()
+
+
 def sorted_values(x: np.ndarray) -> np.ndarray:
-    return np.sort(x).astype(np.float64, copy=False)
+    """``x`` in ascending order, NaN last, in float64."""
+    values = _radix_sort(x)[0] if x.size >= RADIX_FROM else np.sort(x)
+    return (np.sort(x) if np.isnan(values[0]) else values).astype(np.float64, copy=False)
 
 
 def rank(x: np.ndarray) -> Ranking | None:
     """Sort ``x`` and find its ties. None if any value is NaN or infinite."""
-    if x.dtype == np.float32 and SMALL < x.size < 2**31:
-        order, keys = _packed_sort(x)
+    if x.size >= RADIX_FROM:
+        values, order = _radix_sort(x)
     else:
         order = x.argsort()
-        keys = x[order]
-    # A packed sort puts a NaN at either end, depending on its sign bit.
-    if not -np.inf < x[order[0]] <= x[order[-1]] < np.inf:
+        values = x[order]
+    if not -np.inf < values.item(0) <= values.item(-1) < np.inf:
         return None
-    (tied,) = (keys[1:] == keys[:-1]).nonzero()
+    (tied,) = (values[1:] == values[:-1]).nonzero()
     if not tied.size:
         return Ranking(order, None, None)
     breaks = tied[1:] != tied[:-1] + 1
     return Ranking(order, tied[np.append(True, breaks)], tied[np.append(breaks, True)] + 2)
 
 
-def _packed_sort(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An argsort as one plain sort of 64-bit words, each a value's bits above its index."""
-    bits = (x + np.float32(0)).view(np.int32)  # the sum turns −0 into +0
-    if bits.min() < 0:
-        bits ^= (bits >> 31) & np.int32(0x7FFFFFFF)  # negative floats ascend as their bits descend
-    words = np.arange(x.size, dtype=np.int64)
-    halves = words.view(np.int32)
-    keys = halves[1::2] if np.little_endian else halves[::2]
-    keys[:] = bits
-    words.sort()
-    bits[:] = keys
-    words &= 0xFFFFFFFF
-    return words, bits
-
-
 def shares_by_ranking(ranking: Ranking, sigma: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Each example's weight: ``sigma`` at its position, averaged over equal losses."""
     order, starts, stops = ranking
-    shares = np.empty_like(sigma)
-    shares[order] = sigma
+    shares = np.empty(sigma.size, sigma.dtype)
+    if sigma.size >= RADIX_FROM:  # on several threads
+        torch.from_numpy(shares).index_copy_(0, torch.from_numpy(order), torch.from_numpy(sigma))
+    else:
+        shares[order] = sigma
     if starts is not None and stops is not None:
         sizes = stops - starts
         positions = np.arange(sizes.sum()) + np.repeat(stops - sizes.cumsum(), sizes)
         shares[order[positions]] = np.repeat((levels[starts] - levels[stops]) / sizes, sizes)
     return shares
+
+
+def select(x: np.ndarray, position: int) -> Any:
+    """The value at ``position`` in sorted order, by Floyd and Rivest's idea.
+
+    A pilot sample brackets it, and only the values in the bracket are partitioned. If the data's
+    order has misled the pilot, all values are.
+    """
+    if x.size >= 8 * PILOT:
+        pilot, share = np.sort(x[:: x.size // PILOT | 1]), position / x.size
+        reach = 4 * (pilot.size * share * (1 - share)) ** 0.5 + 4
+        start, stop = int(share * pilot.size - reach), int(share * pilot.size + reach)
+        inside = x >= (pilot[start] if start > 0 else -np.inf)
+        offset = position - (x.size - np.count_nonzero(inside))
+        inside &= x <= (pilot[stop] if stop < pilot.size else np.inf)
+        if 0 <= offset < np.count_nonzero(inside):
+            x, position = x.take(inside.nonzero()[0]), offset
+    return np.partition(x, position)[position]
 
 
 def shares_by_selection(
@@ -83,17 +109,18 @@ def shares_by_selection(
     least, most = x.min(), x.max()
     if not -np.inf < least <= most < np.inf:
         return None
-    upper = np.partition(x, first)[first:] if first else x
-    low = upper[0] if first else least
-    high = most if last == x.size - 1 else np.partition(upper, last - first)[last - first]
+    ends = {0: least, x.size - 1: most}
+    ends |= {position: select(x, position) for position in {first, last} - set(ends)}
+    low, high = ends[first], ends[last]
     inside = x > low
-    below_or_at_low = x.size - np.count_nonzero(inside)
+    up_to_low = x.size - np.count_nonzero(inside)
     if high < most:
         inside &= x < high
-    step = (levels[first + 1] - levels[last]) / (last - first - 1) if last > first + 1 else 0.0
-    shares = np.multiply(inside, step, dtype=x.dtype)
+    shares = inside.astype(x.dtype)
+    if last > first + 1:
+        shares *= float(levels[first + 1] - levels[last]) / (last - first - 1)
     for edge in {low, high}:
         (tied,) = (x == edge).nonzero()
-        stop = below_or_at_low if edge == low else np.count_nonzero(x <= edge)
+        stop = up_to_low if edge == low else np.count_nonzero(x <= edge)
         shares[tied] = (levels[stop - tied.size] - levels[stop]) / tied.size
     return shares

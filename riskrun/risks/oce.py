@@ -41,7 +41,7 @@ class Entropic(MonotoneRisk):
         tilted = (x - peak).mul_(t)
         # log1p of a mean of expm1 stays exact as t·ℓ → 0; the plain form, as the mean → 0.
         if mass is None:
-            return peak[..., 0] + tilted.expm1().mean(-1).log1p() / t
+            return peak[..., 0] + tilted.expm1_().mean(-1).log1p() / t
         plain = expectation(tilted.exp(), mass)
         near_one = expectation(tilted.expm1(), mass).clamp(min=-0.75).log1p()
         return peak[..., 0] + torch.where(plain > 0.5, near_one, plain.log()) / t

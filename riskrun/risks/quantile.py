@@ -15,9 +15,8 @@ ROUNDING = 1e-14
 
 def _ramp(t: Tensor, start: float, width: float) -> Tensor:
     """0 up to ``start``, then a straight line that reaches 1 after ``width``."""
-    rise = (t - start) / width
-    slack = min(ROUNDING / width, 1e-6)
-    return torch.where(rise >= 1 - slack, 1.0, torch.where(rise <= slack * (start > 0), 0.0, rise))
+    rise, slack = (t - start).div_(width), min(ROUNDING / width, 1e-6)
+    return rise.masked_fill_(rise >= 1 - slack, 1).masked_fill_(rise <= slack * (start > 0), 0)
 
 
 @dataclass(frozen=True)

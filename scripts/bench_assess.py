@@ -1,0 +1,58 @@
+"""``riskrun assess`` with bands on five models, from a CSV file to the plots (Linux)."""
+
+import statistics
+import sys
+import tempfile
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+from timing import duration, measure_process, print_hardware, race
+
+import riskrun
+from riskrun.bounds import cdf_floor
+
+SIZES = (50_000, 500_000)
+
+
+def assess_arrays(losses: np.ndarray) -> None:
+    cdf_floor.cache_clear()
+    riskrun.assess(losses, loss_bound=20)
+
+
+def main() -> None:
+    print_hardware()
+    tables = {n: np.random.default_rng(0).exponential(size=(n, 5)).clip(0, 20) for n in SIZES}
+    runs: dict[int, list[tuple[float, float]]] = {n: [] for n in SIZES}
+    with tempfile.TemporaryDirectory() as scratch:
+        for n, losses in tables.items():
+            np.savetxt(f"{scratch}/{n}.csv", losses, "%.6f", ",", header="a,b,c,d,e", comments="")
+        for turn in range(3):
+            for n in SIZES:
+                keys = [f"losses={scratch}/{n}.csv", f"output_dir={Path(scratch, f'{n}_{turn}')}"]
+                command = [sys.executable, "-m", "riskrun", "assess", "loss_bound=20", *keys]
+                runs[n].append(measure_process(command))
+    (time, memory), (more_time, more_memory) = (
+        map(statistics.median, zip(*runs[n], strict=True)) for n in SIZES
+    )
+    print(
+        f"The command: {duration(time)} and {memory:,.0f} MB for {SIZES[0]:,} rows; ten times the "
+        f"rows take {more_time / time:.1f}× the time and {more_memory / memory:.1f}× the memory"
+    )
+
+    times = race({str(n): lambda x=x: assess_arrays(x) for n, x in tables.items()}, 5)
+    peaks = []
+    for losses in tables.values():
+        tracemalloc.start()
+        assess_arrays(losses)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    few, many = times.values()
+    print(
+        f"The function on arrays: {duration(few)}; ten times the rows take {many / few:.1f}× the "
+        f"time and {peaks[1] / peaks[0]:.1f}× NumPy's memory"
+    )
+
+
+if __name__ == "__main__":
+    main()
