@@ -102,8 +102,9 @@ class Options:
     prefix: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
+        cls: type = type(self)
         for key in self.keys():
-            value, hint = getattr(self, key), _hints(type(self))[key]
+            value, hint = getattr(self, key), _hints(cls)[key]
             try:
                 setattr(self, key, _coerce(value, hint))
             except TypeError:

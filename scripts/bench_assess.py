@@ -1,9 +1,10 @@
 """``riskrun assess`` with bands on five models, from a CSV file to the plots (Linux)."""
 
+import resource
 import statistics
+import subprocess
 import sys
 import tempfile
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +21,21 @@ def assess_arrays(losses: np.ndarray) -> None:
     riskrun.assess(losses, loss_bound=20)
 
 
+def table(n: int) -> np.ndarray:
+    return np.random.default_rng(0).exponential(size=(n, 5)).clip(0, 20)
+
+
+def added_memory(n: int) -> None:
+    """Print how far the peak rises above that of a tiny assessment, which loads the libraries."""
+    assess_arrays(table(100))
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    assess_arrays(table(n))
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+
+
 def main() -> None:
     print_hardware()
-    tables = {n: np.random.default_rng(0).exponential(size=(n, 5)).clip(0, 20) for n in SIZES}
+    tables = {n: table(n) for n in SIZES}
     runs: dict[int, list[tuple[float, float]]] = {n: [] for n in SIZES}
     with tempfile.TemporaryDirectory() as scratch:
         for n, losses in tables.items():
@@ -41,18 +54,13 @@ def main() -> None:
     )
 
     times = race({str(n): lambda x=x: assess_arrays(x) for n, x in tables.items()}, 5)
-    peaks = []
-    for losses in tables.values():
-        tracemalloc.start()
-        assess_arrays(losses)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+    peaks = [float(subprocess.check_output([sys.executable, __file__, str(n)])) for n in SIZES]
     few, many = times.values()
     print(
         f"The function on arrays: {duration(few)}; ten times the rows take {many / few:.1f}× the "
-        f"time and {peaks[1] / peaks[0]:.1f}× NumPy's memory"
+        f"time and {peaks[1] / peaks[0]:.1f}× the memory that it adds"
     )
 
 
 if __name__ == "__main__":
-    main()
+    added_memory(int(sys.argv[1])) if sys.argv[1:] else main()

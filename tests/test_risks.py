@@ -135,7 +135,7 @@ def test_lipschitz_constant_is_the_steepest_slope(risk):
 
 
 @over(ALL)
-@pytest.mark.parametrize("n", [5, host.SMALL + 5, 33_000])
+@pytest.mark.parametrize("n", [5, host.SMALL + 5])
 @pytest.mark.parametrize("nan", [math.nan, -math.nan])
 def test_nan_in_gives_nan_out(risk, n, nan):
     x = draw(0, n, dtype=torch.float32)
@@ -173,6 +173,14 @@ def test_the_cpu_fast_paths_equal_the_plain_path(risk, dtype, n):
         plain = risk._device_shares(Sample(x))
         torch.testing.assert_close(risk._host_shares(Sample(x)), plain, atol=1e-12, rtol=1e-6)
         close(risk(x).double(), plain.double() @ x.double(), 1e-6)
+
+
+@pytest.mark.parametrize("odd", [math.nan, -math.nan, math.inf, -math.inf])
+def test_the_radix_sort_hands_over_what_is_not_finite(odd):
+    x = draw(0, 33_000, dtype=torch.float32)
+    x[2] = odd
+    for value in (risks.HRM()(x), risks.evaluate([risks.HRM()], x)["hrm_0.3_0.4"]):
+        np.testing.assert_equal(value.item(), odd)
 
 
 def test_selection_survives_an_order_that_misleads_its_pilot():

@@ -1,4 +1,4 @@
-"""A run's whole configuration: checked, with every default filled in, and able to make its parts."""
+"""A run's whole configuration: checked, with its defaults filled in, able to make its parts."""
 
 import dataclasses
 import json
@@ -75,7 +75,8 @@ def make_risk(spec: Any, key: str) -> Risk:
         return made
     values = [shortest(v) for k, v in spec.items() if k not in ours and isinstance(v, int | float)]
     name = "_".join([str(spec["_target_"]).rpartition(".")[2], *values])
-    return risks.Distortion(made, **{"name": name} | {k: spec[k] for k in ours if k in spec})
+    own = {key: spec[key] for key in ours if key in spec}
+    return risks.Distortion(made, own.get("name", name), own.get("lipschitz"))
 
 
 def make_loss(spec: Mapping[str, Any]) -> str | LossFunction:
@@ -131,7 +132,11 @@ class RunConfig:
         targets.add_import_paths(self.import_paths)
         self.parts: dict[str, dict[str, Any]] = {}
         for group in GROUPS:
-            spec = values.get(group)
+            if (spec := values.get(group)) is None:
+                raise InputError(
+                    f"The configuration has no {group}. To build on the built-in one, start your "
+                    "file with: defaults: [config, _self_]"
+                )
             spec = dict(spec) if isinstance(spec, Mapping) else {"kind": spec}
             if "_target_" in spec:
                 spec.pop("kind", None)
@@ -196,7 +201,7 @@ class RunConfig:
 def _load_own(spec: Mapping[str, Any]) -> Data:
     """The shared dataset keys are riskrun's. The target also gets ``seed``, if it asks."""
     source = OwnSource.pick(spec)
-    own = {key: value for key, value in spec.items() if key not in OwnSource.keys()}  # noqa: SIM118
+    own = {key: value for key, value in spec.items() if key not in OwnSource.keys()}
     with own_randomness(derive(source.seed, "dataset")):
         return source.adopt(targets.instantiate(own, "dataset", {"seed": source.seed}))
 

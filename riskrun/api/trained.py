@@ -71,7 +71,9 @@ def _saved_column(run: RunFolder, which: Which, split: str, cache: dict[str, Dat
     examples = Examples(
         losses[f"{split}_ids"],
         dataset["splits"][split]["identity"],
-        *(extra.get(f"{split}_{kind}") for kind in ("weights", "classes", "groups")),
+        extra.get(f"{split}_weights"),
+        extra.get(f"{split}_classes"),
+        extra.get(f"{split}_groups"),
         partial(_pictures, run, split, cache) if "images" in dataset["preprocessing"] else None,
     )
     record, metrics = run.record(), run.metrics()

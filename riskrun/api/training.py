@@ -98,7 +98,7 @@ def train(
     identity = {"settings": fixed_settings(config), "data": path and loaded.fingerprint()}
     folder = RunFolder(path) if path is not None and trainer.world.leads else None
     with ExitStack() as stack:
-        state = trainer.world.lead(lambda: folder and _claim(folder, resume, stack))
+        state = trainer.world.lead(lambda: _claim(folder, resume, stack) if folder else None)
         if state is not None:
             _check_resumable(state, identity, trainer)
             trainer.restore(state, folder)
@@ -118,7 +118,7 @@ def train(
         except BaseException:
             folder.end("interrupted", timings=trainer.history.timings)
             raise
-        facts = {"best_epoch": result.best_epoch, "guarantee": result.statement}
+        facts: dict[str, Any] = {"best_epoch": result.best_epoch, "guarantee": result.statement}
         folder.end("done", timings=trainer.history.timings, **facts)
     return result
 

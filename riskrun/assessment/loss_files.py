@@ -40,12 +40,11 @@ class LossFile(Options):
         names = [name for name in table.columns if not name.startswith("Unnamed")]
         if not table.has_header:
             log.warning("%s has no header, so its columns are %s.", table.path, listing(names, 3))
-        elif all(map(str.isdigit, names)) and names != [str(k) for k in range(len(names))]:
-            if self.columns is None:
-                raise InputError(
-                    f"{table.path} starts with {listing(names, 5)}, which could be names or losses. "
-                    f"Add a header row, or confirm the names with 'columns=[{','.join(names)}]'."
-                )
+        elif self.columns is None and _could_be_losses(names):
+            raise InputError(
+                f"{table.path} starts with {listing(names, 5)}, which could be names or losses. "
+                f"Add a header row, or confirm the names with 'columns=[{','.join(names)}]'."
+            )
         return self._interpret(table)
 
     def _interpret(self, table: Table) -> LossTable:
@@ -93,6 +92,11 @@ class LossFile(Options):
         return LossTable(columns)
 
 
+def _could_be_losses(names: list[str]) -> bool:
+    """Whole numbers, other than the 0, 1, 2, … that pandas gives to unnamed columns."""
+    return all(map(str.isdigit, names)) and names != [str(k) for k in range(len(names))]
+
+
 def _is_text(table: Table, name: str) -> bool:
     numbers = table.numbers(name)
     return bool(numbers.words.any()) and np.isfinite(numbers.values).mean() < 0.1
@@ -108,7 +112,11 @@ def _is_id(table: Table, name: str) -> bool:
     if not _is_discrete(table, name) or (len(table.columns) == 1 and name_key(name) != "id"):
         return False
     is_first, key = name == next(iter(table.columns)), name_key(name)
-    if _ID_NAMES.fullmatch(key) or (is_first and key.startswith("unnamed")):
+    if (
+        _ID_NAMES.fullmatch(key)
+        or key.startswith("unnamed: 0")
+        or (key.startswith("unnamed") and is_first)
+    ):
         return True
     distinct = len(set(table.columns[name].tolist())) == len(table)
     if _is_text(table, name):

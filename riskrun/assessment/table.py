@@ -90,7 +90,7 @@ class LossTable:
 
     @classmethod
     def from_arrays(cls, losses: Any, weights: Any = None, groups: Any = None) -> "LossTable":
-        """From a mapping or frame of 1-D arrays, or one array ``[examples]`` or ``[examples, models]``."""
+        """From a mapping or frame of 1-D arrays, or from one array with a column per model."""
         if hasattr(losses, "items"):
             arrays = {str(name): _as_floats(value, name) for name, value in losses.items()}
         elif (array := _as_floats(losses, "losses")).ndim == 2:

@@ -33,7 +33,7 @@ def take_risks(keys: dict[str, Any], arguments: Arguments) -> list[Risk] | None:
 
 
 def take_loss_file(keys: dict[str, Any]) -> LossFile:
-    return LossFile(**{key: keys.pop(key) for key in LossFile.keys() if key in keys})  # noqa: SIM118
+    return LossFile(**{key: keys.pop(key) for key in LossFile.keys() if key in keys})
 
 
 def _part(value: Any) -> dict[str, Any]:

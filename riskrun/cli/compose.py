@@ -30,13 +30,18 @@ Overrides = Mapping[str, str | None]
 
 
 class _UserConfigs(SearchPathPlugin):
-    """Puts ``--config-dir`` before the built-in files, so that a user's file of a name wins."""
+    """Adds ``--config-dir``. As in Hydra, a built-in file of the same name wins.
+
+    The exception is ``--config-name config``, which is how a run's own file is asked for.
+    """
 
     folder: Path | None = None
+    wins = False
 
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         if self.folder is not None:
-            search_path.prepend("user", f"file://{self.folder}")
+            add = search_path.prepend if self.wins else search_path.append
+            add("user", f"file://{self.folder}")
 
 
 def _config_dir(arguments: Arguments) -> Path | None:
@@ -57,6 +62,7 @@ def import_paths(arguments: Arguments) -> list[str]:
 def _hydra(arguments: Arguments) -> Iterator[None]:
     """Start Hydra, and word its errors for a user."""
     _UserConfigs.folder = _config_dir(arguments)
+    _UserConfigs.wins = arguments.config_name in ("config", "config.yaml")
     Plugins.instance().register(_UserConfigs)
     try:
         with initialize_config_module("riskrun.configs", version_base="1.3"):
@@ -102,7 +108,7 @@ def _forced(key: str, value: str | None) -> str:
 
 
 def _training_overrides(overrides: Overrides) -> list[str]:
-    words = []
+    words: list[str] = []
     for key, value in overrides.items():
         group, _, inner = key.partition(".")
         if inner == "_target_" and group in _PARTS and group not in overrides:
@@ -163,10 +169,10 @@ def compose_training(arguments: Arguments) -> Plan:
         choices = _expand(stated | arguments.overrides, multirun)
         configs = []
         for values in itertools.product(*choices.values()):
-            config = _plain(
-                compose(name, _training_overrides(dict(zip(choices, values, strict=True))))
-            )
-            configs.append({"import_paths": import_paths(arguments), **config})
+            words = _training_overrides(dict(zip(choices, values, strict=True)))
+            config = whole if words == first else compose(name, words)
+            own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+            configs.append({"import_paths": import_paths(arguments), **_plain(own)})
         swept = [key for key, values in choices.items() if len(values) > 1]
         return Plan(configs, swept, multirun, _launcher(whole))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -28,7 +28,7 @@ from riskrun.progress import log
 from riskrun.reports import paper_bounds, paper_imagenet, paper_training
 from riskrun.reports.collect import Run, collect
 from riskrun.reports.figures import contour_arguments
-from riskrun.runs import SweepFolder, find_runs
+from riskrun.runs import RunFolder, SweepFolder, find_runs
 from riskrun.training.losses import as_predictions
 from riskrun.training.settings import Hardware
 
@@ -61,6 +61,11 @@ class _Keys(Hardware):
     chunk_size: Count = CHUNK_SIZE
 
 
+def _contour(run: RunFolder) -> tuple[Any, ...]:
+    data, model = RunConfig(run.config()).load_data(), load_model(run, "final")
+    return contour_arguments(data, lambda points: as_predictions(model(points), data.task)) or ()
+
+
 class _Figures:
     def __init__(self, keys: _Keys, dataset: _Dataset) -> None:
         self.keys, self.dataset, self.folder = keys, dataset, keys.output_dir
@@ -68,7 +73,7 @@ class _Figures:
     def _train(
         self, experiment: str, overrides: dict[str, object]
     ) -> tuple[SweepFolder, list[Run]]:
-        """Finish an experiment's sweep. Its folder is named by its settings, so it is found again."""
+        """Finish an experiment's sweep, in a folder that is named by its settings."""
         experiment += "_small" * (self.keys.scale == "small")
         given = {"experiment": experiment, **overrides, "plots": "false"}
         plan = compose_training(
@@ -92,13 +97,7 @@ class _Figures:
 
     def figure1(self) -> pd.DataFrame:
         sweep, runs = self._train("figure1", {"device": "cpu"})
-        contours = {}
-        for folder in sweep.runs():
-            data, model = RunConfig(folder.config()).load_data(), load_model(folder, "final")
-            contour = contour_arguments(
-                data, lambda x, m=model, t=data.task: as_predictions(m(x), t)
-            )  # type: ignore[misc]
-            contours[folder.name] = contour or ()
+        contours = {folder.name: _contour(folder) for folder in sweep.runs()}
         return paper_training.figure1(self.folder, runs, contours)
 
     def figure2(self) -> pd.DataFrame:
@@ -121,7 +120,7 @@ class _Figures:
             count = keys.images or (SMALL_IMAGES if keys.scale == "small" else None)
             source = replace(source, test_size=count and min(count, len(source.listing().refs)))
             for zoo in Lineup(models=keys.models, weights=keys.weights).members():
-                own = Lineup(models=[zoo.name], weights=zoo.weights and [zoo.weights])
+                own = Lineup(models=[zoo.name], weights=[zoo.weights] if zoo.weights else None)
                 preset = (
                     replace(own, resize=256, crop=224) if zoo.name in paper_imagenet.MODELS else own
                 )

@@ -5,8 +5,9 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
+from pathlib import Path
 
 from riskrun import __version__
 from riskrun.cli.help import COMMANDS, OVERVIEW
@@ -27,7 +28,16 @@ def _sigterm_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGTERM, earlier)
 
 
+def _ask_for_huge_pages() -> None:
+    """Where Linux grants them on request, they spare large tensors most of their page faults."""
+    with suppress(OSError):
+        if "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
 def _dispatch(command: str, words: list[str]) -> int:
+    if "torch" not in sys.modules:  # torch must see one value of the setting throughout
+        _ask_for_huge_pages()
     from riskrun.cli.arguments import Arguments
     from riskrun.cli.console import logging_to_console
 

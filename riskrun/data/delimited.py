@@ -6,7 +6,7 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -135,7 +135,7 @@ def _is_wordy(row: Row) -> bool:
     return not any(map(is_number, row.cells)) and not all(map(is_gap, row.cells))
 
 
-def _is_title(row: Row, below: Row, width: int) -> bool:
+def _is_title(row: Row, below: Row, width: int, next_is_data: bool = False) -> bool:
     """Whether ``row`` stands above the table: it is much narrower, or a fuller header follows."""
     if width == 1:  # a phrase above a name; a damaged number must not pass for that name
         name = below.cells[0]
@@ -145,6 +145,10 @@ def _is_title(row: Row, below: Row, width: int) -> bool:
         return set_apart and _is_wordy(row) and bool(is_name)
     has_index = len(row.cells) >= width and not row.cells[0] and _filled(row) == width - 1
     outdone = _is_wordy(below) and _filled(below) > _filled(row)
+    # A title with a comma in it can be as wide as a narrow table.
+    is_phrase = " " in "".join(row.cells) and " " not in "".join(below.cells)
+    heads = next_is_data and _is_wordy(below) and not any(map(is_gap, below.cells[1:]))
+    outdone = outdone or (heads and (is_phrase or below.line > row.line + 1))
     return not has_index and (_filled(row) <= width / 2 or outdone)
 
 
@@ -154,7 +158,9 @@ def _first_table_row(rows: list[Row], width: int) -> int:
         header = next(numbers, 0) - 1
         titled = any(_is_title(row, rows[header], 1) for row in rows[: max(header, 0)])
         return header if titled else 0
-    titles = (_is_title(row, below, width) for row, below in pairwise(rows[:_SAMPLE]))
+    numeric = [any(map(is_number, row.cells)) for row in rows[2:_SAMPLE]] + [False]
+    triples = zip(rows, rows[1:_SAMPLE], numeric, strict=False)
+    titles = (_is_title(row, below, width, is_data) for row, below, is_data in triples)
     return next((at for at, is_title in enumerate(titles) if not is_title), 0)
 
 
@@ -211,9 +217,9 @@ def read_grid(path: Path) -> Grid:
 
 def _rectangle(path: Path, header: list[str] | None, rows: list[Row], delimiter: str) -> Grid:
     width = len(header or rows[0].cells)
-    if header and all(len(row.cells) == width + 1 and row.cells[-1] for row in rows):
-        if all(row.cells[0] == str(number) for number, row in enumerate(rows, start=1)):
-            header, width = ["", *header], width + 1  # R leaves its row numbers unnamed
+    numbered = (len(row.cells) > width and row.cells[0] == str(k) for k, row in enumerate(rows, 1))
+    if header and all(numbered) and all(row.cells[-1] for row in rows):
+        header, width = ["", *header], width + 1  # R leaves its row numbers unnamed
     short = []
     for row in rows:
         if len(row.cells) == width:

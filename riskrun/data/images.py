@@ -56,7 +56,8 @@ def subfolders(folder: Path) -> list[Path]:
 
 def list_images(folder: Path, base: Path) -> list[ImageRef]:
     """The images under ``folder``, named by their path from ``base``. Other files are reported."""
-    images, others = [], []
+    images: list[ImageRef] = []
+    others: list[ImageRef] = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not is_hidden(name)]
         prefix = Path(parent).relative_to(base).as_posix() + "/"

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -17,7 +18,7 @@ MAX_BYTES = 512 * 2**20
 Decimal = Literal["auto", "point", "comma"]
 
 _ID_NAME = re.compile(
-    r"(.*[ _.-])?(id|idx|index|uuid)|unnamed: ?\d+|#|no\.?|nr\.?|row( ?(number|no|names?))?"
+    r"(.*[ _.-])?(id|idx|index|uuid)|unnamed: ?[\d.]+|#|no\.?|nr\.?|row( ?(number|no|names?))?"
 )
 
 
@@ -201,8 +202,10 @@ def read_table(path: Path, decimal: Decimal = "auto", decimal_key: str = "decima
     if header is None:
         names = [f"column_{number}" for number in range(1, len(used) + 1)]
     else:
-        names = [" ".join(header[k].split()) or f"Unnamed: {n}" for n, k in enumerate(used)]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        names = [" ".join(header[k].split()) for k in used]
+        spare = (name for n in count() if (name := f"Unnamed: {n}") not in names)
+        names = [name or next(spare) for name in names]
+    if twice := [name for name, times in Counter(names).items() if times > 1]:
         raise InputError(
             f"{path} has more than one column named {listing(twice)}. Its first row must give each "
             "column a name of its own."

@@ -40,9 +40,10 @@ def draw_contour(
     ticks = None if classes is None else [0, 0.25, 0.5, 0.75, 1]
     axes.figure.colorbar(filled, ax=axes, label=label, ticks=ticks)
     points, targets = (part[:: len(points) // POINTS + 1] for part in (points, targets))
+    dots: dict[str, Any]
     if classes is None:
         dots = {"s": 12, "norm": filled.norm, "edgecolors": "white", "linewidths": 0.4}
-        axes.scatter(*points.T, c=targets, label="training examples", **dots)
+        axes.scatter(points[:, 0], points[:, 1], c=targets, label="training examples", **dots)
     for k, name in enumerate((classes or [])[:20]):
         marker = "+" if k == 0 else MARKERS[(k - 1) % len(MARKERS)]
         dots = {"s": 14, "marker": marker, "color": COLOURS[k % len(COLOURS)], "linewidths": 0.7}

@@ -19,7 +19,7 @@ INCIDENTAL = ("output_dir", "import_paths", "plots", "tensorboard", "compile", "
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """A configuration by the keys that a user types: ``model``, ``model.width``."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{key}.")

@@ -43,7 +43,8 @@ def figure_bounds(folder: Path, trials: int) -> pd.DataFrame:
     }
     caption = (
         f"The largest CDF error of {MODELS} models, and its bounds at δ = {DELTA}; {trials:,} "
-        "trials for each n. The paper has no such figure."
+        "trials for each n. DKW is tight to within their sampling error. The paper has no such "
+        "figure."
     )
     with canvas(picture_paths(folder, "bounds"), size=(7, 4.4), caption=caption) as (
         figure,

@@ -69,8 +69,8 @@ def figure1(
         "paper_largest_loss",
     ]
     write_frame(folder / "figure1.csv", frame := pd.DataFrame(rows, columns=names))
-    losses = {run.objective: run.losses["train"] for run in runs}
-    write_frame(folder / "figure1_losses.csv", pd.DataFrame(losses))
+    by_objective = {run.objective: run.losses["train"] for run in runs}
+    write_frame(folder / "figure1_losses.csv", pd.DataFrame(by_objective))
     return frame
 
 

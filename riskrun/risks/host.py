@@ -92,7 +92,7 @@ def select(x: np.ndarray, position: int) -> Any:
         reach = 4 * (pilot.size * share * (1 - share)) ** 0.5 + 4
         start, stop = int(share * pilot.size - reach), int(share * pilot.size + reach)
         inside = x >= (pilot[start] if start > 0 else -np.inf)
-        offset = position - (x.size - np.count_nonzero(inside))
+        offset = position - (x.size - int(np.count_nonzero(inside)))
         inside &= x <= (pilot[stop] if stop < pilot.size else np.inf)
         if 0 <= offset < np.count_nonzero(inside):
             x, position = x.take(inside.nonzero()[0]), offset

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import platform
 import time
 from collections.abc import Callable
@@ -36,9 +37,11 @@ def parse_metrics(text: str) -> "pd.DataFrame":
     """The rows of ``metrics.csv``, without a last line that a crash cut short."""
     import pandas as pd
 
-    frame = pd.read_csv(io.StringIO(text[: text.rfind("\n") + 1]), float_precision="round_trip")
+    frame = pd.read_csv(io.StringIO(text[: text.rfind("\n") + 1]), dtype=object)
     if not {"epoch", "split", "objective"} <= set(frame):
         raise ValueError("it lacks the columns epoch, split and objective")
+    # Python's own parser reads back exactly the float that was written.
+    frame = frame.astype(dict.fromkeys(frame, float) | {"epoch": int, "split": str})
     return frame.rename(columns=files.from_cell)
 
 
@@ -92,6 +95,7 @@ class RunFolder(Folder):
             },
             "started": earlier.get("started") or time.strftime("%Y-%m-%dT%H:%M:%S%z"),
             "ended": None,
+            "pid": os.getpid(),
             "timings": earlier.get("timings", {}),
         }
         # The record comes first: a folder that has one counts as a run, and can start afresh.

@@ -23,7 +23,7 @@ from riskrun.training.world import World
 def small_batch_warning(risk: Risk, batch_size: int, n: int) -> str | None:
     """Say so if a batch holds less than one of the examples that carry the risk."""
     parts = [part for _, part in getattr(risk, "terms", [(1, risk)])]
-    whole = Sorted(torch.zeros(min(n, 100_000), dtype=torch.float64))
+    whole = Sorted(torch.zeros(100_000, dtype=torch.float64))
     counts = [part.carriers(whole) for part in parts if isinstance(part, DistortionRisk)]
     share = min(counts, default=math.inf) / len(whole.values)
     if batch_size >= n or batch_size * share >= 0.98:

@@ -1,0 +1,80 @@
+"""Fixtures: the command, scratch folders, and the real data when it is at hand."""
+
+import os
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import torch
+from support import make_images
+
+from riskrun.cli.main import main
+
+# Tests run two at a time, and exact comparisons need one thread count in every process.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    """Every test has its own working folder and cache."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RISKRUN_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run ``riskrun`` in this process, and check its exit code. Only the first word is split."""
+
+    def run(command, *words, code=0):
+        capsys.readouterr()
+        outcome = Outcome(main([*command.split(), *map(str, words)]), *capsys.readouterr())
+        assert outcome.code == code, outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Run a command that must exit 2 with a short message, and return the message."""
+
+    def run(command, *words):
+        message = cli(command, *words, code=2).err
+        assert "Traceback" not in message and 1 <= len(message.splitlines()) <= 5
+        return message
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("RISKRUN_TEST_DATA")
+    if not folder:
+        pytest.skip("RISKRUN_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def unpack(real_data, tmp_path_factory):
+    def run(name):
+        folder = tmp_path_factory.mktemp("real")
+        subprocess.run(["tar", "xf", real_data / name, "-C", folder], check=True)
+        return folder
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three classes of 14 images that their colour tells apart."""
+    root = tmp_path_factory.mktemp("photos")
+    make_images(root, ["blue", "green", "red"], 14)
+    return root

@@ -1,0 +1,104 @@
+"""Two workers on gloo, against one."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import RISKRUN, last_epoch, make_cifar, make_images, wait_for
+from torchvision import models
+
+import riskrun
+from riskrun.data import ImageNetVal
+from riskrun.data.imagenet import wordnet_ids
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
+# 45 training and 9 test images divide evenly neither over two workers nor into batches.
+TRAIN = (
+    "train dataset=cifar10 dataset.root=c dataset.crop=true model=mlp model.hidden=[8] "
+    "model.dropout=0.3 objective=cvar alpha=0.2 lr=0.001 device=cpu plots=false"
+)
+
+
+@pytest.fixture
+def port(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(port, nodes, command):
+    shape = [f"--master-port={port}", f"--nnodes={nodes}", f"--nproc-per-node={2 // nodes}"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    processes = [
+        subprocess.Popen(
+            [*TORCHRUN, *shape, f"--node-rank={k}", "-m", "riskrun", *command.split()], **options
+        )
+        for k in range(nodes)
+    ]
+    out = "".join(process.communicate(timeout=200)[0] for process in processes)
+    assert not any(process.returncode for process in processes), out
+    return out
+
+
+def assert_close_runs(a, b):
+    pd.testing.assert_frame_equal(
+        *(pd.read_csv(Path(run, "metrics.csv")) for run in (a, b)), rtol=1e-4, atol=1e-6
+    )
+    torch.testing.assert_close(
+        *(torch.load(Path(run, "model.pt")) for run in (a, b)), rtol=1e-4, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("nodes", "keys"), [(1, "batch_size=full chunk_size=22"), (2, "batch_size=2 estimator=memory")]
+)
+def test_two_workers_match_one(cli, port, nodes, keys):
+    make_cifar(Path("c"), count=9)
+    cli(f"{TRAIN} {keys} epochs=3 output_dir=one")
+    assert torchrun(port, nodes, f"{TRAIN} {keys} epochs=3").count("Results:") == 1
+    (folder,) = Path("outputs").iterdir()
+    assert json.loads((folder / "run.json").read_text())["workers"] == 2
+    assert_close_runs("one", folder)
+
+
+def test_a_lost_worker_ends_the_job_and_leaves_it_resumable(cli, port):
+    """The workers are started bare, so that no torchrun agent is there to end the survivor."""
+    command = "train epochs=500 risks=[mean] device=cpu plots=false"
+    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
+    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    leader, other = (
+        subprocess.Popen(
+            [*RISKRUN, *command.split(), "output_dir=r"], env=shared | {"RANK": rank}, **options
+        )
+        for rank in "01"
+    )
+    wait_for(lambda: last_epoch("r") >= 50, leader)
+    other.kill()
+    message = leader.communicate(timeout=60)[1]
+    assert leader.returncode == 1 and "Lost contact" in message and "Traceback" not in message
+    cli("resume r")
+    cli(f"{command} output_dir=one")
+    assert_close_runs("one", "r")
+
+
+def test_two_workers_assess_as_one(port, monkeypatch):
+    name = "squeezenet1_1"
+    make_images(Path("val"), wordnet_ids()[:3], 45)
+    torch.save(models.get_model(name).state_dict(), "w.pth")
+    keys = f"models=[{name}] weights=w.pth crop=32 risks=[mean] device=cpu plots=false output_dir=a"
+    assert "135 images, 0 of them cached" in torchrun(port, 1, f"assess dataset.root=val {keys}")
+    monkeypatch.setenv("RISKRUN_CACHE", "fresh")
+    alone = riskrun.assess_models(
+        [name], ImageNetVal(root="val"), weights="w.pth", crop=32, risks=["mean"]
+    )
+    np.testing.assert_allclose(
+        np.load("a/loss_table.npz")[name], alone.table.columns[name].losses, rtol=1e-5
+    )

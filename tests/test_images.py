@@ -1,0 +1,100 @@
+"""Decoding, augmentation, and ``dataset=image_folder``."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from support import assert_same_run, image_data
+from torchvision import transforms
+
+from riskrun.data import ImageFolder
+from riskrun.data.images import ImageRef, Preprocess, decode
+from riskrun.data.pixels import StoredImages, StreamedImages, augment
+from riskrun.data.randomness import keyed_uniform
+
+TRAIN = "train dataset=image_folder dataset.image_size=16 model=mlp batch_size=8"
+
+
+@pytest.mark.parametrize("size", [(61, 40), (37, 90)])
+def test_preprocessing_equals_torchvisions(size):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), dtype=np.uint8))
+    image.save("x.png")
+    own = Preprocess(27, 24)
+    steps = [transforms.Resize(27), transforms.CenterCrop(24), transforms.ToTensor()]
+    expected = transforms.Compose([*steps, transforms.Normalize(own.mean, own.std)])(image)
+    images = StreamedImages(refs=[ImageRef("x", "x.png")], preprocess=own)
+    torch.testing.assert_close(images.fetch(torch.tensor([0]))[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [("L", "JPEG"), ("CMYK", "JPEG"), ("RGBA", "PNG"), ("P", "PNG"), ("I;16", "PNG")],
+)
+def test_unusual_images_load_whatever_their_name(mode, kind):
+    grey = Image.new("RGB", (9, 9), (102,) * 3)
+    (Image.new(mode, (9, 9), 102 << 8) if mode == "I;16" else grey.convert(mode)).save(
+        "x.JPEG", kind
+    )
+    np.testing.assert_allclose(decode(ImageRef("x", "x.JPEG"), Preprocess(8, 8)), 102, atol=2)
+
+
+def test_batched_augmentation_equals_pad_crop_and_flip():
+    pixels = image_data(50).splits["train"].inputs.pixels
+    draws = keyed_uniform(1, torch.arange(50), 3)
+    padded = torch.nn.functional.pad(pixels.permute(0, 3, 1, 2), (4,) * 4, mode="reflect")
+    for got, image, (y, x, mirror) in zip(
+        augment(pixels, draws, True, True), padded, draws, strict=True
+    ):
+        cut = image[:, int(9 * y) :, int(9 * x) :][:, :32, :32]
+        assert torch.equal(got.permute(2, 0, 1), cut.flip(2) if mirror < 0.5 else cut)
+
+
+def test_keyed_draws_are_uniform_independent_and_tied_to_the_example():
+    draws = keyed_uniform(7, torch.arange(20_000), 4)
+    assert (torch.histc(draws, 10, 0, 1) / 8000 - 1).abs().max() < 0.05
+    both = torch.cat([draws, keyed_uniform(8, torch.arange(20_000), 4)], 1)
+    assert (both.T.corrcoef() - torch.eye(8)).abs().max() < 0.03
+    assert torch.equal(keyed_uniform(7, torch.tensor([19, 3]), 4), draws[[19, 3]])
+
+
+def test_streaming_gives_the_same_run(cli, photos):
+    for name, gigabytes, kind in (("held", 1, StoredImages), ("streamed", 0, StreamedImages)):
+        assert isinstance(
+            ImageFolder(root=photos, memory_gb=gigabytes).load().splits["test"].inputs, kind
+        )
+        keys = f"dataset.memory_gb={gigabytes} dataset.crop=true dataset.flip=true chunk_size=5"
+        cli(f"{TRAIN} dataset.root={photos} {keys} epochs=2 plots=false output_dir={name}")
+    assert_same_run("held", "streamed")
+
+
+def test_train_and_test_folders_to_predictions_and_the_worst_pictures(cli, photos):
+    shutil.copytree(photos, "d/train")
+    shutil.copytree(photos / "red", "d/val/red")
+    Path("d/train/red/._0.png").write_bytes(b"a resource fork")
+    Path("d/train/red/notes.txt").touch()
+    assert "notes.txt" in cli(f"{TRAIN} dataset.root=d epochs=4 risks=[mean] output_dir=r").err
+    assert pd.read_csv("r/metrics.csv")["accuracy"].iloc[-1] == 1
+    assert (
+        pd.read_csv("r/worst.csv").query("split == 'test'")["id"].str.startswith("val/red/").all()
+    )
+    assert Path("r/plots/worst.png").exists()
+    cli(f"predict r input={photos} output_dir=p")
+    predicted = pd.read_csv("p/predictions.csv")
+    assert (
+        len(predicted) == 42
+        and (predicted["file"].str.partition("/")[0] == predicted["prediction"]).all()
+    )
+
+
+def test_bad_folders(refused, photos):
+    shutil.copytree(photos, "d")
+    Path("d/red/3.png").write_bytes(Path("d/red/3.png").read_bytes()[:300])
+    assert "red/3.png" in refused(f"{TRAIN} dataset.root=d")
+    assert "at least two" in refused(f"{TRAIN} dataset.root=d/red")
+    assert "Set dataset.root" in refused(TRAIN)
+    Path("d/empty").mkdir()
+    assert "holds no images" in refused(f"{TRAIN} dataset.root=d")

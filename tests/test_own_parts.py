@@ -1,0 +1,161 @@
+"""A user's own model, data, loss and distortion: from Python, by ``_target_``, and installed."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import QUICK, ROOT
+
+import riskrun
+from riskrun import risks
+from riskrun.errors import InputError
+
+PARTS = """
+import torch
+
+class Net(torch.nn.Sequential):
+    def __init__(self, in_features, out_features, width=4):
+        layers = torch.nn.Linear(in_features, width), torch.nn.Linear(width, out_features)
+        super().__init__(*layers)
+
+def dual_power(t, order=2):
+    return 1 - (1 - t) ** order
+
+def huber(predictions, targets, delta=1.0):
+    return torch.nn.functional.huber_loss(predictions, targets, reduction="none", delta=delta)
+
+def averaged(predictions, targets):
+    return torch.nn.functional.cross_entropy(predictions, targets)
+
+def line(n=50):
+    x = torch.randn(n, 3)
+    return torch.utils.data.TensorDataset(x, x.sum(1))
+"""
+
+
+@pytest.fixture
+def parts(monkeypatch):
+    Path("parts.py").write_text(PARTS)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    sys.modules.pop("parts", None)
+
+
+def test_every_part_by_target(cli, parts):
+    keys = (
+        "dataset._target_=parts.line dataset.n=100 dataset.test_fraction=0.3 "
+        "+model._target_=parts.Net model.width=6 loss._target_=parts.huber loss.delta=0.5 "
+        "objective._target_=parts.dual_power objective.order=3 risks=[extremile_3] schedule=constant"
+    )
+    cli(f"train {keys} {QUICK} output_dir=r")
+    cli("resume r epochs=40")
+    metrics = pd.read_csv("r/metrics.csv")
+    np.testing.assert_allclose(metrics["dual_power_3"], metrics["extremile_3"])
+    assert metrics["objective"].iloc[-1] < metrics["objective"][1] / 2
+    assert (
+        torch.load("r/model.pt")["0.weight"].shape == (6, 3)
+        and len(np.load("r/losses.npz")["test"]) == 30
+    )
+    assert riskrun.predict("r", np.zeros((2, 3))).shape == (2, 2)
+
+
+def test_own_yaml_files(cli, parts):
+    for name, text in {
+        "model/mine": "_target_: parts.Net\nwidth: 5\n",
+        "objective/oce": "_target_: riskrun.risks.OCE\nname: tilt\n"
+        "phi: {_target_: torch.expm1, _partial_: true}\n",
+        "experiment/trial": "# @package _global_\ndefaults:\n  - override /model: mine\nlr: 0.01\n",
+    }.items():
+        Path("conf", name).parent.mkdir(parents=True)
+        Path("conf", f"{name}.yaml").write_text(text)
+    cli(f"train --config-dir conf experiment=trial objective=oce select=tilt {QUICK} output_dir=r")
+    metrics = pd.read_csv("r/metrics.csv")
+    np.testing.assert_allclose(metrics["tilt"], metrics["entropic_1"])
+    assert torch.load("r/best.pt")["0.weight"].shape == (5, 2)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ("loss._target_=parts.averaged", "The loss averaged returned shape ()"),
+        ("loss._target_=torch.nn.CrossEntropyLoss", "The loss CrossEntropyLoss returned shape ()"),
+        ("model._target_=parts.Nett", "Cannot import model._target_=parts.Nett"),
+        ("model._target_=parts.Net model.depth=3", "depth"),
+        ("model._target_=parts.Net model.in_features=7", "does not fit this dataset"),
+        ("model._target_=parts.line", "must make an nn.Module"),
+        ("objective._target_=torch.exp", "g(0) = 0"),
+        ("objective._target_=parts.dual_power objective.power=3", "power"),
+    ],
+)
+def test_parts_that_do_not_fit_are_named(refused, parts, keys, expected):
+    assert expected in refused(f"train {keys}")
+
+
+def test_python_on_arrays_and_on_a_dataset_agree_and_write_nothing():
+    x = np.random.default_rng(0).normal(size=(80, 3))
+    y, results = (x.sum(1) > 0).astype(int), []
+    for data in ((x, y), list(zip(x, y, strict=True))):
+        torch.manual_seed(0)
+        model, state = torch.nn.Linear(3, 2), torch.get_rng_state()
+        results.append(
+            riskrun.train(model, data, data, objective=risks.CVaR(0.5), epochs=30, batch_size=20)
+        )
+        assert torch.equal(torch.get_rng_state(), state)
+    pd.testing.assert_frame_equal(results[0].metrics, results[1].metrics)
+    assert results[0].metrics["accuracy"].iloc[-1] > 0.9 and not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("data", "keys", "expected"),
+    [
+        ((np.ones((4, 3)), np.ones(5)), {}, "one length"),
+        ((np.full((4, 3), np.nan), np.ones(4)), {}, "NaN"),
+        ((np.ones((4, 3)), np.array(list("abab"))), {}, "must be numbers"),
+        ((np.ones((4, 3)), np.arange(4)), {}, "needs 4 for each"),
+        ((np.ones((4, 3)), np.ones(4)), {"epoch": 3}, "Did you mean epochs"),
+        ((np.ones((4, 3)), np.ones(4)), {"select": "mean"}, "held-out"),
+    ],
+)
+def test_bad_python_input(data, keys, expected):
+    with pytest.raises(InputError, match=expected):
+        riskrun.train(torch.nn.Linear(3, 1), data, **keys)
+
+
+def test_the_package_installs_from_a_git_url_and_trains_a_users_parts(parts, tmp_path):
+    """pip builds the wheel from the clone, so this covers both ways to install."""
+    source, site = tmp_path / "source", tmp_path / "site"
+    for name in ("riskrun", "configs"):
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "test"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    install = ["install", "--no-deps", "--no-build-isolation", "--no-index", "--target", site]
+    subprocess.run([sys.executable, "-m", "pip", *install, f"git+{source.as_uri()}"], check=True)
+    shipped = [p.relative_to(source) for p in source.glob("[rc]*/**/*.*") if p.is_file()]
+    assert all(
+        (site / "riskrun" / path if path.parts[0] == "configs" else site / path).exists()
+        for path in shipped
+    )
+    shutil.rmtree(source)
+
+    # Only the installed copy has this rate, which shows whose files were used.
+    blobs = site / "riskrun/configs/dataset/blobs.yaml"
+    blobs.write_text(blobs.read_text().replace("lr: 0.1", "lr: 0.0123"))
+    keys = (
+        f"train model._target_=parts.Net objective._target_=parts.dual_power {QUICK} output_dir=r"
+    )
+    subprocess.run(
+        [site / "bin/riskrun", *keys.split()],
+        check=True,
+        env=os.environ | {"PYTHONPATH": str(site)},
+    )
+    assert "lr: 0.0123" in Path("r/config.yaml").read_text()
+    assert "dual_power" in pd.read_csv("r/metrics.csv")
