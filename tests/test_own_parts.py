@@ -51,7 +51,8 @@ def test_every_part_by_target(cli, parts):
     keys = (
         "dataset._target_=parts.line dataset.n=100 dataset.test_fraction=0.3 "
         "+model._target_=parts.Net model.width=6 loss._target_=parts.huber loss.delta=0.5 "
-        "objective._target_=parts.dual_power objective.order=3 risks=[extremile_3] schedule=constant"
+        "objective._target_=parts.dual_power objective.order=3 "
+        "risks=[extremile_3] schedule=constant"
     )
     cli(f"train {keys} {QUICK} output_dir=r")
     cli("resume r epochs=40")

@@ -4,5 +4,5 @@ defaults:
   - figure1
 
 epochs: 2000
-lr: 0.03
+lr: 0.1
 schedule: cosine

@@ -8,11 +8,11 @@ dataset:
   test_size: 2000
 model:
   width: 0.125
-epochs: 8
+epochs: 12
 batch_size: 100
 lr: 0.02
 
 hydra:
   sweeper:
     params:
-      seed: 0,1,2
+      seed: 0,1

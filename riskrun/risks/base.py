@@ -87,7 +87,7 @@ class Risk(ABC):
             return torch.autograd.grad(self(leaf, weights), leaf)[0]
 
     def carriers(self, distribution: Sorted) -> float:
-        """About how many examples carry the risk's weight (Kish's effective sample size)."""
+        """About how many examples carry the risk: all its weight over the largest one's."""
         return effective_count(self.gradient(distribution.values, distribution.mass))
 
     def influence(self, table: Sorted) -> Influence:
@@ -130,9 +130,9 @@ class MonotoneRisk(Risk):
 
 
 def effective_count(weights: Tensor) -> float:
-    """(Σ|w|)²/Σw². Weights that are all zero favour no example, so all of them count."""
-    squares = float(weights.square().sum())
-    return float(weights.abs().sum()) ** 2 / squares if squares else float(len(weights))
+    """Σ|w|/max|w|. Weights that are all zero favour no example, so all of them count."""
+    largest = float(weights.abs().max())
+    return float(weights.abs().sum()) / largest if largest else float(len(weights))
 
 
 class WeightedSum(Risk):

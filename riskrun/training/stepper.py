@@ -23,9 +23,11 @@ from riskrun.training.world import World
 def small_batch_warning(risk: Risk, batch_size: int, n: int) -> str | None:
     """Say so if a batch holds less than one of the examples that carry the risk."""
     parts = [part for _, part in getattr(risk, "terms", [(1, risk)])]
-    whole = Sorted(torch.zeros(100_000, dtype=torch.float64))
-    counts = [part.carriers(whole) for part in parts if isinstance(part, DistortionRisk)]
-    share = min(counts, default=math.inf) / len(whole.values)
+    share = math.inf
+    for part in (part for part in parts if isinstance(part, DistortionRisk)):
+        # A smooth risk is judged to a thousandth, since its top weight may have no limit.
+        size = 100_000 if part.is_ramp else 1000
+        share = min(share, part.carriers(Sorted(torch.zeros(size, dtype=torch.float64))) / size)
     if batch_size >= n or batch_size * share >= 0.98:
         return None
     return (
