@@ -19,6 +19,11 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|-inf|[+-]")
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 
+def full_path(path: str | os.PathLike[str]) -> Path:
+    """An absolute path with ``~`` expanded. Unlike pathlib, this takes ``~nobody`` as a name."""
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
 def cache_dir() -> Path:
     """Where downloads, decoded images and finished inference are kept."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "riskrun"

@@ -22,6 +22,7 @@ from typing import (
 )
 
 from riskrun.errors import InputError, suggest
+from riskrun.files import full_path
 
 
 class Rule(NamedTuple):
@@ -83,7 +84,7 @@ def _coerce(value: Any, hint: Any) -> Any:
     elif hint is str and (number or isinstance(value, str)):
         return str(value)
     elif hint is Path and isinstance(value, str | os.PathLike) and str(value):
-        return Path(value).expanduser().absolute()
+        return full_path(value)
     elif hint in (bool, type(None)) and isinstance(value, hint):
         return value
     raise TypeError

@@ -49,6 +49,10 @@ FORMS = {
     "file names and labels": LOSSES.assign(x=[f"{k}.jpg" for k in range(900)], label=1).to_csv(
         index=False
     ),
+    "ids by another name": LOSSES.assign(patient=RNG.permutation(900) + 1000, fold=1).to_csv(
+        index=False
+    ),
+    "closing statistics": pd.concat([LOSSES, LOSSES.agg(["mean", "std"])]).to_csv(),
     "a closing mean": CLEAN.replace("good", ",good").replace("\n0", "\n,0") + "Mean,0.1,0.4\n",
 }
 
@@ -90,6 +94,7 @@ def test_other_formats():
         ("a\n0.1\n0.2\n", "delta=5", "delta must be"),
         ("a\n0.1\n0.2\n", "los_bound=1", "Did you mean loss_bound"),
         ("1,0\n0,1\n1,1\n", "", "could be names or losses"),
+        ("0.jpg,0.7,0.1\n1.jpg,0.2,0.4\n", "", "could be names or losses"),
         ("a,a\n0.1,0.2\n", "", "more than one column named a"),
         ("", "", "empty"),
     ],
@@ -136,6 +141,15 @@ def test_live_models():
         (model(x).argmax(1) != y).double().mean().item()
     )
     assert result.risks["method"][0] == "band" and model.training
+    weighted = riskrun.assess(model, (x, y), loss="zero_one", risks=["mean"], weights=y, groups=y)
+    assert weighted.risks["value"][0] == pytest.approx(weighted.tail["groups"]["mean"][1])
+    assert weighted.risks["upper"][0] == np.inf
+
+
+def test_resamples_that_never_vary_give_no_interval_but_still_compare():
+    result = riskrun.assess({"a": np.zeros(200), "b": np.arange(200) % 2}, risks=["mean"])
+    assert list(np.isinf(result.risks["upper"])) == [True, False]
+    assert result.comparisons["verdict"][0] == "better"
 
 
 def test_a_selected_checkpoint_keeps_its_bound_when_assessed_later(cli):
@@ -158,6 +172,8 @@ def test_a_selected_checkpoint_keeps_its_bound_when_assessed_later(cli):
 def test_a_run_whose_loss_leaves_its_bound_earns_nothing(cli):
     assert "earns no intervals" in cli(f"train {QUICK} loss_bound=0.5 output_dir=r").err
     assert (pd.read_csv("r/intervals.csv")["upper"] == np.inf).all()
+    assert riskrun.assess_runs("r", risks=["mean"]).risks["method"][0] == "bootstrap"
+    assert "one run's splits" in cli("assess losses=r/losses.npz", code=2).err
     cli(f"train {QUICK} loss_bound=0.5 clip=true output_dir=c")
     assert riskrun.assess_runs("c", risks=["max"]).risks["upper"][0] == 0.5
 

@@ -217,6 +217,8 @@ def test_a_batch_too_small_for_its_risk_gets_a_warning(caplog):
         assert not caplog.text
         stepper(nn.Linear(4, 3), (X, Y), "cvar_0.05", **keys)
     assert "estimator=memory" in caplog.text
+    stepper(nn.Linear(4, 3), (X, Y), "max", batch_size=2, estimator="memory")
+    assert "max_step" in caplog.text
 
 
 @pytest.mark.parametrize(

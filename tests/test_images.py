@@ -42,6 +42,15 @@ def test_unusual_images_load_whatever_their_name(mode, kind):
     np.testing.assert_allclose(decode(ImageRef("x", "x.JPEG"), Preprocess(8, 8)), 102, atol=2)
 
 
+def test_a_transparent_background_is_white_and_a_float_image_is_scaled():
+    Image.new("RGBA", (9, 9), (0, 0, 0, 0)).save("clear.png")
+    Image.new("F", (9, 9), 0.4).save("float.tif")
+    greys = [
+        decode(ImageRef("x", name), Preprocess(8, 8)).mean() for name in ("clear.png", "float.tif")
+    ]
+    assert greys == [255, 102]
+
+
 def test_batched_augmentation_equals_pad_crop_and_flip():
     pixels = image_data(50).splits["train"].inputs.pixels
     draws = keyed_uniform(1, torch.arange(50), 3)
@@ -98,3 +107,6 @@ def test_bad_folders(refused, photos):
     assert "Set dataset.root" in refused(TRAIN)
     Path("d/empty").mkdir()
     assert "holds no images" in refused(f"{TRAIN} dataset.root=d")
+    for name in ("train_set", "test_set"):
+        shutil.copytree(photos, f"e/{name}")
+    assert "look like splits" in refused(f"{TRAIN} dataset.root=e")

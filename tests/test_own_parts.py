@@ -66,6 +66,12 @@ def test_every_part_by_target(cli, parts):
     assert riskrun.predict("r", np.zeros((2, 3))).shape == (2, 2)
 
 
+def test_runs_under_different_own_losses_are_not_ranked(cli, refused, parts):
+    keys = "dataset._target_=parts.line loss._target_=parts.huber loss.delta=0.1,10"
+    cli(f"train -m {keys} {QUICK} output_dir=s")
+    assert "different losses (huber delta=0.1, huber delta=10)" in refused("assess s")
+
+
 def test_own_yaml_files(cli, parts):
     for name, text in {
         "model/mine": "_target_: parts.Net\nwidth: 5\n",
@@ -86,6 +92,7 @@ def test_own_yaml_files(cli, parts):
     [
         ("loss._target_=parts.averaged", "The loss averaged returned shape ()"),
         ("loss._target_=torch.nn.CrossEntropyLoss", "The loss CrossEntropyLoss returned shape ()"),
+        ("loss._target_=parts.huber", "The loss huber failed"),
         ("model._target_=parts.Nett", "Cannot import model._target_=parts.Nett"),
         ("model._target_=parts.Net model.depth=3", "depth"),
         ("model._target_=parts.Net model.in_features=7", "does not fit this dataset"),

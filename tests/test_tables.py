@@ -217,3 +217,38 @@ def test_labels_stay_text_in_a_spreadsheet(cli):
     cli("predict r input=t.csv output_dir=p")
     assert set(pd.read_csv("p/predictions.csv")["prediction"]) == {"'=1+1", "-1"}
     assert set(riskrun.predict("r", "t.csv")["prediction"]) == {"=1+1", "-1"}
+
+
+def test_predict_reads_doubtful_numbers_as_training_did(cli, refused):
+    area = np.arange(800, 3000, 50)
+    cells = [f"{x:,}".replace(",", ".") for x in area]
+    pd.DataFrame({"area": cells, "price": 100 * area}).to_csv("t.csv", sep="\t", index=False)
+    assert "dataset.decimal=comma" in refused(TRAIN)
+    cli(f"{TRAIN} dataset.decimal=comma epochs=200 output_dir=r")
+    np.testing.assert_allclose(riskrun.predict("r", "t.csv")["prediction"], 100 * area, rtol=0.01)
+
+
+def test_rows_without_any_value_are_counted_aloud(caplog):
+    load(CLEAN.replace("\n", "\n,,,\n", 2) + ",,,\n")
+    assert "2 row(s) with no value at all, on line 2, 4." in caplog.text
+
+
+def test_a_first_row_of_words_and_gaps_is_not_taken_for_the_header():
+    assert load("body mass,kind\nNA,a\n3.5,b\n4.5,a\n", "kind", test_fraction=0).task.classes == [
+        "a",
+        "b",
+    ]
+
+
+def test_marked_numbers_are_not_categories_even_as_a_majority():
+    marked = TABLE.assign(price=[f"{x}{'*' * (k % 3 > 0)}" for k, x in enumerate(TABLE["price"])])
+    with pytest.raises(InputError, match="row 2 .*not a finite number"):
+        load(marked.to_csv(index=False))
+
+
+def test_changed_columns_and_a_test_file_that_was_trained_on_earn_nothing(cli, refused):
+    Path("t.csv").write_text(CLEAN)
+    out = cli(f"{TRAIN} dataset.test_path=t.csv epochs=2 loss_bound=9 clip=true output_dir=r").out
+    assert "No interval is earned" in out and "fitted to" in riskrun.assess_runs("r").statement
+    TABLE[TABLE.columns[::-1]].to_csv("t.csv", index=False)
+    assert "has changed" in refused("assess r loss=absolute")

@@ -150,11 +150,13 @@ def test_results_are_never_overwritten(cli, refused):
     assert contents("r") == before
 
 
-@pytest.mark.parametrize("name", ["my runs/é ü", "a=b,c[1]", "2024_01", "~/x", "it's (1)", "a\\b"])
+@pytest.mark.parametrize(
+    "name", ["my runs/é ü", "a=b,c[1]", "2024_01", "~/x", "~nobody0/x", "it's (1)", "a\\b"]
+)
 def test_awkward_paths(cli, tmp_path, monkeypatch, name):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     cli(f"train {QUICK}", f"output_dir={name}")
-    assert (Path(name).expanduser() / "model.pt").exists()
+    assert (Path(name.replace("~/", "home/")) / "model.pt").exists()
     assert "already done" in cli("resume", name).out
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -21,6 +21,7 @@ from riskrun.assessment.table import Column, Examples, LossTable
 from riskrun.assessment.tail import describe_tail
 from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError
+from riskrun.files import full_path
 from riskrun.options import check_keys
 from riskrun.risks.sample import expectation
 from riskrun.runs import FORMAT_VERSION, check_unused
@@ -51,7 +52,7 @@ def split_keys(keys: Mapping[str, Any], **hardware: Any) -> tuple[AssessSettings
 def unused_path(output_dir: AnyPath | None) -> Path | None:
     if output_dir is None:
         return None
-    path = Path(output_dir).expanduser().absolute()
+    path = full_path(output_dir)
     World.current().lead(lambda: check_unused(path))
     return path
 
@@ -102,9 +103,13 @@ def assess(
     models = losses if isinstance(losses, Mapping) else {"model": losses}
     if any(isinstance(model, nn.Module) for model in models.values()) != (data is not None):
         raise InputError("Give either losses alone, or models and the data to run them on.")
-    table = (
-        _as_table(losses, weights, groups) if data is None else _run(models, data, loss, hardware)
-    )
+    if data is None:
+        table = _as_table(losses, weights, groups)
+    else:
+        table = _run(models, data, loss, hardware)
+        examples = next(iter(table.columns.values())).examples.annotated(weights, groups)
+        columns = {name: replace(c, examples=examples) for name, c in table.columns.items()}
+        table = replace(table, columns=columns)
     intervals = estimate(table, chosen, settings)
     tail = describe_tail(intervals.table.columns, "model", chosen, settings.tail)
     result = Assessment(

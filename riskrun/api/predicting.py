@@ -20,6 +20,7 @@ from riskrun.data.pixels import StreamedImages
 from riskrun.data.reader import Decimal, read_table
 from riskrun.data.split import Inputs, Task, TensorInputs
 from riskrun.errors import InputError, MissingData, first_line
+from riskrun.files import full_path
 from riskrun.progress import Progress
 from riskrun.runs import SweepFolder, open_folder
 from riskrun.training.learner import Learner
@@ -38,8 +39,10 @@ def _images(path: Path, saved: dict[str, Any]) -> tuple[Inputs, dict[str, Any]]:
     return images, {"file": [ref.name for ref in refs]}
 
 
-def _rows(path: Path, saved: list[Any], decimal: Decimal) -> tuple[Inputs, dict[str, Any]]:
-    table, encoder = read_table(path, decimal), Encoder.restore(saved)
+def _rows(path: Path, saved: dict[str, Any], decimal: Decimal) -> tuple[Inputs, dict[str, Any]]:
+    table, encoder = read_table(path, decimal), Encoder.restore(saved["table"])
+    if table.delimiter == saved["delimiter"]:
+        table.usual_mark = saved["decimal_mark"]
     inputs, used = encoder.encode(table), {table.match(f.name) for f in encoder.features}
     ids = [name for name in table.columns if name not in used and table.looks_like_id(name)]
     kept = {
@@ -66,12 +69,12 @@ def _inputs(
     """The model's inputs, and the columns that identify them."""
     saved, shape = dataset["preprocessing"], dataset["task"]["input_shape"]
     if isinstance(source, str | os.PathLike):
-        if not (path := Path(source).expanduser()).exists():
+        if not (path := full_path(source)).exists():
             raise MissingData(f"input={path} does not exist.")
         if "images" in saved:
             return _images(path, saved["images"])
         if "table" in saved:
-            return _rows(path, saved["table"], decimal)
+            return _rows(path, saved, decimal)
         source = _numbers(path, decimal)
     elif saved:
         raise InputError("This run applies its saved preprocessing to files. Give input as a path.")
@@ -114,7 +117,7 @@ def predict(
     run on plain arrays, it is an array or a file of one. ``model`` receives the saved weights, and
     is needed only for a run that was made from Python objects.
     """
-    folder = open_folder(Path(run).expanduser())
+    folder = open_folder(full_path(run))
     if isinstance(folder, SweepFolder):
         raise InputError(f"{run} is a sweep. Choose one run, such as '{folder.runs()[0].path}'.")
     hardware = Hardware.build({"chunk_size": folder.config()["chunk_size"], **keys})

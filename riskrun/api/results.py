@@ -11,7 +11,7 @@ import pandas as pd
 from torch import nn
 
 from riskrun.assessment.intervals import AssessSettings, estimate
-from riskrun.assessment.table import Column, Examples, LossTable
+from riskrun.assessment.table import FITTED, Column, Examples, LossTable
 from riskrun.assessment.tail import describe_tail
 from riskrun.data.split import Data
 from riskrun.runs import RunFolder
@@ -36,7 +36,7 @@ class TrainResult:
     theory: pd.DataFrame | None = None
 
 
-def _intervals(trainer: Trainer, final: Column) -> tuple[pd.DataFrame, str]:
+def _intervals(trainer: Trainer, final: Column, fitted: Examples) -> tuple[pd.DataFrame, str]:
     """Test intervals that count every epoch, so that they also hold for the selected one."""
     settings, history = trainer.settings, trainer.history
     columns, epochs = {"final": final}, {"final": history.epoch}
@@ -48,6 +48,8 @@ def _intervals(trainer: Trainer, final: Column) -> tuple[pd.DataFrame, str]:
     if history.out_of_bounds is not None:
         reason = f"a test loss left [0, loss_bound] in epoch {history.out_of_bounds}"
         table, options = LossTable(columns, unearned=reason), AssessSettings()
+    if final.examples.identity == fitted.identity:
+        table.unearned = FITTED
     intervals = estimate(table, trainer.risks, options)
     frame = intervals.frame().assign(method=settings.method)
     frame.insert(1, "epoch", frame["model"].map(epochs))
@@ -71,7 +73,9 @@ def conclude(
     if "theory" in history.logs:
         result.theory = pd.read_csv(io.StringIO(history.text("theory")))
     if trainer.loss_bound is not None and "test" in columns:
-        result.intervals, result.statement = _intervals(trainer, columns["test"])
+        result.intervals, result.statement = _intervals(
+            trainer, columns["test"], columns["train"].examples
+        )
     if folder is not None:
         _write(folder, trainer, data, columns, result)
     return result

@@ -14,9 +14,10 @@ from riskrun.api import targets
 from riskrun.api.assessing import Assessment, assess, evaluate_model, split_keys, unused_path
 from riskrun.api.config import RunConfig, make_model
 from riskrun.api.keys import AnyPath, InferenceKeys, Risks
-from riskrun.assessment.table import Column, Examples, LossTable
+from riskrun.assessment.table import FITTED, Column, Examples, LossTable
 from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError, listing
+from riskrun.files import full_path
 from riskrun.options import Options
 from riskrun.progress import log
 from riskrun.runs import RunFolder, SweepFolder, find_runs
@@ -35,7 +36,7 @@ class Choice(Options):
 
 def as_paths(folders: AnyPath | Sequence[AnyPath]) -> list[Path]:
     many = [folders] if isinstance(folders, str | os.PathLike) else folders
-    return [Path(folder).expanduser().absolute() for folder in many]
+    return [full_path(folder) for folder in many]
 
 
 def load_model(run: RunFolder, which: Which, model: nn.Module | None = None) -> nn.Module:
@@ -55,7 +56,8 @@ def load_model(run: RunFolder, which: Which, model: nn.Module | None = None) -> 
 
 def _reload(run: RunFolder, split: str, cache: dict[str, Data]) -> tuple[Split, Task]:
     data = RunConfig(run.config()).load_data(cache)
-    if data.splits[split].identity() != run.dataset()["splits"][split]["identity"]:
+    found, saved = data.splits[split], run.dataset()["splits"][split]
+    if (found.identity(), found.inputs.digest()) != (saved["identity"], saved["inputs"]):
         raise InputError(f"The data of {run.path} has changed since it was trained.")
     return data.splits[split], data.task
 
@@ -120,7 +122,11 @@ def _table(
         other = None if loss == "auto" else resolve_loss(loss, Task(**run.dataset()["task"]))
         if other is None or (isinstance(loss, str) and other.name == record["loss"]):
             columns[name] = _saved_column(run, which, choice.split, cache)
-            agreed.add((record["loss"], record["loss_bound"], config["clip"]))
+            keys_of_loss = [
+                f"{k}={v}" for k, v in config["loss"].items() if k not in ("kind", "_target_")
+            ]
+            label = " ".join([record["loss"], *keys_of_loss * ("_target_" in config["loss"])])
+            agreed.add((label, record["loss_bound"], config["clip"]))
         else:
             hardware = Hardware.pick({"chunk_size": config["chunk_size"], **keys})
             split, task = _reload(run, choice.split, cache)
@@ -130,8 +136,9 @@ def _table(
         raise InputError(f"These runs have different losses ({listing(names)}). Set loss= to one.")
     _, bound, clip = agreed.pop() if len(agreed) == 1 else (None, None, False)
     table = LossTable(columns, bound, count_candidates(found.values()), loss=names[0])
-    if choice.split == "train":
-        table.unearned = "the models were fitted to these examples"
+    for splits in (run.dataset()["splits"] for run in runs.values()):
+        if splits[choice.split]["identity"] == splits["train"]["identity"]:
+            table.unearned = FITTED
     if len(cohorts := table.cohorts()) > 1:
         table.caveats.append(
             f"The runs were evaluated on {len(cohorts)} different sets of examples, and only runs "

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any, Unpack
 
 import torch
@@ -17,6 +16,7 @@ from riskrun.api.resuming import check_unchanged, fixed_settings
 from riskrun.data.own import as_split, infer_task
 from riskrun.data.split import Data
 from riskrun.errors import InputError, RunFailed
+from riskrun.files import full_path
 from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.runs import RunFolder, check_unused
@@ -94,7 +94,7 @@ def train(
         model, loaded, objective, loss, risks, Settings.build({**keys, "select": select})
     )
     config = {**(description or _describe(trainer)), **trainer.settings.plain()}
-    path = None if output_dir is None else Path(output_dir).expanduser().absolute()
+    path = None if output_dir is None else full_path(output_dir)
     identity = {"settings": fixed_settings(config), "data": path and loaded.fingerprint()}
     folder = RunFolder(path) if path is not None and trainer.world.leads else None
     with ExitStack() as stack:
@@ -119,6 +119,8 @@ def train(
             folder.end("interrupted", timings=trainer.history.timings)
             raise
         facts: dict[str, Any] = {"best_epoch": result.best_epoch, "guarantee": result.statement}
+        if trainer.history.out_of_bounds is not None:  # disproved, so assess must not inherit it
+            facts["loss_bound"] = trainer.learner.loss.bound
         folder.end("done", timings=trainer.history.timings, **facts)
     return result
 
@@ -173,7 +175,10 @@ def _begin(folder: RunFolder, trainer: Trainer, data: Data, config: dict[str, An
         threads=torch.get_num_threads(),
         workers=trainer.world.size,
     )
-    splits = {name: {"size": len(s), "identity": s.identity()} for name, s in data.splits.items()}
+    splits = {
+        name: {"size": len(s), "identity": s.identity(), "inputs": s.inputs.digest()}
+        for name, s in data.splits.items()
+    }
     folder.write_dataset(
         {"task": asdict(data.task), "preprocessing": data.preprocessing, "splits": splits}
     )

@@ -78,7 +78,7 @@ class Intervals:
         if self.table.unearned:
             return f"not earned: {self.table.unearned}"
         if self.method == "bootstrap":
-            thin = f"cannot tell: fewer than {MIN_CARRIERS} examples carry this risk"
+            thin = f"cannot tell: fewer than {MIN_CARRIERS} examples carry it, or no spread"
             return "approximate" if np.isfinite(upper) else thin
         if not np.isfinite(upper):
             return "says nothing: this method has no bound for this risk"

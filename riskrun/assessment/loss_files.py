@@ -10,6 +10,7 @@ import numpy as np
 
 from riskrun.assessment.table import Column, Examples, LossTable, check_model_count, check_shapes
 from riskrun.data.delimited import MAX_ROWS
+from riskrun.data.numbers import is_number
 from riskrun.data.reader import Decimal, Table, name_key, read_table
 from riskrun.data.table import read_groups, read_weights
 from riskrun.errors import InputError, MissingData, first_line, listing
@@ -17,6 +18,7 @@ from riskrun.options import Options
 from riskrun.progress import log
 
 _ID_NAMES = re.compile(r"(.* )?(ids?|example|sample|image|file|filename|path|name|key|item)")
+_OTHER_NAMES = ("weight", "weights", "sample weight", "fold", "split", "seed", "epoch")
 _CLASS_NAMES = ("label", "labels", "class", "target", "y", "y true")
 
 
@@ -37,14 +39,9 @@ class LossFile(Options):
         if self.losses.suffix.lower() in (".npy", ".npz"):
             return self._interpret(_read_arrays(self.losses))
         table = read_table(self.losses, self.decimal)
-        names = [name for name in table.columns if not name.startswith("Unnamed")]
+        names = list(table.columns)
         if not table.has_header:
             log.warning("%s has no header, so its columns are %s.", table.path, listing(names, 3))
-        elif self.columns is None and _could_be_losses(names):
-            raise InputError(
-                f"{table.path} starts with {listing(names, 5)}, which could be names or losses. "
-                f"Add a header row, or confirm the names with 'columns=[{','.join(names)}]'."
-            )
         return self._interpret(table)
 
     def _interpret(self, table: Table) -> LossTable:
@@ -63,14 +60,19 @@ class LossFile(Options):
             name for name in others if name_key(name) in _CLASS_NAMES and _is_discrete(table, name)
         ]
         ids = [name for name in others if name not in labels and _is_id(table, name)]
-        words = [name for name in others if name not in labels + ids and _is_text(table, name)]
+        words = [
+            name
+            for name in others
+            if name not in labels + ids
+            and (_is_text(table, name) or name_key(name) in _OTHER_NAMES)
+        ]
         if labels:
             examples.classes = read_groups(table, labels[0])
         if named := [name for name in ids if not name.startswith("Unnamed")]:
             examples.ids = table.text(named[0]).astype(str)
         if not chosen and (passed := labels + ids + words):
             log.warning(
-                "%s: not assessed, as ids, labels or text: %s. columns= chooses the models.",
+                "%s: not assessed, as they do not look like losses: %s. columns= overrules this.",
                 *(table.path, listing(passed)),
             )
         models = chosen or [name for name in others if name not in labels + ids + words]
@@ -79,6 +81,11 @@ class LossFile(Options):
                 f"{table.path} has no column of losses among {listing(table.columns)}."
             )
         check_model_count(len(models))
+        if not chosen and _could_be_losses(models) and "Unnamed: 0" not in table.columns:
+            raise InputError(
+                f"{table.path} starts with {listing(models, 5)}, which could be names or losses. "
+                f"Add a header row, or confirm the names with 'columns=[{','.join(models)}]'."
+            )
         columns = {}
         for name in models:
             losses = table.strict_numbers(name)
@@ -93,8 +100,8 @@ class LossFile(Options):
 
 
 def _could_be_losses(names: list[str]) -> bool:
-    """Whole numbers, other than the 0, 1, 2, … that pandas gives to unnamed columns."""
-    return all(map(str.isdigit, names)) and names != [str(k) for k in range(len(names))]
+    """Numbers, other than the 0, 1, 2, … that pandas gives to unnamed columns."""
+    return all(map(is_number, names)) and names != [str(k) for k in range(len(names))]
 
 
 def _is_text(table: Table, name: str) -> bool:
@@ -121,8 +128,10 @@ def _is_id(table: Table, name: str) -> bool:
     distinct = len(set(table.columns[name].tolist())) == len(table)
     if _is_text(table, name):
         return distinct
-    rising = is_first and len(table) >= 20 and (np.diff(table.numbers(name).values) > 0).all()
-    return bool(rising) or table.looks_like_id(name)
+    # Whole-number losses repeat, unless the other models' are whole numbers too.
+    rising = is_first and (np.diff(table.numbers(name).values) > 0).all()
+    unlike = distinct and not all(_is_discrete(table, other) for other in table.columns)
+    return bool(len(table) >= 20 and (rising or unlike)) or table.looks_like_id(name)
 
 
 def _read_arrays(path: Path) -> Table:
@@ -133,6 +142,10 @@ def _read_arrays(path: Path) -> Table:
         arrays = {"model": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except (OSError, ValueError, EOFError, BadZipFile) as error:
         raise InputError(f"{path} is not a file of plain arrays: {first_line(error)}") from None
+    if {"train", "train_ids"} <= set(arrays):
+        raise InputError(
+            f"{path} holds one run's splits, not models. Use: riskrun assess '{path.parent}'"
+        )
     if len(arrays) == 1:
         ((stem, array),) = arrays.items()
         if array.dtype.names:

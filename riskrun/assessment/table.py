@@ -13,6 +13,7 @@ from riskrun.data.split import Split, Task
 from riskrun.errors import InputError
 
 MAX_MODELS = 200
+FITTED = "the models were fitted to these examples"
 
 
 @dataclass
@@ -44,6 +45,18 @@ class Examples:
             split.groups,
             pictures,
         )
+
+    def annotated(self, weights: Any, groups: Any) -> "Examples":
+        """These examples with a user's sample weights and groups, where those are not None."""
+        given: dict[str, Any] = {}
+        if weights is not None:
+            given["weights"] = _as_floats(weights, "weights")
+        if groups is not None:
+            given["groups"] = np.asarray(groups).astype(str)
+        for name, values in given.items():
+            if values.shape != self.ids.shape:
+                raise InputError(f"{name} has shape {values.shape}, for {len(self.ids)} examples.")
+        return replace(self, **given)
 
 
 @dataclass
@@ -99,15 +112,7 @@ class LossTable:
         else:
             arrays = {"model_1": array}
         check_shapes(arrays, "losses")
-        n = len(next(iter(arrays.values())))
-        examples = Examples(np.arange(n))
-        if weights is not None:
-            examples.weights = _as_floats(weights, "weights")
-        if groups is not None:
-            examples.groups = np.asarray(groups).astype(str)
-        for name, values in (("weights", examples.weights), ("groups", examples.groups)):
-            if values is not None and values.shape != (n,):
-                raise InputError(f"{name} has shape {values.shape}, and there are {n} examples.")
+        examples = Examples(np.arange(len(next(iter(arrays.values()))))).annotated(weights, groups)
         return cls({name: Column(array, examples) for name, array in arrays.items()})
 
     def bounded(self, bound: float, clip: bool) -> "LossTable":

@@ -26,7 +26,9 @@ class Bootstrap:
     def intervals(self, delta: float) -> np.ndarray:
         """Percentile intervals ``[model, risk, 2]``, each taken on its own."""
         ends = np.moveaxis(np.quantile(self.draws, [delta / 2, 1 - delta / 2], axis=0), 0, -1)
-        return np.where(self.thin[..., None], [-np.inf, np.inf], ends)
+        # No spread among the resamples is a lack of evidence, not certainty.
+        unusable = self.thin | np.isclose(ends[..., 0], ends[..., 1], rtol=1e-12, atol=0)
+        return np.where(unusable[..., None], [-np.inf, np.inf], ends)
 
     def margins(self, delta: float) -> np.ndarray:
         """Half-widths ``[a, b, risk]`` for the differences a − b, for all pairs and risks at once.

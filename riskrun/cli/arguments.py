@@ -7,6 +7,7 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from riskrun.errors import InputError
+from riskrun.files import full_path
 
 #: Keys whose value is taken literally, whatever characters it has.
 TEXT_KEYS = {"output_dir", "losses", "input", "weight", "group", "cifar10_root", "imagenet_root"}
@@ -31,8 +32,8 @@ def quote(text: str) -> str:
 
 def _exists(text: str) -> bool:
     try:
-        return Path(text).expanduser().exists()
-    except (OSError, RuntimeError):
+        return full_path(text).exists()
+    except OSError:
         return False
 
 
@@ -80,7 +81,7 @@ class Arguments:
             elif command in _TAKES_FOLDERS and _is_folder(
                 word, match and is_override and match["key"]
             ):
-                parsed.folders.append(Path(word).expanduser().absolute())
+                parsed.folders.append(full_path(word))
             elif match and is_override:
                 key = (
                     match["key"]

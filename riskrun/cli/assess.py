@@ -109,7 +109,7 @@ def show_assessment(result: api.Assessment) -> None:
             for at, row in enumerate(values.itertuples()):
                 flag = (
                     row.note.partition(":")[0]
-                    .replace("cannot tell", "too few examples")
+                    .replace("cannot tell", "no interval")
                     .replace("approximate", "")
                 )
                 remarks = "; ".join(filter(None, [_verdict(row.model, pairs), flag]))

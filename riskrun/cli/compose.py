@@ -23,6 +23,7 @@ from yaml import YAMLError
 
 from riskrun.cli.arguments import Arguments, quote
 from riskrun.errors import InputError, first_line, require_extra, suggest
+from riskrun.files import full_path
 
 MAX_JOBS = 10_000
 _PARTS = ("dataset", "model", "objective", "loss")
@@ -47,7 +48,7 @@ class _UserConfigs(SearchPathPlugin):
 def _config_dir(arguments: Arguments) -> Path | None:
     if arguments.config_dir is None:
         return None
-    if not (folder := Path(arguments.config_dir).expanduser().absolute()).is_dir():
+    if not (folder := full_path(arguments.config_dir)).is_dir():
         raise InputError(f"--config-dir {folder} is not a folder.")
     return folder
 

@@ -37,6 +37,12 @@ def find_classes(root: Path) -> Listing:
             f"{parts['train']} has {len(classes)} class folder(s), and at least two are needed. "
             "Set dataset.root to a folder laid out as ROOT/cat/1.jpg or ROOT/train/cat/1.jpg."
         )
+    inner = {tuple(sub.name for sub in subfolders(parts["train"] / name)) for name in classes}
+    if parts["train"] == root and len(inner) == 1 and len(next(iter(inner))) > 1:
+        raise InputError(
+            f"{listing(classes)} under {root} hold the same folders, so they look like splits, not "
+            "classes. Name them train, val and test; if they are classes, move them into train/."
+        )
     refs: list[ImageRef] = []
     labels, rows = [], {}
     for part in sorted(parts, key=["train", "val", "test"].index):
@@ -63,7 +69,14 @@ class ImageFolder(ImageSource):
     """``test_fraction`` applies only when there is no test or val folder."""
 
     def find(self, root: Path) -> Listing:
-        return find_classes(root)
+        found = find_classes(root)
+        log.info(
+            "%d images in %d classes: %s.",
+            len(found.refs),
+            len(found.classes),
+            listing(found.classes, 10),
+        )
+        return found
 
     def adapt(self, preprocess: Preprocess | None) -> Preprocess:
         return replace(preprocess or Preprocess(DEFAULT_SIZE, DEFAULT_SIZE), upright=True)

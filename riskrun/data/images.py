@@ -78,6 +78,17 @@ def stamp(refs: Sequence[ImageRef]) -> str:
     return digest(*(f"{r} {stats[r.path].st_size} {stats[r.path].st_mtime_ns}" for r in refs))
 
 
+def _as_rgb(image: Image.Image) -> Image.Image:
+    """``convert`` alone would clip deep greyscale, and turn a transparent background black."""
+    if image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode == "F" and np.asarray(image).max() <= 1:
+        image = Image.fromarray(np.asarray(image) * 255)
+    elif image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
 def decode(ref: ImageRef, preprocess: Preprocess) -> np.ndarray:
     """One image as uint8 of shape ``[crop, crop, 3]``. Content decides the format, not the name."""
     try:
@@ -86,9 +97,7 @@ def decode(ref: ImageRef, preprocess: Preprocess) -> np.ndarray:
             image: Image.Image = Image.open(io.BytesIO(file.read(ref.size)))
         if preprocess.upright:
             image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I"):  # 16-bit greyscale, which convert() would clip
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        image = (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
+        image = _as_rgb(image)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         where = ref.path if ref.size < 0 else f"{ref.name} in {ref.path}"
         unknown = isinstance(error, Image.UnidentifiedImageError)

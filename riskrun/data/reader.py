@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from riskrun.data.delimited import MAX_ROWS, read_grid
+from riskrun.data.delimited import MAX_ROWS
+from riskrun.data.grid import read_grid
 from riskrun.data.numbers import GAPS, NUMERIC_GAPS, to_number
 from riskrun.errors import InputError, MissingData, first_line, listing, require_extra, suggest
 
@@ -36,7 +37,11 @@ class Numbers(NamedTuple):
 
     @property
     def mostly_numeric(self) -> bool:
-        return np.isfinite(self.values).sum() > self.words.sum()
+        """Whether the words are strays: a minority, or beside many different numbers."""
+        known = self.values[np.isfinite(self.values)]
+        if len(known) > self.words.sum():
+            return True
+        return len(known) > 0.1 * len(self.values) and len(np.unique(known)) > 20
 
 
 @dataclass
@@ -53,6 +58,8 @@ class Table:
     decimal: Decimal = "auto"
     decimal_key: str = "decimal"
     has_header: bool = True
+    #: The decimal mark to assume where the file itself leaves it open.
+    usual_mark: str | None = None
     _numbers: dict[str, Numbers] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -113,7 +120,9 @@ class Table:
         if not (values == values.round()).all():
             return False
         counts_rows = len(values) >= 5 and values[0] in (0, 1) and (np.diff(values) == 1).all()
-        return bool(counts_rows or (named and len(np.unique(values)) > 0.5 * len(values)))
+        distinct = len(np.unique(values)) / len(values)
+        named = named or (name.lower().endswith("id") and distinct == 1)
+        return bool(counts_rows or (named and distinct > 0.5))
 
     @cached_property
     def _may_use_commas(self) -> bool:
@@ -132,22 +141,38 @@ class Table:
                     marks |= {","} if (comma & ~point).any() else set()
         return marks
 
+    def decimal_mark(self) -> str | None:
+        """The mark that the user named, or the only one that the file shows."""
+        if self.decimal != "auto":
+            return "," if self.decimal == "comma" else "."
+        return next(iter(self._marks_in_file)) if len(self._marks_in_file) == 1 else None
+
     def _parse(self, name: str) -> np.ndarray:
         cells = self.columns[name]
-        if self.decimal != "auto" or not self._may_use_commas:
+        if self.decimal != "auto":
             return _read(cells, "," if self.decimal == "comma" else ".")
+        suspect = self.usual_mark == "," or (self.delimiter != "," and _looks_grouped(cells))
+        if not (self._may_use_commas or suspect):
+            return _read(cells, ".")
+        for mark, other in (".,", ",."):  # the first rows usually settle it
+            if (
+                np.isfinite(_read(cells[:200], mark)).sum()
+                > np.isfinite(_read(cells[:200], other)).sum() + 100
+            ):
+                return _read(cells, mark)
         point, comma = _read(cells, "."), _read(cells, ",")
         by_point, by_comma = np.isfinite(point), np.isfinite(comma)
         only_point, only_comma = (by_point & ~by_comma).sum(), (by_comma & ~by_point).sum()
         if only_point or only_comma:  # cells in the other style are then reported as words
             return point if only_point >= only_comma else comma
         doubtful = by_point & (point != comma)
-        if not doubtful.any() or self._marks_in_file == {"."}:
+        if not doubtful.any():
             return point
-        if self.delimiter != ";" and "," not in "".join(cells) and "," not in self._marks_in_file:
+        if known := self.decimal_mark() or self.usual_mark:
+            return point if known == "." else comma
+        plain = self.delimiter != ";" and "," not in "".join(cells)
+        if plain and not suspect and "," not in self._marks_in_file:
             return point
-        if self._marks_in_file == {","}:
-            return comma
         row = int(doubtful.argmax())
         raise InputError(
             f"{self.where(row, name)}: {cells[row]!r} could be {point[row]:g} or {comma[row]:g}. "
@@ -155,10 +180,18 @@ class Table:
         )
 
 
+def _looks_grouped(cells: np.ndarray) -> bool:
+    """Whether values such as 2.626 stand among whole hundreds, and so may be thousands."""
+    fits = (re.fullmatch(r"-?\d{1,3}(\.\d{3})*", cell) or cell.lower() in GAPS for cell in cells)
+    return all(fits) and any(len(cell) == 3 and cell.isdigit() for cell in cells)
+
+
 def _read(cells: np.ndarray, decimal: str) -> np.ndarray:
-    if decimal == "." and "_" not in "".join(cells):  # float() would read 2024_01 as a number
+    joined = "".join(cells)
+    # float() is quick, but would read 2024_01 as a number, and 1.234 in only one way.
+    if "_" not in joined and (decimal == "." or "." not in joined):
         try:
-            return np.where(cells == "", "nan", cells).astype(np.float64)
+            return np.array([float(cell.replace(decimal, ".") or "nan") for cell in cells])
         except ValueError:
             pass
     values = {cell: to_number(cell, decimal) for cell in set(cells)}

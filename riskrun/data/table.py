@@ -87,7 +87,8 @@ class TableSource(Source):
         splits = self.divide(self._pool(table, encoder, values, rows), rows, task)
         if other is not None:
             splits["test"] = self._pool(other, encoder, other_values, held).take(held["test"])
-        return Data(splits, task, {"table": encoder.plain(), "target": target})
+        style = {"delimiter": table.delimiter, "decimal_mark": table.decimal_mark()}
+        return Data(splits, task, {"table": encoder.plain(), "target": target, **style})
 
     def _read(self, path: Path) -> Table:
         table = read_table(path, self.decimal, "dataset.decimal")

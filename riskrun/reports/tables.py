@@ -124,7 +124,9 @@ def risk_table(
         table.rows.append([label, str(len(frame)), *cells])
         means[r] = values.mean(1) * np.where(np.array(keys) == "accuracy", -1, 1)
     # Values of different losses are not on one scale, so none is marked as the best.
-    if len(frames) > 1 and len({run.loss for run in runs if run.status == "done"}) == 1:
+    if len(frames) > 1 and not any(
+        key.startswith("loss") and key != "loss_bound" for key in varied_keys(runs)
+    ):
         lowest = np.fmin.reduce(means, axis=0)
         table.best = {(int(r), int(c) + 2) for r, c in np.argwhere(means == lowest)}
     return table

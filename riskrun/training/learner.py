@@ -152,7 +152,15 @@ class Learner:
                 f"dataset needs {self.task.outputs} for each example. Integer targets are read as "
                 "classes, and floating-point targets as values."
             )
-        if not self.loss(predictions, targets).requires_grad and trains:
+        try:
+            losses = self.loss(predictions, targets)
+        except (RuntimeError, TypeError, IndexError) as error:
+            raise InputError(
+                f"The loss {self.loss.name} failed on predictions of shape "
+                f"{list(predictions.shape)} and targets of shape {list(targets.shape)}: "
+                f"{first_line(error)}"
+            ) from error
+        if trains and not losses.requires_grad:
             cause = (
                 f"loss={self.loss.name} has no gradient, so it can only assess a model"
                 if outputs.requires_grad

@@ -20,8 +20,8 @@ from riskrun.training.update import Update
 from riskrun.training.world import World
 
 
-def small_batch_warning(risk: Risk, batch_size: int, n: int) -> str | None:
-    """Say so if a batch holds less than one of the examples that carry the risk."""
+def small_batch_warning(risk: Risk, batch_size: int, n: int, settings: Settings) -> str | None:
+    """Say so if a batch holds too few of the examples that carry the risk."""
     parts = [part for _, part in getattr(risk, "terms", [(1, risk)])]
     share = math.inf
     for part in (part for part in parts if isinstance(part, DistortionRisk)):
@@ -30,6 +30,13 @@ def small_batch_warning(risk: Risk, batch_size: int, n: int) -> str | None:
         share = min(share, part.carriers(Sorted(torch.zeros(size, dtype=torch.float64))) / size)
     if batch_size >= n or batch_size * share >= 0.98:
         return None
+    if settings.estimator == "memory":
+        if batch_size * max(share, 1 / n) >= 0.1 or settings.max_step is not None:
+            return None
+        return (
+            f"Few batches of {batch_size} hold an example that carries {risk.name}, and those take "
+            "very long steps. If training is unstable, set max_step=0.5 or raise batch_size."
+        )
     return (
         f"batch_size={batch_size} is too small for {risk.name}: a batch holds only "
         f"{batch_size * share:.2g} of the examples that carry it, so a milder risk is minimised. "
@@ -55,7 +62,7 @@ class Stepper:
         if settings.estimator == "memory" and self.per_epoch > 1:
             objective.influence(Sorted(torch.zeros(1, dtype=torch.float64)))  # refuses early
             self.estimator = Memory(objective, split.weights, n, self.per_epoch, learner.device)
-        elif warning := small_batch_warning(objective, self.batch_size, n):
+        if warning := small_batch_warning(objective, self.batch_size, n, settings):
             log.warning("%s", warning)
         self.gradient = RiskGradient(learner, split, self.estimator, world, self.batch_size)
         self.update = Update(self.gradient.parameters, settings, self.total)
