@@ -1,6 +1,5 @@
 """``riskrun assess`` with bands on five models, from a CSV file to the plots (Linux)."""
 
-import resource
 import statistics
 import subprocess
 import sys
@@ -8,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from timing import duration, measure_process, print_hardware, race
+from timing import duration, measure_process, peak_megabytes, print_hardware, race
 
 import riskrun
 from riskrun.bounds import cdf_floor
@@ -28,9 +27,9 @@ def table(n: int) -> np.ndarray:
 def added_memory(n: int) -> None:
     """Print how far the peak rises above that of a tiny assessment, which loads the libraries."""
     assess_arrays(table(100))
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_megabytes()
     assess_arrays(table(n))
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+    print(peak_megabytes() - before)
 
 
 def main() -> None:

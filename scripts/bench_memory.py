@@ -1,12 +1,11 @@
 """Peak memory of one full-batch VGG-16 step, each in a process of its own (Linux)."""
 
-import resource
 import subprocess
 import sys
 
 import torch
 from bench_training import TASK, random_images
-from timing import print_hardware
+from timing import peak_megabytes, print_hardware
 
 from riskrun.api.training import prepare
 from riskrun.data import Data
@@ -21,7 +20,7 @@ def step(n: int, width: float) -> None:
     settings = Settings(batch_size="full", chunk_size=500, device="cpu", lr=0.001)
     trainer = prepare(VGG16(width=width).create(TASK), data, "cvar_0.05", "auto", None, settings)
     next(trainer.stepper.finish_epoch())
-    print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - n * 3072) / 1e6)
+    print(peak_megabytes() - n * 3072 / 1e6)
 
 
 def peak(n: int, width: float) -> float:

@@ -44,6 +44,12 @@ def show(work: str, times: Mapping[str, float], ours: str = "riskrun") -> None:
     print(f"{work}: {ours} {duration(times[ours])}; " + "; ".join(rivals), flush=True)
 
 
+def peak_megabytes() -> float:
+    """This process's peak resident memory (Linux). Unlike getrusage's, it is not the parent's."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
 def measure_process(command: Sequence[str]) -> tuple[float, float]:
     """A command's seconds and peak resident megabytes (Linux)."""
     started = time.perf_counter()

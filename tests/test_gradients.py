@@ -14,6 +14,7 @@ from riskrun import risks
 from riskrun.api.training import as_data, prepare
 from riskrun.data import Task
 from riskrun.models import MLP, VGG16
+from riskrun.models.convolution import Conv3x3
 from riskrun.training import gradient
 from riskrun.training.learner import even_slices
 from riskrun.training.losses import resolve_loss
@@ -245,6 +246,16 @@ def test_losses(name, expected):
     losses = resolve_loss(name, task)(predictions.requires_grad_(), targets)
     assert losses.tolist() == pytest.approx(expected)
     assert name == "zero_one" or torch.autograd.grad(losses.sum(), predictions)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_the_convolution_of_small_maps_equals_the_stock_one(layout):
+    layer = Conv3x3(256, 5, bias=True).double().to(memory_format=layout)
+    x = torch.randn(3, 256, 2, 2).double().contiguous(memory_format=layout).requires_grad_()
+    fast, stock = layer(x), nn.Conv2d.forward(layer, x)
+    torch.testing.assert_close(fast, stock)
+    leaves = [x, *layer.parameters()]
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), leaves) for y in (fast, stock)))
 
 
 def test_vgg16_has_its_usual_size():

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from riskrun.data.split import Task
 from riskrun.models.architecture import Architecture, require_images
+from riskrun.models.convolution import Conv3x3
 from riskrun.models.dropout import KeyedDropout
 from riskrun.options import Fraction, Positive
 
@@ -24,7 +25,7 @@ class VGG(nn.Module):
         for full, depth in STAGES:
             width = max(1, round(full * options.width))
             for _ in range(depth):
-                convolution = nn.Conv2d(channels, width, 3, padding=1, bias=options.norm != "batch")
+                convolution = Conv3x3(channels, width, bias=options.norm != "batch")
                 layers.append(convolution)
                 if options.norm == "batch":
                     layers.append(nn.BatchNorm2d(width))
@@ -34,7 +35,8 @@ class VGG(nn.Module):
                     nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
                 layers.append(nn.ReLU(inplace=True))
                 channels = width
-            layers.append(nn.MaxPool2d(2))
+            # Pooling and ReLU commute, and after pooling there is a quarter as much to rectify.
+            layers.insert(-1, nn.MaxPool2d(2))
         self.features = nn.Sequential(*layers)
         self.dropout = KeyedDropout(options.dropout) if options.dropout else nn.Identity()
         self.classifier = nn.Linear(channels, outputs)
