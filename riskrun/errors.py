@@ -43,6 +43,11 @@ def first_line(error: BaseException) -> str:
     return lines[0][:200] if lines else type(error).__name__
 
 
+def last_line(error: BaseException) -> str:
+    """The same for ``load_state_dict``, whose errors end with the cause."""
+    return str(error).strip().splitlines()[-1].strip()[:200]
+
+
 def require_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

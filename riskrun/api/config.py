@@ -62,8 +62,9 @@ def make_risk(spec: Any, key: str) -> Risk:
     if "_target_" not in spec:
         kind, keys = str(spec.get("kind")), {k: v for k, v in spec.items() if k != "kind"}
         if kind not in risks.FAMILIES:
-            check_keys(keys, [], "objective.", f"objective={risks.parse(kind)}")
-            return risks.parse(kind)
+            named = risks.parse(kind)
+            check_keys(keys, [], "objective.", f"objective={named}")
+            return named
         check_keys(keys, keys_of("objective", spec) or [], "objective.", f"objective={kind}")
         return risks.FAMILIES[kind](**keys)
     target = targets.locate(spec, key)

@@ -50,13 +50,13 @@ class Lineup(Options):
                 raise MissingData(
                     f"weights={paths[0]} holds none of: {listing(p.name for p in found[0])}."
                 )
-            return [Zoo(name=name, weights=file) for name, file in zip(names, files, strict=True)]
-        if paths and len(paths) != len(names):
+        elif paths and len(paths) != len(names):
             raise InputError(
                 f"weights has {len(paths)} file(s) for {len(names)} model(s). Give one for each, "
                 "in order, or a folder of files named after the models."
             )
-        files = [*paths] or [None] * len(names)
+        else:
+            files = [*paths] or [None] * len(names)
         return [Zoo(name=name, weights=file) for name, file in zip(names, files, strict=True)]
 
     def preprocess(self, zoo: Zoo) -> Preprocess:

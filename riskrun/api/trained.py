@@ -16,7 +16,7 @@ from riskrun.api.config import RunConfig, make_model
 from riskrun.api.keys import AnyPath, InferenceKeys, Risks
 from riskrun.assessment.table import FITTED, Column, Examples, LossTable
 from riskrun.data.split import Data, Split, Task
-from riskrun.errors import InputError, listing
+from riskrun.errors import InputError, last_line, listing
 from riskrun.files import full_path
 from riskrun.options import Options
 from riskrun.progress import log
@@ -49,7 +49,7 @@ def load_model(run: RunFolder, which: Which, model: nn.Module | None = None) -> 
     try:
         model.load_state_dict(state)
     except RuntimeError as error:
-        cause = str(error).strip().splitlines()[-1].strip()[:200]
+        cause = last_line(error)
         raise InputError(f"The weights in {run.path} do not fit the model: {cause}") from None
     return model.eval()
 
@@ -88,13 +88,10 @@ def _saved_column(run: RunFolder, which: Which, split: str, cache: dict[str, Dat
 
 def count_candidates(runs: Iterable[RunFolder]) -> int:
     """Every epoch evaluated in these runs, and in the other runs of the sweeps they belong to."""
-    seen: dict[Path, RunFolder] = {}
-    for run in runs:
-        sweep = SweepFolder(run.path.resolve().parent)
-        seen |= {
-            other.path.resolve(): other
-            for other in [run, *(sweep.runs() if sweep.exists() else [])]
-        }
+    seen = {run.path.resolve(): run for run in runs}
+    for sweep in map(SweepFolder, {path.parent for path in seen}):
+        if sweep.exists():
+            seen |= {run.path.resolve(): run for run in sweep.runs()}
     return sum(run.metrics()["epoch"].nunique() for run in seen.values() if run.has_metrics())
 
 

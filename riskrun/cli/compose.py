@@ -21,12 +21,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from riskrun.api.config import GROUPS
 from riskrun.cli.arguments import Arguments, quote
 from riskrun.errors import InputError, first_line, require_extra, suggest
 from riskrun.files import full_path
 
 MAX_JOBS = 10_000
-_PARTS = ("dataset", "model", "objective", "loss")
 Overrides = Mapping[str, str | None]
 
 
@@ -112,11 +112,11 @@ def _training_overrides(overrides: Overrides) -> list[str]:
     words: list[str] = []
     for key, value in overrides.items():
         group, _, inner = key.partition(".")
-        if inner == "_target_" and group in _PARTS and group not in overrides:
+        if inner == "_target_" and group in GROUPS and group not in overrides:
             words.insert(0, f"{group}=custom")
         if key == "objective" and value and value not in _options(key):  # a risk by its full name
             words += ["objective=custom", f"objective.kind={quote(value)}"]
-        elif value and (key in (*_PARTS, "experiment") or key.startswith("hydra/")):
+        elif value and (key in (*GROUPS, "experiment") or key.startswith("hydra/")):
             words.append(f"{key}={value}")
         else:
             words.append(f"+{key}={value}" if value and _options(key) else _forced(key, value))
@@ -198,7 +198,7 @@ def compose_launcher(arguments: Arguments, saved: dict[str, Any]) -> dict[str, A
 def compose_keys(arguments: Arguments) -> dict[str, Any]:
     """The keys of any command but ``train``, over those of the user's ``--config-name``."""
     overrides = {
-        f"{key}.kind" if key in _PARTS else key: value
+        f"{key}.kind" if key in GROUPS else key: value
         for key, value in arguments.overrides.items()
         if not key.startswith(("hydra/", "hydra."))
     }

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from riskrun.api.assessing import unused_path
 from riskrun.options import Options
-from riskrun.runs import check_unused, new_output_dir
+from riskrun.runs import new_output_dir
 from riskrun.training.world import World
 
 
@@ -19,12 +20,10 @@ class _Output(Options):
 @contextmanager
 def output_folder(given: Any, label: str) -> Iterator[Path]:
     """The user's ``output_dir``, or a new one that is removed again if nothing is put into it."""
-    world, path = World.current(), _Output(output_dir=given).output_dir
-    if path is not None:
-        world.lead(lambda: check_unused(path))
+    if path := unused_path(_Output(output_dir=given).output_dir):
         yield path
         return
-    made = world.lead(lambda: new_output_dir(label))
+    made = World.current().lead(lambda: new_output_dir(label))
     try:
         yield made
     finally:

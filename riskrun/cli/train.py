@@ -62,7 +62,7 @@ def show_run(result: TrainResult) -> None:
     if "groups" in result.tail:
         groups = result.tail["groups"]
         groups = groups[groups["split"] == last.index[-1]]
-        console.frame(groups[[*groups.columns[:3], *groups.columns[3:5]]].head(20))
+        console.frame(groups.iloc[:20, :5])
     if result.statement:
         console.paragraph(result.statement)
     if result.theory is not None:

@@ -22,10 +22,10 @@ _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?([^\d\s.,:/-]\D{0,11})")
 
 def labels_of(table: Table, name: str) -> np.ndarray:
     """A column's cells as categories, with numbers in one spelling."""
-    numbers = table.numbers(name)
-    padded = any(cell[:1] == "0" and cell[1:2].isdigit() for cell in table.text(name))
+    numbers, text = table.numbers(name), table.text(name)
+    padded = any(cell[:1] == "0" and cell[1:2].isdigit() for cell in text)
     if numbers.words.any() or padded:  # a code such as 007 keeps its zeros
-        return table.text(name)
+        return text
     return label_numbers(numbers.values)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from riskrun.data.image_source import ImageSource, Listing
 from riskrun.data.images import SUFFIXES, ImageRef, Preprocess, is_hidden, list_images, subfolders
+from riskrun.data.split import SPLITS
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.progress import log
 
@@ -45,7 +46,7 @@ def find_classes(root: Path) -> Listing:
         )
     refs: list[ImageRef] = []
     labels, rows = [], {}
-    for part in sorted(parts, key=["train", "val", "test"].index):
+    for part in sorted(parts, key=SPLITS.index):
         start = len(refs)
         for file in parts[part].iterdir():
             if file.suffix.lower() in SUFFIXES and file.is_file() and not is_hidden(file.name):

@@ -10,7 +10,7 @@ import torch
 from riskrun.data.images import ImageRef, Preprocess
 from riskrun.data.pixels import StreamedImages
 from riskrun.data.source import Source
-from riskrun.data.split import Data, Split, Task
+from riskrun.data.split import SPLITS, Data, Split, Task
 from riskrun.errors import MissingData
 from riskrun.options import Count, Fraction, NonNegative
 from riskrun.progress import log
@@ -62,7 +62,8 @@ class ImageSource(Source):
             train, test = self.hold_out(train, self.test_fraction, "test")
         rows = self.choose(train, test, found.labels)
         if "val" in found.parts and "val" not in rows:
-            rows = dict(sorted({**rows, "val": found.parts["val"]}.items(), key=_split_order))
+            rows["val"] = found.parts["val"]
+            rows = {name: rows[name] for name in SPLITS if name in rows}
 
         task = Task([3, preprocess.crop, preprocess.crop], found.classes)
         inputs = StreamedImages(
@@ -78,7 +79,3 @@ class ImageSource(Source):
                 assert isinstance(split.inputs, StreamedImages)
                 split.inputs = split.inputs.stored()
         return Data(splits, task, {"images": asdict(preprocess)})
-
-
-def _split_order(item: tuple[str, np.ndarray]) -> int:
-    return ("train", "val", "test").index(item[0])

@@ -14,7 +14,7 @@ from torch.utils.data import TensorDataset
 from riskrun.data.images import Preprocess
 from riskrun.data.randomness import derive
 from riskrun.data.source import Source
-from riskrun.data.split import Data, Inputs, Split, Task, TensorInputs, digest
+from riskrun.data.split import SPLITS, Data, Inputs, Split, Task, TensorInputs, digest
 from riskrun.errors import InputError, first_line, listing
 from riskrun.options import Fraction
 
@@ -167,7 +167,7 @@ class OwnSource(Source):
     def adopt(self, made: Any) -> Data:
         """``made`` is one dataset to be split, or a dict of ``train`` and ``test`` datasets."""
         given = dict(made) if isinstance(made, Mapping) else {"train": made}
-        if "train" not in given or not set(given) <= {"train", "val", "test"}:
+        if "train" not in given or not set(given) <= set(SPLITS):
             raise InputError(
                 f"dataset._target_ returned the keys {listing(given)}. Return train, and "
                 "optionally val and test."
@@ -182,6 +182,4 @@ class OwnSource(Source):
         rows = self.choose(train, test, labels)
         own_test = {"test": parts["test"].take(rows.pop("test"))} if "test" in parts else {}
         splits = {**parts, **self.divide(pool, rows, task), **own_test}
-        return Data(
-            {name: splits[name] for name in ("train", "val", "test") if name in splits}, task
-        )
+        return Data({name: splits[name] for name in SPLITS if name in splits}, task)

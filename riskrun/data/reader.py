@@ -12,8 +12,9 @@ import numpy as np
 
 from riskrun.data.delimited import MAX_ROWS
 from riskrun.data.grid import read_grid
-from riskrun.data.numbers import GAPS, NUMERIC_GAPS, to_number
+from riskrun.data.numbers import NUMERIC_GAPS, is_gap, to_number
 from riskrun.errors import InputError, MissingData, first_line, listing, require_extra, suggest
+from riskrun.risks.base import shortest
 
 MAX_BYTES = 512 * 2**20
 Decimal = Literal["auto", "point", "comma"]
@@ -85,7 +86,7 @@ class Table:
         cells = self.columns[name]
         if cells.dtype != object:
             return label_numbers(cells)
-        return np.array(["" if cell.lower() in GAPS else cell for cell in cells], dtype=object)
+        return np.array(["" if is_gap(cell) else cell for cell in cells], dtype=object)
 
     def numbers(self, name: str) -> Numbers:
         if name not in self._numbers:
@@ -182,7 +183,7 @@ class Table:
 
 def _looks_grouped(cells: np.ndarray) -> bool:
     """Whether values such as 2.626 stand among whole hundreds, and so may be thousands."""
-    fits = (re.fullmatch(r"-?\d{1,3}(\.\d{3})*", cell) or cell.lower() in GAPS for cell in cells)
+    fits = (re.fullmatch(r"-?\d{1,3}(\.\d{3})*", cell) or is_gap(cell) for cell in cells)
     return all(fits) and any(len(cell) == 3 and cell.isdigit() for cell in cells)
 
 
@@ -200,7 +201,7 @@ def _read(cells: np.ndarray, decimal: str) -> np.ndarray:
 
 def label_numbers(values: np.ndarray) -> np.ndarray:
     """Numbers as labels, so that 1 and 1.0 are the same one. NaN gives the empty string."""
-    labels = ["" if x != x else repr(x + 0.0).removesuffix(".0") for x in values.tolist()]
+    labels = ["" if x != x else shortest(x) for x in values.tolist()]
     return np.array(labels, dtype=object)
 
 

@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+#: Splits always come in this order, so the last one is the most held out.
+SPLITS = ("train", "val", "test")
+
 
 def digest(*parts: Tensor | np.ndarray | str) -> str:
     """A short hash of arrays and text."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from riskrun.data.imagenet import wordnet_ids
 from riskrun.data.images import Preprocess
 from riskrun.data.split import Task
-from riskrun.errors import InputError, MissingData, first_line, require_extra, suggest
+from riskrun.errors import InputError, MissingData, first_line, last_line, require_extra, suggest
 from riskrun.models.architecture import Architecture, require_images
 from riskrun.progress import log
 
@@ -166,7 +166,7 @@ class Zoo(Architecture):
             current.update(state)
             model.load_state_dict(current)
         except RuntimeError as error:
-            cause = str(error).strip().splitlines()[-1].strip()[:200]
+            cause = last_line(error)
             raise InputError(f"{self.weights} does not fit {self.name}: {cause}") from None
         return model
 

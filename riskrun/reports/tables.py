@@ -140,7 +140,7 @@ def risk_tables(runs: Sequence[Run]) -> list[TextTable]:
     for split in splits[:1]:
         title = f"Risks on the {split} split, selected epoch"
         tables.append(risk_table(runs, split, main, title, selected=True))
-        every = [key for run in runs for key in run.metrics.columns[3:]]
+        every = list(dict.fromkeys(key for run in runs for key in run.metrics.columns[3:]))
         tables.append(risk_table(runs, split, every, f"All risks on the {split} split, last epoch"))
     return [table for table in tables if table.rows]
 

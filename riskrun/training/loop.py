@@ -7,7 +7,7 @@ import torch
 
 from riskrun import risks
 from riskrun.data.split import Data
-from riskrun.errors import Diverged, InputError, require_extra
+from riskrun.errors import Diverged, InputError, last_line, require_extra
 from riskrun.progress import Progress, log
 from riskrun.risks import Risk
 from riskrun.risks.sample import expectation
@@ -59,7 +59,7 @@ class Trainer:
         try:
             self.stepper.load_state_dict(state["stepper"])
         except (RuntimeError, ValueError) as error:
-            cause = str(error).strip().splitlines()[-1].strip()[:200]
+            cause = last_line(error)
             raise InputError(f"Cannot resume: the model is not the saved one. {cause}") from None
         self.history.restore(state["history"], folder)
 
