@@ -7,14 +7,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["assess", "assess_models", "assess_runs", "complexity", "predict", "report", "train"]
+__all__ = [
+    "Predictor",
+    "assess",
+    "assess_models",
+    "assess_runs",
+    "complexity",
+    "load",
+    "predict",
+    "report",
+    "train",
+]
 
 if TYPE_CHECKING:
     from riskrun.api import (
+        Predictor,
         assess,
         assess_models,
         assess_runs,
         complexity,
+        load,
         predict,
         report,
         train,

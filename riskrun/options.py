@@ -1,10 +1,12 @@
-"""Checked settings: dataclasses whose annotations say what each key accepts."""
+"""Checked settings: dataclasses whose fields declare each key, and what follows from those."""
 
+import copy
 import dataclasses
+import inspect
 import math
 import os
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
@@ -15,7 +17,9 @@ from typing import (
     Literal,
     NamedTuple,
     Self,
+    TypeVar,
     Union,
+    cast,
     get_args,
     get_origin,
     get_type_hints,
@@ -39,6 +43,8 @@ NonNegative = Annotated[float, Rule(lambda x: x >= 0, "a number of at least 0")]
 AtLeastOne = Annotated[float, Rule(lambda x: x >= 1, "a number of at least 1")]
 Fraction = Annotated[float, Rule(lambda x: 0 <= x < 1, "a fraction in [0, 1)")]
 Probability = Annotated[float, Rule(lambda x: 0 < x < 1, "a fraction in (0, 1)")]
+Share = Annotated[float, Rule(lambda x: 0 < x <= 1, "a fraction in (0, 1]")]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _WORDING = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _WORDING |= {Path: "a path", type(None): "null"}
@@ -58,10 +64,51 @@ def _wording(hint: Any) -> str:
     return _WORDING[hint]
 
 
+def _leaves(hint: Any, listed: bool = False) -> Iterator[tuple[Any, bool]]:
+    """The plain types that ``hint`` admits, each with whether it stands in a list."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin in (*_UNIONS, list):
+        for part in parts:
+            yield from _leaves(part, listed or origin is list)
+    elif hint is not type(None):
+        yield hint, listed
+
+
+def key(default: Any, meaning: str, *, literal: bool = False, resumable: bool = False) -> Any:
+    """Declare a key. Its checks, its help, its quoting and its Python keyword follow from this.
+
+    A ``literal`` value, such as a column's name, is taken from the command line as it is typed; so
+    is every path. A ``resumable`` key may change when a run is resumed.
+    """
+    facts = {"default": default, "meaning": meaning, "literal": literal, "resumable": resumable}
+    return dataclasses.field(default_factory=lambda: copy.copy(default), metadata=facts)
+
+
+class Key(NamedTuple):
+    """A declared key. ``name`` is what a user types, with its prefix."""
+
+    name: str
+    hint: Any
+    default: Any
+    meaning: str
+    literal: bool
+    resumable: bool
+
+    @property
+    def takes_one(self) -> bool:
+        return any(not listed for _, listed in _leaves(self.hint))
+
+    @property
+    def takes_list(self) -> bool:
+        return any(listed for _, listed in _leaves(self.hint))
+
+
 def _coerce(value: Any, hint: Any) -> Any:
     """``value`` as a plain value of type ``hint``. Raises TypeError if it is not one."""
     origin, parts = get_origin(hint), get_args(hint)
     number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if hint is Any:
+        return value
     if origin in _UNIONS:
         for part in parts:
             try:
@@ -74,7 +121,7 @@ def _coerce(value: Any, hint: Any) -> Any:
     elif origin is Literal:
         if value in parts:
             return value
-    elif origin is list:
+    elif origin is list and value is not None:
         items = value if isinstance(value, list | tuple) else [value]
         return [_coerce(item, parts[0]) for item in items]
     elif hint is int and number and (isinstance(value, Integral) or float(value).is_integer()):
@@ -104,20 +151,30 @@ class Options:
 
     def __post_init__(self) -> None:
         cls: type = type(self)
-        for key in self.keys():
-            value, hint = getattr(self, key), _hints(cls)[key]
+        for name in self.keys():
+            value, hint = getattr(self, name), _hints(cls)[name]
             try:
-                setattr(self, key, _coerce(value, hint))
+                setattr(self, name, _coerce(value, hint))
             except TypeError:
-                name = self.prefix + key
+                typed = self.prefix + name
                 raise InputError(
-                    f"{name}={'null' if value is None else value} is not valid: {name} must be "
+                    f"{typed}={'null' if value is None else value} is not valid: {typed} must be "
                     f"{_wording(hint)}."
                 ) from None
 
     @classmethod
     def keys(cls) -> list[str]:
         return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def declared(cls) -> list[Key]:
+        found, owner = [], cast(type, cls)
+        for field in dataclasses.fields(cls):
+            hint = _hints(owner)[field.name]
+            declared = Key(cls.prefix + field.name, hint, **field.metadata)
+            is_path = any(leaf is Path for leaf, _ in _leaves(hint))
+            found.append(declared._replace(literal=declared.literal or is_path))
+        return found
 
     @classmethod
     def build(cls, values: Mapping[str, Any], owner: str = "") -> Self:
@@ -128,7 +185,7 @@ class Options:
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
         """An instance from those of ``values`` that are its keys."""
-        return cls(**{key: values[key] for key in cls.keys() if key in values})
+        return cls(**{name: values[name] for name in cls.keys() if name in values})
 
     def plain(self) -> dict[str, Any]:
         """The keys and values, in types that YAML and JSON can hold."""
@@ -138,13 +195,28 @@ class Options:
                 return [simple(item) for item in value]
             return str(value) if isinstance(value, Path) else value
 
-        return {key: simple(getattr(self, key)) for key in self.keys()}
+        return {name: simple(getattr(self, name)) for name in self.keys()}
 
 
 def check_keys(given: Any, known: list[str], prefix: str = "", owner: str = "") -> None:
     """Refuse the first of ``given`` that is not ``known``."""
-    for key in given:
-        if key not in known:
-            choices = [prefix + name for name in known]
-            advice = suggest(prefix + str(key), choices, 50) if known else "It takes none: omit it."
-            raise InputError(f"Unknown key {prefix}{key}{owner and ' for ' + owner}. {advice}")
+    for name in given:
+        if name not in known:
+            choices = [prefix + choice for choice in known]
+            advice = suggest(f"{prefix}{name}", choices, 50) if known else "It takes none: omit it."
+            raise InputError(f"Unknown key {prefix}{name}{owner and ' for ' + owner}. {advice}")
+
+
+def takes(*declarations: type[Options]) -> Callable[[Function], Function]:
+    """Spell out a function's ``**keys`` in its signature, for ``help()`` and for notebooks."""
+
+    def decorate(function: Function) -> Function:
+        signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+        found = {name: p for name, p in signature.parameters.items() if p.kind != p.VAR_KEYWORD}
+        for declared in (each for options in declarations for each in options.declared()):
+            parameter = inspect.Parameter(declared.name, keyword, default=declared.default)
+            found.setdefault(declared.name, parameter)
+        setattr(function, "__signature__", signature.replace(parameters=[*found.values()]))  # noqa: B010
+        return function
+
+    return decorate

@@ -3,6 +3,8 @@
 import logging
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from tqdm import tqdm
@@ -16,14 +18,23 @@ LINE_INTERVAL = 2.0
 class Progress:
     """Counts up to ``total``. Silent unless the ``riskrun`` logger shows INFO messages."""
 
-    #: Cleared in processes that share a terminal, where bars would overwrite each other.
-    bars = True
+    _bars = True
+
+    @classmethod
+    @contextmanager
+    def without_bars(cls) -> Iterator[None]:
+        """For processes that share a terminal, where bars would overwrite each other."""
+        earlier, cls._bars = cls._bars, False
+        try:
+            yield
+        finally:
+            cls._bars = earlier
 
     def __init__(self, label: str, total: int | None, unit: str, done: int = 0) -> None:
         self._label, self._total, self._unit, self._done = label, total, unit, done
         self._bar = None
         self._last_line = time.monotonic()
-        if self.bars and log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
+        if self._bars and log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
             self._bar = tqdm(
                 desc=label,
                 total=total,

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import riskrun
-from riskrun.api.config import make_model
+from riskrun.config.parts import make_model
 from riskrun.data import Cifar10, Data, TableSource
 
 SEEDS = (0, 1, 2)

@@ -7,10 +7,10 @@ import torch
 from bench_training import TASK, random_images
 from timing import peak_megabytes, print_hardware
 
-from riskrun.api.training import prepare
 from riskrun.data import Data
+from riskrun.jobs.run import Job
+from riskrun.keys.training import Settings
 from riskrun.models import VGG16
-from riskrun.training.settings import Settings
 
 
 def step(n: int, width: float) -> None:
@@ -18,8 +18,10 @@ def step(n: int, width: float) -> None:
     torch.manual_seed(0)
     data = Data({"train": random_images(n)}, TASK)
     settings = Settings(batch_size="full", chunk_size=500, device="cpu", lr=0.001)
-    trainer = prepare(VGG16(width=width).create(TASK), data, "cvar_0.05", "auto", None, settings)
-    next(trainer.stepper.finish_epoch())
+    trainer = Job(
+        VGG16(width=width).create(TASK), data, "cvar_0.05", "auto", None, settings
+    ).prepare()
+    next(trainer.solver.finish_epoch())
     print(peak_megabytes() - n * 3072 / 1e6)
 
 

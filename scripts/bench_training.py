@@ -16,13 +16,13 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from riskrun.api.training import prepare
 from riskrun.data import Data, Split, Task
 from riskrun.data.cifar10 import CLASSES, PREPROCESS
 from riskrun.data.pixels import StoredImages
+from riskrun.jobs.run import Job
+from riskrun.keys.training import Settings
 from riskrun.models import VGG16
-from riskrun.training.loop import Trainer
-from riskrun.training.settings import Settings
+from riskrun.training.trainer import Trainer
 
 BATCH, ROUNDS = 128, 9
 TASK = Task([3, 32, 32], CLASSES)
@@ -81,13 +81,13 @@ def plain_step(split: Split) -> Callable[[], None]:
 def trainer(splits: dict[str, Split], objective: str, norm: str, **keys: object) -> Trainer:
     settings = Settings(**{"batch_size": BATCH, "lr": 0.001, "device": "cpu", **keys})
     model = VGG16(norm=norm).create(TASK)
-    return prepare(model, Data(splits, TASK), objective, "auto", None, settings)
+    return Job(model, Data(splits, TASK), objective, "auto", None, settings).prepare()
 
 
 def our_step(
     split: Split, objective: str, norm: str, dense: bool = False, **keys: object
 ) -> Callable[[], None]:
-    stepper = trainer({"train": split}, objective, norm, **keys).stepper
+    stepper = trainer({"train": split}, objective, norm, **keys).solver
     if dense:
         stepper.gradient.prefers_two_passes = stepper.gradient.skips_zeros = False
     steps = (step for _ in itertools.count() for step in stepper.finish_epoch())
@@ -101,9 +101,9 @@ def gpu_epochs() -> None:
         run = trainer(
             splits, "cvar_0.05", "batch", batch_size=500, chunk_size=2500, epochs=2, **keys
         )
-        run.run(None, {})  # compiles and tunes
-        run.epochs, started = run.epochs + 5, time.perf_counter()
-        run.run(None, {})
+        run.run()  # compiles and tunes
+        run.solver.epochs, started = run.solver.epochs + 5, time.perf_counter()
+        run.run()
         print(f"Epoch with evaluation, {keys}: {duration((time.perf_counter() - started) / 5)}")
 
 

@@ -11,10 +11,10 @@ from test_risks import ALL, draw
 
 import riskrun
 from riskrun import risks
-from riskrun.api.training import prepare
+from riskrun.jobs.run import Job
+from riskrun.keys.training import Settings
 from riskrun.models import MLP, VGG16
-from riskrun.training.noise import Noise
-from riskrun.training.settings import Settings
+from riskrun.solvers.noise import Noise
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -80,9 +80,11 @@ def test_training_matches_the_cpu(optimizer, estimator):
 )
 def test_an_epoch_does_not_synchronise(keys):
     data, settings = image_data(), Settings(device="cuda", batch_size=8, **keys)
-    stepper = prepare(
-        VGG16(width=0.125).create(data.task), data, "cvar_0.5", "auto", None, settings
-    ).stepper
+    stepper = (
+        Job(VGG16(width=0.125).create(data.task), data, "cvar_0.5", "auto", None, settings)
+        .prepare()
+        .solver
+    )
     list(stepper.finish_epoch())
     with no_synchronisation():
         list(stepper.finish_epoch())

@@ -8,7 +8,7 @@ import pytest
 from support import contents, make_cifar, make_images, save_weights
 
 from riskrun import risks
-from riskrun.assessment.table import Column, Examples
+from riskrun.assessment.loss_table import Column, Examples
 from riskrun.data.imagenet import wordnet_ids
 from riskrun.reports import paper_bounds, paper_imagenet
 

@@ -11,15 +11,16 @@ from torch.nn import functional
 
 import riskrun
 from riskrun import risks
-from riskrun.api.training import as_data, prepare
 from riskrun.data import Task
+from riskrun.data.own import as_data
+from riskrun.jobs.run import Job
+from riskrun.keys.training import Settings
 from riskrun.models import MLP, VGG16
 from riskrun.models.convolution import Conv3x3
-from riskrun.training import gradient
-from riskrun.training.learner import even_slices
+from riskrun.solvers import gradient
+from riskrun.solvers.noise import Noise
 from riskrun.training.losses import resolve_loss
-from riskrun.training.noise import Noise
-from riskrun.training.settings import Settings
+from riskrun.training.runner import even_slices
 
 GENERATOR = torch.Generator().manual_seed(0)
 X, Y = torch.randn(53, 4, dtype=torch.float64, generator=GENERATOR), torch.arange(53) % 3
@@ -34,7 +35,7 @@ def seeded():
 
 def stepper(model, data, objective, **keys):
     settings = Settings(**{"batch_size": "full", "device": "cpu", **keys})
-    made = prepare(model, as_data(data, model), objective, "auto", [], settings).stepper
+    made = Job(model, as_data(data, model), objective, "auto", [], settings).prepare().solver
     model.train()
     return made
 
@@ -64,9 +65,9 @@ def test_the_chunked_gradient_equals_one_graph(name, weights, chunk_size):
 def test_built_in_dropout_gives_one_gradient_in_any_chunks():
     model = MLP(hidden=[9, 9], dropout=0.4).create(TASK).double()
     whole = stepper(model, (X, Y), "cvar_0.3")
-    losses = whole.learner.training_losses(whole.split, torch.arange(53), 5, 0)
+    losses = whole.runner.training_losses(whole.split, torch.arange(53), 5, 0)
     assert not torch.allclose(
-        losses, whole.learner.training_losses(whole.split, torch.arange(53), 6, 0)
+        losses, whole.runner.training_losses(whole.split, torch.arange(53), 6, 0)
     )
     expected = torch.autograd.grad(risks.CVaR(0.3)(losses), model.parameters())
     torch.testing.assert_close(
@@ -80,16 +81,16 @@ def test_stock_dropout_and_batch_norm_are_replayed_and_counted_once():
     ).double()
     twin = stepper(copy.deepcopy(model), (X, Y), "cvar_0.3")
     parts = [
-        twin.learner.training_losses(twin.split, torch.arange(53)[chunk], 5, chunk.start)
+        twin.runner.training_losses(twin.split, torch.arange(53)[chunk], 5, chunk.start)
         for chunk in even_slices(0, 53, 10)
     ]
     expected = torch.autograd.grad(
-        risks.CVaR(0.3)(torch.cat(parts)), twin.learner.model.parameters()
+        risks.CVaR(0.3)(torch.cat(parts)), twin.runner.model.parameters()
     )
     torch.testing.assert_close(
         computed(stepper(model, (X, Y), "cvar_0.3", chunk_size=10)), flat(expected)
     )
-    torch.testing.assert_close(model[1].running_var, twin.learner.model[1].running_var)
+    torch.testing.assert_close(model[1].running_var, twin.runner.model[1].running_var)
     assert model[1].num_batches_tracked == len(parts)
 
 
@@ -132,7 +133,7 @@ def test_half_precision_and_compilation_agree_with_the_plain_path(monkeypatch, k
     expected, fast = computed(stepper(model, data, "hrm")), stepper(model, data, "hrm", **keys)
     error = (computed(fast) - expected).norm() / expected.norm()
     assert error < 1e-5 if "compile" in keys else 0 < error < 0.1
-    assert fast.learner.training_losses(fast.split, torch.arange(5), 0, 0).dtype == torch.float32
+    assert fast.runner.training_losses(fast.split, torch.arange(5), 0, 0).dtype == torch.float32
 
 
 @pytest.mark.parametrize(
@@ -211,6 +212,37 @@ def test_memory_reaches_the_full_batch_optimum_where_small_batches_do_not(name):
         reached(batch_size=2, epochs=25, estimator=e) / optimum - 1 for e in ("memory", "batch")
     )
     assert memory < 0.003 < batch
+
+
+@pytest.mark.parametrize("name", ["cvar_0.2", "entropic_1", "mean_variance_2"])
+def test_memory_with_weights_estimates_the_weighted_gradient(name):
+    """Over an epoch's batches, at a fixed model, the shares average to the whole set's."""
+    weights = torch.where(torch.arange(53) % 7 == 0, 0, WEIGHTS)
+    made = stepper(
+        nn.Linear(4, 3).double(), (X, Y, weights), name, batch_size=9, estimator="memory"
+    )
+    losses = X[:, 0].abs()
+    made.estimator.prepare(0, lambda: losses.clone())
+    shares = [
+        made.estimator.shares(losses[rows], rows) * len(rows) / 53
+        for rows in torch.arange(53).split(9)
+    ]
+    leaf = losses.clone().requires_grad_()
+    expected = torch.autograd.grad(risks.parse(name)(leaf, weights), leaf)[0]
+    torch.testing.assert_close(torch.cat(shares), expected)
+
+
+@pytest.mark.parametrize("max_step", [0.01, 100])
+def test_max_step_shortens_a_long_step_and_keeps_its_direction(max_step):
+    model = nn.Linear(4, 3).double()
+    start = flat(model.parameters())
+    step = 0.5 * flat(
+        torch.autograd.grad(functional.cross_entropy(model(X), Y), model.parameters())
+    )
+    riskrun.train(model, (X, Y), epochs=1, lr=0.5, noise=0, max_step=max_step, risks=[])
+    expected = step * min(1, max_step / step.norm())
+    assert 0.01 < step.norm() < 100
+    torch.testing.assert_close(start - flat(model.parameters()), expected)
 
 
 def test_a_batch_too_small_for_its_risk_gets_a_warning(caplog):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import hydra
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from support import QUICK, ROOT
 
 import riskrun
 from riskrun import risks
+from riskrun.config import targets
 from riskrun.errors import InputError
 
 PARTS = """
@@ -167,3 +169,52 @@ def test_the_package_installs_from_a_git_url_and_trains_a_users_parts(parts, tmp
     )
     assert "lr: 0.0123" in Path("r/config.yaml").read_text()
     assert "dual_power" in pd.read_csv("r/metrics.csv")
+
+
+class Semideviation(risks.Risk):
+    monotone = True
+
+    def __init__(self, c=1.0, weighs=True):
+        self.c, self.weighs = c, weighs
+
+    def of_sample(self, sample):
+        mean = sample.mean if self.weighs else torch.mean
+        excess = (sample.losses - mean(sample.losses)).relu()
+        return mean(sample.losses) + self.c * mean(excess**2).sqrt()
+
+
+def test_an_own_risk_that_says_it_is_monotone_gets_bounds():
+    losses = {"uniform": np.random.default_rng(0).random(5000)}
+    row = riskrun.assess(losses, risks=[Semideviation()], loss_bound=1).risks.iloc[0]
+    assert 0.65 < row["lower"] < 0.5 + 24**-0.5 < row["upper"] < 0.76
+    for risk, message in ((Semideviation(9), "falls when"), (Semideviation(1, False), "weights")):
+        with pytest.raises(InputError, match=message):
+            riskrun.assess(losses, risks=[risk], loss_bound=1)
+
+
+def test_an_own_objectives_name_works_among_the_risks(cli, parts):
+    Path("conf/objective").mkdir(parents=True)
+    Path("conf/objective/worse.yaml").write_text("_target_: parts.dual_power\norder: 3\n")
+    cli(f"train --config-dir conf risks=[worse,extremile_3] select=worse {QUICK} output_dir=a")
+    cli(f"train objective._target_=parts.dual_power risks=[dual_power] {QUICK} output_dir=b")
+    names = "dual_power,dual_power_3,extremile_2,extremile_3"
+    cli(f"assess a b risks=[{names}] plots=false output_dir=c")
+    values = pd.read_csv("c/risks.csv").pivot(index="model", columns="risk", values="value")
+    np.testing.assert_allclose(values.iloc[:, :2], values.iloc[:, 2:])
+    cli("assess --config-dir conf losses=c/loss_table.npz risks=[worse] plots=false output_dir=d")
+    np.testing.assert_allclose(pd.read_csv("d/risks.csv")["value"], values["extremile_3"])
+
+
+@pytest.mark.parametrize("recursive", [True, False])
+@pytest.mark.parametrize("convert", ["none", "partial", "object", "all"])
+def test_targets_are_made_as_hydra_makes_them(recursive, convert):
+    spec = {
+        "_target_": "builtins.dict",
+        "_recursive_": recursive,
+        "_convert_": convert,
+        "plain": {"a": [1]},
+        "inner": {"_target_": "types.SimpleNamespace", "b": [2]},
+    }
+    ours, theirs = targets.instantiate(spec, "model"), hydra.utils.instantiate(spec)
+    assert ours == theirs and list(map(type, ours.values())) == list(map(type, theirs.values()))
+    assert not recursive or type(ours["inner"].b) is type(theirs["inner"].b)

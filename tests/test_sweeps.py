@@ -13,7 +13,7 @@ from matplotlib.text import Text
 from support import QUICK, RISKRUN, assert_same_run, last_epoch, start, wait_for
 
 from riskrun.cli.launch import threads_per_job
-from riskrun.reports.tables import TextTable
+from riskrun.reports.risk_tables import TextTable
 
 
 def folders(sweep):

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import get_type_hints
 
 import numpy as np
 import pandas as pd
@@ -12,15 +11,11 @@ import pytest
 import torch
 import yaml
 from sklearn.datasets import make_blobs
-from support import QUICK, ROOT, assert_same_run, contents
+from support import QUICK, assert_same_run, contents
 
 from riskrun import risks
-from riskrun.api import keys as typed
-from riskrun.assessment.complexity import ComplexitySettings
-from riskrun.assessment.intervals import AssessSettings
-from riskrun.cli.help import COMMANDS
+from riskrun.cli.usage import COMMANDS
 from riskrun.data import Blobs
-from riskrun.training.settings import Settings
 
 
 def test_the_blobs_are_the_papers():
@@ -44,7 +39,9 @@ def test_the_default_cvar_run_and_its_folder(cli):
 
     # The reported risk is that of the saved losses, which are those of the saved model.
     losses, weights = np.load(folder / "losses.npz"), torch.load(folder / "model.pt")
-    assert set(losses) == {"train", "test", "train_ids", "test_ids"}
+    assert set(losses) == {
+        split + array for split in ("train", "test") for array in ("", "_ids", "_predictions")
+    }
     assert risks.HRM()(losses["train"]).item() == pytest.approx(last["hrm_0.3_0.4"])
     train = Blobs().load().splits["train"]
     margins = (train.inputs.values @ weights["weight"][0] + weights["bias"]) * (
@@ -53,7 +50,7 @@ def test_the_default_cvar_run_and_its_folder(cli):
     np.testing.assert_allclose(losses["train"], torch.nn.functional.softplus(-margins), rtol=1e-6)
 
     record = json.loads((folder / "run.json").read_text())
-    assert (record["format_version"], record["status"], record["error"]) == (1, "done", None)
+    assert (record["format_version"], record["status"], record["error"]) == (2, "done", None)
     assert yaml.safe_load((folder / "config.yaml").read_text())["objective"] == {
         "kind": "cvar",
         "alpha": 0.05,
@@ -200,11 +197,3 @@ def test_help_gives_examples_without_importing_torch():
 def test_risks_lists_every_family(cli):
     out = cli("risks").out
     assert all(kind().name in out for kind in risks.FAMILIES.values()) and "worst fraction" in out
-
-
-def test_the_yaml_defaults_and_the_typed_keywords_match_the_settings():
-    config = yaml.safe_load((ROOT / "configs/config.yaml").read_text())
-    assert {key: config[key] for key in Settings.keys()} == Settings().plain()
-    assert {*get_type_hints(typed.TrainKeys), "select"} == set(Settings.keys())
-    assert set(get_type_hints(typed.AssessKeys)) == set(AssessSettings.keys())
-    assert set(get_type_hints(typed.ComplexityKeys)) == set(ComplexitySettings.keys())

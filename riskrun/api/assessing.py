@@ -4,30 +4,31 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import pandas as pd
 from torch import nn
 
 from riskrun import __version__, files
 from riskrun import risks as risk_library
-from riskrun.api.keys import AnyPath, ComplexityKeys, InferenceKeys, Risks
-from riskrun.api.training import as_data
+from riskrun.api.paths import AnyPath, unused_path
 from riskrun.assessment.compare import compare
-from riskrun.assessment.complexity import Complexity, ComplexitySettings, measure_complexity
-from riskrun.assessment.intervals import AssessSettings, Intervals, estimate
+from riskrun.assessment.complexity import Complexity, measure_complexity
+from riskrun.assessment.intervals import Intervals, estimate
 from riskrun.assessment.loss_files import LossFile
-from riskrun.assessment.table import Column, Examples, LossTable
+from riskrun.assessment.loss_table import Column, Examples, LossTable, label
 from riskrun.assessment.tail import describe_tail
+from riskrun.data.own import as_data
 from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError
-from riskrun.files import full_path
-from riskrun.options import check_keys
-from riskrun.risks.sample import expectation
-from riskrun.runs import FORMAT_VERSION, check_unused
-from riskrun.training.learner import Learner
+from riskrun.keys.assessment import AssessSettings, ComplexitySettings
+from riskrun.keys.common import Hardware
+from riskrun.options import check_keys, takes
+from riskrun.risks.catalog import Risks
+from riskrun.runs import FORMAT_VERSION
 from riskrun.training.losses import Loss, LossFunction, resolve_loss
-from riskrun.training.settings import Hardware
+from riskrun.training.measures import accuracy
+from riskrun.training.runner import ModelRunner
 from riskrun.training.world import World
 
 
@@ -49,26 +50,22 @@ def split_keys(keys: Mapping[str, Any], **hardware: Any) -> tuple[AssessSettings
     return AssessSettings.pick(keys), Hardware.pick({**hardware, **keys})
 
 
-def unused_path(output_dir: AnyPath | None) -> Path | None:
-    if output_dir is None:
-        return None
-    path = full_path(output_dir)
-    World.current().lead(lambda: check_unused(path))
-    return path
-
-
 def evaluate_model(
     model: nn.Module, split: Split, task: Task, loss: Loss, hardware: Hardware
 ) -> Column:
-    learner, was_training = Learner(model, task, loss, hardware), model.training
-    on_device = split.to(learner.device)
-    with learner.session():
-        learner.check(on_device, trains=False)
-        losses, correct = learner.evaluate(on_device, World.current())
+    runner, was_training = ModelRunner(model, task, loss, hardware), model.training
+    on_device = split.to(runner.device)
+    with runner.session():
+        runner.check(on_device, trains=False)
+        result = runner.evaluate(on_device, World.current())
     model.train(was_training)
-    mass = None if split.weights is None else split.weights / split.weights.sum()
-    accuracy = None if correct is None else float(expectation(correct.cpu(), mass))
-    return Column(losses.cpu().numpy(), Examples.of(split, task), accuracy)
+    share = accuracy(result, on_device, task)
+    return Column(
+        result.losses.cpu().numpy(),
+        Examples.of(split, task),
+        None if share is None else float(share),
+        predictions=None if result.predicted is None else label(result.predicted, task),
+    )
 
 
 def _as_table(losses: Any, weights: Any = None, groups: Any = None) -> LossTable:
@@ -79,6 +76,7 @@ def _as_table(losses: Any, weights: Any = None, groups: Any = None) -> LossTable
     return LossTable.from_arrays(losses, weights, groups)
 
 
+@takes(AssessSettings, Hardware)
 def assess(
     losses: Any,
     data: Any = None,
@@ -88,7 +86,7 @@ def assess(
     weights: Any = None,
     groups: Any = None,
     output_dir: AnyPath | None = None,
-    **keys: Unpack[InferenceKeys],
+    **keys: Any,
 ) -> Assessment:
     """Every risk of every model, with intervals, and the comparison of each pair.
 
@@ -166,12 +164,13 @@ def _write(path: Path, result: Assessment, intervals: Intervals, settings: Asses
         plot_assessment(path / "plots", intervals, result.table.loss)
 
 
+@takes(ComplexitySettings)
 def complexity(
     losses: Any,
     *,
     risks: Risks = None,
     output_dir: AnyPath | None = None,
-    **keys: Unpack[ComplexityKeys],
+    **keys: Any,
 ) -> Complexity:
     """Complexity measures and generalisation bounds of ``losses``, given as to :func:`assess`."""
     settings = ComplexitySettings.build(keys)

@@ -2,39 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import torch
 
 from riskrun import risks as risk_library
-from riskrun.api.assessing import Assessment, assess, split_keys, unused_path
-from riskrun.api.keys import AnyPath, InferenceKeys, Risks
+from riskrun.api.assessing import Assessment, assess, split_keys
+from riskrun.api.paths import AnyPath, unused_path
 from riskrun.assessment.inference import Inference
-from riskrun.assessment.table import Column, Examples, LossTable
+from riskrun.assessment.loss_table import Column, Examples, LossTable
 from riskrun.data.image_source import ImageSource
 from riskrun.data.images import Preprocess
 from riskrun.data.pixels import StreamedImages
 from riskrun.data.split import Split, Task
 from riskrun.errors import InputError, MissingData, listing
+from riskrun.keys.assessment import AssessSettings, LineupKeys
+from riskrun.keys.common import Hardware
 from riskrun.models.zoo import Zoo
-from riskrun.options import Count, Options
+from riskrun.options import takes
+from riskrun.risks.catalog import Risks
 from riskrun.training.losses import resolve_loss
-from riskrun.training.settings import Hardware
 
 #: Images in one forward pass, unless ``chunk_size`` is set.
 CHUNK_SIZE = 32
 
 
 @dataclass(kw_only=True)
-class Lineup(Options):
+class Lineup(LineupKeys):
     """Which models to run, and on images of what size. The default is each model's own."""
-
-    models: list[str] | None = None
-    weights: list[Path] | None = None
-    resize: Count | None = None
-    crop: Count | None = None
 
     def members(self) -> list[Zoo]:
         """``weights`` is a file for each model in turn, or one folder to look in by name."""
@@ -99,6 +95,7 @@ def run_models(lineup: Lineup, dataset: ImageSource, loss: str, hardware: Hardwa
     return LossTable(columns, resolved.bound, caveats=caveats, loss=resolved.name)
 
 
+@takes(AssessSettings, Hardware)
 def assess_models(
     models: Sequence[str],
     dataset: ImageSource,
@@ -109,7 +106,7 @@ def assess_models(
     loss: str = "auto",
     risks: Risks = None,
     output_dir: AnyPath | None = None,
-    **keys: Unpack[InferenceKeys],
+    **keys: Any,
 ) -> Assessment:
     """:func:`riskrun.assess` for torchvision and ``timm/…`` models by name.
 

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from riskrun.api.assessing import unused_path
-from riskrun.api.keys import AnyPath
-from riskrun.api.trained import as_paths
+from riskrun.api.paths import AnyPath, as_paths, unused_path
 from riskrun.reports.collect import Run, collect
-from riskrun.reports.tables import TextTable
+from riskrun.reports.risk_tables import TextTable
 from riskrun.runs import find_runs, new_output_dir
 
 
@@ -32,5 +30,5 @@ def report(folders: AnyPath | Sequence[AnyPath], *, output_dir: AnyPath | None =
     paths = as_paths(folders)
     runs = collect(find_runs(paths))
     target = unused_path(output_dir) or (paths[0] if len(paths) == 1 else new_output_dir("report"))
-    title = ", ".join(path.resolve().name for path in paths[:4]) + ", …" * (len(paths) > 4)
+    title = ", ".join(path.resolve().name for path in paths[:4]) + (", …" if paths[4:] else "")
     return Report(runs, write_report(runs, target, title), target)

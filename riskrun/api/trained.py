@@ -1,63 +1,35 @@
 """Assessing trained runs on their own held-out examples."""
 
-import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Literal
 
 import numpy as np
-from torch import nn
 
-from riskrun.api import targets
-from riskrun.api.assessing import Assessment, assess, evaluate_model, split_keys, unused_path
-from riskrun.api.config import RunConfig, make_model
-from riskrun.api.keys import AnyPath, InferenceKeys, Risks
-from riskrun.assessment.table import FITTED, Column, Examples, LossTable
+from riskrun.api.assessing import Assessment, assess, evaluate_model, split_keys
+from riskrun.api.paths import AnyPath, as_paths, unused_path
+from riskrun.assessment.loss_table import Column, Examples, LossTable
+from riskrun.config import targets
+from riskrun.config.objectives import make_risk, own_risks_of, with_own_risks
+from riskrun.config.run import RunConfig
 from riskrun.data.split import Data, Split, Task
-from riskrun.errors import InputError, last_line, listing
-from riskrun.files import full_path
-from riskrun.options import Options
+from riskrun.errors import InputError, listing
+from riskrun.keys.assessment import AssessSettings, Choice
+from riskrun.keys.common import Hardware
+from riskrun.options import takes
+from riskrun.prediction.loading import load_model
 from riskrun.progress import log
-from riskrun.runs import RunFolder, SweepFolder, find_runs
+from riskrun.risks import Risk
+from riskrun.risks.catalog import Risks
+from riskrun.runs import RunFolder, count_candidates, find_runs
 from riskrun.runs.run import Which
 from riskrun.training.losses import Loss, LossFunction, resolve_loss
-from riskrun.training.settings import Hardware
-
-
-@dataclass(kw_only=True)
-class Choice(Options):
-    """Which of a run's models, on which of its splits."""
-
-    checkpoint: Literal["auto", "final", "best"] = "auto"
-    split: Literal["test", "val", "train"] = "test"
-
-
-def as_paths(folders: AnyPath | Sequence[AnyPath]) -> list[Path]:
-    many = [folders] if isinstance(folders, str | os.PathLike) else folders
-    return [full_path(folder) for folder in many]
-
-
-def load_model(run: RunFolder, which: Which, model: nn.Module | None = None) -> nn.Module:
-    """A run's trained weights, in ``model`` or else in a model made from its configuration."""
-    state = run.weights(which)
-    if model is None:
-        config = run.config()
-        targets.add_import_paths([*config.get("import_paths", []), str(Path.cwd())])
-        model = make_model(config["model"], Task(**run.dataset()["task"]), 0, saved=True)
-    try:
-        model.load_state_dict(state)
-    except RuntimeError as error:
-        cause = last_line(error)
-        raise InputError(f"The weights in {run.path} do not fit the model: {cause}") from None
-    return model.eval()
 
 
 def _reload(run: RunFolder, split: str, cache: dict[str, Data]) -> tuple[Split, Task]:
-    data = RunConfig(run.config()).load_data(cache)
-    found, saved = data.splits[split], run.dataset()["splits"][split]
-    if (found.identity(), found.inputs.digest()) != (saved["identity"], saved["inputs"]):
+    data = RunConfig(run.config()).load_data(cache, run)
+    found, saved = data.splits[split], run.dataset().splits[split]
+    if (found.identity(), found.inputs.digest()) != (saved.identity, saved.inputs):
         raise InputError(f"The data of {run.path} has changed since it was trained.")
     return data.splits[split], data.task
 
@@ -69,30 +41,25 @@ def _pictures(run: RunFolder, split: str, cache: dict[str, Data], rows: np.ndarr
 
 
 def _saved_column(run: RunFolder, which: Which, split: str, cache: dict[str, Data]) -> Column:
-    losses, extra, dataset = run.losses(which), run.examples(), run.dataset()
-    examples = Examples(
-        losses[f"{split}_ids"],
-        dataset["splits"][split]["identity"],
-        extra.get(f"{split}_weights"),
-        extra.get(f"{split}_classes"),
-        extra.get(f"{split}_groups"),
-        partial(_pictures, run, split, cache) if "images" in dataset["preprocessing"] else None,
-    )
-    record, metrics = run.record(), run.metrics()
-    epoch = record["best_epoch" if which == "best" else "epochs"]
+    dataset, metrics = run.dataset(), run.metrics()
+    column = Column.from_saved(run.splits(which)[split], dataset.splits[split].identity)
+    if dataset.preprocessor.images is not None:
+        column.examples.pictures = partial(_pictures, run, split, cache)
+    epoch = run.record()["best_epoch"] if which == "best" else metrics["epoch"].max()
     row = metrics[(metrics["split"] == split) & (metrics["epoch"] == epoch)]
-    return Column(
-        losses[split], examples, float(row["accuracy"].iloc[0]) if "accuracy" in row else None
-    )
+    column.accuracy = float(row["accuracy"].iloc[0]) if "accuracy" in row else None
+    return column
 
 
-def count_candidates(runs: Iterable[RunFolder]) -> int:
-    """Every epoch evaluated in these runs, and in the other runs of the sweeps they belong to."""
-    seen = {run.path.resolve(): run for run in runs}
-    for sweep in map(SweepFolder, {path.parent for path in seen}):
-        if sweep.exists():
-            seen |= {run.path.resolve(): run for run in sweep.runs()}
-    return sum(run.metrics()["epoch"].nunique() for run in seen.values() if run.has_metrics())
+def _with_own_risks(listed: Risks, runs: Iterable[RunFolder]) -> Risks:
+    """``listed``, where a name may be that of a risk of the user's own that a run has."""
+    if listed is None:
+        return None
+    configs = [run.config() for run in runs if run.has_config()]
+    targets.add_import_paths(path for c in configs for path in c.get("import_paths", []))
+    own = [spec for config in configs for spec in own_risks_of(config)]
+    listed = [listed] if isinstance(listed, str | Risk) else listed
+    return [make_risk(spec, "risks") for spec in with_own_risks(listed, own)]
 
 
 def _finished(found: dict[str, RunFolder], split: str) -> dict[str, RunFolder]:
@@ -103,7 +70,7 @@ def _finished(found: dict[str, RunFolder], split: str) -> dict[str, RunFolder]:
     if others:
         log.warning("Runs that are not done are left out: %s.", others)
     for run in runs.values():
-        if split not in (splits := list(run.dataset()["splits"])):
+        if split not in (splits := list(run.dataset().splits)):
             raise InputError(f"{run.path} has no {split} split. Set split={splits[-1]}.")
     return runs
 
@@ -116,13 +83,14 @@ def _table(
     cache: dict[str, Data] = {}
     for name, run in runs.items():
         record, config, which = run.record(), run.config(), run.choose(choice.checkpoint)
-        other = None if loss == "auto" else resolve_loss(loss, Task(**run.dataset()["task"]))
+        other = None if loss == "auto" else resolve_loss(loss, run.dataset().preprocessor.task)
         if other is None or (isinstance(loss, str) and other.name == record["loss"]):
             columns[name] = _saved_column(run, which, choice.split, cache)
             keys_of_loss = [
                 f"{k}={v}" for k, v in config["loss"].items() if k not in ("kind", "_target_")
             ]
-            label = " ".join([record["loss"], *keys_of_loss * ("_target_" in config["loss"])])
+            is_own = "_target_" in config["loss"]
+            label = " ".join([record["loss"], *keys_of_loss]) if is_own else record["loss"]
             agreed.add((label, record["loss_bound"], config["clip"]))
         else:
             hardware = Hardware.pick({"chunk_size": config["chunk_size"], **keys})
@@ -133,9 +101,8 @@ def _table(
         raise InputError(f"These runs have different losses ({listing(names)}). Set loss= to one.")
     _, bound, clip = agreed.pop() if len(agreed) == 1 else (None, None, False)
     table = LossTable(columns, bound, count_candidates(found.values()), loss=names[0])
-    for splits in (run.dataset()["splits"] for run in runs.values()):
-        if splits[choice.split]["identity"] == splits["train"]["identity"]:
-            table.unearned = FITTED
+    for run in runs.values():
+        table.unearned = run.dataset().splits[choice.split].unearned or table.unearned
     if len(cohorts := table.cohorts()) > 1:
         table.caveats.append(
             f"The runs were evaluated on {len(cohorts)} different sets of examples, and only runs "
@@ -149,6 +116,7 @@ def _table(
     return table, clip
 
 
+@takes(AssessSettings, Hardware)
 def assess_runs(
     folders: AnyPath | Sequence[AnyPath],
     *,
@@ -157,7 +125,7 @@ def assess_runs(
     loss: str | Loss | LossFunction = "auto",
     risks: Risks = None,
     output_dir: AnyPath | None = None,
-    **keys: Unpack[InferenceKeys],
+    **keys: Any,
 ) -> Assessment:
     """:func:`riskrun.assess` for run and sweep folders.
 
@@ -166,7 +134,9 @@ def assess_runs(
     """
     split_keys(keys)
     path, choice = unused_path(output_dir), Choice(checkpoint=checkpoint, split=split)
-    table, clip = _table(find_runs(as_paths(folders)), choice, loss, keys)
+    found = find_runs(as_paths(folders))
+    risks = _with_own_risks(risks, found.values())
+    table, clip = _table(found, choice, loss, keys)
     if clip and "loss_bound" not in keys:
         keys.setdefault("clip", True)
     return assess(table, risks=risks, output_dir=path, **keys)

@@ -8,21 +8,11 @@ import numpy as np
 import pandas as pd
 
 from riskrun import bounds
-from riskrun.assessment.intervals import Confidence
-from riskrun.assessment.table import LossTable
+from riskrun.assessment.intervals import confine
+from riskrun.assessment.loss_table import LossTable
 from riskrun.errors import InputError
-from riskrun.options import Count, Positive
+from riskrun.keys.assessment import ComplexitySettings
 from riskrun.risks import Risk
-
-
-@dataclass(kw_only=True)
-class ComplexitySettings(Confidence):
-    """See ``docs/configuration.md`` for each key."""
-
-    draws: Count = 1000
-    width: Positive | None = None
-    vc_dimension: Count | None = None
-    lipschitz: Positive = 1.0
 
 
 @dataclass
@@ -111,7 +101,7 @@ def _risk_row(
 def measure_complexity(
     table: LossTable, chosen: list[Risk], settings: ComplexitySettings
 ) -> Complexity:
-    table, bound, count = settings.apply(table)
+    table, bound, count = confine(table, settings)
     if table.unearned or len(table.cohorts()) > 1:
         cause = table.unearned or "the models' examples differ"
         raise InputError(f"These bounds do not apply, because {cause}.")

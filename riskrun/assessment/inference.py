@@ -13,11 +13,11 @@ from riskrun.data.pixels import StreamedImages
 from riskrun.data.split import Task, digest
 from riskrun.errors import InputError
 from riskrun.files import atomic, cache_dir
+from riskrun.keys.common import Hardware
 from riskrun.models.zoo import Zoo, matches
 from riskrun.progress import Progress, log
-from riskrun.training.learner import Learner
 from riskrun.training.losses import LOSSES
-from riskrun.training.settings import Hardware
+from riskrun.training.runner import ModelRunner
 from riskrun.training.world import World
 
 #: Every classification loss is stored, so that asking for another repeats no inference.
@@ -43,7 +43,7 @@ class Inference:
         self.computed = 0
 
     @cached_property
-    def _learner(self) -> Learner:
+    def _runner(self) -> ModelRunner:
         model = self.zoo.load()
         if not matches(model, self.task.classes):
             raise InputError(
@@ -52,16 +52,16 @@ class Inference:
                 f"riskrun train model=zoo model.name={self.zoo.name}"
             )
         model = self.zoo.fit(model, self.task, keep_head=True).eval()
-        return Learner(model, self.task, LOSSES[STORED[0]], self.hardware)
+        return ModelRunner(model, self.task, LOSSES[STORED[0]], self.hardware)
 
     @torch.no_grad()
     def _compute(self, refs: list[ImageRef], labels: np.ndarray) -> np.ndarray:
-        learner, size = self._learner, self.hardware.chunk_size
-        images = StreamedImages(refs=refs, preprocess=self.preprocess, device=learner.device)
-        with learner.session():
+        runner, size = self._runner, self.hardware.chunk_size
+        images = StreamedImages(refs=refs, preprocess=self.preprocess, device=runner.device)
+        with runner.session():
             batches = images.batches(torch.arange(len(refs)).split(size))
-            logits = torch.cat([learner.predictions(batch) for batch in batches])
-        targets = torch.tensor(labels, device=learner.device)
+            logits = torch.cat([runner.predictions(batch) for batch in batches])
+        targets = torch.tensor(labels, device=runner.device)
         self.computed += len(refs)
         return torch.stack([LOSSES[name](logits, targets) for name in STORED], 1).cpu().numpy()
 

@@ -1,59 +1,25 @@
 """Every risk of every model with its interval, and what those intervals promise."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
 
 from riskrun import bounds, risks
-from riskrun.assessment.table import LossTable
+from riskrun.assessment.loss_table import LossTable
 from riskrun.bounds.bootstrap import MIN_CARRIERS
 from riskrun.errors import InputError
-from riskrun.options import Count, Natural, Options, Positive, Probability, Rule
+from riskrun.keys.assessment import AssessSettings, Confidence
 from riskrun.risks import Risk
-from riskrun.training.settings import Share
-
-Resamples = Annotated[int, Rule(lambda x: 100 <= x <= 100_000, "between 100 and 100000")]
 
 
-@dataclass(kw_only=True)
-class Confidence(Options):
-    """How sure the intervals must be, and what is known about the losses."""
-
-    delta: Probability = 0.05
-    loss_bound: Positive | None = None
-    clip: bool = False
-    candidates: Count | None = None
-    seed: Natural = 0
-
-    def apply(self, table: LossTable) -> tuple[LossTable, float | None, int]:
-        """The table within its bound, D if it is known, and the number of models to count."""
-        bound = self.loss_bound or table.bound
-        if bound is None and self.clip:
-            raise InputError("clip=true needs loss_bound, the value to clip at.")
-        count = max(len(table.columns), table.candidates, self.candidates or 0)
-        return (table if bound is None else table.bounded(bound, self.clip)), bound, count
-
-
-@dataclass(kw_only=True)
-class AssessSettings(Confidence):
-    """See ``docs/configuration.md`` for each key."""
-
-    method: Literal["band", "dkw", "theorem", "bootstrap"] | None = None
-    resamples: Resamples = 1000
-    tail: Share = 0.05
-    plots: bool = True
-
-    def resolve_method(self, own_bound: float | None) -> str:
-        known = (self.loss_bound or own_bound) is not None
-        if self.method not in (None, "bootstrap") and not known:
-            raise InputError(
-                f"method={self.method} needs loss_bound, a limit on the loss that is known "
-                "beforehand; the largest loss seen is not one. Set loss_bound=D (with clip=true "
-                "for an unbounded loss), or use method=bootstrap."
-            )
-        return self.method or ("band" if known else "bootstrap")
+def confine(table: LossTable, keys: Confidence) -> tuple[LossTable, float | None, int]:
+    """The table within its bound, D if it is known, and the number of models to count."""
+    bound = keys.loss_bound or table.bound
+    if bound is None and keys.clip:
+        raise InputError("clip=true needs loss_bound, the value to clip at.")
+    count = max(len(table.columns), table.candidates, keys.candidates or 0)
+    return (table if bound is None else table.bounded(bound, keys.clip)), bound, count
 
 
 @dataclass
@@ -125,16 +91,10 @@ class Intervals:
 
 def estimate(table: LossTable, chosen: list[Risk], settings: AssessSettings) -> Intervals:
     method, delta = settings.resolve_method(table.bound), settings.delta
-    table, bound, count = settings.apply(table)
+    table, bound, count = confine(table, settings)
     names, columns = list(table.columns), list(table.columns.values())
     values = np.array(
-        [
-            [
-                float(value)
-                for value in risks.evaluate(chosen, c.losses, c.examples.weights).values()
-            ]
-            for c in columns
-        ]
+        [[float(value) for value in risks.evaluate(chosen, c.sample()).values()] for c in columns]
     )
     ends = np.full((*values.shape, 2), [-np.inf, np.inf])
     result = Intervals(table, chosen, method, bound, count, delta, values, ends)

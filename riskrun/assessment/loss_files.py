@@ -8,13 +8,19 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from riskrun.assessment.table import Column, Examples, LossTable, check_model_count, check_shapes
+from riskrun.assessment.loss_table import (
+    Column,
+    Examples,
+    LossTable,
+    check_model_count,
+    check_shapes,
+)
 from riskrun.data.delimited import MAX_ROWS
 from riskrun.data.numbers import is_number
-from riskrun.data.reader import Decimal, Table, name_key, read_table
-from riskrun.data.table import read_groups, read_weights
+from riskrun.data.reader import Table, name_key, read_table
+from riskrun.data.table_source import read_groups, read_weights
 from riskrun.errors import InputError, MissingData, first_line, listing
-from riskrun.options import Options
+from riskrun.keys.assessment import LossFileKeys
 from riskrun.progress import log
 
 _ID_NAMES = re.compile(r"(.* )?(ids?|example|sample|image|file|filename|path|name|key|item)")
@@ -23,15 +29,8 @@ _CLASS_NAMES = ("label", "labels", "class", "target", "y", "y true")
 
 
 @dataclass(kw_only=True)
-class LossFile(Options):
+class LossFile(LossFileKeys):
     """Which columns of ``losses`` are what. By default, every other numeric one is a model."""
-
-    losses: Path | None = None
-    columns: list[str] | None = None
-    drop: list[str] | None = None
-    weight: str | None = None
-    group: str | None = None
-    decimal: Decimal = "auto"
 
     def read(self) -> LossTable:
         if self.losses is None:

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from riskrun import risks
-from riskrun.assessment.table import Column
+from riskrun.assessment.loss_table import Column
 from riskrun.risks import CVaR, Risk
 
 #: How many of each model's worst examples are listed.

@@ -6,23 +6,18 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from riskrun.cli.usage import COMMANDS
 from riskrun.errors import InputError
 from riskrun.files import full_path
+from riskrun.options import Key
 
-#: Keys whose value is taken literally, whatever characters it has.
-TEXT_KEYS = {"output_dir", "losses", "input", "weight", "group", "cifar10_root", "imagenet_root"}
-TEXT_KEYS |= {
-    f"dataset.{key}" for key in ("root", "path", "test_path", "target", "weight", "group", "url")
-}
-TEXT_KEYS |= {"model.weights"}
-#: Keys whose value is a list of such text.
-LIST_KEYS = {"risks", "models", "weights", "columns", "drop", "figure"}
-LIST_KEYS |= {"dataset.columns", "dataset.drop", "dataset.categorical"}
+#: The ``dataset.`` keys that reach a user's own target as text. Its others are Hydra's to parse.
+_OWN_TEXT = {"root", "path", "test_path", "target", "weight", "group", "url"}
+_OWN_TEXT |= {"columns", "drop", "categorical"}
 
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[A-Za-z_][\w./@-]*)(?:=(?P<value>.*))?", re.S)
 _OPTIONS = {"--config-dir": "config_dir", "-cd": "config_dir", "--cfg": "show", "-c": "show"}
 _OPTIONS |= {"--config-name": "config_name", "-cn": "config_name"}
-_TAKES_FOLDERS = ("resume", "assess", "predict", "report")
 
 
 def quote(text: str) -> str:
@@ -43,15 +38,15 @@ def _items(text: str) -> list[str]:
     return [quote(item.strip()) for item in found]
 
 
-def _protect(key: str, value: str, multirun: bool) -> str:
-    if key in TEXT_KEYS:
-        sweeps = multirun and key != "output_dir" and "," in value and not _exists(value)
-        return ",".join(_items(value)) if sweeps else quote(value)
-    if key not in LIST_KEYS or value == "null" or "{" in value or re.search(r"\]\s*,\s*\[", value):
-        return value
-    if key == "weights" and _exists(value):
-        return f"[{quote(value)}]"
+def _protect(key: Key, value: str, multirun: bool) -> str:
     bracketed = value.startswith("[") and value.endswith("]")
+    if key.takes_one and not (key.takes_list and bracketed):
+        sweeps = multirun and key.name != "output_dir" and "," in value and not _exists(value)
+        return ",".join(_items(value)) if sweeps else quote(value)
+    if value == "null" or "{" in value or re.search(r"\]\s*,\s*\[", value):
+        return value
+    if value and _exists(value):
+        return f"[{quote(value)}]"
     return f"[{','.join(_items(value[1:-1] if bracketed else value))}]"
 
 
@@ -65,6 +60,8 @@ class Arguments:
     config_dir: str | None = None
     config_name: str | None = None
     show: str | None = None
+    #: The overrides that name a file or a column, and so are no part of a run.
+    literals: set[str] = field(default_factory=set)
 
     @classmethod
     def parse(cls, command: str, words: list[str]) -> "Arguments":
@@ -78,7 +75,7 @@ class Arguments:
                 if not (value := value if joined else next(rest, "")):
                     raise InputError(f"{option} needs a value. See riskrun {command} --help.")
                 setattr(parsed, _OPTIONS[option], value)
-            elif command in _TAKES_FOLDERS and _is_folder(
+            elif COMMANDS[command].takes_folders and _is_folder(
                 word, match and is_override and match["key"]
             ):
                 parsed.folders.append(full_path(word))
@@ -89,9 +86,7 @@ class Arguments:
                     .replace("hydra.sweep.dir", "output_dir")
                 )
                 deletes = match["prefix"] == "~"
-                parsed.overrides[key] = (
-                    None if deletes else _protect(key, match["value"], parsed.multirun)
-                )
+                parsed.overrides[key] = None if deletes else match["value"]
             else:
                 raise InputError(
                     f"Cannot read {word!r}. Settings are written key=value, with no dashes and no "
@@ -99,7 +94,19 @@ class Arguments:
                 )
         if command != "train" and (parsed.multirun or parsed.show):
             raise InputError("-m and --cfg are for riskrun train only.")
+        parsed._protect_literals(COMMANDS["train" if command == "resume" else command].keys)
         return parsed
+
+    def _protect_literals(self, keys: dict[str, Key]) -> None:
+        own_data = "dataset._target_" in self.overrides or (
+            self.config_dir is not None and self.overrides.get("dataset") != "table"
+        )
+        for name, value in self.overrides.items():
+            part, _, inner = name.partition(".")
+            theirs = own_data and part == "dataset" and inner not in _OWN_TEXT
+            if value is not None and name in keys and keys[name].literal and not theirs:
+                self.overrides[name] = _protect(keys[name], value, self.multirun)
+                self.literals.add(name)
 
     def one_folder(self, command: str) -> Path:
         if len(self.folders) != 1:

@@ -5,39 +5,39 @@ from functools import partial
 from typing import Any
 
 from riskrun import api
-from riskrun.api import targets
-from riskrun.api.config import make_loss, make_risk
 from riskrun.api.pretrained import Lineup
-from riskrun.api.trained import Choice
 from riskrun.assessment.compare import BETTER
-from riskrun.assessment.intervals import AssessSettings
 from riskrun.assessment.loss_files import LossFile
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
-from riskrun.cli.compose import compose_keys, import_paths
+from riskrun.cli.compose import compose_keys, import_paths, own_objectives
 from riskrun.cli.output import output_folder
+from riskrun.config import targets
+from riskrun.config.objectives import make_risk, with_own_risks
+from riskrun.config.parts import as_spec, make_loss
 from riskrun.data import ImageFolder, ImageNetVal
 from riskrun.errors import InputError, listing
+from riskrun.keys.assessment import AssessedImages, AssessSettings, Choice
+from riskrun.keys.common import Hardware
 from riskrun.options import check_keys
 from riskrun.risks import Risk
-from riskrun.training.settings import Hardware
+from riskrun.training.losses import Loss
 from riskrun.training.world import joined
 
 _DATASETS = {"imagenet_val": ImageNetVal, "image_folder": ImageFolder}
 
 
-def take_risks(keys: dict[str, Any], arguments: Arguments) -> list[Risk] | None:
+def take_risks(keys: dict[str, Any], arguments: Arguments) -> list[str | Risk] | None:
+    """The risks asked for. Those of the ``--config-dir`` are made, and the others stay names."""
     targets.add_import_paths(import_paths(arguments))
-    listed = keys.pop("risks", None)
-    return None if listed is None else [make_risk(spec, "risks") for spec in listed]
+    if (listed := keys.pop("risks", None)) is None:
+        return None
+    specs = with_own_risks(listed, own_objectives(arguments))
+    return [make_risk(spec, "risks") if isinstance(spec, dict) else str(spec) for spec in specs]
 
 
 def take_loss_file(keys: dict[str, Any]) -> LossFile:
     return LossFile(**{key: keys.pop(key) for key in LossFile.keys() if key in keys})
-
-
-def _part(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {"kind": value}
 
 
 def _source(keys: dict[str, Any], arguments: Arguments) -> Callable[..., api.Assessment]:
@@ -65,20 +65,20 @@ def _source(keys: dict[str, Any], arguments: Arguments) -> Callable[..., api.Ass
         AssessSettings.pick(keys).resolve_method(None)
         return lambda **rest: api.assess(file.read(), **rest)
     shared += [*Hardware.keys(), "loss"]
-    keys["loss"] = make_loss(_part(keys.get("loss", "auto")))
+    keys["loss"] = make_loss(as_spec(keys.get("loss", "auto")))
     if arguments.folders:
         check_keys(keys, shared + Choice.keys(), owner="trained runs")
         return partial(api.assess_runs, arguments.folders)
     check_keys(keys, [*shared, *Lineup.keys(), "dataset"], owner="pretrained models")
-    spec = _part(keys.pop("dataset", {}))
+    spec = as_spec(keys.pop("dataset", {}))
     if (kind := spec.pop("kind", "imagenet_val")) not in _DATASETS or not isinstance(
-        keys["loss"], str
+        keys["loss"], str | Loss
     ):
         raise InputError(
             f"Pretrained models are assessed on {' or '.join(_DATASETS)}, under a built-in loss. "
             "For other data, train with model=zoo, and assess the run."
         )
-    check_keys(spec, ["root", "test_size", "seed"], "dataset.", "an assessment")
+    check_keys(spec, AssessedImages.keys(), "dataset.", "an assessment")
     return partial(api.assess_models, keys.pop("models", []), _DATASETS[kind](**spec))
 
 
@@ -115,7 +115,7 @@ def show_assessment(result: api.Assessment) -> None:
                 remarks = "; ".join(filter(None, [_verdict(row.model, pairs), flag]))
                 rows.append(
                     [
-                        risk * (not at),
+                        "" if at else risk,
                         f"#{row.rank:.0f}",
                         row.model,
                         row.value,

@@ -1,13 +1,13 @@
 """``riskrun complexity``."""
 
 from riskrun import api
-from riskrun.assessment.complexity import ComplexitySettings
 from riskrun.assessment.loss_files import LossFile
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.assess import take_loss_file, take_risks
 from riskrun.cli.compose import compose_keys
 from riskrun.cli.output import output_folder
+from riskrun.keys.assessment import ComplexitySettings
 from riskrun.options import check_keys
 
 

@@ -4,13 +4,15 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from hydra import compose, initialize_config_module
 from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
@@ -21,10 +23,18 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from riskrun.api.config import GROUPS
+from riskrun import risks
 from riskrun.cli.arguments import Arguments, quote
+from riskrun.config import targets
+from riskrun.config.changes import merged
+from riskrun.config.objectives import make_risk, with_own_risks
+from riskrun.config.parts import KINDS, PARTS
 from riskrun.errors import InputError, first_line, require_extra, suggest
 from riskrun.files import full_path
+from riskrun.keys.common import Output, RiskList
+from riskrun.keys.training import Settings, Shortcuts
+from riskrun.runs import RunFolder, open_run
+from riskrun.runs.migration import current_config
 
 MAX_JOBS = 10_000
 Overrides = Mapping[str, str | None]
@@ -33,7 +43,8 @@ Overrides = Mapping[str, str | None]
 class _UserConfigs(SearchPathPlugin):
     """Adds ``--config-dir``. As in Hydra, a built-in file of the same name wins.
 
-    The exception is ``--config-name config``, which is how a run's own file is asked for.
+    The exception is ``--config-name config``, which is how a run's own file is asked for. The
+    built-in files in ``fallback/`` come last, so that a new kind never hides a user's file.
     """
 
     folder: Path | None = None
@@ -43,6 +54,7 @@ class _UserConfigs(SearchPathPlugin):
         if self.folder is not None:
             add = search_path.prepend if self.wins else search_path.append
             add("user", f"file://{self.folder}")
+        search_path.append("riskrun", "pkg://riskrun.configs.fallback")
 
 
 def _config_dir(arguments: Arguments) -> Path | None:
@@ -59,12 +71,29 @@ def import_paths(arguments: Arguments) -> list[str]:
     return [*dict.fromkeys(map(str, [Path.cwd(), *([folder, folder.parent] if folder else [])]))]
 
 
+@cache
+def _store_declarations() -> None:
+    """Give Hydra every key's default, so that a user's file can refer to it or override it."""
+    declared = Output().plain() | RiskList().plain() | Shortcuts().plain() | Settings().plain()
+    ConfigStore.instance().store("declared", declared)
+
+
+def own_objectives(arguments: Arguments) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The files under the ``--config-dir``'s ``objective/``: each one's name and content."""
+    folder = _config_dir(arguments)
+    for path in sorted(folder.glob("objective/*.yaml")) if folder else ():
+        with suppress(OSError, OmegaConfBaseException, YAMLError):
+            if isinstance(config := OmegaConf.load(path), DictConfig):
+                yield path.stem, _plain(config)
+
+
 @contextmanager
 def _hydra(arguments: Arguments) -> Iterator[None]:
     """Start Hydra, and word its errors for a user."""
     _UserConfigs.folder = _config_dir(arguments)
     _UserConfigs.wins = arguments.config_name in ("config", "config.yaml")
     Plugins.instance().register(_UserConfigs)
+    _store_declarations()
     try:
         with initialize_config_module("riskrun.configs", version_base="1.3"):
             yield
@@ -112,11 +141,11 @@ def _training_overrides(overrides: Overrides) -> list[str]:
     words: list[str] = []
     for key, value in overrides.items():
         group, _, inner = key.partition(".")
-        if inner == "_target_" and group in GROUPS and group not in overrides:
+        if inner == "_target_" and group in PARTS and group not in overrides:
             words.insert(0, f"{group}=custom")
         if key == "objective" and value and value not in _options(key):  # a risk by its full name
             words += ["objective=custom", f"objective.kind={quote(value)}"]
-        elif value and (key in (*GROUPS, "experiment") or key.startswith("hydra/")):
+        elif value and (key in (*PARTS, "experiment") or key.startswith("hydra/")):
             words.append(f"{key}={value}")
         else:
             words.append(f"+{key}={value}" if value and _options(key) else _forced(key, value))
@@ -130,9 +159,8 @@ def _expand(overrides: Overrides, multirun: bool) -> dict[str, list[str | None]]
         choices[key] = [value]
         if value is not None and (override := _parse(key, value)).is_sweep_override():
             if not multirun:
-                decimal = " For one number, use a decimal point." * bool(
-                    re.fullmatch(r"\d+,\d+", value)
-                )
+                is_decimal = re.fullmatch(r"\d+,\d+", value)
+                decimal = " For one number, use a decimal point." if is_decimal else ""
                 raise InputError(f"{key}={value} has several values. Add -m to sweep.{decimal}")
             choices[key] = [*itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1)]
     if not 1 <= math.prod(map(len, choices.values())) <= MAX_JOBS:
@@ -157,11 +185,49 @@ class Plan:
     launcher: dict[str, Any]
 
 
+def _starting_point(overrides: Overrides, config_name: str) -> tuple[list[str], dict[str, Any]]:
+    """Hydra's overrides, and the parts that ``init`` supplies because the user chose no others."""
+    earlier: dict[str, Any] = {}
+    init = overrides.get("init")
+    if init not in (None, "null") and config_name == "config" and "experiment" not in overrides:
+        saved = open_run(full_path(str(_parse("init", str(init)).value()))).config()
+        for part in ("dataset", "model", "loss"):
+            chosen = part in overrides or f"{part}._target_" in overrides
+            if not chosen and saved[part].get("kind", "custom") in (*KINDS[part], "custom"):
+                earlier[part] = saved[part]
+        kinds = {part: spec.get("kind", "custom") for part, spec in earlier.items()}
+        overrides = {**kinds, **overrides}
+        earlier["import_paths"] = saved.get("import_paths", [])
+    return _training_overrides(overrides), earlier
+
+
+def _completed(
+    config: dict[str, Any], earlier: dict[str, Any], arguments: Arguments
+) -> dict[str, Any]:
+    """A composed configuration, with what it takes from other runs and from the user's files."""
+    paths = [*earlier.get("import_paths", []), *import_paths(arguments)]
+    config = merged(earlier | {"import_paths": paths}, config)
+    folder = _config_dir(arguments)
+    if folder and RunFolder(folder).exists():
+        config = current_config(config)
+    if isinstance(listed := config.get("risks"), list):
+        config["risks"] = with_own_risks(listed, own_objectives(arguments))
+    if isinstance(name := config.get("select"), str) and name != "objective":
+        (spec,) = with_own_risks([name], own_objectives(arguments))
+        if spec != name:
+            listed = risks.DEFAULT_RISKS if config.get("risks") is None else config["risks"]
+            config["select"] = make_risk(spec, "select").name
+            if spec not in (*listed, config.get("objective")):
+                config["risks"] = [*listed, spec]
+    return config
+
+
 def compose_training(arguments: Arguments) -> Plan:
     name = arguments.config_name or "config"
+    targets.add_import_paths(import_paths(arguments))
     with _hydra(arguments):
         choices = _expand(arguments.overrides, multirun=True)
-        first = _training_overrides({key: values[0] for key, values in choices.items()})
+        first, _ = _starting_point({key: values[0] for key, values in choices.items()}, name)
         whole = compose(name, first, return_hydra_config=True)
         multirun = arguments.multirun or "MULTIRUN" in str(whole.hydra.mode)
         # An experiment file may bring a grid of its own, which the command line overrides.
@@ -170,10 +236,10 @@ def compose_training(arguments: Arguments) -> Plan:
         choices = _expand(stated | arguments.overrides, multirun)
         configs = []
         for values in itertools.product(*choices.values()):
-            words = _training_overrides(dict(zip(choices, values, strict=True)))
+            words, earlier = _starting_point(dict(zip(choices, values, strict=True)), name)
             config = whole if words == first else compose(name, words)
             own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-            configs.append({"import_paths": import_paths(arguments), **_plain(own)})
+            configs.append(_completed(_plain(own), earlier, arguments))
         swept = [key for key, values in choices.items() if len(values) > 1]
         return Plan(configs, swept, multirun, _launcher(whole))
 
@@ -198,7 +264,7 @@ def compose_launcher(arguments: Arguments, saved: dict[str, Any]) -> dict[str, A
 def compose_keys(arguments: Arguments) -> dict[str, Any]:
     """The keys of any command but ``train``, over those of the user's ``--config-name``."""
     overrides = {
-        f"{key}.kind" if key in GROUPS else key: value
+        f"{key}.kind" if key in PARTS and key not in arguments.literals else key: value
         for key, value in arguments.overrides.items()
         if not key.startswith(("hydra/", "hydra."))
     }

@@ -23,7 +23,8 @@ class _Console(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         problem = record.levelno >= logging.WARNING
-        text = self.prefix + f"{record.levelname.lower()}: " * problem + record.getMessage()
+        level = f"{record.levelname.lower()}: " if problem else ""
+        text = self.prefix + level + record.getMessage()
         stream = sys.stderr if problem else sys.stdout
         with suppress(OSError), tqdm.external_write_mode(stream, nolock=True):
             print(text, file=stream, flush=True)  # a closed pipe must not end a long run

@@ -2,63 +2,38 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 
-from riskrun.api.config import RunConfig
-from riskrun.api.jobs import DataCache, check_jobs, unfinished
-from riskrun.api.pretrained import CHUNK_SIZE, Lineup, run_models
-from riskrun.api.resuming import fixed_settings
-from riskrun.api.trained import load_model
-from riskrun.assessment.table import Column
+from riskrun.api.pretrained import Lineup, run_models
+from riskrun.assessment.loss_table import Column
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments, quote
 from riskrun.cli.compose import compose_keys, compose_training
 from riskrun.cli.sweep import finish_sweep
 from riskrun.cli.train import plan_jobs
+from riskrun.config.changes import fixed_settings
+from riskrun.config.run import DataCache, RunConfig
 from riskrun.data import ImageNetVal
 from riskrun.data.split import digest
 from riskrun.errors import MissingData, RunFailed
-from riskrun.options import Count, Options, check_keys
+from riskrun.jobs.sweep import check_jobs, unfinished
+from riskrun.keys.figures import FigureData, FigureKeys
+from riskrun.options import check_keys
+from riskrun.prediction.loading import load_model
 from riskrun.progress import log
 from riskrun.reports import paper_bounds, paper_imagenet, paper_training
 from riskrun.reports.collect import Run, collect
 from riskrun.reports.figures import contour_arguments
 from riskrun.runs import RunFolder, SweepFolder, find_runs
 from riskrun.training.losses import as_predictions
-from riskrun.training.settings import Hardware
 
 #: ImageNet images at ``scale=small``.
 SMALL_IMAGES = 1000
-
-
-@dataclass(kw_only=True)
-class _Dataset(Options):
-    prefix = "dataset."
-    root: Path | None = None
-    train_size: Count | None = None
-    test_size: Count | None = None
-
-
-@dataclass(kw_only=True)
-class _Keys(Hardware):
-    figure: list[Literal["1", "2", "table1", "3", "bounds", "all"]] = field(
-        default_factory=lambda: ["all"]
-    )
-    scale: Literal["small", "paper"] = "small"
-    output_dir: Path = Path("outputs/figures")
-    cifar10_root: Path | None = None
-    imagenet_root: Path | None = None
-    models: list[str] = field(default_factory=lambda: paper_imagenet.MODELS)
-    weights: list[Path] | None = None
-    images: Count | None = None
-    epochs: Count | None = None
-    seeds: Count | None = None
-    chunk_size: Count = CHUNK_SIZE
 
 
 def _contour(run: RunFolder) -> tuple[Any, ...]:
@@ -67,14 +42,15 @@ def _contour(run: RunFolder) -> tuple[Any, ...]:
 
 
 class _Figures:
-    def __init__(self, keys: _Keys, dataset: _Dataset) -> None:
+    def __init__(self, keys: FigureKeys, dataset: FigureData) -> None:
         self.keys, self.dataset, self.folder = keys, dataset, keys.output_dir
 
     def _train(
         self, experiment: str, overrides: dict[str, object]
     ) -> tuple[SweepFolder, list[Run]]:
         """Finish an experiment's sweep, in a folder that is named by its settings."""
-        experiment += "_small" * (self.keys.scale == "small")
+        if self.keys.scale == "small":
+            experiment += "_small"
         given = {"experiment": experiment, **overrides, "plots": "false"}
         plan = compose_training(
             Arguments({k: str(v) for k, v in given.items() if v}, multirun=True)
@@ -119,7 +95,8 @@ class _Figures:
         try:
             count = keys.images or (SMALL_IMAGES if keys.scale == "small" else None)
             source = replace(source, test_size=count and min(count, len(source.listing().refs)))
-            for zoo in Lineup(models=keys.models, weights=keys.weights).members():
+            names = keys.models or paper_imagenet.MODELS
+            for zoo in Lineup(models=names, weights=keys.weights).members():
                 own = Lineup(models=[zoo.name], weights=[zoo.weights] if zoo.weights else None)
                 preset = (
                     replace(own, resize=256, crop=224) if zoo.name in paper_imagenet.MODELS else own
@@ -153,10 +130,10 @@ class _Figures:
 
 def run(arguments: Arguments) -> int:
     values = compose_keys(arguments)
-    check_keys(values, [*_Keys.keys(), "dataset"])
-    keys = _Keys.pick(values)
+    check_keys(values, [*FigureKeys.keys(), "dataset"])
+    keys = FigureKeys.pick(values)
     keys.torch_device()
-    makers = _Figures(keys, _Dataset.build(values.get("dataset", {}))).makers()
+    makers = _Figures(keys, FigureData.build(values.get("dataset", {}))).makers()
     chosen, skipped = [name for name in makers if {name, "all"} & set(keys.figure)], []
     for name in chosen:
         console.say(f"\n== figure={name}")

@@ -8,19 +8,20 @@ back from disk, since launchers do not report that reliably.
 import os
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import hydra
 import torch
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 
-from riskrun.api.jobs import record_failure, run_sweep_job
 from riskrun.cli.console import logging_to_console
 from riskrun.errors import require_extra
+from riskrun.jobs.sweep import record_failure, run_sweep_job
 from riskrun.progress import Progress, log
 from riskrun.runs import RunFolder, SweepFolder
 
@@ -56,8 +57,23 @@ def _task(path: Path, names: list[str], threads: int | None, config: DictConfig)
     name = names[config.job]
     if threads is not None:
         torch.set_num_threads(threads)
-    with logging_to_console(f"[{name}] "), patch.object(Progress, "bars", False):
+    with logging_to_console(f"[{name}] "), Progress.without_bars():
         run_sweep_job(SweepFolder(path), name)
+
+
+@contextmanager
+def _as_hydra_program(argv: list[str]) -> Iterator[None]:
+    """``hydra.main`` reads the process's own arguments, and exits unless asked for full errors."""
+    arguments, full_errors = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
+    sys.argv, os.environ["HYDRA_FULL_ERROR"] = argv, "1"
+    try:
+        yield
+    finally:
+        sys.argv = arguments
+        if full_errors is None:
+            del os.environ["HYDRA_FULL_ERROR"]
+        else:
+            os.environ["HYDRA_FULL_ERROR"] = full_errors
 
 
 def _submit(sweep: SweepFolder, names: list[str], launcher: dict[str, Any]) -> bool:
@@ -91,7 +107,7 @@ def _submit(sweep: SweepFolder, names: list[str], launcher: dict[str, Any]) -> b
     argv = ["riskrun", "--multirun", "job=" + ",".join(map(str, range(len(names))))]
     threads = torch.get_num_threads()
     try:
-        with patch.object(sys, "argv", argv), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        with _as_hydra_program(argv):
             hydra.main(None, "riskrun_job", version_base="1.3")(main)()
     except Exception as error:  # each launcher has its own errors
         log.error("The launcher stopped: %s", " ".join(str(error).split())[:600])

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from riskrun import __version__
-from riskrun.cli.help import COMMANDS, OVERVIEW
+from riskrun.cli.usage import COMMANDS, OVERVIEW
 from riskrun.errors import InputError, RunFailed, suggest
 
 
@@ -49,7 +49,7 @@ def _dispatch(command: str, words: list[str]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     command, *words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help", "help"):
-        print(COMMANDS.get(words[0], OVERVIEW) if words else OVERVIEW)
+        print(COMMANDS[words[0]].help() if words and words[0] in COMMANDS else OVERVIEW)
         return 0
     if command == "--version":
         print(f"riskrun {__version__}")
@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if command not in COMMANDS:
         return _fail(f"Unknown command {command!r}. {suggest(command, COMMANDS)}", 2)
     if "-h" in words or "--help" in words:
-        print(COMMANDS[command])
+        print(COMMANDS[command].help())
         return 0
     try:
         with _sigterm_interrupts():

@@ -2,25 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from riskrun.api.assessing import unused_path
-from riskrun.options import Options
+from riskrun.api.paths import unused_path
+from riskrun.keys.common import Output
 from riskrun.runs import new_output_dir
 from riskrun.training.world import World
-
-
-@dataclass(kw_only=True)
-class _Output(Options):
-    output_dir: Path | None = None
 
 
 @contextmanager
 def output_folder(given: Any, label: str) -> Iterator[Path]:
     """The user's ``output_dir``, or a new one that is removed again if nothing is put into it."""
-    if path := unused_path(_Output(output_dir=given).output_dir):
+    if path := unused_path(Output(output_dir=given).output_dir):
         yield path
         return
     made = World.current().lead(lambda: new_output_dir(label))

@@ -1,21 +1,19 @@
 """``riskrun predict``."""
 
 from riskrun import api
-from riskrun.api import targets
-from riskrun.assessment.loss_files import LossFile
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import compose_keys, import_paths
 from riskrun.cli.output import output_folder
+from riskrun.cli.usage import COMMANDS
+from riskrun.config import targets
 from riskrun.errors import InputError
 from riskrun.options import check_keys
-from riskrun.training.settings import Hardware
 
 
 def run(arguments: Arguments) -> None:
     folder, keys = arguments.one_folder("predict"), compose_keys(arguments)
-    check_keys(keys, ["input", "checkpoint", "decimal", "output_dir", *Hardware.keys()])
-    LossFile.pick(keys)  # checks decimal
+    check_keys(keys, list(COMMANDS["predict"].keys))
     if not keys.get("input"):
         raise InputError("Set input= to a table, an image or a folder of images.")
     targets.add_import_paths(import_paths(arguments))

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from riskrun.api.jobs import changed, is_finished
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import compose_keys, compose_launcher, import_paths
 from riskrun.cli.sweep import finish_sweep
 from riskrun.cli.train import finish_run
 from riskrun.errors import InputError
+from riskrun.jobs.sweep import changed, is_finished
 from riskrun.runs import RunFolder, SweepFolder, open_folder
 from riskrun.training.world import joined
 

@@ -2,13 +2,14 @@
 
 from contextlib import ExitStack
 
-from riskrun.api.jobs import DataCache, run_sweep_job, unfinished
 from riskrun.api.reporting import report
 from riskrun.cli import console
 from riskrun.cli.launch import launch
 from riskrun.cli.output import resumable
 from riskrun.cli.report import show_report
+from riskrun.config.run import DataCache
 from riskrun.errors import InputError
+from riskrun.jobs.sweep import run_sweep_job, unfinished
 from riskrun.progress import log
 from riskrun.runs import SweepFolder
 from riskrun.training.world import World

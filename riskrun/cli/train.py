@@ -4,23 +4,25 @@ from typing import Any
 
 import yaml
 
-from riskrun.api.config import GROUPS, SHORTCUTS, RunConfig, keys_of
-from riskrun.api.jobs import DataCache, check_jobs, name_jobs, run_job
-from riskrun.api.results import TrainResult
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import Plan, compose_training
 from riskrun.cli.launch import runs_here
 from riskrun.cli.output import output_folder, resumable
 from riskrun.cli.sweep import finish_sweep
+from riskrun.config.parts import PARTS, keys_of
+from riskrun.config.run import SHORTCUTS, DataCache, RunConfig
 from riskrun.errors import Diverged, InputError
+from riskrun.jobs.results import TrainResult
+from riskrun.jobs.run import run_configured
+from riskrun.jobs.sweep import check_jobs, name_jobs
 from riskrun.runs import RunFolder, SweepFolder, check_unused
 from riskrun.training.world import World, joined
 
 
 def _drop_unused_keys(configs: list[dict[str, Any]]) -> None:
     """In a sweep, a key that only some kinds of a part take is left out for the other kinds."""
-    for group in GROUPS:
+    for group in PARTS:
         specs = [c for c in configs if isinstance(c.get(group), dict)]
         taken = [keys_of(group, config[group]) for config in specs]
         wanted = {key for config, keys in zip(specs, taken, strict=True) for key in keys or ()}
@@ -71,13 +73,15 @@ def show_run(result: TrainResult) -> None:
             f"The mean squared gradient norm is {end['mean_squared_gradient_norm']:.4g}. Corollary "
             f"6.1 bounds it by {end['bound']:.4g}, for full batches and a beta-smooth risk."
         )
+    for remark in result.remarks:
+        console.paragraph(remark)
     console.say(f"\nResults: {result.path}")
 
 
 def finish_run(config: RunConfig, folder: RunFolder, resume: bool) -> None:
     try:
         with resumable(folder):
-            show_run(run_job(config, folder.path, resume))
+            show_run(run_configured(config, folder.path, resume))
     except Diverged as error:
         raise Diverged(f"{error} The earlier epochs are kept in {folder.path}.") from None
 

@@ -6,7 +6,7 @@ from riskrun.data.image_folder import ImageFolder
 from riskrun.data.imagenet import ImageNetVal
 from riskrun.data.source import Source
 from riskrun.data.split import Data, Split, Task
-from riskrun.data.table import TableSource
+from riskrun.data.table_source import TableSource
 
 SOURCES: dict[str, type[Source]] = {
     "blobs": Blobs,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from riskrun.data.images import Preprocess
+from riskrun.data.preprocessing import Wanted
 from riskrun.data.source import Source
 from riskrun.data.split import Data, Split, Task, TensorInputs
 
@@ -16,7 +16,7 @@ SIZES, CENTRES, SPREADS = (1000, 50), (0.0, 1.0), (1.5, 0.5)
 class Blobs(Source):
     """Two Gaussian blobs. ``seed=0`` gives the paper's training points."""
 
-    def load(self, preprocess: Preprocess | None = None) -> Data:
+    def load(self, preprocess: Wanted = None) -> Data:
         # These are make_blobs' own draws, without the second that importing scikit-learn takes.
         rng = np.random.RandomState(self.seed % 2**32)
         train = np.concatenate(

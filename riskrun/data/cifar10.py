@@ -17,20 +17,22 @@ from riskrun.data.download import download
 from riskrun.data.image_folder import find_classes
 from riskrun.data.images import ImageRef, Preprocess, decode_all, stamp
 from riskrun.data.pixels import StoredImages
+from riskrun.data.preprocessing import Wanted, for_images
 from riskrun.data.source import Source
 from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError, MissingData, first_line, listing
 from riskrun.files import cache_dir, write_arrays
+from riskrun.keys.data import CIFAR10_URL, Cifar10Keys
 from riskrun.progress import log
 
-URL = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
 MD5 = "c58f30108f718f92721af3b95e74349a"
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 BATCHES = [*(f"data_batch_{k}" for k in range(1, 6)), "test_batch"]
 PREPROCESS = Preprocess(32, 32, mean=[0.4914, 0.4822, 0.4465], std=[0.247, 0.2435, 0.2616])
 _HOW = (
-    f"Fetch {URL} yourself, and set dataset.root to the folder that holds it. The unpacked files, "
-    "the binary version, and train/<class>/ and test/<class>/ image folders also work."
+    f"Fetch {CIFAR10_URL} yourself, and set dataset.root to the folder that holds it. The "
+    "unpacked files, the binary version, and train/<class>/ and test/<class>/ image folders also "
+    "work."
 )
 Arrays = dict[str, np.ndarray]
 
@@ -149,15 +151,11 @@ def _read(root: Path) -> Arrays | None:
 
 
 @dataclass(kw_only=True)
-class Cifar10(Source):
+class Cifar10(Cifar10Keys, Source):
     """Without ``root``, the official archive is downloaded from ``url`` into the cache."""
 
-    root: Path | None = None
-    url: str = URL
-    crop: bool = False
-    flip: bool = False
-
-    def load(self, preprocess: Preprocess | None = None) -> Data:
+    def load(self, preprocess: Wanted = None) -> Data:
+        preprocess = for_images(preprocess)
         root = self.root or cache_dir() / "cifar10" / "cifar-10-python.tar.gz"
         if self.root is None and not root.exists():
             download(self.url, MD5, root, _HOW)

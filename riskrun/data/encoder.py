@@ -64,25 +64,28 @@ def _spelling(label: str) -> str:
 
 @dataclass
 class Numeric:
-    """Gaps become the training median, and values are standardised."""
+    """Values are standardised. A missing one becomes ``fill``, or stays NaN if that is None."""
 
     name: str
-    fill: float
+    fill: float | None
     mean: float
     std: float
     width = 1
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray) -> "Numeric":
+    def fit(cls, name: str, values: np.ndarray, keeps_missing: bool = False) -> "Numeric":
         known = values[~np.isnan(values)]
         fill = float(np.median(known)) if len(known) else 0.0
         values = np.nan_to_num(values, nan=fill)
-        return cls(name, fill, float(values.mean()), float(values.std()) if np.ptp(values) else 0.0)
+        std = float(values.std()) if np.ptp(values) else 0.0
+        return cls(name, None if keeps_missing else fill, float(values.mean()), std)
 
     def write(self, table: Table, column: str, out: np.ndarray) -> None:
-        values = np.nan_to_num(table.strict_numbers(column), nan=self.fill)
-        if self.std:  # a column that was constant in training says nothing, and stays 0
-            out[:, 0] = (values - self.mean) / self.std
+        values = table.strict_numbers(column)
+        if self.fill is not None:
+            values = np.nan_to_num(values, nan=self.fill)
+        # A column that was constant in training stays 0, where it is not missing.
+        out[:, 0] = (values - self.mean) / self.std if self.std else values - values
 
 
 @dataclass
@@ -117,7 +120,12 @@ class Encoder:
 
     @classmethod
     def fit(
-        cls, table: Table, names: list[str], categorical: list[str], rows: np.ndarray
+        cls,
+        table: Table,
+        names: list[str],
+        categorical: list[str],
+        rows: np.ndarray,
+        keeps_missing: bool = False,
     ) -> "Encoder":
         features: list[Numeric | Categorical] = []
         for name in names:
@@ -125,7 +133,8 @@ class Encoder:
                 f"Correct it, or set 'dataset.drop=[{name}]' or 'dataset.categorical=[{name}]'."
             )
             if name not in categorical and table.numbers(name).mostly_numeric:
-                features.append(Numeric.fit(name, table.strict_numbers(name, advice)[rows]))
+                values = table.strict_numbers(name, advice)[rows]
+                features.append(Numeric.fit(name, values, keeps_missing))
                 continue
             # The order of first appearance does not depend on how a category is spelt.
             categories = list(dict.fromkeys(labels_of(table, name)[rows]))

@@ -9,10 +9,11 @@ import torch
 
 from riskrun.data.images import ImageRef, Preprocess
 from riskrun.data.pixels import StreamedImages
+from riskrun.data.preprocessing import Preprocessor, Wanted, for_images
 from riskrun.data.source import Source
 from riskrun.data.split import SPLITS, Data, Split, Task
 from riskrun.errors import MissingData
-from riskrun.options import Count, Fraction, NonNegative
+from riskrun.keys.data import ImageKeys
 from riskrun.progress import log
 
 
@@ -27,15 +28,8 @@ class Listing:
 
 
 @dataclass(kw_only=True)
-class ImageSource(Source):
+class ImageSource(ImageKeys, Source):
     """Image files under ``root``: in memory if they fit in ``memory_gb``, and else streamed."""
-
-    root: Path | None = None
-    test_fraction: Fraction = 0.2
-    image_size: Count | None = None
-    crop: bool = False
-    flip: bool = False
-    memory_gb: NonNegative = 2.0
 
     @abstractmethod
     def find(self, root: Path) -> Listing:
@@ -52,11 +46,18 @@ class ImageSource(Source):
             raise MissingData(f"dataset.root={self.root} does not exist. Check the path.")
         return self.find(self.root)
 
-    def load(self, preprocess: Preprocess | None = None) -> Data:
-        found, preprocess = self.listing(), self.adapt(preprocess)
+    def load(self, preprocess: Wanted = None) -> Data:
+        preprocess = self.adapt(for_images(preprocess))
         if size := self.image_size:
             resize = round(size * preprocess.resize / preprocess.crop)
             preprocess = replace(preprocess, resize=resize, crop=size)
+        return self._load(preprocess)
+
+    def load_for(self, fitted: Preprocessor) -> Data:
+        return fitted.adopt(self._load(fitted.images) if fitted.images else self.load())
+
+    def _load(self, preprocess: Preprocess) -> Data:
+        found = self.listing()
         train, test = found.parts.get("train", np.arange(len(found.refs))), found.parts.get("test")
         if test is None:
             train, test = self.hold_out(train, self.test_fraction, "test")

@@ -15,7 +15,7 @@ from riskrun.data.image_source import ImageSource, Listing
 from riskrun.data.images import SUFFIXES, ImageRef, Preprocess, is_hidden, list_images, subfolders
 from riskrun.data.reader import read_table
 from riskrun.errors import InputError, MissingData, first_line
-from riskrun.options import Fraction
+from riskrun.keys.data import ImageNetKeys
 
 GROUND_TRUTH, META, KAGGLE = (
     "ILSVRC2012_validation_ground_truth.txt",
@@ -128,10 +128,8 @@ def _wnid_by_number(folders: list[Path]) -> dict[int, str]:
 
 
 @dataclass(kw_only=True)
-class ImageNetVal(ImageSource):
+class ImageNetVal(ImageNetKeys, ImageSource):
     """The images come in the order of their names, whatever the layout."""
-
-    test_fraction: Fraction = 0.5
 
     def listing(self) -> Listing:
         if self.root is None:

@@ -95,14 +95,19 @@ def decode(ref: ImageRef, preprocess: Preprocess) -> np.ndarray:
         with Path(ref.path).open("rb") as file:
             file.seek(ref.offset)
             image: Image.Image = Image.open(io.BytesIO(file.read(ref.size)))
-        if preprocess.upright:
-            image = ImageOps.exif_transpose(image)
-        image = _as_rgb(image)
+        return as_pixels(image, preprocess)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         where = ref.path if ref.size < 0 else f"{ref.name} in {ref.path}"
         unknown = isinstance(error, Image.UnidentifiedImageError)
         cause = "not a known image format" if unknown else first_line(error)
         raise InputError(f"Cannot read the image {where}: {cause}. Replace or remove it.") from None
+
+
+def as_pixels(image: Image.Image, preprocess: Preprocess) -> np.ndarray:
+    """An open image, scaled and cut to uint8 of shape ``[crop, crop, 3]``."""
+    if preprocess.upright:
+        image = ImageOps.exif_transpose(image)
+    image = _as_rgb(image)
     width, height = (int(side * preprocess.resize / min(image.size)) for side in image.size)
     image = image.resize((width, height), Image.Resampling[preprocess.interpolation.upper()])
     left, top = (round((side - preprocess.crop) / 2) for side in image.size)

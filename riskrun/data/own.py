@@ -11,32 +11,30 @@ import torch
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
-from riskrun.data.images import Preprocess
+from riskrun.data.arrays import as_batch, as_tensor, check_finite, collate, float_type
+from riskrun.data.preprocessing import Wanted
 from riskrun.data.randomness import derive
 from riskrun.data.source import Source
-from riskrun.data.split import SPLITS, Data, Inputs, Split, Task, TensorInputs, digest
-from riskrun.errors import InputError, first_line, listing
-from riskrun.options import Fraction
+from riskrun.data.split import (
+    SPLITS,
+    Batch,
+    Data,
+    Inputs,
+    SeveralInputs,
+    Split,
+    Task,
+    TensorInputs,
+    digest,
+    map_batch,
+    named_parts,
+)
+from riskrun.errors import InputError, listing
+from riskrun.keys.data import PoolKeys
 
+#: Where a Dataset whose items are dicts has its targets.
+LABEL_NAMES = ("labels", "label")
 #: The most classes that integer targets may stand for.
 MAX_CLASSES = 100_000
-
-
-def as_tensor(values: Any, role: str) -> Tensor:
-    if isinstance(values, Tensor):
-        return values.detach().cpu()
-    try:
-        return torch.from_numpy(np.array(values, order="C"))
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"The {role} must be numbers ({first_line(error)}). For text, use dataset=table."
-        ) from None
-
-
-def as_inputs(values: Any, dtype: torch.dtype) -> Tensor:
-    """Floats in the model's type. Integers, such as token ids, stay as they are."""
-    inputs = as_tensor(values, "inputs")
-    return inputs.to(dtype) if inputs.is_floating_point() else inputs
 
 
 def _seed_globally(seed: int) -> None:
@@ -58,6 +56,17 @@ def own_randomness(seed: int = 0) -> Iterator[None]:
         torch.set_rng_state(cpu)
 
 
+def _pair(item: Any) -> Any:
+    """A Dataset's item as (input, target)."""
+    if isinstance(item, Mapping) and (name := next(filter(item.__contains__, LABEL_NAMES), None)):
+        return {key: value for key, value in item.items() if key != name}, item[name]
+    if not isinstance(item, tuple | list) or len(item) < 2:
+        raise InputError(
+            "Each item of a Dataset must be a pair (input, target), or a dict with labels."
+        )
+    return item
+
+
 @dataclass
 class DatasetInputs(Inputs):
     """Rows of a dataset, read on demand. Random transforms are seeded by step and example."""
@@ -68,16 +77,13 @@ class DatasetInputs(Inputs):
     device: torch.device | str = "cpu"
     resident = False
 
-    def fetch(self, index: Tensor, key: int | None = None) -> Tensor:
+    def fetch(self, index: Tensor, key: int | None = None) -> Batch:
         items = []
         with own_randomness():
             for row in self.rows[index.numpy()].tolist():
                 _seed_globally(derive(key, row))
-                item = self.dataset[row]
-                items.append(
-                    as_inputs(item[0] if isinstance(item, tuple | list) else item, self.dtype)
-                )
-        return torch.stack(items).to(self.device)
+                items.append(as_batch(_pair(self.dataset[row])[0], self.dtype))
+        return map_batch(lambda part: part.to(self.device), collate(items))
 
     def take(self, rows: np.ndarray) -> "DatasetInputs":
         return replace(self, rows=self.rows[rows])
@@ -86,7 +92,7 @@ class DatasetInputs(Inputs):
         return replace(self, device=device)
 
     def digest(self) -> str:
-        return digest(self.fetch(torch.arange(min(len(self.rows), 16))))
+        return digest(*named_parts(self.fetch(torch.arange(min(len(self.rows), 16)))).values())
 
 
 def _is_arrays(source: Any) -> bool:
@@ -104,20 +110,19 @@ def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
     inputs: Inputs
     weights = None
     if _is_arrays(source):
-        values, targets = as_inputs(source[0], dtype), as_tensor(source[1], "targets")
+        targets = as_tensor(source[1], "targets")
+        values = as_batch(source[0], dtype, len(targets) if targets.ndim else 0)
         weights = as_tensor(source[2], "weights").double() if len(source) == 3 else None
-        lengths = [
-            len(part) if part.ndim else 0 for part in (values, targets, weights) if part is not None
-        ]
+        arrays = [*named_parts(values).values(), targets, weights]
+        lengths = [len(part) if part.ndim else 0 for part in arrays if part is not None]
         if len(set(lengths)) > 1 or not lengths[0]:
             raise InputError(f"The arrays need one length above 0, and have {listing(lengths)}.")
-        _check_finite(values, "inputs")
-        inputs = TensorInputs(values)
+        for part in named_parts(values).values():
+            check_finite(part, "inputs")
+        inputs = TensorInputs(values) if isinstance(values, Tensor) else SeveralInputs(values)
     elif hasattr(source, "__getitem__") and hasattr(source, "__len__") and len(source):
-        if not isinstance(source[0], tuple | list) or len(source[0]) < 2:
-            raise InputError("Each item of a Dataset must be a pair (input, target).")
         with own_randomness():
-            items = [as_tensor(source[row][1], "targets") for row in range(len(source))]
+            items = [as_tensor(_pair(source[row])[1], "targets") for row in range(len(source))]
         targets = torch.stack(items)
         inputs = DatasetInputs(source, np.arange(len(source)), dtype)
     else:
@@ -125,7 +130,7 @@ def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
             "Data must be a pair of arrays (inputs, targets), or a non-empty Dataset with "
             f"__len__ and __getitem__. This is a {type(source).__name__}."
         )
-    _check_finite(targets, "targets")
+    check_finite(targets, "targets")
     if weights is not None and not (weights.min() >= 0 and 0 < weights.sum() < torch.inf):
         raise InputError("The weights must be finite and non-negative, and not all zero.")
     targets = targets.double() if targets.is_floating_point() else targets.long()
@@ -133,17 +138,18 @@ def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
     return Split(inputs, targets, np.arange(len(targets)), weights, origin=inputs.digest())
 
 
-def _check_finite(values: Tensor, role: str) -> None:
-    if len(bad := (~values.isfinite()).nonzero()):
-        raise InputError(f"The {role} hold NaN or infinity, first at index {int(bad[0, 0])}.")
-
-
 def infer_task(splits: Mapping[str, Split], classes: list[str] | None = None) -> Task:
     """Integer targets are class indices, and floating-point targets are regressed."""
     first = next(iter(splits.values()))
-    shape = list(first.inputs.fetch(torch.tensor([0])).shape[1:])
+    parts = named_parts(first.inputs.fetch(torch.tensor([0])))
+    shapes = {name: list(part.shape[1:]) for name, part in parts.items()}
+    task = Task(
+        next(iter(shapes.values())),
+        parts=None if "" in shapes else shapes,
+        integers=[name for name, part in parts.items() if not part.is_floating_point()],
+    )
     if first.targets.is_floating_point() or first.targets.ndim > 1:
-        return Task(shape, target_width=first.targets[0].numel())
+        return replace(task, target_width=first.targets[0].numel())
     labels = torch.cat([split.targets for split in splits.values()])
     if not 0 <= labels.min() <= labels.max() < MAX_CLASSES:
         raise InputError(
@@ -152,16 +158,14 @@ def infer_task(splits: Mapping[str, Split], classes: list[str] | None = None) ->
         )
     count = max(int(labels.max()) + 1, 2)
     named = classes is not None and len(classes) >= count
-    return Task(shape, [str(name) for name in (classes if classes and named else range(count))])
+    return replace(task, classes=[*map(str, classes if classes and named else range(count))])
 
 
 @dataclass(kw_only=True)
-class OwnSource(Source):
+class OwnSource(PoolKeys, Source):
     """The shared dataset keys, applied to what a user's ``_target_`` returned."""
 
-    test_fraction: Fraction = 0.2
-
-    def load(self, preprocess: Preprocess | None = None) -> Data:
+    def load(self, preprocess: Wanted = None) -> Data:
         raise InputError("Set dataset._target_ to a function or class that returns your data.")
 
     def adopt(self, made: Any) -> Data:
@@ -183,3 +187,16 @@ class OwnSource(Source):
         own_test = {"test": parts["test"].take(rows.pop("test"))} if "test" in parts else {}
         splits = {**parts, **self.divide(pool, rows, task), **own_test}
         return Data({name: splits[name] for name in SPLITS if name in splits}, task)
+
+
+def as_data(data: Any, model: object, **others: Any) -> Data:
+    """What a caller of the Python API gave as training data, with any ``val`` and ``test``."""
+    if isinstance(data, Data):
+        if any(other is not None for other in others.values()):
+            raise InputError("A Data object has its own splits. Leave out test and val.")
+        return data
+    given = {"train": data, **others}
+    splits = {
+        name: as_split(part, float_type(model)) for name, part in given.items() if part is not None
+    }
+    return Data(splits, infer_task(splits, getattr(data, "classes", None)))

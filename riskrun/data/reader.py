@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,10 @@ from riskrun.data.delimited import MAX_ROWS
 from riskrun.data.grid import read_grid
 from riskrun.data.numbers import NUMERIC_GAPS, is_gap, to_number
 from riskrun.errors import InputError, MissingData, first_line, listing, require_extra, suggest
+from riskrun.keys.data import Decimal
 from riskrun.risks.base import shortest
 
 MAX_BYTES = 512 * 2**20
-Decimal = Literal["auto", "point", "comma"]
 
 _ID_NAME = re.compile(
     r"(.*[ _.-])?(id|idx|index|uuid)|unnamed: ?[\d.]+|#|no\.?|nr\.?|row( ?(number|no|names?))?"
@@ -52,7 +52,7 @@ class Table:
     Rows are numbered from 1 below the header. ``lines`` holds their lines in a text file.
     """
 
-    path: Path
+    path: Path | str
     columns: dict[str, np.ndarray]
     lines: np.ndarray | None = None
     delimiter: str = ","

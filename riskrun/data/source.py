@@ -1,4 +1,4 @@
-"""The keys that all datasets share: subsets, a validation split, label noise and imbalance."""
+"""What all datasets share: subsets, a validation split, label noise and imbalance."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -6,31 +6,26 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from riskrun.data.images import Preprocess
+from riskrun.data.preprocessing import Preprocessor, Wanted
 from riskrun.data.randomness import generator
 from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError
-from riskrun.options import AtLeastOne, Count, Fraction, Natural, Options
+from riskrun.keys.data import SourceKeys
 
 Rows = dict[str, np.ndarray]
 
 
 @dataclass(kw_only=True)
-class Source(Options, ABC):
-    """A dataset's keys. Only ``seed`` decides which examples go where."""
-
-    prefix = "dataset."
-
-    seed: Natural = 0
-    train_size: Count | None = None
-    test_size: Count | None = None
-    val_fraction: Fraction = 0.0
-    label_noise: Fraction = 0.0
-    imbalance: AtLeastOne = 1.0
+class Source(SourceKeys, ABC):
+    """A dataset's keys, and how to load it."""
 
     @abstractmethod
-    def load(self, preprocess: Preprocess | None = None) -> Data:
-        """Read the data. ``preprocess`` is how a pretrained model wants its images."""
+    def load(self, preprocess: Wanted = None) -> Data:
+        """Read the data. ``preprocess`` is how the model wants its inputs."""
+
+    def load_for(self, fitted: Preprocessor) -> Data:
+        """Read the data as a trained model takes it, fitting nothing anew."""
+        return fitted.adopt(self.load(fitted.images))
 
     def hold_out(self, rows: np.ndarray, fraction: float, name: str) -> tuple[np.ndarray, ...]:
         """Split off a random share. It is not stratified, since the bounds assume plain draws."""

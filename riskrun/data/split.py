@@ -2,16 +2,38 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from riskrun.risks import Sample
+
 #: Splits always come in this order, so the last one is the most held out.
 SPLITS = ("train", "val", "test")
+FITTED = "the models were fitted to these examples"
+
+#: What a model is called with: one tensor, or several by name or by position.
+Batch = Tensor | dict[str, Tensor] | tuple[Tensor, ...]
+
+
+def named_parts(batch: Batch) -> dict[str, Tensor]:
+    """A batch's tensors. Those of a tuple are named by their position, and a lone one ``""``."""
+    if isinstance(batch, Tensor):
+        return {"": batch}
+    return batch if isinstance(batch, dict) else {str(k): part for k, part in enumerate(batch)}
+
+
+def map_batch(function: Callable[[Tensor], Tensor], batch: Batch) -> Batch:
+    if isinstance(batch, Tensor):
+        return function(batch)
+    if isinstance(batch, dict):
+        return {name: function(part) for name, part in batch.items()}
+    return tuple(map(function, batch))
 
 
 def digest(*parts: Tensor | np.ndarray | str) -> str:
@@ -31,7 +53,7 @@ class Inputs(ABC):
     resident = True
 
     @abstractmethod
-    def fetch(self, index: Tensor, key: int | None = None) -> Tensor:
+    def fetch(self, index: Tensor, key: int | None = None) -> Batch:
         """A batch. ``key`` seeds the augmentation of a training step; None asks for none."""
 
     @abstractmethod
@@ -46,7 +68,7 @@ class Inputs(ABC):
     def digest(self) -> str:
         """A hash that changes when the inputs do."""
 
-    def batches(self, indices: Iterable[Tensor]) -> Iterator[Tensor]:
+    def batches(self, indices: Iterable[Tensor]) -> Iterator[Batch]:
         """Batches without augmentation, in order."""
         return map(self.fetch, indices)
 
@@ -69,11 +91,31 @@ class TensorInputs(Inputs):
 
 
 @dataclass
+class SeveralInputs(Inputs):
+    """A dict or a tuple of tensors, each with a row for every example."""
+
+    parts: Batch
+
+    def fetch(self, index: Tensor, key: int | None = None) -> Batch:
+        return map_batch(lambda part: part.index_select(0, index), self.parts)
+
+    def take(self, rows: np.ndarray) -> "SeveralInputs":
+        return SeveralInputs(map_batch(lambda part: part[rows], self.parts))
+
+    def to(self, device: torch.device) -> "SeveralInputs":
+        return SeveralInputs(map_batch(lambda part: part.to(device), self.parts))
+
+    def digest(self) -> str:
+        return digest(*named_parts(self.parts).values())
+
+
+@dataclass
 class Split:
     """Examples: ``targets`` are class indices, or float64 values in their own units.
 
     ``ids`` are row numbers or file names. ``origin`` tells apart splits whose ids and targets
-    agree although their examples do not.
+    agree although their examples do not. Examples are not independent if they have ``clusters``,
+    which are labels, or ``times``, which are numbers that rise with time.
     """
 
     inputs: Inputs
@@ -82,6 +124,8 @@ class Split:
     weights: Tensor | None = None
     groups: np.ndarray | None = None
     origin: str = ""
+    clusters: np.ndarray | None = None
+    times: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -94,7 +138,25 @@ class Split:
             None if self.weights is None else self.weights[rows],
             None if self.groups is None else self.groups[rows],
             self.origin,
+            None if self.clusters is None else self.clusters[rows],
+            None if self.times is None else self.times[rows],
         )
+
+    @cached_property
+    def group_codes(self) -> Tensor | None:
+        """Each example's group as a number from 0, on the targets' device."""
+        if self.groups is None:
+            return None
+        codes = np.unique(self.groups, return_inverse=True)[1]
+        return torch.from_numpy(codes).to(self.targets.device)
+
+    def sample(self, losses: Tensor, index: Tensor | None = None) -> Sample:
+        """The losses of the examples ``index``, or of all, with their weights and groups."""
+        weights, groups = (
+            part if part is None or index is None else part[index]
+            for part in (self.weights, self.group_codes)
+        )
+        return Sample(losses, weights, groups)
 
     def to(self, device: torch.device) -> "Split":
         weights = None if self.weights is None else self.weights.to(device)
@@ -115,7 +177,9 @@ class Split:
 class Task:
     """What is predicted. ``classes`` is None for regression.
 
-    A regression model's output o stands for the value ``shift + scale·o``.
+    A regression model's output o stands for the value ``shift + scale·o``. ``parts`` has the
+    shape of each input, if a model takes several. ``integers`` names the inputs that are whole
+    numbers, such as token ids, as :func:`named_parts` does; None if that was not recorded.
     """
 
     input_shape: list[int]
@@ -123,6 +187,8 @@ class Task:
     target_width: int = 1
     shift: float = 0.0
     scale: float = 1.0
+    parts: dict[str, list[int]] | None = None
+    integers: list[str] | None = None
 
     @property
     def outputs(self) -> int:
@@ -130,16 +196,44 @@ class Task:
 
 
 @dataclass
+class SplitRecord:
+    """What a run notes of a split. ``unearned`` says why its losses cannot be certified."""
+
+    size: int
+    identity: str
+    inputs: str
+    unearned: str | None = None
+
+
+@dataclass
 class Data:
     """The non-empty splits among ``train``, ``val`` and ``test``.
 
-    ``preprocessing`` is what turns new rows or images into inputs, in plain types.
+    ``preprocessing`` is what turns new rows or images into inputs, in plain types. ``dependent``
+    says why a held-out split cannot be certified, if the source knows a reason.
     """
 
     splits: dict[str, Split]
     task: Task
     preprocessing: dict[str, Any] = field(default_factory=dict)
+    dependent: dict[str, str] = field(default_factory=dict)
 
     def fingerprint(self) -> str:
         """Changes when any example does."""
-        return digest(*(split.identity() + split.inputs.digest() for split in self.splits.values()))
+        return fingerprint(self.records())
+
+    def records(self) -> dict[str, SplitRecord]:
+        identities = {name: split.identity() for name, split in self.splits.items()}
+        return {
+            name: SplitRecord(
+                len(split),
+                identities[name],
+                split.inputs.digest(),
+                FITTED if identities[name] == identities["train"] else self.dependent.get(name),
+            )
+            for name, split in self.splits.items()
+        }
+
+
+def fingerprint(records: dict[str, SplitRecord]) -> str:
+    return digest(*(record.identity + record.inputs for record in records.values()))

@@ -14,16 +14,14 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from riskrun.data.images import Preprocess
+from riskrun.data.preprocessing import Wanted
 from riskrun.data.split import Task
 from riskrun.errors import InputError
-from riskrun.options import Options
+from riskrun.keys.models import ModelKeys
 
 
 @dataclass(kw_only=True)
-class Architecture(Options, ABC):
-    prefix = "model."
-
+class Architecture(ModelKeys, ABC):
     @abstractmethod
     def create(self, task: Task) -> nn.Module:
         """A new model, initialised from torch's global generator."""
@@ -32,8 +30,8 @@ class Architecture(Options, ABC):
         """A model whose weights are about to be replaced by saved ones."""
         return self.create(task)
 
-    def preprocess(self) -> Preprocess | None:
-        """How the model wants its images, if it has a preference."""
+    def preprocess(self) -> Wanted:
+        """How the model wants its inputs, if it has a preference."""
         return None
 
 

@@ -1,15 +1,15 @@
 """Linear models and multilayer perceptrons, on inputs of any shape."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from torch import Tensor, nn
 
 from riskrun.data.split import Task
 from riskrun.errors import InputError
+from riskrun.keys.models import MLPKeys
 from riskrun.models.architecture import Architecture
 from riskrun.models.dropout import KeyedDropout
-from riskrun.options import Count, Fraction
 
 
 class Affine(nn.Linear):
@@ -47,11 +47,8 @@ class Logistic(Architecture):
 
 
 @dataclass(kw_only=True)
-class MLP(Architecture):
+class MLP(MLPKeys, Architecture):
     """ReLU layers of the ``hidden`` widths."""
-
-    hidden: list[Count] = field(default_factory=lambda: [64, 64])
-    dropout: Fraction = 0.0
 
     def create(self, task: Task) -> nn.Module:
         layers: list[nn.Module] = []

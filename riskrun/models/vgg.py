@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 from torch import Tensor, nn
 
 from riskrun.data.split import Task
+from riskrun.keys.models import VGGKeys
 from riskrun.models.architecture import Architecture, require_images
 from riskrun.models.convolution import Conv3x3
 from riskrun.models.dropout import KeyedDropout
-from riskrun.options import Fraction, Positive
 
 #: Each stage's channels and number of convolutions. A 2×2 max-pool ends it.
 STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
@@ -47,13 +46,7 @@ class VGG(nn.Module):
 
 
 @dataclass(kw_only=True)
-class VGG16(Architecture):
-    """``width`` scales every layer's channels; 1 gives 14.7 million parameters."""
-
-    width: Positive = 1.0
-    norm: Literal["batch", "group", "none"] = "batch"
-    dropout: Fraction = 0.0
-
+class VGG16(VGGKeys, Architecture):
     def create(self, task: Task) -> nn.Module:
         require_images("vgg16", task, 32)
         return VGG(task.input_shape[0], task.outputs, self)

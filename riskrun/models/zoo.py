@@ -12,6 +12,7 @@ from riskrun.data.imagenet import wordnet_ids
 from riskrun.data.images import Preprocess
 from riskrun.data.split import Task
 from riskrun.errors import InputError, MissingData, first_line, last_line, require_extra, suggest
+from riskrun.keys.models import ZooKeys
 from riskrun.models.architecture import Architecture, require_images
 from riskrun.progress import log
 
@@ -59,15 +60,11 @@ def _replace_head(model: nn.Module, outputs: int) -> None:
 
 
 @dataclass(kw_only=True)
-class Zoo(Architecture):
+class Zoo(ZooKeys, Architecture):
     """``name`` may pick torchvision's weights, as in ``resnet50:IMAGENET1K_V1``.
 
     ``weights`` is a local ``state_dict`` file to use in place of the download.
     """
-
-    name: str = "resnet18"
-    weights: Path | None = None
-    pretrained: bool = True
 
     @property
     def _is_timm(self) -> bool:

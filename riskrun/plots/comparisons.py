@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from riskrun.plots.style import MARKERS, Target, canvas, legend_below, line, plain
+from riskrun.plots.style import MARKERS, Target, as_label, canvas, legend_below, line
 
 
 def _draw_intervals(axes: Axes, values: np.ndarray, ends: np.ndarray) -> None:
@@ -27,14 +27,14 @@ def plot_intervals(
     caption: str,
 ) -> None:
     """A panel per risk, from ``values[model, risk]`` and ``ends[model, risk, 2]``."""
-    labels = [plain(name, 44) for name in models]
+    labels = [as_label(name, 44) for name in models]
     columns = min(3, len(risks))
     size = (2.8 + 0.08 * max(map(len, labels)) / columns, 0.75 + 0.24 * len(models))
     caption += " A hollow point has no interval." * (not np.isfinite(ends).all())
     with canvas(target, len(risks), columns, size, caption, sharey=True) as (_, panels):
         for r, axes in enumerate(panels):
             _draw_intervals(axes, values[:, r], ends[:, r])
-            axes.set_title(plain(risks[r]), y=1)
+            axes.set_title(as_label(risks[r]), y=1)
         panels[0].set_yticks(range(len(models)), labels)
 
 
@@ -44,8 +44,8 @@ def plot_tradeoff(target: Target, points: Mapping[str, np.ndarray], x: str, y: s
         for k, (name, runs) in enumerate(points.items()):
             style = {"color": line(k)["color"], "marker": MARKERS[k % len(MARKERS)], "ls": ""}
             axes.plot(*runs.T, markersize=4, alpha=0.45, **style)
-            axes.plot(*runs.mean(0), markersize=9, label=plain(name), **style)
-        axes.set(xlabel=plain(x), ylabel=plain(y))
+            axes.plot(*runs.mean(0), markersize=9, label=as_label(name), **style)
+        axes.set(xlabel=as_label(x), ylabel=as_label(y))
         legend_below(figure, axes)
 
 
@@ -65,5 +65,5 @@ def plot_table(
         for r, row in enumerate(cells):
             for k, text in enumerate(row):
                 x, align = (edges[k], "right") if k else (0, "left")
-                axes.text(x, r or -0.3, plain(text), ha=align, va="center")
+                axes.text(x, r or -0.3, as_label(text), ha=align, va="center")
         axes.hlines([-1.15, 0.45, len(rows) + 0.55], 0, edges[-1], color="black", linewidth=0.8)

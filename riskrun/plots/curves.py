@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from riskrun.plots.style import Target, canvas, legend_below, line, plain
+from riskrun.plots.style import Target, as_label, canvas, legend_below, line
 
 
 class Curve(NamedTuple):
@@ -21,14 +21,14 @@ class Curve(NamedTuple):
 def draw_curves(axes: Axes, curves: Mapping[str, Curve], title: str, label: str = "") -> None:
     for k, (name, (epochs, values, spread)) in enumerate(curves.items()):
         marker = "o" if len(epochs) == 1 else None
-        axes.plot(epochs, values, label=plain(name), marker=marker, **line(k))
+        axes.plot(epochs, values, label=as_label(name), marker=marker, **line(k))
         if spread is not None:
             shade = {"color": line(k)["color"], "alpha": 0.18, "linewidth": 0}
             axes.fill_between(epochs, values - spread, values + spread, **shade)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.yaxis.set_major_locator(MaxNLocator(5))
-    axes.set(xlabel="epoch", ylabel=plain(label))
-    axes.set_title(plain(title), y=1)  # a fixed height spares matplotlib a layout pass
+    axes.set(xlabel="epoch", ylabel=as_label(label))
+    axes.set_title(as_label(title), y=1)  # a fixed height spares matplotlib a layout pass
 
 
 def plot_curves(

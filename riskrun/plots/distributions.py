@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from riskrun.plots.style import Target, canvas, legend_below, line, plain
+from riskrun.plots.style import Target, as_label, canvas, legend_below, line
 
 #: The most points of a CDF that are drawn.
 POINTS = 1500
@@ -28,8 +28,8 @@ def draw_histogram(axes: Axes, samples: Mapping[str, Losses], loss: str) -> None
     for k, (name, sample) in enumerate(samples.items()):
         counts, _ = np.histogram(sample.values, edges)
         axes.stairs(counts, edges, fill=True, alpha=0.2, color=line(k)["color"])
-        axes.stairs(counts, edges, label=plain(name), linewidth=1.5, **line(k))
-    axes.set(xlabel=plain(loss), ylabel="examples", yscale="log")
+        axes.stairs(counts, edges, label=as_label(name), linewidth=1.5, **line(k))
+    axes.set(xlabel=as_label(loss), ylabel="examples", yscale="log")
     axes.set_ylim(bottom=0.7)
     axes.locator_params(axis="x", nbins=5)
 
@@ -50,7 +50,7 @@ def plot_cdfs(target: Target, samples: Mapping[str, Losses], loss: str, caption:
             at = np.unique(n - from_top.round().astype(int))
             x = np.append(values[order[0]], values[order[at]])
             cdf = np.append(0, (mass.cumsum() / mass.sum())[at])
-            whole.step(x, cdf, where="post", label=plain(name), **line(k))
+            whole.step(x, cdf, where="post", label=as_label(name), **line(k))
             tail.step(x, 1 - cdf, where="post", **line(k))
             if floor is not None:
                 low, high = (
@@ -61,8 +61,8 @@ def plot_cdfs(target: Target, samples: Mapping[str, Losses], loss: str, caption:
                 whole.fill_between(x, low, high, **shade)
                 tail.fill_between(x, 1 - high, 1 - low, **shade)
         longest = max(len(sample.values) for sample in samples.values())
-        whole.set(xlabel=plain(loss), ylabel="share of examples at or below", ylim=(0, 1.02))
-        tail.set(xlabel=plain(loss), ylabel="share of examples above", ylim=(0.5 / longest, 1.2))
+        whole.set(xlabel=as_label(loss), ylabel="share of examples at or below", ylim=(0, 1.02))
+        tail.set(xlabel=as_label(loss), ylabel="share of examples above", ylim=(0.5 / longest, 1.2))
         tail.set_yscale("log")
         for axes in (whole, tail):
             axes.locator_params(axis="x", nbins=5)
@@ -80,7 +80,7 @@ def plot_cvar_curves(
     with canvas(target, 2, 2, (4.6, 3.5), caption, sharey=True) as (figure, panels):
         for axes, scale in zip(panels, ("linear", "log"), strict=True):
             for k, (name, values) in enumerate(curves.items()):
-                axes.plot(alphas, values, label=plain(name), **line(k))
+                axes.plot(alphas, values, label=as_label(name), **line(k))
             axes.set(xlabel="α, the worst fraction of examples", xscale=scale)
-        panels[0].set_ylabel(f"CVaR of the {plain(loss)}")
+        panels[0].set_ylabel(f"CVaR of the {as_label(loss)}")
         legend_below(figure, panels[0])

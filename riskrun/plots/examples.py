@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from riskrun.plots.style import COLOURS, MARKERS, Target, canvas, legend_below, plain
+from riskrun.plots.style import COLOURS, MARKERS, Target, as_label, canvas, legend_below
 
 #: The most points drawn over a contour.
 POINTS = 3000
@@ -33,7 +33,7 @@ def draw_contour(
     if classes is None:
         z, label, style = predicted, "prediction", {"levels": 12, "cmap": "viridis"}
     elif len(classes) == 2:
-        z, label = predicted[:, 1], f"probability of class {plain(classes[1], 24)}"
+        z, label = predicted[:, 1], f"probability of class {as_label(classes[1], 24)}"
     else:
         z, label = predicted.max(1), "probability of the predicted class"
     filled = axes.contourf(x, y, z.reshape(x.shape), **style)
@@ -47,8 +47,8 @@ def draw_contour(
     for k, name in enumerate((classes or [])[:20]):
         marker = "+" if k == 0 else MARKERS[(k - 1) % len(MARKERS)]
         dots = {"s": 14, "marker": marker, "color": COLOURS[k % len(COLOURS)], "linewidths": 0.7}
-        axes.scatter(*points[targets == k].T, label=f"class {plain(name, 24)}", **dots)
-    axes.set(xlabel=plain(names[0]), ylabel=plain(names[1]))
+        axes.scatter(*points[targets == k].T, label=f"class {as_label(name, 24)}", **dots)
+    axes.set(xlabel=as_label(names[0]), ylabel=as_label(names[1]))
     axes.grid(False)
 
 
@@ -66,5 +66,5 @@ def plot_pictures(
     with canvas(target, len(pictures), 6, (1.8, 2.25), caption) as (_, panels):
         for axes, picture, lines in zip(panels, pictures, labels, strict=True):
             axes.imshow(picture)
-            axes.set_title("\n".join(plain(text, 30) for text in lines), fontsize=7, y=1)
+            axes.set_title("\n".join(as_label(text, 30) for text in lines), fontsize=7, y=1)
             axes.set_axis_off()

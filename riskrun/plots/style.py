@@ -40,7 +40,7 @@ _STYLE: Any = {
 }
 
 
-def plain(text: object, limit: int = 70) -> str:
+def as_label(text: object, limit: int = 70) -> str:
     """A user's text as a label: dollar signs stay dollar signs, and a long middle is cut."""
     text = str(text)
     if len(text) > limit:

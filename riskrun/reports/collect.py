@@ -9,35 +9,11 @@ import numpy as np
 import pandas as pd
 
 from riskrun import risks
+from riskrun.config.changes import differing, flatten
 from riskrun.errors import InputError
 from riskrun.progress import log
 from riskrun.runs import RunFolder
-
-#: Settings that do not make runs different experiments.
-INCIDENTAL = ("output_dir", "import_paths", "plots", "tensorboard", "compile", "risks")
-
-
-def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A configuration by the keys that a user types: ``model``, ``model.width``."""
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[prefix[:-1] if key == "kind" and prefix else f"{prefix}{key}"] = value
-    return flat
-
-
-def differing(configs: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The flat keys with several values. A key that only one kind of model has is not one."""
-    keys = dict.fromkeys(key for config in configs for key in config)
-    return [
-        key
-        for key in keys
-        if key not in INCIDENTAL
-        and key.partition(".")[0] != "objective"
-        and len({repr(c.get(key)) for c in configs if key in c or key.endswith("_target_")}) > 1
-    ]
+from riskrun.runs.records import SavedSplit
 
 
 @dataclass
@@ -52,8 +28,11 @@ class Run:
     best_epoch: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     metrics: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["epoch", "split"]))
-    losses: dict[str, np.ndarray] = field(default_factory=dict)
-    examples: dict[str, np.ndarray] = field(default_factory=dict)
+    splits: dict[str, SavedSplit] = field(default_factory=dict)
+
+    @property
+    def losses(self) -> dict[str, np.ndarray]:
+        return {name: split.losses for name, split in self.splits.items()}
 
     def row(self, split: str, epoch: int | None = None) -> dict[str, Any]:
         """A split's metrics at ``epoch``, by default the last."""
@@ -64,10 +43,9 @@ class Run:
     def final(self, split: str, wanted: Sequence[str]) -> dict[str, Any]:
         """The last row, plus those ``wanted`` risks that it lacks, from the saved losses."""
         row = self.row(split)
-        for name in (name for name in wanted if name not in row and split in self.losses):
+        for name in (name for name in wanted if name not in row and split in self.splits):
             with suppress(InputError):  # a user's own risk cannot be made from its name
-                weights = self.examples.get(f"{split}_weights")
-                row[name] = float(risks.parse(name)(self.losses[split], weights))
+                row[name] = float(risks.parse(name)(self.splits[split].sample()))
         return row
 
 
@@ -83,7 +61,7 @@ def _read(name: str, folder: RunFolder) -> Run:
     if folder.has_metrics() or run.status == "done":
         run.metrics = folder.metrics()
     if run.status == "done":
-        run.losses, run.examples = folder.losses(), folder.examples()
+        run.splits = folder.splits()
     return run
 
 

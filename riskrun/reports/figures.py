@@ -11,8 +11,9 @@ from torch import Tensor
 
 from riskrun import bounds, risks
 from riskrun.assessment.intervals import Intervals
-from riskrun.assessment.table import Column
+from riskrun.assessment.loss_table import Column
 from riskrun.assessment.tail import worst_rows
+from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import Data, TensorInputs
 from riskrun.errors import InputError
 from riskrun.plots.comparisons import plot_intervals
@@ -31,25 +32,22 @@ def loss_label(name: str) -> str:
 
 def contour_arguments(data: Data, predict: Callable[[Tensor], Tensor]) -> tuple[Any, ...] | None:
     """What ``draw_contour`` needs, if the inputs are two numbers."""
-    split, task, features = data.splits["train"], data.task, data.preprocessing.get("table", [])
+    split, task = data.splits["train"], data.task
     if not isinstance(split.inputs, TensorInputs) or task.input_shape != [2]:
         return None
-    values = split.inputs.values
-    if (
-        not values.is_floating_point()
-        or task.target_width > 1
-        or any("categories" in f for f in features)
-    ):
+    values, axes = split.inputs.values, Preprocessor(task, data.preprocessing).axes()
+    if not values.is_floating_point() or task.target_width > 1 or axes is None:
         return None
-    mean, std = np.array([[f["mean"], f["std"] or 1] for f in features] or [[0, 1]] * 2).T
+    names, (mean, std) = [axis[0] for axis in axes], np.array([axis[1:] for axis in axes]).T
 
     def in_own_units(points: np.ndarray) -> np.ndarray:
         with torch.no_grad():
             predictions = predict(torch.tensor((points - mean) / std, dtype=values.dtype)).cpu()
         return (predictions.softmax(1) if task.classes else predictions).numpy()
 
-    names = [feature["name"] for feature in features] or ["input 1", "input 2"]
-    return in_own_units, values.numpy() * std + mean, split.targets.numpy(), task.classes, names
+    known = ~values.isnan().any(1).numpy()
+    points, targets = values.numpy()[known] * std + mean, split.targets.numpy()[known]
+    return (in_own_units, points, targets, task.classes, names) if len(points) else None
 
 
 def _plot_worst(path: Path, name: str, column: Column) -> None:
@@ -104,7 +102,7 @@ def cvar_curves(columns: Mapping[str, Column]) -> tuple[np.ndarray, dict[str, np
     alphas = np.unique(np.append(np.geomspace(0.001, 0.05, 18), np.arange(1, 21) / 20).round(4))
     curves = {}
     for name, column in columns.items():
-        sample = risks.Sample(column.losses, column.examples.weights).sorted()
+        sample = column.sample().sorted()
         curves[name] = np.array([float(risks.CVaR(alpha).of_sorted(sample)) for alpha in alphas])
     return alphas, curves
 

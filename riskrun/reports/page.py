@@ -16,7 +16,7 @@ from riskrun.plots.curves import Curve, plot_curves
 from riskrun.plots.distributions import Losses, plot_cdfs
 from riskrun.reports.collect import Run, by_setting
 from riskrun.reports.figures import loss_label
-from riskrun.reports.tables import TextTable, risk_tables, run_table, splits_of, summary
+from riskrun.reports.risk_tables import TextTable, risk_tables, run_table, splits_of, summary
 
 #: The most settings in one plot. More would repeat line styles and could not be told apart.
 PLOTTED = 28
@@ -42,7 +42,9 @@ def _figures(runs: Sequence[Run]) -> Iterator[tuple[str, str, str]]:
     every = by_setting(runs)
     if not (groups := dict(list(every.items())[:PLOTTED])):
         return
-    cut = f" The first {PLOTTED} of {len(every)} settings are drawn." * (len(every) > PLOTTED)
+    cut = ""
+    if len(every) > PLOTTED:
+        cut = f" The first {PLOTTED} of {len(every)} settings are drawn."
     done = [run for members in groups.values() for run in members]
     splits = splits_of(done)
     held = splits[0]
@@ -60,11 +62,12 @@ def _figures(runs: Sequence[Run]) -> Iterator[tuple[str, str, str]]:
     samples, points = {}, {}
     for label, members in groups.items():
         if members := [run for run in members if held in run.losses]:
+            splits_held = [run.splits[held] for run in members]
             weights = [
-                run.examples.get(f"{held}_weights", np.ones(len(run.losses[held])))
-                for run in members
+                np.ones(len(split.losses)) if split.weights is None else split.weights
+                for split in splits_held
             ]
-            pooled = np.concatenate([run.losses[held] for run in members])
+            pooled = np.concatenate([split.losses for split in splits_held])
             samples[label] = Losses(pooled, np.concatenate(weights))
             rows = [run.final(held, ["mean", TAIL]) for run in members]
             points[label] = np.array([[row["mean"], row[TAIL]] for row in rows])

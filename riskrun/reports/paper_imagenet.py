@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun import risks
-from riskrun.assessment.table import Column
+from riskrun.assessment.loss_table import Column
 from riskrun.files import write_frame
 from riskrun.plots.comparisons import plot_table
 from riskrun.plots.distributions import plot_cvar_curves

@@ -85,7 +85,7 @@ def _figure2_caption(runs: Sequence[Run], seeds: int) -> str:
     caption = "Figure 2. VGG-16 on CIFAR-10: cross-entropy, mean ± standard deviation over seeds. "
     caption += f"Scaled down from the paper: {', '.join(changes)}. " if changes else ""
     caption += "The paper names no batch size or VGG variant; 5,000 and batch norm are assumed."
-    if str(runs[0].losses["train_ids"][0]).lower().endswith((".jpg", ".jpeg")):
+    if str(runs[0].splits["train"].ids[0]).lower().endswith((".jpg", ".jpeg")):
         caption += " The images are JPEG copies, which differ a little from the official files."
     return caption
 

@@ -1,5 +1,6 @@
 """What every risk is, linear combinations of risks, and the evaluation of many at once."""
 
+import copy
 import dataclasses
 import math
 from abc import ABC, abstractmethod
@@ -34,18 +35,20 @@ class Risk(ABC):
     """A differentiable map from a 1-D tensor of losses to a scalar on the same device.
 
     A subclass implements :meth:`of_sample`. A family is a frozen dataclass whose fields are its
-    parameters, which gives it its name.
+    parameters, which gives it its name. Setting ``monotone`` promises that the risk never falls
+    when a loss rises, and gives it certified intervals.
     """
 
     family: ClassVar[str] = "custom"
+    monotone: ClassVar[bool] = False
 
-    def __call__(self, losses: Any, weights: Any = None) -> Tensor:
-        """The risk of ``losses`` (shape ``[n]``), which stay unchanged.
+    def __call__(self, losses: Any, weights: Any = None, groups: Any = None) -> Tensor:
+        """The risk of ``losses`` (shape ``[n]``, or a :class:`Sample`), which stay unchanged.
 
         ``weights`` are non-negative constants that count like repeats. A NaN loss gives NaN.
         The result is float32 for half-precision losses, and otherwise of their own float type.
         """
-        return self.of_sample(Sample(losses, weights))
+        return self.of_sample(Sample.of(losses, weights, groups))
 
     @abstractmethod
     def of_sample(self, sample: Sample) -> Tensor:
@@ -78,13 +81,22 @@ class Risk(ABC):
 
     def extremes(self, best: Sorted, worst: Sorted) -> tuple[float, float]:
         """Bounds on the risk of any distribution stochastically between two others."""
-        return -math.inf, math.inf
+        if not self.monotone:
+            return -math.inf, math.inf
+        if not type(self).__module__.startswith("riskrun."):
+            _check_promise(self, float(worst.values[-1]))
+        return float(self.of_sorted(best)), float(self.of_sorted(worst))
 
-    def gradient(self, losses: Tensor, weights: Tensor | None = None) -> Tensor:
-        """∂ρ/∂ℓ, with no graph."""
+    def gradient(self, losses: Any, weights: Any = None, groups: Any = None) -> Tensor:
+        """∂ρ/∂ℓ, with no graph. It takes what the risk itself does."""
+        return self.shares(Sample.of(losses, weights, groups))
+
+    def shares(self, sample: Sample) -> Tensor:
+        """The gradient of a sample. A subclass may know it without autograd."""
+        tracked = copy.copy(sample)
         with torch.enable_grad():
-            leaf = losses.detach().requires_grad_()
-            return torch.autograd.grad(self(leaf, weights), leaf)[0]
+            tracked.losses = sample.losses.detach().requires_grad_()
+            return torch.autograd.grad(self.of_sample(tracked), tracked.losses)[0]
 
     def carriers(self, distribution: Sorted) -> float:
         """About how many examples carry the risk: all its weight over the largest one's."""
@@ -122,11 +134,20 @@ class Risk(ABC):
         return self.name
 
 
-class MonotoneRisk(Risk):
-    """A risk that never falls when a loss rises."""
-
-    def extremes(self, best: Sorted, worst: Sorted) -> tuple[float, float]:
-        return float(self.of_sorted(best)), float(self.of_sorted(worst))
+def _check_promise(risk: Risk, bound: float) -> None:
+    """Try a user's monotone risk on losses in [0, ``bound``]. A slip would give wrong bounds."""
+    draws = torch.rand(8, 12, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    repeats, slack = torch.arange(12) % 4, 1e-9 * bound
+    for losses in bound * draws ** torch.tensor([0.2, 1, 3, 9] * 2)[:, None]:
+        repeated = losses.repeat_interleave(repeats)
+        if not torch.isclose(risk(losses, repeats), risk(repeated), rtol=1e-6, atol=slack):
+            raise InputError(
+                f"The risk {risk} cannot be bounded, because it does not count sample weights "
+                "like repeats. Average with sample.mean(...) in its of_sample."
+            )
+        raised = losses + torch.diag(bound - losses) / 8
+        if any(risk(row) < risk(losses) - slack for row in raised):
+            raise InputError(f"The risk {risk} says it is monotone, but falls when a loss rises.")
 
 
 def effective_count(weights: Tensor) -> float:
@@ -207,12 +228,14 @@ class Combination(WeightedSum):
         return f"Combination({self._terms})"
 
 
-def evaluate(risks: Iterable[Risk], losses: Any, weights: Any = None) -> dict[str, Tensor]:
+def evaluate(
+    risks: Iterable[Risk], losses: Any, weights: Any = None, groups: Any = None
+) -> dict[str, Tensor]:
     """Several risks of the same losses, by name, from one sort.
 
     The values are differentiable if ``losses`` requires a gradient, and otherwise float64.
     """
-    sample = Sample(losses, weights)
+    sample = Sample.of(losses, weights, groups)
     if sample.losses.requires_grad and torch.is_grad_enabled():
         return {risk.name: risk.of_sample(sample) for risk in risks}
     distribution = sample.sorted()

@@ -1,7 +1,7 @@
 """Risks by name."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from riskrun.errors import InputError, suggest
 from riskrun.risks.base import Combination, Risk
@@ -70,3 +70,7 @@ def resolve(risks: Iterable[str | Risk] | str | Risk | None) -> list[Risk]:
     if not found:
         raise InputError("risks is empty. Name at least one, as in 'risks=[mean,cvar_0.1]'.")
     return list(found.values())
+
+
+#: What ``risks=`` takes in Python. None stands for the defaults.
+Risks = Sequence[str | Risk] | None

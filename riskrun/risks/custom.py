@@ -10,20 +10,20 @@ from riskrun.errors import InputError, first_line
 from riskrun.risks.base import Holder
 from riskrun.risks.distortion import DistortionRisk
 
-Curve = Callable[[Tensor], Tensor]
+Elementwise = Callable[[Tensor], Tensor]
 
 # Five-point Gauss–Lobatto on [0, 1]. It samples a cell's ends, so a jump cannot hide there.
 _NODES = (0.0, 0.5 - math.sqrt(3 / 28), 0.5, 0.5 + math.sqrt(3 / 28), 1.0)
 _WEIGHTS = (1 / 20, 49 / 180, 16 / 45, 49 / 180, 1 / 20)
 
 
-def name_of(function: Curve, name: str | None, fallback: str) -> str:
+def name_of(function: Elementwise, name: str | None, fallback: str) -> str:
     """``name``, else the function's own name, else ``fallback`` (for a lambda)."""
     own = getattr(getattr(function, "func", function), "__name__", "")
     return name or (own if own.isidentifier() else fallback)
 
 
-def probe(function: Curve, grid: Tensor, role: str) -> Tensor:
+def probe(function: Elementwise, grid: Tensor, role: str) -> Tensor:
     """Call a user's function on ``grid``, and explain if it does not work elementwise."""
     advice = f"{role} must map a tensor to a tensor of the same shape, using torch operations"
     try:
@@ -58,7 +58,9 @@ class Distortion(_Custom):
     0.5
     """
 
-    def __init__(self, g: Curve, name: str | None = None, lipschitz: float | None = None) -> None:
+    def __init__(
+        self, g: Elementwise, name: str | None = None, lipschitz: float | None = None
+    ) -> None:
         super().__init__(name_of(g, name, "distortion"), lipschitz)
         self._g = g
         values = probe(g, torch.linspace(0, 1, 4097, dtype=torch.float64), "A distortion")
@@ -86,7 +88,9 @@ class Spectral(_Custom):
     7.15
     """
 
-    def __init__(self, h: Curve, name: str | None = None, lipschitz: float | None = None) -> None:
+    def __init__(
+        self, h: Elementwise, name: str | None = None, lipschitz: float | None = None
+    ) -> None:
         super().__init__(name_of(h, name, "spectral"), lipschitz)
         self._h = h
         values = probe(h, torch.linspace(0, 1, 4097, dtype=torch.float64)[1:-1], "A spectrum")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from riskrun.risks import host
-from riskrun.risks.base import Influence, MonotoneRisk, effective_count
+from riskrun.risks.base import Influence, Risk, effective_count
 from riskrun.risks.sample import Sample, Sorted, expectation, is_eager, uniform_survival
 
 #: Sample sizes whose weights a risk keeps: two batch sizes and three splits, and one to spare.
@@ -38,13 +38,14 @@ class _Profile:
         return int(weighted.argmax()), len(weighted) - 1 - int(weighted[::-1].argmax())
 
 
-class DistortionRisk(MonotoneRisk):
+class DistortionRisk(Risk):
     """A risk given by a distortion ``g`` of the survival probability.
 
     Equal losses share their weight, in proportion to their sample weights, so that no result
     depends on the order of the examples.
     """
 
+    monotone = True
     #: Whether g is one linear ramp or step, so that selection can replace sorting.
     is_ramp = False
 
@@ -130,8 +131,7 @@ class DistortionRisk(MonotoneRisk):
             return torch.dot(sample.losses, shares)
         return (sample.losses * shares).sum()  # more accurate than a long float32 dot product
 
-    def gradient(self, losses: Tensor, weights: Tensor | None = None) -> Tensor:
-        sample = Sample(losses, weights)
+    def shares(self, sample: Sample) -> Tensor:
         shares = self._host_shares(sample)
         return self._device_shares(sample) if shares is None else shares
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from riskrun.errors import InputError
-from riskrun.risks.base import Holder, Influence, MonotoneRisk
-from riskrun.risks.custom import Curve, name_of, probe
+from riskrun.risks.base import Holder, Influence, Risk
+from riskrun.risks.custom import Elementwise, name_of, probe
 from riskrun.risks.sample import Sample, Sorted, expectation
 
 #: A fixed count needs no stopping test, so no synchronisation. It resolves 10⁻²⁴ of the range.
@@ -16,7 +16,7 @@ BISECTIONS = 80
 
 
 @dataclass(frozen=True)
-class Entropic(MonotoneRisk):
+class Entropic(Risk):
     """Exponential tilting by aversion, which is not 0; negative plays down outliers.
 
     ρ = (1/t)·log mean e^(tℓ), computed without overflow.
@@ -27,6 +27,7 @@ class Entropic(MonotoneRisk):
 
     aversion: float = 1.0
     family = "entropic"
+    monotone = True
 
     def __post_init__(self) -> None:
         self._check("aversion", lambda aversion: aversion != 0, "a number other than 0")
@@ -69,7 +70,7 @@ class Entropic(MonotoneRisk):
         return slope
 
 
-class OCE(MonotoneRisk):
+class OCE(Risk):
     """inf over λ of λ + E φ(ℓ − λ), for a convex, non-decreasing ``phi``.
 
     φ(0) is 0, and 1 is a slope of φ at 0. φ may have kinks; the gradient is still exact.
@@ -79,9 +80,10 @@ class OCE(MonotoneRisk):
     9.2
     """
 
+    monotone = True
     _sign = 1.0
 
-    def __init__(self, phi: Curve, name: str | None = None) -> None:
+    def __init__(self, phi: Elementwise, name: str | None = None) -> None:
         self._phi = phi
         self._name = name_of(phi, name, "oce" if self._sign > 0 else "inverted_oce")
         grid = torch.arange(-256, 257, dtype=torch.float64) / 256

@@ -35,10 +35,9 @@ class Mean(DistortionRisk):
     def of_sample(self, sample: Sample) -> Tensor:
         return expectation(sample.losses, sample.mass).to(sample.losses.dtype)
 
-    def gradient(self, losses: Tensor, weights: Tensor | None = None) -> Tensor:
-        sample = Sample(losses, weights)
+    def shares(self, sample: Sample) -> Tensor:
         if sample.mass is None:
-            return torch.full_like(sample.losses, 1 / len(losses))
+            return torch.full_like(sample.losses, 1 / len(sample.losses))
         return sample.mass.to(sample.losses.dtype)
 
     def holder(self, bound: float) -> Holder:

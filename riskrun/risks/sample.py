@@ -59,9 +59,14 @@ def uniform_survival(n: int, device: torch.device) -> Tensor:
 
 
 class Sample:
-    """Checked losses in their given order, in float32 or float64, with their autograd graph."""
+    """Losses with their sample weights and groups.
 
-    def __init__(self, losses: Any, weights: Any = None) -> None:
+    ``losses`` are float32 or float64, in their given order, with their autograd graph. ``mass`` is
+    the weights scaled to sum to 1, or None if all examples count equally. ``groups`` has a label
+    for each example, or is None.
+    """
+
+    def __init__(self, losses: Any, weights: Any = None, groups: Any = None) -> None:
         if not isinstance(losses, Tensor):
             losses = host.as_tensor(losses)
         if losses.ndim != 1 or losses.shape[0] == 0:
@@ -76,7 +81,23 @@ class Sample:
         self.losses: Tensor = losses
         self.on_host = losses.is_cpu and is_eager(losses)
         self.mass = None if weights is None else self._normalise(weights)
+        self.groups = groups
         self.memo: dict[str, Any] = {}
+        if groups is not None and len(groups) != losses.shape[0]:
+            raise InputError(f"groups has {len(groups)} labels, for {losses.shape[0]} losses.")
+
+    @classmethod
+    def of(cls, losses: Any, weights: Any = None, groups: Any = None) -> "Sample":
+        """``losses`` itself if it is a sample already, and else a new one."""
+        if not isinstance(losses, Sample):
+            return cls(losses, weights, groups)
+        if weights is not None or groups is not None:
+            raise InputError("A Sample has its own weights and groups. Give no others beside it.")
+        return losses
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The weighted mean of one value for each example."""
+        return expectation(values, self.mass)
 
     def _normalise(self, weights: Any) -> Tensor:
         if not isinstance(weights, Tensor):

@@ -7,6 +7,7 @@ import platform
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -17,8 +18,12 @@ import torch
 import yaml
 
 from riskrun import __version__, files
+from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.split import FITTED, SPLITS, SplitRecord, Task
 from riskrun.errors import InputError, first_line
 from riskrun.runs.folder import FORMAT_VERSION, Folder, check_version
+from riskrun.runs.migration import current_config
+from riskrun.runs.records import Best, Checkpoint, DatasetRecord, History, Identity, SavedSplit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +36,12 @@ Which = Literal["final", "best"]
 _WEIGHTS = {"final": "model.pt", "best": "best.pt"}
 _LOSSES = {"final": "losses.npz", "best": "best_losses.npz"}
 _PACKAGES = ("torch", "torchvision", "numpy", "hydra-core")
+#: A ``SavedSplit``'s fields, as ``<split>_<field>`` beside the losses and in ``examples.npz``.
+_OF_MODEL = ("ids", "predictions")
+_OF_EXAMPLES = ("classes", "groups", "weights", "targets", "clusters", "times")
+#: The fields of ``History`` and of ``Best`` in a checkpoint.
+_HISTORY = ("epoch", "logs", "first_objective", "out_of_bounds", "timings")
+_BEST = ("epoch", "value", "weights", "losses", "predictions")
 
 
 def parse_metrics(text: str) -> "pd.DataFrame":
@@ -55,6 +66,25 @@ def _load_tensors(path: Path) -> Any:
 def _load_arrays(path: Path) -> dict[str, np.ndarray]:
     with np.load(path) as arrays:
         return dict(arrays)
+
+
+def _load_dataset(path: Path) -> DatasetRecord:
+    saved = json.loads(path.read_bytes())
+    splits = {name: SplitRecord(**record) for name, record in saved["splits"].items()}
+    for record in splits.values():  # format 1 gives no reasons
+        if record.identity == splits["train"].identity:
+            record.unearned = record.unearned or FITTED
+    preprocessor = Preprocessor(Task(**saved["task"]), saved["preprocessing"])
+    return DatasetRecord(preprocessor, splits, saved.get("inherited_candidates", 0))
+
+
+def _arrays_of(splits: dict[str, SavedSplit], fields: tuple[str, ...]) -> dict[str, np.ndarray]:
+    return {
+        f"{name}_{field}": values
+        for name, split in splits.items()
+        for field in fields
+        if (values := getattr(split, field)) is not None
+    }
 
 
 class RunFolder(Folder):
@@ -120,14 +150,23 @@ class RunFolder(Folder):
         return (self.path / "config.yaml").is_file()
 
     def config(self) -> dict[str, Any]:
-        return self._read("config.yaml", lambda path: dict(yaml.safe_load(path.read_bytes())))
+        saved = self._read("config.yaml", lambda path: dict(yaml.safe_load(path.read_bytes())))
+        return current_config(saved)
 
-    def write_dataset(self, description: dict[str, Any]) -> None:
-        files.write_json(self.path / "dataset.json", description)
+    def write_dataset(self, record: DatasetRecord) -> None:
+        saved = {
+            "task": asdict(record.preprocessor.task),
+            "preprocessing": record.preprocessor.saved,
+            "splits": {name: asdict(split) for name, split in record.splits.items()},
+            "inherited_candidates": record.inherited,
+        }
+        files.write_json(self.path / "dataset.json", saved)
 
-    def dataset(self) -> dict[str, Any]:
-        """The task, the fitted preprocessing, and each split's size and identity."""
-        return self._read("dataset.json", lambda path: json.loads(path.read_bytes()))
+    def has_dataset(self) -> bool:
+        return (self.path / "dataset.json").is_file()
+
+    def dataset(self) -> DatasetRecord:
+        return self._read("dataset.json", _load_dataset)
 
     def write_log(self, name: str, text: str, append: bool) -> None:
         """Write to ``metrics.csv`` or ``theory.csv``."""
@@ -142,18 +181,29 @@ class RunFolder(Folder):
     def write_table(self, name: str, frame: "pd.DataFrame") -> None:
         files.write_frame(self.path / f"{name}.csv", frame)
 
-    def write_losses(self, which: Which, arrays: dict[str, np.ndarray]) -> None:
-        files.write_arrays(self.path / _LOSSES[which], arrays)
+    def baseline(self) -> "pd.DataFrame | None":
+        """The constant prediction's rows, as in :meth:`metrics`. None if the run has none."""
+        if not (self.path / "baseline.csv").is_file():
+            return None
+        return self._read("baseline.csv", lambda path: parse_metrics(path.read_text("utf-8")))
 
-    def losses(self, which: Which = "final") -> dict[str, np.ndarray]:
-        return self._read(_LOSSES[which], _load_arrays)
+    def write_splits(self, which: Which, splits: dict[str, SavedSplit]) -> None:
+        losses = {name: split.losses for name, split in splits.items()}
+        files.write_arrays(self.path / _LOSSES[which], losses | _arrays_of(splits, _OF_MODEL))
+        if which == "final":
+            files.write_arrays(self.path / "examples.npz", _arrays_of(splits, _OF_EXAMPLES))
 
-    def write_examples(self, arrays: dict[str, np.ndarray]) -> None:
-        files.write_arrays(self.path / "examples.npz", arrays)
-
-    def examples(self) -> dict[str, np.ndarray]:
-        """``<split>_classes``, ``<split>_groups`` and ``<split>_weights``, where they exist."""
-        return self._read("examples.npz", _load_arrays)
+    def splits(self, which: Which = "final") -> dict[str, SavedSplit]:
+        """A finished run's losses and examples."""
+        arrays = self._read(_LOSSES[which], _load_arrays) | self._read("examples.npz", _load_arrays)
+        return {
+            name: SavedSplit(
+                arrays[name],
+                **{f: arrays.get(f"{name}_{f}") for f in _OF_MODEL + _OF_EXAMPLES},  # type: ignore[arg-type]
+            )
+            for name in SPLITS
+            if name in arrays
+        }
 
     def write_weights(self, which: Which, state: dict[str, Any]) -> None:
         self._save(_WEIGHTS[which], state)
@@ -168,13 +218,21 @@ class RunFolder(Folder):
             raise InputError(f"{self.path} was trained without select=, so it has no best model.")
         return ("best" if selects else "final") if which == "auto" else which
 
-    def write_checkpoint(self, state: dict[str, Any]) -> None:
-        self._save("checkpoint.pt", {"format_version": FORMAT_VERSION, **state})
+    def write_checkpoint(self, checkpoint: Checkpoint) -> None:
+        identity, solver, history = checkpoint
+        best = history.best and {field: getattr(history.best, field) for field in _BEST}
+        state = {
+            "format_version": FORMAT_VERSION,
+            "identity": {"settings": identity.settings, "data": identity.data},
+            "stepper": solver,
+            "history": {field: getattr(history, field) for field in _HISTORY} | {"best": best},
+        }
+        self._save("checkpoint.pt", state)
 
     def has_checkpoint(self) -> bool:
         return (self.path / "checkpoint.pt").exists()
 
-    def checkpoint(self) -> dict[str, Any] | None:
+    def checkpoint(self) -> Checkpoint | None:
         """The saved state, or None if the run has not reached its first checkpoint."""
         if not self.has_checkpoint():
             return None
@@ -186,7 +244,9 @@ class RunFolder(Folder):
         advice = " Nothing was changed. Restore it, or delete it to train again from epoch 0."
         found, state = self._read("checkpoint.pt", load, advice)
         check_version(found, self.path / "checkpoint.pt")
-        return state
+        best = state["history"]["best"]
+        history = History(**state["history"] | {"best": best and Best(**best)})
+        return Checkpoint(Identity(**state["identity"]), state["stepper"], history)
 
     @property
     def plots(self) -> Path:

@@ -9,6 +9,7 @@ from typing import Any
 from riskrun import files
 from riskrun.errors import InputError
 from riskrun.runs.folder import FORMAT_VERSION, Folder, safe_name
+from riskrun.runs.migration import current_config
 from riskrun.runs.run import RunFolder
 
 
@@ -27,7 +28,7 @@ class SweepFolder(Folder):
         jobs = self.record()["jobs"]
         if odd := [name for name in jobs if Path(name).name != name or name in ("", "..")]:
             raise InputError(f"{self.path / self.record_name} has a job named {odd[0]!r}.")
-        return jobs
+        return {name: current_config(config) for name, config in jobs.items()}
 
     def runs(self) -> list[RunFolder]:
         return [RunFolder(self.path / name) for name in self.jobs()]
@@ -81,3 +82,22 @@ def find_runs(paths: Iterable[Path]) -> dict[str, RunFolder]:
         return {path.name: run for path, run in runs.items()}
     common = os.path.commonpath([path.parent for path in runs])
     return {path.relative_to(common).as_posix(): run for path, run in runs.items()}
+
+
+def open_run(path: Path) -> RunFolder:
+    if isinstance(folder := open_folder(path), SweepFolder):
+        raise InputError(f"{path} is a sweep. Choose one run, such as '{folder.runs()[0].path}'.")
+    return folder
+
+
+def count_candidates(runs: Iterable[RunFolder]) -> int:
+    """Every epoch evaluated in these runs, in their whole sweeps, and in those they began from."""
+    seen = {run.path.resolve(): run for run in runs}
+    for sweep in map(SweepFolder, {path.parent for path in seen}):
+        if sweep.exists():
+            seen |= {run.path.resolve(): run for run in sweep.runs()}
+    return sum(
+        run.metrics()["epoch"].nunique() + run.dataset().inherited
+        for run in seen.values()
+        if run.has_metrics()
+    )

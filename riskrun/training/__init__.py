@@ -1,1 +1,1 @@
-"""Per-example losses, gradient estimators, the noisy update of Eq. (7), and the loop."""
+"""Per-example losses, running a model, what a solver is, and the trainer that records it."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from riskrun.data.split import Task
 from riskrun.errors import InputError, suggest
-from riskrun.options import Options, Positive
+from riskrun.keys.models import LossKeys, PowerKeys
 from riskrun.risks.base import shortest
 
 #: (predictions, targets) → one loss per example.
@@ -76,7 +76,8 @@ def _power(exponent: float) -> LossFunction:
         if exponent == 2:
             powers = errors.square()
         else:  # below exponent 1 the slope at a zero error is infinite; take 0 there
-            powers = torch.where(errors == 0, 1, errors.abs()) ** exponent * (errors != 0)
+            powers = torch.where(errors == 0, 1, errors.abs()) ** exponent
+            powers = torch.where(errors == 0, 0, powers)
         return powers if powers.ndim == 1 else powers.flatten(1).sum(1)
 
     return loss
@@ -93,13 +94,17 @@ LOSSES = {
         Loss("absolute", _power(1), "regression"),
     )
 }
-NAMES = ["auto", *LOSSES, "power"]
 
 
-@dataclass(kw_only=True)
-class PowerLoss(Options):
-    prefix = "loss."
-    exponent: Positive = 1.5
+def _power_loss(keys: PowerKeys) -> Loss:
+    return Loss(f"power_{shortest(keys.exponent)}", _power(keys.exponent), "regression")
+
+
+#: The losses that have one parameter: its declaration, and what makes the loss from it.
+FAMILIES: dict[str, tuple[type[LossKeys], Callable[[Any], Loss]]] = {
+    "power": (PowerKeys, _power_loss),
+}
+NAMES = ["auto", *LOSSES, *FAMILIES]
 
 
 def resolve_loss(loss: str | Loss | LossFunction, task: Task) -> Loss:
@@ -122,9 +127,9 @@ def resolve_loss(loss: str | Loss | LossFunction, task: Task) -> Loss:
 
 def _named(name: str) -> Loss:
     family, _, number = name.partition("_")
-    if family == "power" and number.replace(".", "", 1).isdigit() == bool(number):
-        exponent = (PowerLoss(exponent=float(number)) if number else PowerLoss()).exponent
-        return Loss(f"power_{shortest(exponent)}", _power(exponent), "regression")
+    if family in FAMILIES and number.replace(".", "", 1).isdigit() == bool(number):
+        keys, make = FAMILIES[family]
+        return make(keys.build({keys.keys()[0]: float(number)} if number else {}))
     if name not in LOSSES:
         raise InputError(f"Unknown loss {name!r}. {suggest(name, NAMES)}")
     return LOSSES[name]

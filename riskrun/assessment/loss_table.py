@@ -1,0 +1,209 @@
+"""The loss table: models × examples. Files, runs and live models all become one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from riskrun.data.imagenet import readable_names
+from riskrun.data.pixels import ImageInputs
+from riskrun.data.split import Split, Task
+from riskrun.errors import InputError
+from riskrun.risks import Sample
+from riskrun.runs.records import SavedSplit
+
+MAX_MODELS = 200
+#: What a run saves of its examples.
+_SAVED = ("ids", "classes", "groups", "weights", "targets", "clusters", "times")
+
+
+def label(values: torch.Tensor, task: Task) -> np.ndarray:
+    """Class numbers as the classes' names, and a regression's values as they are."""
+    array = values.cpu().numpy()
+    if task.classes is None:
+        return array
+    numbers, names = array.astype(int), readable_names(task.classes)
+    return np.array([*names, *map(str, range(len(names), numbers.max() + 1))])[numbers]
+
+
+@dataclass
+class Examples:
+    """The examples that some models share. Models are paired only if ``identity`` is equal."""
+
+    ids: np.ndarray
+    identity: str = ""
+    weights: np.ndarray | None = None
+    classes: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    #: Rows → their images as uint8 ``[n, height, width, 3]``.
+    pictures: Callable[[np.ndarray], np.ndarray] | None = None
+    #: A regression's true values. ``classes`` has the true classes' names.
+    targets: np.ndarray | None = None
+    clusters: np.ndarray | None = None
+    times: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, split: Split, task: Task) -> "Examples":
+        inputs, pictures = split.inputs, None
+        if isinstance(inputs, ImageInputs):
+
+            def pictures(rows: np.ndarray) -> np.ndarray:
+                return inputs.raw(torch.tensor(rows, device=split.index_device)).cpu().numpy()
+
+        targets = label(split.targets, task)
+        return cls(
+            split.ids,
+            split.identity(),
+            None if split.weights is None else split.weights.cpu().numpy(),
+            None if task.classes is None else targets,
+            split.groups,
+            pictures,
+            targets if task.classes is None and targets.ndim == 1 else None,
+            split.clusters,
+            split.times,
+        )
+
+    def annotated(self, weights: Any, groups: Any) -> "Examples":
+        """These examples with a user's sample weights and groups, where those are not None."""
+        given: dict[str, Any] = {}
+        if weights is not None:
+            given["weights"] = _as_floats(weights, "weights")
+        if groups is not None:
+            given["groups"] = np.asarray(groups).astype(str)
+        for name, values in given.items():
+            if values.shape != self.ids.shape:
+                raise InputError(f"{name} has shape {values.shape}, for {len(self.ids)} examples.")
+        return replace(self, **given)
+
+
+@dataclass
+class Column:
+    """One model's losses. ``where`` words the place of a row for an error message."""
+
+    losses: np.ndarray
+    examples: Examples
+    accuracy: float | None = None
+    where: Callable[[int], str] | None = None
+    #: Each predicted class's name, or each predicted value.
+    predictions: np.ndarray | None = None
+
+    def sample(self) -> Sample:
+        return Sample(self.losses, self.examples.weights, self.examples.groups)
+
+    def to_saved(self) -> SavedSplit:
+        shared = {name: getattr(self.examples, name) for name in _SAVED}
+        return SavedSplit(self.losses, predictions=self.predictions, **shared)
+
+    @classmethod
+    def from_saved(cls, saved: SavedSplit, identity: str) -> "Column":
+        examples = Examples(identity=identity, **{name: getattr(saved, name) for name in _SAVED})
+        return cls(saved.losses, examples, predictions=saved.predictions)
+
+
+@dataclass
+class LossTable:
+    """Models' losses, and what is known about how they came about.
+
+    ``bound`` is the loss's own D. ``candidates`` counts the models that were looked at on these
+    examples, if those are more than the columns. ``unearned`` says why no interval is earned.
+    """
+
+    columns: dict[str, Column]
+    bound: float | None = None
+    candidates: int = 0
+    unearned: str | None = None
+    caveats: list[str] = field(default_factory=list)
+    loss: str = ""
+
+    def __post_init__(self) -> None:
+        check_model_count(len(self.columns))
+        for name, column in self.columns.items():
+            if len(bad := np.flatnonzero(~np.isfinite(column.losses))):
+                raise InputError(
+                    f"{self._where(name, bad[0])}: the loss is {column.losses[bad[0]]}. Every "
+                    "model needs a finite loss for every example."
+                )
+        if any(column.examples.weights is not None for column in self.columns.values()):
+            self.unearned = self.unearned or "sample weights void the guarantees"
+
+    def _where(self, name: str, row: int) -> str:
+        column = self.columns[name]
+        if column.where is not None:
+            return column.where(row)
+        return f"Model {name!r}, example {column.examples.ids[row]}"
+
+    @classmethod
+    def from_arrays(cls, losses: Any, weights: Any = None, groups: Any = None) -> "LossTable":
+        """From a mapping or frame of 1-D arrays, or from one array with a column per model."""
+        if hasattr(losses, "items"):
+            arrays = {str(name): _as_floats(value, name) for name, value in losses.items()}
+        elif (array := _as_floats(losses, "losses")).ndim == 2:
+            check_model_count(array.shape[1])
+            arrays = {f"model_{k + 1}": column for k, column in enumerate(array.T)}
+        else:
+            arrays = {"model_1": array}
+        check_shapes(arrays, "losses")
+        examples = Examples(np.arange(len(next(iter(arrays.values()))))).annotated(weights, groups)
+        return cls({name: Column(array, examples) for name, array in arrays.items()})
+
+    def bounded(self, bound: float, clip: bool) -> "LossTable":
+        """This table with every loss in [0, ``bound``], clipped if allowed and else checked."""
+        columns, clipped = {}, 0
+        for name, column in self.columns.items():
+            outside = np.flatnonzero((column.losses < 0) | (column.losses > bound))
+            if len(outside) and not clip:
+                raise InputError(
+                    f"{self._where(name, outside[0])}: the loss {column.losses[outside[0]]:g} is "
+                    f"outside [0, loss_bound={bound:g}], as {len(outside):,} of this model's are. "
+                    "Set clip=true to assess the clipped loss, or give a bound that truly holds."
+                )
+            clipped += len(outside)
+            columns[name] = replace(column, losses=column.losses.clip(0, bound))
+        note = f"All figures are for the loss clipped to [0, {bound:g}]; {clipped:,} were clipped."
+        return replace(
+            self, columns=columns, caveats=[*self.caveats, note] if clip else self.caveats
+        )
+
+    def cohorts(self) -> list[list[str]]:
+        """The models' names, grouped by the examples that they share."""
+        groups: dict[str, list[str]] = {}
+        for name, column in self.columns.items():
+            groups.setdefault(column.examples.identity, []).append(name)
+        return list(groups.values())
+
+    def matrix(self, names: list[str]) -> np.ndarray:
+        return np.stack([self.columns[name].losses for name in names])
+
+
+def _as_floats(values: Any, name: Any) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu().double()
+    try:
+        return np.array(np.asarray(values), np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{name!r} must hold numbers only.") from None
+
+
+def check_model_count(count: int) -> None:
+    if not 1 <= count <= MAX_MODELS:
+        raise InputError(
+            f"Found {count:,} models, and an assessment takes 1 to {MAX_MODELS}. A table needs a "
+            "row for each example and a column for each model."
+        )
+
+
+def check_shapes(arrays: Mapping[str, np.ndarray], source: object) -> None:
+    check_model_count(len(arrays))
+    first, reference = next(iter(arrays.items()))
+    for name, array in arrays.items():
+        if array.ndim != 1 or not array.size:
+            raise InputError(
+                f"{source}: {name!r} has shape {array.shape}, not one loss per example."
+            )
+        if len(array) != len(reference):
+            raise InputError(
+                f"{source}: {first!r} has {len(reference):,} losses and {name!r} has "
+                f"{len(array):,}. Every model needs a loss for each of the same examples."
+            )

@@ -1,0 +1,1 @@
+"""From plain configurations to the parts of a run, without Hydra."""

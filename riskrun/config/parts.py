@@ -1,0 +1,106 @@
+"""A run's dataset, model, objective and loss, each made from its part of the configuration."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from riskrun import risks
+from riskrun.config import targets
+from riskrun.config.targets import Spec
+from riskrun.data import SOURCES, Data, Task
+from riskrun.data.own import OwnSource, own_randomness
+from riskrun.data.randomness import derive
+from riskrun.errors import InputError, suggest
+from riskrun.keys.training import Parts
+from riskrun.models import ARCHITECTURES
+from riskrun.options import Options
+from riskrun.training import losses
+from riskrun.training.losses import Loss, LossFunction
+
+PARTS = Parts.keys()
+#: The kind of a part that was handed to ``riskrun.train`` as a Python object.
+FROM_PYTHON = "python"
+#: The kinds of each part but the objective, with their keys.
+KINDS: dict[str, Mapping[str, type[Options]]] = {
+    "dataset": SOURCES,
+    "model": ARCHITECTURES,
+    "loss": dict.fromkeys(losses.NAMES, losses.LossKeys)
+    | {name: keys for name, (keys, _) in losses.FAMILIES.items()},
+}
+
+
+def as_spec(value: Any) -> dict[str, Any]:
+    return dict(value) if isinstance(value, Mapping) else {"kind": value}
+
+
+def options_of(part: str, spec: Spec) -> Any:
+    """The checked keys of a built-in dataset, model or loss."""
+    keys, kinds = dict(spec), KINDS[part]
+    if (kind := str(keys.pop("kind", None))) == FROM_PYTHON:
+        raise InputError(
+            f"This run's {part} was a Python object, so only Python can make it again. Call "
+            "riskrun.train(..., resume=True) to continue it, or riskrun.load(..., model=...)."
+        )
+    if kind == "custom":
+        raise InputError(f"{part}=custom needs {part}._target_=file.name.")
+    if kind not in kinds:
+        raise InputError(f"Unknown {part} {kind!r}. {suggest(kind, kinds)}")
+    return kinds[kind].build(keys, f"{part}={kind}")
+
+
+def describe(part: str, options: Options) -> dict[str, Any]:
+    """The configuration of a built-in dataset or model."""
+    kinds = (kind for kind, known in KINDS[part].items() if type(options) is known)
+    if (kind := next(kinds, None)) is None:
+        return {"kind": FROM_PYTHON, "name": type(options).__name__}
+    return {"kind": kind, **options.plain()}
+
+
+def keys_of(part: str, spec: Spec) -> list[str] | None:
+    """The keys that this kind of part takes. None if they are up to a user's target."""
+    kind = str(spec.get("kind"))
+    if "_target_" in spec:
+        return None
+    if part == "objective":
+        return list(risks.FAMILIES[kind]().parameters) if kind in risks.FAMILIES else []
+    return KINDS[part][kind].keys() if kind in KINDS[part] else []
+
+
+def make_loss(spec: Spec) -> str | Loss | LossFunction:
+    if "_target_" in spec:
+        return targets.function_or_product(spec, "loss")
+    keys, kind = options_of("loss", spec), spec["kind"]
+    return losses.FAMILIES[kind][1](keys) if kind in losses.FAMILIES else kind
+
+
+def make_model(spec: Any, task: Task, seed: int, saved: bool = False) -> nn.Module:
+    """A model initialised by ``seed``, from its configuration or from an ``Architecture``.
+
+    With ``saved``, no pretrained weights are fetched.
+    """
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(derive(seed, "initialisation"))
+        if isinstance(spec, Options) or "_target_" not in spec:
+            architecture: Any = spec if isinstance(spec, Options) else options_of("model", spec)
+            return architecture.skeleton(task) if saved else architecture.create(task)
+        offered = {
+            "input_shape": tuple(task.input_shape),
+            "in_features": math.prod(task.input_shape),
+        }
+        model = targets.instantiate(
+            spec, "model", offered | dict.fromkeys(("out_features", "num_classes"), task.outputs)
+        )
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model._target_ must make an nn.Module, and made {type(model).__name__}.")
+    return model
+
+
+def load_own(spec: Spec) -> Data:
+    """The shared dataset keys are riskrun's. The target also gets ``seed``, if it asks."""
+    source = OwnSource.pick(spec)
+    own = {key: value for key, value in spec.items() if key not in OwnSource.keys()}
+    with own_randomness(derive(source.seed, "dataset")):
+        return source.adopt(targets.instantiate(own, "dataset", {"seed": source.seed}))

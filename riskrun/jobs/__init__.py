@@ -1,0 +1,1 @@
+"""Runs and sweeps: checking, starting, continuing, and recording how each ended."""

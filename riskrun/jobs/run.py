@@ -1,0 +1,190 @@
+"""One run, from its parts to its finished folder."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from riskrun import risks as risk_library
+from riskrun.config.changes import check_unchanged, fixed_settings
+from riskrun.config.objectives import describe_risk, find_risk
+from riskrun.config.parts import FROM_PYTHON
+from riskrun.config.run import DataCache, RunConfig
+from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.split import Data, fingerprint
+from riskrun.errors import InputError, RunFailed
+from riskrun.jobs.lineage import dataset_record
+from riskrun.jobs.results import TrainResult, conclude
+from riskrun.keys.training import Settings
+from riskrun.prediction.loading import load_model
+from riskrun.progress import log
+from riskrun.risks import Risk
+from riskrun.runs import RunFolder, check_unused, open_run
+from riskrun.runs.records import Checkpoint, Identity
+from riskrun.solvers.choice import choose_solver
+from riskrun.training.losses import Loss, LossFunction, resolve_loss
+from riskrun.training.runner import ModelRunner
+from riskrun.training.solver import Problem
+from riskrun.training.trainer import Trainer
+from riskrun.training.world import World, local_rank
+
+
+@dataclass
+class Job:
+    """A run's parts. ``description`` is the configuration of those that were made from one."""
+
+    model: nn.Module
+    data: Data
+    objective: str | Risk
+    loss: str | Loss | LossFunction
+    risks: Sequence[str | Risk] | None
+    settings: Settings
+    description: Mapping[str, Any] | None = None
+
+    @classmethod
+    def of(
+        cls, config: RunConfig, cache: DataCache | None = None, run: RunFolder | None = None
+    ) -> "Job":
+        """``run`` is the job's folder, if it may have begun there."""
+        data = config.load_data(cache, run)
+        model = config.make_model(data.task, saved=run is not None and run.has_checkpoint())
+        parts = (config.objective, config.loss, config.risks, config.settings)
+        return cls(model, data, *parts, config.plain())
+
+    def _evaluated(self, objective: Risk) -> tuple[list[Risk], Risk | None]:
+        """The risks to evaluate, and the one among them that ``select`` names."""
+        listed = self.risks is None or len(self.risks)
+        evaluated = risk_library.resolve(self.risks) if listed else []
+        name = self.settings.select
+        selected = find_risk(name, [objective, *evaluated]) if name else None
+        for risk in filter(None, [objective, selected]):
+            if risk.name not in {other.name for other in evaluated}:
+                evaluated.append(risk)
+        if taken := {risk.name for risk in evaluated} & {"epoch", "split", "objective", "accuracy"}:
+            raise InputError(f"A risk cannot be named {taken.pop()}. Give it another name=.")
+        losses = torch.linspace(0, 1, 101, dtype=torch.float64) ** 2
+        probe = risk_library.Sample(losses, groups=torch.arange(101) // 20)
+        for risk in evaluated:
+            if risk.name == objective.name and not torch.allclose(risk(probe), objective(probe)):
+                raise InputError(
+                    f"The objective is not the risk {risk.name}. Give it another name=."
+                )
+        return evaluated, selected
+
+    def prepare(self) -> Trainer:
+        """A trainer, if all the parts fit together."""
+        (objective,), task = risk_library.resolve(self.objective), self.data.task
+        evaluated, selected = self._evaluated(objective)
+        settings = replace(self.settings, select=selected.name if selected else None)
+        loss = resolve_loss(self.loss, task)
+        runner = ModelRunner(self.model, task, loss, settings, settings.compile)
+        splits = {name: split.to(runner.device) for name, split in self.data.splits.items()}
+        with runner.session():
+            solver = choose_solver(Problem(runner, splits, objective, settings, World.current()))
+        return Trainer(solver, evaluated)
+
+    def start_from_init(self) -> None:
+        if self.settings.init is not None:
+            earlier = open_run(self.settings.init)
+            load_model(earlier, earlier.choose("auto"), self.model)
+
+    def _config(self, trainer: Trainer) -> dict[str, Any]:
+        described = {
+            "dataset": {"kind": FROM_PYTHON},
+            "model": {"kind": FROM_PYTHON, "name": type(self.model).__name__},
+            "objective": describe_risk(trainer.objective),
+            "loss": {"kind": trainer.runner.loss.name},
+            "risks": [risk.name for risk in trainer.risks],
+        }
+        return {**described, **(self.description or {}), **trainer.settings.plain()}
+
+    def run(self, path: Path | None = None, resume: bool = False) -> TrainResult:
+        """Train, and write to ``path`` if there is one. With ``resume``, a run there continues."""
+        earlier = RunFolder(path) if resume and path is not None else None
+        if not (earlier and earlier.has_checkpoint()):
+            self.start_from_init()
+        trainer, data = self.prepare(), self.data
+        config = self._config(trainer)
+        record = dataset_record(Preprocessor(data.task, data.preprocessing), data, config, earlier)
+        identity = Identity(fixed_settings(config), fingerprint(record.splits))
+        folder = RunFolder(path) if path is not None and trainer.world.leads else None
+        with ExitStack() as stack:
+            saved = trainer.world.lead(lambda: _claim(folder, resume, stack) if folder else None)
+            if saved is not None:
+                _check_resumable(saved, identity, trainer)
+                trainer.restore(saved, folder)
+                log.info("Resuming after epoch %d.", max(trainer.history.epoch, 0))
+            if folder is None:
+                trainer.run()
+                return conclude(trainer, data, record, None, path)
+            _begin(folder, trainer, config)
+            folder.write_dataset(record)
+            try:
+                trainer.run(folder, identity)
+                result = conclude(trainer, data, record, folder, path)
+            except Exception as error:
+                explained = isinstance(error, InputError | RunFailed)
+                message = str(error) if explained else f"{type(error).__name__}: {error}"
+                folder.end("failed", message, timings=trainer.history.timings)
+                raise
+            except BaseException:
+                folder.end("interrupted", timings=trainer.history.timings)
+                raise
+            facts = {"best_epoch": result.best_epoch, "guarantee": result.statement, **result.facts}
+            if (
+                trainer.history.out_of_bounds is not None
+            ):  # disproved, so assess must not inherit it
+                facts["loss_bound"] = trainer.runner.loss.bound
+            folder.end("done", timings=trainer.history.timings, **facts)
+        return result
+
+
+def run_configured(
+    config: RunConfig, path: Path, resume: bool, cache: DataCache | None = None
+) -> TrainResult:
+    config.settings.torch_device(local_rank())
+    return Job.of(config, cache, RunFolder(path) if resume else None).run(path, resume)
+
+
+def _claim(folder: RunFolder, resume: bool, stack: ExitStack) -> Checkpoint | None:
+    """Become the folder's writer, and return the checkpoint to continue from, if any."""
+    continues = resume and folder.exists()
+    if not continues:
+        check_unused(folder.path)
+    stack.enter_context(folder.writing())
+    if not continues:
+        check_unused(folder.path)  # another process may have come and gone since the first look
+        return None
+    folder.record()
+    return folder.checkpoint()
+
+
+def _check_resumable(saved: Checkpoint, identity: Identity, trainer: Trainer) -> None:
+    reached = max(saved.history.epoch, trainer.solver.epochs_begun(saved.solver))
+    has_batch_norm = trainer.runner.has_batch_norm
+    check_unchanged(saved.identity.settings, identity.settings, reached, has_batch_norm)
+    if saved.identity.data != identity.data:
+        raise InputError(
+            "Cannot resume: the data is not what the run began with. Point dataset.path or "
+            "dataset.root at the original, or start a new run."
+        )
+
+
+def _begin(folder: RunFolder, trainer: Trainer, config: dict[str, Any]) -> None:
+    runner, asked = trainer.runner, trainer.settings.epochs
+    on_cuda = runner.device.type == "cuda"
+    folder.begin(
+        config,
+        objective=trainer.objective.name,
+        loss=runner.loss.name,
+        loss_bound=trainer.loss_bound,
+        epochs=trainer.solver.epochs if asked == "auto" else asked,
+        device=str(runner.device),
+        gpu=torch.cuda.get_device_name(runner.device) if on_cuda else None,
+        threads=torch.get_num_threads(),
+        workers=trainer.world.size,
+    )

@@ -1,0 +1,94 @@
+"""The keys of the datasets, and of reading a file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from riskrun.options import AtLeastOne, Count, Fraction, Natural, NonNegative, Options, key
+
+Decimal = Literal["auto", "point", "comma"]
+CIFAR10_URL = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
+
+
+@dataclass(kw_only=True)
+class ReadKeys(Options):
+    """Overrules what the reader would decide about a file, in every command that reads one."""
+
+    decimal: Decimal = key("auto", "the decimal mark, point or comma, if the file is ambiguous")
+
+
+@dataclass(kw_only=True)
+class SourceKeys(Options):
+    """What every dataset takes. Only ``seed`` decides which examples go where."""
+
+    prefix = "dataset."
+
+    seed: Natural = key(0, "picks the splits and subsets")
+    train_size: Count | None = key(None, "a random subset of the training examples")
+    test_size: Count | None = key(None, "a random subset of the test examples")
+    val_fraction: Fraction = key(0.0, "the share of the training examples held out as val")
+    label_noise: Fraction = key(0.0, "the share of training examples that get another class")
+    imbalance: AtLeastOne = key(1.0, "thin the training classes, the last by this factor")
+
+
+@dataclass(kw_only=True)
+class PoolKeys(SourceKeys):
+    """A dataset that may come without a test split."""
+
+    test_fraction: Fraction = key(0.2, "the share held out as test, if there is no test set")
+
+
+@dataclass(kw_only=True)
+class FileKeys(PoolKeys):
+    """A dataset in a user's files."""
+
+    rules: Literal[1, 2] = key(2, "1 reads the files as runs of format 1 did")
+
+
+@dataclass(kw_only=True)
+class TableKeys(ReadKeys, FileKeys):
+    prefix = "dataset."
+
+    path: Path | None = key(None, "the table's file", resumable=True)
+    target: str | None = key(None, "the column to predict", literal=True)
+    task: Literal["auto", "classification", "regression"] = key(
+        "auto", "classification or regression; auto goes by the target"
+    )
+    test_path: Path | None = key(None, "a test file, in place of test_fraction", resumable=True)
+    columns: list[str] | None = key(None, "the only columns to use as inputs", literal=True)
+    drop: list[str] | None = key(None, "columns to leave out", literal=True)
+    categorical: list[str] | None = key(None, "columns of numbers that are codes", literal=True)
+    weight: str | None = key(None, "a column of sample weights", literal=True)
+    group: str | None = key(None, "a column to report risks by", literal=True)
+
+
+@dataclass(kw_only=True)
+class PictureKeys(SourceKeys):
+    root: Path | None = key(None, "the folder that holds the images", resumable=True)
+    crop: bool = key(False, "augment by random shifts of up to an eighth")
+    flip: bool = key(False, "augment by random mirroring")
+
+
+@dataclass(kw_only=True)
+class ImageKeys(PictureKeys, FileKeys):
+    image_size: Count | None = key(None, "the side of the images; a zoo model's own, else 64")
+    memory_gb: NonNegative = key(2.0, "with more pixels than this, images are streamed")
+
+
+@dataclass(kw_only=True)
+class ImageNetKeys(ImageKeys):
+    test_fraction: Fraction = key(0.5, "the share held out as test")
+
+
+@dataclass(kw_only=True)
+class Cifar10Keys(PictureKeys):
+    url: str = key(CIFAR10_URL, "where to download CIFAR-10", literal=True, resumable=True)
+
+
+#: Each dataset's keys, under the heading that the help gives them.
+DATASET_KEYS: dict[str, type[Options]] = {
+    "any dataset": SourceKeys,
+    "dataset=table": TableKeys,
+    "dataset=image_folder or imagenet_val": ImageKeys,
+    "dataset=cifar10": Cifar10Keys,
+}

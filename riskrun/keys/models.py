@@ -1,0 +1,51 @@
+"""The keys of the models and the losses."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from riskrun.options import Count, Fraction, Options, Positive, key
+
+
+@dataclass(kw_only=True)
+class ModelKeys(Options):
+    prefix = "model."
+
+
+@dataclass(kw_only=True)
+class MLPKeys(ModelKeys):
+    hidden: list[Count] = key([64, 64], "the widths of the ReLU layers")
+    dropout: Fraction = key(0.0, "the share of units dropped in training")
+
+
+@dataclass(kw_only=True)
+class VGGKeys(ModelKeys):
+    width: Positive = key(1.0, "scales every layer's channels; 1 gives 14.7 million parameters")
+    norm: Literal["batch", "group", "none"] = key("batch", "batch, group or none")
+    dropout: Fraction = key(0.0, "the share of units dropped before the last layer")
+
+
+@dataclass(kw_only=True)
+class ZooKeys(ModelKeys):
+    name: str = key("resnet18", "a torchvision classifier, or timm/<name>")
+    weights: Path | None = key(None, "a local file in place of the download", resumable=True)
+    pretrained: bool = key(True, "false starts from random weights")
+
+
+@dataclass(kw_only=True)
+class LossKeys(Options):
+    prefix = "loss."
+
+
+@dataclass(kw_only=True)
+class PowerKeys(LossKeys):
+    exponent: Positive = key(1.5, "the power of the error")
+
+
+#: Each model's and loss's keys, under the heading that the help gives them.
+MODEL_KEYS: dict[str, type[Options]] = {
+    "model=mlp": MLPKeys,
+    "model=vgg16": VGGKeys,
+    "model=zoo": ZooKeys,
+    "loss=power": PowerKeys,
+}

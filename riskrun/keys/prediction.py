@@ -1,0 +1,12 @@
+"""The keys of ``predict``."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from riskrun.keys.common import WhichModel
+from riskrun.options import key
+
+
+@dataclass(kw_only=True)
+class PredictKeys(WhichModel):
+    input: Path | None = key(None, "a table, an image, or a folder of images")

@@ -1,0 +1,1 @@
+"""Trained models in use: loading a run, and predicting with it."""

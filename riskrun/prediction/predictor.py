@@ -1,0 +1,81 @@
+"""Preprocessing and a fitted model: rows in, predictions out."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from riskrun.data.arrays import float_type
+from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.split import Batch, Task, map_batch
+from riskrun.errors import InputError, first_line
+from riskrun.keys.common import Hardware
+from riskrun.keys.data import ReadKeys
+from riskrun.options import takes
+from riskrun.progress import Progress
+from riskrun.training.losses import resolve_loss
+from riskrun.training.runner import MISFITS, ModelRunner
+
+#: With more classes than this, only the predicted one's probability is written.
+LISTED_CLASSES = 100
+
+
+def _columns(predictions: Tensor, task: Task) -> dict[str, np.ndarray]:
+    if task.classes is None:
+        values = predictions.reshape(len(predictions), -1).numpy()
+        names = [f"prediction_{k + 1}" for k in range(values.shape[1])]
+        return dict(zip(names if len(names) > 1 else ["prediction"], values.T, strict=True))
+    chances = predictions.double().softmax(1).numpy()
+    classes = [*task.classes, *map(str, range(len(task.classes), chances.shape[1]))]
+    columns = {"prediction": np.array(classes)[chances.argmax(1)], "probability": chances.max(1)}
+    if len(classes) <= LISTED_CLASSES:
+        columns |= {f"probability_{name}": chances[:, k] for k, name in enumerate(classes)}
+    return columns
+
+
+class Predictor:
+    """A trained model with the preprocessing that it was trained with. ``module`` is the model."""
+
+    def __init__(self, module: nn.Module, preprocessor: Preprocessor, hardware: Hardware) -> None:
+        self.module, self.preprocessor, self._dtype = module, preprocessor, float_type(module)
+        task = preprocessor.task
+        self._runner = ModelRunner(module, task, resolve_loss("auto", task), hardware)
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The classes' names, or None for a regression."""
+        return self.preprocessor.task.classes
+
+    @takes(ReadKeys)
+    def predict(self, input: Any, **keys: Any) -> pd.DataFrame:
+        """Predictions in the target's own units or labels, a row for each input.
+
+        ``input`` is a path, or examples in memory. For a table those are a frame, a dict of one row
+        or of whole columns, a list of dicts, or an array with the input columns in order. For
+        images they are paths, PIL images or arrays of bytes. ``keys`` say how a file is read.
+        """
+        encoded = self.preprocessor.encode(input, ReadKeys.build(keys), self._dtype)
+        runner, parts, was_training = self._runner, [], self.module.training
+        inputs = encoded.inputs.to(runner.device)
+        rows = torch.arange(encoded.size, device=runner.device if inputs.resident else "cpu")
+        bar = Progress("Predicting", encoded.size, "inputs")
+        try:
+            self.module.eval()
+            with runner.session(), torch.no_grad(), bar:
+                for batch in inputs.batches(rows.split(runner.hardware.chunk_size)):
+                    parts.append(_columns(found := self._predictions(batch).cpu(), runner.task))
+                    bar.advance(len(found))
+        finally:
+            self.module.train(was_training)
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return pd.DataFrame(encoded.ids | columns)
+
+    def _predictions(self, batch: Batch, retry: bool = True) -> Tensor:
+        try:
+            return self._runner.predictions(batch)
+        except MISFITS as error:
+            if retry and self._runner.task.integers is None:  # whole numbers may stand for floats
+                return self._predictions(map_batch(lambda x: x.to(self._dtype), batch), False)
+            raise InputError(f"The model cannot take this input: {first_line(error)}") from error

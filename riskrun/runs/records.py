@@ -1,0 +1,84 @@
+"""What a run folder holds, as typed objects. Their forms on disk are ``run.py``'s business."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.split import SplitRecord
+from riskrun.risks import Sample
+
+
+class DatasetRecord(NamedTuple):
+    """``inherited`` counts the models looked at in the runs that this one started from."""
+
+    preprocessor: Preprocessor
+    splits: dict[str, SplitRecord]
+    inherited: int = 0
+
+
+@dataclass
+class SavedSplit:
+    """One model's losses on one split, and what is known of the examples.
+
+    ``classes`` holds the true classes' names, and ``targets`` a regression's true values.
+    ``predictions`` holds class names or values. Format 1 has no field after ``weights``.
+    """
+
+    losses: np.ndarray
+    ids: np.ndarray
+    classes: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    targets: np.ndarray | None = None
+    clusters: np.ndarray | None = None
+    times: np.ndarray | None = None
+    predictions: np.ndarray | None = None
+
+    def sample(self) -> Sample:
+        return Sample(self.losses, self.weights, self.groups)
+
+
+@dataclass
+class Best:
+    """The epoch that ``select`` prefers so far, with each split's losses and predictions."""
+
+    epoch: int
+    value: float
+    weights: dict[str, Any]
+    losses: dict[str, Tensor]
+    predictions: dict[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass
+class History:
+    """What a run has measured so far."""
+
+    #: The last epoch evaluated. Epoch 0 is the initial model.
+    epoch: int = -1
+    #: The text of ``metrics.csv`` and ``theory.csv``, an epoch at a time.
+    logs: dict[str, list[str]] = field(default_factory=dict)
+    #: The training objective at epoch 0, in units of the loss's scale.
+    first_objective: float = 0.0
+    best: Best | None = None
+    #: The first epoch with a test loss outside [0, D], which voids the intervals.
+    out_of_bounds: int | None = None
+    timings: dict[str, float] = field(default_factory=lambda: {"training": 0.0, "evaluation": 0.0})
+
+    def text(self, log: str) -> str:
+        return "".join(self.logs[log])
+
+
+class Identity(NamedTuple):
+    """What must not change between two sittings: the fixed settings, and the data's hash."""
+
+    settings: dict[str, Any]
+    data: str
+
+
+class Checkpoint(NamedTuple):
+    identity: Identity
+    solver: dict[str, Any]
+    history: History

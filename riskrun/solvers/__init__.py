@@ -1,0 +1,1 @@
+"""The ways to fit a model. Each is a :class:`riskrun.training.solver.Solver`."""

@@ -1,0 +1,1 @@
+"""Members fitted in folds, and blended on their out-of-fold predictions."""

@@ -1,0 +1,82 @@
+"""Eq. (7), θ ← θ − η(∇ρ + w), with its schedules and the optimisers that may stand in for it."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from riskrun.keys.training import Settings
+from riskrun.solvers.noise import Noise
+
+
+def learning_rate(settings: Settings, step: int, total: int) -> float:
+    """η at ``step``, counted from 0, of ``total``."""
+    if settings.schedule == "theory":
+        assert settings.beta is not None
+        return 1 / (settings.beta * math.sqrt(total))
+    if settings.schedule == "cosine":
+        return settings.lr * (1 + math.cos(math.pi * step / total)) / 2
+    return settings.lr
+
+
+def stationarity_bound(settings: Settings, first_risk: float, steps: int, total: int) -> float:
+    """Corollary 6.1's bound on the mean of ‖∇ρ‖² over the first ``steps`` of ``total``.
+
+    The unknown optimum ρ* is taken as 0, which can only raise the bound on a non-negative risk.
+    At the last step, with ``noise=1``, this is (2β/√T)(ρ(θ₁) + 1/(2β)).
+    """
+    assert settings.beta is not None
+    rate = learning_rate(settings, 0, total)
+    return 2 * first_risk / (rate * steps) + settings.beta * rate * settings.noise**2
+
+
+def _norm(tensors: list[Tensor]) -> Tensor:
+    return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors, 2, torch.float64)))
+
+
+class Update:
+    def __init__(self, parameters: list[nn.Parameter], settings: Settings, total: int) -> None:
+        self._parameters: list[Tensor] = list(parameters)
+        self._settings, self._total = settings, total
+        self._noise = Noise(parameters, settings.noise, settings.seed) if settings.noise else None
+        #: Σ‖∇ρ‖² so far, for ``schedule=theory``. It stays on the device.
+        self.squared_norms = torch.zeros((), dtype=torch.float64, device=parameters[0].device)
+        # Eq. (7) itself skips torch.optim, whose import and step cost more than a small model's.
+        self._optimizer: torch.optim.Optimizer | None = None
+        common: dict[str, Any] = {"weight_decay": settings.weight_decay}
+        common["fused" if parameters[0].is_cuda else "foreach"] = True
+        if settings.optimizer == "momentum":
+            self._optimizer = torch.optim.SGD(parameters, momentum=settings.momentum, **common)
+        elif settings.optimizer == "adamw":
+            betas = (settings.momentum, 0.999)
+            self._optimizer = torch.optim.AdamW(parameters, betas=betas, **common)
+
+    @torch.no_grad()
+    def __call__(self, gradients: list[Tensor], step: int) -> None:
+        settings, rate = self._settings, learning_rate(self._settings, step, self._total)
+        if settings.schedule == "theory":
+            self.squared_norms += _norm(gradients).square()
+        elif settings.max_step is not None:
+            factor = (settings.max_step / settings.lr / _norm(gradients)).clamp(max=1)
+            torch._foreach_mul_(gradients, factor.to(gradients[0].dtype))
+        if self._noise is not None:
+            self._noise.add_to(gradients, step)
+        if self._optimizer is not None:
+            self._optimizer.param_groups[0]["lr"] = rate
+            self._optimizer.step()
+            return
+        if settings.weight_decay:
+            torch._foreach_mul_(self._parameters, 1 - rate * settings.weight_decay)
+        largest = torch.finfo(gradients[0].dtype).max  # torch refuses a factor that overflows
+        torch._foreach_add_(self._parameters, gradients, alpha=-min(rate, largest))
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = {} if self._optimizer is None else self._optimizer.state_dict()["state"]
+        return {"moments": moments, "squared_norms": self.squared_norms}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.squared_norms.copy_(state["squared_norms"])
+        if self._optimizer is not None:  # the options stay this device's own
+            groups = self._optimizer.state_dict()["param_groups"]
+            self._optimizer.load_state_dict({"state": state["moments"], "param_groups": groups})

@@ -1,0 +1,223 @@
+"""A model and its loss on a device: examples in, per-example losses out."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from riskrun.data.randomness import derive
+from riskrun.data.split import Batch, Split, Task, map_batch, named_parts
+from riskrun.errors import InputError, first_line
+from riskrun.keys.common import Hardware
+from riskrun.models.dropout import KeyedDropout
+from riskrun.training.losses import Loss, as_predictions
+from riskrun.training.world import World, local_rank
+
+#: What a model raises when its inputs are not of the form that it takes.
+MISFITS = (RuntimeError, TypeError, ValueError, LookupError, AttributeError, AssertionError)
+
+
+def even_slices(start: int, stop: int, limit: int) -> list[slice]:
+    """The fewest slices of at most ``limit`` items, with sizes that differ by at most one.
+
+    A short last batch would estimate a tail badly, and can break batch norm.
+    """
+    parts = math.ceil((stop - start) / limit)
+    edges = [start + (stop - start) * k // parts for k in range(parts + 1)] if parts else []
+    return [slice(*pair) for pair in pairwise(edges)]
+
+
+class Evaluation(NamedTuple):
+    """Per-example losses, and each predicted class or value. None if an example has several."""
+
+    losses: Tensor
+    predicted: Tensor | None
+
+
+def weights_of(model: nn.Module) -> dict[str, Any]:
+    """A copy of the ``state_dict`` on the CPU, in the plain memory layout."""
+    state = model.state_dict()
+    for name, value in state.items():
+        if isinstance(value, Tensor):
+            state[name] = value.detach().to("cpu", copy=True).contiguous()
+    return state
+
+
+def _parameters(model: nn.Module) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(model.forward).parameters.values())
+    except ValueError:  # a TorchScript module does not tell
+        return []
+
+
+def _arguments(model: nn.Module, inputs: Batch) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Several inputs are spread over ``forward``'s parameters, unless it wants them as one."""
+    parameters = _parameters(model)
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    required = [p.name for p in named if p.default is p.empty]
+    if isinstance(inputs, dict):
+        whole = len(required) == 1 and required[0] not in inputs
+        return ((inputs,), {}) if whole else ((), inputs)
+    if isinstance(inputs, tuple):
+        spreads = len(named) > 1 or any(p.kind == p.VAR_POSITIONAL for p in parameters)
+        return (inputs if spreads else (inputs,)), {}
+    stacked = len(required) > 1 and inputs.shape[1:2] == (len(required),)
+    return (inputs.unbind(1) if stacked else (inputs,)), {}
+
+
+def _describe(inputs: Batch) -> str:
+    return ", ".join(
+        f"{name} shape {list(part.shape[1:])} and type {part.dtype}".strip()
+        for name, part in named_parts(inputs).items()
+    )
+
+
+class ModelRunner:
+    def __init__(
+        self, model: nn.Module, task: Task, loss: Loss, hardware: Hardware, compile: bool = False
+    ) -> None:
+        self.task, self.loss, self.hardware = task, loss, hardware
+        self.device = hardware.torch_device(local_rank())
+        self.model = model.to(self.device)
+        self._channels_last = getattr(model, "channels_last", False) is True
+        if self._channels_last:
+            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._call: Callable[..., Any] = torch.compile(model) if compile else model
+        self._takes_one = len(_parameters(model)) <= 1
+        self._dropouts = [part for part in model.modules() if isinstance(part, KeyedDropout)]
+        if compile:  # the masks' keys change every step, and their hash relies on overflow
+            for part in self._dropouts:
+                part._mask = torch.compiler.disable(part._mask)  # type: ignore[method-assign]
+
+    @property
+    def has_batch_norm(self) -> bool:
+        return any(isinstance(part, _BatchNorm) for part in self.model.modules())
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        """Switch on the device's fast kernels, and leave the caller's global state as it was."""
+        matmul, tuning = torch.get_float32_matmul_precision(), torch.backends.cudnn.benchmark
+        on_cuda = self.device.type == "cuda"
+        with torch.random.fork_rng([self.device] if on_cuda else []):
+            try:
+                if on_cuda:
+                    torch.backends.cudnn.benchmark = True
+                    if self.hardware.precision == "tf32":
+                        torch.set_float32_matmul_precision("high")
+                yield
+            finally:
+                if on_cuda:
+                    torch.set_float32_matmul_precision(matmul)
+                    torch.backends.cudnn.benchmark = tuning
+                for part in self._dropouts:
+                    part.examples = None
+
+    def _seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+
+    def outputs(self, inputs: Batch) -> Tensor:
+        if not self._channels_last:
+            inputs = map_batch(Tensor.contiguous, inputs)
+        usual = self._takes_one and isinstance(inputs, Tensor)
+        positional, named = ((inputs,), {}) if usual else _arguments(self.model, inputs)
+        half = self.hardware.precision == "bf16"
+        with torch.autocast(self.device.type, torch.bfloat16) if half else nullcontext():
+            outputs = self._call(*positional, **named)
+        if isinstance(outputs, tuple):  # a main output, then auxiliary ones
+            return outputs[0]
+        if isinstance(outputs, Mapping) and "logits" in outputs:
+            return outputs["logits"]
+        return getattr(outputs, "logits", outputs)
+
+    def predictions(self, inputs: Batch) -> Tensor:
+        return as_predictions(self.outputs(inputs), self.task)
+
+    def training_losses(self, split: Split, index: Tensor, key: int, position: int) -> Tensor:
+        """Losses with augmentation and dropout. The same arguments give the same random draws.
+
+        ``key`` stands for the step, and ``position`` is where ``index`` starts in its batch.
+        """
+        inputs = split.inputs.fetch(index, key)
+        for layer, part in enumerate(self._dropouts):
+            part.examples = derive(key, "dropout", layer), index
+        self._seed(key ^ position)
+        return self.loss(self.predictions(inputs), split.targets[index])
+
+    @torch.no_grad()
+    def evaluate(
+        self, split: Split, world: World, after_chunk: Callable[[int], None] = lambda count: None
+    ) -> Evaluation:
+        """The whole split in evaluation mode, without augmentation. The workers share it."""
+        self.model.eval()
+        self._seed(0)
+        start, stop = world.share(len(split))
+        rows = torch.arange(start, stop, device=split.index_device)
+        chunks = even_slices(0, stop - start, self.hardware.chunk_size)
+        results = torch.zeros(stop - start, 2, dtype=torch.float64, device=self.device)
+        batches = split.inputs.batches(rows[chunk] for chunk in chunks)
+        for chunk, inputs in zip(chunks, batches, strict=True):
+            predictions, targets = self.predictions(inputs), split.targets[start:stop][chunk]
+            results[chunk, 0], predicted = self.judge(predictions, targets)
+            results[chunk, 1] = math.nan if predicted is None else predicted
+            after_chunk(len(targets))
+        losses, predicted = world.assemble(results, len(split)).T.contiguous()
+        single = self.task.classes is not None or self.task.target_width == 1
+        return Evaluation(losses, predicted if single else None)
+
+    def judge(self, predictions: Tensor, targets: Tensor) -> Evaluation:
+        """The evaluation of predictions that are at hand."""
+        losses = self.loss(predictions, targets).double()
+        if self.task.classes is not None:
+            return Evaluation(losses, predictions.argmax(1).double())
+        return Evaluation(losses, predictions if predictions.ndim == 1 else None)
+
+    def check(self, split: Split, trains: bool = True, seed: int = 0) -> None:
+        """Try a few examples, so that parts that do not fit are named before any work starts."""
+        name = type(self.model).__name__
+        rows = torch.arange(3, device=split.index_device) % len(split)
+        inputs, targets = split.inputs.fetch(rows), split.targets[rows]
+        self.model.eval()
+        self._seed(derive(seed, "lazy modules"))
+        try:
+            outputs = self.outputs(inputs)
+        except MISFITS as error:
+            raise InputError(
+                f"The model {name} does not fit this dataset, whose inputs have "
+                f"{_describe(inputs)}: {first_line(error)}"
+            ) from error
+        if not isinstance(outputs, Tensor) or outputs.shape[:1] != (3,):
+            raise InputError(f"The model {name} must return a tensor with a row for each example.")
+        predictions = as_predictions(outputs, self.task)
+        if self.task.classes is None:
+            fits = predictions.shape == targets.shape or self.loss.task == "any"
+        else:
+            fits = predictions.ndim == 2 and predictions.shape[1] >= self.task.outputs
+        if not fits:
+            raise InputError(
+                f"The model {name} gives outputs of shape {list(outputs.shape[1:])}, and this "
+                f"dataset needs {self.task.outputs} for each example. Integer targets are read as "
+                "classes, and floating-point targets as values."
+            )
+        try:
+            losses = self.loss(predictions, targets)
+        except (RuntimeError, TypeError, IndexError) as error:
+            raise InputError(
+                f"The loss {self.loss.name} failed on predictions of shape "
+                f"{list(predictions.shape)} and targets of shape {list(targets.shape)}: "
+                f"{first_line(error)}"
+            ) from error
+        if trains and not losses.requires_grad:
+            cause = (
+                f"loss={self.loss.name} has no gradient, so it can only assess a model"
+                if outputs.requires_grad
+                else f"The model {name} has no trainable parameters"
+            )
+            raise InputError(f"{cause}. Train with another.")

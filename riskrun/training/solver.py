@@ -1,0 +1,78 @@
+"""What the trainer asks of a way to fit a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from riskrun.data.split import Split
+from riskrun.keys.training import Settings
+from riskrun.risks import Risk
+from riskrun.training.runner import Evaluation, ModelRunner
+from riskrun.training.world import World
+
+
+@dataclass
+class Problem:
+    """What is to be fitted. The splits are on the runner's device. A solver fits on ``train``."""
+
+    runner: ModelRunner
+    splits: dict[str, Split]
+    objective: Risk
+    settings: Settings
+    world: World
+
+
+class Solver(ABC):
+    """Improves the runner's model an epoch at a time, and can save where it stands.
+
+    An epoch is the solver's unit of work between two evaluations: a pass over the data, some
+    boosting rounds, a member of a blend. Making a solver checks that it suits the problem.
+    """
+
+    #: The epochs that it takes. One that ends early lowers this, and saves it with its state.
+    epochs: int
+    #: Its progress, in the units that :meth:`advance` yields after.
+    step = 0
+    total: int
+    unit = "steps"
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.runner, self.settings = problem, problem.runner, problem.settings
+        self.split, self.world = problem.splits["train"], problem.world
+
+    @abstractmethod
+    def advance(self, epoch: int) -> Iterator[None]:
+        """Do what remains of this epoch, counted from 1. It may be saved at any yield."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """All that it needs to continue, the model included, in types that ``torch.load`` takes."""
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take over a saved state."""
+
+    def epochs_begun(self, state: dict[str, Any]) -> int:
+        """How many epochs a saved state has worked on, if that can be more than were evaluated."""
+        return 0
+
+    def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
+        """The current model on a split."""
+        return self.runner.evaluate(self.problem.splits[name], self.world, after_chunk)
+
+    def is_finite(self) -> bool:
+        """Whether every training loss so far was finite."""
+        return True
+
+    def log_rows(self, first_objective: float) -> dict[str, dict[str, Any]]:
+        """Its own row for the epoch just ended, by the name of the log that takes it."""
+        return {}
+
+    def facts(self) -> dict[str, Any]:
+        """What ``run.json`` should say of the finished fit."""
+        return {}
+
+    def remarks(self) -> list[str]:
+        """What the closing lines should say of the finished fit."""
+        return []

@@ -1,0 +1,164 @@
+"""A trained model in Python: loading, predicting in memory, and starting from a run."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from support import QUICK, houses
+
+import riskrun
+from riskrun.data import TableSource
+from riskrun.errors import InputError
+from riskrun.models import Linear
+
+TRAIN = "train dataset=table dataset.path=t.csv dataset.target=price plots=false"
+NEW = houses(4, seed=1).drop(columns="price")
+NEW.loc[1, "area"], NEW.loc[2, "town"] = np.nan, None
+
+
+@pytest.fixture
+def run(cli):
+    houses().to_csv("t.csv", index=False)
+    cli(f"{TRAIN} model=mlp epochs=20 risks=[mean] output_dir=r")
+    return "r"
+
+
+def test_rows_in_any_form_give_what_the_command_does(cli, run):
+    NEW.to_csv("new.csv", index=False)
+    cli("predict r input=new.csv output_dir=p")
+    Path("t.csv").unlink()
+    expected, model = pd.read_csv("p/predictions.csv"), riskrun.load(run)
+    for rows in (
+        NEW,
+        NEW[::-1][::-1][["rooms", "area", "town"]].assign(other="x"),
+        NEW.convert_dtypes(),
+        NEW.astype({"town": "category"}).set_index("rooms"),
+        NEW.to_dict("list"),
+        NEW.to_dict("records"),
+        NEW.to_numpy(),
+        NEW.to_numpy().tolist(),
+        NEW.to_records(index=False),
+        "new.csv",
+    ):
+        pd.testing.assert_frame_equal(model.predict(rows), expected)
+    for row in (NEW.iloc[0], NEW.iloc[0].to_dict(), NEW.to_numpy()[0]):
+        pd.testing.assert_frame_equal(model.predict(row), expected[:1], rtol=1e-6)
+    pd.testing.assert_frame_equal(riskrun.predict(run, NEW), expected)
+
+    for rows, message in (
+        (NEW.drop(columns="rooms"), "no column 'rooms'"),
+        (np.ones((2, 5)), r"shape \[2, 5\].*town, area, rooms"),
+        ({"town": ["Köln"], "area": [1, 2], "rooms": [3]}, "different lengths"),
+        ({"town": "Köln", "area": "large", "rooms": 3}, "column 'area': 'large'"),
+        (NEW[:0], "no rows"),
+    ):
+        with pytest.raises(InputError, match=message):
+            model.predict(rows)
+
+
+def test_images_in_memory(cli, photos):
+    keys = f"dataset=image_folder dataset.root={photos} model=linear dataset.image_size=8"
+    cli(f"train {keys} {QUICK} output_dir=r")
+    model, paths = riskrun.load("r"), [photos / "red/0.png", photos / "blue/1.png"]
+    expected = model.predict(paths).drop(columns="file")
+    images = [Image.open(path) for path in paths]
+    arrays = np.stack(images)
+    for given in (images, arrays, arrays.astype(int), torch.tensor(arrays).permute(0, 3, 1, 2)):
+        pd.testing.assert_frame_equal(model.predict(given).drop(columns="row"), expected)
+    assert list(expected["prediction"]) == ["red", "blue"]
+    assert model.predict(images[0])["prediction"][0] == "red"
+    with pytest.raises(InputError, match="type float64"):
+        model.predict(arrays / 255)
+
+
+def test_the_result_of_train_predicts_with_the_selected_model_and_takes_whole_numbers():
+    x = np.random.default_rng(0).integers(0, 5, (60, 3))
+    data, module = (x * 1.0, x.sum(1) * 1.0), torch.nn.Linear(3, 1)
+    held = (data[0], -data[1])  # training only makes this worse
+    result = riskrun.train(module, data, held, select="mean", lr=0.01, plots=False, output_dir="r")
+    assert result.best_epoch == 0
+    expected = x @ result.best_state["weight"][0].numpy() + result.best_state["bias"].item()
+    np.testing.assert_allclose(result.predict(x)["prediction"], expected, atol=1e-5)
+    loaded = riskrun.load("r", model=torch.nn.Linear(3, 1))
+    pd.testing.assert_frame_equal(loaded.predict(x), result.predict(x))
+    with pytest.raises(InputError, match=r"shape \[3\]"):
+        loaded.predict(x[:, :2])
+
+
+def test_a_table_source_has_the_commands_defaults_and_loaded_data_keeps_its_own(run):
+    source = TableSource(path="t.csv", target="price")
+    result = riskrun.train("mlp", source, epochs=20, risks=["mean"], plots=False, output_dir="p")
+    assert Path("p/metrics.csv").read_text() == Path("r/metrics.csv").read_text()
+    pd.testing.assert_frame_equal(riskrun.load("p").predict(NEW), result.predict(NEW))
+    data = source.load()
+    riskrun.train(Linear().create(data.task), data, epochs=1, plots=False, output_dir="q")
+    assert "noise: 1.0" in Path("q/config.yaml").read_text()
+
+
+def test_init_starts_from_a_runs_weights_and_preprocessing(cli, refused, run):
+    later = houses(50, seed=2).query("town != 'Évora'")
+    later.assign(area=later["area"] / 2).to_csv("later.csv", index=False)
+    keys = "plots=false loss_bound=1e13 clip=true risks=[mean] schedule=constant"
+    cli(f"train init=r dataset.path=later.csv epochs=0 {keys} output_dir=moved")
+    pd.testing.assert_frame_equal(riskrun.predict("moved", NEW), riskrun.predict("r", NEW))
+
+    out = cli(f"train init=r objective=cvar epochs=2 {keys} output_dir=same").out
+    first, second = (pd.read_csv(f"{name}/metrics.csv") for name in ("r", "same"))
+    assert list(second["mean"][:2]) == list(first["mean"][-2:])
+    assert "at most 24 model" in " ".join(out.split())
+    cli(f"train init=r dataset.seed=1 epochs=1 {keys} output_dir=reshuffled")
+    assert np.isinf(pd.read_csv("reshuffled/intervals.csv")["upper"]).all()
+    assert "do not fit" in refused("train init=r model=linear")
+
+    shutil.rmtree("r")
+    cli("resume moved epochs=2")
+    assert len(riskrun.assess_runs("moved", loss="absolute", risks=["mean"]).risks) == 1
+
+
+class Tokens(torch.nn.Module):
+    """Takes and returns what a Hugging Face classifier does."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Embedding(9, 2)
+
+    def forward(self, input_ids=None, attention_mask=None):
+        return {"logits": (self.table(input_ids) * attention_mask[..., None]).sum(1)}
+
+
+class Positional(Tokens):
+    def forward(self, ids, mask):
+        return super().forward(ids, mask)
+
+
+class Whole(Tokens):
+    def forward(self, batch):
+        return super().forward(**batch)
+
+
+def test_a_model_with_several_inputs():
+    generator = torch.Generator().manual_seed(0)
+    ids, mask = (torch.randint(k, (40, 5), generator=generator) for k in (9, 2))
+    y = ((ids - 4) * mask).sum(1).gt(0).long()
+    named = {"input_ids": ids, "attention_mask": mask}
+    items = [{k: v[row] for k, v in named.items()} for row in range(40)]
+    results = []
+    for model, data in (
+        (Tokens, (named, y)),
+        (Whole, (named, y)),
+        (Positional, ((ids, mask), y)),
+        (Tokens, [item | {"labels": label} for item, label in zip(items, y, strict=True)]),
+        (Positional, [((a, b), label) for a, b, label in zip(ids, mask, y, strict=True)]),
+    ):
+        torch.manual_seed(0)
+        results.append(riskrun.train(model(), data, epochs=15, lr=2, chunk_size=16, risks=[]))
+        pd.testing.assert_frame_equal(results[-1].metrics, results[0].metrics)
+    accuracy = (results[0].predict(named)["prediction"].astype(int) == y.numpy()).mean()
+    assert accuracy == results[0].metrics["accuracy"].iloc[-1] > 0.8
+    pd.testing.assert_frame_equal(results[2].predict((ids, mask)), results[0].predict(named))
+    with pytest.raises(InputError, match="attention_mask"):
+        results[0].predict({"input_ids": ids})
