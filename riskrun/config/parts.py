@@ -73,7 +73,7 @@ def make_loss(spec: Spec) -> str | Loss | LossFunction:
     if "_target_" in spec:
         return targets.function_or_product(spec, "loss")
     keys, kind = options_of("loss", spec), spec["kind"]
-    return losses.FAMILIES[kind][1](keys) if kind in losses.FAMILIES else kind
+    return losses.of_family(kind, keys) if kind in losses.FAMILIES else kind
 
 
 def make_model(spec: Any, task: Task, seed: int, saved: bool = False) -> nn.Module:

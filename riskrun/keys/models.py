@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from riskrun.options import Count, Fraction, Options, Positive, key
+from riskrun.options import Count, Fraction, Options, Positive, Probability, key
 
 
 @dataclass(kw_only=True)
@@ -42,10 +42,22 @@ class PowerKeys(LossKeys):
     exponent: Positive = key(1.5, "the power of the error")
 
 
+@dataclass(kw_only=True)
+class HuberKeys(LossKeys):
+    delta: Positive = key(1.0, "the error, in the target's units, beyond which the loss is linear")
+
+
+@dataclass(kw_only=True)
+class PinballKeys(LossKeys):
+    quantile: Probability = key(0.5, "the cost of a unit too low; one too high costs the rest of 1")
+
+
 #: Each model's and loss's keys, under the heading that the help gives them.
 MODEL_KEYS: dict[str, type[Options]] = {
     "model=mlp": MLPKeys,
     "model=vgg16": VGGKeys,
     "model=zoo": ZooKeys,
     "loss=power": PowerKeys,
+    "loss=huber": HuberKeys,
+    "loss=pinball": PinballKeys,
 }

@@ -44,15 +44,16 @@ _HISTORY = ("epoch", "logs", "first_objective", "out_of_bounds", "timings")
 _BEST = ("epoch", "value", "weights", "losses", "predictions")
 
 
-def parse_metrics(text: str) -> "pd.DataFrame":
+def parse_metrics(text: str, by_epoch: bool = True) -> "pd.DataFrame":
     """The rows of ``metrics.csv``, without a last line that a crash cut short."""
     import pandas as pd
 
     frame = pd.read_csv(io.StringIO(text[: text.rfind("\n") + 1]), dtype=object)
-    if not {"epoch", "split", "objective"} <= set(frame):
-        raise ValueError("it lacks the columns epoch, split and objective")
+    labels = {"epoch": int, "split": str} if by_epoch else {"split": str}
+    if not {*labels, "objective"} <= set(frame):
+        raise ValueError(f"it lacks the columns {', '.join(labels)} and objective")
     # Python's own parser reads back exactly the float that was written.
-    frame = frame.astype(dict.fromkeys(frame, float) | {"epoch": int, "split": str})
+    frame = frame.astype(dict.fromkeys(frame, float) | labels)
     return frame.rename(columns=files.from_cell)
 
 
@@ -185,7 +186,9 @@ class RunFolder(Folder):
         """The constant prediction's rows, as in :meth:`metrics`. None if the run has none."""
         if not (self.path / "baseline.csv").is_file():
             return None
-        return self._read("baseline.csv", lambda path: parse_metrics(path.read_text("utf-8")))
+        return self._read(
+            "baseline.csv", lambda path: parse_metrics(path.read_text("utf-8"), False)
+        )
 
     def write_splits(self, which: Which, splits: dict[str, SavedSplit]) -> None:
         losses = {name: split.losses for name, split in splits.items()}

@@ -1,9 +1,10 @@
 """Per-example losses, and how a model's outputs become predictions."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 from riskrun.data.split import Task
 from riskrun.errors import InputError, suggest
-from riskrun.keys.models import LossKeys, PowerKeys
+from riskrun.keys.models import HuberKeys, LossKeys, PinballKeys, PowerKeys
 from riskrun.risks.base import shortest
 
 #: (predictions, targets) → one loss per example.
@@ -20,12 +21,16 @@ LossFunction = Callable[[Tensor, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Loss:
-    """A per-example loss. ``bound`` is D, if the loss is known to lie in [0, D]."""
+    """A per-example loss. ``bound`` is D, if the loss is known to lie in [0, D].
+
+    ``parameter`` is the number in a built-in loss's name, such as Huber's delta.
+    """
 
     name: str
     function: LossFunction
     task: Literal["classification", "regression", "any"] = "any"
     bound: float | None = None
+    parameter: float | None = None
 
     def __call__(self, predictions: Tensor, targets: Tensor) -> Tensor:
         losses = self.function(predictions, targets)
@@ -70,15 +75,34 @@ def _zero_one(logits: Tensor, targets: Tensor) -> Tensor:
     return torch.where(logits.isnan().any(1), math.nan, (logits.argmax(1) != targets).float())
 
 
+def _per_example(terms: Tensor) -> Tensor:
+    return terms if terms.ndim == 1 else terms.flatten(1).sum(1)
+
+
 def _power(exponent: float) -> LossFunction:
     def loss(predictions: Tensor, targets: Tensor) -> Tensor:
         errors = predictions - targets
         if exponent == 2:
-            powers = errors.square()
-        else:  # below exponent 1 the slope at a zero error is infinite; take 0 there
-            powers = torch.where(errors == 0, 1, errors.abs()) ** exponent
-            powers = torch.where(errors == 0, 0, powers)
-        return powers if powers.ndim == 1 else powers.flatten(1).sum(1)
+            return _per_example(errors.square())
+        # Below exponent 1 the slope at a zero error is infinite; take 0 there.
+        powers = torch.where(errors == 0, 1, errors.abs()) ** exponent
+        return _per_example(torch.where(errors == 0, 0, powers))
+
+    return loss
+
+
+def _huber(delta: float) -> LossFunction:
+    def loss(predictions: Tensor, targets: Tensor) -> Tensor:
+        sizes = (predictions - targets).abs()
+        return _per_example(torch.where(sizes <= delta, sizes**2 / 2, delta * (sizes - delta / 2)))
+
+    return loss
+
+
+def _pinball(quantile: float) -> LossFunction:
+    def loss(predictions: Tensor, targets: Tensor) -> Tensor:
+        short = targets - predictions
+        return _per_example(torch.maximum(quantile * short, (quantile - 1) * short))
 
     return loss
 
@@ -96,15 +120,19 @@ LOSSES = {
 }
 
 
-def _power_loss(keys: PowerKeys) -> Loss:
-    return Loss(f"power_{shortest(keys.exponent)}", _power(keys.exponent), "regression")
-
-
-#: The losses that have one parameter: its declaration, and what makes the loss from it.
-FAMILIES: dict[str, tuple[type[LossKeys], Callable[[Any], Loss]]] = {
-    "power": (PowerKeys, _power_loss),
+#: The regression losses that have one parameter: its declaration, and the function for a value.
+FAMILIES: dict[str, tuple[type[LossKeys], Callable[[float], LossFunction]]] = {
+    "power": (PowerKeys, _power),
+    "huber": (HuberKeys, _huber),
+    "pinball": (PinballKeys, _pinball),
 }
 NAMES = ["auto", *LOSSES, *FAMILIES]
+
+
+def of_family(family: str, keys: LossKeys) -> Loss:
+    (value,) = keys.plain().values()
+    function = FAMILIES[family][1](value)
+    return Loss(f"{family}_{shortest(value)}", function, "regression", parameter=value)
 
 
 def resolve_loss(loss: str | Loss | LossFunction, task: Task) -> Loss:
@@ -120,16 +148,17 @@ def resolve_loss(loss: str | Loss | LossFunction, task: Task) -> Loss:
     if loss.task not in (kind, "any"):
         fitting = [name for name, other in LOSSES.items() if other.task == kind]
         raise InputError(
-            f"loss={loss.name} is for {loss.task}, and this is a {kind}. Use {', '.join(fitting)}."
+            f"loss={loss.name} is for {loss.task}, and this is a {kind}. Use {', '.join(fitting)}. "
+            f"If a table's target was misjudged, set dataset.task={loss.task}."
         )
     return loss
 
 
 def _named(name: str) -> Loss:
     family, _, number = name.partition("_")
-    if family in FAMILIES and number.replace(".", "", 1).isdigit() == bool(number):
-        keys, make = FAMILIES[family]
-        return make(keys.build({keys.keys()[0]: float(number)} if number else {}))
+    if family in FAMILIES and re.fullmatch(r"((\d+\.?\d*|\.\d+)(e[-+]?\d+)?)?", number):
+        keys = FAMILIES[family][0]
+        return of_family(family, keys.build({keys.keys()[0]: float(number)} if number else {}))
     if name not in LOSSES:
         raise InputError(f"Unknown loss {name!r}. {suggest(name, NAMES)}")
     return LOSSES[name]

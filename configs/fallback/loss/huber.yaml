@@ -1,0 +1,2 @@
+# Key: delta.
+kind: huber

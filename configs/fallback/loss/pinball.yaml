@@ -1,0 +1,2 @@
+# Key: quantile.
+kind: pinball
