@@ -6,14 +6,14 @@ import numpy as np
 import torch
 
 from riskrun.data.preprocessing import Wanted
-from riskrun.data.source import Source
+from riskrun.data.source import ClassSource
 from riskrun.data.split import Data, Split, Task, TensorInputs
 
 SIZES, CENTRES, SPREADS = (1000, 50), (0.0, 1.0), (1.5, 0.5)
 
 
 @dataclass(kw_only=True)
-class Blobs(Source):
+class Blobs(ClassSource):
     """Two Gaussian blobs. ``seed=0`` gives the paper's training points."""
 
     def load(self, preprocess: Wanted = None) -> Data:

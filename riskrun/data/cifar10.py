@@ -18,7 +18,7 @@ from riskrun.data.image_folder import find_classes
 from riskrun.data.images import ImageRef, Preprocess, decode_all, stamp
 from riskrun.data.pixels import StoredImages
 from riskrun.data.preprocessing import Wanted, for_images
-from riskrun.data.source import Source
+from riskrun.data.source import ClassSource
 from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError, MissingData, first_line, listing
 from riskrun.files import cache_dir, write_arrays
@@ -151,7 +151,7 @@ def _read(root: Path) -> Arrays | None:
 
 
 @dataclass(kw_only=True)
-class Cifar10(Cifar10Keys, Source):
+class Cifar10(Cifar10Keys, ClassSource):
     """Without ``root``, the official archive is downloaded from ``url`` into the cache."""
 
     def load(self, preprocess: Wanted = None) -> Data:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from riskrun.data.reader import Table, label_numbers
+from riskrun.data.reader import Table
 from riskrun.errors import InputError, listing
 from riskrun.progress import log
 
@@ -18,15 +18,6 @@ MAX_CATEGORIES = 1000
 MAX_CELLS = 500_000_000
 
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?([^\d\s.,:/-]\D{0,11})")
-
-
-def labels_of(table: Table, name: str) -> np.ndarray:
-    """A column's cells as categories, with numbers in one spelling."""
-    numbers, text = table.numbers(name), table.text(name)
-    padded = any(cell[:1] == "0" and cell[1:2].isdigit() for cell in text)
-    if numbers.words.any() or padded:  # a code such as 007 keeps its zeros
-        return text
-    return label_numbers(numbers.values)
 
 
 def check_categories(
@@ -102,7 +93,7 @@ class Categorical:
     def write(self, table: Table, column: str, out: np.ndarray) -> None:
         exact = {label: k for k, label in enumerate(self.categories)}
         loose = {_spelling(label): k for label, k in exact.items()}
-        labels = labels_of(table, column)
+        labels = table.labels(column)
         code = {label: exact.get(label, loose.get(_spelling(label), -1)) for label in set(labels)}
         codes = np.array([code[label] for label in labels])
         out[codes >= 0, codes[codes >= 0]] = 1
@@ -137,7 +128,7 @@ class Encoder:
                 features.append(Numeric.fit(name, values, keeps_missing))
                 continue
             # The order of first appearance does not depend on how a category is spelt.
-            categories = list(dict.fromkeys(labels_of(table, name)[rows]))
+            categories = list(dict.fromkeys(table.labels(name)[rows]))
             advice = f"If these are categories, set 'dataset.categorical=[{name}]'."
             check_categories(table, name, categories, name in categorical, advice)
             features.append(Categorical(name, categories))

@@ -10,7 +10,7 @@ import torch
 from riskrun.data.images import ImageRef, Preprocess
 from riskrun.data.pixels import StreamedImages
 from riskrun.data.preprocessing import Preprocessor, Wanted, for_images
-from riskrun.data.source import Source
+from riskrun.data.source import ClassSource
 from riskrun.data.split import SPLITS, Data, Split, Task
 from riskrun.errors import MissingData
 from riskrun.keys.data import ImageKeys
@@ -28,7 +28,7 @@ class Listing:
 
 
 @dataclass(kw_only=True)
-class ImageSource(ImageKeys, Source):
+class ImageSource(ImageKeys, ClassSource):
     """Image files under ``root``: in memory if they fit in ``memory_gb``, and else streamed."""
 
     @abstractmethod

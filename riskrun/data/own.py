@@ -96,7 +96,19 @@ class DatasetInputs(Inputs):
 
 
 def _is_arrays(source: Any) -> bool:
-    return isinstance(source, tuple | list) and len(source) in (2, 3) and not _is_pairs(source)
+    if not isinstance(source, tuple | list) or _is_pairs(source):
+        return False
+    if len(source) == 4:  # a list of four examples has neither a tuple's form nor bare arrays
+        return isinstance(source, tuple) or source[2] is None or hasattr(source[1], "shape")
+    return len(source) in (2, 3)
+
+
+def _as_groups(values: Any, count: int) -> np.ndarray:
+    """Labels of any kind, or a row of them for each example, as the groups' names."""
+    groups = np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values).astype(str)
+    if groups.ndim not in (1, 2) or len(groups) != count:
+        raise InputError(f"The groups have shape {list(groups.shape)}, for {count} examples.")
+    return groups if groups.ndim == 1 else np.array([" / ".join(row) for row in groups])
 
 
 def _is_pairs(source: Any) -> bool:
@@ -104,15 +116,19 @@ def _is_pairs(source: Any) -> bool:
 
 
 def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
-    """``(inputs, targets)``, ``(inputs, targets, weights)`` or a ``Dataset``, as a split."""
+    """``(inputs, targets[, weights[, groups]])`` or a ``Dataset``, as a split.
+
+    ``weights`` may be None. A ``Dataset`` gives its groups in an attribute ``groups``.
+    """
     if isinstance(source, TensorDataset) and len(source.tensors) == 2:
         source = source.tensors
     inputs: Inputs
-    weights = None
+    weights = groups = None
     if _is_arrays(source):
         targets = as_tensor(source[1], "targets")
         values = as_batch(source[0], dtype, len(targets) if targets.ndim else 0)
-        weights = as_tensor(source[2], "weights").double() if len(source) == 3 else None
+        weights, groups = (*source[2:], None, None)[:2]
+        weights = None if weights is None else as_tensor(weights, "weights").double()
         arrays = [*named_parts(values).values(), targets, weights]
         lengths = [len(part) if part.ndim else 0 for part in arrays if part is not None]
         if len(set(lengths)) > 1 or not lengths[0]:
@@ -125,6 +141,9 @@ def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
             items = [as_tensor(_pair(source[row])[1], "targets") for row in range(len(source))]
         targets = torch.stack(items)
         inputs = DatasetInputs(source, np.arange(len(source)), dtype)
+        own = getattr(source, "groups", None)
+        is_column = isinstance(own, list | np.ndarray | Tensor) and len(own) == len(source)
+        groups = own if is_column else None
     else:
         raise InputError(
             "Data must be a pair of arrays (inputs, targets), or a non-empty Dataset with "
@@ -135,7 +154,8 @@ def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
         raise InputError("The weights must be finite and non-negative, and not all zero.")
     targets = targets.double() if targets.is_floating_point() else targets.long()
     targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
-    return Split(inputs, targets, np.arange(len(targets)), weights, origin=inputs.digest())
+    groups = None if groups is None else _as_groups(groups, len(targets))
+    return Split(inputs, targets, np.arange(len(targets)), weights, groups, inputs.digest())
 
 
 def infer_task(splits: Mapping[str, Split], classes: list[str] | None = None) -> Task:

@@ -126,7 +126,7 @@ class Preprocessor:
             table = read_table(_existing(source), reading.decimal)
         else:
             table = as_table(source, [feature.name for feature in encoder.features])
-        if table.delimiter == self.saved["delimiter"]:
+        if table.delimiter == self.saved.get("delimiter"):
             table.usual_mark = self.saved["decimal_mark"]
         inputs = TensorInputs(encoder.encode(table))
         return Encoded(inputs, _numbered(len(table)) | _id_columns(table, encoder))

@@ -1,5 +1,6 @@
 """The one table reader, for training, prediction and assessment."""
 
+import json
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from riskrun.data.dates import Dates, read_dates
 from riskrun.data.delimited import MAX_ROWS
 from riskrun.data.grid import read_grid
 from riskrun.data.numbers import NUMERIC_GAPS, is_gap, to_number
 from riskrun.errors import InputError, MissingData, first_line, listing, require_extra, suggest
-from riskrun.keys.data import Decimal
+from riskrun.keys.data import Decimal, ReadKeys
 from riskrun.risks.base import shortest
 
 MAX_BYTES = 512 * 2**20
@@ -87,6 +89,20 @@ class Table:
         if cells.dtype != object:
             return label_numbers(cells)
         return np.array(["" if is_gap(cell) else cell for cell in cells], dtype=object)
+
+    def labels(self, name: str) -> np.ndarray:
+        """The column as categories, with one spelling for each. A gap is the empty string."""
+        numbers, text = self.numbers(name), self.text(name)
+        padded = any(cell[:1] == "0" and cell[1:2].isdigit() for cell in text)
+        return text if numbers.words.any() or padded else label_numbers(numbers.values)
+
+    def is_date(self, name: str) -> bool:
+        if self.numbers(name).mostly_numeric:
+            return False
+        return bool(np.isfinite(self.strict_dates(name).utc).mean() > 0.5)
+
+    def strict_dates(self, name: str) -> Dates:
+        return read_dates(self.text(name), False)
 
     def numbers(self, name: str) -> Numbers:
         if name not in self._numbers:
@@ -222,14 +238,23 @@ def _read_parquet(path: Path) -> dict[str, np.ndarray]:
     }
 
 
-def read_table(path: Path, decimal: Decimal = "auto", decimal_key: str = "decimal") -> Table:
-    """Read CSV, TSV or Parquet. ``decimal_key`` is the key that a message tells the user to set."""
+def read_table(path: Path, keys: ReadKeys | Decimal = "auto") -> Table:
+    """Read a table. ``keys`` overrule what would be decided from the file."""
+    keys = keys if isinstance(keys, ReadKeys) else ReadKeys(decimal=keys)
+    decimal, decimal_key = keys.decimal, keys.prefix + "decimal"
     if not path.is_file():
         raise MissingData(f"{path} {'is a folder, not a file' if path.exists() else 'not found'}.")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for a table.")
     if path.suffix.lower() in (".parquet", ".pq"):
         return Table(path, _read_parquet(path), None, ",", decimal, decimal_key)
+    if path.suffix.lower() == ".jsonl":
+        records = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+        found = dict.fromkeys(name for record in records for name in record)
+        plain = [n for n in found if not any(isinstance(r.get(n), dict | list) for r in records)]
+        return Table(
+            path, {n: np.array([str(r.get(n, "")) for r in records], object) for n in plain}
+        )
     header, rows, delimiter = read_grid(path)
     cells = np.array([row.cells for row in rows], dtype=object)
     used = [k for k in range(cells.shape[1]) if (header and header[k]) or any(cells[:, k])]

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from riskrun.data.dependence import Dependence
 from riskrun.data.preprocessing import Preprocessor, Wanted
 from riskrun.data.randomness import generator
 from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError
-from riskrun.keys.data import SourceKeys
+from riskrun.keys.data import GroupKeys, SourceKeys
 
 Rows = dict[str, np.ndarray]
 
@@ -27,7 +28,9 @@ class Source(SourceKeys, ABC):
         """Read the data as a trained model takes it, fitting nothing anew."""
         return fitted.adopt(self.load(fitted.images))
 
-    def hold_out(self, rows: np.ndarray, fraction: float, name: str) -> tuple[np.ndarray, ...]:
+    def hold_out(
+        self, rows: np.ndarray, fraction: float, name: str, dependence: Dependence | None = None
+    ) -> tuple[np.ndarray, ...]:
         """Split off a random share. It is not stratified, since the bounds assume plain draws."""
         count = max(1, round(fraction * len(rows))) if fraction else 0
         if count >= len(rows):
@@ -35,6 +38,8 @@ class Source(SourceKeys, ABC):
                 f"dataset.{name}_fraction={fraction} leaves none of the {len(rows)} examples for "
                 "training. Lower it."
             )
+        if dependence is not None and count:
+            return dependence.hold_out(rows, count, name, generator(self.seed, name))
         shuffled = generator(self.seed, name).permutation(rows)
         return np.sort(shuffled[count:]), np.sort(shuffled[:count])
 
@@ -48,14 +53,20 @@ class Source(SourceKeys, ABC):
             )
         return np.sort(generator(self.seed, name, "subset").permutation(rows)[:size])
 
-    def choose(self, train: np.ndarray, test: np.ndarray, labels: np.ndarray | None) -> Rows:
+    def choose(
+        self,
+        train: np.ndarray,
+        test: np.ndarray,
+        labels: np.ndarray | None,
+        dependence: Dependence | None = None,
+    ) -> Rows:
         """The rows of each non-empty split. ``labels`` is None for regression."""
         if labels is None and (self.label_noise or self.imbalance > 1):
             raise InputError(
                 "dataset.label_noise and dataset.imbalance need classes, and this is a regression."
             )
         train = self.subset(train, self.train_size, "train")
-        train, val = self.hold_out(train, self.val_fraction, "val")
+        train, val = self.hold_out(train, self.val_fraction, "val", dependence)
         if labels is not None and self.imbalance > 1:
             train = self._thin(train, labels)
         rows = {"train": train, "val": val, "test": self.subset(test, self.test_size, "test")}
@@ -88,3 +99,23 @@ class Source(SourceKeys, ABC):
         train, test = np.split(np.arange(len(pool)), [first_test_row])
         labels = pool.targets.numpy() if task.classes else None
         return self.divide(pool, self.choose(train, test, labels), task)
+
+
+@dataclass(kw_only=True)
+class ClassSource(GroupKeys, Source):
+    """A built-in dataset without columns, so that only its classes can be groups."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.group not in (None, "class", ["class"]):
+            raise InputError(
+                f"dataset.group={self.group} is not valid: this dataset has no columns, so the "
+                "only choice is dataset.group=class."
+            )
+
+    def divide(self, pool: Split, rows: Rows, task: Task) -> dict[str, Split]:
+        splits = super().divide(pool, rows, task)
+        if self.group is not None:
+            for split in splits.values():
+                split.groups = np.array(task.classes)[split.targets.numpy()]
+        return splits

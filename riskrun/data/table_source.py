@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from riskrun.data.encoder import MAX_CATEGORIES, Encoder, check_categories, labels_of
+from riskrun.data.dependence import Dependence
+from riskrun.data.encoder import MAX_CATEGORIES, Encoder, check_categories
 from riskrun.data.preprocessing import KeepMissing, Preprocessor, Wanted
 from riskrun.data.reader import Table, read_table
+from riskrun.data.roles import is_order, read_clusters, read_groups, read_times, read_weights
 from riskrun.data.source import Source
 from riskrun.data.split import Data, Split, Task, TensorInputs
 from riskrun.errors import InputError, listing
@@ -19,21 +21,16 @@ from riskrun.progress import log
 MAX_INFERRED_CLASSES = 10
 
 
-def read_weights(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
-    """A column of sample weights, which must be usable in ``rows``."""
-    weights = table.strict_numbers(name)
-    if len(bad := rows[~(weights[rows] >= 0)]):
-        raise InputError(f"{table.where(bad[0], name)}: a weight must be a number of at least 0.")
-    if not weights[rows].any():
-        raise InputError(f"{table.path}: the weights in column {name!r} are all zero in a split.")
-    return weights
-
-
-def read_groups(table: Table, name: str) -> np.ndarray:
-    groups = labels_of(table, name)
-    if len(set(groups)) > MAX_CATEGORIES:
-        raise InputError(f"{table.path}: column {name!r} has over {MAX_CATEGORIES:,} groups.")
-    return np.where(groups == "", "(none)", groups).astype(str)
+def _check_apart(train: Split, test: Split, file: Table) -> None:
+    """A test file is the user's own split, so it is kept even if it breaks the rules."""
+    if train.times is not None and test.times is not None:
+        early = (test.times <= train.times.max()).sum()
+        if early:
+            log.warning("%s: %d row(s) are no later than the training rows.", file.path, early)
+    if train.clusters is not None and test.clusters is not None:
+        shared = np.intersect1d(train.clusters, test.clusters)
+        if named := [name for name in shared if not name.startswith("(row ")]:
+            log.warning("%s shares clusters with training: %s.", file.path, listing(named, 5))
 
 
 def _task(
@@ -72,11 +69,12 @@ class TableSource(TableKeys, Source):
         classes = fitted.task.classes if fitted else self._classes(table, target, other)
 
         values, train = self._targets(table, classes)
+        dependence = self._dependence(table, train)
         if other is None:
-            train, test = self.hold_out(train, self.test_fraction, "test")
+            train, test = self.hold_out(train, self.test_fraction, "test", dependence)
         else:
             other_values, test = self._targets(other, classes)
-        rows = self.choose(train, test, values if classes else None)
+        rows = self.choose(train, test, values if classes else None, dependence)
 
         if fitted is not None and fitted.encoder is not None:
             encoder, task = fitted.encoder, fitted.task
@@ -87,14 +85,30 @@ class TableSource(TableKeys, Source):
             task = _task(table, target, encoder, classes, values[rows["train"]])
 
         held = {} if other is None else {"test": rows.pop("test")}
-        splits = self.divide(self._pool(table, encoder, values, rows), rows, task)
+        splits = self.divide(self._pool(table, encoder, values, rows, dependence), rows, task)
         if other is not None:
-            splits["test"] = self._pool(other, encoder, other_values, held).take(held["test"])
+            later = self._dependence(other, held["test"], after=len(table))
+            pool = self._pool(other, encoder, other_values, held, later)
+            splits["test"] = pool.take(held["test"])
+            _check_apart(splits["train"], splits["test"], other)
         style = {"delimiter": table.delimiter, "decimal_mark": table.decimal_mark()}
-        return Data(splits, task, {"table": encoder.plain(), "target": target, **style})
+        dependent = dict.fromkeys(splits, dependence.reason) if dependence else {}
+        return Data(splits, task, {"table": encoder.plain(), "target": target, **style}, dependent)
+
+    def _dependence(self, table: Table, rows: np.ndarray, after: int = 0) -> Dependence | None:
+        """``after`` counts the rows of the file that comes before this one."""
+        if self.time is None and self.cluster is None:
+            return None
+        found = Dependence()
+        if self.time is not None:
+            found.times = read_times(table, self.time, "dataset.time", rows)
+            found.times = found.times + (after if is_order(table, self.time) else 0)
+        if self.cluster is not None:
+            found.clusters = read_clusters(table, self.cluster, "dataset.cluster")
+        return found
 
     def _read(self, path: Path) -> Table:
-        table = read_table(path, self.decimal, "dataset.decimal")
+        table = read_table(path, self)
         if not table.has_header:
             raise InputError(f"{path} starts with numbers. Add a first row that names the columns.")
         return table
@@ -114,14 +128,14 @@ class TableSource(TableKeys, Source):
         if not self._is_classification(table, target):
             log.info("Regression on %r. dataset.task=classification overrides this.", target)
             return None
-        labels = set(labels_of(table, target)) - {""}
+        labels = set(table.labels(target)) - {""}
         if len(labels) == 1:
             raise InputError(
                 f"{table.path}: column {target!r} has only one class, {labels.pop()!r}, so there "
                 "is nothing to learn. Check dataset.target."
             )
         if other is not None:
-            found = set(labels_of(other, other.find(target, "dataset.target"))) - {""}
+            found = set(other.labels(other.find(target, "dataset.target"))) - {""}
             if unseen := sorted(found - labels):
                 log.warning("%s has classes that training lacks: %s.", other.path, listing(unseen))
             labels |= found
@@ -152,7 +166,7 @@ class TableSource(TableKeys, Source):
             known = ~np.isnan(values)
         else:
             index = {label: k for k, label in enumerate(classes)}
-            labels = labels_of(table, target)
+            labels = table.labels(target)
             values = np.array([index.get(label, -1) for label in labels])
             known = values >= 0
             if new := sorted(set(labels[~known]) - {""}):
@@ -172,6 +186,8 @@ class TableSource(TableKeys, Source):
         reserved = {target, *(table.find(name, "dataset.drop") for name in self.drop or [])}
         if self.weight is not None:
             reserved.add(table.find(self.weight, "dataset.weight"))
+        if self.cluster is not None:
+            reserved.add(table.find(self.cluster, "dataset.cluster"))
         if self.columns is not None:
             names = list(
                 dict.fromkeys(table.find(name, "dataset.columns") for name in self.columns)
@@ -196,7 +212,12 @@ class TableSource(TableKeys, Source):
         return names
 
     def _pool(
-        self, table: Table, encoder: Encoder, targets: np.ndarray, rows: dict[str, np.ndarray]
+        self,
+        table: Table,
+        encoder: Encoder,
+        targets: np.ndarray,
+        rows: dict[str, np.ndarray],
+        dependence: Dependence | None,
     ) -> Split:
         ids = np.arange(1, len(table) + 1)
         pool = Split(TensorInputs(encoder.encode(table)), torch.from_numpy(targets), ids)
@@ -204,6 +225,8 @@ class TableSource(TableKeys, Source):
             column = table.find(self.weight, "dataset.weight")
             for chosen in rows.values():
                 pool.weights = torch.from_numpy(read_weights(table, column, chosen))
-        if self.group is not None:
-            pool.groups = read_groups(table, table.find(self.group, "dataset.group"))
+        if self.group:
+            pool.groups = read_groups(table, self.group, "dataset.group")
+        if dependence is not None:
+            pool.times, pool.clusters = dependence.times, dependence.clusters
         return pool

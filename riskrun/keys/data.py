@@ -15,6 +15,18 @@ class ReadKeys(Options):
     """Overrules what the reader would decide about a file, in every command that reads one."""
 
     decimal: Decimal = key("auto", "the decimal mark, point or comma, if the file is ambiguous")
+    header: Literal["auto"] | bool = key("auto", "whether the first row names the columns")
+    sheet: str | None = key(None, "a workbook's sheet, by name or number from 1", literal=True)
+    delimiter: str | None = key(None, "one character, or tab or space", literal=True)
+    encoding: str | None = key(None, "of a text file, such as cp1250", literal=True)
+    skip: Natural | None = key(None, "how many lines stand above the table")
+    footer: Natural | None = key(None, "how many rows below the table are not data")
+    missing: list[str] | None = key(
+        None, "the spellings of a missing value, in place of the usual ones", literal=True
+    )
+    keep: list[str] | None = key(None, "columns to use although they look like ids", literal=True)
+    dates: list[str] | None = key(None, "columns to read as dates", literal=True)
+    day_first: bool | None = key(None, "whether 03/04/2020 is the 3rd of April")
 
 
 @dataclass(kw_only=True)
@@ -32,6 +44,15 @@ class SourceKeys(Options):
 
 
 @dataclass(kw_only=True)
+class GroupKeys(SourceKeys):
+    """A built-in dataset. A user's own brings its groups, and may have a ``group`` of its own."""
+
+    group: str | list[str] | None = key(
+        None, "the groups: a column, a list of columns, or class for images", literal=True
+    )
+
+
+@dataclass(kw_only=True)
 class PoolKeys(SourceKeys):
     """A dataset that may come without a test split."""
 
@@ -46,7 +67,7 @@ class FileKeys(PoolKeys):
 
 
 @dataclass(kw_only=True)
-class TableKeys(ReadKeys, FileKeys):
+class TableKeys(ReadKeys, GroupKeys, FileKeys):
     prefix = "dataset."
 
     path: Path | None = key(None, "the table's file", resumable=True)
@@ -59,11 +80,12 @@ class TableKeys(ReadKeys, FileKeys):
     drop: list[str] | None = key(None, "columns to leave out", literal=True)
     categorical: list[str] | None = key(None, "columns of numbers that are codes", literal=True)
     weight: str | None = key(None, "a column of sample weights", literal=True)
-    group: str | None = key(None, "a column to report risks by", literal=True)
+    time: str | None = key(None, "hold out the latest rows, by a column or by order", literal=True)
+    cluster: str | None = key(None, "rows that share this column stay together", literal=True)
 
 
 @dataclass(kw_only=True)
-class PictureKeys(SourceKeys):
+class PictureKeys(GroupKeys):
     root: Path | None = key(None, "the folder that holds the images", resumable=True)
     crop: bool = key(False, "augment by random shifts of up to an eighth")
     flip: bool = key(False, "augment by random mirroring")
@@ -87,7 +109,7 @@ class Cifar10Keys(PictureKeys):
 
 #: Each dataset's keys, under the heading that the help gives them.
 DATASET_KEYS: dict[str, type[Options]] = {
-    "any dataset": SourceKeys,
+    "any dataset": GroupKeys,
     "dataset=table": TableKeys,
     "dataset=image_folder or imagenet_val": ImageKeys,
     "dataset=cifar10": Cifar10Keys,

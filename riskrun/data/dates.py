@@ -1,0 +1,151 @@
+"""Dates and times as people write them."""
+
+import math
+import re
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+
+DAY = 86_400.0
+_EPOCH = datetime(1970, 1, 1)
+
+_MONTH_NAMES = (
+    "january januar janvier enero jan janv ene",
+    "february februar février febrero feb févr",
+    "march märz mars marzo mar mär mrz",
+    "april avril abril apr avr abr",
+    "may mai mayo",
+    "june juni juin junio jun",
+    "july juli juillet julio jul juil",
+    "august août agosto aug ago",
+    "september septembre septiembre sep sept",
+    "october oktober octobre octubre oct okt",
+    "november novembre noviembre nov",
+    "december dezember décembre diciembre dec dez déc dic",
+)
+_MONTHS = {name: k for k, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
+_FILLER = re.compile(r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|of|at|de")
+_CLOCK = re.compile(
+    r"(?:^|[\st,]+|(?<=\d{4}):)(?P<hour>\d\d?)"
+    r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?=\s?[ap]\.?m\b))"
+    r"\s?(?:(?P<half>[ap])\.?m\.?)?\s?(?:z|utc|gmt|[a-z]{1,3}[sd]?t|uhr)?"
+    r"\s?(?:(?P<sign>[-+])(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?(?=\s|$)"
+)
+_ISO = re.compile(r"\d{4}-(\d\d-\d\d|W\d\d)|\d{8}(T|$)")
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.年])\s?(\d\d?)(?:(?:\2|月)\s?(\d\d?))?[.月日]?")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.])\s?(\d\d?)\2\s?(\d{4}|\d\d)")
+_MONTH_YEAR = re.compile(r"(\d\d?)[-/.](\d{4})")
+_QUARTER = re.compile(r"(\d{4})[- ]?q([1-4])|q([1-4])[-/ ]?(\d{4})")
+
+
+class Dates(NamedTuple):
+    """Seconds since 1970 on the local ``clock`` and in ``utc``. NaN where a cell is no date."""
+
+    clock: np.ndarray
+    utc: np.ndarray
+
+
+def _year(digits: str) -> int:
+    return int(digits) + (0 if len(digits) > 2 else 1900 if int(digits) > 68 else 2000)
+
+
+def _with_month_name(text: str) -> datetime | None:
+    tokens = [t for t in re.findall(r"[^\W\d]+|\d+|[^\w\s,./'-]", text) if not _FILLER.fullmatch(t)]
+    words, numbers = [t for t in tokens if not t.isdigit()], [t for t in tokens if t.isdigit()]
+    if len(words) != 1 or words[0] not in _MONTHS or len(numbers) not in (1, 2):
+        return None
+    year, *day = numbers if len(numbers[0]) == 4 else numbers[::-1]
+    is_year = len(year) == 4 or (len(year) == 2 and (day or re.search(rf"[-']{year}$", text)))
+    return datetime(_year(year), _MONTHS[words[0]], int(day[0]) if day else 1) if is_year else None
+
+
+def _day(text: str, day_first: bool) -> datetime | None:
+    if match := _YEAR_FIRST.fullmatch(text):
+        return datetime(int(match[1]), int(match[3]), int(match[4] or 1))
+    if match := _YEAR_LAST.fullmatch(text):
+        day, month = (match[1], match[3]) if day_first else (match[3], match[1])
+        return datetime(_year(match[4]), int(month), int(day))
+    if match := _MONTH_YEAR.fullmatch(text):
+        return datetime(int(match[2]), int(match[1]), 1)
+    if match := _QUARTER.fullmatch(text):
+        return datetime(int(match[1] or match[4]), 3 * int(match[2] or match[3]) - 2, 1)
+    return _with_month_name(text)
+
+
+def _moment(cell: str, day_first: bool) -> tuple[datetime | None, float]:
+    """The local time, and its zone's seconds ahead of UTC. A time alone falls on 1970-01-01."""
+    if _ISO.match(cell):
+        try:
+            moment = datetime.fromisoformat(cell)
+            ahead = moment.utcoffset()
+            return (
+                (moment, 0)
+                if ahead is None
+                else (moment.replace(tzinfo=None), ahead.total_seconds())
+            )
+        except ValueError:
+            pass
+    text = " ".join(cell.lower().split())
+    if not (clock := _CLOCK.search(text)):
+        return _day(text, day_first), 0
+    hour, minute = int(clock["hour"]), int(clock["minute"] or 0)
+    second = float((clock["second"] or "0").replace(",", "."))
+    if clock["half"] and hour <= 12:
+        hour = hour % 12 + (12 if clock["half"] == "p" else 0)
+    rest = (text[: clock.start()] + text[clock.end() :]).strip()
+    day = _day(rest, day_first) if rest else _EPOCH
+    if day is None or hour > 24 or minute > 59 or second > 60:
+        return None, 0
+    zone = 3600 * int(clock["zone"] or 0) + 60 * int(clock["zone_minute"] or 0)
+    moment = day + timedelta(hours=hour, minutes=minute, seconds=second)
+    return moment, -zone if clock["sign"] == "-" else zone
+
+
+def to_seconds(cell: str, day_first: bool) -> tuple[float, float]:
+    """Seconds since 1970 on the local clock and in UTC, or NaN if ``cell`` is no date.
+
+    >>> to_seconds("2 Jan 1970, 1:00 am +01:00", True)
+    (90000.0, 86400.0)
+    """
+    try:
+        moment, ahead = _moment(cell, day_first) if len(cell) < 60 else (None, 0)
+    except (ValueError, OverflowError):
+        moment = None
+    if moment is None:
+        return math.nan, math.nan
+    clock = (moment - _EPOCH).total_seconds()
+    return clock, clock - ahead
+
+
+def read_dates(cells: Sequence[str] | np.ndarray, day_first: bool) -> Dates:
+    found = {cell: to_seconds(cell, day_first) for cell in set(cells)}
+    return Dates(*np.array([found[cell] for cell in cells]).T)
+
+
+def from_numbers(values: np.ndarray) -> Dates:
+    """Years, a spreadsheet's day numbers, or Unix time in any unit, told apart by their size."""
+    size = np.abs(values[np.isfinite(values)]).max(initial=0)
+    if size < 3000:
+        seconds = (values - 1970) * 365.2425 * DAY
+    elif size < 100_000:
+        seconds = (values - 25_569) * DAY
+    else:
+        seconds = values / 1000 ** max(0, math.ceil(math.log(size / 1e11, 1000)))
+    return Dates(seconds, seconds)
+
+
+def has_open_order(cell: str) -> bool:
+    """Whether the cell gives its day and its month as two numbers before the year."""
+    return bool(_YEAR_LAST.match(cell))
+
+
+def calendar(clock: np.ndarray) -> dict[str, np.ndarray]:
+    """Each moment's month from 1, weekday from Monday as 0, and hour. A missing one has −1."""
+    known = np.isfinite(clock)
+    hours = np.floor(np.where(known, clock, 0) / 3600).astype(np.int64)
+    days = hours // 24
+    months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+    parts = {"month": months % 12 + 1, "weekday": (days + 3) % 7, "hour": hours % 24}
+    return {name: np.where(known, values, -1) for name, values in parts.items()}
