@@ -37,6 +37,18 @@ REFERENCE = {
     "mean_variance_0.5": (9.625, 0.145),
     "0.5*mean+0.5*cvar_0.25": (7.35, 0.25),
 }
+# These maximise over the examples' weights. They are not among the defaults.
+SHIFTS = {
+    "chi_square_0.5": (7.527525, 0.312132),
+    "chi_square_1": (8.264911, 0.4),
+    "chi_square_20": (10, 1),
+    "kl_0.1": (6.771320, 0.256866),
+    "kl_1": (9.114945, 0.689217),
+    "kl_3": (10, 1),
+    "cvar_0.25_smoothed_1": (7.270833, 0.1225),
+    "cvar_0.25_smoothed_0.1": (8.94, 0.3),
+}
+REFERENCE |= SHIFTS
 # Users' own risks, each beside the built-in one that it must equal.
 TWINS = [
     (risks.Distortion(lambda t: 1 - (1 - t) ** 2, "own_g", lipschitz=2), "extremile_2"),
@@ -66,9 +78,12 @@ def close(a, b, tolerance=1e-7):
     torch.testing.assert_close(a, b, atol=tolerance, rtol=tolerance)
 
 
-def test_the_suite_and_the_defaults_cover_every_family():
+def test_the_suite_covers_every_family():
     assert {risk.family for risk in BUILT_IN} >= set(risks.FAMILIES)
-    assert {risk.family for risk in risks.resolve(None)} == set(risks.FAMILIES)
+    assert {risk.family for risk in risks.resolve(None)} == set(risks.FAMILIES) - {
+        "chi_square",
+        "kl",
+    }
 
 
 @over(ALL)
@@ -207,7 +222,7 @@ def test_influence_on_a_fresh_table_is_the_exact_gradient(risk, weighted):
         close(slope(x, x, mass) * mass, risk.gradient(x, weights), 1e-6)
 
 
-@over([risk for risk in BUILT_IN if risk.name != "entropic_100"])
+@over([risk for risk in BUILT_IN if risk.name not in ("entropic_100", *SHIFTS)])
 def test_influence_ranks_the_current_loss_in_place_of_the_stored_one(risk):
     stored, mass = draw(0, 20), torch.tensor([1 / 20], dtype=torch.float64)
     slope = risk.influence(Sample(stored).sorted())
@@ -249,7 +264,7 @@ def test_many_risks_sort_once(monkeypatch, differentiable):
     for name in ("rank", "sorted_values"):
         real = getattr(host, name)
         monkeypatch.setattr(host, name, lambda x, real=real: calls.append(1) or real(x))
-    values = risks.evaluate(BUILT_IN, draw(0, 50).requires_grad_(differentiable))
+    values = risks.evaluate(risks.resolve(None), draw(0, 50).requires_grad_(differentiable))
     assert len(calls) == 1
     assert values["hrm_0.3_0.4"].requires_grad == differentiable
 
@@ -270,6 +285,9 @@ def test_risks_work_under_torch_func_and_inference_mode():
         ("cvar_5e-1", "cvar_0.5"),
         ("hrm_.2_.80", "hrm_0.2_0.8"),
         ("variance - 2e-1*entropic_-1e-3", "variance-0.2*entropic_-0.001"),
+        ("chi_square", "chi_square_1"),
+        ("max_smoothed_1e-2", "max_smoothed_0.01"),
+        ("mean+2*Group_CVaR_smoothed", "mean+2*group_cvar_0.05_smoothed_0.1"),
     ],
 )
 def test_names(spelling, name):
@@ -285,6 +303,16 @@ def test_names(spelling, name):
         (lambda: risks.parse("mean_2"), "too many"),
         (lambda: risks.parse("cpt_0.2"), "exponent=0.2"),
         (lambda: risks.parse("entropic_0"), "aversion=0"),
+        (lambda: risks.parse("kl_0"), "radius=0"),
+        (lambda: risks.parse("group_maxx"), "Did you mean group_max"),
+        (lambda: risks.parse("hrm_smoothed_1"), "concave"),
+        (lambda: risks.parse("value_at_risk_1e-6_smoothed_1"), "concave"),
+        (lambda: risks.parse("kl_smoothed_1"), "distortion"),
+        (lambda: risks.parse("cvar_smoothed_-1"), "smoothing=-1"),
+        (lambda: risks.parse("cvar_smoothed_x"), "plain numbers"),
+        (lambda: risks.parse("group_max")([1.0]), "dataset.group=COLUMN"),
+        (lambda: risks.parse("mean+exceedance").gradient([1.0]), "no gradient"),
+        (lambda: risks.Grouped(risks.parse("group_max")), "no groups itself"),
         (lambda: risks.Mean()(torch.tensor(1.0)), "reduction='none'"),
         (lambda: risks.Mean()([]), "one loss per example"),
         (lambda: risks.Mean()([1.0, 2.0], [1, -1]), "non-negative"),

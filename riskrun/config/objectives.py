@@ -6,15 +6,31 @@ from typing import Any
 
 from riskrun import risks
 from riskrun.config import targets
-from riskrun.config.parts import keys_of
 from riskrun.config.targets import Spec
 from riskrun.errors import InputError
 from riskrun.options import check_keys
 from riskrun.risks import Risk
 from riskrun.risks.base import shortest
+from riskrun.risks.catalog import family_of
+from riskrun.risks.groups import PREFIX
 
 #: The families whose names a user's own risk cannot take over. Those added later give way.
 _RESERVED = {risks.parse(name).family for name in risks.DEFAULT_RISKS}
+
+
+def _built_in(kind: str, keys: dict[str, Any]) -> Risk:
+    smoothing = keys.pop("smoothing", None)
+    if (family := family_of(kind)) is None:
+        risk = risks.parse(kind)
+        check_keys(keys, [], "objective.", f"objective={risk}")
+    else:
+        check_keys(keys, risks.keys_of(kind), "objective.", f"objective={kind}")
+        risk = risks.Grouped(family(**keys)) if kind.startswith(PREFIX) else family(**keys)
+    if smoothing is None or smoothing == 0:
+        return risk
+    if isinstance(risk, risks.Grouped):
+        return risks.Grouped(risks.Smoothed(risk.risk, smoothing))
+    return risks.Smoothed(risk, smoothing)
 
 
 def make_risk(spec: Any, key: str) -> Risk:
@@ -24,13 +40,7 @@ def make_risk(spec: Any, key: str) -> Risk:
     if not isinstance(spec, Mapping):
         return risks.parse(str(spec))
     if "_target_" not in spec:
-        kind, keys = str(spec.get("kind")), {k: v for k, v in spec.items() if k != "kind"}
-        if kind not in risks.FAMILIES:
-            named = risks.parse(kind)
-            check_keys(keys, [], "objective.", f"objective={named}")
-            return named
-        check_keys(keys, keys_of("objective", spec) or [], "objective.", f"objective={kind}")
-        return risks.FAMILIES[kind](**keys)
+        return _built_in(str(spec.get("kind")), {k: v for k, v in spec.items() if k != "kind"})
     target = targets.locate(spec, key)
     ours = [
         name for name in ("name", "lipschitz") if name not in (targets.parameters(target) or ())
@@ -46,7 +56,13 @@ def make_risk(spec: Any, key: str) -> Risk:
 
 def describe_risk(risk: Risk) -> dict[str, Any]:
     """A built-in risk as its family and parameters, and any other by its name."""
-    if type(risk) is risks.FAMILIES.get(risk.family):
+    if isinstance(risk, risks.Grouped | risks.Smoothed):
+        inner = describe_risk(risk.risk)
+        if family_of(inner["kind"]) is type(getattr(risk.risk, "risk", risk.risk)):
+            if isinstance(risk, risks.Smoothed):
+                return inner | {"smoothing": float(risk.smoothing)}
+            return inner | {"kind": PREFIX + inner["kind"]}
+    elif type(risk) is family_of(risk.family):
         return {"kind": risk.family, **{key: float(x) for key, x in risk.parameters.items()}}
     return {"kind": risk.name}
 

@@ -11,29 +11,38 @@
 tensor([0.0000, 0.2000, 0.4000, 0.4000])
 """
 
-from riskrun.risks.base import Combination, Holder, Risk, evaluate
-from riskrun.risks.catalog import DEFAULT_RISKS, FAMILIES, parse, resolve
+from riskrun.risks.base import Combination, Holder, Risk, evaluate, require_gradient, require_groups
+from riskrun.risks.catalog import DEFAULT_RISKS, FAMILIES, MEASURES, keys_of, parse, resolve
 from riskrun.risks.custom import Distortion, Spectral
 from riskrun.risks.distortion import DistortionRisk
+from riskrun.risks.divergence import KL, ChiSquare
+from riskrun.risks.exceedance import Exceedance
+from riskrun.risks.groups import Grouped, group_means
 from riskrun.risks.moments import MeanVariance, Variance
 from riskrun.risks.oce import OCE, Entropic, InvertedOCE
 from riskrun.risks.quantile import CVaR, InvertedCVaR, Max, Mean, Trimmed, ValueAtRisk
 from riskrun.risks.sample import Sample, Sorted
 from riskrun.risks.smooth import CPT, HRM, Exponential, Extremile, Power, Wang
+from riskrun.risks.smoothed import Smoothed
 
 __all__ = [
     "CPT",
     "DEFAULT_RISKS",
     "FAMILIES",
     "HRM",
+    "KL",
+    "MEASURES",
     "OCE",
     "CVaR",
+    "ChiSquare",
     "Combination",
     "Distortion",
     "DistortionRisk",
     "Entropic",
+    "Exceedance",
     "Exponential",
     "Extremile",
+    "Grouped",
     "Holder",
     "InvertedCVaR",
     "InvertedOCE",
@@ -43,6 +52,7 @@ __all__ = [
     "Power",
     "Risk",
     "Sample",
+    "Smoothed",
     "Sorted",
     "Spectral",
     "Trimmed",
@@ -50,6 +60,10 @@ __all__ = [
     "Variance",
     "Wang",
     "evaluate",
+    "group_means",
+    "keys_of",
     "parse",
+    "require_gradient",
+    "require_groups",
     "resolve",
 ]

@@ -5,7 +5,7 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
@@ -31,12 +31,20 @@ def shortest(number: float) -> str:
     return repr(float(number) + 0.0).removesuffix(".0")
 
 
+class Terms(NamedTuple):
+    """A risk as ``plain`` of the losses plus ``of_means`` of the groups' means."""
+
+    plain: "Risk | None"
+    of_means: "Risk | None"
+
+
 class Risk(ABC):
     """A differentiable map from a 1-D tensor of losses to a scalar on the same device.
 
     A subclass implements :meth:`of_sample`. A family is a frozen dataclass whose fields are its
     parameters, which gives it its name. Setting ``monotone`` promises that the risk never falls
-    when a loss rises, and gives it certified intervals.
+    when a loss rises, and gives it certified intervals. One that reads the sample's groups sets
+    ``needs_groups``.
     """
 
     family: ClassVar[str] = "custom"
@@ -75,17 +83,35 @@ class Risk(ABC):
     def _full_name(self) -> str:
         return "_".join([self.family, *map(shortest, self.parameters.values())])
 
+    @property
+    def needs_groups(self) -> bool:
+        """Whether it depends on the examples' groups, and not on the losses' distribution alone."""
+        return False
+
+    @property
+    def has_gradient(self) -> bool:
+        """Whether it can be an objective."""
+        return True
+
+    def split(self) -> Terms:
+        """Its part that ignores groups, and its part that sees only their means."""
+        return Terms(self, None)
+
     def holder(self, bound: float) -> Holder | None:
         """The Hölder constant for losses in [0, ``bound``], or None if there is none."""
         return None
 
     def extremes(self, best: Sorted, worst: Sorted) -> tuple[float, float]:
         """Bounds on the risk of any distribution stochastically between two others."""
-        if not self.monotone:
+        if not self.monotone or self.needs_groups:
             return -math.inf, math.inf
         if not type(self).__module__.startswith("riskrun."):
             _check_promise(self, float(worst.values[-1]))
         return float(self.of_sorted(best)), float(self.of_sorted(worst))
+
+    def between(self, lower: Any, upper: Any) -> tuple[float, float]:
+        """Bounds on the risk of equally weighted values, from bounds on each of them."""
+        return self.extremes(Sample(lower).sorted(), Sample(upper).sorted())
 
     def gradient(self, losses: Any, weights: Any = None, groups: Any = None) -> Tensor:
         """∂ρ/∂ℓ, with no graph. It takes what the risk itself does."""
@@ -134,6 +160,26 @@ class Risk(ABC):
         return self.name
 
 
+def require_gradient(risk: Risk) -> None:
+    """Refuse an objective that cannot be minimised."""
+    if not risk.has_gradient:
+        raise InputError(
+            f"{risk.name} has no gradient, so it cannot be an objective. Train under another, "
+            f"such as objective=cvar, and keep the best epoch with select={risk.name}."
+        )
+
+
+def require_groups(risks: Iterable[Risk], groups: Any) -> None:
+    """Refuse risks of groups if ``groups`` is None."""
+    for risk in risks:
+        if groups is None and risk.needs_groups:
+            raise InputError(
+                f"{risk.name} needs groups, and these examples have none. Name them with "
+                "dataset.group=COLUMN, 'dataset.group=[A,B]' or, for images, dataset.group=class. "
+                "For assess, use group=COLUMN, and in Python, groups=."
+            )
+
+
 def _check_promise(risk: Risk, bound: float) -> None:
     """Try a user's monotone risk on losses in [0, ``bound``]. A slip would give wrong bounds."""
     draws = torch.rand(8, 12, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
@@ -163,6 +209,26 @@ class WeightedSum(Risk):
     @abstractmethod
     def terms(self) -> list[tuple[float, Risk]]:
         """Pairs of a non-zero coefficient and a risk."""
+
+    @property
+    def needs_groups(self) -> bool:
+        return any(risk.needs_groups for _, risk in self.terms)
+
+    @property
+    def has_gradient(self) -> bool:
+        return all(risk.has_gradient for _, risk in self.terms)
+
+    def split(self) -> Terms:
+        if not self.needs_groups:
+            return Terms(self, None)
+        splits = [(factor, risk.split()) for factor, risk in self.terms]
+        plain = [(factor, terms.plain) for factor, terms in splits if terms.plain]
+        of_means = [(factor, terms.of_means) for factor, terms in splits if terms.of_means]
+        return Terms(*(Combination(terms) if terms else None for terms in (plain, of_means)))
+
+    def shares(self, sample: Sample) -> Tensor:
+        require_gradient(self)
+        return super().shares(sample)
 
     def _sum(self, term: Callable[[Risk], Tensor]) -> Tensor:
         first, *rest = (factor * term(risk) for factor, risk in self.terms)
@@ -238,5 +304,8 @@ def evaluate(
     sample = Sample.of(losses, weights, groups)
     if sample.losses.requires_grad and torch.is_grad_enabled():
         return {risk.name: risk.of_sample(sample) for risk in risks}
-    distribution = sample.sorted()
-    return {risk.name: risk.of_sorted(distribution) for risk in risks}
+    distribution, precise = sample.sorted(), cache(sample.precise)
+    return {
+        risk.name: risk.of_sample(precise()) if risk.needs_groups else risk.of_sorted(distribution)
+        for risk in risks
+    }

@@ -5,19 +5,26 @@ from collections.abc import Iterable, Sequence
 
 from riskrun.errors import InputError, suggest
 from riskrun.risks.base import Combination, Risk
+from riskrun.risks.divergence import KL, ChiSquare
+from riskrun.risks.exceedance import Exceedance
+from riskrun.risks.groups import PREFIX, Grouped
 from riskrun.risks.moments import MeanVariance, Variance
 from riskrun.risks.oce import Entropic
 from riskrun.risks.quantile import CVaR, InvertedCVaR, Max, Mean, Trimmed, ValueAtRisk
 from riskrun.risks.smooth import CPT, HRM, Exponential, Extremile, Power, Wang
+from riskrun.risks.smoothed import Smoothed
 
 _CLASSES: tuple[type[Risk], ...] = (
     *(Mean, CVaR, InvertedCVaR, Trimmed, ValueAtRisk, Max),
     *(HRM, Extremile, Exponential, Power, Wang, CPT),
-    *(Entropic, Variance, MeanVariance),
+    *(Entropic, Variance, MeanVariance, ChiSquare, KL),
 )
+#: The families that can be an objective, and those that can only be evaluated.
 FAMILIES: dict[str, type[Risk]] = {risk.family: risk for risk in _CLASSES}
+MEASURES: dict[str, type[Risk]] = {Exceedance.family: Exceedance}
+_SMOOTHABLE = (CVaR, Max, Extremile, Exponential, Power, Wang)
 
-#: One or more of every family, and all of the paper's.
+#: One or more of every distortion and moment family, and all of the paper's.
 DEFAULT_RISKS = (
     *("mean", "cvar_0.05", "cvar_0.7", "cvar_0.95", "inverted_cvar_0.05", "trimmed_0.05"),
     *("value_at_risk_0.05", "max", "hrm_0.3_0.4", "hrm_0.2_0.8", "extremile_2", "exponential_2"),
@@ -42,19 +49,41 @@ def parse(name: str) -> Risk:
 
 
 def _term(text: str, name: str) -> tuple[float, Risk]:
+    text, smoothed, smoothing = text.partition("_smoothed")
     match = _TERM.fullmatch(text)
-    if match is None or match[3] not in FAMILIES:
-        raise InputError(f"Unknown risk {name!r}. {suggest(match[3] if match else text, FAMILIES)}")
-    family = FAMILIES[match[3]]
+    if match is None or (family := family_of(match[3])) is None:
+        kind = match[3] if match else text
+        prefix = PREFIX if kind.startswith("group") else ""
+        known = [prefix + family for family in FAMILIES | MEASURES]
+        raise InputError(f"Unknown risk {name!r}. {suggest(kind, known)}")
     example = family()
     try:
         factor = float(match[1] + (match[2] or "1"))
         numbers = [float(part) for part in match[4].split("_")[1:]]
+        nu = float(smoothing.removeprefix("_")) if smoothing else Smoothed.smoothing
     except ValueError:
-        raise InputError(f"The risk {name!r} needs plain numbers, as in {example}.") from None
+        shown = f"{example}_smoothed_0.1" if smoothed else example
+        raise InputError(f"The risk {name!r} needs plain numbers, as in {shown}.") from None
     if len(numbers) > len(example.parameters):
         raise InputError(f"The risk {name!r} has too many parameters. Write it like {example}.")
-    return factor, family(*numbers)
+    risk = Smoothed(family(*numbers), nu) if smoothed else family(*numbers)
+    return factor, Grouped(risk) if match[3].startswith(PREFIX) else risk
+
+
+def family_of(kind: str) -> type[Risk] | None:
+    """The class behind a family's name, with or without ``group_``."""
+    return (FAMILIES | MEASURES).get(kind.removeprefix(PREFIX))
+
+
+def keys_of(kind: str) -> list[str]:
+    """The parameters that a family's name takes. A whole name takes none.
+
+    >>> keys_of("group_cvar")
+    ['alpha', 'smoothing']
+    """
+    if (family := family_of(kind)) is None:
+        return []
+    return [*family().parameters, *(["smoothing"] if family in _SMOOTHABLE else [])]
 
 
 def resolve(risks: Iterable[str | Risk] | str | Risk | None) -> list[Risk]:

@@ -57,6 +57,16 @@ class DistortionRisk(Risk):
         """``g`` with its ends exact."""
         return torch.where(t <= 0, 0.0, torch.where(t >= 1, 1.0, self.g(t.clamp(0, 1))))
 
+    @cached_property
+    def is_concave(self) -> bool:
+        """Whether a higher loss never has a lower weight. It is judged on a grid."""
+        small = 2.0 ** torch.arange(-60, -12, dtype=torch.float64)
+        even = torch.linspace(0, 1, 4097, dtype=torch.float64)
+        t = torch.cat([even[:1], small, even[1:]])
+        g = self.levels(t)
+        chords = torch.lerp(g[:-2], g[2:], (t[1:-1] - t[:-2]) / (t[2:] - t[:-2]))
+        return bool((g[1:-1] >= chords - 1e-12).all())
+
     def _new_profile(self, n: int, device: torch.device, eager: bool) -> _Profile:
         if not (eager and device.type == "cpu" and n > BLOCK):
             levels = self.levels(uniform_survival(n, device))
@@ -89,7 +99,8 @@ class DistortionRisk(Risk):
             return self._uniform(distribution.values).levels
         return self.levels(distribution.survival)
 
-    def _sigma_of(self, distribution: Sorted) -> Tensor:
+    def position_weights(self, distribution: Sorted) -> Tensor:
+        """The weight of each position, before equal losses share theirs."""
         if distribution.mass is None:
             return self._uniform(distribution.values).sigma
         return -self._levels_of(distribution).diff()
@@ -136,13 +147,13 @@ class DistortionRisk(Risk):
         return self._device_shares(sample) if shares is None else shares
 
     def of_sorted(self, distribution: Sorted) -> Tensor:
-        sigma = self._sigma_of(distribution)
+        sigma = self.position_weights(distribution)
         if distribution.known_finite:
             return distribution.values @ sigma
         return expectation(distribution.values, sigma)
 
     def carriers(self, distribution: Sorted) -> float:
-        return effective_count(self._sigma_of(distribution))
+        return effective_count(self.position_weights(distribution))
 
     def influence(self, table: Sorted) -> Influence:
         survival = table.survival

@@ -1,5 +1,6 @@
 """The two forms in which a risk sees losses. Each sorts at most once, however many risks ask."""
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -98,6 +99,12 @@ class Sample:
     def mean(self, values: Tensor) -> Tensor:
         """The weighted mean of one value for each example."""
         return expectation(values, self.mass)
+
+    def precise(self) -> "Sample":
+        """The same examples, with float64 losses and no graph."""
+        other = copy.copy(self)
+        other.losses, other.memo = self.losses.detach().double(), {}
+        return other
 
     def _normalise(self, weights: Any) -> Tensor:
         if not isinstance(weights, Tensor):

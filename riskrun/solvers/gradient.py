@@ -36,7 +36,8 @@ class RiskGradient:
         self.skips_zeros = runner.device.type == "cpu" and (
             getattr(runner.model, "examples_independent", False) is True
         )
-        probe = estimator.risk.gradient(torch.linspace(0, 1, 1000, dtype=torch.float64))
+        losses, groups = torch.linspace(0, 1, 1000, dtype=torch.float64), torch.zeros(1000)
+        probe = estimator.risk.gradient(losses, groups=groups)
         self.prefers_two_passes = (
             self.skips_zeros
             and float((probe != 0).float().mean()) <= SPARSE_SHARE

@@ -1,0 +1,2 @@
+kind: chi_square
+radius: 1.0

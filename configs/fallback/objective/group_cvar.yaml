@@ -1,0 +1,2 @@
+kind: group_cvar
+alpha: 0.05

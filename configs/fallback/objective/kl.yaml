@@ -1,0 +1,2 @@
+kind: kl
+radius: 0.1

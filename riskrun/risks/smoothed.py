@@ -1,0 +1,116 @@
+"""A concave distortion, smoothed by a chi-square penalty on its weights."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from riskrun.errors import InputError
+from riskrun.risks import isotonic
+from riskrun.risks.base import Holder, Influence, Risk, shortest
+from riskrun.risks.distortion import DistortionRisk
+from riskrun.risks.sample import Sample, Sorted, expectation, is_eager
+
+
+@dataclass(frozen=True)
+class Smoothed(Risk):
+    """max of q·ℓ − smoothing·χ²(q), over all mixtures q of the risk's weights in any order.
+
+    It lies between the mean and the risk, and its gradient is continuous. ``smoothing`` is in the
+    units of the loss.
+
+    >>> from riskrun.risks import CVaR
+    >>> round(Smoothed(CVaR(0.25), 0.1)(torch.arange(1.0, 11.0)).item(), 4)
+    8.94
+    """
+
+    risk: Risk
+    smoothing: float = 0.1
+    family = "smoothed"
+    monotone = True
+
+    def __post_init__(self) -> None:
+        self._check("smoothing", lambda smoothing: smoothing > 0, "a positive number")
+        if not (isinstance(self.risk, DistortionRisk) and self.risk.is_concave):
+            raise InputError(
+                f"{self.risk} cannot be smoothed: that takes one distortion risk whose g is "
+                "concave, such as cvar, max, extremile, exponential or power."
+            )
+
+    @property
+    def name(self) -> str:
+        return f"{self.risk.name}_smoothed_{shortest(self.smoothing)}"
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {**self.risk.parameters, "smoothing": self.smoothing}
+
+    def _density(self, distribution: Sorted) -> tuple[Tensor, Tensor]:
+        """q/p and p at each position of one distribution."""
+        assert isinstance(self.risk, DistortionRisk)
+        x, mass, nu = distribution.values, distribution.mass, self.smoothing
+        mass = torch.full_like(x, 1 / len(x)) if mass is None else mass
+        sigma, counts = self.risk.position_weights(distribution), mass > 0
+        steepest = torch.where(counts, sigma / mass, 0).amax()
+        # Losses this far apart never share a block, so an infinite one may stand at that distance.
+        usable = counts & x.isfinite()
+        low = torch.where(usable, x, math.inf).amin().nan_to_num(posinf=0) - 4 * nu * steepest
+        high = torch.where(usable, x, -math.inf).amax().nan_to_num(neginf=0) + 4 * nu * steepest
+        finite = x.clamp(low, high)
+        sums = mass * finite - 2 * nu * sigma
+        if x.is_cpu and is_eager(x):
+            (rows,) = counts.numpy().nonzero()
+            blocks = torch.arange(len(x))
+            found = isotonic.blocks_on_host(sums.numpy()[rows], mass.numpy()[rows])
+            blocks.numpy()[rows] = rows[found]
+        else:
+            blocks = isotonic.blocks_on_device(sums, mass, low - 2 * nu, high)
+
+        def block_sum(values: Tensor) -> Tensor:
+            return torch.zeros_like(values).index_add(0, blocks, values)[blocks]
+
+        offsets = (finite - finite[blocks]) / (2 * nu)
+        density = offsets + block_sum(sigma - mass * offsets) / block_sum(mass)
+        density = torch.where(counts, density.clamp(min=0).minimum(steepest), 0)
+        return torch.where(x[-1].isnan(), math.nan, density), mass
+
+    def _solve(self, sample: Sample) -> tuple[Tensor, Tensor]:
+        """The best weights, in the examples' order, and their penalty."""
+        distribution, order = sample.ranked()
+        density, mass = self._density(distribution)
+        shares = torch.empty_like(density).scatter(0, order, density * mass)
+        return shares, self.smoothing * mass.dot((density - 1).square())
+
+    def shares(self, sample: Sample) -> Tensor:
+        return self._solve(sample)[0].to(sample.losses.dtype)
+
+    def of_sample(self, sample: Sample) -> Tensor:
+        shares, penalty = self._solve(sample)
+        return (expectation(sample.losses.double(), shares) - penalty).to(sample.losses.dtype)
+
+    def holder(self, bound: float) -> Holder | None:
+        return self.risk.holder(bound)
+
+    def influence(self, table: Sorted) -> Influence:
+        (density, masses), unsmoothed = self._density(table), self.risk.influence(table)
+        # The nearest loss that counts, on either side of each place in the table.
+        x, n = table.values, len(table.values)
+        positions = torch.arange(n, device=x.device)
+        below = torch.where(masses > 0, positions, -1).cummax(0).values
+        above = torch.where(masses > 0, positions, n).flip(0).cummin(0).values.flip(0)
+        below = torch.cat([below.new_full((1,), -1), below])
+        above = torch.cat([above, above.new_full((1,), n)])
+
+        def slope(current: Tensor, stored: Tensor, mass: Tensor) -> Tensor:
+            # The density follows the unsmoothed one, but rises by at most 1/2ν per unit of loss.
+            def line_through(at: Tensor, otherwise: float) -> Tensor:
+                line = density[at % n] + (current - x[at % n]) / (2 * self.smoothing)
+                return torch.where((at >= 0) & (at < n), line, otherwise)
+
+            most = line_through(below[torch.searchsorted(x, current, right=True)], math.inf)
+            least = line_through(above[torch.searchsorted(x, current)], -math.inf)
+            return unsmoothed(current, stored, mass).clamp(least, most)
+
+        return slope
