@@ -8,6 +8,7 @@ import numpy as np
 
 from riskrun.api.assessing import Assessment, assess, evaluate_model, split_keys
 from riskrun.api.paths import AnyPath, as_paths, unused_path
+from riskrun.assessment.candidates import candidates_on
 from riskrun.assessment.loss_table import Column, Examples, LossTable
 from riskrun.config import targets
 from riskrun.config.objectives import make_risk, own_risks_of, with_own_risks
@@ -21,7 +22,7 @@ from riskrun.prediction.loading import load_model
 from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.risks.catalog import Risks
-from riskrun.runs import RunFolder, count_candidates, find_runs
+from riskrun.runs import RunFolder, find_runs
 from riskrun.runs.run import Which
 from riskrun.training.losses import Loss, LossFunction, resolve_loss
 
@@ -100,7 +101,7 @@ def _table(
     if len(names := sorted({name for name, _, _ in agreed})) > 1:
         raise InputError(f"These runs have different losses ({listing(names)}). Set loss= to one.")
     _, bound, clip = agreed.pop() if len(agreed) == 1 else (None, None, False)
-    table = LossTable(columns, bound, count_candidates(found.values()), loss=names[0])
+    table = LossTable(columns, bound, candidates_on(choice.split, found.values()), loss=names[0])
     for run in runs.values():
         table.unearned = run.dataset().splits[choice.split].unearned or table.unearned
     if len(cohorts := table.cohorts()) > 1:

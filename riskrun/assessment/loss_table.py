@@ -44,6 +44,11 @@ class Examples:
     clusters: np.ndarray | None = None
     times: np.ndarray | None = None
 
+    @property
+    def truth(self) -> np.ndarray | None:
+        """The true classes' names, or else the true values."""
+        return self.targets if self.classes is None else self.classes
+
     @classmethod
     def of(cls, split: Split, task: Task) -> "Examples":
         inputs, pictures = split.inputs, None
@@ -91,6 +96,13 @@ class Column:
 
     def sample(self) -> Sample:
         return Sample(self.losses, self.examples.weights, self.examples.groups)
+
+    def errors(self) -> np.ndarray | None:
+        """1 where the predicted class is wrong and 0 elsewhere, if both classes are known."""
+        classes, predicted = self.examples.classes, self.predictions
+        if classes is None or predicted is None or predicted.shape != classes.shape:
+            return None
+        return (predicted != classes).astype(np.float64)
 
     def to_saved(self) -> SavedSplit:
         shared = {name: getattr(self.examples, name) for name in _SAVED}

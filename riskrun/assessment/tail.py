@@ -1,6 +1,7 @@
 """Who is in the tail: the worst examples, and each class's or group's share and risks."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,9 @@ def _worst(column: Column) -> pd.DataFrame:
     rows = worst_rows(column.losses)
     frame = {"rank": np.arange(1, len(rows) + 1), "id": column.examples.ids[rows]}
     labels = {kind: labels[rows] for kind, labels in _labellings(column).items()}
+    for kind, values in (("target", column.examples.truth), ("prediction", column.predictions)):
+        if values is not None and values.ndim == 1:
+            labels[kind] = values[rows]
     return pd.DataFrame(frame | {"loss": column.losses[rows]} | labels)
 
 
@@ -50,13 +54,21 @@ def _shares(column: Column, tail: float) -> pd.DataFrame:
     return pd.concat(frames)
 
 
+def within_groups(chosen: list[Risk]) -> list[Risk]:
+    """The risks to show for each group. A group risk is made of the groups' means."""
+    plain = [risk for risk in chosen if not getattr(risk, "needs_groups", False)]
+    return plain if len(plain) == len(chosen) else risks.resolve(["mean", *plain])
+
+
 def _group_risks(column: Column, chosen: list[Risk]) -> pd.DataFrame:
-    rows, examples = [], column.examples
+    rows, examples, errors = [], column.examples, column.errors()
     for group, at in pd.Series(column.losses).groupby(examples.groups).indices.items():
         weights = None if examples.weights is None else examples.weights[at]
-        values = {}
+        values: dict[str, Any] = {}
         if weights is None or weights.any():
-            values = risks.evaluate(chosen, column.losses[at], weights)
+            if errors is not None:
+                values["accuracy"] = 1 - np.average(errors[at], weights=weights)
+            values |= risks.evaluate(within_groups(chosen), column.losses[at], weights)
         rows.append(
             {"group": group, "examples": len(at)} | {k: float(v) for k, v in values.items()}
         )

@@ -32,11 +32,17 @@ def draw_curves(axes: Axes, curves: Mapping[str, Curve], title: str, label: str 
 
 
 def plot_curves(
-    target: Target, panels: Mapping[str, Mapping[str, Curve]], columns: int = 4, caption: str = ""
+    target: Target,
+    panels: Mapping[str, Mapping[str, Curve]],
+    columns: int = 4,
+    caption: str = "",
+    selected: int | None = None,
 ) -> None:
-    """A panel for each title, with the same series in each."""
+    """A panel for each title, with the same series in each, and a line at the selected epoch."""
     size = (2.7, 2.1) if len(panels) > 4 else (4.6, 3.3)
     with canvas(target, len(panels), columns, size, caption) as (figure, axes):
         for panel, (title, curves) in zip(axes, panels.items(), strict=True):
             draw_curves(panel, curves, title)
+            if selected is not None:
+                panel.axvline(selected, color="grey", linewidth=1, label="selected epoch")
         legend_below(figure, axes[0])

@@ -34,8 +34,10 @@ def draw_histogram(axes: Axes, samples: Mapping[str, Losses], loss: str) -> None
     axes.locator_params(axis="x", nbins=5)
 
 
-def plot_histogram(target: Target, samples: Mapping[str, Losses], loss: str) -> None:
-    with canvas(target) as (figure, (axes,)):
+def plot_histogram(
+    target: Target, samples: Mapping[str, Losses], loss: str, caption: str = ""
+) -> None:
+    with canvas(target, caption=caption) as (figure, (axes,)):
         draw_histogram(axes, samples, loss)
         legend_below(figure, axes)
 

@@ -63,7 +63,7 @@ def plot_pictures(
     target: Target, pictures: np.ndarray, labels: Sequence[Sequence[str]], caption: str
 ) -> None:
     """A grid of uint8 images, each under its lines of text."""
-    with canvas(target, len(pictures), 6, (1.8, 2.25), caption) as (_, panels):
+    with canvas(target, len(pictures), 6, (1.8, 2.4), caption) as (_, panels):
         for axes, picture, lines in zip(panels, pictures, labels, strict=True):
             axes.imshow(picture)
             axes.set_title("\n".join(as_label(text, 30) for text in lines), fontsize=7, y=1)

@@ -50,14 +50,22 @@ def contour_arguments(data: Data, predict: Callable[[Tensor], Tensor]) -> tuple[
     return (in_own_units, points, targets, task.classes, names) if len(points) else None
 
 
+def _short(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+
+
 def _plot_worst(path: Path, name: str, column: Column) -> None:
     examples, rows = column.examples, worst_rows(column.losses, PICTURES)
     if examples.pictures is None:
         return
-    classes = [""] * len(rows) if examples.classes is None else examples.classes[rows]
+    told = {"target": examples.truth, "predicted": column.predictions}
     labels = [
-        [str(examples.ids[row]), str(label), f"loss {column.losses[row]:.3g}"]
-        for row, label in zip(rows, classes, strict=True)
+        [
+            str(examples.ids[row]),
+            *(f"{k} {_short(v[row])}" for k, v in told.items() if v is not None and v.ndim == 1),
+            f"loss {column.losses[row]:.3g}",
+        ]
+        for row in rows
     ]
     try:
         plot_pictures(path, examples.pictures(rows), labels, f"The largest losses: {name}")
@@ -72,28 +80,45 @@ def plot_run(
     objective: str,
     loss: str,
     contour: tuple[Any, ...] | None,
+    *,
+    selected_epoch: int | None = None,
+    baseline: pd.DataFrame | None = None,
+    out_of_fold: bool = False,
 ) -> None:
-    """``columns`` has each split's final losses."""
-    splits = dict(list(metrics.groupby("split", sort=False)))
+    """``columns`` has each split's losses, at ``selected_epoch`` or else at the last one.
+
+    ``baseline`` has the constant prediction's rows of metrics.
+    """
+    splits, last = dict(list(metrics.groupby("split", sort=False))), list(columns)[-1]
+    constant = None if baseline is None else baseline[baseline["split"] == last]
+
+    def label(split: str) -> str:
+        return f"{split} (out of fold)" if out_of_fold and split == "train" else split
 
     def curves(key: str) -> dict[str, Curve]:
-        return {
-            s: Curve(rows["epoch"].to_numpy(), rows[key].to_numpy()) for s, rows in splits.items()
+        found = {
+            label(split): Curve(rows["epoch"].to_numpy(), rows[key].to_numpy())
+            for split, rows in splits.items()
         }
+        if constant is not None and key in constant and len(constant):
+            span = np.array([metrics["epoch"].min(), metrics["epoch"].max()])
+            found[f"constant prediction, {last}"] = Curve(span, np.full(2, constant[key].iloc[0]))
+        return found
 
     main = {f"objective: {objective}": curves("objective")}
     if "accuracy" in metrics:
         main["accuracy"] = curves("accuracy")
-    plot_curves(folder / "objective.png", main)
+    plot_curves(folder / "objective.png", main, selected=selected_epoch)
     names = [key for key in metrics if key not in ("epoch", "split", "objective", "accuracy")]
     caption = f"Risks of the {loss_label(loss)}, trained under {objective}"
-    plot_curves(folder / "risk_curves.png", {name: curves(name) for name in names}, 5, caption)
-    samples = {name: Losses(c.losses, c.examples.weights) for name, c in columns.items()}
-    plot_histogram(folder / "loss_histogram.png", samples, loss_label(loss))
-    plot_cdfs(folder / "loss_cdf.png", samples, loss_label(loss))
+    panels = {name: curves(name) for name in names}
+    plot_curves(folder / "risk_curves.png", panels, 5, caption, selected_epoch)
+    samples = {label(name): Losses(c.losses, c.examples.weights) for name, c in columns.items()}
+    which = "" if selected_epoch is None else f"The selected model, of epoch {selected_epoch}"
+    plot_histogram(folder / "loss_histogram.png", samples, loss_label(loss), which)
+    plot_cdfs(folder / "loss_cdf.png", samples, loss_label(loss), which)
     if contour is not None:
         plot_contour(folder / "prediction_contour.png", *contour)
-    last = list(columns)[-1]
     _plot_worst(folder / "worst.png", f"{last} split", columns[last])
 
 
