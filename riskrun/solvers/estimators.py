@@ -1,14 +1,29 @@
 """What a batch's losses are ranked against. An estimator turns them into ∂ρ/∂ℓ."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from riskrun.data.split import Split
-from riskrun.risks import Risk, Sample
+from riskrun.risks import (
+    Combination,
+    DistortionRisk,
+    Mean,
+    Risk,
+    Sample,
+    Smoothed,
+    Sorted,
+)
 from riskrun.risks.base import Influence
+
+#: What remains, after a step, of the earlier batches' part in a group's running mean.
+RETENTION = 0.9
+#: A step moves a group's weight, as a multiple of an equal one, by this much for each mean loss
+#: by which the group is worse than the others.
+ASCENT = 0.02
 
 
 class WithinBatch:
@@ -80,3 +95,90 @@ class Memory(WithinBatch):
         self._table = state["table"].to(self._mass.device)
         if len(self._table):
             self._rank_against(state["copy"].to(self._mass.device))
+
+
+class RunningGroups(WithinBatch):
+    """Weighs the groups by running means of their losses, since a batch's own are noisy or absent.
+
+    An example's weight is its group's, over the number of that group's examples that a batch holds
+    on average. ``rest`` estimates the objective's terms that ignore groups.
+    """
+
+    def __init__(self, risk: Risk, split: Split, rest: WithinBatch | None) -> None:
+        super().__init__(risk, split)
+        of_means, codes = risk.split().of_means, split.group_codes
+        assert of_means is not None and codes is not None
+        ones = torch.ones_like(codes, dtype=torch.float64)
+        mass = ones if split.weights is None else split.weights.double()
+        self._rest, totals = rest, torch.bincount(codes, mass)
+        self._within = torch.where(mass > 0, mass / totals[codes], 0)
+        # Groups without weight are left out. Their examples, which get none, join any other.
+        self._codes = ((totals > 0).cumsum(0) - 1).clamp(min=0)[codes]
+        self._terms = of_means.terms if isinstance(of_means, Combination) else [(1.0, of_means)]
+        zeros = totals.new_zeros(count := int(totals.count_nonzero()))
+        self._state = {
+            "means": zeros,
+            "seen": zeros,
+            "weights": zeros.expand(len(self._terms), count) + 1 / count,
+        }
+
+    def prepare(self, step: int, all_losses: Callable[[], Tensor]) -> None:
+        if step == 0:
+            all_losses = cache(all_losses)
+            self._state["means"] = self._sums(all_losses().double(), self._codes, self._within)
+        if self._rest is not None:
+            self._rest.prepare(step, all_losses)
+
+    def _sums(self, values: Tensor, codes: Tensor, within: Tensor) -> Tensor:
+        terms = torch.where(within > 0, values * within, 0)
+        return torch.zeros_like(self._state["seen"]).index_add(0, codes, terms)
+
+    def _moved(self, risk: Risk, weights: Tensor, means: Tensor) -> Tensor:
+        """One term's group weights after a step.
+
+        Those of a concave distortion jump when two groups change places, which at the optimum they
+        do all the time. So they climb toward the worse groups instead, and are projected back
+        among the weights that the risk allows. Smoothing by ½ is that projection.
+        """
+        if not (isinstance(risk, DistortionRisk) and risk.is_concave):
+            return torch.lerp(risk.shares(Sample(means)), weights, RETENTION)
+        if isinstance(risk, Mean):
+            return weights
+        relative = means / means.abs().mean().clamp(min=1e-300)
+        return Smoothed(risk, 0.5).shares(Sample(weights * len(means) + ASCENT * relative))
+
+    def shares(self, losses: Tensor, index: Tensor) -> Tensor:
+        state, codes, within = self._state, self._codes[index], self._within[index]
+        seen = RETENTION * state["seen"] + self._sums(torch.ones_like(within), codes, within)
+        changes = self._sums(losses.double() - state["means"][codes], codes, within)
+        means = state["means"] + changes / seen.clamp(min=1e-300)
+        weights = [
+            self._moved(risk, before, means)
+            for (_, risk), before in zip(self._terms, state["weights"], strict=True)
+        ]
+        self._state = {"means": means, "seen": seen, "weights": torch.stack(weights)}
+        total = torch.stack([c * w for (c, _), w in zip(self._terms, weights, strict=True)]).sum(0)
+        shares = total[codes] * within * (len(self.split) / len(index))
+        return shares if self._rest is None else shares + self._rest.shares(losses, index)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**self._state, "rest": {} if self._rest is None else self._rest.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._state = {name: state[name].to(self._codes.device) for name in self._state}
+        if self._rest is not None:
+            self._rest.load_state_dict(state["rest"])
+
+
+def choose_estimator(objective: Risk, split: Split, kind: str, steps: int) -> WithinBatch:
+    """The estimator for epochs of so many ``steps``. ``kind`` is the ``estimator`` key."""
+    if steps == 1:
+        return WithinBatch(objective, split)
+    plain, of_means = objective.split() if objective.needs_groups else (objective, None)
+    if of_means is not None:
+        rest = None if plain is None else choose_estimator(plain, split, kind, steps)
+        return RunningGroups(objective, split, rest)
+    if kind == "batch":
+        return WithinBatch(objective, split)
+    objective.influence(Sorted(torch.zeros(1, dtype=torch.float64)))  # refuses early
+    return Memory(objective, split, steps)

@@ -12,7 +12,7 @@ from riskrun.errors import InputError
 from riskrun.keys.training import Settings
 from riskrun.progress import log
 from riskrun.risks import DistortionRisk, Risk, Sorted
-from riskrun.solvers.estimators import Memory, WithinBatch
+from riskrun.solvers.estimators import choose_estimator
 from riskrun.solvers.gradient import RiskGradient
 from riskrun.solvers.update import Update, stationarity_bound
 from riskrun.training.runner import even_slices
@@ -58,10 +58,7 @@ class Stepper(Solver):
         self.total = self.per_epoch * self.epochs
         self._check_batch_norm()
 
-        self.estimator = WithinBatch(objective, split)
-        if settings.estimator == "memory" and self.per_epoch > 1:
-            objective.influence(Sorted(torch.zeros(1, dtype=torch.float64)))  # refuses early
-            self.estimator = Memory(objective, split, self.per_epoch)
+        self.estimator = choose_estimator(objective, split, settings.estimator, self.per_epoch)
         if warning := small_batch_warning(objective, self.batch_size, n, settings):
             log.warning("%s", warning)
         self.gradient = RiskGradient(runner, split, self.estimator, world, self.batch_size)
