@@ -60,7 +60,10 @@ class Settings(Hardware):
     batch_size: Count | Literal["full"] = key(256, "a number, or full")
     lr: Positive = key(0.05, "the learning rate")
     noise: NonNegative = key(1.0, "the scale of the gradient noise; 0 for none")
-    optimizer: Literal["sgd", "momentum", "adamw"] = key("sgd", "sgd, momentum or adamw")
+    optimizer: Literal["sgd", "momentum", "adamw", "exact"] = key(
+        "sgd", "sgd, momentum, adamw, or exact: a linear model's optimum, with a proof"
+    )
+    tolerance: Probability = key(1e-6, "the relative gap at which optimizer=exact stops")
     momentum: Probability = key(0.9, "of optimizer=momentum, and AdamW's first beta")
     weight_decay: NonNegative = key(0.0, "shrinks the weights at every step")
     max_step: Positive | None = key(None, "clips the gradient's norm to max_step / lr")

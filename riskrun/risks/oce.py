@@ -84,7 +84,7 @@ class OCE(Risk):
     _sign = 1.0
 
     def __init__(self, phi: Elementwise, name: str | None = None) -> None:
-        self._phi = phi
+        self.phi = phi
         self._name = name_of(phi, name, "oce" if self._sign > 0 else "inverted_oce")
         grid = torch.arange(-256, 257, dtype=torch.float64) / 256
         values = probe(phi, grid, "phi")
@@ -103,7 +103,7 @@ class OCE(Risk):
     def _slopes(self, x: Tensor) -> Tensor:
         with torch.inference_mode(False), torch.enable_grad():
             leaf = x.detach().clone().requires_grad_()
-            return torch.autograd.grad(self._phi(leaf).sum(), leaf)[0]
+            return torch.autograd.grad(self.phi(leaf).sum(), leaf)[0]
 
     def _solve(self, x: Tensor, mass: Tensor | None) -> list[tuple[Tensor, Tensor]]:
         """Two λ that bracket the optimum, with the shares that make the mean slope exactly 1.
@@ -132,7 +132,7 @@ class OCE(Risk):
         if mass is not None:  # φ must not overflow on an example that does not count
             x = torch.where((mass == 0) & ~x.isnan(), x.detach().amin(-1, True), x)
         low, high = (
-            share[..., 0] * (shift[..., 0] + expectation(self._phi(x - shift), mass))
+            share[..., 0] * (shift[..., 0] + expectation(self.phi(x - shift), mass))
             for share, shift in self._solve(x, mass)
         )
         value = torch.where(low.isinf() | high.isinf(), math.inf, low + high)
@@ -145,7 +145,7 @@ class OCE(Risk):
         return self._value(distribution.values, distribution.mass)
 
     def holder(self, bound: float) -> Holder | None:
-        constant = float(self._phi(torch.tensor([bound], dtype=torch.float64)))
+        constant = float(self.phi(torch.tensor([bound], dtype=torch.float64)))
         return Holder(constant) if math.isfinite(constant) else None
 
     def influence(self, table: Sorted) -> Influence:

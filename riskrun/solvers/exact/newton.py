@@ -1,0 +1,128 @@
+"""Newton's method on the smoothed program, in stages of less and less smoothing."""
+
+import math
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from riskrun.solvers.exact.bound import lower_bound
+from riskrun.solvers.exact.program import Point, Program, solve
+
+#: The first stage smooths over this share of the risk. Each one that converges divides it.
+FIRST_WIDTH, NARROWING, LEAST_WIDTH = 0.3, 10.0, 1e-11
+#: An objective below this share of a trivial model's counts as zero: the gap is relative to that.
+ZERO = 1e-9
+STAGES, STEPS, TRIALS = 40, 50, 30
+#: It gives up after this many stages in a row that hardly close the gap.
+PATIENCE = 4
+
+
+@dataclass(frozen=True)
+class State:
+    """Where the search stands. ``best`` has the objective ``upper``, and ``theta`` goes on.
+
+    ``drift`` is how far the last narrowing moved the solution.
+    """
+
+    theta: np.ndarray
+    drift: np.ndarray
+    best: np.ndarray
+    upper: float
+    lower: float = 0.0
+    width: float = FIRST_WIDTH
+    stage: int = 0
+    stalls: int = 0
+    separable: bool = False
+
+
+def _line_search(point: Point, step: np.ndarray) -> Point | None:
+    """A point where the slope along ``step`` has nearly vanished. None if rounding prevents it.
+
+    Only slopes are compared. They stay accurate where the values no longer differ.
+    """
+    first = float(np.vdot(point.gradient, step))
+    if not first < 0:
+        return None
+    low, high, length, found = (0.0, first), (math.inf, math.inf), 1.0, None
+    for _ in range(TRIALS):
+        trial = Point(point.program, point.theta + length * step, point.width)
+        slope = float(np.vdot(trial.gradient, step))
+        if 0.5 * first <= slope <= -0.2 * first:
+            return trial
+        if slope < 0:
+            low, found = (length, slope), trial
+        else:
+            high = (length, slope if slope < math.inf else math.inf)
+        if high[0] == math.inf:
+            length *= 4
+        else:
+            secant = low[1] / (low[1] - high[1])
+            length = low[0] + min(max(secant, 0.1), 0.9) * (high[0] - low[0])
+    return found
+
+
+class Search:
+    def __init__(self, program: Program, tolerance: float) -> None:
+        self.program, self.tolerance = program, tolerance
+        self.zero, theta = ZERO * program.scale, program.start()
+        self.state = State(theta, 0 * theta, theta, Point(program, theta, program.scale).value)
+
+    @property
+    def gap(self) -> float:
+        """How far above the optimum ``state.best`` may be, relative to its objective."""
+        return self.gap_of(self.state.upper)
+
+    def gap_of(self, value: float) -> float:
+        return max(value - self.state.lower, 0) / max(value, self.zero)
+
+    @property
+    def is_done(self) -> bool:
+        state = self.state
+        exhausted = state.stage >= STAGES or state.stalls >= PATIENCE
+        return state.stage > 0 and (self.gap <= self.tolerance or exhausted)
+
+    def _descend(self, point: Point, size: float) -> Generator[None, None, tuple[Point, bool]]:
+        """Steps, until the fit's part of the gap is small beside the smoothing's."""
+        loss, wanted = self.program.loss, self.tolerance * size * 0.3**self.state.stage
+        stride = max(loss.stride(point.predictions), self.program.rounding(point.theta), 1e-100)
+        for _ in range(STEPS):
+            if self._separates(point):
+                break
+            damping = 0.01 * float(np.linalg.norm(point.gradient)) / stride
+            refit = solve(point.fit_hessian, point.gradient, damping)
+            if -np.vdot(point.gradient, refit) <= 0.2 * max(point.slack, wanted):
+                break
+            moved = _line_search(point, solve(point.hessian(), point.gradient, damping))
+            if moved is None:
+                break
+            point = moved
+            yield
+        else:
+            return point, False
+        return point, True
+
+    def _separates(self, point: Point) -> bool:
+        return not self.program.has_ridge and self.program.loss.separates(point.losses)
+
+    def stage(self) -> Iterator[None]:
+        """Yields after each step. ``state`` changes only at the end."""
+        old = self.state
+        size = max(old.upper, self.zero)
+        # Once the ties are found, the solution moves in proportion to the width.
+        start = Point(self.program, old.theta + old.drift / NARROWING, old.width * size)
+        point, converged = yield from self._descend(start, size)
+        new = replace(old, theta=point.theta, drift=0 * old.drift, stage=old.stage + 1)
+        if self._separates(point):
+            enough = max(self.tolerance, 1e-30) * self.zero
+            while point.value > enough and np.abs(point.theta).max() < 1e30:
+                point = Point(self.program, 1.5 * point.theta, point.width)
+            new = replace(new, separable=True)
+        elif converged and old.width > LEAST_WIDTH:
+            drift = point.theta - old.theta if old.stage else new.drift
+            new = replace(new, width=old.width / NARROWING, drift=drift)
+        if point.value < old.upper:
+            new = replace(new, best=point.theta, upper=point.value)
+        new = replace(new, lower=max(old.lower, lower_bound(point)))
+        stalled = not new.upper - new.lower < 0.9 * (old.upper - old.lower)
+        self.state = replace(new, stalls=old.stalls + 1 if stalled else 0)

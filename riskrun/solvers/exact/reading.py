@@ -1,0 +1,97 @@
+"""A training problem as a convex program, or the reason why it is none."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from riskrun.errors import InputError
+from riskrun.models.dense import Affine, Perceptron
+from riskrun.solvers.exact.losses import ConvexLoss, CrossEntropy, Huber
+from riskrun.solvers.exact.program import Program
+from riskrun.solvers.exact.terms import as_term
+from riskrun.training.losses import LOSSES
+from riskrun.training.runner import ModelRunner, even_slices
+from riskrun.training.solver import Problem
+
+#: A step's time grows with examples × coefficients², and its memory with their product.
+MAX_COEFFICIENTS, MAX_PRODUCT = 2_000, 200_000_000
+OTHERWISE = "or optimizer=sgd"
+
+
+def linear_layer(model: nn.Module) -> nn.Linear:
+    """The one layer that the model consists of."""
+    parts = list(model) if type(model) in (nn.Sequential, Perceptron) else [model]  # type: ignore[call-overload]
+    parts = [part for part in parts if type(part) not in (nn.Flatten, nn.Identity)]
+    if len(parts) != 1 or type(parts[0]) not in (nn.Linear, Affine):
+        raise InputError(
+            f"optimizer=exact solves linear models, and this one is a {type(model).__name__}. "
+            f"Use model=linear, model=logistic or an nn.Linear, {OTHERWISE}."
+        )
+    if not all(parameter.requires_grad for parameter in model.parameters()):
+        raise InputError(f"optimizer=exact fits every parameter. Unfreeze them, {OTHERWISE}.")
+    return parts[0]
+
+
+def _convex_loss(runner: ModelRunner, targets: np.ndarray, outputs: int) -> ConvexLoss:
+    loss = runner.loss
+    if loss == LOSSES["cross_entropy"]:
+        return CrossEntropy(targets, outputs)
+    is_built_in = loss.task == "regression"
+    if not (is_built_in and (loss.name in ("squared", "power_2") or loss.name.startswith("huber_"))):
+        raise InputError(
+            f"optimizer=exact cannot solve for the loss {loss.name}. Use loss=squared, huber or "
+            f"cross_entropy, {OTHERWISE}."
+        )
+    centred = np.ascontiguousarray((targets - runner.task.shift).reshape(len(targets), -1).T)
+    if loss.name.startswith("huber_") and loss.parameter is not None:
+        return Huber(centred, 1.0, loss.parameter)
+    return Huber(centred, 2.0, math.inf)
+
+
+def _inputs(problem: Problem, rows: Tensor, layer: nn.Linear) -> tuple[np.ndarray, float]:
+    """``[input, example]`` with a row of ones for the bias, and their relative precision."""
+    inputs = torch.ones(layer.in_features + (layer.bias is not None), len(rows), dtype=torch.float64)
+    chunks = even_slices(0, len(rows), problem.settings.chunk_size)
+    batches = problem.splits["train"].inputs.batches(rows[chunk] for chunk in chunks)
+    for chunk, batch in zip(chunks, batches, strict=True):
+        if not isinstance(batch, Tensor) or batch[0].numel() != layer.in_features:
+            raise InputError(
+                f"optimizer=exact needs one vector of inputs for each example. Give that, {OTHERWISE}."
+            )
+        inputs[: layer.in_features, chunk] = batch.reshape(len(batch), -1).T
+    if not np.isfinite(inputs.numpy()).all():
+        raise InputError("optimizer=exact needs finite inputs, and some are NaN or infinite.")
+    precision = torch.float64 if layer.weight.dtype == torch.float64 else torch.float32
+    return inputs.numpy(), torch.finfo(precision).eps
+
+
+def read_program(problem: Problem, layer: nn.Linear) -> Program:
+    """Examples of weight zero are left out."""
+    runner, split, task = problem.runner, problem.splits["train"], problem.runner.task
+    count = sum(parameter.numel() for parameter in layer.parameters())
+    if count > MAX_COEFFICIENTS or count * len(split) > MAX_PRODUCT:
+        raise InputError(
+            f"optimizer=exact takes at most {MAX_COEFFICIENTS:,} coefficients, and "
+            f"{MAX_PRODUCT:,} coefficients × examples. This is {count:,} × {len(split):,}. Use "
+            f"fewer inputs or examples, {OTHERWISE}."
+        )
+    mass = np.ones(len(split)) if split.weights is None else split.weights.double().numpy(force=True)
+    (rows,) = (mass > 0).nonzero()
+    groups = None
+    if problem.objective.needs_groups and split.group_codes is not None:
+        groups = np.unique(split.group_codes.numpy(force=True)[rows], return_inverse=True)[1]
+    term = as_term(problem.objective, mass[rows] / mass.sum(), groups)
+    if term is None:
+        raise InputError(
+            f"optimizer=exact cannot solve for {problem.objective.name}, which is not known to be "
+            "convex. Use mean, cvar, max, extremile, exponential, power, chi_square, kl, entropic "
+            f"with a positive aversion, their group forms or a sum of them, {OTHERWISE}."
+        )
+    loss = _convex_loss(runner, split.targets.numpy(force=True)[rows], layer.out_features)
+    runner.check(split, seed=problem.settings.seed)
+    inputs, rounding = _inputs(problem, torch.from_numpy(rows).to(split.index_device), layer)
+    # The program's predictions and risk are in the target's units, and Eq. (7)'s are scaled.
+    ridge = problem.settings.weight_decay * runner.loss.unit(task) / task.scale**2
+    return Program(inputs, loss, term, ridge, rounding)
