@@ -3,20 +3,24 @@
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.options import check_keys
-from riskrun.risks import FAMILIES
+from riskrun.risks import FAMILIES, MEASURES
 from riskrun.risks.base import shortest
 
 
 def run(arguments: Arguments) -> None:
     check_keys(arguments.overrides, [], owner="riskrun risks")
     rows = []
-    for family, kind in FAMILIES.items():
+    for family, kind in (FAMILIES | MEASURES).items():
         risk = kind()
         parameters = " ".join(f"{key}={shortest(value)}" for key, value in risk.parameters.items())
         rows.append([family, parameters, risk.name, (kind.__doc__ or "").partition("\n")[0]])
+    rows += [
+        ["group_<risk>", "the risk's", "group_max", "A risk of the groups' mean losses."],
+        ["<risk>", "smoothing", "cvar_0.05_smoothed_0.1", "A concave distortion, smoothed."],
+    ]
     console.table(["objective", "defaults", "name", "meaning"], rows, left=range(4))
     console.paragraph(
         "Higher is worse. Train with objective=cvar alpha=0.1, with objective=extremile "
         "objective.order=3, or with a full name such as objective=cvar_0.1 or "
-        "'objective=0.9*mean+0.1*cvar_0.05'."
+        "'objective=0.9*mean+0.1*cvar_0.05'. dataset.group names the groups."
     )

@@ -100,7 +100,8 @@ class OCE(Risk):
     def name(self) -> str:
         return self._name
 
-    def _slopes(self, x: Tensor) -> Tensor:
+    def slopes(self, x: Tensor) -> Tensor:
+        """φ′, elementwise."""
         with torch.inference_mode(False), torch.enable_grad():
             leaf = x.detach().clone().requires_grad_()
             return torch.autograd.grad(self.phi(leaf).sum(), leaf)[0]
@@ -113,7 +114,7 @@ class OCE(Risk):
         x = x.detach()
 
         def mean_slope(shift: Tensor) -> Tensor:
-            return expectation(self._slopes(x - shift), mass)[..., None]
+            return expectation(self.slopes(x - shift), mass)[..., None]
 
         finite = x.nan_to_num(0, 0, 0)
         low, high = finite.amin(-1, True), finite.amax(-1, True)
@@ -152,7 +153,7 @@ class OCE(Risk):
         bracket = self._solve(self._sign * table.values, table.mass)
 
         def slope(current: Tensor, stored: Tensor, mass: Tensor) -> Tensor:
-            low, high = (share * self._slopes(self._sign * current - at) for share, at in bracket)
+            low, high = (share * self.slopes(self._sign * current - at) for share, at in bracket)
             return torch.minimum(low + high, 1 / mass)  # no example's share exceeds 1
 
         return slope

@@ -1,6 +1,7 @@
 """A training problem as a convex program, or the reason why it is none."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +23,9 @@ OTHERWISE = "or optimizer=sgd"
 
 def linear_layer(model: nn.Module) -> nn.Linear:
     """The one layer that the model consists of."""
-    parts = list(model) if type(model) in (nn.Sequential, Perceptron) else [model]  # type: ignore[call-overload]
+    parts: list[Any] = (
+        [*model.children()] if type(model) in (nn.Sequential, Perceptron) else [model]
+    )
     parts = [part for part in parts if type(part) not in (nn.Flatten, nn.Identity)]
     if len(parts) != 1 or type(parts[0]) not in (nn.Linear, Affine):
         raise InputError(
@@ -39,7 +42,9 @@ def _convex_loss(runner: ModelRunner, targets: np.ndarray, outputs: int) -> Conv
     if loss == LOSSES["cross_entropy"]:
         return CrossEntropy(targets, outputs)
     is_built_in = loss.task == "regression"
-    if not (is_built_in and (loss.name in ("squared", "power_2") or loss.name.startswith("huber_"))):
+    if not (
+        is_built_in and (loss.name in ("squared", "power_2") or loss.name.startswith("huber_"))
+    ):
         raise InputError(
             f"optimizer=exact cannot solve for the loss {loss.name}. Use loss=squared, huber or "
             f"cross_entropy, {OTHERWISE}."
@@ -52,13 +57,15 @@ def _convex_loss(runner: ModelRunner, targets: np.ndarray, outputs: int) -> Conv
 
 def _inputs(problem: Problem, rows: Tensor, layer: nn.Linear) -> tuple[np.ndarray, float]:
     """``[input, example]`` with a row of ones for the bias, and their relative precision."""
-    inputs = torch.ones(layer.in_features + (layer.bias is not None), len(rows), dtype=torch.float64)
+    inputs = torch.ones(
+        layer.in_features + (layer.bias is not None), len(rows), dtype=torch.float64
+    )
     chunks = even_slices(0, len(rows), problem.settings.chunk_size)
     batches = problem.splits["train"].inputs.batches(rows[chunk] for chunk in chunks)
     for chunk, batch in zip(chunks, batches, strict=True):
         if not isinstance(batch, Tensor) or batch[0].numel() != layer.in_features:
             raise InputError(
-                f"optimizer=exact needs one vector of inputs for each example. Give that, {OTHERWISE}."
+                f"optimizer=exact needs one input vector per example. Give that, {OTHERWISE}."
             )
         inputs[: layer.in_features, chunk] = batch.reshape(len(batch), -1).T
     if not np.isfinite(inputs.numpy()).all():
@@ -77,7 +84,9 @@ def read_program(problem: Problem, layer: nn.Linear) -> Program:
             f"{MAX_PRODUCT:,} coefficients × examples. This is {count:,} × {len(split):,}. Use "
             f"fewer inputs or examples, {OTHERWISE}."
         )
-    mass = np.ones(len(split)) if split.weights is None else split.weights.double().numpy(force=True)
+    mass = (
+        np.ones(len(split)) if split.weights is None else split.weights.double().numpy(force=True)
+    )
     (rows,) = (mass > 0).nonzero()
     groups = None
     if problem.objective.needs_groups and split.group_codes is not None:

@@ -79,10 +79,10 @@ class Exact(Solver):
         what += " plus weight decay" if search.program.has_ridge else ""
         if search.gap > tolerance:
             return [
-                f"Not solved to tolerance={tolerance:g}: after {state.stage} stages the {what} is "
-                f"{state.upper:.7g}, and the optimum is only proved to be at least "
-                f"{_down(state.lower)}, a relative gap of {search.gap:.2g}. Raise tolerance, or add "
-                "some weight_decay."
+                f"Not solved to tolerance={tolerance:g}: after {state.stage} stages the {what} "
+                f"is {state.upper:.7g}, and the optimum is only proved to be at least "
+                f"{_down(state.lower)}, a relative gap of {search.gap:.2g}. Raise tolerance, or "
+                "add some weight_decay."
             ]
         if state.separable:
             return [

@@ -166,7 +166,7 @@ class _Ball(Term):
             rates, linear = mass[rows], own[rows] / mass[rows]
 
         def on_the_edge(gradients: Gradients) -> np.ndarray | float:
-            # ``linear`` is a line in the loss. Its slope adapts, so that q stays on the ball's edge.
+            # ``linear`` is a line in the loss. Its slope adapts, to keep q on the ball's edge.
             scatter = _scatter(np.vstack([losses[rows], linear, gradients(rows)]), rates)
             if not scatter[0, 0] > 0:
                 return 0.0
@@ -218,9 +218,8 @@ class _OCE(Term):
         conjugates = x * slopes + (above + below) / 2 - 2 * middle
         rounding = EPSILON * (np.abs(above) + np.abs(below)) * (1 + np.abs(x) / half)
         penalty = mass @ (conjugates + rounding) + abs(mass @ slopes - 1) * largest
-        bends = above + below - 2 * middle
-        bends[bends < 4 * EPSILON * (np.abs(above) + np.abs(below))] = 0
-        rates = mass * bends * (shrinking / half**2)
+        ends = self.risk.slopes(torch.from_numpy(np.stack([x - half, x + half]))).numpy()
+        rates = mass * (ends[1] - ends[0]) * (shrinking / (2 * half))
         return Weighing(value, mass * slopes, float(penalty), _within_one_run(rates))
 
 
