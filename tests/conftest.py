@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,3 +79,20 @@ def photos(tmp_path_factory):
     root = tmp_path_factory.mktemp("photos")
     make_images(root, ["blue", "green", "red"], 14)
     return root
+
+
+@pytest.fixture
+def small_members(monkeypatch):
+    """Every member of ``model=auto``, with a fraction of its steps."""
+    from riskrun.solvers.folds import solver
+
+    def shortened(folds, roster=solver.roster):
+        limits = {"steps": 60, "rounds": 40}
+        return {
+            name: next(
+                (replace(member, **{k: v}) for k, v in limits.items() if hasattr(member, k)), member
+            )
+            for name, member in roster(folds).items()
+        }
+
+    monkeypatch.setattr(solver, "roster", shortened)

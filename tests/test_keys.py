@@ -15,7 +15,13 @@ from riskrun.config.run import TOP_LEVEL
 from riskrun.keys.assessment import AssessSettings
 from riskrun.keys.training import Settings
 
-DECLARED = [key for c in COMMANDS.values() for keys in c.sections.values() for key in keys]
+DECLARED = [
+    key
+    for name, command in COMMANDS.items()
+    for keys in command.sections.values()
+    for key in keys
+    if name != "calibrate"  # it has some of train's keys, and a run's values as their defaults
+]
 
 
 def tables(*header):

@@ -1,6 +1,7 @@
 """Training, assessment, prediction and reports as plain functions. The commands call these."""
 
 from riskrun.api.assessing import Assessment, assess, complexity
+from riskrun.api.calibrating import calibrate
 from riskrun.api.predicting import load, predict
 from riskrun.api.pretrained import assess_models
 from riskrun.api.reporting import report
@@ -15,6 +16,7 @@ __all__ = [
     "assess",
     "assess_models",
     "assess_runs",
+    "calibrate",
     "complexity",
     "load",
     "predict",

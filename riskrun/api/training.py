@@ -18,10 +18,17 @@ from riskrun.jobs.run import Job
 from riskrun.keys.training import Settings
 from riskrun.models import Architecture
 from riskrun.options import takes
+from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.risks.catalog import Risks
 from riskrun.runs import RunFolder
 from riskrun.training.losses import Loss, LossFunction
+
+
+def warned(result: TrainResult) -> TrainResult:
+    for warning in result.warnings:
+        log.warning("%s", warning)
+    return result
 
 
 @takes(Settings)
@@ -72,4 +79,4 @@ def train(
     if isinstance(model, Architecture):
         model = parts.make_model(model, loaded.task, settings.seed, saved=fitted is not None)
     job = Job(model, loaded, objective, loss, risks, settings, {**described, **(description or {})})
-    return job.run(path, resume)
+    return warned(job.run(path, resume))

@@ -92,9 +92,11 @@ class Arguments:
                     f"Cannot read {word!r}. Settings are written key=value, with no dashes and no "
                     f"spaces around the =. See riskrun {command} --help."
                 )
-        if command != "train" and (parsed.multirun or parsed.show):
-            raise InputError("-m and --cfg are for riskrun train only.")
-        parsed._protect_literals(COMMANDS["train" if command == "resume" else command].keys)
+        if command not in ("train", "calibrate") and (parsed.multirun or parsed.show):
+            raise InputError("-m and --cfg are for riskrun train and calibrate only.")
+        parsed._protect_literals(
+            COMMANDS["train" if command in ("resume", "calibrate") else command].keys
+        )
         return parsed
 
     def _protect_literals(self, keys: dict[str, Key]) -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 import yaml
 
-from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
+from riskrun.cli.closing import show_run
 from riskrun.cli.compose import Plan, compose_training
 from riskrun.cli.launch import runs_here
 from riskrun.cli.output import output_folder, resumable
@@ -13,14 +13,13 @@ from riskrun.cli.sweep import finish_sweep
 from riskrun.config.parts import PARTS, keys_of
 from riskrun.config.run import SHORTCUTS, DataCache, RunConfig
 from riskrun.errors import Diverged, InputError
-from riskrun.jobs.results import TrainResult
 from riskrun.jobs.run import run_configured
 from riskrun.jobs.sweep import check_jobs, name_jobs
 from riskrun.runs import RunFolder, SweepFolder, check_unused
 from riskrun.training.world import World, joined
 
 
-def _drop_unused_keys(configs: list[dict[str, Any]]) -> None:
+def drop_unused_keys(configs: list[dict[str, Any]]) -> None:
     """In a sweep, a key that only some kinds of a part take is left out for the other kinds."""
     for group in PARTS:
         specs = [c for c in configs if isinstance(c.get(group), dict)]
@@ -35,47 +34,8 @@ def _drop_unused_keys(configs: list[dict[str, Any]]) -> None:
 
 
 def plan_jobs(plan: Plan) -> dict[str, RunConfig]:
-    _drop_unused_keys(plan.configs)
+    drop_unused_keys(plan.configs)
     return name_jobs([RunConfig(config) for config in plan.configs], plan.swept)
-
-
-def show_run(result: TrainResult) -> None:
-    """The closing table: each risk on each split at the last epoch."""
-    metrics = result.metrics
-    last = metrics[metrics["epoch"] == metrics["epoch"].max()].set_index("split")
-    header, keys = ["risk", *last.index], [k for k in last if k not in ("epoch", "objective")]
-    rows = {
-        key: [key, *(f"{x:.1%}" if key == "accuracy" else x for x in last[key])] for key in keys
-    }
-    if result.best_epoch is not None:
-        best = metrics[metrics["epoch"] == result.best_epoch].iloc[-1]
-        header.append(f"{best['split']}, best.pt (epoch {result.best_epoch})")
-        for key, row in rows.items():
-            row.append(f"{best[key]:.1%}" if key == "accuracy" else float(best[key]))
-    if result.intervals is not None:
-        model = "final" if result.best_epoch is None else "best"
-        ends = result.intervals[result.intervals["model"] == model].set_index("risk")
-        header += ["lower", "upper", ""]
-        for key, row in rows.items():
-            row += (
-                list(ends.loc[key, ["lower", "upper", "note"]]) if key in ends.index else [""] * 3
-            )
-    console.table(header, list(rows.values()), left=(0, len(header) - bool(result.statement)))
-    if "groups" in result.tail:
-        groups = result.tail["groups"]
-        groups = groups[groups["split"] == last.index[-1]]
-        console.frame(groups.iloc[:20, :5])
-    if result.statement:
-        console.paragraph(result.statement)
-    if result.theory is not None:
-        end = result.theory.iloc[-1]
-        console.paragraph(
-            f"The mean squared gradient norm is {end['mean_squared_gradient_norm']:.4g}. Corollary "
-            f"6.1 bounds it by {end['bound']:.4g}, for full batches and a beta-smooth risk."
-        )
-    for remark in result.remarks:
-        console.paragraph(remark)
-    console.say(f"\nResults: {result.path}")
 
 
 def finish_run(config: RunConfig, folder: RunFolder, resume: bool) -> None:
@@ -101,7 +61,12 @@ def start_sweep(
 
 def run(arguments: Arguments) -> int:
     plan = compose_training(arguments)
-    jobs, given = plan_jobs(plan), plan.configs[0].get("output_dir")
+    return start(arguments, plan, plan_jobs(plan))
+
+
+def start(arguments: Arguments, plan: Plan, jobs: dict[str, RunConfig], label: str = "") -> int:
+    """Do one job, or sweep over several. ``label`` starts the name of a new output folder."""
+    given = plan.configs[0].get("output_dir")
     if arguments.show:
         print(
             yaml.safe_dump_all(
@@ -114,7 +79,7 @@ def run(arguments: Arguments) -> int:
     name, first = next(iter(jobs.items()))
     with (
         joined(first.settings.torch_device),
-        output_folder(given, "sweep" if plan.multirun else name) as path,
+        output_folder(given, label + ("sweep" if plan.multirun else name)) as path,
     ):
         if not plan.multirun:
             finish_run(first, RunFolder(path), resume=False)

@@ -16,6 +16,7 @@ from riskrun.data.randomness import derive
 from riskrun.errors import InputError, suggest
 from riskrun.keys.training import Parts
 from riskrun.models import ARCHITECTURES
+from riskrun.models.calibration import Calibrated
 from riskrun.options import Options
 from riskrun.training import losses
 from riskrun.training.losses import Loss, LossFunction
@@ -23,6 +24,8 @@ from riskrun.training.losses import Loss, LossFunction
 PARTS = Parts.keys()
 #: The kind of a part that was handed to ``riskrun.train`` as a Python object.
 FROM_PYTHON = "python"
+#: The kind of the model that ``riskrun calibrate`` makes. Its ``base`` is another configuration.
+CALIBRATED = "calibrated"
 #: The kinds of each part but the objective, with their keys.
 KINDS: dict[str, Mapping[str, type[Options]]] = {
     "dataset": SOURCES,
@@ -59,13 +62,18 @@ def describe(part: str, options: Options) -> dict[str, Any]:
     return {"kind": kind, **options.plain()}
 
 
+def base_of(model: Spec) -> Spec:
+    """A model's configuration, without any calibration."""
+    return model["base"] if model.get("kind") == CALIBRATED else model
+
+
 def keys_of(part: str, spec: Spec) -> list[str] | None:
     """The keys that this kind of part takes. None if they are up to a user's target."""
     kind = str(spec.get("kind"))
     if "_target_" in spec:
         return None
     if part == "objective":
-        return list(risks.FAMILIES[kind]().parameters) if kind in risks.FAMILIES else []
+        return risks.keys_of(kind)
     return KINDS[part][kind].keys() if kind in KINDS[part] else []
 
 
@@ -81,6 +89,8 @@ def make_model(spec: Any, task: Task, seed: int, saved: bool = False) -> nn.Modu
 
     With ``saved``, no pretrained weights are fetched.
     """
+    if isinstance(spec, Mapping) and spec.get("kind") == CALIBRATED:
+        return Calibrated(make_model(spec["base"], task, seed, saved), task)
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(derive(seed, "initialisation"))
         if isinstance(spec, Options) or "_target_" not in spec:

@@ -91,7 +91,7 @@ class RunConfig:
 
     def load_data(self, cache: DataCache | None = None, run: RunFolder | None = None) -> Data:
         """``cache`` keeps the latest dataset. ``run`` is this configuration's own folder."""
-        dataset, model = self.parts["dataset"], self.parts["model"]
+        dataset, model = self.parts["dataset"], parts.base_of(self.parts["model"])
         wanted = None if "_target_" in model else options_of("model", model).preprocess()
         fitted, cache = inherited(self.settings, run), {} if cache is None else cache
         if (key := json.dumps([dataset, repr(fitted or wanted)])) not in cache:
@@ -117,6 +117,9 @@ def _checked(part: str, value: Any) -> dict[str, Any]:
             "file with: defaults: [config, _self_]"
         )
     spec = as_spec(value)
+    if part == "model" and spec.get("kind") == parts.CALIBRATED:
+        check_keys(spec, ["kind", "base"], "model.", "a calibrated model")
+        return spec | {"base": _checked(part, spec.get("base"))}
     if "_target_" in spec:
         spec.pop("kind", None)
         targets.locate(spec, part)

@@ -3,6 +3,8 @@
 import copy
 import io
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +19,7 @@ from riskrun.assessment.loss_table import Column, Examples, LossTable, label
 from riskrun.assessment.tail import describe_tail
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import Data
+from riskrun.jobs import diagnosis
 from riskrun.keys.assessment import AssessSettings
 from riskrun.keys.common import Hardware
 from riskrun.prediction.predictor import Predictor
@@ -34,7 +37,8 @@ Models = dict[Which, dict[str, Column]]
 class TrainResult:
     """``model`` is the one trained, after the last epoch. The frames match the run's CSV files.
 
-    ``facts`` is what the solver adds to ``run.json``, and ``remarks`` to the closing lines.
+    ``tail`` describes the selected model, if there is one. ``warnings`` says if that model is of no
+    use. ``facts`` is what the solver adds to ``run.json``, and ``remarks`` to the closing lines.
     """
 
     model: nn.Module
@@ -47,6 +51,9 @@ class TrainResult:
     intervals: pd.DataFrame | None = None
     statement: str | None = None
     theory: pd.DataFrame | None = None
+    baseline: pd.DataFrame | None = None
+    members: pd.DataFrame | None = None
+    warnings: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     preprocessor: Preprocessor = field(kw_only=True, repr=False)
@@ -99,17 +106,35 @@ def _intervals(trainer: Trainer, models: Models, record: DatasetRecord) -> tuple
     return frame, intervals.statement()
 
 
+@contextmanager
+def _selected(trainer: Trainer) -> Iterator[None]:
+    """Give the model the selected weights for a while, if it has any."""
+    model, best = trainer.runner.model, trainer.history.best
+    if best is None:
+        yield
+        return
+    final = weights_of(model)
+    try:
+        model.load_state_dict(best.weights)
+        yield
+    finally:
+        model.load_state_dict(final)
+
+
 def conclude(
     trainer: Trainer, data: Data, record: DatasetRecord, folder: RunFolder | None, path: Path | None
 ) -> TrainResult:
     history, model, models = trainer.history, trainer.runner.model, _columns(trainer, data)
     model.zero_grad()
+    metrics, leading = parse_metrics(history.text("metrics")), models.get("best", models["final"])
     result = TrainResult(
         model,
-        parse_metrics(history.text("metrics")),
+        metrics,
         {name: column.losses for name, column in models["final"].items()},
-        describe_tail(models["final"], "split", trainer.risks, trainer.settings.tail),
+        describe_tail(leading, "split", trainer.risks, trainer.settings.tail),
         path,
+        baseline=diagnosis.baseline(trainer),
+        members=pd.DataFrame(rows) if (rows := trainer.solver.members(trainer.risks)) else None,
         facts=trainer.solver.facts(),
         remarks=trainer.solver.remarks(),
         preprocessor=record.preprocessor,
@@ -121,33 +146,44 @@ def conclude(
         result.theory = pd.read_csv(io.StringIO(history.text("theory")))
     if trainer.loss_bound is not None and "test" in data.splits:
         result.intervals, result.statement = _intervals(trainer, models, record)
+    started = time.perf_counter()
     if folder is not None:
-        _write(folder, trainer, data, models, result)
+        _write(folder, data, models, result)
+    with _selected(trainer):
+        epoch = history.epoch if result.best_epoch is None else result.best_epoch
+        shown = metrics[metrics["epoch"] == epoch]
+        result.warnings = diagnosis.diagnose(trainer, data, shown, result.baseline)
+        if folder is not None and trainer.settings.plots:
+            _plot(folder, trainer, data, leading, result)
+    history.timings["writing"] = time.perf_counter() - started
     return result
 
 
-def _write(
-    folder: RunFolder, trainer: Trainer, data: Data, models: Models, result: TrainResult
-) -> None:
-    started, runner = time.perf_counter(), trainer.runner
-    folder.write_weights("final", weights_of(runner.model))
+def _write(folder: RunFolder, data: Data, models: Models, result: TrainResult) -> None:
+    folder.write_weights("final", weights_of(result.model))
     for which, columns in models.items():
         folder.write_splits(which, {name: column.to_saved() for name, column in columns.items()})
     rows = [pd.DataFrame({"id": split.ids, "split": name}) for name, split in data.splits.items()]
-    tables = {**result.tail, "intervals": result.intervals, "splits": pd.concat(rows)}
-    for name, frame in tables.items():
+    tables = {"intervals": result.intervals, "baseline": result.baseline, "members": result.members}
+    for name, frame in {**result.tail, **tables, "splits": pd.concat(rows)}.items():
         if frame is not None:
             folder.write_table(name, frame)
-    if trainer.settings.plots:
-        from riskrun.reports.figures import contour_arguments, plot_run
 
-        contour = contour_arguments(data, lambda x: runner.predictions(x.to(runner.device)))
-        plot_run(
-            folder.plots,
-            result.metrics,
-            models["final"],
-            trainer.objective.name,
-            runner.loss.name,
-            contour,
-        )
-    trainer.history.timings["writing"] = time.perf_counter() - started
+
+def _plot(
+    folder: RunFolder, trainer: Trainer, data: Data, columns: dict[str, Column], result: TrainResult
+) -> None:
+    from riskrun.reports.figures import contour_arguments, plot_run
+
+    runner = trainer.runner
+    plot_run(
+        folder.plots,
+        result.metrics,
+        columns,
+        trainer.objective.name,
+        runner.loss.name,
+        contour_arguments(data, lambda x: runner.predictions(x.to(runner.device))),
+        selected_epoch=result.best_epoch,
+        baseline=result.baseline,
+        out_of_fold=bool(result.facts.get("out_of_fold")),
+    )

@@ -12,14 +12,15 @@ from torch import nn
 from riskrun import risks as risk_library
 from riskrun.config.changes import check_unchanged, fixed_settings
 from riskrun.config.objectives import describe_risk, find_risk
-from riskrun.config.parts import FROM_PYTHON
+from riskrun.config.parts import CALIBRATED, FROM_PYTHON
 from riskrun.config.run import DataCache, RunConfig
 from riskrun.data.preprocessing import Preprocessor
-from riskrun.data.split import Data, fingerprint
+from riskrun.data.split import FITTED, Data, fingerprint
 from riskrun.errors import InputError, RunFailed
 from riskrun.jobs.lineage import dataset_record
 from riskrun.jobs.results import TrainResult, conclude
 from riskrun.keys.training import Settings
+from riskrun.models.calibration import Calibrated
 from riskrun.prediction.loading import load_model
 from riskrun.progress import log
 from riskrun.risks import Risk
@@ -83,6 +84,8 @@ class Job:
         loss = resolve_loss(self.loss, task)
         runner = ModelRunner(self.model, task, loss, settings, settings.compile)
         splits = {name: split.to(runner.device) for name, split in self.data.splits.items()}
+        for split in splits.values():
+            risk_library.require_groups(evaluated, split.groups)
         with runner.session():
             solver = choose_solver(Problem(runner, splits, objective, settings, World.current()))
         return Trainer(solver, evaluated)
@@ -90,7 +93,10 @@ class Job:
     def start_from_init(self) -> None:
         if self.settings.init is not None:
             earlier = open_run(self.settings.init)
-            load_model(earlier, earlier.choose("auto"), self.model)
+            model, is_calibrated = self.model, earlier.config()["model"].get("kind") == CALIBRATED
+            if isinstance(model, Calibrated) and not is_calibrated:
+                model = model.base
+            load_model(earlier, earlier.choose("auto"), model)
 
     def _config(self, trainer: Trainer) -> dict[str, Any]:
         described = {
@@ -110,6 +116,7 @@ class Job:
         trainer, data = self.prepare(), self.data
         config = self._config(trainer)
         record = dataset_record(Preprocessor(data.task, data.preprocessing), data, config, earlier)
+        record.splits[trainer.solver.fits_on].unearned = FITTED
         identity = Identity(fixed_settings(config), fingerprint(record.splits))
         folder = RunFolder(path) if path is not None and trainer.world.leads else None
         with ExitStack() as stack:
@@ -135,6 +142,7 @@ class Job:
                 folder.end("interrupted", timings=trainer.history.timings)
                 raise
             facts = {"best_epoch": result.best_epoch, "guarantee": result.statement, **result.facts}
+            facts["warnings"] = result.warnings
             if (
                 trainer.history.out_of_bounds is not None
             ):  # disproved, so assess must not inherit it

@@ -101,7 +101,8 @@ def run_sweep_job(sweep: SweepFolder, name: str, cache: DataCache | None = None)
     config = world.lead(lambda: sweep.jobs()[name])
     try:
         if not world.lead(lambda: is_finished(run, config)):
-            run_configured(RunConfig(config), run.path, resume=True, cache=cache)
+            for warning in run_configured(RunConfig(config), run.path, True, cache).warnings:
+                log.warning("%s", warning)
     except Exception as error:
         explained = isinstance(error, InputError | RunFailed | OSError)
         if world.size > 1 and not isinstance(error, InputError | Diverged):

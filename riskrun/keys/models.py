@@ -2,14 +2,32 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from riskrun.options import Count, Fraction, Options, Positive, Probability, key
+from riskrun.options import Count, Fraction, Options, Positive, Probability, Rule, key
+
+Several = Annotated[int, Rule(lambda x: 2 <= x <= 100_000, "a whole number from 2 to 100000")]
+FoldCount = Annotated[int, Rule(lambda x: 2 <= x <= 50, "a whole number from 2 to 50")]
+Tilt = Annotated[float, Rule(lambda x: 0 <= x <= 1, "a number in [0, 1]")]
 
 
 @dataclass(kw_only=True)
 class ModelKeys(Options):
     prefix = "model."
+
+
+@dataclass(kw_only=True)
+class AutoKeys(ModelKeys):
+    folds: FoldCount = key(5, "how many times each member is fitted")
+    seconds: Positive | None = key(None, "a limit on the time that fitting takes")
+
+
+@dataclass(kw_only=True)
+class TreeKeys(ModelKeys):
+    tilt: Tilt = key(0.3, "the share of each row's weight that the objective decides")
+    leaves: Several = key(31, "the most leaves in a tree")
+    leaf_rows: Count = key(10, "the fewest rows in a leaf")
+    rounds: Count = key(10, "the boosting rounds in an epoch")
 
 
 @dataclass(kw_only=True)
@@ -54,6 +72,8 @@ class PinballKeys(LossKeys):
 
 #: Each model's and loss's keys, under the heading that the help gives them.
 MODEL_KEYS: dict[str, type[Options]] = {
+    "model=auto": AutoKeys,
+    "model=trees": TreeKeys,
     "model=mlp": MLPKeys,
     "model=vgg16": VGGKeys,
     "model=zoo": ZooKeys,

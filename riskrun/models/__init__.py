@@ -2,10 +2,13 @@
 
 from riskrun.models.architecture import Architecture
 from riskrun.models.dense import MLP, Linear, Logistic
+from riskrun.models.tabular import Auto, Trees
 from riskrun.models.vgg import VGG16
 from riskrun.models.zoo import Zoo
 
 ARCHITECTURES: dict[str, type[Architecture]] = {
+    "auto": Auto,
+    "trees": Trees,
     "logistic": Logistic,
     "linear": Linear,
     "mlp": MLP,
@@ -13,4 +16,14 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
     "zoo": Zoo,
 }
 
-__all__ = ["ARCHITECTURES", "MLP", "VGG16", "Architecture", "Linear", "Logistic", "Zoo"]
+__all__ = [
+    "ARCHITECTURES",
+    "MLP",
+    "VGG16",
+    "Architecture",
+    "Auto",
+    "Linear",
+    "Logistic",
+    "Trees",
+    "Zoo",
+]

@@ -10,7 +10,9 @@ Two optional attributes switch on fast paths:
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
@@ -33,6 +35,20 @@ class Architecture(ModelKeys, ABC):
     def preprocess(self) -> Wanted:
         """How the model wants its inputs, if it has a preference."""
         return None
+
+
+def score_width(task: Task) -> int:
+    """The outputs of a model that has one logit for two classes."""
+    return 1 if task.classes is not None and task.outputs == 2 else task.outputs
+
+
+def main_output(outputs: Any) -> Any:
+    """A model's logits or values, without whatever it returns beside them."""
+    if isinstance(outputs, tuple):
+        return outputs[0]
+    if isinstance(outputs, Mapping) and "logits" in outputs:
+        return outputs["logits"]
+    return getattr(outputs, "logits", outputs)
 
 
 def require_images(name: str, task: Task, least: int) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from riskrun.data.split import Task
 from riskrun.errors import InputError
 from riskrun.keys.models import MLPKeys
-from riskrun.models.architecture import Architecture
+from riskrun.models.architecture import Architecture, score_width
 from riskrun.models.dropout import KeyedDropout
 
 
@@ -43,7 +43,7 @@ class Logistic(Architecture):
     def create(self, task: Task) -> nn.Module:
         if task.classes is None:
             raise InputError("model=logistic needs classes. For a regression, use model=linear.")
-        return Affine(math.prod(task.input_shape), 1 if task.outputs == 2 else task.outputs)
+        return Affine(math.prod(task.input_shape), score_width(task))
 
 
 @dataclass(kw_only=True)

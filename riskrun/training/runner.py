@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -15,6 +15,8 @@ from riskrun.data.randomness import derive
 from riskrun.data.split import Batch, Split, Task, map_batch, named_parts
 from riskrun.errors import InputError, first_line
 from riskrun.keys.common import Hardware
+from riskrun.models.architecture import main_output
+from riskrun.models.calibration import Calibrated
 from riskrun.models.dropout import KeyedDropout
 from riskrun.training.losses import Loss, as_predictions
 from riskrun.training.world import World, local_rank
@@ -50,6 +52,8 @@ def weights_of(model: nn.Module) -> dict[str, Any]:
 
 
 def _parameters(model: nn.Module) -> list[inspect.Parameter]:
+    if isinstance(model, Calibrated):
+        return _parameters(model.base)
     try:
         return list(inspect.signature(model.forward).parameters.values())
     except ValueError:  # a TorchScript module does not tell
@@ -130,12 +134,7 @@ class ModelRunner:
         positional, named = ((inputs,), {}) if usual else _arguments(self.model, inputs)
         half = self.hardware.precision == "bf16"
         with torch.autocast(self.device.type, torch.bfloat16) if half else nullcontext():
-            outputs = self._call(*positional, **named)
-        if isinstance(outputs, tuple):  # a main output, then auxiliary ones
-            return outputs[0]
-        if isinstance(outputs, Mapping) and "logits" in outputs:
-            return outputs["logits"]
-        return getattr(outputs, "logits", outputs)
+            return main_output(self._call(*positional, **named))
 
     def predictions(self, inputs: Batch) -> Tensor:
         return as_predictions(self.outputs(inputs), self.task)
@@ -172,6 +171,20 @@ class ModelRunner:
         single = self.task.classes is not None or self.task.target_width == 1
         return Evaluation(losses, predicted if single else None)
 
+    @torch.no_grad()
+    def all_outputs(
+        self, split: Split, after_chunk: Callable[[int], None] = lambda count: None
+    ) -> Tensor:
+        """The model's outputs on a whole split, in evaluation mode, on this worker alone."""
+        self.model.eval()
+        self._seed(0)
+        rows, parts = torch.arange(len(split), device=split.index_device), []
+        chunks = even_slices(0, len(split), self.hardware.chunk_size)
+        for inputs in split.inputs.batches(rows[chunk] for chunk in chunks):
+            parts.append(self.outputs(inputs))
+            after_chunk(len(parts[-1]))
+        return torch.cat(parts)
+
     def judge(self, predictions: Tensor, targets: Tensor) -> Evaluation:
         """The evaluation of predictions that are at hand."""
         losses = self.loss(predictions, targets).double()
@@ -206,6 +219,11 @@ class ModelRunner:
                 f"dataset needs {self.task.outputs} for each example. Integer targets are read as "
                 "classes, and floating-point targets as values."
             )
+        if trains and not outputs.requires_grad:
+            raise InputError(f"The model {name} has no trainable parameters. Train with another.")
+        self.check_loss(predictions, targets, trains)
+
+    def check_loss(self, predictions: Tensor, targets: Tensor, trains: bool) -> None:
         try:
             losses = self.loss(predictions, targets)
         except (RuntimeError, TypeError, IndexError) as error:
@@ -215,9 +233,7 @@ class ModelRunner:
                 f"{first_line(error)}"
             ) from error
         if trains and not losses.requires_grad:
-            cause = (
-                f"loss={self.loss.name} has no gradient, so it can only assess a model"
-                if outputs.requires_grad
-                else f"The model {name} has no trainable parameters"
+            raise InputError(
+                f"loss={self.loss.name} has no gradient, so it can only assess a model. Train "
+                "with another."
             )
-            raise InputError(f"{cause}. Train with another.")

@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
+
 from riskrun.data.split import Split
 from riskrun.keys.training import Settings
 from riskrun.risks import Risk
+from riskrun.training.losses import as_predictions
 from riskrun.training.runner import Evaluation, ModelRunner
 from riskrun.training.world import World
 
@@ -32,10 +35,14 @@ class Solver(ABC):
 
     #: The epochs that it takes. One that ends early lowers this, and saves it with its state.
     epochs: int
-    #: Its progress, in the units that :meth:`advance` yields after.
+    #: Its progress, which :meth:`advance` raises before it yields.
     step = 0
     total: int
     unit = "steps"
+    #: The split that it fits on.
+    fits_on = "train"
+    #: Whether an epoch is worth a checkpoint, however long that takes to write.
+    saves_every_epoch = False
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.runner, self.settings = problem, problem.runner, problem.settings
@@ -61,6 +68,11 @@ class Solver(ABC):
         """The current model on a split."""
         return self.runner.evaluate(self.problem.splits[name], self.world, after_chunk)
 
+    def judge(self, name: str, outputs: Tensor) -> Evaluation:
+        """The same, for a solver that has the model's outputs at hand."""
+        predictions = as_predictions(outputs.to(self.runner.device), self.runner.task)
+        return self.runner.judge(predictions, self.problem.splits[name].targets)
+
     def is_finite(self) -> bool:
         """Whether every training loss so far was finite."""
         return True
@@ -72,6 +84,10 @@ class Solver(ABC):
     def facts(self) -> dict[str, Any]:
         """What ``run.json`` should say of the finished fit."""
         return {}
+
+    def members(self, evaluated: list[Risk]) -> list[dict[str, Any]]:
+        """The rows of ``members.csv``, if the model is made of others."""
+        return []
 
     def remarks(self) -> list[str]:
         """What the closing lines should say of the finished fit."""

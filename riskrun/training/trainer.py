@@ -79,8 +79,10 @@ class Trainer:
 
     def _epoch(self, epoch: int, bar: Progress) -> None:
         timings, started = self.history.timings, time.perf_counter()
+        shown = self.solver.step
         for _ in self.solver.advance(epoch) if epoch else ():
-            bar.advance(quiet=True)
+            bar.advance(self.solver.step - shown, quiet=True)
+            shown = self.solver.step
             self._stop_if_asked()
         self._require_finite(self.solver.is_finite(), "training", epoch)
         trained = time.perf_counter()
@@ -96,7 +98,7 @@ class Trainer:
         ends = epoch in (0, self.solver.epochs)
         text = f"epoch {epoch}/{self.solver.epochs}  {self.objective.name}: {figures}"
         bar.status(text, force=ends)
-        if ends or time.monotonic() >= self._next_checkpoint:
+        if ends or self.solver.saves_every_epoch or time.monotonic() >= self._next_checkpoint:
             self._checkpoint()
 
     def _evaluate(self) -> dict[str, Evaluation]:

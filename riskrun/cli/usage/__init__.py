@@ -6,6 +6,7 @@ from riskrun.cli.usage.command import Command
 COMMANDS: dict[str, Command] = {
     "train": training.TRAIN,
     "resume": training.RESUME,
+    "calibrate": training.CALIBRATE,
     "predict": training.PREDICT,
     "assess": assessment.ASSESS,
     "report": assessment.REPORT,

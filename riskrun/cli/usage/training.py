@@ -1,6 +1,7 @@
 """The usage of the commands that make runs and apply them."""
 
 from riskrun.cli.usage.command import Command, declared
+from riskrun.keys.calibration import CALIBRATION_KEYS
 from riskrun.keys.common import Hardware, Output, RiskList
 from riskrun.keys.data import DATASET_KEYS, ReadKeys
 from riskrun.keys.figures import FigureData, FigureKeys
@@ -51,6 +52,22 @@ also:
   epochs                 extends a constant schedule
   chunk_size             for a model without batch norm
   hydra/launcher         for a sweep: basic, joblib, submitit_local, submitit_slurm""",
+    takes_folders=True,
+)
+
+CALIBRATE = Command(
+    "adjust a trained run's outputs to a risk, on its val split",
+    """\
+usage: riskrun calibrate DIR [-m] [key=value ...]
+
+Keep a run's model, and fit a small map on its outputs to minimise a risk on the run's val split.
+The result is a new run. No predicted class changes, except under a risk of groups.
+
+examples:
+  riskrun calibrate run objective=cvar alpha=0.7
+  riskrun calibrate run objective=group_max dataset.group=class
+  riskrun calibrate run -m objective=cvar,hrm alpha=0.2,0.7""",
+    {"keys, which default to the run's own": CALIBRATION_KEYS},
     takes_folders=True,
 )
 

@@ -1,0 +1,2 @@
+# Keys: folds, seconds.
+kind: auto

@@ -1,0 +1,2 @@
+# Keys: tilt, leaves, leaf_rows, rounds.
+kind: trees

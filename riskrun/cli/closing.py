@@ -1,0 +1,77 @@
+"""The lines that close a run."""
+
+from typing import Any
+
+import pandas as pd
+
+from riskrun.cli import console
+from riskrun.jobs.results import TrainResult
+from riskrun.models.blend import Blend
+from riskrun.models.calibration import Calibrated
+from riskrun.progress import log
+
+
+def _columns(result: TrainResult) -> dict[str, pd.Series]:
+    """The model that ``predict`` uses on each split, then what it is compared with."""
+    metrics, last = result.metrics, result.metrics["epoch"].max()
+    shown = last if result.best_epoch is None else result.best_epoch
+    columns = dict(metrics[metrics["epoch"] == shown].set_index("split").iterrows())
+    held = list(columns)[-1]
+    others = metrics[metrics["split"] == held].set_index("epoch")
+    if result.facts.get("out_of_fold"):
+        columns = {"out of fold" if name == "train" else name: row for name, row in columns.items()}
+    if shown != last:
+        columns[f"{held}, last epoch"] = others.loc[last]
+    if isinstance(result.model, Calibrated):
+        columns[f"{held}, before"] = others.loc[0]
+    if result.baseline is not None:
+        columns[f"{held}, constant"] = result.baseline.set_index("split").loc[held]
+    return columns
+
+
+def _show_risks(result: TrainResult) -> None:
+    columns = _columns(result)
+    header = ["risk", *columns]
+    rows: dict[str, list[Any]] = {
+        key: [
+            key,
+            *(f"{c[key]:.1%}" if key == "accuracy" else float(c[key]) for c in columns.values()),
+        ]
+        for key in result.metrics.columns[3:]
+    }
+    if result.intervals is not None:
+        model = "final" if result.best_epoch is None else "best"
+        ends = result.intervals[result.intervals["model"] == model].set_index("risk")
+        at = header.index("test") + 1
+        header = [*header[:at], "lower", "upper", *header[at:], ""]
+        for key, row in rows.items():
+            known = key in ends.index
+            lower, upper, note = (
+                ends.loc[key, ["lower", "upper", "note"]] if known else ("", "", "")
+            )
+            rows[key] = [*row[:at], lower, upper, *row[at:], note]
+    if result.best_epoch is not None:
+        console.say(f"\nThe selected model: epoch {result.best_epoch}, saved as best.pt")
+    console.table(header, list(rows.values()), left=(0, len(header) - bool(result.statement)))
+
+
+def show_run(result: TrainResult) -> None:
+    _show_risks(result)
+    if "groups" in result.tail:
+        groups = result.tail["groups"]
+        console.frame(groups[groups["split"] == list(result.losses)[-1]].iloc[:20, :5])
+    if result.statement:
+        console.paragraph(result.statement)
+    if result.theory is not None:
+        end = result.theory.iloc[-1]
+        console.paragraph(
+            f"The mean squared gradient norm is {end['mean_squared_gradient_norm']:.4g}. Corollary "
+            f"6.1 bounds it by {end['bound']:.4g}, for full batches and a beta-smooth risk."
+        )
+    for remark in result.remarks:
+        console.paragraph(remark)
+    if result.preprocessor.encoder is not None and not isinstance(result.model, Blend | Calibrated):
+        console.paragraph("On a table, model=auto usually has a lower risk on new data.")
+    for warning in result.warnings:
+        log.warning("%s", warning)
+    console.say(f"\nResults: {result.path}")

@@ -1,0 +1,46 @@
+"""The configuration of a run that calibrates another."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from riskrun.config.changes import merged
+from riskrun.config.parts import CALIBRATED, FROM_PYTHON, base_of
+from riskrun.config.run import RunConfig
+from riskrun.errors import InputError
+from riskrun.keys.calibration import CALIBRATION_KEYS
+from riskrun.options import check_keys
+from riskrun.runs import RunFolder
+from riskrun.solvers.calibration import NO_VAL
+
+#: What is kept of the run's configuration. The rest was about training it.
+_KEPT = ("dataset", "objective", "loss", "risks", "import_paths", "chunk_size", "precision")
+_KEPT_BOUNDS = ("loss_bound", "clip", "delta", "method", "tail")
+
+
+def check_calibration_keys(names: list[str]) -> None:
+    inner = [name for name in names if name.startswith(("objective.", "loss."))]
+    check_keys(set(names) - set(inner), [key.name for key in CALIBRATION_KEYS], owner="calibrate")
+
+
+def calibration_config(run: RunFolder, changes: Mapping[str, Any]) -> RunConfig:
+    """A part in ``changes`` replaces the run's if it has a kind or a target, else amends it."""
+    if (status := run.status()) != "done":
+        raise InputError(f"{run.path} is {status}. Finish it with: riskrun resume '{run.path}'")
+    saved = run.config()
+    if FROM_PYTHON in (saved["model"].get("kind"), saved["dataset"].get("kind")):
+        raise InputError(
+            f"{run.path} was made from Python objects. Calibrate it in Python, with "
+            "riskrun.calibrate(model, held_out)."
+        )
+    if "val" not in run.dataset().splits:
+        raise InputError(NO_VAL)
+    config = {name: saved[name] for name in (*_KEPT, *_KEPT_BOUNDS) if name in saved}
+    for name, value in changes.items():
+        if isinstance(value, Mapping) and {"kind", "_target_"} & set(value):
+            del config[name]
+    if "loss" in changes:  # the bound was that of another loss
+        config |= {"loss_bound": None, "clip": False}
+    paths = [*config.get("import_paths", []), *changes.get("import_paths", [])]
+    model = {"kind": CALIBRATED, "base": base_of(saved["model"])}
+    own = {"model": model, "init": str(run.path), "epochs": 1, "import_paths": paths}
+    return RunConfig(merged(config, changes) | own)

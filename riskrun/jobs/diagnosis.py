@@ -1,0 +1,80 @@
+"""Whether a finished model is of any use, and what to try if it is not."""
+
+import numpy as np
+import pandas as pd
+
+from riskrun.data.split import Data
+from riskrun.models.blend import Blend
+from riskrun.progress import log
+from riskrun.training.baseline import baseline_rows
+from riskrun.training.losses import as_predictions
+from riskrun.training.runner import MISFITS
+from riskrun.training.trainer import Trainer
+
+#: A model must beat the constant's risk by this share of it.
+MARGIN = 0.002
+#: Predictions count as the same if logits, or values in deviations of the target, vary less.
+LOGIT_SPREAD, VALUE_SPREAD = 0.05, 0.01
+#: The examples on which that is judged.
+PROBED = 256
+
+
+def baseline(trainer: Trainer) -> pd.DataFrame | None:
+    runner = trainer.runner
+    try:
+        rows = baseline_rows(
+            trainer.splits, runner.task, runner.loss, trainer.objective, trainer.risks
+        )
+    except MISFITS as error:  # a user's loss may want predictions of another form than the targets
+        log.info("No constant baseline, as the loss does not take a constant: %s", error)
+        return None
+    return pd.DataFrame(rows)
+
+
+def _is_constant(trainer: Trainer, name: str) -> bool:
+    split, runner = trainer.splits[name], trainer.runner
+    if len(split) < 10:
+        return False
+    probe = split.take(np.unique(np.linspace(0, len(split) - 1, PROBED).astype(int)))
+    with runner.session():
+        predictions = as_predictions(runner.all_outputs(probe), runner.task)
+    if runner.task.classes is not None:
+        centred = predictions - predictions.mean(1, keepdim=True)
+        return bool(centred.std(0).max() < LOGIT_SPREAD)
+    return bool(predictions.std(0).max() < VALUE_SPREAD * split.targets.double().std(0).max())
+
+
+def _advice(trainer: Trainer, data: Data) -> str:
+    name, is_blend = trainer.objective.name, isinstance(trainer.runner.model, Blend)
+    if data.task.classes is not None and name != "mean" and not trainer.objective.needs_groups:
+        return (
+            f"Under {name}, hedging on every example beats being wrong on a few. Try a milder risk "
+            "(objective=cvar alpha=0.7, or objective=hrm), or train under objective=mean with "
+            "dataset.val_fraction=0.2 and then use riskrun calibrate."
+        )
+    if is_blend:
+        return "The inputs may say too little about the target. Try other columns, or more rows."
+    if "table" in data.preprocessing:
+        return "Try model=auto. If that fails too, the inputs say too little about the target."
+    return (
+        "Try more epochs or another lr; if it overfits, dataset.val_fraction=0.2 select=objective."
+    )
+
+
+def diagnose(
+    trainer: Trainer, data: Data, shown: pd.DataFrame, constant: pd.DataFrame | None
+) -> list[str]:
+    """Warnings about the runner's model as it is now, whose rows of metrics are ``shown``."""
+    name, findings = list(data.splits)[-1], []
+    if constant is not None and (name != "train" or trainer.solver.facts().get("out_of_fold")):
+        ours, theirs = (float(f.set_index("split")["objective"][name]) for f in (shown, constant))
+        if ours >= theirs - MARGIN * abs(theirs):
+            findings.append(
+                f"is no better than a constant prediction on the {name} split "
+                f"({trainer.objective.name} {ours:.4g} against {theirs:.4g})"
+            )
+    if _is_constant(trainer, name):
+        findings.append("predicts nearly the same for every example")
+    if not findings:
+        return []
+    return [f"The model {', and '.join(findings)}. {_advice(trainer, data)}"]

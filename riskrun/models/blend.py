@@ -1,0 +1,57 @@
+"""A weighted sum of fitted members, with its calibration."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from riskrun.data.split import Task
+from riskrun.keys.models import AutoKeys
+from riskrun.models.architecture import score_width
+from riskrun.models.calibration import Calibration
+from riskrun.models.fold_networks import FoldNetworks
+from riskrun.models.forest import Forest
+from riskrun.models.kernel import KernelCells
+
+
+def restore_member(state: dict[str, Any]) -> nn.Module:
+    """A member from its ``get_extra_state()``."""
+    if "trees" not in state:
+        return KernelCells(state) if "cells" in state else FoldNetworks(state)
+    forest = Forest(state["inputs"], len(state["offset"]))
+    forest.set_extra_state(state)
+    return forest
+
+
+def weighted_sum(scores: list[Tensor], weights: Tensor, intercept: Tensor, rows: int) -> Tensor:
+    if not scores:
+        return intercept.expand(rows, -1)
+    return torch.stack(scores, 2) @ weights + intercept
+
+
+class Blend(nn.Module):
+    """It has no members until it is fitted, and computes on the CPU."""
+
+    def __init__(self, task: Task, keys: AutoKeys) -> None:
+        super().__init__()
+        self.keys, self.calibration = keys, Calibration(task)
+        self.members: dict[str, Any] = {}
+        self.weights = torch.zeros(0, dtype=torch.float64)
+        self.intercept = torch.zeros(score_width(task), dtype=torch.float64)
+
+    def combine(self, scores: list[Tensor], rows: int) -> Tensor:
+        """The outputs, from each member's scores."""
+        total = weighted_sum(scores, self.weights, self.intercept, rows)
+        return self.calibration(total.to(self.calibration.slopes.device))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows = inputs.cpu()
+        return self.combine([member(rows) for member in self.members.values()], len(rows))
+
+    def get_extra_state(self) -> dict[str, Any]:
+        members = {name: member.get_extra_state() for name, member in self.members.items()}
+        return {"members": members, "weights": self.weights, "intercept": self.intercept}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.members = {name: restore_member(saved) for name, saved in state["members"].items()}
+        self.weights, self.intercept = state["weights"], state["intercept"]

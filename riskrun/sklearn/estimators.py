@@ -1,0 +1,172 @@
+"""Estimators that minimise a risk of the loss, in place of its mean."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from riskrun.api import train
+from riskrun.config.defaults import dataset_defaults
+from riskrun.config.parts import options_of
+from riskrun.data.encoder import Encoder
+from riskrun.data.frames import as_table
+from riskrun.data.preprocessing import KeepMissing
+from riskrun.data.reader import Table
+from riskrun.data.split import Data, Split, Task, TensorInputs
+from riskrun.errors import InputError
+from riskrun.models import Architecture, Auto
+from riskrun.risks import Risk
+from riskrun.solvers.folds.cutting import FOLD_ROWS
+from riskrun.training.losses import as_predictions
+
+#: Rows in one call of the model.
+CHUNK_SIZE = 4096
+
+
+class _RiskEstimator(BaseEstimator):
+    """
+    Parameters
+    ----------
+    objective : a risk or its name, such as ``"cvar_0.1"``.
+    model : ``"auto"``, ``"trees"``, ``"linear"`` or ``"mlp"``, or one from :mod:`riskrun.models`.
+    loss : a loss's name, such as ``"pinball_0.75"``, or a function of predictions and targets.
+    settings : any other keys of ``riskrun train``, such as ``{"epochs": 20}``.
+    random_state : the seed.
+
+    ``X`` is an array, or a frame that may hold text, categories and dates. Values may be missing.
+    After ``fit``, ``metrics_``, ``baseline_`` and ``members_`` are the frames of a run's files.
+    """
+
+    def __init__(
+        self,
+        objective: str | Risk = "mean",
+        *,
+        model: str | Architecture = "auto",
+        loss: Any = "auto",
+        settings: dict[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.objective = objective
+        self.model = model
+        self.loss = loss
+        self.settings = settings
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _table(self, X: Any, reset: bool) -> Table:
+        if hasattr(X, "iloc") and X.ndim == 2:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            X = X.reset_index(drop=True)
+            return as_table(X if reset else X.set_axis(self._columns, axis=1))
+        X = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan")
+        return as_table(X, [f"x{k}" for k in range(X.shape[1])] if reset else self._columns)
+
+    def _targets(self, y: Any) -> tuple[np.ndarray, Task]:
+        raise NotImplementedError
+
+    def _architecture(self, rows: int) -> Architecture:
+        if isinstance(self.model, Architecture):
+            return self.model
+        made = options_of("model", {"kind": self.model})
+        if isinstance(made, Auto):  # a search's smallest splits must not fail for their size
+            return replace(made, folds=max(2, min(made.folds, rows // FOLD_ROWS)))
+        return made
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """``groups`` has a label for each row, for an objective such as ``"group_max"``."""
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        table = self._table(X, reset=True)
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+        check_consistent_length(np.empty(len(table)), y, groups)
+        if len(y) < 2:
+            raise InputError("Fitting needs more than 1 sample.")
+        weights = None if sample_weight is None else _checked_weights(sample_weight, len(y))
+        rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+        (targets, task), architecture = self._targets(y), self._architecture(len(rows))
+        if task.classes is None:
+            task.shift, task.scale = float(targets[rows].mean()), float(targets[rows].std()) or 1.0
+        elif len(set(targets[rows])) < 2:
+            raise InputError("The rows to fit hold only one class, so there is nothing to learn.")
+        self._columns = list(table.columns)
+        keeps_missing = isinstance(architecture.preprocess(), KeepMissing)
+        self.encoder_ = Encoder.fit(table, self._columns, [], rows, keeps_missing)
+        self.task_ = replace(task, input_shape=[self.encoder_.width])
+        split = Split(
+            TensorInputs(self.encoder_.encode(table)),
+            torch.tensor(targets),
+            np.arange(len(y)),
+            None if weights is None else torch.tensor(weights),
+            None if groups is None else np.asarray(groups).astype(str),
+        )
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        keys: dict[str, Any] = dataset_defaults("table") | {"seed": int(seed), "risks": ["mean"]}
+        result = train(
+            architecture,
+            Data({"train": split.take(rows)}, self.task_),
+            objective=self.objective,
+            loss=self.loss,
+            **keys | (self.settings or {}),
+        )
+        self.module_ = result.model.cpu().double().eval()
+        self.metrics_, self.baseline_, self.members_ = (
+            result.metrics,
+            result.baseline,
+            result.members,
+        )
+        return self
+
+    def _predictions(self, X: Any) -> torch.Tensor:
+        check_is_fitted(self, "module_")
+        inputs = self.encoder_.encode(self._table(X, reset=False))
+        with torch.no_grad():
+            outputs = torch.cat([self.module_(part.double()) for part in inputs.split(CHUNK_SIZE)])
+        return as_predictions(outputs, self.task_)
+
+
+def _checked_weights(values: Any, rows: int) -> np.ndarray:
+    weights = check_array(values, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise InputError(f"sample_weight has shape {weights.shape}, for {rows} rows.")
+    if weights.min() < 0 or not weights.any():
+        raise InputError("Sample weights must be at least 0, and not all zero.")
+    return weights
+
+
+class RiskRegressor(RegressorMixin, _RiskEstimator):
+    __doc__ = f"A regression with the lowest ``objective`` of its loss.\n{_RiskEstimator.__doc__}"
+
+    def _targets(self, y: Any) -> tuple[np.ndarray, Task]:
+        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), Task([])
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predictions(X).numpy()
+
+
+class RiskClassifier(ClassifierMixin, _RiskEstimator):
+    __doc__ = f"A classifier with the lowest ``objective`` of its loss.\n{_RiskEstimator.__doc__}"
+
+    def _targets(self, y: Any) -> tuple[np.ndarray, Task]:
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        return codes, Task([], [str(name) for name in self.classes_])
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._predictions(X).softmax(1).numpy()
+
+    def predict(self, X: Any) -> np.ndarray:
+        chances = self.predict_proba(X)
+        return self.classes_[chances.argmax(1)]

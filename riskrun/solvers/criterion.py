@@ -1,0 +1,115 @@
+"""What trees and a blend's members are fitted to: raw scores, and the losses that they have."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from riskrun.data.split import Split, Task, TensorInputs
+from riskrun.errors import InputError
+from riskrun.models.architecture import score_width
+from riskrun.risks import Risk
+from riskrun.training.losses import LOSSES, Loss, as_predictions
+from riskrun.training.solver import Problem
+
+
+def table_of(split: Split, model: str) -> Tensor:
+    """A split's inputs as float32 rows on the CPU."""
+    if not isinstance(split.inputs, TensorInputs):
+        raise InputError(f"model={model} needs a table, or arrays in memory. Try model=mlp.")
+    return split.inputs.values.cpu().reshape(len(split), -1).float()
+
+
+@dataclass
+class Criterion:
+    """Scores are ``[rows, width]``: a value, the second class's logit, or all logits.
+
+    ``rows`` has targets, weights and groups, but no inputs. ``task`` says what a score stands for.
+    """
+
+    rows: Split
+    task: Task
+    loss: Loss
+    objective: Risk
+
+    @classmethod
+    def of(cls, problem: Problem, model: str) -> "Criterion":
+        runner, split = problem.runner, problem.splits["train"]
+        if problem.world.size > 1:
+            raise InputError(f"model={model} runs in one process. Start it without torchrun.")
+        if split.targets.ndim > 1:
+            raise InputError(f"model={model} predicts one target. For several, use model=mlp.")
+        task = runner.task
+        rows = replace(split, inputs=TensorInputs(torch.empty(len(split), 0)))
+        rows = rows.to(torch.device("cpu"))
+        made = cls(rows, task, runner.loss, problem.objective)
+        scores = made.start().expand(len(rows), -1).clone().requires_grad_()
+        runner.check_loss(as_predictions(scores, task), rows.targets, trains=True)
+        return made
+
+    def standardised(self) -> "Criterion":
+        """The same with scores of mean 0 and deviation 1, whatever the data's own scale."""
+        if self.task.classes is not None:
+            return self
+        shift, scale = float(self.rows.targets.mean()), float(self.rows.targets.std(correction=0))
+        return replace(self, task=replace(self.task, shift=shift, scale=scale or 1.0))
+
+    def take(self, rows: np.ndarray) -> "Criterion":
+        return replace(self, rows=self.rows.take(rows))
+
+    @property
+    def width(self) -> int:
+        return score_width(self.task)
+
+    @cached_property
+    def mass(self) -> Tensor:
+        """The sample weights, scaled to a mean of 1."""
+        weights = self.rows.weights
+        if weights is None or not weights.any():
+            return torch.ones(len(self.rows), dtype=torch.float64)
+        return weights / weights.mean()
+
+    @cached_property
+    def values(self) -> Tensor:
+        """A regression's targets as scores."""
+        return (self.rows.targets - self.task.shift) / self.task.scale
+
+    def start(self) -> Tensor:
+        """The score before any fitting: the mean, or the classes' shares."""
+        if self.task.classes is None:
+            return (self.values * self.mass).mean(0, True)
+        logs = (self.rows.targets.bincount(self.mass, self.task.outputs) + 0.5).log()
+        return logs.diff() if self.width == 1 else logs - logs.mean()
+
+    def losses(self, scores: Tensor, index: Tensor | None = None) -> Tensor:
+        targets = self.rows.targets if index is None else self.rows.targets[index]
+        return self.loss(as_predictions(scores, self.task), targets)
+
+    def risk(self, scores: Tensor) -> Tensor:
+        return self.objective(self.rows.sample(self.losses(scores)))
+
+    def for_fitting(self) -> "Criterion":
+        """Classes are fitted by cross-entropy, whose Hessian trees need, whatever judges them."""
+        return self if self.task.classes is None else replace(self, loss=LOSSES["cross_entropy"])
+
+    def balanced(self) -> "Criterion":
+        """The same with weights under which every group counts equally."""
+        groups, mass = self.rows.group_codes, self.mass
+        assert groups is not None
+        weights = (mass / groups.bincount(mass)[groups]).nan_to_num(0)
+        return replace(self, rows=replace(self.rows, weights=weights))
+
+    def tilted_mass(self, scores: Tensor, tilt: float) -> Tensor:
+        """(1 − s) + s·n·∂ρ/∂ℓ for the tilt s. Negative slopes count as 0."""
+        if not tilt or (self.rows.weights is not None and not self.rows.weights.any()):
+            return self.mass
+        shares = self.objective.shares(self.rows.sample(self.losses(scores))).clamp(min=0)
+        if not 0 < (level := shares.mean()) < torch.inf:
+            return self.mass
+        return torch.lerp(self.mass, shares / level, tilt)
+
+    def tilted_loss(self, scores: Tensor, tilt: float) -> float:
+        """What a member is stopped by: its loss under :meth:`tilted_mass`."""
+        return float((self.for_fitting().losses(scores) * self.tilted_mass(scores, tilt)).mean())

@@ -1,0 +1,42 @@
+"""Ridge regression as a member, for the tables that are linear, and to extrapolate."""
+
+import torch
+
+from riskrun.models.fold_networks import FoldNetworks
+from riskrun.models.scaling import fit_scaling, scaled
+from riskrun.solvers.folds.member import Allowance, Fitted, Fitting, Folds, Member
+
+#: The penalties that are tried, for each row. All folds get the one that is best out of fold.
+PENALTIES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1.0)
+#: A wider table would spend too long on its eigenvectors.
+MAX_COLUMNS = 2000
+
+
+class LinearMember(Member):
+    cost = 0.2
+
+    def fit(self, folds: Folds, seed: int, allowance: Allowance) -> Fitting:
+        criterion, scaling = folds.criterion, fit_scaling(folds.rows, limit=1e3)
+        features, values = scaled(folds.rows, scaling).double(), criterion.values
+        penalties, layers = torch.tensor(PENALTIES, dtype=torch.float64), []
+        tried = torch.empty(len(values), len(PENALTIES), dtype=torch.float64)
+        for fold in range(folds.count):
+            fitted, held = folds.parts(fold)
+            mass = criterion.mass[fitted] / criterion.mass[fitted].sum()
+            centre, level = mass @ features[fitted], mass @ values[fitted]
+            centred = features[fitted] - centre
+            spectrum, axes = torch.linalg.eigh(centred.T @ (centred * mass[:, None]))
+            moments = axes.T @ (centred.T @ (mass * values[fitted]))
+            weights = axes @ (moments[:, None] / (spectrum.clamp(min=0)[:, None] + penalties))
+            layers.append((weights, (level - centre @ weights)[None]))
+            tried[held] = features[held] @ weights + layers[-1][1]
+            yield (fold + 1) / folds.count
+        best = min(range(len(PENALTIES)), key=lambda k: criterion.tilted_loss(tried[:, [k]], 0))
+        layer = [torch.stack(part)[..., [best]].float() for part in zip(*layers, strict=True)]
+        no_waves = torch.empty(folds.count, 1, 0, 0)
+        state = {
+            "scaling": scaling,
+            "waves": torch.arange(0),
+            "parameters": [no_waves, no_waves, *layer],
+        }
+        return Fitted(FoldNetworks(state), tried[:, [best]])

@@ -1,0 +1,139 @@
+"""``model=auto``: an epoch fits one more member in folds, and blends all that there are."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any
+
+from torch import Tensor
+
+from riskrun.data.randomness import derive
+from riskrun.errors import InputError
+from riskrun.models.blend import Blend, restore_member
+from riskrun.progress import log
+from riskrun.risks import Risk
+from riskrun.solvers.criterion import Criterion, table_of
+from riskrun.solvers.folds.blending import fit_blend
+from riskrun.solvers.folds.cutting import cut_folds
+from riskrun.solvers.folds.member import Allowance, Folds
+from riskrun.solvers.folds.roster import roster
+from riskrun.training.losses import as_predictions
+from riskrun.training.measures import measure
+from riskrun.training.runner import Evaluation
+from riskrun.training.solver import Problem, Solver
+
+#: The share of a time limit that is planned for fitting. The rest is for blending and evaluating.
+FITTING_SHARE = 0.8
+#: A member with less time than this would add nothing.
+LEAST_SECONDS = 0.5
+
+
+class Blender(Solver):
+    """The training split is evaluated out of fold, since a member's own rows would flatter it."""
+
+    unit = "%"
+    saves_every_epoch = True
+
+    def __init__(self, problem: Problem, model: Blend) -> None:
+        super().__init__(problem)
+        if self.settings.init is not None:
+            raise InputError(
+                "model=auto fits its members afresh, so it cannot start from a run. Leave out "
+                "init, or adjust that run with riskrun calibrate."
+            )
+        self.model, criterion = model, Criterion.of(problem, "auto").standardised()
+        self._rows = {name: table_of(split, "auto") for name, split in problem.splits.items()}
+        has_classes = criterion.task.classes is not None
+        fold = cut_folds(criterion.rows, model.keys.folds, self.settings.seed, has_classes)
+        self.folds = Folds(self._rows["train"], criterion, fold)
+        self.roster = roster(self.folds)
+        self.epochs, self.total = len(self.roster), 100
+        self.fitted: dict[str, Any] = {}
+        #: Each member's scores on each split.
+        self.scores: dict[str, dict[str, Tensor]] = {name: {} for name in self._rows}
+        self._earlier, self._clock = 0.0, Allowance()
+        if not has_classes:  # from the members' scale to the model's
+            task, own = self.runner.task, criterion.task
+            model.calibration.slopes[:] = own.scale / task.scale
+            model.calibration.offsets[:] = (own.shift - task.shift) / task.scale
+        fit_blend(model, {}, {}, criterion)
+
+    @property
+    def _elapsed(self) -> float:
+        return self._earlier + self._clock.elapsed
+
+    def _allowance(self, done: int) -> float:
+        """The next member's seconds. Rather than starve them all, the last ones get none."""
+        if self.model.keys.seconds is None:
+            return math.inf
+        left = FITTING_SHARE * (self.model.keys.seconds - self._elapsed)
+        costs = [member.cost for member in self.roster.values()][done:]
+        return min(left, max(left * costs[0] / sum(costs), 2 * LEAST_SECONDS))
+
+    def advance(self, epoch: int) -> Iterator[None]:
+        if len(self.fitted) == epoch:
+            return
+        name, member = list(self.roster.items())[epoch - 1]
+        allowance = Allowance(self._allowance(epoch - 1))
+        fitting = member.fit(self.folds, derive(self.settings.seed, name), allowance)
+        with closing(fitting):
+            try:
+                while True:
+                    self.step = int(100 * (epoch - 1 + next(fitting)) / len(self.roster))
+                    yield
+            except StopIteration as end:
+                self.fitted[name], out_of_fold = end.value
+        for split, rows in self._rows.items():
+            self.scores[split][name] = out_of_fold if split == "train" else self.fitted[name](rows)
+        criterion = self.folds.criterion
+        fit_blend(self.model, self.fitted, self.scores["train"], criterion)
+        log.info(
+            "Member %d of %d, %s: %s %.4g out of fold, in %.1f s.",
+            *(epoch, len(self.roster), name, criterion.objective.name),
+            *(float(criterion.risk(out_of_fold)), allowance.elapsed),
+        )
+        self.step = 100 * epoch // len(self.roster)
+        if epoch < self.epochs and self._allowance(epoch) < LEAST_SECONDS:
+            self.epochs = epoch
+        yield
+
+    def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
+        scores = [self.scores[name][member] for member in self.model.members]
+        return self.judge(name, self.model.combine(scores, len(self._rows[name])))
+
+    def facts(self) -> dict[str, Any]:
+        return {"out_of_fold": True}
+
+    def members(self, evaluated: list[Risk]) -> list[dict[str, Any]]:
+        weights = dict(zip(self.model.members, self.model.weights.tolist(), strict=True))
+        criterion, rows = self.folds.criterion, []
+        for member in self.fitted:
+            for name, split in self.problem.splits.items():
+                predictions = as_predictions(self.scores[name][member], criterion.task)
+                result = self.runner.judge(predictions.to(self.runner.device), split.targets)
+                row = measure(result, split, criterion.task, criterion.objective, evaluated).row
+                head = {"member": member, "weight": weights.get(member, 0.0)}
+                rows.append(head | {"split": "out_of_fold" if name == "train" else name} | row)
+        return rows
+
+    def remarks(self) -> list[str]:
+        shares = zip(self.model.members, self.model.weights.tolist(), strict=True)
+        text = f"The blend: {', '.join(f'{name} {w:.2f}' for name, w in shares) or 'a constant'}."
+        if left_out := [name for name in self.roster if name not in self.fitted]:
+            text += f" model.seconds left no time for {', '.join(left_out)}."
+        return [text]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "model": self.model.state_dict(),
+            "members": {name: member.get_extra_state() for name, member in self.fitted.items()},
+            "scores": self.scores,
+            "epochs": self.epochs,
+            "seconds": self._elapsed,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.fitted = {name: restore_member(saved) for name, saved in state["members"].items()}
+        self.scores, self.epochs, self._earlier = state["scores"], state["epochs"], state["seconds"]
+        self.step = 100 * len(self.fitted) // len(self.roster)

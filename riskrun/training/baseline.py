@@ -1,0 +1,70 @@
+"""The best constant prediction, without which a tail figure means little.
+
+Equal probabilities lose log K on every example. Under a strong aversion a weak classifier cannot
+beat that, so minimising the risk makes it predict nothing, with the best tail figure of all.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from riskrun.data.split import Split, Task
+from riskrun.risks import Risk
+from riskrun.training.losses import Loss
+from riskrun.training.measures import measure
+from riskrun.training.minimise import minimise
+from riskrun.training.runner import Evaluation
+
+
+def _losses(constant: Tensor, split: Split, task: Task, loss: Loss) -> Tensor:
+    constant = constant.to(split.targets.device)
+    if task.classes is None:
+        return loss(constant.expand(len(split), *constant.shape), split.targets)
+    # Examples of one class have one loss.
+    present, at = split.targets.unique(return_inverse=True)
+    return loss(constant.expand(len(present), -1), present)[at]
+
+
+def best_constant(split: Split, task: Task, loss: Loss, objective: Risk) -> Tensor:
+    """The logits or the values that minimise the objective on ``split``."""
+
+    def risk(constant: Tensor) -> Tensor:
+        return objective(split.sample(_losses(constant, split, task, loss)))
+
+    targets = split.targets.cpu()
+    if task.classes is not None:
+        weights = None if split.weights is None else split.weights.cpu()
+        counts = targets.bincount(weights, task.outputs).double()
+        shares = (counts / counts.sum() + 1e-6).log()
+        # Of equal probabilities, the largest class's is the one predicted.
+        return minimise(risk, [shares, 1e-9 * shares]) + 1e-9 * shares
+    values = targets.double()
+    centre, spread = values.mean(0), values.std(0, correction=0)
+
+    def placed(point: Tensor) -> Tensor:
+        return centre + spread * point.view(centre.shape)
+
+    starts = [torch.zeros(centre.numel(), dtype=torch.float64)]
+    if values.ndim == 1 and spread > 0:  # the risk may have several minima
+        tried = (
+            values.sort().values[torch.linspace(0, len(values) - 1, 11).long()] - centre
+        ) / spread
+        starts.append(min(tried[:, None], key=lambda point: float(risk(placed(point)))))
+    return placed(minimise(lambda point: risk(placed(point)), starts))
+
+
+def baseline_rows(
+    splits: dict[str, Split], task: Task, loss: Loss, objective: Risk, evaluated: list[Risk]
+) -> list[dict[str, Any]]:
+    """The rows of ``baseline.csv``: the constant that is best in training, on every split."""
+    constant, rows = best_constant(splits["train"], task, loss, objective), []
+    for name, split in splits.items():
+        with torch.no_grad():
+            losses = _losses(constant, split, task, loss).double()
+        predicted = (
+            None if task.classes is None else torch.full_like(losses, int(constant.argmax()))
+        )
+        measures = measure(Evaluation(losses, predicted), split, task, objective, evaluated)
+        rows.append({"split": name} | measures.row)
+    return rows

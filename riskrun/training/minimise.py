@@ -1,0 +1,52 @@
+"""Minimising a risk over a few parameters: a constant, a calibration, the weights of a blend."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+#: Up to this many parameters, a full quasi-Newton matrix is cheap. It copes best with kinks.
+DENSE = 64
+
+
+def minimise(
+    function: Callable[[Tensor], Tensor], starts: Sequence[Tensor], lower: Tensor | None = None
+) -> Tensor:
+    """The best float64 point met on the way down from any of ``starts``, none below ``lower``.
+
+    A risk has kinks, and may be neither convex nor finite everywhere. So no line search is trusted
+    to end well, and the result is never worse than the best start.
+    """
+    from scipy.optimize import Bounds, minimize
+
+    floor = np.full(len(starts[0]), -np.inf) if lower is None else lower.double().numpy()
+    best, least = starts[0].double().numpy(), math.inf
+
+    def evaluate(point: np.ndarray, scale: float = 1.0) -> tuple[float, np.ndarray]:
+        nonlocal best, least
+        point = np.maximum(point, floor)
+        with torch.enable_grad():
+            leaf = torch.tensor(point, requires_grad=True)
+            result = function(leaf)
+            slope = torch.autograd.grad(result, leaf)[0] if result.requires_grad else 0 * leaf
+        if not math.isfinite(value := float(result.detach())):
+            return 1e30, np.zeros_like(point)
+        if value < least:
+            best, least = point, value
+        return value / scale, slope.detach().nan_to_num(0, 0, 0).numpy() / scale
+
+    method = "SLSQP" if len(floor) <= DENSE else "L-BFGS-B"
+    options = {"maxiter": 100, "ftol": 1e-9}
+    for start in starts:
+        point = start.double().numpy()
+        value, slope = evaluate(point)
+        if (scale := max(abs(value), float(np.abs(slope).max()))) and value < 1e30:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", RuntimeWarning)  # about steps cut at the bounds
+                minimize(
+                    evaluate, point, (scale,), method, True, bounds=Bounds(floor), options=options
+                )
+    return torch.from_numpy(best)

@@ -1,0 +1,122 @@
+"""``model=auto`` on new data, against LightGBM's defaults, and how its cost grows.
+
+usage: bench_tables.py DIR [regression] [classes] [time] [cost]
+
+DIR holds the tables that docs/development.md lists. Rivals get the same rows.
+"""
+
+import logging
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from lightgbm import LGBMClassifier, LGBMRegressor
+from sklearn.datasets import make_friedman1
+from sklearn.metrics import log_loss
+from timing import measure_process, print_hardware
+
+import riskrun
+from riskrun import risks
+from riskrun.data import TableSource
+
+LEAKS = ["instant", "casual", "registered"]
+#: Each table's target, and the columns that are left out.
+TABLES = {
+    "concrete": ("strength", []),
+    "power_plant": ("output", []),
+    "kin8nm": ("distance", []),
+    "abalone": ("rings", []),
+    "california": ("median_house_value", []),
+    "bike": ("cnt", [*LEAKS, "dteday"]),
+}
+SPLITS = (0, 1, 2)
+
+
+def rows_of(source: TableSource) -> list[Any]:
+    """The source's training and test rows as pandas reads them: x, y, then the test's x, y."""
+    frame, splits = pd.read_csv(source.path).drop(columns=source.drop or []), source.load().splits
+    target = frame.pop(source.target)
+    frame = frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
+    return [part.iloc[splits[name].ids - 1] for name in ("train", "test") for part in (frame, target)]
+
+
+def blend(source: TableSource, objective: str, **keys: Any) -> Any:
+    return riskrun.train("auto", source, objective=objective, risks=["mean"], **keys)
+
+
+def regression(folder: Path) -> None:
+    risk, ratios = risks.CVaR(0.1), {}
+    print("Test cvar_0.1 of the squared error under cvar_0.1, over that of LightGBM and of the")
+    print("blend under mean; then its mean squared error over LightGBM's.")
+    for name, (target, drop) in TABLES.items():
+        found = []
+        for seed in SPLITS:
+            keys = {"target": target, "drop": drop, "task": "regression", "test_fraction": 0.25}
+            source = TableSource(path=folder / f"{name}.csv", seed=seed, **keys)
+            x, y, x_test, y_test = rows_of(source)
+            theirs = (LGBMRegressor(verbose=-1).fit(x, y).predict(x_test) - y_test.to_numpy()) ** 2
+            ours, plain = (blend(source, o).losses["test"] for o in (risk.name, "mean"))
+            tails = [float(risk(ours) / risk(other)) for other in (theirs, plain)]
+            found.append([*tails, ours.mean() / theirs.mean()])
+        ratios[name] = np.exp(np.log(found).mean(0))
+        print(f"{name:12}", ratios[name].round(3), "by split:", np.round(found, 3)[:, 0], flush=True)
+    print("geometric mean", np.exp(np.log(list(ratios.values())).mean(0)).round(3))
+
+
+def classes(folder: Path) -> None:
+    for seed in SPLITS:
+        keys = {"target": "income", "group": ["sex", "income"], "seed": seed}
+        source = TableSource(path=folder / "adult.csv", **keys)
+        x, y, x_test, y_test = rows_of(source)
+        rival = LGBMClassifier(verbose=-1).fit(x, y)
+        chances = {"LightGBM": rival.predict_proba(x_test)[:, 1]}
+        for objective in ("mean", "group_max"):
+            predicted = blend(source, objective).predict(x_test)
+            chances[objective] = predicted[f"probability_{rival.classes_[1]}"].to_numpy()
+        for name, chance in chances.items():
+            right = (y_test == rival.classes_[1]) == (chance > 0.5)
+            worst = right.groupby([x_test["sex"], y_test], observed=True).mean().min()
+            print(
+                f"adult, split {seed}, {name}: cross-entropy {log_loss(y_test, chance):.4f}, "
+                f"accuracy {right.mean():.1%}, worst group {worst:.1%}",
+                flush=True,
+            )
+
+
+def in_time(folder: Path) -> None:
+    source = TableSource(path=folder / "bike.csv", target="cnt", drop=LEAKS, time="dteday")
+    x, y, x_test, y_test = (part.drop(columns="dteday", errors="ignore") for part in rows_of(source))
+    rival = LGBMRegressor(objective="quantile", alpha=0.75, verbose=-1).fit(x, y)
+    short = y_test.to_numpy() - rival.predict(x_test)
+    losses = {"LightGBM": np.maximum(0.75 * short, -0.25 * short)}
+    for objective in ("mean", "cvar_0.05"):
+        losses[objective] = blend(source, objective, loss="pinball_0.75").losses["test"]
+    for name, own in losses.items():
+        print(f"bike by time, {name}: cvar_0.05 {risks.CVaR(0.05)(own):.1f}, mean {own.mean():.1f}")
+
+
+def cost(_: Path) -> None:
+    """The whole command with its plots, on a smooth table for which no member stops early."""
+    found = []
+    for rows in (15_000, 150_000):
+        x, y = make_friedman1(rows, 10, noise=0.5, random_state=0)
+        kind = np.random.default_rng(0).integers(8, size=rows)
+        frame = pd.DataFrame(x.round(5)).add_prefix("x").assign(kind=[f"k{k}" for k in kind], y=y + kind)
+        with tempfile.TemporaryDirectory() as scratch:
+            frame.to_csv(f"{scratch}/t.csv", index=False)
+            words = "train dataset=table dataset.target=y model=auto objective=cvar alpha=0.1".split()
+            paths = [f"dataset.path={scratch}/t.csv", f"output_dir={scratch}/run"]
+            found.append(measure_process([sys.executable, "-m", "riskrun", *words, *paths]))
+        print(f"{rows:,} rows: {found[-1][0]:.1f} s, {found[-1][1]:,.0f} MB", flush=True)
+    print("Ten times the rows: {:.1f}× the time, {:.1f}× the memory".format(*np.divide(*found[::-1])))
+
+
+if __name__ == "__main__":
+    print_hardware()
+    logging.getLogger("riskrun").setLevel(logging.ERROR)
+    parts = {"regression": regression, "classes": classes, "time": in_time, "cost": cost}
+    for part in sys.argv[2:] or parts:
+        parts[part](Path(sys.argv[1]))

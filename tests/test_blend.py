@@ -1,0 +1,220 @@
+"""``model=auto`` and ``model=trees``."""
+
+import json
+import signal
+from pathlib import Path
+
+import cvxpy
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import assert_same_run
+
+import riskrun
+from riskrun import risks
+from riskrun.data import Split, Task
+from riskrun.data.split import TensorInputs
+from riskrun.models import Auto, Trees
+from riskrun.models.kernel import similarity
+from riskrun.solvers.criterion import Criterion
+from riskrun.solvers.folds import blending, member, roster
+from riskrun.solvers.folds.cutting import cut_folds
+from riskrun.solvers.folds.kernel import KernelMember
+from riskrun.training.losses import LOSSES
+from riskrun.training.trainer import Trainer
+
+TRAIN = "train dataset=table dataset.path=t.csv risks=[mean] plots=false"
+pytestmark = pytest.mark.usefixtures("small_members")
+
+
+def curved(n=400, seed=0):
+    """A curve, a category, skewed noise, and missing values that matter."""
+    rng = np.random.default_rng(seed)
+    x, z, kind = rng.uniform(-2, 2, n), rng.normal(size=n), rng.choice(["a", "b", "c"], n)
+    absent = rng.random(n) < 0.2
+    y = 10 * np.sin(2 * x) + 5 * (kind == "b") + 12 * absent + rng.exponential(1, n)
+    return pd.DataFrame({"x": x, "z": np.where(absent, np.nan, z), "kind": kind, "y": 1000 + y})
+
+
+def rows(n, **more):
+    return Split(TensorInputs(torch.empty(n, 0)), torch.arange(n) % 2, np.arange(n), **more)
+
+
+def test_a_blend_predicts_what_it_reports_and_works_like_any_run(cli, monkeypatch):
+    monkeypatch.setattr(roster, "TILTED_FROM", 0)
+    (table := curved()).to_csv("t.csv", index=False)
+    out = cli(f"{TRAIN} dataset.target=y model=auto objective=cvar alpha=0.2 output_dir=r").out
+    assert "out of fold" in out and "test, constant" in out and "model=auto usually" not in out
+    losses, predicted = np.load("r/losses.npz"), riskrun.predict("r", table)["prediction"]
+    errors = ((predicted - table["y"]) ** 2).to_numpy()
+    np.testing.assert_allclose(errors[losses["test_ids"] - 1], losses["test"], rtol=1e-6)
+    # The noise alone has a variance of 1. The training rows are judged out of fold.
+    assert (
+        losses["test"].mean() < 3
+        and errors[losses["train_ids"] - 1].mean() < losses["train"].mean()
+    )
+
+    members = pd.read_csv("r/members.csv").query("split == 'out_of_fold'")
+    final = pd.read_csv("r/metrics.csv").query("split == 'train'").iloc[-1]
+    assert len(members) == 8 and (members["weight"] >= 0).all()
+    assert final["cvar_0.2"] < members["cvar_0.2"].min() * 1.01
+    again = riskrun.assess_runs("r", loss="absolute", risks=["mean"]).table.columns["r"].losses
+    np.testing.assert_allclose(again**2, losses["test"], rtol=1e-6)
+    assert torch.load("r/model.pt") and "done" in cli("resume r").out
+    cli("report r")
+
+
+def test_a_killed_blend_refits_no_member_and_ends_the_same(cli, monkeypatch):
+    curved(120).to_csv("t.csv", index=False)
+    train, epoch = f"{TRAIN} dataset.target=y model=auto model.folds=3", Trainer._epoch
+    cli(f"{train} output_dir=whole")
+
+    def killed(self, number, bar):
+        if number == 4:
+            raise SystemExit  # as a kill does, this writes no checkpoint
+        epoch(self, number, bar)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Trainer, "_epoch", killed)
+        cli(f"{train} output_dir=cut")
+    with monkeypatch.context() as patch:  # then Ctrl-C, in the middle of the fifth member
+        step = roster.NetworkMember._initial
+        patch.setattr(
+            roster.NetworkMember,
+            "_initial",
+            lambda *a: signal.raise_signal(signal.SIGTERM) or step(*a),
+        )
+        out = cli("resume cut", code=130).out
+    assert "Member 4" in out and "Member 3" not in out and "Member 5" not in out
+    assert "Member 4" not in cli("resume cut").out
+    assert Path("whole/metrics.csv").read_text() == Path("cut/metrics.csv").read_text()
+    pd.testing.assert_frame_equal(
+        *(riskrun.predict(r, "t.csv") for r in ("whole", "cut")), check_exact=True
+    )
+
+
+def test_a_time_limit_leaves_members_out(cli, monkeypatch):
+    ticks = iter(range(10**9))
+    monkeypatch.setattr(member, "time", type("Clock", (), {"monotonic": lambda: next(ticks) / 20}))
+    curved(120).to_csv("t.csv", index=False)
+    out = cli(f"{TRAIN} dataset.target=y model=auto model.seconds=3 output_dir=r").out
+    assert "left no time" in " ".join(out.split()) and next(ticks) / 20 < 3.5
+    assert 0 < pd.read_csv("r/metrics.csv")["epoch"].max() < 6
+    cli("report r")
+    assert "already done" in cli("resume r").out
+
+
+def test_classes_with_weights_and_an_own_loss():
+    table = curved(600)
+    x, y = table[["x"]].to_numpy(), np.digitize(table["y"], [997, 1008])
+    costs = torch.tensor([1.0, 1.0, 20.0])
+
+    def costly(logits, targets):
+        return torch.nn.functional.cross_entropy(logits, targets, reduction="none") * costs[targets]
+
+    shares = [
+        (
+            riskrun.train(Auto(folds=2), data, risks=[], **keys).predict(x)["prediction"] == "2"
+        ).mean()
+        for data, keys in (((x, y), {}), ((x, y), {"loss": costly}), ((x, y, costs[y]), {}))
+    ]
+    assert shares[0] + 0.2 < shares[1] == pytest.approx(shares[2], abs=0.1)
+
+
+def test_the_weights_minimise_the_risk_as_a_convex_solver_does(monkeypatch):
+    monkeypatch.setattr(blending, "PRIOR_ROWS", 0)
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=500)
+    y, scores = (
+        truth + rng.exponential(size=500),
+        truth[:, None] * [1, 1, -1] + rng.normal(size=(500, 3)),
+    )
+    split = Split(TensorInputs(torch.empty(500, 0)), torch.tensor(y), np.arange(500))
+    criterion = Criterion(split, Task([1]), LOSSES["squared"], risks.CVaR(0.1))
+    weights, intercept = blending.fit_weights(list(torch.tensor(scores).split(1, 1)), criterion)
+    w, b = cvxpy.Variable(3, nonneg=True), cvxpy.Variable()
+    best = cvxpy.Problem(
+        cvxpy.Minimize(cvxpy.sum_largest((scores @ w + b - y) ** 2, 50) / 50)
+    ).solve()
+    reached = criterion.risk(torch.tensor(scores) @ weights[:, None] + intercept)
+    assert reached.item() == pytest.approx(best, rel=1e-4) and weights[2] == 0
+
+
+def test_the_kernels_out_of_fold_scores_are_those_of_refitting():
+    x = torch.randn(60, 2, generator=torch.Generator().manual_seed(0))
+    y, fold = x[:, 0].sin().double() + 0.1 * x[:, 1].sign(), np.arange(60) % 3
+    split = Split(TensorInputs(x), y, np.arange(60))
+    folds = member.Folds(x, Criterion(split, Task([2]), LOSSES["squared"], risks.Mean()), fold)
+    fitting = KernelMember(steps=6).fit(folds, 0, member.Allowance())
+    with pytest.raises(StopIteration) as end:
+        while True:
+            next(fitting)
+    model, scores = end.value.value
+    points, cell = model.points(x), model.state["cells"]
+    kernel = similarity(points, points, model.state["rough"]) + 1
+    noise = ((y - model(x)[:, 0]) / cell["coefficients"]).median()
+    fitted, held = folds.parts(1)
+    solved = torch.linalg.solve(kernel[fitted][:, fitted] + noise * torch.eye(40), y[fitted])
+    torch.testing.assert_close(scores[held, 0], kernel[held][:, fitted] @ solved, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_folds_keep_clusters_and_times_together(seed):
+    labels = np.random.default_rng(seed).geometric(0.3, 90).clip(max=6 + seed)
+    for more in ({"clusters": labels.astype(str)}, {"times": labels * 1.5}):
+        fold = cut_folds(rows(90, **more), 5, seed, True)
+        assert set(fold) == set(range(5)) and pd.Series(fold).groupby(labels).nunique().max() == 1
+    assert (np.diff(fold[np.argsort(labels)]) >= 0).all()
+    assert pd.crosstab(cut_folds(rows(90), 5, seed, True), np.arange(90) % 2).eq(9).all(axis=None)
+
+
+def test_what_a_blend_refuses(refused, photos):
+    curved(9).to_csv("t.csv", index=False)
+    assert "at least 10 training rows" in refused(f"{TRAIN} dataset.target=y model=auto")
+    assert "needs a table" in refused(
+        f"train dataset=image_folder dataset.root={photos} model=auto"
+    )
+    assert "no gradient" in refused("train model=trees loss=zero_one")
+
+
+def test_untilted_trees_are_lightgbms():
+    table = curved().drop(columns="kind").astype("float32")
+    x, y = table[["x", "z"]].fillna(9).to_numpy()[:, :1], table["y"].to_numpy(float)
+    ours = riskrun.train(Trees(tilt=0), (x, y), epochs=3, lr=0.1, risks=[]).predict(x)
+    theirs = lightgbm.LGBMRegressor(
+        n_estimators=30, min_child_samples=10, min_data_in_bin=1, n_jobs=1, verbose=-1
+    )
+    np.testing.assert_allclose(ours["prediction"], theirs.fit(x, y).predict(x), rtol=1e-6)
+
+
+def test_trees_select_resume_and_tilt(cli):
+    curved().to_csv("t.csv", index=False)
+    train = (
+        f"{TRAIN} dataset.target=y model=trees objective=cvar alpha=0.1 schedule=constant lr=0.3 "
+        "dataset.val_fraction=0.25 select=objective"
+    )
+    assert "test, last epoch" in cli(f"{train} epochs=12 output_dir=whole").out
+    cli(f"{train} epochs=5 output_dir=cut")
+    cli("resume cut epochs=12")
+    assert_same_run("whole", "cut")
+    best, losses = (
+        json.loads(Path("cut/run.json").read_text())["best_epoch"],
+        np.load("cut/best_losses.npz"),
+    )
+    errors = (riskrun.predict("cut", "t.csv")["prediction"] - curved()["y"]) ** 2
+    np.testing.assert_allclose(errors[losses["test_ids"] - 1], losses["test"], rtol=1e-6)
+    assert 0 < best < 12
+    assert pd.read_csv("cut/worst.csv").query("split == 'test'")["loss"].max() == pytest.approx(
+        losses["test"].max()
+    )
+
+    cli(f"{train} epochs=1 model.leaves=4 -m model.tilt=0,0.8 output_dir=s")
+    fitted = pd.read_csv("s/summary.csv").query("split == 'train'")
+    assert fitted["cvar_0.1"].iloc[1] < fitted["cvar_0.1"].iloc[0]
+
+
+def test_trees_on_inputs_that_never_vary():
+    result = riskrun.train("trees", (np.ones((30, 2)), np.arange(30.0)), epochs=2, risks=[])
+    assert result.predict(np.ones((1, 2)))["prediction"][0] == pytest.approx(14.5)

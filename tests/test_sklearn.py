@@ -1,0 +1,61 @@
+"""``riskrun.sklearn``."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+from support import houses
+
+from riskrun.models import Trees
+from riskrun.sklearn import RiskClassifier, RiskRegressor, RiskScorer
+
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": "Folds, bins and the fewest rows in a leaf "
+    "count rows, so a weight of 2 is not exactly a repeated row."
+}
+
+
+@pytest.mark.parametrize("kind", [RiskRegressor, RiskClassifier])
+def test_scikit_learns_checks(kind):
+    """With small trees: the checks fit about a hundred times, which takes model=auto minutes."""
+    estimator = kind("hrm", model=Trees(leaves=8), settings={"epochs": 1, "lr": 0.4})
+    check_estimator(estimator, expected_failed_checks=EXPECTED_FAILURES, on_skip=None)
+
+
+def test_a_frame_with_text_and_missing_values(small_members):
+    table = houses(300).astype({"town": "category"})
+    table.loc[::9, "rooms"], y = np.nan, table.pop("price")
+    model = RiskRegressor("cvar_0.1").fit(table[:200], y[:200])
+    assert model.score(table[200:], y[200:]) > 0.999
+    assert list(model.feature_names_in_) == list(table)
+    again = pickle.loads(pickle.dumps(model))
+    np.testing.assert_allclose(again.predict(table[205:206]), model.predict(table)[205:206])
+
+
+def test_the_scorer_in_a_search():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 1))
+    y = x[:, 0] + rng.exponential(size=400)
+    ridge = Ridge().fit(x, y)
+    worst = np.sort((ridge.predict(x) - y) ** 2)[-40:].mean()
+    assert RiskScorer("cvar_0.1")(ridge, x, y) == pytest.approx(-worst)
+    labels = np.where(y > 1, "yes", "no")
+    logistic = LogisticRegression().fit(x, labels)
+    expected = log_loss(labels, logistic.predict_proba(x))
+    assert RiskScorer("mean")(logistic, x, labels) == pytest.approx(-expected)
+    error = 1 - logistic.score(x, labels)
+    assert RiskScorer("mean", "zero_one")(logistic, x, labels) == pytest.approx(-error)
+
+    pipeline = make_pipeline(
+        StandardScaler(), RiskRegressor(model="linear", settings={"epochs": 60})
+    )
+    grid = {"riskregressor__objective": ["mean", "cvar_0.1"]}
+    for risk in grid["riskregressor__objective"]:
+        search = GridSearchCV(pipeline, grid, scoring=RiskScorer(risk), cv=2, refit=False).fit(x, y)
+        assert search.best_params_ == {"riskregressor__objective": risk}
