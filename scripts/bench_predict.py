@@ -36,7 +36,9 @@ def main(folder: Path) -> None:
         for row in forms.values():
             np.testing.assert_allclose(model.predict(row)["prediction"], expected, rtol=1e-5)
         times = race({k: lambda x=x, m=model: m.predict(x) for k, x in forms.items()}, 15, 20)
-        print(f"model={name}:", ", ".join(f"{k} {duration(t)}" for k, t in times.items()), flush=True)
+        print(
+            f"model={name}:", ", ".join(f"{k} {duration(t)}" for k, t in times.items()), flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -40,7 +40,9 @@ def rows_of(source: TableSource) -> list[Any]:
     frame, splits = pd.read_csv(source.path).drop(columns=source.drop or []), source.load().splits
     target = frame.pop(source.target)
     frame = frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
-    return [part.iloc[splits[name].ids - 1] for name in ("train", "test") for part in (frame, target)]
+    return [
+        part.iloc[splits[name].ids - 1] for name in ("train", "test") for part in (frame, target)
+    ]
 
 
 def blend(source: TableSource, objective: str, **keys: Any) -> Any:
@@ -62,7 +64,9 @@ def regression(folder: Path) -> None:
             tails = [float(risk(ours) / risk(other)) for other in (theirs, plain)]
             found.append([*tails, ours.mean() / theirs.mean()])
         ratios[name] = np.exp(np.log(found).mean(0))
-        print(f"{name:12}", ratios[name].round(3), "by split:", np.round(found, 3)[:, 0], flush=True)
+        print(
+            f"{name:12}", ratios[name].round(3), "by split:", np.round(found, 3)[:, 0], flush=True
+        )
     print("geometric mean", np.exp(np.log(list(ratios.values())).mean(0)).round(3))
 
 
@@ -88,7 +92,9 @@ def classes(folder: Path) -> None:
 
 def in_time(folder: Path) -> None:
     source = TableSource(path=folder / "bike.csv", target="cnt", drop=LEAKS, time="dteday")
-    x, y, x_test, y_test = (part.drop(columns="dteday", errors="ignore") for part in rows_of(source))
+    x, y, x_test, y_test = (
+        part.drop(columns="dteday", errors="ignore") for part in rows_of(source)
+    )
     rival = LGBMRegressor(objective="quantile", alpha=0.75, verbose=-1).fit(x, y)
     short = y_test.to_numpy() - rival.predict(x_test)
     losses = {"LightGBM": np.maximum(0.75 * short, -0.25 * short)}
@@ -104,14 +110,22 @@ def cost(_: Path) -> None:
     for rows in (15_000, 150_000):
         x, y = make_friedman1(rows, 10, noise=0.5, random_state=0)
         kind = np.random.default_rng(0).integers(8, size=rows)
-        frame = pd.DataFrame(x.round(5)).add_prefix("x").assign(kind=[f"k{k}" for k in kind], y=y + kind)
+        frame = (
+            pd.DataFrame(x.round(5))
+            .add_prefix("x")
+            .assign(kind=[f"k{k}" for k in kind], y=y + kind)
+        )
         with tempfile.TemporaryDirectory() as scratch:
             frame.to_csv(f"{scratch}/t.csv", index=False)
-            words = "train dataset=table dataset.target=y model=auto objective=cvar alpha=0.1".split()
+            words = (
+                "train dataset=table dataset.target=y model=auto objective=cvar alpha=0.1".split()
+            )
             paths = [f"dataset.path={scratch}/t.csv", f"output_dir={scratch}/run"]
             found.append(measure_process([sys.executable, "-m", "riskrun", *words, *paths]))
         print(f"{rows:,} rows: {found[-1][0]:.1f} s, {found[-1][1]:,.0f} MB", flush=True)
-    print("Ten times the rows: {:.1f}× the time, {:.1f}× the memory".format(*np.divide(*found[::-1])))
+    print(
+        "Ten times the rows: {:.1f}× the time, {:.1f}× the memory".format(*np.divide(*found[::-1]))
+    )
 
 
 if __name__ == "__main__":

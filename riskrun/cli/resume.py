@@ -34,7 +34,10 @@ def run(arguments: Arguments) -> int:
     with joined(next(iter(jobs.values())).settings.torch_device) as world:
         if isinstance(folder, RunFolder):
             config = jobs[""].plain()
-            if is_finished(folder, config) and config["epochs"] in ("auto", folder.record()["epochs"]):
+            if is_finished(folder, config) and config["epochs"] in (
+                "auto",
+                folder.record()["epochs"],
+            ):
                 console.say(f"{path} is already done.")
             else:
                 finish_run(jobs[""], folder, resume=True)
