@@ -108,7 +108,7 @@ def test_preprocessing_is_fitted_on_the_training_rows_alone():
         ("x,price\n1.5,cheap\n2.5,cheap\n", {}, "only one class"),
         ("", {}, "is empty"),
         ("x,price\n", {}, "no rows"),
-        ("1.5,2.5\n3.5,4.5\n", {}, "names the columns"),
+        ("1.5,2.5\n3.5,4.5\n", {}, "no header, so its columns are column_1, column_2"),
         (b"PK\x03\x04", {}, "Excel"),
         ("x,price\n" + "".join(f"c{k % 1500},{k}\n" for k in range(6000)), {}, "limit is 1,000"),
         (CLEAN, {"label_noise": 0.1}, "need classes"),

@@ -128,7 +128,7 @@ def from_numbers(values: np.ndarray) -> Dates:
     """Years, a spreadsheet's day numbers, or Unix time in any unit, told apart by their size."""
     size = np.abs(values[np.isfinite(values)]).max(initial=0)
     if size < 3000:
-        seconds = (values - 1970) * 365.2425 * DAY
+        seconds = np.where(values >= 1000, (values - 1970) * 365.2425 + 2, np.nan) * DAY
     elif size < 100_000:
         seconds = (values - 25_569) * DAY
     else:
@@ -138,7 +138,7 @@ def from_numbers(values: np.ndarray) -> Dates:
 
 def has_open_order(cell: str) -> bool:
     """Whether the cell gives its day and its month as two numbers before the year."""
-    return bool(_YEAR_LAST.match(cell))
+    return bool(_YEAR_LAST.search(cell)) and not _YEAR_FIRST.match(cell)
 
 
 def calendar(clock: np.ndarray) -> dict[str, np.ndarray]:

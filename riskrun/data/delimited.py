@@ -2,19 +2,20 @@
 
 import codecs
 import csv
-import io
 import re
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from riskrun.data.numbers import is_number
-from riskrun.errors import InputError
+from riskrun.data.dialect import Dialect
+from riskrun.data.limits import MAX_COLUMNS, check_size
+from riskrun.data.limits import MAX_ROWS as MAX_ROWS
+from riskrun.data.numbers import is_gap, is_number
+from riskrun.errors import InputError, listing
 from riskrun.progress import log
-
-MAX_ROWS = 5_000_000
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -22,8 +23,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_NOT_TEXT = {b"PK\x03\x04": "an Excel or zip file", b"\xd0\xcf\x11\xe0": "an Excel file"}
-_NOT_TEXT |= {b"\x1f\x8b": "a gzip file", b"%PDF": "a PDF file", b"\x93NUMPY": "a NumPy file"}
+_NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 #: How many lines are looked at to tell a file's form.
 SAMPLE = 200
 
@@ -32,22 +32,46 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
 
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
 
-def _decode(path: Path) -> str:
-    raw = path.read_bytes()
-    for magic, kind in _NOT_TEXT.items():
-        if raw.startswith(magic):
-            raise InputError(f"{path} is {kind}. Save or unpack it as CSV.")
+    @property
+    def is_wordy(self) -> bool:
+        return not any(map(is_number, self.cells)) and not all(map(is_gap, self.cells))
+
+
+def find_encoding(raw: bytes | bytearray, dialect: Dialect) -> str:
+    """The encoding that the user named or the first bytes show, or else UTF-8."""
+    if (told := dialect.keys.encoding) is not None:
+        try:
+            "".encode(told), b"\n".decode(told, errors="ignore")
+        except LookupError:
+            key = dialect.key("encoding")
+            raise InputError(f"{key}={told} is not known. Use one such as cp1250.") from None
+        return told
     encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8")
     if encoding == "utf-8" and raw[:400].count(0) > len(raw[:400]) / 4:  # UTF-16 without a mark
-        encoding = "utf-16-le" if raw[1:400:2].count(0) > raw[:400:2].count(0) else "utf-16-be"
+        return "utf-16-le" if raw[1:400:2].count(0) > raw[:400:2].count(0) else "utf-16-be"
+    return encoding
+
+
+def decode(path: Path, raw: bytes | bytearray, dialect: Dialect) -> str:
+    """The file's text, with plain line ends."""
+    encoding = find_encoding(raw, dialect)
     try:
         text = raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding != "utf-8":
-            raise InputError(f"{path} is damaged {encoding} text: {error.reason}.") from None
-        log.warning("%s is not UTF-8, so it is read as Windows-1252.", path)
-        text = raw.decode("cp1252", errors="replace")
+    except UnicodeError as error:
+        if encoding != "utf-8" or dialect.keys.encoding:
+            reason = getattr(error, "reason", error)
+            raise InputError(f"{path} is damaged {encoding} text: {reason}.") from None
+        text, encoding = raw.decode("cp1252", errors="replace"), "Windows-1252"
+        if "\0" not in text.rstrip("\0"):
+            log.warning(
+                "%s is not UTF-8, so it is read as Windows-1252. %s= names another encoding.",
+                *(path, dialect.key("encoding")),
+            )
+    dialect.form += [] if encoding == "utf-8" else [encoding]
     text = re.sub(r"\A```.*|```\s*\Z", "", text) if text.startswith("```") else text
     text = text.replace("\ufeff", "").replace("\u200b", "").rstrip("\x1a\0")
     if "\0" in text:
@@ -64,9 +88,32 @@ def _is_one_column(lines: list[str]) -> bool:
     return all(re.fullmatch(r"[-+\d.]+(,\d+)?([eE][-+]?\d+)?", line) for line in numeric)
 
 
-def _delimiter(text: str) -> str:
+def _first_lines(text: str, count: int) -> list[str]:
+    return [match[0] for match in islice(re.finditer(r".*\n|.+", text), count)]
+
+
+def _is_spaced(lines: list[str], rival: int) -> bool:
+    """Whether spaces cut the lines into columns, and do so better than a ``rival`` delimiter."""
+    try:
+        rows = list(csv.reader(map(str.strip, lines), delimiter=" ", skipinitialspace=True))
+    except csv.Error:
+        return False
+    width, count = Counter(map(len, rows)).most_common(1)[0]
+    if width < 2 or count < 0.9 * len(rows) - 2 or all(len(row) == 1 for row in rows[:1]):
+        return bool(re.fullmatch(r'"[^"]*"\s*"[^"]*" \S+\s*', "".join(lines[:2]))) and count > 1
+    if re.fullmatch(r'"[^"]*"( "[^"]*")+\s*', lines[0]):  # as R writes it
+        return True
+    full = [row for row in rows if len(row) == width][-20:]
+    numeric = (sum(map(is_number, column)) > len(full) / 2 for column in zip(*full, strict=True))
+    return count > rival + 1 and rival < len(rows) / 2 and any(numeric)
+
+
+def _delimiter(text: str, dialect: Dialect) -> str:
     """The candidate that cuts most of the first lines into the same number of fields."""
-    lines = [line for line in islice(io.StringIO(text), SAMPLE) if line.strip(" \t\n")]
+    lines = _first_lines(text, SAMPLE + (dialect.keys.skip or 0))[dialect.keys.skip :]
+    lines = [line for line in lines if line.strip(" \t\n")]
+    if weighs := dialect.rules.weighs_rows:
+        lines = [line for line in lines if not line.startswith("# ")] or lines
 
     def regular_rows(delimiter: str) -> int:
         try:
@@ -80,6 +127,8 @@ def _delimiter(text: str) -> str:
     if _is_one_column(lines):
         return ";" if any("," in line for line in lines[1:]) else ","
     best = max("\t;|,", key=regular_rows)
+    if weighs and lines and _is_spaced(lines, regular_rows(best)):
+        return " "
     if regular_rows(best) > min(len(lines) / 4, 1):
         return best
     spaced = [line.split() for line in lines[-2:]]
@@ -87,12 +136,13 @@ def _delimiter(text: str) -> str:
 
 
 def _parse(path: Path, text: str, delimiter: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    lines = (match[0] for match in re.finditer(r".*\n|.+", text))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows: list[Row] = []
     line, quotes_gaps = 1, '\n""\n' in text
     try:
         for fields in reader:
-            cells = [field.strip() for field in fields]
+            cells = list(map(str.strip, fields))
             if reader.line_num > line and rows and _swallows_rows(cells, rows[-1], delimiter):
                 raise csv.Error("a quotation mark is not closed, and swallows the rows below")
             # A lone "" is how pandas writes a gap in a table of one column.
@@ -119,16 +169,53 @@ def _swallows_rows(cells: list[str], above: Row, delimiter: str) -> bool:
     return len(row_like) > len(inner) / 2 and has_numbers
 
 
-def read_rows(path: Path) -> tuple[list[Row], str, str]:
-    """The rows that are not blank, the delimiter, and the text that they came from."""
-    text = _decode(path)
-    if text.count("\n") > MAX_ROWS + 1:
-        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, the limit. Use a sample of it.")
-    if hint := re.match(r'"?sep=(.)"?.*', text):  # Excel's way to name the delimiter
-        delimiter, text = hint[1], text[hint.end() :]
-    else:
-        delimiter = _delimiter(text)
-    if not (rows := _parse(path, text, delimiter)):
-        raise InputError(f"{path} is empty.")
+def _told_delimiter(dialect: Dialect) -> str | None:
+    if (told := dialect.keys.delimiter) is None:
+        return None
+    if len(delimiter := _NAMED_DELIMITERS.get(told, told)) != 1 or delimiter in '"\r\n':
+        raise InputError(
+            f"{dialect.key('delimiter')}={told} is not valid: use one character, or tab or space."
+        )
+    return delimiter
 
-    return rows, delimiter, text
+
+def check_width(path: Path, head: str, dialect: Dialect) -> None:
+    """Refuse too many columns from the file's first lines, before the rest is read."""
+    lines = [line for line in head.splitlines(keepends=True)[:SAMPLE] if len(line) > MAX_COLUMNS]
+    lines = [line[: 400 * MAX_COLUMNS] for line in lines[:3]]
+    if not lines:
+        return
+    delimiter = _told_delimiter(dialect) or _delimiter("".join(lines), dialect)
+    with suppress(csv.Error):  # the real reading names the line
+        rows = csv.reader(map(str.strip, lines), delimiter=delimiter, skipinitialspace=True)
+        check_size(path, columns=len(next(rows)))
+
+
+def read_rows(path: Path, text: str, dialect: Dialect) -> list[Row]:
+    """The rows that are not blank, with their cells stripped."""
+    delimiter = _told_delimiter(dialect)
+    if hint := re.match(r'"?sep=(.)"?.*', text):  # Excel's way to name the delimiter
+        delimiter, text = delimiter or hint[1], text[hint.end() :]
+    delimiter = delimiter or _delimiter(text, dialect)
+    if delimiter == " " and dialect.rules.weighs_rows:
+        text = re.sub(r"[ \t]+$", "", text, flags=re.MULTILINE).replace("\t", " ")
+    dialect.quoted = text.startswith('"')
+    rows = _parse(path, text, delimiter)
+    if any(len(row.cells) > 1 for row in rows[:SAMPLE]):
+        dialect.note_delimiter(delimiter)
+    dialect.delimiter = delimiter
+    return rows
+
+
+def report_hollow_rows(path: Path, text: str, dialect: Dialect, rows: list[Row]) -> None:
+    """A line of delimiters alone is a spreadsheet's blank row, but could be all missing values."""
+    delimiter = dialect.delimiter
+    hollow = re.compile(f"{re.escape(delimiter)}+")
+    if delimiter != " " and f"\n{delimiter}" in text:
+        first = dialect.header_line or rows[0].line
+        lines = islice(enumerate(text.split("\n"), 1), first, rows[-1].line)
+        if found := [number for number, line in lines if hollow.fullmatch(line)]:
+            log.warning(
+                "%s: left out %d row(s) with no value at all, on line %s. Row numbers skip them.",
+                *(path, len(found), listing(found, 5)),
+            )

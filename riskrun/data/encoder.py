@@ -1,21 +1,22 @@
 """Turning a table's columns into model inputs, by rules fitted on the training rows alone."""
 
 import re
-import unicodedata
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from riskrun.data.reader import Table
+from riskrun.data.features import Calendar, Categorical, Feature, Numeric, check_size_of
+from riskrun.data.limits import MAX_CATEGORIES, MAX_CELLS
+from riskrun.data.spellings import Matching, spelling
+from riskrun.data.table import Table
 from riskrun.errors import InputError, listing
 from riskrun.progress import log
 
-MAX_CATEGORIES = 1000
-#: The most numbers in the encoded table: 2 GB of float32.
-MAX_CELLS = 500_000_000
+__all__ = ["Calendar", "Categorical", "Encoder", "Numeric", "check_categories", "matching_of"]
 
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?([^\d\s.,:/-]\D{0,11})")
 
@@ -38,76 +39,36 @@ def check_categories(
         )
     seen: dict[str, str] = {}
     for label in labels:
-        if (other := seen.setdefault(_spelling(label), label)) != label:
+        if (other := seen.setdefault(spelling(label), label)) != label:
             log.warning(
                 "%s: %r and %r in column %r count as different.", table.path, other, label, name
             )
             return
 
 
-def _spelling(label: str) -> str:
-    """What a category is matched by when no exact match exists."""
-    try:
-        return repr(float(label))
-    except ValueError:
-        return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+def matching_of(table: Table, declared: bool) -> Matching:
+    return ("exact" if declared else "loose") if table.dialect.rules.keeps_codes else None
 
 
-@dataclass
-class Numeric:
-    """Values are standardised. A missing one becomes ``fill``, or stays NaN if that is None."""
-
-    name: str
-    fill: float | None
-    mean: float
-    std: float
-    width = 1
-
-    @classmethod
-    def fit(cls, name: str, values: np.ndarray, keeps_missing: bool = False) -> "Numeric":
-        known = values[~np.isnan(values)]
-        fill = float(np.median(known)) if len(known) else 0.0
-        values = np.nan_to_num(values, nan=fill)
-        std = float(values.std()) if np.ptp(values) else 0.0
-        return cls(name, None if keeps_missing else fill, float(values.mean()), std)
-
-    def write(self, table: Table, column: str, out: np.ndarray) -> None:
-        values = table.strict_numbers(column)
-        if self.fill is not None:
-            values = np.nan_to_num(values, nan=self.fill)
-        # A column that was constant in training stays 0, where it is not missing.
-        out[:, 0] = (values - self.mean) / self.std if self.std else values - values
-
-
-@dataclass
-class Categorical:
-    """One indicator per training category. A gap is a category; an unseen one sets none."""
-
-    name: str
-    categories: list[str]
-
-    @property
-    def width(self) -> int:
-        return len(self.categories)
-
-    def write(self, table: Table, column: str, out: np.ndarray) -> None:
-        exact = {label: k for k, label in enumerate(self.categories)}
-        loose = {_spelling(label): k for label, k in exact.items()}
-        labels = table.labels(column)
-        code = {label: exact.get(label, loose.get(_spelling(label), -1)) for label in set(labels)}
-        codes = np.array([code[label] for label in labels])
-        out[codes >= 0, codes[codes >= 0]] = 1
-        if unseen := sorted(repr(label) for label, k in code.items() if k < 0 and label):
-            log.warning(
-                "%s: column %r has categories that training did not see, which count as none of "
-                "the known ones: %s.",
-                *(table.path, column, listing(unseen, 5)),
-            )
+def _fit(table: Table, name: str, declared: bool, rows: np.ndarray, keeps_missing: bool) -> Feature:
+    kind = "category" if declared else table.kind(name)
+    if kind == "date":
+        return Calendar.fit(table, name, rows, keeps_missing)
+    if kind == "number":
+        advice = f"Correct it, or set 'dataset.drop=[{name}]' or 'dataset.categorical=[{name}]'."
+        values = table.strict_numbers(name, advice)
+        check_size_of(table, name, values)
+        return Numeric.fit(name, values[rows], keeps_missing)
+    # The order of first appearance does not depend on how a category is spelt.
+    categories = list(dict.fromkeys(table.labels(name, declared)[rows]))
+    advice = f"If these are categories, set 'dataset.categorical=[{name}]'."
+    check_categories(table, name, categories, declared, advice)
+    return Categorical(name, [*map(str, categories)], matching_of(table, declared))
 
 
 @dataclass
 class Encoder:
-    features: list[Numeric | Categorical]
+    features: list[Feature]
 
     @classmethod
     def fit(
@@ -118,23 +79,10 @@ class Encoder:
         rows: np.ndarray,
         keeps_missing: bool = False,
     ) -> "Encoder":
-        features: list[Numeric | Categorical] = []
-        for name in names:
-            advice = (
-                f"Correct it, or set 'dataset.drop=[{name}]' or 'dataset.categorical=[{name}]'."
-            )
-            if name not in categorical and table.numbers(name).mostly_numeric:
-                values = table.strict_numbers(name, advice)[rows]
-                features.append(Numeric.fit(name, values, keeps_missing))
-                continue
-            # The order of first appearance does not depend on how a category is spelt.
-            categories = list(dict.fromkeys(table.labels(name)[rows]))
-            advice = f"If these are categories, set 'dataset.categorical=[{name}]'."
-            check_categories(table, name, categories, name in categorical, advice)
-            features.append(Categorical(name, categories))
-        return cls(features)
+        """Fit on ``rows``. The columns in ``categorical`` keep their exact text."""
+        return cls([_fit(table, name, name in categorical, rows, keeps_missing) for name in names])
 
-    @property
+    @cached_property
     def width(self) -> int:
         return sum(feature.width for feature in self.features)
 
@@ -153,8 +101,19 @@ class Encoder:
         return torch.from_numpy(out)
 
     def plain(self) -> list[dict[str, Any]]:
-        return [asdict(feature) for feature in self.features]
+        saved = [asdict(feature) for feature in self.features]
+        return [{k: v for k, v in f.items() if k != "matching" or v} for f in saved]
 
     @classmethod
     def restore(cls, saved: list[dict[str, Any]]) -> "Encoder":
-        return cls([Categorical(**f) if "categories" in f else Numeric(**f) for f in saved])
+        kinds = (
+            Categorical if "categories" in f else Calendar if "parts" in f else Numeric
+            for f in saved
+        )
+        return cls([kind(**f) for kind, f in zip(kinds, saved, strict=True)])
+
+    def describe(self) -> str:
+        """The columns, by what they are read as."""
+        kinds = {"numbers": Numeric, "categories": Categorical, "dates": Calendar}
+        found = {w: [f.name for f in self.features if type(f) is kind] for w, kind in kinds.items()}
+        return "; ".join(f"{word} {listing(names, 15)}" for word, names in found.items() if names)

@@ -1,33 +1,26 @@
 """Rows in memory as a table: a frame, a dict, a list of dicts, or an array."""
 
-import unicodedata
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from riskrun.data.reader import Table
+from riskrun.data.cells import as_column
+from riskrun.data.dialect import Dialect
+from riskrun.data.table import Table
 from riskrun.errors import InputError, listing
 
 PLACE = "The input"
+#: Up to this many rows, one conversion of a whole frame is quicker than one for each column.
+_FEW_ROWS = 16
 
 
-def _text(value: Any) -> str:
-    missing = value is None or type(value).__name__ in ("NAType", "NaTType")
-    if missing or (isinstance(value, Real) and value != value):
-        return ""
-    return unicodedata.normalize("NFC", str(value).removesuffix(" 00:00:00").strip())
+def _name(name: Any) -> str:
+    return " ".join(str(name).split())
 
 
-def _column(values: Any) -> np.ndarray:
-    """Floats as they are. Anything else becomes the text that a CSV file would hold."""
-    if getattr(getattr(values, "dtype", None), "kind", "") == "f":
-        return np.asarray(values, np.float64)
-    cells = list(values)
-    if all(isinstance(cell, Real) and not isinstance(cell, Integral) for cell in cells):
-        return np.array(cells, np.float64)
-    return np.array([_text(cell) for cell in cells], dtype=object)
+def _is_single(value: Any) -> bool:
+    return isinstance(value, str | float | int) or not np.ndim(value)
 
 
 def _by_name(rows: Any, names: Sequence[str]) -> Mapping[Any, Any]:
@@ -38,9 +31,12 @@ def _by_name(rows: Any, names: Sequence[str]) -> Mapping[Any, Any]:
             twice = rows.columns[rows.columns.duplicated()]
             raise InputError(f"{PLACE} has more than one column named {listing(twice)}.")
         levels = [name for name in rows.index.names if name is not None and name not in rows]
-        return {name: rows.index.get_level_values(name) for name in levels} | dict(rows.items())
+        index = {name: rows.index.get_level_values(name) for name in levels}
+        if len(rows) > _FEW_ROWS:
+            return index | dict(rows.items())
+        return index | dict(zip(rows.columns.tolist(), rows.to_numpy(object).T, strict=True))
     if hasattr(rows, "items"):  # one row, or whole columns
-        return {name: cells if np.ndim(cells) else [cells] for name, cells in rows.items()}
+        return {name: [x] if _is_single(x) else x for name, x in rows.items()}
     if isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):
         found = dict.fromkeys(name for row in rows for name in row)
         return {name: [row.get(name) for row in rows] for name in found}
@@ -55,13 +51,20 @@ def _by_name(rows: Any, names: Sequence[str]) -> Mapping[Any, Any]:
     return dict(zip(names, np.atleast_2d(array).T, strict=True))
 
 
-def as_table(rows: Any, names: Sequence[str] = ()) -> Table:
-    """``names`` are the columns of an array, which has none of its own."""
-    columns = {" ".join(str(k).split()): _column(v) for k, v in _by_name(rows, names).items()}
+def as_table(rows: Any, names: Sequence[str] = (), dialect: Dialect | None = None) -> Table:
+    """``names`` are the columns of an array, which has none of its own.
+
+    With a ``dialect``, the columns' types were settled by an earlier table.
+    """
+    columns = {_name(k): as_column(v) for k, v in _by_name(rows, names).items()}
     lengths = {name: len(cells) for name, cells in columns.items()}
     if len(set(lengths.values())) > 1:
         found = listing(f"{name} ({length})" for name, length in lengths.items())
         raise InputError(f"{PLACE} has columns of different lengths: {found}.")
     if not any(lengths.values()):
         raise InputError(f"{PLACE} has no rows.")
-    return Table(PLACE, columns)
+    table = Table(PLACE, columns, None, dialect or Dialect(), typed=True)
+    if dialect is None and hasattr(rows, "index") and hasattr(rows, "columns"):
+        kinds = zip(rows.columns, rows.dtypes, strict=True)
+        table.categories = {_name(name) for name, kind in kinds if str(kind) == "category"}
+    return table

@@ -2,36 +2,24 @@
 
 import re
 from collections import Counter
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from riskrun.data.delimited import SAMPLE, Row, read_rows
+from riskrun.data.delimited import SAMPLE, Row
+from riskrun.data.dialect import Dialect
+from riskrun.data.footer import count_footer
+from riskrun.data.header import Verdict, judge, starts_with_decimals, type_of
+from riskrun.data.limits import check_size
 from riskrun.data.numbers import NUMERIC_GAPS, is_gap, is_number
 from riskrun.errors import InputError, listing
 from riskrun.progress import log
 
-MAX_COLUMNS = 10_000
-
-_SUMMARY = re.compile(
-    r"((grand )?totals?|sum|count|average|mean|median|std|st\.? ?dev|min|max)( ?:)?", re.IGNORECASE
-)
-
 
 class Grid(NamedTuple):
-    """A header (None if the file starts with numbers), and rows of the same width."""
+    """A header, or None if the file has none, and rows of the same width."""
 
     header: list[str] | None
     rows: list[Row]
-    delimiter: str
-
-
-def _filled(row: Row) -> int:
-    return sum(map(bool, row.cells))
-
-
-def _is_wordy(row: Row) -> bool:
-    return not any(map(is_number, row.cells)) and not all(map(is_gap, row.cells))
 
 
 def _is_title(row: Row, below: Row, width: int, next_is_data: bool = False) -> bool:
@@ -41,18 +29,18 @@ def _is_title(row: Row, below: Row, width: int, next_is_data: bool = False) -> b
         is_name = re.fullmatch(r"[^\W\d][\w ./-]*", name) and not any(map(is_number, name.split()))
         is_name = is_name and name.lower() not in {*NUMERIC_GAPS, "inf", "infinity"}
         set_apart = " " in row.cells[0] or below.line > row.line + 1
-        return set_apart and _is_wordy(row) and bool(is_name)
-    has_index = len(row.cells) >= width and not row.cells[0] and _filled(row) == width - 1
-    outdone = _is_wordy(below) and _filled(below) > _filled(row)
+        return set_apart and row.is_wordy and bool(is_name)
+    has_index = len(row.cells) >= width and not row.cells[0] and row.filled == width - 1
+    outdone = below.is_wordy and below.filled > row.filled
     # A title with a comma in it can be as wide as a narrow table.
     is_phrase = " " in "".join(row.cells) and " " not in "".join(below.cells)
     heads = (
         next_is_data
-        and _is_wordy(below)
+        and below.is_wordy
         and not any(map(is_gap, [below.cells[0] or "index", *below.cells[1:]]))
     )
     outdone = outdone or (heads and (is_phrase or below.line > row.line + 1))
-    return not has_index and (_filled(row) <= width / 2 or outdone)
+    return not has_index and (row.filled <= width / 2 or outdone)
 
 
 def _first_table_row(rows: list[Row], width: int) -> int:
@@ -67,68 +55,184 @@ def _first_table_row(rows: list[Row], width: int) -> int:
     return next((at for at, is_title in enumerate(titles) if not is_title), 0)
 
 
-def _drop_non_data(path: Path, header: list[str] | None, rows: list[Row], width: int) -> list[Row]:
-    """Remove comments, repeats of the header, and a closing total or note, saying so."""
-    dropped = {
-        row.line
-        for row in rows
-        if row.cells == header or (row.cells[0].startswith("# ") and _filled(row) < max(width, 2))
-    }
-    for at in range(len(rows) - 1, max(len(rows) - 10, 0), -1):
-        row = rows[at]
-        first = next((cell for cell in row.cells if cell), "")
-        is_note = width > 1 and _filled(row) == 1 and " " in row.cells[0] and _is_wordy(row)
-        is_total = _SUMMARY.fullmatch(first) and not any(first in r.cells for r in rows[:at])
-        if not (is_note or is_total):
-            break
-        dropped.add(row.line)
-    if dropped:
-        log.warning("%s: left out line %s, as not data.", path, listing(sorted(dropped), 5))
-    return [row for row in rows if row.line not in dropped]
+def _is_comment(row: Row, width: int, dialect: Dialect) -> bool:
+    first = row.cells[0]
+    if first.startswith("# ") and row.filled < max(width, 2):
+        return not dialect.rules.weighs_rows or row.filled == 1 or len(row.cells) != width
+    if not (dialect.rules.weighs_rows and first.startswith("#")):
+        return False
+    return (dialect.delimiter == " " and first == "#") or len(row.cells) == 1 < width
 
 
-def _report_hollow_rows(path: Path, text: str, delimiter: str, first: int, rows: list[Row]) -> None:
-    """A line of delimiters alone is a spreadsheet's blank row, but could be a row of gaps."""
-    hollow = re.compile(f"{re.escape(delimiter)}+")
-    if delimiter != " " and f"\n{delimiter}" in text:
-        lines = islice(enumerate(text.split("\n"), 1), first, rows[-1].line)
-        if found := [number for number, line in lines if hollow.fullmatch(line)]:
+def _commented_names(row: Row, width: int) -> list[str] | None:
+    """The names in a comment such as NumPy writes, if there is one for each column."""
+    cells = [cell for cell in [row.cells[0].lstrip("# "), *row.cells[1:]] if cell]
+    text = " ".join(cells)
+    splits = (re.split(r"\s*[,;\t]\s*", text), cells, text.split())
+    return next((names for names in splits if len(names) == width and all(names)), None)
+
+
+class _Layout:
+    """Decides where the table is. ``width`` is the usual number of filled cells in a row."""
+
+    def __init__(self, path: Path, rows: list[Row], dialect: Dialect) -> None:
+        self.path, self.rows, self.dialect = path, rows, dialect
+        self.weighs = dialect.rules.weighs_rows
+        sample = rows[:SAMPLE]
+        if self.weighs:
+            sample = [row for row in sample if not row.cells[0].startswith("#")] or sample
+        counts = Counter(row.filled for row in sample)
+        self.width = max(counts, key=lambda filled: (counts[filled], filled))
+        lengths = Counter(len(row.cells) for row in sample)
+        #: The usual number of cells in a row, filled or not.
+        self.length = lengths.most_common(1)[0][0] if self.weighs else self.width
+        self.sure = True
+
+    def _judge(self, at: int) -> Verdict:
+        first = self.rows[at].cells
+        if not self.weighs:
+            return Verdict(not starts_with_decimals(first), True)
+        below = [row.cells for row in self.rows[at + 1 : at + SAMPLE]]
+        if self._lacks_row_name(first, below):
+            return Verdict(True, True)
+        return judge(first, below, self.dialect)
+
+    def _lacks_row_name(self, first: list[str], below: list[list[str]]) -> bool:
+        """Whether every row has a cell more than the first, which then cannot be one of them."""
+        return bool(below) and all(len(row) == len(first) + 1 for row in below[:-3] or below)
+
+    def _belongs(self, at: int) -> bool:
+        """Whether a row that seemed a title is as long as the table's, and could be one of them."""
+        row = self.rows[at]
+        if len(row.cells) not in (self.length, self.length - 1) or self._comment(at):
+            return False
+        if row.filled > max(self.width / 2, 1):
+            return True
+        return (
+            len(row.cells) == self.length and self._judge(at) != (True, True) and not row.is_wordy
+        )
+
+    def _comment(self, at: int) -> bool:
+        return _is_comment(self.rows[at], self.length, self.dialect)
+
+    def start(self) -> int:
+        if self.dialect.keys.skip is not None:
+            return 0
+        if not self.weighs:
+            return _first_table_row(self.rows, self.width)
+        top = next((at for at in range(len(self.rows)) if not self._comment(at)), 0)
+        start = top + _first_table_row(self.rows[top : top + SAMPLE + 2], self.width)
+        while start > top and self._judge(start) != (True, True) and self._belongs(start - 1):
+            start -= 1
+        return start
+
+    def split(self) -> tuple[Row | None, list[Row]]:
+        """The header, if there is one, and the rows below it."""
+        start, rows, told = self.start(), self.rows, self.dialect.keys.header
+        check_size(self.path, columns=len(rows[start].cells))
+        verdict = self._judge(start) if told == "auto" else Verdict(told, True)
+        first = rows[start]
+        if self.weighs and told is not False and (names := self._names_above(start)):
+            start, verdict = start - 1, Verdict(True, True)
+            first = Row(rows[start].line, names)
+        elif self.weighs and verdict.is_header and re.match(r"#\s+(?!of )", first.cells[0]):
+            first = Row(first.line, [first.cells[0].lstrip("# "), *first.cells[1:]])
+        self.sure = verdict.sure
+        self._report(rows[:start], first, verdict)
+        return (first, rows[start + 1 :]) if verdict.is_header else (None, rows[start:])
+
+    def _names_above(self, start: int) -> list[str] | None:
+        if not start or not self.rows[start - 1].cells[0].startswith("#"):
+            return None
+        is_header = self._judge(start) == (True, True)
+        return None if is_header else _commented_names(self.rows[start - 1], self.width)
+
+    def _report(self, above: list[Row], first: Row, verdict: Verdict) -> None:
+        key = self.dialect.key
+        if above:
+            numeric = any(type_of(c, self.dialect) == "number" for row in above for c in row.cells)
+            (log.warning if numeric and self.weighs else log.info)(
+                "%s: the table starts on line %d. %s=N says how many lines stand above it.",
+                *(self.path, first.line, key("skip")),
+            )
+        if not verdict.sure:
             log.warning(
-                "%s: left out %d row(s) with no value at all, on line %s. Row numbers skip them.",
-                *(path, len(found), listing(found, 5)),
+                "%s: line %d (%s) could be a header of names or a row of data. It is read as %s; "
+                "%s=%s overrules this.",
+                *(self.path, first.line, listing(first.cells, 4)[:60]),
+                "the header" if verdict.is_header else "data",
+                *(key("header"), "false" if verdict.is_header else "true"),
             )
 
+    def data(self, header: Row | None, rows: list[Row]) -> list[Row]:
+        """Without comments, repeats of the header, and a closing total or note."""
+        names = header.cells if header else None
+        repeats = [row.line for row in rows if row.cells == names]
+        if repeats and self.weighs and not (self.sure and header and self._has_word(header, rows)):
+            repeats = []
+        comments = [
+            row.line
+            for row in rows
+            if row.cells[0][:1] == "#" and _is_comment(row, self.length, self.dialect)
+        ]
+        dropped = {*repeats, *comments}
+        rest = [row for row in rows if row.line not in dropped] if self.weighs else rows
+        closing = count_footer(self.path, rest, self.width, self.dialect)
+        dropped.update(row.line for row in rest[max(len(rest) - closing, 0) :])
+        if not dropped:
+            return rows
+        guessed = closing and self.dialect.keys.footer is None
+        log.warning(
+            "%s: left out line %s, as not data.%s",
+            *(self.path, listing(sorted(dropped), 5)),
+            f" {self.dialect.key('footer')}=0 keeps the closing rows." if guessed else "",
+        )
+        return [row for row in rows if row.line not in dropped]
 
-def read_grid(path: Path) -> Grid:
-    """The cells of a CSV or TSV file, stripped, without blank rows, titles and empty columns."""
-    rows, delimiter, text = read_rows(path)
-    counts = Counter(map(_filled, rows[:SAMPLE]))
-    width = max(counts, key=lambda filled: (counts[filled], filled))
-    start = _first_table_row(rows, width)
-    if start:
-        log.info("%s: the table starts on line %d.", path, rows[start].line)
-    top, first = rows[start]
-    if len(first) > MAX_COLUMNS:
-        raise InputError(f"{path} has more than {MAX_COLUMNS:,} columns, the limit.")
-    decimals = any(is_number(cell) and not cell.isdigit() for cell in first)
-    headless = (
-        decimals and bool(first[0]) and all(is_number(cell) or is_gap(cell) for cell in first)
-    )
-    header = None if headless else first
-    rows = _drop_non_data(path, header, rows[start + (not headless) :], width)
+    def _has_word(self, header: Row, rows: list[Row]) -> bool:
+        """Whether a row like the header could not be data."""
+        if all(type_of(cell, self.dialect) != "word" for cell in header.cells):
+            return not header.cells[0] and len(header.cells) > 1
+        return judge(header.cells, [row.cells for row in rows[:SAMPLE]], self.dialect).is_header
+
+
+def find_grid(path: Path, rows: list[Row], dialect: Dialect) -> Grid:
+    """The table among a file's rows, which are stripped and not blank."""
+    rows = [row for row in rows if row.line > dialect.keys.skip] if dialect.keys.skip else rows
     if not rows:
+        raise InputError(
+            f"{path} is empty{' below the skipped lines' if dialect.keys.skip else ''}."
+        )
+    layout = _Layout(path, rows, dialect)
+    header, rows = layout.split()
+    if not (rows := layout.data(header, rows)):
         raise InputError(f"{path} has a header but no rows.")
-    _report_hollow_rows(path, text, delimiter, top, rows)
-    if width == 1 and (blanks := rows[-1].line - rows[0].line + 1 - len(rows)):
-        log.warning("%s: %d line(s) among the values are blank or skipped, not gaps.", path, blanks)
-    return _rectangle(path, header, rows, delimiter)
+    dialect.has_header, dialect.header_line = header is not None, header and header.line
+    if layout.width == 1 and (blanks := rows[-1].line - rows[0].line + 1 - len(rows)):
+        log.warning(
+            "%s: %d line(s) among the values are blank or skipped, and not read as missing values.",
+            *(path, blanks),
+        )
+    return _rectangle(path, header and header.cells, rows, dialect)
 
 
-def _rectangle(path: Path, header: list[str] | None, rows: list[Row], delimiter: str) -> Grid:
+def _has_row_names(header: list[str], rows: list[Row], dialect: Dialect) -> bool:
+    """R leaves the column of row names without a name."""
+    width = len(header)
+    if not all(len(row.cells) > width for row in rows) or not any(row.cells[-1] for row in rows):
+        return False
+    if all(row.cells[0] == str(k) for k, row in enumerate(rows, 1)):
+        return True
+    names = {row.cells[0] for row in rows}
+    # With commas, each row could as well have an unquoted comma in one of its cells.
+    return len(names) == len(rows) and (dialect.delimiter != "," or dialect.quoted)
+
+
+def _rectangle(path: Path, header: list[str] | None, rows: list[Row], dialect: Dialect) -> Grid:
     width = len(header or rows[0].cells)
-    numbered = (len(row.cells) > width and row.cells[0] == str(k) for k, row in enumerate(rows, 1))
-    if header and all(numbered) and all(row.cells[-1] for row in rows):
-        header, width = ["", *header], width + 1  # R leaves its row numbers unnamed
+    if header and _has_row_names(header, rows, dialect):
+        header, width = ["", *header], width + 1
+        dialect.form.append("row names first")
     short = []
     for row in rows:
         if len(row.cells) == width:
@@ -136,11 +240,16 @@ def _rectangle(path: Path, header: list[str] | None, rows: list[Row], delimiter:
         if any(row.cells[width:]):
             raise InputError(
                 f"{path}, line {row.line}: {len(row.cells)} cells, but the table has {width} "
-                f"columns. Put quotes around any cell that contains {delimiter!r}."
+                f"columns. Put quotes around any cell that contains {dialect.delimiter!r}."
             )
         if len(row.cells) < width and (header is None or any(header[len(row.cells) :])):
             short.append(row.line)
         row.cells[:] = (row.cells + [""] * width)[:width]
+    if short and dialect.delimiter == " " and dialect.rules.weighs_rows:
+        raise InputError(
+            f"{path}, line {short[0]}: fewer than {width} cells, and spaces do not show which is "
+            "missing. Write NA in its place."
+        )
     if short:
-        log.warning("%s: line %s ends early; the rest counts as gaps.", path, listing(short, 5))
-    return Grid(header, rows, delimiter)
+        log.warning("%s: line %s ends early; the rest counts as missing.", path, listing(short, 5))
+    return Grid(header, rows)

@@ -1,5 +1,6 @@
 """Finding image files, and decoding them in parallel to bytes of one size."""
 
+import hashlib
 import io
 import os
 from collections.abc import Sequence
@@ -76,6 +77,16 @@ def stamp(refs: Sequence[ImageRef]) -> str:
     """A hash of the files' places, sizes and times, as a key for caches."""
     stats = {path: Path(path).stat() for path in {ref.path for ref in refs}}
     return digest(*(f"{r} {stats[r.path].st_size} {stats[r.path].st_mtime_ns}" for r in refs))
+
+
+def hash_files(refs: Sequence[ImageRef]) -> np.ndarray:
+    """A hash of each image's bytes, whatever its name and place."""
+    found = []
+    for ref in refs:
+        with Path(ref.path).open("rb") as file:
+            file.seek(ref.offset)
+            found.append(hashlib.sha1(file.read(ref.size), usedforsecurity=False).digest()[:8])
+    return np.frombuffer(b"".join(found), "<u8")
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

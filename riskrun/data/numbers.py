@@ -7,6 +7,7 @@ from functools import cache
 GAPS = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "\\n"})
 #: Gaps only among numbers. Among words, these may be categories.
 NUMERIC_GAPS = GAPS | {"none", "-", "--", "–", "—", ".", "missing", "nil"}
+BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
 
 _CURRENCY = r"[$€£¥₹]|USD|EUR|GBP|CHF"
 _DRESSED = re.compile(

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import TensorDataset
 
 from riskrun.data.arrays import as_batch, as_tensor, check_finite, collate, float_type
+from riskrun.data.overlap import find_overlap
 from riskrun.data.preprocessing import Wanted
 from riskrun.data.randomness import derive
 from riskrun.data.source import Source
@@ -74,6 +75,7 @@ class DatasetInputs(Inputs):
     dataset: Any
     rows: np.ndarray
     dtype: torch.dtype
+    item_hashes: np.ndarray
     device: torch.device | str = "cpu"
     resident = False
 
@@ -90,6 +92,9 @@ class DatasetInputs(Inputs):
 
     def to(self, device: torch.device) -> "DatasetInputs":
         return replace(self, device=device)
+
+    def hashes(self, count: int) -> np.ndarray:
+        return self.item_hashes[self.rows]
 
     def digest(self) -> str:
         return digest(*named_parts(self.fetch(torch.arange(min(len(self.rows), 16)))).values())
@@ -115,6 +120,18 @@ def _is_pairs(source: Any) -> bool:
     return all(isinstance(item, tuple) and len(item) == 2 for item in source)
 
 
+def _scan(dataset: Any, dtype: torch.dtype) -> tuple[Tensor, np.ndarray]:
+    """A Dataset's targets, and a hash of each item's inputs."""
+    targets, hashes = [], []
+    with own_randomness():
+        for row in range(len(dataset)):
+            inputs, target, *_ = _pair(dataset[row])
+            targets.append(as_tensor(target, "targets"))
+            parts = named_parts(as_batch(inputs, dtype)).values()
+            hashes.append(int(digest(*(part.reshape(-1) for part in parts))[:16], 16))
+    return torch.stack(targets), np.array(hashes, np.uint64)
+
+
 def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
     """``(inputs, targets[, weights[, groups]])`` or a ``Dataset``, as a split.
 
@@ -137,10 +154,8 @@ def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
             check_finite(part, "inputs")
         inputs = TensorInputs(values) if isinstance(values, Tensor) else SeveralInputs(values)
     elif hasattr(source, "__getitem__") and hasattr(source, "__len__") and len(source):
-        with own_randomness():
-            items = [as_tensor(_pair(source[row])[1], "targets") for row in range(len(source))]
-        targets = torch.stack(items)
-        inputs = DatasetInputs(source, np.arange(len(source)), dtype)
+        targets, hashes = _scan(source, dtype)
+        inputs = DatasetInputs(source, np.arange(len(source)), dtype, hashes)
         own = getattr(source, "groups", None)
         is_column = isinstance(own, list | np.ndarray | Tensor) and len(own) == len(source)
         groups = own if is_column else None
@@ -206,7 +221,9 @@ class OwnSource(PoolKeys, Source):
         rows = self.choose(train, test, labels)
         own_test = {"test": parts["test"].take(rows.pop("test"))} if "test" in parts else {}
         splits = {**parts, **self.divide(pool, rows, task), **own_test}
-        return Data({name: splits[name] for name in SPLITS if name in splits}, task)
+        splits = {name: splits[name] for name in SPLITS if name in splits}
+        apart = [name for name in parts if name not in rows]
+        return Data(splits, task, dependent=find_overlap(splits, given=dict.fromkeys(apart)))
 
 
 def as_data(data: Any, model: object, **others: Any) -> Data:
@@ -219,4 +236,5 @@ def as_data(data: Any, model: object, **others: Any) -> Data:
     splits = {
         name: as_split(part, float_type(model)) for name, part in given.items() if part is not None
     }
-    return Data(splits, infer_task(splits, getattr(data, "classes", None)))
+    task = infer_task(splits, getattr(data, "classes", None))
+    return Data(splits, task, dependent=find_overlap(splits, given=dict.fromkeys(splits)))

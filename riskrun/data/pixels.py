@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from riskrun.data.images import ImageRef, Preprocess, decode_all, decode_batch
+from riskrun.data.hashing import hash_rows
+from riskrun.data.images import ImageRef, Preprocess, decode_all, decode_batch, hash_files
 from riskrun.data.randomness import derive, keyed_uniform
 from riskrun.data.split import Inputs, digest
 
@@ -70,12 +71,18 @@ class StoredImages(ImageInputs):
     """Images decoded once and kept on the device as bytes."""
 
     pixels: Tensor
+    #: The files that the pixels came from, if they did.
+    refs: list[ImageRef] | None = None
+
+    def hashes(self, count: int) -> np.ndarray:
+        return hash_rows(self.pixels)
 
     def raw(self, index: Tensor) -> Tensor:
         return self.pixels.index_select(0, index)
 
     def take(self, rows: np.ndarray) -> "StoredImages":
-        return replace(self, pixels=self.pixels[rows])
+        refs = self.refs and [self.refs[row] for row in rows]
+        return replace(self, pixels=self.pixels[rows], refs=refs)
 
     def to(self, device: torch.device) -> "StoredImages":
         return replace(self, pixels=self.pixels.to(device), device=device)
@@ -116,8 +123,15 @@ class StreamedImages(ImageInputs):
         sizes = [ref.size if ref.size >= 0 else Path(ref.path).stat().st_size for ref in self.refs]
         return digest(np.array(sizes))
 
+    def hashes(self, count: int) -> np.ndarray:
+        return hash_files(self.refs)
+
     def stored(self) -> StoredImages:
         pixels = torch.from_numpy(decode_all(self.refs, self.preprocess))
         return StoredImages(
-            pixels=pixels, preprocess=self.preprocess, crop=self.crop, flip=self.flip
+            pixels=pixels,
+            refs=self.refs,
+            preprocess=self.preprocess,
+            crop=self.crop,
+            flip=self.flip,
         )

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from riskrun.data.arrays import as_batch
 from riskrun.data.encoder import Encoder, Numeric
-from riskrun.data.frames import as_table
 from riskrun.data.images import ImageRef, Preprocess, as_pixels, list_images
+from riskrun.data.new_rows import id_columns, read_new_rows
 from riskrun.data.pixels import StoredImages, StreamedImages
-from riskrun.data.reader import Table, read_table
+from riskrun.data.reader import read_table
+from riskrun.data.rules import RULES, Rules
 from riskrun.data.split import Data, Inputs, SeveralInputs, Task, TensorInputs, named_parts
 from riskrun.errors import InputError, MissingData, first_line, listing
 from riskrun.files import full_path
@@ -76,6 +77,11 @@ class Preprocessor:
     def images(self) -> Preprocess | None:
         return Preprocess(**self.saved["images"]) if "images" in self.saved else None
 
+    @property
+    def rules(self) -> Rules:
+        """Format 1 saved a table's delimiter, but not the rules that it was read by."""
+        return RULES[self.saved.get("rules", 1 if "delimiter" in self.saved else 2)]
+
     def axes(self) -> list[tuple[str, float, float]] | None:
         """Each input's name, mean and scale, if the inputs are plain numbers."""
         if self.encoder is None:
@@ -122,14 +128,11 @@ class Preprocessor:
         return Encoded(StoredImages(pixels=pixels, preprocess=preprocess), _numbered(len(items)))
 
     def _rows(self, source: Any, encoder: Encoder, reading: ReadKeys) -> Encoded:
-        if _is_path(source):
-            table = read_table(_existing(source), reading.decimal)
-        else:
-            table = as_table(source, [feature.name for feature in encoder.features])
-        if table.delimiter == self.saved.get("delimiter"):
-            table.usual_mark = self.saved["decimal_mark"]
+        source = _existing(source) if _is_path(source) else source
+        names = [feature.name for feature in encoder.features]
+        table = read_new_rows(source, names, reading, self.rules, self.saved)
         inputs = TensorInputs(encoder.encode(table))
-        return Encoded(inputs, _numbered(len(table)) | _id_columns(table, encoder))
+        return Encoded(inputs, _numbered(len(table)) | id_columns(table, names, self.saved))
 
     def _arrays(self, source: Any, dtype: torch.dtype) -> Encoded:
         task = self.task
@@ -183,20 +186,9 @@ def _image(item: Any) -> Image.Image:
     return Image.fromarray((array[..., 0] if grey else array).astype(np.uint8))
 
 
-def _id_columns(table: Table, encoder: Encoder) -> dict[str, np.ndarray]:
-    used = {table.match(feature.name) for feature in encoder.features}
-    return {
-        name: table.text(name)
-        for name in table.columns
-        if name not in used
-        and not name.startswith(("Unnamed", "row", "prediction", "probability"))
-        and table.looks_like_id(name)
-    }
-
-
 def _read_numbers(path: Path, reading: ReadKeys) -> np.ndarray:
     if path.suffix.lower() != ".npy":
-        table = read_table(path, reading.decimal)
+        table = read_table(path, reading)
         return np.stack([table.strict_numbers(name) for name in table.columns], 1)
     try:
         return np.load(path)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from riskrun.data.reader import Table
+from riskrun.data.table import Table
 from riskrun.errors import InputError, listing
 
 MAX_GROUPS = 1000
@@ -59,7 +59,11 @@ def read_times(
         return np.arange(1.0, len(table) + 1)
     column = table.find(name, asker)
     if table.is_date(column):
-        times = table.strict_dates(column).utc
+        dates, _, strays = table.dates(column)
+        if strays.any():
+            cell = table.cells(column)[row := int(strays.argmax())]
+            raise InputError(f"{table.where(row, column)}: {cell[:60]!r} is no date. Correct it.")
+        times = dates.utc
     else:
         times = table.strict_numbers(column, f"{asker} needs dates or numbers.")
     rows = np.arange(len(table)) if rows is None else rows

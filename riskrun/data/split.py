@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from riskrun.data.hashing import combine, hash_rows
 from riskrun.risks import Sample
 
 #: Splits always come in this order, so the last one is the most held out.
@@ -67,6 +68,13 @@ class Inputs(ABC):
     @abstractmethod
     def digest(self) -> str:
         """A hash that changes when the inputs do."""
+
+    def hashes(self, count: int) -> np.ndarray:
+        """A hash of each of the ``count`` examples' inputs."""
+        found = []
+        for batch in self.batches(torch.arange(count).split(1024)):
+            found.append(combine(*map(hash_rows, named_parts(batch).values())))
+        return np.concatenate(found)
 
     def batches(self, indices: Iterable[Tensor]) -> Iterator[Batch]:
         """Batches without augmentation, in order."""
@@ -167,6 +175,14 @@ class Split:
     def index_device(self) -> torch.device:
         return self.targets.device if self.inputs.resident else torch.device("cpu")
 
+    def hashes(self) -> np.ndarray:
+        """A hash of each example, which is equal for equal inputs and targets."""
+        return self._hashes
+
+    @cached_property
+    def _hashes(self) -> np.ndarray:
+        return combine(self.inputs.hashes(len(self)), hash_rows(self.targets))
+
     def identity(self) -> str:
         """Equal for the same examples in the same order, however they were preprocessed."""
         weights = "" if self.weights is None else self.weights
@@ -229,10 +245,16 @@ class Data:
                 len(split),
                 identities[name],
                 split.inputs.digest(),
-                FITTED if identities[name] == identities["train"] else self.dependent.get(name),
+                self._unearned(name, identities[name] == identities["train"]),
             )
             for name, split in self.splits.items()
         }
+
+    def _unearned(self, name: str, is_training: bool) -> str | None:
+        reason = self.dependent.get(name)
+        if not is_training:
+            return reason
+        return f"{FITTED}: {reason}" if name != "train" and reason else FITTED
 
 
 def fingerprint(records: dict[str, SplitRecord]) -> str:

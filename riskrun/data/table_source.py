@@ -1,24 +1,29 @@
-"""A user's table as a dataset: which columns are inputs, and what the target asks for."""
+"""A user's table as a dataset: which columns are inputs, and how its rows are split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from riskrun.data.dependence import Dependence
-from riskrun.data.encoder import MAX_CATEGORIES, Encoder, check_categories
+from riskrun.data.encoder import Encoder
+from riskrun.data.ids import counts_from_start, has_id_name
+from riskrun.data.leaks import warn_of_leaks
+from riskrun.data.new_rows import read_new_rows, style_of
+from riskrun.data.overlap import find_overlap
 from riskrun.data.preprocessing import KeepMissing, Preprocessor, Wanted
-from riskrun.data.reader import Table, read_table
+from riskrun.data.reader import read_table
 from riskrun.data.roles import is_order, read_clusters, read_groups, read_times, read_weights
+from riskrun.data.rules import RULES
 from riskrun.data.source import Source
 from riskrun.data.split import Data, Split, Task, TensorInputs
+from riskrun.data.table import Table
+from riskrun.data.targets import describe_task, find_classes, make_task, read_targets
 from riskrun.errors import InputError, listing
 from riskrun.keys.data import TableKeys
 from riskrun.progress import log
-
-#: Whole-number targets with at most this many values, each five times on average, are classes.
-MAX_INFERRED_CLASSES = 10
 
 
 def _check_apart(train: Split, test: Split, file: Table) -> None:
@@ -33,22 +38,16 @@ def _check_apart(train: Split, test: Split, file: Table) -> None:
             log.warning("%s shares clusters with training: %s.", file.path, listing(named, 5))
 
 
-def _task(
-    table: Table, target: str, encoder: Encoder, classes: list[str] | None, seen: np.ndarray
-) -> Task:
-    if not np.ptp(seen):
-        raise InputError(
-            f"{table.path}: column {target!r} has only one {'class' if classes else 'value'} "
-            "in the training rows, so there is nothing to learn. Check dataset.target."
-        )
-    if classes is None:
-        return Task([encoder.width], shift=float(seen.mean()), scale=float(seen.std()))
-    return Task([encoder.width], classes)
+def _may_measure(table: Table, name: str) -> bool:
+    """Whether a column counts as an id only because its numbers follow one another."""
+    rules, numbers = table.dialect.rules, table.numbers(name)
+    unnamed = rules.weighs_ids and not has_id_name(name, rules)
+    return unnamed and numbers.mostly_numeric and not counts_from_start(numbers.values)
 
 
 @dataclass(kw_only=True)
 class TableSource(TableKeys, Source):
-    """A CSV, TSV or Parquet file. ``test_path`` takes the place of ``test_fraction``."""
+    """A table in a file. ``test_path`` takes the place of ``test_fraction``."""
 
     def load(self, preprocess: Wanted = None) -> Data:
         return self._load(keeps_missing=isinstance(preprocess, KeepMissing))
@@ -56,44 +55,90 @@ class TableSource(TableKeys, Source):
     def load_for(self, fitted: Preprocessor) -> Data:
         if fitted.encoder is None:
             raise InputError("The run to start from was not trained on a table.")
-        return self._load(fitted=fitted)
+        missing = fitted.saved.get("missing") if self.missing is None else self.missing
+        rules = 1 if fitted.rules == RULES[1] else 2
+        return replace(self, missing=missing, rules=rules)._load(fitted=fitted)  # type: ignore[arg-type]
 
     def _load(self, keeps_missing: bool = False, fitted: Preprocessor | None = None) -> Data:
         if self.path is None:
             raise InputError("dataset=table needs dataset.path=FILE and dataset.target=COLUMN.")
-        table = self._read(self.path)
+        table = read_table(self.path, self, rules=RULES[self.rules])
         if self.target is None:
             raise InputError(f"Set dataset.target to one of: {listing(table.columns, 50)}.")
+        if fitted and table.dialect.delimiter == fitted.saved.get("delimiter"):
+            table.dialect.usual_mark = fitted.saved["decimal_mark"]
         target = table.find(self.target, "dataset.target")
-        other = self._read(self.test_path) if self.test_path else None
-        classes = fitted.task.classes if fitted else self._classes(table, target, other)
+        saved: dict[str, Any] = {"target": target, "rules": self.rules, **style_of(table)}
+        other = self._test_table(self.test_path, table, saved) if self.test_path else None
+        classes = fitted.task.classes if fitted else find_classes(table, target, self.task, other)
 
-        values, train = self._targets(table, classes)
-        dependence = self._dependence(table, train)
+        values, known = read_targets(table, self.target, classes)
+        dependence = self._dependence(table, known)
         if other is None:
-            train, test = self.hold_out(train, self.test_fraction, "test", dependence)
+            train, test = self.hold_out(known, self.test_fraction, "test", dependence)
         else:
-            other_values, test = self._targets(other, classes)
+            train, (other_values, test) = known, read_targets(other, self.target, classes)
         rows = self.choose(train, test, values if classes else None, dependence)
 
         if fitted is not None and fitted.encoder is not None:
             encoder, task = fitted.encoder, fitted.task
+            saved["ids"] = fitted.saved.get("ids", [])
         else:
-            declared = [table.find(name, "dataset.categorical") for name in self.categorical or []]
-            names = self._features(table, target, declared)
-            encoder = Encoder.fit(table, names, declared, rows["train"], keeps_missing)
-            task = _task(table, target, encoder, classes, values[rows["train"]])
+            names, saved["ids"] = self._inputs(table, target)
+            seen = self._counted(table, rows["train"])
+            encoder = Encoder.fit(table, names, self._declared(table), seen, keeps_missing)
+            task = make_task(table, target, encoder.width, classes, values[seen])
 
         held = {} if other is None else {"test": rows.pop("test")}
-        splits = self.divide(self._pool(table, encoder, values, rows, dependence), rows, task)
+        pool = self._pool(table, encoder, values, rows, dependence)
+        splits, files = self.divide(pool, rows, task), {}
         if other is not None:
             later = self._dependence(other, held["test"], after=len(table))
-            pool = self._pool(other, encoder, other_values, held, later)
-            splits["test"] = pool.take(held["test"])
+            test_pool = self._pool(other, encoder, other_values, held, later)
+            splits["test"] = test_pool.take(held["test"])
             _check_apart(splits["train"], splits["test"], other)
-        style = {"delimiter": table.delimiter, "decimal_mark": table.decimal_mark()}
+            files = {"test": (pool.hashes()[known], test_pool.hashes()[test])}
+        self._report(table, target, encoder, task, splits["train"], values)
         dependent = dict.fromkeys(splits, dependence.reason) if dependence else {}
-        return Data(splits, task, {"table": encoder.plain(), "target": target, **style}, dependent)
+        dependent |= find_overlap(splits, "rows", given=files)
+        return Data(splits, task, {"table": encoder.plain(), **saved}, dependent)
+
+    def _test_table(self, path: Path, table: Table, saved: dict[str, Any]) -> Table:
+        if self.rules == 1:
+            return read_table(path, self, rules=RULES[1])
+        return read_new_rows(path, list(table.columns), self, RULES[self.rules], saved)
+
+    def _counted(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        """The training rows that the encoding is fitted on."""
+        if self.weight is None or not table.dialect.rules.ignores_weightless:
+            return rows
+        return rows[read_weights(table, table.find(self.weight, "dataset.weight"), rows)[rows] > 0]
+
+    def _declared(self, table: Table) -> list[str]:
+        return [table.find(name, "dataset.categorical") for name in self.categorical or []]
+
+    def _report(
+        self,
+        table: Table,
+        target: str,
+        encoder: Encoder,
+        task: Task,
+        train: Split,
+        values: np.ndarray,
+    ) -> None:
+        """Say what each column is used as, and warn of inputs that give the target away."""
+        roles = {"weights": self.weight, "groups": self.group, "time": self.time}
+        roles |= {"clusters": self.cluster, "dropped": self.drop}
+        named = {role: [x] if isinstance(x, str) else x for role, x in roles.items() if x}
+        log.info(
+            "%s, from %s.%s",
+            *(describe_task(table, target, task.classes), encoder.describe()),
+            "".join(f" {role.capitalize()}: {listing(x, 8)}." for role, x in named.items()),
+        )
+        distinct = np.sort(np.unique(train.hashes(), return_index=True)[1])
+        # Repeats would make any column seem to determine the target, unless rows cannot differ.
+        rows = train.ids[distinct] if len(distinct) > len(train) / 10 + 10 else train.ids
+        warn_of_leaks(table, encoder, target, values, self._counted(table, rows - 1))
 
     def _dependence(self, table: Table, rows: np.ndarray, after: int = 0) -> Dependence | None:
         """``after`` counts the rows of the file that comes before this one."""
@@ -107,109 +152,53 @@ class TableSource(TableKeys, Source):
             found.clusters = read_clusters(table, self.cluster, "dataset.cluster")
         return found
 
-    def _read(self, path: Path) -> Table:
-        table = read_table(path, self)
-        if not table.has_header:
-            raise InputError(f"{path} starts with numbers. Add a first row that names the columns.")
-        return table
+    def _reserved(self, table: Table, target: str) -> set[str]:
+        """The columns that are no inputs."""
+        reserved = {target}
+        for name in self.drop or []:
+            copies = {n for n in table.unusable if n == name or n.startswith(f"{name} (")}
+            inner = {n for n in table.columns | table.nested if n.startswith(f"{name}.")}
+            whole = copies or (inner if table.match(name) is None else None)
+            reserved |= whole or {table.find(name, "dataset.drop")}
+        for key, column in (("weight", self.weight), ("cluster", self.cluster)):
+            reserved |= set() if column is None else {table.find(column, f"dataset.{key}")}
+        return reserved
 
-    def _is_classification(self, table: Table, target: str) -> bool:
-        if self.task != "auto":
-            return self.task == "classification"
-        if not table.numbers(target).mostly_numeric:
-            return True
-        values = table.strict_numbers(target, "Correct it, or set dataset.task=classification.")
-        distinct = np.unique(values[~np.isnan(values)])
-        few = len(distinct) <= max(2, min(MAX_INFERRED_CLASSES, len(values) / 5))
-        return few and bool((distinct == distinct.round()).all())
-
-    def _classes(self, table: Table, target: str, other: Table | None) -> list[str] | None:
-        """The target's labels in order, or None for a regression. Says which it chose."""
-        if not self._is_classification(table, target):
-            log.info("Regression on %r. dataset.task=classification overrides this.", target)
-            return None
-        labels = set(table.labels(target)) - {""}
-        if len(labels) == 1:
-            raise InputError(
-                f"{table.path}: column {target!r} has only one class, {labels.pop()!r}, so there "
-                "is nothing to learn. Check dataset.target."
-            )
-        if other is not None:
-            found = set(other.labels(other.find(target, "dataset.target"))) - {""}
-            if unseen := sorted(found - labels):
-                log.warning("%s has classes that training lacks: %s.", other.path, listing(unseen))
-            labels |= found
-        if len(labels) > MAX_CATEGORIES:
-            raise InputError(
-                f"{table.path}: column {target!r} has {len(labels):,} classes, and the limit is "
-                f"{MAX_CATEGORIES:,}. Check dataset.target and dataset.task."
-            )
-        try:
-            classes = sorted(sorted(labels), key=float)
-        except ValueError:
-            classes = sorted(labels, key=lambda label: (label.casefold(), label))
-        advice = "If these are classes, set dataset.task=classification."
-        check_categories(table, target, classes, self.task != "auto", advice)
-        numeric = table.numbers(target).mostly_numeric
-        log.info(
-            "Classification of %r into %d classes: %s.%s",
-            *(target, len(classes), listing(classes, 10)),
-            " dataset.task=regression overrides this." if numeric else "",
-        )
-        return classes
-
-    def _targets(self, table: Table, classes: list[str] | None) -> tuple[np.ndarray, np.ndarray]:
-        """Every row's target, and the rows that have one."""
-        target = table.find(str(self.target), "dataset.target")
-        if classes is None:
-            values = table.strict_numbers(target, "A regression needs numbers.")
-            known = ~np.isnan(values)
-        else:
-            index = {label: k for k, label in enumerate(classes)}
-            labels = table.labels(target)
-            values = np.array([index.get(label, -1) for label in labels])
-            known = values >= 0
-            if new := sorted(set(labels[~known]) - {""}):
-                raise InputError(
-                    f"{table.path} has classes that the trained model lacks: {listing(new)}."
-                )
-        if not known.any():
-            raise InputError(f"{table.path}: column {target!r} is empty. Check dataset.target.")
-        if not known.all():
-            log.warning(
-                "%s: left out %d row(s) with no %r: row %s.",
-                *(table.path, (~known).sum(), target, listing(np.flatnonzero(~known) + 1, 5)),
-            )
-        return values, np.flatnonzero(known)
-
-    def _features(self, table: Table, target: str, declared: list[str]) -> list[str]:
-        reserved = {target, *(table.find(name, "dataset.drop") for name in self.drop or [])}
-        if self.weight is not None:
-            reserved.add(table.find(self.weight, "dataset.weight"))
-        if self.cluster is not None:
-            reserved.add(table.find(self.cluster, "dataset.cluster"))
+    def _inputs(self, table: Table, target: str) -> tuple[list[str], list[str]]:
+        """The input columns, and those that are left out as ids."""
+        reserved, declared, ids = self._reserved(table, target), self._declared(table), []
+        kept = [table.find(name, "dataset.keep") for name in self.keep or []]
+        for name in self.numeric or []:
+            table.find(name, "dataset.numeric")
         if self.columns is not None:
-            names = list(
-                dict.fromkeys(table.find(name, "dataset.columns") for name in self.columns)
-            )
+            names = [table.find(name, "dataset.columns") for name in self.columns]
             if target in names:
                 raise InputError(f"dataset.columns includes the target {target!r}. Remove it.")
-            names = [name for name in names if name not in reserved]
+            names = [name for name in dict.fromkeys(names + kept) if name not in reserved]
         else:
-            names = [name for name in table.columns if name not in reserved]
-            empty = [name for name in names if table.numbers(name).gaps.all()]
-            ids = [name for name in names if name not in empty and table.looks_like_id(name)]
-            ids = [name for name in ids if name not in declared]
-            for left_out, reason in ((empty, "are empty"), (ids, "look like ids")):
-                if left_out:
-                    log.warning(
-                        "%s: left out columns that %s: %s. Name one in dataset.columns to use it.",
-                        *(table.path, reason, listing(left_out)),
-                    )
-            names = [name for name in names if name not in empty + ids]
+            names = [n for n in table.columns | table.nested if n not in reserved]
+            names = [table.find(name, "the table") for name in names]
+            is_exact = table.dialect.rules.keeps_codes
+            empty = [
+                n for n in names if not (is_exact and n in declared) and table.kind(n) == "empty"
+            ]
+            told = {*empty, *declared, *table.named_in("numeric")}
+            ids = [name for name in names if name not in told and table.looks_like_id(name)]
+            if len(ids) + len(empty) == len(names):  # a lone counter is all that there is to go by
+                ids = [name for name in ids if not _may_measure(table, name)]
+            if empty:
+                log.warning("%s: left out columns that are empty: %s.", table.path, listing(empty))
+            if ids:
+                log.warning(
+                    "%s: left out columns that look like ids: %s. To use one as well, set "
+                    "'dataset.keep=[%s]'.",
+                    *(table.path, listing(ids), ids[0]),
+                )
+            left_out = {*empty, *ids}
+            names = [name for name in names if name not in left_out]
         if not names:
             raise InputError(f"{table.path} has no column left to predict {target!r} from.")
-        return names
+        return names, ids
 
     def _pool(
         self,

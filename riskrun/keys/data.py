@@ -79,6 +79,7 @@ class TableKeys(ReadKeys, GroupKeys, FileKeys):
     columns: list[str] | None = key(None, "the only columns to use as inputs", literal=True)
     drop: list[str] | None = key(None, "columns to leave out", literal=True)
     categorical: list[str] | None = key(None, "columns of numbers that are codes", literal=True)
+    numeric: list[str] | None = key(None, "numbers that look like codes or dates", literal=True)
     weight: str | None = key(None, "a column of sample weights", literal=True)
     time: str | None = key(None, "hold out the latest rows, by a column or by order", literal=True)
     cluster: str | None = key(None, "rows that share this column stay together", literal=True)

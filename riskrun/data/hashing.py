@@ -1,0 +1,38 @@
+"""64-bit hashes of single examples, for finding the same ones again."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+#: Bytes hashed at a time, so that the work stays in the processor's cache.
+_BLOCK = 2**19
+
+
+def _mix(words: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words = (words ^ (words >> np.uint64(shift))) * np.uint64(factor)
+    return words ^ (words >> np.uint64(31))
+
+
+def combine(*hashes: np.ndarray) -> np.ndarray:
+    """One hash for each row of several, in which their order counts."""
+    total = hashes[0]
+    for other in hashes[1:]:
+        total = _mix(total) + other
+    return total
+
+
+def hash_rows(values: Tensor) -> np.ndarray:
+    rows = values.detach().cpu().reshape(len(values), -1)
+    size = rows.shape[1] * rows.element_size()
+    factors = _mix(np.arange(1, -(-size // 8) + 1, dtype=np.uint64)) | np.uint64(1)
+    found = np.empty(len(rows), np.uint64)
+    step = max(1, _BLOCK // max(size, 1))
+    for start in range(0, len(rows), step):
+        block = rows[start : start + step]
+        block = block + 0.0 if block.is_floating_point() else block  # −0 is 0
+        raw = block.flatten().contiguous().view(torch.uint8).numpy().reshape(len(block), size)
+        words = (np.pad(raw, ((0, 0), (0, -size % 8))) if size % 8 else raw).view("<u8")
+        found[start : start + step] = (words ^ (words >> np.uint64(32))) @ factors
+    return _mix(found)

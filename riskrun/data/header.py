@@ -1,0 +1,173 @@
+"""Whether a table's first row names its columns, judged against the rows below it."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from riskrun.data.date_columns import looks_like_date
+from riskrun.data.dialect import Dialect, name_key
+from riskrun.data.numbers import is_gap, is_number, to_number
+
+Type = Literal["gap", "number", "date", "boolean", "word"]
+#: A cell cannot be a value of its column, is unlike them, says nothing, or is like them.
+Fit = Literal["name", "odd", "open", "value"]
+
+#: How many columns are looked at. Those that start with a word come first.
+_COLUMNS = 40
+_USUAL_NAME = re.compile(
+    r"(.* )?(id|name|model|example|sample|file|filename|image|path|label|class|group|key|item)"
+)
+
+
+class Verdict(NamedTuple):
+    is_header: bool
+    sure: bool
+
+
+def type_of(cell: str, dialect: Dialect) -> Type:
+    lower = cell.lower()
+    if lower in dialect.numeric_gaps:
+        return "gap"
+    if lower in ("true", "false"):
+        return "boolean"
+    if is_number(cell) or lower.lstrip("+-") in ("inf", "infinity", "nan"):
+        return "number"
+    return "date" if looks_like_date(cell) else "word"
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"[\da-f]{8,}|\d+", "0", cell)
+
+
+def _is_whole(cell: str) -> bool:
+    return cell.lstrip("-").isdecimal()
+
+
+@dataclass
+class Profile:
+    """The first values of one column."""
+
+    cells: list[str]
+    type: Type
+
+    @classmethod
+    def of(cls, rows: list[list[str]], at: int, dialect: Dialect) -> "Profile":
+        cells = [row[at] for row in rows if at < len(row)]
+        cells = [cell for cell in cells if cell.lower() not in dialect.numeric_gaps]
+        types = Counter(type_of(cell, dialect) for cell in cells[:40])
+        kind, count = types.most_common(1)[0] if cells else ("gap", 1)
+        return cls(cells, kind if count > types.total() / 2 else "word")
+
+    def fit(self, cell: str, dialect: Dialect) -> Fit:
+        kind = type_of(cell, dialect)
+        if kind == "gap" or self.type == "gap":
+            return "open"
+        if cell in self.cells:
+            return "value"
+        if self.type == "word":
+            return self._fit_among_words(cell)
+        if kind != self.type:
+            return "odd" if {kind, self.type} == {"number", "boolean"} else "name"
+        return self._fit_among_numbers(cell) if kind == "number" else "value"
+
+    def _fit_among_words(self, cell: str) -> Fit:
+        shapes = set(map(_shape, self.cells))
+        if "0" in _shape(cell) and _shape(cell) in shapes:
+            return "value"
+        numbered = len(self.cells) > 2 and all("0" in shape for shape in shapes)
+        if _USUAL_NAME.fullmatch(name_key(cell)) or (numbered and "0" not in _shape(cell)):
+            return "name"
+        return "odd" if len(set(self.cells)) <= len(self.cells) / 2 else "open"
+
+    def _fit_among_numbers(self, cell: str) -> Fit:
+        if not _is_whole(cell):
+            return "value"
+        whole = [float(other) for other in self.cells if _is_whole(other)]
+        if len(whole) <= 0.1 * len(self.cells):
+            return "odd"
+        span = max(whole) - min(whole)
+        few = len(set(self.cells)) <= len(self.cells) / 5
+        return (
+            "odd" if few or not min(whole) - span <= float(cell) <= max(whole) + span else "value"
+        )
+
+
+def starts_with_decimals(first: list[str]) -> bool:
+    """Whether the row is all numbers, and not only whole ones. Format 1 knows no other sign."""
+    decimals = any(is_number(cell) and not cell.isdigit() for cell in first)
+    return decimals and bool(first[0]) and all(is_number(cell) or is_gap(cell) for cell in first)
+
+
+def _value(cell: str) -> float:
+    value = to_number(cell, ".")
+    return to_number(cell, ",") if math.isnan(value) else value
+
+
+def judge(first: list[str], below: list[list[str]], dialect: Dialect) -> Verdict:
+    """A row that could be data counts as data, unless it is unlike the rows below it."""
+    if not below:
+        return Verdict(not starts_with_decimals(first), True)
+    types = [type_of(cell, dialect) for cell in first]
+    places = sorted(range(len(first)), key=lambda at: types[at] != "word")
+    places = sorted({0, *places[: _COLUMNS // 2], *places[-_COLUMNS // 2 :]})
+    # A repeat of the header must not make its names look like values.
+    others = [row for row in below if row != first] if "word" in types else below
+    if len(others) < 0.9 * len(below) - 1 and ("number" in types or _all_words(others, dialect)):
+        others = below
+    profiles = {at: Profile.of(others or below, at, dialect) for at in places}
+    fits = {at: profile.fit(first[at], dialect) for at, profile in profiles.items()}
+    words = Counter(fit for at, fit in fits.items() if types[at] == "word")
+    if "name" in fits.values():
+        return Verdict(True, not words["value"])
+    if all(kind in ("word", "gap") for kind in types):
+        recurs = words["value"] > words.total() / 2
+        return Verdict(not recurs, not words["value"] or (recurs and len(first) > 2))
+    verdict = _judge_numbers(first, profiles, fits, types, words)
+    could_name = not words["value"] and len(set(first)) == len(first)
+    if could_name and dialect.asked & set(map(name_key, first)) and not starts_with_decimals(first):
+        return Verdict(True, False)
+    if any(re.fullmatch(r"column \d+", name) for name in dialect.asked):
+        return Verdict(False, verdict.sure and not verdict.is_header)
+    return verdict
+
+
+def _all_words(rows: list[list[str]], dialect: Dialect) -> bool:
+    return all(type_of(cell, dialect) in ("word", "gap") for row in rows[:5] for cell in row)
+
+
+def _judge_numbers(
+    first: list[str],
+    profiles: dict[int, Profile],
+    fits: dict[int, Fit],
+    types: list[Type],
+    words: Counter[Fit],
+) -> Verdict:
+    """The row has numbers, which may be names: pandas' 0, 1, 2, or years, or parameters."""
+    filled = [cell for cell in first[1:] if cell]
+    if len({first[0], *filled}) <= len(filled) or words["value"]:
+        return Verdict(False, True)
+    numbers = [_value(cell) for cell, kind in zip(first, types, strict=True) if kind == "number"]
+    if len(first) == 1:
+        spelt_out = any(re.fullmatch(r"-?\d+[.,]0+", cell) for cell in profiles[0].cells)
+        return Verdict(fits[0] == "odd" and spelt_out, first[0] != "0" and fits[0] != "odd")
+    whole = all(
+        _is_whole(cell) for cell, kind in zip(first, types, strict=True) if kind == "number"
+    )
+    steps = {b - a for a, b in pairwise(numbers)}
+    counts = whole and bool(numbers) and numbers[0] in (0, 1) and steps <= {1}
+    index = profiles[0].cells
+    is_index = not first[0] and len(set(index)) == len(index) > 0  # which has no name
+    if is_index and (counts or profiles[0].type == "word" or index[:2] in (["0", "1"], ["1", "2"])):
+        return Verdict(True, counts)
+    if steps and min(steps) < 0 < max(steps):
+        return Verdict(False, not words["odd"])
+    odd = sum(fit == "odd" for at, fit in fits.items() if types[at] == "number")
+    years = whole and all(1800 <= number <= 2200 for number in numbers)
+    regular = counts or years or (whole and len(numbers) > 2 and len(steps) == 1)
+    against = words["odd"] + (odd if regular or words["odd"] else 0)
+    is_header = against > list(fits.values()).count("value")
+    is_header = is_header or (counts and len(numbers) > 1 and (odd > 0 or len(numbers) > 4))
+    return Verdict(is_header, not (is_header or against or counts or years))

@@ -1,0 +1,101 @@
+"""Held-out examples that were trained on, told apart from examples that repeat by chance."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from riskrun.data.split import Split, named_parts
+from riskrun.progress import log
+
+#: At most this share of honest splits is taken for an overlap by :func:`_chance`.
+LEVEL = 1e-3
+
+#: The hashes of all that the training examples, and the held-out ones, were drawn from.
+Pools = tuple[np.ndarray, np.ndarray]
+
+
+def _chance(train: np.ndarray, held: np.ndarray) -> float:
+    """A bound on the chance that a random split puts so many examples on both of its sides.
+
+    An example with c copies is on both sides with probability 1 − fᶜ − (1 − f)ᶜ, where f is the
+    held-out share. The bound is Chernoff's, for the sum of these events.
+    """
+    _, copies = np.unique(np.concatenate([train, held]), return_counts=True)
+    copies, examples = np.unique(copies[copies > 1], return_counts=True)
+    share = len(held) / (len(train) + len(held))
+    both = 1 - share**copies - (1 - share) ** copies
+    tilts = np.geomspace(0.01, 20, 60)
+    logs = np.log1p(both * np.expm1(tilts)[:, None]) @ examples
+    return math.exp(min(0, (logs - tilts * len(np.intersect1d(train, held))).min()))
+
+
+def is_rich(split: Split) -> bool:
+    """Whether the inputs take so many values that chance alone would hardly repeat one."""
+    count = min(len(split), 500)
+    index = torch.arange(count, device=split.index_device) * len(split) // count
+    probe = named_parts(split.inputs.fetch(index[:2])).values()
+    if sum(part[0].numel() for part in probe) > 5000:
+        return True
+    variety = 0.0
+    for part in named_parts(split.inputs.fetch(index)).values():
+        values = part.reshape(count, -1).double().nan_to_num().sort(0).values
+        distinct = 1 + (values[1:] != values[:-1]).sum(0)
+        variety += float(distinct[distinct > min(12, count / 3)].log().sum())
+    return variety > math.log(1000 * len(split) ** 2)
+
+
+def _repeats(hashes: np.ndarray) -> bool:
+    return len(np.unique(hashes)) < len(hashes)
+
+
+def is_copied(train: np.ndarray, held: np.ndarray, split: Split) -> bool:
+    """Whether two sets that came apart share more examples than independent draws would."""
+    shared = int(np.isin(held, train).sum())
+    if not shared:
+        return False
+    if len(held) >= 10 and np.array_equal(np.sort(train), np.sort(held)):
+        return True
+    if not (_repeats(train) or _repeats(held)):  # so nothing suggests that examples can repeat
+        if shared >= max(len(held) / 4, min(3, len(held))):
+            return True
+        if shared >= len(held) / 100 and is_rich(split):
+            return True
+    return _chance(train, held) < LEVEL
+
+
+def _was_duplicated(hashes: np.ndarray) -> bool:
+    """Whether so many examples have exactly k copies that the data itself was copied.
+
+    If Nₖ examples occur k times in independent draws, Nₖ² is at most about (1 + 1/k)·Nₖ₋₁·Nₖ₊₁.
+    """
+    counts = np.bincount(np.unique(hashes, return_counts=True)[1], minlength=12).astype(float)
+    return any(
+        counts[k] ** 2 > 10 * (counts[k - 1] + 3) * (counts[k + 1] + 3) for k in range(2, 11)
+    )
+
+
+def find_overlap(
+    splits: Mapping[str, Split],
+    noun: str = "examples",
+    given: Mapping[str, Pools | None] | None = None,
+) -> dict[str, str]:
+    """Why held-out splits cannot be certified, for those that overlap with training.
+
+    ``given`` names the splits that the user supplied apart, with the pools that subsets were drawn
+    from, if any were. The others were drawn at random, so only duplicated data can spoil them.
+    """
+    found, train, given = {}, splits["train"], given or {}
+    for name, split in splits.items():
+        if name == "train" or not (shared := int(np.isin(split.hashes(), train.hashes()).sum())):
+            continue
+        count = f"{shared:,} of {len(split):,} {name} {noun} are in training"
+        pair = train.hashes(), split.hashes()
+        copied = name in given and is_copied(*(given[name] or pair), train)
+        if copied or (_was_duplicated(np.concatenate(pair)) and is_rich(train)):
+            log.warning("%s, so their risks say little about new data.", count)
+            found[name] = count
+        elif name in given and shared <= len(split) / 10 and not _repeats(train.hashes()):
+            log.warning("%s, which is few enough to be chance.", count)
+    return found
