@@ -93,7 +93,10 @@ def _of_grid(path: Path, grid: Grid, dialect: Dialect, typed: bool = False) -> T
         if times[name] > 1:
             table.unusable[unique] = f"has more than one column named {name}. Rename or drop them."
     if twice := [name for name in times if times[name] > 1]:
-        log.warning("%s has more than one column named %s.", path, listing(twice))
+        problem = f"{path} has more than one column named {listing(twice)}."
+        if not dialect.asked:  # so all of them would be used
+            raise InputError(f"{problem} Give each column a name of its own.")
+        log.warning("%s", problem)
     return table
 
 
