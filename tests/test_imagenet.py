@@ -74,6 +74,17 @@ def test_each_layout_gives_the_same_images_and_labels(flat, layout):
     assert decode_batch(found.refs, Preprocess(8, 8))[:, 0, 0, 0].tolist() == [80, 120, 200]
 
 
+@pytest.mark.parametrize("root", ["tar", "tar/ILSVRC2012_img_val.tar"])
+@pytest.mark.parametrize("name", ["ILSVRC2012_img_train", "images"])
+def test_training_images_beside_the_validation_tar_are_not_used(flat, root, name):
+    beside = arrange(flat, "tar", []) / name / wordnet_ids()[5]
+    beside.mkdir(parents=True)
+    Image.new("L", (9, 9)).save(beside / f"{beside.name}_17.JPEG")
+    found = ImageNetVal(root=root).listing()
+    assert found.labels.tolist() == [7, 999, 7] and found.unearned is None
+    assert "training images" in ImageNetVal(root=beside.parent).listing().unearned
+
+
 def test_incomplete_layouts(flat):
     archive = arrange(flat, "tar", []) / "ILSVRC2012_img_val.tar"
     archive.write_bytes(archive.read_bytes()[:2048])

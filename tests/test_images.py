@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from support import assert_same_run, image_data
+from support import assert_same_run, image_data, make_images
 from torchvision import transforms
 
-from riskrun.data import ImageFolder
+import riskrun
+from riskrun.data import ImageFolder, depth
 from riskrun.data.images import ImageRef, Preprocess, decode
 from riskrun.data.pixels import StoredImages, StreamedImages, augment
 from riskrun.data.randomness import keyed_uniform
@@ -107,6 +108,85 @@ def test_bad_folders(refused, photos):
     assert "Set dataset.root" in refused(TRAIN)
     Path("d/empty").mkdir()
     assert "holds no images" in refused(f"{TRAIN} dataset.root=d")
-    for name in ("train_set", "test_set"):
+    for name in ("part_1", "part_2"):
         shutil.copytree(photos, f"e/{name}")
     assert "look like splits" in refused(f"{TRAIN} dataset.root=e")
+
+
+def shaded(root, dim, bright, dtype, suffix="tif", **options):
+    rng = np.random.default_rng(0)
+    for name, (low, high) in (("dim", dim), ("bright", bright)):
+        Path(root, name).mkdir(parents=True)
+        for number in range(6):
+            values = rng.uniform(low, high, (8, 8)).astype(dtype)
+            Image.fromarray(values).save(f"{root}/{name}/{number}.{suffix}", **options)
+
+
+@pytest.mark.parametrize(
+    ("dim", "bright", "dtype", "suffix"),
+    [
+        ((20, 70), (170, 220), np.uint16, "tif"),
+        ((100, 900), (3000, 4000), np.uint16, "png"),
+        ((-1000, -700), (200, 400), np.int32, "tif"),
+        ((1e6, 2e6), (8e6, 9e6), np.int32, "tif"),
+        ((290, 291), (299, 300), np.float32, "tif"),
+        ((-2e-4, -1e-4), (5e-4, 6e-4), np.float32, "tif"),
+    ],
+)
+def test_deep_images_are_scaled_by_one_rule(dim, bright, dtype, suffix):
+    shaded("d", dim, bright, dtype, suffix)
+    for split in ImageFolder(root="d", image_size=8).load().splits.values():
+        greys = split.inputs.pixels.float().mean((1, 2, 3))
+        assert (greys[split.targets == 0] > 170).all() and (greys[split.targets == 1] < 70).all()
+
+
+def test_the_scale_is_saved_with_the_run_and_format_1_keeps_its_own():
+    shaded("d", (100, 900), (3000, 4000), np.uint16, "png")
+    source = ImageFolder(root="d", image_size=8)
+    riskrun.train("linear", source, epochs=5, risks=[], plots=False, output_dir="r")
+    model = riskrun.load("r")
+    for name in ("dim", "bright"):  # a scale of each folder's own would make the two alike
+        assert set(model.predict(f"d/{name}")["prediction"]) == {name}
+    assert model.predict(np.full((8, 8), 500, np.uint16))["prediction"][0] == "dim"
+    old = ImageFolder(root="d", image_size=8, rules=1).load().splits["train"]
+    assert old.inputs.pixels.max() == 4000 >> 8
+
+
+def test_a_few_wild_pixels_do_not_flatten_the_others():
+    values = np.random.default_rng(0).uniform(10, 20, (5, 30, 30))
+    values[0, 0, :2] = -9999, np.nan
+    assert depth.find_range(values) == pytest.approx([10, 20], abs=0.1)
+
+
+def test_images_that_decode_alike_get_a_warning(caplog):
+    for number in range(8):
+        image = Image.new("RGBA", (8, 8), (0, 0, 0, 0))
+        image.putpixel((number, 2), (255,) * 4)
+        Path(f"d/{number % 2}").mkdir(parents=True, exist_ok=True)
+        image.save(f"d/{number % 2}/{number}.png")
+    ImageFolder(root="d", image_size=8).load()
+    assert "All 8 images are identical and blank" in caplog.text
+
+
+def test_folder_names(caplog):
+    make_images(Path("d/train_set"), ["Zebra", "ant", "bee"], 5, 8)
+    make_images(Path("d/Test Images"), ["Zebra", "ant"], 3, 9)
+    data = ImageFolder(root="d", image_size=8).load()
+    assert data.task.classes == ["Zebra", "ant", "bee"]
+    assert [len(split) for split in data.splits.values()] == [15, 6]
+    assert ImageFolder(root="d", rules=1).listing().classes == ["Test Images", "train_set"]
+
+    make_images(Path("vehicles"), ["car", "train"], 2, 8)
+    assert ImageFolder(root="vehicles").listing().classes == ["car", "train"]
+
+    make_images(Path("flat/train"), ["a", "b"], 5, 8)
+    make_images(Path("flat"), ["test"], 1, 9)
+    assert sum(map(len, ImageFolder(root="flat", image_size=8).load().splits.values())) == 10
+    assert "not in class folders" in caplog.text
+
+
+def test_classes_have_one_order_where_paths_ignore_case(monkeypatch):
+    make_images(Path("d"), ["Zebra", "ant"], 1, 8)
+    monkeypatch.setattr(type(Path()), "__lt__", lambda a, b: str(a).lower() < str(b).lower())
+    assert ImageFolder(root="d").listing().classes == ["Zebra", "ant"]
+    assert ImageFolder(root="d", rules=1).listing().classes == ["ant", "Zebra"]

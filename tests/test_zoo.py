@@ -1,5 +1,6 @@
 """Pretrained models from local weights, the inference cache, and fine-tuning."""
 
+from dataclasses import replace
 from pathlib import Path
 from urllib.error import URLError
 
@@ -12,9 +13,12 @@ from support import make_images, save_weights
 from torchvision import models
 
 import riskrun
+from riskrun.api.pretrained import Lineup
 from riskrun.assessment import inference
 from riskrun.data import ImageNetVal, Task
 from riskrun.data.imagenet import wordnet_ids
+from riskrun.data.images import ImageRef
+from riskrun.data.pixels import StreamedImages
 from riskrun.models import Zoo
 
 SMALL = "shufflenet_v2_x0_5"
@@ -121,3 +125,22 @@ def test_fine_tuning_on_half_of_imagenet_val(cli, images):
     Path(f"{SMALL}.pth").unlink()
     cli("predict r input=val output_dir=p")
     assert pd.read_csv("p/predictions.csv")["prediction"].isin(wordnet_ids()).sum() == 6
+
+
+@pytest.mark.parametrize("mode", ["center", "squash", "border"])
+@pytest.mark.parametrize("share", [0.875, 1.0, 1.15])
+def test_preprocessing_equals_timms_own(monkeypatch, mode, share):
+    import timm
+
+    own = replace(
+        timm.get_pretrained_cfg("resnet18"), crop_mode=mode, crop_pct=share, input_size=(3, 32, 32)
+    )
+    monkeypatch.setattr(timm.models, "get_pretrained_cfg", lambda name: own)
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(own.to_dict()))
+    preprocess = Lineup().preprocess(Zoo(name="timm/resnet18"))
+    for size in ((61, 40), (37, 90), (50, 51)):
+        pixels = np.random.default_rng(0).integers(0, 256, (*size, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save("x.png")
+        images = StreamedImages(refs=[ImageRef("x", "x.png")], preprocess=preprocess)
+        expected = transform(Image.fromarray(pixels))
+        torch.testing.assert_close(images.fetch(torch.tensor([0]))[0], expected)

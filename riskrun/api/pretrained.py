@@ -12,8 +12,9 @@ from riskrun.api.assessing import Assessment, assess, split_keys
 from riskrun.api.paths import AnyPath, unused_path
 from riskrun.assessment.inference import Inference
 from riskrun.assessment.loss_table import Column, Examples, LossTable
+from riskrun.assessment.origins import Origins
 from riskrun.data.image_source import ImageSource
-from riskrun.data.images import Preprocess
+from riskrun.data.images import Preprocess, find_depth
 from riskrun.data.pixels import StreamedImages
 from riskrun.data.split import Split, Task
 from riskrun.errors import InputError, MissingData, listing
@@ -59,7 +60,7 @@ class Lineup(LineupKeys):
         own = zoo.preprocess()
         crop = self.crop or min(own.crop, self.resize or own.crop)
         resize = self.resize or round(crop * own.resize / own.crop)
-        if crop > resize:
+        if crop > resize and self.crop and self.resize:
             raise InputError(f"crop={crop} is larger than resize={resize}. Lower it.")
         return replace(own, resize=resize, crop=crop)
 
@@ -69,6 +70,8 @@ def run_models(lineup: Lineup, dataset: ImageSource, loss: str, hardware: Hardwa
     members = [(zoo, dataset.adapt(lineup.preprocess(zoo))) for zoo in lineup.members()]
     found = dataset.listing()
     rows = found.parts.get("test", np.arange(len(found.refs)))
+    origins = Origins.of([zoo for zoo, _ in members], found.classes)
+    rows, unearned = origins.unseen(found.refs, rows)
     rows = dataset.subset(rows, dataset.test_size, "test")
     refs, labels, task = (
         [found.refs[row] for row in rows],
@@ -76,12 +79,14 @@ def run_models(lineup: Lineup, dataset: ImageSource, loss: str, hardware: Hardwa
         Task([], found.classes),
     )
     resolved = resolve_loss(loss, task)
-    images = StreamedImages(refs=refs, preprocess=dataset.adapt(Preprocess(160, 160)))
+    depth = find_depth(refs)
+    images = StreamedImages(refs=refs, preprocess=dataset.adapt(Preprocess(160, 160, depth=depth)))
     examples = Examples.of(
         Split(images, torch.from_numpy(labels), np.array([r.name for r in refs])), task
     )
     columns = {}
     for zoo, preprocess in members:
+        preprocess = replace(preprocess, depth=origins.depth(zoo, depth))
         losses = Inference(zoo, preprocess, found.classes, hardware).losses(refs, labels)
         columns[zoo.name] = Column(
             losses[resolved.name], examples, 1 - float(losses["zero_one"].mean())
@@ -92,7 +97,14 @@ def run_models(lineup: Lineup, dataset: ImageSource, loss: str, hardware: Hardwa
             f"These images cover {present:,} of {len(found.classes):,} classes. Unless they are a "
             "random sample, that changes the class shares, and voids any guarantee for the whole."
         )
-    return LossTable(columns, resolved.bound, caveats=caveats, loss=resolved.name)
+    return LossTable(
+        columns,
+        resolved.bound,
+        origins.candidates(),
+        unearned or found.unearned,
+        caveats,
+        resolved.name,
+    )
 
 
 @takes(AssessSettings, Hardware)

@@ -16,6 +16,7 @@ import torch
 from riskrun.data.download import download
 from riskrun.data.image_folder import find_classes
 from riskrun.data.images import ImageRef, Preprocess, decode_all, stamp
+from riskrun.data.overlap import find_overlap
 from riskrun.data.pixels import StoredImages
 from riskrun.data.preprocessing import Wanted, for_images
 from riskrun.data.source import ClassSource
@@ -162,10 +163,12 @@ class Cifar10(Cifar10Keys, ClassSource):
         if (arrays := _read(root)) is None:
             problem = "holds no CIFAR-10 files" if root.exists() else "does not exist"
             raise MissingData(f"dataset.root={root} {problem}. Leave it out to download. {_HOW}")
-        preprocess = replace(preprocess, resize=preprocess.crop) if preprocess else PREPROCESS
+        preprocess = preprocess or PREPROCESS
+        preprocess = replace(preprocess, resize=preprocess.crop, fit="center")
         pixels = torch.from_numpy(arrays["pixels"])
         inputs = StoredImages(pixels=pixels, preprocess=preprocess, crop=self.crop, flip=self.flip)
         pool = Split(inputs, torch.from_numpy(arrays["labels"]), arrays["ids"])
         task = Task([3, preprocess.crop, preprocess.crop], CLASSES)
         splits = self.split_at(pool, int(arrays["train"]), task)
-        return Data(splits, task, {"images": asdict(preprocess)})
+        dependent = find_overlap(splits, "images", {"test": None})
+        return Data(splits, task, {"images": asdict(preprocess)}, dependent)

@@ -1,5 +1,7 @@
 """64-bit hashes of single examples, for finding the same ones again."""
 
+import hashlib
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,6 +23,14 @@ def combine(*hashes: np.ndarray) -> np.ndarray:
     for other in hashes[1:]:
         total = _mix(total) + other
     return total
+
+
+def hash_names(names: np.ndarray) -> np.ndarray:
+    """Of row numbers or file names."""
+    if names.dtype.kind in "iu":
+        return _mix(names.astype(np.uint64))
+    digests = (hashlib.blake2b(ascii(str(name)).encode(), digest_size=8).digest() for name in names)
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def hash_rows(values: Tensor) -> np.ndarray:

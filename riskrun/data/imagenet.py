@@ -14,8 +14,10 @@ import numpy as np
 from riskrun.data.image_source import ImageSource, Listing
 from riskrun.data.images import SUFFIXES, ImageRef, Preprocess, is_hidden, list_images, subfolders
 from riskrun.data.reader import read_table
+from riskrun.data.rules import RULES, Rules
 from riskrun.errors import InputError, MissingData, first_line
 from riskrun.keys.data import ImageNetKeys
+from riskrun.progress import log
 
 GROUND_TRUTH, META, KAGGLE = (
     "ILSVRC2012_validation_ground_truth.txt",
@@ -24,6 +26,11 @@ GROUND_TRUTH, META, KAGGLE = (
 )
 _WNID = re.compile(r"n\d{8}")
 _IMAGE = re.compile(r"ILSVRC2012_val_(\d{8})", re.IGNORECASE)
+#: A training image is named after its class.
+_TRAINING_IMAGE = re.compile(r"n\d{8}_\d+\.")
+_OTHER_PART = re.compile(r"train|(^|[^a-z])test", re.IGNORECASE)
+_VAL = re.compile(r"(^|[^a-z])val", re.IGNORECASE)
+TRAINED_ON = "these are ImageNet's training images, which pretrained models were fitted to"
 _HOW = (
     "Get ILSVRC2012_img_val.tar and ILSVRC2012_devkit_t12.tar.gz from image-net.org, put both in "
     "one folder, and set dataset.root to it. WordNet-id folders, a flat folder with the devkit, "
@@ -47,7 +54,14 @@ def readable_names(classes: list[str]) -> list[str]:
     return [f"{name} ({wnid})" for name, wnid in zip(names, classes, strict=True)]
 
 
-def _walk(root: Path, depth: int = 5) -> Iterator[Path]:
+def _is_other_part(folder: Path) -> bool:
+    """Whether this is ``ILSVRC2012_img_train`` or the like, and does not hold ``val`` as well."""
+    if not _OTHER_PART.search(folder.name) or _VAL.search(folder.name):
+        return False
+    return not any(_VAL.search(inner.name) for inner in folder.iterdir())
+
+
+def _walk(root: Path, rules: Rules, depth: int = 5) -> Iterator[Path]:
     """Folders from the top down, without those that hold the training or test images."""
     level = [root]
     for _ in range(depth):
@@ -58,6 +72,7 @@ def _walk(root: Path, depth: int = 5) -> Iterator[Path]:
             for folder in subfolders(parent)
             if folder.name.lower() not in ("train", "test", "annotations")
             and not _WNID.fullmatch(folder.name)
+            and not (rules.weighs_folders and _is_other_part(folder))
         ]
 
 
@@ -137,8 +152,15 @@ class ImageNetVal(ImageNetKeys, ImageSource):
         return super().listing()
 
     def find(self, root: Path) -> Listing:
-        folders = list(_walk(root if root.is_dir() else root.parent))
-        labelled = _by_class_folder(folders) or _by_label_file(folders)
+        rules = RULES[self.rules]
+        folders = list(_walk(root if root.is_dir() else root.parent, rules))
+        names_tar = root.is_file() and root.suffix == ".tar" and "devkit" not in root.name
+        if rules.weighs_folders and names_tar:
+            labelled = _by_label_file(_tar_images(root), folders)
+        else:
+            labelled = _by_class_folder(folders)
+            if not labelled or (rules.weighs_folders and _from_training(labelled)):
+                labelled = _by_label_file(_flat_images(folders), folders) or labelled
         if not labelled:
             raise MissingData(f"Found no ImageNet validation images under {root}. {_HOW}")
         labelled.sort()
@@ -148,10 +170,22 @@ class ImageNetVal(ImageNetKeys, ImageSource):
                 cause = f"{wnid} is not one of the 1,000 classes" if wnid else "it has no label"
                 raise InputError(f"Cannot use {ref.name} from {ref.path}: {cause}.")
         labels = np.array([index[wnid] for _, wnid in labelled])
-        return Listing([ref for ref, _ in labelled], labels, wordnet_ids())
+        found = Listing([ref for ref, _ in labelled], labels, wordnet_ids())
+        if trained_on := _from_training(labelled):
+            log.warning(
+                "%s of the images under %s are named as ImageNet's training images are, so "
+                "pretrained models have seen them.",
+                *(f"{trained_on:,}", root),
+            )
+            found.unearned = TRAINED_ON
+        return found
 
     def adapt(self, preprocess: Preprocess | None) -> Preprocess:
         return preprocess or Preprocess()
+
+
+def _from_training(labelled: list[tuple[ImageRef, str]]) -> int:
+    return sum(bool(_TRAINING_IMAGE.match(ref.name)) for ref, _ in labelled)
 
 
 def _by_class_folder(folders: list[Path]) -> list[tuple[ImageRef, str]]:
@@ -164,8 +198,7 @@ def _by_class_folder(folders: list[Path]) -> list[tuple[ImageRef, str]]:
     return []
 
 
-def _by_label_file(folders: list[Path]) -> list[tuple[ImageRef, str]]:
-    refs = _flat_images(folders)
+def _by_label_file(refs: list[ImageRef], folders: list[Path]) -> list[tuple[ImageRef, str]]:
     wnids = _wnid_by_number(folders) if refs else {}
     numbers = (int(match[1]) if (match := _IMAGE.match(ref.name)) else 0 for ref in refs)
     return [(ref, wnids.get(number, "")) for ref, number in zip(refs, numbers, strict=True)]

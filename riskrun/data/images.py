@@ -3,16 +3,18 @@
 import hashlib
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 
+from riskrun.data import depth
 from riskrun.data.split import digest
 from riskrun.errors import InputError, first_line, listing
 from riskrun.progress import Progress, log
@@ -22,6 +24,9 @@ SUFFIXES = (
     *(".avif", ".heic"),  # a file that Pillow cannot decode is then named, not passed over
 )
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+_ORIENTATION = 0x0112
+#: How many images are looked at to find the range of their values.
+_DEPTH_SAMPLE = 2000
 
 
 @dataclass
@@ -35,6 +40,11 @@ class Preprocess:
     std: list[float] = field(default_factory=lambda: [0.229, 0.224, 0.225])
     #: Turn photographs as their EXIF tag says. Published ImageNet figures do not.
     upright: bool = False
+    #: ``squash`` scales both sides to ``resize``. ``border`` scales the longer one, and pads with
+    #: the mean colour. ``pad`` is ``center`` with a black margin, where ``resize`` is the smaller.
+    fit: Literal["center", "squash", "border", "pad"] = "center"
+    #: The values that become black and white, in images that are not plain bytes.
+    depth: list[float] | None = None
 
 
 class ImageRef(NamedTuple):
@@ -52,7 +62,8 @@ def is_hidden(name: str) -> bool:
 
 def subfolders(folder: Path) -> list[Path]:
     with os.scandir(folder) as entries:
-        return sorted(Path(e.path) for e in entries if e.is_dir() and not is_hidden(e.name))
+        names = [entry.name for entry in entries if entry.is_dir() and not is_hidden(entry.name)]
+    return [folder / name for name in sorted(names)]  # paths ignore case on Windows
 
 
 def list_images(folder: Path, base: Path) -> list[ImageRef]:
@@ -100,13 +111,13 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def decode(ref: ImageRef, preprocess: Preprocess) -> np.ndarray:
-    """One image as uint8 of shape ``[crop, crop, 3]``. Content decides the format, not the name."""
+@contextmanager
+def opened(ref: ImageRef) -> Iterator[Image.Image]:
+    """The image, whose pixels are read when they are needed. Content decides the format."""
     try:
         with Path(ref.path).open("rb") as file:
             file.seek(ref.offset)
-            image: Image.Image = Image.open(io.BytesIO(file.read(ref.size)))
-        return as_pixels(image, preprocess)
+            yield Image.open(file if ref.size < 0 else io.BytesIO(file.read(ref.size)))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         where = ref.path if ref.size < 0 else f"{ref.name} in {ref.path}"
         unknown = isinstance(error, Image.UnidentifiedImageError)
@@ -114,15 +125,54 @@ def decode(ref: ImageRef, preprocess: Preprocess) -> np.ndarray:
         raise InputError(f"Cannot read the image {where}: {cause}. Replace or remove it.") from None
 
 
+def find_depth(refs: Sequence[ImageRef]) -> list[float] | None:
+    """The values that become black and white in those images that are not plain bytes."""
+    refs = [ref for ref in refs if ref.name.lower().endswith(depth.SUFFIXES)]
+
+    def deep() -> Iterator[np.ndarray]:
+        for ref in refs[:: len(refs) // _DEPTH_SAMPLE + 1]:
+            with opened(ref) as image:
+                if depth.is_deep(image):
+                    yield depth.values_of(image)
+
+    if ends := depth.find_range(deep()):
+        log.info("Images of more than 8 bits are scaled so that %g is black and %g white.", *ends)
+    return ends
+
+
+def decode(ref: ImageRef, preprocess: Preprocess) -> np.ndarray:
+    """One image as uint8 of shape ``[crop, crop, 3]``."""
+    with opened(ref) as image:
+        return as_pixels(image, preprocess)
+
+
+def _scaled_size(size: tuple[int, int], preprocess: Preprocess) -> tuple[int, ...]:
+    if preprocess.fit == "squash":
+        return preprocess.resize, preprocess.resize
+    if preprocess.fit == "border":
+        return tuple(max(1, round(side / (max(size) / preprocess.resize))) for side in size)
+    return tuple(int(side * preprocess.resize / min(size)) for side in size)
+
+
 def as_pixels(image: Image.Image, preprocess: Preprocess) -> np.ndarray:
     """An open image, scaled and cut to uint8 of shape ``[crop, crop, 3]``."""
+    if preprocess.depth is not None and depth.is_deep(image):
+        exif, image = image.getexif(), depth.as_bytes(image, preprocess.depth)
+        image.getexif().update({key: exif[key] for key in [_ORIENTATION] if key in exif})
     if preprocess.upright:
         image = ImageOps.exif_transpose(image)
-    image = _as_rgb(image)
-    width, height = (int(side * preprocess.resize / min(image.size)) for side in image.size)
+    image, crop = _as_rgb(image), preprocess.crop
+    width, height = _scaled_size(image.size, preprocess)
     image = image.resize((width, height), Image.Resampling[preprocess.interpolation.upper()])
-    left, top = (round((side - preprocess.crop) / 2) for side in image.size)
-    return np.asarray(image.crop((left, top, left + preprocess.crop, top + preprocess.crop)))
+    left, top = (round((side - crop) / 2) for side in image.size)
+    if preprocess.fit == "center" or min(image.size) >= crop:
+        return np.asarray(image.crop((left, top, left + crop, top + crop)))
+    colour = [round(255 * mean) if preprocess.fit == "border" else 0 for mean in preprocess.mean]
+    canvas = Image.new("RGB", (crop, crop), tuple(colour))
+    x = (crop - width) // 2 if width < crop else -left
+    y = (crop - height) // 2 if height < crop else -top
+    canvas.paste(image, (x, y))
+    return np.asarray(canvas)
 
 
 def decode_batch(refs: Sequence[ImageRef], preprocess: Preprocess) -> np.ndarray:

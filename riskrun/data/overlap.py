@@ -31,19 +31,18 @@ def _chance(train: np.ndarray, held: np.ndarray) -> float:
     return math.exp(min(0, (logs - tilts * len(np.intersect1d(train, held))).min()))
 
 
-def is_rich(split: Split) -> bool:
-    """Whether the inputs take so many values that chance alone would hardly repeat one."""
-    count = min(len(split), 500)
-    index = torch.arange(count, device=split.index_device) * len(split) // count
-    probe = named_parts(split.inputs.fetch(index[:2])).values()
-    if sum(part[0].numel() for part in probe) > 5000:
-        return True
+def _measurements(split: Split) -> float:
+    """About how many of an example's numbers would each be enough to tell it from the others."""
+    distinct = np.unique(split.hashes(), return_index=True)[1]
+    index = torch.from_numpy(distinct[:500]).to(split.index_device)
+    if sum(part[0].numel() for part in named_parts(split.inputs.fetch(index[:1])).values()) > 5000:
+        return math.inf
     variety = 0.0
-    for part in named_parts(split.inputs.fetch(index)).values():
-        values = part.reshape(count, -1).double().nan_to_num().sort(0).values
-        distinct = 1 + (values[1:] != values[:-1]).sum(0)
-        variety += float(distinct[distinct > min(12, count / 3)].log().sum())
-    return variety > math.log(1000 * len(split) ** 2)
+    for part in (*named_parts(split.inputs.fetch(index)).values(), split.targets[index]):
+        values = part.reshape(len(index), -1).cpu().double().nan_to_num().sort(0).values
+        counts = 1 + (values[1:] != values[:-1]).sum(0)
+        variety += float(counts[counts > min(12, max(len(index) / 2, 3))].log().sum())
+    return variety / math.log(max(len(distinct), 30))
 
 
 def _repeats(hashes: np.ndarray) -> bool:
@@ -60,7 +59,7 @@ def is_copied(train: np.ndarray, held: np.ndarray, split: Split) -> bool:
     if not (_repeats(train) or _repeats(held)):  # so nothing suggests that examples can repeat
         if shared >= max(len(held) / 4, min(3, len(held))):
             return True
-        if shared >= len(held) / 100 and is_rich(split):
+        if shared >= len(held) / 100 and _measurements(split) > (1.8 if shared > 1 else 3.5):
             return True
     return _chance(train, held) < LEVEL
 
@@ -93,7 +92,7 @@ def find_overlap(
         count = f"{shared:,} of {len(split):,} {name} {noun} are in training"
         pair = train.hashes(), split.hashes()
         copied = name in given and is_copied(*(given[name] or pair), train)
-        if copied or (_was_duplicated(np.concatenate(pair)) and is_rich(train)):
+        if copied or (_was_duplicated(np.concatenate(pair)) and _measurements(train) > 1.8):
             log.warning("%s, so their risks say little about new data.", count)
             found[name] = count
         elif name in given and shared <= len(split) / 10 and not _repeats(train.hashes()):

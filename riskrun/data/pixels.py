@@ -47,6 +47,12 @@ class ImageInputs(Inputs):
         """The images as uint8 of shape ``[n, size, size, 3]``."""
 
     @cached_property
+    def file_hashes(self) -> np.ndarray | None:
+        """A hash of each image's file, if the images came from files."""
+        refs = getattr(self, "refs", None)
+        return None if refs is None else hash_files(refs)
+
+    @cached_property
     def _affine(self) -> tuple[Tensor, Tensor]:
         mean, std = torch.tensor([self.preprocess.mean, self.preprocess.std], device=self.device)
         return 1 / (255 * std), -mean / std
@@ -124,7 +130,8 @@ class StreamedImages(ImageInputs):
         return digest(np.array(sizes))
 
     def hashes(self, count: int) -> np.ndarray:
-        return hash_files(self.refs)
+        assert self.file_hashes is not None
+        return self.file_hashes
 
     def stored(self) -> StoredImages:
         pixels = torch.from_numpy(decode_all(self.refs, self.preprocess))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from riskrun.data.arrays import as_batch
 from riskrun.data.encoder import Encoder, Numeric
-from riskrun.data.images import ImageRef, Preprocess, as_pixels, list_images
+from riskrun.data.images import ImageRef, Preprocess, as_pixels, find_depth, list_images
 from riskrun.data.new_rows import id_columns, read_new_rows
 from riskrun.data.pixels import StoredImages, StreamedImages
 from riskrun.data.reader import read_table
@@ -22,6 +22,7 @@ from riskrun.data.split import Data, Inputs, SeveralInputs, Task, TensorInputs, 
 from riskrun.errors import InputError, MissingData, first_line, listing
 from riskrun.files import full_path
 from riskrun.keys.data import ReadKeys
+from riskrun.progress import log
 
 
 @dataclass(frozen=True)
@@ -122,9 +123,15 @@ class Preprocessor:
             raise InputError("The input has no images.")
         if all(map(_is_path, items)):
             refs = [ref for item in items for ref in _image_files(_existing(item))]
+            unscaled = preprocess.depth is None and self.saved.get("rules") == 2
+            if unscaled and (ends := find_depth(refs)):
+                log.warning("Training saw only 8-bit images, so these are scaled by their range.")
+                preprocess = replace(preprocess, depth=ends)
             images = StreamedImages(refs=refs, preprocess=preprocess)
             return Encoded(images, {"file": [ref.name for ref in refs]})
-        pixels = torch.from_numpy(np.stack([as_pixels(_image(x), preprocess) for x in items]))
+        pixels = torch.from_numpy(
+            np.stack([as_pixels(_image(x, preprocess), preprocess) for x in items])
+        )
         return Encoded(StoredImages(pixels=pixels, preprocess=preprocess), _numbered(len(items)))
 
     def _rows(self, source: Any, encoder: Encoder, reading: ReadKeys) -> Encoded:
@@ -168,10 +175,12 @@ def _image_files(path: Path) -> list[ImageRef]:
     return refs
 
 
-def _image(item: Any) -> Image.Image:
+def _image(item: Any, preprocess: Preprocess) -> Image.Image:
     if isinstance(item, Image.Image):
         return item
     array = np.asarray(item)
+    if preprocess.depth is not None and array.ndim == 2 and array.dtype != np.uint8:
+        return Image.fromarray(array.astype(np.float32))
     if array.ndim == 3 and array.shape[0] in (1, 3) and array.shape[2] > 4:
         array = array.transpose(1, 2, 0)
     is_picture = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))

@@ -3,12 +3,47 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from riskrun.assessment.candidates import candidates_on
+from riskrun.data.hashing import combine
+from riskrun.data.overlap import is_copied
 from riskrun.data.preprocessing import Preprocessor
-from riskrun.data.split import Data
-from riskrun.runs import RunFolder, count_candidates, open_run
+from riskrun.data.split import Data, Split
+from riskrun.runs import RunFolder, open_run
+from riskrun.runs.fitted import Fitted
 from riskrun.runs.records import DatasetRecord
 
 UNKNOWN = "the run that this one started from may have been fitted to these examples"
+
+
+def _same_rows(held: Fitted, seen: Fitted) -> bool:
+    """Whether the examples that share an id are equal too often for chance, as in one file."""
+    shares_id = np.isin(held.ids, seen.ids)
+    equal = np.isin(combine(held.examples, held.ids), combine(seen.examples, seen.ids))
+    if not equal.any():
+        return False
+    values, counts = np.unique(seen.examples, return_counts=True)
+    at = np.searchsorted(values, held.examples[shares_id]).clip(max=len(values) - 1)
+    expected = (counts[at] * (values[at] == held.examples[shares_id])).sum() / len(seen.examples)
+    # Chernoff's bound for so many matches, where chance alone would give ``expected``.
+    found, tried = equal.sum(), shares_id.sum()
+    surprise = found * np.log(found / expected)
+    if found < tried:
+        surprise += (tried - found) * np.log((tried - found) / max(tried - expected, 1e-9))
+    return bool(found > expected and surprise > np.log(1000))
+
+
+def _overlap(name: str, split: Split, seen: Fitted | None) -> str | None:
+    if seen is None:
+        return UNKNOWN
+    held = Fitted.of(split)
+    if not (_same_rows(held, seen) or is_copied(seen.examples, held.examples, split)):
+        return None
+    return (
+        f"{np.isin(held.examples, seen.examples).sum():,} of {len(split):,} {name} examples were "
+        "used by the run that this one started from"
+    )
 
 
 def dataset_record(
@@ -24,7 +59,22 @@ def dataset_record(
             splits[name].unearned = saved.splits[name].unearned
         return DatasetRecord(preprocessor, splits, saved.inherited)
     earlier = open_run(Path(config["init"]))
-    known = {(s.identity, s.inputs): s.unearned for s in earlier.dataset().splits.values()}
-    for split in splits.values():
-        split.unearned = split.unearned or known.get((split.identity, split.inputs), UNKNOWN)
-    return DatasetRecord(preprocessor, splits, count_candidates([earlier]))
+    test, seen = earlier.dataset().splits.get("test"), Fitted.read(earlier)
+    for name, record in splits.items():
+        if test is not None and (test.identity, test.inputs) == (record.identity, record.inputs):
+            record.unearned = record.unearned or test.unearned
+        elif name != "train":
+            record.unearned = _overlap(name, data.splits[name], seen) or record.unearned
+    return DatasetRecord(preprocessor, splits, candidates_on("test", [earlier]))
+
+
+def remember(folder: RunFolder, data: Data, config: dict[str, Any]) -> None:
+    """Save what the model is fitted or selected on, with all that its forerunners were."""
+    if Fitted.read(folder) is not None:
+        return
+    parts = [Fitted.of(split) for name, split in data.splits.items() if name != "test"]
+    if config["init"] is not None:
+        if (inherited := Fitted.read(RunFolder(Path(config["init"])))) is None:
+            return  # a list that is not complete would clear examples that were trained on
+        parts.append(inherited)
+    Fitted.joined(parts).write(folder)

@@ -111,7 +111,10 @@ class Zoo(ZooKeys, Architecture):
             own = timm.models.get_pretrained_cfg(name)
             crop = own.input_size[-1]
             resize = math.floor(crop / own.crop_pct)
-            return Preprocess(resize, crop, own.interpolation, list(own.mean), list(own.std))
+            fit: Any = own.crop_mode
+            if fit not in ("squash", "border"):
+                fit = "pad" if resize < crop else "center"
+            return Preprocess(resize, crop, own.interpolation, [*own.mean], [*own.std], fit=fit)
         own = self._published().transforms()
         sizes = own.resize_size[0], own.crop_size[0]
         return Preprocess(*sizes, own.interpolation.value, list(own.mean), list(own.std))
