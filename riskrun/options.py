@@ -150,17 +150,20 @@ class Options:
     prefix: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
-        cls: type = type(self)
         for name in self.keys():
-            value, hint = getattr(self, name), _hints(cls)[name]
-            try:
-                setattr(self, name, _coerce(value, hint))
-            except TypeError:
-                typed = self.prefix + name
-                raise InputError(
-                    f"{typed}={'null' if value is None else value} is not valid: {typed} must be "
-                    f"{_wording(hint)}."
-                ) from None
+            setattr(self, name, self.checked(name, getattr(self, name)))
+
+    @classmethod
+    def checked(cls, name: str, value: Any) -> Any:
+        """One key's value, normalised."""
+        hint, typed = _hints(cast(type, cls))[name], cls.prefix + name
+        try:
+            return _coerce(value, hint)
+        except TypeError:
+            raise InputError(
+                f"{typed}={'null' if value is None else value} is not valid: {typed} must be "
+                f"{_wording(hint)}."
+            ) from None
 
     @classmethod
     def keys(cls) -> list[str]:

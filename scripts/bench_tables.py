@@ -117,9 +117,13 @@ def cost(_: Path) -> None:
         )
         with tempfile.TemporaryDirectory() as scratch:
             frame.to_csv(f"{scratch}/t.csv", index=False)
-            words = (
-                "train dataset=table dataset.target=y model=auto objective=cvar alpha=0.1".split()
-            )
+            words = [
+                "train",
+                "dataset=table",
+                "dataset.target=y",
+                "model=auto",
+                "objective=cvar_0.1",
+            ]
             paths = [f"dataset.path={scratch}/t.csv", f"output_dir={scratch}/run"]
             found.append(measure_process([sys.executable, "-m", "riskrun", *words, *paths]))
         print(f"{rows:,} rows: {found[-1][0]:.1f} s, {found[-1][1]:,.0f} MB", flush=True)

@@ -123,6 +123,15 @@ def test_classes_with_weights_and_an_own_loss():
     assert shares[0] + 0.2 < shares[1] == pytest.approx(shares[2], abs=0.1)
 
 
+def test_a_blend_lifts_the_worst_group(cli, monkeypatch):
+    monkeypatch.setattr(roster, "TILTED_FROM", 0)
+    keys = "dataset.group=class model=auto model.folds=2 risks=[group_max] plots=false"
+    assert "tilted_network" in cli(f"train {keys} objective=group_max output_dir=r").out
+    rare = np.load("r/examples.npz")["test_classes"] == "1"
+    right = (np.load("r/losses.npz")["test_predictions"] == "1") == rare
+    assert min(right[rare].mean(), right[~rare].mean()) > 0.7  # under the mean, none is found
+
+
 def test_the_weights_minimise_the_risk_as_a_convex_solver_does(monkeypatch):
     monkeypatch.setattr(blending, "PRIOR_ROWS", 0)
     rng = np.random.default_rng(0)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
@@ -20,9 +21,27 @@ _OPTIONS = {"--config-dir": "config_dir", "-cd": "config_dir", "--cfg": "show", 
 _OPTIONS |= {"--config-name": "config_name", "-cn": "config_name"}
 
 
+def escaped(text: str) -> str:
+    """``text`` as OmegaConf must get it, so that ``${…}`` in it is not interpolated."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def as_text(value: Any) -> Any:
+    """A configuration with all its text :func:`escaped`."""
+    if isinstance(value, dict):
+        return {key: as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_text(item) for item in value]
+    return escaped(value) if isinstance(value, str) else value
+
+
 def quote(text: str) -> str:
-    already = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-    return text if already or text == "null" else QuotedString(text, Quote.single).with_quotes()
+    """A value in Hydra's syntax that stands for this text. The user may have quoted it already."""
+    if text == "null":
+        return text
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return escaped(text)
+    return QuotedString(escaped(text), Quote.single).with_quotes()
 
 
 def _exists(text: str) -> bool:
@@ -40,10 +59,12 @@ def _items(text: str) -> list[str]:
 
 def _protect(key: Key, value: str, multirun: bool) -> str:
     bracketed = value.startswith("[") and value.endswith("]")
+    if key.takes_list and bracketed and len(lists := re.split(r"(?<=\])\s*,\s*(?=\[)", value)) > 1:
+        return ",".join(_protect(key, one, multirun) for one in lists)
     if key.takes_one and not (key.takes_list and bracketed):
         sweeps = multirun and key.name != "output_dir" and "," in value and not _exists(value)
         return ",".join(_items(value)) if sweeps else quote(value)
-    if value == "null" or "{" in value or re.search(r"\]\s*,\s*\[", value):
+    if value == "null" or (key.name == "risks" and "{" in value):  # a risk may be a mapping
         return value
     if value and _exists(value):
         return f"[{quote(value)}]"
@@ -87,6 +108,11 @@ class Arguments:
                 )
                 deletes = match["prefix"] == "~"
                 parsed.overrides[key] = None if deletes else match["value"]
+                if key != match["key"] and "${" in (match["value"] or ""):  # Hydra's own habit
+                    parsed.overrides[key] = QuotedString(
+                        match["value"].strip("'\""), Quote.single
+                    ).with_quotes()
+                    parsed.literals.add(key)
             else:
                 raise InputError(
                     f"Cannot read {word!r}. Settings are written key=value, with no dashes and no "
@@ -106,7 +132,8 @@ class Arguments:
         for name, value in self.overrides.items():
             part, _, inner = name.partition(".")
             theirs = own_data and part == "dataset" and inner not in _OWN_TEXT
-            if value is not None and name in keys and keys[name].literal and not theirs:
+            is_literal = name in keys and keys[name].literal and not theirs
+            if is_literal and value is not None and name not in self.literals:
                 self.overrides[name] = _protect(keys[name], value, self.multirun)
                 self.literals.add(name)
 

@@ -1,9 +1,8 @@
 """From a command line to plain configurations, through Hydra."""
 
+import copy
 import itertools
-import math
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -13,9 +12,6 @@ from typing import Any
 from hydra import compose, initialize_config_module
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
@@ -24,7 +20,16 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from riskrun import risks
-from riskrun.cli.arguments import Arguments, quote
+from riskrun.cli.arguments import Arguments, as_text
+from riskrun.cli.overrides import (
+    Overrides,
+    chooses_file,
+    expand,
+    forced,
+    parse,
+    training_words,
+    value_of,
+)
 from riskrun.config import targets
 from riskrun.config.changes import merged
 from riskrun.config.objectives import make_risk, with_own_risks
@@ -34,16 +39,15 @@ from riskrun.files import full_path
 from riskrun.keys.common import Output, RiskList
 from riskrun.keys.training import Settings, Shortcuts
 from riskrun.runs import RunFolder, open_run
-from riskrun.runs.migration import current_config
 
-MAX_JOBS = 10_000
-Overrides = Mapping[str, str | None]
+
+_USUAL_NAMES = ("config", "config.yaml")
 
 
 class _UserConfigs(SearchPathPlugin):
     """Adds ``--config-dir``. As in Hydra, a built-in file of the same name wins.
 
-    The exception is ``--config-name config``, which is how a run's own file is asked for. The
+    The exception is a ``config.yaml`` that is asked for by ``--config-name config``. The
     built-in files in ``fallback/`` come last, so that a new kind never hides a user's file.
     """
 
@@ -63,6 +67,13 @@ def _config_dir(arguments: Arguments) -> Path | None:
     if not (folder := full_path(arguments.config_dir)).is_dir():
         raise InputError(f"--config-dir {folder} is not a folder.")
     return folder
+
+
+def _saved_run(arguments: Arguments) -> RunFolder | None:
+    """The run whose own configuration is asked for, if any."""
+    if arguments.config_name in _USUAL_NAMES and (folder := _config_dir(arguments)):
+        return run if (run := RunFolder(folder)).exists() else None
+    return None
 
 
 def import_paths(arguments: Arguments) -> list[str]:
@@ -90,8 +101,8 @@ def own_objectives(arguments: Arguments) -> Iterator[tuple[str, dict[str, Any]]]
 @contextmanager
 def _hydra(arguments: Arguments) -> Iterator[None]:
     """Start Hydra, and word its errors for a user."""
-    _UserConfigs.folder = _config_dir(arguments)
-    _UserConfigs.wins = arguments.config_name in ("config", "config.yaml")
+    _UserConfigs.folder = None if _saved_run(arguments) else _config_dir(arguments)
+    _UserConfigs.wins = arguments.config_name in _USUAL_NAMES
     Plugins.instance().register(_UserConfigs)
     _store_declarations()
     try:
@@ -117,62 +128,17 @@ def _hydra(arguments: Arguments) -> Iterator[None]:
         _UserConfigs.folder = None
 
 
-def _options(group: str) -> list[str]:
-    return [] if "." in group else GlobalHydra.instance().config_loader().get_group_options(group)
-
-
-def _parse(key: str, value: str) -> Override:
-    loader = GlobalHydra.instance().config_loader()
-    (override,) = OverridesParser.create(config_loader=loader).parse_overrides([f"{key}={value}"])
-    return override
-
-
 def _plain(config: DictConfig) -> dict[str, Any]:
     values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     return values
-
-
-def _forced(key: str, value: str | None) -> str:
-    """Every key is let through, so that riskrun's own check can name a wrong one helpfully."""
-    return f"~{key}" if value is None else f"++{key}={value}"
-
-
-def _training_overrides(overrides: Overrides) -> list[str]:
-    words: list[str] = []
-    for key, value in overrides.items():
-        group, _, inner = key.partition(".")
-        if inner == "_target_" and group in PARTS and group not in overrides:
-            words.insert(0, f"{group}=custom")
-        if key == "objective" and value and value not in _options(key):  # a risk by its full name
-            words += ["objective=custom", f"objective.kind={quote(value)}"]
-        elif value and (key in (*PARTS, "experiment") or key.startswith("hydra/")):
-            words.append(f"{key}={value}")
-        else:
-            words.append(f"+{key}={value}" if value and _options(key) else _forced(key, value))
-    return words
-
-
-def _expand(overrides: Overrides, multirun: bool) -> dict[str, list[str | None]]:
-    """Each key's values."""
-    choices: dict[str, list[str | None]] = {}
-    for key, value in overrides.items():
-        choices[key] = [value]
-        if value is not None and (override := _parse(key, value)).is_sweep_override():
-            if not multirun:
-                is_decimal = re.fullmatch(r"\d+,\d+", value)
-                decimal = " For one number, use a decimal point." if is_decimal else ""
-                raise InputError(f"{key}={value} has several values. Add -m to sweep.{decimal}")
-            choices[key] = [*itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1)]
-    if not 1 <= math.prod(map(len, choices.values())) <= MAX_JOBS:
-        raise InputError(f"A sweep takes 1 to {MAX_JOBS:,} jobs, and this one is outside that.")
-    return choices
 
 
 def _launcher(config: DictConfig) -> dict[str, Any]:
     if not config.hydra.sweeper._target_.endswith("BasicSweeper"):
         raise InputError("riskrun sweeps over grids. Other values of hydra/sweeper do not work.")
     options = OmegaConf.to_container(config.hydra.launcher)
-    return {"name": config.hydra.runtime.choices["hydra/launcher"], "options": options}
+    name, variables = config.hydra.runtime.choices["hydra/launcher"], config.hydra.job.env_set
+    return {"name": name, "options": options, "env_set": OmegaConf.to_container(variables)}
 
 
 @dataclass
@@ -190,7 +156,7 @@ def _starting_point(overrides: Overrides, config_name: str) -> tuple[list[str], 
     earlier: dict[str, Any] = {}
     init = overrides.get("init")
     if init not in (None, "null") and config_name == "config" and "experiment" not in overrides:
-        saved = open_run(full_path(str(_parse("init", str(init)).value()))).config()
+        saved = open_run(full_path(str(value_of("init", str(init))))).config()
         for part in ("dataset", "model", "loss"):
             chosen = part in overrides or f"{part}._target_" in overrides
             if not chosen and saved[part].get("kind", "custom") in (*KINDS[part], "custom"):
@@ -200,7 +166,7 @@ def _starting_point(overrides: Overrides, config_name: str) -> tuple[list[str], 
         kinds = {part: spec.get("kind", "custom") for part, spec in earlier.items()}
         overrides = {**kinds, **overrides}
         earlier["import_paths"] = saved.get("import_paths", [])
-    return _training_overrides(overrides), earlier
+    return training_words(overrides), earlier
 
 
 def _completed(
@@ -209,9 +175,6 @@ def _completed(
     """A composed configuration, with what it takes from other runs and from the user's files."""
     paths = [*earlier.get("import_paths", []), *import_paths(arguments)]
     config = merged(earlier | {"import_paths": paths}, config)
-    folder = _config_dir(arguments)
-    if folder and RunFolder(folder).exists():
-        config = current_config(config)
     if isinstance(listed := config.get("risks"), list):
         config["risks"] = with_own_risks(listed, own_objectives(arguments))
     if isinstance(name := config.get("select"), str) and name != "objective":
@@ -224,25 +187,64 @@ def _completed(
     return config
 
 
+def _primary_config(arguments: Arguments) -> str:
+    """The name to compose from. A run's own ``config.yaml`` is read as the run reads it."""
+    if (run := _saved_run(arguments)) is None:
+        return arguments.config_name or "config"
+    saved = as_text(run.config())
+    chosen = [part for part in PARTS[1:] if {part, f"{part}._target_"} & set(arguments.overrides)]
+    kept = {key: value for key, value in saved.items() if key not in chosen}
+    defaults = ["_self_", *({part: "custom"} for part in chosen)]
+    ConfigStore.instance().store("saved_run", {"defaults": defaults, **kept})
+    return "saved_run"
+
+
+def _grid(
+    name: str, choices: dict[str, list[str | None]]
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Each job's configuration, and what it takes from ``init``.
+
+    Composing is slow, so it is done once for each choice of files. Plain values are set on a copy.
+    """
+    plain = {
+        key: {value: parse(key, str(value)).value() for value in values}
+        for key, values in choices.items()
+        if len(values) > 1
+        and key != "init"
+        and not key.startswith("hydra")
+        and not any(chooses_file(key, value) or str(value).startswith("{") for value in values)
+    }
+    composed: dict[str, tuple[DictConfig, dict[str, Any]]] = {}
+    for values in itertools.product(*choices.values()):
+        job = dict(zip(choices, values, strict=True))
+        shared = job | {key: choices[key][0] for key in plain}
+        if (known := repr(shared)) not in composed:
+            words, earlier = _starting_point(shared, name)
+            composed[known] = compose(name, words), earlier
+        config, earlier = copy.deepcopy(composed[known])
+        for key, parsed in plain.items():
+            OmegaConf.update(config, key, parsed[job[key]], force_add=True)
+        yield _plain(config), earlier
+
+
 def compose_training(arguments: Arguments) -> Plan:
-    name = arguments.config_name or "config"
     targets.add_import_paths(import_paths(arguments))
     with _hydra(arguments):
-        choices = _expand(arguments.overrides, multirun=True)
-        first, _ = _starting_point({key: values[0] for key, values in choices.items()}, name)
+        name, choices = _primary_config(arguments), expand(arguments.overrides, multirun=True)
+        first, earlier = _starting_point({key: values[0] for key, values in choices.items()}, name)
         whole = compose(name, first, return_hydra_config=True)
         multirun = arguments.multirun or "MULTIRUN" in str(whole.hydra.mode)
         # An experiment file may bring a grid of its own, which the command line overrides.
         grid = (whole.hydra.sweeper.get("params") or {}) if multirun else {}
         stated = {str(key).lstrip("+"): str(value) for key, value in grid.items()}
-        choices = _expand(stated | arguments.overrides, multirun)
-        configs = []
-        for values in itertools.product(*choices.values()):
-            words, earlier = _starting_point(dict(zip(choices, values, strict=True)), name)
-            config = whole if words == first else compose(name, words)
-            own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-            configs.append(_completed(_plain(own), earlier, arguments))
+        choices = expand(stated | arguments.overrides, multirun)
         swept = [key for key, values in choices.items() if len(values) > 1]
+        if swept or stated:
+            jobs = list(_grid(name, choices))
+        else:
+            own = OmegaConf.masked_copy(whole, [str(key) for key in whole if key != "hydra"])
+            jobs = [(_plain(own), earlier)]
+        configs = [_completed(*job, arguments) for job in jobs]
         return Plan(configs, swept, multirun, _launcher(whole))
 
 
@@ -253,14 +255,18 @@ def compose_launcher(arguments: Arguments, saved: dict[str, Any]) -> dict[str, A
         return saved
     with _hydra(arguments):
         if "hydra/launcher" in given:
-            return _launcher(
-                compose("config", _training_overrides(given), return_hydra_config=True)
-            )
+            chosen = _launcher(compose("config", training_words(given), return_hydra_config=True))
+            return chosen | {"env_set": saved.get("env_set", {}) | chosen["env_set"]}
         changes = {
-            key.removeprefix("hydra.launcher."): _parse(key, v or "null").value()
+            key.removeprefix("hydra.launcher."): parse(key, v or "null").value()
             for key, v in given.items()
         }
-    return {**saved, "options": saved["options"] | changes}
+    prefix = "hydra.job.env_set."
+    variables = {
+        k.removeprefix(prefix): changes.pop(k) for k in list(changes) if k.startswith(prefix)
+    }
+    options, variables = saved["options"] | changes, saved.get("env_set", {}) | variables
+    return {**saved, "options": options, "env_set": variables}
 
 
 def compose_keys(arguments: Arguments) -> dict[str, Any]:
@@ -272,8 +278,6 @@ def compose_keys(arguments: Arguments) -> dict[str, Any]:
     }
     with _hydra(arguments):
         for key, value in overrides.items():
-            if value and _parse(key, value).is_sweep_override():
+            if value and parse(key, value).is_sweep_override():
                 raise InputError(f"{key}={value} has several values, and takes one.")
-        return _plain(
-            compose(arguments.config_name, [_forced(*item) for item in overrides.items()])
-        )
+        return _plain(compose(arguments.config_name, [forced(*item) for item in overrides.items()]))

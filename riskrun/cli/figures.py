@@ -62,9 +62,9 @@ class _Figures:
         if not sweep.exists() or unfinished(sweep):
             cache: DataCache = {}
             next(iter(jobs.values())).load_data(cache)
-            check_jobs(jobs, cache, runs_here=True)
+            data = check_jobs(jobs, cache, runs_here=True)
             with sweep.writing():
-                sweep.plan(plain, plan.launcher)
+                sweep.plan(plain, plan.launcher, data | (sweep.data() if sweep.exists() else {}))
             if finish_sweep(sweep, cache):
                 raise RunFailed(f"Some runs in {sweep.path} failed.")
         else:

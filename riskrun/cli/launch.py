@@ -6,11 +6,13 @@ back from disk, since launchers do not report that reliably.
 """
 
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +21,24 @@ import torch
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 
+from riskrun.cli.arguments import escaped
 from riskrun.cli.console import logging_to_console
+from riskrun.cli.environment import job_environment, variables
+from riskrun.config.run import DataCache
+from riskrun.data.randomness import derive
 from riskrun.errors import require_extra
 from riskrun.jobs.sweep import record_failure, run_sweep_job
+from riskrun.keys.common import Hardware
 from riskrun.progress import Progress, log
 from riskrun.runs import RunFolder, SweepFolder
+from riskrun.training.world import World, joined
 
 _PLUGINS = {"JoblibLauncher": "joblib", "LocalLauncher": "submitit_local"}
 _PLUGINS |= {"SlurmLauncher": "submitit_slurm"}
 #: How often Slurm may requeue a job that runs out of time, unless the user sets a number.
 REQUEUES = 100
+#: The seconds that interrupted jobs get to save a checkpoint.
+PATIENCE = 60
 
 
 def _plugin(launcher: dict[str, Any]) -> str:
@@ -53,27 +63,99 @@ def threads_per_job(launcher: dict[str, Any], jobs: int, cores: int) -> int | No
     return max(1, cores // min(slots, jobs))
 
 
-def _task(path: Path, names: list[str], threads: int | None, config: DictConfig) -> None:
-    name = names[config.job]
-    if threads is not None:
-        torch.set_num_threads(threads)
-    with logging_to_console(f"[{name}] "), Progress.without_bars():
-        run_sweep_job(SweepFolder(path), name)
+def _tasks(launcher: dict[str, Any]) -> int:
+    """The processes that submitit starts for each job."""
+    options = launcher["options"] if _plugin(launcher).startswith("submitit") else {}
+    nodes = (options.get("nodes") or 1) if _plugin(launcher) == "submitit_slurm" else 1
+    return nodes * (options.get("tasks_per_node") or 1)
+
+
+def _worker_variables() -> dict[str, str | None]:
+    """What torchrun would set, for a job of several submitit tasks."""
+    from submitit import JobEnvironment
+
+    job = JobEnvironment()
+    return {
+        "RANK": str(job.global_rank),
+        "LOCAL_RANK": str(job.local_rank),
+        "WORLD_SIZE": str(job.num_tasks),
+        "MASTER_ADDR": job.hostnames[0] if job.num_nodes > 1 else "127.0.0.1",
+        "MASTER_PORT": str(20_000 + derive(job.job_id) % 10_000),
+    }
+
+
+def run_in_environment(sweep: SweepFolder, name: str, cache: DataCache | None = None) -> None:
+    """One job, under the sweep's ``hydra.job.env_set``, with any other workers that it has."""
+    jobs, launcher = World.current().lead(lambda: (sweep.jobs(), sweep.record()["launcher"]))
+    with (
+        job_environment(launcher, jobs[name], list(jobs).index(name)),
+        joined(Hardware.pick(jobs[name]).torch_device),
+    ):
+        run_sweep_job(sweep, name, cache)
+
+
+@dataclass
+class _Task:
+    """What a launcher's process does. ``inherited`` has variables that the launcher overwrites."""
+
+    path: Path
+    names: list[str]
+    threads: int | None
+    inherited: dict[str, str | None]
+    has_workers: bool
+
+    def __call__(self, config: DictConfig) -> None:
+        name = self.names[config.job]
+        if self.threads is not None:
+            torch.set_num_threads(self.threads)
+        with (
+            variables(self.inherited | (_worker_variables() if self.has_workers else {})),
+            logging_to_console(f"[{name}] "),
+            Progress.without_bars(),
+        ):
+            run_in_environment(SweepFolder(self.path), name)
 
 
 @contextmanager
 def _as_hydra_program(argv: list[str]) -> Iterator[None]:
     """``hydra.main`` reads the process's own arguments, and exits unless asked for full errors."""
-    arguments, full_errors = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
-    sys.argv, os.environ["HYDRA_FULL_ERROR"] = argv, "1"
+    arguments, sys.argv = sys.argv, argv
+    try:
+        with variables({"HYDRA_FULL_ERROR": "1"}):
+            yield
+    finally:
+        sys.argv = arguments
+
+
+@contextmanager
+def _stopping_jobs_first(runs: list[RunFolder]) -> Iterator[None]:
+    """On a signal, let joblib's jobs save themselves before joblib kills them."""
+
+    def stop(number: int, _: object) -> None:
+        for each in earlier:
+            signal.signal(each, signal.default_int_handler)  # a second signal does not wait
+        running = [run for run in runs if run.status() == "running"]
+        # Ctrl-C has reached the jobs already, and a second signal would make them drop their work.
+        for run in running if number == signal.SIGTERM else ():
+            with suppress(OSError):
+                os.kill(run.record()["pid"], signal.SIGTERM)
+        deadline = time.monotonic() + PATIENCE
+        while any(run.status() == "running" for run in running) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        raise KeyboardInterrupt
+
+    earlier = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
-        sys.argv = arguments
-        if full_errors is None:
-            del os.environ["HYDRA_FULL_ERROR"]
-        else:
-            os.environ["HYDRA_FULL_ERROR"] = full_errors
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+        for run in runs:
+            if run.exists() and (run.record()["status"], run.status()) == (
+                "running",
+                "interrupted",
+            ):
+                run.end("interrupted")
 
 
 def _submit(sweep: SweepFolder, names: list[str], launcher: dict[str, Any]) -> bool:
@@ -82,7 +164,7 @@ def _submit(sweep: SweepFolder, names: list[str], launcher: dict[str, Any]) -> b
     if plugin == "submitit_slurm":
         options["max_num_timeout"] = options.get("max_num_timeout") or REQUEUES
     quiet = [{f"override /hydra/{kind}_logging": "none"} for kind in ("hydra", "job")]
-    place = {"dir": str(sweep.launcher_dir).replace("${", r"\${"), "subdir": "."}
+    place = {"dir": escaped(str(sweep.launcher_dir)), "subdir": "."}
     node = {
         "defaults": ["_self_", *quiet, {"override /hydra/launcher": plugin}],
         "job": 0,
@@ -94,12 +176,15 @@ def _submit(sweep: SweepFolder, names: list[str], launcher: dict[str, Any]) -> b
         },
     }
     ConfigStore.instance().store("riskrun_job", node)
-    task = partial(
-        _task,
-        sweep.path,
-        names,
-        threads_per_job(launcher, len(sweep.jobs()), torch.get_num_threads()),
-    )
+    inherited = {}
+    if plugin == "submitit_local" and not options.get("gpus_per_node"):  # it would hide them all
+        inherited = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
+    processes = len(sweep.jobs()) * _tasks(launcher)
+    share = threads_per_job(launcher, processes, torch.get_num_threads())
+    task = _Task(sweep.path, names, share, inherited, _tasks(launcher) > 1)
+    stopping: AbstractContextManager[None] = nullcontext()
+    if plugin == "joblib" and import_module("joblib").effective_n_jobs(options.get("n_jobs")) > 1:
+        stopping = _stopping_jobs_first([RunFolder(sweep.path / name) for name in names])
 
     def main(config: DictConfig) -> None:
         task(config)
@@ -107,7 +192,7 @@ def _submit(sweep: SweepFolder, names: list[str], launcher: dict[str, Any]) -> b
     argv = ["riskrun", "--multirun", "job=" + ",".join(map(str, range(len(names))))]
     threads = torch.get_num_threads()
     try:
-        with _as_hydra_program(argv):
+        with _as_hydra_program(argv), stopping:
             hydra.main(None, "riskrun_job", version_base="1.3")(main)()
     except Exception as error:  # each launcher has its own errors
         log.error("The launcher stopped: %s", " ".join(str(error).split())[:600])
@@ -117,11 +202,15 @@ def _submit(sweep: SweepFolder, names: list[str], launcher: dict[str, Any]) -> b
     return True
 
 
-def launch(sweep: SweepFolder, names: list[str], launcher: dict[str, Any]) -> None:
+def check_launcher(launcher: dict[str, Any]) -> None:
     plugin = _plugin(launcher)
     if (extra := plugin.partition("_")[0]) in ("joblib", "submitit"):
         require_extra(f"hydra_plugins.hydra_{extra}_launcher", extra, f"hydra/launcher={plugin}")
-    if extra == "submitit":
+
+
+def launch(sweep: SweepFolder, names: list[str], launcher: dict[str, Any]) -> None:
+    check_launcher(launcher)
+    if (plugin := _plugin(launcher)).startswith("submitit"):
         log.info("The jobs' logs are under %s", sweep.launcher_dir)
     while names and not _submit(sweep, names, launcher):
         runs = {name: RunFolder(sweep.path / name) for name in names}

@@ -1,7 +1,9 @@
 """The entry point: picks the subcommand, and turns errors into messages and exit codes."""
 
 import errno
+import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -47,6 +49,8 @@ def _dispatch(command: str, words: list[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a letter of a user's text
+        sys.stdout.reconfigure(errors="backslashreplace")
     command, *words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help", "help"):
         print(COMMANDS[words[0]].help() if words and words[0] in COMMANDS else OVERVIEW)
@@ -79,3 +83,10 @@ def main(argv: Sequence[str] | None = None) -> int:
                 1,
             )
         return _fail(error, 2 if error.filename else 1)
+    except (MemoryError, RuntimeError) as error:
+        is_memory = isinstance(error, MemoryError) or re.search(
+            "allocate|out of memory", str(error)
+        )
+        if not is_memory or os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        return _fail("Out of memory. Lower chunk_size, or use a smaller model or less data.", 1)

@@ -5,10 +5,12 @@ from typing import Any
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import compose_keys, compose_launcher, import_paths
+from riskrun.cli.launch import check_launcher
 from riskrun.cli.sweep import finish_sweep
 from riskrun.cli.train import finish_run
+from riskrun.config.run import DataCache
 from riskrun.errors import InputError
-from riskrun.jobs.sweep import changed, is_finished
+from riskrun.jobs.sweep import changed, check_continuation, is_finished
 from riskrun.runs import RunFolder, SweepFolder, open_folder
 from riskrun.training.world import joined
 
@@ -43,10 +45,13 @@ def run(arguments: Arguments) -> int:
                 finish_run(jobs[""], folder, resume=True)
             return 0
         launcher = compose_launcher(arguments, folder.record()["launcher"])
+        check_launcher(launcher)
+        cache: DataCache = {}
 
         def update_plan(sweep: SweepFolder = folder) -> None:
             with sweep.writing():
-                sweep.plan({name: config.plain() for name, config in jobs.items()}, launcher)
+                data = check_continuation(sweep, jobs, cache)
+                sweep.plan({name: config.plain() for name, config in jobs.items()}, launcher, data)
 
         world.lead(update_plan)
-        return finish_sweep(folder)
+        return finish_sweep(folder, cache)

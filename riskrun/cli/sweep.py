@@ -4,12 +4,12 @@ from contextlib import ExitStack
 
 from riskrun.api.reporting import report
 from riskrun.cli import console
-from riskrun.cli.launch import launch
+from riskrun.cli.launch import launch, run_in_environment
 from riskrun.cli.output import resumable
 from riskrun.cli.report import show_report
 from riskrun.config.run import DataCache
 from riskrun.errors import InputError
-from riskrun.jobs.sweep import run_sweep_job, unfinished
+from riskrun.jobs.sweep import unfinished
 from riskrun.progress import log
 from riskrun.runs import SweepFolder
 from riskrun.training.world import World
@@ -25,7 +25,7 @@ def finish_sweep(sweep: SweepFolder, cache: DataCache | None = None) -> int:
         if launcher["name"] == "basic":
             for number, name in enumerate(names, start=1):
                 console.say(f"\nJob {number} of {len(names)}: {name}")
-                run_sweep_job(sweep, name, cache)
+                run_in_environment(sweep, name, cache)
         elif world.size > 1:
             raise InputError("torchrun runs a sweep's jobs in turn. Set hydra/launcher=basic.")
         elif names:

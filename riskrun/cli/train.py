@@ -7,6 +7,7 @@ import yaml
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.closing import show_run
 from riskrun.cli.compose import Plan, compose_training
+from riskrun.cli.environment import job_environment
 from riskrun.cli.launch import runs_here
 from riskrun.cli.output import output_folder, resumable
 from riskrun.cli.sweep import finish_sweep
@@ -49,12 +50,12 @@ def finish_run(config: RunConfig, folder: RunFolder, resume: bool) -> None:
 def start_sweep(
     sweep: SweepFolder, jobs: dict[str, RunConfig], launcher: dict[str, Any], cache: DataCache
 ) -> None:
-    check_jobs(jobs, cache, runs_here(launcher))
+    data = check_jobs(jobs, cache, runs_here(launcher))
 
     def write_plan() -> None:
         with sweep.writing():
             check_unused(sweep.path)
-            sweep.plan({name: config.plain() for name, config in jobs.items()}, launcher)
+            sweep.plan({name: config.plain() for name, config in jobs.items()}, launcher, data)
 
     World.current().lead(write_plan)
 
@@ -82,7 +83,8 @@ def start(arguments: Arguments, plan: Plan, jobs: dict[str, RunConfig], label: s
         output_folder(given, label + ("sweep" if plan.multirun else name)) as path,
     ):
         if not plan.multirun:
-            finish_run(first, RunFolder(path), resume=False)
+            with job_environment(plan.launcher, first.plain(), 0):
+                finish_run(first, RunFolder(path), resume=False)
             return 0
         sweep, cache = SweepFolder(path), {}  # type: ignore[var-annotated]
         start_sweep(sweep, jobs, plan.launcher, cache)

@@ -9,13 +9,13 @@ from riskrun.keys.data import DATASET_KEYS
 from riskrun.keys.models import MODEL_KEYS
 from riskrun.keys.training import Settings
 
+_DECLARED = [
+    key for keys in (DATASET_KEYS | MODEL_KEYS | {"": Settings}).values() for key in keys.declared()
+]
+#: What a run that is older than a key did without it.
+_IMPLIED = [(key.name, key.default) for key in _DECLARED] + [("dataset.rules", 1)]
 #: These say where things are, or what is written. The data itself is compared by its hash.
-FREE = {"import_paths"} | {
-    key.name
-    for options in (DATASET_KEYS | MODEL_KEYS | {"": Settings}).values()
-    for key in options.declared()
-    if key.resumable
-}
+FREE = {"import_paths"} | {key.name for key in _DECLARED if key.resumable}
 #: Settings that do not make runs different experiments.
 INCIDENTAL = ("output_dir", "import_paths", "plots", "tensorboard", "compile", "risks")
 
@@ -52,7 +52,8 @@ def check_unchanged(
     old: Mapping[str, Any], new: Mapping[str, Any], reached: int = 0, chunks_matter: bool = False
 ) -> None:
     """Compare two results of :func:`fixed_settings`. ``reached`` is the epoch trained so far."""
-    for key in (key for key in old if old[key] != new.get(key)):
+    added = [key for key in new if key not in old and (key, new[key]) not in _IMPLIED]
+    for key in [*(key for key in old if old[key] != new.get(key)), *added]:
         if key == "epochs" and old["schedule"] == "constant":
             if new[key] != "auto" and new[key] < reached:
                 raise InputError(f"epochs={new[key]}, but the run has reached epoch {reached}.")
@@ -63,9 +64,10 @@ def check_unchanged(
             "epochs": f"every step of a {old['schedule']} schedule depends on the total",
             "chunk_size": "batch norm normalises each chunk",
         }.get(key, "the result would belong to neither setting")
+        began = f"with {key}={old[key]}" if key in old else f"without {key}"
         raise InputError(
-            f"Cannot resume with {key}={new.get(key)}: the run began with {key}={old[key]}, and "
-            f"{reason}. Keep that value, or start a new run."
+            f"Cannot resume with {key}={new.get(key)}: the run began {began}, and {reason}. Keep "
+            "it as it was, or start a new run."
         )
 
 

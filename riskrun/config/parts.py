@@ -1,6 +1,7 @@
 """A run's dataset, model, objective and loss, each made from its part of the configuration."""
 
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -84,6 +85,17 @@ def make_loss(spec: Spec) -> str | Loss | LossFunction:
     return losses.of_family(kind, keys) if kind in losses.FAMILIES else kind
 
 
+def _check_size(parameters: float) -> None:
+    """Training holds at least the float32 weights and their gradients."""
+    if not hasattr(os, "sysconf"):  # Windows
+        return
+    if 8 * parameters > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+        raise InputError(
+            f"This model would have {parameters:.2g} parameters, too many for this machine's "
+            f"{memory / 1e9:.0f} GB of memory. Lower model.hidden or model.width."
+        )
+
+
 def make_model(spec: Any, task: Task, seed: int, saved: bool = False) -> nn.Module:
     """A model initialised by ``seed``, from its configuration or from an ``Architecture``.
 
@@ -95,6 +107,7 @@ def make_model(spec: Any, task: Task, seed: int, saved: bool = False) -> nn.Modu
         torch.default_generator.manual_seed(derive(seed, "initialisation"))
         if isinstance(spec, Options) or "_target_" not in spec:
             architecture: Any = spec if isinstance(spec, Options) else options_of("model", spec)
+            _check_size(architecture.size(task))
             return architecture.skeleton(task) if saved else architecture.create(task)
         offered = {
             "input_shape": tuple(task.input_shape),

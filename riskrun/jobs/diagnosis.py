@@ -15,7 +15,9 @@ from riskrun.training.trainer import Trainer
 MARGIN = 0.002
 #: Predictions count as the same if logits, or values in deviations of the target, vary less.
 LOGIT_SPREAD, VALUE_SPREAD = 0.05, 0.01
-#: The examples on which that is judged.
+#: A training risk this many times both its start and the constant's has diverged.
+DIVERGED = 10
+#: The examples on which the predictions' spread is judged.
 PROBED = 256
 
 
@@ -66,6 +68,14 @@ def diagnose(
 ) -> list[str]:
     """Warnings about the runner's model as it is now, whose rows of metrics are ``shown``."""
     name, findings = list(data.splits)[-1], []
+    if constant is not None and shown["epoch"].iloc[0] > 0:
+        start = trainer.history.first_objective * trainer.runner.loss.unit(data.task)
+        ended = shown["objective"].iloc[0]
+        if ended > DIVERGED * max(abs(start), abs(constant["objective"].iloc[0])):
+            return [
+                f"Training has diverged: {trainer.objective.name} rose from {start:.4g} to "
+                f"{ended:.4g}. Try a lower lr, or max_step=0.5."
+            ]
     if constant is not None and (name != "train" or trainer.solver.facts().get("out_of_fold")):
         ours, theirs = (float(f.set_index("split")["objective"][name]) for f in (shown, constant))
         if ours >= theirs - MARGIN * abs(theirs):

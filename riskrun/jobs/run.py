@@ -19,6 +19,7 @@ from riskrun.data.split import FITTED, Data, fingerprint
 from riskrun.errors import InputError, RunFailed
 from riskrun.jobs.lineage import dataset_record
 from riskrun.jobs.results import TrainResult, conclude
+from riskrun.jobs.sameness import check_against_folder, check_same_data, labels_digest
 from riskrun.keys.training import Settings
 from riskrun.models.calibration import Calibrated
 from riskrun.prediction.loading import load_model
@@ -117,12 +118,14 @@ class Job:
         config = self._config(trainer)
         record = dataset_record(Preprocessor(data.task, data.preprocessing), data, config, earlier)
         record.splits[trainer.solver.fits_on].unearned = FITTED
-        identity = Identity(fixed_settings(config), fingerprint(record.splits))
+        identity = Identity(fixed_settings(config), fingerprint(record.splits), labels_digest(data))
         folder = RunFolder(path) if path is not None and trainer.world.leads else None
         with ExitStack() as stack:
             saved = trainer.world.lead(lambda: _claim(folder, resume, stack) if folder else None)
             if saved is not None:
                 _check_resumable(saved, identity, trainer)
+                if saved.identity.labels is None and earlier is not None:
+                    check_against_folder(data, earlier, "run")
                 trainer.restore(saved, folder)
                 log.info("Resuming after epoch %d.", max(trainer.history.epoch, 0))
             if folder is None:
@@ -142,7 +145,7 @@ class Job:
                 folder.end("interrupted", timings=trainer.history.timings)
                 raise
             facts = {"best_epoch": result.best_epoch, "guarantee": result.statement, **result.facts}
-            facts["warnings"] = result.warnings
+            facts |= {"warnings": result.warnings, "last_epoch": trainer.history.epoch}
             if (
                 trainer.history.out_of_bounds is not None
             ):  # disproved, so assess must not inherit it
@@ -175,11 +178,7 @@ def _check_resumable(saved: Checkpoint, identity: Identity, trainer: Trainer) ->
     reached = max(saved.history.epoch, trainer.solver.epochs_begun(saved.solver))
     has_batch_norm = trainer.runner.has_batch_norm
     check_unchanged(saved.identity.settings, identity.settings, reached, has_batch_norm)
-    if saved.identity.data != identity.data:
-        raise InputError(
-            "Cannot resume: the data is not what the run began with. Point dataset.path or "
-            "dataset.root at the original, or start a new run."
-        )
+    check_same_data(saved.identity, identity)
 
 
 def _begin(folder: RunFolder, trainer: Trainer, config: dict[str, Any]) -> None:

@@ -10,8 +10,10 @@ from typing import Any
 
 from riskrun.config.changes import check_unchanged, differing, fixed_settings, flatten, merged
 from riskrun.config.run import DataCache, RunConfig
+from riskrun.data import Data
 from riskrun.errors import Diverged, InputError, RunFailed
 from riskrun.jobs.run import Job, run_configured
+from riskrun.jobs.sameness import changed_data, check_against_folder, whole_digest
 from riskrun.progress import log
 from riskrun.runs import RunFolder, SweepFolder
 from riskrun.runs.sweep import unique_names
@@ -27,23 +29,76 @@ def _quiet() -> Iterator[None]:
         log.disabled = disabled
 
 
-def check_jobs(jobs: Mapping[str, RunConfig], cache: DataCache, runs_here: bool) -> None:
-    """Load each job's data and try its model, so that no job fails later for its configuration."""
-    checked = set()
-    for name, config in sorted(jobs.items(), key=lambda job: repr(job[1].parts["dataset"])):
+def _by_dataset(jobs: Mapping[str, RunConfig]) -> list[tuple[str, RunConfig]]:
+    """The jobs in an order in which each dataset is loaded once."""
+    return sorted(jobs.items(), key=lambda job: repr(job[1].parts["dataset"]))
+
+
+class _Hashes:
+    """Hashes data, but not again for consecutive jobs that share theirs."""
+
+    _data: Data | None = None
+
+    def of(self, data: Data) -> str:
+        if data is not self._data:
+            self._data, self._hash = data, whole_digest(data)
+        return self._hash
+
+
+def check_jobs(jobs: Mapping[str, RunConfig], cache: DataCache, runs_here: bool) -> dict[str, str]:
+    """Load each job's data and try its model, so that no job fails later for its configuration.
+
+    Returns the hash of each job's data.
+    """
+    checked, hashes, found = set(), _Hashes(), {}
+    for name, config in _by_dataset(jobs):
         settings = replace(config.settings, device="cpu", compile=False, seed=0, lr=1)
         try:
             if runs_here:
                 config.settings.torch_device(local_rank())
+            found[name] = hashes.of(config.load_data(cache))
             if (key := json.dumps([config.parts, settings.plain()])) not in checked:
                 checked.add(key)
-                config.load_data(cache)
                 with _quiet():  # the job itself will say what there is to say
                     job = replace(Job.of(config, cache), settings=settings)
                     job.start_from_init()
                     job.prepare()
         except InputError as error:
             raise type(error)(f"{error}\nThis is in job {name}. No job was started.") from error
+    return found
+
+
+def _check_planned(config: RunConfig, planned: str | None, found: str) -> None:
+    if planned not in (None, found):
+        if "_target_" not in config.parts["dataset"]:
+            raise changed_data("sweep")
+        log.warning("dataset._target_ gave other data than when the sweep was planned.")
+
+
+def check_continuation(
+    sweep: SweepFolder, jobs: Mapping[str, RunConfig], cache: DataCache
+) -> dict[str, str]:
+    """Refuse to continue a sweep with these jobs, unless they can. Returns their data's hashes."""
+    planned, hashes = sweep.data(), _Hashes()
+    runs = {name: RunFolder(sweep.path / name) for name in jobs}
+    open_jobs = {name for name in jobs if not is_finished(runs[name], jobs[name].plain())}
+    for name, config in _by_dataset(jobs) if open_jobs else ():
+        if name in open_jobs or name not in planned:
+            data = config.load_data(cache, runs[name])
+            if name not in planned and "_target_" not in config.parts["dataset"]:
+                check_against_folder(data, runs[name], "sweep")
+            _check_planned(config, planned.setdefault(name, hashes.of(data)), hashes.of(data))
+        if runs[name].has_metrics() and runs[name].has_config():
+            old, epochs = fixed_settings(runs[name].config()), config.settings.epochs
+            if epochs not in ("auto", old["epochs"]):
+                check_unchanged(old, old | {"epochs": epochs}, _reached(runs[name]))
+    return planned
+
+
+def _reached(run: RunFolder) -> int:
+    with suppress(InputError, ValueError):
+        return int(run.metrics()["epoch"].max())
+    return 0
 
 
 def name_jobs(configs: Sequence[RunConfig], swept: Sequence[str]) -> dict[str, RunConfig]:
@@ -77,6 +132,7 @@ def is_finished(run: RunFolder, config: Mapping[str, Any]) -> bool:
     """Whether the run is done, and has had at least the epochs that ``config`` asks for."""
     with suppress(InputError):
         if run.status() == "done":
+            run.metrics()  # if they are damaged, resuming writes them again
             return config["epochs"] == "auto" or run.record()["epochs"] >= config["epochs"]
     return False
 
@@ -101,7 +157,10 @@ def run_sweep_job(sweep: SweepFolder, name: str, cache: DataCache | None = None)
     config = world.lead(lambda: sweep.jobs()[name])
     try:
         if not world.lead(lambda: is_finished(run, config)):
-            for warning in run_configured(RunConfig(config), run.path, True, cache).warnings:
+            configured, cache = RunConfig(config), {} if cache is None else cache
+            found = whole_digest(configured.load_data(cache, run))
+            _check_planned(configured, world.lead(sweep.data).get(name), found)
+            for warning in run_configured(configured, run.path, True, cache).warnings:
                 log.warning("%s", warning)
     except Exception as error:
         explained = isinstance(error, InputError | RunFailed | OSError)

@@ -43,7 +43,7 @@ class Hardware(Options):
         count = 0 if self.device == "cpu" else torch.cuda.device_count()
         if self.device == "cpu" or (self.device == "auto" and not torch.cuda.is_available()):
             return torch.device("cpu")
-        index = int(self.device.partition(":")[2] or local_rank)
+        index = int(self.device.partition(":")[2] or 0) + local_rank  # each worker has its own
         if index >= count or not torch.cuda.is_available():
             usable = count if torch.cuda.is_available() else 0
             raise InputError(

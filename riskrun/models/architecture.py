@@ -32,6 +32,10 @@ class Architecture(ModelKeys, ABC):
         """A model whose weights are about to be replaced by saved ones."""
         return self.create(task)
 
+    def size(self, task: Task) -> float:
+        """About how many parameters the model will have, if its keys can make that any number."""
+        return 0
+
     def preprocess(self) -> Wanted:
         """How the model wants its inputs, if it has a preference."""
         return None

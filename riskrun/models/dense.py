@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 from torch import Tensor, nn
 
@@ -49,6 +50,11 @@ class Logistic(Architecture):
 @dataclass(kw_only=True)
 class MLP(MLPKeys, Architecture):
     """ReLU layers of the ``hidden`` widths."""
+
+    def size(self, task: Task) -> float:
+        return sum(
+            map(math.prod, pairwise([math.prod(task.input_shape), *self.hidden, task.outputs]))
+        )
 
     def create(self, task: Task) -> nn.Module:
         layers: list[nn.Module] = []

@@ -47,6 +47,9 @@ class VGG(nn.Module):
 
 @dataclass(kw_only=True)
 class VGG16(VGGKeys, Architecture):
+    def size(self, task: Task) -> float:
+        return 14.7e6 * self.width * self.width
+
     def create(self, task: Task) -> nn.Module:
         require_images("vgg16", task, 32)
         return VGG(task.input_shape[0], task.outputs, self)

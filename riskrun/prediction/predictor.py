@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from riskrun.data.arrays import float_type
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import Batch, Task, map_batch
-from riskrun.errors import InputError, first_line
+from riskrun.errors import InputError, first_line, listing
 from riskrun.keys.common import Hardware
 from riskrun.keys.data import ReadKeys
 from riskrun.options import takes
-from riskrun.progress import Progress
+from riskrun.progress import Progress, log
 from riskrun.training.losses import resolve_loss
 from riskrun.training.runner import MISFITS, ModelRunner
 
@@ -70,6 +70,13 @@ class Predictor:
         finally:
             self.module.train(was_training)
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        numbers = [values for values in columns.values() if values.dtype.kind == "f"]
+        if len(bad := np.flatnonzero(~np.isfinite(numbers).all(0))):
+            log.warning(
+                "%d prediction(s) are infinite or NaN, for input %s. Those inputs may be far "
+                "outside the training data, or training may have diverged.",
+                *(len(bad), listing(bad + 1, 5)),
+            )
         return pd.DataFrame(encoded.ids | columns)
 
     def _predictions(self, batch: Batch, retry: bool = True) -> Tensor:

@@ -72,10 +72,14 @@ class History:
 
 
 class Identity(NamedTuple):
-    """What must not change between two sittings: the fixed settings, and the data's hash."""
+    """What must not change between two sittings: the fixed settings, and the data's hash.
+
+    ``labels`` is the hash of the examples' groups, clusters and times. Format 1 has none.
+    """
 
     settings: dict[str, Any]
     data: str
+    labels: str | None = None
 
 
 class Checkpoint(NamedTuple):

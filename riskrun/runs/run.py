@@ -39,7 +39,8 @@ _PACKAGES = ("torch", "torchvision", "numpy", "hydra-core")
 #: A ``SavedSplit``'s fields, as ``<split>_<field>`` beside the losses and in ``examples.npz``.
 _OF_MODEL = ("ids", "predictions")
 _OF_EXAMPLES = ("classes", "groups", "weights", "targets", "clusters", "times")
-#: The fields of ``History`` and of ``Best`` in a checkpoint.
+#: The fields of ``Identity``, ``History`` and ``Best`` in a checkpoint.
+_IDENTITY = ("settings", "data", "labels")
 _HISTORY = ("epoch", "logs", "first_objective", "out_of_bounds", "timings")
 _BEST = ("epoch", "value", "weights", "losses", "predictions")
 
@@ -55,6 +56,11 @@ def parse_metrics(text: str, by_epoch: bool = True) -> "pd.DataFrame":
     # Python's own parser reads back exactly the float that was written.
     frame = frame.astype(dict.fromkeys(frame, float) | labels)
     return frame.rename(columns=files.from_cell)
+
+
+def last_epoch(record: dict[str, Any]) -> int:
+    """Where a finished run ended. In format 1, that was always the epoch asked for."""
+    return record.get("last_epoch", record["epochs"])
 
 
 def _load_tensors(path: Path) -> Any:
@@ -177,7 +183,19 @@ class RunFolder(Folder):
         return (self.path / "metrics.csv").is_file()
 
     def metrics(self) -> "pd.DataFrame":
-        return self._read("metrics.csv", lambda path: parse_metrics(path.read_text("utf-8")))
+        """The rows so far. Those of a finished run are checked to be all of them."""
+        record = self.record() if self.exists() else {}
+        is_done = record.get("status") == "done"
+        splits = len(self.dataset().splits) if is_done else 0
+
+        def load(path: Path) -> "pd.DataFrame":
+            frame = parse_metrics(path.read_text("utf-8"))
+            if is_done and len(frame) != (rows := (1 + last_epoch(record)) * splits):
+                raise ValueError(f"it has {len(frame):,} whole rows, and the run wrote {rows:,}")
+            return frame
+
+        advice = f" This writes it again: riskrun resume '{self.path}'"
+        return self._read("metrics.csv", load, advice)
 
     def write_table(self, name: str, frame: "pd.DataFrame") -> None:
         files.write_frame(self.path / f"{name}.csv", frame)
@@ -226,7 +244,7 @@ class RunFolder(Folder):
         best = history.best and {field: getattr(history.best, field) for field in _BEST}
         state = {
             "format_version": FORMAT_VERSION,
-            "identity": {"settings": identity.settings, "data": identity.data},
+            "identity": {field: getattr(identity, field) for field in _IDENTITY},
             "stepper": solver,
             "history": {field: getattr(history, field) for field in _HISTORY} | {"best": best},
         }

@@ -19,9 +19,16 @@ class SweepFolder(Folder):
     record_name = "sweep.json"
     required = {"jobs": dict, "launcher": dict}  # noqa: RUF012
 
-    def plan(self, jobs: dict[str, dict[str, Any]], launcher: dict[str, Any]) -> None:
+    def plan(
+        self, jobs: dict[str, dict[str, Any]], launcher: dict[str, Any], data: dict[str, str]
+    ) -> None:
+        """``data`` has the hash of each job's data."""
         record = {"format_version": FORMAT_VERSION, "launcher": launcher, "jobs": jobs}
-        files.write_json(self.path / self.record_name, record)
+        files.write_json(self.path / self.record_name, record | {"data": data})
+
+    def data(self) -> dict[str, str]:
+        """Each job's hash, as it was planned. Format 1 has none."""
+        return self.record().get("data", {})
 
     def jobs(self) -> dict[str, dict[str, Any]]:
         """Each job's configuration, by the name of its folder."""

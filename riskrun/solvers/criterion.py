@@ -101,14 +101,16 @@ class Criterion:
         weights = (mass / groups.bincount(mass)[groups]).nan_to_num(0)
         return replace(self, rows=replace(self.rows, weights=weights))
 
-    def tilted_mass(self, scores: Tensor, tilt: float) -> Tensor:
+    def tilted_mass(self, scores: Tensor, tilt: float, index: Tensor | None = None) -> Tensor:
         """(1 − s) + s·n·∂ρ/∂ℓ for the tilt s. Negative slopes count as 0."""
-        if not tilt or (self.rows.weights is not None and not self.rows.weights.any()):
-            return self.mass
-        shares = self.objective.shares(self.rows.sample(self.losses(scores))).clamp(min=0)
+        mass, weights = self.mass if index is None else self.mass[index], self.rows.weights
+        if not tilt or (weights is not None and not weights.any()):
+            return mass
+        sample = self.rows.sample(self.losses(scores.detach().double(), index), index)
+        shares = self.objective.shares(sample).clamp(min=0).double()
         if not 0 < (level := shares.mean()) < torch.inf:
-            return self.mass
-        return torch.lerp(self.mass, shares / level, tilt)
+            return mass
+        return torch.lerp(mass, shares / level, tilt)
 
     def tilted_loss(self, scores: Tensor, tilt: float) -> float:
         """What a member is stopped by: its loss under :meth:`tilted_mass`."""

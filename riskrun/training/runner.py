@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -82,6 +82,25 @@ def _describe(inputs: Batch) -> str:
     )
 
 
+@contextmanager
+def _fast_kernels(tf32: bool) -> Iterator[None]:
+    """torch has two switches for TF32, and refuses a mix. This uses the program's own."""
+    with ExitStack() as restore:
+        cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+        restore.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        cudnn.benchmark = True
+        if tf32:
+            try:
+                earlier = torch.get_float32_matmul_precision()
+            except RuntimeError:
+                restore.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+                matmul.fp32_precision = "tf32"
+            else:
+                restore.callback(torch.set_float32_matmul_precision, earlier)
+                torch.set_float32_matmul_precision("high")
+        yield
+
+
 class ModelRunner:
     def __init__(
         self, model: nn.Module, task: Task, loss: Loss, hardware: Hardware, compile: bool = False
@@ -106,19 +125,12 @@ class ModelRunner:
     @contextmanager
     def session(self) -> Iterator[None]:
         """Switch on the device's fast kernels, and leave the caller's global state as it was."""
-        matmul, tuning = torch.get_float32_matmul_precision(), torch.backends.cudnn.benchmark
         on_cuda = self.device.type == "cuda"
-        with torch.random.fork_rng([self.device] if on_cuda else []):
+        kernels = _fast_kernels(self.hardware.precision == "tf32") if on_cuda else nullcontext()
+        with torch.random.fork_rng([self.device] if on_cuda else []), kernels:
             try:
-                if on_cuda:
-                    torch.backends.cudnn.benchmark = True
-                    if self.hardware.precision == "tf32":
-                        torch.set_float32_matmul_precision("high")
                 yield
             finally:
-                if on_cuda:
-                    torch.set_float32_matmul_precision(matmul)
-                    torch.backends.cudnn.benchmark = tuning
                 for part in self._dropouts:
                     part.examples = None
 

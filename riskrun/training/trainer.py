@@ -184,4 +184,4 @@ class Trainer:
         if self._interrupts.requested:
             if self.solver.is_finite():
                 self._checkpoint()
-            raise KeyboardInterrupt
+            self._interrupts.stop()

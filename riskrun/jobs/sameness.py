@@ -1,0 +1,45 @@
+"""Whether data is what a run, or a sweep, began with."""
+
+import numpy as np
+
+from riskrun.data.split import Data, digest, fingerprint
+from riskrun.errors import InputError
+from riskrun.runs import RunFolder
+from riskrun.runs.records import Identity
+
+_ADVICE = "Point dataset.path or dataset.root at the original, or start a new"
+
+
+def labels_digest(data: Data) -> str:
+    """A hash of what sorts the examples without being an input or a target."""
+    return digest(
+        *(
+            "" if labels is None else "\n".join(map(str, labels.tolist()))
+            for split in data.splits.values()
+            for labels in (split.groups, split.clusters, split.times)
+        )
+    )
+
+
+def whole_digest(data: Data) -> str:
+    return digest(data.fingerprint(), labels_digest(data))
+
+
+def changed_data(what: str) -> InputError:
+    return InputError(
+        f"Cannot continue: the data is not what the {what} began with. {_ADVICE} {what}."
+    )
+
+
+def check_same_data(saved: Identity, current: Identity) -> None:
+    if saved.data != current.data or saved.labels not in (None, current.labels):
+        raise changed_data("run")
+
+
+def check_against_folder(data: Data, run: RunFolder, what: str) -> None:
+    """The same from a run's files, for format 1, whose checkpoints and plans hold less."""
+    if run.has_dataset() and fingerprint(run.dataset().splits) != data.fingerprint():
+        raise changed_data(what)
+    for name, saved in run.splits().items() if run.status() == "done" else ():
+        if not np.array_equal(saved.groups, data.splits[name].groups):  # type: ignore[arg-type]
+            raise changed_data(what)
