@@ -40,7 +40,6 @@ from riskrun.keys.common import Output, RiskList
 from riskrun.keys.training import Settings, Shortcuts
 from riskrun.runs import RunFolder, open_run
 
-
 _USUAL_NAMES = ("config", "config.yaml")
 
 

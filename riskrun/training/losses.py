@@ -66,6 +66,11 @@ def _brier(logits: Tensor, targets: Tensor) -> Tensor:
     return (logits.softmax(1) - truth).square().sum(1).clamp(max=2)
 
 
+def _top_brier(logits: Tensor, targets: Tensor) -> Tensor:
+    right = (logits.argmax(1) == targets).to(logits.dtype)
+    return (logits.softmax(1).amax(1) - right).square()
+
+
 def _hinge(logits: Tensor, targets: Tensor) -> Tensor:
     rival = logits.scatter(1, targets[:, None], -math.inf).amax(1)
     return (1 + rival - logits.gather(1, targets[:, None])[:, 0]).relu()
@@ -112,6 +117,7 @@ LOSSES = {
     for loss in (
         Loss("cross_entropy", _cross_entropy, "classification"),
         Loss("brier", _brier, "classification", 2.0),
+        Loss("top_brier", _top_brier, "classification", 1.0),
         Loss("hinge", _hinge, "classification"),
         Loss("zero_one", _zero_one, "classification", 1.0),
         Loss("squared", _power(2), "regression"),

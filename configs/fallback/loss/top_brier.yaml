@@ -1,0 +1,1 @@
+kind: top_brier
