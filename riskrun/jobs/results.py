@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
+from riskrun.assessment.candidates import candidates_in_run
 from riskrun.assessment.intervals import estimate
 from riskrun.assessment.loss_table import Column, Examples, LossTable, label
 from riskrun.assessment.tail import describe_tail
@@ -90,11 +91,12 @@ def _columns(trainer: Trainer, data: Data) -> Models:
 
 
 def _intervals(trainer: Trainer, models: Models, record: DatasetRecord) -> tuple[pd.DataFrame, str]:
-    """Test intervals that count every epoch, so that they also hold for the selected one."""
+    """Test intervals that count every model that the test split may have chosen among."""
     settings, history = trainer.settings, trainer.history
     columns: dict[str, Column] = {which: splits["test"] for which, splits in models.items()}
     epochs = {"final": history.epoch, "best": history.best and history.best.epoch}
-    table = LossTable(columns, trainer.loss_bound, history.epoch + 1 + record.inherited)
+    count = candidates_in_run("test", trainer.splits, history.epoch + 1, "best" in models)
+    table = LossTable(columns, trainer.loss_bound, count + record.inherited)
     options = AssessSettings(delta=settings.delta, clip=settings.clip, method=settings.method)
     if history.out_of_bounds is not None:
         reason = f"a test loss left [0, loss_bound] in epoch {history.out_of_bounds}"

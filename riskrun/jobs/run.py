@@ -17,7 +17,7 @@ from riskrun.config.run import DataCache, RunConfig
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import FITTED, Data, fingerprint
 from riskrun.errors import InputError, RunFailed
-from riskrun.jobs.lineage import dataset_record
+from riskrun.jobs.lineage import dataset_record, remember
 from riskrun.jobs.results import TrainResult, conclude
 from riskrun.jobs.sameness import check_against_folder, check_same_data, labels_digest
 from riskrun.keys.training import Settings
@@ -133,6 +133,7 @@ class Job:
                 return conclude(trainer, data, record, None, path)
             _begin(folder, trainer, config)
             folder.write_dataset(record)
+            remember(folder, data, config)
             try:
                 trainer.run(folder, identity)
                 result = conclude(trainer, data, record, folder, path)
