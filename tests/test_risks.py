@@ -12,7 +12,7 @@ from scipy.optimize import linprog
 
 from riskrun import risks
 from riskrun.errors import InputError
-from riskrun.risks import Sample, host
+from riskrun.risks import Sample, divergence, host, isotonic
 
 # The risk of 1, 2, …, 10, and of nine 0s and a 1.
 REFERENCE = {
@@ -166,7 +166,15 @@ def test_an_example_of_weight_zero_does_not_count(risk):
     close(risk([1.0, math.inf, 2.0, 1e300], [1, 0, 1, 0]), risk([1.0, 2.0]))
 
 
+@pytest.fixture
+def few_bisections(monkeypatch):
+    """Operations on meta tensors are slow, and every bisection is like the first."""
+    for module in (divergence, isotonic):
+        monkeypatch.setattr(module, "BISECTIONS", 2)
+
+
 @over(ALL)
+@pytest.mark.usefixtures("few_bisections")
 @pytest.mark.parametrize("weighted", [False, True])
 def test_no_value_is_read_on_the_host(risk, weighted):
     """A meta tensor has no values, so anything that would synchronise a GPU raises."""
@@ -175,6 +183,9 @@ def test_no_value_is_read_on_the_host(risk, weighted):
     risk(x, weights).backward()
     assert x.grad.shape == (50,)
     assert risks.evaluate([risk], x.detach(), weights)[risk.name].is_meta
+    if risk.name in SHIFTS:
+        table = Sample(x.detach(), weights).sorted()
+        assert risk.influence(table)(*[table.values] * 3).is_meta
 
 
 @over(DISTORTIONS)
@@ -336,3 +347,31 @@ def test_the_library_imports_nothing_heavy():
         "print({'hydra', 'torchvision', 'pandas', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+class WithoutFloat64(torch.Tensor):
+    """Stands for a tensor on Apple's MPS."""
+
+    is_mps = True
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        result = super().__torch_function__(function, types, args, kwargs)
+        if function is torch.Tensor.cpu:
+            return result.as_subclass(torch.Tensor)
+        with torch._C.DisableTorchFunctionSubclass():
+            assert getattr(result, "dtype", None) != torch.float64, function
+        return result
+
+
+@over(risks.resolve(["hrm", "entropic", "variance", "kl", "max_smoothed", "group_max"]))
+def test_a_device_without_float64(risk):
+    x = draw(0, 9, dtype=torch.float32).requires_grad_()
+    plain = x, x.detach().abs(), torch.arange(9) % 2
+    losses, *rest = (part.as_subclass(WithoutFloat64) for part in plain)
+    value, evaluated = risk(losses, *rest), risks.evaluate([risk], losses.detach(), *rest)
+    results = value, evaluated[risk.name], risk.gradient(losses, *rest)
+    assert all(type(result) is WithoutFloat64 for result in results)
+    expected = risk(*plain), risk(*plain), risk.gradient(*plain)
+    close([result.cpu() for result in results], expected, 1e-6)
+    close(torch.autograd.grad(value.cpu(), x)[0], expected[2], 1e-6)

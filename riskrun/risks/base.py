@@ -56,7 +56,8 @@ class Risk(ABC):
         ``weights`` are non-negative constants that count like repeats. A NaN loss gives NaN.
         The result is float32 for half-precision losses, and otherwise of their own float type.
         """
-        return self.of_sample(Sample.of(losses, weights, groups))
+        sample = Sample.of(losses, weights, groups)
+        return sample.returned(self.of_sample(sample))
 
     @abstractmethod
     def of_sample(self, sample: Sample) -> Tensor:
@@ -93,6 +94,11 @@ class Risk(ABC):
         """Whether it can be an objective."""
         return True
 
+    @property
+    def loss_power(self) -> int:
+        """The power by which it shrinks with small losses."""
+        return 1
+
     def split(self) -> Terms:
         """Its part that ignores groups, and its part that sees only their means."""
         return Terms(self, None)
@@ -115,7 +121,8 @@ class Risk(ABC):
 
     def gradient(self, losses: Any, weights: Any = None, groups: Any = None) -> Tensor:
         """∂ρ/∂ℓ, with no graph. It takes what the risk itself does."""
-        return self.shares(Sample.of(losses, weights, groups))
+        sample = Sample.of(losses, weights, groups)
+        return sample.returned(self.shares(sample))
 
     def shares(self, sample: Sample) -> Tensor:
         """The gradient of a sample. A subclass may know it without autograd."""
@@ -218,6 +225,10 @@ class WeightedSum(Risk):
     def has_gradient(self) -> bool:
         return all(risk.has_gradient for _, risk in self.terms)
 
+    @property
+    def loss_power(self) -> int:
+        return min(risk.loss_power for _, risk in self.terms)
+
     def split(self) -> Terms:
         if not self.needs_groups:
             return Terms(self, None)
@@ -299,13 +310,16 @@ def evaluate(
 ) -> dict[str, Tensor]:
     """Several risks of the same losses, by name, from one sort.
 
-    The values are differentiable if ``losses`` requires a gradient, and otherwise float64.
+    The values are differentiable if ``losses`` requires a gradient, and otherwise float64
+    wherever the device has that.
     """
     sample = Sample.of(losses, weights, groups)
     if sample.losses.requires_grad and torch.is_grad_enabled():
-        return {risk.name: risk.of_sample(sample) for risk in risks}
+        return {risk.name: sample.returned(risk.of_sample(sample)) for risk in risks}
     distribution, precise = sample.sorted(), cache(sample.precise)
     return {
-        risk.name: risk.of_sample(precise()) if risk.needs_groups else risk.of_sorted(distribution)
+        risk.name: sample.returned(
+            risk.of_sample(precise()) if risk.needs_groups else risk.of_sorted(distribution)
+        )
         for risk in risks
     }

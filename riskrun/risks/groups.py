@@ -116,6 +116,10 @@ class Grouped(Risk):
     def has_gradient(self) -> bool:
         return self.risk.has_gradient
 
+    @property
+    def loss_power(self) -> int:
+        return self.risk.loss_power
+
     def split(self) -> Terms:
         return Terms(None, self.risk)
 

@@ -30,6 +30,10 @@ class Variance(Risk):
 
     family = "variance"
 
+    @property
+    def loss_power(self) -> int:
+        return 2
+
     def of_sample(self, sample: Sample) -> Tensor:
         return _variance(sample.losses.double(), sample.mass).to(sample.losses.dtype)
 

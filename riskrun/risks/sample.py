@@ -21,6 +21,11 @@ def is_eager(tensor: Tensor) -> bool:
     )
 
 
+def _with_float64(values: Any) -> Any:
+    """Apple's MPS has no float64, which the risks need. Its tensors go to the CPU."""
+    return values.cpu() if isinstance(values, Tensor) and values.is_mps else values
+
+
 def expectation(values: Tensor, mass: Tensor | None) -> Tensor:
     """The mean along the last axis. A value of mass zero is left out, even if infinite."""
     if mass is None:
@@ -70,6 +75,8 @@ class Sample:
     def __init__(self, losses: Any, weights: Any = None, groups: Any = None) -> None:
         if not isinstance(losses, Tensor):
             losses = host.as_tensor(losses)
+        self._home = losses.new_empty(0, dtype=torch.float32) if losses.is_mps else None
+        losses, weights, groups = map(_with_float64, (losses, weights, groups))
         if losses.ndim != 1 or losses.shape[0] == 0:
             raise InputError(
                 "A risk takes a 1-D tensor with one loss per example, and got shape "
@@ -99,6 +106,10 @@ class Sample:
     def mean(self, values: Tensor) -> Tensor:
         """The weighted mean of one value for each example."""
         return expectation(values, self.mass)
+
+    def returned(self, result: Tensor) -> Tensor:
+        """A result on the device that the losses came from."""
+        return result if self._home is None else result.float().to(self._home)
 
     def precise(self) -> "Sample":
         """The same examples, with float64 losses and no graph."""

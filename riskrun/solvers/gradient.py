@@ -31,7 +31,7 @@ class RiskGradient:
     ) -> None:
         self.runner, self.split, self.estimator, self.world = runner, split, estimator, world
         self.parameters = [p for p in runner.model.parameters() if p.requires_grad]
-        self.unit = runner.loss.unit(runner.task)
+        self.unit = runner.loss.unit(runner.task) ** estimator.risk.loss_power
         # Finding the non-zero weights would synchronise a GPU.
         self.skips_zeros = runner.device.type == "cpu" and (
             getattr(runner.model, "examples_independent", False) is True

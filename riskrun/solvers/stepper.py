@@ -11,7 +11,7 @@ from riskrun.data.randomness import derive, generator
 from riskrun.errors import InputError
 from riskrun.keys.training import Settings
 from riskrun.progress import log
-from riskrun.risks import DistortionRisk, Risk, Sorted
+from riskrun.risks import KL, ChiSquare, DistortionRisk, Risk, Smoothed, Sorted
 from riskrun.solvers.estimators import choose_estimator
 from riskrun.solvers.gradient import RiskGradient
 from riskrun.solvers.update import Update, stationarity_bound
@@ -23,6 +23,12 @@ def small_batch_warning(risk: Risk, batch_size: int, n: int, settings: Settings)
     """Say so if a batch holds too few of the examples that carry the risk."""
     parts = [part for _, part in getattr(risk, "terms", [(1, risk)])]
     share = math.inf
+    for part in parts:
+        # A ball acts like a tail of the smallest share that could take all the weight.
+        if isinstance(part, ChiSquare | KL):
+            divergence = part.radius if isinstance(part, KL) else math.log1p(part.radius)
+            share = min(share, max(math.exp(-divergence), 1 / n))
+    parts = [part.risk if isinstance(part, Smoothed) else part for part in parts]
     for part in (part for part in parts if isinstance(part, DistortionRisk)):
         # A smooth risk is judged to a thousandth, since its top weight may have no limit.
         size = 100_000 if part.is_ramp else 1000
@@ -95,6 +101,7 @@ class Stepper(Solver):
         if self.settings.schedule != "theory":
             return {}
         mean = float(self.update.squared_norms) / self.step
+        first_objective *= self.runner.loss.unit(self.runner.task) / self.gradient.unit
         bound = stationarity_bound(self.settings, first_objective, self.step, self.total)
         return {"theory": {"steps": self.step, "mean_squared_gradient_norm": mean, "bound": bound}}
 
@@ -129,10 +136,13 @@ class Stepper(Solver):
             "model": self.runner.model.state_dict(),
             "update": self.update.state_dict(),
             "estimator": self.estimator.state_dict(),
+            "unit": self.gradient.unit,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step = state["step"]
+        # A checkpoint of format 1 has none: every risk's was then the loss's own.
+        self.gradient.unit = state.get("unit", self.runner.loss.unit(self.runner.task))
         self.runner.model.load_state_dict(state["model"])
         self.update.load_state_dict(state["update"])
         self.estimator.load_state_dict(state["estimator"])
