@@ -39,6 +39,17 @@ def main() -> None:
             work = {name: value_and_gradient(reduce, losses) for name, reduce in rivals.items()}
             show(f"{risk}, {n:,} losses", race(work, 15, calls))
 
+    for label, values in (
+        ("Exp(1)", torch.empty(1_000_000).exponential_()),
+        ("lognormal", torch.empty(1_000_000).log_normal_(0, 2)),
+    ):
+        for risk in risks.resolve(["chi_square_1", "chi_square_19", "kl_0.1", "kl_3"]):
+            work = {
+                "riskrun": value_and_gradient(risk, values.clone().requires_grad_()),
+                "torch.sort": lambda values=values: torch.sort(values),
+            }
+            show(f"{risk}, 1,000,000 {label} losses", race(work, 9))
+
     losses, defaults = torch.empty(1_000_000).exponential_(), risks.resolve(None)
     for label, chosen in (
         ("weights cached", lambda: defaults),

@@ -8,6 +8,7 @@ import pytest
 import torch
 from support import image_data
 from test_risks import ALL, draw
+from test_shifts import GROUPED
 
 import riskrun
 from riskrun import risks
@@ -28,17 +29,19 @@ def no_synchronisation():
         torch.cuda.set_sync_debug_mode("default")
 
 
-@pytest.mark.parametrize("risk", ALL, ids=str)
+@pytest.mark.parametrize("risk", ALL + GROUPED, ids=str)
 @pytest.mark.parametrize("weighted", [False, True])
 def test_risks_match_the_cpu_without_synchronising(risk, weighted):
     x, weights = draw(0, 500, tied=True), draw(1, 500).abs() if weighted else None
     on_gpu, gpu_weights = x.cuda().requires_grad_(), weights.cuda() if weighted else None
+    groups = torch.arange(500) % 7 * 3
+    gpu_groups = groups.cuda()
     with no_synchronisation():
-        value = risk(on_gpu, gpu_weights)
+        value = risk(on_gpu, gpu_weights, gpu_groups)
         value.backward()
-        evaluated = risks.evaluate([risk], on_gpu.detach(), gpu_weights)[risk.name]
-    torch.testing.assert_close([value.cpu(), evaluated.cpu()], [risk(x, weights)] * 2)
-    torch.testing.assert_close(on_gpu.grad.cpu(), risk.gradient(x, weights))
+        evaluated = risks.evaluate([risk], on_gpu.detach(), gpu_weights, gpu_groups)[risk.name]
+    torch.testing.assert_close([value.cpu(), evaluated.cpu()], [risk(x, weights, groups)] * 2)
+    torch.testing.assert_close(on_gpu.grad.cpu(), risk.gradient(x, weights, groups))
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "momentum", "adamw"])
@@ -78,10 +81,12 @@ def test_training_matches_the_cpu(optimizer, estimator):
     ],
     ids=str,
 )
-def test_an_epoch_does_not_synchronise(keys):
+@pytest.mark.parametrize("objective", ["cvar_0.5", "kl+group_max"])
+def test_an_epoch_does_not_synchronise(keys, objective):
     data, settings = image_data(), Settings(device="cuda", batch_size=8, **keys)
+    data.splits["train"].groups = data.splits["train"].targets.numpy()
     stepper = (
-        Job(VGG16(width=0.125).create(data.task), data, "cvar_0.5", "auto", None, settings)
+        Job(VGG16(width=0.125).create(data.task), data, objective, "auto", None, settings)
         .prepare()
         .solver
     )
@@ -89,6 +94,15 @@ def test_an_epoch_does_not_synchronise(keys):
     with no_synchronisation():
         list(stepper.finish_epoch())
     assert stepper.step == 6 and stepper.is_finite()
+
+
+def test_the_exact_solver_takes_a_model_on_the_device():
+    x, y = draw(0, 90).reshape(30, 3).float(), draw(1, 30)
+    cpu, gpu = (
+        riskrun.train("linear", (x, y), objective="cvar_0.2", optimizer="exact", device=device)
+        for device in ("cpu", "cuda")
+    )
+    pd.testing.assert_frame_equal(cpu.metrics, gpu.metrics, rtol=1e-4)
 
 
 def test_the_noise_has_unit_norm():

@@ -24,6 +24,7 @@ TRAIN = (
     "train dataset=cifar10 dataset.root=c dataset.crop=true model=mlp model.hidden=[8] "
     "model.dropout=0.3 objective=cvar alpha=0.2 lr=0.001 device=cpu plots=false"
 )
+GROUPS = "dataset.group=class alpha=null objective=cvar_0.2+group_max"
 
 
 @pytest.fixture
@@ -58,7 +59,11 @@ def assert_close_runs(a, b):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "keys"), [(1, "batch_size=full chunk_size=22"), (2, "batch_size=2 estimator=memory")]
+    ("nodes", "keys"),
+    [
+        (1, "batch_size=full chunk_size=22"),
+        (2, f"batch_size=2 estimator=memory {GROUPS}"),
+    ],
 )
 def test_two_workers_match_one(cli, port, nodes, keys):
     make_cifar(Path("c"), count=9)

@@ -11,7 +11,7 @@ from test_risks import close, draw, over
 
 from riskrun import risks
 from riskrun.config.objectives import describe_risk, make_risk
-from riskrun.risks import Sample, isotonic, smoothed
+from riskrun.risks import Sample, divergence, isotonic, smoothed
 
 BALLS = risks.resolve(["chi_square_0.01", "chi_square_3", "kl_0.001", "kl_0.5", "kl_2.5"])
 SMOOTHED = risks.resolve(
@@ -44,8 +44,8 @@ def test_values_and_weights_equal_a_convex_solvers(risk):
             limit = sets @ q <= risk.risk.levels(torch.tensor(sets @ p)).numpy()
             gain -= risk.smoothing * chi_square
         else:
-            divergence = cp.sum(cp.rel_entr(q, p)) if risk.family == "kl" else chi_square
-            limit = divergence <= risk.radius
+            distance = cp.sum(cp.rel_entr(q, p)) if risk.family == "kl" else chi_square
+            limit = distance <= risk.radius
         best = cp.Problem(cp.Maximize(gain), [cp.sum(q) == 1, limit]).solve(cp.CLARABEL)
         assert risk(x, weights).item() == pytest.approx(best, rel=1e-6, abs=1e-6)
         if len(set(x)) == len(x):
@@ -154,7 +154,9 @@ def test_group_gradients_and_weights(risk):
 
 
 @over(GROUPED)
-def test_group_risks_read_no_value_on_the_host(risk):
+def test_group_risks_read_no_value_on_the_host(risk, monkeypatch):
+    for module in (divergence, isotonic):
+        monkeypatch.setattr(module, "BISECTIONS", 1)
     x = torch.empty(50, device="meta", requires_grad=True)
     for groups in (torch.empty(50, dtype=torch.long, device="meta"), np.arange(50) % 3):
         for weights in (None, x.detach()):

@@ -48,14 +48,21 @@ class _Ball(Risk):
     def _solve(self, sample: Sample) -> tuple[Density, Callable[[Tensor], Tensor], Tensor]:
         """The density, the map that standardises a loss, and the sample's standardised losses."""
         x, mass = sample.losses.detach(), sample.mass
-        if sample.on_host and (mass is None or bool((mass > 0).all())):
+        if sample.on_host:
             values = x.numpy()
-            top = float(values.max())
-            if math.isfinite(spread := top - float(values.min())):
+            masses = None if mass is None else mass.numpy()
+            counts = None if masses is None or masses.all() else masses > 0
+            counted = values if counts is None else values[counts]
+            top = float(counted.max())
+            spread = top - float(counted.min())
+            if math.isfinite(spread) and (counts is None or np.isfinite(values).all()):
                 spread = spread or 1.0
                 z = np.subtract(values, top, dtype=np.float64)
                 z /= spread
-                density = self._on_host(z, None if mass is None else mass.numpy())
+                if counts is None or masses is None:
+                    density = self._on_host(z, masses)
+                else:
+                    density = self._on_host(z.clip(-1, 0, out=z)[counts], masses[counts])
                 return density, lambda losses: (losses - top) / spread, torch.from_numpy(z)
         x = x.double()
         mass = torch.full_like(x, 1 / len(x)) if mass is None else mass
@@ -172,7 +179,8 @@ class KL(_Ball):
 
         def tilted(tilt: float) -> tuple[float, float, float]:
             """The normaliser, and the mean and variance under q ∝ p·e^(tilt·z)."""
-            np.exp(np.multiply(z, tilt, out=work), out=work)
+            # torch's float64 exp is several times as fast as NumPy's, unless it underflows.
+            torch.from_numpy(np.multiply(z, tilt, out=work)).clamp_(min=-TILTS).exp_()
             total = _average(work, mass, n)
             mean = _average(np.multiply(work, z, out=work), mass, n) / total
             return total, mean, _average(np.multiply(work, z, out=work), mass, n) / total - mean**2

@@ -17,6 +17,10 @@ def choose_solver(problem: Problem) -> Solver:
     model = problem.runner.model
     if isinstance(model, Calibrated):
         return Calibrator(problem, model)
+    if problem.settings.optimizer == "exact":
+        from riskrun.solvers.exact.solver import Exact  # scipy.optimize is slow to import
+
+        return Exact(problem)
     if isinstance(model, Blend):
         return Blender(problem, model)
     if isinstance(model, Boosted):

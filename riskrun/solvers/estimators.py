@@ -21,9 +21,9 @@ from riskrun.risks.base import Influence
 
 #: What remains, after a step, of the earlier batches' part in a group's running mean.
 RETENTION = 0.9
-#: A step moves a group's weight, as a multiple of an equal one, by this much for each mean loss
-#: by which the group is worse than the others.
-ASCENT = 0.02
+#: A step moves a group's weight, as a multiple of an equal one, by this much times √groups for each
+#: mean loss by which the group is worse than the others. More groups have further to go.
+ASCENT = 0.01
 
 
 class WithinBatch:
@@ -144,8 +144,8 @@ class RunningGroups(WithinBatch):
             return torch.lerp(risk.shares(Sample(means)), weights, RETENTION)
         if isinstance(risk, Mean):
             return weights
-        relative = means / means.abs().mean().clamp(min=1e-300)
-        return Smoothed(risk, 0.5).shares(Sample(weights * len(means) + ASCENT * relative))
+        rise = ASCENT * len(means) ** 0.5 * means / means.abs().mean().clamp(min=1e-300)
+        return Smoothed(risk, 0.5).shares(Sample(weights * len(means) + rise))
 
     def shares(self, losses: Tensor, index: Tensor) -> Tensor:
         state, codes, within = self._state, self._codes[index], self._within[index]

@@ -1,17 +1,24 @@
 """``optimizer=exact`` as a solver. An epoch is one stage of smoothing."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from decimal import ROUND_FLOOR, Context
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from riskrun.errors import InputError
 from riskrun.progress import log
 from riskrun.solvers.exact.newton import STAGES, Search, State
 from riskrun.solvers.exact.reading import linear_layer, read_program
 from riskrun.training.solver import Problem, Solver
+
+#: Examples × coefficients², from which NumPy keeps its threads.
+THREADED_WORK = 10**8
+_pools = cache(ThreadpoolController)
 
 
 class Exact(Solver):
@@ -24,14 +31,21 @@ class Exact(Solver):
         if self.world.size > 1:
             raise InputError("optimizer=exact runs in one process. Start it without torchrun.")
         self.layer = linear_layer(self.runner.model)
-        self.search = Search(read_program(problem, self.layer), self.settings.tolerance)
+        with self._threads():
+            self.search = Search(read_program(problem, self.layer), self.settings.tolerance)
+
+    def _threads(self) -> AbstractContextManager[Any]:
+        """On small products, NumPy's threads cost more than they give: they fight torch's."""
+        is_small = self.layer.weight.numel() ** 2 * len(self.split) < THREADED_WORK
+        return _pools().limit(limits=1, user_api="blas") if is_small else nullcontext()
 
     def advance(self, epoch: int) -> Iterator[None]:
         if self.search.state.stage >= epoch:
             return
-        for _ in self.search.stage():
-            self.step += 1
-            yield
+        with self._threads():
+            for _ in self.search.stage():
+                self.step += 1
+                yield
         if self.search.is_done:
             self.epochs = epoch
             if self.search.gap > self.settings.tolerance:
@@ -71,7 +85,8 @@ class Exact(Solver):
         """The gap of the coefficients that the model holds, in its own precision."""
         bias = [] if self.layer.bias is None else [self.layer.bias[:, None]]
         held = torch.cat([self.layer.weight, *bias], 1).double().numpy(force=True)
-        return self.search.gap_of(self.search.program.value_of(held * self.runner.task.scale))
+        with self._threads():
+            return self.search.gap_of(self.search.program.value_of(held * self.runner.task.scale))
 
     def remarks(self) -> list[str]:
         search, state, tolerance = self.search, self.search.state, self.settings.tolerance
