@@ -17,7 +17,7 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
-def test_the_examples_run(cli, monkeypatch, page):
+def test_the_examples_run(cli, monkeypatch, small_members, page):
     monkeypatch.setattr(sys, "path", list(sys.path))
     for language, code in blocks(page):
         if language == "sh":

@@ -2,14 +2,13 @@
 
 from riskrun.runs.folder import FORMAT_VERSION, check_unused, new_output_dir
 from riskrun.runs.run import RunFolder
-from riskrun.runs.sweep import SweepFolder, count_candidates, find_runs, open_folder, open_run
+from riskrun.runs.sweep import SweepFolder, find_runs, open_folder, open_run
 
 __all__ = [
     "FORMAT_VERSION",
     "RunFolder",
     "SweepFolder",
     "check_unused",
-    "count_candidates",
     "find_runs",
     "new_output_dir",
     "open_folder",

@@ -95,16 +95,3 @@ def open_run(path: Path) -> RunFolder:
     if isinstance(folder := open_folder(path), SweepFolder):
         raise InputError(f"{path} is a sweep. Choose one run, such as '{folder.runs()[0].path}'.")
     return folder
-
-
-def count_candidates(runs: Iterable[RunFolder]) -> int:
-    """Every epoch evaluated in these runs, in their whole sweeps, and in those they began from."""
-    seen = {run.path.resolve(): run for run in runs}
-    for sweep in map(SweepFolder, {path.parent for path in seen}):
-        if sweep.exists():
-            seen |= {run.path.resolve(): run for run in sweep.runs()}
-    return sum(
-        run.metrics()["epoch"].nunique() + run.dataset().inherited
-        for run in seen.values()
-        if run.has_metrics()
-    )
