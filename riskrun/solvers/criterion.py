@@ -11,6 +11,7 @@ from riskrun.data.split import Split, Task, TensorInputs
 from riskrun.errors import InputError
 from riskrun.models.architecture import score_width
 from riskrun.risks import Risk
+from riskrun.risks.base import effective_count
 from riskrun.training.losses import LOSSES, Loss, as_predictions
 from riskrun.training.solver import Problem
 
@@ -75,6 +76,12 @@ class Criterion:
     def values(self) -> Tensor:
         """A regression's targets as scores."""
         return (self.rows.targets - self.task.shift) / self.task.scale
+
+    @cached_property
+    def carriers(self) -> float:
+        """About how many rows the objective rests on."""
+        losses = torch.rand(len(self.rows), generator=torch.Generator().manual_seed(0)).double()
+        return effective_count(self.objective.shares(self.rows.sample(losses)))
 
     def start(self) -> Tensor:
         """The score before any fitting: the mean, or the classes' shares."""

@@ -1,40 +1,51 @@
 """Choosing a blend's weights to minimise the objective on out-of-fold scores."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from riskrun.models.blend import Blend, weighted_sum
+from riskrun.risks import Mean
 from riskrun.solvers.calibration import fit_calibration
 from riskrun.solvers.criterion import Criterion
 from riskrun.training.minimise import minimise
 
-#: Pulls the weights towards equal ones, as this many rows would. It matters on small tables.
-PRIOR_ROWS = 10.0
+#: With this many rows behind the objective, its own weights and the steadier ones count equally.
+EVEN_AT = 200
 #: A member with less weight than this is not worth its time in prediction.
 NEGLIGIBLE = 1e-3
 #: Classes are calibrated only with at least this many rows, as the map has 12 parameters.
 CALIBRATED_FROM = 500
 
 
-def fit_weights(scores: list[Tensor], criterion: Criterion) -> tuple[Tensor, Tensor]:
-    """A non-negative weight for each member's scores, and an intercept."""
-    count, rows = len(scores), len(criterion.rows)
-    if not count:
-        return torch.zeros(0, dtype=torch.float64), criterion.start()
-    stacked, intercept = torch.stack(scores, 2), torch.zeros(criterion.width, dtype=torch.float64)
+def least_risk(stacked: Tensor, criterion: Criterion) -> Tensor:
+    """The non-negative weights of ``stacked[rows, width, members]``, followed by an intercept."""
+    count, intercept = stacked.shape[2], torch.zeros(criterion.width, dtype=torch.float64)
 
     def risk(point: Tensor) -> Tensor:
         return criterion.risk(stacked @ point[:count] + point[count:])
 
     alone = min((torch.cat([row, intercept]) for row in torch.eye(count)), key=risk)
-    equal = torch.cat([torch.full((count,), 1 / count), intercept])
-    pull = PRIOR_ROWS / rows * abs(float(risk(alone))) / 10
+    return minimise(risk, [alone], torch.cat([torch.zeros(count), intercept - torch.inf]))
 
-    def pulled(point: Tensor) -> Tensor:
-        return risk(point) + pull * (point - equal)[:count].square().sum()
 
-    lower = torch.cat([torch.zeros(count), intercept - torch.inf])
-    point = minimise(pulled, [alone], lower)
+def fit_weights(scores: list[Tensor], criterion: Criterion) -> tuple[Tensor, Tensor]:
+    """A weight for each member's scores, and an intercept.
+
+    A tail of few rows cannot tell members apart. So the result leans towards steadier weights:
+    those that are best for the mean, with only a slope and an intercept left to the objective.
+    """
+    if not (count := len(scores)):
+        return torch.zeros(0, dtype=torch.float64), criterion.start()
+    stacked = torch.stack(scores, 2)
+    point = least_risk(stacked, criterion)
+    if criterion.objective.name != "mean" and count > 1:
+        plain = least_risk(stacked, replace(criterion, objective=Mean()))
+        line = least_risk((stacked @ plain[:count] + plain[count:])[..., None], criterion)
+        steady = line[0] * plain + functional.pad(line[1:], (count, 0))
+        point = torch.lerp(steady, point, criterion.carriers / (criterion.carriers + EVEN_AT))
     return torch.where(point[:count] < NEGLIGIBLE, 0, point[:count]), point[count:]
 
 

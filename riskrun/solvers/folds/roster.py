@@ -2,9 +2,6 @@
 
 from dataclasses import replace
 
-import torch
-
-from riskrun.risks.base import effective_count
 from riskrun.solvers.boosting import Growth
 from riskrun.solvers.folds.kernel import KernelMember
 from riskrun.solvers.folds.linear import MAX_COLUMNS, LinearMember
@@ -14,13 +11,6 @@ from riskrun.solvers.folds.trees import TreeMember
 
 #: With fewer rows behind the objective, a member tilted towards them only learns their noise.
 TILTED_FROM = 200
-
-
-def _carriers(folds: Folds) -> float:
-    """About how many training rows the objective rests on."""
-    criterion = folds.criterion
-    losses = torch.rand(len(folds.rows), generator=torch.Generator().manual_seed(0)).double()
-    return effective_count(criterion.objective.shares(criterion.rows.sample(losses)))
 
 
 def roster(folds: Folds) -> dict[str, Member]:
@@ -39,7 +29,7 @@ def roster(folds: Folds) -> dict[str, Member]:
         members["kernel"] = KernelMember()
     members["wave_network"] = NetworkMember(hidden=(96, 96), waves=8)
     members["random_trees"] = TreeMember(Growth(rate=0.12, leaf_rows=3, random_splits=True), 800)
-    if objective.name != "mean" and _carriers(folds) >= TILTED_FROM:
+    if objective.name != "mean" and folds.criterion.carriers >= TILTED_FROM:
         members["tilted_trees"] = TreeMember(Growth(tilt=0.8))
         members["tilted_network"] = replace(network, tilt=0.7, passes=200)
     return members
