@@ -1,40 +1,81 @@
-"""Approximate intervals, from resampling the same examples for every model."""
+"""Approximate intervals, from resampling the same examples or clusters for every model."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
+from riskrun.bounds.support import MIN_CARRIERS, MIN_CLUSTERS, carriers, carrying_clusters
 from riskrun.progress import Progress
-from riskrun.risks import Risk, Sorted
+from riskrun.risks import DistortionRisk, Risk, Sample, Sorted, evaluate
+from riskrun.risks.base import WeightedSum
 
-#: With fewer examples than this behind a risk, the bootstrap's coverage collapses.
-MIN_CARRIERS = 30
 #: Resampled losses held at once.
 BLOCK = 1 << 19
+#: A quantile of the resamples is trusted if this many of them lie beyond it.
+BEYOND = 5
+MAX_RESAMPLES = 100_000
+
+
+def resamples_needed(delta: float) -> int:
+    return math.ceil(2 * BEYOND / delta - 1e-9)
+
+
+def widening(z: float, units: np.ndarray) -> np.ndarray:
+    """What a normal margin of ``z`` deviations grows by, if those come from so many clusters."""
+    from scipy.special import ndtr, stdtrit
+
+    units = np.clip(units, 2, 1e9)
+    return np.sqrt(units / (units - 1)) * -stdtrit(units - 1, ndtr(-z)) / z
 
 
 @dataclass
 class Bootstrap:
-    """``values[model, risk]``, ``draws[resample, model, risk]``, and where the tail is too thin."""
+    """``values[model, risk]``, ``draws[resample, model, risk]``, and where the tail is too thin.
+
+    ``units[model, risk]`` counts the clusters behind each value, if clusters were resampled.
+    ``extremes`` holds, by a group risk's position, the least and the most that each resample's
+    group means could move it, as ``[2, resample, model]``.
+    """
 
     values: np.ndarray
     draws: np.ndarray
     thin: np.ndarray
+    units: np.ndarray | None = None
+    extremes: dict[int, np.ndarray] = field(default_factory=dict)
 
     def intervals(self, delta: float) -> np.ndarray:
-        """Percentile intervals ``[model, risk, 2]``, each taken on its own."""
-        ends = np.moveaxis(np.quantile(self.draws, [delta / 2, 1 - delta / 2], axis=0), 0, -1)
+        """Intervals ``[model, risk, 2]``, each taken on its own."""
+        from scipy.special import ndtri
+
+        deviations, z = self.draws - self.values, -ndtri(delta / 2)
+        below, above = np.quantile(deviations, [delta / 2, 1 - delta / 2], axis=0)
         # No spread among the resamples is a lack of evidence, not certainty.
-        unusable = self.thin | np.isclose(ends[..., 0], ends[..., 1], rtol=1e-12, atol=0)
+        flat = np.isclose(self.values + below, self.values + above, rtol=1e-12, atol=0)
+        # A sample that lacks its share of large losses also understates its spread. This is the
+        # step from the percentile interval to the studentised one, taken only where it widens.
+        centred = deviations - deviations.mean(0)
+        variance = np.where(flat, 1, (centred**2).mean(0))
+        shift = (z**2 + 2) / 6 * (centred**3).mean(0) / variance - 2 * deviations.mean(0)
+        below, above = below + shift.clip(max=0), above + shift.clip(min=0)
+        for r, (least, most) in self.extremes.items():
+            below[:, r] = -np.quantile(most, 1 - delta / 2, axis=0)
+            above[:, r] = -np.quantile(least, delta / 2, axis=0)
+        scale = 1 if self.units is None else widening(z, self.units)
+        ends = np.stack([self.values + scale * below, self.values + scale * above], -1)
+        unusable = self.thin | flat | (len(self.draws) < resamples_needed(delta))
         return np.where(unusable[..., None], [-np.inf, np.inf], ends)
 
     def margins(self, delta: float) -> np.ndarray:
         """Half-widths ``[a, b, risk]`` for the differences a − b, for all pairs and risks at once.
 
-        They come from the largest standardised deviation in each resample.
+        They come from the largest standardised deviation in each resample. Where the resamples are
+        too few to show its quantile, they come from the normal distribution and a union bound.
         """
+        from scipy.special import ndtri
+
         deviations = self.draws - self.values
         spread = np.zeros((len(self.values), *self.values.shape))
         unusable = self.thin[:, None] | self.thin[None]
@@ -44,31 +85,134 @@ class Bootstrap:
             spread[a] = np.sqrt(np.square(gaps).mean(0))
             scale = np.where(unusable[a] | (spread[a] == 0), np.inf, spread[a])
             largest = np.maximum(largest, (np.abs(gaps) / scale).max((1, 2)))
-        return np.where(unusable, np.inf, np.quantile(largest, 1 - delta, method="higher") * spread)
+        z = np.quantile(largest, 1 - delta, method="higher")
+        if len(largest) * delta < BEYOND:
+            z = max(z, -ndtri(delta / max(2, (~unusable & (spread > 0)).sum())))
+        if self.units is not None and z > 0:
+            spread *= widening(z, np.minimum(self.units[:, None], self.units[None]))
+        return np.where(unusable, np.inf, z * spread)
+
+
+def _of_repeats(risks: Sequence[Risk], ranked: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Repeating sorted losses by their counts gives each resample already sorted."""
+    repeated = np.tile(ranked, len(counts)).repeat(counts.ravel()).reshape(counts.shape)
+    sample = Sorted(torch.from_numpy(repeated))
+    return torch.stack([risk.of_sorted(sample) for risk in risks], -1).numpy()
+
+
+def _of_masses(risks: Sequence[Risk], ranked: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The same for resamples of different sizes."""
+    values, totals = torch.from_numpy(ranked), counts.sum(1, keepdims=True)
+    survival = torch.from_numpy((totals - counts.cumsum(1)) / totals)[:, :-1]
+
+    def of(risk: Risk) -> torch.Tensor:
+        if isinstance(risk, WeightedSum):
+            return torch.stack([factor * of(term) for factor, term in risk.terms]).sum(0)
+        if isinstance(risk, DistortionRisk):
+            return values[0] + risk.levels(survival.flatten()).view_as(survival) @ values.diff()
+        masses = torch.from_numpy(counts / totals)
+        return torch.stack([risk.of_sorted(Sorted(values, mass)) for mass in masses])
+
+    return torch.stack([of(risk) for risk in risks], -1).numpy()
+
+
+def _group_means(losses: np.ndarray, groups: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """``[resample, group]``. A group that a resample lacks keeps its mean."""
+    own = np.bincount(groups, losses) / np.bincount(groups)
+    cells = (groups + len(own) * np.arange(len(counts))[:, None]).ravel()
+    sums, sizes = (
+        np.bincount(cells, w.ravel()).reshape(-1, len(own)) for w in (counts * losses, counts)
+    )
+    return np.where(sizes > 0, sums / sizes.clip(1), own)
+
+
+def _extremes(risk: Risk, means: np.ndarray, resampled: np.ndarray) -> np.ndarray:
+    """The least and the most that the means' changes give, whichever group has which rank.
+
+    Groups that are nearly tied swap ranks, and the plain bootstrap then understates the error.
+    """
+    untied = means + 1e-9 * np.abs(means).max() * np.linspace(0, 1, len(means))
+    weights, changes = np.sort(risk.gradient(untied).numpy()), np.sort(resampled - means)
+    by_rank = np.stack([changes @ weights[::-1], changes @ weights])
+    if not risk.monotone:
+        return by_rank
+    # Moving every group by as many deviations as the furthest is tighter where few groups weigh.
+    spread = resampled.std(0)
+    steps = (resampled - means) / np.where(spread > 0, spread, np.inf)
+    moved = np.stack([means - step[:, None] * spread for step in (steps.min(1), steps.max(1))])
+    at_once = float(risk(means)) - risk.of_sorted(Sorted(torch.from_numpy(np.sort(moved)))).numpy()
+    return min(by_rank, at_once, key=lambda ends: float((ends**2).mean()))
+
+
+def _is_thin(risk: Risk, ranked: np.ndarray, groups: np.ndarray | None) -> bool:
+    plain, of_means = risk.split()
+    if of_means is not None:
+        assert groups is not None
+        if not of_means.has_gradient or np.bincount(groups).min() < MIN_CARRIERS:
+            return True
+    if plain is None:
+        return False
+    return plain.needs_groups or not carriers(plain, ranked) >= MIN_CARRIERS - 1e-6
+
+
+def _codes(labels: np.ndarray | None) -> np.ndarray | None:
+    return None if labels is None else np.unique(labels, return_inverse=True)[1]
 
 
 def bootstrap(
-    losses: np.ndarray, risks: Sequence[Risk], resamples: int = 1000, seed: int = 0
+    losses: np.ndarray,
+    risks: Sequence[Risk],
+    resamples: int = 1000,
+    seed: int = 0,
+    groups: np.ndarray | None = None,
+    clusters: np.ndarray | None = None,
 ) -> Bootstrap:
-    """Resample the columns of ``losses[model, example]``."""
-    losses = np.asarray(losses, np.float64)
-    orders, n = losses.argsort(1), losses.shape[1]
+    """Resample the columns of ``losses[model, example]``, or whole ``clusters`` of them.
+
+    ``groups`` and ``clusters`` have a label for each example. Only group risks need the groups.
+    """
+    losses, clusters = np.asarray(losses, np.float64), _codes(clusters)
+    groups = _codes(groups) if any(risk.needs_groups for risk in risks) else None
+    values = np.array(
+        [[*map(float, evaluate(risks, Sample(x, None, groups)).values())] for x in losses]
+    )
+    orders = losses.argsort(1)
     ranked = np.take_along_axis(losses, orders, 1)
+    thin = np.array([[_is_thin(risk, x, groups) for risk in risks] for x in ranked])
+    result = Bootstrap(values, np.tile(values, (resamples, 1, 1)), thin)
+    if clusters is not None:
+        units = [[carrying_clusters(r, x, clusters, groups) for r in risks] for x in losses]
+        result.units = np.array(units)
+        result.thin |= result.units < MIN_CLUSTERS - 1e-6
+    terms = {r: risk.split() for r, risk in enumerate(risks) if not result.thin[:, r].all()}
+    plain = {r: part for r, (part, _) in terms.items() if part is not None}
+    of_means = {r: part for r, (_, part) in terms.items() if part is not None}
+    result.draws[:, :, list(terms)] = 0
+    means: list[list[np.ndarray]] = [[] for _ in losses]
 
-    def evaluate(values: np.ndarray) -> np.ndarray:
-        sample = Sorted(torch.from_numpy(values))
-        return torch.stack([risk.of_sorted(sample) for risk in risks], -1).numpy()
-
-    rng, draws = np.random.default_rng(seed), np.empty((resamples, len(losses), len(risks)))
+    rng, n = np.random.default_rng(seed), losses.shape[1]
+    count, of = (n, _of_repeats) if clusters is None else (clusters.max() + 1, _of_masses)
     with Progress("Bootstrap", resamples, "resamples") as progress:
-        for start in range(0, resamples, step := max(1, BLOCK // n)):
+        for start in range(0, resamples if terms else 0, step := max(1, BLOCK // n)):
             size = min(step, resamples - start)
-            picks = rng.integers(n, size=(size, n)) + n * np.arange(size)[:, None]
-            counts = np.bincount(picks.ravel(), minlength=size * n).reshape(size, n)
-            for model, (order, values) in enumerate(zip(orders, ranked, strict=True)):
-                # Repeating sorted losses by their counts gives each resample already sorted.
-                resampled = np.tile(values, size).repeat(counts.take(order, 1).ravel())
-                draws[start : start + size, model] = evaluate(resampled.reshape(size, n))
+            picks = rng.integers(count, size=(size, count)) + count * np.arange(size)[:, None]
+            counts = np.bincount(picks.ravel(), minlength=size * count).reshape(size, count)
+            counts = counts if clusters is None else counts.take(clusters, 1)
+            for m, order in enumerate(orders):
+                if plain:
+                    drawn = of([*plain.values()], ranked[m], counts.take(order, 1))
+                    result.draws[start : start + size, m, list(plain)] = drawn
+                if of_means and groups is not None:
+                    means[m].append(_group_means(losses[m], groups, counts))
             progress.advance(size)
-    carriers = [[risk.carriers(Sorted(torch.from_numpy(x))) for risk in risks] for x in ranked]
-    return Bootstrap(evaluate(ranked), draws, ~(np.array(carriers) >= MIN_CARRIERS - 1e-6))
+    for r, part in of_means.items():
+        assert groups is not None
+        result.extremes[r] = np.empty((2, resamples, len(losses)))
+        for m, resampled in enumerate(map(np.concatenate, means)):
+            own = np.bincount(groups, losses[m]) / np.bincount(groups)
+            rest = result.draws[:, m, r] - (values[m, r] - float(part(own)))
+            result.extremes[r][..., m] = rest + _extremes(part, own, resampled)
+            result.draws[:, m, r] += part.of_sorted(
+                Sorted(torch.from_numpy(np.sort(resampled)))
+            ).numpy()
+    return result

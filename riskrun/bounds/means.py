@@ -1,0 +1,118 @@
+"""Confidence bounds on a mean of bounded values, by betting against it or by exact counts.
+
+For values z with the mean μ, and a bet λ that keeps every factor positive, Π(1 + λ(μ − zᵢ)) has
+expectation 1. So has an average over fixed bets, which therefore exceeds 1/δ with probability at
+most δ. It rises with μ, so every μ at which it does so can be ruled out. See docs/bounds.md.
+"""
+
+import math
+
+import numpy as np
+
+#: Losses are spread over this many equal steps before a group's mean is bounded.
+LEVELS = 128
+
+
+def rate_below(hits: np.ndarray, trials: np.ndarray | int, delta: float) -> np.ndarray:
+    """Clopper and Pearson's lower bound on a probability."""
+    from scipy.special import betaincinv
+
+    return np.where(hits > 0, betaincinv(np.maximum(hits, 1), trials - hits + 1, delta), 0.0)
+
+
+def rate_above(hits: np.ndarray, trials: np.ndarray | int, delta: float) -> np.ndarray:
+    return 1 - rate_below(trials - hits, trials, delta)
+
+
+def error_differences(errors: np.ndarray, delta: float) -> np.ndarray:
+    """Upper bounds ``[a, b]`` on a's error rate minus b's, from 0/1 ``errors[model, example]``.
+
+    The difference is π(2θ − 1): the models differ with chance π, and a is then wrong with chance θ.
+    """
+    only_a = errors.sum(1)[:, None] - errors @ errors.T
+    differ, n = only_a + only_a.T, errors.shape[1]
+    # θ alone decides the sign, so it gets most of delta. The true sign needs one side of π.
+    sign = 2 * rate_above(only_a, differ, 0.9 * delta) - 1
+    least, most = rate_below(differ, n, 0.1 * delta), rate_above(differ, n, 0.1 * delta)
+    return sign * np.where(sign > 0, most, least)
+
+
+def _bets(n: int, delta: float, largest: float) -> np.ndarray:
+    """Bets from ``largest`` down to the best one for values of deviation 1."""
+    least = min(math.sqrt(2 * math.log(1 / delta) / n), largest / 8)
+    return np.geomspace(least, largest, math.ceil(3 * math.log2(largest / least)) + 1)
+
+
+def mean_errors(
+    n: int, square: np.ndarray, cube: np.ndarray, reach: np.ndarray, delta: float
+) -> np.ndarray:
+    """How far each true mean may lie above its sample's, for values of deviation about 1 or less.
+
+    With u the values less their sample mean, ``square`` bounds the sample mean of u², ``cube``
+    that of max(u, 0)³, and ``reach`` any u that can occur. These bounds may depend on the sample.
+    """
+    bets = _bets(n, delta, 4.0)
+    stake = bets * reach[..., None]
+    c = stake.clip(1e-2, 1 - 1e-9)
+    # For y ≥ −c, log(1 + y) ≥ y − y²/2 − κ·max(−y, 0)³, and κ rises with c.
+    kappa = (-np.log1p(-c) - c - c**2 / 2) / c**3
+    cost = bets**2 * square[..., None] / 2 + kappa * bets**3 * cube[..., None]
+    cost[stake >= 1 - 1e-9] = np.inf
+
+    def first_to_reach(level: float) -> np.ndarray:
+        room = 1 - 2 * (level / n + cost)
+        errors = np.where(room >= 0, (1 - np.sqrt(room.clip(0))) / bets, np.inf)
+        return np.minimum(errors.min(-1), reach)
+
+    needed = math.log(len(bets) / delta)
+    low, high = first_to_reach(math.log(1 / delta)), first_to_reach(needed)
+    for _ in range(10):
+        middle = (low + high) / 2
+        gain = np.minimum(bets * middle[..., None], 1)
+        wealth = np.exp((n * (gain - gain**2 / 2 - cost) - needed).clip(-50, 1)).sum(-1)
+        ruled_out = wealth >= 1 + 1e-9
+        low, high = np.where(ruled_out, low, middle), np.where(ruled_out, middle, high)
+    return high
+
+
+def _means_above(counts: np.ndarray, delta: float) -> np.ndarray:
+    """Upper bounds on means in [0, 1], from ``counts[group, level]``."""
+    levels, shares = np.linspace(0, 1, LEVELS + 1), np.append(0.5 ** np.arange(1, 9), [0.75, 0.95])
+    shares = np.append(shares, shares[:8] / math.sqrt(2))
+    low, high = np.zeros(len(counts)), np.ones(len(counts))
+    for _ in range(22):
+        middle = ((low + high) / 2)[:, None]
+        steps = (middle - levels) / (1 - middle)
+        logs = np.stack([(counts * np.log1p(share * steps)).sum(1) for share in shares])
+        ruled_out = np.logaddexp.reduce(logs) >= math.log(len(shares) / delta)
+        low, high = np.where(ruled_out, low, middle[:, 0]), np.where(ruled_out, middle[:, 0], high)
+    return high
+
+
+def group_mean_intervals(
+    losses: np.ndarray,
+    codes: np.ndarray,
+    groups: int,
+    loss_bound: float,
+    delta: float,
+    binary: bool = False,
+) -> np.ndarray:
+    """``[2, group]``: the lower and upper bounds on every group's mean loss at once.
+
+    ``codes`` numbers the groups from 0. One without examples gets [0, ``loss_bound``]. ``binary``
+    says that the losses were known beforehand to be 0 or 1.
+    """
+    delta /= 2 * groups
+    if binary:
+        hits, sizes = np.bincount(codes, losses, groups), np.bincount(codes, minlength=groups)
+        return np.stack([rate_below(hits, sizes, delta), rate_above(hits, sizes, delta)])
+    # Splitting a loss between its two levels keeps the mean, and can only lower a log's sum.
+    place = np.asarray(losses, np.float64) / loss_bound * LEVELS
+    level = np.minimum(place.astype(np.int64), LEVELS - 1)
+    cells, size = codes * (LEVELS + 1) + level, groups * (LEVELS + 1)
+    counts = np.bincount(cells, level + 1 - place, size) + np.bincount(
+        cells + 1, place - level, size
+    )
+    counts = counts.reshape(groups, -1)
+    lower, upper = 1 - _means_above(counts[:, ::-1], delta), _means_above(counts, delta)
+    return loss_bound * np.stack([lower, upper])

@@ -1,0 +1,195 @@
+"""Certified bounds on the difference of two models' risks on the same examples.
+
+docs/bounds.md has the argument. Throughout, S is a model's survival function and Ŝ its sample's.
+Both are looked at on the n + 1 stretches between 0, the sorted losses, and the bound D.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from riskrun.bounds.means import error_differences, mean_errors
+from riskrun.bounds.slopes import Slope, slopes_of
+from riskrun.risks import DistortionRisk, Exceedance, Mean, Risk
+
+#: A model's band is cut into at most this many cases, and all models' into about ``ALL_CASES``.
+CASES, ALL_CASES = 8, 96
+#: The most numbers that the cases may hold, and that one step works on.
+HELD, BLOCK = 1 << 22, 1 << 19
+
+
+class _Case(NamedTuple):
+    """What is known of a model, if S lies in one part of its band.
+
+    ``values`` stands in for ψ of each loss, centred, and is within ``off_2`` and ``off_3`` of it
+    in the sample's L₂ and L₃ norms. ψ can exceed its sample mean by ``above``, and fall short of it
+    by ``below``. The remainder R lies between ``least`` and ``most``.
+    """
+
+    values: np.ndarray
+    off_2: float
+    off_3: float
+    above: float
+    below: float
+    least: float
+    most: float
+
+
+def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For u = a − b, the mean of u² and a bound on that of max(u, 0)³, for all pairs of rows."""
+    count, n = values.shape
+    mixed, own = np.zeros((4, count, count)), np.zeros((3, count, 1))
+    for start in range(0, n, step := max(1, BLOCK // count)):
+        x = values[:, start : start + step]
+        square = x * x
+        cube = square * x
+        mixed += np.stack([x @ x.T, square @ x.T, cube @ x.T, square @ square.T])
+        own[:, :, 0] += [square.sum(1), cube.sum(1), (square * square).sum(1)]
+    (ab, aab, aaab, aabb), (a2, a3, a4) = mixed / n, own / n
+    # The sums cancel for like models, so each gets a little more than its rounding error.
+    second = (1 + 1e-12) * (a2 + a2.T) - 2 * ab
+    third = a3 - 3 * aab + 3 * aab.T - a3.T
+    fourth = (1 + 1e-11) * (a4 + a4.T) - 4 * (aaab + aaab.T) + 6 * aabb
+    return second.clip(0), ((np.sqrt((second * fourth).clip(0)) + third) / 2).clip(0)
+
+
+class Pairing:
+    """Models' ``losses[model, example]`` in [0, ``loss_bound``], inside the bands of ``floor``.
+
+    ``binary`` says that the losses were known beforehand to be 0 or 1.
+    """
+
+    def __init__(
+        self, losses: np.ndarray, floor: np.ndarray, loss_bound: float, binary: bool = False
+    ) -> None:
+        self.losses, self.bound, self.binary = np.asarray(losses, np.float64), loss_bound, binary
+        n = len(floor)
+        self.seen = np.arange(n, -1, -1) / n
+        self.low, self.high = np.append(floor[::-1], 0), 1 - np.append(0, floor)
+
+    def upper_bounds(self, risks: Sequence[Risk], delta: float) -> np.ndarray:
+        """``[a, b, risk]``, infinite for a risk that no argument covers.
+
+        While the bands hold, an ordered pair's bounds fail with probability ``delta`` in all.
+        """
+        count = len(self.losses)
+        bounds = np.full((count, count, len(risks)), np.inf)
+        delta /= max(1, paired_tests(risks, self.binary))
+        rates = error_differences(self.losses, delta) if self.binary else None
+        for r, risk in enumerate(risks):
+            if type(risk) is Exceedance:
+                bounds[..., r] = error_differences(1.0 * (self.losses > risk.threshold), delta)
+            elif rates is not None:
+                if _follows_rate(risk):
+                    bounds[..., r] = self._from_rates(risk, rates)  # type: ignore[arg-type]
+            elif (terms := slopes_of(risk)) is not None:
+                bounds[..., r] = self._linearised(terms, delta)
+                if type(risk) is Mean:
+                    bounds[..., r] = np.minimum(bounds[..., r], self._if_two_valued(delta))
+        return bounds
+
+    def _from_rates(self, risk: DistortionRisk, rates: np.ndarray) -> np.ndarray:
+        """The most of g(p_a) − g(p_b), for error rates in their bands and p_a − p_b ≤ ``rates``."""
+        if type(risk) is Mean:
+            return rates
+
+        def g(t: np.ndarray) -> np.ndarray:
+            return risk.levels(torch.from_numpy(t.ravel())).numpy().reshape(t.shape)
+
+        right = (self.losses == 0).sum(1)
+        grid = np.linspace(self.low[right], self.high[right], 257).T
+        own = g(grid[:, :-1].copy())
+        return np.stack(
+            [
+                (g(np.minimum(grid[:, 1:] + row[:, None], most)) - own).max(1)
+                for row, most in zip(rates, self.high[right], strict=True)
+            ]
+        )
+
+    def _if_two_valued(self, delta: float) -> np.ndarray:
+        """The counts' bound, for the pairs whose losses all turned out to be 0 or D.
+
+        Rounding any loss to 0 or D at random keeps its mean, and leaves such a sample as it is.
+        """
+        fits = ((self.losses == 0) | (self.losses == self.bound)).all(1)
+        bounds = np.full((len(fits), len(fits)), np.inf)
+        bounds[np.ix_(fits, fits)] = error_differences(self.losses[fits] / self.bound, delta)
+        return self.bound * bounds
+
+    @cached_property
+    def _orders(self) -> np.ndarray:
+        return self.losses.argsort(1)
+
+    def _ranges(
+        self, terms: list[tuple[float, Slope]], at: slice, low: float = 0, high: float = 1
+    ) -> np.ndarray:
+        ends = np.maximum(self.low[at], low), np.minimum(self.high[at], high)
+        return np.sum([factor * slope.ranges(self.seen[at], *ends) for factor, slope in terms], 0)
+
+    def _cases(self, terms: list[tuple[float, Slope]], cuts: int) -> Iterator[_Case]:
+        """``cuts`` cases for each model in turn, by where its S falls below the first kink."""
+        whole, spread = self._ranges(terms, slice(None)), self.seen * (1 - self.seen)
+        norm_3 = np.cbrt(spread * (self.seen**2 + (1 - self.seen) ** 2))
+        kink = min((kink for _, slope in terms for kink in slope.kinks), default=2.0)
+        # The stretches on which S may be on either side. Both edges of the band only fall.
+        first, stop = int((self.low >= kink).sum()), int((self.high >= kink).sum())
+        before = self._ranges(terms, slice(first, stop), low=kink)
+        after = self._ranges(terms, slice(first, stop), high=np.nextafter(kink, 0))
+        for losses, order in zip(self.losses, self._orders, strict=True):
+            edges = np.concatenate([[0], losses[order], [self.bound]]) / self.bound
+            lengths = np.diff(edges)
+            marks = np.searchsorted(edges, np.linspace(edges[first], edges[stop], cuts + 1))
+            marks = np.concatenate([[first], marks[1:-1].clip(first, stop), [stop]])
+            for start, end in pairwise(marks):
+                ranges = whole.copy()
+                ranges[:, first:start] = before[:, : start - first]
+                ranges[:, end:stop] = after[:, end - first :]
+                flat, steep, least, most = ranges * lengths
+                doubt, values = (steep - flat) / 2, np.empty(len(order))
+                values[order] = (flat + doubt)[:-1].cumsum()
+                yield _Case(
+                    values - values.mean(),
+                    float(doubt[:-1].cumsum().std()),
+                    float(doubt @ norm_3),
+                    float(steep @ (1 - self.seen)),
+                    float(steep @ self.seen),
+                    float(least.sum()),
+                    float(most.sum()),
+                )
+
+    def _linearised(self, terms: list[tuple[float, Slope]], delta: float) -> np.ndarray:
+        count, n = self.losses.shape
+        # In units of D and of the steepest slope, ψ lies in [0, 1].
+        steepest = sum(factor * slope.steepest for factor, slope in terms)
+        terms = [(factor / steepest, slope) for factor, slope in terms]
+        kinked = any(slope.kinks for _, slope in terms)
+        cuts = max(1, min(CASES, ALL_CASES // count, HELD // (count * n))) if kinked else 1
+        values, off_2, off_3, above, below, least, most = map(
+            np.array, zip(*self._cases(terms, cuts), strict=True)
+        )
+        square, cube = _moments(values)
+        square = (np.sqrt(square) + off_2[:, None] + off_2) ** 2
+        reach = above[:, None] + below
+        cube = np.minimum((np.cbrt(cube) + off_3[:, None] + off_3) ** 3, reach * square)
+        errors = mean_errors(n, square, cube, reach, delta) - least[:, None] + most
+        worst = errors.reshape(count, cuts, count, cuts).max((1, 3))
+        levels = sum(factor * slope.g(self.seen) for factor, slope in terms)
+        seen = np.take_along_axis(self.losses, self._orders, 1) @ -np.diff(levels)
+        return steepest * (seen[:, None] - seen + self.bound * worst)
+
+
+def _follows_rate(risk: Risk) -> bool:
+    return isinstance(risk, DistortionRisk) and not risk.needs_groups
+
+
+def paired_tests(risks: Sequence[Risk], binary: bool = False) -> int:
+    """How many tests of each pair these risks take. None of them depends on the sample."""
+    counts = sum(type(risk) is Exceedance for risk in risks)
+    if binary:
+        return counts + any(map(_follows_rate, risks))
+    means = sum(type(risk) is Mean for risk in risks)
+    return counts + means + sum(slopes_of(risk) is not None for risk in risks)
