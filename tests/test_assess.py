@@ -28,12 +28,19 @@ def test_an_assessment_writes_its_files_and_says_what_it_promises(cli):
     assert table["note"]["bad", "max"] == "the upper bound says nothing"
     pairs = pd.read_csv("a/comparisons.csv").set_index("risk")
     assert list(pairs["verdict"]) == ["better", "better", "cannot tell"]
-    assert pairs["upper"]["mean"] == pytest.approx(
-        table["upper"]["good", "mean"] - table["lower"]["bad", "mean"]
-    )
+    by_bands = table["upper"]["good"] - table["lower"]["bad"]
+    assert pairs["difference"]["mean"] < pairs["upper"]["mean"] < by_bands["mean"]
+    assert pairs["upper"]["max"] == pytest.approx(by_bands["max"])
+    shortlist = pd.read_csv("a/shortlist.csv").to_numpy().tolist()
+    assert shortlist == [["mean", "good"], ["cvar_0.1", "good"], ["max", "good"], ["max", "bad"]]
     np.testing.assert_array_equal(np.load("a/loss_table.npz")["bad"], LOSSES["bad"])
     assert pd.read_csv("a/worst.csv")["id"][0] == LOSSES["good"].idxmax() + 1
-    assert {p.stem for p in Path("a/plots").iterdir()} == {"loss_cdf", "cvar_curve", "risks"}
+    plots = {"loss_cdf", "cvar_curve", "risks", "differences"}
+    assert {p.stem for p in Path("a/plots").iterdir()} == plots
+    page = Path("a/report.html").read_text("utf-8")
+    assert page.count('src="data:image/png') == page.count("src=") == 4
+    assert page.index("good is better than bad.") < page.index("at least 95%") < page.index("<img")
+    assert "lower is better" in out and "good is better than bad." in out
     assert "better than #2" in out and "at least 95%" in out
 
 
@@ -93,8 +100,6 @@ def test_other_formats():
         ("a\n0.1\n0.2\n", "clip=true", "needs loss_bound"),
         ("a\n0.1\n0.2\n", "delta=5", "delta must be"),
         ("a\n0.1\n0.2\n", "los_bound=1", "Did you mean loss_bound"),
-        ("1,0\n0,1\n1,1\n", "", "could be names or losses"),
-        ("0.jpg,0.7,0.1\n1.jpg,0.2,0.4\n", "", "could be names or losses"),
         ("a,a\n0.1,0.2\n", "", "more than one column named a"),
         ("", "", "empty"),
     ],

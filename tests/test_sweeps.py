@@ -45,7 +45,7 @@ def test_the_papers_sweep_is_four_runs_and_its_report_averages_seeds(cli):
     ends = pd.Series(
         [pd.read_csv(f"s/cvar_0.7,seed={k}/metrics.csv")["cvar_0.7"].iloc[-1] for k in (0, 1)]
     )
-    cell, page = f"{ends.mean():#.4g} ± {float(f'{ends.std():.2g}'):g}", Page("s/report.html")
+    cell, page = f"{ends.mean():.3f} ± {ends.std():.3f}", Page("s/report.html")
     assert cell in page.text and cell in Path("s/tables.md").read_text()
     assert cell.replace("±", r"$\pm$") in Path("s/tables.tex").read_text()
     assert len(page.sources) == 3 and all(

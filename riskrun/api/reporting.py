@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from riskrun.api.paths import AnyPath, as_paths, unused_path
+from riskrun.keys.assessment import Tuning
 from riskrun.reports.collect import Run, collect
 from riskrun.reports.risk_tables import TextTable
+from riskrun.reports.tuning import tune_runs
 from riskrun.runs import find_runs, new_output_dir
 
 
@@ -19,16 +21,23 @@ class Report:
     path: Path
 
 
-def report(folders: AnyPath | Sequence[AnyPath], *, output_dir: AnyPath | None = None) -> Report:
+def report(
+    folders: AnyPath | Sequence[AnyPath],
+    *,
+    tune: Sequence[str] | None = None,
+    output_dir: AnyPath | None = None,
+) -> Report:
     """Write ``summary.csv``, ``report.html``, ``tables.md`` and ``tables.tex``.
 
     A report on one folder goes into it, and replaces an earlier report there. A report on several
-    goes into a new folder.
+    goes into a new folder. ``tune`` names settings to choose on ``val``.
     """
     from riskrun.reports.page import write_report
 
     paths = as_paths(folders)
     runs = collect(find_runs(paths))
+    keys = Tuning(tune=tune).tune  # type: ignore[arg-type]
+    tuning = tune_runs(runs, keys) if keys else None
     target = unused_path(output_dir) or (paths[0] if len(paths) == 1 else new_output_dir("report"))
     title = ", ".join(path.resolve().name for path in paths[:4]) + (", …" if paths[4:] else "")
-    return Report(runs, write_report(runs, target, title), target)
+    return Report(runs, write_report(runs, target, title, tuning), target)

@@ -1,26 +1,37 @@
 """Assessing trained runs on their own held-out examples."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from riskrun.api.assessing import Assessment, assess, evaluate_model, split_keys
+from riskrun.api.assessing import Assessment, assess_table, split_keys
 from riskrun.api.paths import AnyPath, as_paths, unused_path
+from riskrun.api.sources import evaluate_model, take_predictions
 from riskrun.assessment.candidates import candidates_on
 from riskrun.assessment.loss_table import Column, Examples, LossTable
+from riskrun.assessment.matching import DESCRIBED_BY, named_columns
+from riskrun.assessment.prediction_files import AnyLoss, Beside
+from riskrun.assessment.run_columns import known_groups, saved_columns, unearned
 from riskrun.config import targets
 from riskrun.config.objectives import make_risk, own_risks_of, with_own_risks
+from riskrun.config.parts import FROM_PYTHON, make_loss, options_of
 from riskrun.config.run import RunConfig
+from riskrun.data.reader import Table, read_table
+from riskrun.data.roles import ORDER
+from riskrun.data.rules import RULES
 from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError, listing
-from riskrun.keys.assessment import AssessSettings, Choice
+from riskrun.keys.assessment import AssessSettings, Choice, PredictionKeys
 from riskrun.keys.common import Hardware
 from riskrun.options import takes
 from riskrun.prediction.loading import load_model
 from riskrun.progress import log
-from riskrun.risks import Risk
+from riskrun.reports.collect import by_seed, by_setting, collect
+from riskrun.reports.tuning import tune_runs
+from riskrun.risks import Risk, resolve
 from riskrun.risks.catalog import Risks
 from riskrun.runs import RunFolder, find_runs
 from riskrun.runs.run import Which
@@ -43,7 +54,7 @@ def _pictures(run: RunFolder, split: str, cache: dict[str, Data], rows: np.ndarr
 
 def _saved_column(run: RunFolder, which: Which, split: str, cache: dict[str, Data]) -> Column:
     dataset, metrics = run.dataset(), run.metrics()
-    column = Column.from_saved(run.splits(which)[split], dataset.splits[split].identity)
+    column = saved_columns(run, run.splits(which))[split]
     if dataset.preprocessor.images is not None:
         column.examples.pictures = partial(_pictures, run, split, cache)
     epoch = run.record()["best_epoch"] if which == "best" else metrics["epoch"].max()
@@ -77,11 +88,10 @@ def _finished(found: dict[str, RunFolder], split: str) -> dict[str, RunFolder]:
 
 
 def _table(
-    found: dict[str, RunFolder], choice: Choice, loss: str | Loss | LossFunction, keys: Any
+    runs: dict[str, RunFolder], choice: Choice, loss: AnyLoss, keys: Any, cache: dict[str, Data]
 ) -> tuple[LossTable, bool]:
     """The runs' losses, and whether all of them clipped theirs for their own intervals."""
-    runs, columns, agreed = _finished(found, choice.split), {}, set()
-    cache: dict[str, Data] = {}
+    columns, agreed = {}, set()
     for name, run in runs.items():
         record, config, which = run.record(), run.config(), run.choose(choice.checkpoint)
         other = None if loss == "auto" else resolve_loss(loss, run.dataset().preprocessor.task)
@@ -98,26 +108,111 @@ def _table(
             split, task = _reload(run, choice.split, cache)
             columns[name] = evaluate_model(load_model(run, which), split, task, other, hardware)
             agreed.add((other.name, other.bound, False))
+        column, examples = columns[name], columns[name].examples
+        column.unearned = unearned(run.dataset().splits[choice.split], examples)
+        column.warnings = record.get("warnings") or []
+        if not choice.weighted and examples.weights is not None:
+            unweighted = replace(_reload(run, choice.split, cache)[0], weights=None)
+            column.examples = replace(examples, weights=None, identity=unweighted.identity())
+            errors = column.errors()
+            column.accuracy = None if errors is None else 1 - float(errors.mean())
     if len(names := sorted({name for name, _, _ in agreed})) > 1:
         raise InputError(f"These runs have different losses ({listing(names)}). Set loss= to one.")
     _, bound, clip = agreed.pop() if len(agreed) == 1 else (None, None, False)
-    table = LossTable(columns, bound, candidates_on(choice.split, found.values()), loss=names[0])
-    for run in runs.values():
-        table.unearned = run.dataset().splits[choice.split].unearned or table.unearned
+    table = LossTable(columns, bound, loss=names[0], known_groups=known_groups(runs.values()))
     if len(cohorts := table.cohorts()) > 1:
+        weighted = any(column.examples.weights is not None for column in columns.values())
         table.caveats.append(
             f"The runs were evaluated on {len(cohorts)} different sets of examples, and only runs "
             "that share theirs are paired."
+            + (" weighted=false ignores their sample weights." if weighted else "")
         )
-    if any(run.choose(choice.checkpoint) == "best" for run in runs.values()):
+    chosen_here = [
+        run.choose(choice.checkpoint) == "best"
+        and choice.split != "train"
+        and (choice.split == "val" or "val" not in run.dataset().splits)
+        for run in runs.values()
+    ]
+    if any(chosen_here):
         table.caveats.append(
-            "Checkpoints chosen by select= are included: certified intervals allow for that "
-            "choice, and bootstrap intervals on the split that made it do not."
+            "Checkpoints that select= chose on these very examples are included: certified "
+            "intervals allow for that choice, and bootstrap intervals do not."
         )
     return table, clip
 
 
-@takes(AssessSettings, Hardware)
+def _own_table(run: RunFolder, split: str) -> Table:
+    """The table that a run was trained on, for columns that the run did not save."""
+    dataset = run.config()["dataset"]
+    if dataset.get("kind") != "table":
+        raise InputError(
+            f"{run.path} was not trained on a table, so give one that has these columns, and a "
+            "row for each example, with truth=FILE."
+        )
+    keys = options_of("dataset", dataset)
+    path = (split == "test" and keys.test_path) or keys.path
+    return read_table(path, keys, rules=RULES[keys.rules])
+
+
+def _with_files(
+    table: LossTable,
+    runs: dict[str, RunFolder],
+    choice: Choice,
+    loss: AnyLoss,
+    keys: dict[str, Any],
+    cache: dict[str, Data],
+) -> LossTable:
+    """The runs beside any prediction files, with the groups, clusters and times that keys name."""
+    files, tables, truth = take_predictions(keys)
+    named = [name for role in DESCRIBED_BY for name in named_columns(files, role) if name != ORDER]
+    if not (tables or named or files.time or files.truth or truth):
+        return table
+    if tables and len(table.cohorts()) > 1:
+        raise InputError(
+            "These runs were evaluated on different examples, and predictions= needs one set. "
+            "Give only the runs that share the files' rows."
+        )
+    columns, added = dict(table.columns), None
+    for cohort in table.cohorts():
+        first, examples = runs[cohort[0]], columns[cohort[0]].examples
+        task, own = first.dataset().preprocessor.task, truth
+        if tables and examples.truth is None:  # format 1 saved no regression targets
+            examples = replace(
+                examples, targets=Examples.of(*_reload(first, choice.split, cache)).targets
+            )
+        in_files = all(any(t.match(name) for t in tables.values()) for name in named)
+        if own is None and files.truth is None and not in_files:
+            _reload(first, choice.split, cache)  # refuses a table that has changed since
+            own = _own_table(first, choice.split)
+        spare = [saved.ids for name, saved in first.splits().items() if name != choice.split]
+        beside = Beside(
+            f"the {choice.split} split of {cohort[0]}",
+            examples,
+            task,
+            np.concatenate(spare or [np.arange(0)]),
+        )
+        beside.own_table = own is not truth
+        if tables and isinstance(loss, str) and loss == "auto":
+            loss = _own_loss(first)
+        added, examples = files.read(loss, beside, tables, own)
+        columns |= {name: replace(columns[name], examples=examples) for name in cohort}
+    caveats, reasons = table.caveats, [column.unearned for column in columns.values()]
+    for name, column in added.columns.items() if added else ():
+        column.unearned = reasons[0] if all(reasons) else None
+        columns[f"{name} (file)" if name in columns else name] = column
+    known = () if files.group else table.known_groups
+    caveats = caveats + (added.caveats if added else [])
+    return replace(table, columns=columns, caveats=caveats, known_groups=known)
+
+
+def _own_loss(run: RunFolder) -> AnyLoss:
+    config = run.config()
+    targets.add_import_paths(config.get("import_paths", []))
+    is_built_in = "_target_" not in config["loss"] and config["loss"]["kind"] != FROM_PYTHON
+    return run.record()["loss"] if is_built_in else make_loss(config["loss"])
+
+
+@takes(AssessSettings, Hardware, Choice, PredictionKeys)
 def assess_runs(
     folders: AnyPath | Sequence[AnyPath],
     *,
@@ -128,16 +223,32 @@ def assess_runs(
     output_dir: AnyPath | None = None,
     **keys: Any,
 ) -> Assessment:
-    """:func:`riskrun.assess` for run and sweep folders.
+    """:func:`riskrun.assess` for run and sweep folders, and for ``predictions`` on their examples.
 
     The saved losses are used, unless ``loss`` asks for another. A ``loss_bound`` and ``clip``
-    that all the runs were trained with apply here too.
+    that all the runs were trained with apply here too. Runs that differ only in their seed are one
+    method, and ``tune`` names settings to choose on ``val``.
     """
-    split_keys(keys)
-    path, choice = unused_path(output_dir), Choice(checkpoint=checkpoint, split=split)
-    found = find_runs(as_paths(folders))
-    risks = _with_own_risks(risks, found.values())
-    table, clip = _table(found, choice, loss, keys)
+    split_keys(keys, Choice, PredictionKeys)
+    path, found = unused_path(output_dir), find_runs(as_paths(folders))
+    choice = Choice.pick({**keys, "checkpoint": checkpoint, "split": split})
+    chosen = resolve(_with_own_risks(risks, found.values()))
+    runs, notes = _finished(found, split), list[str]()
+    described = collect(runs) if len(runs) > 1 or choice.tune else []
+    if choice.tune:
+        described, notes = tune_runs(described, choice.tune, checkpoint != "final")
+        runs = {run.name: runs[run.name] for run in described}
+        if split == "val":
+            notes.append("The settings were chosen on these examples, which flatters the methods.")
+    cache: dict[str, Data] = {}
+    table, clip = _table(runs, choice, loss, keys, cache)
+    table = _with_files(table, runs, choice, loss, keys, cache)
+    table.candidates = candidates_on(split, found.values()) + len(table.columns) - len(runs)
+    table.caveats[:0] = notes
     if clip and "loss_bound" not in keys:
         keys.setdefault("clip", True)
-    return assess(table, risks=risks, output_dir=path, **keys)
+    methods = {
+        label: {seed: run.name for seed, run in by_seed(members).items()}
+        for label, members in by_setting(described).items()
+    }
+    return assess_table(table, chosen, AssessSettings.pick(keys), path, methods)

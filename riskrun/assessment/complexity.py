@@ -102,9 +102,13 @@ def measure_complexity(
     table: LossTable, chosen: list[Risk], settings: ComplexitySettings
 ) -> Complexity:
     table, bound, count = confine(table, settings)
-    if table.unearned or len(table.cohorts()) > 1:
-        cause = table.unearned or "the models' examples differ"
-        raise InputError(f"These bounds do not apply, because {cause}.")
+    causes = list(table.reasons().values())
+    if any(column.examples.dependent for column in table.columns.values()):
+        causes.append("the examples are not independent")
+    if len(table.cohorts()) > 1:
+        causes.append("the models' examples differ")
+    if causes:
+        raise InputError(f"These bounds do not apply, because {causes[0]}.")
     losses, delta = table.matrix(list(table.columns)), settings.delta
     n = losses.shape[1]
     measures = _measures(losses, bound or float(np.ptp(losses)) or 1.0, settings)

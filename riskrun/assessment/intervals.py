@@ -1,16 +1,22 @@
 """Every risk of every model with its interval, and what those intervals promise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from riskrun import bounds, risks
-from riskrun.assessment.loss_table import LossTable
-from riskrun.bounds.bootstrap import MIN_CARRIERS
-from riskrun.errors import InputError
+from riskrun.assessment.loss_table import Column, LossTable
+from riskrun.assessment.resampling import describe_units, resample
+from riskrun.bounds.bootstrap import MAX_RESAMPLES, resamples_needed
+from riskrun.bounds.means import group_mean_intervals
+from riskrun.bounds.paired import Pairing, paired_tests
+from riskrun.bounds.support import MIN_CARRIERS
+from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import AssessSettings, Confidence
 from riskrun.risks import Risk
+
+DEPENDENT = "the examples are not independent, which only method=bootstrap allows for"
 
 
 def confine(table: LossTable, keys: Confidence) -> tuple[LossTable, float | None, int]:
@@ -22,11 +28,16 @@ def confine(table: LossTable, keys: Confidence) -> tuple[LossTable, float | None
     return (table if bound is None else table.bounded(bound, keys.clip)), bound, count
 
 
+def level(delta: float) -> str:
+    return f"{100 * (1 - delta):.10g}%"
+
+
 @dataclass
 class Intervals:
     """``values[model, risk]`` and ``ends[model, risk, 2]``, in the order of ``table``.
 
-    ``margins[a, b, risk]`` holds the bootstrap's half-widths for differences.
+    ``uppers[a, b, risk]`` is the upper end for the difference a − b. ``reasons`` says why each
+    model that has no intervals has none.
     """
 
     table: LossTable
@@ -37,27 +48,45 @@ class Intervals:
     delta: float
     values: np.ndarray
     ends: np.ndarray
-    margins: np.ndarray | None = None
+    uppers: np.ndarray
+    reasons: dict[str, str]
+    resamples: int = 0
+    remarks: list[str] = field(default_factory=list)
 
-    def note(self, model: int, risk: int) -> str:
-        lower, upper = self.ends[model, risk]
-        if self.table.unearned:
-            return f"not earned: {self.table.unearned}"
-        if self.method == "bootstrap":
-            thin = f"cannot tell: fewer than {MIN_CARRIERS} examples carry it, or no spread"
-            return "approximate" if np.isfinite(upper) else thin
-        if not np.isfinite(upper):
-            return "says nothing: this method has no bound for this risk"
-        assert self.bound is not None
-        least, most = bounds.risk_range(self.risks[risk], self.bound)
-        slack = 1e-9 * (most - least)
-        if upper >= most - slack:
-            return "says nothing" if lower <= least + slack else "the upper bound says nothing"
-        return "the lower bound says nothing" if lower <= least + slack else ""
+    def cohorts(self) -> list[list[int]]:
+        """The positions of the models that get intervals, by the examples that they share."""
+        at = {name: m for m, name in enumerate(self.table.columns) if name not in self.reasons}
+        found = [[at[name] for name in cohort if name in at] for cohort in self.table.cohorts()]
+        return [cohort for cohort in found if cohort]
+
+    def columns(self, cohort: list[int]) -> list[Column]:
+        columns = list(self.table.columns.values())
+        return [columns[m] for m in cohort]
+
+    def _notes(self, risk: int) -> list[str]:
+        least, most = -np.inf, np.inf
+        if self.method != "bootstrap" and self.bound is not None:
+            least, most = bounds.risk_range(self.risks[risk], self.bound)
+
+        def note(name: str, lower: float, upper: float) -> str:
+            if name in self.reasons:
+                return f"not earned: {self.reasons[name]}"
+            if self.method == "bootstrap":
+                thin = f"fewer than {MIN_CARRIERS} examples or too few clusters carry it"
+                return "approximate" if np.isfinite(upper) else f"cannot tell: {thin}, or no spread"
+            if not np.isfinite(upper):
+                return "says nothing: this method has no bound for this risk"
+            slack = 1e-9 * (most - least)
+            if upper >= most - slack:
+                return "says nothing" if lower <= least + slack else "the upper bound says nothing"
+            return "the lower bound says nothing" if lower <= least + slack else ""
+
+        return [note(name, *self.ends[m, risk]) for m, name in enumerate(self.table.columns)]
 
     def frame(self) -> pd.DataFrame:
+        notes = [self._notes(r) for r in range(len(self.risks))]
         rows = [
-            (name, risk.name, self.values[m, r], *self.ends[m, r], self.method, self.note(m, r))
+            (name, risk.name, self.values[m, r], *self.ends[m, r], self.method, notes[r][m])
             for m, name in enumerate(self.table.columns)
             for r, risk in enumerate(self.risks)
         ]
@@ -65,54 +94,145 @@ class Intervals:
             rows, columns=["model", "risk", "value", "lower", "upper", "method", "note"]
         )
 
+    def _promise(self) -> list[str]:
+        if self.method != "bootstrap":
+            return [
+                f"With probability at least {level(self.delta)}, all these intervals hold at once, "
+                f"for every risk and model (method {self.method}). This assumes independent "
+                "examples from the population of interest, a loss known beforehand to lie in "
+                f"[0, {self.bound:g}], and that at most {self.candidates:,} model(s) were looked "
+                "at, each fixed without seeing these examples."
+            ]
+        text = (
+            "Approximate bootstrap intervals, with no guarantee: each risk's aims at "
+            f"{level(self.delta)} on its own, and the comparisons aim at {level(self.delta)} for "
+            "all pairs and risks together."
+        )
+        units = [describe_units(self.columns(cohort)) for cohort in self.cohorts()]
+        if any(units):
+            fixed = "The models must have been fixed without seeing these examples."
+            return [text, *dict.fromkeys(filter(None, units)), fixed]
+        return [
+            text,
+            "They assume independent examples from the population of interest, and models that "
+            "were fixed without seeing them.",
+            "Leave out method=bootstrap for certified ones."
+            if self.bound
+            else "A bounded loss, or loss_bound with clip=true, earns certified ones.",
+        ]
+
     def statement(self) -> str:
         """What the intervals guarantee and assume, in plain sentences."""
-        level = f"{100 * (1 - self.delta):.10g}%"
-        if self.table.unearned:
-            text = f"No interval is earned, because {self.table.unearned}."
-        elif self.method == "bootstrap":
-            text = (
-                f"Approximate bootstrap intervals, with no guarantee: each risk's aims at {level} "
-                f"on its own, and the comparisons aim at {level} for all pairs and risks together. "
-                "They assume independent examples from the population of interest, and models "
-                "that were fixed without seeing them. A bounded loss, or loss_bound with "
-                "clip=true, earns certified ones."
-            )
-        else:
-            text = (
-                f"With probability at least {level}, all these intervals hold at once, for every "
-                f"risk and model (method {self.method}). This assumes independent examples from "
-                f"the population of interest, a loss known beforehand to lie in [0, {self.bound:g}]"
-                f", and that at most {self.candidates:,} model(s) were looked at, each fixed "
-                "without seeing these examples."
-            )
-        return " ".join([text, *self.table.caveats])
+        sentences = self._promise() if self.cohorts() else []
+        for reason in dict.fromkeys(self.reasons.values()):
+            names = [name for name in self.reasons if self.reasons[name] == reason]
+            whom = "" if len(names) == len(self.values) else f" for {listing(names, 4)}"
+            sentences.append(f"No interval is earned{whom}, because {reason}.")
+        return " ".join([*sentences, *self.remarks, *self.table.caveats])
 
 
-def estimate(table: LossTable, chosen: list[Risk], settings: AssessSettings) -> Intervals:
-    method, delta = settings.resolve_method(table.bound), settings.delta
+def _approximate(result: Intervals, settings: AssessSettings, compared: int) -> None:
+    result.resamples = max(settings.resamples, needed := resamples_needed(result.delta))
+    if needed > settings.resamples:
+        result.remarks.append(f"delta={result.delta:g} took {needed:,} resamples.")
+    for cohort in result.cohorts():
+        columns = result.columns(cohort)
+        draws = resample(columns, result.risks, result.resamples, settings.seed)
+        ends = draws.intervals(result.delta)
+        if min(column.losses.min() for column in columns) >= 0:
+            for r, risk in enumerate(result.risks):
+                if risk.monotone and (known := np.isfinite(ends[:, r, 0])).any():
+                    least, most = bounds.risk_range(risk, result.bound or 1.0)
+                    ends[known, r] = ends[known, r].clip(least, most if result.bound else None)
+        result.ends[cohort] = ends
+        if compared and len(cohort) > 1:
+            gaps = result.values[cohort][:, None] - result.values[cohort]
+            result.uppers[np.ix_(cohort, cohort)] = gaps + draws.margins(result.delta / compared)
+
+
+def _group_ends(result: Intervals, column: Column, delta: float) -> np.ndarray:
+    """The lower and the upper bound on each group's mean."""
+    groups, table = column.examples.groups, result.table
+    assert groups is not None and result.bound is not None
+    names, codes = np.unique(groups, return_inverse=True)
+    if absent := sorted(set(table.known_groups) - set(names)):
+        remark = (
+            f"These examples have none of the group(s) {listing(absent, 5)}, which a group risk's "
+            "value leaves out, and its bounds allow to be anything."
+        )
+        result.remarks += [] if remark in result.remarks else [remark]
+    count, share = len(names) + len(absent), delta / result.candidates
+    return group_mean_intervals(column.losses, codes, count, result.bound, share, table.binary)
+
+
+def _certify(result: Intervals, delta: float, paired: bool) -> None:
+    """The bands, the groups' means and the pairs share ``delta`` equally, if they are needed."""
+    terms, binary = [risk.split() for risk in result.risks], result.table.binary
+    plain = {r: part for r, (part, _) in enumerate(terms) if part is not None}
+    of_means = {r: part for r, (_, part) in enumerate(terms) if part is not None}
+    paired = paired and result.method == "band" and paired_tests(result.risks, binary) > 0
+    delta /= sum(map(bool, (plain, of_means, paired)))
+    bound, count = result.bound, result.candidates
+    assert bound is not None
+    for cohort in result.cohorts():
+        columns, ends = result.columns(cohort), np.zeros((len(cohort), len(terms), 2))
+        for own, column in zip(ends, columns, strict=True):
+            if plain:
+                own[list(plain)] = bounds.certified_intervals(
+                    column.losses,
+                    [*plain.values()],
+                    bound,
+                    result.method,  # type: ignore[arg-type]
+                    count,
+                    delta,
+                )
+            if of_means:
+                means = _group_ends(result, column, delta)
+                own[list(of_means)] += [part.between(*means) for part in of_means.values()]
+        uppers = ends[:, None, :, 1] - ends[None, :, :, 0]
+        if paired and len(cohort) > 1:
+            losses = np.stack([column.losses for column in columns])
+            pairing = Pairing(
+                losses, bounds.cdf_floor(losses.shape[1], count, delta), bound, binary
+            )
+            uppers = np.fmin(
+                uppers, pairing.upper_bounds(result.risks, delta / count / (count - 1))
+            )
+        result.ends[cohort], result.uppers[np.ix_(cohort, cohort)] = ends, uppers
+
+
+def estimate(
+    table: LossTable,
+    chosen: list[Risk],
+    settings: AssessSettings,
+    compare: bool = False,
+    tables: int = 1,
+) -> Intervals:
+    """With ``compare``, a part of delta goes to the differences between the models.
+
+    What holds for all models at once also holds for so many ``tables`` at once.
+    """
+    method, reasons = settings.resolve_method(table.bound), table.reasons()
+    dependent = [n for n, c in table.columns.items() if c.examples.dependent and n not in reasons]
+    if dependent and settings.method is None:
+        method = "bootstrap"
+    if method != "bootstrap":
+        reasons |= dict.fromkeys(dependent, DEPENDENT)
+    elif resamples_needed(settings.delta) > MAX_RESAMPLES:
+        few = f"no bootstrap of up to {MAX_RESAMPLES:,} resamples supports delta={settings.delta:g}"
+        reasons = dict.fromkeys(table.columns, few) | reasons
     table, bound, count = confine(table, settings)
-    names, columns = list(table.columns), list(table.columns.values())
     values = np.array(
-        [[float(value) for value in risks.evaluate(chosen, c.sample()).values()] for c in columns]
+        [[*map(float, risks.evaluate(chosen, c.sample()).values())] for c in table.columns.values()]
     )
     ends = np.full((*values.shape, 2), [-np.inf, np.inf])
-    result = Intervals(table, chosen, method, bound, count, delta, values, ends)
-    if table.unearned:
-        return result
-    if method == "bootstrap":
-        result.margins = np.full((len(names), *values.shape), np.inf)
-        cohorts = table.cohorts()
-        compared = max(1, sum(len(cohort) > 1 for cohort in cohorts))
-        for cohort in cohorts:
-            at = [names.index(name) for name in cohort]
-            draws = bounds.bootstrap(
-                table.matrix(cohort), chosen, settings.resamples, settings.seed
-            )
-            ends[at] = draws.intervals(delta)
-            result.margins[np.ix_(at, at)] = draws.margins(delta / compared)
-        return result
-    assert bound is not None
-    for m, column in enumerate(columns):
-        ends[m] = bounds.certified_intervals(column.losses, chosen, bound, method, count, delta)  # type: ignore[arg-type]
+    uppers = np.full((len(values), *values.shape), np.inf)
+    result = Intervals(
+        table, chosen, method, bound, count, settings.delta, values, ends, uppers, reasons
+    )
+    compared = sum(len(cohort) > 1 for cohort in result.cohorts()) if compare else 0
+    if result.cohorts() and method == "bootstrap":
+        _approximate(result, settings, compared * tables)
+    elif result.cohorts():
+        _certify(result, settings.delta / tables, compared > 0)
     return result

@@ -1,167 +1,266 @@
-"""A loss table from a user's file: CSV, TSV, Parquet, ``.npy`` or ``.npz``."""
+"""A loss table from files of losses or scores: wide, long, or one for each model."""
 
-import re
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from zipfile import BadZipFile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from riskrun.assessment.loss_table import (
-    Column,
-    Examples,
-    LossTable,
-    check_model_count,
-    check_shapes,
-)
-from riskrun.data.delimited import MAX_ROWS
-from riskrun.data.numbers import is_number
-from riskrun.data.reader import Table, name_key, read_table
-from riskrun.data.table_source import read_groups, read_weights
-from riskrun.errors import InputError, MissingData, first_line, listing
+from riskrun.assessment import matching
+from riskrun.assessment.loss_layout import Layout, decide_layout
+from riskrun.assessment.loss_table import Column, Examples, LossTable, check_model_count
+from riskrun.assessment.model_files import announce, find_files, model_names, read_files, task_of
+from riskrun.data.reader import Table
+from riskrun.data.roles import NO_GROUP
+from riskrun.errors import InputError, listing, suggest
 from riskrun.keys.assessment import LossFileKeys
 from riskrun.progress import log
 
-_ID_NAMES = re.compile(r"(.* )?(ids?|example|sample|image|file|filename|path|name|key|item)")
-_OTHER_NAMES = ("weight", "weights", "sample weight", "fold", "split", "seed", "epoch")
-_CLASS_NAMES = ("label", "labels", "class", "target", "y", "y true")
+#: What must be the same in every row of one example, and its name in a message.
+_SHARED = {"groups": "group", "classes": "label", "digest": "doc_hash", "weights": "weight"}
+
+
+class _Part(NamedTuple):
+    """One model's rows in one file. ``facts`` has ``ids``, ``tasks`` and the examples' fields."""
+
+    model: str
+    filter: str | None
+    values: np.ndarray
+    facts: dict[str, np.ndarray]
+    where: Callable[[int], str]
+    boolean: bool
+
+
+def _facts(table: Table, layout: Layout) -> dict[str, np.ndarray]:
+    facts = {
+        field: matching.read_description(table, field, names)
+        for field, names in layout.described.items()
+    }
+    if layout.task is not None:
+        facts["tasks"] = table.cells(layout.task).astype(str)
+    elif task := task_of(table.path):
+        facts["tasks"] = np.full(len(table), task)
+    if layout.id is not None:
+        facts["ids"] = matching.read_ids(table, layout.id)
+    if layout.classes is not None:
+        labels = table.labels(layout.classes)
+        facts["classes"] = np.where(labels == "", NO_GROUP, labels).astype(str)
+    if layout.digest is not None:
+        facts["digest"] = table.text(layout.digest).astype(str)
+    return facts
+
+
+def _joined(parts: Sequence[_Part]) -> _Part:
+    """One model's rows from all its files. An id is taken within its task."""
+    shared = [name for name in parts[0].facts if all(name in part.facts for part in parts)]
+    facts = {name: np.concatenate([part.facts[name] for part in parts]) for name in shared}
+    starts = np.cumsum([0, *(len(part.values) for part in parts)])
+
+    def where(row: int) -> str:
+        k = int(np.searchsorted(starts, row, "right")) - 1
+        return parts[k].where(row - starts[k])
+
+    values = np.concatenate([part.values for part in parts])
+    boolean = all(part.boolean for part in parts)
+    return _Part(parts[0].model, None, values, facts, where, boolean)
+
+
+def _within_tasks(models: dict[str, _Part]) -> None:
+    """With several tasks, an id is taken within its task, and the tasks are the groups."""
+    tasks = {
+        task for part in models.values() for task in pd.unique(part.facts.get("tasks", np.empty(0)))
+    }
+    for facts in (part.facts for part in models.values() if len(tasks) > 1):
+        if "tasks" in facts:
+            facts.setdefault("groups", facts["tasks"])
+            if "ids" in facts:
+                facts["ids"] = np.char.add(np.char.add(facts["tasks"], "/"), facts["ids"])
+
+
+def _by_model(parts: Sequence[_Part]) -> dict[str, _Part]:
+    """A task's filters are different models. A task that has only one belongs to each of those."""
+    found: dict[str, list[_Part]] = {}
+    for part in parts:
+        found.setdefault(part.model, []).append(part)
+    models = {}
+    for name, own in found.items():
+        tasks = [str(part.facts.get("tasks", [""])[0]) for part in own]
+        rivals = [part for part, task in zip(own, tasks, strict=True) if tasks.count(task) > 1]
+        filters = list(dict.fromkeys(part.filter for part in rivals))
+        if len(filters) < 2:
+            models[name] = _joined(own)
+            continue
+        for kept in filters:
+            chosen = [
+                p
+                for p, t in zip(own, tasks, strict=True)
+                if p.filter == kept or tasks.count(t) == 1
+            ]
+            models[f"{name} ({kept})"] = _joined(chosen)
+    check_model_count(len(models))
+    return models
+
+
+def _averaged(name: str, part: _Part) -> _Part:
+    codes, ids = pd.factorize(part.facts["ids"])
+    first = np.unique(codes, return_index=True)[1]
+    for field in part.facts.keys() & {*_SHARED, "clusters"}:
+        if (differ := part.facts[field] != part.facts[field][first][codes]).any():
+            raise InputError(
+                f"{name}: the rows of the id {ids[codes[differ.argmax()]]} differ in their "
+                f"{_SHARED.get(field, 'cluster')}, so they are not one example to average. Give "
+                "each example an id of its own."
+            )
+    return part._replace(
+        values=np.bincount(codes, part.values) / np.bincount(codes),
+        facts={field: values[first] for field, values in part.facts.items()},
+        where=lambda row: part.where(first[row]),
+        boolean=False,
+    )
+
+
+def _aligned(models: dict[str, _Part]) -> tuple[dict[str, Column], Examples]:
+    (first, reference), columns = next(iter(models.items())), {}
+    by_id, size = all("ids" in part.facts for part in models.values()), len(reference.values)
+    facts = {"ids": np.arange(1, size + 1)} | reference.facts
+    for name, part in models.items():
+        if by_id:
+            rows = matching.match_ids(facts["ids"], part.facts["ids"], name, first)
+        else:
+            rows = matching.match_positions(size, len(part.values), name, first)
+        for field in part.facts.keys() - {"ids"}:
+            differ = facts.setdefault(field, part.facts[field][rows]) != part.facts[field][rows]
+            if field in _SHARED:
+                matching.check_agreement(differ, _SHARED[field], facts["ids"], name, first)
+        columns[name] = part.values[rows], (lambda row, p=part, r=rows: p.where(r[row]))
+    examples = Examples(**{k: v for k, v in facts.items() if k not in ("tasks", "digest")})  # type: ignore[arg-type]
+    return {
+        name: Column(x, examples, where=where) for name, (x, where) in columns.items()
+    }, examples
 
 
 @dataclass(kw_only=True)
 class LossFile(LossFileKeys):
-    """Which columns of ``losses`` are what. By default, every other numeric one is a model."""
+    """Which columns of ``losses`` or ``scores`` are what. By default, the names tell."""
 
     def read(self) -> LossTable:
-        if self.losses is None:
-            raise InputError("Set losses=FILE, with a row per example and a column per model.")
-        if self.losses.suffix.lower() in (".npy", ".npz"):
-            return self._interpret(_read_arrays(self.losses))
-        table = read_table(self.losses, self.decimal)
-        names = list(table.columns)
-        if not table.has_header:
-            log.warning("%s has no header, so its columns are %s.", table.path, listing(names, 3))
-        return self._interpret(table)
-
-    def _interpret(self, table: Table) -> LossTable:
-        chosen = [table.find(name, "columns") for name in self.columns or []]
-        taken = {table.find(name, "drop") for name in self.drop or []}
-        examples, rows = Examples(np.arange(1, len(table) + 1)), np.arange(len(table))
-        if self.weight is not None:
-            taken.add(name := table.find(self.weight, "weight"))
-            examples.weights = read_weights(table, name, rows)
-        if (group := self.group or table.match("group")) is not None and group not in chosen:
-            taken.add(name := table.find(group, "group"))
-            examples.groups = read_groups(table, name)
-
-        others = [name for name in table.columns if name not in taken and name not in chosen]
-        labels = [
-            name for name in others if name_key(name) in _CLASS_NAMES and _is_discrete(table, name)
-        ]
-        ids = [name for name in others if name not in labels and _is_id(table, name)]
-        words = [
-            name
-            for name in others
-            if name not in labels + ids
-            and (_is_text(table, name) or name_key(name) in _OTHER_NAMES)
-        ]
-        if labels:
-            examples.classes = read_groups(table, labels[0])
-        if named := [name for name in ids if not name.startswith("Unnamed")]:
-            examples.ids = table.text(named[0]).astype(str)
-        if not chosen and (passed := labels + ids + words):
-            log.warning(
-                "%s: not assessed, as they do not look like losses: %s. columns= overrules this.",
-                *(table.path, listing(passed)),
-            )
-        models = chosen or [name for name in others if name not in labels + ids + words]
-        if not models:
+        if (given := self.losses or self.scores) is None or (self.losses and self.scores):
             raise InputError(
-                f"{table.path} has no column of losses among {listing(table.columns)}."
+                "Set either losses=FILE, where lower is better, or scores=FILE, where higher is."
             )
-        check_model_count(len(models))
-        if not chosen and _could_be_losses(models) and "Unnamed: 0" not in table.columns:
+        scores = self.scores is not None
+        paths = find_files(given, "scores" if scores else "losses")
+        tables = zip(model_names(paths), read_files(paths, self), strict=True)
+        return self.interpret(tables, scores, alone=len(paths) == 1)
+
+    def interpret(
+        self, tables: Iterator[tuple[str, Table]], scores: bool, alone: bool = True
+    ) -> LossTable:
+        """``tables`` come with the name of the model that each would be."""
+        parts, decided, left_out = list[_Part](), {}, {}
+        for name, table in tables:
+            layout, source = decide_layout(table, self, scores, alone), str(table.path)
+            decided[source] = f"{'scores' if scores else 'losses'}: {layout}."
+            if layout.left_out:
+                advice = "value= or columns= overrules this"
+                left_out[source] = f"not assessed: {listing(layout.left_out, 8)}. {advice}."
+            parts += self._parts(table, layout, name, scores, alone and not task_of(table.path))
+        announce(decided)
+        announce(left_out, "warning")
+        return self._table(_by_model(parts), scores)
+
+    def _values(self, table: Table, name: str, rows: np.ndarray, scores: bool) -> np.ndarray:
+        values, kind = table.strict_numbers(name)[rows], "score" if scores else "loss"
+        if len(gaps := rows[np.isnan(values)]):
+            cell = str(table.columns[name][gaps[0]])
             raise InputError(
-                f"{table.path} starts with {listing(models, 5)}, which could be names or losses. "
-                f"Add a header row, or confirm the names with 'columns=[{','.join(models)}]'."
+                f"{table.where(gaps[0], name)}: {f'{cell!r} is no {kind}' if cell else 'a gap'}. "
+                f"Every model needs a {kind} for every example: fill it in, or remove the row."
             )
-        columns = {}
-        for name in models:
-            losses = table.strict_numbers(name)
-            if len(gaps := np.flatnonzero(np.isnan(losses))):
-                cell = str(table.columns[name][gaps[0]])
-                raise InputError(
-                    f"{table.where(gaps[0], name)}: {f'{cell!r} is no loss' if cell else 'a gap'}. "
-                    "Every model needs a loss for every example: fill it in, or remove the row."
-                )
-            columns[name] = Column(losses, examples, where=partial(table.where, name=name))
-        return LossTable(columns)
+        if scores and values.max() > self.score_max:
+            raise InputError(
+                f"{table.where(rows[values.argmax()], name)}: the score {values.max():g} is above "
+                f"score_max={self.score_max:g}. Set score_max to the best score that is possible."
+            )
+        return self.score_max - values if scores else values
 
-
-def _could_be_losses(names: list[str]) -> bool:
-    """Numbers, other than the 0, 1, 2, … that pandas gives to unnamed columns."""
-    return all(map(is_number, names)) and names != [str(k) for k in range(len(names))]
-
-
-def _is_text(table: Table, name: str) -> bool:
-    numbers = table.numbers(name)
-    return bool(numbers.words.any()) and np.isfinite(numbers.values).mean() < 0.1
-
-
-def _is_discrete(table: Table, name: str) -> bool:
-    values = table.numbers(name).values
-    return _is_text(table, name) or bool((values == values.round()).all())
-
-
-def _is_id(table: Table, name: str) -> bool:
-    """A column that tells examples apart. A text column with numbers in it is a damaged model."""
-    if not _is_discrete(table, name) or (len(table.columns) == 1 and name_key(name) != "id"):
-        return False
-    is_first, key = name == next(iter(table.columns)), name_key(name)
-    if (
-        _ID_NAMES.fullmatch(key)
-        or key.startswith("unnamed: 0")
-        or (key.startswith("unnamed") and is_first)
-    ):
-        return True
-    distinct = len(set(table.columns[name].tolist())) == len(table)
-    if _is_text(table, name):
-        return distinct
-    # Whole-number losses repeat, unless the other models' are whole numbers too.
-    rising = is_first and (np.diff(table.numbers(name).values) > 0).all()
-    unlike = distinct and not all(_is_discrete(table, other) for other in table.columns)
-    return bool(len(table) >= 20 and (rising or unlike)) or table.looks_like_id(name)
-
-
-def _read_arrays(path: Path) -> Table:
-    if not path.is_file():
-        raise MissingData(f"{path} not found.")
-    try:
-        loaded = np.load(path, mmap_mode="r")
-        arrays = {"model": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (OSError, ValueError, EOFError, BadZipFile) as error:
-        raise InputError(f"{path} is not a file of plain arrays: {first_line(error)}") from None
-    if {"train", "train_ids"} <= set(arrays):
-        raise InputError(
-            f"{path} holds one run's splits, not models. Use: riskrun assess '{path.parent}'"
+    def _sections(self, table: Table, layout: Layout) -> dict[tuple[str, ...], np.ndarray]:
+        """The rows of each model, filter and task."""
+        named = {"model": layout.model, "filter": layout.filter, "task": layout.task}
+        if layout.filter is None:  # the tasks' rows then stay in their order
+            named["task"] = None
+        frame = pd.DataFrame(
+            {role: "" if name is None else table.cells(name) for role, name in named.items()},
+            range(len(table)),
         )
-    if len(arrays) == 1:
-        ((stem, array),) = arrays.items()
-        if array.dtype.names:
-            arrays = {name: array[name] for name in array.dtype.names}
-        elif array.ndim == 2 or (array.ndim == 1 and isinstance(loaded, np.ndarray)):
-            columns = array.reshape(len(array), -1).T if array.size else [array]
-            check_model_count(len(columns))
-            arrays = {f"{stem}_{k + 1}": column for k, column in enumerate(columns)}
-    check_shapes(arrays, path)
-    if len(next(iter(arrays.values()))) > MAX_ROWS:
-        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, the limit. Use a sample of it.")
-    return Table(
-        path,
-        {
-            name: np.array(a, np.float64)
-            if a.dtype.kind in "biuf"
-            else a.astype(str).astype(object)
-            for name, a in arrays.items()
-        },
-    )
+        if layout.model is not None and (unnamed := (frame["model"] == "").to_numpy()).any():
+            raise InputError(f"{table.where(unnamed.argmax(), layout.model)}: no model is named.")
+        check_model_count(frame["model"].nunique())
+        sections = frame.groupby(list(named), sort=False).indices
+        filters = frame["filter"].unique()
+        if self.filter is None or len(filters) == 1:
+            return dict(sorted(sections.items(), key=lambda item: item[1][0]))
+        if self.filter not in filters:
+            raise InputError(
+                f"{table.path} has no filter {self.filter!r}. {suggest(self.filter, filters)}"
+            )
+        choices = frame.groupby("task")["filter"].nunique()
+        return {
+            k: rows for k, rows in sections.items() if k[1] == self.filter or choices[k[2]] == 1
+        }
+
+    def _parts(
+        self, table: Table, layout: Layout, file: str, scores: bool, by_column: bool
+    ) -> Iterator[_Part]:
+        facts = _facts(table, layout)
+        for (model, kept, _), rows in self._sections(table, layout).items():
+            owner = model or ("" if by_column else file)
+            own = {field: values[rows] for field, values in facts.items()}
+            if layout.model and self.time == "order" and "order" not in table.columns:
+                own["times"] = np.arange(len(rows), dtype=np.float64)
+            for name in layout.values:
+                label = f"{owner} / {name}" if owner and len(layout.values) > 1 else owner or name
+                yield _Part(
+                    label,
+                    kept,
+                    self._values(table, name, rows, scores),
+                    own,
+                    lambda row, name=name, rows=rows: table.where(rows[row], name),  # type: ignore[misc]
+                    table.is_boolean(name) and (not scores or self.score_max == 1),
+                )
+
+    def _table(self, models: dict[str, _Part], scores: bool) -> LossTable:
+        _within_tasks(models)
+        caveats, bound = [], None
+        if scores:
+            caveats.append(f"The loss is {self.score_max:g} minus the score, so lower is better.")
+            if self.score_max > 0 and all(
+                p.values.max() <= self.score_max for p in models.values()
+            ):
+                bound = self.score_max
+        repeated = [
+            n for n, p in models.items() if matching.has_repeats(p.facts.get("ids", np.arange(0)))
+        ]
+        if repeated and self.id is not None:
+            models |= {name: _averaged(name, models[name]) for name in repeated}
+            caveats.append(
+                f"Rows with the same {self.id} were averaged, so each risk is that of the averages."
+            )
+        columns, examples = _aligned(models)
+        if repeated and self.id is None and examples.clusters is None:
+            examples.clusters = examples.ids
+            log.warning(
+                "Ids repeat: %s rows have %s different ones. Rows with one id are not independent, "
+                "so they are resampled together, with no guarantee. id=COLUMN averages them.",
+                *(f"{len(examples.ids):,}", f"{len(set(examples.ids)):,}"),
+            )
+        if len(columns) > len(examples.ids):
+            log.warning(
+                "There are more models (%d) than examples (%d). If the table is turned on its "
+                "side, transpose it: it needs a row for each example.",
+                *(len(columns), len(examples.ids)),
+            )
+        table = LossTable(columns, bound, caveats=caveats)
+        boolean = all(part.boolean for part in models.values())
+        return replace(table, bound=1.0, binary=True) if boolean else table

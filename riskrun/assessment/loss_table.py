@@ -1,20 +1,23 @@
 """The loss table: models × examples. Files, runs and live models all become one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from riskrun.data.frames import as_table
 from riskrun.data.imagenet import readable_names
 from riskrun.data.pixels import ImageInputs
+from riskrun.data.roles import ORDER, read_times
 from riskrun.data.split import Split, Task
 from riskrun.errors import InputError
 from riskrun.risks import Sample
 from riskrun.runs.records import SavedSplit
 
 MAX_MODELS = 200
+WEIGHTED = "sample weights void the guarantees"
 #: What a run saves of its examples.
 _SAVED = ("ids", "classes", "groups", "weights", "targets", "clusters", "times")
 
@@ -70,13 +73,33 @@ class Examples:
             split.times,
         )
 
-    def annotated(self, weights: Any, groups: Any) -> "Examples":
-        """These examples with a user's sample weights and groups, where those are not None."""
+    @property
+    def dependent(self) -> bool:
+        return self.clusters is not None or self.times is not None
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        parts = {name: getattr(self, name) for name in _SAVED}
+        taken = {name: part[rows] for name, part in parts.items() if part is not None}
+        return replace(self, pictures=None, **taken)
+
+    def annotated(
+        self, weights: Any = None, groups: Any = None, cluster: Any = None, time: Any = None
+    ) -> "Examples":
+        """These examples with whatever a user gave of them, one value for each."""
         given: dict[str, Any] = {}
         if weights is not None:
             given["weights"] = _as_floats(weights, "weights")
         if groups is not None:
-            given["groups"] = np.asarray(groups).astype(str)
+            labels = np.asarray(groups).astype(str)
+            given["groups"] = np.array([*map(" / ".join, labels)]) if labels.ndim == 2 else labels
+        if cluster is not None:
+            given["clusters"] = np.asarray(cluster).astype(str)
+        if isinstance(time, str) and time == ORDER:
+            given["times"] = np.arange(len(self.ids), dtype=np.float64)
+        elif time is not None and np.ndim(time) != 1:
+            raise InputError(f"time must be {ORDER!r}, or have a time for each example.")
+        elif time is not None:
+            given["times"] = read_times(as_table({"time": time}), "time")
         for name, values in given.items():
             if values.shape != self.ids.shape:
                 raise InputError(f"{name} has shape {values.shape}, for {len(self.ids)} examples.")
@@ -93,6 +116,20 @@ class Column:
     where: Callable[[int], str] | None = None
     #: Each predicted class's name, or each predicted value.
     predictions: np.ndarray | None = None
+    #: Why this model gets no interval, though others may.
+    unearned: str | None = None
+    #: What its run warned of, such as that it is no better than a constant.
+    warnings: Sequence[str] = ()
+
+    def take(self, rows: np.ndarray) -> "Column":
+        predictions = None if self.predictions is None else self.predictions[rows]
+        examples = self.examples.take(rows)
+        return Column(self.losses[rows], examples, None, None, predictions, self.unearned)
+
+    def why_unearned(self) -> str | None:
+        """Weights that are all equal are no weights."""
+        weights = self.examples.weights
+        return self.unearned or (WEIGHTED if weights is not None and np.ptp(weights) > 0 else None)
 
     def sample(self) -> Sample:
         return Sample(self.losses, self.examples.weights, self.examples.groups)
@@ -119,7 +156,9 @@ class LossTable:
     """Models' losses, and what is known about how they came about.
 
     ``bound`` is the loss's own D. ``candidates`` counts the models that were looked at on these
-    examples, if those are more than the columns. ``unearned`` says why no interval is earned.
+    examples, if those are more than the columns. ``unearned`` says why no model gets an interval.
+    ``binary`` says that the loss can only be 0 or 1. ``known_groups`` may name groups that have no
+    example here.
     """
 
     columns: dict[str, Column]
@@ -128,6 +167,8 @@ class LossTable:
     unearned: str | None = None
     caveats: list[str] = field(default_factory=list)
     loss: str = ""
+    binary: bool = False
+    known_groups: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         check_model_count(len(self.columns))
@@ -137,8 +178,24 @@ class LossTable:
                     f"{self._where(name, bad[0])}: the loss is {column.losses[bad[0]]}. Every "
                     "model needs a finite loss for every example."
                 )
-        if any(column.examples.weights is not None for column in self.columns.values()):
-            self.unearned = self.unearned or "sample weights void the guarantees"
+        if self.loss == "zero_one" and self.bound == 1:  # a user's own loss may have this name
+            self.binary = all(np.isin(c.losses, (0, 1)).all() for c in self.columns.values())
+
+    def reasons(self) -> dict[str, str]:
+        """Why each model that gets no interval gets none."""
+        found = {name: self.unearned or c.why_unearned() for name, c in self.columns.items()}
+        return {name: reason for name, reason in found.items() if reason}
+
+    def annotated(self, **given: Any) -> "LossTable":
+        """This table with :meth:`Examples.annotated` for every model."""
+        if all(value is None for value in given.values()):
+            return self
+        shared = {id(column.examples): column.examples for column in self.columns.values()}
+        new = {key: examples.annotated(**given) for key, examples in shared.items()}
+        columns = {
+            name: replace(c, examples=new[id(c.examples)]) for name, c in self.columns.items()
+        }
+        return replace(self, columns=columns)
 
     def _where(self, name: str, row: int) -> str:
         column = self.columns[name]
@@ -158,7 +215,10 @@ class LossTable:
             arrays = {"model_1": array}
         check_shapes(arrays, "losses")
         examples = Examples(np.arange(len(next(iter(arrays.values()))))).annotated(weights, groups)
-        return cls({name: Column(array, examples) for name, array in arrays.items()})
+        table = cls({name: Column(array, examples) for name, array in arrays.items()})
+        given = [value for _, value in losses.items()] if hasattr(losses, "items") else [losses]
+        is_boolean = all(str(getattr(value, "dtype", "")).endswith("bool") for value in given)
+        return replace(table, bound=1.0, binary=True) if is_boolean else table
 
     def bounded(self, bound: float, clip: bool) -> "LossTable":
         """This table with every loss in [0, ``bound``], clipped if allowed and else checked."""
@@ -174,9 +234,9 @@ class LossTable:
             clipped += len(outside)
             columns[name] = replace(column, losses=column.losses.clip(0, bound))
         note = f"All figures are for the loss clipped to [0, {bound:g}]; {clipped:,} were clipped."
-        return replace(
-            self, columns=columns, caveats=[*self.caveats, note] if clip else self.caveats
-        )
+        caveats = [*self.caveats, note] if clip else self.caveats
+        binary = self.binary and bound >= 1
+        return replace(self, columns=columns, caveats=caveats, bound=bound, binary=binary)
 
     def cohorts(self) -> list[list[str]]:
         """The models' names, grouped by the examples that they share."""

@@ -9,6 +9,9 @@ import torch
 
 from riskrun import risks
 from riskrun.assessment.loss_table import Column
+from riskrun.bounds.support import MIN_CARRIERS
+from riskrun.errors import listing
+from riskrun.progress import log
 from riskrun.risks import CVaR, Risk
 
 #: How many of each model's worst examples are listed.
@@ -56,7 +59,7 @@ def _shares(column: Column, tail: float) -> pd.DataFrame:
 
 def within_groups(chosen: list[Risk]) -> list[Risk]:
     """The risks to show for each group. A group risk is made of the groups' means."""
-    plain = [risk for risk in chosen if not getattr(risk, "needs_groups", False)]
+    plain = [risk for risk in chosen if not risk.needs_groups]
     return plain if len(plain) == len(chosen) else risks.resolve(["mean", *plain])
 
 
@@ -73,6 +76,19 @@ def _group_risks(column: Column, chosen: list[Risk]) -> pd.DataFrame:
             {"group": group, "examples": len(at)} | {k: float(v) for k, v in values.items()}
         )
     return pd.DataFrame(rows)
+
+
+def warn_of_small_groups(column: Column) -> None:
+    if column.examples.groups is None:
+        return
+    sizes = pd.Series(column.examples.groups).value_counts(ascending=True)
+    if len(small := sizes[sizes < MIN_CARRIERS]):
+        log.warning(
+            "%d of %d groups have fewer than %d examples, too few to judge: %s. Merge them with "
+            "others, or hold out more examples.",
+            *(len(small), len(sizes), MIN_CARRIERS),
+            listing((f"{name} ({size})" for name, size in small.items()), 5),
+        )
 
 
 def describe_tail(

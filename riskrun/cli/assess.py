@@ -1,12 +1,12 @@
 """``riskrun assess``."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from riskrun import api
 from riskrun.api.pretrained import Lineup
-from riskrun.assessment.compare import BETTER
 from riskrun.assessment.loss_files import LossFile
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
@@ -16,14 +16,19 @@ from riskrun.config import targets
 from riskrun.config.objectives import make_risk, with_own_risks
 from riskrun.config.parts import as_spec, make_loss
 from riskrun.data import ImageFolder, ImageNetVal
-from riskrun.errors import InputError, listing
-from riskrun.keys.assessment import AssessedImages, AssessSettings, Choice
+from riskrun.errors import InputError
+from riskrun.keys.assessment import AssessedImages, AssessSettings, Choice, PredictionKeys
 from riskrun.keys.common import Hardware
 from riskrun.options import check_keys
+from riskrun.reports import assessment_tables as views
+from riskrun.reports.text_tables import TextTable, loss_label
 from riskrun.risks import Risk
 from riskrun.training.losses import Loss
 from riskrun.training.world import joined
 
+#: About how many lines the table of risks may take, and how many rows a shorter table.
+LINES, TOP = 56, 8
+_MODEL = "column_of_models"
 _DATASETS = {"imagenet_val": ImageNetVal, "image_folder": ImageFolder}
 
 
@@ -36,38 +41,43 @@ def take_risks(keys: dict[str, Any], arguments: Arguments) -> list[str | Risk] |
     return [make_risk(spec, "risks") if isinstance(spec, dict) else str(spec) for spec in specs]
 
 
+def compose_file_keys(arguments: Arguments) -> dict[str, Any]:
+    """Here ``model`` names a column, and Hydra would take it for its group of models."""
+    renamed = {_MODEL if k == "model" else k: v for k, v in arguments.overrides.items()}
+    keys = compose_keys(replace(arguments, overrides=renamed))
+    return {"model" if name == _MODEL else name: value for name, value in keys.items()}
+
+
 def take_loss_file(keys: dict[str, Any]) -> LossFile:
     return LossFile(**{key: keys.pop(key) for key in LossFile.keys() if key in keys})
 
 
 def _source(keys: dict[str, Any], arguments: Arguments) -> Callable[..., api.Assessment]:
     """The function for the one source that is named. The keys that it leaves are shared ones."""
-    named = {"losses=FILE": "losses" in keys, "run folders": bool(arguments.folders)}
-    named["dataset= with models="] = "models" in keys or "dataset" in keys
+    named = {
+        "predictions=FILE or run folders, or both": "predictions" in keys
+        or bool(arguments.folders),
+        "losses=FILE": "losses" in keys,
+        "scores=FILE": "scores" in keys,
+        "dataset= with models=": "models" in keys or "dataset" in keys,
+    }
     shared = [*AssessSettings.keys(), "risks", "output_dir"]
     if sum(named.values()) != 1:
-        check_keys(
-            keys,
-            [
-                *shared,
-                *LossFile.keys(),
-                *Lineup.keys(),
-                *Hardware.keys(),
-                *Choice.keys(),
-                "dataset",
-                "loss",
-            ],
-        )
-        raise InputError(f"Give exactly one of: {listing(named)}. See riskrun assess --help.")
-    if "losses" in keys:
-        check_keys(keys, shared + LossFile.keys(), owner="a file of losses")
+        every = (LossFile, PredictionKeys, Lineup, Hardware, Choice)
+        check_keys(keys, [*shared, *(k for each in every for k in each.keys()), "dataset", "loss"])
+        raise InputError(f"Give exactly one of: {'; '.join(named)}. See riskrun assess --help.")
+    if "losses" in keys or "scores" in keys:
+        check_keys(keys, shared + LossFile.keys(), owner="a file of losses or scores")
+        AssessSettings.pick(keys)
         file = take_loss_file(keys)
-        AssessSettings.pick(keys).resolve_method(None)
         return lambda **rest: api.assess(file.read(), **rest)
-    shared += [*Hardware.keys(), "loss"]
     keys["loss"] = make_loss(as_spec(keys.get("loss", "auto")))
+    if "predictions" in keys and not arguments.folders:
+        check_keys(keys, [*shared, *PredictionKeys.keys(), "loss"], owner="predictions")
+        return api.assess
+    shared += [*Hardware.keys(), "loss"]
     if arguments.folders:
-        check_keys(keys, shared + Choice.keys(), owner="trained runs")
+        check_keys(keys, shared + Choice.keys() + PredictionKeys.keys(), owner="trained runs")
         return partial(api.assess_runs, arguments.folders)
     check_keys(keys, [*shared, *Lineup.keys(), "dataset"], owner="pretrained models")
     spec = as_spec(keys.pop("dataset", {}))
@@ -82,55 +92,41 @@ def _source(keys: dict[str, Any], arguments: Arguments) -> Callable[..., api.Ass
     return partial(api.assess_models, keys.pop("models", []), _DATASETS[kind](**spec))
 
 
-def _verdict(model: str, pairs: Any) -> str:
-    """How a model stands against those ranked below it."""
-    own = pairs[pairs["model_a"] == model]
-    beaten = own["verdict"] == BETTER
-    parts = [("better than", own["rank_b"][beaten]), ("cannot tell from", own["rank_b"][~beaten])]
-    return "; ".join(
-        f"{text} {listing((f'#{r}' for r in ranks), 6)}" for text, ranks in parts if len(ranks)
-    )
+def _show_risks(tables: list[TextTable], title: str, notes: list[str]) -> None:
+    """The tables of single risks, as one."""
+    if tables:
+        rows = [["" if at else t.title, *row] for t in tables for at, row in enumerate(t.rows)]
+        header = ["risk", *tables[0].header]
+        console.titled(TextTable(title, header, rows, notes=notes), (0, 1, 2, len(header) - 1))
 
 
 def show_assessment(result: api.Assessment) -> None:
-    columns, cohorts = result.table.columns, result.table.cohorts()
-    if any(column.accuracy is not None for column in columns.values()):
-        overview = [[n, f"{len(c.losses):,}", f"{c.accuracy or 0:.2%}"] for n, c in columns.items()]
-        console.table(["model", "examples", "accuracy"], overview)
-    for cohort in cohorts:
-        rows = []
-        for risk, values in result.risks[result.risks["model"].isin(cohort)].groupby(
-            "risk", sort=False
-        ):
-            pairs = result.comparisons[result.comparisons["risk"] == risk]
-            values = values.sort_values("value", kind="stable").assign(
-                rank=values["value"].rank(method="min")
-            )
-            for at, row in enumerate(values.itertuples()):
-                flag = (
-                    row.note.partition(":")[0]
-                    .replace("cannot tell", "no interval")
-                    .replace("approximate", "")
-                )
-                remarks = "; ".join(filter(None, [_verdict(row.model, pairs), flag]))
-                rows.append(
-                    [
-                        "" if at else risk,
-                        f"#{row.rank:.0f}",
-                        row.model,
-                        row.value,
-                        row.lower,
-                        row.upper,
-                        remarks,
-                    ]
-                )
-        console.table(["risk", "rank", "model", "value", "lower", "upper", ""], rows, (0, 1, 2, 6))
+    models, count = len(result.table.columns), result.risks["risk"].nunique()
+    if (overview := views.overview(result, 2 * TOP)) is not None:
+        console.titled(overview)
+    top = min(2 * TOP, max(LINES // count, 3 if models <= 6 else 0))
+    if top >= min(models, 3):
+        title = f"Risks of the {loss_label(result.table.loss)}. Lower is better."
+        cut = [f"These are the best {top} of {models} models. The files have all."]
+        _show_risks(views.by_risk(result, top), title, cut if models > top else [])
+    for table in views.by_group(result, TOP, 4):
+        console.titled(table)
+    if result.compares_methods:
+        tables = views.by_method(result, max(LINES // count, 2))
+        _show_risks(tables, "Methods, over their seeds", [views.ABOUT_METHODS])
     console.paragraph(result.statement)
+    for kind, answers in views.answers(result).items():
+        console.say(f"\nThe best {kind} (lower is better)")
+        width = max(map(len, answers))
+        for risk, text in answers.items():
+            console.say(console.wrapped(text, f"  {risk:<{width}}  "))
+    for warning in views.warnings(result):
+        console.paragraph(warning)
     console.say(f"\nResults: {result.path}")
 
 
 def run(arguments: Arguments) -> None:
-    keys = compose_keys(arguments)
+    keys = compose_file_keys(arguments)
     risks, source = take_risks(keys, arguments), _source(keys, arguments)
     given = keys.pop("output_dir", None)
     with joined(Hardware.pick(keys).torch_device), output_folder(given, "assess") as path:

@@ -4,15 +4,14 @@ from riskrun import api
 from riskrun.assessment.loss_files import LossFile
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
-from riskrun.cli.assess import take_loss_file, take_risks
-from riskrun.cli.compose import compose_keys
+from riskrun.cli.assess import compose_file_keys, take_loss_file, take_risks
 from riskrun.cli.output import output_folder
 from riskrun.keys.assessment import ComplexitySettings
 from riskrun.options import check_keys
 
 
 def run(arguments: Arguments) -> None:
-    keys = compose_keys(arguments)
+    keys = compose_file_keys(arguments)
     check_keys(keys, [*LossFile.keys(), *ComplexitySettings.keys(), "risks", "output_dir"])
     risks, file = take_risks(keys, arguments), take_loss_file(keys)
     with output_folder(keys.pop("output_dir", None), "complexity") as path:

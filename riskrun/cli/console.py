@@ -48,8 +48,15 @@ def say(text: str = "") -> None:
     log.info("%s", text)
 
 
+def wrapped(text: str, first: str = "") -> str:
+    """``text`` in the terminal's width, indented to stand beside ``first``."""
+    width = max(min(shutil.get_terminal_size().columns, 100), len(first) + 30)
+    indents = {"initial_indent": first, "subsequent_indent": " " * len(first)}
+    return textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+
+
 def paragraph(text: str) -> None:
-    say("\n" + textwrap.fill(text, min(shutil.get_terminal_size().columns, 100)))
+    say("\n" + wrapped(text))
 
 
 def number(value: Any) -> str:
@@ -71,6 +78,14 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]], left: Sequence[i
         for row in cells
     ]
     say("\n" + "\n".join(line.rstrip() for line in lines))
+
+
+def titled(shown: Any, left: Sequence[int] = (0,)) -> None:
+    """A report's table, with its title and its notes."""
+    say(f"\n{shown.title}")
+    table(shown.header, shown.rows, left)
+    for note in shown.notes:
+        paragraph(note)
 
 
 def frame(data: Any) -> None:

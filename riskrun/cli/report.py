@@ -11,14 +11,13 @@ from riskrun.progress import log
 
 def show_report(result: Report) -> None:
     for table in result.tables[:1]:
-        console.say(f"\n{table.title}")
-        console.table(table.header, table.rows)
+        console.titled(table)
     console.say(f"\nReport: {result.path / 'report.html'}")
 
 
 def run(arguments: Arguments) -> None:
     keys = compose_keys(arguments)
-    check_keys(keys, ["output_dir"])
+    check_keys(keys, ["tune", "output_dir"])
     if not arguments.folders:
         raise InputError("riskrun report takes one or more folders of runs or sweeps.")
     show_report(result := report(arguments.folders, **keys))

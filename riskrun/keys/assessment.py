@@ -26,7 +26,7 @@ class Confidence(Options):
 @dataclass(kw_only=True)
 class AssessSettings(Confidence):
     method: Literal["band", "dkw", "theorem", "bootstrap"] | None = key(
-        None, "band (the default with D), dkw, theorem, or bootstrap (the default without)"
+        None, "band (the default with D and independent rows), dkw, theorem or bootstrap"
     )
     resamples: Resamples = key(1000, "of the bootstrap")
     tail: Share = key(0.05, "the share of examples that counts as the tail")
@@ -52,24 +52,63 @@ class ComplexitySettings(Confidence):
 
 
 @dataclass(kw_only=True)
-class LossFileKeys(ReadKeys):
-    losses: Path | None = key(None, "a table, .npy or .npz with a column for each model")
-    columns: list[str] | None = key(None, "the columns that are models", literal=True)
-    drop: list[str] | None = key(None, "columns that are not models", literal=True)
+class ExampleKeys(ReadKeys):
+    """The columns that describe the examples, in any file."""
+
+    id: str | None = key(None, "the column that tells the examples apart", literal=True)
+    drop: list[str] | None = key(None, "columns to ignore", literal=True)
     weight: str | None = key(None, "a column of sample weights", literal=True)
-    group: str | None = key(None, "a column of groups to report on", literal=True)
+    group: str | list[str] | None = key(
+        None, "a column of groups to report on, or a list of columns to combine", literal=True
+    )
+    cluster: str | None = key(None, "resample together the rows that share it", literal=True)
+    time: str | None = key(None, "resample blocks of time: a column, or order", literal=True)
 
 
 @dataclass(kw_only=True)
-class Choice(WhichModel):
-    """Which of a run's models, on which of its splits."""
+class LossFileKeys(ExampleKeys):
+    losses: Path | list[Path] | None = key(
+        None, "a table, .npy or .npz; or a file for each model, as a list or a folder"
+    )
+    scores: Path | list[Path] | None = key(None, "the same, where higher is better")
+    score_max: float = key(1.0, "the best possible score; the loss is score_max minus the score")
+    columns: list[str] | None = key(None, "the columns that are models", literal=True)
+    model: str | None = key(None, "the column that names each row's model", literal=True)
+    value: str | None = key(None, "the column of losses or scores", literal=True)
+    filter: str | None = key(None, "keep only the rows of this answer filter", literal=True)
+
+
+@dataclass(kw_only=True)
+class PredictionKeys(ExampleKeys):
+    predictions: Path | list[Path] | None = key(
+        None, "a file for each model: one, a list, or a folder"
+    )
+    truth: Path | None = key(None, "a table with the targets and groups, if the files lack them")
+    target: str | None = key(None, "the column of true classes or values", literal=True)
+    prediction: str | None = key(None, "the column of predicted classes or values", literal=True)
+    probability: str | None = key(
+        None, "the column of the predicted class's probability", literal=True
+    )
+
+
+@dataclass(kw_only=True)
+class Tuning(Options):
+    tune: list[str] | None = key(None, "settings to choose on val, as in 'tune=[lr]'", literal=True)
+
+
+@dataclass(kw_only=True)
+class Choice(Tuning, WhichModel):
+    """Which runs, which of their models, and on which of their splits."""
 
     split: Literal["test", "val", "train"] = key("test", "test, val or train")
+    weighted: bool = key(True, "weigh the examples as each run did")
 
 
 @dataclass(kw_only=True)
 class OtherLoss(Options):
-    loss: Any = key("auto", "another loss than the models' own, such as zero_one")
+    loss: Any = key(
+        "auto", "the loss of predictions, or another than the models' own, such as zero_one"
+    )
 
 
 @dataclass(kw_only=True)

@@ -25,16 +25,26 @@ def plot_intervals(
     values: np.ndarray,
     ends: np.ndarray,
     caption: str,
+    against: Sequence[str] | None = None,
 ) -> None:
-    """A panel per risk, from ``values[model, risk]`` and ``ends[model, risk, 2]``."""
+    """A panel per risk, from ``values[model, risk]`` and ``ends[model, risk, 2]``.
+
+    With ``against``, the values are differences from that model, which each risk has one of.
+    """
     labels = [as_label(name, 44) for name in models]
     columns = min(3, len(risks))
-    size = (2.8 + 0.08 * max(map(len, labels)) / columns, 0.75 + 0.24 * len(models))
-    caption += " A hollow point has no interval." * (not np.isfinite(ends).all())
+    size = (2.8 + 0.08 * max(map(len, labels)) / columns, 0.9 + 0.24 * len(models))
+    if len(risks) == 1:
+        size = (size[0] + 2.5, size[1] + 0.4)
+    if not np.isfinite(ends).all():
+        caption += " A hollow point has no interval."
     with canvas(target, len(risks), columns, size, caption, sharey=True) as (_, panels):
         for r, axes in enumerate(panels):
             _draw_intervals(axes, values[:, r], ends[:, r])
             axes.set_title(as_label(risks[r]), y=1)
+            if against is not None:
+                axes.axvline(0, color="black", linewidth=0.8)
+                axes.set_xlabel(f"minus {as_label(against[r], 30)}", fontsize=9)
         panels[0].set_yticks(range(len(models)), labels)
 
 

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from riskrun import risks
+from riskrun.assessment.loss_table import Column
+from riskrun.assessment.run_columns import saved_columns
 from riskrun.config.changes import differing, flatten
 from riskrun.errors import InputError
 from riskrun.progress import log
@@ -29,6 +31,16 @@ class Run:
     settings: dict[str, Any] = field(default_factory=dict)
     metrics: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["epoch", "split"]))
     splits: dict[str, SavedSplit] = field(default_factory=dict)
+    #: Each split's column, for the ``final`` model and for any ``best`` one.
+    models: dict[str, dict[str, Column]] = field(default_factory=dict)
+    baseline: pd.DataFrame | None = None
+    warnings: list[str] = field(default_factory=list)
+    #: Whether the rows of ``train`` come from models that were fitted without them.
+    out_of_fold: bool = False
+
+    def columns(self, selected: bool) -> dict[str, Column]:
+        """The selected model's if that is asked for and there is one, and else the final one's."""
+        return self.models.get("best" if selected and "best" in self.models else "final", {})
 
     @property
     def losses(self) -> dict[str, np.ndarray]:
@@ -40,12 +52,15 @@ class Run:
         rows = rows if epoch is None else rows[rows["epoch"] == epoch]
         return rows.iloc[-1].to_dict() if len(rows) else {}
 
-    def final(self, split: str, wanted: Sequence[str]) -> dict[str, Any]:
-        """The last row, plus those ``wanted`` risks that it lacks, from the saved losses."""
-        row = self.row(split)
-        for name in (name for name in wanted if name not in row and split in self.splits):
+    def final(self, split: str, wanted: Sequence[str], selected: bool = False) -> dict[str, Any]:
+        """The last or the selected row, plus those ``wanted`` risks that the saved losses give."""
+        row, columns = (
+            self.row(split, self.best_epoch if selected else None),
+            self.columns(selected),
+        )
+        for name in (name for name in wanted if name not in row and split in columns):
             with suppress(InputError):  # a user's own risk cannot be made from its name
-                row[name] = float(risks.parse(name)(self.splits[split].sample()))
+                row[name] = float(risks.parse(name)(columns[split].sample()))
         return row
 
 
@@ -61,7 +76,14 @@ def _read(name: str, folder: RunFolder) -> Run:
     if folder.has_metrics() or run.status == "done":
         run.metrics = folder.metrics()
     if run.status == "done":
-        run.splits = folder.splits()
+        run.splits, run.baseline = folder.splits(), folder.baseline()
+        run.warnings, run.out_of_fold = (
+            record.get("warnings") or [],
+            bool(record.get("out_of_fold")),
+        )
+        run.models["final"] = saved_columns(folder, run.splits)
+        if run.best_epoch is not None:
+            run.models["best"] = saved_columns(folder, folder.splits("best"))
     return run
 
 
@@ -85,11 +107,24 @@ def varied_keys(runs: Sequence[Run]) -> list[str]:
     return differing([run.settings for run in runs if run.settings])
 
 
-def by_setting(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    """The finished runs, grouped so that those in a group differ only in their seed."""
-    keys = [key for key in varied_keys(runs) if key != "seed"]
+def by_setting(runs: Sequence[Run], without: Sequence[str] = ()) -> dict[str, list[Run]]:
+    """The finished runs, grouped so that those in a group differ only in their seed.
+
+    A label has only what tells the groups apart. The keys ``without`` do not.
+    """
+    done = [run for run in runs if run.status == "done"]
+    keys = [key for key in varied_keys(done) if key != "seed" and key not in without]
+    if all(run.settings.get("select") == run.objective for run in done):  # as by select=objective
+        keys = [key for key in keys if key != "select"]
+    one_objective = len({run.objective for run in done}) == 1
     groups: dict[str, list[Run]] = {}
-    for run in (run for run in runs if run.status == "done"):
+    for run in done:
         parts = [f"{key}={run.settings[key]}" for key in keys if key in run.settings]
-        groups.setdefault(", ".join([run.objective, *parts]), []).append(run)
+        label = ", ".join(parts if parts and one_objective else [run.objective, *parts])
+        groups.setdefault(label, []).append(run)
     return groups
+
+
+def by_seed(members: Sequence[Run]) -> dict[Any, Run]:
+    """A setting's runs. Two with one seed are one run, made twice."""
+    return {run.settings.get("seed"): run for run in members}

@@ -1,4 +1,4 @@
-"""The plots of one run and of one assessment."""
+"""The plots of one run."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,25 +9,19 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskrun import bounds, risks
-from riskrun.assessment.intervals import Intervals
+from riskrun import risks
 from riskrun.assessment.loss_table import Column
 from riskrun.assessment.tail import worst_rows
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import Data, TensorInputs
 from riskrun.errors import InputError
-from riskrun.plots.comparisons import plot_intervals
 from riskrun.plots.curves import Curve, plot_curves
-from riskrun.plots.distributions import Losses, plot_cdfs, plot_cvar_curves, plot_histogram
+from riskrun.plots.distributions import Losses, plot_cdfs, plot_histogram
 from riskrun.plots.examples import plot_contour, plot_pictures
 from riskrun.progress import log
-from riskrun.runs.sweep import unique_names
+from riskrun.reports.text_tables import loss_label
 
 PICTURES = 18
-
-
-def loss_label(name: str) -> str:
-    return f"{name.replace('_', ' ')} loss".strip()
 
 
 def contour_arguments(data: Data, predict: Callable[[Tensor], Tensor]) -> tuple[Any, ...] | None:
@@ -54,7 +48,7 @@ def _short(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
 
 
-def _plot_worst(path: Path, name: str, column: Column) -> None:
+def plot_worst(path: Path, name: str, column: Column) -> None:
     examples, rows = column.examples, worst_rows(column.losses, PICTURES)
     if examples.pictures is None:
         return
@@ -119,7 +113,7 @@ def plot_run(
     plot_cdfs(folder / "loss_cdf.png", samples, loss_label(loss), which)
     if contour is not None:
         plot_contour(folder / "prediction_contour.png", *contour)
-    _plot_worst(folder / "worst.png", f"{last} split", columns[last])
+    plot_worst(folder / "worst.png", f"{last} split", columns[last])
 
 
 def cvar_curves(columns: Mapping[str, Column]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -130,30 +124,3 @@ def cvar_curves(columns: Mapping[str, Column]) -> tuple[np.ndarray, dict[str, np
         sample = column.sample().sorted()
         curves[name] = np.array([float(risks.CVaR(alpha).of_sorted(sample)) for alpha in alphas])
     return alphas, curves
-
-
-def plot_assessment(folder: Path, intervals: Intervals, loss: str) -> None:
-    columns, method = intervals.table.columns, intervals.method
-    level, earned = f"{100 * (1 - intervals.delta):.10g}%", not intervals.table.unearned
-    # A band on the CDF needs no bound on the loss, so the bootstrap's plot has one too.
-    band: Any = "band" if method == "bootstrap" else method
-    samples = {}
-    for name, column in columns.items():
-        count = len(column.losses)
-        floor = (
-            bounds.cdf_floor(count, intervals.candidates, intervals.delta, band) if earned else None
-        )
-        samples[name] = Losses(column.losses, column.examples.weights, floor)
-    caption = f"Shaded: {level} bands, for all models at once." if earned else ""
-    plot_cdfs(folder / "loss_cdf.png", samples, loss_label(loss), caption)
-    plot_cvar_curves(folder / "cvar_curve.png", *cvar_curves(columns), loss_label(loss))
-    caption = f"Risks of the {loss_label(loss)}"
-    if earned:
-        kind = "approximate bootstrap" if method == "bootstrap" else f"simultaneous {method}"
-        caption += f", with {level} {kind} intervals"
-    names = [risk.name for risk in intervals.risks]
-    plot_intervals(
-        folder / "risks.png", list(columns), names, intervals.values, intervals.ends, caption + "."
-    )
-    for stem, (name, column) in zip(unique_names(columns), columns.items(), strict=True):
-        _plot_worst(folder / f"worst_{stem}.png", name, column)

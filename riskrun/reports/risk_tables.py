@@ -1,69 +1,20 @@
-"""A report's tables, and their forms as Markdown and LaTeX."""
+"""A report's tables."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from riskrun.errors import listing
 from riskrun.reports.collect import Run, by_setting, varied_keys
+from riskrun.reports.text_tables import WARNED, TextTable, number_format
+from riskrun.reports.winners import DELTA, Verdicts, one_seed_each
 
-_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "[": "{[}",
-    "\n": " ",
-}
+__all__ = ["TextTable", "risk_tables", "run_table", "splits_of", "summary"]
 
-
-@dataclass
-class TextTable:
-    """Cells of plain text. ``best`` holds the (row, column) places to emphasise."""
-
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    best: set[tuple[int, int]] = field(default_factory=set)
-
-    def markdown(self) -> str:
-        def escape(text: str) -> str:
-            # An underscore between letters or digits is no markup, and risk names are full of them.
-            marked = re.sub(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-            return marked.replace("\n", " ")
-
-        lines = [list(map(escape, self.header)), [":--"] + ["--:"] * (len(self.header) - 1)]
-        for r, row in enumerate(self.rows):
-            lines.append(
-                [
-                    f"**{escape(x)}**" if (r, c) in self.best else escape(x)
-                    for c, x in enumerate(row)
-                ]
-            )
-        return f"## {escape(self.title)}\n\n" + "".join(f"| {' | '.join(x)} |\n" for x in lines)
-
-    def latex(self) -> str:
-        """A ``table`` environment that needs the booktabs package."""
-
-        def escape(text: str) -> str:
-            return "".join(_LATEX.get(character, character) for character in text)
-
-        def row(r: int, cells: list[str]) -> str:
-            marked = [
-                rf"\textbf{{{escape(x)}}}" if (r, c) in self.best else escape(x)
-                for c, x in enumerate(cells)
-            ]
-            return " & ".join(marked) + r" \\"
-
-        lines = [r"\begin{table}", r"\centering", rf"\caption{{{escape(self.title)}}}"]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}", r"\toprule"]
-        lines += [row(-1, self.header), r"\midrule", *(row(r, x) for r, x in enumerate(self.rows))]
-        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+#: The most groups that a table shows, the worst first.
+GROUPS = 12
+Settings = Mapping[str, Sequence[Run]]
 
 
 def splits_of(runs: Sequence[Run]) -> list[str]:
@@ -93,55 +44,147 @@ def summary(runs: Sequence[Run]) -> pd.DataFrame:
     return frame if frame["best_epoch"].notna().any() else frame.drop(columns="best_epoch")
 
 
-def _cell(values: np.ndarray, percent: bool) -> str:
-    if np.isnan(values).any():
-        return ""
-    mean = f"{values.mean():.1%}" if percent else f"{values.mean():#.4g}".rstrip(".")
-    if len(values) == 1:
-        return mean
-    spread = values.std(ddof=1)
-    return f"{mean} ± {100 * spread:.1f}" if percent else f"{mean} ± {float(f'{spread:.2g}'):g}"
+def _cells(columns: Sequence[np.ndarray], percent: bool) -> list[str]:
+    """The mean ± the standard deviation of each, all to the same number of places."""
+    write = (lambda x: f"{100 * x:.1f}") if percent else number_format(x.mean() for x in columns)
+
+    def cell(values: np.ndarray) -> str:
+        mean = write(values.mean()) + ("%" if percent else "")
+        return mean if len(values) == 1 else f"{mean} ± {write(values.std(ddof=1))}"
+
+    return ["" if np.isnan(values).any() else cell(values) for values in columns]
+
+
+def _marked(label: str, members: Sequence[Run], split: str) -> str:
+    if split == "train" and any(run.out_of_fold for run in members):
+        label += " (out of fold)"
+    return f"{label} {WARNED}" if any(run.warnings for run in members) else label
+
+
+def _warnings(settings: Settings) -> list[str]:
+    """Each setting's first run that has any. The seeds' sentences differ only in their figures."""
+    notes = []
+    for label, members in settings.items():
+        if warned := [run for run in members if run.warnings]:
+            share = f" ({len(warned)} of {len(members)} runs)" if len(members) > 1 else ""
+            notes.append(f"{WARNED} {label}{share}: {' '.join(warned[0].warnings)}")
+    return notes
+
+
+def _constants(settings: Settings, split: str) -> dict[str, pd.DataFrame]:
+    """The constant predictions' rows. Settings that share one are listed together."""
+    found: dict[str, tuple[list[str], list[Run], pd.DataFrame]] = {}
+    for label, (run, *_) in settings.items():
+        if run.baseline is not None and len(rows := run.baseline.query("split == @split")):
+            key = (
+                f"{rows.drop(columns=['epoch', 'objective'], errors='ignore').round(9).to_numpy()}"
+            )
+            labels, runs, _rows = found.setdefault(key, ([], [], rows))
+            labels.append(label)
+            runs.append(run)
+    names = [
+        listing(dict.fromkeys(run.objective for run in runs), 3) for _, runs, _ in found.values()
+    ]
+    if len(set(names)) < len(names):
+        names = [listing(labels, 1) for labels, _, _ in found.values()]
+    return {
+        "constant prediction" + (f" for {name}" if len(names) > 1 else ""): rows
+        for name, (_, _, rows) in zip(names, found.values(), strict=True)
+    }
 
 
 def risk_table(
-    runs: Sequence[Run], split: str, wanted: Sequence[str], title: str, selected: bool = False
+    settings: Settings, wanted: Sequence[str], title: str, verdicts: Verdicts
 ) -> TextTable:
     """Trained-under against evaluated-under risk: the mean ± standard deviation over seeds."""
-    frames = {}
-    for label, members in by_setting(runs).items():
-        if selected:
-            rows = [run.row(split, run.best_epoch) for run in members if run.best_epoch is not None]
-        else:
-            rows = [run.final(split, wanted) for run in members]
-        if rows := [row for row in rows if row]:
-            frames[label] = pd.DataFrame(rows)
+    split, frames = verdicts.split, {}
+    for label, members in settings.items():
+        if found := [x for run in members if (x := run.final(split, wanted, verdicts.selected))]:
+            frames[label] = pd.DataFrame(found)
     keys = [key for key in dict.fromkeys(wanted) if any(key in frame for frame in frames.values())]
-    table = TextTable(title, ["trained under", "runs", *keys], [])
-    means = np.full((len(frames), len(keys)), np.nan)
-    for r, (label, frame) in enumerate(frames.items()):
-        values = frame.reindex(columns=keys).to_numpy(float).T
-        cells = [_cell(column, key == "accuracy") for key, column in zip(keys, values, strict=True)]
-        table.rows.append([label, str(len(frame)), *cells])
-        means[r] = values.mean(1) * np.where(np.array(keys) == "accuracy", -1, 1)
-    # Values of different losses are not on one scale, so none is marked as the best.
-    if len(frames) > 1 and not any(
-        key.startswith("loss") and key != "loss_bound" for key in varied_keys(runs)
-    ):
-        lowest = np.fmin.reduce(means, axis=0)
-        table.best = {(int(r), int(c) + 2) for r, c in np.argwhere(means == lowest)}
+    rows = [[_marked(label, settings[label], split), str(len(f))] for label, f in frames.items()]
+    constants = _constants(settings, split)
+    rows += [[label, ""] for label in constants]
+    objectives = {run.objective for members in settings.values() for run in members}
+    head = "trained under" if len(objectives) > 1 or objectives == {*settings} else "setting"
+    table = TextTable(title, [head, "runs", *keys], rows, notes=_warnings(settings))
+    for c, key in enumerate(keys, start=2):
+        values = [
+            f.reindex(columns=[key])[key].to_numpy(float)
+            for f in [*frames.values(), *constants.values()]
+        ]
+        for row, cell in zip(rows, _cells(values, key == "accuracy"), strict=True):
+            row.append(cell)
+        table.best |= {(r, c) for r, label in enumerate(frames) if label in verdicts.best(key)}
     return table
 
 
-def risk_tables(runs: Sequence[Run]) -> list[TextTable]:
-    """The main table for each split, then for the selected epochs, then with every risk."""
-    main = ["accuracy", "mean", *objectives_of(runs), "cvar_0.05"]
-    splits = splits_of(runs)
-    tables = [risk_table(runs, s, main, f"Risks on the {s} split, last epoch") for s in splits]
-    for split in splits[:1]:
-        title = f"Risks on the {split} split, selected epoch"
-        tables.append(risk_table(runs, split, main, title, selected=True))
-        every = list(dict.fromkeys(key for run in runs for key in run.metrics.columns[3:]))
-        tables.append(risk_table(runs, split, every, f"All risks on the {split} split, last epoch"))
+def group_tables(settings: Settings, verdicts: Verdicts) -> list[TextTable]:
+    """Each setting's mean loss and accuracy in each group, with approximate intervals."""
+    tables, split = [], verdicts.split
+    groups, count = verdicts.worst_groups(GROUPS)
+    for key, what in (("mean", "Mean loss"), ("accuracy", "Accuracy")) if groups else ():
+        found = {group: verdicts.in_group(group, key) for group in groups}
+        labels = [x for x in settings if any(x in values.index for values, _ in found.values())]
+        rows = [[_marked(label, settings[label], split)] for label in labels]
+        table = TextTable(f"{what} by group on the {split} split", ["setting", *groups], rows)
+        write = number_format((x for values, _ in found.values() for x in values["value"]), 3)
+        for c, (values, best) in enumerate(found.values(), start=1):
+            for r, label in enumerate(labels):
+                value, lower, upper = values.reindex([label]).iloc[0][["value", "lower", "upper"]]
+                if key == "accuracy":
+                    value, lower, upper = 1 - value, 1 - upper, 1 - lower
+                write_one = (lambda x: f"{min(max(x, 0), 1):.1%}") if key == "accuracy" else write
+                ends = (
+                    f" [{write_one(lower)}, {write_one(upper)}]"
+                    if np.isfinite(upper - lower)
+                    else ""
+                )
+                rows[r].append("" if np.isnan(value) else write_one(value) + ends)
+                table.best |= {(r, c)} if label in best else set()
+        allowed = "the examples" if one_seed_each(settings) else "the seeds and the examples"
+        table.notes.append(
+            f"In brackets: approximate {1 - DELTA:.0%} intervals, which allow for {allowed}. A "
+            "group of under 30 examples has none."
+            + (f" These are the {len(groups)} worst of {count:,} groups." if count > GROUPS else "")
+        )
+        tables += [table] if labels else []
+    return tables
+
+
+def risk_tables(runs: Sequence[Run], tuned: Sequence[str] = ()) -> list[TextTable]:
+    """The main table for each split, then the groups, the last epoch if it differs, and all risks.
+
+    The selected models lead, where runs have them. ``tuned`` says how the runs were chosen.
+    """
+    settings, splits = by_setting(runs), splits_of(runs)
+    done = [run for members in settings.values() for run in members]
+    if not done:
+        return []
+    main = ["accuracy", "mean", *objectives_of(done), "cvar_0.05"]
+    every = list(dict.fromkeys(key for run in done for key in run.metrics.columns[3:]))
+    selects = [run.best_epoch is not None for run in done]
+    epoch = "selected epoch" if any(selects) else "last epoch"
+    if any(selects) and not all(selects):
+        epoch += ", or else the last"
+    held = Verdicts(settings, splits[0], [*main, *every], selected=True)
+    verdicts = [held, *(Verdicts(settings, split, main, selected=True) for split in splits[1:])]
+    tables = [
+        risk_table(settings, main, f"Risks on the {v.split} split, {epoch}", v) for v in verdicts
+    ]
+    tables[0].notes[:0] = tuned
+    tables[1:1] = group_tables(settings, held)
+    if any(selects):
+        last = Verdicts(settings, held.split, main, selected=False)
+        tables.append(
+            risk_table(settings, main, f"Risks on the {held.split} split, last epoch", last)
+        )
+    tables.append(
+        risk_table(settings, every, f"All risks on the {held.split} split, {epoch}", held)
+    )
+    for table in tables[1:]:
+        if any(note.startswith(WARNED) for note in table.notes):
+            table.notes = [f"{WARNED} See the warning under the first table."]
     return [table for table in tables if table.rows]
 
 

@@ -6,29 +6,39 @@ from riskrun.keys.assessment import (
     AssessSettings,
     Choice,
     ComplexitySettings,
+    ExampleKeys,
     LineupKeys,
     LossFileKeys,
     OtherLoss,
+    PredictionKeys,
+    Tuning,
 )
 from riskrun.keys.common import Hardware, Output, RiskList
 
 ASSESS = Command(
     "compare models under every risk, with confidence intervals",
     """\
-usage: riskrun assess (losses=FILE | DIR ... | dataset=... models=[...]) [key=value ...]
+usage: riskrun assess (predictions=FILES | losses=FILES | scores=FILES | DIR ...) [key=value ...]
+       riskrun assess dataset=... models=[...] [key=value ...]
 
-Every risk of every model with an interval, and for each pair "better" or "cannot tell".
+Every risk of every model with an interval, and the best model or a shortlist. Lower is better.
 
 examples:
+  riskrun assess predictions=DIR loss=zero_one 'risks=[mean]'
+  riskrun assess run predictions=lightgbm.csv
   riskrun assess losses=losses.csv loss_bound=1
-  riskrun assess sweep loss=brier 'risks=[mean,cvar_0.1]'
+  riskrun assess losses=long.csv model=model id=example value=loss
+  riskrun assess scores=judge.jsonl score_max=10
+  riskrun assess sweep loss=brier 'risks=[mean,cvar_0.1]' 'tune=[lr]'
   riskrun assess dataset=imagenet_val dataset.root=DIR 'models=[resnet18,timm/resnet50.a1_in1k]'""",
     {
-        "keys": declared(RiskList, AssessSettings, Output),
-        "with a file of losses": declared(LossFileKeys),
+        "keys": declared(RiskList, AssessSettings, OtherLoss, Output),
+        "with any file": declared(ExampleKeys),
+        "with predictions": declared(PredictionKeys),
+        "with losses or scores": declared(LossFileKeys),
         "with runs or sweeps": declared(Choice),
         "with pretrained models": declared(AssessedImages, LineupKeys),
-        "with runs or pretrained models": declared(OtherLoss, Hardware),
+        "with runs or pretrained models": declared(Hardware),
     },
     takes_folders=True,
 )
@@ -36,14 +46,14 @@ examples:
 REPORT = Command(
     "write summary.csv and report.html for runs and sweeps",
     """\
-usage: riskrun report DIR ... [output_dir=DIR]
+usage: riskrun report DIR ... [key=value ...]
 
 Write summary.csv, report.html, tables.md and tables.tex. A report on one folder goes into it.
 
 examples:
-  riskrun report sweep
+  riskrun report sweep 'tune=[lr]'
   riskrun report run_a run_b output_dir=comparison""",
-    {"keys": declared(Output)},
+    {"keys": declared(Tuning, Output)},
     takes_folders=True,
 )
 

@@ -1,0 +1,171 @@
+"""Whatever a caller gives an assessment, as a loss table."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from riskrun.assessment import estimators
+from riskrun.assessment.loss_files import LossFile
+from riskrun.assessment.loss_table import Column, Examples, LossTable, label
+from riskrun.assessment.prediction_files import AnyLoss, Beside, PredictionFiles, table_of
+from riskrun.assessment.run_columns import unearned
+from riskrun.data.frames import as_table
+from riskrun.data.own import as_data
+from riskrun.data.reader import Table
+from riskrun.data.roles import ORDER
+from riskrun.data.split import Data, Split, Task
+from riskrun.errors import InputError, listing
+from riskrun.keys.assessment import LossFileKeys, PredictionKeys
+from riskrun.keys.common import Hardware
+from riskrun.options import check_keys
+from riskrun.training.losses import Loss, resolve_loss
+from riskrun.training.measures import accuracy
+from riskrun.training.runner import ModelRunner
+from riskrun.training.world import World
+
+
+def evaluate_model(
+    model: nn.Module, split: Split, task: Task, loss: Loss, hardware: Hardware
+) -> Column:
+    runner, was_training = ModelRunner(model, task, loss, hardware), model.training
+    on_device = split.to(runner.device)
+    with runner.session():
+        runner.check(on_device, trains=False)
+        result = runner.evaluate(on_device, World.current())
+    model.train(was_training)
+    share = accuracy(result, on_device, task)
+    return Column(
+        result.losses.cpu().numpy(),
+        Examples.of(split, task),
+        None if share is None else float(share),
+        predictions=None if result.predicted is None else label(result.predicted, task),
+    )
+
+
+def _is_files(given: Any) -> bool:
+    listed = given if isinstance(given, list | tuple) and len(given) else [given]
+    return all(isinstance(item, str | os.PathLike) for item in listed)
+
+
+def losses_table(given: Any, kind: str = "losses", **keys: Any) -> LossTable:
+    """From a table, files, or arrays. ``kind`` is ``losses`` or ``scores``."""
+    check_keys(keys, LossFile.keys(), owner=kind)
+    if _is_files(given):
+        return LossFile(**{kind: given}, **keys).read()
+    if not keys and kind == "losses":
+        return given if isinstance(given, LossTable) else LossTable.from_arrays(given)
+    if not hasattr(given, "columns") or isinstance(given, LossTable):
+        if keys.keys() - {"score_max"} and not isinstance(given, Mapping):
+            raise InputError(f"{listing(keys)} name(s) columns, which only a file or a frame has.")
+        if not keys.keys() - {"score_max"}:  # every array is a model, whatever its name
+            given = {n: c.losses for n, c in LossTable.from_arrays(given).columns.items()}
+            keys["columns"] = list(given)
+    return LossFile(**keys).interpret(iter([(kind, as_table(given))]), kind == "scores")
+
+
+def take_predictions(
+    keys: dict[str, Any],
+) -> tuple[PredictionFiles, dict[str, Table], Table | None]:
+    """The keys of prediction files, then the models' tables, and any truth that is in memory."""
+    given, truth = keys.get("predictions"), None
+    if keys.get("truth") is not None and not isinstance(keys["truth"], str | os.PathLike):
+        rows = keys.pop("truth")
+        is_table = hasattr(rows, "columns") or isinstance(rows, Mapping)
+        truth = replace(as_table(rows if is_table else {"target": np.ravel(rows)}), path="truth")
+    if given is None or _is_files(given):
+        files = PredictionFiles.pick(keys)
+        return files, files.tables(), truth
+    files = PredictionFiles.pick({**keys, "predictions": None})
+    tables = {}
+    for name, rows in (given if isinstance(given, Mapping) else {"model": given}).items():
+        is_file = isinstance(rows, str | os.PathLike)
+        found = (
+            replace(files, predictions=rows).tables().values()
+            if is_file
+            else [table_of(str(name), rows)]
+        )
+        tables[str(name)] = next(iter(found))
+    return files, tables, truth
+
+
+def _run(models: Mapping[str, Any], data: Any, loss: AnyLoss, hardware: Hardware) -> LossTable:
+    if isinstance(data, Data) and "test" not in data.splits:
+        raise InputError("This data has no test split to assess the models on.")
+    modules = {name: model for name, model in models.items() if isinstance(model, nn.Module)}
+    others = {name: model for name, model in models.items() if name not in modules}
+    loaded, beside, table, truth = None, None, None, None
+    if modules or not isinstance(data, tuple | list):
+        loaded = as_data(data, next(iter(modules.values()), None))
+        split, task = list(loaded.splits.values())[-1], loaded.task
+        beside = Beside("the data", Examples.of(split, task), task)
+        if modules:
+            loss = resolved = resolve_loss(loss, task)
+            columns = {
+                n: evaluate_model(m, split, task, resolved, hardware) for n, m in modules.items()
+            }
+            table = LossTable(columns, resolved.bound, loss=resolved.name)
+    else:
+        truth = replace(as_table({"target": np.ravel(data[1])}), path="the data")
+    if others:
+        inputs = estimators.inputs_of(data, loaded)
+        tables = {n: estimators.predictions_of(n, model, inputs) for n, model in others.items()}
+        classifies = any(map(estimators.classifies, others.values()))
+        found, _ = PredictionFiles().read(loss, beside, tables, truth, classifies, by_order=True)
+        assert found is not None
+        if truth is not None:  # as for modules, an id is an index from 0
+            next(iter(found.columns.values())).examples.ids -= 1
+            found = found.annotated(**dict(zip(("weights", "groups"), data[2:], strict=False)))
+        columns = found.columns | (table.columns if table else {})
+        table = replace(found, columns={name: columns[name] for name in models})
+    assert table is not None
+    if loaded is not None and "test" in loaded.splits and "train" in loaded.splits:
+        record = loaded.records()["test"]
+        for column in table.columns.values():
+            column.unearned = unearned(record, column.examples)
+    return table
+
+
+def gather(
+    losses: Any,
+    data: Any,
+    loss: AnyLoss,
+    hardware: Hardware,
+    arrays: dict[str, Any],
+    keys: Mapping[str, Any],
+) -> LossTable:
+    """``arrays`` has the weights and the groups, and ``keys`` everything that names a column."""
+    names = {*LossFileKeys.keys(), *PredictionKeys.keys()}
+    own = {name: value for name, value in keys.items() if name in names and value is not None}
+    sources = {
+        "losses": losses,
+        "scores": own.pop("scores", None),
+        "predictions": own.get("predictions"),
+    }
+    if len(given := [name for name, source in sources.items() if source is not None]) != 1:
+        raise InputError("Give exactly one of losses, scores= and predictions=.")
+    kind, source = given[0], sources[given[0]]
+    for name in ("cluster", "time"):
+        by_order = isinstance(own.get(name), str) and own[name] == ORDER and name == "time"
+        if name in own and (
+            not isinstance(own[name], str)
+            or (by_order and own.keys() == {name} and not _is_files(source))
+        ):
+            arrays[name] = own.pop(name)
+    models = losses if isinstance(losses, Mapping) else {"model": losses}
+    runnable = [isinstance(m, nn.Module) or estimators.is_estimator(m) for m in models.values()]
+    if not (all(runnable) if data is not None else not any(runnable)):
+        raise InputError("Give either losses alone, or models and the data to run them on.")
+    if data is not None:
+        check_keys(own, [], owner="models and their data")
+        table = _run({str(name): model for name, model in models.items()}, data, loss, hardware)
+    elif kind == "predictions":
+        check_keys(own, PredictionKeys.keys(), owner=kind)
+        files, tables, truth = take_predictions(own)
+        table = files.read(loss, None, tables, truth)[0]  # type: ignore[assignment]
+    else:
+        table = losses_table(source, kind, **own)
+    return table.annotated(**arrays)

@@ -1,0 +1,244 @@
+"""Which column of a file of losses or scores is what."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from riskrun.assessment import column_names as usual
+from riskrun.assessment.loss_table import check_model_count
+from riskrun.assessment.matching import DESCRIBED_BY, has_repeats, named_columns
+from riskrun.data.reader import Table, name_key
+from riskrun.errors import InputError, listing
+from riskrun.keys.assessment import LossFileKeys
+
+_CLASS_NAMES = ("label", "labels", "class", "target", "y", "y true", "true label")
+
+
+@dataclass
+class Layout:
+    """Columns by their role. ``described`` has those that fill a field of ``Examples``."""
+
+    values: list[str] = field(default_factory=list)
+    model: str | None = None
+    id: str | None = None
+    task: str | None = None
+    filter: str | None = None
+    classes: str | None = None
+    #: A hash of the example, which the models' files must agree on.
+    digest: str | None = None
+    described: dict[str, list[str]] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        roles = {"model": self.model, "id": self.id, "task": self.task, "filter": self.filter}
+        roles["class"] = self.classes
+        roles |= {DESCRIBED_BY[name]: listing(columns) for name, columns in self.described.items()}
+        told = "".join(f"; {role}: {column}" for role, column in roles.items() if column)
+        return listing(self.values, 6) + told
+
+
+def _is_text(table: Table, name: str) -> bool:
+    numbers = table.numbers(name)
+    return bool(numbers.words.any()) and np.isfinite(numbers.values).mean() < 0.1
+
+
+def _is_discrete(table: Table, name: str) -> bool:
+    values = table.numbers(name).values
+    return _is_text(table, name) or bool((values == values.round()).all())
+
+
+def is_id(table: Table, name: str) -> bool:
+    """A column that tells examples apart. A text column with numbers in it is a damaged model."""
+    if not _is_discrete(table, name) or (len(table.columns) == 1 and name_key(name) != "id"):
+        return False
+    is_first, key = name == next(iter(table.columns)), name_key(name)
+    if usual.ID.fullmatch(key) or key.startswith("unnamed: 0"):
+        return True
+    if key.startswith("unnamed") and is_first:
+        return True
+    if usual.is_loss(name) or usual.is_score(name) or usual.is_effort(name):
+        return False
+    distinct = len(set(table.columns[name].tolist())) == len(table)
+    if _is_text(table, name):
+        return distinct
+    # Whole-number losses repeat, unless the other models' are whole numbers too.
+    rising = is_first and (np.diff(table.numbers(name).values) > 0).all()
+    unlike = distinct and not all(_is_discrete(table, other) for other in table.columns)
+    return bool(len(table) >= 20 and (rising or unlike)) or table.looks_like_id(name)
+
+
+class _Decision:
+    """Gives each column one role at most: first those that keys name, then the usual names."""
+
+    def __init__(self, table: Table, keys: LossFileKeys, scores: bool, alone: bool) -> None:
+        self.table, self.keys, self.scores, self.alone = table, keys, scores, alone
+        self.layout, self.free = Layout(), list(table.columns)
+        #: The per-example log of a language-model evaluation.
+        self.is_log = {"doc_id", "doc_hash"} <= {*self.free} or {"doc_id", "filter"} <= {*self.free}
+
+    def _take(self, name: str | None, asker: str = "") -> str | None:
+        column = None if name is None else self.table.find(name, asker)
+        self.free = [other for other in self.free if other != column]
+        return column
+
+    def _text_named(self, names: tuple[str, ...]) -> str | None:
+        name = usual.first_of(names, self.free)
+        return name if name is not None and _is_text(self.table, name) else None
+
+    def _by_keys(self) -> None:
+        keys, layout = self.keys, self.layout
+        for name in keys.drop or []:
+            self._take(name, "drop")
+        layout.task = usual.first_of(usual.TASKS, self.free)
+        if layout.task is not None and not _is_discrete(self.table, layout.task):
+            layout.task = None
+        if keys.value and keys.columns:
+            raise InputError("Set value= for one column or columns= for several, not both.")
+        asker, named = ("value", [keys.value]) if keys.value else ("columns", keys.columns or [])
+        layout.values = [*dict.fromkeys(str(self._take(name, asker)) for name in named)]
+        layout.model, layout.id = self._take(keys.model, "model"), self._take(keys.id, "id")
+        if layout.task not in self.free:
+            layout.task = None
+        for role, key in DESCRIBED_BY.items():
+            if names := named_columns(keys, role):
+                layout.described[role] = names
+                for name in names:
+                    self._take(name if self.table.match(name) else None, key)
+
+    def _by_names(self) -> None:
+        table, layout = self.table, self.layout
+        self._take(layout.task)
+        if layout.model is None and (name := self._text_named(usual.MODELS)):
+            self._take(name)
+            # A file for each model is named after the file, whatever else it calls the model.
+            if self.alone or len(set(table.columns[name])) > 1:
+                layout.model = name
+        layout.filter = self._take(self._text_named(("filter",)))
+        if self.keys.filter is not None and layout.filter is None:
+            raise InputError(f"{table.path} has no column filter, which filter= would choose from.")
+        if "groups" not in layout.described and (name := usual.first_of(["group"], self.free)):
+            layout.described["groups"] = [str(self._take(name))]
+        if self.is_log:
+            layout.digest = usual.first_of(["doc hash"], self.free)
+            layout.id = layout.id or self._take("doc_id" if "doc_id" in self.free else None)
+            self.free = [n for n in self.free if n != "target" and not n.endswith("_hash")]
+        name = usual.first_of(_CLASS_NAMES, self.free)
+        layout.classes = self._take(name if name and _is_discrete(table, name) else None)
+
+    def _repeats(self, name: str) -> bool:
+        within = [self.layout.model, self.layout.task, self.layout.filter, name]
+        frame = pd.DataFrame({c: self.table.columns[c] for c in within if c is not None})
+        return bool(frame.duplicated().any())
+
+    def _ids(self) -> None:
+        table, layout = self.table, self.layout
+        kept = {name_key(name) for name in self.keys.keep or []}
+        ids = [name for name in self.free if name_key(name) not in kept and is_id(table, name)]
+        self.free = [name for name in self.free if name not in ids]
+        if layout.id is not None:
+            layout.left_out += ids
+            return
+        named = [
+            name
+            for name in ids
+            if not name.startswith("Unnamed") and len(set(table.columns[name].tolist())) > 1
+        ]
+        # Between files, only a name vouches for an id: free text may be each model's own answer.
+        named = [n for n in named if self.alone or usual.ID.fullmatch(name_key(n))]
+        unique = [name for name in named if not self._repeats(name)]
+        repeated = [
+            n for n in named if n not in unique and not usual.OTHER_ID.fullmatch(name_key(n))
+        ]
+        repeated += [n for n in named if name_key(n) == "sample id" and not unique]
+        if not self.alone:
+            unique += [n for n in ids if n == "Unnamed: 0" and not has_repeats(table.columns[n])]
+        unique.sort(key=lambda name: not usual.ID.fullmatch(name_key(name)))
+        layout.id = next(iter(unique + repeated), None)
+        if unique and repeated and not layout.described.keys() & {"clusters", "times"}:
+            layout.described["clusters"] = repeated[:1]
+        used = [layout.id, *layout.described.get("clusters", [])]
+        layout.left_out += [n for n in ids if n not in used and not n.startswith("Unnamed")]
+
+    def _refuse_long(self) -> None:
+        """A column of names that tells apart the rows of each id may well name the models."""
+        table, layout = self.table, self.layout
+        if layout.model or layout.id is None or self.keys.id or not self._repeats(layout.id):
+            return
+        for name in (name for name in self.free if _is_text(table, name)):
+            frame = pd.DataFrame({"id": table.columns[layout.id], "other": table.columns[name]})
+            if not frame.duplicated().any() and frame.nunique().prod() == len(frame):
+                raise InputError(
+                    f"{table.path} is in long format: each {layout.id} has a row for each {name}. "
+                    f"If those are the models, set model={name}. To average them, set "
+                    f"id={layout.id}."
+                )
+
+    def _refuse_predictions(self) -> None:
+        names, table = list(self.table.columns), self.table
+        answer = usual.first_of(usual.PREDICTIONS + usual.PROBABILITIES, self.free)
+        if answer and not any(usual.is_loss(n) or usual.is_score(n) for n in self.free):
+            raise InputError(
+                f"{table.path} holds predictions ({listing(names, 5)}), not "
+                f"{'scores' if self.scores else 'losses'}. Use predictions={table.path}, or name "
+                "the column to assess with value=."
+            )
+
+    def _values(self) -> list[str]:
+        table = self.table
+        self._refuse_predictions()
+        answers = usual.BOOKKEEPING + usual.TARGETS + usual.PREDICTIONS + usual.PROBABILITIES
+        numeric = [name for name in self.free if not _is_text(table, name)]
+        found = [n for n in numeric if name_key(n) not in answers and not usual.is_effort(n)]
+        # Beside no other result, a latency or a length is the loss.
+        found = found or [name for name in numeric if usual.is_effort(name)]
+        ours, theirs = (
+            (usual.is_score, usual.is_loss) if self.scores else (usual.is_loss, usual.is_score)
+        )
+        opposite = [name for name in found if theirs(name)]
+        if opposite and not any(map(ours, found)):
+            kind, other, better = (
+                ("scores", "losses", "lower") if self.scores else ("losses", "scores", "higher")
+            )
+            raise InputError(
+                f"{table.path}: {listing(opposite, 5)} look(s) like {other}, where {better} is "
+                f"better. Use {other}={table.path}. If they are {kind} after all, name them with "
+                f"'columns=[{','.join(opposite[:5])}]'."
+            )
+        found = [name for name in found if name not in opposite]
+        if not self.scores and any(map(usual.is_plain_loss, found)):
+            found = [name for name in found if usual.is_loss(name)]
+        if self.is_log:  # a log has several measures of one model, the main one first
+            return ([name for name in found if ours(name)] or found)[:1]
+        if len(found) > 1 and (self.layout.model or not self.alone):
+            if len(likely := [name for name in found if ours(name)]) != 1:
+                raise InputError(
+                    f"{table.path} has several columns that could be assessed: "
+                    f"{listing(likely or found)}. Choose one with value=."
+                )
+            return likely
+        return found
+
+    def decide(self) -> Layout:
+        self._by_keys()
+        self._by_names()
+        self._ids()
+        self._refuse_long()
+        layout = self.layout
+        if layout.values:
+            layout.left_out = []
+        else:
+            layout.values = self._values()
+            layout.left_out += [name for name in self.free if name not in layout.values]
+        if not layout.values:
+            raise InputError(
+                f"{self.table.path} has no column of {'scores' if self.scores else 'losses'} among "
+                f"{listing(self.table.columns)}."
+            )
+        check_model_count(len(layout.values))
+        return layout
+
+
+def decide_layout(table: Table, keys: LossFileKeys, scores: bool, alone: bool) -> Layout:
+    """A file that is ``alone`` may have a column for each model. One of several has one model."""
+    return _Decision(table, keys, scores, alone).decide()

@@ -1,0 +1,44 @@
+"""What an assessment returns."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from riskrun.assessment.loss_table import LossTable
+
+
+@dataclass
+class Assessment:
+    """The frames match an assessment's CSV files. ``statement`` says what the intervals promise."""
+
+    risks: pd.DataFrame
+    comparisons: pd.DataFrame
+    tail: dict[str, pd.DataFrame]
+    statement: str
+    table: LossTable
+    path: Path | None = None
+    shortlist: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["risk", "model"]))
+    group_comparisons: pd.DataFrame | None = None
+    methods: pd.DataFrame | None = None
+    method_comparisons: pd.DataFrame | None = None
+    #: The names of each method's models.
+    members: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def compares_methods(self) -> bool:
+        """Whether some method has several seeds, so that methods are more than their runs."""
+        return self.methods is not None and bool((self.methods["seeds"] > 1).any())
+
+    def frames(self) -> dict[str, pd.DataFrame]:
+        """Every table, by the name of its file."""
+        names = (
+            "risks",
+            "comparisons",
+            "shortlist",
+            "group_comparisons",
+            "methods",
+            "method_comparisons",
+        )
+        found = {name: getattr(self, name) for name in names} | self.tail
+        return {name: frame for name, frame in found.items() if frame is not None}

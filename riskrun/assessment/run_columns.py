@@ -1,0 +1,37 @@
+"""A trained run's saved losses as columns of a loss table."""
+
+from collections.abc import Iterable, Mapping
+
+from riskrun.assessment.loss_table import Column, Examples
+from riskrun.data.dependence import Dependence
+from riskrun.data.split import SplitRecord
+from riskrun.runs import RunFolder
+from riskrun.runs.records import SavedSplit
+
+
+def unearned(record: SplitRecord, examples: Examples) -> str | None:
+    """Why a split gets no interval of any kind. Clusters and times alone leave the bootstrap."""
+    dependent = examples.dependent and Dependence(examples.times, examples.clusters).reason
+    return None if record.unearned == dependent else record.unearned
+
+
+def saved_columns(run: RunFolder, splits: Mapping[str, SavedSplit]) -> dict[str, Column]:
+    records, columns = run.dataset().splits, {}
+    for name, saved in splits.items():
+        column = columns[name] = Column.from_saved(saved, records[name].identity)
+        column.unearned = unearned(records[name], column.examples)
+    return columns
+
+
+def known_groups(runs: Iterable[RunFolder]) -> list[str]:
+    """The groups that all these runs have, in any of their splits."""
+    found = [
+        {
+            str(group)
+            for split in run.splits().values()
+            if split.groups is not None
+            for group in set(split.groups)
+        }
+        for run in runs
+    ]
+    return sorted(set.intersection(*[groups for groups in found if groups] or [set()]))

@@ -1,0 +1,76 @@
+"""Choosing settings on the validation split, separately for each combination of the others."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from riskrun.errors import InputError, listing, suggest
+from riskrun.reports.collect import Run, by_setting, varied_keys
+
+
+class Tuned(NamedTuple):
+    """The runs that are left, and sentences that say how they were chosen."""
+
+    runs: list[Run]
+    notes: list[str]
+
+
+def _check(done: Sequence[Run], keys: Sequence[str], varied: list[str]) -> None:
+    for key in keys:
+        if key not in varied:
+            advice = suggest(key, varied) if varied else "They differ in no setting."
+            raise InputError(
+                f"tune={key}: these runs have no such setting to choose, beside their objective "
+                f"and their seed. {advice}"
+            )
+    for run in done:
+        if "val" not in run.splits:
+            raise InputError(
+                f"tune chooses on the val split, and {run.name} has none. Train with "
+                "dataset.val_fraction=0.2."
+            )
+
+
+def _criterion(members: Sequence[Run], keys: Sequence[str]) -> str:
+    """The risk that these runs select by, or else their objective."""
+    if len({(run.loss, run.columns(False)["val"].examples.identity) for run in members}) > 1:
+        raise InputError(
+            f"tune={listing(keys)} changes the loss or the val examples, so the runs' risks are "
+            "not comparable. Tune other settings."
+        )
+    selects = {run.settings.get("select") for run in members}
+    name = selects.pop() if len(selects) == 1 else None
+    return name if all(name in run.metrics for run in members) else "objective"  # type: ignore[return-value]
+
+
+def tune_runs(runs: Sequence[Run], keys: Sequence[str], selected: bool = True) -> Tuned:
+    """Keep the values of ``keys`` with the lowest val risk, averaged over the seeds.
+
+    A value with fewer finished seeds than another is passed over, since its others may have
+    diverged. ``selected`` judges a run at its selected epoch, if it has one.
+    """
+    done = [run for run in runs if run.status == "done"]
+    varied = [key for key in varied_keys(runs) if key != "seed"]
+    _check(done, keys, varied)
+    tuned = [key for key in varied if key in keys]
+    kept, choices, methods = [], [], by_setting(done, without=tuned)
+    for label, members in methods.items():
+        criterion, options = _criterion(members, keys), {}  # type: ignore[var-annotated]
+        for run in members:
+            values = [f"{key}={run.settings[key]}" for key in tuned if key in run.settings]
+            options.setdefault(", ".join(values), []).append(run)
+
+        def standing(own: list[Run], criterion: str = criterion) -> tuple[int, float]:
+            risk = np.mean([run.final("val", [], selected)[criterion] for run in own])
+            return -len(own), float(np.nan_to_num(risk, nan=np.inf))
+
+        choice = min(options, key=lambda name: standing(options[name]))
+        kept += options[choice]
+        by = members[0].objective if criterion == "objective" else criterion
+        if choice:
+            whose = f" for {label}" if len(methods) > 1 else ""
+            choices.append(f"{choice}{whose}" + ("" if by == label and whose else f", by {by}"))
+    return Tuned(
+        kept, [f"Chosen on val: {'; '.join(choices[:12])}{'; …' if choices[12:] else ''}."]
+    )
