@@ -23,10 +23,11 @@ def _fall(point: Point, slope: np.ndarray) -> float:
     program, theta, mass = point.program, point.theta, point.program.term.mass
     if program.has_ridge:
         return float((slope * theta + slope**2 / (2 * program.ridge)).sum())
-    # The optimum's mean loss is at most this point's risk, and so is this point's own.
-    size, reach = float(np.linalg.norm(slope)), program.loss.reach(point.value, float(mass.min()))
-    if reach < math.inf:
-        return size * 2.01 * reach
+    # The inputs are white, so slope·(θ − point) is Σ p·(slope·input)·(the errors' difference). The
+    # optimum's Σ p·loss is at most this point's risk, and so is this point's own.
+    if (reach := program.loss.reach(point.value, float(mass.sum()))) < math.inf:
+        return float(np.abs(slope @ program.inputs).max()) * 2.01 * reach
+    size = float(np.linalg.norm(slope))
     return size * LENGTHS * (1 + float(np.linalg.norm(theta))) if size <= ROUNDING else math.inf
 
 

@@ -49,8 +49,8 @@ class ConvexLoss(ABC):
     def stride(self, predictions: np.ndarray) -> float:
         """A change of the predictions that matters."""
 
-    def reach(self, mean: float, least_mass: float) -> float:
-        """A limit on the root mean square error of predictions whose mean loss is ``mean``."""
+    def reach(self, total: float, mass: float) -> float:
+        """A limit on Σ p·|error|, given the ``total`` Σ p·loss and the ``mass`` Σ p."""
         return math.inf
 
     def separates(self, losses: np.ndarray) -> bool:
@@ -105,10 +105,11 @@ class Huber(ConvexLoss):
     def stride(self, predictions: np.ndarray) -> float:
         return float(np.abs(predictions - self.targets).mean())
 
-    def reach(self, mean: float, least_mass: float) -> float:
-        # e² ≤ 2h + (2h/δ)² for a loss of bend·h, and no h exceeds their mean over the least mass.
-        twice = 2 * mean / self.bend
-        return math.sqrt(twice + (twice / self.delta) ** 2 / least_mass)
+    def reach(self, total: float, mass: float) -> float:
+        # |e| ≤ loss/(bend·t) + t/2 for each output, at any t up to delta.
+        total, count = total / self.bend, mass * len(self.targets)
+        t = min(self.delta, math.sqrt(2 * total / count))
+        return total / t + t * count / 2 if t else 0.0
 
 
 class CrossEntropy(ConvexLoss):

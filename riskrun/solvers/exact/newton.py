@@ -3,6 +3,7 @@
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,12 @@ class State:
     stage: int = 0
     stalls: int = 0
     separable: bool = False
+
+
+class _Descent(NamedTuple):
+    point: Point
+    lower: float
+    converged: bool
 
 
 def _line_search(point: Point, step: np.ndarray) -> Point | None:
@@ -82,25 +89,27 @@ class Search:
         exhausted = state.stage >= STAGES or state.stalls >= PATIENCE
         return state.stage > 0 and (self.gap <= self.tolerance or exhausted)
 
-    def _descend(self, point: Point, size: float) -> Generator[None, None, tuple[Point, bool]]:
+    def _descend(self, point: Point, size: float) -> Generator[None, None, _Descent]:
         """Steps, until the fit's part of the gap is small beside the smoothing's."""
-        loss, wanted = self.program.loss, self.tolerance * size * 0.3**self.state.stage
-        stride = max(loss.stride(point.predictions), self.program.rounding(point.theta), 1e-100)
+        program, wanted, lower = self.program, 0.3 * self.tolerance * size, self.state.lower
+        stride = max(program.loss.stride(point.predictions), program.rounding(point.theta), 1e-100)
         for _ in range(STEPS):
             if self._separates(point):
                 break
             damping = 0.01 * float(np.linalg.norm(point.gradient)) / stride
+            allowed = max(point.slack, wanted)
+            # The gain of one refit foretells the bound, and costs far less.
             refit = solve(point.fit_hessian, point.gradient, damping)
-            if -np.vdot(point.gradient, refit) <= 0.2 * max(point.slack, wanted):
-                break
+            if -np.vdot(point.gradient, refit) <= 0.2 * allowed:
+                lower = max(lower, lower_bound(point))
+                if point.value - point.slack - lower <= allowed:
+                    return _Descent(point, lower, True)
             moved = _line_search(point, solve(point.hessian(), point.gradient, damping))
             if moved is None:
                 break
             point = moved
             yield
-        else:
-            return point, False
-        return point, True
+        return _Descent(point, max(lower, lower_bound(point)), False)
 
     def _separates(self, point: Point) -> bool:
         return not self.program.has_ridge and self.program.loss.separates(point.losses)
@@ -111,18 +120,20 @@ class Search:
         size = max(old.upper, self.zero)
         # Once the ties are found, the solution moves in proportion to the width.
         start = Point(self.program, old.theta + old.drift / NARROWING, old.width * size)
-        point, converged = yield from self._descend(start, size)
-        new = replace(old, theta=point.theta, drift=0 * old.drift, stage=old.stage + 1)
+        point, lower, converged = yield from self._descend(start, size)
+        new = replace(old, theta=point.theta, drift=0 * old.drift, lower=lower, stage=old.stage + 1)
         if self._separates(point):
             enough = max(self.tolerance, 1e-30) * self.zero
             while point.value > enough and np.abs(point.theta).max() < 1e30:
                 point = Point(self.program, 1.5 * point.theta, point.width)
             new = replace(new, separable=True)
-        elif converged and old.width > LEAST_WIDTH:
-            drift = point.theta - old.theta if old.stage else new.drift
-            new = replace(new, width=old.width / NARROWING, drift=drift)
         if point.value < old.upper:
             new = replace(new, best=point.theta, upper=point.value)
-        new = replace(new, lower=max(old.lower, lower_bound(point)))
-        stalled = not new.upper - new.lower < 0.9 * (old.upper - old.lower)
-        self.state = replace(new, stalls=old.stalls + 1 if stalled else 0)
+        closing = new.upper - new.lower < 0.9 * (old.upper - old.lower)
+        narrows = old.width > LEAST_WIDTH and (converged or not closing)
+        if narrows:
+            drift = point.theta - old.theta if old.stage and converged else new.drift
+            new = replace(new, width=old.width / NARROWING, drift=drift)
+        self.state = replace(
+            new, stalls=0 if closing or (narrows and converged) else old.stalls + 1
+        )

@@ -140,7 +140,7 @@ class _Entropic(Term):
         tilt = min(self.risk.aversion, 4 / width)
         weights, divergence = _tilted(losses, self.mass, tilt)
         value = float(self.risk(losses, _uniform_or(self.mass)))
-        penalty = divergence / self.risk.aversion
+        penalty = divergence / self.risk.aversion + 8 * EPSILON * float(losses.max())
         return Weighing(value, weights, penalty, _within_one_run(tilt * weights))
 
 
@@ -259,6 +259,8 @@ def as_term(risk: Risk, mass: np.ndarray, groups: np.ndarray | None) -> Term | N
     match risk:
         case risks.Mean():
             return _Mean(mass)
+        case risks.Max():  # it ignores the masses, and tiny ones would make it hard to smooth
+            return _Distortion(risk, np.full(len(mass), 1 / len(mass)))
         case DistortionRisk() if risk.is_concave:
             return _Distortion(risk, mass)
         case risks.Smoothed(DistortionRisk() as inner, smoothing):
