@@ -96,6 +96,11 @@ def test_an_epoch_does_not_synchronise(keys, objective):
     assert stepper.step == 6 and stepper.is_finite()
 
 
+def test_smoothing_many_losses_matches_the_cpu():
+    risk, x = risks.parse("cvar_0.2_smoothed_0.1"), draw(0, 5000)
+    torch.testing.assert_close(risk.gradient(x.cuda()).cpu(), risk.gradient(x))
+
+
 def test_the_exact_solver_takes_a_model_on_the_device():
     x, y = draw(0, 90).reshape(30, 3).float(), draw(1, 30)
     cpu, gpu = (

@@ -171,6 +171,7 @@ def few_bisections(monkeypatch):
     """Operations on meta tensors are slow, and every bisection is like the first."""
     for module in (divergence, isotonic):
         monkeypatch.setattr(module, "BISECTIONS", 2)
+    monkeypatch.setattr(isotonic, "FEW", 0)
 
 
 @over(ALL)

@@ -67,10 +67,14 @@ def test_heavy_tails_agree_with_the_duals(radius):
         assert family(radius)(x).item() == pytest.approx(least, rel=1e-6)
 
 
-@over(BALLS + SMOOTHED)
-def test_the_path_for_other_devices_equals_the_cpus(risk, monkeypatch):
+@pytest.mark.parametrize(
+    ("risk", "few"), [*((r, 0) for r in BALLS + SMOOTHED), *((r, 100) for r in SMOOTHED)], ids=str
+)
+def test_the_path_for_other_devices_equals_the_cpus(risk, few, monkeypatch):
+    monkeypatch.setattr(isotonic, "FEW", few)
     odd = [[2.0], [0.1] * 5, [1e300, -1e300, 0.0], [1e-300, 0.0, 0.0]]
     samples = [(x, w) for x, _, w in cases(6, n=60)] + [(x, None) for x in odd]
+    samples.append((draw(0, 60), np.arange(60) % 3))
     expected = [risk.gradient(*sample) for sample in samples]
     monkeypatch.setattr(smoothed, "is_eager", lambda tensor: False)
     for (x, weights), shares in zip(samples, expected, strict=True):

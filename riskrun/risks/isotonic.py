@@ -1,6 +1,6 @@
 """The blocks of a weighted isotonic regression: runs of positions that share one fitted value.
 
-Both functions fit ``sums / mass``, and give each position the first position of its block.
+Each function fits ``sums / mass``, and gives each position the first position of its block.
 """
 
 import math
@@ -11,6 +11,8 @@ from torch import Tensor
 
 #: Halvings of the fitted values' range, after which float64 tells no more apart.
 BISECTIONS = 52
+#: Up to this many positions, comparing all runs at once takes far fewer operations than bisecting.
+FEW = 1024
 
 
 def blocks_on_host(sums: np.ndarray, mass: np.ndarray) -> np.ndarray:
@@ -47,12 +49,24 @@ def blocks_on_host(sums: np.ndarray, mass: np.ndarray) -> np.ndarray:
     return np.repeat(starts, np.diff(starts, append=n))
 
 
+def _blocks_from_all_runs(sums: Tensor, mass: Tensor) -> Tensor:
+    """A block starts where every run that ends before has a lower mean than any that starts."""
+    n = len(sums)
+    weights = mass.expand(n, n).triu().cumsum(1)
+    means = sums.expand(n, n).triu().cumsum(1) / weights
+    ending = torch.where(weights > 0, means, -math.inf).amax(0)
+    starting = torch.where(weights > 0, means, math.inf).amin(1)
+    positions = torch.arange(n, device=sums.device)
+    return torch.where(ending.roll(1) < starting, positions, 0).cummax(0).values
+
+
 def blocks_on_device(sums: Tensor, mass: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """Bisect the fitted values, which lie in [``low``, ``high``], with no value read on the host.
 
     Within a block, the fit exceeds a level from where the running sum of the excess is least.
     """
-    n = len(sums)
+    if (n := len(sums)) <= FEW:
+        return _blocks_from_all_runs(sums, mass)
     positions = torch.arange(n, device=sums.device)
     blocks, floor, width = torch.zeros_like(positions), low.expand(n), high - low
     for _ in range(BISECTIONS):
