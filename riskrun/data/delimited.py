@@ -198,7 +198,8 @@ def read_rows(path: Path, text: str, dialect: Dialect) -> list[Row]:
         delimiter, text = delimiter or hint[1], text[hint.end() :]
     delimiter = delimiter or _delimiter(text, dialect)
     if delimiter == " " and dialect.rules.weighs_rows:
-        text = re.sub(r"[ \t]+$", "", text, flags=re.MULTILINE).replace("\t", " ")
+        lines = (line.rstrip(" \t") for line in text.split("\n"))
+        text = "\n".join(line if line[:1] == "#" else line.replace("\t", " ") for line in lines)
     dialect.quoted = text.startswith('"')
     rows = _parse(path, text, delimiter)
     if any(len(row.cells) > 1 for row in rows[:SAMPLE]):

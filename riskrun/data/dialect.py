@@ -59,6 +59,6 @@ class Dialect:
 
     def describe(self) -> str:
         if not self.has_header:
-            return ", ".join([*self.form, "no header"])
+            return ", ".join([*self.form, f"no header unless {self.key('header')}=true"])
         header = [] if self.header_line is None else [f"header on line {self.header_line}"]
         return ", ".join([*self.form, *header])

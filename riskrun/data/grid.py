@@ -58,7 +58,7 @@ def _first_table_row(rows: list[Row], width: int) -> int:
 def _is_comment(row: Row, width: int, dialect: Dialect) -> bool:
     first = row.cells[0]
     if first.startswith("# ") and row.filled < max(width, 2):
-        return not dialect.rules.weighs_rows or row.filled == 1 or len(row.cells) != width
+        return not dialect.rules.weighs_rows or row.filled == 1 or len(row.cells) < width - 1
     if not (dialect.rules.weighs_rows and first.startswith("#")):
         return False
     return (dialect.delimiter == " " and first == "#") or len(row.cells) == 1 < width
@@ -86,7 +86,8 @@ class _Layout:
         lengths = Counter(len(row.cells) for row in sample)
         #: The usual number of cells in a row, filled or not.
         self.length = lengths.most_common(1)[0][0] if self.weighs else self.width
-        self.sure = True
+        #: The header's cells as they stand in the file, by which its repeats are known.
+        self.written: list[str] | None = None
 
     def _judge(self, at: int) -> Verdict:
         first = self.rows[at].cells
@@ -106,10 +107,12 @@ class _Layout:
         row = self.rows[at]
         if len(row.cells) not in (self.length, self.length - 1) or self._comment(at):
             return False
-        if row.filled > max(self.width / 2, 1):
+        if row.filled > max(self.width / 2, 1) or self.length == 1:
             return True
         return (
-            len(row.cells) == self.length and self._judge(at) != (True, True) and not row.is_wordy
+            len(row.cells) == self.length
+            and not self._judge(at).is_sure_header
+            and not row.is_wordy
         )
 
     def _comment(self, at: int) -> bool:
@@ -122,7 +125,7 @@ class _Layout:
             return _first_table_row(self.rows, self.width)
         top = next((at for at in range(len(self.rows)) if not self._comment(at)), 0)
         start = top + _first_table_row(self.rows[top : top + SAMPLE + 2], self.width)
-        while start > top and self._judge(start) != (True, True) and self._belongs(start - 1):
+        while start > top and not self._judge(start).is_sure_header and self._belongs(start - 1):
             start -= 1
         return start
 
@@ -137,14 +140,14 @@ class _Layout:
             first = Row(rows[start].line, names)
         elif self.weighs and verdict.is_header and re.match(r"#\s+(?!of )", first.cells[0]):
             first = Row(first.line, [first.cells[0].lstrip("# "), *first.cells[1:]])
-        self.sure = verdict.sure
+        self.written = rows[start].cells if verdict.is_header else None
         self._report(rows[:start], first, verdict)
         return (first, rows[start + 1 :]) if verdict.is_header else (None, rows[start:])
 
     def _names_above(self, start: int) -> list[str] | None:
         if not start or not self.rows[start - 1].cells[0].startswith("#"):
             return None
-        is_header = self._judge(start) == (True, True)
+        is_header = self._judge(start).is_sure_header
         return None if is_header else _commented_names(self.rows[start - 1], self.width)
 
     def _report(self, above: list[Row], first: Row, verdict: Verdict) -> None:
@@ -155,7 +158,7 @@ class _Layout:
                 "%s: the table starts on line %d. %s=N says how many lines stand above it.",
                 *(self.path, first.line, key("skip")),
             )
-        if not verdict.sure:
+        if verdict.has_values or not verdict.sure:
             log.warning(
                 "%s: line %d (%s) could be a header of names or a row of data. It is read as %s; "
                 "%s=%s overrules this.",
@@ -166,9 +169,8 @@ class _Layout:
 
     def data(self, header: Row | None, rows: list[Row]) -> list[Row]:
         """Without comments, repeats of the header, and a closing total or note."""
-        names = header.cells if header else None
-        repeats = [row.line for row in rows if row.cells == names]
-        if repeats and self.weighs and not (self.sure and header and self._has_word(header, rows)):
+        repeats = [row.line for row in rows if row.cells == self.written]
+        if repeats and self.weighs and not (header and self._has_word(header, rows)):
             repeats = []
         comments = [
             row.line
@@ -183,9 +185,10 @@ class _Layout:
             return rows
         guessed = closing and self.dialect.keys.footer is None
         log.warning(
-            "%s: left out line %s, as not data.%s",
+            "%s: left out line %s, as not data.%s%s",
             *(self.path, listing(sorted(dropped), 5)),
             f" {self.dialect.key('footer')}=0 keeps the closing rows." if guessed else "",
+            f" {self.dialect.key('header')}=false keeps rows like the first." if repeats else "",
         )
         return [row for row in rows if row.line not in dropped]
 
@@ -245,11 +248,11 @@ def _rectangle(path: Path, header: list[str] | None, rows: list[Row], dialect: D
         if len(row.cells) < width and (header is None or any(header[len(row.cells) :])):
             short.append(row.line)
         row.cells[:] = (row.cells + [""] * width)[:width]
-    if short and dialect.delimiter == " " and dialect.rules.weighs_rows:
-        raise InputError(
-            f"{path}, line {short[0]}: fewer than {width} cells, and spaces do not show which is "
-            "missing. Write NA in its place."
-        )
     if short:
-        log.warning("%s: line %s ends early; the rest counts as missing.", path, listing(short, 5))
+        advice = (
+            " If an earlier cell is missing, write NA there." if dialect.delimiter == " " else ""
+        )
+        log.warning(
+            "%s: line %s ends early; the rest counts as missing.%s", path, listing(short, 5), advice
+        )
     return Grid(header, rows)

@@ -23,8 +23,15 @@ _USUAL_NAME = re.compile(
 
 
 class Verdict(NamedTuple):
+    """``has_values`` marks a header that is one only by a word, beside cells that could be data."""
+
     is_header: bool
     sure: bool
+    has_values: bool = False
+
+    @property
+    def is_sure_header(self) -> bool:
+        return self.is_header and self.sure
 
 
 def type_of(cell: str, dialect: Dialect) -> Type:
@@ -115,13 +122,14 @@ def judge(first: list[str], below: list[list[str]], dialect: Dialect) -> Verdict
     places = sorted({0, *places[: _COLUMNS // 2], *places[-_COLUMNS // 2 :]})
     # A repeat of the header must not make its names look like values.
     others = [row for row in below if row != first] if "word" in types else below
-    if len(others) < 0.9 * len(below) - 1 and ("number" in types or _all_words(others, dialect)):
+    often, wordy = len(others) < 0.9 * len(below) - 1, _all_words(others, dialect)
+    if (often or wordy) if len(first) == 1 else (often and (wordy or "number" in types)):
         others = below
     profiles = {at: Profile.of(others or below, at, dialect) for at in places}
     fits = {at: profile.fit(first[at], dialect) for at, profile in profiles.items()}
     words = Counter(fit for at, fit in fits.items() if types[at] == "word")
     if "name" in fits.values():
-        return Verdict(True, not words["value"])
+        return Verdict(True, not words["value"], "value" in fits.values())
     if all(kind in ("word", "gap") for kind in types):
         recurs = words["value"] > words.total() / 2
         return Verdict(not recurs, not words["value"] or (recurs and len(first) > 2))
@@ -152,7 +160,8 @@ def _judge_numbers(
     numbers = [_value(cell) for cell, kind in zip(first, types, strict=True) if kind == "number"]
     if len(first) == 1:
         spelt_out = any(re.fullmatch(r"-?\d+[.,]0+", cell) for cell in profiles[0].cells)
-        return Verdict(fits[0] == "odd" and spelt_out, first[0] != "0" and fits[0] != "odd")
+        could_name = fits[0] == "odd" or re.fullmatch(r"0|(19|20)\d\d", first[0])
+        return Verdict(fits[0] == "odd" and spelt_out, not could_name)
     whole = all(
         _is_whole(cell) for cell, kind in zip(first, types, strict=True) if kind == "number"
     )
@@ -160,7 +169,8 @@ def _judge_numbers(
     counts = whole and bool(numbers) and numbers[0] in (0, 1) and steps <= {1}
     index = profiles[0].cells
     is_index = not first[0] and len(set(index)) == len(index) > 0  # which has no name
-    if is_index and (counts or profiles[0].type == "word" or index[:2] in (["0", "1"], ["1", "2"])):
+    is_index = is_index and len(filled) == len(first) - 1
+    if is_index and (counts or index[:2] == ["0", "1"] or (whole and profiles[0].type != "number")):
         return Verdict(True, counts)
     if steps and min(steps) < 0 < max(steps):
         return Verdict(False, not words["odd"])

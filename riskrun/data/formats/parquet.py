@@ -70,8 +70,6 @@ def _table(path: Path, stored: Any, dialect: Dialect) -> Table:
             "%s: left out columns of binary data or lists: %s.", path, listing(table.unusable)
         )
     table.columns = _add_range_index(stored, table.columns)
-    if not table.columns:
-        raise InputError(f"{path} has no column of numbers or text.")
     return table
 
 
@@ -82,14 +80,18 @@ def read_parquet(path: Path, file: IO[bytes], dialect: Dialect) -> Table:
         opened = parquet.ParquetFile(file)
         about = opened.metadata
         size = sum(about.row_group(k).total_byte_size for k in range(about.num_row_groups))
-        if not about.num_rows:
+        if not (about.num_rows and about.num_columns):
             raise InputError(f"{path} has no rows.")
         if not dialect.rules.keeps_codes:
             check_size(path, rows=about.num_rows)
-            return Table(path, _as_format_1(opened.read().to_pandas()), None, dialect)
-        check_size(path, size=size, rows=about.num_rows, columns=about.num_columns)
-        return _table(path, opened.read(), dialect)
+            table = Table(path, _as_format_1(opened.read().to_pandas()), None, dialect)
+        else:
+            check_size(path, size=size, rows=about.num_rows, columns=about.num_columns)
+            table = _table(path, opened.read(), dialect)
     except InputError:
         raise
     except (OSError, ValueError, NotImplementedError) as error:
         raise InputError(f"{path} is not a readable Parquet file: {first_line(error)}") from None
+    if not table.columns:
+        raise InputError(f"{path} has no column of numbers or text.")
+    return table

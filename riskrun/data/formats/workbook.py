@@ -48,8 +48,8 @@ def _check_area(path: Path, content: bytes, number: int) -> None:
             )
 
 
-def _rows(sheet: Any) -> list[Row]:
-    check_size(sheet.name, rows=sheet.height - 1, columns=sheet.width)
+def _rows(path: Path, sheet: Any) -> list[Row]:
+    check_size(path, rows=sheet.height - 1, columns=sheet.width)
     top, left = sheet.start or (0, 0)
     grid = [list(map(as_cell, cells)) for cells in sheet.to_python()]
     for (first, column), (last, right) in sheet.merged_cell_ranges or ():
@@ -82,7 +82,7 @@ def read_sheet(path: Path, content: bytes, dialect: Dialect) -> list[Row]:
 
     def load(name: str) -> list[Row]:
         _check_area(path, content, book.sheet_names.index(name) + 1)
-        return _rows(book.get_sheet_by_name(name))
+        return _rows(path, book.get_sheet_by_name(name))
 
     try:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
