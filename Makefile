@@ -25,6 +25,7 @@ bench: .venv/.extras
 	$(BIN)/python scripts/bench_training.py
 	$(BIN)/python scripts/bench_memory.py
 	$(BIN)/python scripts/bench_assess.py
+	$(BIN)/python scripts/bench_reading.py
 	$(if $(DATA),$(BIN)/python scripts/bench_estimators.py "$(DATA)",@echo "Set DATA=DIR to compare the estimators too.")
 
 $(BIN)/pip:

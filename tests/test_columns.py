@@ -96,6 +96,8 @@ def test_numbers_named_as_dates_and_words_among_dates(caplog):
         assert features(BASE.assign(at=numbers), dates=["at"])["at"]["mean"] == pytest.approx(
             expected
         )
+        assert "parts" in features(BASE.assign(order_date=numbers))["order_date"]
+        assert "parts" not in features(BASE.assign(amount=numbers))["amount"]
     assert "parts" in features(BASE.assign(at=["unknown", *MOMENTS[1:]]))["at"]
     assert "'unknown' is no date" in caplog.text
 

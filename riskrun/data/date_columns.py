@@ -22,6 +22,9 @@ _MONTH_DOT_YEAR = re.compile(rf"{_MONTH}\.{_YEAR}")
 _DIGITS = re.compile(rf"{_YEAR}(\.{_MONTH}|{_MONTH}(0[1-9]|[12]\d|3[01]))")
 _YEAR_MONTH = re.compile(rf"({_YEAR})({_MONTH})")
 _DATE_NAME = re.compile(r"date|datum|day|month|time|period|(^|[ _])dt($|[ _])", re.IGNORECASE)
+_MOMENT_NAME = re.compile(r"(?i:(^|[ _])(date|datum|datetime|timestamp)($|[ _])|^day$|_at$)|Date$")
+#: 1982 to 2064 as a spreadsheet's days, and 2001 to 2039 as Unix time in seconds or thousandths.
+_COUNTED = ((3e4, 6e4), (1e9, 2.2e9), (1e12, 2.2e12))
 #: Not dates, although they could be read as such: 1.2.10 is a version.
 _VERSION = re.compile(r"(\d\.\d\d?|\d\d\.\d)\.\d\d")
 #: The years 1600 to 2300, in seconds. Outside them, 1234-5 is more likely a code.
@@ -52,7 +55,22 @@ def _are_numeric_dates(name: str, cells: list[str]) -> bool:
     return all(map(_DIGITS.fullmatch, cells)) and (varied or bool(_DATE_NAME.search(name)))
 
 
+def _counts_time(table: "Table", name: str) -> bool:
+    """Whether a column that is named as a date holds a spreadsheet's day numbers, or Unix time."""
+    if not _MOMENT_NAME.search(name):
+        return False
+    cells = table.columns[name]
+    if cells.dtype == object and not any(re.fullmatch(r"\d{5,}([.,]\d+)?", c) for c in cells[:20]):
+        return False
+    values, gaps, words = table.numbers(name)
+    known = values[~gaps]
+    ranges = _COUNTED if len(known) and not words.any() else ()
+    return any(low < known.min() and known.max() < high for low, high in ranges)
+
+
 def is_date_column(table: "Table", name: str) -> bool:
+    if _counts_time(table, name):
+        return True
     column, gaps = table.columns[name], table.dialect.numeric_gaps
     if column.dtype != object:
         head = label_numbers(column[:1000][~np.isnan(column[:1000])][:20])
