@@ -19,7 +19,7 @@ from riskrun.assessment.intervals import estimate
 from riskrun.assessment.loss_table import Column, Examples, LossTable, label
 from riskrun.assessment.tail import describe_tail
 from riskrun.data.preprocessing import Preprocessor
-from riskrun.data.split import Data
+from riskrun.data.split import Data, Task
 from riskrun.jobs import diagnosis
 from riskrun.keys.assessment import AssessSettings
 from riskrun.keys.common import Hardware
@@ -57,8 +57,8 @@ class TrainResult:
     warnings: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
-    preprocessor: Preprocessor = field(kw_only=True, repr=False)
-    hardware: Hardware = field(kw_only=True, repr=False)
+    preprocessor: Preprocessor = field(default_factory=lambda: Preprocessor(Task([])), repr=False)
+    hardware: Hardware = field(default_factory=Hardware, repr=False)
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -37,9 +37,7 @@ def fit_weights(scores: list[Tensor], criterion: Criterion) -> tuple[Tensor, Ten
     A tail of few rows cannot tell members apart. So the result leans towards steadier weights:
     those that are best for the mean, with only a slope and an intercept left to the objective.
     """
-    if not (count := len(scores)):
-        return torch.zeros(0, dtype=torch.float64), criterion.start()
-    stacked = torch.stack(scores, 2)
+    count, stacked = len(scores), torch.stack(scores, 2)
     point = least_risk(stacked, criterion)
     if criterion.objective.name != "mean" and count > 1:
         plain = least_risk(stacked, replace(criterion, objective=Mean()))
@@ -59,7 +57,7 @@ def fit_blend(
     weights, blend.intercept = fit_weights(list(scores.values()), criterion)
     blend.members = {name: members[name] for name, w in zip(scores, weights, strict=True) if w}
     blend.weights, rows = weights[weights > 0], len(criterion.rows)
-    if criterion.task.classes is not None and rows >= CALIBRATED_FROM and blend.members:
+    if criterion.task.classes is not None and rows >= CALIBRATED_FROM:
         used = [scores[name] for name in blend.members]
         total = weighted_sum(used, blend.weights, blend.intercept, rows)
         fit_calibration(blend.calibration, total, criterion.risk, offsets=False)

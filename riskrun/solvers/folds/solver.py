@@ -56,7 +56,7 @@ class Blender(Solver):
             task, own = self.runner.task, criterion.task
             model.calibration.slopes[:] = own.scale / task.scale
             model.calibration.offsets[:] = (own.shift - task.shift) / task.scale
-        fit_blend(model, {}, {}, criterion)
+        model.intercept = criterion.start()
 
     @property
     def _elapsed(self) -> float:
