@@ -181,14 +181,13 @@ def _told_delimiter(dialect: Dialect) -> str | None:
 
 def check_width(path: Path, head: str, dialect: Dialect) -> None:
     """Refuse too many columns from the file's first lines, before the rest is read."""
-    lines = [line for line in head.splitlines(keepends=True)[:SAMPLE] if len(line) > MAX_COLUMNS]
-    lines = [line[: 400 * MAX_COLUMNS] for line in lines[:3]]
-    if not lines:
+    lines = _first_lines(head.replace("\r", "\n"), 40)
+    if (wide := next((k for k, x in enumerate(lines) if len(x) > MAX_COLUMNS), None)) is None:
         return
-    delimiter = _told_delimiter(dialect) or _delimiter("".join(lines), dialect)
+    delimiter = _told_delimiter(dialect) or _delimiter("".join(lines[: wide + 6]), dialect)
     with suppress(csv.Error):  # the real reading names the line
-        rows = csv.reader(map(str.strip, lines), delimiter=delimiter, skipinitialspace=True)
-        check_size(path, columns=len(next(rows)))
+        rows = csv.reader(lines[: wide + 6], delimiter=delimiter, skipinitialspace=True)
+        check_size(path, columns=max(sum(map(bool, row)) for row in rows))
 
 
 def read_rows(path: Path, text: str, dialect: Dialect) -> list[Row]:
