@@ -167,10 +167,10 @@ class _Layout:
                 *(key("header"), "false" if verdict.is_header else "true"),
             )
 
-    def data(self, header: Row | None, rows: list[Row]) -> list[Row]:
+    def data(self, rows: list[Row]) -> list[Row]:
         """Without comments, repeats of the header, and a closing total or note."""
         repeats = [row.line for row in rows if row.cells == self.written]
-        if repeats and self.weighs and not (header and self._has_word(header, rows)):
+        if repeats and self.weighs and not self._has_word(self.written or [], rows):
             repeats = []
         comments = [
             row.line
@@ -192,11 +192,11 @@ class _Layout:
         )
         return [row for row in rows if row.line not in dropped]
 
-    def _has_word(self, header: Row, rows: list[Row]) -> bool:
+    def _has_word(self, names: list[str], rows: list[Row]) -> bool:
         """Whether a row like the header could not be data."""
-        if all(type_of(cell, self.dialect) != "word" for cell in header.cells):
-            return not header.cells[0] and len(header.cells) > 1
-        return judge(header.cells, [row.cells for row in rows[:SAMPLE]], self.dialect).is_header
+        if all(type_of(cell, self.dialect) != "word" for cell in names):
+            return not names[0] and len(names) > 1
+        return judge(names, [row.cells for row in rows[:SAMPLE]], self.dialect).is_header
 
 
 def find_grid(path: Path, rows: list[Row], dialect: Dialect) -> Grid:
@@ -208,7 +208,7 @@ def find_grid(path: Path, rows: list[Row], dialect: Dialect) -> Grid:
         )
     layout = _Layout(path, rows, dialect)
     header, rows = layout.split()
-    if not (rows := layout.data(header, rows)):
+    if not (rows := layout.data(rows)):
         raise InputError(f"{path} has a header but no rows.")
     dialect.has_header, dialect.header_line = header is not None, header and header.line
     if layout.width == 1 and (blanks := rows[-1].line - rows[0].line + 1 - len(rows)):
