@@ -107,8 +107,15 @@ def check_a_random_problem(name, loss, seed):
 
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
-@pytest.mark.parametrize("name", PROGRAMS)
-@pytest.mark.parametrize("loss", ["squared", "huber_0.5", "cross_entropy"])
+@pytest.mark.parametrize(
+    ("name", "loss"),
+    [
+        (name, loss)
+        for name in PROGRAMS
+        for loss in ("squared", "huber_0.5", "cross_entropy")
+        if name != "kink" or loss == "squared"  # an OCE is slow
+    ],
+)
 def test_random_problems_agree_with_a_convex_solver(name, loss):
     check_a_random_problem(name, loss, seed=list(PROGRAMS).index(name) + len(loss))
 

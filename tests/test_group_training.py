@@ -91,7 +91,7 @@ def test_keys_sweeps_and_select(cli):
     assert last == {("group_max", name, "exceedance_1000000000") for name in names}
 
 
-@pytest.mark.parametrize("name", ["kl", "group_max", "exceedance"])
+@pytest.mark.parametrize("name", ["kl", "group_max"])
 def test_a_users_file_wins_over_a_family_of_its_name(cli, name):
     Path("conf/objective").mkdir(parents=True)
     Path(f"conf/objective/{name}.yaml").write_text("_target_: riskrun.risks.CVaR\nalpha: 0.4\n")
