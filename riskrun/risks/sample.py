@@ -21,11 +21,6 @@ def is_eager(tensor: Tensor) -> bool:
     )
 
 
-def _with_float64(values: Any) -> Any:
-    """Apple's MPS has no float64, which the risks need. Its tensors go to the CPU."""
-    return values.cpu() if isinstance(values, Tensor) and values.is_mps else values
-
-
 def expectation(values: Tensor, mass: Tensor | None) -> Tensor:
     """The mean along the last axis. A value of mass zero is left out, even if infinite."""
     if mass is None:
@@ -75,8 +70,10 @@ class Sample:
     def __init__(self, losses: Any, weights: Any = None, groups: Any = None) -> None:
         if not isinstance(losses, Tensor):
             losses = host.as_tensor(losses)
-        self._home = losses.new_empty(0, dtype=torch.float32) if losses.is_mps else None
-        losses, weights, groups = map(_with_float64, (losses, weights, groups))
+        self._home: Tensor | None = None
+        if losses.is_mps:  # Apple's MPS has no float64, which the risks need
+            self._home, losses = losses.new_empty(0, dtype=torch.float32), losses.cpu()
+            weights, groups = (x.cpu() if isinstance(x, Tensor) else x for x in (weights, groups))
         if losses.ndim != 1 or losses.shape[0] == 0:
             raise InputError(
                 "A risk takes a 1-D tensor with one loss per example, and got shape "
