@@ -31,11 +31,9 @@ def test_the_examples_run(cli, monkeypatch, small_members, page):
             exec(code, {})
     sys.modules.pop("parts", None)
     if page.name == "tutorial.md":
-        assert pd.read_csv("forecast/predictions.csv")["prediction"].between(25, 346).sum() == 5
-        fitted = (
-            pd.read_csv("trial/summary.csv").query("split == 'train'").set_index("trained_under")
-        )
-        assert len(fitted) == 6 and all(fitted[risk].idxmin() == risk for risk in fitted.index)
+        assert pd.read_csv("forecast/predictions.csv")["prediction"].between(5, 120).sum() == 5
+        shortlist = pd.read_csv("verdict/shortlist.csv").query("risk == 'cvar_0.1'")
+        assert list(shortlist["model"]) == ["run"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

@@ -59,7 +59,12 @@ def show_run(result: TrainResult) -> None:
     _show_risks(result)
     if "groups" in result.tail:
         groups = result.tail["groups"]
-        console.frame(groups[groups["split"] == list(result.losses)[-1]].iloc[:20, :5])
+        wanted = ["split", "group", "examples", "accuracy", "mean", result.objective]
+        shown = [name for name in dict.fromkeys(wanted) if name in groups]
+        groups = groups.loc[groups["split"] == list(result.losses)[-1], shown][:20]
+        if "accuracy" in groups:
+            groups = groups.assign(accuracy=groups["accuracy"].map("{:.1%}".format))
+        console.frame(groups)
     if result.statement:
         console.paragraph(result.statement)
     if result.theory is not None:

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from riskrun.assessment.candidates import candidates_in_run
 from riskrun.assessment.intervals import estimate
 from riskrun.assessment.loss_table import Column, Examples, LossTable, label
-from riskrun.assessment.tail import describe_tail
+from riskrun.assessment.tail import describe_tail, warn_of_small_groups
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import Data, Task
 from riskrun.jobs import diagnosis
@@ -52,6 +52,7 @@ class TrainResult:
     intervals: pd.DataFrame | None = None
     statement: str | None = None
     theory: pd.DataFrame | None = None
+    objective: str = ""
     baseline: pd.DataFrame | None = None
     members: pd.DataFrame | None = None
     warnings: list[str] = field(default_factory=list)
@@ -135,6 +136,7 @@ def conclude(
         {name: column.losses for name, column in models["final"].items()},
         describe_tail(leading, "split", trainer.risks, trainer.settings.tail),
         path,
+        objective=trainer.objective.name,
         baseline=diagnosis.baseline(trainer),
         members=pd.DataFrame(rows) if (rows := trainer.solver.members(trainer.risks)) else None,
         facts=trainer.solver.facts(),
@@ -148,6 +150,7 @@ def conclude(
         result.theory = pd.read_csv(io.StringIO(history.text("theory")))
     if trainer.loss_bound is not None and "test" in data.splits:
         result.intervals, result.statement = _intervals(trainer, models, record)
+    warn_of_small_groups(list(leading.values())[-1])
     started = time.perf_counter()
     if folder is not None:
         _write(folder, data, models, result)
