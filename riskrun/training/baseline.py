@@ -45,13 +45,12 @@ def best_constant(split: Split, task: Task, loss: Loss, objective: Risk) -> Tens
     def placed(point: Tensor) -> Tensor:
         return centre + spread * point.view(centre.shape)
 
-    starts = [torch.zeros(centre.numel(), dtype=torch.float64)]
+    start = torch.zeros(centre.numel(), dtype=torch.float64)
     if values.ndim == 1 and spread > 0:  # the risk may have several minima
-        tried = (
-            values.sort().values[torch.linspace(0, len(values) - 1, 11).long()] - centre
-        ) / spread
-        starts.append(min(tried[:, None], key=lambda point: float(risk(placed(point)))))
-    return placed(minimise(lambda point: risk(placed(point)), starts))
+        quantiles = values.sort().values[torch.linspace(0, len(values) - 1, 9).long()]
+        tried = [start, *((quantiles - centre) / spread)[:, None]]
+        start = min(tried, key=lambda point: float(risk(placed(point))))
+    return placed(minimise(lambda point: risk(placed(point)), [start]))
 
 
 def baseline_rows(
