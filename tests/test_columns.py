@@ -67,7 +67,7 @@ def test_a_date_gives_its_trend_month_weekday_and_hour():
     y = (
         np.arange(600) / 100
         + (when.dt.month == 7)
-        + 2 * (when.dt.weekday == 6)
+        + 2 * (when.dt.day_of_week == 6)
         - (when.dt.hour == 9)
     )
     design = np.c_[inputs, np.ones(600)]

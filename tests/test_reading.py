@@ -116,7 +116,7 @@ def test_each_decision_is_said_and_can_be_overruled(caplog):
     assert cells(read("a\nŁódź\n".encode("cp1250"), encoding="cp1250")) == {"a": ["Łódź"]}
     sentinel = read("a,b\n-999.0,NA\n2,x\n", missing=["-999"])
     assert sentinel.numbers("a").gaps.tolist() == [True, False] and sentinel.text("b")[0] == "NA"
-    for keys in ({"delimiter": "ab"}, {"encoding": "rot13"}, {"skip": 9}, {"dates": ["y"]}):
+    for keys in ({"delimiter": "ab"}, {"encoding": "idna"}, {"skip": 9}, {"dates": ["y"]}):
         with pytest.raises(InputError):
             read(text, **keys)
 

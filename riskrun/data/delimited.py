@@ -46,7 +46,7 @@ def find_encoding(raw: bytes | bytearray, dialect: Dialect) -> str:
     if (told := dialect.keys.encoding) is not None:
         try:
             "".encode(told), b"\n".decode(told, errors="ignore")
-        except LookupError:
+        except (LookupError, UnicodeError):
             key = dialect.key("encoding")
             raise InputError(f"{key}={told} is not known. Use one such as cp1250.") from None
         return told

@@ -153,7 +153,9 @@ def read_table(
     with _without_collection(), unpacked(path, dialect) as file:
         table = _read(path, file, dialect)
     about = dialect.describe()
-    log.info("%s: %s rows, %d columns (%s).", path, f"{len(table):,}", len(table.columns), about)
+    sizes = ((len(table), "row"), (len(table.columns), "column"))
+    size = ", ".join(f"{n:,} {word}{'' if n == 1 else 's'}" for n, word in sizes)
+    log.info("%s: %s (%s).", path, size, about)
     for name in keys.dates or ():
         table.find(name, dialect.key("dates"))
     return table
