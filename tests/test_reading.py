@@ -220,6 +220,8 @@ def test_parquet_keeps_long_ids_and_names_binary_columns(caplog):
     assert table.text("id").tolist() == ["9007199254740993", "", "9007199254740995"]
     assert table.labels("n")[2] == "9007199254740995" and list(table.columns) == ["day", "id", "n"]
     assert "binary data or lists: blob" in caplog.text
+    FRAME.set_index("kind").to_parquet("t.parquet")
+    assert list(read_table(Path("t.parquet")).columns) == ["kind", "x", "code", "n"]
 
 
 @pytest.mark.parametrize(("limit", "value"), [("BYTES", 2000), ("ROWS", 50), ("COLUMNS", 5)])

@@ -30,14 +30,17 @@ def _is_text(cells: list[bytes | None]) -> bool:
         return False
 
 
-def _add_range_index(stored: Any, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """pandas stores an index of evenly spaced numbers in its metadata alone."""
+def _index_first(stored: Any, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """pandas stores an index last, or in its metadata alone if it is evenly spaced numbers."""
+    first = {}
     for index in (stored.schema.pandas_metadata or {}).get("index_columns", []):
-        if isinstance(index, dict) and index.get("name") is not None:
+        if isinstance(index, str) and index in columns:
+            first[index] = columns[index]
+        elif isinstance(index, dict) and index.get("name") is not None:
             values = np.arange(index["start"], index["stop"], index["step"])
             if len(values) == stored.num_rows:
-                return {str(index["name"]): values} | columns
-    return columns
+                first[str(index["name"])] = values
+    return first | columns
 
 
 def _table(path: Path, stored: Any, dialect: Dialect) -> Table:
@@ -69,7 +72,7 @@ def _table(path: Path, stored: Any, dialect: Dialect) -> Table:
         log.warning(
             "%s: left out columns of binary data or lists: %s.", path, listing(table.unusable)
         )
-    table.columns = _add_range_index(stored, table.columns)
+    table.columns = _index_first(stored, table.columns)
     return table
 
 
