@@ -14,7 +14,7 @@ from riskrun.assessment.candidates import candidates_on
 from riskrun.assessment.loss_table import Column, Examples, LossTable
 from riskrun.assessment.matching import DESCRIBED_BY, named_columns
 from riskrun.assessment.prediction_files import AnyLoss, Beside
-from riskrun.assessment.run_columns import known_groups, saved_columns, unearned
+from riskrun.assessment.run_columns import known_groups, saved_columns, share_groups, unearned
 from riskrun.config import targets
 from riskrun.config.objectives import make_risk, own_risks_of, with_own_risks
 from riskrun.config.parts import FROM_PYTHON, make_loss, options_of
@@ -119,6 +119,7 @@ def _table(
     if len(names := sorted({name for name, _, _ in agreed})) > 1:
         raise InputError(f"These runs have different losses ({listing(names)}). Set loss= to one.")
     _, bound, clip = agreed.pop() if len(agreed) == 1 else (None, None, False)
+    share_groups(list(columns.values()))
     table = LossTable(columns, bound, loss=names[0], known_groups=known_groups(runs.values()))
     if len(cohorts := table.cohorts()) > 1:
         weighted = any(column.examples.weights is not None for column in columns.values())

@@ -1,16 +1,17 @@
 """Every risk of every model with its interval, and what those intervals promise."""
 
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from riskrun import bounds, risks
-from riskrun.assessment.loss_table import Column, LossTable
+from riskrun.assessment.loss_table import Column, LossTable, same_groups
 from riskrun.assessment.resampling import describe_units, resample
+from riskrun.bounds.bands import Certified
 from riskrun.bounds.bootstrap import MAX_RESAMPLES, resamples_needed
-from riskrun.bounds.means import group_mean_intervals
-from riskrun.bounds.paired import Pairing, paired_tests
+from riskrun.bounds.certifier import Certifier
 from riskrun.bounds.support import MIN_CARRIERS
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import AssessSettings, Confidence
@@ -150,55 +151,24 @@ def _approximate(result: Intervals, settings: AssessSettings, compared: int) -> 
             result.uppers[np.ix_(cohort, cohort)] = gaps + draws.margins(result.delta / compared)
 
 
-def _group_ends(result: Intervals, column: Column, delta: float) -> np.ndarray:
-    """The lower and the upper bound on each group's mean."""
-    groups, table = column.examples.groups, result.table
-    assert groups is not None and result.bound is not None
-    names, codes = np.unique(groups, return_inverse=True)
-    if absent := sorted(set(table.known_groups) - set(names)):
-        remark = (
-            f"These examples have none of the group(s) {listing(absent, 5)}, which a group risk's "
-            "value leaves out, and its bounds allow to be anything."
-        )
-        result.remarks += [] if remark in result.remarks else [remark]
-    count, share = len(names) + len(absent), delta / result.candidates
-    return group_mean_intervals(column.losses, codes, count, result.bound, share, table.binary)
-
-
-def _certify(result: Intervals, delta: float, paired: bool) -> None:
-    """The bands, the groups' means and the pairs share ``delta`` equally, if they are needed."""
-    terms, binary = [risk.split() for risk in result.risks], result.table.binary
-    plain = {r: part for r, (part, _) in enumerate(terms) if part is not None}
-    of_means = {r: part for r, (_, part) in enumerate(terms) if part is not None}
-    paired = paired and result.method == "band" and paired_tests(result.risks, binary) > 0
-    delta /= sum(map(bool, (plain, of_means, paired)))
-    bound, count = result.bound, result.candidates
-    assert bound is not None
+def _certify(result: Intervals, delta: float, compare: bool) -> None:
+    assert result.bound is not None
+    table, method = result.table, cast(Certified, result.method)
+    certifier = Certifier(
+        result.risks, result.bound, method, result.candidates, delta, compare, table.binary
+    )
     for cohort in result.cohorts():
-        columns, ends = result.columns(cohort), np.zeros((len(cohort), len(terms), 2))
-        for own, column in zip(ends, columns, strict=True):
-            if plain:
-                own[list(plain)] = bounds.certified_intervals(
-                    column.losses,
-                    [*plain.values()],
-                    bound,
-                    result.method,  # type: ignore[arg-type]
-                    count,
-                    delta,
-                )
-            if of_means:
-                means = _group_ends(result, column, delta)
-                own[list(of_means)] += [part.between(*means) for part in of_means.values()]
-        uppers = ends[:, None, :, 1] - ends[None, :, :, 0]
-        if paired and len(cohort) > 1:
-            losses = np.stack([column.losses for column in columns])
-            pairing = Pairing(
-                losses, bounds.cdf_floor(losses.shape[1], count, delta), bound, binary
+        columns = result.columns(cohort)
+        groups = columns[0].examples.groups if certifier.of_means else None
+        absent = [] if groups is None else sorted(set(table.known_groups) - set(groups))
+        losses = np.stack([column.losses for column in columns])
+        found = certifier.certify(losses, groups, len(absent))
+        result.ends[cohort], result.uppers[np.ix_(cohort, cohort)] = found
+        if absent:
+            result.remarks.append(
+                f"These examples have none of the group(s) {listing(absent, 5)}, which a group "
+                "risk's value leaves out, and its bounds allow to be anything."
             )
-            uppers = np.fmin(
-                uppers, pairing.upper_bounds(result.risks, delta / count / (count - 1))
-            )
-        result.ends[cohort], result.uppers[np.ix_(cohort, cohort)] = ends, uppers
 
 
 def estimate(
@@ -225,6 +195,11 @@ def estimate(
     values = np.array(
         [[*map(float, risks.evaluate(chosen, c.sample()).values())] for c in table.columns.values()]
     )
+    if any(risk.needs_groups for risk in chosen) and not same_groups(table.columns.values()):
+        raise InputError(
+            "These models share their examples but not their groups, so a group risk would not "
+            "compare them. Name the groups for all with group=COLUMN."
+        )
     ends = np.full((*values.shape, 2), [-np.inf, np.inf])
     uppers = np.full((len(values), *values.shape), np.inf)
     result = Intervals(

@@ -1,6 +1,6 @@
 """The loss table: models × examples. Files, runs and live models all become one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from riskrun.data.frames import as_table
 from riskrun.data.imagenet import readable_names
 from riskrun.data.pixels import ImageInputs
 from riskrun.data.roles import ORDER, read_times
-from riskrun.data.split import Split, Task
+from riskrun.data.split import Split, Task, digest
 from riskrun.errors import InputError
 from riskrun.risks import Sample
 from riskrun.runs.records import SavedSplit
@@ -80,7 +80,7 @@ class Examples:
     def take(self, rows: np.ndarray) -> "Examples":
         parts = {name: getattr(self, name) for name in _SAVED}
         taken = {name: part[rows] for name, part in parts.items() if part is not None}
-        return replace(self, pictures=None, **taken)
+        return replace(self, identity=digest(self.identity, rows), pictures=None, **taken)
 
     def annotated(
         self, weights: Any = None, groups: Any = None, cluster: Any = None, time: Any = None
@@ -247,6 +247,16 @@ class LossTable:
 
     def matrix(self, names: list[str]) -> np.ndarray:
         return np.stack([self.columns[name].losses for name in names])
+
+
+def same_groups(columns: Iterable[Column]) -> bool:
+    """Whether all have groups, and those that share their examples have the same ones."""
+    first: dict[str, np.ndarray] = {}
+    return all(
+        (groups := column.examples.groups) is not None
+        and np.array_equal(groups, first.setdefault(column.examples.identity, groups))
+        for column in columns
+    )
 
 
 def _as_floats(values: Any, name: Any) -> np.ndarray:

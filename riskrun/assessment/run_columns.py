@@ -1,6 +1,6 @@
 """A trained run's saved losses as columns of a loss table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from riskrun.assessment.loss_table import Column, Examples
 from riskrun.data.dependence import Dependence
@@ -21,6 +21,15 @@ def saved_columns(run: RunFolder, splits: Mapping[str, SavedSplit]) -> dict[str,
         column = columns[name] = Column.from_saved(saved, records[name].identity)
         column.unearned = unearned(records[name], column.examples)
     return columns
+
+
+def share_groups(columns: Sequence[Column]) -> None:
+    """A run that was trained without groups takes those of another run on its examples."""
+    known = {
+        c.examples.identity: c.examples.groups for c in columns if c.examples.groups is not None
+    }
+    for examples in (column.examples for column in columns if column.examples.groups is None):
+        examples.groups = known.get(examples.identity)
 
 
 def known_groups(runs: Iterable[RunFolder]) -> list[str]:

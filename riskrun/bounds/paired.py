@@ -14,7 +14,7 @@ import torch
 
 from riskrun.bounds.means import error_differences, mean_errors
 from riskrun.bounds.slopes import Slope, slopes_of
-from riskrun.risks import DistortionRisk, Exceedance, Mean, Risk
+from riskrun.risks import DistortionRisk, Exceedance, Max, Mean, Risk
 
 #: A model's band is cut into at most this many cases, and all models' into about ``ALL_CASES``.
 CASES, ALL_CASES = 8, 96
@@ -182,12 +182,48 @@ class Pairing:
         return steepest * (seen[:, None] - seen + self.bound * worst)
 
 
+def pairs_groups(risk: Risk) -> bool:
+    """Whether it is a distortion of the groups' means."""
+    plain, of_means = risk.split()
+    return plain is None and isinstance(of_means, DistortionRisk)
+
+
+def group_differences(
+    losses: np.ndarray,
+    codes: np.ndarray,
+    means: np.ndarray,
+    bound: float,
+    delta: float,
+    binary: bool,
+) -> np.ndarray:
+    """Upper bounds ``[a, b, group]`` on the differences of the groups' means.
+
+    ``means[model, 2, group]`` bounds each mean, also of the groups that have no example.
+    """
+    uppers = means[:, None, 1] - means[None, :, 0]
+    for group in np.unique(codes):
+        own = losses[:, codes == group]
+        pairing = Pairing(own, np.zeros(own.shape[1]), bound, binary)  # a mean needs no band
+        paired = pairing.upper_bounds([Mean()], delta / means.shape[-1])[..., 0]
+        uppers[..., group] = np.minimum(uppers[..., group], paired)
+    return uppers
+
+
+def from_groups(risk: Risk, differences: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Upper bounds ``[a, b]`` for a distortion ``risk`` of the groups' means."""
+    if type(risk) is Max:  # a's worst group is also measured against b's worst
+        against_worst = means[:, None, 1] - means[:, 0].max(1)[:, None]
+        return np.minimum(differences, against_worst).max(-1)
+    weights = risk.gradient(np.arange(means.shape[-1], dtype=float)).numpy()
+    return np.sort(differences) @ np.sort(weights)
+
+
 def _follows_rate(risk: Risk) -> bool:
     return isinstance(risk, DistortionRisk) and not risk.needs_groups
 
 
 def paired_tests(risks: Sequence[Risk], binary: bool = False) -> int:
-    """How many tests of each pair these risks take. None of them depends on the sample."""
+    """How many tests :class:`Pairing` makes of each pair. That does not depend on the sample."""
     counts = sum(type(risk) is Exceedance for risk in risks)
     if binary:
         return counts + any(map(_follows_rate, risks))

@@ -32,10 +32,10 @@ def plot_intervals(
     With ``against``, the values are differences from that model, which each risk has one of.
     """
     labels = [as_label(name, 44) for name in models]
-    columns = min(3, len(risks))
+    columns = 2 if len(risks) == 4 else min(3, len(risks))
     size = (2.8 + 0.08 * max(map(len, labels)) / columns, 0.9 + 0.24 * len(models))
-    if len(risks) == 1:
-        size = (size[0] + 2.5, size[1] + 0.4)
+    if columns < 3:
+        size = (size[0] + 3.5 / columns**2, size[1] + 0.3)
     if not np.isfinite(ends).all():
         caption += " A hollow point has no interval."
     with canvas(target, len(risks), columns, size, caption, sharey=True) as (_, panels):

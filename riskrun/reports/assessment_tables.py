@@ -97,15 +97,19 @@ def _method_names(result: Assessment) -> dict[str, str]:
     }
 
 
+def _ranks(ranks: pd.Series) -> str:
+    """Such as ``#2, #4-7``."""
+    numbers = np.unique(ranks)
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    texts = [f"#{run[0]}" if len(run) == 1 else f"#{run[0]}-{run[-1]}" for run in runs]
+    return ", ".join(texts[:3] + (["…"] if texts[3:] else []))
+
+
 def _standing(pairs: pd.DataFrame) -> str:
     """How one stands against those ranked below it, which ``pairs`` has."""
     beaten = pairs["verdict"] == BETTER
-    if len(pairs) > 3 and beaten.all():
-        return "better than all below"
-    told = listing((f"#{rank}" for rank in pairs["rank_b"][beaten]), 3)
-    untold = listing((f"#{rank}" for rank in pairs["rank_b"][~beaten]), 3)
-    better = f"better than {'the rest' if beaten.sum() > 3 else told}" if told else ""
-    return "; ".join(filter(None, [untold and f"cannot tell from {untold}", better]))
+    parts = {"better than": pairs["rank_b"][beaten], "cannot tell from": pairs["rank_b"][~beaten]}
+    return "; ".join(f"{text} {_ranks(ranks)}" for text, ranks in parts.items() if len(ranks))
 
 
 def _ranking(

@@ -10,7 +10,7 @@ import pandas as pd
 
 from riskrun import risks
 from riskrun.assessment.loss_table import Column
-from riskrun.assessment.run_columns import saved_columns
+from riskrun.assessment.run_columns import saved_columns, share_groups
 from riskrun.config.changes import differing, flatten
 from riskrun.errors import InputError
 from riskrun.progress import log
@@ -100,6 +100,7 @@ def collect(folders: Mapping[str, RunFolder]) -> list[Run]:
         raise InputError(unreadable[0])
     for message in unreadable:
         log.warning("%s", message)
+    share_groups([c for run in runs for own in run.models.values() for c in own.values()])
     return runs
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from riskrun import risks
 from riskrun.assessment.compare import BETTER
-from riskrun.assessment.loss_table import MAX_MODELS, Column
+from riskrun.assessment.loss_table import MAX_MODELS, Column, same_groups
 from riskrun.assessment.methods import MethodRisks, compare_methods
 from riskrun.errors import InputError
 from riskrun.reports.collect import Run, by_seed
@@ -71,9 +71,7 @@ class Verdicts:
     def _winners(self) -> dict[str, set[str]]:
         if self.split == "train" or not 1 < len(self._columns) <= MAX_MODELS:
             return {}
-        grouped = all(
-            c.examples.groups is not None for own in self._columns.values() for c in own.values()
-        )
+        grouped = same_groups(c for own in self._columns.values() for c in own.values())
         chosen = []
         for name in self._names:
             with suppress(InputError):  # a user's own risk cannot be made from its name

@@ -1,0 +1,127 @@
+"""How often each kind of interval misses, in seeded simulations. Name parts to run only those."""
+
+import sys
+from collections.abc import Callable
+
+import numpy as np
+from scipy import signal, stats
+
+from riskrun import bounds, risks
+from riskrun.assessment.loss_table import Column, Examples
+from riskrun.assessment.methods import compare_methods
+from riskrun.assessment.resampling import resample
+from riskrun.bounds.certifier import Certifier
+
+DELTA, TRIALS = 0.2, 400
+GRID = (np.arange(60_000) + 0.5) / 60_000
+
+
+def values(losses: np.ndarray, chosen: list[risks.Risk]) -> np.ndarray:
+    return np.array([[float(risk(x)) for risk in chosen] for x in losses])
+
+
+def populations(n: int) -> dict[str, np.ndarray]:
+    """Two models' losses on equally likely examples. A fifth of samples lack the rare loss."""
+    other = np.random.default_rng(0).permutation(GRID)
+    return {
+        "alike": np.stack([GRID**2, (0.9 * GRID + 0.1 * other) ** 2]),
+        "ties": np.stack([np.floor(5 * GRID) / 4, np.floor(4 * GRID + other) / 4]),
+        "0/1": 1.0 * np.stack([GRID > 0.8, (GRID > 0.85) | (other > 0.95)]),
+        "a rare loss of D": np.stack([np.where(other < 1.5 / n, 1, GRID / 5), GRID / 5 + 0.5 / n]),
+    }
+
+
+def certified() -> None:
+    """One risk at a time, so that its tests get as much of delta as they ever do."""
+    names = ["mean", "cvar_0.2", "trimmed_0.1", "hrm_0.3_0.4", "extremile_2"]
+    print(f"Certified differences at delta={DELTA}: the share of trials with a miss")
+    for n in (30, 300, 3000):
+        for name, population in populations(n).items():
+            rng, shares = np.random.default_rng(n), []
+            for risk in risks.resolve(names):
+                truth, misses = values(population, [risk]), 0
+                certifier = Certifier([risk], 1, "band", 2, DELTA, True, binary=name == "0/1")
+                for _ in range(TRIALS):
+                    _, uppers = certifier.certify(population[:, rng.integers(len(GRID), size=n)])
+                    misses += (truth[:, None] - truth > uppers + 1e-9).any()
+                shares.append(f"{risk} {misses / TRIALS:.1%}")
+            print(f"  n={n}, {name}: {', '.join(shares)}")
+
+
+def rows() -> None:
+    chosen, rng = risks.resolve(None), np.random.default_rng(0)
+    above = np.r_[np.linspace(1, 1e-3, 200_000), np.geomspace(1e-3, 1e-40, 200_000)[1:]]
+    print("The 95% bootstrap on 1,000 losses: misses (and the share of intervals that are given)")
+    for name, shape in (("exponential", stats.expon()), ("lognormal", stats.lognorm(1))):
+        points = shape.isf(np.sqrt(above[1:] * above[:-1]))
+        truth = np.array([float(risk(points, -np.diff(above))) for risk in chosen])
+        samples = shape.rvs((TRIALS // 10, 10, 1000), random_state=rng)
+        ends = np.concatenate(
+            [bounds.bootstrap(x, chosen, seed=k).intervals(0.05) for k, x in enumerate(samples)]
+        )
+        missed = ((truth < ends[..., 0]) | (truth > ends[..., 1])).mean(0)
+        given = np.isfinite(ends[..., 1]).mean(0)
+        told = (f"{r} {m:.1%} ({g:.0%})" for r, m, g in zip(chosen, missed, given, strict=True))
+        print(f"  {name}: {', '.join(told)}")
+
+
+def _dependent(draw: Callable[[np.random.Generator], tuple[np.ndarray, Examples]]) -> str:
+    """``draw`` gives two models' standard normal noise. The losses are exp(noise/2)."""
+    chosen, rng = risks.resolve(["mean", "cvar_0.2", "hrm_0.3_0.4"]), np.random.default_rng(0)
+    truth = values(np.exp(stats.norm.ppf(GRID) / 2)[None], chosen)[0]
+    misses, wrong = np.zeros(len(chosen)), 0
+    for trial in range(TRIALS):
+        noise, examples = draw(rng)
+        draws = resample([Column(x, examples) for x in np.exp(noise / 2)], chosen, 300, trial)
+        ends = draws.intervals(DELTA)[0]
+        misses += (truth < ends[:, 0]) | (truth > ends[:, 1])
+        wrong += (abs(draws.values[0] - draws.values[1]) > draws.margins(DELTA)[0, 1]).any()
+    told = ", ".join(f"{risk} {m / TRIALS:.1%}" for risk, m in zip(chosen, misses, strict=True))
+    return f"{told}; any difference {wrong / TRIALS:.1%}"
+
+
+def dependent() -> None:
+    print(f"Approximate intervals at delta={DELTA}")
+    for count in (10, 30, 100):
+
+        def clustered(rng: np.random.Generator, count: int = count) -> tuple[np.ndarray, Examples]:
+            clusters = np.repeat(np.arange(count), rng.integers(5, 40, count))
+            noise = rng.normal(size=(2, count))[:, clusters] + rng.normal(size=(2, len(clusters)))
+            return noise / np.sqrt(2), Examples(np.arange(len(clusters)), clusters=clusters)
+
+        print(f"  {count} clusters: {_dependent(clustered)}")
+
+    def in_time(rng: np.random.Generator) -> tuple[np.ndarray, Examples]:
+        noise = signal.lfilter([np.sqrt(1 - 0.9**2)], [1, -0.9], rng.normal(size=(2, 3200)))
+        return noise[:, 200:], Examples(np.arange(3000), times=np.arange(3000.0))
+
+    print(f"  3,000 rows in time, with a correlation of 0.9: {_dependent(in_time)}")
+
+
+def seeds() -> None:
+    chosen, examples = risks.resolve(["mean", "cvar_0.2"]), Examples(np.arange(500))
+    truth = values(stats.gamma(2).ppf(GRID)[None], chosen)[0]
+    print(f"Methods over three seeds at delta={DELTA}")
+    for spread in (0.003, 0.03, 0.3):
+        rng, misses, wrong = np.random.default_rng(0), np.zeros(2), np.zeros(2)
+        for trial in range(TRIALS):
+            losses = rng.exponential(size=500) + rng.exponential(size=(2, 1, 500))
+            losses = losses * rng.normal(1, spread, (2, 3, 1))
+            runs = {
+                name: {seed: Column(x, examples) for seed, x in enumerate(own)}
+                for name, own in zip("ab", losses, strict=True)
+            }
+            found = compare_methods(runs, chosen, DELTA, 200, trial)
+            misses += (truth < found.values["lower"][:2]) | (truth > found.values["upper"][:2])
+            wrong += found.comparisons["verdict"] == "better"
+        told = (
+            f"{risk} {m / TRIALS:.1%}, its difference {w / TRIALS:.1%}"
+            for risk, m, w in zip(chosen, misses, wrong, strict=True)
+        )
+        print(f"  seeds that differ by {spread:.1%}: {'; '.join(told)}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (certified, rows, dependent, seeds)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
