@@ -1,4 +1,7 @@
-"""``riskrun assess`` with bands on five models, from a CSV file to the plots (Linux)."""
+"""``riskrun assess`` with bands on five models, from a CSV file to the plots (Linux).
+
+Given a folder of prediction files, it instead measures what pairing costs and gains on those.
+"""
 
 import statistics
 import subprocess
@@ -7,12 +10,20 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from timing import duration, measure_process, peak_megabytes, print_hardware, race
 
 import riskrun
 from riskrun.bounds import cdf_floor
 
 SIZES = (50_000, 500_000)
+UNPAIRED = """
+import sys
+from riskrun.bounds.paired import Pairing
+from riskrun.cli.main import main
+Pairing.upper_bounds = lambda *arguments: float("inf")
+sys.exit(main(sys.argv[1:]))
+"""
 
 
 def assess_arrays(losses: np.ndarray) -> None:
@@ -30,6 +41,29 @@ def added_memory(n: int) -> None:
     before = peak_megabytes()
     assess_arrays(table(n))
     print(peak_megabytes() - before)
+
+
+def pairing(folder: Path) -> None:
+    """The whole command, against the same with every paired bound left at infinity."""
+    print_hardware()
+    keys = [
+        f"predictions={folder}",
+        "loss=top_brier",
+        "risks=[mean,cvar_0.05,cvar_0.2,hrm_0.3_0.4]",
+    ]
+    starts = {"paired": ["-m", "riskrun"], "bands alone": ["-c", UNPAIRED]}
+    times: dict[str, list[float]] = {name: [] for name in starts}
+    with tempfile.TemporaryDirectory() as scratch:
+        for turn in range(3):
+            for name, start in starts.items():
+                output = f"output_dir={Path(scratch, f'{name}{turn}')}"
+                times[name].append(
+                    measure_process([sys.executable, *start, "assess", *keys, output])[0]
+                )
+        for name, seconds in times.items():
+            told = pd.read_csv(Path(scratch, f"{name}0", "comparisons.csv"))["verdict"] == "better"
+            took = duration(statistics.median(seconds))
+            print(f"{name}: {took}, {told.sum()} of {len(told)} told apart")
 
 
 def main() -> None:
@@ -62,4 +96,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    added_memory(int(sys.argv[1])) if sys.argv[1:] else main()
+    if not sys.argv[1:]:
+        main()
+    elif sys.argv[1].isdigit():
+        added_memory(int(sys.argv[1]))
+    else:
+        pairing(Path(sys.argv[1]))

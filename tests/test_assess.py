@@ -91,8 +91,8 @@ def test_other_formats():
     [
         ("a,b\n0.1,0.2\n0.3,NaN\n", "", "l.csv, row 2 (line 3), column 'b'"),
         ("a,b\n0.1,0.2\n0.3,oops\n0.2,0.1\n", "", "row 2 (line 3), column 'b': 'oops'"),
-        ("a,b\n0.1,0.2\n,0.4\n", "", "row 2 (line 3), column 'a': a gap"),
-        ('a\n0.1\n""\n0.4\n', "", "row 2 (line 3), column 'a': a gap"),
+        ("a,b\n0.1,0.2\n,0.4\n", "", "row 2 (line 3), column 'a': the value is missing"),
+        ('a\n0.1\n""\n0.4\n', "", "row 2 (line 3), column 'a': the value is missing"),
         ("a\ninf\n0.1\n0.4\n", "", "row 1 (line 2), column 'a': 'inf'"),
         ("a,b\n0.1,0.2\n0.3,1.5\n", "loss_bound=1", "row 2 (line 3), column 'b': the loss 1.5"),
         ("a\n-0.1\n0.2\n", "loss_bound=1", "clip=true"),

@@ -64,7 +64,7 @@ def compare(intervals: Intervals) -> pd.DataFrame:
 
 def shortlist(values: pd.DataFrame, pairs: pd.DataFrame, kind: str = "model") -> pd.DataFrame:
     """For each risk, those that no other is shown to beat, the lowest value first."""
-    won = pairs[pairs["verdict"] == BETTER]
+    won = pairs.loc[pairs["verdict"] == BETTER, ["risk", f"{kind}_b"]].drop_duplicates()
     beaten = set(zip(won["risk"], won[f"{kind}_b"], strict=True))
     left = values[[row not in beaten for row in zip(values["risk"], values[kind], strict=True)]]
     order = pd.Categorical(left["risk"], values["risk"].unique())

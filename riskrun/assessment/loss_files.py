@@ -175,7 +175,7 @@ class LossFile(LossFileKeys):
         if len(gaps := rows[np.isnan(values)]):
             cell = str(table.columns[name][gaps[0]])
             raise InputError(
-                f"{table.where(gaps[0], name)}: {f'{cell!r} is no {kind}' if cell else 'a gap'}. "
+                f"{table.where(gaps[0], name)}: {f'{cell!r} is no {kind}' if cell else 'the value is missing'}. "
                 f"Every model needs a {kind} for every example: fill it in, or remove the row."
             )
         if scores and values.max() > self.score_max:

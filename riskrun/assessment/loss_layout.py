@@ -11,6 +11,7 @@ from riskrun.assessment.matching import DESCRIBED_BY, has_repeats, named_columns
 from riskrun.data.reader import Table, name_key
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import LossFileKeys
+from riskrun.progress import log
 
 _CLASS_NAMES = ("label", "labels", "class", "target", "y", "y true", "true label")
 
@@ -84,7 +85,9 @@ class _Decision:
 
     def _text_named(self, names: tuple[str, ...]) -> str | None:
         name = usual.first_of(names, self.free)
-        return name if name is not None and _is_text(self.table, name) else None
+        # The filter "none" reads as a missing value, so this asks only for few numbers.
+        is_text = name is not None and np.isfinite(self.table.numbers(name).values).mean() < 0.5
+        return name if is_text else None
 
     def _by_keys(self) -> None:
         keys, layout = self.keys, self.layout
@@ -206,8 +209,6 @@ class _Decision:
                 f"'columns=[{','.join(opposite[:5])}]'."
             )
         found = [name for name in found if name not in opposite]
-        if not self.scores and any(map(usual.is_plain_loss, found)):
-            found = [name for name in found if usual.is_loss(name)]
         if self.is_log:  # a log has several measures of one model, the main one first
             return ([name for name in found if ours(name)] or found)[:1]
         if len(found) > 1 and (self.layout.model or not self.alone):
@@ -217,6 +218,12 @@ class _Decision:
                     f"{listing(likely or found)}. Choose one with value=."
                 )
             return likely
+        plain = [name for name in found if usual.is_plain_loss(name)]
+        if plain and (others := [name for name in found if not usual.is_loss(name)]):
+            log.warning(
+                "%s: beside %s, %s count(s) as losses of other models. If not, set value=%s.",
+                *(table.path, plain[0], listing(others, 5), plain[0]),
+            )
         return found
 
     def decide(self) -> Layout:

@@ -11,7 +11,14 @@ from riskrun.assessment import matching
 from riskrun.assessment.loss_table import Column, Examples, LossTable
 from riskrun.assessment.model_files import announce, find_files, model_names, read_file, read_files
 from riskrun.assessment.prediction_layout import Sheet, lay_out
-from riskrun.assessment.predictions import FLOOR, as_number, classify, in_order, respell
+from riskrun.assessment.predictions import (
+    FLOOR,
+    as_number,
+    classify,
+    in_order,
+    respell,
+    warn_of_spellings,
+)
 from riskrun.data.frames import as_table
 from riskrun.data.reader import Table
 from riskrun.data.roles import is_order
@@ -277,6 +284,7 @@ def _classified(
     classes = list(known) if set(truth) <= set(known) else in_order(truth)
     if len(classes) == 1 and as_number(classes[0]) in (0, 1):
         classes = respell(np.array(["0", "1"]), classes).tolist()
+    warn_of_spellings(classes)
     answers = {}
     for name, sheet in sheets.items():
         in_fractions = sheet.has_fractions(sheet.prediction) and len(classes) == 2

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from riskrun.assessment import column_names as usual
 from riskrun.assessment.matching import DESCRIBED_BY, named_columns, read_ids
@@ -44,7 +45,8 @@ class Sheet:
     def labels(self, name: str) -> np.ndarray:
         """Among words, ``None`` or ``NA`` is a class like any other."""
         read = self.table.text if self.table.numbers(name).mostly_numeric else self.table.cells
-        labels = read(name).astype(str)[self.rows]
+        codes, found = pd.factorize(read(name)[self.rows])
+        labels = np.array([" ".join(label.split()) for label in found])[codes]
         self._refuse_missing(labels == "", name)
         return labels
 

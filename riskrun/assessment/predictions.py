@@ -9,6 +9,7 @@ import torch
 
 from riskrun.data.reader import name_key
 from riskrun.errors import InputError, listing
+from riskrun.progress import log
 from riskrun.risks.base import shortest
 from riskrun.training.losses import Loss
 
@@ -16,6 +17,7 @@ from riskrun.training.losses import Loss
 FLOOR = 1e-15
 #: How far from 1 a row's probabilities may add up to, as when they were rounded.
 ROUNDING = 0.02
+FEW_CLASSES = 20
 
 
 def as_number(label: str) -> float | None:
@@ -114,6 +116,28 @@ def _from_chances(
     return Classified(source, labels, top, chances, complete=True)
 
 
+def _check_known(source: str, labels: np.ndarray, classes: Sequence[str]) -> None:
+    """Of many classes, a sample may well lack some. Of few, a stray one is likely a misspelling."""
+    strays, few = labels[~np.isin(labels, classes)], len(classes) <= FEW_CLASSES
+    if not len(strays) or not (few or len(strays) == len(labels)):
+        return
+    text = (
+        f"{source}: {len(strays):,} of {len(labels):,} predictions are none of the targets' "
+        f"classes: {listing(pd.unique(strays), 4)}, against {listing(classes, 4)}."
+    )
+    if len(strays) == len(labels) or (len(strays) > len(labels) / 2 and len(classes) > 1):
+        raise InputError(
+            f"{text} Write the classes as the targets do. For a regression, set loss=squared."
+        )
+    log.warning("%s They count as wrong.", text)
+
+
+def warn_of_spellings(classes: Sequence[str]) -> None:
+    spellings = pd.Series(classes).groupby([*map(_spelling, classes)]).agg(list)
+    if alike := [names for names in spellings if len(names) > 1]:
+        log.warning("The targets' classes %r and %r count as different ones.", *alike[0][:2])
+
+
 def classify(
     source: str,
     labels: np.ndarray | None,
@@ -124,15 +148,7 @@ def classify(
     """A model's answers, and whose probability a ``lone`` column of them was taken to be."""
     if labels is not None:
         labels = respell(labels, classes)
-        if not (known := np.isin(labels, classes)).any() or (
-            len(classes) > 1 and known.mean() < 0.5
-        ):
-            raise InputError(
-                f"{source}: {(~known).sum():,} of {len(labels):,} predictions are none of the "
-                f"targets' classes: {listing(pd.unique(labels[~known]), 4)}, against "
-                f"{listing(classes, 4)}. Write the classes as the targets do. For a regression, "
-                "set loss=squared."
-            )
+        _check_known(source, labels, classes)
     if chances:
         return _from_chances(source, labels, chances, classes), ""
     if lone is None:

@@ -27,8 +27,9 @@ def widening(z: float, units: np.ndarray) -> np.ndarray:
     """What a normal margin of ``z`` deviations grows by, if those come from so many clusters."""
     from scipy.special import ndtr, stdtrit
 
+    # Clusters' losses are skewed, so their spread is less sure than that of as many normal values.
     units = np.clip(units, 2, 1e9)
-    return np.sqrt(units / (units - 1)) * -stdtrit(units - 1, ndtr(-z)) / z
+    return np.sqrt(units / (units - 1)) * -stdtrit((units + 1) / 3, ndtr(-z)) / z
 
 
 @dataclass

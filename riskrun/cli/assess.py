@@ -105,7 +105,7 @@ def show_assessment(result: api.Assessment) -> None:
     if (overview := views.overview(result, 2 * TOP)) is not None:
         console.titled(overview)
     top = min(2 * TOP, max(LINES // count, 3 if models <= 6 else 0))
-    if top >= min(models, 3):
+    if top >= min(models, 4) or models <= 6:
         title = f"Risks of the {loss_label(result.table.loss)}. Lower is better."
         cut = [f"These are the best {top} of {models} models. The files have all."]
         _show_risks(views.by_risk(result, top), title, cut if models > top else [])

@@ -9,11 +9,11 @@ from riskrun.plots.style import MARKERS, Target, as_label, canvas, legend_below,
 
 
 def _draw_intervals(axes: Axes, values: np.ndarray, ends: np.ndarray) -> None:
-    for row, (value, (lower, upper)) in enumerate(zip(values, ends, strict=True)):
-        colour, bounded = line(row)["color"], np.isfinite(upper - lower)
-        axes.plot(value, row, "o", color=colour, markerfacecolor=colour if bounded else "white")
-        if bounded:
-            axes.plot([lower, upper], [row, row], "-|", color=colour)
+    rows, bounded = np.arange(len(values)), np.isfinite(ends).all(1)
+    colours = np.array([line(row)["color"] for row in range(len(values))])
+    axes.hlines(rows[bounded], *ends[bounded].T, colors=colours[bounded].tolist())
+    fill = np.where(bounded, colours, "white").tolist()
+    axes.scatter(values, rows, 30, fill, edgecolors=colours.tolist(), zorder=3)
     axes.set_ylim(len(values) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=4)
 

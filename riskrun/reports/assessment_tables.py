@@ -42,10 +42,11 @@ def _why_open(pairs: pd.DataFrame, kind: str) -> str:
     needed = pairs["examples_needed"]
     if needed.isna().all():
         return ""
-    if len(pairs) == 1 or (needed.notna().all() and needed.max() <= 3 * needed.min()):
-        return f"Roughly {needed.max():,.0f} examples would settle it."
-    text = f"Roughly {needed.min():,.0f} examples would shorten the list"
-    return text + (f", and {needed.max():,.0f} would settle it." if needed.notna().all() else ".")
+    if needed.isna().any():
+        return f"Roughly {needed.min():,.0f} examples would shorten the list."
+    if needed.max() > 1e9:
+        return "Settling it would take over a billion examples."
+    return f"Roughly {needed.max():,.0f} examples would settle it."
 
 
 def _answers(
@@ -71,8 +72,8 @@ def _answers(
             lowest = "" if count == 2 else f" {names[leader]} is the lowest."
             found[risk] = f"Cannot tell {who}.{lowest} {why}".rstrip()
         else:
-            listed = "; ".join(names[name] for name in own[kind][:5])  # a run's name has commas
-            listed += f"; and {len(own) - 5} more" if len(own) > 5 else ""
+            listed = "; ".join(names[name] for name in own[kind][:4])  # a run's name has commas
+            listed += f"; and {len(own) - 4} more" if len(own) > 4 else ""
             found[risk] = f"One of {len(own)}, lowest first: {listed}. {why}".rstrip()
     return found
 
