@@ -174,8 +174,9 @@ class LossFile(LossFileKeys):
         values, kind = table.strict_numbers(name)[rows], "score" if scores else "loss"
         if len(gaps := rows[np.isnan(values)]):
             cell = str(table.columns[name][gaps[0]])
+            fault = f"{cell!r} is no {kind}" if cell else "the value is missing"
             raise InputError(
-                f"{table.where(gaps[0], name)}: {f'{cell!r} is no {kind}' if cell else 'the value is missing'}. "
+                f"{table.where(gaps[0], name)}: {fault}. "
                 f"Every model needs a {kind} for every example: fill it in, or remove the row."
             )
         if scores and values.max() > self.score_max:

@@ -11,7 +11,7 @@ from riskrun.plots.style import MARKERS, Target, as_label, canvas, legend_below,
 def _draw_intervals(axes: Axes, values: np.ndarray, ends: np.ndarray) -> None:
     rows, bounded = np.arange(len(values)), np.isfinite(ends).all(1)
     colours = np.array([line(row)["color"] for row in range(len(values))])
-    axes.hlines(rows[bounded], *ends[bounded].T, colors=colours[bounded].tolist())
+    axes.hlines(rows[bounded], ends[bounded, 0], ends[bounded, 1], colors=colours[bounded].tolist())
     fill = np.where(bounded, colours, "white").tolist()
     axes.scatter(values, rows, 30, fill, edgecolors=colours.tolist(), zorder=3)
     axes.set_ylim(len(values) - 0.4, -0.6)
