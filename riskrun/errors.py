@@ -14,6 +14,10 @@ class MissingData(InputError):
     """Data or weights that are neither on disk nor downloadable."""
 
 
+class TooLarge(InputError):
+    """A table that is past one of the stated limits."""
+
+
 class RunFailed(RuntimeError):
     """Work that started and could not finish. Exit code 1."""
 

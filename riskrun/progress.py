@@ -15,6 +15,16 @@ log = logging.getLogger("riskrun")
 LINE_INTERVAL = 2.0
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For a trial of work that will be done again, and will then say what there is to say."""
+    disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = disabled
+
+
 class Progress:
     """Counts up to ``total``. Silent unless the ``riskrun`` logger shows INFO messages."""
 

@@ -53,8 +53,8 @@ PAST_A_LIMIT: dict[str, Callable[[Path], None]] = {
     "rows.jsonl": lambda path: repeat(path, "", '{"c0":1.25,"c1":2}\n', LONG),
     "rows.json": lambda path: repeat(path, "[", '{"c0":1.25,"c1":2},', LONG),
     "bytes.csv.gz": lambda path: repeat(path, "c0,c1\n", "1," + "a" * 1000 + "\n", 600_000),
-    "categories.csv": lambda path: categories(path, 200_000, limits.MAX_CATEGORIES + 1),
-    "encoded.csv": lambda path: categories(path, 510_000, limits.MAX_CATEGORIES),
+    "categories.csv": lambda path: categories(path, 4_000_000, limits.MAX_CATEGORIES + 1),
+    "encoded.csv": lambda path: categories(path, 4_000_000, limits.MAX_CATEGORIES),
 }
 
 

@@ -10,7 +10,7 @@ import torch
 from support import houses
 
 import riskrun
-from riskrun.data import TableSource, delimited
+from riskrun.data import TableSource, delimited, reader, table_source
 from riskrun.errors import InputError
 from riskrun.models import Linear
 
@@ -252,3 +252,12 @@ def test_changed_columns_and_a_test_file_that_was_trained_on_earn_nothing(cli, r
     assert "No interval is earned" in out and "fitted to" in riskrun.assess_runs("r").statement
     TABLE[TABLE.columns[::-1]].to_csv("t.csv", index=False)
     assert "has changed" in refused("assess r loss=absolute")
+
+
+@pytest.mark.parametrize(("kinds", "expected"), [(1001, "limit is 1,000"), (900, "would become")])
+def test_a_long_file_is_refused_by_its_first_rows(monkeypatch, kinds, expected):
+    monkeypatch.setattr(reader, "PREVIEW_BYTES", 400_000)
+    monkeypatch.setattr(table_source, "read_table", None)  # the whole is never parsed
+    rows = "".join(f"k{k},{k % 7}.5\n" for k in range(kinds))
+    with pytest.raises(InputError, match=expected):
+        load("word,price\n" + rows * 700)

@@ -13,7 +13,7 @@ from riskrun.data.features import Calendar, Categorical, Feature, Numeric, check
 from riskrun.data.limits import MAX_CATEGORIES, MAX_CELLS
 from riskrun.data.spellings import Matching, spelling
 from riskrun.data.table import Table
-from riskrun.errors import InputError, listing
+from riskrun.errors import InputError, TooLarge, listing
 from riskrun.progress import log
 
 __all__ = ["Calendar", "Categorical", "Encoder", "Numeric", "check_categories", "matching_of"]
@@ -33,9 +33,9 @@ def check_categories(
             f"Move the unit to the header. {advice}"
         )
     if len(labels) > MAX_CATEGORIES:
-        raise InputError(
-            f"{table.path}: column {name!r} has {len(labels):,} categories, and the limit is "
-            f"{MAX_CATEGORIES:,}. Merge some, or leave the column out with dataset.drop."
+        raise TooLarge(
+            f"{table.path}: column {name!r} has {len(labels):,} categories or more, and the limit "
+            f"is {MAX_CATEGORIES:,}. Merge some, or leave the column out with dataset.drop."
         )
     seen: dict[str, str] = {}
     for label in labels:
@@ -86,13 +86,16 @@ class Encoder:
     def width(self) -> int:
         return sum(feature.width for feature in self.features)
 
+    def check_size(self, table: Table, rows: int) -> None:
+        if rows * self.width > MAX_CELLS:
+            raise TooLarge(
+                f"{table.path} would become at least {rows:,} × {self.width:,} numbers, and the "
+                f"limit is {MAX_CELLS:,}. Use fewer rows, or drop columns with many categories."
+            )
+
     def encode(self, table: Table) -> Tensor:
         """Float32 inputs of shape ``[rows, width]``. Columns are found by name."""
-        if len(table) * self.width > MAX_CELLS:
-            raise InputError(
-                f"{table.path} would become {len(table):,} × {self.width:,} numbers, and the limit "
-                f"is {MAX_CELLS:,}. Use fewer rows, or drop text columns with many categories."
-            )
+        self.check_size(table, len(table))
         out, start = np.zeros((len(table), self.width), np.float32), 0
         for feature in self.features:
             column = table.find(feature.name, "the training table")

@@ -1,6 +1,6 @@
 """How large a table may be. Each limit is checked before the work that it guards against."""
 
-from riskrun.errors import InputError
+from riskrun.errors import TooLarge
 
 #: After unpacking.
 MAX_BYTES = 512 * 2**20
@@ -13,12 +13,12 @@ MAX_CELLS = 500_000_000
 
 def check_size(path: object, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
     if size > MAX_BYTES:
-        raise InputError(
+        raise TooLarge(
             f"{path} holds more than {MAX_BYTES >> 20} MiB, the limit for a table. Use a sample."
         )
     if rows > MAX_ROWS:
-        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, the limit. Use a sample of it.")
+        raise TooLarge(f"{path} has more than {MAX_ROWS:,} rows, the limit. Use a sample of it.")
     if columns > MAX_COLUMNS:
-        raise InputError(f"{path} has more than {MAX_COLUMNS:,} columns, the limit. Remove some.")
+        raise TooLarge(f"{path} has more than {MAX_COLUMNS:,} columns, the limit. Remove some.")
     if rows * columns > MAX_CELLS:
-        raise InputError(f"{path} has more than {MAX_CELLS:,} cells, the limit. Use a sample.")
+        raise TooLarge(f"{path} has more than {MAX_CELLS:,} cells, the limit. Use a sample.")

@@ -25,13 +25,16 @@ from riskrun.errors import InputError, MissingData, listing
 from riskrun.keys.data import Decimal, ReadKeys
 from riskrun.progress import log
 
-__all__ = ["SUFFIXES", "Table", "name_key", "read_table"]
+__all__ = ["SUFFIXES", "Table", "name_key", "preview", "read_table"]
 
 #: The usual endings of the files that are read. The content decides how, and not the name.
 SUFFIXES = (
     *(".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".json", ".jsonl", ".ndjson", ".arff"),
     *(".parquet", ".pq", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".gz", ".bz2", ".xz", ".zip"),
 )
+
+#: How much of a long file is looked at first.
+PREVIEW_BYTES = 2 * 2**20
 
 _NO_TABLE = {
     b"%PDF": "a PDF file",
@@ -159,3 +162,20 @@ def read_table(
     for name in keys.dates or ():
         table.find(name, dialect.key("dates"))
     return table
+
+
+def preview(path: Path, keys: ReadKeys, rules: Rules) -> tuple[Table, int] | None:
+    """The first rows of a long text file, and about how many it has. None for other files."""
+    dialect = Dialect(keys, rules, frozenset(map(name_key, _names_in(keys))))
+    with _without_collection(), unpacked(path, dialect) as file:
+        head = file.read(PREVIEW_BYTES)
+        if b"\0" in head or not (head := head[: head.rfind(b"\n") + 1]):
+            return None
+        file.seek(0)
+        whole = read_all(path, file, (b"\n",))
+        size, lines = len(whole), whole.count(b"\n")
+        del whole
+        if size < 8 * PREVIEW_BYTES:
+            return None
+        table = _read(path, io.BytesIO(head), dialect)
+    return table, lines * len(table) // head.count(b"\n")

@@ -14,16 +14,17 @@ from riskrun.data.leaks import warn_of_leaks
 from riskrun.data.new_rows import read_new_rows, style_of
 from riskrun.data.overlap import find_overlap
 from riskrun.data.preprocessing import KeepMissing, Preprocessor, Wanted
-from riskrun.data.reader import read_table
+from riskrun.data.randomness import generator
+from riskrun.data.reader import preview, read_table
 from riskrun.data.roles import is_order, read_clusters, read_groups, read_times, read_weights
 from riskrun.data.rules import RULES
 from riskrun.data.source import Source
 from riskrun.data.split import Data, Split, Task, TensorInputs
 from riskrun.data.table import Table
 from riskrun.data.targets import describe_task, find_classes, make_task, read_targets
-from riskrun.errors import InputError, listing
+from riskrun.errors import InputError, TooLarge, listing
 from riskrun.keys.data import TableKeys
-from riskrun.progress import log
+from riskrun.progress import log, silenced
 
 
 def _check_apart(train: Split, test: Split, file: Table) -> None:
@@ -62,6 +63,8 @@ class TableSource(TableKeys, Source):
     def _load(self, keeps_missing: bool = False, fitted: Preprocessor | None = None) -> Data:
         if self.path is None:
             raise InputError("dataset=table needs dataset.path=FILE and dataset.target=COLUMN.")
+        if fitted is None and self.path.is_file():
+            self._refuse_early(self.path)
         table = read_table(self.path, self, rules=RULES[self.rules])
         if self.target is None:
             raise InputError(f"Set dataset.target to one of: {listing(table.columns, 50)}.")
@@ -102,6 +105,25 @@ class TableSource(TableKeys, Source):
         dependent = dict.fromkeys(splits, dependence.reason) if dependence else {}
         dependent |= find_overlap(splits, "rows", given=files)
         return Data(splits, task, {"table": encoder.plain(), **saved}, dependent)
+
+    def _refuse_early(self, path: Path) -> None:
+        """Refuse a long file whose first rows already show that it is past a limit."""
+        if self.train_size or self.time or self.cluster or self.weight or self.imbalance > 1:
+            return  # training may see few of those rows
+        try:
+            with silenced():
+                if (found := preview(path, self, RULES[self.rules])) is None:
+                    return
+                table, rows = found
+                names, _ = self._inputs(table, table.find(str(self.target), "dataset.target"))
+                # So small a share that a category among them is all but sure to be trained on.
+                share = (1 - self.test_fraction) * (1 - self.val_fraction) / 4
+                seen = np.flatnonzero(generator("preview").random(len(table)) < share)
+                Encoder.fit(table, names, self._declared(table), seen).check_size(table, rows)
+        except TooLarge:
+            raise
+        except ValueError:
+            return  # the whole file may settle it, and is reported on better
 
     def _test_table(self, path: Path, table: Table, saved: dict[str, Any]) -> Table:
         if self.rules == 1:

@@ -2,8 +2,8 @@
 
 import json
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,19 +14,10 @@ from riskrun.data import Data
 from riskrun.errors import Diverged, InputError, RunFailed
 from riskrun.jobs.run import Job, run_configured
 from riskrun.jobs.sameness import changed_data, check_against_folder, whole_digest
-from riskrun.progress import log
+from riskrun.progress import log, silenced
 from riskrun.runs import RunFolder, SweepFolder
 from riskrun.runs.sweep import unique_names
 from riskrun.training.world import World, local_rank
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    disabled, log.disabled = log.disabled, True
-    try:
-        yield
-    finally:
-        log.disabled = disabled
 
 
 def _by_dataset(jobs: Mapping[str, RunConfig]) -> list[tuple[str, RunConfig]]:
@@ -59,7 +50,7 @@ def check_jobs(jobs: Mapping[str, RunConfig], cache: DataCache, runs_here: bool)
             found[name] = hashes.of(config.load_data(cache))
             if (key := json.dumps([config.parts, settings.plain()])) not in checked:
                 checked.add(key)
-                with _quiet():  # the job itself will say what there is to say
+                with silenced():
                     job = replace(Job.of(config, cache), settings=settings)
                     job.start_from_init()
                     job.prepare()
