@@ -27,6 +27,8 @@ def roster(folds: Folds) -> dict[str, Member]:
     members["network"] = network
     if is_regression:
         members["kernel"] = KernelMember()
+    else:
+        members["varied_trees"] = TreeMember(Growth(rate=0.04, leaf_rows=3, columns=0.3))
     members["wave_network"] = NetworkMember(hidden=(96, 96), waves=8)
     members["random_trees"] = TreeMember(Growth(rate=0.12, leaf_rows=3, random_splits=True), 800)
     if objective.name != "mean" and folds.criterion.carriers >= TILTED_FROM:
