@@ -19,14 +19,13 @@ lint: .venv/.extras
 figures: .venv/.runtime
 	$(BIN)/riskrun figures $(ARGS)
 
-# DATA is a folder with concrete.csv, power_plant.csv and CIFAR-10.
+# DATA is a folder with the real data that docs/development.md lists.
 bench: .venv/.extras
-	$(BIN)/python scripts/bench_risks.py
-	$(BIN)/python scripts/bench_training.py
-	$(BIN)/python scripts/bench_memory.py
-	$(BIN)/python scripts/bench_assess.py
-	$(BIN)/python scripts/bench_reading.py
-	$(if $(DATA),$(BIN)/python scripts/bench_estimators.py "$(DATA)",@echo "Set DATA=DIR to compare the estimators too.")
+	for name in risks training memory assess coverage reading predict; do \
+		$(BIN)/python scripts/bench_$$name.py || exit; done
+	$(if $(DATA),,@echo "Set DATA=DIR to run the benchmarks on real data too.")
+	for name in $(if $(DATA),tables exact objectives estimators); do \
+		$(BIN)/python scripts/bench_$$name.py "$(DATA)" || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
