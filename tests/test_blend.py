@@ -14,7 +14,7 @@ from support import assert_same_run
 
 import riskrun
 from riskrun import risks
-from riskrun.data import Split, Task
+from riskrun.data import Split, TableSource, Task
 from riskrun.data.split import TensorInputs
 from riskrun.models import Auto, Trees
 from riskrun.models.kernel import similarity
@@ -201,7 +201,7 @@ def test_untilted_trees_are_lightgbms():
 def test_trees_select_resume_and_tilt(cli):
     curved().to_csv("t.csv", index=False)
     train = (
-        f"{TRAIN} dataset.target=y model=trees objective=cvar alpha=0.1 schedule=constant lr=0.3 "
+        f"{TRAIN} dataset.target=y model=trees objective=cvar alpha=0.1 lr=0.3 "
         "dataset.val_fraction=0.25 select=objective"
     )
     assert "test, last epoch" in cli(f"{train} epochs=12 output_dir=whole").out
@@ -227,3 +227,29 @@ def test_trees_select_resume_and_tilt(cli):
 def test_trees_on_inputs_that_never_vary():
     result = riskrun.train("trees", (np.ones((30, 2)), np.arange(30.0)), epochs=2, risks=[])
     assert result.predict(np.ones((1, 2)))["prediction"][0] == pytest.approx(14.5)
+
+
+@pytest.mark.parametrize("loss", ["absolute", "huber"])
+def test_outliers_spoil_neither_trees_nor_a_column(loss):
+    table, new = curved(), curved(seed=1)
+    table.loc[[3, 5], "y"], table.loc[7, "x"] = 1e6, 1e12
+    table.to_csv("t.csv", index=False)
+    source = TableSource(path="t.csv", target="y", test_fraction=0)
+    result = riskrun.train("trees", source, loss=loss, epochs=15, risks=[])
+    assert (result.predict(new)["prediction"] - new["y"]).abs().mean() < 1.5  # a constant: 7
+
+
+def test_trees_follow_a_class_weighted_loss_as_they_do_sample_weights():
+    x, costs = curved()[["x"]].to_numpy(), torch.tensor([1.0, 20.0])
+    y = (curved()["y"] > 1008).to_numpy().astype(int)
+    weighted = torch.nn.CrossEntropyLoss(costs, reduction="none")  # its weights are float32
+    shares = [
+        riskrun.train(Trees(tilt=0), data, epochs=10, risks=[], **keys).predict(x)["probability_1"]
+        for data, keys in (((x, y), {"loss": weighted}), ((x, y, costs[y]), {}), ((x, y), {}))
+    ]
+    assert abs(shares[0] - shares[1]).mean() < 0.05 < 0.15 < (shares[0] - shares[2]).mean()
+
+
+def test_keys_that_a_model_ignores_make_no_duplicate(cli):
+    outcome = cli("train -m model=auto lr=0.1,0.01 --cfg job")
+    assert outcome.out.count("\nepochs:") == 1 and "no use for: lr" in outcome.err

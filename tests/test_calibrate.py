@@ -72,7 +72,7 @@ def test_a_calibrated_run_is_a_run_like_any_other(cli, refused, photos):
     pd.testing.assert_frame_equal(riskrun.predict("c", photos), after)
 
 
-def test_calibration_never_looks_at_the_test_split(cli):
+def test_calibration_never_looks_at_the_test_split(cli, refused):
     houses().to_csv("t.csv", index=False)
     for seed in (1, 2):
         houses(30, seed).to_csv(f"{seed}.csv", index=False)
@@ -83,6 +83,8 @@ def test_calibration_never_looks_at_the_test_split(cli):
         cli(f"calibrate r{seed} objective=cvar alpha=0.3 plots=false output_dir=c{seed}")
     first, second, plain = (riskrun.predict(run, "t.csv") for run in ("c1", "c2", "r1"))
     assert first.equals(second) and not first.equals(plain)
+    houses()[::-1].to_csv("t.csv", index=False)  # its val would be other rows
+    assert "not what" in refused("calibrate r1")
 
 
 def test_group_offsets_raise_the_worst_class(cli):

@@ -42,6 +42,9 @@ def test_a_sweep_does_not_continue_on_other_data_and_a_refusal_changes_nothing(c
     assert contents("s") == before
     houses().to_csv("moved.csv", index=False)
     cli("resume s dataset.path=moved.csv")
+    cli(f"{TABLE} dataset.path=moved.csv seed=1 schedule=constant output_dir=r")
+    runs = riskrun.report(["s/mean,dataset.seed=0", "r"], output_dir="both").runs
+    assert len({run.settings["dataset.path"] for run in runs}) == 1
 
 
 def test_a_format_1_sweep_does_not_either(refused):

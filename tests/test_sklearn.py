@@ -38,6 +38,17 @@ def test_a_frame_with_text_and_missing_values(small_members):
     np.testing.assert_allclose(again.predict(table[205:206]), model.predict(table)[205:206])
 
 
+def test_a_validation_fraction_selects_the_best_epoch():
+    x, noise = np.random.default_rng(0).normal(size=(2, 200, 1))
+    scores = [
+        RiskRegressor(model="trees", validation_fraction=share, settings={"epochs": 10})
+        .fit(x, noise[:, 0])
+        .score(x, noise[:, 0])
+        for share in (0, 0.3)
+    ]
+    assert scores[1] < 0.15 < scores[0]  # only the second declines to learn the noise
+
+
 def test_the_scorer_in_a_search():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 1))

@@ -1,5 +1,6 @@
 """A trained model in Python: loading, predicting in memory, and starting from a run."""
 
+import pickle
 import shutil
 from pathlib import Path
 
@@ -48,6 +49,7 @@ def test_rows_in_any_form_give_what_the_command_does(cli, run):
     for row in (NEW.iloc[0], NEW.iloc[0].to_dict(), NEW.to_numpy()[0]):
         pd.testing.assert_frame_equal(model.predict(row), expected[:1], rtol=1e-6)
     pd.testing.assert_frame_equal(riskrun.predict(run, NEW), expected)
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(model)).predict(NEW), expected)
 
     for rows, message in (
         (NEW.drop(columns="rooms"), "no column 'rooms'"),
@@ -89,6 +91,15 @@ def test_the_result_of_train_predicts_with_the_selected_model_and_takes_whole_nu
         loaded.predict(x[:, :2])
 
 
+def test_a_frame_of_numbers_is_matched_by_name():
+    x = houses()[["area", "rooms"]] / 1000
+    result = riskrun.train("linear", (x, x["area"]), (x[["rooms", "area"]], x["area"]), epochs=1)
+    np.testing.assert_array_equal(*result.losses.values())
+    pd.testing.assert_frame_equal(result.predict(x[["rooms", "area"]]), result.predict(x))
+    with pytest.raises(InputError, match="no column 'rooms'"):
+        result.predict(x[["area"]].assign(other=1))
+
+
 def test_a_table_source_has_the_commands_defaults_and_loaded_data_keeps_its_own(run):
     source = TableSource(path="t.csv", target="price")
     result = riskrun.train("mlp", source, epochs=20, risks=["mean"], plots=False, output_dir="p")
@@ -110,7 +121,11 @@ def test_init_starts_from_a_runs_weights_and_preprocessing(cli, refused, run):
     first, second = (pd.read_csv(f"{name}/metrics.csv") for name in ("r", "same"))
     assert list(second["mean"][:2]) == list(first["mean"][-2:])
     assert "at most 24 model" in " ".join(out.split())
-    cli(f"train init=r dataset.seed=1 epochs=1 {keys} output_dir=reshuffled")
+    assert (
+        "too good" in cli(f"train init=r dataset.seed=1 epochs=1 {keys} output_dir=reshuffled").err
+    )
+    for key in ("dataset.drop=[area]", "dataset.columns=[town,rooms]", "dataset.target=area"):
+        assert "area among its inputs" in refused(f"train init=r {key}")
     assert np.isinf(pd.read_csv("reshuffled/intervals.csv")["upper"]).all()
     assert "do not fit" in refused("train init=r model=linear")
 

@@ -47,6 +47,11 @@ def calibrate(
         if held_out is not None:
             raise InputError("A run is calibrated on its own val split. Leave out held_out.")
         return _calibrate_run(model, objective, loss, output_dir, keys)
+    if not isinstance(model, nn.Module):
+        raise InputError(
+            f"calibrate takes an nn.Module or a run's folder, not a {type(model).__name__}. A "
+            "result has those as .model and .path."
+        )
     if held_out is None or output_dir is not None:
         raise InputError("A module needs held_out examples to calibrate on, and no output_dir.")
     data = as_data(held_out, model)

@@ -9,6 +9,7 @@ from riskrun.api.paths import AnyPath
 from riskrun.config import parts
 from riskrun.config.defaults import dataset_defaults
 from riskrun.config.run import inherited
+from riskrun.config.unused import without_unused
 from riskrun.data import Source
 from riskrun.data.own import as_data
 from riskrun.errors import InputError
@@ -69,7 +70,9 @@ def train(
     if isinstance(data, Source):
         described["dataset"] = parts.describe("dataset", data)
         keys = dataset_defaults(described["dataset"]["kind"]) | keys
-    settings = Settings.build({**keys, "select": select})
+    settings = without_unused(
+        Settings.build({**keys, "select": select}), described.get("model", {})
+    )
     fitted = inherited(settings, RunFolder(path) if resume and path else None)
     if isinstance(data, Source):
         wanted = model.preprocess() if isinstance(model, Architecture) else None

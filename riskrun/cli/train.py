@@ -13,9 +13,11 @@ from riskrun.cli.output import output_folder, resumable
 from riskrun.cli.sweep import finish_sweep
 from riskrun.config.parts import PARTS, keys_of
 from riskrun.config.run import SHORTCUTS, DataCache, RunConfig
-from riskrun.errors import Diverged, InputError
+from riskrun.config.unused import unused_keys
+from riskrun.errors import Diverged, InputError, listing
 from riskrun.jobs.run import run_configured
 from riskrun.jobs.sweep import check_jobs, name_jobs
+from riskrun.progress import log
 from riskrun.runs import RunFolder, SweepFolder, check_unused
 from riskrun.training.world import World, joined
 
@@ -62,7 +64,11 @@ def start_sweep(
 
 def run(arguments: Arguments) -> int:
     plan = compose_training(arguments)
-    return start(arguments, plan, plan_jobs(plan))
+    jobs = plan_jobs(plan)
+    unused = set.intersection(*(unused_keys(job.parts["model"]) for job in jobs.values()))
+    if typed := [name for name in arguments.overrides if name in unused]:
+        log.warning("This model has no use for: %s.", listing(typed))
+    return start(arguments, plan, jobs)
 
 
 def start(arguments: Arguments, plan: Plan, jobs: dict[str, RunConfig], label: str = "") -> int:

@@ -42,5 +42,5 @@ def calibration_config(run: RunFolder, changes: Mapping[str, Any]) -> RunConfig:
         config |= {"loss_bound": None, "clip": False}
     paths = [*config.get("import_paths", []), *changes.get("import_paths", [])]
     model = {"kind": CALIBRATED, "base": base_of(saved["model"])}
-    own = {"model": model, "init": str(run.path), "epochs": 1, "import_paths": paths}
+    own = {"model": model, "init": str(run.path), "import_paths": paths}
     return RunConfig(merged(config, changes) | own)

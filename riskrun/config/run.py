@@ -16,6 +16,7 @@ from riskrun.config.objectives import (
     with_own_risks,
 )
 from riskrun.config.parts import PARTS, as_spec, keys_of, options_of
+from riskrun.config.unused import without_unused
 from riskrun.data import Data, Task
 from riskrun.data.own import OwnSource
 from riskrun.data.preprocessing import Preprocessor
@@ -59,6 +60,7 @@ class RunConfig:
         self.import_paths = [str(path) for path in values.get("import_paths") or []]
         targets.add_import_paths(self.import_paths)
         self.parts = {part: _checked(part, values.get(part)) for part in PARTS[:2]}
+        self.settings = without_unused(self.settings, self.parts["model"])
         objective = _fold_shortcuts(values, _checked("objective", values.get("objective")))
         self.objective = make_risk(objective, "objective")
         self.parts["objective"] = (

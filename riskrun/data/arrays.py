@@ -66,3 +66,20 @@ def collate(items: Sequence[Batch]) -> Batch:
 def check_finite(values: Tensor, role: str) -> None:
     if len(bad := (~values.isfinite()).nonzero()):
         raise InputError(f"The {role} hold NaN or infinity, first at index {int(bad[0, 0])}.")
+
+
+def column_names(values: Any) -> list[str] | None:
+    """A frame's columns, if each has a name of its own."""
+    names = list(values.columns) if hasattr(values, "iloc") and values.ndim == 2 else []
+    named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return names if names and named else None
+
+
+def in_order(values: Any, names: list[str]) -> Any:
+    """A frame with these columns in this order. Anything without any of them is left as it is."""
+    found = column_names(values) or []
+    if not set(names) & set(found):
+        return values
+    if missing := [name for name in names if name not in found]:
+        raise InputError(f"The input has no column {missing[0]!r}, which training had.")
+    return values[names]

@@ -41,7 +41,9 @@ class Numeric:
         fill = float(np.median(known)) if len(known) else 0.0
         values = np.nan_to_num(values, nan=fill)
         std = float(values.std()) if np.ptp(values) else 0.0
-        return cls(name, None if keeps_missing else fill, float(values.mean()), std)
+        if keeps_missing:  # around an outlier's mean, float32 would merge all other values
+            return cls(name, None, fill, std)
+        return cls(name, fill, float(values.mean()), std)
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         if self.fill is not None:

@@ -11,7 +11,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
-from riskrun.data.arrays import as_batch, as_tensor, check_finite, collate, float_type
+from riskrun.data.arrays import (
+    as_batch,
+    as_tensor,
+    check_finite,
+    collate,
+    column_names,
+    float_type,
+    in_order,
+)
 from riskrun.data.overlap import find_overlap
 from riskrun.data.preprocessing import Wanted
 from riskrun.data.randomness import derive
@@ -116,6 +124,11 @@ def _as_groups(values: Any, count: int) -> np.ndarray:
     return groups if groups.ndim == 1 else np.array([" / ".join(row) for row in groups])
 
 
+def _is_dataset(source: Any) -> bool:
+    indexed = hasattr(source, "__getitem__") and hasattr(source, "__len__")
+    return indexed and not hasattr(source, "iloc") and len(source) > 0
+
+
 def _is_pairs(source: Any) -> bool:
     return all(isinstance(item, tuple) and len(item) == 2 for item in source)
 
@@ -153,7 +166,7 @@ def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
         for part in named_parts(values).values():
             check_finite(part, "inputs")
         inputs = TensorInputs(values) if isinstance(values, Tensor) else SeveralInputs(values)
-    elif hasattr(source, "__getitem__") and hasattr(source, "__len__") and len(source):
+    elif _is_dataset(source):
         targets, hashes = _scan(source, dtype)
         inputs = DatasetInputs(source, np.arange(len(source)), dtype, hashes)
         own = getattr(source, "groups", None)
@@ -232,9 +245,12 @@ def as_data(data: Any, model: object, **others: Any) -> Data:
         if any(other is not None for other in others.values()):
             raise InputError("A Data object has its own splits. Leave out test and val.")
         return data
-    given = {"train": data, **others}
+    given, saved = {"train": data, **others}, {}
+    if _is_arrays(data) and (names := column_names(data[0])):
+        saved = {"columns": names}
+        given |= {k: (in_order(v[0], names), *v[1:]) for k, v in given.items() if _is_arrays(v)}
     splits = {
         name: as_split(part, float_type(model)) for name, part in given.items() if part is not None
     }
     task = infer_task(splits, getattr(data, "classes", None))
-    return Data(splits, task, dependent=find_overlap(splits, given=dict.fromkeys(splits)))
+    return Data(splits, task, saved, find_overlap(splits, given=dict.fromkeys(splits)))

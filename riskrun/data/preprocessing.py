@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from riskrun.data.arrays import as_batch
+from riskrun.data.arrays import as_batch, in_order
 from riskrun.data.encoder import Encoder, Numeric
 from riskrun.data.images import ImageRef, Preprocess, as_pixels, find_depth, list_images
 from riskrun.data.new_rows import id_columns, read_new_rows
@@ -115,7 +115,7 @@ class Preprocessor:
             return self._rows(source, self.encoder, reading)
         if _is_path(source):
             source = _read_numbers(_existing(source), reading)
-        return self._arrays(source, dtype)
+        return self._arrays(in_order(source, self.saved.get("columns", [])), dtype)
 
     def _pictures(self, source: Any, preprocess: Preprocess) -> Encoded:
         many = isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4

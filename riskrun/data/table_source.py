@@ -86,6 +86,7 @@ class TableSource(TableKeys, Source):
         if fitted is not None and fitted.encoder is not None:
             encoder, task = fitted.encoder, fitted.task
             saved["ids"] = fitted.saved.get("ids", [])
+            self._check_inherited(table, target, encoder)
         else:
             names, saved["ids"] = self._inputs(table, target)
             seen = self._counted(table, rows["train"])
@@ -124,6 +125,19 @@ class TableSource(TableKeys, Source):
             raise
         except ValueError:
             return  # the whole file may settle it, and is reported on better
+
+    def _check_inherited(self, table: Table, target: str, encoder: Encoder) -> None:
+        """A trained model's inputs are fixed, so no key may ask for others."""
+        inputs = {table.find(f.name, "the run to start from") for f in encoder.features}
+        barred = inputs & self._reserved(table, target)
+        if self.columns is not None:
+            named = [*self.columns, *(self.keep or [])]
+            barred |= inputs - {table.find(name, "dataset.columns") for name in named}
+        if barred:
+            raise InputError(
+                f"The run to start from has {listing(sorted(barred))} among its inputs, so that "
+                "cannot be left out or be the target. Train a new model, without init."
+            )
 
     def _test_table(self, path: Path, table: Table, saved: dict[str, Any]) -> Table:
         if self.rules == 1:

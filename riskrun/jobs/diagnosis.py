@@ -5,6 +5,7 @@ import pandas as pd
 
 from riskrun.data.split import Data
 from riskrun.models.blend import Blend
+from riskrun.models.calibration import Calibrated
 from riskrun.progress import log
 from riskrun.training.baseline import baseline_rows
 from riskrun.training.losses import as_predictions
@@ -47,14 +48,16 @@ def _is_constant(trainer: Trainer, name: str) -> bool:
 
 
 def _advice(trainer: Trainer, data: Data) -> str:
-    name, is_blend = trainer.objective.name, isinstance(trainer.runner.model, Blend)
-    if data.task.classes is not None and name != "mean" and not trainer.objective.needs_groups:
-        return (
-            f"Under {name}, hedging on every example beats being wrong on a few. Try a milder risk "
-            "(objective=cvar alpha=0.7, or objective=hrm), or train under objective=mean with "
-            "dataset.val_fraction=0.2 and then use riskrun calibrate."
+    objective, model = trainer.objective, trainer.runner.model
+    if data.task.classes is not None and objective.name != "mean" and not objective.needs_groups:
+        advice = (
+            f"Under {objective}, hedging on every example beats being wrong on a few. Try a milder "
+            "risk, such as cvar with a larger alpha, or hrm"
         )
-    if is_blend:
+        if isinstance(model, Calibrated | Blend):
+            return f"{advice}."
+        return f"{advice}; or train under mean with a val split, and then use riskrun calibrate."
+    if isinstance(model, Blend):
         return "The inputs may say too little about the target. Try other columns, or more rows."
     if "table" in data.preprocessing:
         return "Try model=auto. If that fails too, the inputs say too little about the target."
@@ -74,7 +77,7 @@ def diagnose(
         if ended > DIVERGED * max(abs(start), abs(constant["objective"].iloc[0])):
             return [
                 f"Training has diverged: {trainer.objective.name} rose from {start:.4g} to "
-                f"{ended:.4g}. Try a lower lr, or max_step=0.5."
+                f"{ended:.4g}. {trainer.solver.if_unstable}"
             ]
     if constant is not None and (name != "train" or trainer.solver.facts().get("out_of_fold")):
         ours, theirs = (float(f.set_index("split")["objective"][name]) for f in (shown, constant))

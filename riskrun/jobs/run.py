@@ -19,7 +19,12 @@ from riskrun.data.split import FITTED, Data, fingerprint
 from riskrun.errors import InputError, RunFailed
 from riskrun.jobs.lineage import dataset_record, remember
 from riskrun.jobs.results import TrainResult, conclude
-from riskrun.jobs.sameness import check_against_folder, check_same_data, labels_digest
+from riskrun.jobs.sameness import (
+    check_against_folder,
+    check_own_data,
+    check_same_data,
+    labels_digest,
+)
 from riskrun.keys.training import Settings
 from riskrun.models.calibration import Calibrated
 from riskrun.prediction.loading import load_model
@@ -95,8 +100,9 @@ class Job:
         if self.settings.init is not None:
             earlier = open_run(self.settings.init)
             model, is_calibrated = self.model, earlier.config()["model"].get("kind") == CALIBRATED
-            if isinstance(model, Calibrated) and not is_calibrated:
-                model = model.base
+            if isinstance(model, Calibrated):
+                check_own_data(self.data, earlier)
+                model = model if is_calibrated else model.base
             load_model(earlier, earlier.choose("auto"), model)
 
     def _config(self, trainer: Trainer) -> dict[str, Any]:
@@ -117,6 +123,9 @@ class Job:
         trainer, data = self.prepare(), self.data
         config = self._config(trainer)
         record = dataset_record(Preprocessor(data.task, data.preprocessing), data, config, earlier)
+        test = record.splits.get("test")
+        if self.settings.init and test and test.unearned not in (None, data.dependent.get("test")):
+            log.warning("The test figures may be too good, because %s.", test.unearned)
         record.splits[trainer.solver.fits_on].unearned = FITTED
         identity = Identity(fixed_settings(config), fingerprint(record.splits), labels_digest(data))
         folder = RunFolder(path) if path is not None and trainer.world.leads else None

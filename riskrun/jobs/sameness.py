@@ -43,3 +43,12 @@ def check_against_folder(data: Data, run: RunFolder, what: str) -> None:
     for name, saved in run.splits().items() if run.status() == "done" else ():
         if not np.array_equal(saved.groups, data.splits[name].groups):  # type: ignore[arg-type]
             raise changed_data(what)
+
+
+def check_own_data(data: Data, run: RunFolder) -> None:
+    """Other data would be split anew, and its ``val`` would hold the run's test examples."""
+    if fingerprint(run.dataset().splits) != data.fingerprint():
+        raise InputError(
+            f"Cannot calibrate: the data is not what {run.path} was trained with. Point "
+            "dataset.path or dataset.root at the original."
+        )

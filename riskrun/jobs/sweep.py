@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from riskrun.config.changes import check_unchanged, differing, fixed_settings, flatten, merged
+from riskrun.config.changes import check_unchanged, differing, fixed_settings, merged
 from riskrun.config.run import DataCache, RunConfig
+from riskrun.config.unused import used_settings
 from riskrun.data import Data
 from riskrun.errors import Diverged, InputError, RunFailed
 from riskrun.jobs.run import Job, run_configured
@@ -95,7 +96,7 @@ def _reached(run: RunFolder) -> int:
 def name_jobs(configs: Sequence[RunConfig], swept: Sequence[str]) -> dict[str, RunConfig]:
     """Drop duplicates, and name each job by its objective and the ``swept`` keys that it has."""
     distinct = list({json.dumps(c.plain(), sort_keys=True): c for c in configs}.values())
-    flat = [flatten(config.plain()) for config in distinct]
+    flat = [used_settings(config.plain()) for config in distinct]
     keys = [key for key in differing(flat) if key in swept] or differing(flat)
 
     def shown(key: str, value: Any) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ import pandas as pd
 from riskrun import risks
 from riskrun.assessment.loss_table import Column
 from riskrun.assessment.run_columns import saved_columns, share_groups
-from riskrun.config.changes import differing, flatten
+from riskrun.config.changes import differing
+from riskrun.config.unused import used_settings
+from riskrun.data.split import fingerprint
 from riskrun.errors import InputError
 from riskrun.progress import log
 from riskrun.runs import RunFolder
@@ -37,6 +40,8 @@ class Run:
     warnings: list[str] = field(default_factory=list)
     #: Whether the rows of ``train`` come from models that were fitted without them.
     out_of_fold: bool = False
+    #: The hash of its examples.
+    data: str | None = None
 
     def columns(self, selected: bool) -> dict[str, Column]:
         """The selected model's if that is asked for and there is one, and else the final one's."""
@@ -72,7 +77,9 @@ def _read(name: str, folder: RunFolder) -> Run:
     run.error, run.best_epoch = record.get("error") or "", record.get("best_epoch")
     run.objective, run.loss = record.get("objective", ""), record.get("loss", "")
     if folder.has_config() or run.status == "done":
-        run.settings = flatten(folder.config())
+        run.settings = used_settings(folder.config())
+    if folder.has_dataset():
+        run.data = fingerprint(folder.dataset().splits)
     if folder.has_metrics() or run.status == "done":
         run.metrics = folder.metrics()
     if run.status == "done":
@@ -85,6 +92,23 @@ def _read(name: str, folder: RunFolder) -> Run:
         if run.best_epoch is not None:
             run.models["best"] = saved_columns(folder, folder.splits("best"))
     return run
+
+
+def _unify_moved_data(runs: Sequence[Run]) -> None:
+    """The same examples in another place are no other setting."""
+    for key in ("dataset.path", "dataset.test_path", "dataset.root"):
+        places: dict[str, Any] = {}
+        for run in runs:
+            if run.data is not None and run.settings.get(key):
+                run.settings[key] = places.setdefault(run.data, run.settings[key])
+
+
+def _shorten_starts(runs: Sequence[Run]) -> None:
+    """Show each ``init`` by its folder's name, if that tells them apart."""
+    started = [run for run in runs if run.settings.get("init")]
+    names = {run.settings["init"]: Path(run.settings["init"]).name for run in started}
+    for run in started if len(set(names.values())) == len(names) else ():
+        run.settings["init"] = names[run.settings["init"]]
 
 
 def collect(folders: Mapping[str, RunFolder]) -> list[Run]:
@@ -100,6 +124,8 @@ def collect(folders: Mapping[str, RunFolder]) -> list[Run]:
         raise InputError(unreadable[0])
     for message in unreadable:
         log.warning("%s", message)
+    _unify_moved_data(runs)
+    _shorten_starts(runs)
     share_groups([c for run in runs for own in run.models.values() for c in own.values()])
     return runs
 

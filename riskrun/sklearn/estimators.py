@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.model_selection import train_test_split
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -19,7 +20,9 @@ from riskrun.data.preprocessing import KeepMissing
 from riskrun.data.reader import Table
 from riskrun.data.split import Data, Split, Task, TensorInputs
 from riskrun.errors import InputError
+from riskrun.keys.training import Settings
 from riskrun.models import Architecture, Auto
+from riskrun.options import check_keys
 from riskrun.risks import Risk
 from riskrun.solvers.folds.cutting import FOLD_ROWS
 from riskrun.training.losses import as_predictions
@@ -35,7 +38,8 @@ class _RiskEstimator(BaseEstimator):
     objective : a risk or its name, such as ``"cvar_0.1"``.
     model : ``"auto"``, ``"trees"``, ``"linear"`` or ``"mlp"``, or one from :mod:`riskrun.models`.
     loss : a loss's name, such as ``"pinball_0.75"``, or a function of predictions and targets.
-    settings : any other keys of ``riskrun train``, such as ``{"epochs": 20}``.
+    validation_fraction : the share of the rows that is held out to select the best epoch.
+    settings : keys such as ``{"epochs": 20, "lr": 0.1}``, as :func:`riskrun.train` takes them.
     random_state : the seed.
 
     ``X`` is an array, or a frame that may hold text, categories and dates. Values may be missing.
@@ -48,12 +52,14 @@ class _RiskEstimator(BaseEstimator):
         *,
         model: str | Architecture = "auto",
         loss: Any = "auto",
+        validation_fraction: float = 0.0,
         settings: dict[str, Any] | None = None,
         random_state: Any = 0,
     ) -> None:
         self.objective = objective
         self.model = model
         self.loss = loss
+        self.validation_fraction = validation_fraction
         self.settings = settings
         self.random_state = random_state
 
@@ -114,14 +120,24 @@ class _RiskEstimator(BaseEstimator):
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         keys: dict[str, Any] = dataset_defaults("table") | {"seed": int(seed), "risks": ["mean"]}
+        splits, share = {"train": split.take(rows)}, self.validation_fraction
+        if share:
+            fitted, held = train_test_split(
+                rows, test_size=share, random_state=keys["seed"] % 2**32
+            )
+            splits = {"train": split.take(np.sort(fitted)), "val": split.take(np.sort(held))}
+            keys["select"] = "objective"
+        check_keys(self.settings or {}, [*Settings.keys(), "risks"], owner="settings")
+        if "val" not in splits and (self.settings or {}).get("select"):
+            raise InputError("select needs held-out rows. Set validation_fraction=0.2.")
         result = train(
             architecture,
-            Data({"train": split.take(rows)}, self.task_),
+            Data(splits, self.task_),
             objective=self.objective,
             loss=self.loss,
             **keys | (self.settings or {}),
         )
-        self.module_ = result.model.cpu().double().eval()
+        self.module_ = result.predictor.module.cpu().double().eval()
         self.metrics_, self.baseline_, self.members_ = (
             result.metrics,
             result.baseline,

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from riskrun.models.forest import lightgbm, trees_of
-from riskrun.solvers.criterion import Criterion
+from riskrun.solvers.criterion import Criterion, typical
+from riskrun.training.losses import LOSSES
 
 #: One thread for each booster, so that results do not depend on the number of cores.
 _COMMON = {"num_threads": 1, "verbosity": -1, "deterministic": True, "force_col_wise": True}
@@ -24,6 +25,8 @@ class Growth:
     columns: float = 0.8
     tilt: float = 0.0
     random_splits: bool = False
+    #: Whether classes are fitted by the user's loss, and not by cross-entropy.
+    follows_loss: bool = False
 
 
 def binned(rows: Tensor) -> Any:
@@ -32,24 +35,35 @@ def binned(rows: Tensor) -> Any:
     return lightgbm().Dataset(rows.numpy(), np.zeros(len(rows)), params=options).construct()
 
 
-def newton_terms(criterion: Criterion, scores: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's gradient and Hessian in its scores."""
-    targets = criterion.rows.targets
-    if criterion.task.classes is not None:
-        if criterion.width == 1:
-            chances, truth, factor = scores.sigmoid(), targets[:, None], 1.0
-        else:
-            chances, factor = scores.softmax(1), criterion.width / (criterion.width - 1)
-            truth = torch.zeros_like(chances).scatter_(1, targets[:, None], 1)
-        return chances - truth, (factor * chances * (1 - chances)).clamp(min=1e-12)
-    errors = scores - criterion.values[:, None]
-    slopes = errors
-    if criterion.loss.name != "squared" or criterion.loss.task == "any":
+def _slopes(criterion: Criterion, scores: Tensor) -> Tensor:
+    with torch.enable_grad():
+        leaf = scores.detach().requires_grad_()
+        return torch.autograd.grad(criterion.losses(leaf).sum(), leaf)[0]
+
+
+def _class_terms(criterion: Criterion, scores: Tensor) -> tuple[Tensor, Tensor]:
+    targets = criterion.rows.targets[:, None]
+    if criterion.width == 1:
+        chances, truth, factor = scores.sigmoid(), targets, 1.0
+    else:
+        chances, factor = scores.softmax(1), criterion.width / (criterion.width - 1)
+        truth = torch.zeros_like(chances).scatter_(1, targets, 1)
+    gradient, hessian = chances - truth, (factor * chances * (1 - chances)).clamp(min=1e-12)
+    if criterion.loss is LOSSES["cross_entropy"]:
+        return gradient, hessian
+    # Another loss counts as cross-entropy with a weight for each row: the ratio of their slopes.
+    ratios = (_slopes(criterion, scores) * gradient).sum(1) / gradient.square().sum(1)
+    weights = ratios.nan_to_num(0, 0, 0).clamp(min=0)[:, None]
+    weights = (weights / weights.mean()).nan_to_num(0)
+    return gradient * weights, hessian * weights
+
+
+def _value_terms(criterion: Criterion, scores: Tensor) -> tuple[Tensor, Tensor]:
+    slopes = errors = scores - criterion.values[:, None]
+    if not criterion.is_least_squares:
         # A loss may have no Hessian. One constant stands in: it makes steps as long as the errors.
-        with torch.enable_grad():
-            leaf = scores.detach().requires_grad_()
-            slopes = torch.autograd.grad(criterion.losses(leaf).sum(), leaf)[0]
-        slopes = (slopes * (errors.abs().mean() / slopes.abs().mean())).nan_to_num(0)
+        slopes = _slopes(criterion, scores)
+        slopes = (slopes * (typical(errors) / slopes.abs().mean())).nan_to_num(0)
     return slopes, torch.ones_like(slopes)
 
 
@@ -82,7 +96,9 @@ class Grower:
     def _terms(self, sums: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
         scores = self.scores(sums)
         mass = self.criterion.tilted_mass(scores, self.growth.tilt)[:, None]
-        gradient, hessian = newton_terms(self.criterion, scores)
+        fitted = self.criterion if self.growth.follows_loss else self.criterion.for_fitting()
+        terms = _value_terms if fitted.task.classes is None else _class_terms
+        gradient, hessian = terms(fitted, scores)
         return (gradient * mass).squeeze(1).numpy(), (hessian * mass).squeeze(1).numpy()
 
     def grow(self, rounds: int) -> None:

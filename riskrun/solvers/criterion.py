@@ -10,8 +10,9 @@ from torch import Tensor
 from riskrun.data.split import Split, Task, TensorInputs
 from riskrun.errors import InputError
 from riskrun.models.architecture import score_width
-from riskrun.risks import Risk
+from riskrun.risks import Mean, Risk
 from riskrun.risks.base import effective_count
+from riskrun.training.baseline import best_constant
 from riskrun.training.losses import LOSSES, Loss, as_predictions
 from riskrun.training.solver import Problem
 
@@ -21,6 +22,11 @@ def table_of(split: Split, model: str) -> Tensor:
     if not isinstance(split.inputs, TensorInputs):
         raise InputError(f"model={model} needs a table, or arrays in memory. Try model=mlp.")
     return split.inputs.values.cpu().reshape(len(split), -1).float()
+
+
+def typical(errors: Tensor) -> Tensor:
+    """The median size of the errors that are not 0. No outlier moves it."""
+    return errors[errors != 0].abs().median().nan_to_num(0)
 
 
 @dataclass
@@ -46,16 +52,22 @@ class Criterion:
         rows = replace(split, inputs=TensorInputs(torch.empty(len(split), 0)))
         rows = rows.to(torch.device("cpu"))
         made = cls(rows, task, runner.loss, problem.objective)
-        scores = made.start().expand(len(rows), -1).clone().requires_grad_()
+        scores = torch.zeros(len(rows), made.width, dtype=torch.float64, requires_grad=True)
         runner.check_loss(as_predictions(scores, task), rows.targets, trains=True)
         return made
 
+    @property
+    def is_least_squares(self) -> bool:
+        return self.loss is LOSSES["squared"]
+
     def standardised(self) -> "Criterion":
-        """The same with scores of mean 0 and deviation 1, whatever the data's own scale."""
+        """The same with scores around 0 and of about size 1, whatever the data's own scale."""
         if self.task.classes is not None:
             return self
-        shift, scale = float(self.rows.targets.mean()), float(self.rows.targets.std(correction=0))
-        return replace(self, task=replace(self.task, shift=shift, scale=scale or 1.0))
+        centre = self.task.shift + self.task.scale * float(self.start())
+        errors = self.rows.targets - centre
+        scale = float(errors.square().mean().sqrt() if self.is_least_squares else typical(errors))
+        return replace(self, task=replace(self.task, shift=centre, scale=scale or 1.0))
 
     def take(self, rows: np.ndarray) -> "Criterion":
         return replace(self, rows=self.rows.take(rows))
@@ -84,9 +96,16 @@ class Criterion:
         return effective_count(self.objective.shares(self.rows.sample(losses)))
 
     def start(self) -> Tensor:
-        """The score before any fitting: the mean, or the classes' shares."""
-        if self.task.classes is None:
+        """The score before any fitting: the best constant value, or the classes' shares."""
+        return self._start.clone()
+
+    @cached_property
+    def _start(self) -> Tensor:
+        if self.is_least_squares:
             return (self.values * self.mass).mean(0, True)
+        if self.task.classes is None:
+            constant = best_constant(self.rows, self.task, self.loss, Mean())
+            return (constant.reshape(1) - self.task.shift) / self.task.scale
         logs = (self.rows.targets.bincount(self.mass, self.task.outputs) + 0.5).log()
         return logs.diff() if self.width == 1 else logs - logs.mean()
 

@@ -31,7 +31,9 @@ class RiskGradient:
     ) -> None:
         self.runner, self.split, self.estimator, self.world = runner, split, estimator, world
         self.parameters = [p for p in runner.model.parameters() if p.requires_grad]
-        self.unit = runner.loss.unit(runner.task) ** estimator.risk.loss_power
+        # A risk of higher degree, such as the variance, would barely move on a tiny target.
+        unit = runner.loss.unit(runner.task)
+        self.unit = unit * min(unit, 1) ** (estimator.risk.loss_power - 1)
         # Finding the non-zero weights would synchronise a GPU.
         self.skips_zeros = runner.device.type == "cpu" and (
             getattr(runner.model, "examples_independent", False) is True

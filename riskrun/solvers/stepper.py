@@ -52,6 +52,8 @@ def small_batch_warning(risk: Risk, batch_size: int, n: int, settings: Settings)
 class Stepper(Solver):
     """Eq. (7). All randomness comes from (seed, purpose, step), so ``step`` is its position."""
 
+    if_unstable = "Try a lower lr, or max_step=0.5."
+
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         runner, split, objective, world = self.runner, self.split, problem.objective, self.world

@@ -30,7 +30,9 @@ class Booster(Solver):
         if self.settings.epochs == "auto":
             self.settings = replace(self.settings, epochs=max(1, AUTO_ROUNDS // keys.rounds))
         self.epochs = self.total = int(self.settings.epochs)
-        self.growth = Growth(self.settings.lr, keys.leaves, keys.leaf_rows, tilt=keys.tilt)
+        self.growth = Growth(
+            self.settings.lr, keys.leaves, keys.leaf_rows, tilt=keys.tilt, follows_loss=True
+        )
         self._rows = {name: table_of(split, "trees") for name, split in problem.splits.items()}
         if not model.trees:
             model.offset = self.criterion.start().tolist()

@@ -40,7 +40,10 @@ def best_constant(split: Split, task: Task, loss: Loss, objective: Risk) -> Tens
         # Of equal probabilities, the largest class's is the one predicted.
         return minimise(risk, [shares, 1e-9 * shares]) + 1e-9 * shares
     values = targets.double()
-    centre, spread = values.mean(0), values.std(0, correction=0)
+    centre = values.median(0).values
+    deviations = (values - centre).abs()
+    typical = deviations.median(0).values
+    spread = torch.where(typical > 0, 4 * typical, deviations.mean(0))
 
     def placed(point: Tensor) -> Tensor:
         return centre + spread * point.view(centre.shape)

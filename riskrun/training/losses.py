@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import torch
@@ -33,7 +34,12 @@ class Loss:
     parameter: float | None = None
 
     def __call__(self, predictions: Tensor, targets: Tensor) -> Tensor:
-        losses = self.function(predictions, targets)
+        try:
+            losses = self.function(predictions, targets)
+        except RuntimeError:
+            if targets.is_floating_point() or predictions.dtype != torch.float64:
+                raise
+            losses = self.function(predictions.float(), targets)  # it may hold float32 weights
         n = len(targets)
         if not isinstance(losses, Tensor) or losses.shape not in ((n,), (n, 1)):
             found = f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else "no tensor"
@@ -84,32 +90,23 @@ def _per_example(terms: Tensor) -> Tensor:
     return terms if terms.ndim == 1 else terms.flatten(1).sum(1)
 
 
-def _power(exponent: float) -> LossFunction:
-    def loss(predictions: Tensor, targets: Tensor) -> Tensor:
-        errors = predictions - targets
-        if exponent == 2:
-            return _per_example(errors.square())
-        # Below exponent 1 the slope at a zero error is infinite; take 0 there.
-        powers = torch.where(errors == 0, 1, errors.abs()) ** exponent
-        return _per_example(torch.where(errors == 0, 0, powers))
-
-    return loss
+def _power(exponent: float, predictions: Tensor, targets: Tensor) -> Tensor:
+    errors = predictions - targets
+    if exponent == 2:
+        return _per_example(errors.square())
+    # Below exponent 1 the slope at a zero error is infinite; take 0 there.
+    powers = torch.where(errors == 0, 1, errors.abs()) ** exponent
+    return _per_example(torch.where(errors == 0, 0, powers))
 
 
-def _huber(delta: float) -> LossFunction:
-    def loss(predictions: Tensor, targets: Tensor) -> Tensor:
-        sizes = (predictions - targets).abs()
-        return _per_example(torch.where(sizes <= delta, sizes**2 / 2, delta * (sizes - delta / 2)))
-
-    return loss
+def _huber(delta: float, predictions: Tensor, targets: Tensor) -> Tensor:
+    sizes = (predictions - targets).abs()
+    return _per_example(torch.where(sizes <= delta, sizes**2 / 2, delta * (sizes - delta / 2)))
 
 
-def _pinball(quantile: float) -> LossFunction:
-    def loss(predictions: Tensor, targets: Tensor) -> Tensor:
-        short = targets - predictions
-        return _per_example(torch.maximum(quantile * short, (quantile - 1) * short))
-
-    return loss
+def _pinball(quantile: float, predictions: Tensor, targets: Tensor) -> Tensor:
+    short = targets - predictions
+    return _per_example(torch.maximum(quantile * short, (quantile - 1) * short))
 
 
 LOSSES = {
@@ -120,14 +117,14 @@ LOSSES = {
         Loss("top_brier", _top_brier, "classification", 1.0),
         Loss("hinge", _hinge, "classification"),
         Loss("zero_one", _zero_one, "classification", 1.0),
-        Loss("squared", _power(2), "regression"),
-        Loss("absolute", _power(1), "regression"),
+        Loss("squared", partial(_power, 2), "regression"),
+        Loss("absolute", partial(_power, 1), "regression"),
     )
 }
 
 
-#: The regression losses that have one parameter: its declaration, and the function for a value.
-FAMILIES: dict[str, tuple[type[LossKeys], Callable[[float], LossFunction]]] = {
+#: The regression losses that have one parameter: its declaration, and a function that takes it first.
+FAMILIES: dict[str, tuple[type[LossKeys], Callable[[float, Tensor, Tensor], Tensor]]] = {
     "power": (PowerKeys, _power),
     "huber": (HuberKeys, _huber),
     "pinball": (PinballKeys, _pinball),
@@ -137,7 +134,7 @@ NAMES = ["auto", *LOSSES, *FAMILIES]
 
 def of_family(family: str, keys: LossKeys) -> Loss:
     (value,) = keys.plain().values()
-    function = FAMILIES[family][1](value)
+    function = partial(FAMILIES[family][1], value)
     return Loss(f"{family}_{shortest(value)}", function, "regression", parameter=value)
 
 

@@ -39,6 +39,8 @@ class Solver(ABC):
     step = 0
     total: int
     unit = "steps"
+    #: What to try if training diverges.
+    if_unstable = "Try a lower lr."
     #: The split that it fits on.
     fits_on = "train"
     #: Whether an epoch is worth a checkpoint, however long that takes to write.

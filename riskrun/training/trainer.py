@@ -109,9 +109,7 @@ class Trainer:
 
     def _require_finite(self, finite: bool, split: str, epoch: int) -> None:
         if not finite:
-            advice = (
-                "Try a lower lr, or max_step=0.5." if epoch else "Check the model and the loss."
-            )
+            advice = self.solver.if_unstable if epoch else "Check the model and the loss."
             raise Diverged(f"A {split} loss became NaN or infinite in epoch {epoch}. {advice}")
 
     def _measure(self, epoch: int, name: str, result: Evaluation) -> dict[str, Any]:

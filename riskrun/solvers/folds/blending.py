@@ -27,8 +27,10 @@ def least_risk(stacked: Tensor, criterion: Criterion) -> Tensor:
     def risk(point: Tensor) -> Tensor:
         return criterion.risk(stacked @ point[:count] + point[count:])
 
-    alone = min((torch.cat([row, intercept]) for row in torch.eye(count)), key=risk)
-    return minimise(risk, [alone], torch.cat([torch.zeros(count), intercept - torch.inf]))
+    # No weight at all is a start too: under a strong aversion, a constant may be best.
+    starts = [torch.cat([row, intercept]) for row in torch.eye(count + 1, count)]
+    start = min(starts, key=lambda point: float(risk(point).nan_to_num(torch.inf)))
+    return minimise(risk, [start], torch.cat([torch.zeros(count), intercept - torch.inf]))
 
 
 def fit_weights(scores: list[Tensor], criterion: Criterion) -> tuple[Tensor, Tensor]:
@@ -43,8 +45,11 @@ def fit_weights(scores: list[Tensor], criterion: Criterion) -> tuple[Tensor, Ten
         plain = least_risk(stacked, replace(criterion, objective=Mean()))
         line = least_risk((stacked @ plain[:count] + plain[count:])[..., None], criterion)
         steady = line[0] * plain + functional.pad(line[1:], (count, 0))
-        point = torch.lerp(steady, point, criterion.carriers / (criterion.carriers + EVEN_AT))
-    return torch.where(point[:count] < NEGLIGIBLE, 0, point[:count]), point[count:]
+        leaning = torch.lerp(steady, point, criterion.carriers / (criterion.carriers + EVEN_AT))
+        if criterion.risk(stacked @ leaning[:count] + leaning[count:]).isfinite():
+            point = leaning
+    weights = torch.where(point[:count] < NEGLIGIBLE, 0, point[:count])
+    return weights, point[count:] + stacked.mean(0) @ (point[:count] - weights)
 
 
 def fit_blend(
@@ -54,6 +59,8 @@ def fit_blend(
     criterion: Criterion,
 ) -> None:
     """Give ``blend`` the members that it can use, with their weights, and calibrate it."""
+    # A member's scores may lie outside the domain of a user's loss.
+    scores = {name: own for name, own in scores.items() if criterion.risk(own).isfinite()} or scores
     weights, blend.intercept = fit_weights(list(scores.values()), criterion)
     blend.members = {name: members[name] for name, w in zip(scores, weights, strict=True) if w}
     blend.weights, rows = weights[weights > 0], len(criterion.rows)

@@ -32,6 +32,7 @@ class Blender(Solver):
     """The training split is evaluated out of fold, since a member's own rows would flatter it."""
 
     unit = "%"
+    if_unstable = "Check that the loss is finite for any prediction."
     saves_every_epoch = True
 
     def __init__(self, problem: Problem, model: Blend) -> None:
