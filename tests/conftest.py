@@ -65,9 +65,9 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def unpack(real_data, tmp_path_factory):
-    def run(name):
+    def run(name, *members):
         folder = tmp_path_factory.mktemp("real")
-        subprocess.run(["tar", "xf", real_data / name, "-C", folder], check=True)
+        subprocess.run(["tar", "xf", real_data / name, "-C", folder, *members], check=True)
         return folder
 
     return run

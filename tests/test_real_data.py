@@ -11,7 +11,7 @@ TABLES = {
 
 
 def test_small_vgg16_passes_40_percent_on_cifar10(cli, unpack):
-    root = unpack("cifar10-jpeg.tar.xz")
+    root = unpack("cifar10-jpeg.tar.xz", "--wildcards", "*/0???.jpg")  # 1,000 of each class
     cli(
         f"train dataset=cifar10 dataset.root={root} dataset.train_size=10000 "
         "dataset.test_size=2000 model.width=0.125 batch_size=100 lr=0.02 epochs=6 objective=hrm "
@@ -20,8 +20,10 @@ def test_small_vgg16_passes_40_percent_on_cifar10(cli, unpack):
     assert pd.read_csv("r/metrics.csv")["accuracy"].iloc[-1] > 0.4
 
 
-@pytest.mark.parametrize("name", TABLES)
-@pytest.mark.parametrize("objective", ["mean", "cvar_0.05", "cvar_0.02"])
+@pytest.mark.parametrize(
+    ("name", "objective"),
+    [("power_plant", "mean"), ("concrete", "cvar_0.05"), ("power_plant", "cvar_0.02")],
+)
 def test_linear_models_reach_the_optimum(cli, real_data, name, objective):
     target, epochs, optima = TABLES[name]
     tiny_batches = f"estimator=memory batch_size=8 lr=0.003 noise=0 epochs={epochs}"

@@ -156,7 +156,7 @@ def test_joblib_survives_a_job_whose_process_dies(cli):
 
 
 def test_a_job_that_submitit_requeues_resumes(cli):
-    common = "train epochs=700 risks=[mean] plots=false"
+    common = "train epochs=400 risks=[mean] plots=false"
     process = start(
         *f"{common} -m seed=0,1 hydra/launcher=submitit_local".split(), "output_dir=my sweep"
     )

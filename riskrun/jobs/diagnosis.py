@@ -7,6 +7,7 @@ from riskrun.data.split import Data
 from riskrun.models.blend import Blend
 from riskrun.models.calibration import Calibrated
 from riskrun.progress import log
+from riskrun.solvers.criterion import typical
 from riskrun.training.baseline import baseline_rows
 from riskrun.training.losses import as_predictions
 from riskrun.training.runner import MISFITS
@@ -44,7 +45,9 @@ def _is_constant(trainer: Trainer, name: str) -> bool:
     if runner.task.classes is not None:
         centred = predictions - predictions.mean(1, keepdim=True)
         return bool(centred.std(0).max() < LOGIT_SPREAD)
-    return bool(predictions.std(0).max() < VALUE_SPREAD * split.targets.double().std(0).max())
+    targets = split.targets.double()
+    spread = typical(targets - targets.median(0).values)
+    return bool(predictions.std(0).max() < VALUE_SPREAD * spread)
 
 
 def _advice(trainer: Trainer, data: Data) -> str:

@@ -25,8 +25,10 @@ def table_of(split: Split, model: str) -> Tensor:
 
 
 def typical(errors: Tensor) -> Tensor:
-    """The median size of the errors that are not 0. No outlier moves it."""
-    return errors[errors != 0].abs().median().nan_to_num(0)
+    """The mean size of the errors that are not 0, the largest tenth capped against outliers."""
+    if not len(sizes := errors[errors != 0].abs()):
+        return errors.new_zeros(())
+    return sizes.clamp(max=sizes.kthvalue(max(1, len(sizes) * 9 // 10)).values).mean()
 
 
 @dataclass

@@ -123,7 +123,7 @@ LOSSES = {
 }
 
 
-#: The regression losses that have one parameter: its declaration, and a function that takes it first.
+#: The regression losses with one parameter: its declaration, and a function that takes it first.
 FAMILIES: dict[str, tuple[type[LossKeys], Callable[[float, Tensor, Tensor], Tensor]]] = {
     "power": (PowerKeys, _power),
     "huber": (HuberKeys, _huber),
