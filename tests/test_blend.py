@@ -231,12 +231,14 @@ def test_trees_on_inputs_that_never_vary():
 
 @pytest.mark.parametrize("loss", ["absolute", "huber"])
 def test_outliers_spoil_neither_trees_nor_a_column(loss):
-    table, new = curved(), curved(seed=1)
-    table.loc[[3, 5], "y"], table.loc[7, "x"] = 1e6, 1e12
-    table.to_csv("t.csv", index=False)
-    source = TableSource(path="t.csv", target="y", test_fraction=0)
-    result = riskrun.train("trees", source, loss=loss, epochs=15, risks=[])
-    assert (result.predict(new)["prediction"] - new["y"]).abs().mean() < 1.5  # a constant: 7
+    dirty, new, errors = curved(), curved(seed=1), []
+    dirty.loc[[3, 5], "y"], dirty.loc[7, "x"] = 1e6, 1e12
+    for table in (curved(), dirty):
+        table.to_csv("t.csv", index=False)
+        source = TableSource(path="t.csv", target="y", test_fraction=0)
+        result = riskrun.train("trees", source, loss=loss, epochs=15, risks=[])
+        errors.append((result.predict(new)["prediction"] - new["y"]).abs().mean())
+    assert errors[1] < 1.15 * errors[0] and not result.warnings
 
 
 def test_trees_follow_a_class_weighted_loss_as_they_do_sample_weights():
