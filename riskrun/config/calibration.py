@@ -13,8 +13,10 @@ from riskrun.runs import RunFolder
 from riskrun.solvers.calibration import NO_VAL
 
 #: What is kept of the run's configuration. The rest was about training it.
-_KEPT = ("dataset", "objective", "loss", "risks", "import_paths", "chunk_size", "precision")
-_KEPT_BOUNDS = ("loss_bound", "clip", "delta", "method", "tail")
+_KEPT = (
+    *("dataset", "objective", "loss", "risks", "import_paths", "chunk_size", "precision"),
+    *("loss_bound", "clip", "delta", "method", "tail"),
+)
 
 
 def check_calibration_keys(names: list[str]) -> None:
@@ -34,7 +36,7 @@ def calibration_config(run: RunFolder, changes: Mapping[str, Any]) -> RunConfig:
         )
     if "val" not in run.dataset().splits:
         raise InputError(NO_VAL)
-    config = {name: saved[name] for name in (*_KEPT, *_KEPT_BOUNDS) if name in saved}
+    config = {name: saved[name] for name in _KEPT if name in saved}
     for name, value in changes.items():
         if isinstance(value, Mapping) and {"kind", "_target_"} & set(value):
             del config[name]

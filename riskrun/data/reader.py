@@ -169,7 +169,9 @@ def preview(path: Path, keys: ReadKeys, rules: Rules) -> tuple[Table, int] | Non
     dialect = Dialect(keys, rules, frozenset(map(name_key, _names_in(keys))))
     with _without_collection(), unpacked(path, dialect) as file:
         head = file.read(PREVIEW_BYTES)
-        if b"\0" in head or not (head := head[: head.rfind(b"\n") + 1]):
+        if len(head) < PREVIEW_BYTES or b"\0" in head:
+            return None
+        if not (head := head[: head.rfind(b"\n") + 1]):
             return None
         file.seek(0)
         whole = read_all(path, file, (b"\n",))

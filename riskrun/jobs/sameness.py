@@ -7,7 +7,7 @@ from riskrun.errors import InputError
 from riskrun.runs import RunFolder
 from riskrun.runs.records import Identity
 
-_ADVICE = "Point dataset.path or dataset.root at the original, or start a new"
+_ADVICE = "Point dataset.path or dataset.root at the original"
 
 
 def labels_digest(data: Data) -> str:
@@ -27,7 +27,8 @@ def whole_digest(data: Data) -> str:
 
 def changed_data(what: str) -> InputError:
     return InputError(
-        f"Cannot continue: the data is not what the {what} began with. {_ADVICE} {what}."
+        f"Cannot continue: the data is not what the {what} began with. {_ADVICE}, or start a new "
+        f"{what}."
     )
 
 
@@ -36,9 +37,13 @@ def check_same_data(saved: Identity, current: Identity) -> None:
         raise changed_data("run")
 
 
+def _has_other_examples(run: RunFolder, data: Data) -> bool:
+    return fingerprint(run.dataset().splits) != data.fingerprint()
+
+
 def check_against_folder(data: Data, run: RunFolder, what: str) -> None:
     """The same from a run's files, for format 1, whose checkpoints and plans hold less."""
-    if run.has_dataset() and fingerprint(run.dataset().splits) != data.fingerprint():
+    if run.has_dataset() and _has_other_examples(run, data):
         raise changed_data(what)
     for name, saved in run.splits().items() if run.status() == "done" else ():
         if not np.array_equal(saved.groups, data.splits[name].groups):  # type: ignore[arg-type]
@@ -47,8 +52,7 @@ def check_against_folder(data: Data, run: RunFolder, what: str) -> None:
 
 def check_own_data(data: Data, run: RunFolder) -> None:
     """Other data would be split anew, and its ``val`` would hold the run's test examples."""
-    if fingerprint(run.dataset().splits) != data.fingerprint():
+    if _has_other_examples(run, data):
         raise InputError(
-            f"Cannot calibrate: the data is not what {run.path} was trained with. Point "
-            "dataset.path or dataset.root at the original."
+            f"Cannot calibrate: the data is not what {run.path} was trained with. {_ADVICE}."
         )
