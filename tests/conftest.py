@@ -1,11 +1,13 @@
 """Fixtures: the command, scratch folders, and the real data when it is at hand."""
 
 import os
+import random
 import subprocess
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 import torch
 from support import make_images
@@ -28,6 +30,14 @@ def scratch(tmp_path, monkeypatch):
     """Every test has its own working folder and cache."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RISKRUN_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """No test's random numbers depend on which tests its worker ran before."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
 
 
 @pytest.fixture

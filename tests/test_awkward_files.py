@@ -33,7 +33,7 @@ def r_style(delimiter):
         ("# " + csv(), "y", "numbers x; categories kind"),
         (r_style(" "), "y", "numbers x; categories kind"),
         (r_style("\t"), "y", "numbers x; categories kind"),
-        (gzip.compress(csv().encode()), "y", "numbers x; categories kind"),
+        (gzip.compress(csv().encode(), mtime=0), "y", "numbers x; categories kind"),
         (TABLE.to_json(orient="records", lines=True), "y", "numbers x; categories kind"),
         (csv(TABLE.assign(kind=np.arange(1001, 1031))), "y", "numbers x"),
         (csv(TABLE.assign(kind=np.resize(["010", "020"], 30))), "y", "numbers x; categories kind"),
