@@ -39,7 +39,12 @@ def losses(**keys):
     return {name: column.losses for name, column in assessed(**keys).table.columns.items()}
 
 
-EVERY_CLASS = {f"probability_{name}": CHANCES[:, k] for k, name in enumerate(CLASSES)}
+def by_class(pattern):
+    return {pattern.format(name=name, code=k): CHANCES[:, k] for k, name in enumerate(CLASSES)}
+
+
+EVERY_CLASS, CODES = by_class("probability_{name}"), (TRUTH[:, None] == CLASSES).argmax(1)
+CROSS_ENTROPY = -np.log(CHANCES[np.arange(N), CODES])
 LABELS = {"true_label": TRUTH, "pred_label": PREDICTED, "confidence": TOP}
 
 
@@ -48,7 +53,7 @@ LABELS = {"true_label": TRUTH, "pred_label": PREDICTED, "confidence": TOP}
     [
         (LABELS, "auto", PREDICTED != TRUTH),
         (LABELS, "top_brier", (TOP - (PREDICTED == TRUTH)) ** 2),
-        ({"y": TRUTH, **EVERY_CLASS}, "auto", -np.log(CHANCES[TRUTH[:, None] == CLASSES])),
+        ({"y": TRUTH, **EVERY_CLASS}, "auto", CROSS_ENTROPY),
         (
             {"y": TRUTH, **EVERY_CLASS},
             "brier",
@@ -66,6 +71,18 @@ LABELS = {"true_label": TRUTH, "pred_label": PREDICTED, "confidence": TOP}
         ({"y_true": BINARY, "y_pred": SECOND > 0.5}, "auto", (SECOND > 0.5) != BINARY),
         ({"y_true": 1.0 * BINARY, "y_pred": 1 - BINARY}, "auto", np.ones(N)),
         ({"y_true": np.where(BINARY, "a", "A"), "y_pred": "a"}, "auto", 1 - BINARY),
+        ({"y": TRUTH, **by_class("{name}")}, "auto", CROSS_ENTROPY),
+        ({"obs": TRUTH, "pred": PREDICTED, **by_class("{name}")}, "auto", CROSS_ENTROPY),
+        ({"y": TRUTH, ".pred_class": PREDICTED, **by_class(".pred_{name}")}, "auto", CROSS_ENTROPY),
+        ({"y": CODES, **by_class("p{code}")}, "auto", CROSS_ENTROPY),
+        ({"y": CODES + 1, **by_class("prob_class_{code}")}, "auto", CROSS_ENTROPY),
+        (
+            {"y": CODES, "V1": CHANCES[:, 0], "V2": CHANCES[:, 1], "V3": CHANCES[:, 2]},
+            "auto",
+            CROSS_ENTROPY,
+        ),
+        ({"y": np.where(BINARY, "yes", "no"), "prob_positive": SECOND}, "auto", LOG_LOSS),
+        ({"y": TRUTH, "pred": PREDICTED, "men": A, "women": 1 - A}, "auto", PREDICTED != TRUTH),
         ({"target": A, "prediction": B}, "auto", (A - B) ** 2),
         ({"target": BINARY, "prediction": 3 * BINARY}, "absolute", 2 * BINARY),
         (
@@ -107,6 +124,7 @@ def test_files_are_matched_by_id_and_take_targets_and_groups_from_the_truth(cli)
         ({"id": np.arange(3, N + 3), "y": TRUTH, "pred": TRUTH}, "", "lacks 3 of the 60 examples"),
         ({"id": np.arange(N)[::-1], "y": TRUTH, "pred": TRUTH}, "", "disagree on the target of"),
         ({"y": TRUTH, "pred": BINARY}, "", "60 of 60 predictions are none of the targets' classes"),
+        ({"y": CODES, "pred": CODES}, "", "calls the classes 0, 1, 2"),
         ({"y": TRUTH, "pred": ["", *TRUTH[1:]]}, "", "row 1 (line 2), column 'pred'"),
         ({"y": TRUTH, "pred": TRUTH, "confidence": 100 * TOP}, "", "is no probability"),
         ({"y": TRUTH, "probability": TOP}, "", "enough for two classes"),
@@ -120,6 +138,75 @@ def test_files_are_matched_by_id_and_take_targets_and_groups_from_the_truth(cli)
 def test_predictions_that_cannot_be_trusted_are_refused(refused, second, keys, expected):
     save("a.csv", id=np.arange(N), **LABELS), save("b.csv", **second)
     assert expected in refused(f"assess predictions=[a.csv,b.csv] {keys}")
+
+
+def test_arrays_and_files_without_a_header():
+    np.save("keras.npy", CHANCES), np.save("hot.npy", np.eye(3)[CODES])
+    np.savetxt("lightgbm.txt", CHANCES, delimiter="\t"), np.savetxt("y.txt", CODES + 1, "%d")
+    for truth in ("hot.npy", "y.txt", np.array(["a", "b", "c"])[CODES]):
+        found = losses(predictions=["keras.npy", "lightgbm.txt"], truth=truth)
+        np.testing.assert_allclose([*found.values()], [CROSS_ENTROPY] * 2)
+    np.savez("both.npz", y_true=BINARY, y_pred=SECOND[:, None])
+    np.testing.assert_allclose(losses(predictions="both.npz")["both"], LOG_LOSS)
+    np.savez("two.npz", y_true=CODES, a=CHANCES, b=CHANCES[::-1])
+    with pytest.raises(InputError, match="several matrices"):
+        losses(predictions="two.npz")
+
+
+@pytest.mark.parametrize("keys", [{}, {"target": "Survived"}, {"prediction": "Survived"}])
+def test_a_submission_names_its_predictions_as_the_truth_names_its_targets(keys):
+    save("truth.csv", PassengerId=np.arange(N), Survived=BINARY)
+    save("m.csv", PassengerId=np.arange(N)[::-1], Survived=SECOND[::-1])
+    found = losses(predictions="m.csv", truth="truth.csv", **keys)
+    np.testing.assert_allclose(found["m"], LOG_LOSS[::-1])
+
+
+@pytest.mark.parametrize(
+    ("truth", "predicted"),
+    [(CODES + 1, CODES), (2 * BINARY - 1, BINARY), (np.arange(N) + 1, np.arange(N) % 50)],
+)
+def test_classes_that_are_numbered_in_another_way_are_refused(truth, predicted):
+    with pytest.raises(InputError, match="as the targets do"):
+        losses(predictions={"m": predicted}, truth=truth)
+
+
+def test_the_probability_of_the_other_class_gets_a_warning(caplog):
+    losses(predictions={"m": 0.1 + 0.8 * BINARY}, truth=np.where(BINARY, "spam", "ham"))
+    assert not caplog.text
+    losses(predictions={"m": 0.1 + 0.8 * BINARY}, truth=np.where(BINARY, "fraud", "normal"))
+    assert "less than a guess" in caplog.text
+
+
+def test_files_with_ids_are_matched_by_them_beside_one_without(caplog):
+    ids, order = np.arange(N), np.random.default_rng(1).permutation(N)
+    save("p/a.csv", id=order, pred=A[order]), save("p/b.csv", pred=A)
+    found = losses(predictions="p", truth=save("t.csv", id=ids, y=B), loss="absolute")
+    np.testing.assert_allclose([found["a"], found["b"]], [abs(A - B)] * 2)
+    assert "b.csv: no ids or targets confirm" in caplog.text
+    (
+        save("l/a.csv", loss=A),
+        save("l/b.csv", id=ids, loss=A),
+        save("l/c.csv", id=order, loss=A[order]),
+    )
+    np.testing.assert_array_equal([*losses(losses="l").values()], [A] * 3)
+
+
+def test_a_long_file_of_predictions_is_not_pooled(caplog):
+    rows = {"y": np.r_[TRUTH, TRUTH], "pred": np.r_[TRUTH, PREDICTED]}
+    for name, keys in (("model", {}), ("net", {"model": "net"})):
+        found = losses(predictions=save("l.csv", **rows, **{name: np.repeat([7, 8], N)}), **keys)
+        np.testing.assert_array_equal([found["7"], found["8"]], [0 * A, PREDICTED != TRUTH])
+    save("cars.csv", **rows, model=np.arange(2 * N) < 9)
+    assert list(losses(predictions="cars.csv")) == ["cars"] and "model=model" in caplog.text
+    losses(losses=save("runs.csv", run=np.repeat(["a", "b"], N), loss=np.r_[A, B]))
+    assert "set model=run" in caplog.text
+
+
+def test_rows_that_are_marked_as_training_rows_get_no_interval():
+    save("p.csv", split=np.where(BINARY, "train", "test"), loss=A, **LABELS)
+    for keys in ({"predictions": "p.csv"}, {"losses": "p.csv", "loss_bound": 1}):
+        assert assessed(**keys).risks["upper"][0] == np.inf
+        assert assessed(**keys, drop=["split"]).risks["upper"][0] < 1
 
 
 def test_a_run_beside_another_librarys_predictions(cli, refused):
@@ -140,7 +227,8 @@ def test_a_run_beside_another_librarys_predictions(cli, refused):
     by_site = riskrun.assess_runs("r", cluster="site", risks=["mean"])
     assert list(by_site.table.columns["r"].examples.clusters) == list(test["site"].astype(str))
     save("zero.csv", row=frame.index - 1, prediction=predicted)
-    assert "left over (0)" in refused("assess r predictions=zero.csv")
+    assert "left over (0)" in (message := refused("assess r predictions=zero.csv"))
+    assert "count from 0" in message
 
 
 def test_fitted_estimators_beside_a_module():
@@ -159,7 +247,21 @@ def test_fitted_estimators_beside_a_module():
     assert value == pytest.approx(metrics.mean_squared_error(BINARY, line.predict(x)))
 
 
+def test_a_model_whose_predict_gives_probabilities():
+    class Booster:
+        def predict(self, x):
+            return x
+
+    found = losses(losses=Booster(), data=(SECOND, BINARY), loss="zero_one")
+    np.testing.assert_array_equal(found["model"], (SECOND > 0.5) != BINARY)
+    found = losses(losses=Booster(), data=(CHANCES, np.eye(3)[CODES]))
+    np.testing.assert_allclose(found["model"], CROSS_ENTROPY)
+
+
 def test_arrays_in_memory():
+    assert list(losses(losses=pd.DataFrame({"doc_id": range(N), "a": A}))) == ["a"]
+    halves = torch.full((N, 2), 0.5, dtype=torch.bfloat16)
+    np.testing.assert_allclose(losses(predictions=halves, truth=BINARY)["model"], np.log(2))
     found = losses(predictions={"a": A, "b": torch.tensor(B)}, truth=B, loss="absolute")
     np.testing.assert_allclose([found["a"], found["b"]], [abs(A - B), 0 * B])
     np.testing.assert_allclose(losses(scores={"loss": 5 * A}, score_max=5)["loss"], 5 - 5 * A)
@@ -207,6 +309,11 @@ def test_columns_are_not_mistaken_for_losses(refused):
     assert list(losses(losses="s.csv", columns=["weak_acc"])) == ["weak_acc"]
     save("t.csv", doc_id=range(N), n_tokens=RNG.integers(20, 30, N), latency_ms=100 * B, nll=A)
     assert list(losses(losses="t.csv")) == ["nll"]
+    save("w.csv", time_net=A, forest=B, latency_ms=100 * B)
+    assert list(losses(losses="w.csv")) == ["time_net", "forest"]
+    save("m.csv", model=np.repeat([1, 2], N), metric=["nll", "acc"] * N, value=np.r_[A, B])
+    assert "several metrics" in refused("assess losses=m.csv")
+    np.testing.assert_array_equal(losses(losses="m.csv", filter="nll")["2"], B[::2])
     assert "Use losses=" in refused("assess scores=t.csv")
     assert "Set score_max" in refused("assess", "scores=" + save("j.csv", score=10 * A))
     save("b.csv", doc_id=range(N), a_wrong=A > 0.9, b_wrong=A > 0.5)
@@ -236,12 +343,24 @@ def test_repeated_ids_are_clusters_unless_they_are_averaged(caplog):
     assert assessed(losses="v.csv", loss_bound=1).risks["method"][0] == "bootstrap"
     save("p.csv", id=np.arange(N) // 2, **LABELS)
     assert assessed(predictions="p.csv").risks["method"][0] == "bootstrap"
+    with pytest.raises(InputError, match="differ in their target"):
+        assessed(predictions="p.csv", id="id")
+    save("p.csv", id=np.tile(np.arange(N), 2), y=np.r_[TRUTH, TRUTH], pred=np.r_[TRUTH, PREDICTED])
+    table = assessed(predictions="p.csv", id="id").table
+    np.testing.assert_array_equal(table.columns["p"].losses, (PREDICTED != TRUTH) / 2)
+    assert table.bound == 1 and not table.binary
+    for name in ("questionId", "qid", "prompt"):
+        save("q.csv", **{name: np.arange(N) // 2}, correct=A > 0.5)
+        assert "30 in all" in assessed(scores="q.csv").statement
+    save("d.csv", id=np.tile(np.arange(N), 2), dataset=np.repeat(["x", "y"], N), loss=np.r_[A, B])
+    with pytest.raises(InputError, match="not one example to average"):
+        assessed(losses="d.csv", id="id")
 
 
-def log_samples(model, task, scores, salt=""):
+def log_samples(model, task, scores, salt="", metric=None, day=2):
     """As lm-evaluation-harness logs a task: every example under one filter, then the next."""
     Path("logs", model).mkdir(parents=True, exist_ok=True)
-    metric = "acc" if len(scores) == 1 else "exact_match"
+    metric = metric or ("acc" if len(scores) == 1 else "exact_match")
     lines = [
         {"doc_id": k, "doc": {"subject": f"s{k % 2}"}, "target": str(k % 4), "resps": [["x"]]}
         | {
@@ -254,7 +373,7 @@ def log_samples(model, task, scores, salt=""):
         for name, own in scores.items()
         for k, score in enumerate(own)
     ]
-    path = Path("logs", model, f"samples_{task}_2025-01-02T03-04-05.678.jsonl")
+    path = Path("logs", model, f"samples_{task}_2025-01-0{day}T03-04-05.678.jsonl")
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
@@ -274,3 +393,19 @@ def test_language_model_logs_are_never_averaged_across_tasks_or_filters():
     log_samples("org__small", "arc_easy", {"none": A > 0}, salt="other")
     with pytest.raises(InputError, match="disagree on the doc_hash of 60"):
         assessed(scores="logs")
+
+
+def test_logs_of_reruns_of_other_filters_and_of_perplexity(caplog):
+    log_samples("m", "bbh", {"answer": A > 0.1, "vote": A > 0.2})
+    log_samples("m", "gsm8k", {"strict": B > 0.9, "flexible": B > 0.9})
+    log_samples("m", "gsm8k", {"strict": B > 0.3, "flexible": B > 0.4}, day=3)
+    found = losses(scores="logs", filter="flexible")
+    np.testing.assert_array_equal(found["m"], np.r_[A <= 0.1, B <= 0.4])
+    assert "run again later" in caplog.text and "answer for bbh" in caplog.text
+    with pytest.raises(InputError, match="Did you mean flexible"):
+        assessed(scores="logs", filter="flexibel")
+    for day in (2, 3):
+        log_samples("n", "lambada", {"none": -day * A}, metric="perplexity", day=day)
+    found = losses(losses="logs/n")
+    assert list(found) == [f"n 2025-01-0{day}T03-04-05.678" for day in (2, 3)]
+    np.testing.assert_array_equal([*found.values()], [2 * A, 3 * A])

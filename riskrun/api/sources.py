@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import pandas as pd
 from torch import nn
 
+from riskrun.assessment import column_names as usual
 from riskrun.assessment import estimators
+from riskrun.assessment.array_files import as_columns
 from riskrun.assessment.loss_files import LossFile
 from riskrun.assessment.loss_table import Column, Examples, LossTable, label
-from riskrun.assessment.prediction_files import AnyLoss, Beside, PredictionFiles, table_of
+from riskrun.assessment.prediction_files import AnyLoss, PredictionFiles, table_of
+from riskrun.assessment.prediction_rows import Beside
 from riskrun.assessment.run_columns import unearned
 from riskrun.data.frames import as_table
 from riskrun.data.own import as_data
@@ -51,12 +54,20 @@ def _is_files(given: Any) -> bool:
     return all(isinstance(item, str | os.PathLike) for item in listed)
 
 
+def _describes_rows(given: Any) -> bool:
+    """Whether it is a frame with ids or text, which is read as a file is."""
+    if not isinstance(given, pd.DataFrame):
+        return False
+    numeric = all(map(pd.api.types.is_numeric_dtype, given.infer_objects().dtypes))
+    return not numeric or any(usual.words(str(name)).split()[-1:] == ["id"] for name in given)
+
+
 def losses_table(given: Any, kind: str = "losses", **keys: Any) -> LossTable:
     """From a table, files, or arrays. ``kind`` is ``losses`` or ``scores``."""
     check_keys(keys, LossFile.keys(), owner=kind)
     if _is_files(given):
         return LossFile(**{kind: given}, **keys).read()
-    if not keys and kind == "losses":
+    if not keys and kind == "losses" and not _describes_rows(given):
         return given if isinstance(given, LossTable) else LossTable.from_arrays(given)
     if not hasattr(given, "columns") or isinstance(given, LossTable):
         if keys.keys() - {"score_max"} and not isinstance(given, Mapping):
@@ -73,9 +84,7 @@ def take_predictions(
     """The keys of prediction files, then the models' tables, and any truth that is in memory."""
     given, truth = keys.get("predictions"), None
     if keys.get("truth") is not None and not isinstance(keys["truth"], str | os.PathLike):
-        rows = keys.pop("truth")
-        is_table = hasattr(rows, "columns") or isinstance(rows, Mapping)
-        truth = replace(as_table(rows if is_table else {"target": np.ravel(rows)}), path="truth")
+        truth = table_of("truth", keys.pop("truth"), "target")
     if given is None or _is_files(given):
         files = PredictionFiles.pick(keys)
         return files, files.tables(), truth
@@ -109,11 +118,13 @@ def _run(models: Mapping[str, Any], data: Any, loss: AnyLoss, hardware: Hardware
             }
             table = LossTable(columns, resolved.bound, loss=resolved.name)
     else:
-        truth = replace(as_table({"target": np.ravel(data[1])}), path="the data")
+        if len(targets := as_columns("target", data[1])) > 1:
+            raise InputError("A model with predict is assessed on one target for each example.")
+        truth = table_of("the data", targets)
     if others:
         inputs = estimators.inputs_of(data, loaded)
         tables = {n: estimators.predictions_of(n, model, inputs) for n, model in others.items()}
-        classifies = any(map(estimators.classifies, others.values()))
+        classifies = estimators.classify(others.values())
         found, _ = PredictionFiles().read(loss, beside, tables, truth, classifies, by_order=True)
         assert found is not None
         if truth is not None:  # as for modules, an id is an index from 0

@@ -13,7 +13,8 @@ from riskrun.api.sources import evaluate_model, take_predictions
 from riskrun.assessment.candidates import candidates_on
 from riskrun.assessment.loss_table import Column, Examples, LossTable
 from riskrun.assessment.matching import DESCRIBED_BY, named_columns
-from riskrun.assessment.prediction_files import AnyLoss, Beside
+from riskrun.assessment.prediction_files import AnyLoss
+from riskrun.assessment.prediction_rows import Beside
 from riskrun.assessment.run_columns import known_groups, saved_columns, share_groups, unearned
 from riskrun.config import targets
 from riskrun.config.objectives import make_risk, own_risks_of, with_own_risks
@@ -28,7 +29,7 @@ from riskrun.keys.assessment import AssessSettings, Choice, PredictionKeys
 from riskrun.keys.common import Hardware
 from riskrun.options import takes
 from riskrun.prediction.loading import load_model
-from riskrun.progress import log
+from riskrun.progress import log, silenced
 from riskrun.reports.collect import by_seed, by_setting, collect
 from riskrun.reports.tuning import tune_runs
 from riskrun.risks import Risk, resolve
@@ -39,7 +40,8 @@ from riskrun.training.losses import Loss, LossFunction, resolve_loss
 
 
 def _reload(run: RunFolder, split: str, cache: dict[str, Data]) -> tuple[Split, Task]:
-    data = RunConfig(run.config()).load_data(cache, run)
+    with silenced():  # training has said how the data was read
+        data = RunConfig(run.config()).load_data(cache, run)
     found, saved = data.splits[split], run.dataset().splits[split]
     if (found.identity(), found.inputs.digest()) != (saved.identity, saved.inputs):
         raise InputError(f"The data of {run.path} has changed since it was trained.")
@@ -152,7 +154,8 @@ def _own_table(run: RunFolder, split: str) -> Table:
         )
     keys = options_of("dataset", dataset)
     path = (split == "test" and keys.test_path) or keys.path
-    return read_table(path, keys, rules=RULES[keys.rules])
+    with silenced():
+        return read_table(path, keys, rules=RULES[keys.rules])
 
 
 def _with_files(

@@ -1,11 +1,13 @@
 """Fitted models in the style of scikit-learn: anything with ``predict``."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from riskrun.assessment.array_files import as_columns
 from riskrun.assessment.prediction_files import table_of
 from riskrun.data.reader import Table
 from riskrun.data.split import Data
@@ -16,8 +18,15 @@ def is_estimator(model: Any) -> bool:
     return not isinstance(model, nn.Module) and callable(getattr(type(model), "predict", None))
 
 
-def classifies(model: Any) -> bool:
+def _has_classes(model: Any) -> bool:
     return getattr(model, "classes_", getattr(model, "classes", None)) is not None
+
+
+def classify(models: Collection[Any]) -> bool | None:
+    """Whether they predict classes. Only scikit-learn's regressors are known not to."""
+    if any(map(_has_classes, models)):
+        return True
+    return False if any(hasattr(model, "n_features_in_") for model in models) else None
 
 
 def inputs_of(data: Any, loaded: Data | None) -> Any:
@@ -32,18 +41,14 @@ def inputs_of(data: Any, loaded: Data | None) -> Any:
 def predictions_of(name: str, model: Any, inputs: Any) -> Table:
     try:
         predicted = model.predict(inputs)
-        has_chances = classifies(model) and hasattr(model, "predict_proba")
+        has_chances = _has_classes(model) and hasattr(model, "predict_proba")
         chances = np.asarray(model.predict_proba(inputs)) if has_chances else None
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise InputError(f"{name} cannot predict these examples: {first_line(error)}") from error
     if hasattr(predicted, "columns") and "prediction" in predicted.columns:
         kept = [column for column in predicted.columns if column.startswith(("pred", "prob"))]
         return table_of(name, predicted[kept])
-    if (predicted := np.asarray(predicted)).size != len(predicted):
-        raise InputError(
-            f"{name} predicts shape {predicted.shape}, not one value for each example."
-        )
-    columns = {"prediction": predicted.reshape(-1)}
+    columns = as_columns("prediction", predicted)
     if chances is not None:
         columns |= {f"probability_{c}": p for c, p in zip(model.classes_, chances.T, strict=True)}
     return table_of(name, columns)

@@ -78,40 +78,42 @@ def _within_tasks(models: dict[str, _Part]) -> None:
                 facts["ids"] = np.char.add(np.char.add(facts["tasks"], "/"), facts["ids"])
 
 
-def _by_model(parts: Sequence[_Part]) -> dict[str, _Part]:
-    """A task's filters are different models. A task that has only one belongs to each of those."""
-    found: dict[str, list[_Part]] = {}
+def _by_model(parts: Sequence[_Part], wanted: str | None) -> dict[str, _Part]:
+    """A task's filters are different models. A task that lacks a filter gives it its first."""
+    found: dict[str, dict[str, dict[str | None, list[_Part]]]] = {}
     for part in parts:
-        found.setdefault(part.model, []).append(part)
-    models = {}
-    for name, own in found.items():
-        tasks = [str(part.facts.get("tasks", [""])[0]) for part in own]
-        rivals = [part for part, task in zip(own, tasks, strict=True) if tasks.count(task) > 1]
-        filters = list(dict.fromkeys(part.filter for part in rivals))
-        if len(filters) < 2:
-            models[name] = _joined(own)
-            continue
-        for kept in filters:
-            chosen = [
-                p
-                for p, t in zip(own, tasks, strict=True)
-                if p.filter == kept or tasks.count(t) == 1
-            ]
-            models[f"{name} ({kept})"] = _joined(chosen)
+        task = str(part.facts.get("tasks", [""])[0])
+        found.setdefault(part.model, {}).setdefault(task, {}).setdefault(part.filter, []).append(
+            part
+        )
+    if wanted is not None and wanted not in (every := dict.fromkeys(str(p.filter) for p in parts)):
+        raise InputError(f"No row has the filter {wanted!r}. {suggest(wanted, every)}")
+    models, others = {}, dict[str, str | None]()
+    for name, tasks in found.items():
+        rivals = [kept for own in tasks.values() if len(own) > 1 for kept in own]
+        choices: dict[tuple[str | None, ...], str | None] = {}
+        for kept in [wanted] if wanted or not rivals else rivals:
+            used = tuple(kept if kept in own else next(iter(own)) for own in tasks.values())
+            choices.setdefault(used, kept)
+        for used, kept in choices.items():
+            by_task = dict(zip(tasks, used, strict=True))
+            chosen = [part for task, its in by_task.items() for part in tasks[task][its]]
+            models[f"{name} ({kept})" if len(choices) > 1 else name] = _joined(chosen)
+            others |= {
+                task or name: its for task, its in by_task.items() if its not in (kept, "none")
+            }
+    if others and (wanted or len(models) > len(found)):
+        told = listing((f"{its} for {task}" for task, its in others.items()), 4)
+        log.warning("Where a filter is lacking, the first stands in: %s.", told)
     check_model_count(len(models))
     return models
 
 
 def _averaged(name: str, part: _Part) -> _Part:
-    codes, ids = pd.factorize(part.facts["ids"])
-    first = np.unique(codes, return_index=True)[1]
-    for field in part.facts.keys() & {*_SHARED, "clusters"}:
-        if (differ := part.facts[field] != part.facts[field][first][codes]).any():
-            raise InputError(
-                f"{name}: the rows of the id {ids[codes[differ.argmax()]]} differ in their "
-                f"{_SHARED.get(field, 'cluster')}, so they are not one example to average. Give "
-                "each example an id of its own."
-            )
+    facts = {
+        what: part.facts.get(field) for field, what in (_SHARED | {"clusters": "cluster"}).items()
+    }
+    codes, first = matching.same_ids(part.facts["ids"], facts, name)
     return part._replace(
         values=np.bincount(codes, part.values) / np.bincount(codes),
         facts={field: values[first] for field, values in part.facts.items()},
@@ -121,11 +123,11 @@ def _averaged(name: str, part: _Part) -> _Part:
 
 
 def _aligned(models: dict[str, _Part]) -> tuple[dict[str, Column], Examples]:
-    (first, reference), columns = next(iter(models.items())), {}
-    by_id, size = all("ids" in part.facts for part in models.values()), len(reference.values)
-    facts = {"ids": np.arange(1, size + 1)} | reference.facts
+    first, columns = max(models, key=lambda name: "ids" in models[name].facts), {}
+    size = len(models[first].values)
+    facts = {"ids": np.arange(1, size + 1)} | models[first].facts
     for name, part in models.items():
-        if by_id:
+        if "ids" in part.facts:
             rows = matching.match_ids(facts["ids"], part.facts["ids"], name, first)
         else:
             rows = matching.match_positions(size, len(part.values), name, first)
@@ -158,17 +160,18 @@ class LossFile(LossFileKeys):
         self, tables: Iterator[tuple[str, Table]], scores: bool, alone: bool = True
     ) -> LossTable:
         """``tables`` come with the name of the model that each would be."""
-        parts, decided, left_out = list[_Part](), {}, {}
+        parts, decided, left_out, unearned = list[_Part](), {}, {}, None
         for name, table in tables:
             layout, source = decide_layout(table, self, scores, alone), str(table.path)
             decided[source] = f"{'scores' if scores else 'losses'}: {layout}."
             if layout.left_out:
                 advice = "value= or columns= overrules this"
                 left_out[source] = f"not assessed: {listing(layout.left_out, 8)}. {advice}."
+            unearned = unearned or matching.fitted_rows(table, self, np.arange(len(table)))
             parts += self._parts(table, layout, name, scores, alone and not task_of(table.path))
         announce(decided)
         announce(left_out, "warning")
-        return self._table(_by_model(parts), scores)
+        return replace(self._table(_by_model(parts, self.filter), scores), unearned=unearned)
 
     def _values(self, table: Table, name: str, rows: np.ndarray, scores: bool) -> np.ndarray:
         values, kind = table.strict_numbers(name)[rows], "score" if scores else "loss"
@@ -199,17 +202,7 @@ class LossFile(LossFileKeys):
             raise InputError(f"{table.where(unnamed.argmax(), layout.model)}: no model is named.")
         check_model_count(frame["model"].nunique())
         sections = frame.groupby(list(named), sort=False).indices
-        filters = frame["filter"].unique()
-        if self.filter is None or len(filters) == 1:
-            return dict(sorted(sections.items(), key=lambda item: item[1][0]))
-        if self.filter not in filters:
-            raise InputError(
-                f"{table.path} has no filter {self.filter!r}. {suggest(self.filter, filters)}"
-            )
-        choices = frame.groupby("task")["filter"].nunique()
-        return {
-            k: rows for k, rows in sections.items() if k[1] == self.filter or choices[k[2]] == 1
-        }
+        return dict(sorted(sections.items(), key=lambda item: item[1][0]))
 
     def _parts(
         self, table: Table, layout: Layout, file: str, scores: bool, by_column: bool
@@ -225,7 +218,7 @@ class LossFile(LossFileKeys):
                 yield _Part(
                     label,
                     kept,
-                    self._values(table, name, rows, scores),
+                    (-1 if name == layout.negated else 1) * self._values(table, name, rows, scores),
                     own,
                     lambda row, name=name, rows=rows: table.where(rows[row], name),  # type: ignore[misc]
                     table.is_boolean(name) and (not scores or self.score_max == 1),
@@ -245,9 +238,7 @@ class LossFile(LossFileKeys):
         ]
         if repeated and self.id is not None:
             models |= {name: _averaged(name, models[name]) for name in repeated}
-            caveats.append(
-                f"Rows with the same {self.id} were averaged, so each risk is that of the averages."
-            )
+            caveats.append(matching.AVERAGED.format(self.id))
         columns, examples = _aligned(models)
         if repeated and self.id is None and examples.clusters is None:
             examples.clusters = examples.ids

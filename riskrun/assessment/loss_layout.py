@@ -7,13 +7,14 @@ import pandas as pd
 
 from riskrun.assessment import column_names as usual
 from riskrun.assessment.loss_table import check_model_count
-from riskrun.assessment.matching import DESCRIBED_BY, has_repeats, named_columns
+from riskrun.assessment.matching import DESCRIBED_BY, POOLED, has_repeats, named_columns
 from riskrun.data.reader import Table, name_key
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import LossFileKeys
 from riskrun.progress import log
 
 _CLASS_NAMES = ("label", "labels", "class", "target", "y", "y true", "true label")
+FEW_QUESTIONS = 10
 
 
 @dataclass
@@ -28,6 +29,8 @@ class Layout:
     classes: str | None = None
     #: A hash of the example, which the models' files must agree on.
     digest: str | None = None
+    #: A column of log-likelihoods, whose negatives are the losses.
+    negated: str | None = None
     described: dict[str, list[str]] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
 
@@ -36,7 +39,7 @@ class Layout:
         roles["class"] = self.classes
         roles |= {DESCRIBED_BY[name]: listing(columns) for name, columns in self.described.items()}
         told = "".join(f"; {role}: {column}" for role, column in roles.items() if column)
-        return listing(self.values, 6) + told
+        return listing((f"minus {v}" if v == self.negated else v for v in self.values), 6) + told
 
 
 def _is_text(table: Table, name: str) -> bool:
@@ -54,7 +57,7 @@ def is_id(table: Table, name: str) -> bool:
     if not _is_discrete(table, name) or (len(table.columns) == 1 and name_key(name) != "id"):
         return False
     is_first, key = name == next(iter(table.columns)), name_key(name)
-    if usual.ID.fullmatch(key) or key.startswith("unnamed: 0"):
+    if usual.is_id(name) or key.startswith("unnamed: 0"):
         return True
     if key.startswith("unnamed") and is_first:
         return True
@@ -83,11 +86,20 @@ class _Decision:
         self.free = [other for other in self.free if other != column]
         return column
 
+    def _varies(self, name: str, over: int = 1) -> bool:
+        return len(set(self.table.columns[name].tolist())) > over
+
     def _text_named(self, names: tuple[str, ...]) -> str | None:
         name = usual.first_of(names, self.free)
         # The filter "none" reads as a missing value, so this asks only for few numbers.
         is_text = name is not None and np.isfinite(self.table.numbers(name).values).mean() < 0.5
         return name if is_text else None
+
+    def _numbered(self) -> str | None:
+        """A column of models' numbers. Beside a plain "loss", it is no model's losses."""
+        name = usual.first_of(usual.MODELS, self.free)
+        is_long = self.layout.values or any(map(usual.is_plain, self.free))
+        return name if name and is_long and _is_discrete(self.table, name) else None
 
     def _by_keys(self) -> None:
         keys, layout = self.keys, self.layout
@@ -112,15 +124,25 @@ class _Decision:
     def _by_names(self) -> None:
         table, layout = self.table, self.layout
         self._take(layout.task)
-        if layout.model is None and (name := self._text_named(usual.MODELS)):
+        if layout.model is None and (name := self._text_named(usual.MODELS) or self._numbered()):
             self._take(name)
             # A file for each model is named after the file, whatever else it calls the model.
-            if self.alone or len(set(table.columns[name])) > 1:
+            if self.alone or self._varies(name):
                 layout.model = name
-        layout.filter = self._take(self._text_named(("filter",)))
+        layout.filter = self._take(name := self._text_named(("filter", "metric")))
+        metrics = pd.unique(table.cells(name)) if name and name_key(name) == "metric" else []
+        if len(metrics) > 1 and self.keys.filter is None:
+            raise InputError(
+                f"{table.path} has several metrics: {listing(metrics)}. Choose one, as with "
+                f"filter={metrics[0]}."
+            )
         if self.keys.filter is not None and layout.filter is None:
             raise InputError(f"{table.path} has no column filter, which filter= would choose from.")
-        if "groups" not in layout.described and (name := usual.first_of(["group"], self.free)):
+        name = self._text_named(("dataset",))
+        name = usual.first_of(["group"], self.free) or (
+            name if name and self._varies(name) else None
+        )
+        if "groups" not in layout.described and name:
             layout.described["groups"] = [str(self._take(name))]
         if self.is_log:
             layout.digest = usual.first_of(["doc hash"], self.free)
@@ -142,26 +164,32 @@ class _Decision:
         if layout.id is not None:
             layout.left_out += ids
             return
-        named = [
-            name
-            for name in ids
-            if not name.startswith("Unnamed") and len(set(table.columns[name].tolist())) > 1
-        ]
+        named = [name for name in ids if not name.startswith("Unnamed") and self._varies(name)]
         # Between files, only a name vouches for an id: free text may be each model's own answer.
-        named = [n for n in named if self.alone or usual.ID.fullmatch(name_key(n))]
+        named = [n for n in named if self.alone or usual.is_id(n)]
         unique = [name for name in named if not self._repeats(name)]
         repeated = [
-            n for n in named if n not in unique and not usual.OTHER_ID.fullmatch(name_key(n))
+            n for n in named if n not in unique and not usual.OTHER_ID.fullmatch(usual.words(n))
         ]
         repeated += [n for n in named if name_key(n) == "sample id" and not unique]
         if not self.alone:
             unique += [n for n in ids if n == "Unnamed: 0" and not has_repeats(table.columns[n])]
-        unique.sort(key=lambda name: not usual.ID.fullmatch(name_key(name)))
+        unique.sort(key=lambda name: not usual.is_id(name))
         layout.id = next(iter(unique + repeated), None)
         if unique and repeated and not layout.described.keys() & {"clusters", "times"}:
             layout.described["clusters"] = repeated[:1]
         used = [layout.id, *layout.described.get("clusters", [])]
         layout.left_out += [n for n in ids if n not in used and not n.startswith("Unnamed")]
+
+    def _questions(self) -> None:
+        """Answers to one question are a cluster. A few texts are more likely templates."""
+        layout, name = self.layout, usual.first_of(usual.QUESTIONS, self.free)
+        if name is None or not _is_discrete(self.table, name):
+            return
+        if self._varies(name, FEW_QUESTIONS) and self._repeats(name):
+            self._take(name)
+            if not self.keys.id and not layout.described.keys() & {"clusters", "times"}:
+                layout.described["clusters"] = [name]
 
     def _refuse_long(self) -> None:
         """A column of names that tells apart the rows of each id may well name the models."""
@@ -192,7 +220,10 @@ class _Decision:
         self._refuse_predictions()
         answers = usual.BOOKKEEPING + usual.TARGETS + usual.PREDICTIONS + usual.PROBABILITIES
         numeric = [name for name in self.free if not _is_text(table, name)]
-        found = [n for n in numeric if name_key(n) not in answers and not usual.is_effort(n)]
+        # Among columns that are named after their models, a word such as "time" tells less.
+        measures = any(usual.is_loss(name) or usual.is_score(name) for name in numeric)
+        is_effort = usual.is_effort if measures else usual.is_plain_effort
+        found = [n for n in numeric if usual.words(n) not in answers and not is_effort(n)]
         # Beside no other result, a latency or a length is the loss.
         found = found or [name for name in numeric if usual.is_effort(name)]
         ours, theirs = (
@@ -205,8 +236,8 @@ class _Decision:
             )
             raise InputError(
                 f"{table.path}: {listing(opposite, 5)} look(s) like {other}, where {better} is "
-                f"better. Use {other}={table.path}. If they are {kind} after all, name them with "
-                f"'columns=[{','.join(opposite[:5])}]'."
+                f"better. Use {other}= in place of {kind}=. If they are {kind} after all, name "
+                f"them with 'columns=[{','.join(opposite[:5])}]'."
             )
         found = [name for name in found if name not in opposite]
         if self.is_log:  # a log has several measures of one model, the main one first
@@ -226,10 +257,22 @@ class _Decision:
             )
         return found
 
+    def _warn_of_pooling(self) -> None:
+        """One column of results, beside names that each have as many rows, may be a long file."""
+        layout = self.layout
+        if not self.alone or self.is_log or layout.model or layout.id or len(layout.values) > 1:
+            return
+        for name in (name for name in self.free if _is_text(self.table, name)):
+            sizes = pd.Series(self.table.columns[name]).value_counts()
+            if len(sizes) > 1 and 1 < sizes.min() == sizes.max():
+                log.warning(POOLED, self.table.path, name, name)
+                return
+
     def decide(self) -> Layout:
         self._by_keys()
         self._by_names()
         self._ids()
+        self._questions()
         self._refuse_long()
         layout = self.layout
         if layout.values:
@@ -237,12 +280,22 @@ class _Decision:
         else:
             layout.values = self._values()
             layout.left_out += [name for name in self.free if name not in layout.values]
+        if not layout.values and self.is_log:
+            raise InputError(
+                f"{self.table.path} has no number for each example. A metric of the whole task, "
+                "such as word_perplexity or mcc, cannot be assessed: leave this file out."
+            )
         if not layout.values:
             raise InputError(
                 f"{self.table.path} has no column of {'scores' if self.scores else 'losses'} among "
                 f"{listing(self.table.columns)}."
             )
         check_model_count(len(layout.values))
+        self._warn_of_pooling()
+        # Under this name, lm-evaluation-harness logs the log-likelihood.
+        if self.is_log and not self.scores and "perplexity" in layout.values:
+            is_negative = (self.table.numbers("perplexity").values <= 0).all()
+            layout.negated = "perplexity" if is_negative else None
         return layout
 
 

@@ -277,7 +277,8 @@ def check_model_count(count: int) -> None:
 
 
 def check_shapes(arrays: Mapping[str, np.ndarray], source: object) -> None:
-    check_model_count(len(arrays))
+    if not arrays:
+        check_model_count(0)
     first, reference = next(iter(arrays.items()))
     for name, array in arrays.items():
         if array.ndim != 1 or not array.size:

@@ -11,6 +11,7 @@ from riskrun.assessment import array_files
 from riskrun.assessment.loss_table import check_model_count
 from riskrun.data.reader import SUFFIXES, Table, read_table
 from riskrun.errors import InputError, MissingData, listing
+from riskrun.keys.assessment import PredictionKeys
 from riskrun.keys.data import ReadKeys
 from riskrun.progress import log
 
@@ -19,9 +20,26 @@ _ENDING = re.compile(f"({'|'.join(map(re.escape, SUFFIXES + array_files.SUFFIXES
 _TASK_LOG = re.compile(r"samples_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl")
 
 
+def _latest(logs: list[Path]) -> list[Path]:
+    """Without a task's earlier logs, unless every run in its folder had all the tasks."""
+    runs: dict[Path, dict[str | None, list[Path]]] = {}
+    for path in logs:
+        runs.setdefault(path.parent, {}).setdefault(task_of(path), []).append(path)
+    earlier = [
+        path
+        for tasks in runs.values()
+        if len({tuple(p.name.rpartition("_")[2] for p in own) for own in tasks.values()}) > 1
+        for own in tasks.values()
+        for path in own[:-1]
+    ]
+    if earlier:
+        log.warning("Not read, as their tasks were run again later: %s.", listing(earlier, 3))
+    return [path for path in logs if path not in earlier]
+
+
 def _in_folder(folder: Path, key: str) -> list[Path]:
     if logs := sorted(p for p in folder.rglob("samples_*.jsonl") if _TASK_LOG.fullmatch(p.name)):
-        return logs
+        return _latest(logs)
     entries = [p for p in sorted(folder.iterdir()) if not p.name.startswith((".", "~$"))]
     found = [path for path in entries if path.is_file() and _ENDING.search(path.name)]
     if not found:  # a folder for each model, as riskrun predict leaves them
@@ -62,7 +80,12 @@ def model_names(paths: Sequence[Path]) -> list[str]:
 
     def place(path: Path) -> Path:
         if match := _TASK_LOG.fullmatch(path.name):
-            return path.parent / match["date"] if path.parent in rerun else path.parent
+            folder = path.absolute().parent
+            return (
+                folder.with_name(f"{folder.name} {match['date']}")
+                if path.parent in rerun
+                else folder
+            )
         twins = runs[path.parent, None] > 1 and stems[path.parent, _ENDING.sub("", path.name)] > 1
         return path if twins else path.with_name(_ENDING.sub("", path.name) or path.name)
 
@@ -80,7 +103,7 @@ def model_names(paths: Sequence[Path]) -> list[str]:
 
 def read_file(path: Path, keys: ReadKeys) -> Table:
     if path.suffix.lower() in array_files.SUFFIXES:
-        return array_files.read_arrays(path)
+        return array_files.read_arrays(path, outputs=isinstance(keys, PredictionKeys))
     return read_table(path, keys)
 
 

@@ -1,16 +1,25 @@
 """A loss table from predictions, alone or on the examples of other models."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from riskrun.assessment import matching
+from riskrun.assessment.array_files import as_columns
 from riskrun.assessment.loss_table import Column, Examples, LossTable
 from riskrun.assessment.model_files import announce, find_files, model_names, read_file, read_files
-from riskrun.assessment.prediction_layout import Sheet, lay_out
+from riskrun.assessment.prediction_layout import Sheet, by_model, lay_out
+from riskrun.assessment.prediction_rows import (
+    Beside,
+    averaged,
+    match_rows,
+    repeated_ids,
+    warn_of_order,
+)
 from riskrun.assessment.predictions import (
     FLOOR,
     as_number,
@@ -31,27 +40,10 @@ from riskrun.training.losses import Loss, LossFunction, resolve_loss
 AnyLoss = str | Loss | LossFunction
 
 
-@dataclass
-class Beside:
-    """Examples that other models were run on. ``spare`` has the ids of their other splits."""
-
-    name: str
-    examples: Examples
-    task: Task
-    spare: np.ndarray = field(default_factory=lambda: np.arange(0))
-    #: Whether the truth is the table that they came from, whose row numbers are their ids.
-    own_table: bool = False
-
-
-def table_of(name: str, rows: Any) -> Table:
-    """Predictions in memory: a frame, a dict of columns, or one array of classes or values."""
-    if not (hasattr(rows, "columns") or isinstance(rows, Mapping)):
-        rows = rows.detach().cpu().numpy() if isinstance(rows, torch.Tensor) else np.asarray(rows)
-        if rows.ndim == 2 and rows.shape[1] > 1:
-            rows = {f"probability_{k}": column for k, column in enumerate(rows.T)}
-        else:
-            rows = {"prediction": rows.reshape(-1)}
-    return replace(as_table(rows), path=name)
+def table_of(name: str, rows: Any, role: str = "prediction") -> Table:
+    """Predictions or targets in memory: a frame, a dict of columns, or an array."""
+    is_table = hasattr(rows, "columns") or isinstance(rows, Mapping)
+    return replace(as_table(rows if is_table else as_columns(role, rows)), path=name)
 
 
 def _needs_classes(loss: AnyLoss) -> bool | None:
@@ -88,10 +80,12 @@ class PredictionFiles(PredictionKeys):
 
         ``tables`` and ``truth`` stand in for the files. ``by_order`` vouches for their rows' order.
         """
-        tables = self.tables() if tables is None else tables
+        tables = by_model(self.tables() if tables is None else tables, self)
         truth = read_file(self.truth, self) if self.truth else truth
-        sheets = {name: lay_out(table, self) for name, table in tables.items()}
-        key = [] if truth is None else [lay_out(truth, self, predicts=False)]
+        has_truth = truth is not None or beside is not None
+        sheets = {name: lay_out(table, self, True, has_truth) for name, table in tables.items()}
+        has_targets = beside is not None or any(sheet.target for sheet in sheets.values())
+        key = [] if truth is None else [lay_out(truth, self, False, has_targets)]
         if truth is not None and beside is not None and beside.own_table:
             key = [Sheet(truth)]
         every = [*key, *sheets.values()]
@@ -99,17 +93,15 @@ class PredictionFiles(PredictionKeys):
             given = getattr(self, name)
             if given is not None and not any(sheet.table.match(given) for sheet in every):
                 every[0 if name in ("target", "id") else -1].table.find(given, name)
-        examples = self._described(_match(list(sheets.values()), key, beside), every)
+        examples = match_rows(list(sheets.values()), key, beside)
+        averages = self.id is not None and matching.has_repeats(examples.ids)
+        examples = self._described(examples, every, averages)
         if beside is not None:
             classifies = beside.task.classes is not None
         elif classifies is None and (classifies := _needs_classes(loss)) is None:
             classifies = _guess_classes(every)
-        for sheet in every if (beside or len(every) > 1) and not by_order else []:
-            if sheet.target is None and sheet.id is None:
-                log.warning(
-                    "%s has neither ids nor targets, so nothing confirms the order of its rows.",
-                    sheet.source,
-                )
+        if not by_order:
+            warn_of_order(every, beside)
         examples = _with_targets(examples, every, classifies, beside)
         decided = {sheet.source: sheet.describe() for sheet in every}
         table = None
@@ -119,12 +111,19 @@ class PredictionFiles(PredictionKeys):
         elif sheets:
             table = _regressed(sheets, examples, resolve_loss(loss, Task([])))
         announce({} if by_order else decided)
-        if table is not None and isinstance(loss, str) and loss == "auto":
-            kind = "classes" if classifies else "values"
-            log.info("These are %s, so the loss is %s. loss= sets another.", kind, table.loss)
-        return table, examples
+        if table is None:
+            return None, examples
+        if isinstance(loss, str) and loss == "auto":
+            kind, other = ("classes", "squared") if classifies else ("values", "zero_one")
+            told = "These are taken for %s, so the loss is %s. loss= sets another, such as %s."
+            log.info(told, kind, table.loss, other)
+        reasons = (matching.fitted_rows(sheet.table, self, sheet.rows) for sheet in every)
+        reason = None if beside else next(filter(None, reasons), None)
+        for column in table.columns.values():
+            column.unearned = reason
+        return averaged(table, examples, str(self.id)) if averages else table, examples
 
-    def _described(self, examples: Examples, sheets: Sequence[Sheet]) -> Examples:
+    def _described(self, examples: Examples, sheets: Sequence[Sheet], averages: bool) -> Examples:
         """With the columns that keys name, from the first table that has them."""
         found = {}
         for role in matching.DESCRIBED_BY:
@@ -141,78 +140,15 @@ class PredictionFiles(PredictionKeys):
                 sheet = (having or sheets)[0]
                 found[role] = matching.read_description(sheet.table, role, names)[sheet.rows]
         examples = replace(examples, **found)  # type: ignore[arg-type]
-        if not examples.dependent and (repeated := _repeated_ids(examples, sheets)):
+        if not (examples.dependent or averages) and (repeated := repeated_ids(sheets)):
             log.warning(
                 "Ids repeat in %s. Rows with one id are not independent, so they are resampled "
-                "together, with no guarantee. If they are independent, set 'drop=[%s]'.",
-                *(repeated[0], repeated[0]),
+                "together, with no guarantee. id=%s averages them. If they are independent, set "
+                "'drop=[%s]'.",
+                *[repeated[0]] * 3,
             )
             examples.clusters = repeated[1]
         return examples
-
-
-def _repeated_ids(examples: Examples, sheets: Sequence[Sheet]) -> tuple[str, np.ndarray] | None:
-    for sheet in sheets:
-        # A table of the truth may be the whole data, with columns of every kind.
-        predicts = sheet.prediction or sheet.probability or sheet.chances
-        for name in sheet.ids if predicts else set(sheet.ids) & {sheet.id}:
-            if matching.has_repeats(ids := sheet.table.cells(name).astype(str)[sheet.rows]):
-                return name, ids
-    return None
-
-
-def _own_ids(sheet: Sheet, wanted: np.ndarray | None = None) -> np.ndarray | None:
-    """Choose the sheet's id column: one that holds the ``wanted`` ids, or else has no repeats."""
-    found = {name: matching.read_ids(sheet.table, name) for name in sheet.ids}
-    fits = [n for n, ids in found.items() if wanted is not None and set(wanted) <= set(ids)]
-    unique = [name for name, ids in found.items() if not matching.has_repeats(ids)]
-    sheet.id = next(iter([*fits, *unique, *found]), None)
-    return None if sheet.id is None else found[sheet.id]
-
-
-def _match(sheets: list[Sheet], key: list[Sheet], beside: Beside | None) -> Examples:
-    """Set each sheet's rows. The examples are those ``beside``, or else the first model's."""
-    if beside is not None:
-        examples, other, spare, by_id = beside.examples, beside.name, beside.spare, True
-    else:
-        by_id = all(sheet.ids for sheet in sheets)
-        # The first file's own row numbers are no ids if the other files share a real one.
-        shared = [name for name in sheets[0].ids if all(name in s.ids for s in sheets + key)]
-        for sheet in sheets + key if shared else []:
-            sheet.ids.sort(key=lambda name: (name not in shared, name == "row"))
-        ids = _own_ids(sheets[0]) if by_id else None
-        examples = Examples(np.arange(1, len(sheets[0].table) + 1) if ids is None else ids)
-        other, spare = sheets[0].source, np.arange(0)
-    wanted = examples.ids.astype(str)
-    for sheet in sheets + key:
-        size, is_key = len(sheet.table), any(sheet is each for each in key)
-        ids = _own_ids(sheet, wanted) if by_id else None
-        numbers = np.arange(1, size + 1).astype(str)
-        counts_rows = beside is not None or sheets[0].id == "row"
-        if (
-            is_key
-            and counts_rows
-            and (ids is None or beside)
-            and set(wanted) <= set(numbers)
-            and (size > len(wanted) or not sheet.ids)
-        ):
-            sheet.id, sheet.rows = "row number", wanted.astype(np.int64) - 1
-        elif is_key and ids is None and by_id and sheets and sheets[0].id == "row":
-            sheet.id, sheet.rows = (
-                "row number",
-                matching.match_ids(wanted, numbers, sheet.source, other),
-            )
-        elif ids is None:
-            sheet.rows = matching.match_positions(len(wanted), size, sheet.source, other)
-        else:
-            sheet.rows = matching.match_ids(wanted, ids, sheet.source, other, spare)
-            if size > len(wanted):
-                log.info(
-                    "%s: %s rows of other splits are left out.",
-                    sheet.source,
-                    f"{size - len(wanted):,}",
-                )
-    return examples
 
 
 def _guess_classes(sheets: Iterable[Sheet]) -> bool:
@@ -243,12 +179,17 @@ def _with_targets(
         if truth is None:
             truth, other = own, sheet.source
         elif classifies:
-            differ = respell(own, in_order(truth)) != truth
+            differ = respell(own, classes := in_order(truth)) != truth
+            if differ.any() and not set(respell(pd.unique(own), classes)) & set(classes):
+                raise InputError(
+                    f"{sheet.source} calls the classes {listing(in_order(own), 4)}, and {other} "
+                    f"calls them {listing(classes, 4)}. Write them alike."
+                )
             matching.check_agreement(differ, "target", examples.ids, sheet.source, other)
         else:  # a file may have rounded them
             differ = ~np.isclose(own, truth, rtol=1e-6, atol=1e-3 * truth.std())
             matching.check_agreement(differ, "target", examples.ids, sheet.source, other)
-    if truth is None and any(s.prediction or s.probability or s.chances for s in sheets):
+    if truth is None and any(sheet.predicts for sheet in sheets):
         raise InputError(
             f"{sheets[0].source} has no column of targets by a usual name, among "
             f"{listing(sheets[0].table.columns)}. Name it with target=, or give a table that has "
@@ -300,6 +241,7 @@ def _classified(
             sheet.labels(sheet.prediction) if sheet.prediction else None,
             sheet.probabilities(str(sheet.probability)) if lone else None,
             {label: sheet.probabilities(column) for label, column in sheet.chances.items()},
+            truth,
             classes,
         )
         decided[sheet.source] = sheet.describe(whose)

@@ -1,6 +1,6 @@
 """Losses from any library's predictions: classes, probabilities or values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -91,18 +91,28 @@ class Classified:
         )
 
 
+def _classes_of(source: str, columns: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """The class of each column of probabilities. Mere numbers count the classes in their order."""
+    spelled = respell(np.array(columns), classes).tolist()
+    if len(columns) == 1 and len(classes) == 2 and spelled[0] not in classes:
+        spelled = [classes[1]] if _spelling(spelled[0]) in ("1", "pos", "positive") else spelled
+    elif len(columns) == len(classes) and set(spelled) != set(classes):
+        for start in (0, 1):
+            if set(columns) == set(numbers := [str(start + k) for k in range(len(classes))]):
+                return [classes[numbers.index(column)] for column in columns]
+    if not set(spelled) & set(classes):
+        raise InputError(
+            f"{source} has probabilities for {listing(columns, 5)}, and the classes are "
+            f"{listing(classes, 5)}. Name each column probability_<class>."
+        )
+    return spelled
+
+
 def _from_chances(
     source: str, labels: np.ndarray | None, chances: dict[str, np.ndarray], classes: Sequence[str]
 ) -> Classified:
-    spelled = respell(np.array(list(chances)), classes).tolist()
-    if not set(spelled) & set(classes):
-        raise InputError(
-            f"{source} has probabilities for {listing(chances, 5)}, and the classes are "
-            f"{listing(classes, 5)}. Name each column probability_<class>."
-        )
-    chances = dict(zip(spelled, chances.values(), strict=True))
     if len(chances) == 1 and len(classes) == 2:
-        chances = {c: chances.get(c, 1 - chances[spelled[0]]) for c in classes}
+        chances = {c: chances.get(c, 1 - next(iter(chances.values()))) for c in classes}
     matrix = np.stack(list(chances.values()), 1)
     if (off := abs(matrix.sum(1) - 1) > ROUNDING).any():
         raise InputError(
@@ -116,20 +126,51 @@ def _from_chances(
     return Classified(source, labels, top, chances, complete=True)
 
 
-def _check_known(source: str, labels: np.ndarray, classes: Sequence[str]) -> None:
+def _renumberings(own: Sequence[str], classes: Sequence[str]) -> Iterator[dict[str, str]]:
+    """What a model's numbers might stand for, if it counts its classes in another way."""
+    numbers = [number for name in own if (number := as_number(name)) is not None]
+    if len(numbers) == len(own):
+        if len(own) == len(classes):
+            yield dict(zip(own, classes, strict=True))
+        for step in (-1, 1):
+            moved = respell(np.array([shortest(number + step) for number in numbers]), classes)
+            yield dict(zip(own, moved, strict=True))
+
+
+def _check_known(
+    source: str, labels: np.ndarray, truth: np.ndarray, classes: Sequence[str]
+) -> None:
     """Of many classes, a sample may well lack some. Of few, a stray one is likely a misspelling."""
-    strays, few = labels[~np.isin(labels, classes)], len(classes) <= FEW_CLASSES
-    if not len(strays) or not (few or len(strays) == len(labels)):
+    if not len(strays := labels[~pd.Index(labels).isin(classes)]):
         return
     text = (
         f"{source}: {len(strays):,} of {len(labels):,} predictions are none of the targets' "
         f"classes: {listing(pd.unique(strays), 4)}, against {listing(classes, 4)}."
     )
-    if len(strays) == len(labels) or (len(strays) > len(labels) / 2 and len(classes) > 1):
+    few, right = len(classes) <= FEW_CLASSES, labels == truth
+    if len(strays) == len(labels) or (few and len(strays) > len(labels) / 2 and len(classes) > 1):
         raise InputError(
             f"{text} Write the classes as the targets do. For a regression, set loss=squared."
         )
-    log.warning("%s They count as wrong.", text)
+    for meaning in _renumberings(in_order(labels), classes):
+        better = pd.Series(labels).map(meaning).to_numpy() == truth
+        if better.sum() - right.sum() > 3 * np.sqrt((better != right).sum()):
+            raise InputError(
+                f"{text} They seem to be numbered in another way: {right.sum():,} are right as "
+                f"they stand, and {better.sum():,} would be. Write the classes as the targets do."
+            )
+    if few:
+        log.warning("%s They count as wrong.", text)
+
+
+def _check_skill(source: str, right: np.ndarray, classes: Sequence[str]) -> None:
+    guess = 1 / len(classes)
+    if right.mean() < guess - 3 * np.sqrt(guess * (1 - guess) / len(right)) and len(classes) > 1:
+        log.warning(
+            "%s is right on %.1f%% of the examples, less than a guess. Its classes may be swapped: "
+            "a column probability_<class> says whose probability it holds.",
+            *(source, 100 * right.mean()),
+        )
 
 
 def warn_of_spellings(classes: Sequence[str]) -> None:
@@ -143,14 +184,31 @@ def classify(
     labels: np.ndarray | None,
     lone: np.ndarray | None,
     chances: dict[str, np.ndarray],
+    truth: np.ndarray,
     classes: Sequence[str],
 ) -> tuple[Classified, str]:
-    """A model's answers, and whose probability a ``lone`` column of them was taken to be."""
+    """A model's answers, and the classes of any probabilities whose names leave doubt."""
     if labels is not None:
-        labels = respell(labels, classes)
-        _check_known(source, labels, classes)
+        _check_known(source, labels := respell(labels, classes), truth, classes)
+    answers, whose = _answers(source, labels, lone, chances, classes)
+    if labels is None:
+        _check_known(source, answers.labels, truth, classes)
+    _check_skill(source, answers.labels == truth, classes)
+    return answers, whose
+
+
+def _answers(
+    source: str,
+    labels: np.ndarray | None,
+    lone: np.ndarray | None,
+    chances: dict[str, np.ndarray],
+    classes: Sequence[str],
+) -> tuple[Classified, str]:
     if chances:
-        return _from_chances(source, labels, chances, classes), ""
+        named = _classes_of(source, list(chances), classes)
+        whose = "" if [*map(_spelling, named)] == [*map(_spelling, chances)] else listing(named, 3)
+        chances = dict(zip(named, chances.values(), strict=True))
+        return _from_chances(source, labels, chances, classes), whose
     if lone is None:
         assert labels is not None
         return Classified(source, labels), ""

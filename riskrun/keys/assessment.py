@@ -56,6 +56,7 @@ class ExampleKeys(ReadKeys):
     """The columns that describe the examples, in any file."""
 
     id: str | None = key(None, "the column that tells the examples apart", literal=True)
+    model: str | None = key(None, "the column that names each row's model", literal=True)
     drop: list[str] | None = key(None, "columns to ignore", literal=True)
     weight: str | None = key(None, "a column of sample weights", literal=True)
     group: str | list[str] | None = key(
@@ -73,7 +74,6 @@ class LossFileKeys(ExampleKeys):
     scores: Path | list[Path] | None = key(None, "the same, where higher is better")
     score_max: float = key(1.0, "the best possible score; the loss is score_max minus the score")
     columns: list[str] | None = key(None, "the columns that are models", literal=True)
-    model: str | None = key(None, "the column that names each row's model", literal=True)
     value: str | None = key(None, "the column of losses or scores", literal=True)
     filter: str | None = key(None, "keep only the rows of this answer filter", literal=True)
 

@@ -1,0 +1,118 @@
+"""Which row of each file of predictions is which example."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from riskrun.assessment import column_names as usual
+from riskrun.assessment import matching
+from riskrun.assessment.loss_table import Column, Examples, LossTable
+from riskrun.assessment.prediction_layout import Sheet
+from riskrun.data.split import Task
+from riskrun.errors import listing
+from riskrun.progress import log
+
+
+@dataclass
+class Beside:
+    """Examples that other models were run on. ``spare`` has the ids of their other splits."""
+
+    name: str
+    examples: Examples
+    task: Task
+    spare: np.ndarray = field(default_factory=lambda: np.arange(0))
+    #: Whether the truth is the table that they came from, whose row numbers are their ids.
+    own_table: bool = False
+
+
+def repeated_ids(sheets: Sequence[Sheet]) -> tuple[str, np.ndarray] | None:
+    for sheet in sheets:
+        # A table of the truth may be the whole data, with columns of every kind.
+        for name in sheet.ids if sheet.predicts else set(sheet.ids) & {sheet.id}:
+            if matching.has_repeats(ids := sheet.table.cells(name).astype(str)[sheet.rows]):
+                return name, ids
+    return None
+
+
+def _own_ids(sheet: Sheet, wanted: np.ndarray | None = None) -> np.ndarray | None:
+    """Choose the sheet's id column: one that holds the ``wanted`` ids, or else has no repeats."""
+    found = {name: matching.read_ids(sheet.table, name) for name in sheet.ids}
+    fits = [n for n, ids in found.items() if wanted is not None and set(wanted) <= set(ids)]
+    unique = [name for name, ids in found.items() if not matching.has_repeats(ids)]
+    sheet.id = next(iter([*fits, *unique, *found]), None)
+    return None if sheet.id is None else found[sheet.id]
+
+
+def match_rows(sheets: list[Sheet], key: list[Sheet], beside: Beside | None) -> Examples:
+    """Set each sheet's rows. The examples are those ``beside``, or else the first model's."""
+    if beside is not None:
+        examples, other, spare, by_id = beside.examples, beside.name, beside.spare, True
+    else:
+        # A file without ids is in the order of the truth, or else of the first that has some.
+        named = [sheet for sheet in sheets if sheet.ids]
+        if named and len(named) < len(sheets):
+            named[:0] = [s for s in key if s.ids and len(s.table) == len(named[0].table)]
+        first, by_id = (named or sheets)[0], bool(named)
+        # The first file's own row numbers are no ids if the other files share a real one.
+        shared = [name for name in first.ids if all(name in s.ids for s in sheets + key if s.ids)]
+        for sheet in sheets + key if shared else []:
+            sheet.ids.sort(key=lambda name: (name not in shared, name == "row"))
+        ids = _own_ids(first)
+        examples = Examples(np.arange(1, len(first.table) + 1) if ids is None else ids)
+        other, spare = first.source, np.arange(0)
+    numbered = beside is None and usual.words(first.id or "") == "row"
+    wanted = examples.ids.astype(str)
+    for sheet in sheets + key:
+        size, is_key = len(sheet.table), any(sheet is each for each in key)
+        ids = _own_ids(sheet, wanted) if by_id else None
+        numbers = np.arange(1, size + 1).astype(str)
+        if (
+            is_key
+            and (beside or numbered)
+            and (ids is None or beside)
+            and set(wanted) <= set(numbers)
+            and (size > len(wanted) or not sheet.ids)
+        ):
+            sheet.id, sheet.rows = "row number", wanted.astype(np.int64) - 1
+        elif is_key and ids is None and numbered:
+            sheet.id, sheet.rows = (
+                "row number",
+                matching.match_ids(wanted, numbers, sheet.source, other),
+            )
+        elif ids is None:
+            sheet.rows = matching.match_positions(len(wanted), size, sheet.source, other)
+        else:
+            sheet.rows = matching.match_ids(wanted, ids, sheet.source, other, spare)
+            if size > len(wanted):
+                log.info(
+                    "%s: %s rows of other splits are left out.",
+                    sheet.source,
+                    f"{size - len(wanted):,}",
+                )
+    return examples
+
+
+def warn_of_order(sheets: Sequence[Sheet], beside: Beside | None) -> None:
+    """Rows that are matched by position are confirmed only by targets on both sides."""
+    checked = sum(sheet.target is not None for sheet in sheets) + (beside is not None) > 1
+    unsure = [sheet.source for sheet in sheets if not (sheet.id or (sheet.target and checked))]
+    has_files = any(isinstance(sheet.table.path, Path) for sheet in sheets)
+    if unsure and (beside or (has_files and len(sheets) > 1)):
+        log.warning("%s: no ids or targets confirm the order of the rows.", listing(unsure, 3))
+
+
+def averaged(table: LossTable, examples: Examples, name: str) -> LossTable:
+    """The mean loss of each id."""
+    facts = {"target": examples.truth, "group": examples.groups, "weight": examples.weights}
+    codes, first = matching.same_ids(examples.ids, facts | {"cluster": examples.clusters}, name)
+    kept, sizes = examples.take(first), np.bincount(codes)
+    columns = {
+        model: Column(np.bincount(codes, c.losses) / sizes, kept, c.accuracy, unearned=c.unearned)
+        for model, c in table.columns.items()
+    }
+    caveats = [*table.caveats, matching.AVERAGED.format(name)]
+    return replace(
+        table, columns=columns, caveats=caveats, loss=f"averaged_{table.loss}", binary=False
+    )
