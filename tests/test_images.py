@@ -1,6 +1,8 @@
 """Decoding, augmentation, and ``dataset=image_folder``."""
 
 import shutil
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from torchvision import transforms
 
 import riskrun
 from riskrun.data import ImageFolder, depth
-from riskrun.data.images import ImageRef, Preprocess, decode
+from riskrun.data.images import ImageRef, Preprocess, as_pixels, decode, find_depth
 from riskrun.data.pixels import StoredImages, StreamedImages, augment
 from riskrun.data.randomness import keyed_uniform
 
@@ -150,6 +152,34 @@ def test_the_scale_is_saved_with_the_run_and_format_1_keeps_its_own():
     assert model.predict(np.full((8, 8), 500, np.uint16))["prediction"][0] == "dim"
     old = ImageFolder(root="d", image_size=8, rules=1).load().splits["train"]
     assert old.inputs.pixels.max() == 4000 >> 8
+
+
+def write_tiff(path, values, compressed):
+    """Pillow writes neither 16-bit colour nor the other byte order."""
+    order, (height, width), bands = values.dtype.str[0], values.shape[:2], values[0, 0].size
+    data = zlib.compress(values.tobytes()) if compressed else values.tobytes()
+    tags = {256: width, 257: height, 258: 8 * values.itemsize, 259: 8 if compressed else 1}
+    tags |= {262: 2 if bands == 3 else 1, 273: 8, 277: bands, 279: len(data)}
+    tags |= {339: " uif".index(values.dtype.kind)}
+    head = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(data))
+    entries = [struct.pack(f"{order}HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items()]
+    Path(path).write_bytes(
+        head + data + struct.pack(f"{order}H", len(tags)) + b"".join(entries) + bytes(4)
+    )
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "bands"), [("<u2", (3,)), (">u2", (3,)), (">i2", ()), (">i4", ()), (">f4", ())]
+)
+def test_deep_colour_and_either_byte_order(dtype, bands, compressed):
+    values = np.random.default_rng(0).integers(0, 1021, (8, 8, *bands))
+    write_tiff("x.tif", values.astype(dtype), compressed)
+    preprocess, expected = Preprocess(8, 8, depth=[0, 1020]), values.reshape(8, 8, -1) / 4
+    assert find_depth([ImageRef("x.tif", "x.tif")])[1] == values.max()
+    with Image.open("x.tif") as image:
+        for _ in range(2):
+            assert np.abs(as_pixels(image, preprocess) - expected).max() <= 0.5
 
 
 def test_a_few_wild_pixels_do_not_flatten_the_others():

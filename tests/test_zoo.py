@@ -36,10 +36,8 @@ def images():
 @pytest.mark.parametrize("name", [SMALL, "googlenet", "inception_v3"])
 def test_local_weights_give_torchvisions_own_losses(images, name):
     published = {} if name == SMALL else {"transform_input": True, "init_weights": False}
-    model, transform = (
-        save_weights(name, **published),
-        models.get_model_weights(name).DEFAULT.transforms(),
-    )
+    model = save_weights(name, **published)
+    transform = models.get_model_weights(name).DEFAULT.transforms(resize_size=90, crop_size=80)
     batch = torch.stack([transform(Image.open(path)) for path in sorted(Path("val").glob("*/*"))])
 
     def expected():
@@ -47,7 +45,11 @@ def test_local_weights_give_torchvisions_own_losses(images, name):
             targets = torch.tensor(INDICES).repeat_interleave(2)
             return torch.nn.functional.cross_entropy(model(batch), targets, reduction="none")
 
-    result = riskrun.assess_models([name], images, weights=f"{name}.pth", risks=["mean"])
+    result = riskrun.assess_models(
+        [name], images, weights=f"{name}.pth", resize=90, crop=80, risks=["mean"], plots=False
+    )
+    own, default = Zoo(name=name).preprocess(), models.get_model_weights(name).DEFAULT.transforms()
+    assert ([own.resize], [own.crop]) == (default.resize_size, default.crop_size)
     np.testing.assert_allclose(result.table.columns[name].losses, expected(), rtol=1e-3)
     assert "3 of 1,000 classes" in result.statement
     if published:
@@ -69,7 +71,9 @@ def test_finished_inference_is_not_repeated(images, monkeypatch):
     monkeypatch.setattr(inference.Inference, "_compute", counting)
 
     def assess(**keys):
-        return riskrun.assess_models([SMALL], images, weights=".", **{"risks": ["mean"]} | keys)
+        return riskrun.assess_models(
+            [SMALL], images, weights=".", **{"risks": ["mean"], "crop": 48} | keys
+        )
 
     with pytest.raises(KeyboardInterrupt):
         assess()

@@ -45,7 +45,7 @@ def _warn_if_alike(splits: list[Split]) -> None:
     assert first is not None
     log.warning(
         "All %d images are identical%s once decoded, so nothing can be learnt from them. "
-        "Transparent areas become white, and 16-bit colour keeps only its upper 8 bits.",
+        "Transparent areas become white.",
         *(count, " and blank" if (first == first[0, 0]).all() else ""),
     )
 

@@ -24,7 +24,6 @@ SUFFIXES = (
     *(".avif", ".heic"),  # a file that Pillow cannot decode is then named, not passed over
 )
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
-_ORIENTATION = 0x0112
 #: How many images are looked at to find the range of their values.
 _DEPTH_SAMPLE = 2000
 
@@ -122,6 +121,8 @@ def opened(ref: ImageRef) -> Iterator[Image.Image]:
         where = ref.path if ref.size < 0 else f"{ref.name} in {ref.path}"
         unknown = isinstance(error, Image.UnidentifiedImageError)
         cause = "not a known image format" if unknown else first_line(error)
+        if unknown and ref.name.lower().endswith((".tif", ".tiff")):
+            cause = "a TIFF file must hold 8- or 16-bit colour, or grey such as float32 or uint16"
         raise InputError(f"Cannot read the image {where}: {cause}. Replace or remove it.") from None
 
 
@@ -157,8 +158,7 @@ def _scaled_size(size: tuple[int, int], preprocess: Preprocess) -> tuple[int, ..
 def as_pixels(image: Image.Image, preprocess: Preprocess) -> np.ndarray:
     """An open image, scaled and cut to uint8 of shape ``[crop, crop, 3]``."""
     if preprocess.depth is not None and depth.is_deep(image):
-        exif, image = image.getexif(), depth.as_bytes(image, preprocess.depth)
-        image.getexif().update({key: exif[key] for key in [_ORIENTATION] if key in exif})
+        image = depth.as_bytes(image, preprocess.depth)
     if preprocess.upright:
         image = ImageOps.exif_transpose(image)
     image, crop = _as_rgb(image), preprocess.crop

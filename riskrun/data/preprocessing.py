@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from riskrun.data.arrays import as_batch, in_order
+from riskrun.data.depth import scaled
 from riskrun.data.encoder import Encoder, Numeric
 from riskrun.data.images import ImageRef, Preprocess, as_pixels, find_depth, list_images
 from riskrun.data.new_rows import id_columns, read_new_rows
@@ -179,8 +180,9 @@ def _image(item: Any, preprocess: Preprocess) -> Image.Image:
     if isinstance(item, Image.Image):
         return item
     array = np.asarray(item)
-    if preprocess.depth is not None and array.ndim == 2 and array.dtype != np.uint8:
-        return Image.fromarray(array.astype(np.float32))
+    is_deep = array.ndim == 2 or (array.dtype == np.uint16 and array.shape[2:] == (3,))
+    if preprocess.depth is not None and is_deep and array.dtype != np.uint8:
+        return Image.fromarray(scaled(array, preprocess.depth))
     if array.ndim == 3 and array.shape[0] in (1, 3) and array.shape[2] > 4:
         array = array.transpose(1, 2, 0)
     is_picture = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
