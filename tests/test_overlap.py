@@ -80,7 +80,10 @@ def test_a_users_own_arrays_and_datasets():
     ):
         shared = as_data(form(slice(40)), None, test=form(slice(30, 50)))
         assert shared.dependent == {"test": "10 of 20 test examples are in training"}
-        assert not as_data(form(slice(30)), None, test=form(slice(30, 50))).dependent
+        first, rest = form(slice(30)), form(slice(30, 50))
+        assert not as_data(first, None, test=rest).dependent
+        chosen_on = as_data(first, None, val=rest, test=rest)
+        assert chosen_on.dependent == {"test": "20 of 20 test examples are in the val split"}
 
 
 @pytest.mark.parametrize("memory_gb", [0, 1])

@@ -34,6 +34,16 @@ def as_inputs(values: Any, dtype: torch.dtype) -> Tensor:
     return inputs.to(dtype) if inputs.is_floating_point() else inputs
 
 
+def _as_field(name: object, values: Any, dtype: torch.dtype) -> Tensor:
+    try:
+        return as_inputs(values, dtype)
+    except InputError:
+        raise InputError(
+            f"The inputs' field {name!r} is not an array of numbers. Remove it, or encode it and "
+            "pad it to one length."
+        ) from None
+
+
 def as_batch(values: Any, dtype: torch.dtype, rows: int | None = None) -> Batch:
     """One tensor, or a dict or a tuple of them. ``rows`` counts the examples; None is one alone.
 
@@ -41,7 +51,7 @@ def as_batch(values: Any, dtype: torch.dtype, rows: int | None = None) -> Batch:
     example whose parts have the same shape and type.
     """
     if isinstance(values, Mapping):
-        return {str(name): as_inputs(part, dtype) for name, part in values.items()}
+        return {str(name): _as_field(name, part, dtype) for name, part in values.items()}
     if isinstance(values, tuple) and any(isinstance(v, Tensor | np.ndarray) for v in values):
         parts = tuple(as_inputs(part, dtype) for part in values)
         alike = len({(part.shape, part.dtype) for part in parts}) == 1

@@ -30,12 +30,21 @@ def _determines(column: np.ndarray, target: np.ndarray) -> bool:
 
 
 def _follows(column: np.ndarray, target: np.ndarray) -> bool:
-    """Whether the two rise or fall together without exception, as a value and its logarithm do."""
+    """Whether the target only rises or only falls with the column, more than chance would have it.
+
+    A logarithm does, and so does a rounded value or a threshold.
+    """
     known = ~np.isnan(column)
-    codes, other = _codes(column[known]), _codes(target[known])
-    if known.mean() < 0.5 or codes.max(initial=0) < 12:
+    if known.mean() < 0.5:
         return False
-    return bool((codes == other).all() or (codes == other.max() - other).all())
+    _, first, codes = np.unique(column[known], return_index=True, return_inverse=True)
+    steps = target[known][first]
+    turns = (np.diff(steps) > 0).any() and (np.diff(steps) < 0).any()
+    if turns or (target[known] != steps[codes]).any():
+        return False
+    # Of all the different orders that these targets could stand in, only two rise or fall.
+    ties = sum(math.lgamma(count + 1) for count in np.bincount(steps))
+    return math.lgamma(len(steps) + 1) - ties > 15
 
 
 def _combination(columns: dict[str, np.ndarray], target: np.ndarray) -> list[str]:
@@ -76,10 +85,9 @@ def warn_of_leaks(
     codes = _codes(values[rows])
     found = [name for name, column in (numbers | labels).items() if _determines(column, codes)]
     how, amounts = "determined exactly by", table.numbers(target).values[rows]
+    found = found or [name for name, column in numbers.items() if _follows(column, codes)]
     if not found and np.isfinite(amounts).all():
-        found = [name for name, column in numbers.items() if _follows(column, amounts)]
-        if not found:
-            how, found = "an exact linear combination of", _combination(numbers, amounts)
+        how, found = "an exact linear combination of", _combination(numbers, amounts)
     if found:
         log.warning(
             "%s: the target %r is %s %s. An input that restates the target is a leak: if it is not "

@@ -80,21 +80,30 @@ def find_overlap(
     noun: str = "examples",
     given: Mapping[str, Pools | None] | None = None,
 ) -> dict[str, str]:
-    """Why held-out splits cannot be certified, for those that overlap with training.
+    """Why held-out splits cannot be certified, for those that overlap with training or val.
 
     ``given`` names the splits that the user supplied apart, with the pools that subsets were drawn
     from, if any were. The others were drawn at random, so only duplicated data can spoil them.
     """
-    found, train, given = {}, splits["train"], given or {}
-    for name, split in splits.items():
-        if name == "train" or not (shared := int(np.isin(split.hashes(), train.hashes()).sum())):
+    found: dict[str, str] = {}
+    given = given or {}
+    # A model is chosen on val, so test must be apart from that too.
+    for name, other in (("val", "train"), ("test", "train"), ("test", "val")):
+        if name in found or name not in splits or other not in splits:
             continue
-        count = f"{shared:,} of {len(split):,} {name} {noun} are in training"
-        pair = train.hashes(), split.hashes()
-        copied = name in given and is_copied(*(given[name] or pair), train)
-        if copied or (_was_duplicated(np.concatenate(pair)) and _measurements(train) > 1.8):
+        split, used = splits[name], splits[other]
+        if not (shared := int(np.isin(split.hashes(), used.hashes()).sum())):
+            continue
+        place = "training" if other == "train" else "the val split"
+        count = f"{shared:,} of {len(split):,} {name} {noun} are in {place}"
+        pair, apart = (
+            (used.hashes(), split.hashes()),
+            name in given or (other == "val" and other in given),
+        )
+        copied = apart and is_copied(*(given.get(name) or pair), used)
+        if copied or (_was_duplicated(np.concatenate(pair)) and _measurements(used) > 1.8):
             log.warning("%s, so their risks say little about new data.", count)
             found[name] = count
-        elif name in given and shared <= len(split) / 10 and not _repeats(train.hashes()):
+        elif apart and shared <= len(split) / 10 and not _repeats(used.hashes()):
             log.warning("%s, which is few enough to be chance.", count)
     return found
