@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from riskrun.errors import InputError
 def load(path: Path) -> tuple[float, str]:
     started = time.perf_counter()
     try:
-        TableSource(path=path, target="c0").load()
+        TableSource(path=path, target="c0", **KEYS.get(path.stem, {})).load()
         outcome = "loaded"
     except InputError as error:
         outcome = str(error).replace(str(path), "")[:50]
@@ -41,7 +42,8 @@ def repeat(path: Path, first: str, line: str, count: int) -> None:
 
 def categories(path: Path, rows: int, count: int) -> None:
     words = [f"k{k}" for k in range(count)]
-    numbers(rows, 1).assign(word=np.resize(words, rows)).to_csv(path, index=False)
+    table = numbers(rows, 1).assign(word=np.resize(words, rows))
+    getattr(table, f"to_{path.suffix[1:]}")(path, index=False)
 
 
 WIDE, LONG = limits.MAX_COLUMNS + 1, limits.MAX_ROWS + 2
@@ -55,6 +57,13 @@ PAST_A_LIMIT: dict[str, Callable[[Path], None]] = {
     "bytes.csv.gz": lambda path: repeat(path, "c0,c1\n", "1," + "a" * 1000 + "\n", 600_000),
     "categories.csv": lambda path: categories(path, 4_000_000, limits.MAX_CATEGORIES + 1),
     "encoded.csv": lambda path: categories(path, 4_000_000, limits.MAX_CATEGORIES),
+    "categories.parquet": lambda path: categories(path, 4_000_000, limits.MAX_CATEGORIES + 1),
+    "by_time.csv": lambda path: categories(path, 4_000_000, limits.MAX_CATEGORIES + 1),
+    "groups.csv": lambda path: categories(path, 4_000_000, limits.MAX_CATEGORIES + 1),
+}
+KEYS: dict[str, dict[str, Any]] = {
+    "by_time": {"time": "order"},
+    "groups": {"group": "word", "columns": ["word"], "train_size": 100},
 }
 
 

@@ -43,7 +43,11 @@ def cycle(*values):
         *((form, "D") for form in ("%d-%b-%y", "%B %d, %Y", "%A, %d %B %Y", "%d%b%Y")),
         *((form, "h") for form in ("%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y %I:%M %p", "%d/%m/%Y %H:%M")),
         *((form, "h") for form in ("%a %b %d %H:%M:%S %Y", "%a, %d %b %Y %H:%M:%S GMT")),
-        *((form, "M") for form in ("%m.%Y", "%Y-%m", "%b %Y", "%b-%y")),
+        *((form, "h") for form in ("%Y%m%d%H", "%Y%m%d%H%M%S", "%Y%m%d_%H%M", "%Y:%m:%d %H:%M:%S")),
+        *((form, "h") for form in ("%Y-%m-%d_%H-%M-%S", "%d-%b-%y %I.%M.%S.000000 %p")),
+        *((form, "h") for form in ("%Y-%m-%d %H:%M:%S +0000 UTC", "%Y-%m-%d %Hh%M Africa/Accra")),
+        ("%a %b %d %Y %H:%M:%S GMT+0000 (Coordinated Universal Time)", "h"),
+        *((form, "M") for form in ("%YM%m", "%m.%Y", "%Y-%m", "%b %Y", "%b-%y")),
     ],
 )
 def test_the_spellings_of_a_date(form, unit):
@@ -97,7 +101,14 @@ def test_numbers_named_as_dates_and_words_among_dates(caplog):
             expected
         )
         assert "parts" in features(BASE.assign(order_date=numbers))["order_date"]
-        assert "parts" not in features(BASE.assign(amount=numbers))["amount"]
+        assert "parts" not in features(BASE.assign(amount=numbers + 1))["amount"]
+    assert features(BASE.assign(at=1000 * seconds))["at"]["mean"] == pytest.approx(expected)
+    assert "parts" in features(BASE.assign(time=seconds))["time"]
+    assert "parts" not in features(BASE.assign(time=seconds / 86_400 + 25_569))["time"]
+    features(BASE.assign(at=MOMENTS.strftime("%d/%m/%y")))
+    assert "year last" not in caplog.text
+    features(BASE.assign(at=MOMENTS.strftime("%y/%m/%d")))
+    assert "year last" in caplog.text
     assert "parts" in features(BASE.assign(at=["unknown", *MOMENTS[1:]]))["at"]
     assert "'unknown' is no date" in caplog.text
 
@@ -199,6 +210,9 @@ def test_rows_of_weight_0_have_no_part_in_the_encoding():
     [
         ({"y": cycle(1, 0, 0), "said": cycle("yes", "no", "no")}, "said"),
         ({"grown": np.exp(BASE["y"])}, "grown"),
+        ({"y": np.where(BASE["x"] > 0, "high", "low")}, "x"),
+        ({"y": (BASE["x"] * -9).round()}, "x"),
+        ({"y": BASE["x"] == BASE["x"].max()}, None),
         ({"a": BASE["y"] * 2 - BASE["x"] ** 2, "b": BASE["x"] ** 2}, "a,b"),
         ({"near": BASE["y"] + RNG.normal(size=40) / 10}, None),
         ({f"noise{k}": RNG.normal(size=40) for k in range(60)}, None),

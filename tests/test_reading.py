@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from riskrun.data import limits
+from riskrun.data import TableSource, limits
 from riskrun.data.reader import read_table
 from riskrun.data.rules import RULES
 from riskrun.errors import InputError
@@ -83,6 +83,19 @@ def lines(*rows):
         (lines("x\tz", "s1\t1.5\t2", "s2\t2.5\t3"), ["Unnamed: 0", "x", "z"], 2, False),
         (lines('"x" "k"', '"7" 1.5 "a, b"', '"3" 2 "c, d"'), ["Unnamed: 0", "x", "k"], 2, False),
         (lines("   x  k", "1.5   a", "2.5   b", "3.5   b"), ["x", "k"], 3, False),
+        (lines("# x z", "# m kg", "1.5 2", "2.5 3"), ["m", "kg"], 2, False),
+        (lines("% x z", "1.5 2", "2.5 3"), ["x", "z"], 2, False),
+        (lines("x | z", "--+---", "1 | 2", "3 | 4", "(2 rows)"), ["x", "z"], 2, False),
+        (lines("a b", "A-1", "2.1", "A-1", "2.10"), ["a b"], 4, False),
+        (lines(0, "True", "False"), ["0"], 2, True),
+        (lines("1,0,1"), ["column_1", "column_2", "column_3"], 1, False),
+        (lines("0.1,0.01", *["0,1", "1,1"] * 6), ["column_1", "column_2"], 13, True),
+        (
+            lines("42,7,123", *["0.5,1.5,1", "2.5,1,0.5"] * 6),
+            [*map("column_{}".format, "123")],
+            13,
+            True,
+        ),
         (lines("name,n", "Ann,1", "Bo,2", "Max,1"), ["name", "n"], 3, False),
         (lines("name,n", "Ann,1", "Bo,2", "mean,1.5"), ["name", "n"], 2, False),
         (lines("town,n", "Old Bern,1", "Rome,2", "New York,"), ["town", "n"], 3, False),
@@ -94,6 +107,23 @@ def test_the_header_and_the_rows(caplog, text, names, rows, doubtful):
     table = read(text)
     assert (list(table.columns), len(table)) == (names, rows)
     assert ("could be a header" in caplog.text) == doubtful
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_missing_values_between_single_spaces_shift_no_column(index):
+    frame = FRAME[["x", "kind", "n"]].mask(np.eye(6, 3) + np.eye(6, 3, -4) > 0)
+    table = read(frame.to_csv(sep=" ", index=index))
+    np.testing.assert_array_equal(table.strict_numbers("x"), frame["x"])
+    np.testing.assert_array_equal(table.strict_numbers("n"), frame["n"])
+    assert table.text("kind").tolist() == frame["kind"].fillna("").tolist()
+    with pytest.raises(InputError, match="3 names in its header, and at most 2"):
+        read(lines("air speed z", "1.5 2", "2.5 3"))
+
+
+@pytest.mark.parametrize("above", ["x,z", "# x z\n# m kg"])
+def test_the_names_asked_for_are_found_above_the_table(above):
+    Path("t.csv").write_text(lines(above, "1.5 2", "2.5 3", "3.5 4"))
+    assert cells(read_table(Path("t.csv"), asked=["z"]))["z"] == ["2", "3", "4"]
 
 
 def test_a_series_of_errors_keeps_its_zeros(cli):
@@ -204,6 +234,25 @@ def test_json_with_nested_values_and_mistakes():
             read(text, "t.json")
 
 
+def test_json_that_is_one_object():
+    series = pd.Series([0.5, 1, 2], ["q0", "q1", "q2"])
+    for text in (
+        series.to_json(),
+        series.to_json(orient="split"),
+        series.to_frame("a").to_json(orient="split"),
+        json.dumps({"n": 3, "run": {"seed": 1, "ids": [*series.index]}, "losses": [*series]}),
+    ):
+        table = read(text, "t.json")
+        ids, values = [*table.columns]
+        assert (table.text(ids).tolist(), [*table.strict_numbers(values)]) == (
+            [*series.index],
+            [*series],
+        )
+    assert "without the single values n, run.seed" in table.dialect.describe()
+    Path("t.json").write_text('{"x1": 1, "x2": 2}')
+    assert len(read_table(Path("t.json"), asked=["x1"])) == 1
+
+
 def test_sparse_arff():
     head = "@relation r\n@attribute a numeric\n@attribute b {4,'y, z'}\n@data\n"
     table = read(head + "{0 1.5}\n{1 'y, z'}\n?,4 % note\n", "t.arff")
@@ -236,6 +285,30 @@ def test_the_limits_hold_in_every_format(monkeypatch, name, limit, value):
     monkeypatch.setattr(limits, f"MAX_{limit}", value)
     with pytest.raises(InputError, match=f"{name} .*the limit"):
         read_table(Path(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("t.csv", {"time": "order"}),
+        ("t.csv", {"weight": "w", "train_size": 900}),
+        ("t.csv", {"group": "k", "drop": ["k"]}),
+        ("t.parquet", {}),
+    ],
+)
+def test_too_many_categories_are_refused_from_the_first_rows(monkeypatch, name, keys):
+    frame = pd.DataFrame({"k": [f"k{k % 30}" for k in range(3000)], "w": 1, "y": range(3000)})
+    getattr(frame, f"to_{name[2:]}")(name, index=False)
+    for limit, value in (
+        ("reader.PREVIEW_BYTES", 3000),
+        ("formats.parquet._FIRST_CELLS", 900),
+        ("encoder.MAX_CATEGORIES", 10),
+        ("roles.MAX_GROUPS", 10),
+        ("table_source.read_table", None),
+    ):
+        monkeypatch.setattr(f"riskrun.data.{limit}", value)
+    with pytest.raises(InputError, match="the limit"):
+        TableSource(path=name, target="y", **keys).load()
 
 
 def test_a_stray_cell_in_a_far_corner_is_refused():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from riskrun.data.dates import Dates, from_numbers, has_open_order, read_dates, to_seconds
+from riskrun.data.dates import DAY, Dates, from_numbers, has_open_order, read_dates, to_seconds
 from riskrun.data.numbers import is_number
 from riskrun.data.spellings import label_numbers
 from riskrun.errors import InputError
@@ -17,16 +17,22 @@ if TYPE_CHECKING:
     from riskrun.data.table import Table
 
 _YEAR, _MONTH = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])"
-#: Dates that are numbers too: 01.2020, 2020.01, 20200131 and 202001.
+#: Dates that are numbers too: 01.2020, 2020.01, 20200131, 20200131140500 and 202001.
 _MONTH_DOT_YEAR = re.compile(rf"{_MONTH}\.{_YEAR}")
-_DIGITS = re.compile(rf"{_YEAR}(\.{_MONTH}|{_MONTH}(0[1-9]|[12]\d|3[01]))")
+_TIME = r"([01]\d|2[0-3])([0-5]\d){0,2}"
+_DIGITS = re.compile(rf"{_YEAR}(\.{_MONTH}|{_MONTH}(0[1-9]|[12]\d|3[01])({_TIME})?)")
 _YEAR_MONTH = re.compile(rf"({_YEAR})({_MONTH})")
 _DATE_NAME = re.compile(r"date|datum|day|month|time|period|(^|[ _])dt($|[ _])", re.IGNORECASE)
-_MOMENT_NAME = re.compile(r"(?i:(^|[ _])(date|datum|datetime|timestamp)($|[ _])|^day$|_at$)|Date$")
+_MOMENT_NAME = re.compile(
+    r"(?i:(^|[ _.])(date|datum|datetime|timestamp|dob)($|[ _.])|^(day|when)$|(_at|date)$)|[a-z]At$"
+)
+#: These may name a duration too, which can have the size of a day number.
+_CLOCK_NAME = re.compile(r"time|epoch|unix|created|updated|(^|[ _.])(ts|dt|utc)$", re.IGNORECASE)
 #: 1982 to 2064 as a spreadsheet's days, and 2001 to 2039 as Unix time in seconds or thousandths.
-_COUNTED = ((3e4, 6e4), (1e9, 2.2e9), (1e12, 2.2e12))
+_DAY_NUMBERS, _UNIX = (3e4, 6e4), [(1e9, 2.2e9), (1e12, 2.2e12)]
 #: Not dates, although they could be read as such: 1.2.10 is a version.
 _VERSION = re.compile(r"(\d\.\d\d?|\d\d\.\d)\.\d\d")
+_SHORT = re.compile(r"(\d\d)[-/.]\d\d[-/.](\d\d)\b")
 #: The years 1600 to 2300, in seconds. Outside them, 1234-5 is more likely a code.
 _USUAL = (-1.17e10, 1.05e10)
 
@@ -51,21 +57,31 @@ def _are_numeric_dates(name: str, cells: list[str]) -> bool:
         return any(cell[0] == "0" for cell in cells)
     if _DATE_NAME.search(name) and all(map(_YEAR_MONTH.fullmatch, cells)):
         return True
-    varied = len({cell[-2:] for cell in cells}) >= 10 and len({cell[:7] for cell in cells}) > 2
+    varied = len({cell[:8][-2:] for cell in cells}) >= 10 and len({cell[:7] for cell in cells}) > 2
     return all(map(_DIGITS.fullmatch, cells)) and (varied or bool(_DATE_NAME.search(name)))
 
 
 def _counts_time(table: "Table", name: str) -> bool:
-    """Whether a column that is named as a date holds a spreadsheet's day numbers, or Unix time."""
-    if not _MOMENT_NAME.search(name):
-        return False
-    cells = table.columns[name]
-    if cells.dtype == object and not any(re.fullmatch(r"\d{5,}([.,]\d+)?", c) for c in cells[:20]):
+    """Whether the column holds a spreadsheet's day numbers, or Unix time."""
+    ranges = [_DAY_NUMBERS] if _MOMENT_NAME.search(name) else []
+    ranges += _UNIX if ranges or _CLOCK_NAME.search(name) else []
+    form = r"\d{5,}([.,]\d+)?" if ranges else r"-?\d{8,10}000(\.0)?"
+    head = table.columns[name][:20]
+    if head.dtype != object:
+        head = label_numbers(head[np.abs(head) > 1e4])
+    if not any(re.fullmatch(form, cell) for cell in head):
         return False
     values, gaps, words = table.numbers(name)
-    known = values[~gaps]
-    ranges = _COUNTED if len(known) and not words.any() else ()
-    return any(low < known.min() and known.max() < high for low, high in ranges)
+    if words.any() or not len(known := values[~gaps]):
+        return False
+    if any(low < known.min() and known.max() < high for low, high in ranges):
+        return True
+    # pandas writes dates to JSON in thousandths: whole days, or whole seconds that are not round.
+    if not (known % (1000 * DAY)).any():
+        return bool(np.ptp(known))
+    low, high = _UNIX[-1]
+    is_recent = low < known.min() and known.max() < high
+    return is_recent and not (known % 1000).any() and bool((known % 1e6).any())
 
 
 def is_date_column(table: "Table", name: str) -> bool:
@@ -123,18 +139,30 @@ def _day_first(table: "Table", name: str, cells: set[str], usual: bool | None) -
     return guess
 
 
+def _warn_if_year_first(table: "Table", name: str, cells: set[str]) -> None:
+    """In 21/03/15, few first numbers beside last ones that fill 1 to 31 are years beside days."""
+    parts = [match for cell in cells if (match := _SHORT.match(cell))]
+    first, last = ({int(match[k]) for match in parts} for k in (1, 2))
+    if len(last) > max(2 * len(first), 12) and min(last) > 0 and 27 < max(last) <= 31:
+        log.warning(
+            "%s: the dates in column %r, such as %s, are read with the year last. If it comes "
+            "first, write it with four digits.",
+            *(table.path, name, min(match[0] for match in parts)),
+        )
+
+
 def read_date_column(table: "Table", name: str, usual_order: bool | None) -> DateColumn:
     gaps = table.dialect.numeric_gaps
     cells = ["" if cell.lower() in gaps else cell for cell in table.cells(name)]
     distinct, day_first = set(cells) - {""}, None
     if distinct and all(map(_YEAR_MONTH.fullmatch, distinct)):
         dates = read_dates([cell and f"{cell[:4]}-{cell[4:]}" for cell in cells], True)
-    elif distinct and all(
-        is_number(c) and not (_DIGITS.fullmatch(c) or _MONTH_DOT_YEAR.fullmatch(c))
-        for c in distinct
+    elif all(map(is_number, distinct)) and len(distinct) > 2 * sum(
+        bool(_DIGITS.fullmatch(cell) or _MONTH_DOT_YEAR.fullmatch(cell)) for cell in distinct
     ):
         dates = from_numbers(table.numbers(name).values)
     else:
+        _warn_if_year_first(table, name, distinct)
         day_first = _day_first(table, name, distinct, usual_order)
         dates = read_dates(cells, bool(day_first))
     strays = np.isnan(dates.utc) & np.fromiter(map(bool, cells), bool, len(cells))

@@ -29,9 +29,23 @@ _MONTHS = {name: k for k, names in enumerate(_MONTH_NAMES, 1) for name in names.
 _FILLER = re.compile(r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|of|at|de")
 _CLOCK = re.compile(
     r"(?:^|[\st,]+|(?<=\d{4}):)(?P<hour>\d\d?)"
-    r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?=\s?[ap]\.?m\b))"
+    r"(?:[:h](?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?=\s?[ap]\.?m\b))"
     r"\s?(?:(?P<half>[ap])\.?m\.?)?\s?(?:z|utc|gmt|[a-z]{1,3}[sd]?t|uhr)?"
-    r"\s?(?:(?P<sign>[-+])(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?(?=\s|$)"
+    r"\s?(?:(?P<sign>[-+])(?P<zone>\d\d?):?(?P<zone_minute>\d\d)?(?: [a-z]{3,4}$)?)?(?=\s|$)"
+)
+#: Other spellings, each with the plainer one that it is rewritten as.
+_REWRITTEN = [
+    (re.compile(pattern), plain)
+    for pattern, plain in (
+        (r"\s?(\([a-z ]+\)|\[[\w/]+\]| [a-z]+/[a-z_/]+)$", ""),  # a zone's name
+        (r"(?<=\d) (\d\d)\.(\d\d)\.(\d\d)\b", r" \1:\2:\3"),  # as Oracle writes a time
+        (r"^(\d{4})m(\d\d?)$", r"\1-\2"),
+        (r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$", r"\1"),  # a week, as pandas writes it
+    )
+]
+#: From the year down to the hour, the minute or the second, as in files' names and in EXIF.
+_STAMP = re.compile(
+    r"(\d{4})[-:_]?(\d\d)[-:_]?(\d\d)[ _t-]?(\d\d)(?:([-.:_]?)(\d\d)(?:\5(\d\d))?)?"
 )
 _ISO = re.compile(r"\d{4}-(\d\d-\d\d|W\d\d)|\d{8}(T|$)")
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.年])\s?(\d\d?)(?:(?:\2|月)\s?(\d\d?))?[.月日]?")
@@ -76,6 +90,9 @@ def _day(text: str, day_first: bool) -> datetime | None:
 
 def _moment(cell: str, day_first: bool) -> tuple[datetime | None, float]:
     """The local time, and its zone's seconds ahead of UTC. A time alone falls on 1970-01-01."""
+    if cell[4:5] + cell[13:14] != "-:" and (stamp := _STAMP.fullmatch(cell)):
+        year, month, date, hour, minute, s = (int(x or 0) for x in stamp.group(1, 2, 3, 4, 6, 7))
+        return datetime(year, month, date, hour, minute) + timedelta(seconds=s), 0
     if _ISO.match(cell):
         try:
             moment = datetime.fromisoformat(cell)
@@ -88,6 +105,8 @@ def _moment(cell: str, day_first: bool) -> tuple[datetime | None, float]:
         except ValueError:
             pass
     text = " ".join(cell.lower().split())
+    for pattern, plain in _REWRITTEN:
+        text = pattern.sub(plain, text)
     if not (clock := _CLOCK.search(text)):
         return _day(text, day_first), 0
     hour, minute = int(clock["hour"]), int(clock["minute"] or 0)
@@ -110,7 +129,7 @@ def to_seconds(cell: str, day_first: bool) -> tuple[float, float]:
     (90000.0, 86400.0)
     """
     try:
-        moment, ahead = _moment(cell, day_first) if len(cell) < 60 else (None, 0)
+        moment, ahead = _moment(cell, day_first) if len(cell) < 80 else (None, 0)
     except (ValueError, OverflowError):
         moment = None
     if moment is None:

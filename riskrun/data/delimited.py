@@ -24,6 +24,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_SPACED_CELL = re.compile(r' ((?:"[^"]*")+|[^ ]*)')
 #: How many lines are looked at to tell a file's form.
 SAMPLE = 200
 
@@ -92,10 +93,31 @@ def _first_lines(text: str, count: int) -> list[str]:
     return [match[0] for match in islice(re.finditer(r".*\n|.+", text), count)]
 
 
+def _quote_empty_cells(lines: list[str]) -> list[str]:
+    """Where single spaces separate the cells, two in a row enclose an empty one."""
+
+    def cells(line: str) -> list[str]:
+        return _SPACED_CELL.findall(f" {line}")
+
+    rows = [cells(line) for line in lines[:SAMPLE] if line.strip() and line[0] != "#"]
+    widths = Counter(map(len, rows))
+    width, count = widths.most_common(1)[0] if rows else (0, 0)
+    if count < 0.9 * len(rows) - 2 or not any(len(row) == width and all(row) for row in rows):
+        return lines  # spaces may align the columns
+
+    def quoted(line: str) -> str:
+        if "  " in f" {line} " and line.strip() and len(row := cells(line)) == width:
+            return " ".join(cell or '""' for cell in row)
+        return line
+
+    return list(map(quoted, lines))
+
+
 def _is_spaced(lines: list[str], rival: int) -> bool:
     """Whether spaces cut the lines into columns, and do so better than a ``rival`` delimiter."""
+    stripped = map(str.strip, _quote_empty_cells([line.rstrip("\n") for line in lines]))
     try:
-        rows = list(csv.reader(map(str.strip, lines), delimiter=" ", skipinitialspace=True))
+        rows = list(csv.reader(stripped, delimiter=" ", skipinitialspace=True))
     except csv.Error:
         return False
     width, count = Counter(map(len, rows)).most_common(1)[0]
@@ -197,7 +219,7 @@ def read_rows(path: Path, text: str, dialect: Dialect) -> list[Row]:
         delimiter, text = delimiter or hint[1], text[hint.end() :]
     delimiter = delimiter or _delimiter(text, dialect)
     if delimiter == " " and dialect.rules.weighs_rows:
-        lines = (line.rstrip(" \t") for line in text.split("\n"))
+        lines = (line.rstrip(" \t") for line in _quote_empty_cells(text.split("\n")))
         text = "\n".join(line if line[:1] == "#" else line.replace("\t", " ") for line in lines)
     dialect.quoted = text.startswith('"')
     rows = _parse(path, text, delimiter)

@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from riskrun.data.delimited import SAMPLE, Row
-from riskrun.data.dialect import Dialect
+from riskrun.data.dialect import Dialect, name_key
 from riskrun.data.footer import count_footer
 from riskrun.data.header import Verdict, judge, starts_with_decimals, type_of
 from riskrun.data.limits import check_size
 from riskrun.data.numbers import NUMERIC_GAPS, is_gap, is_number
 from riskrun.errors import InputError, listing
 from riskrun.progress import log
+
+#: The line that a database's client draws below the names.
+_RULE = re.compile(r"[-+=:| ]*(---|===)[-+=:| ]*")
 
 
 class Grid(NamedTuple):
@@ -64,8 +67,8 @@ def _is_comment(row: Row, width: int, dialect: Dialect) -> bool:
     return (dialect.delimiter == " " and first == "#") or len(row.cells) == 1 < width
 
 
-def _commented_names(row: Row, width: int) -> list[str] | None:
-    """The names in a comment such as NumPy writes, if there is one for each column."""
+def _names_in(row: Row, width: int) -> list[str] | None:
+    """A name for each column. NumPy writes them as they were typed, whatever the delimiter."""
     cells = [cell for cell in [row.cells[0].lstrip("# "), *row.cells[1:]] if cell]
     text = " ".join(cells)
     splits = (re.split(r"\s*[,;\t]\s*", text), cells, text.split())
@@ -125,6 +128,10 @@ class _Layout:
             return _first_table_row(self.rows, self.width)
         top = next((at for at in range(len(self.rows)) if not self._comment(at)), 0)
         start = top + _first_table_row(self.rows[top : top + SAMPLE + 2], self.width)
+        if self.width == 1 and any(
+            row.cells == self.rows[start].cells for row in self.rows[start + 1 : start + SAMPLE]
+        ):
+            return top  # what seemed the name below a title is one of the values
         while start > top and not self._judge(start).is_sure_header and self._belongs(start - 1):
             start -= 1
         return start
@@ -134,21 +141,25 @@ class _Layout:
         start, rows, told = self.start(), self.rows, self.dialect.keys.header
         check_size(self.path, columns=len(rows[start].cells))
         verdict = self._judge(start) if told == "auto" else Verdict(told, True)
-        first = rows[start]
-        if self.weighs and told is not False and (names := self._names_above(start)):
-            start, verdict = start - 1, Verdict(True, True)
+        first, body = rows[start], rows[start + verdict.is_header :]
+        if self.weighs and told is not False and (found := self._names_above(start)):
+            body, (start, names), verdict = rows[start:], found, Verdict(True, True)
             first = Row(rows[start].line, names)
         elif self.weighs and verdict.is_header and re.match(r"#\s+(?!of )", first.cells[0]):
             first = Row(first.line, [first.cells[0].lstrip("# "), *first.cells[1:]])
         self.written = rows[start].cells if verdict.is_header else None
         self._report(rows[:start], first, verdict)
-        return (first, rows[start + 1 :]) if verdict.is_header else (None, rows[start:])
+        return first if verdict.is_header else None, body
 
-    def _names_above(self, start: int) -> list[str] | None:
-        if not start or not self.rows[start - 1].cells[0].startswith("#"):
+    def _names_above(self, start: int) -> tuple[int, list[str]] | None:
+        """The line above the table that has the names asked for, or else the last comment."""
+        if not start or self._judge(start).is_sure_header:
             return None
-        is_header = self._judge(start).is_sure_header
-        return None if is_header else _commented_names(self.rows[start - 1], self.width)
+        above = ((at, _names_in(self.rows[at], self.width)) for at in reversed(range(start)))
+        fitting = [(at, names) for at, names in above if names]
+        asked = [x for x in fitting if self.dialect.asked & set(map(name_key, x[1]))]
+        last = [x for x in fitting if x[0] == start - 1 and self.rows[x[0]].cells[0][:1] == "#"]
+        return next(iter(asked + last), None)
 
     def _report(self, above: list[Row], first: Row, verdict: Verdict) -> None:
         key = self.dialect.key
@@ -177,7 +188,9 @@ class _Layout:
             for row in rows
             if row.cells[0][:1] == "#" and _is_comment(row, self.length, self.dialect)
         ]
-        dropped = {*repeats, *comments}
+        ends = rows[:1] + rows[-1:] if self.weighs and self.width > 1 else []
+        rules = [row.line for row in ends if _RULE.fullmatch(" ".join(row.cells))]
+        dropped = {*repeats, *comments, *rules}
         rest = [row for row in rows if row.line not in dropped] if self.weighs else rows
         closing = count_footer(self.path, rest, self.width, self.dialect)
         dropped.update(row.line for row in rest[max(len(rest) - closing, 0) :])
@@ -231,11 +244,26 @@ def _has_row_names(header: list[str], rows: list[Row], dialect: Dialect) -> bool
     return len(names) == len(rows) and (dialect.delimiter != "," or dialect.quoted)
 
 
+def _spaced_names(path: Path, header: list[str], width: int) -> list[str]:
+    """More names than cells would put each over another's column."""
+    if len(header) == width + 1 and not any(map(str.isalnum, header[0])):  # a comment's mark
+        return header[1:]
+    if len(header) > width:
+        raise InputError(
+            f"{path} has {len(header)} names in its header, and at most {width} cells in a row. "
+            "Put quotes around names that contain spaces, and write NA for a missing value."
+        )
+    return header
+
+
 def _rectangle(path: Path, header: list[str] | None, rows: list[Row], dialect: Dialect) -> Grid:
     width = len(header or rows[0].cells)
     if header and _has_row_names(header, rows, dialect):
         header, width = ["", *header], width + 1
         dialect.form.append("row names first")
+    if header and dialect.delimiter == " " and dialect.rules.weighs_rows:
+        header = _spaced_names(path, header, max(len(row.cells) for row in rows))
+        width = len(header)
     short = []
     for row in rows:
         if len(row.cells) == width:

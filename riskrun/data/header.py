@@ -80,6 +80,19 @@ class Profile:
             return "odd" if {kind, self.type} == {"number", "boolean"} else "name"
         return self._fit_among_numbers(cell) if kind == "number" else "value"
 
+    def stands_out(self, cell: str) -> bool:
+        """Whether a number is unlike all of these, in its size or in its digits."""
+        values = [x for x in map(_value, self.cells) if not math.isnan(x)]
+        if self.type != "number" or len(values) < 10:
+            return self.type == "boolean"
+        value, span = _value(cell), max(values) - min(values)
+        if not min(values) - span / 2 <= value <= max(values) + span / 2:
+            return True
+        if not value.is_integer() and all(map(float.is_integer, values)):
+            return True
+        digits = sorted(len(other) for other in self.cells if not _is_whole(other))
+        return len(digits) >= 10 and len(cell) < digits[len(digits) // 4] - 1
+
     def _fit_among_words(self, cell: str) -> Fit:
         shapes = set(map(_shape, self.cells))
         if "0" in _shape(cell) and _shape(cell) in shapes:
@@ -115,9 +128,11 @@ def _value(cell: str) -> float:
 
 def judge(first: list[str], below: list[list[str]], dialect: Dialect) -> Verdict:
     """A row that could be data counts as data, unless it is unlike the rows below it."""
-    if not below:
-        return Verdict(not starts_with_decimals(first), True)
     types = [type_of(cell, dialect) for cell in first]
+    is_asked = bool(dialect.asked & set(map(name_key, first)))
+    by_number = any(re.fullmatch(r"column \d+", name) for name in dialect.asked)
+    if not below:
+        return Verdict(is_asked or not (by_number or "number" in types), True)
     places = sorted(range(len(first)), key=lambda at: types[at] != "word")
     places = sorted({0, *places[: _COLUMNS // 2], *places[-_COLUMNS // 2 :]})
     # A repeat of the header must not make its names look like values.
@@ -132,13 +147,20 @@ def judge(first: list[str], below: list[list[str]], dialect: Dialect) -> Verdict
         return Verdict(True, not words["value"], "value" in fits.values())
     if all(kind in ("word", "gap") for kind in types):
         recurs = words["value"] > words.total() / 2
-        return Verdict(not recurs, not words["value"] or (recurs and len(first) > 2))
+        if recurs or (by_number and not is_asked):
+            return Verdict(False, recurs and len(first) > 2)
+        return Verdict(True, not words["value"] and (bool(dialect.asked) or len(first) > 1))
     verdict = _judge_numbers(first, profiles, fits, types, words)
     could_name = not words["value"] and len(set(first)) == len(first)
-    if could_name and dialect.asked & set(map(name_key, first)) and not starts_with_decimals(first):
+    if could_name and is_asked and not starts_with_decimals(first):
         return Verdict(True, False)
-    if any(re.fullmatch(r"column \d+", name) for name in dialect.asked):
+    if by_number:
         return Verdict(False, verdict.sure and not verdict.is_header)
+    numbers = [at for at in places if types[at] == "number"]
+    if could_name and len(numbers) > 1 and not verdict.is_header:  # such as seeds, or step sizes
+        return Verdict(
+            False, verdict.sure and not all(profiles[at].stands_out(first[at]) for at in numbers)
+        )
     return verdict
 
 
@@ -160,6 +182,7 @@ def _judge_numbers(
     numbers = [_value(cell) for cell, kind in zip(first, types, strict=True) if kind == "number"]
     if len(first) == 1:
         spelt_out = any(re.fullmatch(r"-?\d+[.,]0+", cell) for cell in profiles[0].cells)
+        spelt_out = spelt_out or profiles[0].type == "boolean"
         could_name = fits[0] == "odd" or re.fullmatch(r"0|(19|20)\d\d", first[0])
         return Verdict(fits[0] == "odd" and spelt_out, not could_name)
     whole = all(

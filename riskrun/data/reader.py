@@ -15,7 +15,7 @@ from riskrun.data import delimited
 from riskrun.data.dialect import Dialect, name_key
 from riskrun.data.formats.arff import is_arff, read_arff
 from riskrun.data.formats.packing import CHUNK, peek, read_all, unpacked
-from riskrun.data.formats.parquet import read_parquet
+from riskrun.data.formats.parquet import first_rows, is_parquet, read_parquet
 from riskrun.data.formats.records import is_json, read_json
 from riskrun.data.formats.workbook import read_sheet
 from riskrun.data.grid import Grid, find_grid
@@ -98,7 +98,10 @@ def _of_grid(path: Path, grid: Grid, dialect: Dialect, typed: bool = False) -> T
     if twice := [name for name in times if times[name] > 1]:
         problem = f"{path} has more than one column named {listing(twice)}."
         if not dialect.asked:  # so all of them would be used
-            raise InputError(f"{problem} Give each column a name of its own.")
+            raise InputError(
+                f"{problem} Give each column a name of its own, or set "
+                f"{dialect.key('header')}=false if that row is data."
+            )
         log.warning("%s", problem)
     return table
 
@@ -129,7 +132,7 @@ def _read(path: Path, file: IO[bytes], dialect: Dialect) -> Table:
     for magic, kind in _NO_TABLE.items():
         if head.startswith(magic):
             raise InputError(f"{path} is {kind}. Save or unpack it as CSV.")
-    if head.startswith(b"PAR1\x15") or path.suffix.lower() in (".parquet", ".pq"):
+    if is_parquet(path, head):
         whole = io.BytesIO(read_all(path, file)) if dialect.form else file
         return read_parquet(path, whole, dialect)
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -165,9 +168,11 @@ def read_table(
 
 
 def preview(path: Path, keys: ReadKeys, rules: Rules) -> tuple[Table, int] | None:
-    """The first rows of a long text file, and about how many it has. None for other files."""
+    """The first rows of a long text or Parquet file, and about how many it has."""
     dialect = Dialect(keys, rules, frozenset(map(name_key, _names_in(keys))))
     with _without_collection(), unpacked(path, dialect) as file:
+        if is_parquet(path, peek(file)):
+            return None if dialect.form else first_rows(path, file, dialect)
         head = file.read(PREVIEW_BYTES)
         if len(head) < PREVIEW_BYTES or b"\0" in head:
             return None

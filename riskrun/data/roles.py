@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from riskrun.data.table import Table
-from riskrun.errors import InputError, listing
+from riskrun.errors import InputError, TooLarge, listing
 
 MAX_GROUPS = 1000
 #: The group of the rows whose cell is empty.
@@ -34,7 +34,7 @@ def read_groups(table: Table, names: str | Sequence[str], asker: str = "group") 
         rows = zip(*parts, strict=True)
         groups = np.array([" / ".join(repr(x) if " /" in x else x for x in row) for row in rows])
     if len(set(groups)) > MAX_GROUPS:
-        raise InputError(
+        raise TooLarge(
             f"{table.path}: {asker}={listing(columns)} makes over {MAX_GROUPS:,} groups, the limit."
         )
     return groups.astype(str)

@@ -103,6 +103,8 @@ class Table:
             raise InputError(f"{self.path} {reason}")
         if column is None:
             advice = suggest(name, self.columns | self.nested, 50)
+            if len(self.columns) == 1:
+                advice += f" If it has more columns, set {self.dialect.key('delimiter')}."
             if not self.has_header:
                 advice = (
                     f"This file seems to have no header, so its columns are {listing(self.columns)}"

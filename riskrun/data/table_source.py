@@ -109,18 +109,22 @@ class TableSource(TableKeys, Source):
 
     def _refuse_early(self, path: Path) -> None:
         """Refuse a long file whose first rows already show that it is past a limit."""
-        if self.train_size or self.time or self.cluster or self.weight or self.imbalance > 1:
-            return  # training may see few of those rows
         try:
             with silenced():
                 if (found := preview(path, self, RULES[self.rules])) is None:
                     return
                 table, rows = found
-                names, _ = self._inputs(table, table.find(str(self.target), "dataset.target"))
+                target = table.find(str(self.target), "dataset.target")
+                names, _ = self._inputs(table, target)
                 # So small a share that a category among them is all but sure to be trained on.
-                share = (1 - self.test_fraction) * (1 - self.val_fraction) / 4
-                seen = np.flatnonzero(generator("preview").random(len(table)) < share)
-                Encoder.fit(table, names, self._declared(table), seen).check_size(table, rows)
+                share = (1 - self.test_fraction) * (1 - self.val_fraction) / self.imbalance / 4
+                count = int(share * min(len(table), self.train_size or rows))
+                seen = self._counted(table, generator("preview").permutation(len(table))[:count])
+                if len(seen):
+                    Encoder.fit(table, names, self._declared(table), seen).check_size(table, rows)
+                if self.group:
+                    read_groups(table, self.group, "dataset.group")
+                find_classes(table, target, self.task, None)
         except TooLarge:
             raise
         except ValueError:

@@ -8,7 +8,7 @@ from riskrun.data.limits import MAX_CATEGORIES
 from riskrun.data.spellings import Matcher
 from riskrun.data.split import Task
 from riskrun.data.table import Table
-from riskrun.errors import InputError, listing
+from riskrun.errors import InputError, TooLarge, listing
 from riskrun.progress import log
 
 #: Whole-number targets with at most this many values, each five times on average, are classes.
@@ -52,9 +52,9 @@ def find_classes(table: Table, target: str, task: str, other: Table | None) -> l
             log.warning("%s has classes that training lacks: %s.", other.path, listing(unseen))
         labels.update(map(str, unseen))
     if len(labels) > MAX_CATEGORIES:
-        raise InputError(
-            f"{table.path}: column {target!r} has {len(labels):,} classes, and the limit is "
-            f"{MAX_CATEGORIES:,}. Check dataset.target and dataset.task."
+        raise TooLarge(
+            f"{table.path}: column {target!r} has {len(labels):,} classes or more, and the limit "
+            f"is {MAX_CATEGORIES:,}. Check dataset.target and dataset.task."
         )
     try:
         classes = sorted(sorted(labels), key=float)

@@ -1,5 +1,6 @@
 """Parquet, through pyarrow."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,6 +12,13 @@ from riskrun.data.limits import check_size
 from riskrun.data.table import Table
 from riskrun.errors import InputError, first_line, listing, require_extra
 from riskrun.progress import log
+
+#: About how many cells :func:`first_rows` reads.
+_FIRST_CELLS = 300_000
+
+
+def is_parquet(path: Path, head: bytes) -> bool:
+    return head.startswith(b"PAR1\x15") or path.suffix.lower() in (".parquet", ".pq")
 
 
 def _as_format_1(frame: Any) -> dict[str, np.ndarray]:
@@ -43,6 +51,15 @@ def _index_first(stored: Any, columns: dict[str, np.ndarray]) -> dict[str, np.nd
     return first | columns
 
 
+def _as_cells(column: Any) -> np.ndarray:
+    """Each distinct value is converted once, and its rows share the text."""
+    try:
+        coded = column.dictionary_encode("encode").combine_chunks()
+    except NotImplementedError:
+        return as_column(column.to_pylist())
+    return as_column(coded.dictionary.to_pylist())[coded.indices.to_numpy()]
+
+
 def _table(path: Path, stored: Any, dialect: Dialect) -> Table:
     import pyarrow.types as types
 
@@ -67,7 +84,7 @@ def _table(path: Path, stored: Any, dialect: Dialect) -> Table:
         else:
             if is_binary:
                 log.warning("%s: the binary column %r is read as UTF-8 text.", path, name)
-            table.columns[name] = as_column(column.to_pylist())
+            table.columns[name] = _as_cells(column)
     if table.unusable:
         log.warning(
             "%s: left out columns of binary data or lists: %s.", path, listing(table.unusable)
@@ -76,8 +93,27 @@ def _table(path: Path, stored: Any, dialect: Dialect) -> Table:
     return table
 
 
+def _pyarrow() -> Any:
+    return require_extra("pyarrow.parquet", "parquet", "Reading Parquet")
+
+
+def first_rows(path: Path, file: IO[bytes], dialect: Dialect) -> tuple[Table, int] | None:
+    """The first rows of a long file, and how many it has."""
+    parquet = _pyarrow()
+    import pyarrow
+
+    with suppress(OSError, NotImplementedError):  # the real reading says what is wrong
+        opened = parquet.ParquetFile(file)
+        rows, columns = opened.metadata.num_rows, opened.metadata.num_columns
+        if dialect.rules.keeps_codes and rows * columns > 4 * _FIRST_CELLS:
+            check_size(path, rows=rows, columns=columns)
+            batch = next(opened.iter_batches(max(_FIRST_CELLS // columns, 10_000)))
+            return _table(path, pyarrow.Table.from_batches([batch]), dialect), rows
+    return None
+
+
 def read_parquet(path: Path, file: IO[bytes], dialect: Dialect) -> Table:
-    parquet = require_extra("pyarrow.parquet", "parquet", "Reading Parquet")
+    parquet = _pyarrow()
     dialect.form.append("Parquet")
     try:
         opened = parquet.ParquetFile(file)

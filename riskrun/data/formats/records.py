@@ -21,6 +21,8 @@ _SPACE = re.compile(r"[\s\x1e]*")
 _START = re.compile(r'\s*(\{\s*["}]|\[\s*([{\["\]\d-]|true|false|null|NaN))')
 #: How deep the fields of nested objects are followed.
 _DEPTH = 4
+#: The name of the column that holds the rows' keys, as pandas calls it in a CSV file.
+_INDEX = "Unnamed: 0"
 
 
 class _Repeated(ValueError):
@@ -151,13 +153,42 @@ def _is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
+def _counted(count: int) -> list[str]:
+    return [str(k) for k in range(count)]
+
+
+def _lists_in(value: dict[str, Any], nests: bool, dialect: Dialect) -> dict[str, list[Any]]:
+    """An object's lists, if they are its columns. Single values beside them describe the table."""
+    leaves = {key: part for key, part, _ in _leaves(value)}
+    lists = {key: part for key, part in leaves.items() if isinstance(part, list)}
+    if not (others := [key for key in leaves if key not in lists]):
+        return lists
+    lists = {key: part for key, part in lists.items() if len(part) > 1}
+    if not lists or nests or dialect.asked & set(map(name_key, others)):
+        return {}
+    dialect.form.append(f"without the single values {listing(others, 5)}")
+    return lists
+
+
+def _is_series(value: dict[str, Any], dialect: Dialect) -> bool:
+    """Whether an object of single values is one column under its rows' keys, and not one row."""
+    if dialect.asked & set(map(name_key, value)) or len(set(map(type, value.values()))) > 2:
+        return False
+    numbered = len({re.sub(r"\d+", "0", key) for key in value}) == 1 < len(value)
+    return (numbered or len(value) > 20) and not any(isinstance(x, dict) for x in value.values())
+
+
 def _unwrapped(path: Path, value: dict[str, Any], dialect: Dialect) -> list[Any]:
     """The rows of a file that is one object."""
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
         names = [as_cell(name) for name in value["columns"]]
         if not all(isinstance(row, list) and len(row) == len(names) for row in value["data"]):
             raise InputError(f"{path}: each row of data needs a value for each of its columns.")
-        return [dict(zip(names, row, strict=True)) for row in value["data"]]
+        rows = [dict(zip(names, row, strict=True)) for row in value["data"]]
+        index = value.get("index")
+        if isinstance(index, list) and len(index) == len(rows) and index != _counted(len(rows)):
+            return [{_INDEX: key} | row for key, row in zip(index, rows, strict=True)]
+        return rows
     if tables := [key for key, part in value.items() if _is_records(part)]:
         told = dialect.keys.sheet
         if len(tables) > 1 and told not in tables:
@@ -168,21 +199,25 @@ def _unwrapped(path: Path, value: dict[str, Any], dialect: Dialect) -> list[Any]
         dialect.form.append(f"under {(key := told if told in tables else tables[0])!r}")
         return value[key]
     parts = list(value.values())
-    if parts and all(isinstance(part, list) for part in parts):
-        if len(set(map(len, parts))) > 1:
-            found = listing(f"{name} ({len(part)})" for name, part in value.items())
-            raise InputError(f"{path} has columns of different lengths: {found}.")
-        return [dict(zip(value, row, strict=True)) for row in zip(*parts, strict=True)]
-    if not (parts and all(isinstance(part, dict) for part in parts)):
-        return [value]
-    if len(parts) == 1 and any(isinstance(inner, list) for inner in parts[0].values()):
+    nests = bool(parts) and all(isinstance(part, dict) for part in parts)
+    if nests and len(parts) == 1 and any(isinstance(inner, list) for inner in parts[0].values()):
         return _unwrapped(path, parts[0], dialect)
+    if columns := _lists_in(value, nests, dialect):
+        if len(set(map(len, columns.values()))) > 1:
+            found = listing(f"{name} ({len(part)})" for name, part in columns.items())
+            raise InputError(f"{path} has columns of different lengths: {found}.")
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if _is_series(value, dialect):
+        dialect.form.append("a key for each row")
+        return [{_INDEX: key, "value": part} for key, part in value.items()]
+    if not nests:
+        return [value]
     inner = list(dict.fromkeys(key for part in parts for key in part))
     if _outer_are_rows(list(value), inner, dialect):
         dialect.form.append("a key for each row")
-        return [{"Unnamed: 0": key, **part} for key, part in value.items()]
+        return [{_INDEX: key, **part} for key, part in value.items()]
     dialect.form.append("a key for each column")
-    return [{"Unnamed: 0": k} | {name: part.get(k) for name, part in value.items()} for k in inner]
+    return [{_INDEX: k} | {name: part.get(k) for name, part in value.items()} for k in inner]
 
 
 def _outer_are_rows(outer: list[str], inner: list[str], dialect: Dialect) -> bool:
