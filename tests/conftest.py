@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,8 @@ from riskrun.cli.main import main
 # Tests run two at a time, and exact comparisons need one thread count in every process.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# A shell starts a background job with SIGINT ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Outcome(NamedTuple):

@@ -38,7 +38,7 @@ def test_a_run_killed_at_random_moments_and_moved(cli):
         (150, "SIGTERM"),
         (220, "SIGKILL"),
     ):
-        process = start(*words, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+        process = start(*words)
         wait_for(lambda epoch=epoch: last_epoch("cut") >= epoch, process)
         time.sleep(rng.uniform(0, 0.05))
         process.send_signal(signal.Signals[number])

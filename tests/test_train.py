@@ -13,6 +13,7 @@ import yaml
 from sklearn.datasets import make_blobs
 from support import QUICK, assert_same_run, contents
 
+import riskrun
 from riskrun import risks
 from riskrun.cli.usage import COMMANDS
 from riskrun.data import Blobs
@@ -197,3 +198,23 @@ def test_help_gives_examples_without_importing_torch():
 def test_risks_lists_every_family(cli):
     out = cli("risks").out
     assert all(kind().name in out for kind in risks.FAMILIES.values()) and "worst fraction" in out
+
+
+def test_the_closing_lines_hide_no_group_and_keep_the_clipped_loss_apart(cli):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=600), "g": np.resize(np.arange(30), 600)})
+    table["y"] = rng.normal(size=600) / 10 + np.where(table["g"] == 29, 5, 0)
+    table["g"] = table["g"].map("g{:02}".format)
+    table[:300].to_csv("train.csv", index=False)
+    table[300:].query("g != 'g00'").to_csv("test.csv", index=False)
+    out = cli(
+        "train dataset=table dataset.path=train.csv dataset.test_path=test.csv dataset.target=y "
+        "dataset.group=g dataset.drop=[g] loss_bound=1 clip=true risks=[mean,group_mean] "
+        f"{QUICK} output_dir=r"
+    ).out
+    text = " ".join(out.split())
+    assert "g29" in text and "9 more" in text and "none of the group(s) g00" in text
+    ours = pd.read_csv("r/intervals.csv").set_index("risk")
+    assert f"{ours['value']['mean']:.4g} {ours['lower']['mean']:.4g}" in text
+    assessed = riskrun.assess_runs("r", risks=["mean", "group_mean"]).risks.set_index("risk")
+    assert ours["upper"]["group_mean"] == pytest.approx(assessed["upper"]["group_mean"])

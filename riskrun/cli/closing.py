@@ -10,6 +10,8 @@ from riskrun.models.blend import Blend
 from riskrun.models.calibration import Calibrated
 from riskrun.progress import log
 
+SHOWN_GROUPS = 20
+
 
 def _columns(result: TrainResult) -> dict[str, pd.Series]:
     """The model that ``predict`` uses on each split, then what it is compared with."""
@@ -43,28 +45,35 @@ def _show_risks(result: TrainResult) -> None:
         model = "final" if result.best_epoch is None else "best"
         ends = result.intervals[result.intervals["model"] == model].set_index("risk")
         at = header.index("test") + 1
-        header = [*header[:at], "lower", "upper", *header[at:], ""]
+        added = {"value": "clipped"} if result.clipped else {}
+        added |= {"lower": "lower", "upper": "upper"}
+        header = [*header[:at], *added.values(), *header[at:], ""]
         for key, row in rows.items():
-            known = key in ends.index
-            lower, upper, note = (
-                ends.loc[key, ["lower", "upper", "note"]] if known else ("", "", "")
-            )
-            rows[key] = [*row[:at], lower, upper, *row[at:], note]
+            *cells, note = (ends[name].get(key, "") for name in (*added, "note"))
+            rows[key] = [*row[:at], *cells, *row[at:], note]
     if result.best_epoch is not None:
         console.say(f"\nThe selected model: epoch {result.best_epoch}, saved as best.pt")
     console.table(header, list(rows.values()), left=(0, len(header) - bool(result.statement)))
 
 
+def _show_groups(result: TrainResult) -> None:
+    groups = result.tail["groups"]
+    wanted = ["split", "group", "examples", "accuracy", "mean", result.objective]
+    shown = [name for name in dict.fromkeys(wanted) if name in groups]
+    groups = groups.loc[groups["split"] == list(result.losses)[-1], shown]
+    if (more := len(groups) - SHOWN_GROUPS) > 0:
+        groups = groups.nlargest(SHOWN_GROUPS, "mean" if "mean" in shown else result.objective)
+    if "accuracy" in groups:
+        groups = groups.assign(accuracy=groups["accuracy"].map("{:.1%}".format))
+    console.frame(groups)
+    if more > 0:
+        console.say(f"These are the worst groups. groups.csv has {more:,} more.")
+
+
 def show_run(result: TrainResult) -> None:
     _show_risks(result)
     if "groups" in result.tail:
-        groups = result.tail["groups"]
-        wanted = ["split", "group", "examples", "accuracy", "mean", result.objective]
-        shown = [name for name in dict.fromkeys(wanted) if name in groups]
-        groups = groups.loc[groups["split"] == list(result.losses)[-1], shown][:20]
-        if "accuracy" in groups:
-            groups = groups.assign(accuracy=groups["accuracy"].map("{:.1%}".format))
-        console.frame(groups)
+        _show_groups(result)
     if result.statement:
         console.paragraph(result.statement)
     if result.theory is not None:

@@ -60,6 +60,8 @@ class TrainResult:
     remarks: list[str] = field(default_factory=list)
     preprocessor: Preprocessor = field(default_factory=lambda: Preprocessor(Task([])), repr=False)
     hardware: Hardware = field(default_factory=Hardware, repr=False)
+    #: Whether ``intervals`` are for a clipped loss.
+    clipped: bool = False
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -97,13 +99,20 @@ def _intervals(trainer: Trainer, models: Models, record: DatasetRecord) -> tuple
     columns: dict[str, Column] = {which: splits["test"] for which, splits in models.items()}
     epochs = {"final": history.epoch, "best": history.best and history.best.epoch}
     count = candidates_in_run("test", trainer.splits, history.epoch + 1, "best" in models)
-    table = LossTable(columns, trainer.loss_bound, count + record.inherited)
+    groups = [split.groups for split in trainer.splits.values() if split.groups is not None]
+    known = sorted({str(group) for own in groups for group in set(own)})
+    table = LossTable(columns, trainer.loss_bound, count + record.inherited, known_groups=known)
     options = AssessSettings(delta=settings.delta, clip=settings.clip, method=settings.method)
     if history.out_of_bounds is not None:
         reason = f"a test loss left [0, loss_bound] in epoch {history.out_of_bounds}"
         table, options = LossTable(columns, unearned=reason), AssessSettings()
     table.unearned = record.splits["test"].unearned or table.unearned
     intervals = estimate(table, trainer.risks, options)
+    if options.clip:  # unlike an assessment, a run has figures for the whole loss too
+        intervals.table.caveats = [
+            f"The intervals are for the loss clipped to [0, {trainer.loss_bound:g}], and so are "
+            "the values that come with them. All other figures are for the whole loss."
+        ]
     frame = intervals.frame().assign(method=settings.method)
     frame.insert(1, "epoch", [epochs[which] for which in frame["model"]])
     return frame, intervals.statement()
@@ -143,6 +152,7 @@ def conclude(
         remarks=trainer.solver.remarks(),
         preprocessor=record.preprocessor,
         hardware=trainer.settings,
+        clipped=trainer.settings.clip,
     )
     if history.best is not None:
         result.best_epoch, result.best_state = history.best.epoch, history.best.weights
