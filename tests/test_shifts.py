@@ -94,6 +94,16 @@ def test_a_loss_that_the_worst_weights_leave_out_may_be_infinitely_low():
         close(risk([1.0, -math.inf, 2.0, 3.0]), risk([1.0, -1e6, 2.0, 3.0]), 1e-4)
 
 
+@pytest.mark.parametrize(("on_cpu", "few"), [(True, 0), (False, 0), (False, 100)])
+def test_smoothing_is_exact_beside_huge_losses(on_cpu, few, monkeypatch):
+    monkeypatch.setattr(isotonic, "FEW", few)
+    monkeypatch.setattr(smoothed, "is_eager", lambda tensor: on_cpu)
+    risk, weights = risks.parse("extremile_3_smoothed_0.5"), draw(1, 12).abs()
+    x = draw(0, 10).tolist()
+    close(risk.gradient([-1e18, *x, 1e18], weights), risk.gradient([-99, *x, 99], weights))
+    close(risk.gradient([1e30] * 12, weights), weights / weights.sum())
+
+
 @pytest.mark.parametrize("n", [1, 2, 30, 3000])
 def test_isotonic_blocks_equal_scipys(n):
     rng = np.random.default_rng(n)
@@ -129,6 +139,7 @@ LABELS = [0, 0, 1, 1, 1, 1, 1, 2, 2, 2]
         np.array([None, math.nan, "a"], dtype=object)[LABELS],
         np.array([0.5, math.nan, 2])[LABELS],
         [(k > 0, k > 1) for k in LABELS],
+        np.array([[math.nan, 0], [math.nan, 1], [0, 1]])[LABELS],
     ],
 )
 def test_group_reference_values_with_any_labels(groups):
@@ -213,4 +224,5 @@ def test_a_configuration_describes_the_risk_that_it_makes(spec, name):
 def test_what_cannot_be_trained_is_refused(refused):
     assert "select=exceedance_2" in refused("train objective=exceedance objective.threshold=2")
     assert "dataset.group=" in refused("train objective=group_max")
+    assert "plain numbers" in refused("train objective=cvar_smoothed_1_2")
     assert "concave" in refused("train objective=hrm objective.smoothing=1")

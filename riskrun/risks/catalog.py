@@ -60,7 +60,12 @@ def _term(text: str, name: str) -> tuple[float, Risk]:
     try:
         factor = float(match[1] + (match[2] or "1"))
         numbers = [float(part) for part in match[4].split("_")[1:]]
-        nu = float(smoothing.removeprefix("_")) if smoothing else Smoothed.smoothing
+        # float() would read 1_2 as 12.
+        (nu,) = (
+            map(float, smoothing.removeprefix("_").split("_"))
+            if smoothing
+            else [Smoothed.smoothing]
+        )
     except ValueError:
         shown = f"{example}_smoothed_0.1" if smoothed else example
         raise InputError(f"The risk {name!r} needs plain numbers, as in {shown}.") from None

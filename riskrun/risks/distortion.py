@@ -60,8 +60,8 @@ class DistortionRisk(Risk):
     @cached_property
     def is_concave(self) -> bool:
         """Whether a higher loss never has a lower weight. It is judged on a grid."""
-        small = 2.0 ** torch.arange(-60, -12, dtype=torch.float64)
-        even = torch.linspace(0, 1, 4097, dtype=torch.float64)
+        small = 2.0 ** torch.arange(-60, -12, dtype=torch.float64, device=_CPU)
+        even = torch.linspace(0, 1, 4097, dtype=torch.float64, device=_CPU)
         t = torch.cat([even[:1], small, even[1:]])
         g = self.levels(t)
         chords = torch.lerp(g[:-2], g[2:], (t[1:-1] - t[:-2]) / (t[2:] - t[:-2]))
@@ -73,7 +73,7 @@ class DistortionRisk(Risk):
             return _Profile(levels, levels[:-1] - levels[1:])
         # NumPy's allocator asks for huge pages, which spares most of the page faults.
         levels, sigma = torch.from_numpy(np.empty(n + 1)), torch.from_numpy(np.empty(n))
-        steps = torch.arange(BLOCK, dtype=torch.float64)
+        steps = torch.arange(BLOCK, dtype=torch.float64, device=device)
         for start in range(1, n, BLOCK):
             inner = (n - start - steps[: n - start]).div_(n)
             levels[start : start + len(inner)] = self.g(inner)

@@ -29,17 +29,16 @@ class _Grouping(NamedTuple):
 def _numbered(groups: Any) -> tuple[np.ndarray, int]:
     """Labels as numbers from 0, in the labels' order, and how many there are."""
     labels = groups.numpy(force=True) if isinstance(groups, Tensor) else np.asarray(groups)
+    if labels.ndim > 1:  # each combination of the columns is a group
+        columns = [_numbered(column)[0] for column in labels.reshape(len(labels), -1).T]
+        labels = np.unique(np.stack(columns, 1), return_inverse=True, axis=0)[1].reshape(-1)
     if labels.dtype == object:  # None, NaN and mixed types have no order
         labels = labels.astype(str)
-    if (
-        labels.ndim == 1
-        and labels.dtype.kind == "i"
-        and 0 <= labels.min() <= labels.max() < max(labels.size, 1024)
-    ):
+    if labels.dtype.kind == "i" and 0 <= labels.min() <= labels.max() < max(labels.size, 1024):
         used = np.bincount(labels) > 0
         return (used.cumsum() - 1)[labels], int(used.sum())
-    found, codes = np.unique(labels, return_inverse=True, axis=0 if labels.ndim > 1 else None)
-    return codes.reshape(-1), len(found)
+    found, codes = np.unique(labels, return_inverse=True)
+    return codes, len(found)
 
 
 def _grouping(sample: Sample) -> _Grouping:

@@ -53,25 +53,26 @@ class Smoothed(Risk):
         x, mass, nu = distribution.values, distribution.mass, self.smoothing
         mass = torch.full_like(x, 1 / len(x)) if mass is None else mass
         sigma, counts = self.risk.position_weights(distribution), mass > 0
-        steepest = torch.where(counts, sigma / mass, 0).amax()
-        # Losses this far apart never share a block, so an infinite one may stand at that distance.
-        usable = counts & x.isfinite()
-        low = torch.where(usable, x, math.inf).amin().nan_to_num(posinf=0) - 4 * nu * steepest
-        high = torch.where(usable, x, -math.inf).amax().nan_to_num(neginf=0) + 4 * nu * steepest
-        finite = x.clamp(low, high)
-        sums = mass * finite - 2 * nu * sigma
+        # The most that q/p can be at a position: the risk's weight from there on, over the mass.
+        weight_above, mass_above = (part.flip(0).cumsum(0).flip(0) for part in (sigma, mass))
+        steepest = torch.where(mass_above > 0, weight_above / mass_above, 0)
+        # Neighbours further apart than this never share a block. Moving them that close keeps a
+        # huge or infinite loss from drowning the others. The unit is 2ν.
+        steps = (x.diff() / (2 * nu)).nan_to_num().minimum(2 * steepest[1:])
+        near = torch.cat([x.new_zeros(1), steps.cumsum(0)])
+        sums = mass * near - sigma
         if x.is_cpu and is_eager(x):
             (rows,) = counts.numpy().nonzero()
-            blocks = torch.arange(len(x))
+            blocks = torch.arange(len(x), device=x.device)
             found = isotonic.blocks_on_host(sums.numpy()[rows], mass.numpy()[rows])
             blocks.numpy()[rows] = rows[found]
         else:
-            blocks = isotonic.blocks_on_device(sums, mass, low - 2 * nu, high)
+            blocks = isotonic.blocks_on_device(sums, mass, near[0] - 2, near[-1] + 1)
 
         def block_sum(values: Tensor) -> Tensor:
             return torch.zeros_like(values).index_add(0, blocks, values)[blocks]
 
-        offsets = (finite - finite[blocks]) / (2 * nu)
+        offsets = near - near[blocks]
         density = offsets + block_sum(sigma - mass * offsets) / block_sum(mass)
         density = torch.where(counts, density.clamp(min=0).minimum(steepest), 0)
         return torch.where(x[-1].isnan(), math.nan, density), mass
