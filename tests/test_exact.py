@@ -168,6 +168,7 @@ def test_collinear_columns_and_rows_without_weight_change_nothing(dtype):
     result = solve(more, y, 1.0 * (np.arange(50) < 40), objective="cvar_0.2")
     assert result.facts["gap"] <= 1e-6 and result.model.weight.abs().max() < 10
     assert result.metrics["objective"].iloc[-1] == pytest.approx(plain.facts["lower_bound"], 1e-5)
+    assert ("collinear up to rounding" in result.remarks[0]) == (dtype is np.float32)
 
 
 @pytest.mark.parametrize("name", ["mean", "cvar_0.2", "kl"])
@@ -185,6 +186,52 @@ def test_an_optimum_of_zero_gets_a_bound_of_zero(name, loss):
         result = solve(inputs, y, objective=name, loss=loss)
         assert result.facts["lower_bound"] == 0 and result.facts["gap"] <= 1e-6
         assert result.metrics["objective"].iloc[-1] < 1e-15 and "exactly" in result.remarks[0]
+
+
+def check_against(result, objective, losses):
+    """``losses`` are those of some linear model. The solver may fail, but must not lie."""
+    theirs, ours = risks.parse(objective)(losses).item(), result.metrics["objective"].iloc[-1]
+    assert result.facts["lower_bound"] <= theirs
+    assert result.facts["gap"] >= (ours - theirs) / ours
+    assert ("Not solved" in result.remarks[0]) == (result.facts["gap"] > 1e-6)
+    assert "exactly" not in result.remarks[0]
+
+
+@pytest.mark.parametrize("huge", [1e6, 1e9, 1e15])
+def test_one_huge_row_does_not_hide_the_others(huge):
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(40, 2)).astype(np.float32), rng.normal(size=40) / 10
+    x[0] = huge  # beside it, the columns look collinear
+    check_against(solve(x, x[:, 0] - x[:, 1] + noise), "mean", noise**2)
+    x, y = x[:, :1].astype(float), x[:, 0] + noise  # beside it, the errors look like none
+    check_against(solve(x, y, objective="cvar_0.5"), "cvar_0.5", (y - x[:, 0]) ** 2)
+    signs = np.sign(x[:, 0] + 5 * noise)  # beside it, the column looks useless
+    check_against(solve(x, 1 * (signs > 0)), "mean", np.logaddexp(0, -3 * signs * x[:, 0]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_gap_is_that_of_the_weights_as_the_model_holds_them(dtype):
+    x = (torch.randn(30, 2) + 10).to(dtype)
+    y = x.double() @ torch.tensor([3.1, -2.7]).double() + torch.randn(30) / 1000
+    model = nn.Linear(2, 1, dtype=dtype)
+    result = riskrun.train(model, (x, y), objective="max", optimizer="exact", risks=[])
+    held = (model.double()(x.double())[:, 0] - y).square().max().item()
+    assert result.facts["gap"] == pytest.approx(1 - result.facts["lower_bound"] / held, rel=1e-6)
+    assert result.facts["gap"] > 1e-5 and "before the weights were rounded" in result.remarks[0]
+
+
+def test_a_huber_loss_that_is_nearly_the_absolute_error():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(30, 3)), 1e8 * rng.normal(size=30)
+    for objective in ("mean", "max"):
+        assert solve(x, y, objective=objective, loss="huber_0.01").facts["gap"] <= 1e-6
+
+
+def test_a_layer_with_a_hook_is_not_taken_for_linear():
+    model = nn.Linear(2, 1)
+    model.register_forward_hook(lambda layer, inputs, outputs: outputs.tanh())
+    with pytest.raises(InputError, match="hook"):
+        riskrun.train(model, (torch.randn(9, 2), torch.randn(9)), optimizer="exact")
 
 
 @pytest.mark.parametrize("name", ["mean", "cvar_0.3"])

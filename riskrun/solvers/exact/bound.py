@@ -10,11 +10,12 @@ import math
 import numpy as np
 
 from riskrun.solvers.exact.program import Point, solve
-from riskrun.solvers.exact.terms import EPSILON
+from riskrun.solvers.exact.whitening import EPSILON
 
 CORRECTIONS = 10
 #: Logits have no limit, so the slope that remains must be a rounding error, of at most this size.
-#: It is paid for over this many times the coefficients' length.
+#: It is paid for over this many times the coefficients' length, plus the length that it takes for
+#: an input of typical size to move a logit by 1.
 ROUNDING, LENGTHS = 1e-12, 1e3
 
 
@@ -28,7 +29,8 @@ def _fall(point: Point, slope: np.ndarray) -> float:
     if (reach := program.loss.reach(point.value, float(mass.sum()))) < math.inf:
         return float(np.abs(slope @ program.inputs).max()) * 2.01 * reach
     size = float(np.linalg.norm(slope))
-    return size * LENGTHS * (1 + float(np.linalg.norm(theta))) if size <= ROUNDING else math.inf
+    length = float(np.linalg.norm(theta)) + program.whitening.stretch
+    return size * LENGTHS * length if size <= ROUNDING else math.inf
 
 
 def lower_bound(point: Point) -> float:
@@ -36,6 +38,8 @@ def lower_bound(point: Point) -> float:
     inputs, predictions = program.inputs[:, rows], point.predictions[:, rows]
     dual, theta, hessian, gradient = point.dual, point.theta, point.fit_hessian, point.gradient
     best = 0.0  # no loss is negative
+    if program.whitening.is_lossy:
+        return best
     for _ in range(CORRECTIONS):
         step = solve(hessian, gradient)
         dual, theta = loss.moved(dual, step @ inputs), theta + step

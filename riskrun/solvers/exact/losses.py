@@ -10,6 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import entr
 
+from riskrun.solvers.exact.whitening import typical_size
+
 Rows = np.ndarray | slice
 
 
@@ -44,6 +46,10 @@ class ConvexLoss(ABC):
     @abstractmethod
     def trivial(self, mass: np.ndarray) -> np.ndarray:
         """The predictions of a model that has learnt nothing."""
+
+    @abstractmethod
+    def negligible(self, mass: np.ndarray, share: float) -> np.ndarray:
+        """Losses that are as good as none, if errors of this ``share`` of a trivial model's are."""
 
     @abstractmethod
     def stride(self, predictions: np.ndarray) -> float:
@@ -102,6 +108,12 @@ class Huber(ConvexLoss):
             return self.targets + (np.abs(self.targets).max() or 1.0)
         return np.zeros_like(self.targets) + (self.targets @ mass / mass.sum())[:, None]
 
+    def negligible(self, mass: np.ndarray, share: float) -> np.ndarray:
+        # One huge target must not make the errors on all others look small.
+        spreads = [[typical_size(row - np.median(row))] for row in self.targets]
+        errors = share * np.minimum(np.abs(self.trivial(mass) - self.targets), spreads)
+        return self._heights(self._clipped(self.bend * errors), errors)
+
     def stride(self, predictions: np.ndarray) -> float:
         return float(np.abs(predictions - self.targets).mean())
 
@@ -148,7 +160,8 @@ class CrossEntropy(ConvexLoss):
     def moved(self, dual: np.ndarray, change: np.ndarray) -> np.ndarray:
         logits = np.dot(self._logits, change)
         moved = dual * np.maximum(1 + logits - (dual * logits).sum(0), 0)
-        return moved / moved.sum(0)
+        total = moved.sum(0)  # at least 1, unless a huge change has cancelled
+        return np.divide(moved, total, out=dual.copy(), where=total > 0)
 
     def lines(self, dual: np.ndarray, rows: Rows, predictions: np.ndarray) -> np.ndarray:
         wrong = self._wrong(dual, rows)
@@ -161,6 +174,9 @@ class CrossEntropy(ConvexLoss):
 
     def trivial(self, mass: np.ndarray) -> np.ndarray:
         return np.zeros_like(self._right)
+
+    def negligible(self, mass: np.ndarray, share: float) -> np.ndarray:
+        return np.full(len(mass), 1e-12)
 
     def stride(self, predictions: np.ndarray) -> float:
         return 1.0

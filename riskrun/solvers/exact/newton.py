@@ -12,8 +12,6 @@ from riskrun.solvers.exact.program import Point, Program, solve
 
 #: The first stage smooths over this share of the risk. Each one that converges divides it.
 FIRST_WIDTH, NARROWING, LEAST_WIDTH = 0.3, 10.0, 1e-11
-#: An objective below this share of a trivial model's counts as zero: the gap is relative to that.
-ZERO = 1e-9
 STAGES, STEPS, TRIALS = 40, 50, 30
 #: It gives up after this many stages in a row that hardly close the gap.
 PATIENCE = 4
@@ -23,13 +21,15 @@ PATIENCE = 4
 class State:
     """Where the search stands. ``best`` has the objective ``upper``, and ``theta`` goes on.
 
-    ``drift`` is how far the last narrowing moved the solution.
+    ``rounded`` is its objective in the model's own precision. ``drift`` is how far the last
+    narrowing moved the solution.
     """
 
     theta: np.ndarray
     drift: np.ndarray
     best: np.ndarray
     upper: float
+    rounded: float
     lower: float = 0.0
     width: float = FIRST_WIDTH
     stage: int = 0
@@ -52,6 +52,7 @@ def _line_search(point: Point, step: np.ndarray) -> Point | None:
     if not first < 0:
         return None
     low, high, length, found = (0.0, first), (math.inf, math.inf), 1.0, None
+    overshot = False
     for _ in range(TRIALS):
         trial = Point(point.program, point.theta + length * step, point.width)
         slope = float(np.vdot(trial.gradient, step))
@@ -60,7 +61,10 @@ def _line_search(point: Point, step: np.ndarray) -> Point | None:
         if slope < 0:
             low, found = (length, slope), trial
         else:
+            # Behind a kink the slope is flat, and the secant would creep: the Illinois rule.
+            low = (low[0], low[1] / 4) if overshot else low
             high = (length, slope if slope < math.inf else math.inf)
+        overshot = not slope < 0
         if high[0] == math.inf:
             length *= 4
         else:
@@ -72,29 +76,37 @@ def _line_search(point: Point, step: np.ndarray) -> Point | None:
 class Search:
     def __init__(self, program: Program, tolerance: float) -> None:
         self.program, self.tolerance = program, tolerance
-        self.zero, theta = ZERO * program.scale, program.start()
-        self.state = State(theta, 0 * theta, theta, Point(program, theta, program.scale).value)
+        theta = program.start()
+        upper = Point(program, theta, program.scale).value
+        self.state = State(theta, 0 * theta, theta, upper, program.rounded_value(theta))
 
     @property
     def gap(self) -> float:
-        """How far above the optimum ``state.best`` may be, relative to its objective."""
-        return self.gap_of(self.state.upper)
+        """How far above the optimum the model may be, relative to its objective."""
+        return self.gap_of(self.state.rounded)
 
     def gap_of(self, value: float) -> float:
-        return max(value - self.state.lower, 0) / max(value, self.zero)
+        """An objective that counts as zero is set against a trivial model's."""
+        size = value if value > self.program.zero else self.program.scale
+        return max(value - self.state.lower, 0) / size
 
     @property
     def is_done(self) -> bool:
         state = self.state
         exhausted = state.stage >= STAGES or state.stalls >= PATIENCE
-        return state.stage > 0 and (self.gap <= self.tolerance or exhausted)
+        only_rounding_is_left = (
+            self.gap_of(state.upper) <= self.tolerance / 3 or state.upper <= self.program.zero
+        )
+        return state.stage > 0 and (
+            self.gap <= self.tolerance or only_rounding_is_left or exhausted
+        )
 
     def _descend(self, point: Point, size: float) -> Generator[None, None, _Descent]:
         """Steps, until the fit's part of the gap is small beside the smoothing's."""
         program, wanted, lower = self.program, 0.3 * self.tolerance * size, self.state.lower
         stride = max(program.loss.stride(point.predictions), program.rounding(point.theta), 1e-100)
         for _ in range(STEPS):
-            if self._separates(point):
+            if self._separates(point) or point.value <= program.zero:
                 break
             damping = 0.01 * float(np.linalg.norm(point.gradient)) / stride
             allowed = max(point.slack, wanted)
@@ -117,18 +129,18 @@ class Search:
     def stage(self) -> Iterator[None]:
         """Yields after each step. ``state`` changes only at the end."""
         old = self.state
-        size = max(old.upper, self.zero)
+        size = max(old.upper, self.program.zero)
         # Once the ties are found, the solution moves in proportion to the width.
         start = Point(self.program, old.theta + old.drift / NARROWING, old.width * size)
         point, lower, converged = yield from self._descend(start, size)
         new = replace(old, theta=point.theta, drift=0 * old.drift, lower=lower, stage=old.stage + 1)
         if self._separates(point):
-            enough = max(self.tolerance, 1e-30) * self.zero
-            while point.value > enough and np.abs(point.theta).max() < 1e30:
+            while point.value > self.program.zero / 2 and np.abs(point.theta).max() < 1e30:
                 point = Point(self.program, 1.5 * point.theta, point.width)
             new = replace(new, separable=True)
         if point.value < old.upper:
-            new = replace(new, best=point.theta, upper=point.value)
+            rounded = self.program.rounded_value(point.theta)
+            new = replace(new, best=point.theta, upper=point.value, rounded=rounded)
         closing = new.upper - new.lower < 0.9 * (old.upper - old.lower)
         narrows = old.width > LEAST_WIDTH and (converged or not closing)
         if narrows:

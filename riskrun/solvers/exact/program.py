@@ -5,52 +5,55 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from riskrun.solvers.exact.losses import ConvexLoss, Rows
-from riskrun.solvers.exact.terms import EPSILON, Term
+from riskrun.solvers.exact.terms import Term
+from riskrun.solvers.exact.whitening import EPSILON, whiten
 
-
-def _whitening(inputs: np.ndarray, mass: np.ndarray, ridge: float, rounding: float) -> np.ndarray:
-    """T, such that T·inputs has uncorrelated rows.
-
-    Without a ridge, directions in which the inputs differ by no more than ``rounding`` are left
-    out. With one, T's rows are orthogonal, so that the ridge stays a sum of squares.
-    """
-    weighted = inputs * np.sqrt(mass)
-    sizes = np.ones(len(inputs)) if ridge else np.sqrt(np.einsum("ij,ij->i", weighted, weighted))
-    sizes[sizes == 0] = 1
-    triangle = np.linalg.qr(weighted.T, "r") / sizes
-    _, spreads, directions = np.linalg.svd(triangle, full_matrices=False)
-    if ridge:
-        return directions / np.sqrt(spreads**2 + ridge)[:, None]
-    kept = spreads > max(2 * rounding, 64 * EPSILON * spreads[0])
-    return directions[kept] / spreads[kept, None] / sizes
+#: Errors of this share of the targets' spread count as none, in float32 and in float64.
+NEGLIGIBLE, NEGLIGIBLE_IN_DOUBLE = 1e-5, 1e-7
 
 
 class Program:
     """Minimise over coefficients θ ``[output, input]``. The model's own are ``weights(θ)``.
 
-    ``inputs`` is ``[input, example]``. ``rounding`` is its relative precision.
+    ``inputs`` is ``[input, example]``. The model has weights of the type ``dtype``, and its outputs
+    count in multiples of ``unit``.
     """
 
     def __init__(
-        self, inputs: np.ndarray, loss: ConvexLoss, term: Term, ridge: float, rounding: float
+        self,
+        inputs: np.ndarray,
+        loss: ConvexLoss,
+        term: Term,
+        ridge: float,
+        dtype: torch.dtype,
+        unit: float,
     ) -> None:
-        self.loss, self.term = loss, term
-        self._whitening = _whitening(inputs, term.mass, ridge, rounding)
-        self.inputs = self._whitening @ inputs
-        self.ridge = ridge * np.square(self._whitening).sum(1)
+        self.loss, self.term, self._dtype, self._unit = loss, term, dtype, unit
+        is_double = dtype == torch.float64
+        precision = EPSILON if is_double else torch.finfo(torch.float32).eps
+        self.whitening = whiten(inputs, term.mass, ridge, precision)
+        self.inputs = self.whitening.matrix @ inputs
+        self.ridge = ridge * np.square(self.whitening.matrix).sum(1)
         self.has_ridge, self._raw, self._raw_ridge = ridge > 0, inputs, ridge
         self._largest = np.maximum(inputs.max(1), -inputs.min(1))
         losses = loss.at(loss.trivial(term.mass))[0]
         #: The risk of a model that has learnt nothing.
         self.scale = term.weigh(losses, float(losses.max())).value
+        losses = loss.negligible(term.mass, NEGLIGIBLE_IN_DOUBLE if is_double else NEGLIGIBLE)
+        #: An objective up to this counts as zero.
+        self.zero = term.weigh(losses, self.scale).value
 
-    def weights(self, theta: np.ndarray) -> np.ndarray:
-        return self.loss.basis @ theta @ self._whitening
+    def weights(self, theta: np.ndarray) -> torch.Tensor:
+        """The model's weights, rounded as it holds them."""
+        weights = self.loss.basis @ theta @ self.whitening.matrix / self._unit
+        return torch.from_numpy(weights).to(self._dtype)
 
-    def value_of(self, weights: np.ndarray) -> float:
-        """The objective of the model's own weights."""
+    def rounded_value(self, theta: np.ndarray) -> float:
+        """The objective of those weights."""
+        weights = self.weights(theta).double().numpy() * self._unit
         losses = self.loss.at(self.loss.basis.T @ weights @ self._raw)[0]
         ridge = self._raw_ridge * float(np.square(weights).sum()) / 2
         return self.term.weigh(losses, self.scale).value + ridge
@@ -60,7 +63,7 @@ class Program:
 
     def rounding(self, theta: np.ndarray) -> float:
         """A limit on a prediction's rounding error."""
-        terms = np.abs(theta) @ np.abs(self._whitening) @ self._largest
+        terms = np.abs(theta) @ np.abs(self.whitening.matrix) @ self._largest
         return (4 + math.sqrt(len(self._largest))) * EPSILON * float(terms.max())
 
     def hessian(self, dual: np.ndarray, rows: Rows, weights: np.ndarray) -> np.ndarray:

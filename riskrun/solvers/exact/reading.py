@@ -32,6 +32,11 @@ def linear_layer(model: nn.Module) -> nn.Linear:
             f"optimizer=exact solves linear models, and this one is a {type(model).__name__}. "
             f"Use model=linear, model=logistic or an nn.Linear, {OTHERWISE}."
         )
+    if any(part._forward_hooks or part._forward_pre_hooks for part in model.modules()):
+        raise InputError(
+            "optimizer=exact solves linear models, and a forward hook may make this one something "
+            f"else. Remove the hook (weight_norm and pruning add one), {OTHERWISE}."
+        )
     if not all(parameter.requires_grad for parameter in model.parameters()):
         raise InputError(f"optimizer=exact fits every parameter. Unfreeze them, {OTHERWISE}.")
     return parts[0]
@@ -55,8 +60,8 @@ def _convex_loss(runner: ModelRunner, targets: np.ndarray, outputs: int) -> Conv
     return Huber(centred, 2.0, math.inf)
 
 
-def _inputs(problem: Problem, rows: Tensor, layer: nn.Linear) -> tuple[np.ndarray, float]:
-    """``[input, example]`` with a row of ones for the bias, and their relative precision."""
+def _inputs(problem: Problem, rows: Tensor, layer: nn.Linear) -> np.ndarray:
+    """``[input, example]`` with a row of ones for the bias."""
     inputs = torch.ones(
         layer.in_features + (layer.bias is not None), len(rows), dtype=torch.float64
     )
@@ -70,8 +75,7 @@ def _inputs(problem: Problem, rows: Tensor, layer: nn.Linear) -> tuple[np.ndarra
         inputs[: layer.in_features, chunk] = batch.reshape(len(batch), -1).T
     if not np.isfinite(inputs.numpy()).all():
         raise InputError("optimizer=exact needs finite inputs, and some are NaN or infinite.")
-    precision = torch.float64 if layer.weight.dtype == torch.float64 else torch.float32
-    return inputs.numpy(), torch.finfo(precision).eps
+    return inputs.numpy()
 
 
 def read_program(problem: Problem, layer: nn.Linear) -> Program:
@@ -100,7 +104,7 @@ def read_program(problem: Problem, layer: nn.Linear) -> Program:
         )
     loss = _convex_loss(runner, split.targets.numpy(force=True)[rows], layer.out_features)
     runner.check(split, seed=problem.settings.seed)
-    inputs, rounding = _inputs(problem, torch.from_numpy(rows).to(split.index_device), layer)
+    inputs = _inputs(problem, torch.from_numpy(rows).to(split.index_device), layer)
     # The program's predictions and risk are in the target's units, and Eq. (7)'s are scaled.
     ridge = problem.settings.weight_decay * runner.loss.unit(task) / task.scale**2
-    return Program(inputs, loss, term, ridge, rounding)
+    return Program(inputs, loss, term, ridge, layer.weight.dtype, task.scale)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from decimal import ROUND_FLOOR, Context
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from riskrun.errors import InputError
 from riskrun.progress import log
+from riskrun.solvers.exact.losses import CrossEntropy
 from riskrun.solvers.exact.newton import STAGES, Search, State
 from riskrun.solvers.exact.reading import linear_layer, read_program
 from riskrun.training.solver import Problem, Solver
@@ -39,6 +40,14 @@ class Exact(Solver):
         is_small = self.layer.weight.numel() ** 2 * len(self.split) < THREADED_WORK
         return _pools().limit(limits=1, user_api="blas") if is_small else nullcontext()
 
+    @property
+    def _is_zero(self) -> bool:
+        return self.search.state.rounded <= self.search.program.zero
+
+    @property
+    def _is_solved(self) -> bool:
+        return self._is_zero or self.search.gap <= self.settings.tolerance
+
     def advance(self, epoch: int) -> Iterator[None]:
         if self.search.state.stage >= epoch:
             return
@@ -48,13 +57,15 @@ class Exact(Solver):
                 yield
         if self.search.is_done:
             self.epochs = epoch
-            if self.search.gap > self.settings.tolerance:
-                log.warning("optimizer=exact stopped at a relative gap of %.2g.", self.search.gap)
-        weights = self.search.program.weights(self.search.state.best) / self.runner.task.scale
+            if not self._is_solved:
+                log.warning(
+                    "optimizer=exact stopped at a relative gap of %s.", _up(self.search.gap)
+                )
+        weights = self.search.program.weights(self.search.state.best)
         with torch.no_grad():
-            self.layer.weight.copy_(torch.from_numpy(weights[:, : self.layer.in_features]))
+            self.layer.weight.copy_(weights[:, : self.layer.in_features])
             if self.layer.bias is not None:
-                self.layer.bias.copy_(torch.from_numpy(weights[:, -1]))
+                self.layer.bias.copy_(weights[:, -1])
 
     def state_dict(self) -> dict[str, Any]:
         search = {
@@ -75,46 +86,61 @@ class Exact(Solver):
 
     def log_rows(self, first_objective: float) -> dict[str, dict[str, Any]]:
         state = self.search.state
-        return {"stages": {"upper": state.upper, "lower": state.lower, "gap": self.search.gap}}
+        return {"stages": {"upper": state.rounded, "lower": state.lower, "gap": self.search.gap}}
 
     def facts(self) -> dict[str, Any]:
         lower = self.search.state.lower
         return {"gap": self.search.gap, "lower_bound": lower, "epochs": self.epochs}
 
-    def _rounded_gap(self) -> float:
-        """The gap of the coefficients that the model holds, in its own precision."""
-        bias = [] if self.layer.bias is None else [self.layer.bias[:, None]]
-        held = torch.cat([self.layer.weight, *bias], 1).double().numpy(force=True)
-        with self._threads():
-            return self.search.gap_of(self.search.program.value_of(held * self.runner.task.scale))
+    def _obstacle(self) -> str:
+        """Why the gap is above the tolerance, and what to do."""
+        search = self.search
+        unrounded = search.gap_of(search.state.upper)
+        if unrounded <= max(self.settings.tolerance, search.gap / 2):
+            dtype = str(self.layer.weight.dtype).removeprefix("torch.")
+            return (
+                f"It was {unrounded:.2g} before the weights were rounded to {dtype}. "
+                "Raise tolerance, or centre and scale the inputs."
+            )
+        if search.program.whitening.is_lossy:
+            return (
+                "Some inputs or sample weights are too far apart in size for a proof. Remove or "
+                "clip the extreme ones."
+            )
+        if isinstance(search.program.loss, CrossEntropy) and not search.program.has_ridge:
+            return (
+                "If some classes can be separated, the weights grow without limit. Set "
+                "weight_decay=0.0001, or raise tolerance."
+            )
+        return "Raise tolerance, or add some weight_decay."
 
     def remarks(self) -> list[str]:
-        search, state, tolerance = self.search, self.search.state, self.settings.tolerance
+        search, state, program = self.search, self.search.state, self.search.program
         what = f"training {self.problem.objective.name}"
-        what += " plus weight decay" if search.program.has_ridge else ""
-        if search.gap > tolerance:
-            return [
-                f"Not solved to tolerance={tolerance:g}: after {state.stage} stages the {what} "
-                f"is {state.upper:.7g}, and the optimum is only proved to be at least "
-                f"{_down(state.lower)}, a relative gap of {search.gap:.2g}. Raise tolerance, or "
-                "add some weight_decay."
-            ]
+        what += " plus weight decay" if program.has_ridge else ""
+        what += " of the last stage" if self.settings.select else ""
         if state.separable:
             return [
                 f"The classes are separable, so the {what} falls toward 0 as the weights grow. "
-                f"These reach {state.upper:.2g}, with overconfident probabilities. For moderate "
+                f"It is now {state.rounded:.2g}, with overconfident probabilities. For moderate "
                 "ones, set weight_decay=0.001."
             ]
-        if state.upper < search.zero:
-            return [f"The model fits exactly: the {what} is 0 to within rounding."]
-        remark = (
-            f"Solved: the {what} is {state.upper:.7g}, and no linear model has less than "
-            f"{_down(state.lower)}, a relative gap of {search.gap:.2g}."
+        if self._is_zero:
+            return [f"The model fits almost exactly: the {what} is {state.rounded:.2g}."]
+        proof = (
+            f"the {what} is {state.rounded:.7g}, and no linear model has less than "
+            f"{_down(state.lower)}, a relative gap of {_up(search.gap)}."
         )
-        if (rounded := self._rounded_gap()) > tolerance:
-            dtype = str(self.layer.weight.dtype).removeprefix("torch.")
-            remark += f" Rounding the weights to {dtype} widens the gap to {rounded:.2g}."
-        return [remark]
+        if program.whitening.rounds:
+            proof += " Columns that are collinear up to rounding count as exactly collinear."
+        if self._is_solved:
+            return [f"Solved: {proof}"]
+        return [f"Not solved to tolerance={self.settings.tolerance:g}: {proof} {self._obstacle()}"]
+
+
+def _up(gap: float) -> str:
+    """Two digits, rounded so that the gap is never understated."""
+    return f"{float(Context(2, ROUND_CEILING).create_decimal(gap)):.2g}"
 
 
 def _down(bound: float) -> str:

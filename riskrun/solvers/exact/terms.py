@@ -16,8 +16,8 @@ from scipy.sparse import csr_array
 
 from riskrun import risks
 from riskrun.risks import DistortionRisk, Risk, Sorted
+from riskrun.solvers.exact.whitening import EPSILON
 
-EPSILON = float(np.finfo(float).eps)
 #: Rows → the gradient of each of their losses, as columns.
 Gradients = Callable[[np.ndarray], np.ndarray]
 
