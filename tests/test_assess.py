@@ -183,8 +183,9 @@ def test_a_run_whose_loss_leaves_its_bound_earns_nothing(cli):
     assert riskrun.assess_runs("c", risks=["max"]).risks["upper"][0] == 0.5
 
 
-def test_runs_are_paired_only_on_the_same_examples(cli):
-    cli(f"train -m {QUICK} seed=0,1 dataset.seed=0,1 output_dir=s")
+def test_runs_are_paired_only_on_the_same_examples(cli, monkeypatch):
+    monkeypatch.setattr("riskrun.reports.page._figures", lambda runs: [])
+    cli(f"train -m {QUICK} risks=[mean] seed=0,1 dataset.seed=0,1 output_dir=s")
     out = cli("assess s loss=zero_one risks=[mean] plots=false output_dir=a").out
     pairs = pd.read_csv("a/comparisons.csv")
     assert len(pairs) == 2 and "2 different sets" in " ".join(out.split())

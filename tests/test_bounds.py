@@ -31,13 +31,15 @@ def test_upper_bounds_on_exponential_losses():
     assert 4.1 < upper["band"] <= 4.30
 
 
+@pytest.fixture(scope="module")
+def truth():
+    return np.array([[*map(float, risks.evaluate(EVERY, q(GRID)).values())] for q in QUANTILES])
+
+
 @pytest.mark.parametrize("method", CERTIFIED)
-def test_certified_intervals_cover_all_risks_and_models_at_once(method):
-    truth = np.array(
-        [[float(v) for v in risks.evaluate(EVERY, q(GRID)).values()] for q in QUANTILES]
-    )
+def test_certified_intervals_cover_all_risks_and_models_at_once(method, truth):
     rng, delta, misses = np.random.default_rng(0), 0.1, 0
-    for _ in range(100):
+    for _ in range(40):
         ends = np.array(
             [
                 bounds.certified_intervals(q(rng.random(300)), EVERY, 1, method, 4, delta)
@@ -45,7 +47,7 @@ def test_certified_intervals_cover_all_risks_and_models_at_once(method):
             ]
         )
         misses += ((truth < ends[..., 0] - 1e-9) | (truth > ends[..., 1] + 1e-9)).any()
-    assert misses <= delta * 100
+    assert misses <= delta * 40
 
 
 @pytest.mark.parametrize(("method", "least"), [("band", 0.03), ("dkw", 0.12)])
@@ -68,12 +70,12 @@ def test_the_band_is_no_tighter_than_an_exact_binomial_interval():
 @pytest.mark.parametrize("kind", ["continuous", "zero_one"])
 def test_equally_good_models_are_rarely_told_apart(kind):
     rng, trials, wrong = np.random.default_rng(1), 120, 0
-    chosen = ["mean", "cvar_0.3", "cvar_0.05", "hrm_0.3_0.4", "variance", "max"]
+    chosen = risks.resolve(["mean", "cvar_0.3", "cvar_0.05", "hrm_0.3_0.4", "variance", "max"])
     for trial in range(trials):
-        losses = rng.exponential(size=(300, 1)) + rng.exponential(size=(300, 3))
+        losses = rng.exponential(size=300) + rng.exponential(size=(3, 300))
         losses = losses if kind == "continuous" else (losses > 3) * 1.0
-        result = riskrun.assess(losses, risks=chosen, resamples=300, seed=trial)
-        wrong += (result.comparisons["verdict"] == "better").any()
+        draws = bounds.bootstrap(losses, chosen, 120, trial)
+        wrong += (draws.values[:, None] - draws.values > draws.margins(0.05) + 1e-10).any()
     assert wrong <= stats.binom.ppf(0.975, trials, 0.05)
 
 

@@ -170,11 +170,13 @@ def test_classes_that_are_numbered_in_another_way_are_refused(truth, predicted):
         losses(predictions={"m": predicted}, truth=truth)
 
 
-def test_the_probability_of_the_other_class_gets_a_warning(caplog):
+def test_the_probabilities_of_other_classes_get_a_warning(caplog):
     losses(predictions={"m": 0.1 + 0.8 * BINARY}, truth=np.where(BINARY, "spam", "ham"))
     assert not caplog.text
     losses(predictions={"m": 0.1 + 0.8 * BINARY}, truth=np.where(BINARY, "fraud", "normal"))
     assert "less than a guess" in caplog.text
+    losses(predictions={"m": EVERY_CLASS}, truth=["Kat", *TRUTH[1:]], loss="brier")
+    assert "no probability for the class of 1 target(s), so it counts as 0: Kat" in caplog.text
 
 
 def test_files_with_ids_are_matched_by_them_beside_one_without(caplog):
@@ -224,6 +226,9 @@ def test_a_run_beside_another_librarys_predictions(cli, refused):
     expected = metrics.mean_squared_error(test["y"], predicted[test.index - 1])
     assert list(result.risks["value"][1:]) == pytest.approx([expected] * 2)
     assert set(result.shortlist["model"]) == {"all", "bare"}
+    save("own.csv", row=frame.index, prediction=predicted, split="train")
+    leaked = riskrun.assess_runs("r", predictions="own.csv", risks=["mean"], resamples=200)
+    assert list(np.isfinite(leaked.risks["upper"])) == [True, False]
     by_site = riskrun.assess_runs("r", cluster="site", risks=["mean"])
     assert list(by_site.table.columns["r"].examples.clusters) == list(test["site"].astype(str))
     save("zero.csv", row=frame.index - 1, prediction=predicted)
@@ -278,8 +283,8 @@ def test_arrays_in_memory():
 def test_long_files_and_a_file_for_each_model_equal_the_wide_one(cli, refused):
     ids, order = np.arange(N) + 100, RNG.permutation(2 * N)
     long = {"example": np.r_[ids, ids][order], "loss": np.r_[A, B][order]}
-    names = np.repeat(["a", "b"], N)[order]
-    save("long.csv", model=names, **long), save("odd.csv", arch=names, **long)
+    names = np.repeat(["a", "a\xa0", "b"], [N - 1, 1, N])[order]
+    save("long.csv", model=names, **long), save("odd.csv", arch=np.char.strip(names), **long)
     (
         save("each/a.csv", example=ids, loss=A, n_tokens=ids),
         save("each/b.csv", example=ids[::-1], loss=B[::-1]),

@@ -15,6 +15,12 @@ from riskrun.reports import paper_bounds, paper_imagenet
 FOLDER = Path("outputs/figures")
 
 
+@pytest.fixture(autouse=True)
+def no_figures(monkeypatch):
+    """Those of each sweep's own report are not looked at here."""
+    monkeypatch.setattr("riskrun.reports.page._figures", lambda runs: [])
+
+
 def test_figure_1_shows_what_the_paper_shows_and_reuses_its_runs(cli):
     cli("figures figure=1")
     losses = pd.read_csv(FOLDER / "figure1_losses.csv")

@@ -3,17 +3,23 @@
 import json
 import os
 import signal
-import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from joblib.externals.loky import get_reusable_executor
 from matplotlib.text import Text
-from support import QUICK, RISKRUN, assert_same_run, last_epoch, start, wait_for
+from support import QUICK, assert_same_run, last_epoch, wait_for
 
 from riskrun.cli.launch import threads_per_job
 from riskrun.reports.risk_tables import TextTable
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr("riskrun.reports.page._figures", lambda runs: [])
 
 
 def folders(sweep):
@@ -82,7 +88,7 @@ def test_every_job_is_checked_before_the_first_starts(refused, keys, expected):
     assert not Path("s").exists()
 
 
-def test_a_failed_job_does_not_stop_the_others(cli):
+def test_a_failed_job_does_not_stop_the_others(cli, no_figures):
     err = cli(f"train -m model=mlp lr=1e30,0.1,1e31 {QUICK} output_dir=s", code=1).err
     assert "mean,lr=1e+30 failed" in err and "mean,lr=1e+31 failed" in err
     summary = pd.read_csv("s/summary.csv")
@@ -98,7 +104,7 @@ def test_a_users_text_stays_text(cli, monkeypatch):
     )
     names = ["<b>=x$", "=$a_$", "_c"]
     for name in names:
-        cli(f"train {QUICK}", f"output_dir=runs/{name}")
+        cli(f"train {QUICK} risks=[mean]", f"output_dir=runs/{name}")
     cli("report runs")
     page = Page("runs/report.html")
     assert "b" not in page.tags and set(names) <= set(page.text)
@@ -117,7 +123,7 @@ def test_markdown_and_latex_escape_text():
 def test_reports_refuse_what_is_not_a_run(cli, refused):
     Path("empty").mkdir()
     assert "not a run" in refused("report empty")
-    cli(f"train {QUICK} output_dir=r")
+    cli(f"train {QUICK} risks=[mean] output_dir=r")
     Path("r/run.json").write_text(json.dumps({"format_version": 99}))
     assert "format_version 99" in refused("report r")
 
@@ -137,7 +143,7 @@ def test_cores_are_shared_among_jobs(name, options, jobs, threads):
     )
 
 
-def test_joblib_survives_a_job_whose_process_dies(cli):
+def test_joblib_survives_a_job_whose_process_dies(cli, no_figures):
     Path("fragile.py").write_text(
         "import os, torch\n"
         "class Net(torch.nn.Linear):\n"
@@ -149,25 +155,28 @@ def test_joblib_survives_a_job_whose_process_dies(cli):
     )
     common = f"train model._target_=fragile.Net {QUICK}"
     keys = "-m model.dies=true,false hydra/launcher=joblib hydra.launcher.n_jobs=2 output_dir=s"
-    done = subprocess.run([*RISKRUN, *f"{common} {keys}".split()], capture_output=True, text=True)
-    assert done.returncode == 1 and "model.dies=True failed. Its process died" in done.stderr
+    try:
+        assert "model.dies=True failed. Its process died" in cli(f"{common} {keys}", code=1).err
+    finally:
+        get_reusable_executor().shutdown(kill_workers=True)
     cli(f"{common} model.dies=false output_dir=alone")
     assert_same_run("alone", "s/mean,model.dies=False")
 
 
-def test_a_job_that_submitit_requeues_resumes(cli):
-    common = "train epochs=400 risks=[mean] plots=false"
-    process = start(
-        *f"{common} -m seed=0,1 hydra/launcher=submitit_local".split(), "output_dir=my sweep"
-    )
-    wait_for(lambda: last_epoch("my sweep/mean,seed=1") >= 100, process)
-    # As Slurm does when it pre-empts a job.
-    pid = json.loads(Path("my sweep/mean,seed=1/run.json").read_text())["pid"]
-    os.kill(pid, signal.SIGTERM)
-    os.kill(pid, signal.SIGUSR2)
-    errors = process.communicate(timeout=200)[1]
-    assert process.returncode == 0, errors
+def test_a_job_that_submitit_requeues_resumes(cli, no_figures):
+    def preempt():
+        """As Slurm does."""
+        wait_for(lambda: last_epoch("my sweep/mean") >= 100)
+        pid = json.loads(Path("my sweep/mean/run.json").read_text())["pid"]
+        os.kill(pid, signal.SIGTERM)
+        os.kill(pid, signal.SIGUSR2)
+
+    common = "train epochs=400 seed=1 risks=[mean] plots=false"
+    with ThreadPoolExecutor() as pool:
+        preempted = pool.submit(preempt)
+        cli(f"{common} -m hydra/launcher=submitit_local", "output_dir=my sweep")
+        preempted.result()
     logs = "".join(path.read_text() for path in Path("my sweep/launcher").rglob("*log.out"))
-    assert "[mean,seed=1] Resuming after epoch" in logs
-    cli(f"{common} seed=1 output_dir=alone")
-    assert_same_run("alone", "my sweep/mean,seed=1")
+    assert "[mean] Resuming after epoch" in logs
+    cli(f"{common} output_dir=alone")
+    assert_same_run("alone", "my sweep/mean")

@@ -202,7 +202,7 @@ def _with_files(
         columns |= {name: replace(columns[name], examples=examples) for name in cohort}
     caveats, reasons = table.caveats, [column.unearned for column in columns.values()]
     for name, column in added.columns.items() if added else ():
-        column.unearned = reasons[0] if all(reasons) else None
+        column.unearned = reasons[0] if all(reasons) else column.unearned
         columns[f"{name} (file)" if name in columns else name] = column
     known = () if files.group else table.known_groups
     caveats = caveats + (added.caveats if added else [])

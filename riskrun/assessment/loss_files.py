@@ -195,7 +195,10 @@ class LossFile(LossFileKeys):
         if layout.filter is None:  # the tasks' rows then stay in their order
             named["task"] = None
         frame = pd.DataFrame(
-            {role: "" if name is None else table.cells(name) for role, name in named.items()},
+            {
+                role: "" if name is None else matching.read_names(table, name)
+                for role, name in named.items()
+            },
             range(len(table)),
         )
         if layout.model is not None and (unnamed := (frame["model"] == "").to_numpy()).any():

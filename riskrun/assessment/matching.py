@@ -56,6 +56,12 @@ def read_ids(table: Table, name: str) -> np.ndarray:
     return ids
 
 
+def read_names(table: Table, name: str) -> np.ndarray:
+    """The cells with single, plain spaces, as names that differ in those look alike."""
+    codes, found = pd.factorize(table.cells(name))
+    return np.array([" ".join(text.split()) for text in found])[codes]
+
+
 def has_repeats(ids: np.ndarray) -> bool:
     return not pd.Index(ids).is_unique
 

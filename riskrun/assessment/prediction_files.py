@@ -117,10 +117,10 @@ class PredictionFiles(PredictionKeys):
             kind, other = ("classes", "squared") if classifies else ("values", "zero_one")
             told = "These are taken for %s, so the loss is %s. loss= sets another, such as %s."
             log.info(told, kind, table.loss, other)
-        reasons = (matching.fitted_rows(sheet.table, self, sheet.rows) for sheet in every)
-        reason = None if beside else next(filter(None, reasons), None)
-        for column in table.columns.values():
-            column.unearned = reason
+        for name, column in table.columns.items():
+            own = [sheets[name], *([] if beside else key)]
+            reasons = (matching.fitted_rows(sheet.table, self, sheet.rows) for sheet in own)
+            column.unearned = next(filter(None, reasons), None)
         return averaged(table, examples, str(self.id)) if averages else table, examples
 
     def _described(self, examples: Examples, sheets: Sequence[Sheet], averages: bool) -> Examples:

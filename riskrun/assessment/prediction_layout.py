@@ -10,7 +10,7 @@ import pandas as pd
 
 from riskrun.assessment import column_names as usual
 from riskrun.assessment.loss_table import MAX_MODELS, check_model_count
-from riskrun.assessment.matching import DESCRIBED_BY, POOLED, named_columns, read_ids
+from riskrun.assessment.matching import DESCRIBED_BY, POOLED, named_columns, read_ids, read_names
 from riskrun.assessment.predictions import ROUNDING, respell
 from riskrun.data.reader import Table
 from riskrun.errors import InputError, listing
@@ -205,7 +205,7 @@ def _rows_by_model(table: Table, keys: PredictionKeys) -> tuple[str, dict[str, n
     name = table.match(keys.model) if keys.model else usual.first_of(usual.MODELS, free)
     if name is None:
         return None
-    rows = pd.Series(cells := table.cells(name)).groupby(cells, sort=False).indices
+    rows = pd.Series(cells := read_names(table, name)).groupby(cells, sort=False).indices
     sizes = [*map(len, rows.values())]
     if keys.model:
         check_model_count(len(rows))

@@ -193,6 +193,11 @@ def classify(
     answers, whose = _answers(source, labels, lone, chances, classes)
     if labels is None:
         _check_known(source, answers.labels, truth, classes)
+    if answers.complete and len(lacking := truth[~pd.Index(truth).isin(answers.chances)]):
+        log.warning(
+            "%s has no probability for the class of %s target(s), so it counts as 0: %s.",
+            *(source, f"{len(lacking):,}", listing(pd.unique(lacking), 4)),
+        )
     _check_skill(source, answers.labels == truth, classes)
     return answers, whose
 

@@ -72,8 +72,9 @@ def _answers(
             lowest = "" if count == 2 else f" {names[leader]} is the lowest."
             found[risk] = f"Cannot tell {who}.{lowest} {why}".rstrip()
         else:
-            listed = "; ".join(names[name] for name in own[kind][:4])  # a run's name has commas
-            listed += f"; and {len(own) - 4} more" if len(own) > 4 else ""
+            shown = own[kind] if len(own) <= 6 else own[kind][:4]
+            listed = "; ".join(names[name] for name in shown)  # a run's name has commas
+            listed += f"; and {len(own) - len(shown)} more" if len(own) > len(shown) else ""
             found[risk] = f"One of {len(own)}, lowest first: {listed}. {why}".rstrip()
     return found
 
