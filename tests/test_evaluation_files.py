@@ -236,6 +236,14 @@ def test_a_run_beside_another_librarys_predictions(cli, refused):
     assert "count from 0" in message
 
 
+def test_predictions_on_the_training_file_are_not_taken_for_the_test_files(cli, refused):
+    save("train.csv", u=A, y=B), save("test.csv", u=B[:20], y=A[:20])
+    data = "dataset=table dataset.path=train.csv dataset.test_path=test.csv dataset.target=y"
+    cli(f"train {data} epochs=1 risks=[mean] plots=false output_dir=r")
+    save("m.csv", id=np.arange(N) + 1, prediction=B)
+    assert "40 row(s) left over" in refused("assess r predictions=m.csv")
+
+
 def test_fitted_estimators_beside_a_module():
     x = RNG.normal(size=(N, 2)).astype(np.float32)
     fitted, module = LogisticRegression().fit(x, BINARY), torch.nn.Linear(2, 1)

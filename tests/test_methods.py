@@ -49,6 +49,12 @@ def test_tuning_keeps_the_lowest_val_risk_and_methods_average_their_seeds(folder
     assert row["upper"] - row["value"] > stats.t(2).ppf(0.975) * stats.sem(own)
 
 
+def test_a_methods_interval_stays_within_the_losss_range(folder):
+    runs = [next((folder / "s").glob(f"mean,*seed={seed}*lr=1e-05*")) for seed in (0, 1)]
+    keys = {"risks": ["mean"], "loss_bound": 9, "clip": True, "delta": 0.001, "resamples": 100}
+    assert list(riskrun.assess_runs(runs, **keys).methods.iloc[0][["lower", "upper"]]) == [0, 9]
+
+
 def test_only_the_kept_checkpoints_count_on_test_and_every_epoch_on_val(folder):
     keys = {"risks": ["mean"], "loss_bound": 9, "clip": True}
     one = next((folder / "s").glob("mean*"))

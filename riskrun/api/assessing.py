@@ -92,7 +92,9 @@ def assess_table(
     if methods:
         runs = {m: {seed: columns[n] for seed, n in own.items()} for m, own in methods.items()}
         count = max(settings.resamples, min(resamples_needed(settings.delta), MAX_RESAMPLES))
-        found = compare_methods(runs, chosen, settings.delta, count, settings.seed)
+        found = compare_methods(
+            runs, chosen, settings.delta, count, settings.seed, bound=intervals.bound
+        )
         result.methods, result.method_comparisons = found.values, found.comparisons
         result.members = {method: list(own.values()) for method, own in methods.items()}
     if path is not None and World.current().leads:

@@ -124,12 +124,12 @@ def _table(
     share_groups(list(columns.values()))
     table = LossTable(columns, bound, loss=names[0], known_groups=known_groups(runs.values()))
     if len(cohorts := table.cohorts()) > 1:
-        weighted = any(column.examples.weights is not None for column in columns.values())
         table.caveats.append(
             f"The runs were evaluated on {len(cohorts)} different sets of examples, and only runs "
             "that share theirs are paired."
-            + (" weighted=false ignores their sample weights." if weighted else "")
         )
+    if any(column.examples.weights is not None for column in columns.values()):
+        table.caveats.append("weighted=false ignores the sample weights.")
     chosen_here = [
         run.choose(choice.checkpoint) == "best"
         and choice.split != "train"
@@ -189,6 +189,8 @@ def _with_files(
             _reload(first, choice.split, cache)  # refuses a table that has changed since
             own = _own_table(first, choice.split)
         spare = [saved.ids for name, saved in first.splits().items() if name != choice.split]
+        if any(np.isin(ids, examples.ids).any() for ids in spare):
+            spare = []  # each file numbers its own rows, so an id does not tell its split
         beside = Beside(
             f"the {choice.split} split of {cohort[0]}",
             examples,

@@ -51,11 +51,10 @@ def assess_groups(
                 pairs[group] = compare(found)
             progress.advance()
     compared = pd.concat(pairs, names=["group"]).reset_index(0).reset_index(drop=True)
-    promise = (
-        f"The groups' intervals and comparisons hold together with their own {level(whole.delta)}."
-    )
+    sure = level(whole.delta)
+    promise = f"A separate {sure} guarantee covers all the groups' intervals and comparisons."
     if whole.method == "bootstrap":
-        promise = "The groups' comparisons are taken together, apart from the others."
+        promise = f"All the groups' comparisons together aim at a separate {sure}."
     merged = values.merge(pd.concat(ends), "left", ["model", "group"])
     return merged, compared if len(compared) else None, promise if whole.cohorts() else ""
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from riskrun import bounds, risks
 from riskrun.assessment.loss_table import Column, LossTable, same_groups
-from riskrun.assessment.resampling import describe_units, resample
+from riskrun.assessment.resampling import describe_units, resample, within_range
 from riskrun.bounds.bands import Certified
 from riskrun.bounds.bootstrap import MAX_RESAMPLES, resamples_needed
 from riskrun.bounds.certifier import Certifier
@@ -140,12 +140,7 @@ def _approximate(result: Intervals, settings: AssessSettings, compared: int) -> 
         columns = result.columns(cohort)
         draws = resample(columns, result.risks, result.resamples, settings.seed)
         ends = draws.intervals(result.delta)
-        if min(column.losses.min() for column in columns) >= 0:
-            for r, risk in enumerate(result.risks):
-                if risk.monotone and (known := np.isfinite(ends[:, r, 0])).any():
-                    least, most = bounds.risk_range(risk, result.bound or 1.0)
-                    ends[known, r] = ends[known, r].clip(least, most if result.bound else None)
-        result.ends[cohort] = ends
+        result.ends[cohort] = within_range(ends, columns, result.risks, result.bound)
         if compared and len(cohort) > 1:
             gaps = result.values[cohort][:, None] - result.values[cohort]
             result.uppers[np.ix_(cohort, cohort)] = gaps + draws.margins(result.delta / compared)

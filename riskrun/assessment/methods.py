@@ -11,7 +11,7 @@ import pandas as pd
 from riskrun import risks
 from riskrun.assessment.compare import verdicts
 from riskrun.assessment.loss_table import Column
-from riskrun.assessment.resampling import resample
+from riskrun.assessment.resampling import resample, within_range
 from riskrun.bounds.bootstrap import Bootstrap, widening
 from riskrun.risks import Risk
 
@@ -78,6 +78,7 @@ def compare_methods(
     resamples: int,
     seed: int = 0,
     seeds_vary: bool = True,
+    bound: float | None = None,
 ) -> MethodRisks:
     """Approximate intervals, and verdicts that allow for all pairs of one risk.
 
@@ -97,7 +98,7 @@ def compare_methods(
 
     spread = np.stack([over_seeds(runs.values[at], delta) for at in members])
     margins = np.hypot(mean.intervals(delta) - mean.values[..., None], spread[..., None])
-    ends = mean.values[..., None] + [-1, 1] * margins
+    ends = within_range(mean.values[..., None] + [-1, 1] * margins, columns, chosen, bound)
 
     cohorts: dict[frozenset[str], list[int]] = {}
     for m, at in enumerate(members):

@@ -34,6 +34,19 @@ def resample(columns: Sequence[Column], risks: Sequence[Risk], count: int, seed:
     return bounds.bootstrap(losses, risks, count, seed, examples.groups, units_of(examples))
 
 
+def within_range(
+    ends: np.ndarray, columns: Sequence[Column], risks: Sequence[Risk], bound: float | None
+) -> np.ndarray:
+    """Approximate ``ends[model, risk, 2]``, cut to what the risks of these losses can be."""
+    ends = ends.copy()
+    if min(column.losses.min() for column in columns) >= 0:
+        for r, risk in enumerate(risks):
+            if risk.monotone and (known := np.isfinite(ends[:, r, 0])).any():
+                least, most = bounds.risk_range(risk, bound or 1.0)
+                ends[known, r] = ends[known, r].clip(least, most if bound else None)
+    return ends
+
+
 def describe_units(columns: Sequence[Column]) -> str:
     """What was resampled for these models, which share their examples, and what that assumes."""
     examples = columns[0].examples

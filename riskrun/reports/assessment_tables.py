@@ -29,10 +29,10 @@ def warnings(result: Assessment, limit: int = 4) -> list[str]:
     return texts + (rest if warned[limit:] else [])
 
 
-def _why_open(pairs: pd.DataFrame, kind: str) -> str:
+def _why_open(pairs: pd.DataFrame, rivals: int, kind: str) -> str:
     """What would help to choose between the leader and the others in ``pairs``."""
-    if not len(pairs):
-        return "They were not evaluated on the same examples."
+    if len(pairs) < rivals:
+        return f"They were not {'all ' if rivals > 1 else ''}evaluated on the same examples."
     if np.isinf(pairs["upper"]).all():
         return "There is no interval to go by."
     if np.allclose(pairs["difference"], 0, atol=1e-12):
@@ -62,7 +62,7 @@ def _answers(
             found[risk] = f"{names[leader]} is better than {beaten}."
             continue
         open_pairs = pairs[(pairs["risk"] == risk) & (pairs[f"{kind}_a"] == leader)]
-        why = _why_open(open_pairs[open_pairs[f"{kind}_b"].isin(rivals)], kind)
+        why = _why_open(open_pairs[open_pairs[f"{kind}_b"].isin(rivals)], len(rivals), kind)
         if len(own) == count:
             who = (
                 f"{names[leader]} from {names[rivals[0]]}"
@@ -198,7 +198,8 @@ def by_group(result: Assessment, groups: int, models: int, ends: bool = False) -
     if not risks:
         return []
     risk = "mean" if "mean" in risks else risks[0]
-    shown = [name for name in _by_first_risk(result) if name in set(frame["model"])][:models]
+    ranked = [name for name in _by_first_risk(result) if name in set(frame["model"])]
+    shown = ranked[:models]
     order = frame.groupby("group")[risk].mean().sort_values(ascending=False, kind="stable").index
     cells, sizes = frame.set_index(["group", "model"]), frame.groupby("group")["examples"].max()
     pairs, write = result.group_comparisons, number_format(frame[risk], 3)
@@ -207,6 +208,7 @@ def by_group(result: Assessment, groups: int, models: int, ends: bool = False) -
         won = pairs[(pairs["risk"] == risk) & (pairs["verdict"] == BETTER)]
         beaten = set(zip(won["group"], won["model_b"], strict=True))
     cut = f", the worst {groups} of {len(order):,}" if len(order) > groups else ""
+    cut += f", for the best {models} of {len(ranked)} models" if ranked[models:] else ""
     header = ["group", "examples", *(_name(result, name) for name in shown)]
     own = TextTable(f"{risk} by group{cut}", header, [])
     accuracy = TextTable(f"Accuracy by group{cut}", header, [])
