@@ -53,6 +53,12 @@ def test_part_of_the_test_file(cli):
     assert pd.read_csv("r/intervals.csv")[["lower", "upper"]].values.tolist() == [[-np.inf, np.inf]]
 
 
+def test_a_copy_that_has_lost_digits_or_is_a_stretch_of_repeating_rows():
+    train = houses().assign(price=lambda rows: rows["price"] / 7)
+    assert unearned(train, train[:30].round(9)).startswith("30 of 30")
+    assert unearned(survey(300, 0), survey(300, 0)[100:160]).startswith("60 of 60")
+
+
 def test_a_table_that_holds_every_row_twice():
     assert "rows are in training" in unearned(pd.concat([houses(), houses()]))
 
@@ -80,6 +86,7 @@ def test_a_users_own_arrays_and_datasets():
     ):
         shared = as_data(form(slice(40)), None, test=form(slice(30, 50)))
         assert shared.dependent == {"test": "10 of 20 test examples are in training"}
+        assert as_data(form(slice(40)), None, test=(x[30:], y[30:])).dependent == shared.dependent
         first, rest = form(slice(30)), form(slice(30, 50))
         assert not as_data(first, None, test=rest).dependent
         chosen_on = as_data(first, None, val=rest, test=rest)

@@ -1,6 +1,7 @@
 """64-bit hashes of single examples, for finding the same ones again."""
 
 import hashlib
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -33,10 +34,17 @@ def hash_names(names: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
+@lru_cache(8)
+def _factors(count: int) -> np.ndarray:
+    return _mix(np.arange(1, count + 1, dtype=np.uint64)) | np.uint64(1)
+
+
 def hash_rows(values: Tensor) -> np.ndarray:
+    """Floats count as float32, since a copy in another format may have lost its last digits."""
     rows = values.detach().cpu().reshape(len(values), -1)
+    rows = rows.float() if rows.is_floating_point() else rows
     size = rows.shape[1] * rows.element_size()
-    factors = _mix(np.arange(1, -(-size // 8) + 1, dtype=np.uint64)) | np.uint64(1)
+    factors = _factors(-(-size // 8))
     found = np.empty(len(rows), np.uint64)
     step = max(1, _BLOCK // max(size, 1))
     for start in range(0, len(rows), step):

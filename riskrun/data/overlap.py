@@ -49,12 +49,20 @@ def _repeats(hashes: np.ndarray) -> bool:
     return len(np.unique(hashes)) < len(hashes)
 
 
+def _is_excerpt(train: np.ndarray, held: np.ndarray) -> bool:
+    """Whether one is a long stretch of the other, which shows even where all examples repeat."""
+    part, whole = sorted((train, held), key=len)
+    return int(np.count_nonzero(np.diff(part))) >= 40 and part.tobytes() in whole.tobytes()
+
+
 def is_copied(train: np.ndarray, held: np.ndarray, split: Split) -> bool:
     """Whether two sets that came apart share more examples than independent draws would."""
     shared = int(np.isin(held, train).sum())
     if not shared:
         return False
     if len(held) >= 10 and np.array_equal(np.sort(train), np.sort(held)):
+        return True
+    if _is_excerpt(train, held):
         return True
     if not (_repeats(train) or _repeats(held)):  # so nothing suggests that examples can repeat
         if shared >= max(len(held) / 4, min(3, len(held))):

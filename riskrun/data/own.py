@@ -20,6 +20,7 @@ from riskrun.data.arrays import (
     float_type,
     in_order,
 )
+from riskrun.data.hashing import combine, hash_rows
 from riskrun.data.overlap import find_overlap
 from riskrun.data.preprocessing import Wanted
 from riskrun.data.randomness import derive
@@ -141,8 +142,8 @@ def _scan(dataset: Any, dtype: torch.dtype) -> tuple[Tensor, np.ndarray]:
             inputs, target, *_ = _pair(dataset[row])
             targets.append(as_tensor(target, "targets"))
             parts = named_parts(as_batch(inputs, dtype)).values()
-            hashes.append(int(digest(*(part.reshape(-1) for part in parts))[:16], 16))
-    return torch.stack(targets), np.array(hashes, np.uint64)
+            hashes.append(combine(*(hash_rows(part[None]) for part in parts)))
+    return torch.stack(targets), np.concatenate(hashes)
 
 
 def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
