@@ -105,6 +105,7 @@ def test_numbers_named_as_dates_and_words_among_dates(caplog):
     assert features(BASE.assign(at=1000 * seconds))["at"]["mean"] == pytest.approx(expected)
     assert "parts" in features(BASE.assign(time=seconds))["time"]
     assert "parts" not in features(BASE.assign(time=seconds / 86_400 + 25_569))["time"]
+    assert "'time' is read as numbers, but could be a spreadsheet's dates" in caplog.text
     features(BASE.assign(at=MOMENTS.strftime("%d/%m/%y")))
     assert "year last" not in caplog.text
     features(BASE.assign(at=MOMENTS.strftime("%y/%m/%d")))

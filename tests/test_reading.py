@@ -87,6 +87,8 @@ def lines(*rows):
         (lines("% x z", "1.5 2", "2.5 3"), ["x", "z"], 2, False),
         (lines("x | z", "--+---", "1 | 2", "3 | 4", "(2 rows)"), ["x", "z"], 2, False),
         (lines("a b", "A-1", "2.1", "A-1", "2.10"), ["a b"], 4, False),
+        (lines("p,,", "q,1,2", "p,3,4", "q,5,6"), [*map("column_{}".format, "123")], 4, False),
+        (lines("k,n", "# 1,2", "# 2,", "# 3,4", "# 4,5"), ["k", "n"], 4, False),
         (lines(0, "True", "False"), ["0"], 2, True),
         (lines("1,0,1"), ["column_1", "column_2", "column_3"], 1, False),
         (lines("0.1,0.01", *["0,1", "1,1"] * 6), ["column_1", "column_2"], 13, True),

@@ -30,6 +30,8 @@ _MOMENT_NAME = re.compile(
 _CLOCK_NAME = re.compile(r"time|epoch|unix|created|updated|(^|[ _.])(ts|dt|utc)$", re.IGNORECASE)
 #: 1982 to 2064 as a spreadsheet's days, and 2001 to 2039 as Unix time in seconds or thousandths.
 _DAY_NUMBERS, _UNIX = (3e4, 6e4), [(1e9, 2.2e9), (1e12, 2.2e12)]
+#: 1990 to 2035. A column of amounts seldom stays within these.
+_RECENT_DAYS = (32_873, 49_675)
 #: Not dates, although they could be read as such: 1.2.10 is a version.
 _VERSION = re.compile(r"(\d\.\d\d?|\d\d\.\d)\.\d\d")
 _SHORT = re.compile(r"(\d\d)[-/.]\d\d[-/.](\d\d)\b")
@@ -82,6 +84,18 @@ def _counts_time(table: "Table", name: str) -> bool:
     low, high = _UNIX[-1]
     is_recent = low < known.min() and known.max() < high
     return is_recent and not (known % 1000).any() and bool((known % 1e6).any())
+
+
+def warn_of_day_numbers(table: "Table", name: str) -> None:
+    """Under a name that suggests no date, a spreadsheet's day numbers could be amounts."""
+    values, gaps, _ = table.numbers(name)
+    known, (low, high) = values[~gaps], _RECENT_DAYS
+    if len(set(known[:1000].tolist())) > 7 and low < known.min() and known.max() < high:
+        log.warning(
+            "%s: column %r is read as numbers, but could be a spreadsheet's dates, with %d for %s. "
+            "Name it in dataset.dates or dataset.numeric to settle this.",
+            *(table.path, name, known[0], np.datetime64("1899-12-30") + int(known[0])),
+        )
 
 
 def is_date_column(table: "Table", name: str) -> bool:

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from riskrun.data.dialect import Dialect
+from riskrun.data.dialect import Dialect, name_key
 from riskrun.data.limits import MAX_COLUMNS, check_size
 from riskrun.data.limits import MAX_ROWS as MAX_ROWS
 from riskrun.data.numbers import is_gap, is_number
@@ -113,7 +113,7 @@ def _quote_empty_cells(lines: list[str]) -> list[str]:
     return list(map(quoted, lines))
 
 
-def _is_spaced(lines: list[str], rival: int) -> bool:
+def _is_spaced(lines: list[str], rival: int, asked: frozenset[str]) -> bool:
     """Whether spaces cut the lines into columns, and do so better than a ``rival`` delimiter."""
     stripped = map(str.strip, _quote_empty_cells([line.rstrip("\n") for line in lines]))
     try:
@@ -126,8 +126,10 @@ def _is_spaced(lines: list[str], rival: int) -> bool:
     if re.fullmatch(r'"[^"]*"( "[^"]*")+\s*', lines[0]):  # as R writes it
         return True
     full = [row for row in rows if len(row) == width][-20:]
-    numeric = (sum(map(is_number, column)) > len(full) / 2 for column in zip(*full, strict=True))
-    return count > rival + 1 and rival < len(rows) / 2 and any(numeric)
+    columns = ([cell for cell in cells if not is_gap(cell)] for cells in zip(*full, strict=True))
+    numeric = (sum(map(is_number, cells)) >= max(len(cells) / 2, 1) for cells in columns)
+    is_named = len(rows[0]) == width and bool(asked & set(map(name_key, rows[0])))
+    return count > rival + 1 and rival < len(rows) / 2 and (is_named or any(numeric))
 
 
 def _delimiter(text: str, dialect: Dialect) -> str:
@@ -149,7 +151,7 @@ def _delimiter(text: str, dialect: Dialect) -> str:
     if _is_one_column(lines):
         return ";" if any("," in line for line in lines[1:]) else ","
     best = max("\t;|,", key=regular_rows)
-    if weighs and lines and _is_spaced(lines, regular_rows(best)):
+    if weighs and lines and _is_spaced(lines, regular_rows(best), dialect.asked):
         return " "
     if regular_rows(best) > min(len(lines) / 4, 1):
         return best

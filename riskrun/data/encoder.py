@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from riskrun.data.date_columns import warn_of_day_numbers
 from riskrun.data.features import Calendar, Categorical, Feature, Numeric, check_size_of
 from riskrun.data.limits import MAX_CATEGORIES, MAX_CELLS
 from riskrun.data.spellings import Matching, spelling
@@ -58,6 +59,8 @@ def _fit(table: Table, name: str, declared: bool, rows: np.ndarray, keeps_missin
         advice = f"Correct it, or set 'dataset.drop=[{name}]' or 'dataset.categorical=[{name}]'."
         values = table.strict_numbers(name, advice)
         check_size_of(table, name, values)
+        if table.dialect.rules.reads_types and name not in table.named_in("numeric"):
+            warn_of_day_numbers(table, name)
         return Numeric.fit(name, values[rows], keeps_missing)
     # The order of first appearance does not depend on how a category is spelt.
     categories = list(dict.fromkeys(table.labels(name, declared)[rows]))

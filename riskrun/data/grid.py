@@ -82,8 +82,13 @@ class _Layout:
         self.path, self.rows, self.dialect = path, rows, dialect
         self.weighs = dialect.rules.weighs_rows
         sample = rows[:SAMPLE]
-        if self.weighs:
-            sample = [row for row in sample if not row.cells[0].startswith("#")] or sample
+        hashed = [row for row in sample if row.cells[0].startswith("#")]
+        plain = [row for row in sample if not row.cells[0].startswith("#")] or sample
+        full = [row for row in hashed if row.filled > 1 and len(row.cells) == len(plain[-1].cells)]
+        #: Whether values start with #, as colours and tickets do.
+        self.has_hashes = self.weighs and dialect.delimiter != " " and len(full) > 2
+        if self.weighs and not self.has_hashes:
+            sample = plain
         counts = Counter(row.filled for row in sample)
         self.width = max(counts, key=lambda filled: (counts[filled], filled))
         lengths = Counter(len(row.cells) for row in sample)
@@ -108,25 +113,22 @@ class _Layout:
     def _belongs(self, at: int) -> bool:
         """Whether a row that seemed a title is as long as the table's, and could be one of them."""
         row = self.rows[at]
-        if len(row.cells) not in (self.length, self.length - 1) or self._comment(at):
+        if len(row.cells) not in (self.length, self.length - 1) or self._is_comment(row):
             return False
         if row.filled > max(self.width / 2, 1) or self.length == 1:
             return True
-        return (
-            len(row.cells) == self.length
-            and not self._judge(at).is_sure_header
-            and not row.is_wordy
-        )
+        return len(row.cells) == self.length and not self._judge(at).is_sure_header
 
-    def _comment(self, at: int) -> bool:
-        return _is_comment(self.rows[at], self.length, self.dialect)
+    def _is_comment(self, row: Row) -> bool:
+        is_data = self.has_hashes and len(row.cells) == self.length
+        return not is_data and _is_comment(row, self.length, self.dialect)
 
     def start(self) -> int:
         if self.dialect.keys.skip is not None:
             return 0
         if not self.weighs:
             return _first_table_row(self.rows, self.width)
-        top = next((at for at in range(len(self.rows)) if not self._comment(at)), 0)
+        top = next((at for at, row in enumerate(self.rows) if not self._is_comment(row)), 0)
         start = top + _first_table_row(self.rows[top : top + SAMPLE + 2], self.width)
         if self.width == 1 and any(
             row.cells == self.rows[start].cells for row in self.rows[start + 1 : start + SAMPLE]
@@ -165,7 +167,8 @@ class _Layout:
         key = self.dialect.key
         if above:
             numeric = any(type_of(c, self.dialect) == "number" for row in above for c in row.cells)
-            (log.warning if numeric and self.weighs else log.info)(
+            alike = not verdict.is_header and len(above[-1].cells) == self.length
+            (log.warning if (numeric or alike) and self.weighs else log.info)(
                 "%s: the table starts on line %d. %s=N says how many lines stand above it.",
                 *(self.path, first.line, key("skip")),
             )
@@ -183,11 +186,7 @@ class _Layout:
         repeats = [row.line for row in rows if row.cells == self.written]
         if repeats and self.weighs and not self._has_word(self.written or [], rows):
             repeats = []
-        comments = [
-            row.line
-            for row in rows
-            if row.cells[0][:1] == "#" and _is_comment(row, self.length, self.dialect)
-        ]
+        comments = [row.line for row in rows if row.cells[0][:1] == "#" and self._is_comment(row)]
         ends = rows[:1] + rows[-1:] if self.weighs and self.width > 1 else []
         rules = [row.line for row in ends if _RULE.fullmatch(" ".join(row.cells))]
         dropped = {*repeats, *comments, *rules}
@@ -224,7 +223,7 @@ def find_grid(path: Path, rows: list[Row], dialect: Dialect) -> Grid:
     if not (rows := layout.data(rows)):
         raise InputError(f"{path} has a header but no rows.")
     dialect.has_header, dialect.header_line = header is not None, header and header.line
-    if layout.width == 1 and (blanks := rows[-1].line - rows[0].line + 1 - len(rows)):
+    if layout.length == 1 and (blanks := rows[-1].line - rows[0].line + 1 - len(rows)):
         log.warning(
             "%s: %d line(s) among the values are blank or skipped, and not read as missing values.",
             *(path, blanks),
