@@ -133,7 +133,7 @@ def test_a_blend_lifts_the_worst_group(cli, monkeypatch):
 
 
 def test_the_weights_minimise_the_risk_as_a_convex_solver_does(monkeypatch):
-    monkeypatch.setattr(blending, "EVEN_AT", 0)
+    monkeypatch.setattr(blending, "DOUBT", 0)
     rng = np.random.default_rng(0)
     truth = rng.normal(size=500)
     y, scores = (
@@ -149,6 +149,32 @@ def test_the_weights_minimise_the_risk_as_a_convex_solver_does(monkeypatch):
     ).solve()
     reached = criterion.risk(torch.tensor(scores) @ weights[:, None] + intercept)
     assert reached.item() == pytest.approx(best, rel=1e-4) and weights[2] == 0
+
+
+def blended(scores, targets, task, loss, objective):
+    split = Split(TensorInputs(torch.empty(len(targets), 0)), targets, np.arange(len(targets)))
+    criterion = Criterion(split, task, LOSSES[loss], objective)
+    return torch.cat(blending.fit_weights(list(scores.split(1, 1)), criterion))
+
+
+def test_the_weights_follow_a_skewed_tail_but_not_one_outlier():
+    x = torch.randn(1000, 1, dtype=torch.float64)
+    outlier, skewed = torch.randn(1000) / 10, torch.empty(1000).exponential_()
+    outlier[0] = 20
+    found = [
+        [blended(x, x[:, 0] + noise, Task([1]), "squared", risk) for noise in (outlier, skewed)]
+        for risk in (risks.Mean(), risks.CVaR(0.05))
+    ]
+    torch.testing.assert_close(found[1][0], found[0][0])
+    # For Exp(1) noise, the best constants are 1 and about 2.
+    assert found[0][1][1] + 0.6 < found[1][1][1] < 2.3
+
+
+def test_classes_that_are_told_apart_perfectly_get_no_boundless_confidence():
+    y = torch.arange(100) % 2
+    logits = (2.0 * y - 1)[:, None] * (1 + torch.rand(100, 3, dtype=torch.float64))
+    point = blended(logits, y, Task([1], ["a", "b"]), "cross_entropy", risks.Mean())
+    assert 1 < point[:3].sum() < 3
 
 
 def test_the_kernels_out_of_fold_scores_are_those_of_refitting():

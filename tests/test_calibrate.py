@@ -36,6 +36,20 @@ def test_a_module_beats_its_best_temperature_and_keeps_its_classes(objective):
     assert torch.equal(calibrated(x).argmax(1), x.argmax(1))
 
 
+@pytest.mark.parametrize(("n", "lucky"), [(10, True), (30, False), (100, False)])
+@pytest.mark.parametrize("objective", ["mean", "cvar_0.5"])
+def test_a_few_examples_do_not_ruin_a_model_that_was_right(objective, n, lucky):
+    (x, y), risk = overconfident(5000), risks.parse(objective)
+    x = x / 3  # the true logits
+    rows = (x.argmax(1) == y).nonzero()[:n, 0] if lucky else torch.arange(n)
+    calibrated = riskrun.calibrate(torch.nn.Identity(), (x[rows], y[rows]), objective=objective)
+    before, after = (
+        risk(torch.nn.functional.cross_entropy(logits, y, reduction="none"))
+        for logits in (x, calibrated(x))
+    )
+    assert after < 1.3 * before
+
+
 def test_a_regression_gets_the_least_squares_line():
     x = np.random.default_rng(0).normal(size=(200, 1))
     y = 3 * x[:, 0] - 5 + np.random.default_rng(1).normal(size=200)

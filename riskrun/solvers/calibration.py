@@ -17,6 +17,17 @@ NO_VAL = (
     "Calibration needs examples that the model was not fitted to, and this run has no val split. "
     "The test split is never used for it. Train again with dataset.val_fraction=0.2."
 )
+#: For classes, the penalties on changes of slope, on added confidence, and on offsets.
+BENT, SHARPENED, SHIFTED = 1.0, 3.0, 0.02
+
+
+def one_example(risk: Callable[[Tensor], Tensor], logits: Tensor) -> float:
+    """One example's part in the risk of equal probabilities: the unit of a penalty on parameters.
+
+    Without a penalty, examples that are all classified rightly ask for infinite confidence, and
+    the first error on new data costs any amount.
+    """
+    return abs(float(risk(torch.zeros_like(logits)).nan_to_num(0, 0, 0))) / len(logits)
 
 
 def fit_calibration(
@@ -26,12 +37,19 @@ def fit_calibration(
     count, fixed = len(calibration.slopes), torch.zeros_like(calibration.offsets, device="cpu")
     free = len(fixed) if offsets or not calibration.has_classes else 0
 
+    unit = one_example(risk, outputs) if calibration.has_classes else 0.0
+
     def parts(point: Tensor) -> tuple[Tensor, Tensor]:
         return point[:count], point[count:] if free else fixed
 
     def value(point: Tensor) -> Tensor:
         slopes, shifts = (part.to(outputs.device) for part in parts(point))
-        return risk(calibration.mapped(outputs, slopes, shifts))
+        penalty = (
+            BENT * slopes.diff().square().sum()
+            + SHARPENED * slopes.mean().clamp(min=1).log().square()
+            + SHIFTED * shifts.square().sum()
+        )
+        return risk(calibration.mapped(outputs, slopes, shifts)) + unit * penalty
 
     lower = torch.full((count + free,), -torch.inf, dtype=torch.float64)
     starts = [torch.cat([torch.ones(count), fixed[:free]])]

@@ -2,30 +2,39 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from riskrun.models.blend import Blend, weighted_sum
 from riskrun.risks import Mean
-from riskrun.solvers.calibration import fit_calibration
+from riskrun.solvers.calibration import SHIFTED, fit_calibration, one_example
 from riskrun.solvers.criterion import Criterion
 from riskrun.training.minimise import minimise
 
-#: With this many rows behind the objective, its own weights and the steadier ones count equally.
-EVEN_AT = 200
+#: A gain counts only beyond this many times its variance, which so many resamples estimate.
+DOUBT, RESAMPLES = 2, 50
+#: For classes, the penalty on the weights' distance from equal ones.
+UNEQUAL = 10.0
 #: A member with less weight than this is not worth its time in prediction.
 NEGLIGIBLE = 1e-3
 #: Classes are calibrated only with at least this many rows, as the map has 12 parameters.
 CALIBRATED_FROM = 500
 
 
+def _blended(stacked: Tensor, point: Tensor) -> Tensor:
+    return stacked @ point[: stacked.shape[2]] + point[stacked.shape[2] :]
+
+
 def least_risk(stacked: Tensor, criterion: Criterion) -> Tensor:
     """The non-negative weights of ``stacked[rows, width, members]``, followed by an intercept."""
     count, intercept = stacked.shape[2], torch.zeros(criterion.width, dtype=torch.float64)
+    unit = 0.0 if criterion.task.classes is None else one_example(criterion.risk, stacked[..., 0])
 
     def risk(point: Tensor) -> Tensor:
-        return criterion.risk(stacked @ point[:count] + point[count:])
+        unequal, shifted = (point[:count] - 1 / count).square().sum(), point[count:].square().sum()
+        penalty = UNEQUAL * unequal + SHIFTED * shifted
+        return criterion.risk(_blended(stacked, point)) + unit * penalty
 
     # No weight at all is a start too: under a strong aversion, a constant may be best.
     starts = [torch.cat([row, intercept]) for row in torch.eye(count + 1, count)]
@@ -33,21 +42,35 @@ def least_risk(stacked: Tensor, criterion: Criterion) -> Tensor:
     return minimise(risk, [start], torch.cat([torch.zeros(count), intercept - torch.inf]))
 
 
+def trust(before: Tensor, after: Tensor, criterion: Criterion) -> float:
+    """From 0 to 1, how far the objective's gain between two scores stands out from its noise."""
+    losses, rows = [*map(criterion.losses, (before, after))], criterion.mass.nonzero()[:, 0]
+
+    def gain(index: Tensor) -> float:
+        old, new = (criterion.objective(criterion.rows.sample(x[index], index)) for x in losses)
+        return float(old - new)
+
+    if not 0 < (whole := gain(rows)) < np.inf:
+        return float(whole > 0)
+    rng = torch.Generator().manual_seed(0)
+    draws = (torch.randint(len(rows), rows.shape, generator=rng) for _ in range(RESAMPLES))
+    return max(0.0, 1 - DOUBT * float(np.var([gain(rows[draw]) / whole for draw in draws])))
+
+
 def fit_weights(scores: list[Tensor], criterion: Criterion) -> tuple[Tensor, Tensor]:
     """A weight for each member's scores, and an intercept.
 
-    A tail of few rows cannot tell members apart. So the result leans towards steadier weights:
-    those that are best for the mean, with only a slope and an intercept left to the objective.
+    A tail of few rows is mostly noise. So the result starts from what is best for the mean, and
+    moves towards what is best for the objective as far as the gain is to be trusted.
     """
     count, stacked = len(scores), torch.stack(scores, 2)
     point = least_risk(stacked, criterion)
-    if criterion.objective.name != "mean" and count > 1:
+    if criterion.objective.name != "mean":
         plain = least_risk(stacked, replace(criterion, objective=Mean()))
-        line = least_risk((stacked @ plain[:count] + plain[count:])[..., None], criterion)
-        steady = line[0] * plain + functional.pad(line[1:], (count, 0))
-        leaning = torch.lerp(steady, point, criterion.carriers / (criterion.carriers + EVEN_AT))
-        if criterion.risk(stacked @ leaning[:count] + leaning[count:]).isfinite():
-            point = leaning
+        share = trust(_blended(stacked, plain), _blended(stacked, point), criterion)
+        between = torch.lerp(plain, point, share)
+        if criterion.risk(_blended(stacked, between)).isfinite():
+            point = between
     weights = torch.where(point[:count] < NEGLIGIBLE, 0, point[:count])
     return weights, point[count:] + stacked.mean(0) @ (point[:count] - weights)
 
