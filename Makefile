@@ -7,7 +7,9 @@ EXTRAS := timm,parquet,tensorboard,joblib,submitit,bench,dev
 run: .venv/.runtime
 	$(BIN)/riskrun train objective=cvar alpha=0.05 $(ARGS)
 
+# Many tests start a process, which would compile riskrun anew where Python may not cache it.
 test: .venv/.extras
+	$(BIN)/python -m compileall -q riskrun
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.extras

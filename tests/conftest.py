@@ -1,5 +1,6 @@
 """Fixtures: the command, scratch folders, and the real data when it is at hand."""
 
+import gc
 import os
 import random
 import signal
@@ -20,6 +21,10 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 # A shell starts a background job with SIGINT ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks through all that torch has imported
 
 
 class Outcome(NamedTuple):

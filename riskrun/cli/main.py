@@ -1,13 +1,14 @@
 """The entry point: picks the subcommand, and turns errors into messages and exit codes."""
 
 import errno
+import gc
 import io
 import os
 import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -37,15 +38,30 @@ def _ask_for_huge_pages() -> None:
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
-def _dispatch(command: str, words: list[str]) -> int:
-    if "torch" not in sys.modules:  # torch must see one value of the setting throughout
-        _ask_for_huge_pages()
-    from riskrun.cli.arguments import Arguments
-    from riskrun.cli.console import logging_to_console
+@contextmanager
+def _starting_up() -> Iterator[None]:
+    """Around a process's first import of torch, which must see one value of its settings.
 
-    arguments = Arguments.parse(command, words)
+    What the imports create lasts as long as the process, so the garbage collector is kept off it.
+    """
+    _ask_for_huge_pages()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _dispatch(command: str, words: list[str]) -> int:
+    with nullcontext() if "torch" in sys.modules else _starting_up():
+        from riskrun.cli.arguments import Arguments
+        from riskrun.cli.console import logging_to_console
+
+        arguments = Arguments.parse(command, words)
+        module = import_module(f"riskrun.cli.{command}")
     with logging_to_console():
-        return import_module(f"riskrun.cli.{command}").run(arguments) or 0
+        return module.run(arguments) or 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from omegaconf import OmegaConf
@@ -22,7 +23,10 @@ Overrides = Mapping[str, str | None]
 
 
 def group_options(group: str) -> list[str]:
-    return [] if "." in group else GlobalHydra.instance().config_loader().get_group_options(group)
+    """The loader's own method would copy all of Hydra's sources at each call."""
+    sources = [] if "." in group else GlobalHydra.instance().config_loader().get_sources()
+    found = (source for source in sources if source.available() and source.is_group(group))
+    return [name for source in found for name in source.list(group, ObjectType.CONFIG)]
 
 
 def parse(key: str, value: str) -> Override:
