@@ -189,7 +189,7 @@ def test_runs_are_paired_only_on_the_same_examples(cli, monkeypatch):
     out = cli("assess s loss=zero_one risks=[mean] plots=false output_dir=a").out
     pairs = pd.read_csv("a/comparisons.csv")
     assert len(pairs) == 2 and "2 different sets" in " ".join(out.split())
-    assert "not all evaluated on the same" in " ".join(out.split())
+    assert " evaluated on the same examples." in " ".join(out.split())
     assert all(
         ("dataset.seed=0" in a) == ("dataset.seed=0" in b)
         for a, b in zip(pairs.model_a, pairs.model_b, strict=True)
