@@ -226,6 +226,9 @@ def test_a_run_beside_another_librarys_predictions(cli, refused):
     expected = metrics.mean_squared_error(test["y"], predicted[test.index - 1])
     assert list(result.risks["value"][1:]) == pytest.approx([expected] * 2)
     assert set(result.shortlist["model"]) == {"all", "bare"}
+    sites = save("sites.csv", id=frame.index[::-1], site=frame["site"].to_numpy()[::-1])
+    by_site = riskrun.assess_runs("r", truth=sites, group="site", risks=["max"])
+    assert list(by_site.table.columns["r"].examples.groups) == list(test["site"].astype(str))
     save("own.csv", row=frame.index, prediction=predicted, split="train")
     leaked = riskrun.assess_runs("r", predictions="own.csv", risks=["mean"], resamples=200)
     assert list(np.isfinite(leaked.risks["upper"])) == [True, False]
@@ -234,6 +237,22 @@ def test_a_run_beside_another_librarys_predictions(cli, refused):
     save("zero.csv", row=frame.index - 1, prediction=predicted)
     assert "left over (0)" in (message := refused("assess r predictions=zero.csv"))
     assert "count from 0" in message
+
+
+def test_a_file_beside_a_run_may_have_the_ids_of_the_runs_table(cli, refused):
+    ids, rows = np.random.default_rng(1).permutation(N) + 1, np.arange(N) + 1
+    save("t.csv", id=ids, caseId=[f"c{k}" for k in ids], u=A, y=B)
+    data = "dataset=table dataset.path=t.csv dataset.target=y dataset.columns=[u]"
+    cli(f"train {data} epochs=1 risks=[mean] plots=false output_dir=r")
+    test = pd.read_csv("r/splits.csv").query("split == 'test'")["id"].to_numpy() - 1
+    save("p/case.csv", caseId=[f"c{k}" for k in ids], pred=B)
+    save("p/both.csv", row=rows, id=ids, pred=B)
+    save("p/own.csv", id=ids[test], pred=B[test]), save("p/rows.csv", id=rows[test], pred=B[test])
+    result = riskrun.assess_runs("r", predictions="p", risks=["max"])
+    assert list(result.risks["value"][1:]) == pytest.approx([0] * 4, abs=1e-12)
+    assert "set id=id" in refused("assess r predictions=" + save("all.csv", id=ids, pred=B))
+    result = riskrun.assess_runs("r", predictions="all.csv", id="id", risks=["max"])
+    assert result.risks["value"][1] == pytest.approx(0, abs=1e-12)
 
 
 def test_predictions_on_the_training_file_are_not_taken_for_the_test_files(cli, refused):

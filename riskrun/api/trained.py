@@ -1,8 +1,9 @@
 """Assessing trained runs on their own held-out examples."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from riskrun.api.paths import AnyPath, as_paths, unused_path
 from riskrun.api.sources import evaluate_model, take_predictions
 from riskrun.assessment.candidates import candidates_on
 from riskrun.assessment.loss_table import Column, Examples, LossTable
-from riskrun.assessment.matching import DESCRIBED_BY, named_columns
+from riskrun.assessment.matching import DESCRIBED_BY, named_columns, read_ids
 from riskrun.assessment.prediction_files import AnyLoss
 from riskrun.assessment.prediction_rows import Beside
 from riskrun.assessment.run_columns import known_groups, saved_columns, share_groups, unearned
@@ -158,6 +159,15 @@ def _own_table(run: RunFolder, split: str) -> Table:
         return read_table(path, keys, rules=RULES[keys.rules])
 
 
+def _own_ids(run: RunFolder, split: str, cache: dict[str, Data], name: str) -> np.ndarray | None:
+    """A column of ids in the table that a run was trained on, if that is still as it was."""
+    with suppress(InputError):
+        if name != "row" and (column := (table := _own_table(run, split)).match(name)):
+            _reload(run, split, cache)
+            return read_ids(table, column)
+    return None
+
+
 def _with_files(
     table: LossTable,
     runs: dict[str, RunFolder],
@@ -198,6 +208,7 @@ def _with_files(
             np.concatenate(spare or [np.arange(0)]),
         )
         beside.own_table = own is not truth
+        beside.own_ids = lru_cache(partial(_own_ids, first, choice.split, cache))
         if tables and isinstance(loss, str) and loss == "auto":
             loss = _own_loss(first)
         added, examples = files.read(loss, beside, tables, own)

@@ -93,7 +93,7 @@ class PredictionFiles(PredictionKeys):
             given = getattr(self, name)
             if given is not None and not any(sheet.table.match(given) for sheet in every):
                 every[0 if name in ("target", "id") else -1].table.find(given, name)
-        examples = match_rows(list(sheets.values()), key, beside)
+        examples = match_rows(list(sheets.values()), key, beside, self.id is not None)
         averages = self.id is not None and matching.has_repeats(examples.ids)
         examples = self._described(examples, every, averages)
         if beside is not None:
@@ -114,9 +114,9 @@ class PredictionFiles(PredictionKeys):
         if table is None:
             return None, examples
         if isinstance(loss, str) and loss == "auto":
-            kind, other = ("classes", "squared") if classifies else ("values", "zero_one")
-            told = "These are taken for %s, so the loss is %s. loss= sets another, such as %s."
-            log.info(told, kind, table.loss, other)
+            kind = "classes" if classifies else "values"
+            told = "These are taken for %s, so the loss is %s. loss= overrules this."
+            log.info(told, kind, table.loss)
         for name, column in table.columns.items():
             own = [sheets[name], *([] if beside else key)]
             reasons = (matching.fitted_rows(sheet.table, self, sheet.rows) for sheet in own)

@@ -1,6 +1,7 @@
 """Which row of each file of predictions is which example."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from riskrun.assessment import matching
 from riskrun.assessment.loss_table import Column, Examples, LossTable
 from riskrun.assessment.prediction_layout import Sheet
 from riskrun.data.split import Task
-from riskrun.errors import listing
+from riskrun.errors import InputError, listing
 from riskrun.progress import log
 
 
@@ -25,6 +26,8 @@ class Beside:
     spare: np.ndarray = field(default_factory=lambda: np.arange(0))
     #: Whether the truth is the table that they came from, whose row numbers are their ids.
     own_table: bool = False
+    #: A column's name → that column of the table that they came from, if it has one.
+    own_ids: Callable[[str], np.ndarray | None] = lambda name: None
 
 
 def repeated_ids(sheets: Sequence[Sheet]) -> tuple[str, np.ndarray] | None:
@@ -45,52 +48,74 @@ def _own_ids(sheet: Sheet, wanted: np.ndarray | None = None) -> np.ndarray | Non
     return None if sheet.id is None else found[sheet.id]
 
 
-def match_rows(sheets: list[Sheet], key: list[Sheet], beside: Beside | None) -> Examples:
-    """Set each sheet's rows. The examples are those ``beside``, or else the first model's."""
+def _rows_in_run(sheet: Sheet, ids: np.ndarray, beside: Beside, named: bool) -> np.ndarray:
+    """A run's ids are row numbers, and a file may have those or the ids of the run's table."""
+    wanted, name, whose = beside.examples.ids, str(sheet.id), (sheet.source, beside.name)
+    if (own := beside.own_ids(name)) is None or matching.has_repeats(own):
+        return matching.match_ids(wanted, ids, *whose, beside.spare)
+    by_number, at = None, wanted.astype(np.int64) - 1
+    with suppress(InputError):
+        by_number = matching.match_ids(wanted, ids, *whose, beside.spare)
+    try:
+        by_own = matching.match_ids(own[at], ids, *whose, np.delete(own, at))
+    except InputError:
+        if by_number is None:
+            raise
+        return by_number
+    if not (named or by_number is None or np.array_equal(by_own, by_number)):
+        raise InputError(
+            f"{sheet.source}: the column {name} may be that of the run's table, or hold row "
+            f"numbers as splits.csv does. For the table's, set id={name}. Else rename it to row."
+        )
+    return by_own
+
+
+def match_rows(
+    sheets: list[Sheet], key: list[Sheet], beside: Beside | None, named: bool = False
+) -> Examples:
+    """Set each sheet's rows. The examples are those ``beside``, or else the first model's.
+
+    ``named`` says that the user named the column of ids.
+    """
     if beside is not None:
-        examples, other, spare, by_id = beside.examples, beside.name, beside.spare, True
+        examples, other, by_id = beside.examples, beside.name, True
+        for sheet in sheets:
+            sheet.ids.sort(key=lambda name: name != "row")
     else:
         # A file without ids is in the order of the truth, or else of the first that has some.
-        named = [sheet for sheet in sheets if sheet.ids]
-        if named and len(named) < len(sheets):
-            named[:0] = [s for s in key if s.ids and len(s.table) == len(named[0].table)]
-        first, by_id = (named or sheets)[0], bool(named)
+        having = [sheet for sheet in sheets if sheet.ids]
+        if having and len(having) < len(sheets):
+            having[:0] = [s for s in key if s.ids and len(s.table) == len(having[0].table)]
+        first, by_id = (having or sheets)[0], bool(having)
         # The first file's own row numbers are no ids if the other files share a real one.
         shared = [name for name in first.ids if all(name in s.ids for s in sheets + key if s.ids)]
         for sheet in sheets + key if shared else []:
             sheet.ids.sort(key=lambda name: (name not in shared, name == "row"))
         ids = _own_ids(first)
         examples = Examples(np.arange(1, len(first.table) + 1) if ids is None else ids)
-        other, spare = first.source, np.arange(0)
-    numbered = beside is None and usual.words(first.id or "") == "row"
+        other = first.source
+    numbered = beside is not None or usual.words(first.id or "") == "row"
     wanted = examples.ids.astype(str)
-    for sheet in sheets + key:
-        size, is_key = len(sheet.table), any(sheet is each for each in key)
-        ids = _own_ids(sheet, wanted) if by_id else None
-        numbers = np.arange(1, size + 1).astype(str)
-        if (
-            is_key
-            and (beside or numbered)
-            and (ids is None or beside)
-            and set(wanted) <= set(numbers)
-            and (size > len(wanted) or not sheet.ids)
-        ):
+
+    def rows_of(sheet: Sheet) -> np.ndarray:
+        if (ids := _own_ids(sheet, wanted) if by_id else None) is None:
+            return matching.match_positions(len(wanted), len(sheet.table), sheet.source, other)
+        if beside is None:
+            return matching.match_ids(wanted, ids, sheet.source, other)
+        return _rows_in_run(sheet, ids, beside, named)
+
+    for sheet in sheets:
+        sheet.rows = rows_of(sheet)
+        if spare := len(sheet.table) - len(wanted):
+            log.info("%s: %s rows of other splits are left out.", sheet.source, f"{spare:,}")
+    for sheet in key:
+        # The examples' ids may be the row numbers of the truth, unless its own ids fit them.
+        counts = numbered and set(wanted) <= set(np.arange(1, len(sheet.table) + 1).astype(str))
+        with suppress(InputError) if counts else nullcontext():
+            if sheet.ids or not counts:
+                sheet.rows = rows_of(sheet)
+        if not len(sheet.rows):
             sheet.id, sheet.rows = "row number", wanted.astype(np.int64) - 1
-        elif is_key and ids is None and numbered:
-            sheet.id, sheet.rows = (
-                "row number",
-                matching.match_ids(wanted, numbers, sheet.source, other),
-            )
-        elif ids is None:
-            sheet.rows = matching.match_positions(len(wanted), size, sheet.source, other)
-        else:
-            sheet.rows = matching.match_ids(wanted, ids, sheet.source, other, spare)
-            if size > len(wanted):
-                log.info(
-                    "%s: %s rows of other splits are left out.",
-                    sheet.source,
-                    f"{size - len(wanted):,}",
-                )
     return examples
 
 
