@@ -313,6 +313,17 @@ def test_too_many_categories_are_refused_from_the_first_rows(monkeypatch, name, 
         TableSource(path=name, target="y", **keys).load()
 
 
+@pytest.mark.parametrize("orient", ["records", "columns", "split", "values", "list"])
+def test_too_many_columns_are_refused_before_json_is_parsed(monkeypatch, orient):
+    frame = pd.DataFrame(np.ones((9, 6)), columns=list("abcdef"))
+    text = json.dumps(frame.to_dict("list")) if orient == "list" else frame.to_json(orient=orient)
+    monkeypatch.setattr(limits, "MAX_COLUMNS", 7)
+    assert len(read(text, "t.json")) == 9
+    monkeypatch.setattr(limits, "MAX_COLUMNS", 5)
+    with pytest.raises(InputError, match="the limit"):
+        read(text[:-3], "t.json")
+
+
 def test_a_stray_cell_in_a_far_corner_is_refused():
     with pd.ExcelWriter("t.xlsx") as book:
         FRAME.to_excel(book, sheet_name="s")

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -47,6 +48,7 @@ class DateColumn(NamedTuple):
     strays: np.ndarray
 
 
+@lru_cache(4096)
 def looks_like_date(cell: str) -> bool:
     if _VERSION.fullmatch(cell) or is_number(cell):
         return False

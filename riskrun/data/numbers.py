@@ -2,7 +2,7 @@
 
 import math
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 GAPS = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "\\n"})
 #: Gaps only among numbers. Among words, these may be categories.
@@ -43,6 +43,7 @@ def to_number(cell: str, decimal: str) -> float:
     return -value if negative else value
 
 
+@lru_cache(4096)  # the first rows are looked at again and again
 def is_number(cell: str) -> bool:
     return not (math.isnan(to_number(cell, ".")) and math.isnan(to_number(cell, ",")))
 

@@ -80,7 +80,7 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _check_length(path: Path, text: str) -> None:
-    """Count the items of one long list by how they start, which is far quicker than parsing."""
+    """Count rows and columns by how they start, which is far quicker than parsing."""
     if first := re.search(r'\[\s*(\{\s*"[^"]*"\s*:|\[)', text[:10_000]):
         if first[1] == "[" or text.lstrip()[:1] == "[":
             check_size(path, rows=text.count(first[1]) - 1)
@@ -88,6 +88,11 @@ def _check_length(path: Path, text: str) -> None:
         check_size(path, rows=text.count(",", 0, text.find("]")))
     if record := re.match(r"\s*\[?\s*(\{[^{}\[\]]*\})", text):
         check_size(path, columns=len(re.findall(r'"\s*:', record[1])))
+    elif row := re.match(r'\s*(?:\[|\{\s*"columns"\s*:)\s*\[([^\[\]{}]*)\]', text):
+        check_size(path, columns=re.sub(r'"[^"]*"', "", row[1]).count(",") + 1)
+    elif column := re.match(r'\s*\{\s*"[^"]*("\s*:\s*(?:\[(?=\s*[-\d])|\{\s*"0"\s*:))', text):
+        is_one_object = not re.search(r"[]}]\s*\n\{", text)
+        check_size(path, columns=text.count(column[1]) if is_one_object else 0)
 
 
 def _leaves(
