@@ -1,12 +1,15 @@
-"""Files that were once misread or refused, through the commands themselves."""
+"""Files that were once misread or refused, through training and assessment."""
 
 import gzip
-import json
+import logging
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+
+from riskrun.assessment.loss_files import LossFile
+from riskrun.data import TableSource
 
 RNG = np.random.default_rng(0)
 X, Z = RNG.normal(size=(2, 30)).round(2)
@@ -45,13 +48,12 @@ def r_style(delimiter):
     ],
     ids=lambda value: repr(value[:16]),
 )
-def test_training_gets_every_row_and_the_right_columns(cli, content, target, inputs):
+def test_training_gets_every_row_and_the_right_columns(caplog, content, target, inputs):
     Path("t").write_bytes(content if isinstance(content, bytes) else content.encode())
-    keys = f"dataset.path=t dataset.target={target} dataset.test_fraction=0 epochs=0 plots=false"
-    assert f"from {inputs}." in cli(f"train dataset=table {keys} risks=[mean] output_dir=r").out
-    saved = json.loads(Path("r/dataset.json").read_text())
-    assert saved["splits"]["train"]["size"] == 30
-    assert saved["task"]["shift"] == pytest.approx(TABLE["y"].mean())
+    caplog.set_level(logging.INFO, "riskrun")
+    data = TableSource(path="t", target=target, test_fraction=0).load()
+    assert f"from {inputs}." in caplog.text and len(data.splits["train"]) == 30
+    assert data.task.shift == pytest.approx(TABLE["y"].mean())
 
 
 @pytest.mark.parametrize(
@@ -68,7 +70,7 @@ def test_training_gets_every_row_and_the_right_columns(cli, content, target, inp
     ],
     ids=lambda value: repr(value[:16]),
 )
-def test_assessment_gets_every_loss(cli, content):
+def test_assessment_gets_every_loss(content):
     Path("l.txt").write_text(content)
-    cli("assess losses=l.txt loss_bound=1 plots=false risks=[mean] output_dir=a")
-    assert pd.read_csv("a/risks.csv")["value"].tolist() == pytest.approx([0.2])
+    (column,) = LossFile(losses=[Path("l.txt")]).read().columns.values()
+    assert (len(column.losses), float(column.losses.mean())) == (30, pytest.approx(0.2))

@@ -95,7 +95,7 @@ def test_download_with_a_checksum(tmp_path, monkeypatch, refused):
     with HTTPServer(
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
     ) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/served.tgz"
         for address, cause in ((url, "checksum is wrong"), (url + "x", "404")):
             message = refused(f"train dataset=cifar10 dataset.url={address}")

@@ -18,8 +18,9 @@ from riskrun.data import ImageFolder, depth
 from riskrun.data.images import ImageRef, Preprocess, as_pixels, decode, find_depth
 from riskrun.data.pixels import StoredImages, StreamedImages, augment
 from riskrun.data.randomness import keyed_uniform
+from riskrun.errors import InputError
 
-TRAIN = "train dataset=image_folder dataset.image_size=16 model=mlp batch_size=8"
+TRAIN = "train dataset=image_folder dataset.image_size=16 model=mlp batch_size=8 risks=[mean]"
 
 
 @pytest.mark.parametrize("size", [(61, 40), (37, 90)])
@@ -76,7 +77,11 @@ def test_keyed_draws_are_uniform_independent_and_tied_to_the_example():
 def test_streaming_gives_the_same_run(cli, photos):
     for name, gigabytes, kind in (("held", 1, StoredImages), ("streamed", 0, StreamedImages)):
         assert isinstance(
-            ImageFolder(root=photos, memory_gb=gigabytes).load().splits["test"].inputs, kind
+            ImageFolder(root=photos, image_size=8, memory_gb=gigabytes)
+            .load()
+            .splits["test"]
+            .inputs,
+            kind,
         )
         keys = f"dataset.memory_gb={gigabytes} dataset.crop=true dataset.flip=true chunk_size=5"
         cli(f"{TRAIN} dataset.root={photos} {keys} epochs=2 plots=false output_dir={name}")
@@ -88,7 +93,7 @@ def test_train_and_test_folders_to_predictions_and_the_worst_pictures(cli, photo
     shutil.copytree(photos / "red", "d/val/red")
     Path("d/train/red/._0.png").write_bytes(b"a resource fork")
     Path("d/train/red/notes.txt").touch()
-    assert "notes.txt" in cli(f"{TRAIN} dataset.root=d epochs=4 risks=[mean] output_dir=r").err
+    assert "notes.txt" in cli(f"{TRAIN} dataset.root=d epochs=4 output_dir=r").err
     assert pd.read_csv("r/metrics.csv")["accuracy"].iloc[-1] == 1
     assert (
         pd.read_csv("r/worst.csv").query("split == 'test'")["id"].str.startswith("val/red/").all()
@@ -106,13 +111,13 @@ def test_bad_folders(refused, photos):
     shutil.copytree(photos, "d")
     Path("d/red/3.png").write_bytes(Path("d/red/3.png").read_bytes()[:300])
     assert "red/3.png" in refused(f"{TRAIN} dataset.root=d")
-    assert "at least two" in refused(f"{TRAIN} dataset.root=d/red")
-    assert "Set dataset.root" in refused(TRAIN)
     Path("d/empty").mkdir()
-    assert "holds no images" in refused(f"{TRAIN} dataset.root=d")
     for name in ("part_1", "part_2"):
         shutil.copytree(photos, f"e/{name}")
-    assert "look like splits" in refused(f"{TRAIN} dataset.root=e")
+    causes = {"d/red": "at least two", None: "Set dataset.root", "d": "holds no images"}
+    for root, cause in (causes | {"e": "look like splits"}).items():
+        with pytest.raises(InputError, match=cause):
+            ImageFolder(root=root).load()
 
 
 def shaded(root, dim, bright, dtype, suffix="tif", **options):

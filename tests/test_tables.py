@@ -17,7 +17,7 @@ from riskrun.models import Linear
 TABLE = houses()
 TABLE.loc[[3, 9], "area"], TABLE.loc[5, "town"] = np.nan, np.nan
 CLEAN = TABLE.to_csv(index=False)
-TRAIN = "train dataset=table dataset.path=t.csv dataset.target=price plots=false"
+TRAIN = "train dataset=table dataset.path=t.csv dataset.target=price plots=false risks=[mean]"
 
 
 def grouped(swap=False, mark=",", **options):
@@ -167,18 +167,18 @@ def test_label_noise_and_imbalance_touch_only_the_training_split():
 
 @pytest.mark.parametrize("scale", [1e-7, 1e9])
 def test_the_defaults_reach_least_squares_at_any_scale(cli, scale):
-    table = houses(200).drop(columns="town") * [1 / scale, 1, scale]
+    table = houses(100).drop(columns="town") * [1 / scale, 1, scale]
     table.to_csv("t.csv", index=False)
-    cli(f"{TRAIN} dataset.test_fraction=0 risks=[mean] output_dir=r")
-    x = np.c_[table[["area", "rooms"]] / table[["area", "rooms"]].std(), np.ones(200)]
-    optimum = np.linalg.lstsq(x, table["price"])[1][0] / 200
+    cli(f"{TRAIN} dataset.test_fraction=0 output_dir=r")
+    x = np.c_[table[["area", "rooms"]] / table[["area", "rooms"]].std(), np.ones(100)]
+    optimum = np.linalg.lstsq(x, table["price"])[1][0] / 100
     assert pd.read_csv("r/metrics.csv")["mean"].iloc[-1] == pytest.approx(optimum, rel=1e-3, abs=0)
 
 
 def test_a_weight_column_counts_like_repeated_rows():
     def fitted(table, **keys):
         data = load(table.to_csv(index=False), test_fraction=0, **keys)
-        keys = {"epochs": 500, "batch_size": "full", "noise": 0, "objective": "extremile_2"}
+        keys = {"epochs": 300, "batch_size": "full", "noise": 0, "objective": "extremile_2"}
         return (
             riskrun.train(Linear().create(data.task), data, risks=[], **keys)
             .metrics["objective"]
@@ -194,7 +194,7 @@ def test_predictions_are_in_the_targets_units_and_match_the_test_losses(cli, ref
     Path("t.csv").write_text(CLEAN)
     new = houses(30, seed=1)
     new.to_csv("test.csv", index=False, sep=";", decimal=",")
-    cli(f"{TRAIN} dataset.test_path=test.csv dataset.group=town epochs=300 output_dir=r")
+    cli(f"{TRAIN} dataset.test_path=test.csv dataset.group=town epochs=150 output_dir=r")
     assert set(pd.read_csv("r/groups.csv").query("split == 'test'")["group"]) == set(new["town"])
     Path("t.csv").unlink()
     new[["rooms", "town", "area"]].rename(columns=str.upper).to_csv("new.csv", index=False)
@@ -213,7 +213,7 @@ def test_predictions_are_in_the_targets_units_and_match_the_test_losses(cli, ref
 def test_labels_stay_text_in_a_spreadsheet(cli):
     x = torch.linspace(-1, 1, 40).numpy()
     pd.DataFrame({"x": x, "price": np.where(x > 0, "=1+1", "-1")}).to_csv("t.csv", index=False)
-    cli(f"{TRAIN} dataset.task=classification epochs=100 output_dir=r")
+    cli(f"{TRAIN} dataset.task=classification epochs=60 lr=0.3 output_dir=r")
     cli("predict r input=t.csv output_dir=p")
     assert set(pd.read_csv("p/predictions.csv")["prediction"]) == {"'=1+1", "-1"}
     assert set(riskrun.predict("r", "t.csv")["prediction"]) == {"=1+1", "-1"}

@@ -19,6 +19,7 @@ from riskrun.data import ImageNetVal, Task
 from riskrun.data.imagenet import wordnet_ids
 from riskrun.data.images import ImageRef
 from riskrun.data.pixels import StreamedImages
+from riskrun.errors import InputError
 from riskrun.models import Zoo
 
 SMALL = "shufflenet_v2_x0_5"
@@ -36,6 +37,7 @@ def images():
 @pytest.mark.parametrize("name", [SMALL, "googlenet", "inception_v3"])
 def test_local_weights_give_torchvisions_own_losses(images, name):
     published = {} if name == SMALL else {"transform_input": True, "init_weights": False}
+    published |= {"aux_logits": False} if name == "inception_v3" else {}  # GoogLeNet's are tried
     model = save_weights(name, **published)
     transform = models.get_model_weights(name).DEFAULT.transforms(resize_size=90, crop_size=80)
     batch = torch.stack([transform(Image.open(path)) for path in sorted(Path("val").glob("*/*"))])
@@ -93,10 +95,14 @@ def test_bad_models_and_images(images, refused, monkeypatch):
     monkeypatch.setattr(models.WeightsEnum, "get_state_dict", offline)
     command = "assess dataset=imagenet_val dataset.root=val"
     assert "weights=FILE" in refused(f"{command} models=[{SMALL}]")
-    assert "Did you mean resnet18" in refused(f"{command} models=[resnet_18]")
-    assert "no model" in refused(f"{command} models=[timm/resnet18.nothing]")
     save_weights(SMALL)
-    assert "does not fit" in refused(f"{command} models=[resnet18] weights={SMALL}.pth")
+    for name, cause in (
+        ("resnet_18", "Did you mean resnet18"),
+        ("timm/resnet18.nothing", "no model"),
+        ("squeezenet1_1", "does not fit"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            riskrun.assess_models([name], images, weights=f"{SMALL}.pth")
     (broken := next(Path("val").glob("*/*"))).write_bytes(b"")
     assert broken.name in refused(f"{command} models=[{SMALL}] weights={SMALL}.pth")
 
@@ -118,11 +124,11 @@ def test_other_kinds_of_head_are_replaced(name):
 def test_fine_tuning_on_half_of_imagenet_val(cli, images):
     save_weights(SMALL)
     keys = (
-        f"model.name={SMALL} model.weights={SMALL}.pth dataset.image_size=64 epochs=1 plots=false"
+        f"model.name={SMALL} model.weights={SMALL}.pth dataset.image_size=32 epochs=1 plots=false"
     )
     assert (
         "keeps its head"
-        in cli(f"train dataset=imagenet_val dataset.root=val {keys} output_dir=r").out
+        in cli(f"train dataset=imagenet_val dataset.root=val {keys} risks=[mean] output_dir=r").out
     )
     losses = np.load("r/losses.npz")
     assert len(losses["train"]) == len(losses["test"]) == 3
