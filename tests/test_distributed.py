@@ -1,6 +1,7 @@
 """Two workers on gloo, against one."""
 
 import json
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -11,10 +12,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import RISKRUN, last_epoch, make_cifar, make_images, wait_for
+from support import last_epoch, make_cifar, make_images, wait_for
 from torchvision import models
 
 import riskrun
+from riskrun.cli.main import main
 from riskrun.data import ImageNetVal
 from riskrun.data.imagenet import wordnet_ids
 
@@ -35,17 +37,48 @@ def port(monkeypatch):
         return probe.getsockname()[1]
 
 
-def torchrun(port, nodes, command):
-    shape = [f"--master-port={port}", f"--nnodes={nodes}", f"--nproc-per-node={2 // nodes}"]
+def on_two_nodes(port, command):
+    shape = [f"--master-port={port}", "--nnodes=2", "--nproc-per-node=1"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     processes = [
         subprocess.Popen(
             [*TORCHRUN, *shape, f"--node-rank={k}", "-m", "riskrun", *command.split()], **options
         )
-        for k in range(nodes)
+        for k in range(2)
     ]
     out = "".join(process.communicate(timeout=200)[0] for process in processes)
     assert not any(process.returncode for process in processes), out
+    return out
+
+
+def work(environment, command):
+    os.environ.update(environment)
+    with Path(f"{environment['RANK']}.log").open("w") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    sys.exit(main(command.split()))
+
+
+def start_workers(port, command):
+    """Two workers with torchrun's variables. Forking spares each the import of torch."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["riskrun.cli.train", "torchvision", "pytest"])
+    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
+    workers = [
+        context.Process(target=work, args=(shared | {"RANK": rank, "LOCAL_RANK": rank}, command))
+        for rank in "01"
+    ]
+    for worker in workers:
+        worker.start()
+    return workers
+
+
+def on_one_node(port, command):
+    workers = start_workers(port, command)
+    for worker in workers:
+        worker.join(200)
+    out = "".join(Path(f"{rank}.log").read_text() for rank in "01")
+    assert [worker.exitcode for worker in workers] == [0, 0], out
     return out
 
 
@@ -59,16 +92,17 @@ def assert_close_runs(a, b):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "keys"),
+    ("launch", "keys"),
     [
-        (1, "batch_size=full chunk_size=22"),
-        (2, f"batch_size=2 estimator=memory {GROUPS}"),
+        (on_one_node, "batch_size=full chunk_size=22"),
+        (on_two_nodes, f"batch_size=2 estimator=memory {GROUPS}"),
     ],
+    ids=["one node", "two nodes"],
 )
-def test_two_workers_match_one(cli, port, nodes, keys):
+def test_two_workers_match_one(cli, port, launch, keys):
     make_cifar(Path("c"), count=9)
     cli(f"{TRAIN} {keys} epochs=3 output_dir=one")
-    assert torchrun(port, nodes, f"{TRAIN} {keys} epochs=3").count("Results:") == 1
+    assert launch(port, f"{TRAIN} {keys} epochs=3").count("Results:") == 1
     (folder,) = Path("outputs").iterdir()
     assert json.loads((folder / "run.json").read_text())["workers"] == 2
     assert_close_runs("one", folder)
@@ -77,18 +111,12 @@ def test_two_workers_match_one(cli, port, nodes, keys):
 def test_a_lost_worker_ends_the_job_and_leaves_it_resumable(cli, port):
     """The workers are started bare, so that no torchrun agent is there to end the survivor."""
     command = "train epochs=500 risks=[mean] device=cpu plots=false"
-    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
-    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    leader, other = (
-        subprocess.Popen(
-            [*RISKRUN, *command.split(), "output_dir=r"], env=shared | {"RANK": rank}, **options
-        )
-        for rank in "01"
-    )
-    wait_for(lambda: last_epoch("r") >= 50, leader)
+    leader, other = start_workers(port, f"{command} output_dir=r")
+    wait_for(lambda: last_epoch("r") >= 50 or not leader.is_alive())
     other.kill()
-    message = leader.communicate(timeout=60)[1]
-    assert leader.returncode == 1 and "Lost contact" in message and "Traceback" not in message
+    leader.join(60)
+    message = Path("0.log").read_text()
+    assert leader.exitcode == 1 and "Lost contact" in message and "Traceback" not in message
     cli("resume r")
     cli(f"{command} output_dir=one")
     assert_close_runs("one", "r")
@@ -99,7 +127,7 @@ def test_two_workers_assess_as_one(port, monkeypatch):
     make_images(Path("val"), wordnet_ids()[:3], 45)
     torch.save(models.get_model(name).state_dict(), "w.pth")
     keys = f"models=[{name}] weights=w.pth crop=32 risks=[mean] device=cpu plots=false output_dir=a"
-    assert "135 images, 0 of them cached" in torchrun(port, 1, f"assess dataset.root=val {keys}")
+    assert "135 images, 0 of them cached" in on_one_node(port, f"assess dataset.root=val {keys}")
     monkeypatch.setenv("RISKRUN_CACHE", "fresh")
     alone = riskrun.assess_models(
         [name], ImageNetVal(root="val"), weights="w.pth", crop=32, risks=["mean"]

@@ -3,6 +3,7 @@
 import copy
 import math
 
+import numpy as np
 import pytest
 import torch
 from support import image_data
@@ -147,7 +148,7 @@ def test_the_noise_has_unit_expected_squared_norm(shapes, steps):
     w = torch.stack(draws).double()
     assert w.square().sum(1).mean().item() == pytest.approx(1, abs=4 * math.sqrt(2 / w.numel()))
     assert abs(w.mean() * math.sqrt(w.numel() * w.shape[1])) < 4
-    assert len(w.unique()) > 0.9 * w.numel()  # no block or step repeats another
+    assert len(np.unique(w.numpy())) > 0.9 * w.numel()  # no block or step repeats another
 
 
 def test_a_step_moves_a_large_model_by_the_rate_times_unit_noise():
