@@ -180,12 +180,14 @@ def test_an_optimum_of_zero_gets_a_bound_of_zero(name, loss):
     for inputs, y in [
         (x, x @ [1, 2, -3] + 1e6),
         (x, np.full(30, 3.0)),
+        (x.astype(np.float32), np.full(30, 1e8 / 3)),
         (x, 0 * x[:, 0]),
         (wide, x[:5, 0]),
     ]:
         result = solve(inputs, y, objective=name, loss=loss)
         assert result.facts["lower_bound"] == 0 and result.facts["gap"] <= 1e-6
-        assert result.metrics["objective"].iloc[-1] < 1e-15 and "exactly" in result.remarks[0]
+        limit = 1e-15 if inputs.dtype == float else 100
+        assert result.metrics["objective"].iloc[-1] < limit and "exactly" in result.remarks[0]
 
 
 def check_against(result, objective, losses):
@@ -198,7 +200,8 @@ def check_against(result, objective, losses):
 
 
 @pytest.mark.parametrize("huge", [1e6, 1e9, 1e15])
-def test_one_huge_row_does_not_hide_the_others(huge):
+def test_one_huge_row_does_not_hide_the_others(huge, monkeypatch):
+    monkeypatch.setattr(newton, "PATIENCE", 1)
     rng = np.random.default_rng(0)
     x, noise = rng.normal(size=(40, 2)).astype(np.float32), rng.normal(size=40) / 10
     x[0] = huge  # beside it, the columns look collinear

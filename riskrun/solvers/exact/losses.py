@@ -110,7 +110,7 @@ class Huber(ConvexLoss):
 
     def negligible(self, mass: np.ndarray, share: float) -> np.ndarray:
         # One huge target must not make the errors on all others look small.
-        spreads = [[typical_size(row - np.median(row))] for row in self.targets]
+        spreads = [[typical_size(row - np.median(row), math.inf)] for row in self.targets]
         errors = share * np.minimum(np.abs(self.trivial(mass) - self.targets), spreads)
         return self._heights(self._clipped(self.bend * errors), errors)
 

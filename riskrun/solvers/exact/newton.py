@@ -77,7 +77,7 @@ class Search:
     def __init__(self, program: Program, tolerance: float) -> None:
         self.program, self.tolerance = program, tolerance
         theta = program.start()
-        upper = Point(program, theta, program.scale).value
+        upper = Point(program, theta, 1e-6 * program.scale).value
         self.state = State(theta, 0 * theta, theta, upper, program.rounded_value(theta))
 
     @property

@@ -39,12 +39,16 @@ class Program:
         self.ridge = ridge * np.square(self.whitening.matrix).sum(1)
         self.has_ridge, self._raw, self._raw_ridge = ridge > 0, inputs, ridge
         self._largest = np.maximum(inputs.max(1), -inputs.min(1))
-        losses = loss.at(loss.trivial(term.mass))[0]
         #: The risk of a model that has learnt nothing.
-        self.scale = term.weigh(losses, float(losses.max())).value
-        losses = loss.negligible(term.mass, NEGLIGIBLE_IN_DOUBLE if is_double else NEGLIGIBLE)
+        self.scale = self._risk(loss.at(loss.trivial(term.mass))[0])
         #: An objective up to this counts as zero.
-        self.zero = term.weigh(losses, self.scale).value
+        self.zero = self._risk(
+            loss.negligible(term.mass, NEGLIGIBLE_IN_DOUBLE if is_double else NEGLIGIBLE)
+        )
+
+    def _risk(self, losses: np.ndarray) -> float:
+        """The value does not depend on the smoothing, and a narrow one sorts the fewest losses."""
+        return self.term.weigh(losses, max(1e-6 * float(losses.max()), 1e-200)).value
 
     def weights(self, theta: np.ndarray) -> torch.Tensor:
         """The model's weights, rounded as it holds them."""
@@ -52,11 +56,11 @@ class Program:
         return torch.from_numpy(weights).to(self._dtype)
 
     def rounded_value(self, theta: np.ndarray) -> float:
-        """The objective of those weights."""
+        """The objective of the model's weights."""
         weights = self.weights(theta).double().numpy() * self._unit
         losses = self.loss.at(self.loss.basis.T @ weights @ self._raw)[0]
         ridge = self._raw_ridge * float(np.square(weights).sum()) / 2
-        return self.term.weigh(losses, self.scale).value + ridge
+        return self._risk(losses) + ridge
 
     def start(self) -> np.ndarray:
         return self.loss.start(self.inputs, self.term.mass)

@@ -126,7 +126,7 @@ class Exact(Solver):
                 "ones, set weight_decay=0.001."
             ]
         if self._is_zero:
-            return [f"The model fits almost exactly: the {what} is {state.rounded:.2g}."]
+            return [f"The model fits almost exactly: the {what} counts as 0."]
         proof = (
             f"the {what} is {state.rounded:.7g}, and no linear model has less than "
             f"{_down(state.lower)}, a relative gap of {_up(search.gap)}."

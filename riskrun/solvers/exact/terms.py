@@ -175,7 +175,10 @@ class _Ball(Term):
 
         if divergence > radius:
             weights, curvature = own, on_the_edge
-        return Weighing(float(own @ losses), weights, 0.0, curvature)
+        # q meets the ball's edge only up to rounding, which matters at a tiny radius.
+        value = float(own @ losses)
+        overshoot = abs(value - float(mass @ losses)) * min(1e-14 / radius + 1e-13, 1)
+        return Weighing(value, weights, overshoot, curvature)
 
 
 class _OCE(Term):

@@ -21,10 +21,10 @@ class Whitening(NamedTuple):
     is_lossy: bool = False
 
 
-def typical_size(values: np.ndarray) -> float:
-    """The median size of the values that are not zero, or 1."""
+def typical_size(values: np.ndarray, otherwise: float = 1.0) -> float:
+    """The median size of the values that are not zero."""
     sizes = np.abs(values[values != 0])
-    return float(np.median(sizes[:: len(sizes) // 500 + 1])) if len(sizes) else 1.0
+    return float(np.median(sizes[:: len(sizes) // 500 + 1])) if len(sizes) else otherwise
 
 
 def _largest_shares(directions: np.ndarray, inputs: np.ndarray, typical: np.ndarray) -> np.ndarray:
