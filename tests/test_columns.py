@@ -211,9 +211,10 @@ def test_rows_of_weight_0_have_no_part_in_the_encoding():
     [
         ({"y": cycle(1, 0, 0), "said": cycle("yes", "no", "no")}, "said"),
         ({"grown": np.exp(BASE["y"])}, "grown"),
-        ({"y": np.where(BASE["x"] > 0, "high", "low")}, "x"),
-        ({"y": (BASE["x"] * -9).round()}, "x"),
-        ({"y": BASE["x"] == BASE["x"].max()}, None),
+        ({"y": np.where(BASE["x"] > 0, "high", "low"), "k": cycle(1, 2, 4)}, "x"),
+        ({"y": np.where(BASE["x"] > 0, "high", "low")}, None),
+        ({"y": (BASE["x"] * -9).round(), "k": cycle(1, 2, 4)}, "x"),
+        ({"y": BASE["x"] == BASE["x"].max(), "k": cycle(1, 2, 4)}, None),
         ({"a": BASE["y"] * 2 - BASE["x"] ** 2, "b": BASE["x"] ** 2}, "a,b"),
         ({"near": BASE["y"] + RNG.normal(size=40) / 10}, None),
         ({f"noise{k}": RNG.normal(size=40) for k in range(60)}, None),

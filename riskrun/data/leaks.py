@@ -85,7 +85,8 @@ def warn_of_leaks(
     codes = _codes(values[rows])
     found = [name for name, column in (numbers | labels).items() if _determines(column, codes)]
     how, amounts = "determined exactly by", table.numbers(target).values[rows]
-    found = found or [name for name, column in numbers.items() if _follows(column, codes)]
+    if not found and len(encoder.features) > 1:  # a lone input is what the model is meant to use
+        found = [name for name, column in numbers.items() if _follows(column, codes)]
     if not found and np.isfinite(amounts).all():
         how, found = "an exact linear combination of", _combination(numbers, amounts)
     if found:
