@@ -1,6 +1,6 @@
 """``model=auto`` on new data, against LightGBM's defaults, and how its cost grows.
 
-usage: bench_tables.py DIR [regression] [classes] [time] [cost]
+usage: bench_tables.py DIR [regression] [classes] [small] [time] [cost]
 
 DIR holds the tables that docs/development.md lists. Rivals get the same rows.
 """
@@ -14,13 +14,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier, LGBMRegressor
-from sklearn.datasets import make_friedman1
+from sklearn import datasets
 from sklearn.metrics import log_loss
+from sklearn.model_selection import train_test_split
 from timing import measure_process, print_hardware
 
 import riskrun
 from riskrun import risks
 from riskrun.data import TableSource
+from riskrun.sklearn import RiskClassifier
 
 LEAKS = ["instant", "casual", "registered"]
 #: Each table's target, and the columns that are left out.
@@ -90,6 +92,22 @@ def classes(folder: Path) -> None:
             )
 
 
+def small(_: Path) -> None:
+    """scikit-learn's own small tables, on which a few errors decide the cross-entropy."""
+    for name in ("iris", "wine", "breast_cancer", "digits"):
+        x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+        found = []
+        for seed in SPLITS:
+            x_fit, x_test, y_fit, y_test = train_test_split(x, y, random_state=seed, stratify=y)
+            models = RiskClassifier(objective="mean"), LGBMClassifier(verbose=-1)
+            found.append(
+                [log_loss(y_test, m.fit(x_fit, y_fit).predict_proba(x_test)) for m in models]
+            )
+        print(
+            "{}: cross-entropy {:.3f}, LightGBM {:.3f}".format(name, *np.mean(found, 0)), flush=True
+        )
+
+
 def in_time(folder: Path) -> None:
     source = TableSource(path=folder / "bike.csv", target="cnt", drop=LEAKS, time="dteday")
     x, y, x_test, y_test = (
@@ -108,7 +126,7 @@ def cost(_: Path) -> None:
     """The whole command with its plots, on a smooth table for which no member stops early."""
     found = []
     for rows in (15_000, 150_000):
-        x, y = make_friedman1(rows, 10, noise=0.5, random_state=0)
+        x, y = datasets.make_friedman1(rows, 10, noise=0.5, random_state=0)
         kind = np.random.default_rng(0).integers(8, size=rows)
         frame = (
             pd.DataFrame(x.round(5))
@@ -135,6 +153,7 @@ def cost(_: Path) -> None:
 if __name__ == "__main__":
     print_hardware()
     logging.getLogger("riskrun").setLevel(logging.ERROR)
-    parts = {"regression": regression, "classes": classes, "time": in_time, "cost": cost}
+    parts = {"regression": regression, "classes": classes, "small": small}
+    parts |= {"time": in_time, "cost": cost}
     for part in sys.argv[2:] or parts:
         parts[part](Path(sys.argv[1]))

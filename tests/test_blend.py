@@ -134,6 +134,7 @@ def test_a_blend_lifts_the_worst_group(cli, monkeypatch):
 
 def test_the_weights_minimise_the_risk_as_a_convex_solver_does(monkeypatch):
     monkeypatch.setattr(blending, "DOUBT", 0)
+    monkeypatch.setattr(blending, "UNEQUAL", 0)
     rng = np.random.default_rng(0)
     truth = rng.normal(size=500)
     y, scores = (
@@ -175,6 +176,27 @@ def test_classes_that_are_told_apart_perfectly_get_no_boundless_confidence():
     logits = (2.0 * y - 1)[:, None] * (1 + torch.rand(100, 3, dtype=torch.float64))
     point = blended(logits, y, Task([1], ["a", "b"]), "cross_entropy", risks.Mean())
     assert 1 < point[:3].sum() < 3
+
+
+def test_a_dozen_rows_give_a_modest_model():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1012, 5))
+    y = 2 * x[:, 0] + x[:, 2] * x[:, 3] + rng.normal(size=1012)
+    for targets, most in ((y, y.var()), ((y > 0).astype(int), 0.75)):
+        train, test = (x[:12], targets[:12]), (x[12:], targets[12:])
+        assert riskrun.train("auto", train, test, risks=[]).losses["test"].mean() < most
+
+
+def test_effects_that_multiply_get_a_member_on_the_logarithm(cli):
+    x = np.random.default_rng(0).integers(2, size=(400, 6))
+    table = pd.DataFrame(x).add_prefix("x").assign(y=np.exp(0.7 * x.sum(1)) - 1)
+    table.to_csv("t.csv", index=False)
+    cli(f"{TRAIN} dataset.target=y dataset.task=regression model=auto model.folds=2 output_dir=r")
+    members, losses = pd.read_csv("r/members.csv").set_index("member"), np.load("r/losses.npz")
+    assert members["weight"]["log_trees"].min() > 0
+    assert members["mean"]["log_trees"].max() < table["y"].var() / 2
+    errors = (riskrun.predict("r", table)["prediction"] - table["y"]) ** 2
+    np.testing.assert_allclose(errors[losses["test_ids"] - 1], losses["test"], 1e-5, 1e-9)
 
 
 def test_the_kernels_out_of_fold_scores_are_those_of_refitting():

@@ -14,8 +14,28 @@ from riskrun.models.forest import Forest
 from riskrun.models.kernel import KernelCells
 
 
+class FromLogarithm(nn.Module):
+    """The scores of a member whose ``inner`` model predicts logarithms, none above ``most``."""
+
+    def __init__(self, inner: nn.Module, most: float, shift: float, scale: float) -> None:
+        super().__init__()
+        self.inner, self.most, self.shift, self.scale = inner, most, shift, scale
+
+    def undone(self, logs: Tensor) -> Tensor:
+        return (logs.clamp(max=self.most).exp() - self.shift) / self.scale
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.undone(self.inner(inputs))
+
+    def get_extra_state(self) -> dict[str, Any]:
+        numbers = [self.most, self.shift, self.scale]
+        return {"inner": self.inner.get_extra_state(), "numbers": numbers}
+
+
 def restore_member(state: dict[str, Any]) -> nn.Module:
     """A member from its ``get_extra_state()``."""
+    if "inner" in state:
+        return FromLogarithm(restore_member(state["inner"]), *state["numbers"])
     if "trees" not in state:
         return KernelCells(state) if "cells" in state else FoldNetworks(state)
     forest = Forest(state["inputs"], len(state["offset"]))

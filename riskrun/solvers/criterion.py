@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from riskrun.data.split import Split, Task, TensorInputs
 from riskrun.errors import InputError
@@ -141,5 +142,16 @@ class Criterion:
         return torch.lerp(mass, shares / level, tilt)
 
     def tilted_loss(self, scores: Tensor, tilt: float) -> float:
-        """What a member is stopped by: its loss under :meth:`tilted_mass`."""
-        return float((self.for_fitting().losses(scores) * self.tilted_mass(scores, tilt)).mean())
+        """What a member is stopped by: its loss under :meth:`tilted_mass`.
+
+        One row's worth of the labels counts as unknown. Otherwise a few rows that are all
+        classified rightly would pick the most confident model.
+        """
+        if self.task.classes is None:
+            losses = self.losses(scores)
+        else:
+            logits, doubt = as_predictions(scores, self.task), 1 / (len(scores) + 1)
+            losses = functional.cross_entropy(
+                logits, self.rows.targets, reduction="none", label_smoothing=doubt
+            )
+        return float((losses * self.tilted_mass(scores, tilt)).mean())

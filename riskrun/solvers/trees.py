@@ -54,6 +54,14 @@ class Booster(Solver):
     def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
         return self.judge(name, self.scores[name])
 
+    def remarks(self) -> list[str]:
+        if self.settings.select is not None:
+            return []
+        return [
+            "model=trees does not stop by itself, and may have overfitted. To keep its best "
+            "epoch, set dataset.val_fraction=0.2 select=objective."
+        ]
+
     def epochs_begun(self, state: dict[str, Any]) -> int:
         return state["step"]
 

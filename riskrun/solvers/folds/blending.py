@@ -14,8 +14,8 @@ from riskrun.training.minimise import minimise
 
 #: A gain counts only beyond this many times its variance, which so many resamples estimate.
 DOUBT, RESAMPLES = 2, 50
-#: For classes, the penalty on the weights' distance from equal ones.
-UNEQUAL = 10.0
+#: The penalty on the weights' squared distance from equal ones, in examples.
+UNEQUAL = 30.0
 #: A member with less weight than this is not worth its time in prediction.
 NEGLIGIBLE = 1e-3
 #: Classes are calibrated only with at least this many rows, as the map has 12 parameters.
@@ -29,17 +29,20 @@ def _blended(stacked: Tensor, point: Tensor) -> Tensor:
 def least_risk(stacked: Tensor, criterion: Criterion) -> Tensor:
     """The non-negative weights of ``stacked[rows, width, members]``, followed by an intercept."""
     count, intercept = stacked.shape[2], torch.zeros(criterion.width, dtype=torch.float64)
-    unit = 0.0 if criterion.task.classes is None else one_example(criterion.risk, stacked[..., 0])
-
-    def risk(point: Tensor) -> Tensor:
-        unequal, shifted = (point[:count] - 1 / count).square().sum(), point[count:].square().sum()
-        penalty = UNEQUAL * unequal + SHIFTED * shifted
-        return criterion.risk(_blended(stacked, point)) + unit * penalty
-
     # No weight at all is a start too: under a strong aversion, a constant may be best.
     starts = [torch.cat([row, intercept]) for row in torch.eye(count + 1, count)]
-    start = min(starts, key=lambda point: float(risk(point).nan_to_num(torch.inf)))
-    return minimise(risk, [start], torch.cat([torch.zeros(count), intercept - torch.inf]))
+    values = torch.stack([criterion.risk(_blended(stacked, start)) for start in starts])
+    least, best = values.nan_to_num(torch.inf).min(0)
+    unit, shifted = abs(float(least.nan_to_num(0, 0, 0))) / len(stacked), 0.0
+    if criterion.task.classes is not None:
+        unit, shifted = one_example(criterion.risk, stacked[..., 0]), SHIFTED
+
+    def risk(point: Tensor) -> Tensor:
+        weights, shifts = point[:count], point[count:]
+        penalty = UNEQUAL * (weights - 1 / count).square().sum() + shifted * shifts.square().sum()
+        return criterion.risk(_blended(stacked, point)) + unit * penalty
+
+    return minimise(risk, [starts[best]], torch.cat([torch.zeros(count), intercept - torch.inf]))
 
 
 def trust(before: Tensor, after: Tensor, criterion: Criterion) -> float:

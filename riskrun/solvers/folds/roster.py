@@ -5,6 +5,7 @@ from dataclasses import replace
 from riskrun.solvers.boosting import Growth
 from riskrun.solvers.folds.kernel import KernelMember
 from riskrun.solvers.folds.linear import MAX_COLUMNS, LinearMember
+from riskrun.solvers.folds.logarithm import LogMember, suits_logarithm
 from riskrun.solvers.folds.member import Folds, Member
 from riskrun.solvers.folds.networks import NetworkMember
 from riskrun.solvers.folds.trees import TreeMember
@@ -31,6 +32,9 @@ def roster(folds: Folds) -> dict[str, Member]:
         members["varied_trees"] = TreeMember(Growth(rate=0.04, leaf_rows=3, columns=0.3))
     members["wave_network"] = NetworkMember(hidden=(96, 96), waves=8)
     members["random_trees"] = TreeMember(Growth(rate=0.12, leaf_rows=3, random_splits=True), 800)
+    if suits_logarithm(folds.criterion):
+        shallow = Growth(rate=0.1, leaves=5, leaf_rows=5, columns=0.5)
+        members["log_trees"] = LogMember(TreeMember(shallow))
     if objective.name != "mean" and folds.criterion.carriers >= TILTED_FROM:
         members["tilted_trees"] = TreeMember(Growth(tilt=0.8))
         members["tilted_network"] = replace(network, tilt=0.7, passes=200)
