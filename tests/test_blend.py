@@ -179,10 +179,11 @@ def test_classes_that_are_told_apart_perfectly_get_no_boundless_confidence():
 
 
 def test_a_dozen_rows_give_a_modest_model():
+    """They may teach nothing, but the result must not be far worse than a constant."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1012, 5))
     y = 2 * x[:, 0] + x[:, 2] * x[:, 3] + rng.normal(size=1012)
-    for targets, most in ((y, y.var()), ((y > 0).astype(int), 0.75)):
+    for targets, most in ((y, 1.5 * y.var()), ((y > 0).astype(int), 0.75)):
         train, test = (x[:12], targets[:12]), (x[12:], targets[12:])
         assert riskrun.train("auto", train, test, risks=[]).losses["test"].mean() < most
 

@@ -64,6 +64,8 @@ def _advice(trainer: Trainer, data: Data) -> str:
         return "The inputs may say too little about the target. Try other columns, or more rows."
     if "table" in data.preprocessing:
         return "Try model=auto. If that fails too, the inputs say too little about the target."
+    if trainer.settings.optimizer == "exact":
+        return "Try weight_decay if it overfits, and otherwise a model that is not linear."
     return (
         "Try more epochs or another lr; if it overfits, dataset.val_fraction=0.2 select=objective."
     )
