@@ -93,10 +93,11 @@ def warn_of_day_numbers(table: "Table", name: str) -> None:
     values, gaps, _ = table.numbers(name)
     known, (low, high) = values[~gaps], _RECENT_DAYS
     if len(set(known[:1000].tolist())) > 7 and low < known.min() and known.max() < high:
+        day = np.datetime64("1899-12-30") + np.timedelta64(int(known[0]), "D")
         log.warning(
             "%s: column %r is read as numbers, but could be a spreadsheet's dates, with %d for %s. "
             "Name it in dataset.dates or dataset.numeric to settle this.",
-            *(table.path, name, known[0], np.datetime64("1899-12-30") + int(known[0])),
+            *(table.path, name, known[0], day),
         )
 
 
