@@ -143,7 +143,8 @@ def test_the_weights_minimise_the_risk_as_a_convex_solver_does(monkeypatch):
     )
     split = Split(TensorInputs(torch.empty(500, 0)), torch.tensor(y), np.arange(500))
     criterion = Criterion(split, Task([1]), LOSSES["squared"], risks.CVaR(0.1))
-    weights, intercept = blending.fit_weights(list(torch.tensor(scores).split(1, 1)), criterion)
+    members = list(torch.tensor(scores).split(1, 1))
+    weights, intercept, _ = blending.fit_weights(members, criterion)
     w, b = cvxpy.Variable(3, nonneg=True), cvxpy.Variable()
     best = cvxpy.Problem(
         cvxpy.Minimize(cvxpy.sum_largest((scores @ w + b - y) ** 2, 50) / 50)
@@ -155,7 +156,7 @@ def test_the_weights_minimise_the_risk_as_a_convex_solver_does(monkeypatch):
 def blended(scores, targets, task, loss, objective):
     split = Split(TensorInputs(torch.empty(len(targets), 0)), targets, np.arange(len(targets)))
     criterion = Criterion(split, task, LOSSES[loss], objective)
-    return torch.cat(blending.fit_weights(list(scores.split(1, 1)), criterion))
+    return torch.cat(blending.fit_weights(list(scores.split(1, 1)), criterion)[:2])
 
 
 def test_the_weights_follow_a_skewed_tail_but_not_one_outlier():
@@ -186,6 +187,12 @@ def test_a_dozen_rows_give_a_modest_model():
     for targets, most in ((y, 1.5 * y.var()), ((y > 0).astype(int), 0.75)):
         train, test = (x[:12], targets[:12]), (x[12:], targets[12:])
         assert riskrun.train("auto", train, test, risks=[]).losses["test"].mean() < most
+
+
+def test_a_blend_says_when_it_does_not_follow_the_objective(cli):
+    curved(60).to_csv("t.csv", index=False)
+    out = cli(f"{TRAIN} dataset.target=y model=auto model.folds=2 objective=max").out
+    assert "mostly the best weights for the mean" in " ".join(out.split())
 
 
 def test_effects_that_multiply_get_a_member_on_the_logarithm(cli):

@@ -60,22 +60,22 @@ def trust(before: Tensor, after: Tensor, criterion: Criterion) -> float:
     return max(0.0, 1 - DOUBT * float(np.var([gain(rows[draw]) / whole for draw in draws])))
 
 
-def fit_weights(scores: list[Tensor], criterion: Criterion) -> tuple[Tensor, Tensor]:
-    """A weight for each member's scores, and an intercept.
+def fit_weights(scores: list[Tensor], criterion: Criterion) -> tuple[Tensor, Tensor, float]:
+    """A weight for each member's scores, an intercept, and how far they follow the objective.
 
     A tail of few rows is mostly noise. So the result starts from what is best for the mean, and
     moves towards what is best for the objective as far as the gain is to be trusted.
     """
     count, stacked = len(scores), torch.stack(scores, 2)
-    point = least_risk(stacked, criterion)
+    point, followed = least_risk(stacked, criterion), 1.0
     if criterion.objective.name != "mean":
         plain = least_risk(stacked, replace(criterion, objective=Mean()))
         share = trust(_blended(stacked, plain), _blended(stacked, point), criterion)
         between = torch.lerp(plain, point, share)
         if criterion.risk(_blended(stacked, between)).isfinite():
-            point = between
+            point, followed = between, share
     weights = torch.where(point[:count] < NEGLIGIBLE, 0, point[:count])
-    return weights, point[count:] + stacked.mean(0) @ (point[:count] - weights)
+    return weights, point[count:] + stacked.mean(0) @ (point[:count] - weights), followed
 
 
 def fit_blend(
@@ -83,14 +83,19 @@ def fit_blend(
     members: dict[str, torch.nn.Module],
     scores: dict[str, Tensor],
     criterion: Criterion,
-) -> None:
-    """Give ``blend`` the members that it can use, with their weights, and calibrate it."""
+) -> float:
+    """Give ``blend`` the members that it can use, with their weights, and calibrate it.
+
+    Returns how far the result follows the objective, from 0 (not at all) to 1.
+    """
     # A member's scores may lie outside the domain of a user's loss.
     scores = {name: own for name, own in scores.items() if criterion.risk(own).isfinite()} or scores
-    weights, blend.intercept = fit_weights(list(scores.values()), criterion)
+    weights, blend.intercept, followed = fit_weights(list(scores.values()), criterion)
     blend.members = {name: members[name] for name, w in zip(scores, weights, strict=True) if w}
     blend.weights, rows = weights[weights > 0], len(criterion.rows)
     if criterion.task.classes is not None and rows >= CALIBRATED_FROM:
         used = [scores[name] for name in blend.members]
         total = weighted_sum(used, blend.weights, blend.intercept, rows)
         fit_calibration(blend.calibration, total, criterion.risk, offsets=False)
+        return 1.0
+    return followed

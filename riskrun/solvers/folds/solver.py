@@ -53,6 +53,7 @@ class Blender(Solver):
         #: Each member's scores on each split.
         self.scores: dict[str, dict[str, Tensor]] = {name: {} for name in self._rows}
         self._earlier, self._clock = 0.0, Allowance()
+        self._followed = 1.0
         if not has_classes:  # from the members' scale to the model's
             task, own = self.runner.task, criterion.task
             model.calibration.slopes[:] = own.scale / task.scale
@@ -87,7 +88,7 @@ class Blender(Solver):
         for split, rows in self._rows.items():
             self.scores[split][name] = out_of_fold if split == "train" else self.fitted[name](rows)
         criterion = self.folds.criterion
-        fit_blend(self.model, self.fitted, self.scores["train"], criterion)
+        self._followed = fit_blend(self.model, self.fitted, self.scores["train"], criterion)
         log.info(
             "Member %d of %d, %s: %s %.4g out of fold, in %.1f s.",
             *(epoch, len(self.roster), name, criterion.objective.name),
@@ -120,6 +121,11 @@ class Blender(Solver):
     def remarks(self) -> list[str]:
         shares = zip(self.model.members, self.model.weights.tolist(), strict=True)
         text = f"The blend: {', '.join(f'{name} {w:.2f}' for name, w in shares) or 'a constant'}."
+        if self._followed < 0.5:
+            text += (
+                f" Aiming at {self.problem.objective.name} gained too little out of fold to tell "
+                "from noise, so these are mostly the best weights for the mean."
+            )
         if left_out := [name for name in self.roster if name not in self.fitted]:
             text += f" model.seconds left no time for {', '.join(left_out)}."
         return [text]
@@ -131,10 +137,11 @@ class Blender(Solver):
             "scores": self.scores,
             "epochs": self.epochs,
             "seconds": self._elapsed,
+            "followed": self._followed,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
         self.fitted = {name: restore_member(saved) for name, saved in state["members"].items()}
         self.scores, self.epochs, self._earlier = state["scores"], state["epochs"], state["seconds"]
-        self.step = 100 * len(self.fitted) // len(self.roster)
+        self.step, self._followed = 100 * len(self.fitted) // len(self.roster), state["followed"]
