@@ -22,7 +22,7 @@ from riskrun.solvers.criterion import Criterion
 from riskrun.solvers.folds import blending, member, roster
 from riskrun.solvers.folds.cutting import cut_folds
 from riskrun.solvers.folds.kernel import KernelMember
-from riskrun.training.losses import LOSSES
+from riskrun.training.losses import LOSSES, Loss
 from riskrun.training.trainer import Trainer
 
 TRAIN = "train dataset=table dataset.path=t.csv risks=[mean] plots=false"
@@ -179,6 +179,26 @@ def test_classes_that_are_told_apart_perfectly_get_no_boundless_confidence():
     assert 1 < point[:3].sum() < 3
 
 
+@pytest.mark.parametrize(("outlier", "constant"), [(1e5, 0), (0, 1e5)])
+def test_neither_an_outlier_nor_a_constant_in_the_loss_moves_the_weights(outlier, constant):
+    y = torch.randn(400, dtype=torch.float64)
+    scores = [y[:, None] + size * torch.randn(400, 1) for size in (0.1, 3, 3)]
+    y[0] += outlier
+    split = Split(TensorInputs(torch.empty(400, 0)), y, np.arange(400))
+    loss = Loss("own", lambda predicted, true: (predicted - true).abs() + constant)
+    weights = blending.fit_weights(scores, Criterion(split, Task([1]), loss, risks.Mean()))[0]
+    assert weights.tolist() == pytest.approx([1, 0, 0], abs=0.03)
+
+
+def test_a_good_model_is_not_called_constant_for_weightless_rows_or_a_shifted_loss():
+    x = np.linspace(0, 1, 200)[:, None]
+    y, weights = np.where(np.arange(200) % 3, x[:, 0], -9999), np.arange(200) % 3 > 0
+    data, keys = (x, y, weights), {"epochs": 3, "risks": []}
+    assert not riskrun.train("trees", data, data, **keys).warnings
+    data, keys["loss"] = (x, x[:, 0]), lambda predicted, true: (predicted - true).abs() + 1e4
+    assert not riskrun.train("trees", data, data, **keys).warnings
+
+
 def test_a_dozen_rows_give_a_modest_model():
     """They may teach nothing, but the result must not be far worse than a constant."""
     rng = np.random.default_rng(0)
@@ -191,7 +211,7 @@ def test_a_dozen_rows_give_a_modest_model():
 
 def test_a_blend_says_when_it_does_not_follow_the_objective(cli):
     curved(60).to_csv("t.csv", index=False)
-    out = cli(f"{TRAIN} dataset.target=y model=auto model.folds=2 objective=max").out
+    out = cli(f"{TRAIN} dataset.target=y model=auto model.folds=2 objective=cvar_0.9").out
     assert "mostly the best weights for the mean" in " ".join(out.split())
 
 

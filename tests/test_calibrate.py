@@ -50,12 +50,14 @@ def test_a_few_examples_do_not_ruin_a_model_that_was_right(objective, n, lucky):
     assert after < 1.3 * before
 
 
-def test_a_regression_gets_the_least_squares_line():
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (5e4, 3e5), (1, 1e3), (1e-5, 0)])
+def test_a_regression_gets_the_least_squares_line(scale, shift):
     x = np.random.default_rng(0).normal(size=(200, 1))
     y = 3 * x[:, 0] - 5 + np.random.default_rng(1).normal(size=200)
+    x, y = x * scale + shift, y * scale + shift
     calibrated = riskrun.calibrate(torch.nn.Identity(), (x, y))
     expected = np.polyval(np.polyfit(x[:, 0], y, 1), x)
-    np.testing.assert_allclose(calibrated(torch.tensor(x)), expected, atol=1e-3)
+    np.testing.assert_allclose(calibrated(torch.tensor(x)), expected, rtol=0, atol=1e-3 * scale)
 
 
 def test_a_calibrated_run_is_a_run_like_any_other(cli, refused, photos):
@@ -94,7 +96,8 @@ def test_calibration_never_looks_at_the_test_split(cli, refused):
             f"train dataset=table dataset.path=t.csv dataset.test_path={seed}.csv {QUICK} "
             f"dataset.target=price dataset.val_fraction=0.3 output_dir=r{seed}"
         )
-        cli(f"calibrate r{seed} objective=cvar alpha=0.3 plots=false output_dir=c{seed}")
+        out = cli(f"calibrate r{seed} objective=cvar alpha=0.3 plots=false output_dir=c{seed}").out
+        assert "rests on about 11 val" in out
     first, second, plain = (riskrun.predict(run, "t.csv") for run in ("c1", "c2", "r1"))
     assert first.equals(second) and not first.equals(plain)
     houses()[::-1].to_csv("t.csv", index=False)  # its val would be other rows

@@ -70,3 +70,13 @@ def test_the_scorer_in_a_search():
     for risk in grid["riskregressor__objective"]:
         search = GridSearchCV(pipeline, grid, scoring=RiskScorer(risk), cv=2, refit=False).fit(x, y)
         assert search.best_params_ == {"riskregressor__objective": risk}
+
+
+def test_reversed_views_are_arrays_like_any_other():
+    x, weights = np.arange(40.0)[:, None], np.arange(1.0, 41)
+    views = x[::-1], x[::-1, 0], weights[::-1]
+    scores = [
+        RiskScorer("mean")(RiskRegressor(model="trees", settings={"epochs": 1}).fit(*own), *own)
+        for own in (views, [view.copy() for view in views])
+    ]
+    assert scores[0] == scores[1] < 0

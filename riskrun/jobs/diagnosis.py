@@ -2,18 +2,20 @@
 
 import numpy as np
 import pandas as pd
+import torch
 
 from riskrun.data.split import Data
 from riskrun.models.blend import Blend
 from riskrun.models.calibration import Calibrated
 from riskrun.progress import log
+from riskrun.risks import Risk
 from riskrun.solvers.criterion import typical
 from riskrun.training.baseline import baseline_rows
 from riskrun.training.losses import as_predictions
 from riskrun.training.runner import MISFITS
 from riskrun.training.trainer import Trainer
 
-#: A model must beat the constant's risk by this share of it.
+#: A model must beat the constant's risk by this share of it, if the loss starts at 0.
 MARGIN = 0.002
 #: Predictions count as the same if logits, or values in deviations of the target, vary less.
 LOGIT_SPREAD, VALUE_SPREAD = 0.05, 0.01
@@ -37,6 +39,8 @@ def baseline(trainer: Trainer) -> pd.DataFrame | None:
 
 def _is_constant(trainer: Trainer, name: str) -> bool:
     split, runner = trainer.splits[name], trainer.runner
+    if split.weights is not None:
+        split = split.take(np.flatnonzero(split.weights.cpu().numpy()))
     if len(split) < 10:
         return False
     probe = split.take(np.unique(np.linspace(0, len(split) - 1, PROBED).astype(int)))
@@ -50,9 +54,17 @@ def _is_constant(trainer: Trainer, name: str) -> bool:
     return bool(predictions.std(0).max() < VALUE_SPREAD * spread)
 
 
+def _favours_hedging(objective: Risk) -> bool:
+    """Whether a loss costs more when it is uneven, as under cvar but not inverted_cvar."""
+    if objective.needs_groups:
+        return False
+    uneven = torch.linspace(0, 2, 101, dtype=torch.float64) ** 3 / 2
+    return float(objective(uneven)) > float(objective(uneven.mean().repeat(101))) + 1e-9
+
+
 def _advice(trainer: Trainer, data: Data) -> str:
     objective, model = trainer.objective, trainer.runner.model
-    if data.task.classes is not None and objective.name != "mean" and not objective.needs_groups:
+    if data.task.classes is not None and _favours_hedging(objective):
         advice = (
             f"Under {objective}, hedging on every example beats being wrong on a few. Try a milder "
             "risk, such as cvar with a larger alpha, or hrm"
@@ -86,7 +98,8 @@ def diagnose(
             ]
     if constant is not None and (name != "train" or trainer.solver.facts().get("out_of_fold")):
         ours, theirs = (float(f.set_index("split")["objective"][name]) for f in (shown, constant))
-        if ours >= theirs - MARGIN * abs(theirs):
+        margin = MARGIN if trainer.runner.loss.starts_at_zero else 0
+        if ours >= theirs - margin * abs(theirs):
             findings.append(
                 f"is no better than a constant prediction on the {name} split "
                 f"({trainer.objective.name} {ours:.4g} against {theirs:.4g})"

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from riskrun.api import train
 from riskrun.config.defaults import dataset_defaults
 from riskrun.config.parts import options_of
+from riskrun.data.arrays import as_tensor
 from riskrun.data.encoder import Encoder
 from riskrun.data.frames import as_table
 from riskrun.data.preprocessing import KeepMissing
@@ -111,9 +112,9 @@ class _RiskEstimator(BaseEstimator):
         self.task_ = replace(task, input_shape=[self.encoder_.width])
         split = Split(
             TensorInputs(self.encoder_.encode(table)),
-            torch.tensor(targets),
+            as_tensor(targets, "targets"),
             np.arange(len(y)),
-            None if weights is None else torch.tensor(weights),
+            None if weights is None else as_tensor(weights, "weights"),
             None if groups is None else np.asarray(groups).astype(str),
         )
         seed = self.random_state

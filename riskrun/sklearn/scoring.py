@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.base import is_classifier
 
 from riskrun import risks
+from riskrun.data.arrays import as_tensor
 from riskrun.data.split import Task
 from riskrun.errors import InputError
 from riskrun.risks import Risk
@@ -51,6 +51,8 @@ class RiskScorer:
         else:
             targets, task = np.asarray(y, np.float64), Task([])
             predictions = np.asarray(estimator.predict(X), np.float64).reshape(targets.shape)
-        losses = resolve_loss(self.loss, task)(torch.tensor(predictions), torch.tensor(targets))
+        losses = resolve_loss(self.loss, task)(
+            as_tensor(predictions, "predictions"), as_tensor(targets, "targets")
+        )
         groups = None if self.group is None else np.asarray(X[self.group]).astype(str)
         return -float(self._risk(losses, sample_weight, groups))

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from riskrun.bounds.support import MIN_CARRIERS
 from riskrun.errors import InputError
 from riskrun.models.calibration import LEAST_SLOPE, Calibrated, Calibration
+from riskrun.solvers.criterion import carriers, typical
 from riskrun.training.losses import as_predictions
 from riskrun.training.minimise import minimise
 from riskrun.training.runner import Evaluation, ModelRunner
@@ -30,14 +32,30 @@ def one_example(risk: Callable[[Tensor], Tensor], logits: Tensor) -> float:
     return abs(float(risk(torch.zeros_like(logits)).nan_to_num(0, 0, 0))) / len(logits)
 
 
+def _fit_line(calibration: Calibration, outputs: Tensor, risk: Callable[[Tensor], Tensor]) -> None:
+    """The line turns about the outputs' centre, and moves in units of their spread."""
+    columns = outputs.double().reshape(len(outputs), -1)
+    centre = columns.median(0).values
+    spread = torch.stack([typical(column) for column in (columns - centre).T])
+    spread = torch.where(spread > 0, spread, centre.abs().clamp(min=1))
+
+    def parts(point: Tensor) -> tuple[Tensor, Tensor]:
+        turns, moves = point.to(outputs.device).chunk(2)
+        return 1 + turns, spread * moves - centre * turns
+
+    start = torch.zeros(2 * len(centre), dtype=torch.float64)
+    best = minimise(lambda point: risk(calibration.mapped(outputs, *parts(point))), [start])
+    calibration.slopes[:], calibration.offsets[:] = parts(best)
+
+
 def fit_calibration(
     calibration: Calibration, outputs: Tensor, risk: Callable[[Tensor], Tensor], offsets: bool
 ) -> None:
     """``risk`` takes calibrated outputs. Classes get their ``offsets`` only if that is set."""
+    if not calibration.has_classes:
+        return _fit_line(calibration, outputs, risk)
     count, fixed = len(calibration.slopes), torch.zeros_like(calibration.offsets, device="cpu")
-    free = len(fixed) if offsets or not calibration.has_classes else 0
-
-    unit = one_example(risk, outputs) if calibration.has_classes else 0.0
+    free, unit = len(fixed) if offsets else 0, one_example(risk, outputs)
 
     def parts(point: Tensor) -> tuple[Tensor, Tensor]:
         return point[:count], point[count:] if free else fixed
@@ -51,12 +69,11 @@ def fit_calibration(
         )
         return risk(calibration.mapped(outputs, slopes, shifts)) + unit * penalty
 
-    lower = torch.full((count + free,), -torch.inf, dtype=torch.float64)
-    starts = [torch.cat([torch.ones(count), fixed[:free]])]
-    if calibration.has_classes:
-        # A strong aversion has its optimum near equal probabilities, far from the identity.
-        lower[:count], starts = LEAST_SLOPE, [*starts, starts[0] / 10]
-    calibration.slopes[:], calibration.offsets[:] = parts(minimise(value, starts, lower))
+    start = torch.cat([torch.ones(count), fixed[:free]])
+    lower = torch.cat([torch.full((count,), LEAST_SLOPE), fixed[:free] - torch.inf])
+    # A strong aversion has its optimum near equal probabilities, far from the identity.
+    best = minimise(value, [start, start / 10], lower)
+    calibration.slopes[:], calibration.offsets[:] = parts(best)
 
 
 class Calibrator(Solver):
@@ -96,6 +113,15 @@ class Calibrator(Solver):
 
     def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
         return self.judge(name, self.model.calibration(self._base_outputs(name, after_chunk)))
+
+    def remarks(self) -> list[str]:
+        objective = self.problem.objective
+        if (count := carriers(objective, self.held)) >= MIN_CARRIERS:
+            return []
+        return [
+            f"{objective.name} rests on about {count:.0f} val example(s), so the calibration may "
+            "follow their noise. Hold out more, or choose a milder risk."
+        ]
 
     def state_dict(self) -> dict[str, Any]:
         return {"model": self.model.state_dict()}

@@ -32,6 +32,12 @@ def typical(errors: Tensor) -> Tensor:
     return sizes.clamp(max=sizes.kthvalue(max(1, len(sizes) * 9 // 10)).values).mean()
 
 
+def carriers(objective: Risk, rows: Split) -> float:
+    """About how many rows the objective rests on."""
+    losses = torch.rand(len(rows), generator=torch.Generator().manual_seed(0)).double()
+    return effective_count(objective.shares(rows.sample(losses)))
+
+
 @dataclass
 class Criterion:
     """Scores are ``[rows, width]``: a value, the second class's logit, or all logits.
@@ -94,9 +100,7 @@ class Criterion:
 
     @cached_property
     def carriers(self) -> float:
-        """About how many rows the objective rests on."""
-        losses = torch.rand(len(self.rows), generator=torch.Generator().manual_seed(0)).double()
-        return effective_count(self.objective.shares(self.rows.sample(losses)))
+        return carriers(self.objective, self.rows)
 
     def start(self) -> Tensor:
         """The score before any fitting: the best constant value, or the classes' shares."""

@@ -50,6 +50,11 @@ class Loss:
         losses = losses if losses.ndim == 1 else losses[:, 0]
         return losses if losses.dtype == torch.float64 else losses.float()
 
+    @property
+    def starts_at_zero(self) -> bool:
+        """The built-in losses do. A user's, which is for any task, may hold a constant."""
+        return self.task != "any"
+
     def unit(self, task: Task) -> float:
         """The loss of missing a standardised target by one standard deviation.
 

@@ -26,15 +26,29 @@ def _blended(stacked: Tensor, point: Tensor) -> Tensor:
     return stacked @ point[: stacked.shape[2]] + point[stacked.shape[2] :]
 
 
+def _one_row(scores: Tensor, criterion: Criterion) -> float:
+    """One row's part in the risk of a regression's errors: the unit of the penalty.
+
+    Neither an outlier nor a constant in a user's loss may raise it.
+    """
+    losses = criterion.losses(scores)
+    excess = (losses - criterion.losses(criterion.values[:, None])).abs().fmin(losses.abs())
+    counted = excess[criterion.mass > 0]
+    capped = excess.clamp(max=counted.kthvalue(max(1, len(counted) * 9 // 10)).values)
+    risk = criterion.objective(criterion.rows.sample(capped))
+    return abs(float(risk.nan_to_num(0, 0, 0))) / len(counted)
+
+
 def least_risk(stacked: Tensor, criterion: Criterion) -> Tensor:
     """The non-negative weights of ``stacked[rows, width, members]``, followed by an intercept."""
     count, intercept = stacked.shape[2], torch.zeros(criterion.width, dtype=torch.float64)
     # No weight at all is a start too: under a strong aversion, a constant may be best.
     starts = [torch.cat([row, intercept]) for row in torch.eye(count + 1, count)]
     values = torch.stack([criterion.risk(_blended(stacked, start)) for start in starts])
-    least, best = values.nan_to_num(torch.inf).min(0)
-    unit, shifted = abs(float(least.nan_to_num(0, 0, 0))) / len(stacked), 0.0
-    if criterion.task.classes is not None:
+    start = starts[values.nan_to_num(torch.inf).argmin()]
+    if criterion.task.classes is None:
+        unit, shifted = _one_row(_blended(stacked, start), criterion), 0.0
+    else:
         unit, shifted = one_example(criterion.risk, stacked[..., 0]), SHIFTED
 
     def risk(point: Tensor) -> Tensor:
@@ -42,7 +56,7 @@ def least_risk(stacked: Tensor, criterion: Criterion) -> Tensor:
         penalty = UNEQUAL * (weights - 1 / count).square().sum() + shifted * shifts.square().sum()
         return criterion.risk(_blended(stacked, point)) + unit * penalty
 
-    return minimise(risk, [starts[best]], torch.cat([torch.zeros(count), intercept - torch.inf]))
+    return minimise(risk, [start], torch.cat([torch.zeros(count), intercept - torch.inf]))
 
 
 def trust(before: Tensor, after: Tensor, criterion: Criterion) -> float:

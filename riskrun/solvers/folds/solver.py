@@ -120,7 +120,8 @@ class Blender(Solver):
 
     def remarks(self) -> list[str]:
         shares = zip(self.model.members, self.model.weights.tolist(), strict=True)
-        text = f"The blend: {', '.join(f'{name} {w:.2f}' for name, w in shares) or 'a constant'}."
+        title = "The blend" if self.settings.select is None else "The last epoch's blend"
+        text = f"{title}: {', '.join(f'{name} {w:.2f}' for name, w in shares) or 'a constant'}."
         if self._followed < 0.5:
             text += (
                 f" Aiming at {self.problem.objective.name} gained too little out of fold to tell "
