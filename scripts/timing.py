@@ -1,9 +1,9 @@
 """What the benchmarks share: timing rivals in turn, peak memory, and printing."""
 
-import os
 import platform
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -50,14 +50,21 @@ def peak_megabytes() -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
+#: A process inherits its parent's peak memory, so a small one starts the command.
+_STARTER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def measure_process(command: Sequence[str]) -> tuple[float, float]:
     """A command's seconds and peak resident megabytes (Linux)."""
     started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    ended = subprocess.run([sys.executable, "-c", _STARTER, *command], stdout=subprocess.PIPE)
+    if ended.returncode:
         raise SystemExit(f"Failed: {' '.join(command)}")
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
+    return time.perf_counter() - started, int(ended.stdout) * 1024 / 1e6
 
 
 def print_hardware() -> None:
