@@ -25,11 +25,16 @@ def table_of(split: Split, model: str) -> Tensor:
     return split.inputs.values.cpu().reshape(len(split), -1).float()
 
 
+def outlier_cap(sizes: Tensor) -> Tensor:
+    """The size above which the largest tenth lie."""
+    return sizes.kthvalue(max(1, len(sizes) * 9 // 10)).values
+
+
 def typical(errors: Tensor) -> Tensor:
     """The mean size of the errors that are not 0, the largest tenth capped against outliers."""
     if not len(sizes := errors[errors != 0].abs()):
         return errors.new_zeros(())
-    return sizes.clamp(max=sizes.kthvalue(max(1, len(sizes) * 9 // 10)).values).mean()
+    return sizes.clamp(max=outlier_cap(sizes)).mean()
 
 
 def carriers(objective: Risk, rows: Split) -> float:

@@ -9,7 +9,7 @@ from torch import Tensor
 from riskrun.models.blend import Blend, weighted_sum
 from riskrun.risks import Mean
 from riskrun.solvers.calibration import SHIFTED, fit_calibration, one_example
-from riskrun.solvers.criterion import Criterion
+from riskrun.solvers.criterion import Criterion, outlier_cap
 from riskrun.training.minimise import minimise
 
 #: A gain counts only beyond this many times its variance, which so many resamples estimate.
@@ -34,7 +34,7 @@ def _one_row(scores: Tensor, criterion: Criterion) -> float:
     losses = criterion.losses(scores)
     excess = (losses - criterion.losses(criterion.values[:, None])).abs().fmin(losses.abs())
     counted = excess[criterion.mass > 0]
-    capped = excess.clamp(max=counted.kthvalue(max(1, len(counted) * 9 // 10)).values)
+    capped = excess.clamp(max=outlier_cap(counted))
     risk = criterion.objective(criterion.rows.sample(capped))
     return abs(float(risk.nan_to_num(0, 0, 0))) / len(counted)
 
