@@ -1,6 +1,7 @@
 """Folders that a release wrote keep opening, with the numbers that the release itself gave.
 
-``released/format1`` and its ``expected.json`` come from commit fc95237. Never regenerate them.
+``released/format1`` and its ``expected.json`` come from commit fc95237, and ``released/format2``
+from commit 8a2cadd. Never regenerate them. Intervals and verdicts may improve, so none is frozen.
 """
 
 import json
@@ -14,17 +15,26 @@ from support import ROOT
 
 import riskrun
 
-FORMAT_1 = ROOT / "tests/released/format1"
-EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text("utf-8"))
 RISKS = ["mean", "cvar_0.2", "hrm"]
 # Another processor rounds float32 arithmetic differently.
 CLOSE = {"rtol": 2e-4, "atol": 1e-5}
-each_folder = pytest.mark.parametrize("name", ["table", "images", "sweep"])
+FOLDERS = [
+    *(f"format1/{name}" for name in ("table", "images", "sweep")),
+    *(f"format2/{name}" for name in ("blend", "class_blend", "trees", "exact", "sweep")),
+    *(f"format2/{name}" for name in ("calibrated", "calibrated_trees")),
+]
 
 
-@pytest.fixture(autouse=True)
-def copied(scratch):
-    shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True)
+def copy_release(release):
+    shutil.copytree(ROOT / "tests/released" / release, ".", dirs_exist_ok=True)
+    return json.loads(Path("expected.json").read_text("utf-8"))
+
+
+@pytest.fixture(params=FOLDERS)
+def case(request, scratch):
+    """What the release gave for the folder ``name``, which is copied here with its inputs."""
+    release, name = request.param.split("/")
+    return {"name": name, "release": release, **copy_release(release)[name]}
 
 
 def assert_risks(assessment, expected):
@@ -32,50 +42,56 @@ def assert_risks(assessment, expected):
     pd.testing.assert_frame_equal(found, pd.DataFrame(expected, columns=found.columns), **CLOSE)
 
 
-@each_folder
-def test_it_reports(cli, name):
-    cli(f"report {name}")
-    summary = pd.read_csv(f"{name}/summary.csv")
-    assert dict(zip(summary["run"], summary["status"], strict=True)) == EXPECTED[name]["statuses"]
-    stored = pd.read_csv(Path(EXPECTED[name]["run"], "metrics.csv")).iloc[-1]
+def assert_predicts(case):
+    found, expected = riskrun.predict(case["run"], case["input"]), pd.DataFrame(case["predictions"])
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, **CLOSE)
+
+
+def test_it_reports(cli, case):
+    cli("report", case["name"])
+    summary = pd.read_csv(Path(case["name"], "summary.csv"))
+    assert dict(zip(summary["run"], summary["status"], strict=True)) == case["statuses"]
+    stored = pd.read_csv(Path(case["run"], "metrics.csv")).iloc[-1]
     reported = summary.query("status == 'done' and split == 'test'").iloc[0]
-    assert reported["cvar_0.2"] == pytest.approx(stored["cvar_0.2"])
+    assert reported["cvar_0.2"] == pytest.approx(case.get("reported", stored["cvar_0.2"]))
 
 
-@each_folder
-def test_it_predicts(name):
-    case = EXPECTED[name]
-    found = riskrun.predict(case["run"], case["input"])
-    pd.testing.assert_frame_equal(
-        found, pd.DataFrame(case["predictions"]), check_dtype=False, **CLOSE
-    )
+def test_it_predicts(case):
+    assert_predicts(case)
 
 
-@each_folder
-def test_it_is_assessed_from_its_saved_losses_and_from_its_data(name):
-    for loss, expected in EXPECTED[name]["assessed"].items():
-        result = riskrun.assess_runs(name, loss=loss, risks=RISKS)
+def test_it_is_assessed_from_its_saved_losses_and_from_its_data(case):
+    for loss, expected in case["assessed"].items():
+        result = riskrun.assess_runs(case["name"], loss=loss, risks=RISKS)
         assert_risks(result, expected["risks"])
         for model, losses in expected["losses"].items():
             np.testing.assert_allclose(result.table.columns[model].losses, losses, **CLOSE)
 
 
-@each_folder
-def test_it_resumes(cli, name):
-    cli(f"resume {name}" + ("" if name == "sweep" else " epochs=8"))
-    for run, metrics in EXPECTED[name]["resumed"].items():
+def test_it_resumes(cli, case):
+    name = case["name"]
+    more_epochs = case.get("resume", "" if name == "sweep" else "epochs=8")
+    is_complete = name != "sweep" and not more_epochs
+    if is_complete:  # as a kill after the last checkpoint leaves it
+        record = Path(name, "run.json")
+        record.write_text(record.read_text().replace('"done"', '"running"'))
+        Path(name, "model.pt").unlink()
+    cli(f"resume {name} {more_epochs}")
+    for run, metrics in case["resumed"].items():
         pd.testing.assert_frame_equal(
             pd.read_csv(Path(run, "metrics.csv")), pd.DataFrame(metrics), **CLOSE
         )
     # What was resumed still reads its data as it did.
-    other = list(EXPECTED[name]["assessed"])[-1]
+    other = list(case["assessed"])[-1]
     assert np.isfinite(riskrun.assess_runs(name, loss=other, risks=RISKS).risks["value"]).all()
-    case = EXPECTED[name]
     assert list(riskrun.predict(case["run"], case["input"])) == list(case["predictions"])
+    if is_complete:
+        assert_predicts(case)
 
 
 def test_an_assessments_loss_table_is_assessed_again():
-    assert_risks(riskrun.assess("assessment/loss_table.npz", risks=RISKS), EXPECTED["assessment"])
+    expected = copy_release("format1")["assessment"]
+    assert_risks(riskrun.assess("assessment/loss_table.npz", risks=RISKS), expected)
     stored = pd.read_csv("assessment/risks.csv")["value"]
     again = riskrun.assess("assessment/loss_table.npz", risks=RISKS, loss_bound=20000, clip=True)
     np.testing.assert_allclose(again.risks["value"], stored)
