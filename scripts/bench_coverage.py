@@ -7,9 +7,9 @@ import numpy as np
 from scipy import signal, stats
 
 from riskrun import bounds, risks
+from riskrun.assessment.analysis.methods import compare_methods
+from riskrun.assessment.analysis.resampling import resample
 from riskrun.assessment.loss_table import Column, Examples
-from riskrun.assessment.methods import compare_methods
-from riskrun.assessment.resampling import resample
 from riskrun.bounds.certifier import Certifier
 
 DELTA, TRIALS = 0.2, 400

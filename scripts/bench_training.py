@@ -17,8 +17,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from riskrun.data import Data, Split, Task
-from riskrun.data.cifar10 import CLASSES, PREPROCESS
-from riskrun.data.pixels import StoredImages
+from riskrun.data.images.pixels import StoredImages
+from riskrun.data.sources.cifar10 import CLASSES, PREPROCESS
 from riskrun.jobs.run import Job
 from riskrun.keys.training import Settings
 from riskrun.models import VGG16

@@ -13,8 +13,8 @@ from PIL import Image
 from torchvision import models
 
 from riskrun.data import Data, Split, Task
-from riskrun.data.cifar10 import BATCHES, PREPROCESS
-from riskrun.data.pixels import StoredImages
+from riskrun.data.images.pixels import StoredImages
+from riskrun.data.sources.cifar10 import BATCHES, PREPROCESS
 
 ROOT = Path(__file__).parent.parent
 RISKRUN = [sys.executable, "-m", "riskrun"]

@@ -8,14 +8,14 @@ from riskrun import __version__, files
 from riskrun import risks as risk_library
 from riskrun.api.paths import AnyPath, unused_path
 from riskrun.api.sources import gather, losses_table
-from riskrun.assessment.compare import compare, shortlist
-from riskrun.assessment.complexity import Complexity, measure_complexity
-from riskrun.assessment.groups import assess_groups
-from riskrun.assessment.intervals import Intervals, estimate
+from riskrun.assessment.analysis.compare import compare, shortlist
+from riskrun.assessment.analysis.complexity import Complexity, measure_complexity
+from riskrun.assessment.analysis.groups import assess_groups
+from riskrun.assessment.analysis.intervals import Intervals, estimate
+from riskrun.assessment.analysis.methods import compare_methods
+from riskrun.assessment.analysis.tail import describe_tail, warn_of_small_groups
 from riskrun.assessment.loss_table import LossTable
-from riskrun.assessment.methods import compare_methods
 from riskrun.assessment.result import Assessment
-from riskrun.assessment.tail import describe_tail, warn_of_small_groups
 from riskrun.bounds.bootstrap import MAX_RESAMPLES, resamples_needed
 from riskrun.keys.assessment import AssessSettings, ComplexitySettings, LossFileKeys, PredictionKeys
 from riskrun.keys.common import Hardware

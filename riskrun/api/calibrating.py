@@ -11,7 +11,7 @@ from riskrun.api.training import warned
 from riskrun.config.calibration import calibration_config, check_calibration_keys
 from riskrun.config.changes import flatten
 from riskrun.config.parts import as_spec
-from riskrun.data.own import as_data
+from riskrun.data.sources.own import as_data
 from riskrun.data.split import Data
 from riskrun.errors import InputError
 from riskrun.files import full_path

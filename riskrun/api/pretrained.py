@@ -10,12 +10,12 @@ import torch
 from riskrun import risks as risk_library
 from riskrun.api.assessing import Assessment, assess, split_keys
 from riskrun.api.paths import AnyPath, unused_path
-from riskrun.assessment.inference import Inference
 from riskrun.assessment.loss_table import Column, Examples, LossTable
-from riskrun.assessment.origins import Origins
-from riskrun.data.image_source import ImageSource
-from riskrun.data.images import Preprocess, find_depth
-from riskrun.data.pixels import StreamedImages
+from riskrun.assessment.scoring.inference import Inference
+from riskrun.assessment.scoring.origins import Origins
+from riskrun.data.images.decoding import Preprocess, find_depth
+from riskrun.data.images.pixels import StreamedImages
+from riskrun.data.sources.image_source import ImageSource
 from riskrun.data.split import Split, Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.keys.assessment import AssessSettings, LineupKeys

@@ -8,18 +8,18 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from riskrun.assessment import column_names as usual
-from riskrun.assessment import estimators
-from riskrun.assessment.array_files import as_columns
-from riskrun.assessment.loss_files import LossFile
+from riskrun.assessment.files import column_names as usual
+from riskrun.assessment.files.array_files import as_columns
+from riskrun.assessment.files.loss_files import LossFile
+from riskrun.assessment.files.prediction_files import AnyLoss, PredictionFiles, table_of
+from riskrun.assessment.files.prediction_rows import Beside
 from riskrun.assessment.loss_table import Column, Examples, LossTable, label
-from riskrun.assessment.prediction_files import AnyLoss, PredictionFiles, table_of
-from riskrun.assessment.prediction_rows import Beside
-from riskrun.assessment.run_columns import unearned
-from riskrun.data.frames import as_table
-from riskrun.data.own import as_data
-from riskrun.data.reader import Table
-from riskrun.data.roles import ORDER
+from riskrun.assessment.scoring import estimators
+from riskrun.assessment.scoring.run_columns import unearned
+from riskrun.data.columns.roles import ORDER
+from riskrun.data.reading.frames import as_table
+from riskrun.data.reading.reader import Table
+from riskrun.data.sources.own import as_data
 from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import LossFileKeys, PredictionKeys

@@ -12,17 +12,22 @@ from riskrun.api.assessing import Assessment, assess_table, split_keys
 from riskrun.api.paths import AnyPath, as_paths, unused_path
 from riskrun.api.sources import evaluate_model, take_predictions
 from riskrun.assessment.candidates import candidates_on
+from riskrun.assessment.files.matching import DESCRIBED_BY, named_columns, read_ids
+from riskrun.assessment.files.prediction_files import AnyLoss
+from riskrun.assessment.files.prediction_rows import Beside
 from riskrun.assessment.loss_table import Column, Examples, LossTable
-from riskrun.assessment.matching import DESCRIBED_BY, named_columns, read_ids
-from riskrun.assessment.prediction_files import AnyLoss
-from riskrun.assessment.prediction_rows import Beside
-from riskrun.assessment.run_columns import known_groups, saved_columns, share_groups, unearned
+from riskrun.assessment.scoring.run_columns import (
+    known_groups,
+    saved_columns,
+    share_groups,
+    unearned,
+)
 from riskrun.config import targets
 from riskrun.config.objectives import make_risk, own_risks_of, with_own_risks
 from riskrun.config.parts import FROM_PYTHON, make_loss, options_of
 from riskrun.config.run import RunConfig
-from riskrun.data.reader import Table, read_table
-from riskrun.data.roles import ORDER
+from riskrun.data.columns.roles import ORDER
+from riskrun.data.reading.reader import Table, read_table
 from riskrun.data.rules import RULES
 from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError, listing

@@ -11,7 +11,7 @@ from riskrun.config.defaults import dataset_defaults
 from riskrun.config.run import inherited
 from riskrun.config.unused import without_unused
 from riskrun.data import Source
-from riskrun.data.own import as_data
+from riskrun.data.sources.own import as_data
 from riskrun.errors import InputError
 from riskrun.files import full_path
 from riskrun.jobs.results import TrainResult

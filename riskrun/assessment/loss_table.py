@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from riskrun.data.frames import as_table
-from riskrun.data.imagenet import readable_names
-from riskrun.data.pixels import ImageInputs
-from riskrun.data.roles import ORDER, read_times
+from riskrun.data.columns.roles import ORDER, read_times
+from riskrun.data.images.pixels import ImageInputs
+from riskrun.data.reading.frames import as_table
+from riskrun.data.sources.imagenet import readable_names
 from riskrun.data.split import Split, Task, digest
 from riskrun.errors import InputError
 from riskrun.risks import Sample

@@ -7,7 +7,7 @@ from typing import Any
 
 from riskrun import api
 from riskrun.api.pretrained import Lineup
-from riskrun.assessment.loss_files import LossFile
+from riskrun.assessment.files.loss_files import LossFile
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import compose_keys, import_paths, own_objectives

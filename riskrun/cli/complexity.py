@@ -1,7 +1,7 @@
 """``riskrun complexity``."""
 
 from riskrun import api
-from riskrun.assessment.loss_files import LossFile
+from riskrun.assessment.files.loss_files import LossFile
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.assess import compose_file_keys, take_loss_file, take_risks

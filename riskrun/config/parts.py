@@ -12,8 +12,8 @@ from riskrun import risks
 from riskrun.config import targets
 from riskrun.config.targets import Spec
 from riskrun.data import SOURCES, Data, Task
-from riskrun.data.own import OwnSource, own_randomness
 from riskrun.data.randomness import derive
+from riskrun.data.sources.own import OwnSource, own_randomness
 from riskrun.errors import InputError, suggest
 from riskrun.keys.training import Parts
 from riskrun.models import ARCHITECTURES

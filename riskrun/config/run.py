@@ -18,8 +18,8 @@ from riskrun.config.objectives import (
 from riskrun.config.parts import PARTS, as_spec, keys_of, options_of
 from riskrun.config.unused import without_unused
 from riskrun.data import Data, Task
-from riskrun.data.own import OwnSource
 from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.sources.own import OwnSource
 from riskrun.errors import InputError
 from riskrun.keys.training import Settings, Shortcuts
 from riskrun.options import check_keys

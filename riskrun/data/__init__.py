@@ -1,12 +1,12 @@
 """Datasets. Each source turns its keys into the same kind of :class:`Data`."""
 
-from riskrun.data.blobs import Blobs
-from riskrun.data.cifar10 import Cifar10
-from riskrun.data.image_folder import ImageFolder
-from riskrun.data.imagenet import ImageNetVal
 from riskrun.data.source import Source
+from riskrun.data.sources.blobs import Blobs
+from riskrun.data.sources.cifar10 import Cifar10
+from riskrun.data.sources.image_folder import ImageFolder
+from riskrun.data.sources.imagenet import ImageNetVal
+from riskrun.data.sources.table_source import TableSource
 from riskrun.data.split import Data, Split, Task
-from riskrun.data.table_source import TableSource
 
 SOURCES: dict[str, type[Source]] = {
     "blobs": Blobs,

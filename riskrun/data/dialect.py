@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from riskrun.data.numbers import GAPS, NUMERIC_GAPS
+from riskrun.data.columns.numbers import GAPS, NUMERIC_GAPS
 from riskrun.data.rules import CURRENT, Rules
 from riskrun.keys.data import ReadKeys
 

@@ -12,12 +12,12 @@ from PIL import Image
 from torch import Tensor
 
 from riskrun.data.arrays import as_batch, in_order
-from riskrun.data.depth import scaled
-from riskrun.data.encoder import Encoder, Numeric
-from riskrun.data.images import ImageRef, Preprocess, as_pixels, find_depth, list_images
-from riskrun.data.new_rows import id_columns, read_new_rows
-from riskrun.data.pixels import StoredImages, StreamedImages
-from riskrun.data.reader import read_table
+from riskrun.data.encoding.encoder import Encoder, Numeric
+from riskrun.data.images.decoding import ImageRef, Preprocess, as_pixels, find_depth, list_images
+from riskrun.data.images.depth import scaled
+from riskrun.data.images.pixels import StoredImages, StreamedImages
+from riskrun.data.reading.new_rows import id_columns, read_new_rows
+from riskrun.data.reading.reader import read_table
 from riskrun.data.rules import RULES, Rules
 from riskrun.data.split import Data, Inputs, SeveralInputs, Task, TensorInputs, named_parts
 from riskrun.errors import InputError, MissingData, first_line, listing

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
+from riskrun.assessment.analysis.intervals import estimate
+from riskrun.assessment.analysis.tail import describe_tail, warn_of_small_groups
 from riskrun.assessment.candidates import candidates_in_run
-from riskrun.assessment.intervals import estimate
 from riskrun.assessment.loss_table import Column, Examples, LossTable, label
-from riskrun.assessment.tail import describe_tail, warn_of_small_groups
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import Data, Task
 from riskrun.jobs import diagnosis

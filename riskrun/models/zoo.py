@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from riskrun.data.imagenet import wordnet_ids
-from riskrun.data.images import Preprocess
+from riskrun.data.images.decoding import Preprocess
+from riskrun.data.sources.imagenet import wordnet_ids
 from riskrun.data.split import Task
 from riskrun.errors import InputError, MissingData, first_line, last_line, require_extra, suggest
 from riskrun.keys.models import ZooKeys

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from riskrun import bounds
-from riskrun.assessment.intervals import Intervals, level
+from riskrun.assessment.analysis.intervals import Intervals, level
 from riskrun.plots.comparisons import plot_intervals
 from riskrun.plots.distributions import Losses, plot_cdfs, plot_cvar_curves
 from riskrun.reports.figures import cvar_curves, plot_worst

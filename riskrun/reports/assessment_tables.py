@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from riskrun.assessment.compare import BETTER, shortlist
+from riskrun.assessment.analysis.compare import BETTER, shortlist
 from riskrun.assessment.result import Assessment
 from riskrun.errors import listing
 from riskrun.reports.text_tables import WARNED, TextTable, number_format

@@ -11,7 +11,7 @@ import pandas as pd
 
 from riskrun import risks
 from riskrun.assessment.loss_table import Column
-from riskrun.assessment.run_columns import saved_columns, share_groups
+from riskrun.assessment.scoring.run_columns import saved_columns, share_groups
 from riskrun.config.changes import differing
 from riskrun.config.unused import used_settings
 from riskrun.data.split import fingerprint

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from riskrun import risks
+from riskrun.assessment.analysis.tail import worst_rows
 from riskrun.assessment.loss_table import Column
-from riskrun.assessment.tail import worst_rows
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import Data, TensorInputs
 from riskrun.errors import InputError

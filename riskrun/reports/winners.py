@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from riskrun import risks
-from riskrun.assessment.compare import BETTER
+from riskrun.assessment.analysis.compare import BETTER
+from riskrun.assessment.analysis.methods import MethodRisks, compare_methods
 from riskrun.assessment.loss_table import MAX_MODELS, Column, same_groups
-from riskrun.assessment.methods import MethodRisks, compare_methods
 from riskrun.errors import InputError
 from riskrun.reports.collect import Run, by_seed
 

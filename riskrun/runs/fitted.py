@@ -6,7 +6,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from riskrun.data.hashing import combine, hash_names
-from riskrun.data.pixels import ImageInputs
+from riskrun.data.images.pixels import ImageInputs
 from riskrun.data.split import Split
 from riskrun.files import write_arrays
 from riskrun.runs.run import RunFolder

@@ -15,10 +15,10 @@ from riskrun.api import train
 from riskrun.config.defaults import dataset_defaults
 from riskrun.config.parts import options_of
 from riskrun.data.arrays import as_tensor
-from riskrun.data.encoder import Encoder
-from riskrun.data.frames import as_table
+from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.preprocessing import KeepMissing
-from riskrun.data.reader import Table
+from riskrun.data.reading.frames import as_table
+from riskrun.data.reading.reader import Table
 from riskrun.data.split import Data, Split, Task, TensorInputs
 from riskrun.errors import InputError
 from riskrun.keys.training import Settings

@@ -1,0 +1,1 @@
+"""From a loss table to intervals, comparisons, groups and the tail."""

@@ -1,0 +1,1 @@
+"""Users' files of losses, scores and predictions: their layouts, and matching their rows."""

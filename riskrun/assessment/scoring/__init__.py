@@ -1,0 +1,1 @@
+"""From predictions, models and runs to losses."""

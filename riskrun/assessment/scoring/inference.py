@@ -1,0 +1,98 @@
+"""Pretrained models' losses on images, cached block by block."""
+
+from dataclasses import asdict
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from riskrun.data.images.decoding import ImageRef, Preprocess, stamp
+from riskrun.data.images.pixels import StreamedImages
+from riskrun.data.split import Task, digest
+from riskrun.errors import InputError
+from riskrun.files import atomic, cache_dir
+from riskrun.keys.common import Hardware
+from riskrun.models.zoo import Zoo, matches
+from riskrun.progress import Progress, log
+from riskrun.training.losses import LOSSES
+from riskrun.training.runner import ModelRunner
+from riskrun.training.world import World
+
+#: Every classification loss is stored, so that asking for another repeats no inference.
+STORED = [name for name, loss in LOSSES.items() if loss.task == "classification"]
+#: Images to a cache file, which is the most that an interruption loses.
+BLOCK = 128
+
+
+class Inference:
+    """One model on one list of images. The weights load only if some block is not cached."""
+
+    def __init__(
+        self, zoo: Zoo, preprocess: Preprocess, classes: list[str], hardware: Hardware
+    ) -> None:
+        self.zoo, self.preprocess, self.hardware = zoo, preprocess, hardware
+        self.task = Task([3, preprocess.crop, preprocess.crop], classes)
+        weights = ""
+        if zoo.weights is not None and zoo.weights.is_file():
+            weights = stamp([ImageRef("", str(zoo.weights))])
+        library = version("timm" if zoo.name.startswith("timm/") else "torchvision")
+        recipe = (zoo.plain(), weights, library, asdict(preprocess), hardware.precision, STORED)
+        self._folder = cache_dir() / "losses" / digest(repr(recipe), *classes)
+        self.computed = 0
+
+    @cached_property
+    def _runner(self) -> ModelRunner:
+        model = self.zoo.load()
+        if not matches(model, self.task.classes):
+            raise InputError(
+                f"{self.zoo.name} does not predict this dataset's {self.task.outputs} classes. "
+                "Use dataset=imagenet_val, pass fine-tuned weights=FILE, or fine-tune it with: "
+                f"riskrun train model=zoo model.name={self.zoo.name}"
+            )
+        model = self.zoo.fit(model, self.task, keep_head=True).eval()
+        return ModelRunner(model, self.task, LOSSES[STORED[0]], self.hardware)
+
+    @torch.no_grad()
+    def _compute(self, refs: list[ImageRef], labels: np.ndarray) -> np.ndarray:
+        runner, size = self._runner, self.hardware.chunk_size
+        images = StreamedImages(refs=refs, preprocess=self.preprocess, device=runner.device)
+        with runner.session():
+            batches = images.batches(torch.arange(len(refs)).split(size))
+            logits = torch.cat([runner.predictions(batch) for batch in batches])
+        targets = torch.tensor(labels, device=runner.device)
+        self.computed += len(refs)
+        return torch.stack([LOSSES[name](logits, targets) for name in STORED], 1).cpu().numpy()
+
+    def _block(self, refs: list[ImageRef], labels: np.ndarray) -> np.ndarray:
+        path: Path = self._folder / f"{digest(stamp(refs), labels)}.npy"
+        try:
+            if (stored := np.load(path)).shape == (len(refs), len(STORED)):
+                return stored
+        except (OSError, ValueError, EOFError):
+            pass
+        losses = self._compute(refs, labels)
+        try:
+            with atomic(path) as file:
+                np.save(file, losses)
+        except OSError as error:
+            log.warning("Could not cache losses: %s", error)
+        return losses
+
+    def losses(self, refs: list[ImageRef], labels: np.ndarray) -> dict[str, np.ndarray]:
+        """Each of the ``STORED`` losses of every image. Workers take the blocks in turn."""
+        world = World.current()
+        starts = range(0, len(refs), BLOCK)[world.rank :: world.size]
+        own = np.zeros((len(refs), len(STORED)))
+        total = sum(len(labels[start : start + BLOCK]) for start in starts)
+        with Progress(self.zoo.name, total, "images") as progress:
+            for block in (slice(start, start + BLOCK) for start in starts):
+                own[block] = self._block(refs[block], labels[block])
+                progress.advance(len(labels[block]))
+        results = world.gather((own, self.computed))
+        cached = len(refs) - sum(count for _, count in results)
+        log.info(
+            "%s: %s images, %s of them cached.", self.zoo.name, f"{len(refs):,}", f"{cached:,}"
+        )
+        return dict(zip(STORED, sum(part for part, _ in results).T, strict=True))  # type: ignore[union-attr]

@@ -1,0 +1,1 @@
+"""From typed columns to a model's inputs and targets."""

@@ -1,0 +1,161 @@
+"""How one column becomes inputs: a standardised number, indicators, or the parts of a date."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from riskrun.data.columns.cells import Stored
+from riskrun.data.columns.dates import DAY, calendar
+from riskrun.data.columns.spellings import Matcher, Matching
+from riskrun.data.columns.table import Table
+from riskrun.errors import InputError, listing
+from riskrun.progress import log
+
+#: Beyond this a number's square overflows.
+MAX_VALUE = 1e150
+
+
+def check_size_of(table: Table, name: str, values: np.ndarray, limit: float = MAX_VALUE) -> None:
+    if (huge := np.abs(values) > limit).any():
+        row = int(huge.argmax())
+        raise InputError(
+            f"{table.where(row, name)}: {table.cells(name)[row][:30]} is too large to compute "
+            f"with. Correct it, or list it in {table.dialect.key('missing')} if it means missing."
+        )
+
+
+@dataclass
+class Numeric:
+    """Values are standardised. A missing one becomes ``fill``, or stays NaN if that is None."""
+
+    name: str
+    fill: float | None
+    mean: float
+    std: float
+    width = 1
+
+    @classmethod
+    def fit(cls, name: str, values: np.ndarray, keeps_missing: bool = False) -> "Numeric":
+        known = values[~np.isnan(values)]
+        fill = float(np.median(known)) if len(known) else 0.0
+        values = np.nan_to_num(values, nan=fill)
+        std = float(values.std()) if np.ptp(values) else 0.0
+        if keeps_missing:  # around an outlier's mean, float32 would merge all other values
+            return cls(name, None, fill, std)
+        return cls(name, fill, float(values.mean()), std)
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        if self.fill is not None:
+            values = np.where(np.isnan(values), self.fill, values)
+        # A column that was constant in training stays 0, where it is not missing.
+        return (values - self.mean) / self.std if self.std else values - values
+
+    def write(self, table: Table, column: str, out: np.ndarray) -> None:
+        values = self.scaled(table.strict_numbers(column))
+        check_size_of(table, column, values, 3e38)  # the largest float32
+        out[:, 0] = values
+
+
+def find_labels(table: Table, column: str, matcher: Matcher) -> tuple[np.ndarray, list[str]]:
+    """Each row's position among the known labels or −1, and the labels that are not known."""
+    cells = table.cells(column).tolist()
+    code = {cell: matcher.exact.get(cell, -1) for cell in cells}
+    if matcher.matching and min(code.values()) >= 0:
+        return np.array([code[cell] for cell in cells]), []
+    labels = dict(zip(cells, table.labels(column, matcher.matching == "exact"), strict=True))
+    stored = table.columns[column].dtype != object
+    for cell, label in labels.items():
+        if not matcher.matching or code[cell] < 0:
+            # What was a missing value in training is one here, whatever stands beside it now.
+            label = labels[cell] = "" if cell.lower() in table.dialect.gaps else label
+            code[cell] = matcher.find(label, stored or type(cell) is Stored)
+    unknown = {label for cell, label in labels.items() if code[cell] < 0 and label}
+    return np.array([code[cell] for cell in cells]), sorted(unknown)
+
+
+@dataclass
+class Categorical:
+    """One indicator per training category, of which missing may be one. A new one sets none."""
+
+    name: str
+    categories: list[str]
+    matching: Matching = None
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return Matcher(self.categories, self.matching)
+
+    def write(self, table: Table, column: str, out: np.ndarray) -> None:
+        codes, unseen = find_labels(table, column, self._matcher)
+        rows = np.flatnonzero(codes >= 0)
+        out[rows, codes[rows]] = 1
+        if unseen:
+            log.warning(
+                "%s: column %r has categories that training did not see, which count as none of "
+                "the known ones: %s.",
+                *(table.path, column, listing(map(repr, unseen), 5)),
+            )
+
+
+@dataclass
+class Calendar:
+    """A date as its standardised trend, and an indicator for each month, weekday and hour.
+
+    ``parts`` has the values that training saw of each part that varied, with their shares. An
+    indicator is less its share, so that a new or a missing value counts as the average.
+    """
+
+    name: str
+    fill: float | None
+    mean: float
+    std: float
+    day_first: bool | None
+    parts: dict[str, list[list[float]]]
+
+    @classmethod
+    def fit(cls, table: Table, name: str, rows: np.ndarray, keeps_missing: bool) -> "Calendar":
+        dates, day_first, _ = table.dates(name)
+        trend, clock = Numeric.fit(name, dates.utc[rows], keeps_missing), dates.clock[rows]
+        clock = clock[np.isfinite(clock)]
+        found = calendar(clock)
+        days = np.unique(clock // DAY)
+        if (np.diff(days) > 27).all():  # months, whose weekdays mean nothing
+            del found["weekday"]
+        if not len(days) or np.ptp(days) < 180:  # the month would only restate the trend
+            del found["month"]
+        parts = {}
+        for part, values in found.items():
+            seen, counts = np.unique(values, return_counts=True)
+            if len(seen) > 1:
+                parts[part] = [seen.tolist(), (counts / len(values)).tolist()]
+        return cls(name, trend.fill, trend.mean, trend.std, day_first, parts)
+
+    @property
+    def width(self) -> int:
+        return 1 + sum(len(seen) for seen, _ in self.parts.values())
+
+    def write(self, table: Table, column: str, out: np.ndarray) -> None:
+        dates, _, strays = table.dates(column, self.day_first)
+        if strays.any():
+            cell = table.cells(column)[row := int(strays.argmax())][:60]
+            if strays.all():
+                raise InputError(f"{table.where(row, column)}: {cell!r} is no date. Correct it.")
+            log.warning(
+                "%s: %r is no date. %d such cell(s) count as missing.",
+                *(table.where(row, column), cell, strays.sum()),
+            )
+        out[:, 0] = Numeric(self.name, self.fill, self.mean, self.std).scaled(dates.utc)
+        found, start = calendar(dates.clock), 1
+        for part, (seen, shares) in self.parts.items():
+            hits = found[part][:, None] == seen
+            block = out[:, start : start + len(seen)]
+            np.subtract(hits, shares, out=block, where=hits.any(1, keepdims=True))
+            start += len(seen)
+
+
+Feature = Numeric | Categorical | Calendar

@@ -1,0 +1,200 @@
+"""Finding image files, and decoding them in parallel to bytes of one size."""
+
+import hashlib
+import io
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from riskrun.data.images import depth
+from riskrun.data.split import digest
+from riskrun.errors import InputError, first_line, listing
+from riskrun.progress import Progress, log
+
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
+    *(".avif", ".heic"),  # a file that Pillow cannot decode is then named, not passed over
+)
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+#: How many images are looked at to find the range of their values.
+_DEPTH_SAMPLE = 2000
+
+
+@dataclass
+class Preprocess:
+    """Scale the shorter side to ``resize``, cut out the central ``crop``, and normalise."""
+
+    resize: int = 256
+    crop: int = 224
+    interpolation: str = "bilinear"
+    mean: list[float] = field(default_factory=lambda: [0.485, 0.456, 0.406])
+    std: list[float] = field(default_factory=lambda: [0.229, 0.224, 0.225])
+    #: Turn photographs as their EXIF tag says. Published ImageNet figures do not.
+    upright: bool = False
+    #: ``squash`` scales both sides to ``resize``. ``border`` scales the longer one, and pads with
+    #: the mean colour. ``pad`` is ``center`` with a black margin, where ``resize`` is the smaller.
+    fit: Literal["center", "squash", "border", "pad"] = "center"
+    #: The values that become black and white, in images that are not plain bytes.
+    depth: list[float] | None = None
+
+
+class ImageRef(NamedTuple):
+    """An image: a whole file, or ``size`` bytes at ``offset`` in a tar file."""
+
+    name: str
+    path: str
+    offset: int = 0
+    size: int = -1
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def subfolders(folder: Path) -> list[Path]:
+    with os.scandir(folder) as entries:
+        names = [entry.name for entry in entries if entry.is_dir() and not is_hidden(entry.name)]
+    return [folder / name for name in sorted(names)]  # paths ignore case on Windows
+
+
+def list_images(folder: Path, base: Path) -> list[ImageRef]:
+    """The images under ``folder``, named by their path from ``base``. Other files are reported."""
+    images: list[ImageRef] = []
+    others: list[ImageRef] = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not is_hidden(name)]
+        prefix = Path(parent).relative_to(base).as_posix() + "/"
+        for name in names:
+            ref = ImageRef((prefix + name).removeprefix("./"), f"{parent}{os.sep}{name}")
+            if is_hidden(name):
+                continue
+            (images if name.lower().endswith(SUFFIXES) else others).append(ref)
+    if others:
+        names_left_out = listing(sorted(ref.name for ref in others), 3)
+        log.warning("Files in %s that are not images are left out: %s.", folder, names_left_out)
+    return sorted(images)
+
+
+def stamp(refs: Sequence[ImageRef]) -> str:
+    """A hash of the files' places, sizes and times, as a key for caches."""
+    stats = {path: Path(path).stat() for path in {ref.path for ref in refs}}
+    return digest(*(f"{r} {stats[r.path].st_size} {stats[r.path].st_mtime_ns}" for r in refs))
+
+
+def hash_files(refs: Sequence[ImageRef]) -> np.ndarray:
+    """A hash of each image's bytes, whatever its name and place."""
+    found = []
+    for ref in refs:
+        with Path(ref.path).open("rb") as file:
+            file.seek(ref.offset)
+            found.append(hashlib.sha1(file.read(ref.size), usedforsecurity=False).digest()[:8])
+    return np.frombuffer(b"".join(found), "<u8")
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    """``convert`` alone would clip deep greyscale, and turn a transparent background black."""
+    if image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode == "F" and np.asarray(image).max() <= 1:
+        image = Image.fromarray(np.asarray(image) * 255)
+    elif image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+@contextmanager
+def opened(ref: ImageRef) -> Iterator[Image.Image]:
+    """The image, whose pixels are read when they are needed. Content decides the format."""
+    try:
+        with Path(ref.path).open("rb") as file:
+            file.seek(ref.offset)
+            yield Image.open(file if ref.size < 0 else io.BytesIO(file.read(ref.size)))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        where = ref.path if ref.size < 0 else f"{ref.name} in {ref.path}"
+        unknown = isinstance(error, Image.UnidentifiedImageError)
+        cause = "not a known image format" if unknown else first_line(error)
+        if unknown and ref.name.lower().endswith((".tif", ".tiff")):
+            cause = "a TIFF file must hold 8- or 16-bit colour, or grey such as float32 or uint16"
+        raise InputError(f"Cannot read the image {where}: {cause}. Replace or remove it.") from None
+
+
+def find_depth(refs: Sequence[ImageRef]) -> list[float] | None:
+    """The values that become black and white in those images that are not plain bytes."""
+    refs = [ref for ref in refs if ref.name.lower().endswith(depth.SUFFIXES)]
+
+    def deep() -> Iterator[np.ndarray]:
+        for ref in refs[:: len(refs) // _DEPTH_SAMPLE + 1]:
+            with opened(ref) as image:
+                if depth.is_deep(image):
+                    yield depth.values_of(image)
+
+    if ends := depth.find_range(deep()):
+        log.info("Images of more than 8 bits are scaled so that %g is black and %g white.", *ends)
+    return ends
+
+
+def decode(ref: ImageRef, preprocess: Preprocess) -> np.ndarray:
+    """One image as uint8 of shape ``[crop, crop, 3]``."""
+    with opened(ref) as image:
+        return as_pixels(image, preprocess)
+
+
+def _scaled_size(size: tuple[int, int], preprocess: Preprocess) -> tuple[int, ...]:
+    if preprocess.fit == "squash":
+        return preprocess.resize, preprocess.resize
+    if preprocess.fit == "border":
+        return tuple(max(1, round(side / (max(size) / preprocess.resize))) for side in size)
+    return tuple(int(side * preprocess.resize / min(size)) for side in size)
+
+
+def as_pixels(image: Image.Image, preprocess: Preprocess) -> np.ndarray:
+    """An open image, scaled and cut to uint8 of shape ``[crop, crop, 3]``."""
+    if preprocess.depth is not None and depth.is_deep(image):
+        image = depth.as_bytes(image, preprocess.depth)
+    if preprocess.upright:
+        image = ImageOps.exif_transpose(image)
+    image, crop = _as_rgb(image), preprocess.crop
+    width, height = _scaled_size(image.size, preprocess)
+    image = image.resize((width, height), Image.Resampling[preprocess.interpolation.upper()])
+    left, top = (round((side - crop) / 2) for side in image.size)
+    if preprocess.fit == "center" or min(image.size) >= crop:
+        return np.asarray(image.crop((left, top, left + crop, top + crop)))
+    colour = [round(255 * mean) if preprocess.fit == "border" else 0 for mean in preprocess.mean]
+    canvas = Image.new("RGB", (crop, crop), tuple(colour))
+    x = (crop - width) // 2 if width < crop else -left
+    y = (crop - height) // 2 if height < crop else -top
+    canvas.paste(image, (x, y))
+    return np.asarray(canvas)
+
+
+def decode_batch(refs: Sequence[ImageRef], preprocess: Preprocess) -> np.ndarray:
+    """Images as uint8 of shape ``[n, crop, crop, 3]``, on as many threads as torch uses."""
+    pixels = np.empty((len(refs), preprocess.crop, preprocess.crop, 3), np.uint8)
+    # Tiny images spend their time in Python, where threads only get in each other's way.
+    threads = torch.get_num_threads() if preprocess.crop > 32 else 1
+
+    def fill(first: int) -> None:
+        for row in range(first, len(refs), threads):
+            pixels[row] = decode(refs[row], preprocess)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(fill, range(threads)))
+    return pixels
+
+
+def decode_all(refs: Sequence[ImageRef], preprocess: Preprocess) -> np.ndarray:
+    """:func:`decode_batch` for a whole dataset, with progress."""
+    pixels = np.empty((len(refs), preprocess.crop, preprocess.crop, 3), np.uint8)
+    with Progress("Decoding", len(refs), "images") as progress:
+        for start in range(0, len(refs), 256):
+            pixels[start : start + 256] = decode_batch(refs[start : start + 256], preprocess)
+            progress.advance(min(256, len(refs) - start))
+    return pixels

@@ -1,0 +1,115 @@
+"""What the sources that read image files share."""
+
+from abc import abstractmethod
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from riskrun.data.images.decoding import ImageRef, Preprocess, find_depth
+from riskrun.data.images.pixels import ImageInputs, StreamedImages
+from riskrun.data.overlap import find_overlap
+from riskrun.data.preprocessing import Preprocessor, Wanted, for_images
+from riskrun.data.rules import RULES
+from riskrun.data.source import ClassSource
+from riskrun.data.split import SPLITS, Data, Split, Task
+from riskrun.errors import MissingData
+from riskrun.keys.data import ImageKeys
+from riskrun.progress import log
+
+
+@dataclass
+class Listing:
+    """Labelled image files. ``parts`` has the rows of any splits that the folders define."""
+
+    refs: list[ImageRef]
+    labels: np.ndarray
+    classes: list[str]
+    parts: dict[str, np.ndarray] = field(default_factory=dict)
+    #: Why pretrained models cannot be certified on these images, if there is a reason.
+    unearned: str | None = None
+
+
+def _warn_if_alike(splits: list[Split]) -> None:
+    """Decoding can wipe out a picture, as with white on a transparent background."""
+    first, count = None, 0
+    for split in splits:
+        assert isinstance(split.inputs, ImageInputs)
+        for rows in torch.arange(len(split)).split(8):
+            pixels = split.inputs.raw(rows)
+            first = pixels[0] if first is None else first
+            if (pixels != first).any():
+                return
+        count += len(split)
+    assert first is not None
+    log.warning(
+        "All %d images are identical%s once decoded, so nothing can be learnt from them. "
+        "Transparent areas become white.",
+        *(count, " and blank" if (first == first[0, 0]).all() else ""),
+    )
+
+
+@dataclass(kw_only=True)
+class ImageSource(ImageKeys, ClassSource):
+    """Image files under ``root``: in memory if they fit in ``memory_gb``, and else streamed."""
+
+    @abstractmethod
+    def find(self, root: Path) -> Listing:
+        """The images under ``root``."""
+
+    @abstractmethod
+    def adapt(self, preprocess: Preprocess | None) -> Preprocess:
+        """The preprocessing for this dataset, given the model's own if it has one."""
+
+    def listing(self) -> Listing:
+        if self.root is None:
+            raise MissingData("Set dataset.root to the folder that holds the images.")
+        if not self.root.exists():
+            raise MissingData(f"dataset.root={self.root} does not exist. Check the path.")
+        return self.find(self.root)
+
+    def load(self, preprocess: Wanted = None) -> Data:
+        preprocess = self.adapt(for_images(preprocess))
+        if not RULES[self.rules].follows_crop_mode:
+            preprocess = replace(preprocess, fit="center")
+        if size := self.image_size:
+            resize = round(size * preprocess.resize / preprocess.crop)
+            preprocess = replace(preprocess, resize=resize, crop=size)
+        return self._load(preprocess, RULES[self.rules].scales_depth)
+
+    def load_for(self, fitted: Preprocessor) -> Data:
+        return fitted.adopt(self._load(fitted.images) if fitted.images else self.load())
+
+    def _load(self, preprocess: Preprocess, finds_depth: bool = False) -> Data:
+        found = self.listing()
+        train, test = found.parts.get("train", np.arange(len(found.refs))), found.parts.get("test")
+        if test is None:
+            train, test = self.hold_out(train, self.test_fraction, "test")
+        rows = self.choose(train, test, found.labels)
+        given = [name for name in found.parts if name != "val" or name not in rows]
+        if "val" in given:
+            rows["val"] = found.parts["val"]
+            rows = {name: rows[name] for name in SPLITS if name in rows}
+        if finds_depth:
+            preprocess = replace(
+                preprocess, depth=find_depth([found.refs[k] for k in rows["train"]])
+            )
+
+        task = Task([3, preprocess.crop, preprocess.crop], found.classes)
+        inputs = StreamedImages(
+            refs=found.refs, preprocess=preprocess, crop=self.crop, flip=self.flip
+        )
+        names = np.array([ref.name for ref in found.refs])
+        splits = self.divide(Split(inputs, torch.from_numpy(found.labels), names), rows, task)
+        size_gb = sum(map(len, splits.values())) * 3 * preprocess.crop**2 / 1e9
+        if size_gb > self.memory_gb:
+            log.info("Streaming the images: %.2g GB of pixels exceed dataset.memory_gb.", size_gb)
+        else:
+            for split in splits.values():
+                assert isinstance(split.inputs, StreamedImages)
+                split.inputs = split.inputs.stored()
+        _warn_if_alike(list(splits.values()))
+        dependent = dict.fromkeys(splits, found.unearned) if found.unearned else {}
+        dependent |= find_overlap(splits, "images", dict.fromkeys(given))
+        return Data(splits, task, {"images": asdict(preprocess), "rules": self.rules}, dependent)

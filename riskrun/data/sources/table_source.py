@@ -1,0 +1,267 @@
+"""A user's table as a dataset: which columns are inputs, and how its rows are split."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from riskrun.data.columns.ids import counts_from_start, has_id_name
+from riskrun.data.columns.roles import (
+    is_order,
+    read_clusters,
+    read_groups,
+    read_times,
+    read_weights,
+)
+from riskrun.data.columns.table import Table
+from riskrun.data.dependence import Dependence
+from riskrun.data.encoding.encoder import Encoder
+from riskrun.data.encoding.leaks import warn_of_leaks
+from riskrun.data.encoding.targets import describe_task, find_classes, make_task, read_targets
+from riskrun.data.overlap import find_overlap
+from riskrun.data.preprocessing import KeepMissing, Preprocessor, Wanted
+from riskrun.data.randomness import generator
+from riskrun.data.reading.new_rows import read_new_rows, style_of
+from riskrun.data.reading.reader import preview, read_table
+from riskrun.data.rules import RULES
+from riskrun.data.source import Source
+from riskrun.data.split import Data, Split, Task, TensorInputs
+from riskrun.errors import InputError, TooLarge, listing
+from riskrun.keys.data import TableKeys
+from riskrun.progress import log, silenced
+
+
+def _check_apart(train: Split, test: Split, file: Table) -> None:
+    """A test file is the user's own split, so it is kept even if it breaks the rules."""
+    if train.times is not None and test.times is not None:
+        early = (test.times <= train.times.max()).sum()
+        if early:
+            log.warning("%s: %d row(s) are no later than the training rows.", file.path, early)
+    if train.clusters is not None and test.clusters is not None:
+        shared = np.intersect1d(train.clusters, test.clusters)
+        if named := [name for name in shared if not name.startswith("(row ")]:
+            log.warning("%s shares clusters with training: %s.", file.path, listing(named, 5))
+
+
+def _may_measure(table: Table, name: str) -> bool:
+    """Whether a column counts as an id only because its numbers follow one another."""
+    rules, numbers = table.dialect.rules, table.numbers(name)
+    unnamed = rules.weighs_ids and not has_id_name(name, rules)
+    return unnamed and numbers.mostly_numeric and not counts_from_start(numbers.values)
+
+
+@dataclass(kw_only=True)
+class TableSource(TableKeys, Source):
+    """A table in a file. ``test_path`` takes the place of ``test_fraction``."""
+
+    def load(self, preprocess: Wanted = None) -> Data:
+        return self._load(keeps_missing=isinstance(preprocess, KeepMissing))
+
+    def load_for(self, fitted: Preprocessor) -> Data:
+        if fitted.encoder is None:
+            raise InputError("The run to start from was not trained on a table.")
+        missing = fitted.saved.get("missing") if self.missing is None else self.missing
+        rules = 1 if fitted.rules == RULES[1] else 2
+        return replace(self, missing=missing, rules=rules)._load(fitted=fitted)  # type: ignore[arg-type]
+
+    def _load(self, keeps_missing: bool = False, fitted: Preprocessor | None = None) -> Data:
+        if self.path is None:
+            raise InputError("dataset=table needs dataset.path=FILE and dataset.target=COLUMN.")
+        if fitted is None and self.path.is_file():
+            self._refuse_early(self.path)
+        table = read_table(self.path, self, rules=RULES[self.rules])
+        if self.target is None:
+            raise InputError(f"Set dataset.target to one of: {listing(table.columns, 50)}.")
+        if fitted and table.dialect.delimiter == fitted.saved.get("delimiter"):
+            table.dialect.usual_mark = fitted.saved["decimal_mark"]
+        target = table.find(self.target, "dataset.target")
+        saved: dict[str, Any] = {"target": target, "rules": self.rules, **style_of(table)}
+        other = self._test_table(self.test_path, table, saved) if self.test_path else None
+        classes = fitted.task.classes if fitted else find_classes(table, target, self.task, other)
+
+        values, known = read_targets(table, self.target, classes)
+        dependence = self._dependence(table, known)
+        if other is None:
+            train, test = self.hold_out(known, self.test_fraction, "test", dependence)
+        else:
+            train, (other_values, test) = known, read_targets(other, self.target, classes)
+        rows = self.choose(train, test, values if classes else None, dependence)
+
+        if fitted is not None and fitted.encoder is not None:
+            encoder, task = fitted.encoder, fitted.task
+            saved["ids"] = fitted.saved.get("ids", [])
+            self._check_inherited(table, target, encoder)
+        else:
+            names, saved["ids"] = self._inputs(table, target)
+            seen = self._counted(table, rows["train"])
+            encoder = Encoder.fit(table, names, self._declared(table), seen, keeps_missing)
+            task = make_task(table, target, encoder.width, classes, values[seen])
+
+        held = {} if other is None else {"test": rows.pop("test")}
+        pool = self._pool(table, encoder, values, rows, dependence)
+        splits, files = self.divide(pool, rows, task), {}
+        if other is not None:
+            later = self._dependence(other, held["test"], after=len(table))
+            test_pool = self._pool(other, encoder, other_values, held, later)
+            splits["test"] = test_pool.take(held["test"])
+            _check_apart(splits["train"], splits["test"], other)
+            files = {"test": (pool.hashes()[known], test_pool.hashes()[test])}
+        self._report(table, target, encoder, task, splits["train"], values)
+        dependent = dict.fromkeys(splits, dependence.reason) if dependence else {}
+        dependent |= find_overlap(splits, "rows", given=files)
+        return Data(splits, task, {"table": encoder.plain(), **saved}, dependent)
+
+    def _refuse_early(self, path: Path) -> None:
+        """Refuse a long file whose first rows already show that it is past a limit."""
+        try:
+            with silenced():
+                if (found := preview(path, self, RULES[self.rules])) is None:
+                    return
+                table, rows = found
+                target = table.find(str(self.target), "dataset.target")
+                names, _ = self._inputs(table, target)
+                # So small a share that a category among them is all but sure to be trained on.
+                share = (1 - self.test_fraction) * (1 - self.val_fraction) / self.imbalance / 4
+                count = int(share * min(len(table), self.train_size or rows))
+                seen = self._counted(table, generator("preview").permutation(len(table))[:count])
+                if len(seen):
+                    Encoder.fit(table, names, self._declared(table), seen).check_size(table, rows)
+                if self.group:
+                    read_groups(table, self.group, "dataset.group")
+                find_classes(table, target, self.task, None)
+        except TooLarge:
+            raise
+        except ValueError:
+            return  # the whole file may settle it, and is reported on better
+
+    def _check_inherited(self, table: Table, target: str, encoder: Encoder) -> None:
+        """A trained model's inputs are fixed, so no key may ask for others."""
+        inputs = {table.find(f.name, "the run to start from") for f in encoder.features}
+        barred = inputs & self._reserved(table, target)
+        if self.columns is not None:
+            named = [*self.columns, *(self.keep or [])]
+            barred |= inputs - {table.find(name, "dataset.columns") for name in named}
+        if barred:
+            raise InputError(
+                f"The run to start from has {listing(sorted(barred))} among its inputs, so that "
+                "cannot be left out or be the target. Train a new model, without init."
+            )
+
+    def _test_table(self, path: Path, table: Table, saved: dict[str, Any]) -> Table:
+        if self.rules == 1:
+            return read_table(path, self, rules=RULES[1])
+        return read_new_rows(path, list(table.columns), self, RULES[self.rules], saved)
+
+    def _counted(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        """The training rows that the encoding is fitted on."""
+        if self.weight is None or not table.dialect.rules.ignores_weightless:
+            return rows
+        return rows[read_weights(table, table.find(self.weight, "dataset.weight"), rows)[rows] > 0]
+
+    def _declared(self, table: Table) -> list[str]:
+        return [table.find(name, "dataset.categorical") for name in self.categorical or []]
+
+    def _report(
+        self,
+        table: Table,
+        target: str,
+        encoder: Encoder,
+        task: Task,
+        train: Split,
+        values: np.ndarray,
+    ) -> None:
+        """Say what each column is used as, and warn of inputs that give the target away."""
+        roles = {"weights": self.weight, "groups": self.group, "time": self.time}
+        roles |= {"clusters": self.cluster, "dropped": self.drop}
+        named = {role: [x] if isinstance(x, str) else x for role, x in roles.items() if x}
+        log.info(
+            "%s, from %s.%s",
+            *(describe_task(table, target, task.classes), encoder.describe()),
+            "".join(f" {role.capitalize()}: {listing(x, 8)}." for role, x in named.items()),
+        )
+        distinct = np.sort(np.unique(train.hashes(), return_index=True)[1])
+        # Repeats would make any column seem to determine the target, unless rows cannot differ.
+        rows = train.ids[distinct] if len(distinct) > len(train) / 10 + 10 else train.ids
+        warn_of_leaks(table, encoder, target, values, self._counted(table, rows - 1))
+
+    def _dependence(self, table: Table, rows: np.ndarray, after: int = 0) -> Dependence | None:
+        """``after`` counts the rows of the file that comes before this one."""
+        if self.time is None and self.cluster is None:
+            return None
+        found = Dependence()
+        if self.time is not None:
+            found.times = read_times(table, self.time, "dataset.time", rows)
+            found.times = found.times + (after if is_order(table, self.time) else 0)
+        if self.cluster is not None:
+            found.clusters = read_clusters(table, self.cluster, "dataset.cluster")
+        return found
+
+    def _reserved(self, table: Table, target: str) -> set[str]:
+        """The columns that are no inputs."""
+        reserved = {target}
+        for name in self.drop or []:
+            copies = {n for n in table.unusable if n == name or n.startswith(f"{name} (")}
+            inner = {n for n in table.columns | table.nested if n.startswith(f"{name}.")}
+            whole = copies or (inner if table.match(name) is None else None)
+            reserved |= whole or {table.find(name, "dataset.drop")}
+        for key, column in (("weight", self.weight), ("cluster", self.cluster)):
+            reserved |= set() if column is None else {table.find(column, f"dataset.{key}")}
+        return reserved
+
+    def _inputs(self, table: Table, target: str) -> tuple[list[str], list[str]]:
+        """The input columns, and those that are left out as ids."""
+        reserved, declared, ids = self._reserved(table, target), self._declared(table), []
+        kept = [table.find(name, "dataset.keep") for name in self.keep or []]
+        for name in self.numeric or []:
+            table.find(name, "dataset.numeric")
+        if self.columns is not None:
+            names = [table.find(name, "dataset.columns") for name in self.columns]
+            if target in names:
+                raise InputError(f"dataset.columns includes the target {target!r}. Remove it.")
+            names = [name for name in dict.fromkeys(names + kept) if name not in reserved]
+        else:
+            names = [n for n in table.columns | table.nested if n not in reserved]
+            names = [table.find(name, "the table") for name in names]
+            is_exact = table.dialect.rules.keeps_codes
+            empty = [
+                n for n in names if not (is_exact and n in declared) and table.kind(n) == "empty"
+            ]
+            told = {*empty, *declared, *table.named_in("numeric")}
+            ids = [name for name in names if name not in told and table.looks_like_id(name)]
+            if len(ids) + len(empty) == len(names):  # a lone counter is all that there is to go by
+                ids = [name for name in ids if not _may_measure(table, name)]
+            if empty:
+                log.warning("%s: left out columns that are empty: %s.", table.path, listing(empty))
+            if ids:
+                log.warning(
+                    "%s: left out columns that look like ids: %s. To use one as well, set "
+                    "'dataset.keep=[%s]'.",
+                    *(table.path, listing(ids), ids[0]),
+                )
+            left_out = {*empty, *ids}
+            names = [name for name in names if name not in left_out]
+        if not names:
+            raise InputError(f"{table.path} has no column left to predict {target!r} from.")
+        return names, ids
+
+    def _pool(
+        self,
+        table: Table,
+        encoder: Encoder,
+        targets: np.ndarray,
+        rows: dict[str, np.ndarray],
+        dependence: Dependence | None,
+    ) -> Split:
+        ids = np.arange(1, len(table) + 1)
+        pool = Split(TensorInputs(encoder.encode(table)), torch.from_numpy(targets), ids)
+        if self.weight is not None:
+            column = table.find(self.weight, "dataset.weight")
+            for chosen in rows.values():
+                pool.weights = torch.from_numpy(read_weights(table, column, chosen))
+        if self.group:
+            pool.groups = read_groups(table, self.group, "dataset.group")
+        if dependence is not None:
+            pool.times, pool.clusters = dependence.times, dependence.clusters
+        return pool

@@ -1,0 +1,32 @@
+"""Choosing a device, and leaving torch's switches as they were."""
+
+import numpy as np
+import pytest
+import torch
+
+import riskrun
+from riskrun.keys.common import Hardware
+from riskrun.training.runner import _fast_kernels
+
+
+def test_the_new_switch_for_tf32_is_no_obstacle():
+    matmul = torch.backends.cuda.matmul
+    earlier = matmul.fp32_precision
+    try:
+        for setting in ("tf32", "ieee"):
+            matmul.fp32_precision = setting
+            riskrun.train("linear", (np.eye(3), np.ones(3)), epochs=1, risks=[])
+            with _fast_kernels(tf32=True):
+                assert matmul.fp32_precision == "tf32"
+            assert matmul.fp32_precision == setting
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        matmul.fp32_precision = earlier
+
+
+def test_workers_count_their_gpus_from_the_named_one(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert [Hardware(device="cuda:2").torch_device(rank).index for rank in (0, 1)] == [2, 3]
+    with pytest.raises(ValueError, match="needs GPU 4"):
+        Hardware(device="cuda:2").torch_device(2)
