@@ -1,0 +1,12 @@
+"""What was read, held against its sources before any verdict.
+
+A check is a plain function of what a reader has decided. It passes by returning None. Where the
+reading cannot be right, it raises ``InputError``. Where the input only speaks against the reading,
+it returns a :class:`Doubt`, and :func:`heed` then warns and withholds the intervals. Either way,
+the message names the key that settles the matter.
+"""
+
+from riskrun.assessment.checks.doubts import Doubt, heed
+from riskrun.assessment.checks.pairing import Rows, better_id, same_examples, same_indexes
+
+__all__ = ["Doubt", "Rows", "better_id", "heed", "same_examples", "same_indexes"]

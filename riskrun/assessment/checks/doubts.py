@@ -1,0 +1,38 @@
+"""A failed check, and what follows from it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from riskrun.assessment.loss_table import Column
+from riskrun.progress import log
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Something in the input that speaks against the way in which it was read.
+
+    ``finding`` is a clause that can follow "because". ``advice`` is a sentence or two with the key
+    that settles it. A doubt that ``contradicts`` the reading voids its intervals and verdicts.
+    """
+
+    finding: str
+    advice: str
+    contradicts: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.finding}. {self.advice}"
+
+
+def warn_of(doubts: Iterable[Doubt | None]) -> str | None:
+    """Warn of each doubt once. Returns why no interval is earned, if none is."""
+    found = [doubt for doubt in dict.fromkeys(doubts) if doubt is not None]
+    for doubt in found:
+        log.warning("%s", doubt)
+    return next((doubt.finding for doubt in found if doubt.contradicts), None)
+
+
+def heed(doubts: Iterable[Doubt | None], columns: Iterable[Column]) -> None:
+    """Warn of each doubt, and certify none of the ``columns`` if one contradicts their reading."""
+    reason = warn_of(doubts)
+    for column in columns:
+        column.unearned = column.unearned or reason
