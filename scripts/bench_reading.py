@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun.data import TableSource, limits
+from riskrun.data.columns.roles import MAX_GROUPS
 from riskrun.errors import InputError
 
 
@@ -40,9 +41,10 @@ def repeat(path: Path, first: str, line: str, count: int) -> None:
             file.write(line * min(step, count - start))
 
 
-def categories(path: Path, rows: int, count: int) -> None:
+def categories(path: Path, rows: int, count: int, copies: int = 0) -> None:
     words = [f"k{k}" for k in range(count)]
     table = numbers(rows, 1).assign(word=np.resize(words, rows))
+    table = table.assign(**{f"word{k}": table["word"] for k in range(copies)})
     getattr(table, f"to_{path.suffix[1:]}")(path, index=False)
 
 
@@ -55,11 +57,11 @@ PAST_A_LIMIT: dict[str, Callable[[Path], None]] = {
     "rows.jsonl": lambda path: repeat(path, "", '{"c0":1.25,"c1":2}\n', LONG),
     "rows.json": lambda path: repeat(path, "[", '{"c0":1.25,"c1":2},', LONG),
     "bytes.csv.gz": lambda path: repeat(path, "c0,c1\n", "1," + "a" * 1000 + "\n", 600_000),
-    "categories.csv": lambda path: categories(path, 4_000_000, limits.MAX_CATEGORIES + 1),
-    "encoded.csv": lambda path: categories(path, 4_000_000, limits.MAX_CATEGORIES),
-    "categories.parquet": lambda path: categories(path, 4_000_000, limits.MAX_CATEGORIES + 1),
-    "by_time.csv": lambda path: categories(path, 4_000_000, limits.MAX_CATEGORIES + 1),
-    "groups.csv": lambda path: categories(path, 4_000_000, limits.MAX_CATEGORIES + 1),
+    "categories.csv": lambda path: categories(path, 4_000_000, 2 * limits.MAX_CATEGORIES),
+    "encoded.csv": lambda path: categories(path, 4_000_000, 50, copies=4),
+    "categories.parquet": lambda path: categories(path, 4_000_000, 2 * limits.MAX_CATEGORIES),
+    "by_time.csv": lambda path: categories(path, 4_000_000, 50, copies=4),
+    "groups.csv": lambda path: categories(path, 4_000_000, MAX_GROUPS + 1),
 }
 KEYS: dict[str, dict[str, Any]] = {
     "by_time": {"time": "order"},

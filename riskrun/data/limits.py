@@ -6,7 +6,10 @@ from riskrun.errors import TooLarge
 MAX_BYTES = 512 * 2**20
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 10_000
-MAX_CATEGORIES = 1000
+MAX_CATEGORIES = 1_000_000
+MAX_CLASSES = 1000
+#: A column with more categories than this has its rare ones pooled.
+MAX_INDICATORS = 1000
 #: The most numbers in a table, before or after encoding: 2 GB of float32.
 MAX_CELLS = 500_000_000
 

@@ -16,7 +16,7 @@ from riskrun.data.columns.decimals import DecimalMarks, DoubtfulMark
 from riskrun.data.columns.numbers import BOOLEANS, to_number
 from riskrun.data.columns.spellings import is_padded, label_numbers, usual_spellings
 from riskrun.data.dialect import Dialect, name_key
-from riskrun.data.limits import MAX_CATEGORIES
+from riskrun.data.limits import MAX_INDICATORS
 from riskrun.errors import InputError, listing, suggest
 from riskrun.progress import log
 
@@ -302,7 +302,7 @@ class Table:
         distinct = set(cells[~gaps])
         if not (padded := next(filter(is_padded, cells), None)):
             return False
-        if len(distinct) <= min(MAX_CATEGORIES, max(len(cells) / 2, 2)):
+        if len(distinct) <= min(MAX_INDICATORS, max(len(cells) / 2, 2)):
             return True
         if not self.looks_like_id(name) and name not in self.named_in("categorical"):
             log.warning(

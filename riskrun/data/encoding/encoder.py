@@ -1,57 +1,63 @@
 """Turning a table's columns into model inputs, by rules fitted on the training rows alone."""
 
-import re
+from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from riskrun.data.columns.date_columns import warn_of_day_numbers
-from riskrun.data.columns.spellings import Matching, spelling
+from riskrun.data.columns.spellings import Matching
 from riskrun.data.columns.table import Table
-from riskrun.data.encoding.features import Calendar, Categorical, Feature, Numeric, check_size_of
-from riskrun.data.limits import MAX_CATEGORIES, MAX_CELLS
+from riskrun.data.encoding.categories import Categorical, Pooled, check_categories, matching_of
+from riskrun.data.encoding.features import Calendar, Numeric, check_size_of
+from riskrun.data.limits import MAX_CATEGORIES, MAX_CELLS, MAX_INDICATORS
 from riskrun.errors import InputError, TooLarge, listing
-from riskrun.progress import log
 
-__all__ = ["Calendar", "Categorical", "Encoder", "Numeric", "check_categories", "matching_of"]
+__all__ = ["Calendar", "Categorical", "Encoder", "Numeric"]
 
-_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?([^\d\s.,:/-]\D{0,11})")
+Feature = Numeric | Categorical | Calendar
+
+#: The most indicators of a column with too many categories for one each.
+POOLED_INDICATORS = 200
+#: The most indicators of any column, in a table that would otherwise be too large.
+FEW_INDICATORS = 30
+#: How many columns' faults a message explains. It names all of the columns.
+_EXPLAINED = 3
 
 
-def check_categories(
-    table: Table, name: str, labels: list[str], declared: bool, advice: str
-) -> None:
-    """Refuse too many categories and numbers with a unit, and point out near-duplicates."""
-    measured = [label for label in labels if _WITH_UNIT.fullmatch(label)]
-    units = {_WITH_UNIT.sub(r"\1", label) for label in measured}
-    if not declared and len(measured) > max(12, 0.8 * len(labels)) and len(units) <= 2:
-        raise InputError(
-            f"{table.path}: column {name!r} holds numbers with a unit, such as {measured[0]!r}. "
-            f"Move the unit to the header. {advice}"
-        )
-    if len(labels) > MAX_CATEGORIES:
+class _Counted(NamedTuple):
+    """A column's categories, with their training rows."""
+
+    name: str
+    counts: Counter[str]
+    matching: Matching
+
+    def feature(self, pooled_above: int, indicators: int) -> Categorical:
+        if len(self.counts) > pooled_above:
+            return Pooled.fit(self.name, self.counts, self.matching, indicators)
+        # The order of first appearance does not depend on how a category is spelt.
+        return Categorical(self.name, [*map(str, self.counts)], self.matching)
+
+
+def _count(table: Table, name: str, declared: bool, rows: np.ndarray) -> _Counted:
+    counts = Counter(table.labels(name, declared)[rows].tolist())
+    if len(counts) > MAX_CATEGORIES:
         raise TooLarge(
-            f"{table.path}: column {name!r} has {len(labels):,} categories or more, and the limit "
+            f"{table.path}: column {name!r} has {len(counts):,} categories or more, and the limit "
             f"is {MAX_CATEGORIES:,}. Merge some, or leave the column out with dataset.drop."
         )
-    seen: dict[str, str] = {}
-    for label in labels:
-        if (other := seen.setdefault(spelling(label), label)) != label:
-            log.warning(
-                "%s: %r and %r in column %r count as different.", table.path, other, label, name
-            )
-            return
+    advice = f"If these are categories, set 'dataset.categorical=[{name}]'."
+    check_categories(table, name, list(counts), declared, advice)
+    return _Counted(name, counts, matching_of(table, declared))
 
 
-def matching_of(table: Table, declared: bool) -> Matching:
-    return ("exact" if declared else "loose") if table.dialect.rules.keeps_codes else None
-
-
-def _fit(table: Table, name: str, declared: bool, rows: np.ndarray, keeps_missing: bool) -> Feature:
+def _fit(
+    table: Table, name: str, declared: bool, rows: np.ndarray, keeps_missing: bool
+) -> Feature | _Counted:
     kind = "category" if declared else table.kind(name)
     if kind == "date":
         return Calendar.fit(table, name, rows, keeps_missing)
@@ -62,11 +68,30 @@ def _fit(table: Table, name: str, declared: bool, rows: np.ndarray, keeps_missin
         if table.dialect.rules.reads_types and name not in table.named_in("numeric"):
             warn_of_day_numbers(table, name)
         return Numeric.fit(name, values[rows], keeps_missing)
-    # The order of first appearance does not depend on how a category is spelt.
-    categories = list(dict.fromkeys(table.labels(name, declared)[rows]))
-    advice = f"If these are categories, set 'dataset.categorical=[{name}]'."
-    check_categories(table, name, categories, declared, advice)
-    return Categorical(name, [*map(str, categories)], matching_of(table, declared))
+    return _count(table, name, declared, rows)
+
+
+def _as_one(table: Table, faults: dict[str, InputError]) -> InputError:
+    """One error for all the columns that cannot be encoded."""
+    errors = list(faults.values())
+    if len(errors) == 1:
+        return errors[0]
+    summary = (
+        f"{table.path}: {len(faults)} columns cannot be used as they are. To leave them all out, "
+        f"set 'dataset.drop=[{','.join(faults)}]'."
+    )
+    kind = TooLarge if all(isinstance(error, TooLarge) for error in errors) else InputError
+    return kind("\n".join([summary, *map(str, errors[:_EXPLAINED])]))
+
+
+def _restore(saved: dict[str, Any]) -> Feature:
+    """A saved feature's kind shows in a field that the later kinds lack."""
+    kinds: dict[str, type[Feature]] = {
+        "counts": Pooled,
+        "categories": Categorical,
+        "parts": Calendar,
+    }
+    return next((kind for field, kind in kinds.items() if field in saved), Numeric)(**saved)
 
 
 @dataclass
@@ -81,9 +106,30 @@ class Encoder:
         categorical: list[str],
         rows: np.ndarray,
         keeps_missing: bool = False,
+        length: int | None = None,
     ) -> "Encoder":
-        """Fit on ``rows``. The columns in ``categorical`` keep their exact text."""
-        return cls([_fit(table, name, name in categorical, rows, keeps_missing) for name in names])
+        """Fit on ``rows``. The columns in ``categorical`` keep their exact text.
+
+        ``length`` is the number of rows to make room for, if the table is only the first of them.
+        """
+        columns, faults = [], {}
+        for name in names:
+            try:
+                columns.append(_fit(table, name, name in categorical, rows, keeps_missing))
+            except InputError as error:
+                faults[name] = error
+        if faults:
+            raise _as_one(table, faults)
+
+        def pooling(above: int, indicators: int) -> "Encoder":
+            return cls(
+                [c.feature(above, indicators) if isinstance(c, _Counted) else c for c in columns]
+            )
+
+        usual = pooling(MAX_INDICATORS, POOLED_INDICATORS)
+        if (length or len(table)) * usual.width <= MAX_CELLS:
+            return usual
+        return pooling(FEW_INDICATORS, FEW_INDICATORS)
 
     @cached_property
     def width(self) -> int:
@@ -91,9 +137,12 @@ class Encoder:
 
     def check_size(self, table: Table, rows: int) -> None:
         if rows * self.width > MAX_CELLS:
+            widest = sorted(self.features, key=lambda feature: -feature.width)
+            names = [feature.name for feature in widest if feature.width > 2]
             raise TooLarge(
                 f"{table.path} would become at least {rows:,} × {self.width:,} numbers, and the "
-                f"limit is {MAX_CELLS:,}. Use fewer rows, or drop columns with many categories."
+                f"limit is {MAX_CELLS:,}. Use fewer rows, or drop columns"
+                + (f". These give the most inputs: {listing(names)}." if names else ".")
             )
 
     def encode(self, table: Table) -> Tensor:
@@ -112,14 +161,15 @@ class Encoder:
 
     @classmethod
     def restore(cls, saved: list[dict[str, Any]]) -> "Encoder":
-        kinds = (
-            Categorical if "categories" in f else Calendar if "parts" in f else Numeric
-            for f in saved
-        )
-        return cls([kind(**f) for kind, f in zip(kinds, saved, strict=True)])
+        return cls([*map(_restore, saved)])
 
     def describe(self) -> str:
         """The columns, by what they are read as."""
-        kinds = {"numbers": Numeric, "categories": Categorical, "dates": Calendar}
+        kinds = {
+            "numbers": Numeric,
+            "categories": Categorical,
+            "categories with the rare ones pooled": Pooled,
+            "dates": Calendar,
+        }
         found = {w: [f.name for f in self.features if type(f) is kind] for w, kind in kinds.items()}
         return "; ".join(f"{word} {listing(names, 15)}" for word, names in found.items() if names)

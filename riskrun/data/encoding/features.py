@@ -1,15 +1,12 @@
-"""How one column becomes inputs: a standardised number, indicators, or the parts of a date."""
+"""How a column of amounts becomes inputs: a standardised number, or the parts of a date."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from riskrun.data.columns.cells import Stored
 from riskrun.data.columns.dates import DAY, calendar
-from riskrun.data.columns.spellings import Matcher, Matching
 from riskrun.data.columns.table import Table
-from riskrun.errors import InputError, listing
+from riskrun.errors import InputError
 from riskrun.progress import log
 
 #: Beyond this a number's square overflows.
@@ -57,51 +54,6 @@ class Numeric:
         out[:, 0] = values
 
 
-def find_labels(table: Table, column: str, matcher: Matcher) -> tuple[np.ndarray, list[str]]:
-    """Each row's position among the known labels or −1, and the labels that are not known."""
-    cells = table.cells(column).tolist()
-    code = {cell: matcher.exact.get(cell, -1) for cell in cells}
-    if matcher.matching and min(code.values()) >= 0:
-        return np.array([code[cell] for cell in cells]), []
-    labels = dict(zip(cells, table.labels(column, matcher.matching == "exact"), strict=True))
-    stored = table.columns[column].dtype != object
-    for cell, label in labels.items():
-        if not matcher.matching or code[cell] < 0:
-            # What was a missing value in training is one here, whatever stands beside it now.
-            label = labels[cell] = "" if cell.lower() in table.dialect.gaps else label
-            code[cell] = matcher.find(label, stored or type(cell) is Stored)
-    unknown = {label for cell, label in labels.items() if code[cell] < 0 and label}
-    return np.array([code[cell] for cell in cells]), sorted(unknown)
-
-
-@dataclass
-class Categorical:
-    """One indicator per training category, of which missing may be one. A new one sets none."""
-
-    name: str
-    categories: list[str]
-    matching: Matching = None
-
-    @property
-    def width(self) -> int:
-        return len(self.categories)
-
-    @cached_property
-    def _matcher(self) -> Matcher:
-        return Matcher(self.categories, self.matching)
-
-    def write(self, table: Table, column: str, out: np.ndarray) -> None:
-        codes, unseen = find_labels(table, column, self._matcher)
-        rows = np.flatnonzero(codes >= 0)
-        out[rows, codes[rows]] = 1
-        if unseen:
-            log.warning(
-                "%s: column %r has categories that training did not see, which count as none of "
-                "the known ones: %s.",
-                *(table.path, column, listing(map(repr, unseen), 5)),
-            )
-
-
 @dataclass
 class Calendar:
     """A date as its standardised trend, and an indicator for each month, weekday and hour.
@@ -147,7 +99,9 @@ class Calendar:
                 raise InputError(f"{table.where(row, column)}: {cell!r} is no date. Correct it.")
             log.warning(
                 "%s: %r is no date. %d such cell(s) count as missing.",
-                *(table.where(row, column), cell, strays.sum()),
+                table.where(row, column),
+                cell,
+                strays.sum(),
             )
         out[:, 0] = Numeric(self.name, self.fill, self.mean, self.std).scaled(dates.utc)
         found, start = calendar(dates.clock), 1
@@ -156,6 +110,3 @@ class Calendar:
             block = out[:, start : start + len(seen)]
             np.subtract(hits, shares, out=block, where=hits.any(1, keepdims=True))
             start += len(seen)
-
-
-Feature = Numeric | Categorical | Calendar

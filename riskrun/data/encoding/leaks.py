@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from riskrun.data.columns.table import Table
+from riskrun.data.encoding.categories import Categorical
 from riskrun.data.encoding.encoder import Encoder
-from riskrun.data.encoding.features import Categorical, Numeric
+from riskrun.data.encoding.features import Numeric
 from riskrun.errors import listing
 from riskrun.progress import log
 
@@ -80,7 +81,7 @@ def warn_of_leaks(
     labels = {
         f.name: table.labels(f.name, f.matching == "exact")[rows].astype(str)
         for f in encoder.features
-        if type(f) is Categorical
+        if isinstance(f, Categorical)
     }
     codes = _codes(values[rows])
     found = [name for name, column in (numbers | labels).items() if _determines(column, codes)]
@@ -93,5 +94,9 @@ def warn_of_leaks(
         log.warning(
             "%s: the target %r is %s %s. An input that restates the target is a leak: if it is not "
             "known when predicting, set 'dataset.drop=[%s]'.",
-            *(table.path, target, how, listing(found, 8), ",".join(found[:8])),
+            table.path,
+            target,
+            how,
+            listing(found, 8),
+            ",".join(found[:8]),
         )

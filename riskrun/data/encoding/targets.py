@@ -4,9 +4,9 @@ import numpy as np
 
 from riskrun.data.columns.spellings import Matcher
 from riskrun.data.columns.table import Table
-from riskrun.data.encoding.encoder import check_categories, matching_of
-from riskrun.data.encoding.features import check_size_of, find_labels
-from riskrun.data.limits import MAX_CATEGORIES
+from riskrun.data.encoding.categories import check_categories, find_labels, matching_of
+from riskrun.data.encoding.features import check_size_of
+from riskrun.data.limits import MAX_CLASSES
 from riskrun.data.split import Task
 from riskrun.errors import InputError, TooLarge, listing
 from riskrun.progress import log
@@ -47,14 +47,14 @@ def find_classes(table: Table, target: str, task: str, other: Table | None) -> l
             f"{table.path}: column {target!r} has only one class, {labels.pop()!r}, so there "
             "is nothing to learn. Check dataset.target."
         )
-    if other is not None and len(labels) <= MAX_CATEGORIES:
+    if other is not None and len(labels) <= MAX_CLASSES:
         if unseen := _class_codes(other, other.find(target, "dataset.target"), sorted(labels))[1]:
             log.warning("%s has classes that training lacks: %s.", other.path, listing(unseen))
         labels.update(map(str, unseen))
-    if len(labels) > MAX_CATEGORIES:
+    if len(labels) > MAX_CLASSES:
         raise TooLarge(
             f"{table.path}: column {target!r} has {len(labels):,} classes or more, and the limit "
-            f"is {MAX_CATEGORIES:,}. Check dataset.target and dataset.task."
+            f"is {MAX_CLASSES:,}. Check dataset.target and dataset.task."
         )
     try:
         classes = sorted(sorted(labels), key=float)
@@ -85,7 +85,10 @@ def read_targets(table: Table, name: str, classes: list[str] | None) -> tuple[np
         spelt = sorted(set(table.cells(target)[~known]) - {""})
         log.warning(
             "%s: left out %d row(s) with no %r: row %s.%s",
-            *(table.path, (~known).sum(), target, listing(np.flatnonzero(~known) + 1, 5)),
+            table.path,
+            (~known).sum(),
+            target,
+            listing(np.flatnonzero(~known) + 1, 5),
             f" If {spelt[0]} is a class, set 'dataset.missing=[]'." if spelt and classes else "",
         )
     return values, np.flatnonzero(known)

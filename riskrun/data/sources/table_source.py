@@ -127,7 +127,8 @@ class TableSource(TableKeys, Source):
                 count = int(share * min(len(table), self.train_size or rows))
                 seen = self._counted(table, generator("preview").permutation(len(table))[:count])
                 if len(seen):
-                    Encoder.fit(table, names, self._declared(table), seen).check_size(table, rows)
+                    encoder = Encoder.fit(table, names, self._declared(table), seen, length=rows)
+                    encoder.check_size(table, rows)
                 if self.group:
                     read_groups(table, self.group, "dataset.group")
                 find_classes(table, target, self.task, None)
@@ -178,7 +179,8 @@ class TableSource(TableKeys, Source):
         named = {role: [x] if isinstance(x, str) else x for role, x in roles.items() if x}
         log.info(
             "%s, from %s.%s",
-            *(describe_task(table, target, task.classes), encoder.describe()),
+            describe_task(table, target, task.classes),
+            encoder.describe(),
             "".join(f" {role.capitalize()}: {listing(x, 8)}." for role, x in named.items()),
         )
         distinct = np.sort(np.unique(train.hashes(), return_index=True)[1])
@@ -238,7 +240,9 @@ class TableSource(TableKeys, Source):
                 log.warning(
                     "%s: left out columns that look like ids: %s. To use one as well, set "
                     "'dataset.keep=[%s]'.",
-                    *(table.path, listing(ids), ids[0]),
+                    table.path,
+                    listing(ids),
+                    ids[0],
                 )
             left_out = {*empty, *ids}
             names = [name for name in names if name not in left_out]

@@ -112,7 +112,11 @@ def test_preprocessing_is_fitted_on_the_training_rows_alone():
         ("x,price\n", {}, "no rows"),
         ("1.5,2.5\n3.5,4.5\n", {}, "no header, so its columns are column_1, column_2"),
         (b"PK\x03\x04", {}, "Excel"),
-        ("x,price\n" + "".join(f"c{k % 1500},{k}\n" for k in range(6000)), {}, "limit is 1,000"),
+        (
+            "x,price\n" + "".join(f"{k % 7},c{k % 1500}\n" for k in range(6000)),
+            {},
+            "limit is 1,000",
+        ),
         (CLEAN, {"label_noise": 0.1}, "need classes"),
         (CLEAN, {"weight": "area"}, "row 4 .*weight must be"),
     ],
@@ -256,10 +260,14 @@ def test_changed_columns_and_a_test_file_that_was_trained_on_earn_nothing(cli, r
     assert "has changed" in refused("assess r loss=absolute")
 
 
-@pytest.mark.parametrize(("kinds", "expected"), [(1001, "limit is 1,000"), (900, "would become")])
-def test_a_long_file_is_refused_by_its_first_rows(monkeypatch, kinds, expected):
+@pytest.mark.parametrize(
+    ("limit", "value", "expected"),
+    [("MAX_CATEGORIES", 800, "limit is 800"), ("MAX_CELLS", 10**7, "would become.*inputs: word")],
+)
+def test_a_long_file_is_refused_by_its_first_rows(monkeypatch, limit, value, expected):
+    monkeypatch.setattr(f"riskrun.data.encoding.encoder.{limit}", value)
     monkeypatch.setattr(reader, "PREVIEW_BYTES", 400_000)
     monkeypatch.setattr(table_source, "read_table", None)  # the whole is never parsed
-    rows = "".join(f"k{k},{k % 7}.5\n" for k in range(kinds))
+    rows = "".join(f"k{k},{k % 7}.5\n" for k in range(900))
     with pytest.raises(InputError, match=expected):
         load("word,price\n" + rows * 700)
