@@ -18,7 +18,8 @@ from riskrun.files import full_path
 from riskrun.jobs.run import Job
 from riskrun.keys.common import Hardware
 from riskrun.keys.training import Settings
-from riskrun.models.calibration import Calibrated
+from riskrun.models.calibration import Calibration
+from riskrun.models.pipeline import Pipeline
 from riskrun.risks import Risk
 from riskrun.runs import open_run
 from riskrun.solvers.calibration import NO_VAL
@@ -58,7 +59,7 @@ def calibrate(
     if isinstance(held_out, Data) and "val" not in data.splits:
         raise InputError(NO_VAL)
     split, was_training = data.splits.get("val", data.splits["train"]), model.training
-    calibrated = Calibrated(model, data.task)
+    calibrated = Pipeline.of(model).then(Calibration(data.task))
     held = Data({"train": split, "val": split}, data.task)
     settings = Settings(**Hardware.build(keys).plain())
     trainer = Job(calibrated, held, objective or "mean", loss or "auto", [], settings).prepare()

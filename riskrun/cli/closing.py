@@ -5,9 +5,9 @@ from typing import Any
 import pandas as pd
 
 from riskrun.cli import console
+from riskrun.data.preprocessing import TablePreprocessor
 from riskrun.jobs.results import TrainResult
 from riskrun.models.blend import Blend
-from riskrun.models.calibration import Calibrated
 from riskrun.progress import log
 
 SHOWN_GROUPS = 20
@@ -24,7 +24,7 @@ def _columns(result: TrainResult) -> dict[str, pd.Series]:
         columns = {"out of fold" if name == "train" else name: row for name, row in columns.items()}
     if shown != last:
         columns[f"{held}, last epoch"] = others.loc[last]
-    if isinstance(result.model, Calibrated):
+    if result.adjusted:
         columns[f"{held}, before"] = others.loc[0]
     if result.baseline is not None:
         columns[f"{held}, constant"] = result.baseline.set_index("split").loc[held]
@@ -84,7 +84,8 @@ def show_run(result: TrainResult) -> None:
         )
     for remark in result.remarks:
         console.paragraph(remark)
-    if result.preprocessor.encoder is not None and not isinstance(result.model, Blend | Calibrated):
+    is_table = isinstance(result.preprocessor, TablePreprocessor)
+    if is_table and not (result.adjusted or isinstance(result.model, Blend)):
         console.paragraph("On a table, model=auto usually has a lower risk on new data.")
     for warning in result.warnings:
         log.warning("%s", warning)

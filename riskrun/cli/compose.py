@@ -33,7 +33,8 @@ from riskrun.cli.overrides import (
 from riskrun.config import targets
 from riskrun.config.changes import merged
 from riskrun.config.objectives import make_risk, with_own_risks
-from riskrun.config.parts import CALIBRATED, KINDS, PARTS
+from riskrun.config.parts import KINDS, PARTS
+from riskrun.config.stages import stages_of
 from riskrun.errors import InputError, first_line, require_extra, suggest
 from riskrun.files import full_path
 from riskrun.keys.common import Output, RiskList
@@ -160,8 +161,9 @@ def _starting_point(overrides: Overrides, config_name: str) -> tuple[list[str], 
             chosen = part in overrides or f"{part}._target_" in overrides
             if not chosen and saved[part].get("kind", "custom") in (*KINDS[part], "custom"):
                 earlier[part] = saved[part]
-        if saved["model"].get("kind") == CALIBRATED:
-            raise InputError(f"init is a calibrated run. Start from its own: init={saved['init']}")
+        if stages_of(saved["model"]):
+            kind = saved["model"]["kind"]
+            raise InputError(f"init is a {kind} run. Start from its own: init={saved['init']}")
         kinds = {part: spec.get("kind", "custom") for part, spec in earlier.items()}
         overrides = {**kinds, **overrides}
         earlier["import_paths"] = saved.get("import_paths", [])

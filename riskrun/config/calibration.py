@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from riskrun.config.changes import merged
-from riskrun.config.parts import CALIBRATED, FROM_PYTHON, base_of
+from riskrun.config.parts import FROM_PYTHON
 from riskrun.config.run import RunConfig
+from riskrun.config.stages import ending_with, head_of
 from riskrun.errors import InputError
 from riskrun.keys.calibration import CALIBRATION_KEYS
+from riskrun.models.calibration import Calibration
 from riskrun.options import check_keys
 from riskrun.runs import RunFolder
 from riskrun.solvers.calibration import NO_VAL
@@ -26,10 +28,9 @@ def check_calibration_keys(names: list[str]) -> None:
 
 def calibration_config(run: RunFolder, changes: Mapping[str, Any]) -> RunConfig:
     """A part in ``changes`` replaces the run's if it has a kind or a target, else amends it."""
-    if (status := run.status()) != "done":
-        raise InputError(f"{run.path} is {status}. Finish it with: riskrun resume '{run.path}'")
+    run.require_done()
     saved = run.config()
-    if FROM_PYTHON in (saved["model"].get("kind"), saved["dataset"].get("kind")):
+    if FROM_PYTHON in (head_of(saved["model"]).get("kind"), saved["dataset"].get("kind")):
         raise InputError(
             f"{run.path} was made from Python objects. Calibrate it in Python, with "
             "riskrun.calibrate(model, held_out)."
@@ -43,6 +44,6 @@ def calibration_config(run: RunFolder, changes: Mapping[str, Any]) -> RunConfig:
     if "loss" in changes:  # the bound was that of another loss
         config |= {"loss_bound": None, "clip": False}
     paths = [*config.get("import_paths", []), *changes.get("import_paths", [])]
-    model = {"kind": CALIBRATED, "base": base_of(saved["model"])}
+    model = ending_with(Calibration, saved["model"])
     own = {"model": model, "init": str(run.path), "import_paths": paths}
     return RunConfig(merged(config, changes) | own)

@@ -10,6 +10,7 @@ from torch import nn
 
 from riskrun import risks
 from riskrun.config import targets
+from riskrun.config.stages import head_of, stages_of
 from riskrun.config.targets import Spec
 from riskrun.data import SOURCES, Data, Task
 from riskrun.data.randomness import derive
@@ -17,7 +18,7 @@ from riskrun.data.sources.own import OwnSource, own_randomness
 from riskrun.errors import InputError, suggest
 from riskrun.keys.training import Parts
 from riskrun.models import ARCHITECTURES
-from riskrun.models.calibration import Calibrated
+from riskrun.models.pipeline import Pipeline
 from riskrun.options import Options
 from riskrun.training import losses
 from riskrun.training.losses import Loss, LossFunction
@@ -25,8 +26,6 @@ from riskrun.training.losses import Loss, LossFunction
 PARTS = Parts.keys()
 #: The kind of a part that was handed to ``riskrun.train`` as a Python object.
 FROM_PYTHON = "python"
-#: The kind of the model that ``riskrun calibrate`` makes. Its ``base`` is another configuration.
-CALIBRATED = "calibrated"
 #: The kinds of each part but the objective, with their keys.
 KINDS: dict[str, Mapping[str, type[Options]]] = {
     "dataset": SOURCES,
@@ -63,11 +62,6 @@ def describe(part: str, options: Options) -> dict[str, Any]:
     return {"kind": kind, **options.plain()}
 
 
-def base_of(model: Spec) -> Spec:
-    """A model's configuration, without any calibration."""
-    return model["base"] if model.get("kind") == CALIBRATED else model
-
-
 def keys_of(part: str, spec: Spec) -> list[str] | None:
     """The keys that this kind of part takes. None if they are up to a user's target."""
     kind = str(spec.get("kind"))
@@ -101,8 +95,9 @@ def make_model(spec: Any, task: Task, seed: int, saved: bool = False) -> nn.Modu
 
     With ``saved``, no pretrained weights are fetched.
     """
-    if isinstance(spec, Mapping) and spec.get("kind") == CALIBRATED:
-        return Calibrated(make_model(spec["base"], task, seed, saved), task)
+    if isinstance(spec, Mapping) and (stages := stages_of(spec)):
+        head = make_model(head_of(spec), task, seed, saved)
+        return Pipeline(head, [stage(task) for stage in stages])
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(derive(seed, "initialisation"))
         if isinstance(spec, Options) or "_target_" not in spec:

@@ -16,6 +16,7 @@ from riskrun.config.objectives import (
     with_own_risks,
 )
 from riskrun.config.parts import PARTS, as_spec, keys_of, options_of
+from riskrun.config.stages import STAGES, head_of
 from riskrun.config.unused import without_unused
 from riskrun.data import Data, Task
 from riskrun.data.preprocessing import Preprocessor
@@ -93,7 +94,7 @@ class RunConfig:
 
     def load_data(self, cache: DataCache | None = None, run: RunFolder | None = None) -> Data:
         """``cache`` keeps the latest dataset. ``run`` is this configuration's own folder."""
-        dataset, model = self.parts["dataset"], parts.base_of(self.parts["model"])
+        dataset, model = self.parts["dataset"], head_of(self.parts["model"])
         wanted = None if "_target_" in model else options_of("model", model).preprocess()
         fitted, cache = inherited(self.settings, run), {} if cache is None else cache
         if (key := json.dumps([dataset, repr(fitted or wanted)])) not in cache:
@@ -119,8 +120,8 @@ def _checked(part: str, value: Any) -> dict[str, Any]:
             "file with: defaults: [config, _self_]"
         )
     spec = as_spec(value)
-    if part == "model" and spec.get("kind") == parts.CALIBRATED:
-        check_keys(spec, ["kind", "base"], "model.", "a calibrated model")
+    if part == "model" and (stage := STAGES.get(spec.get("kind", ""))):
+        check_keys(spec, ["kind", "base", *stage.described_by], "model.", f"a {stage.kind} model")
         return spec | {"base": _checked(part, spec.get("base"))}
     if "_target_" in spec:
         spec.pop("kind", None)

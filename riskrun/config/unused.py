@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from riskrun.config.changes import flatten
-from riskrun.config.parts import CALIBRATED
+from riskrun.config.stages import STAGES
 from riskrun.keys.training import Settings
 
 _STEPS = {"batch_size", "noise", "optimizer", "momentum", "weight_decay", "max_step", "schedule"}
@@ -13,7 +13,7 @@ _STEPS |= {"beta", "estimator", "tolerance", "compile"}
 _UNUSED = {
     "trees": _STEPS,
     "auto": _STEPS | {"epochs", "lr"},
-    CALIBRATED: _STEPS | {"epochs", "lr"},
+    **dict.fromkeys(STAGES, _STEPS | {"epochs", "lr"}),
 }
 
 

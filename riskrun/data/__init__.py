@@ -6,7 +6,8 @@ from riskrun.data.sources.cifar10 import Cifar10
 from riskrun.data.sources.image_folder import ImageFolder
 from riskrun.data.sources.imagenet import ImageNetVal
 from riskrun.data.sources.table_source import TableSource
-from riskrun.data.split import Data, Split, Task
+from riskrun.data.split import Data, Split
+from riskrun.data.task import Task
 
 SOURCES: dict[str, type[Source]] = {
     "blobs": Blobs,

@@ -1,4 +1,4 @@
-"""What every source yields: splits of examples, and a description of the task."""
+"""What every source yields: splits of examples, with their task."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from riskrun.data.hashing import combine, hash_rows
+from riskrun.data.task import Task
 from riskrun.risks import Sample
 
 #: Splits always come in this order, so the last one is the most held out.
@@ -187,28 +188,6 @@ class Split:
         """Equal for the same examples in the same order, however they were preprocessed."""
         weights = "" if self.weights is None else self.weights
         return digest(self.origin, "\n".join(map(str, self.ids)), self.targets, weights)
-
-
-@dataclass
-class Task:
-    """What is predicted. ``classes`` is None for regression.
-
-    A regression model's output o stands for the value ``shift + scale·o``. ``parts`` has the
-    shape of each input, if a model takes several. ``integers`` names the inputs that are whole
-    numbers, such as token ids, as :func:`named_parts` does; None if that was not recorded.
-    """
-
-    input_shape: list[int]
-    classes: list[str] | None = None
-    target_width: int = 1
-    shift: float = 0.0
-    scale: float = 1.0
-    parts: dict[str, list[int]] | None = None
-    integers: list[str] | None = None
-
-    @property
-    def outputs(self) -> int:
-        return self.target_width if self.classes is None else len(self.classes)
 
 
 @dataclass

@@ -4,14 +4,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from riskrun.data.split import Data
+from riskrun.data.preprocessing import Preprocessor, TablePreprocessor
 from riskrun.models.blend import Blend
-from riskrun.models.calibration import Calibrated
 from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.solvers.criterion import typical
 from riskrun.training.baseline import baseline_rows
-from riskrun.training.losses import as_predictions
 from riskrun.training.runner import MISFITS
 from riskrun.training.trainer import Trainer
 
@@ -45,7 +43,7 @@ def _is_constant(trainer: Trainer, name: str) -> bool:
         return False
     probe = split.take(np.unique(np.linspace(0, len(split) - 1, PROBED).astype(int)))
     with runner.session():
-        predictions = as_predictions(runner.all_outputs(probe), runner.task)
+        predictions = runner.task.predictions(runner.all_outputs(probe))
     if runner.task.classes is not None:
         centred = predictions - predictions.mean(1, keepdim=True)
         return bool(centred.std(0).max() < LOGIT_SPREAD)
@@ -62,19 +60,19 @@ def _favours_hedging(objective: Risk) -> bool:
     return float(objective(uneven)) > float(objective(uneven.mean().repeat(101))) + 1e-9
 
 
-def _advice(trainer: Trainer, data: Data) -> str:
+def _advice(trainer: Trainer, preprocessor: Preprocessor) -> str:
     objective, model = trainer.objective, trainer.runner.model
-    if data.task.classes is not None and _favours_hedging(objective):
+    if preprocessor.task.classes is not None and _favours_hedging(objective):
         advice = (
             f"Under {objective}, hedging on every example beats being wrong on a few. Try a milder "
             "risk, such as cvar with a larger alpha, or hrm"
         )
-        if isinstance(model, Calibrated | Blend):
+        if trainer.solver.adjusts or isinstance(model, Blend):
             return f"{advice}."
         return f"{advice}; or train under mean with a val split, and then use riskrun calibrate."
     if isinstance(model, Blend):
         return "The inputs may say too little about the target. Try other columns, or more rows."
-    if "table" in data.preprocessing:
+    if isinstance(preprocessor, TablePreprocessor):
         return "Try model=auto. If that fails too, the inputs say too little about the target."
     if trainer.settings.optimizer == "exact":
         return "Try weight_decay if it overfits, and otherwise a model that is not linear."
@@ -84,12 +82,12 @@ def _advice(trainer: Trainer, data: Data) -> str:
 
 
 def diagnose(
-    trainer: Trainer, data: Data, shown: pd.DataFrame, constant: pd.DataFrame | None
+    trainer: Trainer, preprocessor: Preprocessor, shown: pd.DataFrame, constant: pd.DataFrame | None
 ) -> list[str]:
     """Warnings about the runner's model as it is now, whose rows of metrics are ``shown``."""
-    name, findings = list(data.splits)[-1], []
+    name, findings = list(trainer.splits)[-1], []
     if constant is not None and shown["epoch"].iloc[0] > 0:
-        start = trainer.history.first_objective * trainer.runner.loss.unit(data.task)
+        start = trainer.history.first_objective * trainer.runner.loss.unit(preprocessor.task)
         ended = shown["objective"].iloc[0]
         if ended > DIVERGED * max(abs(start), abs(constant["objective"].iloc[0])):
             return [
@@ -108,4 +106,4 @@ def diagnose(
         findings.append("predicts nearly the same for every example")
     if not findings:
         return []
-    return [f"The model {', and '.join(findings)}. {_advice(trainer, data)}"]
+    return [f"The model {', and '.join(findings)}. {_advice(trainer, preprocessor)}"]

@@ -18,7 +18,7 @@ from riskrun.assessment.analysis.intervals import estimate
 from riskrun.assessment.analysis.tail import describe_tail, warn_of_small_groups
 from riskrun.assessment.candidates import candidates_in_run
 from riskrun.assessment.loss_table import Column, Examples, LossTable, label
-from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.preprocessing import ArrayPreprocessor, Preprocessor
 from riskrun.data.split import Data, Task
 from riskrun.jobs import diagnosis
 from riskrun.keys.assessment import AssessSettings
@@ -58,10 +58,14 @@ class TrainResult:
     warnings: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
-    preprocessor: Preprocessor = field(default_factory=lambda: Preprocessor(Task([])), repr=False)
+    preprocessor: Preprocessor = field(
+        default_factory=lambda: ArrayPreprocessor(Task([])), repr=False
+    )
     hardware: Hardware = field(default_factory=Hardware, repr=False)
     #: Whether ``intervals`` are for a clipped loss.
     clipped: bool = False
+    #: Whether epoch 0 was a finished model, which this run only adjusted.
+    adjusted: bool = False
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -121,7 +125,7 @@ def _intervals(trainer: Trainer, models: Models, record: DatasetRecord) -> tuple
 @contextmanager
 def _selected(trainer: Trainer) -> Iterator[None]:
     """Give the model the selected weights for a while, if it has any."""
-    model, best = trainer.runner.model, trainer.history.best
+    model, best = trainer.whole.model, trainer.history.best
     if best is None:
         yield
         return
@@ -136,7 +140,7 @@ def _selected(trainer: Trainer) -> Iterator[None]:
 def conclude(
     trainer: Trainer, data: Data, record: DatasetRecord, folder: RunFolder | None, path: Path | None
 ) -> TrainResult:
-    history, model, models = trainer.history, trainer.runner.model, _columns(trainer, data)
+    history, model, models = trainer.history, trainer.whole.model, _columns(trainer, data)
     model.zero_grad()
     metrics, leading = parse_metrics(history.text("metrics")), models.get("best", models["final"])
     result = TrainResult(
@@ -153,6 +157,7 @@ def conclude(
         preprocessor=record.preprocessor,
         hardware=trainer.settings,
         clipped=trainer.settings.clip,
+        adjusted=trainer.solver.adjusts,
     )
     if history.best is not None:
         result.best_epoch, result.best_state = history.best.epoch, history.best.weights
@@ -167,7 +172,7 @@ def conclude(
     with _selected(trainer):
         epoch = history.epoch if result.best_epoch is None else result.best_epoch
         shown = metrics[metrics["epoch"] == epoch]
-        result.warnings = diagnosis.diagnose(trainer, data, shown, result.baseline)
+        result.warnings = diagnosis.diagnose(trainer, record.preprocessor, shown, result.baseline)
         if folder is not None and trainer.settings.plots:
             _plot(folder, trainer, data, leading, result)
     history.timings["writing"] = time.perf_counter() - started
@@ -190,7 +195,7 @@ def _plot(
 ) -> None:
     from riskrun.reports.figures import contour_arguments, plot_run
 
-    runner = trainer.runner
+    runner = trainer.whole
     plot_run(
         folder.plots,
         result.metrics,

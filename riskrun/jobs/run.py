@@ -12,9 +12,9 @@ from torch import nn
 from riskrun import risks as risk_library
 from riskrun.config.changes import check_unchanged, fixed_settings
 from riskrun.config.objectives import describe_risk, find_risk
-from riskrun.config.parts import CALIBRATED, FROM_PYTHON
+from riskrun.config.parts import FROM_PYTHON
 from riskrun.config.run import DataCache, RunConfig
-from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.preprocessing import restore_preprocessor
 from riskrun.data.split import FITTED, Data, fingerprint
 from riskrun.errors import InputError, RunFailed
 from riskrun.jobs.lineage import dataset_record, remember
@@ -26,13 +26,14 @@ from riskrun.jobs.sameness import (
     labels_digest,
 )
 from riskrun.keys.training import Settings
-from riskrun.models.calibration import Calibrated
-from riskrun.prediction.loading import load_model
+from riskrun.models.pipeline import Pipeline
+from riskrun.prediction.loading import load_stages
 from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.runs import RunFolder, check_unused, open_run
 from riskrun.runs.records import Checkpoint, Identity
 from riskrun.solvers.choice import choose_solver
+from riskrun.training.features import on_features
 from riskrun.training.losses import Loss, LossFunction, resolve_loss
 from riskrun.training.runner import ModelRunner
 from riskrun.training.solver import Problem
@@ -93,17 +94,17 @@ class Job:
         for split in splits.values():
             risk_library.require_groups(evaluated, split.groups)
         with runner.session():
-            solver = choose_solver(Problem(runner, splits, objective, settings, World.current()))
+            problem = Problem(runner, splits, objective, settings, World.current())
+            solver = choose_solver(on_features(problem))
         return Trainer(solver, evaluated)
 
     def start_from_init(self) -> None:
         if self.settings.init is not None:
             earlier = open_run(self.settings.init)
-            model, is_calibrated = self.model, earlier.config()["model"].get("kind") == CALIBRATED
-            if isinstance(model, Calibrated):
+            pipeline = Pipeline.of(self.model)
+            if pipeline.outputs:
                 check_own_data(self.data, earlier)
-                model = model if is_calibrated else model.base
-            load_model(earlier, earlier.choose("auto"), model)
+            load_stages(earlier, earlier.choose("auto"), pipeline)
 
     def _config(self, trainer: Trainer) -> dict[str, Any]:
         described = {
@@ -122,7 +123,8 @@ class Job:
             self.start_from_init()
         trainer, data = self.prepare(), self.data
         config = self._config(trainer)
-        record = dataset_record(Preprocessor(data.task, data.preprocessing), data, config, earlier)
+        preprocessor = restore_preprocessor(data.task, data.preprocessing)
+        record = dataset_record(preprocessor, data, config, earlier)
         test = record.splits.get("test")
         if self.settings.init and test and test.unearned not in (None, data.dependent.get("test")):
             log.warning("The test figures may be too good, because %s.", test.unearned)

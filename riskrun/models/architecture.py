@@ -42,8 +42,7 @@ class Architecture(ModelKeys, ABC):
 
 
 def score_width(task: Task) -> int:
-    """The outputs of a model that has one logit for two classes."""
-    return 1 if task.classes is not None and task.outputs == 2 else task.outputs
+    return task.score_width
 
 
 def main_output(outputs: Any) -> Any:

@@ -1,13 +1,11 @@
 """A small map on a trained model's outputs, fitted on held-out examples."""
 
-from typing import Any
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from riskrun.data.split import Task
-from riskrun.models.architecture import main_output
+from riskrun.models.pipeline import OutputStage
 
 #: Where the 12 pieces start, in −log probability. Most examples' classes lie near 0.
 KNOTS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.7, 1.1, 1.6, 2.3, 3.2, 4.6, 7.0)
@@ -15,13 +13,14 @@ KNOTS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.7, 1.1, 1.6, 2.3, 3.2, 4.6, 7.0)
 LEAST_SLOPE = 1e-4
 
 
-class Calibration(nn.Module):
+class Calibration(OutputStage):
     """Values get a slope and an offset. Log-probabilities pass through one increasing function.
 
     That function is the same for every class, so only class ``offsets`` can change a prediction.
     The result is float64, in the shape of the outputs.
     """
 
+    name, kind = "calibration", "calibrated"
     slopes: Tensor
     offsets: Tensor
 
@@ -48,15 +47,3 @@ class Calibration(nn.Module):
         piece = (torch.bucketize(depth.detach().contiguous(), knots) - 1).clamp(min=0)
         logs = -(heights[piece] + slopes[piece] * (depth - knots[piece]))
         return logs.diff().reshape(outputs.shape) if is_single else logs.log_softmax(1)
-
-
-class Calibrated(nn.Module):
-    """``base``, called as it always is, with ``calibration`` applied to its outputs."""
-
-    def __init__(self, base: nn.Module, task: Task) -> None:
-        super().__init__()
-        self.base, self.calibration = base, Calibration(task)
-        self.channels_last = getattr(base, "channels_last", False)
-
-    def forward(self, *inputs: Any, **named: Any) -> Tensor:
-        return self.calibration(main_output(self.base(*inputs, **named)))

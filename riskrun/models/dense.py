@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from riskrun.data.split import Task
 from riskrun.errors import InputError
 from riskrun.keys.models import MLPKeys
-from riskrun.models.architecture import Architecture, score_width
+from riskrun.models.architecture import Architecture
 from riskrun.models.dropout import KeyedDropout
 
 
@@ -44,7 +44,7 @@ class Logistic(Architecture):
     def create(self, task: Task) -> nn.Module:
         if task.classes is None:
             raise InputError("model=logistic needs classes. For a regression, use model=linear.")
-        return Affine(math.prod(task.input_shape), score_width(task))
+        return Affine(math.prod(task.input_shape), task.score_width)
 
 
 @dataclass(kw_only=True)

@@ -6,21 +6,31 @@ from torch import nn
 
 from riskrun.config import targets
 from riskrun.config.parts import make_model
+from riskrun.config.stages import stages_of
 from riskrun.errors import InputError, last_line
+from riskrun.models.pipeline import Pipeline
 from riskrun.runs import RunFolder
 from riskrun.runs.run import Which
 
 
-def load_model(run: RunFolder, which: Which, model: nn.Module | None = None) -> nn.Module:
-    """A run's trained weights, in ``model`` or else in a model made from its configuration."""
-    state = run.weights(which)
-    if model is None:
-        config = run.config()
-        targets.add_import_paths([*config.get("import_paths", []), str(Path.cwd())])
-        model = make_model(config["model"], run.dataset().preprocessor.task, 0, saved=True)
+def load_stages(run: RunFolder, which: Which, pipeline: Pipeline) -> None:
+    """Give ``pipeline`` the trained weights of the stages that it shares with a run."""
+    state, stages = run.weights(which), stages_of(run.config()["model"])
     try:
-        model.load_state_dict(state)
+        pipeline.take_over(state, [stage.name for stage in stages])
     except RuntimeError as error:
         cause = last_line(error)
         raise InputError(f"The weights in {run.path} do not fit the model: {cause}") from None
+
+
+def load_model(run: RunFolder, which: Which, model: nn.Module | None = None) -> nn.Module:
+    """A run's trained model. Its head is ``model``, or else is made from its configuration."""
+    config, task = run.config(), run.dataset().preprocessor.task
+    if model is None:
+        targets.add_import_paths([*config.get("import_paths", []), str(Path.cwd())])
+        model = make_model(config["model"], task, 0, saved=True)
+    else:
+        for stage in stages_of(config["model"])[len(Pipeline.of(model).outputs) :]:
+            model = Pipeline.of(model).then(stage(task))
+    load_stages(run, which, Pipeline.of(model))
     return model.eval()

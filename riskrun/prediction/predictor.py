@@ -9,30 +9,15 @@ from torch import Tensor, nn
 
 from riskrun.data.arrays import float_type
 from riskrun.data.preprocessing import Preprocessor
-from riskrun.data.split import Batch, Task, map_batch
+from riskrun.data.split import Batch, map_batch
 from riskrun.errors import InputError, first_line, listing
 from riskrun.keys.common import Hardware
 from riskrun.keys.data import ReadKeys
+from riskrun.models.pipeline import Pipeline
 from riskrun.options import takes
 from riskrun.progress import Progress, log
 from riskrun.training.losses import resolve_loss
 from riskrun.training.runner import MISFITS, ModelRunner
-
-#: With more classes than this, only the predicted one's probability is written.
-LISTED_CLASSES = 100
-
-
-def _columns(predictions: Tensor, task: Task) -> dict[str, np.ndarray]:
-    if task.classes is None:
-        values = predictions.reshape(len(predictions), -1).numpy()
-        names = [f"prediction_{k + 1}" for k in range(values.shape[1])]
-        return dict(zip(names if len(names) > 1 else ["prediction"], values.T, strict=True))
-    chances = predictions.double().softmax(1).numpy()
-    classes = [*task.classes, *map(str, range(len(task.classes), chances.shape[1]))]
-    columns = {"prediction": np.array(classes)[chances.argmax(1)], "probability": chances.max(1)}
-    if len(classes) <= LISTED_CLASSES:
-        columns |= {f"probability_{name}": chances[:, k] for k, name in enumerate(classes)}
-    return columns
 
 
 class Predictor:
@@ -40,7 +25,7 @@ class Predictor:
 
     def __init__(self, module: nn.Module, preprocessor: Preprocessor, hardware: Hardware) -> None:
         self.module, self.preprocessor, self._dtype = module, preprocessor, float_type(module)
-        task = preprocessor.task
+        task, self._stages = preprocessor.task, Pipeline.of(module).outputs
         self._runner = ModelRunner(module, task, resolve_loss("auto", task), hardware)
 
     @property
@@ -64,9 +49,10 @@ class Predictor:
         try:
             self.module.eval()
             with runner.session(), torch.no_grad(), bar:
-                for batch in inputs.batches(rows.split(runner.hardware.chunk_size)):
-                    parts.append(_columns(found := self._predictions(batch).cpu(), runner.task))
-                    bar.advance(len(found))
+                chunks = rows.split(runner.hardware.chunk_size)
+                for chunk, batch in zip(chunks, inputs.batches(chunks), strict=True):
+                    parts.append(self._columns(batch))
+                    bar.advance(len(chunk))
         finally:
             self.module.train(was_training)
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -75,9 +61,17 @@ class Predictor:
             log.warning(
                 "%d prediction(s) are infinite or NaN, for input %s. Those inputs may be far "
                 "outside the training data, or training may have diverged.",
-                *(len(bad), listing(bad + 1, 5)),
+                len(bad),
+                listing(bad + 1, 5),
             )
         return pd.DataFrame(encoded.ids | columns)
+
+    def _columns(self, batch: Batch) -> dict[str, np.ndarray]:
+        predictions = self._predictions(batch).cpu()
+        columns = self._runner.task.columns(predictions)
+        for stage in self._stages:
+            columns |= stage.columns(batch, predictions)
+        return columns
 
     def _predictions(self, batch: Batch, retry: bool = True) -> Tensor:
         try:

@@ -12,7 +12,7 @@ from torch import Tensor
 from riskrun import risks
 from riskrun.assessment.analysis.tail import worst_rows
 from riskrun.assessment.loss_table import Column
-from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.preprocessing import restore_preprocessor
 from riskrun.data.split import Data, TensorInputs
 from riskrun.errors import InputError
 from riskrun.plots.curves import Curve, plot_curves
@@ -29,7 +29,7 @@ def contour_arguments(data: Data, predict: Callable[[Tensor], Tensor]) -> tuple[
     split, task = data.splits["train"], data.task
     if not isinstance(split.inputs, TensorInputs) or task.input_shape != [2]:
         return None
-    values, axes = split.inputs.values, Preprocessor(task, data.preprocessing).axes()
+    values, axes = split.inputs.values, restore_preprocessor(task, data.preprocessing).axes()
     if not values.is_floating_point() or task.target_width > 1 or axes is None:
         return None
     names, (mean, std) = [axis[0] for axis in axes], np.array([axis[1:] for axis in axes]).T

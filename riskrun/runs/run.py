@@ -18,7 +18,7 @@ import torch
 import yaml
 
 from riskrun import __version__, files
-from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.preprocessing import restore_preprocessor
 from riskrun.data.split import FITTED, SPLITS, SplitRecord, Task
 from riskrun.errors import InputError, first_line
 from riskrun.runs.folder import FORMAT_VERSION, Folder, check_version
@@ -81,7 +81,7 @@ def _load_dataset(path: Path) -> DatasetRecord:
     for record in splits.values():  # format 1 gives no reasons
         if record.identity == splits["train"].identity:
             record.unearned = record.unearned or FITTED
-    preprocessor = Preprocessor(Task(**saved["task"]), saved["preprocessing"])
+    preprocessor = restore_preprocessor(Task(**saved["task"]), saved["preprocessing"])
     return DatasetRecord(preprocessor, splits, saved.get("inherited_candidates", 0))
 
 
@@ -152,6 +152,12 @@ class RunFolder(Folder):
             return "pending"
         status = self.record()["status"]
         return "interrupted" if status == "running" and not self.has_writer() else status
+
+    def require_done(self) -> None:
+        if (status := self.status()) != "done":
+            raise InputError(
+                f"{self.path} is {status}. Finish it with: riskrun resume '{self.path}'"
+            )
 
     def has_config(self) -> bool:
         return (self.path / "config.yaml").is_file()

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from riskrun.bounds.support import MIN_CARRIERS
 from riskrun.errors import InputError
-from riskrun.models.calibration import LEAST_SLOPE, Calibrated, Calibration
+from riskrun.models.calibration import LEAST_SLOPE, Calibration
+from riskrun.models.pipeline import Pipeline
 from riskrun.solvers.criterion import carriers, typical
-from riskrun.training.losses import as_predictions
 from riskrun.training.minimise import minimise
 from riskrun.training.runner import Evaluation, ModelRunner
 from riskrun.training.solver import Problem, Solver
@@ -81,17 +81,19 @@ class Calibrator(Solver):
 
     epochs = total = 1
     fits_on = "val"
+    adjusts = True
 
-    def __init__(self, problem: Problem, model: Calibrated) -> None:
+    def __init__(self, problem: Problem, calibration: Calibration) -> None:
         super().__init__(problem)
         if "val" not in problem.splits:
             raise InputError(NO_VAL)
-        runner, self.model, self.held = self.runner, model, problem.splits["val"]
-        self._base = ModelRunner(model.base, runner.task, runner.loss, runner.hardware)
+        runner, self.calibration, self.held = self.runner, calibration, problem.splits["val"]
+        base = Pipeline.of(runner.model).before(calibration)
+        self._base = ModelRunner(base, runner.task, runner.loss, runner.hardware)
         self._base.check(self.held, trains=False)
         first = torch.zeros(1, dtype=torch.long, device=self.held.index_device)
         outputs = self._base.outputs(self.held.inputs.fetch(first)).detach().requires_grad_()
-        runner.check_loss(as_predictions(outputs, runner.task), self.held.targets[:1], trains=True)
+        runner.check_loss(runner.task.predictions(outputs), self.held.targets[:1], trains=True)
         self._outputs: dict[str, Tensor] = {}
 
     def _base_outputs(self, name: str, after_chunk: Callable[[int], None]) -> Tensor:
@@ -103,16 +105,16 @@ class Calibrator(Solver):
         objective = self.problem.objective
 
         def risk(outputs: Tensor) -> Tensor:
-            losses = self.runner.loss(as_predictions(outputs, self.runner.task), self.held.targets)
+            losses = self.runner.loss(self.runner.task.predictions(outputs), self.held.targets)
             return objective(self.held.sample(losses))
 
         outputs = self._base_outputs("val", lambda count: None)
-        fit_calibration(self.model.calibration, outputs, risk, objective.needs_groups)
+        fit_calibration(self.calibration, outputs, risk, objective.needs_groups)
         self.step = 1
         yield
 
     def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
-        return self.judge(name, self.model.calibration(self._base_outputs(name, after_chunk)))
+        return self.judge(name, self.calibration(self._base_outputs(name, after_chunk)))
 
     def remarks(self) -> list[str]:
         objective = self.problem.objective
@@ -124,7 +126,7 @@ class Calibrator(Solver):
         ]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"model": self.model.state_dict()}
+        return {"model": self.runner.model.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["model"])
+        self.runner.model.load_state_dict(state["model"])

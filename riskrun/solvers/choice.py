@@ -1,7 +1,8 @@
-"""Which solver fits a problem."""
+"""Which solver fits a problem: the one for the last stage of its model."""
 
 from riskrun.models.blend import Blend
-from riskrun.models.calibration import Calibrated
+from riskrun.models.calibration import Calibration
+from riskrun.models.pipeline import Pipeline
 from riskrun.models.tabular import Boosted
 from riskrun.risks import require_gradient, require_groups
 from riskrun.solvers.calibration import Calibrator
@@ -14,15 +15,15 @@ from riskrun.training.solver import Problem, Solver
 def choose_solver(problem: Problem) -> Solver:
     require_gradient(problem.objective)
     require_groups([problem.objective], problem.splits["train"].groups)
-    model = problem.runner.model
-    if isinstance(model, Calibrated):
-        return Calibrator(problem, model)
+    stage = Pipeline.of(problem.runner.model).last
+    if isinstance(stage, Calibration):
+        return Calibrator(problem, stage)
     if problem.settings.optimizer == "exact":
         from riskrun.solvers.exact.solver import Exact  # scipy.optimize is slow to import
 
         return Exact(problem)
-    if isinstance(model, Blend):
-        return Blender(problem, model)
-    if isinstance(model, Boosted):
-        return Booster(problem, model)
+    if isinstance(stage, Blend):
+        return Blender(problem, stage)
+    if isinstance(stage, Boosted):
+        return Booster(problem, stage)
     return Stepper(problem)

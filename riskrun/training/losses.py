@@ -1,4 +1,4 @@
-"""Per-example losses, and how a model's outputs become predictions."""
+"""Per-example losses."""
 
 import math
 import re
@@ -60,7 +60,7 @@ class Loss:
 
         The gradient is divided by this, so that one learning rate suits targets of any scale.
         """
-        if task.classes is not None or (task.shift, task.scale) == (0, 1):
+        if (task.shift, task.scale) == (0, 1):
             return 1.0
         targets = torch.full((2,), task.shift, dtype=torch.float64)
         missed = targets + task.scale * torch.tensor([-1.0, 1.0], dtype=torch.float64)
@@ -145,19 +145,19 @@ def of_family(family: str, keys: LossKeys) -> Loss:
 
 def resolve_loss(loss: str | Loss | LossFunction, task: Task) -> Loss:
     """A loss by name (``power_3`` sets the exponent) or a user's function, checked for the task."""
-    kind = "regression" if task.classes is None else "classification"
     if not isinstance(loss, str | Loss):
         inner = getattr(loss, "func", loss)
         return Loss(getattr(inner, "__name__", type(inner).__name__), loss)
     if loss == "auto":
-        loss = "squared" if task.classes is None else "cross_entropy"
+        loss = task.default_loss
     if isinstance(loss, str):
         loss = _named(loss)
-    if loss.task not in (kind, "any"):
-        fitting = [name for name, other in LOSSES.items() if other.task == kind]
+    if loss.task not in (task.kind, "any"):
+        fitting = [name for name, other in LOSSES.items() if other.task == task.kind]
         raise InputError(
-            f"loss={loss.name} is for {loss.task}, and this is a {kind}. Use {', '.join(fitting)}. "
-            f"If a table's target was misjudged, set dataset.task={loss.task}."
+            f"loss={loss.name} is for {loss.task}, and this is a {task.kind}. Use "
+            f"{', '.join(fitting)}. If a table's target was misjudged, set "
+            f"dataset.task={loss.task}."
         )
     return loss
 
@@ -173,14 +173,4 @@ def _named(name: str) -> Loss:
 
 
 def as_predictions(outputs: Tensor, task: Task) -> Tensor:
-    """Logits ``[n, classes]`` in float32 or better, or float64 values in the target's units.
-
-    A single output for two classes is the second class's logit.
-    """
-    if task.classes is None:
-        values = outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
-        return values.double() * task.scale + task.shift
-    logits = outputs if outputs.dtype == torch.float64 else outputs.float()
-    if logits.shape[1:] in ((), (1,)):
-        return functional.pad(logits.reshape(-1, 1), (1, 0))
-    return logits
+    return task.predictions(outputs)

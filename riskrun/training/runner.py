@@ -16,9 +16,9 @@ from riskrun.data.split import Batch, Split, Task, map_batch, named_parts
 from riskrun.errors import InputError, first_line
 from riskrun.keys.common import Hardware
 from riskrun.models.architecture import main_output
-from riskrun.models.calibration import Calibrated
 from riskrun.models.dropout import KeyedDropout
-from riskrun.training.losses import Loss, as_predictions
+from riskrun.models.pipeline import Pipeline
+from riskrun.training.losses import Loss
 from riskrun.training.world import World, local_rank
 
 #: What a model raises when its inputs are not of the form that it takes.
@@ -52,10 +52,8 @@ def weights_of(model: nn.Module) -> dict[str, Any]:
 
 
 def _parameters(model: nn.Module) -> list[inspect.Parameter]:
-    if isinstance(model, Calibrated):
-        return _parameters(model.base)
     try:
-        return list(inspect.signature(model.forward).parameters.values())
+        return list(inspect.signature(Pipeline.of(model).first.forward).parameters.values())
     except ValueError:  # a TorchScript module does not tell
         return []
 
@@ -149,7 +147,7 @@ class ModelRunner:
             return main_output(self._call(*positional, **named))
 
     def predictions(self, inputs: Batch) -> Tensor:
-        return as_predictions(self.outputs(inputs), self.task)
+        return self.task.predictions(self.outputs(inputs))
 
     def training_losses(self, split: Split, index: Tensor, key: int, position: int) -> Tensor:
         """Losses with augmentation and dropout. The same arguments give the same random draws.
@@ -180,8 +178,7 @@ class ModelRunner:
             results[chunk, 1] = math.nan if predicted is None else predicted
             after_chunk(len(targets))
         losses, predicted = world.assemble(results, len(split)).T.contiguous()
-        single = self.task.classes is not None or self.task.target_width == 1
-        return Evaluation(losses, predicted if single else None)
+        return Evaluation(losses, predicted if self.task.target_width == 1 else None)
 
     @torch.no_grad()
     def all_outputs(
@@ -199,10 +196,9 @@ class ModelRunner:
 
     def judge(self, predictions: Tensor, targets: Tensor) -> Evaluation:
         """The evaluation of predictions that are at hand."""
-        losses = self.loss(predictions, targets).double()
-        if self.task.classes is not None:
-            return Evaluation(losses, predictions.argmax(1).double())
-        return Evaluation(losses, predictions if predictions.ndim == 1 else None)
+        return Evaluation(
+            self.loss(predictions, targets).double(), self.task.predicted(predictions)
+        )
 
     def check(self, split: Split, trains: bool = True, seed: int = 0) -> None:
         """Try a few examples, so that parts that do not fit are named before any work starts."""
@@ -220,12 +216,9 @@ class ModelRunner:
             ) from error
         if not isinstance(outputs, Tensor) or outputs.shape[:1] != (3,):
             raise InputError(f"The model {name} must return a tensor with a row for each example.")
-        predictions = as_predictions(outputs, self.task)
-        if self.task.classes is None:
-            fits = predictions.shape == targets.shape or self.loss.task == "any"
-        else:
-            fits = predictions.ndim == 2 and predictions.shape[1] >= self.task.outputs
-        if not fits:
+        predictions = self.task.predictions(outputs)
+        any_shape = self.task.kind == "regression" and self.loss.task == "any"  # a user's own loss
+        if not (any_shape or self.task.fits(predictions, targets)):
             raise InputError(
                 f"The model {name} gives outputs of shape {list(outputs.shape[1:])}, and this "
                 f"dataset needs {self.task.outputs} for each example. Integer targets are read as "

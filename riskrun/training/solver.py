@@ -10,20 +10,24 @@ from torch import Tensor
 from riskrun.data.split import Split
 from riskrun.keys.training import Settings
 from riskrun.risks import Risk
-from riskrun.training.losses import as_predictions
 from riskrun.training.runner import Evaluation, ModelRunner
 from riskrun.training.world import World
 
 
 @dataclass
 class Problem:
-    """What is to be fitted. The splits are on the runner's device. A solver fits on ``train``."""
+    """What is to be fitted. The splits are on the runner's device. A solver fits on ``train``.
+
+    If the run's model has a features stage, ``runner`` has the rest of it, the splits' inputs are
+    the features, and ``whole`` runs all of it.
+    """
 
     runner: ModelRunner
     splits: dict[str, Split]
     objective: Risk
     settings: Settings
     world: World
+    whole: ModelRunner | None = None
 
 
 class Solver(ABC):
@@ -43,6 +47,8 @@ class Solver(ABC):
     if_unstable = "Try a lower lr."
     #: The split that it fits on.
     fits_on = "train"
+    #: Whether epoch 0 is a finished model, which it only adjusts.
+    adjusts = False
     #: Whether an epoch is worth a checkpoint, however long that takes to write.
     saves_every_epoch = False
 
@@ -72,7 +78,7 @@ class Solver(ABC):
 
     def judge(self, name: str, outputs: Tensor) -> Evaluation:
         """The same, for a solver that has the model's outputs at hand."""
-        predictions = as_predictions(outputs.to(self.runner.device), self.runner.task)
+        predictions = self.runner.task.predictions(outputs.to(self.runner.device))
         return self.runner.judge(predictions, self.problem.splits[name].targets)
 
     def is_finite(self) -> bool:

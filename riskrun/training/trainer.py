@@ -26,6 +26,8 @@ class Trainer:
         problem = solver.problem
         self.solver, self.risks, self.objective = solver, evaluated, problem.objective
         self.runner, self.splits, self.world = problem.runner, problem.splits, problem.world
+        #: Runs the model that is saved, on the data's own inputs.
+        self.whole = problem.whole or problem.runner
         self.settings = settings = solver.settings
         self.history = History()
         self.loss_bound = settings.loss_bound or self.runner.loss.bound
@@ -126,7 +128,10 @@ class Trainer:
             log.warning(
                 "In epoch %d the test losses reach from %.4g to %.4g, outside [0, loss_bound=%g], "
                 "so this run earns no intervals. clip=true bounds the clipped loss instead.",
-                *(epoch, least, most, self.loss_bound),
+                epoch,
+                least,
+                most,
+                self.loss_bound,
             )
         return {"epoch": epoch, "split": name} | row
 
@@ -155,7 +160,7 @@ class Trainer:
                 self._board.add_scalar(f"{key}/{row['split']}", row[key], epoch)
 
     def _keep_as_best(self, epoch: int, value: float) -> None:
-        best = self.history.best = Best(epoch, value, weights_of(self.runner.model), {})
+        best = self.history.best = Best(epoch, value, weights_of(self.whole.model), {})
         for name, (losses, predicted) in self.latest.items():
             best.losses[name] = losses.cpu().clone()
             if predicted is not None:

@@ -1,0 +1,31 @@
+"""New rows of a table, read and encoded as the training rows were."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from riskrun.data.encoding.encoder import Encoder, Numeric
+from riskrun.data.preprocessing.base import Encoded, Preprocessor, existing, is_path, numbered
+from riskrun.data.reading.new_rows import id_columns, read_new_rows
+from riskrun.data.split import TensorInputs
+from riskrun.keys.data import ReadKeys
+
+
+class TablePreprocessor(Preprocessor):
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder.restore(self.saved["table"])
+
+    def axes(self) -> list[tuple[str, float, float]] | None:
+        numeric = [f for f in self.encoder.features if isinstance(f, Numeric)]
+        if len(numeric) < len(self.encoder.features):
+            return None
+        return [(f.name, f.mean, f.std or 1) for f in numeric]
+
+    def encode(self, source: Any, reading: ReadKeys, dtype: torch.dtype) -> Encoded:
+        source = existing(source) if is_path(source) else source
+        names = [feature.name for feature in self.encoder.features]
+        table = read_new_rows(source, names, reading, self.rules, self.saved)
+        inputs = TensorInputs(self.encoder.encode(table))
+        return Encoded(inputs, numbered(len(table)) | id_columns(table, names, self.saved))
