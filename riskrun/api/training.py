@@ -23,6 +23,7 @@ from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.risks.catalog import Risks
 from riskrun.runs import RunFolder
+from riskrun.runs.migration import with_rules_of
 from riskrun.training.losses import Loss, LossFunction
 
 
@@ -67,6 +68,8 @@ def train(
         described["model"] = parts.describe("model", model)
     elif not isinstance(model, nn.Module):
         raise InputError(f"model must be an nn.Module or a name, not a {type(model).__name__}.")
+    if resume and path and RunFolder(path).has_checkpoint():
+        data = with_rules_of(RunFolder(path).config(), data)
     if isinstance(data, Source):
         described["dataset"] = parts.describe("dataset", data)
         keys = dataset_defaults(described["dataset"]["kind"]) | keys

@@ -1,31 +1,26 @@
-"""What differs between the two sets of rules for reading and encoding a user's files."""
+"""What differs between the sets of rules for reading and encoding a user's files."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Rules:
-    """Runs of format 1 keep the rules that they were trained by, which have none of these."""
+    """A run keeps the rules that it was trained by. Each set adds to the one before it."""
 
-    #: A first row may be data whatever it holds, and only what cannot be data is left out.
-    weighs_rows: bool = True
-    #: Ids and codes keep their exact text, and ``NA`` may be one.
-    keeps_codes: bool = True
-    #: Categories that differ only by case, spacing or a final full stop are one.
-    merges_spellings: bool = True
-    #: Dates and booleans are types of their own, and not just text.
-    reads_types: bool = True
-    #: A counter is an id wherever it starts, and ``air_quality_index`` is none.
-    weighs_ids: bool = True
-    #: Rows of weight 0 have no part in the encoding.
-    ignores_weightless: bool = True
-    #: Images of more than 8 bits are scaled by the training images' range.
-    scales_depth: bool = True
-    #: A pretrained model's own way to squash or pad an image is followed.
-    follows_crop_mode: bool = True
-    #: Classes have one order on every system, and ``train_set`` is a split.
-    weighs_folders: bool = True
+    version: int
+
+    @property
+    def since_2(self) -> bool:
+        return self.version >= 2
+
+    @property
+    def since_3(self) -> bool:
+        """Whether to apply a change that would alter a table that trained under rules 2."""
+        return self.version >= 3
+
+    weighs_rows = keeps_codes = merges_spellings = reads_types = weighs_ids = since_2
+    ignores_weightless = scales_depth = follows_crop_mode = weighs_folders = since_2
 
 
-RULES = {1: Rules(*(False for _ in fields(Rules))), 2: Rules()}
-CURRENT = RULES[2]
+RULES = {version: Rules(version) for version in (1, 2, 3)}
+CURRENT = RULES[3]

@@ -63,7 +63,7 @@ class PoolKeys(SourceKeys):
 class FileKeys(PoolKeys):
     """A dataset in a user's files."""
 
-    rules: Literal[1, 2] = key(2, "1 reads the files as runs of format 1 did")
+    rules: Literal[1, 2, 3] = key(3, "1 and 2 read the files as earlier releases did")
 
 
 @dataclass(kw_only=True)

@@ -57,7 +57,7 @@ class Origins:
         trained = self.runs[zoo.name].dataset().preprocessor if zoo.name in self.runs else None
         if trained is None or trained.images is None:
             return found
-        return trained.images.depth or (found if trained.saved.get("rules") == 2 else None)
+        return trained.images.depth or (found if trained.saved.get("rules", 1) >= 2 else None)
 
     def unseen(self, refs: list[ImageRef], rows: np.ndarray) -> tuple[np.ndarray, str | None]:
         """Those of ``rows`` that no run has used, and why they cannot be certified, if so."""

@@ -63,7 +63,7 @@ class TableSource(TableKeys, Source):
         if fitted.encoder is None:
             raise InputError("The run to start from was not trained on a table.")
         missing = fitted.saved.get("missing") if self.missing is None else self.missing
-        rules = 1 if fitted.rules == RULES[1] else 2
+        rules = fitted.rules.version
         return replace(self, missing=missing, rules=rules)._load(fitted=fitted)  # type: ignore[arg-type]
 
     def _load(self, keeps_missing: bool = False, fitted: Preprocessor | None = None) -> Data:
