@@ -6,11 +6,17 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from riskrun.data.copies import has_many_copies
 from riskrun.data.split import Split, named_parts
 from riskrun.progress import log
 
 #: At most this share of honest splits is taken for an overlap by :func:`_chance`.
 LEVEL = 1e-3
+
+_COPIED = (
+    "Their values are too rare to repeat by chance, so they were taken for copies, as oversampling "
+    "or a join leaves them. For an interval, remove the copies, or oversample after splitting."
+)
 
 #: The hashes of all that the training examples, and the held-out ones, were drawn from.
 Pools = tuple[np.ndarray, np.ndarray]
@@ -72,15 +78,39 @@ def is_copied(train: np.ndarray, held: np.ndarray, split: Split) -> bool:
     return _chance(train, held) < LEVEL
 
 
-def _was_duplicated(hashes: np.ndarray) -> bool:
-    """Whether so many examples have exactly k copies that the data itself was copied.
+def _told(count: int, split: Split, name: str, noun: str, where: str) -> str:
+    return f"{count:,} of {len(split):,} {name} {noun} are {where}"
 
-    If Nₖ examples occur k times in independent draws, Nₖ² is at most about (1 + 1/k)·Nₖ₋₁·Nₖ₊₁.
-    """
-    counts = np.bincount(np.unique(hashes, return_counts=True)[1], minlength=12).astype(float)
-    return any(
-        counts[k] ** 2 > 10 * (counts[k - 1] + 3) * (counts[k + 1] + 3) for k in range(2, 11)
-    )
+
+def _shared_with(
+    name: str, split: Split, other: str, used: Split, noun: str, pools: Pools | None
+) -> str | None:
+    """Why ``split`` is not apart from ``used``. It has ``pools`` if the two were given apart."""
+    shared = np.isin(split.hashes(), used.hashes())
+    if not shared.any():
+        return None
+    place = "in training" if other == "train" else "in the val split"
+    count = _told(shared.sum(), split, name, noun, place)
+    if pools is not None and is_copied(*pools, used):
+        log.warning("%s, so their risks say little about new data.", count)
+        return count
+    if has_many_copies(split, shared, used):
+        log.warning("%s, so their risks say little about new data. %s", count, _COPIED)
+        return count
+    if pools is not None and shared.sum() <= len(split) / 10 and not _repeats(used.hashes()):
+        log.warning("%s, which is few enough to be chance.", count)
+    return None
+
+
+def _copied_within(name: str, split: Split, train: Split, noun: str) -> str | None:
+    """Copies of one another are not independent, even if none was trained on."""
+    again = np.ones(len(split), bool)
+    again[np.unique(split.hashes(), return_index=True)[1]] = False
+    if not has_many_copies(split, again, train):
+        return None
+    count = _told(again.sum(), split, name, noun, "repeats of others among them")
+    log.warning("%s, so they are no independent draws. %s", count, _COPIED)
+    return count
 
 
 def find_overlap(
@@ -88,10 +118,10 @@ def find_overlap(
     noun: str = "examples",
     given: Mapping[str, Pools | None] | None = None,
 ) -> dict[str, str]:
-    """Why held-out splits cannot be certified, for those that overlap with training or val.
+    """Why held-out splits cannot be certified, for those that repeat training, val or themselves.
 
     ``given`` names the splits that the user supplied apart, with the pools that subsets were drawn
-    from, if any were. The others were drawn at random, so only duplicated data can spoil them.
+    from, if any were. The others were drawn at random, so only copies in the data can spoil them.
     """
     found: dict[str, str] = {}
     given = given or {}
@@ -99,19 +129,13 @@ def find_overlap(
     for name, other in (("val", "train"), ("test", "train"), ("test", "val")):
         if name in found or name not in splits or other not in splits:
             continue
-        split, used = splits[name], splits[other]
-        if not (shared := int(np.isin(split.hashes(), used.hashes()).sum())):
-            continue
-        place = "training" if other == "train" else "the val split"
-        count = f"{shared:,} of {len(split):,} {name} {noun} are in {place}"
-        pair, apart = (
-            (used.hashes(), split.hashes()),
-            name in given or (other == "val" and other in given),
-        )
-        copied = apart and is_copied(*(given.get(name) or pair), used)
-        if copied or (_was_duplicated(np.concatenate(pair)) and _measurements(used) > 1.8):
-            log.warning("%s, so their risks say little about new data.", count)
-            found[name] = count
-        elif apart and shared <= len(split) / 10 and not _repeats(used.hashes()):
-            log.warning("%s, which is few enough to be chance.", count)
+        split, used, pools = splits[name], splits[other], None
+        if name in given or (other == "val" and other in given):
+            pools = given.get(name) or (used.hashes(), split.hashes())
+        if reason := _shared_with(name, split, other, used, noun, pools):
+            found[name] = reason
+    for name in ("val", "test"):
+        is_open = name in splits and "train" in splits and name not in found
+        if is_open and (reason := _copied_within(name, splits[name], splits["train"], noun)):
+            found[name] = reason
     return found
