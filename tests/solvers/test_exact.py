@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import signal
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import riskrun
 from riskrun import risks
 from riskrun.data import TableSource
 from riskrun.errors import InputError
+from riskrun.runs import RunFolder
 from riskrun.solvers.exact import newton
 
 KINK = risks.OCE(lambda x: 4 * x.relu(), "kink")
@@ -307,3 +309,32 @@ def test_what_it_cannot_solve_is_refused(refused, keys, advice):
 def test_its_limit_on_size():
     with pytest.raises(InputError, match="at most 2,000 coefficients"):
         solve(np.zeros((3, 2000)), np.zeros(3))
+
+
+def calls(longest):
+    """A price for each second between two timestamps, which float32 holds to about 2 s."""
+    rng = np.random.default_rng(0)
+    start, length = rng.integers(1.64e9, 1.74e9, 300), rng.integers(1, longest, 300)
+    price = 100 * length / longest + rng.normal(0, 0.1, 300)
+    return pd.DataFrame({"start": start, "end": start + length, "y": price})
+
+
+@pytest.mark.parametrize("longest", [60, 900, 100_000])
+@pytest.mark.parametrize("decay", [0, 1e-13])
+def test_the_bound_is_true_of_the_files_own_numbers(cli, longest, decay):
+    rows = calls(longest)
+    rows.to_csv("t.csv", index=False)
+    table = "dataset=table dataset.path=t.csv dataset.target=y dataset.test_fraction=0"
+    keys = f"optimizer=exact weight_decay={decay} plots=false risks=[mean] output_dir=r"
+    said = " ".join(cli(f"train {table} {keys}").out.split())
+    x, y = ((part - part.mean()) / part.std(ddof=0) for part in (rows.iloc[:, :2], rows["y"]))
+    stacked = np.r_[x, np.sqrt(300 * decay / 2) * np.eye(2)], np.r_[y, 0, 0]
+    least = np.linalg.lstsq(*stacked)[1][0] / 300 * rows["y"].var(ddof=0)
+    reached, bound = map(float, re.search(r"is (\S+), and .* less than (\S+),", said).groups())
+    assert bound <= least and RunFolder(Path("r")).record()["lower_bound"] <= least
+    if longest == 100_000:
+        assert bound > 0.8 * least
+    else:
+        assert "Not solved" in said and "their difference" in said
+    if not decay:
+        assert reached == pytest.approx(pd.read_csv("r/metrics.csv")["mean"].iloc[-1], rel=1e-4)

@@ -59,6 +59,10 @@ class ConvexLoss(ABC):
         """A limit on Σ p·|error|, given the ``total`` Σ p·loss and the ``mass`` Σ p."""
         return math.inf
 
+    def spread(self, total: float) -> float:
+        """A limit on √(Σ p·error²), given the ``total`` Σ p·loss."""
+        return math.inf
+
     def separates(self, losses: np.ndarray) -> bool:
         """Whether scaling these predictions up takes every loss to zero."""
         return False
@@ -122,6 +126,9 @@ class Huber(ConvexLoss):
         total, count = total / self.bend, mass * len(self.targets)
         t = min(self.delta, math.sqrt(2 * total / count))
         return total / t + t * count / 2 if t else 0.0
+
+    def spread(self, total: float) -> float:
+        return math.sqrt(2 * total / self.bend) if self.delta == math.inf else math.inf
 
 
 class CrossEntropy(ConvexLoss):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riskrun.solvers.exact.bound import lower_bound
+from riskrun.solvers.exact.bound import Lower, lower_bound
 from riskrun.solvers.exact.program import Point, Program, solve
 
 #: The first stage smooths over this share of the risk. Each one that converges divides it.
@@ -22,7 +22,8 @@ class State:
     """Where the search stands. ``best`` has the objective ``upper``, and ``theta`` goes on.
 
     ``rounded`` is its objective in the model's own precision. ``drift`` is how far the last
-    narrowing moved the solution.
+    narrowing moved the solution. ``lower`` bounds the optimum for the inputs as they are held, and
+    ``lower_given`` for any numbers that round to those.
     """
 
     theta: np.ndarray
@@ -35,11 +36,12 @@ class State:
     stage: int = 0
     stalls: int = 0
     separable: bool = False
+    lower_given: float = 0.0
 
 
 class _Descent(NamedTuple):
     point: Point
-    lower: float
+    lower: Lower
     converged: bool
 
 
@@ -85,10 +87,10 @@ class Search:
         """How far above the optimum the model may be, relative to its objective."""
         return self.gap_of(self.state.rounded)
 
-    def gap_of(self, value: float) -> float:
+    def gap_of(self, value: float, lower: float | None = None) -> float:
         """An objective that counts as zero is set against a trivial model's."""
         size = value if value > self.program.zero else self.program.scale
-        return max(value - self.state.lower, 0) / size
+        return max(value - (self.state.lower if lower is None else lower), 0) / size
 
     @property
     def is_done(self) -> bool:
@@ -103,7 +105,8 @@ class Search:
 
     def _descend(self, point: Point, size: float) -> Generator[None, None, _Descent]:
         """Steps, until the fit's part of the gap is small beside the smoothing's."""
-        program, wanted, lower = self.program, 0.3 * self.tolerance * size, self.state.lower
+        program, wanted = self.program, 0.3 * self.tolerance * size
+        lower = Lower(self.state.lower, self.state.lower_given)
         stride = max(program.loss.stride(point.predictions), program.rounding(point.theta), 1e-100)
         for _ in range(STEPS):
             if self._separates(point) or point.value <= program.zero:
@@ -113,15 +116,15 @@ class Search:
             # The gain of one refit foretells the bound, and costs far less.
             refit = solve(point.fit_hessian, point.gradient, damping)
             if -np.vdot(point.gradient, refit) <= 0.2 * allowed:
-                lower = max(lower, lower_bound(point))
-                if point.value - point.slack - lower <= allowed:
+                lower = lower.raised(lower_bound(point))
+                if point.value - point.slack - lower.held <= allowed:
                     return _Descent(point, lower, True)
             moved = _line_search(point, solve(point.hessian(), point.gradient, damping))
             if moved is None:
                 break
             point = moved
             yield
-        return _Descent(point, max(lower, lower_bound(point)), False)
+        return _Descent(point, lower.raised(lower_bound(point)), False)
 
     def _separates(self, point: Point) -> bool:
         return not self.program.has_ridge and self.program.loss.separates(point.losses)
@@ -133,7 +136,8 @@ class Search:
         # Once the ties are found, the solution moves in proportion to the width.
         start = Point(self.program, old.theta + old.drift / NARROWING, old.width * size)
         point, lower, converged = yield from self._descend(start, size)
-        new = replace(old, theta=point.theta, drift=0 * old.drift, lower=lower, stage=old.stage + 1)
+        new = replace(old, theta=point.theta, drift=0 * old.drift, stage=old.stage + 1)
+        new = replace(new, lower=lower.held, lower_given=lower.given)
         if self._separates(point):
             while point.value > self.program.zero / 2 and np.abs(point.theta).max() < 1e30:
                 point = Point(self.program, 1.5 * point.theta, point.width)

@@ -19,7 +19,7 @@ class Program:
     """Minimise over coefficients θ ``[output, input]``. The model's own are ``weights(θ)``.
 
     ``inputs`` is ``[input, example]``. The model has weights of the type ``dtype``, and its outputs
-    count in multiples of ``unit``.
+    count in multiples of ``unit``. ``rounded_by`` is the relative error that an input may have.
     """
 
     def __init__(
@@ -30,6 +30,7 @@ class Program:
         ridge: float,
         dtype: torch.dtype,
         unit: float,
+        rounded_by: float = 0.0,
     ) -> None:
         self.loss, self.term, self._dtype, self._unit = loss, term, dtype, unit
         is_double = dtype == torch.float64
@@ -38,6 +39,7 @@ class Program:
         self.inputs = self.whitening.matrix @ inputs
         self.ridge = ridge * np.square(self.whitening.matrix).sum(1)
         self.has_ridge, self._raw, self._raw_ridge = ridge > 0, inputs, ridge
+        self._rounded_by = rounded_by
         self._largest = np.maximum(inputs.max(1), -inputs.min(1))
         #: The risk of a model that has learnt nothing.
         self.scale = self._risk(loss.at(loss.trivial(term.mass))[0])
@@ -45,6 +47,27 @@ class Program:
         self.zero = self._risk(
             loss.negligible(term.mass, NEGLIGIBLE_IN_DOUBLE if is_double else NEGLIGIBLE)
         )
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """How far each input may be from the number that it stands for. Indicators are exact."""
+        sizes = np.abs(self._raw)
+        sizes[((sizes == 0) | (sizes == 1)).all(1)] = 0
+        sizes *= self._rounded_by
+        return sizes
+
+    @cached_property
+    def blur(self) -> float:
+        """A limit on those errors' spread in any white direction, whose own spread is 1."""
+        if not self._rounded_by:
+            return 0.0
+        spreads = np.sqrt(np.einsum("ij,ij,j->i", self.errors, self.errors, self.term.mass))
+        return float(np.linalg.norm(np.abs(self.whitening.matrix) @ spreads))
+
+    @cached_property
+    def longest(self) -> float:
+        """The largest length of an example's white inputs."""
+        return math.sqrt(np.einsum("ij,ij->j", self.inputs, self.inputs).max())
 
     def _risk(self, losses: np.ndarray) -> float:
         """The value does not depend on the smoothing, and a narrow one sorts the fewest losses."""
@@ -59,8 +82,12 @@ class Program:
         """The objective of the model's weights."""
         weights = self.weights(theta).double().numpy() * self._unit
         losses = self.loss.at(self.loss.basis.T @ weights @ self._raw)[0]
-        ridge = self._raw_ridge * float(np.square(weights).sum()) / 2
-        return self._risk(losses) + ridge
+        return self._risk(losses) + self.decay(theta)
+
+    def decay(self, theta: np.ndarray) -> float:
+        """The ridge's part of that."""
+        weights = self.weights(theta).double().numpy() * self._unit
+        return self._raw_ridge * float(np.square(weights).sum()) / 2
 
     def start(self) -> np.ndarray:
         return self.loss.start(self.inputs, self.term.mass)

@@ -78,6 +78,15 @@ def _inputs(problem: Problem, rows: Tensor, layer: nn.Linear) -> np.ndarray:
     return inputs.numpy()
 
 
+def _rounding(problem: Problem) -> float:
+    """The relative error of inputs that are held in less precision than a file's numbers."""
+    split = problem.splits["train"]
+    first = split.inputs.fetch(torch.zeros(1, dtype=torch.int64, device=split.index_device))
+    assert isinstance(first, Tensor)
+    is_narrow = first.is_floating_point() and first.dtype != torch.float64
+    return torch.finfo(first.dtype).eps / 2 if is_narrow else 0.0
+
+
 def read_program(problem: Problem, layer: nn.Linear) -> Program:
     """Examples of weight zero are left out."""
     runner, split, task = problem.runner, problem.splits["train"], problem.runner.task
@@ -107,4 +116,4 @@ def read_program(problem: Problem, layer: nn.Linear) -> Program:
     inputs = _inputs(problem, torch.from_numpy(rows).to(split.index_device), layer)
     # The program's predictions and risk are in the target's units, and Eq. (7)'s are scaled.
     ridge = problem.settings.weight_decay * runner.loss.unit(task) / task.scale**2
-    return Program(inputs, loss, term, ridge, layer.weight.dtype, task.scale)
+    return Program(inputs, loss, term, ridge, layer.weight.dtype, task.scale, _rounding(problem))

@@ -1,6 +1,6 @@
 """``optimizer=exact`` as a solver. An epoch is one stage of smoothing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cache
@@ -15,10 +15,13 @@ from riskrun.progress import log
 from riskrun.solvers.exact.losses import CrossEntropy
 from riskrun.solvers.exact.newton import STAGES, Search, State
 from riskrun.solvers.exact.reading import linear_layer, read_program
+from riskrun.training.runner import Evaluation
 from riskrun.training.solver import Problem, Solver
 
 #: Examples × coefficients², from which NumPy keeps its threads.
 THREADED_WORK = 10**8
+#: Rounding matters if it moves the objective, or may move its optimum, by more than this share.
+NOTICEABLE = 1e-4
 _pools = cache(ThreadpoolController)
 
 
@@ -26,6 +29,7 @@ class Exact(Solver):
     """Works in float64 on the CPU. The model gets the best coefficients after each stage."""
 
     epochs, total = STAGES, 0
+    _losses: torch.Tensor | None = None
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -45,8 +49,22 @@ class Exact(Solver):
         return self.search.state.rounded <= self.search.program.zero
 
     @property
+    def _is_blurred(self) -> bool:
+        """Whether the inputs' own rounding may hide a noticeably better model."""
+        state = self.search.state
+        return state.lower - state.lower_given > NOTICEABLE * state.rounded
+
+    @property
+    def _lower(self) -> float:
+        return self.search.state.lower_given if self._is_blurred else self.search.state.lower
+
+    @property
+    def _gap(self) -> float:
+        return self.search.gap_of(self.search.state.rounded, self._lower)
+
+    @property
     def _is_solved(self) -> bool:
-        return self._is_zero or self.search.gap <= self.settings.tolerance
+        return self._is_zero or self._gap <= self.settings.tolerance
 
     def advance(self, epoch: int) -> Iterator[None]:
         if self.search.state.stage >= epoch:
@@ -59,7 +77,7 @@ class Exact(Solver):
             self.epochs = epoch
             if not self._is_solved:
                 log.warning(
-                    "optimizer=exact stopped at a relative gap of %s.", _up(self.search.gap)
+                    "optimizer=exact stopped short of tolerance=%g.", self.settings.tolerance
                 )
         weights = self.search.program.weights(self.search.state.best)
         with torch.no_grad():
@@ -85,17 +103,38 @@ class Exact(Solver):
             self.epochs = self.search.state.stage
 
     def log_rows(self, first_objective: float) -> dict[str, dict[str, Any]]:
-        state = self.search.state
-        return {"stages": {"upper": state.rounded, "lower": state.lower, "gap": self.search.gap}}
+        upper = self.search.state.rounded
+        return {"stages": {"upper": upper, "lower": self._lower, "gap": self._gap}}
 
     def facts(self) -> dict[str, Any]:
-        lower = self.search.state.lower
-        return {"gap": self.search.gap, "lower_bound": lower, "epochs": self.epochs}
+        return {"gap": self._gap, "lower_bound": self._lower, "epochs": self.epochs}
+
+    def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
+        result = super().evaluate(name, after_chunk)
+        if name == "train":
+            self._losses = result.losses
+        return result
+
+    def _reached(self) -> float:
+        """The objective. Where the model's own arithmetic shows, it is that of ``metrics.csv``."""
+        exact = self.search.state.rounded
+        if self._losses is None:
+            return exact
+        computed = float(self.problem.objective(self.split.sample(self._losses).precise()))
+        computed += self.search.program.decay(self.search.state.best)
+        return computed if abs(computed - exact) > NOTICEABLE * exact else exact
 
     def _obstacle(self) -> str:
         """Why the gap is above the tolerance, and what to do."""
         search = self.search
         unrounded = search.gap_of(search.state.upper)
+        if self._is_blurred:
+            return (
+                "The inputs were rounded, which may hide a better model. On the rounded ones, the "
+                f"gap was {unrounded:.2g} before the weights were rounded too. If two inputs are "
+                "nearly equal, as a start and an end time are, replace one by their difference. "
+                "Otherwise, raise tolerance."
+            )
         if unrounded <= max(self.settings.tolerance, search.gap / 2):
             dtype = str(self.layer.weight.dtype).removeprefix("torch.")
             return (
@@ -127,12 +166,19 @@ class Exact(Solver):
             ]
         if self._is_zero:
             return [f"The model fits almost exactly: the {what} counts as 0."]
+        reached = self._reached()
+        gap = search.gap_of(reached, state.lower_given)
         proof = (
-            f"the {what} is {state.rounded:.7g}, and no linear model has less than "
-            f"{_down(state.lower)}, a relative gap of {_up(search.gap)}."
+            f"the {what} is {reached:.7g}, and no linear model has less than "
+            f"{_down(state.lower_given)}, a relative gap of {_up(gap)}."
         )
+        if self._is_solved and gap > self.settings.tolerance:
+            proof += f" Without the allowance for rounded inputs, it is {_up(search.gap)}."
         if program.whitening.rounds:
-            proof += " Columns that are collinear up to rounding count as exactly collinear."
+            proof += (
+                " That holds only if the columns that are collinear up to rounding truly are. If "
+                "their difference matters, make it a column of its own."
+            )
         if self._is_solved:
             return [f"Solved: {proof}"]
         return [f"Not solved to tolerance={self.settings.tolerance:g}: {proof} {self._obstacle()}"]
