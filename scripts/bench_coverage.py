@@ -10,6 +10,7 @@ from riskrun import bounds, risks
 from riskrun.assessment.analysis.methods import compare_methods
 from riskrun.assessment.analysis.resampling import resample
 from riskrun.assessment.loss_table import Column, Examples
+from riskrun.bounds.bootstrap import Bootstrap
 from riskrun.bounds.certifier import Certifier
 
 DELTA, TRIALS = 0.2, 400
@@ -18,6 +19,10 @@ GRID = (np.arange(60_000) + 0.5) / 60_000
 
 def values(losses: np.ndarray, chosen: list[risks.Risk]) -> np.ndarray:
     return np.array([[float(risk(x)) for risk in chosen] for x in losses])
+
+
+def told_apart(draws: Bootstrap, delta: float) -> bool:
+    return bool((draws.values[:, None] - draws.values + draws.margins(delta) < 0).any())
 
 
 def populations(n: int) -> dict[str, np.ndarray]:
@@ -65,6 +70,20 @@ def rows() -> None:
         print(f"  {name}: {', '.join(told)}")
 
 
+def spikes() -> None:
+    """Equal means: one model has a lognormal spike in 2% of the rows, and the other its mean."""
+    print("The 95% bootstrap beside rare spikes: the share of false verdicts")
+    for sigma in (1, 1.5):
+        for n in (200, 1000):
+            rng, wrong = np.random.default_rng(0), 0
+            for trial in range(TRIALS):
+                spike = (rng.random(n) < 0.02) * rng.lognormal(0, sigma, n)
+                added = np.stack([spike, np.full(n, 0.02 * np.exp(sigma**2 / 2))])
+                losses = 0.1 * rng.exponential(size=n) + added
+                wrong += told_apart(bounds.bootstrap(losses, [risks.Mean()], seed=trial), 0.05)
+            print(f"  sigma={sigma}, n={n}: {wrong / TRIALS:.1%}")
+
+
 def _dependent(draw: Callable[[np.random.Generator], tuple[np.ndarray, Examples]]) -> str:
     """``draw`` gives two models' standard normal noise. The losses are exp(noise/2)."""
     chosen, rng = risks.resolve(["mean", "cvar_0.2", "hrm_0.3_0.4"]), np.random.default_rng(0)
@@ -75,7 +94,7 @@ def _dependent(draw: Callable[[np.random.Generator], tuple[np.ndarray, Examples]
         draws = resample([Column(x, examples) for x in np.exp(noise / 2)], chosen, 300, trial)
         ends = draws.intervals(DELTA)[0]
         misses += (truth < ends[:, 0]) | (truth > ends[:, 1])
-        wrong += (abs(draws.values[0] - draws.values[1]) > draws.margins(DELTA)[0, 1]).any()
+        wrong += told_apart(draws, DELTA)
     told = ", ".join(f"{risk} {m / TRIALS:.1%}" for risk, m in zip(chosen, misses, strict=True))
     return f"{told}; any difference {wrong / TRIALS:.1%}"
 
@@ -122,6 +141,6 @@ def seeds() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (certified, rows, dependent, seeds)}
+    parts = {part.__name__: part for part in (certified, rows, spikes, dependent, seeds)}
     for name in sys.argv[1:] or parts:
         parts[name]()

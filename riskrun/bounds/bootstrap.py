@@ -1,12 +1,13 @@
 """Approximate intervals, from resampling the same examples or clusters for every model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
+from riskrun.bounds.gaps import influences, margins_of
 from riskrun.bounds.support import MIN_CARRIERS, MIN_CLUSTERS, carriers, carrying_clusters
 from riskrun.progress import Progress
 from riskrun.risks import DistortionRisk, Risk, Sample, Sorted, evaluate
@@ -38,7 +39,8 @@ class Bootstrap:
 
     ``units[model, risk]`` counts the clusters behind each value, if clusters were resampled.
     ``extremes`` holds, by a group risk's position, the least and the most that each resample's
-    group means could move it, as ``[2, resample, model]``.
+    group means could move it, as ``[2, resample, model]``. ``influence(model, risk)`` has what each
+    example or cluster adds to a value's error.
     """
 
     values: np.ndarray
@@ -46,6 +48,18 @@ class Bootstrap:
     thin: np.ndarray
     units: np.ndarray | None = None
     extremes: dict[int, np.ndarray] = field(default_factory=dict)
+    influence: Callable[[int, int], np.ndarray] | None = None
+
+    def flat(self, delta: float) -> np.ndarray:
+        """Where all but ``delta`` of a value's resamples are equal."""
+        below, above = np.quantile(self.draws, [delta / 2, 1 - delta / 2], axis=0)
+        # No spread among the resamples is a lack of evidence, not certainty.
+        return np.isclose(below, above, rtol=1e-12, atol=0)
+
+    def incomparable(self, delta: float) -> np.ndarray:
+        """``[a, b, risk]``: whether either tail is too thin, or neither value varies."""
+        flat = self.flat(delta)
+        return self.thin[:, None] | self.thin | (flat[:, None] & flat)
 
     def intervals(self, delta: float) -> np.ndarray:
         """Intervals ``[model, risk, 2]``, each taken on its own."""
@@ -53,12 +67,11 @@ class Bootstrap:
 
         deviations, z = self.draws - self.values, -ndtri(delta / 2)
         below, above = np.quantile(deviations, [delta / 2, 1 - delta / 2], axis=0)
-        # No spread among the resamples is a lack of evidence, not certainty.
-        flat = np.isclose(self.values + below, self.values + above, rtol=1e-12, atol=0)
+        unusable = self.thin | self.flat(delta)
         # A sample that lacks its share of large losses also understates its spread. This is the
         # step from the percentile interval to the studentised one, taken only where it widens.
         centred = deviations - deviations.mean(0)
-        variance = np.where(flat, 1, (centred**2).mean(0))
+        variance = np.where(unusable, 1, (centred**2).mean(0))
         shift = (z**2 + 2) / 6 * (centred**3).mean(0) / variance - 2 * deviations.mean(0)
         below, above = below + shift.clip(max=0), above + shift.clip(min=0)
         for r, (least, most) in self.extremes.items():
@@ -66,11 +79,11 @@ class Bootstrap:
             above[:, r] = -np.quantile(least, delta / 2, axis=0)
         scale = 1 if self.units is None else widening(z, self.units)
         ends = np.stack([self.values + scale * below, self.values + scale * above], -1)
-        unusable = self.thin | flat | (len(self.draws) < resamples_needed(delta))
+        unusable |= len(self.draws) < resamples_needed(delta)
         return np.where(unusable[..., None], [-np.inf, np.inf], ends)
 
     def margins(self, delta: float) -> np.ndarray:
-        """Half-widths ``[a, b, risk]`` for the differences a − b, for all pairs and risks at once.
+        """How far ``[a, b, risk]`` each difference a − b may lie above its value, for all at once.
 
         They come from the largest standardised deviation in each resample. Where the resamples are
         too few to show its quantile, they come from the normal distribution and a union bound.
@@ -79,7 +92,7 @@ class Bootstrap:
 
         deviations = self.draws - self.values
         spread = np.zeros((len(self.values), *self.values.shape))
-        unusable = self.thin[:, None] | self.thin[None]
+        unusable = self.incomparable(delta)
         largest = np.zeros(len(deviations))
         for a in range(len(self.values)):
             gaps = deviations[:, a : a + 1] - deviations
@@ -89,9 +102,24 @@ class Bootstrap:
         z = np.quantile(largest, 1 - delta, method="higher")
         if len(largest) * delta < BEYOND:
             z = max(z, -ndtri(delta / max(2, (~unusable & (spread > 0)).sum())))
-        if self.units is not None and z > 0:
-            spread *= widening(z, np.minimum(self.units[:, None], self.units[None]))
-        return np.where(unusable, np.inf, z * spread)
+        if not z > 0:
+            return np.where(unusable, np.inf, 0.0)
+        margins = z * spread
+        if self.units is not None:
+            margins *= widening(z, np.minimum(self.units[:, None], self.units[None]))
+        return np.where(unusable, np.inf, np.maximum(margins, self._if_carried_by_few(spread, z)))
+
+    def _if_carried_by_few(self, spread: np.ndarray, z: float) -> np.ndarray:
+        found, models = np.zeros(spread.shape), len(spread)
+        if self.influence is None:
+            return found
+        for r in np.flatnonzero(~self.thin.all(0)).tolist():
+            own = np.stack([self.influence(m, r) for m in range(models)])
+            for a in range(models - 1):
+                later = slice(a + 1, None)
+                both = margins_of(own[a] - own[later], spread[a, later, r], z)
+                found[a, later, r], found[later, a, r] = both
+        return found
 
 
 def _of_repeats(risks: Sequence[Risk], ranked: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -180,7 +208,12 @@ def bootstrap(
     orders = losses.argsort(1)
     ranked = np.take_along_axis(losses, orders, 1)
     thin = np.array([[_is_thin(risk, x, groups) for risk in risks] for x in ranked])
-    result = Bootstrap(values, np.tile(values, (resamples, 1, 1)), thin)
+
+    def influence(model: int, risk: int) -> np.ndarray:
+        own = influences(risks[risk], losses[model], groups)
+        return own if clusters is None else np.bincount(clusters, own)
+
+    result = Bootstrap(values, np.tile(values, (resamples, 1, 1)), thin, influence=influence)
     if clusters is not None:
         units = [[carrying_clusters(r, x, clusters, groups) for r in risks] for x in losses]
         result.units = np.array(units)

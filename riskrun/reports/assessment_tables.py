@@ -29,14 +29,14 @@ def warnings(result: Assessment, limit: int = 4) -> list[str]:
     return texts + (rest if warned[limit:] else [])
 
 
-def _why_open(pairs: pd.DataFrame, rivals: int, kind: str) -> str:
+def _why_open(pairs: pd.DataFrame, rivals: int, tied: int, kind: str) -> str:
     """What would help to choose between the leader and the others in ``pairs``."""
     if len(pairs) < rivals:
         return f"They were not {'all ' if rivals > 1 else ''}evaluated on the same examples."
+    if tied > rivals:
+        return "Their values are the same."
     if np.isinf(pairs["upper"]).all():
         return "There is no interval to go by."
-    if np.allclose(pairs["difference"], 0, atol=1e-12):
-        return "Their values are the same."
     if kind == "method":
         return "More seeds or examples may settle it."
     needed = pairs["examples_needed"]
@@ -47,6 +47,12 @@ def _why_open(pairs: pd.DataFrame, rivals: int, kind: str) -> str:
     if needed.max() > 1e9:
         return "Settling it would take over a billion examples."
     return f"Roughly {needed.max():,.0f} examples would settle it."
+
+
+def _lowest(leader: str, tied: int, count: int) -> str:
+    if count == 2 or tied == count:
+        return ""
+    return f" {leader} is the lowest." if tied == 1 else f" {tied} of them tie for the lowest."
 
 
 def _answers(
@@ -62,20 +68,26 @@ def _answers(
             found[risk] = f"{names[leader]} is better than {beaten}."
             continue
         open_pairs = pairs[(pairs["risk"] == risk) & (pairs[f"{kind}_a"] == leader)]
-        why = _why_open(open_pairs[open_pairs[f"{kind}_b"].isin(rivals)], len(rivals), kind)
+        open_pairs = open_pairs[open_pairs[f"{kind}_b"].isin(rivals)]
+        least = values["value"][(values["risk"] == risk) & (values[kind] == leader)].item()
+        tied = 1 + int((open_pairs["difference"].abs() <= 1e-10 * abs(least)).sum())
+        why = _why_open(open_pairs, len(rivals), tied, kind)
+        # Values on different examples have no order.
+        is_ranked = len(open_pairs) == len(rivals)
         if len(own) == count:
             who = (
                 f"{names[leader]} from {names[rivals[0]]}"
                 if count == 2
                 else f"any of the {count} apart"
             )
-            lowest = "" if count == 2 else f" {names[leader]} is the lowest."
+            lowest = _lowest(names[leader], tied, count) if is_ranked else ""
             found[risk] = f"Cannot tell {who}.{lowest} {why}".rstrip()
         else:
             shown = own[kind] if len(own) <= 6 else own[kind][:4]
             listed = "; ".join(names[name] for name in shown)  # a run's name has commas
             listed += f"; and {len(own) - len(shown)} more" if len(own) > len(shown) else ""
-            found[risk] = f"One of {len(own)}, lowest first: {listed}. {why}".rstrip()
+            order = ", lowest first" if is_ranked and tied == 1 else ""
+            found[risk] = f"One of {len(own)}{order}: {listed}. {why}".rstrip()
     return found
 
 

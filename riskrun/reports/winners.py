@@ -25,10 +25,10 @@ def one_seed_each(settings: Mapping[str, Sequence[Run]]) -> bool:
 
 
 def _best(found: MethodRisks, risk: str) -> set[str]:
-    """The leaders and those that they do not beat. Where that is everyone, it is no one."""
+    """All that no leader beats, on whichever examples. Where that is everyone, it is no one."""
     pairs = found.comparisons.query("risk == @risk and rank_a == 1")
     beaten = set(pairs["method_b"][pairs["verdict"] == BETTER])
-    return {*pairs["method_a"], *pairs["method_b"]} - beaten if beaten else set()
+    return set(found.values["method"]) - beaten if beaten else set()
 
 
 def _errors(columns: Columns) -> Columns:

@@ -75,7 +75,7 @@ def test_equally_good_models_are_rarely_told_apart(kind):
         losses = rng.exponential(size=300) + rng.exponential(size=(3, 300))
         losses = losses if kind == "continuous" else (losses > 3) * 1.0
         draws = bounds.bootstrap(losses, chosen, 120, trial)
-        wrong += (draws.values[:, None] - draws.values > draws.margins(0.05) + 1e-10).any()
+        wrong += (draws.values[:, None] - draws.values + draws.margins(0.05) < -1e-10).any()
     assert wrong <= stats.binom.ppf(0.975, trials, 0.05)
 
 

@@ -249,7 +249,7 @@ def test_intervals_over_thirty_clusters_cover_where_rows_do_not():
         ends = draws.intervals(0.2)[0]
         by_clusters += (truth < ends[:, 0]) | (truth > ends[:, 1])
         by_rows += (truth < for_rows[:, 0]) | (truth > for_rows[:, 1])
-        wrong += (abs(draws.values[0] - draws.values[1]) > draws.margins(0.2)[0, 1]).any()
+        wrong += (draws.values[:, None] - draws.values + draws.margins(0.2) < 0).any()
     assert few(by_clusters.max(), trials) and few(wrong, trials) and not few(by_rows.min(), trials)
 
 

@@ -1,0 +1,89 @@
+"""No winner is named on a few rows, without spread, in a tie, or across test sets."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import riskrun
+from riskrun import bounds, risks
+from riskrun.assessment.analysis.methods import compare_methods
+from riskrun.assessment.loss_table import Column, Examples, LossTable
+from riskrun.bounds.gaps import influences
+from riskrun.reports.assessment_tables import answers
+
+
+def verdicts(a, b, risk="mean", **keys):
+    """That of two models, and that of two methods with one run each."""
+    (pair,) = riskrun.assess({"a": a, "b": b}, risks=[risk], **keys).comparisons["verdict"]
+    examples = Examples(np.arange(len(a))).annotated(**keys)
+    runs = {"a": {0: Column(a, examples)}, "b": {0: Column(b, examples)}}
+    found = compare_methods(runs, [risks.parse(risk)], 0.05, 400, seeds_vary=False)
+    return {pair, found.comparisons["verdict"].item()}
+
+
+def answer(losses, **keys):
+    return answers(riskrun.assess(losses, risks=["mean"], **keys))["model"]["mean"]
+
+
+def test_losses_that_never_vary_get_no_verdict(cli):
+    pd.DataFrame({"a": [0.0] * 40, "b": 0.1}).to_csv("flat.csv", index=False)
+    assert "Cannot tell a from b" in cli("assess losses=flat.csv risks=[mean] plots=false").out
+    assert verdicts(np.zeros(40), np.full(40, 0.1)) == {"cannot tell"}
+    assert verdicts(np.zeros(40), np.linspace(1, 2, 40)) == {"better"}
+
+
+@pytest.mark.parametrize("risk", ["mean", "cvar_0.2", "group_max"])
+@pytest.mark.parametrize(
+    ("rows", "verdict"), [(4, "cannot tell"), (9, "cannot tell"), (60, "better")]
+)
+def test_a_difference_needs_more_than_a_few_rows(risk, rows, verdict):
+    base, groups = np.random.default_rng(0).random(1000), np.arange(1000) // 500
+    base += groups
+    worse = base + 0.5 * np.isin(np.arange(1000), np.argsort(-base)[:rows])
+    assert verdicts(base, worse, risk, groups=groups) == {verdict}
+
+
+def test_one_outlier_does_not_hide_a_clear_difference():
+    base = np.random.default_rng(0).random(1000)
+    assert verdicts(base + 20 * (np.arange(1000) == 0), base + 1) == {"better"}
+
+
+@pytest.mark.parametrize(("n", "most"), [(200, 0.15), (1000, 0.09)])
+def test_rare_spikes_seldom_give_a_false_verdict(n, most):
+    rng, wrong = np.random.default_rng(0), 0
+    for trial in range(200):
+        spike = (rng.random(n) < 0.02) * rng.lognormal(size=n)
+        losses = 0.1 * rng.exponential(size=n) + [spike, np.full(n, 0.02 * np.exp(0.5))]
+        draws = bounds.bootstrap(losses, [risks.Mean()], 200, trial)
+        wrong += (draws.values[:, None] - draws.values + draws.margins(0.05) < 0).any()
+    assert wrong / 200 <= most
+
+
+@pytest.mark.parametrize(
+    "name", ["mean", "cvar_0.3", "hrm_0.3_0.4", "entropic_1", "exceedance_0.5"]
+)
+def test_an_influence_is_what_leaving_the_example_out_undoes(name):
+    losses, risk = np.random.default_rng(0).random(300), risks.parse(name)
+    without = np.array([float(risk(np.delete(losses, row))) for row in range(300)])
+    expected = without.mean() - without
+    np.testing.assert_allclose(influences(risk, losses), expected, atol=0.05 * expected.std())
+
+
+def test_a_tie_has_no_lowest():
+    errors = 1.0 * (np.arange(100) < 20)
+    tied = {"a": errors, "b": errors[::-1], "c": np.roll(errors, 40)}
+    assert answer(tied) == "Cannot tell any of the 3 apart. Their values are the same."
+    close = 1.0 * (np.arange(100) % 100 < 21)
+    assert "2 of them tie for the lowest" in answer(tied | {"c": np.roll(close, 40)})
+    assert answer(tied | {"d": 1 - errors}).startswith("One of 3: a; b; c.")
+    assert "a is the lowest" in answer({"a": errors, "b": close[::-1], "c": np.roll(close, 40)})
+
+
+def test_models_on_different_examples_have_no_order():
+    rng = np.random.default_rng(0)
+    sets = {name: Examples(np.arange(200), identity=name) for name in "abc"}
+    columns = {name: Column(rng.random(200), examples) for name, examples in sets.items()}
+    beaten = {"d": Column(columns["a"].losses + 1, sets["a"])}
+    for table in (columns, columns | beaten):
+        said = answer(LossTable(table))
+        assert "lowest" not in said and "not all evaluated on the same examples" in said
