@@ -69,13 +69,16 @@ class ExampleKeys(ReadKeys):
 @dataclass(kw_only=True)
 class LossFileKeys(ExampleKeys):
     losses: Path | list[Path] | None = key(
-        None, "a table, .npy or .npz; or a file for each model, as a list or a folder"
+        None, "a table, .npy, .npz or a tool's log; or a file for each model, as a list or a folder"
     )
     scores: Path | list[Path] | None = key(None, "the same, where higher is better")
     score_max: float = key(1.0, "the best possible score; the loss is score_max minus the score")
     columns: list[str] | None = key(None, "the columns that are models", literal=True)
     value: str | None = key(None, "the column of losses or scores", literal=True)
-    filter: str | None = key(None, "keep only the rows of this answer filter", literal=True)
+    filter: str | None = key(
+        None, "the answer filter, or the reducer of epochs", literal=True
+    )
+    higher_is_better: bool | None = key(None, "overrules what a log says of its metric")
 
 
 @dataclass(kw_only=True)

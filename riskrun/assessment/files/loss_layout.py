@@ -1,11 +1,14 @@
-"""Which column of a file of losses or scores is what."""
+"""The role of each column in a file of losses or scores."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from riskrun.assessment.checks import Doubt, bookkeeping, settings
 from riskrun.assessment.files import column_names as usual
+from riskrun.assessment.files.loss_values import choose_values, is_text
 from riskrun.assessment.files.matching import DESCRIBED_BY, POOLED, has_repeats, named_columns
 from riskrun.assessment.loss_table import check_model_count
 from riskrun.data.reading.reader import Table, name_key
@@ -27,29 +30,26 @@ class Layout:
     task: str | None = None
     filter: str | None = None
     classes: str | None = None
-    #: A hash of the example, which the models' files must agree on.
-    digest: str | None = None
-    #: A column of log-likelihoods, whose negatives are the losses.
-    negated: str | None = None
+    #: Columns such as a temperature, each of whose values makes another model.
+    settings: list[str] = field(default_factory=list)
     described: dict[str, list[str]] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
+    doubts: list[Doubt | None] = field(default_factory=list)
+
+    def roles(self) -> str:
+        """The columns beside the values, as in ``; model: arch; id: example``."""
+        roles = {"model": self.model, "settings": listing(self.settings), "id": self.id}
+        roles |= {"task": self.task, "filter": self.filter, "class": self.classes}
+        roles |= {DESCRIBED_BY[name]: listing(columns) for name, columns in self.described.items()}
+        return "".join(f"; {role}: {column}" for role, column in roles.items() if column)
 
     def __str__(self) -> str:
-        roles = {"model": self.model, "id": self.id, "task": self.task, "filter": self.filter}
-        roles["class"] = self.classes
-        roles |= {DESCRIBED_BY[name]: listing(columns) for name, columns in self.described.items()}
-        told = "".join(f"; {role}: {column}" for role, column in roles.items() if column)
-        return listing((f"minus {v}" if v == self.negated else v for v in self.values), 6) + told
-
-
-def _is_text(table: Table, name: str) -> bool:
-    numbers = table.numbers(name)
-    return bool(numbers.words.any()) and np.isfinite(numbers.values).mean() < 0.1
+        return listing(self.values, 6) + self.roles()
 
 
 def _is_discrete(table: Table, name: str) -> bool:
     values = table.numbers(name).values
-    return _is_text(table, name) or bool((values == values.round()).all())
+    return is_text(table, name) or bool((values == values.round()).all())
 
 
 def is_id(table: Table, name: str) -> bool:
@@ -64,7 +64,7 @@ def is_id(table: Table, name: str) -> bool:
     if usual.is_loss(name) or usual.is_score(name) or usual.is_effort(name):
         return False
     distinct = len(set(table.columns[name].tolist())) == len(table)
-    if _is_text(table, name):
+    if is_text(table, name):
         return distinct
     # Whole-number losses repeat, unless the other models' are whole numbers too.
     rising = is_first and (np.diff(table.numbers(name).values) > 0).all()
@@ -75,11 +75,9 @@ def is_id(table: Table, name: str) -> bool:
 class _Decision:
     """Gives each column one role at most: first those that keys name, then the usual names."""
 
-    def __init__(self, table: Table, keys: LossFileKeys, scores: bool, alone: bool) -> None:
-        self.table, self.keys, self.scores, self.alone = table, keys, scores, alone
+    def __init__(self, table: Table, keys: LossFileKeys, alone: bool) -> None:
+        self.table, self.keys, self.alone = table, keys, alone
         self.layout, self.free = Layout(), list(table.columns)
-        #: The per-example log of a language-model evaluation.
-        self.is_log = {"doc_id", "doc_hash"} <= {*self.free} or {"doc_id", "filter"} <= {*self.free}
 
     def _take(self, name: str | None, asker: str = "") -> str | None:
         column = None if name is None else self.table.find(name, asker)
@@ -92,14 +90,19 @@ class _Decision:
     def _text_named(self, names: tuple[str, ...]) -> str | None:
         name = usual.first_of(names, self.free)
         # The filter "none" reads as a missing value, so this asks only for few numbers.
-        is_text = name is not None and np.isfinite(self.table.numbers(name).values).mean() < 0.5
-        return name if is_text else None
+        is_wordy = name is not None and np.isfinite(self.table.numbers(name).values).mean() < 0.5
+        return name if is_wordy else None
 
     def _numbered(self) -> str | None:
         """A column of models' numbers. Beside a plain "loss", it is no model's losses."""
         name = usual.first_of(usual.MODELS, self.free)
         is_long = self.layout.values or any(map(usual.is_plain, self.free))
         return name if name and is_long and _is_discrete(self.table, name) else None
+
+    def _values_by_keys(self) -> None:
+        keys = self.keys
+        asker, named = ("value", [keys.value]) if keys.value else ("columns", keys.columns or [])
+        self.layout.values = [*dict.fromkeys(str(self._take(name, asker)) for name in named)]
 
     def _by_keys(self) -> None:
         keys, layout = self.keys, self.layout
@@ -108,10 +111,6 @@ class _Decision:
         layout.task = usual.first_of(usual.TASKS, self.free)
         if layout.task is not None and not _is_discrete(self.table, layout.task):
             layout.task = None
-        if keys.value and keys.columns:
-            raise InputError("Set value= for one column or columns= for several, not both.")
-        asker, named = ("value", [keys.value]) if keys.value else ("columns", keys.columns or [])
-        layout.values = [*dict.fromkeys(str(self._take(name, asker)) for name in named)]
         layout.model, layout.id = self._take(keys.model, "model"), self._take(keys.id, "id")
         if layout.task not in self.free:
             layout.task = None
@@ -144,16 +143,16 @@ class _Decision:
         )
         if "groups" not in layout.described and name:
             layout.described["groups"] = [str(self._take(name))]
-        if self.is_log:
-            layout.digest = usual.first_of(["doc hash"], self.free)
-            layout.id = layout.id or self._take("doc_id" if "doc_id" in self.free else None)
-            self.free = [n for n in self.free if n != "target" and not n.endswith("_hash")]
         name = usual.first_of(_CLASS_NAMES, self.free)
         layout.classes = self._take(name if name and _is_discrete(table, name) else None)
 
+    def _sections(self) -> list[str]:
+        """The columns within whose values the examples start again."""
+        layout = self.layout
+        return [c for c in (layout.model, *layout.settings, layout.task, layout.filter) if c]
+
     def _repeats(self, name: str) -> bool:
-        within = [self.layout.model, self.layout.task, self.layout.filter, name]
-        frame = pd.DataFrame({c: self.table.columns[c] for c in within if c is not None})
+        frame = pd.DataFrame({c: self.table.columns[c] for c in [*self._sections(), name]})
         return bool(frame.duplicated().any())
 
     def _ids(self) -> None:
@@ -196,7 +195,7 @@ class _Decision:
         table, layout = self.table, self.layout
         if layout.model or layout.id is None or self.keys.id or not self._repeats(layout.id):
             return
-        for name in (name for name in self.free if _is_text(table, name)):
+        for name in (name for name in self.free if is_text(table, name)):
             frame = pd.DataFrame({"id": table.columns[layout.id], "other": table.columns[name]})
             if not frame.duplicated().any() and frame.nunique().prod() == len(frame):
                 raise InputError(
@@ -205,100 +204,81 @@ class _Decision:
                     f"id={layout.id}."
                 )
 
-    def _refuse_predictions(self) -> None:
-        names, table = list(self.table.columns), self.table
-        answer = usual.first_of(usual.PREDICTIONS + usual.PROBABILITIES, self.free)
-        if answer and not any(usual.is_loss(n) or usual.is_score(n) for n in self.free):
-            raise InputError(
-                f"{table.path} holds predictions ({listing(names, 5)}), not "
-                f"{'scores' if self.scores else 'losses'}. Use predictions={table.path}, or name "
-                "the column to assess with value=."
-            )
+    def _settings(self) -> None:
+        """A column under each of whose values every example has a row holds no results."""
+        table, layout = self.table, self.layout
+        example = layout.id or next(iter(layout.described.get("clusters", [])), None)
+        if example is None or not self._repeats(example):
+            return
+        for name in settings.crossing(table, self.free, [*self._sections(), example]):
+            if settings.is_setting(name):
+                layout.settings.append(str(self._take(name)))
+            elif not is_text(table, name):
+                layout.left_out.append(str(self._take(name)))
+                layout.doubts.append(settings.pooled_numbers(table, name, example))
+        if layout.settings and layout.id is None and not self._repeats(example):
+            layout.id = layout.described.pop("clusters")[0]
 
-    def _values(self) -> list[str]:
-        table = self.table
-        self._refuse_predictions()
-        answers = usual.BOOKKEEPING + usual.TARGETS + usual.PREDICTIONS + usual.PROBABILITIES
-        numeric = [name for name in self.free if not _is_text(table, name)]
-        # Among columns that are named after their models, a word such as "time" tells less.
-        measures = any(usual.is_loss(name) or usual.is_score(name) for name in numeric)
-        is_effort = usual.is_effort if measures else usual.is_plain_effort
-        found = [n for n in numeric if usual.words(n) not in answers and not is_effort(n)]
-        # Beside no other result, a latency or a length is the loss.
-        found = found or [name for name in numeric if usual.is_effort(name)]
-        ours, theirs = (
-            (usual.is_score, usual.is_loss) if self.scores else (usual.is_loss, usual.is_score)
-        )
-        opposite = [name for name in found if theirs(name)]
-        if opposite and not any(map(ours, found)):
-            kind, other, better = (
-                ("scores", "losses", "lower") if self.scores else ("losses", "scores", "higher")
-            )
-            raise InputError(
-                f"{table.path}: {listing(opposite, 5)} look(s) like {other}, where {better} is "
-                f"better. Use {other}= in place of {kind}=. If they are {kind} after all, name "
-                f"them with 'columns=[{','.join(opposite[:5])}]'."
-            )
-        found = [name for name in found if name not in opposite]
-        if self.is_log:  # a log has several measures of one model, the main one first
-            return ([name for name in found if ours(name)] or found)[:1]
-        if len(found) > 1 and (self.layout.model or not self.alone):
-            if len(likely := [name for name in found if ours(name)]) != 1:
-                raise InputError(
-                    f"{table.path} has several columns that could be assessed: "
-                    f"{listing(likely or found)}. Choose one with value=."
-                )
-            return likely
-        plain = [name for name in found if usual.is_plain_loss(name)]
-        if plain and (others := [name for name in found if not usual.is_loss(name)]):
-            log.warning(
-                "%s: beside %s, %s count(s) as losses of other models. If not, set value=%s.",
-                *(table.path, plain[0], listing(others, 5), plain[0]),
-            )
-        return found
+    def _blocks(self) -> None:
+        """Without ids, a setting with as many rows for each value may still mark models."""
+        table, layout = self.table, self.layout
+        has_one_result = len(layout.values) == 1 or any(map(usual.is_plain, self.free))
+        if layout.id is not None or layout.settings or not has_one_result:
+            return
+        for name in filter(settings.is_setting, list(self.free)):
+            if settings.has_equal_blocks(table, name):
+                layout.doubts.append(settings.pooled_blocks(table, str(self._take(name))))
 
     def _warn_of_pooling(self) -> None:
         """One column of results, beside names that each have as many rows, may be a long file."""
         layout = self.layout
-        if not self.alone or self.is_log or layout.model or layout.id or len(layout.values) > 1:
+        if not self.alone or layout.model or layout.id or len(layout.values) > 1:
             return
-        for name in (name for name in self.free if _is_text(self.table, name)):
-            sizes = pd.Series(self.table.columns[name]).value_counts()
-            if len(sizes) > 1 and 1 < sizes.min() == sizes.max():
+        for name in (name for name in self.free if is_text(self.table, name)):
+            if settings.has_equal_blocks(self.table, name):
                 log.warning(POOLED, self.table.path, name, name)
                 return
 
-    def decide(self) -> Layout:
+    def _values(self, scores: bool) -> None:
+        table, layout = self.table, self.layout
+        if layout.values:
+            layout.left_out = []
+        else:
+            one_model = bool(layout.model or layout.settings) or not self.alone
+            layout.values = choose_values(table, self.free, scores, one_model)
+            layout.left_out += [name for name in self.free if name not in layout.values]
+            layout.doubts.append(bookkeeping.are_models(table, layout.values, scores))
+        check_model_count(len(layout.values))
+
+    def of_table(self, scores: bool) -> Layout:
+        self._values_by_keys()
         self._by_keys()
         self._by_names()
         self._ids()
         self._questions()
+        self._settings()
         self._refuse_long()
-        layout = self.layout
-        if layout.values:
-            layout.left_out = []
-        else:
-            layout.values = self._values()
-            layout.left_out += [name for name in self.free if name not in layout.values]
-        if not layout.values and self.is_log:
-            raise InputError(
-                f"{self.table.path} has no number for each example. A metric of the whole task, "
-                "such as word_perplexity or mcc, cannot be assessed: leave this file out."
-            )
-        if not layout.values:
-            raise InputError(
-                f"{self.table.path} has no column of {'scores' if self.scores else 'losses'} among "
-                f"{listing(self.table.columns)}."
-            )
-        check_model_count(len(layout.values))
+        self._blocks()
+        self._values(scores)
         self._warn_of_pooling()
-        # Under this name, lm-evaluation-harness logs the log-likelihood.
-        if self.is_log and not self.scores and "perplexity" in layout.values:
-            is_negative = (self.table.numbers("perplexity").values <= 0).all()
-            layout.negated = "perplexity" if is_negative else None
-        return layout
+        return self.layout
+
+    def of_log(self, known: Iterable[str], id_: str | None) -> Layout:
+        self.free = [name for name in self.free if name not in set(known)]
+        self._by_keys()
+        self._by_names()
+        if self.layout.id is None and id_ not in map(self.table.match, self.keys.drop or []):
+            self.layout.id = id_
+        return self.layout
 
 
 def decide_layout(table: Table, keys: LossFileKeys, scores: bool, alone: bool) -> Layout:
     """A file that is ``alone`` may have a column for each model. One of several has one model."""
-    return _Decision(table, keys, scores, alone).decide()
+    return _Decision(table, keys, alone).of_table(scores)
+
+
+def decide_roles(
+    table: Table, keys: LossFileKeys, alone: bool, known: Iterable[str], id_: str | None
+) -> Layout:
+    """The same without the values, for a log whose reader has the id and the ``known`` columns."""
+    return _Decision(table, keys, alone).of_log(known, id_)

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from riskrun.assessment.files import array_files
@@ -15,33 +16,20 @@ from riskrun.keys.assessment import PredictionKeys
 from riskrun.keys.data import ReadKeys
 from riskrun.progress import log
 
-_ENDING = re.compile(f"({'|'.join(map(re.escape, SUFFIXES + array_files.SUFFIXES))}){{1,2}}$", re.I)
-#: lm-evaluation-harness writes ``<model>/samples_<task>_<date>.jsonl``.
-_TASK_LOG = re.compile(r"samples_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl")
+_SUFFIXES = SUFFIXES + array_files.SUFFIXES
+_ENDING = re.compile(f"({'|'.join(map(re.escape, _SUFFIXES))}){{1,2}}$", re.I)
 
 
-def _latest(logs: list[Path]) -> list[Path]:
-    """Without a task's earlier logs, unless every run in its folder had all the tasks."""
-    runs: dict[Path, dict[str | None, list[Path]]] = {}
-    for path in logs:
-        runs.setdefault(path.parent, {}).setdefault(task_of(path), []).append(path)
-    earlier = [
-        path
-        for tasks in runs.values()
-        if len({tuple(p.name.rpartition("_")[2] for p in own) for own in tasks.values()}) > 1
-        for own in tasks.values()
-        for path in own[:-1]
-    ]
-    if earlier:
-        log.warning("Not read, as their tasks were run again later: %s.", listing(earlier, 3))
-    return [path for path in logs if path not in earlier]
+def _entries(folder: Path) -> list[Path]:
+    return [p for p in sorted(folder.iterdir()) if not p.name.startswith((".", "~$"))]
+
+
+def tables_in(folder: Path) -> list[Path]:
+    return [path for path in _entries(folder) if path.is_file() and _ENDING.search(path.name)]
 
 
 def _in_folder(folder: Path, key: str) -> list[Path]:
-    if logs := sorted(p for p in folder.rglob("samples_*.jsonl") if _TASK_LOG.fullmatch(p.name)):
-        return _latest(logs)
-    entries = [p for p in sorted(folder.iterdir()) if not p.name.startswith((".", "~$"))]
-    found = [path for path in entries if path.is_file() and _ENDING.search(path.name)]
+    entries, found = _entries(folder), tables_in(folder)
     if not found:  # a folder for each model, as riskrun predict leaves them
         entries = sorted(folder.glob(f"[!.]*/{key}.*"))
         found = [path for path in entries if _ENDING.search(path.name)]
@@ -64,41 +52,24 @@ def find_files(given: Path | Sequence[Path], key: str, without: Path | None = No
     return list(dict.fromkeys(found))
 
 
-def task_of(path: Path | str) -> str | None:
-    """The task that a language-model evaluation's log is named after."""
-    match = _TASK_LOG.fullmatch(Path(path).name)
-    return match and match["task"]
-
-
-def model_names(paths: Sequence[Path]) -> list[str]:
-    """Each file's name without its ending, or its folder's if that is what tells them apart.
-
-    Logs of several tasks in one folder are one model's, unless a task was run twice there.
-    """
-    runs = Counter((path.parent, task_of(path)) for path in paths)
-    rerun = {folder for (folder, task), count in runs.items() if task and count > 1}
-
-    def place(path: Path) -> Path:
-        if match := _TASK_LOG.fullmatch(path.name):
-            folder = path.absolute().parent
-            return (
-                folder.with_name(f"{folder.name} {match['date']}")
-                if path.parent in rerun
-                else folder
-            )
-        twins = runs[path.parent, None] > 1 and stems[path.parent, _ENDING.sub("", path.name)] > 1
-        return path if twins else path.with_name(_ENDING.sub("", path.name) or path.name)
-
-    stems = Counter((path.parent, _ENDING.sub("", path.name)) for path in paths)
-    places = [place(path) for path in paths]
+def distinct_names(places: Sequence[Path]) -> list[str]:
+    """The paths' last parts, or their folders', or else as much as tells them apart."""
     distinct = set(places)
-    check_model_count(len(distinct))
     if len(distinct) > 1 and len({p.name for p in distinct}) == 1:
         places = [p.parent for p in places]
     if len({p.name for p in places}) == len(distinct):
         return [p.name for p in places]
+    places = [p.absolute() for p in places]
     common = os.path.commonpath([p.parent for p in places])
     return [p.relative_to(common).as_posix() for p in places]
+
+
+def model_names(paths: Sequence[Path]) -> list[str]:
+    """Each file's name without its ending, or its folder's if that is what tells them apart."""
+    check_model_count(len(set(paths)))
+    bare = [path.with_name(_ENDING.sub("", path.name) or path.name) for path in paths]
+    twins = Counter(bare)
+    return distinct_names([b if twins[b] == 1 else p for b, p in zip(bare, paths, strict=True)])
 
 
 def read_file(path: Path, keys: ReadKeys) -> Table:
@@ -107,9 +78,9 @@ def read_file(path: Path, keys: ReadKeys) -> Table:
     return read_table(path, keys)
 
 
-def read_files(paths: Sequence[Path], keys: ReadKeys) -> Iterator[Table]:
-    """The tables in turn. What the reader says of files that are alike is said once."""
-    said: dict[str, str] = {}
+@contextmanager
+def said_once(path: Path, said: dict[str, str]) -> Iterator[None]:
+    """Collect in ``said`` what the reader says of the file, for :func:`announce`."""
 
     def hold_back(record: logging.LogRecord) -> bool:
         start, text = f"{path}: ", record.getMessage()
@@ -117,12 +88,19 @@ def read_files(paths: Sequence[Path], keys: ReadKeys) -> Iterator[Table]:
             said[str(path)] = f"{said.get(str(path), '')} {text.removeprefix(start)}".lstrip()
         return not held
 
+    log.addFilter(hold_back)
+    try:
+        yield
+    finally:
+        log.removeFilter(hold_back)
+
+
+def read_files(paths: Sequence[Path], keys: ReadKeys) -> Iterator[Table]:
+    """The tables in turn. What the reader says of files that are alike is said once."""
+    said: dict[str, str] = {}
     for path in paths:
-        log.addFilter(hold_back)
-        try:
+        with said_once(path, said):
             table = read_file(path, keys)
-        finally:
-            log.removeFilter(hold_back)
         if path == paths[-1]:
             announce(said)
         yield table

@@ -350,9 +350,8 @@ def test_columns_are_not_mistaken_for_losses(refused):
     assert "Set score_max" in refused("assess", "scores=" + save("j.csv", score=10 * A))
     save("b.csv", doc_id=range(N), a_wrong=A > 0.9, b_wrong=A > 0.5)
     result = assessed(losses="b.csv")
-    assert (
-        list(result.risks["value"]) == [(A > 0.9).mean(), (A > 0.5).mean()] and result.table.binary
-    )
+    assert list(result.risks["value"]) == pytest.approx([(A > 0.9).mean(), (A > 0.5).mean()])
+    assert result.table.binary
 
 
 def test_a_table_on_its_side_gets_a_warning(cli):

@@ -1,0 +1,114 @@
+"""Is a column that counts as a model really a duration, a count, or another measure?"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from riskrun.assessment.checks.doubts import Doubt
+from riskrun.assessment.files import column_names as usual
+from riskrun.data.reading.reader import Table
+from riskrun.errors import InputError, listing
+
+#: What an evaluation counts beside its result.
+_COUNT = re.compile(
+    r"(n|num|number|no of) .+|(.+ )?(steps?|iter|iterations?|retries|attempts?|turns?|calls|size"
+    r"|year|month|day|version|repeat|repetition|replicate|rollout|run|batch|shots?)"
+)
+#: What it records in other numbers.
+_RECORD = re.compile(r"(total )?cost( usd)?|elapsed|top [pk]|lr|learning rate|created( at)?")
+#: Words that say which part of an effort is meant, or its unit, and so name no model.
+_PARTS = re.compile(
+    r"total|working|wall|clock|cpu|gpu|user|system|real|start|end|elapsed|queue|wait|load|fit"
+    r"|train|training|eval|inference|predict|generation|prompt|completion|input|output|response"
+    r"|answer|question|context|reasoning|cached?|read|write|truncated|padded|first|to|per|n|num"
+    r"|number|of|max|min|mean|avg|usage|model|doc|samples|s|sec|in|out|usd"
+)
+
+
+def _is_whole(table: Table, name: str) -> bool:
+    values = table.numbers(name).values
+    values = values[np.isfinite(values)]
+    return bool((values == values.round()).all())
+
+
+def is_count(table: Table, name: str) -> bool:
+    """Named as a count, with whole numbers that are not just a result's 0 and 1; or a record."""
+    key = usual.words(name)
+    if usual.is_loss(name) or usual.is_score(name):
+        return False
+    if _RECORD.fullmatch(key):
+        return True
+    if not (_COUNT.fullmatch(key) and _is_whole(table, name)):
+        return False
+    return set(np.unique(table.numbers(name).values)) != {0, 1}
+
+
+def _is_bookkeeping(table: Table, name: str) -> bool:
+    return usual.is_plain_effort(name) or is_count(table, name)
+
+
+def _names_no_model(name: str) -> bool:
+    """``total_time`` names none, and ``llama_time`` does."""
+    words = usual.words(name).split()
+    return all(usual.is_effort(w) or _PARTS.fullmatch(w) or _COUNT.fullmatch(w) for w in words)
+
+
+def _choice(names: Sequence[str]) -> str:
+    return (
+        f"Choose one with value=. If they are models after all, set "
+        f"'columns=[{','.join(names[:5])}{',…' if len(names) > 5 else ''}]'."
+    )
+
+
+def _refuse_efforts(table: Table, names: Sequence[str], scores: bool) -> None:
+    """A duration may be a loss. It is no score, and two kinds of it are not two models."""
+    if not all(_is_bookkeeping(table, name) or usual.is_effort(name) for name in names):
+        return
+    bare = [name for name in names if _names_no_model(name) or _RECORD.fullmatch(usual.words(name))]
+    if scores and (bare or all(_is_bookkeeping(table, name) for name in names)):
+        raise InputError(
+            f"{table.path} has no scores: its only numbers are durations or counts, "
+            f"{listing(names, 5)}. Name a column with value=, under losses= if less is better."
+        )
+    if len(bare) > 1:
+        raise InputError(
+            f"{table.path}: {listing(bare, 5)} are durations or counts of one evaluation, not "
+            f"models. {_choice(names)}"
+        )
+
+
+def _beside_a_plain_name(table: Table, names: Sequence[str]) -> Doubt | None:
+    """``loss`` names no model. Beside it, ``age`` is hardly one, and ``mae`` is another measure."""
+    plain = [name for name in names if usual.is_plain(name)]
+    if not plain:
+        return None
+    others = [n for n in names if n in plain or not (usual.is_loss(n) or usual.is_score(n))]
+    others.remove(plain[0])
+    if not others:
+        return None
+    finding = f"{table.path}: beside {plain[0]}, {listing(others, 5)} count(s) as other models"
+    return Doubt(finding, f"If not, set value={plain[0]}. If so, name them all in columns=.")
+
+
+def _far_above_the_others(table: Table, names: Sequence[str]) -> Doubt | None:
+    """Whole numbers, most of them above every other column's fractions, count something."""
+    whole = [name for name in names if _is_whole(table, name)]
+    if not whole or len(whole) == len(names):
+        return None
+    largest = max(np.nanmax(table.numbers(name).values) for name in names if name not in whole)
+    for name in whole:
+        values = table.numbers(name).values
+        if np.isfinite(values).all() and np.median(values) > max(largest, 1):
+            return Doubt(
+                f"{table.path}: {name} counts as a model, but holds whole numbers far above the "
+                "others' values",
+                f"If it is none, set 'drop=[{name}]'. If it is, name all the models in columns=.",
+            )
+    return None
+
+
+def are_models(table: Table, names: Sequence[str], scores: bool) -> Doubt | None:
+    """Hold the columns that were taken for results, with no key to say so, against their names."""
+    _refuse_efforts(table, names, scores)
+    return _beside_a_plain_name(table, names) or _far_above_the_others(table, names)

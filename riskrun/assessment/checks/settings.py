@@ -1,0 +1,75 @@
+"""Are the losses of one "model" those of several, which a column of settings tells apart?"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from riskrun.assessment.checks.doubts import Doubt
+from riskrun.assessment.files import column_names as usual
+from riskrun.assessment.loss_table import MAX_MODELS
+from riskrun.data.reading.reader import Table
+
+#: What is tuned, or what else makes one model differ from another.
+_SETTING = re.compile(
+    r"param .+|(.+ )?(config|configuration|setting|variant|checkpoint|ckpt|candidate|temperature)"
+    r"|top [pk]|lr|learning rate|alpha|lambda|gamma|cp|c|k|mtry|penalty|(max )?depth|dropout"
+    r"|weight decay|n estimators|(n |num )?(few ?)?shots?|beams?|num beams|batch size|max tokens"
+)
+#: What numbers the repeats of one model on one example, or their times.
+_REPEAT = re.compile(
+    r"(.+ )?(seed|random state|trial|epoch|fold|rep|repeat|repetition|replicate|sample|run|rollout"
+    r"|attempt|draw|rater|annotator|judge|year|month|week|day|date|hour|time|horizon|weights?)"
+    r"( .+)?"
+)
+#: Fewer examples may have every value of a column by chance.
+FEW_EXAMPLES = 5
+
+
+def is_setting(name: str) -> bool:
+    return bool(_SETTING.fullmatch(usual.words(name)))
+
+
+def crossing(table: Table, names: Sequence[str], example: Sequence[str]) -> list[str]:
+    """Those of ``names`` under each of whose values nearly every example has as many rows.
+
+    The columns ``example`` together say which example of which model a row is of.
+    """
+    frame = pd.DataFrame({name: table.columns[name] for name in example})
+    examples = frame.groupby(list(frame), sort=False, dropna=False).ngroup().to_numpy()
+    count, found = examples.max() + 1, []
+    for name in names if count >= FEW_EXAMPLES else ():
+        levels, values = pd.factorize(table.columns[name], use_na_sentinel=False)
+        if usual.is_loss(name) or usual.is_score(name) or not 1 < len(values) <= MAX_MODELS:
+            continue
+        sizes = np.unique(examples * len(values) + levels, return_counts=True)[1]
+        if np.bincount(sizes).max() >= 0.9 * count * len(values):
+            found.append(name)
+    return found
+
+
+def has_equal_blocks(table: Table, name: str) -> bool:
+    sizes = pd.Series(table.columns[name]).value_counts()
+    return bool(len(sizes) > 1 and 1 < sizes.min() == sizes.max())
+
+
+def _advice(name: str) -> str:
+    return f"If its values are models, set model={name}. To pool them, set 'drop=[{name}]'."
+
+
+def pooled_numbers(table: Table, name: str, example: str) -> Doubt | None:
+    """For a crossing column of numbers. Repeats are named so, or are counted 1, 2, 3, …"""
+    values = np.unique(table.numbers(name).values)
+    counts = values[0] in (0, 1) and (np.diff(values) == 1).all()
+    if counts or _REPEAT.fullmatch(usual.words(name)):
+        return None
+    finding = (
+        f"{table.path}: each {example} has a row for each {name}, and all count as one model's"
+    )
+    return Doubt(finding, _advice(name))
+
+
+def pooled_blocks(table: Table, name: str) -> Doubt:
+    finding = f"{table.path}: each {name} has as many rows, and all count as one model's"
+    return Doubt(finding, _advice(name))

@@ -1,0 +1,127 @@
+"""What every tool's reader makes of a log."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from riskrun.data.limits import check_size
+from riskrun.data.reading.frames import as_table
+from riskrun.data.reading.reader import Table
+from riskrun.errors import InputError, first_line
+
+
+@dataclass
+class Metric:
+    """A number for each row of a log, which is NaN where the example was not scored."""
+
+    name: str
+    values: np.ndarray
+    #: None where the log does not say.
+    higher_is_better: bool | None
+    #: The field that it comes from, if that has another name.
+    column: str | None = None
+    #: How the tool's own figure differs from the mean of ``values``, if it does.
+    mismatch: str | None = None
+    #: What was done to the field, such as "minus" or "max of 3 epochs".
+    derived: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.derived})" if self.derived else self.name
+
+
+@dataclass
+class Log:
+    """One model's results on one task. The columns ``task`` and ``filter`` may tell more."""
+
+    tool: str
+    table: Table
+    #: The main one comes first.
+    metrics: list[Metric]
+    #: The tool's own columns, whose names suggest no role.
+    fields: list[str]
+    id: str | None = None
+    #: The column that says what each example is, and a digest of each example.
+    documents: tuple[str, np.ndarray] | None = None
+    #: The metrics that have no number for each example.
+    unusable: list[str] = field(default_factory=list)
+    #: How the run ended, unless it finished.
+    unfinished: str | None = None
+
+
+@dataclass
+class LogFile:
+    """A log that has been recognised. ``read`` does the rest of the work."""
+
+    path: Path
+    read: Callable[[], Log]
+    #: The folder that is named after the model, if the tool makes one.
+    folder: Path | None = None
+    #: The model's name, if the log or its path gives more than the folder's.
+    model: str | None = None
+    task: str | None = None
+    #: The logs of one run share this, and ``started`` sorts the runs.
+    run: str = ""
+    started: str = ""
+    finished: bool = True
+
+
+def parse_json(raw: bytes, source: object) -> Any:
+    try:
+        return json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{source} is not valid JSON ({first_line(error)}). Copy or write the log again."
+        ) from None
+
+
+def read_json(path: Path) -> Any:
+    check_size(path, size=path.stat().st_size)
+    return parse_json(path.read_bytes(), path)
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """``value[a][b]``, or None if any of them is missing."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
+
+
+def plain_fields(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The single values, with those of nested objects as ``a.b``."""
+    for key, value in record.items():
+        if isinstance(value, Mapping):
+            yield from plain_fields(value, f"{prefix}{key}.")
+        elif not isinstance(value, list | tuple):
+            yield f"{prefix}{key}", value
+
+
+def table_of(path: Path, records: Sequence[Mapping[str, Any]]) -> Table:
+    rows = [dict(plain_fields(record)) for record in records]
+    check_size(path, rows=len(rows), columns=len({name for row in rows for name in row}))
+    table = as_table(rows)
+    table.path = path
+    return table
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def mean_of(values: np.ndarray) -> float:
+    scored = values[~np.isnan(values)]
+    return float(scored.mean()) if len(scored) else math.nan
+
+
+def mismatch(found: float, reported: Any) -> str | None:
+    """How the rows' mean differs from the tool's figure, which may be rounded or in per cent."""
+    if not isinstance(reported, int | float) or not math.isfinite(reported):
+        return None
+    if any(math.isclose(x, reported, rel_tol=1e-3, abs_tol=5e-4) for x in (found, 100 * found)):
+        return None
+    return f"its rows give {found:.4g}, and the tool reports {reported:.4g}"
