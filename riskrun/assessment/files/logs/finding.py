@@ -1,16 +1,17 @@
 """Which files are logs, and which logs are one model's."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from riskrun.assessment.files.logs import harness, inspect_log, lighteval
-from riskrun.assessment.files.logs.log import LogFile, dig, read_json
+from riskrun.assessment.files.logs.log import LogFile, dig, laid_out_by, read_json
 from riskrun.assessment.files.model_files import distinct_names, model_names, tables_in
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import LossFileKeys
 from riskrun.progress import log
 
-_TOOLS = (harness.recognise, inspect_log.recognise, lighteval.recognise)
+_TOOLS = (harness, inspect_log, lighteval)
 #: What may be a log, at any depth of a folder.
 _CANDIDATES = ("*.eval", "*.json", "*.jsonl", "*.jsonl.*", "details*.parquet")
 #: What the tools write beside their logs.
@@ -20,7 +21,12 @@ _SUMMARIES = ("results*.json", "logs.json", "listing.json", "eval-set.json")
 def recognise(path: Path, keys: LossFileKeys) -> LogFile | None:
     if not path.is_file():
         return None
-    return next((found for tool in _TOOLS if (found := tool(path, keys))), None)
+    for tool in _TOOLS:
+        with laid_out_by(tool.TOOL, path):
+            found: LogFile | None = tool.recognise(path, keys)
+        if found is not None:
+            return replace(found, read=laid_out_by(tool.TOOL, path)(found.read))
+    return None
 
 
 def _is_summary(path: Path) -> bool:
@@ -104,8 +110,7 @@ def _name(logs: list[LogFile], is_rerun: bool) -> tuple[str, Path]:
     folder = first.folder or first.path.absolute().parent
     name = first.model or folder.name
     if is_rerun and first.folder is None:
-        name = first.path.name if len(logs) == 1 else f"{name} {first.started or first.run}"
-        name = name.removesuffix(".eval")
+        name = first.path.stem if len(logs) == 1 else f"{name} {first.started or first.run}"
     elif is_rerun:
         name = f"{name} {first.started}"
     above = folder.parent if first.folder else folder
@@ -115,17 +120,18 @@ def _name(logs: list[LogFile], is_rerun: bool) -> tuple[str, Path]:
 def by_model(logs: Sequence[LogFile], others: Sequence[Path]) -> dict[str, list[LogFile | Path]]:
     """Each model's files. ``others`` are no known logs, and each is a model, named after it."""
     placed = [own for own in logs if own.folder or own.model]
-    models: list[list[LogFile | Path]] = []
-    names, places = [], []
+    models, names, places = [], [], []
     for owned in _owners(placed):
         for run in (runs := _runs(owned)):
             name, place = _name(run, len(runs) > 1)
-            models.append([*run])
+            models.append(run)
             names.append(name)
             places.append(place)
-    if len(set(names)) < len(names):
+    if len(set(places)) < len(places):  # as for run.json beside run.eval
+        names = distinct_names([own[0].path for own in models])
+    elif len(set(names)) < len(names):
         names = distinct_names(places)
-    found = dict(zip(names, models, strict=True))
+    found: dict[str, list[LogFile | Path]] = {n: [*m] for n, m in zip(names, models, strict=True)}
 
     files: dict[Path, LogFile | Path] = {o.path: o for o in logs if not (o.folder or o.model)}
     files |= {path: path for path in others}

@@ -115,6 +115,8 @@ def _document(record: dict[str, Any]) -> str:
 
 def _read(path: Path, task: str, results: Any) -> Log:
     records = _records(path)
+    # A file that was renamed, as on a system that allows no | in names, still says what it is of.
+    task = dig(records[0], "doc", "task_name") or task
     field = "metric" if "doc" in records[0] else "metrics"
     scores = [record.pop(field, None) for record in records]
     scores = [_printed(own, path) if isinstance(own, str) else own for own in scores]

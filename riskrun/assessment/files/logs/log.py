@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,18 @@ class LogFile:
     run: str = ""
     started: str = ""
     finished: bool = True
+
+
+@contextmanager
+def laid_out_by(tool: str, path: Path) -> Iterator[None]:
+    """A field of another type than the tool writes is bad input, wherever the reader meets it."""
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is not laid out as {tool} writes its logs and results: {first_line(error)}. "
+            "Save its scores as a table, and assess that."
+        ) from None
 
 
 def parse_json(raw: bytes, source: object) -> Any:

@@ -1,0 +1,233 @@
+"""Inspect's logs, as JSON and as archives."""
+
+import json
+from itertools import combinations
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+import pytest
+from backports.zstd import zipfile
+
+from riskrun.assessment.files.loss_files import LossFile
+from riskrun.errors import InputError
+
+GRADES = "C" * 28 + "P" * 4 + "I" * 7 + "N"
+LOSSES = np.array([0] * 28 + [0.5] * 4 + [1] * 8)
+A = np.random.default_rng(0).random(40).round(3)
+PASSED = np.random.default_rng(1).random((3, 40)) < 0.5
+
+
+def samples(epoch=1, salt="", **scorers):
+    return [
+        {
+            "id": k + 1,
+            "epoch": epoch,
+            "input": [{"id": uuid4().hex, "role": "user", "content": f"Question {k}{salt}"}],
+            "target": "yes",
+            "scores": {name: {"value": own[k]} for name, own in scorers.items()},
+            "metadata": {"topic": "ab"[k % 2]},
+            "total_time": 1.0 + k,
+            "working_time": 0.5,
+        }
+        for k in range(40)
+    ]
+
+
+def write(name, rows, model="org/m", task="quiz", created="1", config=None, **fields):
+    """``fields`` are the log's own, such as its status."""
+    spec = {"task": task, "model": model, "created": created, "config": config or {}}
+    header = {"version": 2, "status": "success", "eval": spec} | fields
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    if name.endswith(".json"):
+        Path(name).write_text(json.dumps(header | {"samples": rows}, indent=2))
+        return name
+    packing = zipfile.ZIP_ZSTANDARD if "zstd" in name else zipfile.ZIP_DEFLATED
+    with zipfile.ZipFile(name, "w", packing) as archive:
+        archive.writestr("_journal/start.json", json.dumps({"version": 2, "eval": spec}))
+        for row in reversed(rows):
+            archive.writestr(f"samples/{row['id']}_epoch_{row['epoch']}.json", json.dumps(row))
+        if reductions := header.pop("reductions", None):
+            archive.writestr("reductions.json", json.dumps(reductions))
+        if header["status"] != "started":
+            archive.writestr("header.json", json.dumps(header))
+    return name
+
+
+def figures(**means):
+    entries = [
+        {"name": name, "scorer": name, "metrics": {"mean": {"value": value}}}
+        for name, value in means.items()
+    ]
+    return {"scores": entries}
+
+
+def losses(**keys):
+    return {name: column.losses for name, column in LossFile(**keys).read().columns.items()}
+
+
+def epochs():
+    graded = np.where(PASSED, "C", "I").tolist()
+    return [row for k, own in enumerate(graded) for row in samples(k + 1, match=own)]
+
+
+@pytest.mark.parametrize("name", ["quiz.json", "quiz.eval", "zstd.eval"])
+@pytest.mark.parametrize("key", ["scores", "losses"])
+def test_a_log_is_one_model_and_its_grades_are_scores(cli, name, key):
+    write(name, samples(match=GRADES), results=figures(match=0.75))
+    outcome = cli(f"assess {key}={name} risks=[mean] plots=false output_dir=o")
+    (row,) = pd.read_csv("o/risks.csv").itertuples()
+    assert (row.model, row.value, row.method) == ("org/m", pytest.approx(0.25), "band")
+    assert row.upper < 1 and not outcome.err
+    np.testing.assert_array_equal(np.load("o/loss_table.npz")["org/m"], LOSSES)
+
+
+def test_a_real_log(real_data):
+    (found,) = losses(scores=real_data / "inspect_popularity.eval").values()
+    assert (len(found), found.mean()) == (100, pytest.approx(0.37))
+
+
+@pytest.mark.parametrize(
+    ("reducer", "expected"),
+    [
+        (None, PASSED.mean(0)),
+        ("max", PASSED.any(0)),
+        ("mode", PASSED.sum(0) > 1),
+        ("at_least_2", PASSED.sum(0) > 1),
+        ("pass_at_2", np.mean([a | b for a, b in combinations(PASSED, 2)], 0)),
+        ("pass_k_2", np.mean([a & b for a, b in combinations(PASSED, 2)], 0)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_epochs_are_reduced_as_the_log_says(reducer, expected):
+    write("e.eval", epochs(), config={"epochs": 3, "epochs_reducer": reducer and [reducer]})
+    table = LossFile(scores="e.eval").read()
+    np.testing.assert_allclose(table.columns["org/m"].losses, 1 - 1.0 * expected, atol=1e-12)
+    assert not table.columns["org/m"].examples.dependent and "of 3 epochs" in table.caveats[1]
+    np.testing.assert_allclose(losses(scores="e.eval", filter="mean")["org/m"], 1 - PASSED.mean(0))
+
+
+@pytest.mark.parametrize("name", ["e.json", "e.eval"])
+def test_a_users_own_reducer(name):
+    config = {"epochs_reducer": ["own", "max"]}
+    reduced = [{"sample_id": k + 1, "value": value} for k, value in enumerate(A)]
+    reductions = [{"scorer": "match", "reducer": "own", "samples": reduced}]
+    write(name, epochs(), config=config, reductions=reductions)
+    np.testing.assert_array_equal(losses(scores=name)["org/m"], 1 - A)
+    np.testing.assert_array_equal(losses(scores=name, filter="max")["org/m"], ~PASSED.any(0))
+    with pytest.raises(InputError, match="no reducer 'median'"):
+        losses(scores=name, filter="median")
+    with pytest.raises(InputError, match="filter=mean"):
+        losses(scores=write(name, epochs(), config=config))
+
+
+def test_several_scorers_and_scores_of_several_values():
+    rubric = [{"style": a, "safe": grade} for a, grade in zip(A, GRADES[::-1], strict=True)]
+    rows = samples(label=["odd"] * 40, match=GRADES, rubric=rubric, perplexity=5 * A)
+    write("s.json", rows)
+    for keys, expected in (
+        ({"scores": "s.json"}, LOSSES),
+        ({"scores": "s.json", "value": "rubric.style"}, 1 - A),
+        ({"losses": "s.json", "value": "scores.rubric.value.style"}, A),
+        ({"losses": "s.json", "value": "safe"}, LOSSES[::-1]),
+        ({"scores": "s.json", "value": "perplexity"}, 5 * A),
+        ({"scores": "s.json", "higher_is_better": False, "value": "match"}, 1 - LOSSES),
+        ({"losses": "s.json", "value": "total_time"}, np.arange(1, 41)),
+    ):
+        np.testing.assert_array_equal(losses(**keys)["org/m"], expected)
+    with pytest.raises(InputError, match="no number for each example under label"):
+        losses(scores="s.json", value="label")
+    write("s.json", rows, results={"headline": {"scorer": "rubric", "score": "safe"}})
+    np.testing.assert_array_equal(losses(scores="s.json")["org/m"], LOSSES[::-1])
+
+
+def test_the_key_does_not_turn_a_score_of_unknown_direction_into_the_loss():
+    write("s.json", samples(match=GRADES, style=A))
+    np.testing.assert_array_equal(losses(losses="s.json")["org/m"], LOSSES)
+
+
+def test_the_first_logs_had_one_score():
+    rows = [row | {"score": row.pop("scores")["match"]} for row in samples(match=GRADES)]
+    rows = [{key: value for key, value in row.items() if key != "scores"} for row in rows]
+    results = {"scorer": {"name": "match"}, "metrics": {"accuracy": {"value": 0.75}}}
+    table = LossFile(scores=write("old.json", rows, results=results)).read()
+    np.testing.assert_array_equal(table.columns["org/m"].losses, LOSSES)
+    assert not table.reasons()
+    results["metrics"]["accuracy"]["value"] = 0.5
+    assert LossFile(scores=write("old.json", rows, results=results)).read().reasons()
+
+
+def test_samples_without_a_score_are_left_out_for_every_model(caplog):
+    rows = samples(match=GRADES)
+    rows[0] |= {"scores": None, "error": {"message": "timeout"}}
+    rows[1]["scores"]["match"]["value"] = float("nan")
+    write("logs/a.eval", rows, "a"), write("logs/b.json", samples(match=GRADES), "b")
+    table = LossFile(scores="logs").read()
+    np.testing.assert_array_equal(table.matrix(["a", "b"]), [LOSSES[2:]] * 2)
+    assert "2 of 40 examples lack a score (a 2)" in caplog.text and "2 of 40" in table.caveats[-1]
+    assert table.columns["a"].examples.ids[0] == "3"
+
+
+@pytest.mark.parametrize("status", ["cancelled", "error", "started"])
+def test_an_unfinished_run_is_not_certified_and_yields_to_finished_ones(caplog, status):
+    write("logs/cut.eval", samples(match=GRADES)[:25], created="2", status=status)
+    assert "quickest" in LossFile(scores="logs").read().reasons()["org/m"]
+    write("logs/whole.eval", samples(match=GRADES))
+    np.testing.assert_equal(losses(scores="logs"), {"org/m": LOSSES})
+    assert "did not finish" in caplog.text
+
+
+def test_a_folder_has_a_model_for_each_and_their_tasks_are_groups(caplog):
+    for model, grades in {"x/good": GRADES, "x/bad": "I" * 40}.items():
+        for task in ("math", "law"):
+            write(f"logs/{task}/{model[2:]}.eval", samples(salt=task, match=grades), model, task)
+    Path("logs/logs.json").write_text(json.dumps({"a.eval": {"eval": {"task": "math"}}}))
+    table = LossFile(scores="logs").read()
+    np.testing.assert_array_equal(table.matrix(["x/good", "x/bad"]), [[*LOSSES] * 2, [1] * 80])
+    assert set(table.columns["x/bad"].examples.groups) == {"math", "law"} and not caplog.text
+    groups = LossFile(scores="logs", group="metadata.topic").read().columns["x/bad"].examples.groups
+    assert list(groups[:2]) == ["a", "b"]
+
+
+def test_runs_of_one_model_are_named_after_their_files():
+    write("logs/plain.json", samples(match=GRADES)), write("logs/cot.eval", samples(match="C" * 40))
+    np.testing.assert_equal(losses(scores="logs"), {"plain": LOSSES, "cot": np.zeros(40)})
+
+
+def test_a_folder_of_tables_keeps_its_raw_logs_unread():
+    write("out/raw/a.eval", samples(match=GRADES))
+    pd.DataFrame({"score": A}).to_csv("out/a.csv", index=False)
+    np.testing.assert_array_equal([*losses(scores="out").values()], [1 - A])
+
+
+def test_logs_of_other_inputs_are_not_paired():
+    write("logs/a.eval", samples(match=GRADES), "a")
+    write("logs/b.json", samples(salt="?", match=GRADES), "b")
+    with pytest.raises(InputError, match="disagree on the input of 40 of 40"):
+        losses(scores="logs")
+    assert len(losses(scores="logs", drop=["input"])) == 2
+
+
+def test_long_samples_are_folders_of_parts():
+    write("parts.eval", [])
+    with zipfile.ZipFile("parts.eval", "a") as archive:
+        for row in samples(match=GRADES):
+            folder = f"samples/{row['id']}_epoch_1"
+            archive.writestr(f"{folder}/metadata.json", json.dumps(row.pop("metadata")))
+            archive.writestr(f"{folder}/sample.json", json.dumps(row))
+            archive.writestr(f"{folder}/messages/0.json", "[]")
+    (column,) = LossFile(scores="parts.eval", group="metadata.topic").read().columns.values()
+    np.testing.assert_array_equal(column.losses, LOSSES)
+    assert set(column.examples.groups) == {"a", "b"}
+
+
+@pytest.mark.parametrize("name", ["d.json", "d.eval", "zstd.eval"])
+def test_damaged_logs_are_refused(refused, name):
+    whole = Path(write(name, samples(match=GRADES))).read_bytes()
+    for damaged in (whole[: len(whole) // 2], whole[:900] + b"\xff" * 200 + whole[1100:]):
+        Path(name).write_bytes(damaged)
+        assert "again" in refused(f"assess scores={name}")
+    assert "no samples" in refused(f"assess scores={write(name, [])}")
+    assert "none was scored" in refused(f"assess scores={write(name, samples())}")
+    assert "not laid out" in refused(f"assess scores={write(name, samples(), results=[1])}")
