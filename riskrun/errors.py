@@ -22,6 +22,10 @@ class RunFailed(RuntimeError):
     """Work that started and could not finish. Exit code 1."""
 
 
+class NotCertified(RunFailed):
+    """No rule is shown to keep the risk within its limit. The message says what could be."""
+
+
 class Diverged(RunFailed):
     """A loss became NaN or infinite."""
 

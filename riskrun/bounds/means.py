@@ -83,10 +83,29 @@ def _means_above(counts: np.ndarray, delta: float) -> np.ndarray:
     for _ in range(22):
         middle = ((low + high) / 2)[:, None]
         steps = (middle - levels) / (1 - middle)
-        logs = np.stack([(counts * np.log1p(share * steps)).sum(1) for share in shares])
+        logs = (counts * np.log1p(shares[:, None, None] * steps)).sum(2)
         ruled_out = np.logaddexp.reduce(logs) >= math.log(len(shares) / delta)
         low, high = np.where(ruled_out, low, middle[:, 0]), np.where(ruled_out, middle[:, 0], high)
     return high
+
+
+def _level_counts(
+    losses: np.ndarray, codes: np.ndarray | int, groups: int, loss_bound: float
+) -> np.ndarray:
+    # Splitting a loss between its two levels keeps the mean, and can only lower a log's sum.
+    place = np.asarray(losses, np.float64) / loss_bound * LEVELS
+    level = np.minimum(place.astype(np.int64), LEVELS - 1)
+    cells, size = codes * (LEVELS + 1) + level, groups * (LEVELS + 1)
+    counts = np.bincount(cells, level + 1 - place, size) + np.bincount(
+        cells + 1, place - level, size
+    )
+    return counts.reshape(groups, -1)
+
+
+def mean_above(losses: np.ndarray, loss_bound: float, delta: float, repeats: float = 1.0) -> float:
+    """A one-sided bound on the mean of losses in [0, ``loss_bound``], each seen so many times."""
+    counts = repeats * _level_counts(losses, 0, 1, loss_bound)
+    return loss_bound * float(_means_above(counts, delta)[0])
 
 
 def group_mean_intervals(
@@ -106,13 +125,6 @@ def group_mean_intervals(
     if binary:
         hits, sizes = np.bincount(codes, losses, groups), np.bincount(codes, minlength=groups)
         return np.stack([rate_below(hits, sizes, delta), rate_above(hits, sizes, delta)])
-    # Splitting a loss between its two levels keeps the mean, and can only lower a log's sum.
-    place = np.asarray(losses, np.float64) / loss_bound * LEVELS
-    level = np.minimum(place.astype(np.int64), LEVELS - 1)
-    cells, size = codes * (LEVELS + 1) + level, groups * (LEVELS + 1)
-    counts = np.bincount(cells, level + 1 - place, size) + np.bincount(
-        cells + 1, place - level, size
-    )
-    counts = counts.reshape(groups, -1)
+    counts = _level_counts(losses, codes, groups, loss_bound)
     lower, upper = 1 - _means_above(counts[:, ::-1], delta), _means_above(counts, delta)
     return loss_bound * np.stack([lower, upper])

@@ -26,6 +26,8 @@ from riskrun.training.losses import Loss, LossFunction
 PARTS = Parts.keys()
 #: The kind of a part that was handed to ``riskrun.train`` as a Python object.
 FROM_PYTHON = "python"
+#: The kind of the dataset and the model of a rule on another library's predictions.
+GIVEN = "predictions"
 #: The kinds of each part but the objective, with their keys.
 KINDS: dict[str, Mapping[str, type[Options]]] = {
     "dataset": SOURCES,
@@ -47,6 +49,8 @@ def options_of(part: str, spec: Spec) -> Any:
             f"This run's {part} was a Python object, so only Python can make it again. Call "
             "riskrun.train(..., resume=True) to continue it, or riskrun.load(..., model=...)."
         )
+    if kind == GIVEN:
+        raise InputError("This run has a rule for another library's predictions, and no model.")
     if kind == "custom":
         raise InputError(f"{part}=custom needs {part}._target_=file.name.")
     if kind not in kinds:

@@ -5,9 +5,10 @@ from typing import Any
 from riskrun.config.targets import Spec
 from riskrun.models.calibration import Calibration
 from riskrun.models.pipeline import OutputStage
+from riskrun.models.rules import RuleStage
 
 #: The output stages by their kind, in the order in which they apply.
-STAGES: dict[str, type[OutputStage]] = {stage.kind: stage for stage in (Calibration,)}
+STAGES: dict[str, type[OutputStage]] = {stage.kind: stage for stage in (Calibration, RuleStage)}
 
 
 def stages_of(model: Spec) -> list[type[OutputStage]]:

@@ -113,6 +113,11 @@ def _copied_within(name: str, split: Split, train: Split, noun: str) -> str | No
     return count
 
 
+def repeats_itself(name: str, split: Split) -> str | None:
+    """The same for examples that come without any others."""
+    return _copied_within(name, split, split, "examples")
+
+
 def find_overlap(
     splits: Mapping[str, Split],
     noun: str = "examples",

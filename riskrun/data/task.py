@@ -28,6 +28,10 @@ class Task:
     scale: float = 1.0
     parts: dict[str, list[int]] | None = None
     integers: list[str] | None = None
+    #: What each predicted class costs, by the true one. The cheapest class is then predicted.
+    costs: list[list[float]] | None = None
+    #: A class's number, and the least probability at which it is predicted.
+    cut_off: tuple[int, float] | None = None
 
     kind: ClassVar[Literal["classification", "regression"]]
     default_loss: ClassVar[str]
@@ -120,8 +124,18 @@ class Classification(Task):
     def fits(self, predictions: Tensor, targets: Tensor) -> bool:
         return predictions.ndim == 2 and predictions.shape[1] >= self.outputs
 
+    def decide(self, predictions: Tensor) -> Tensor:
+        """Each predicted class's number: the likeliest, unless costs or a cut-off say otherwise."""
+        if self.cut_off is None and self.costs is None:
+            return predictions.argmax(1)
+        chances = predictions.double().softmax(1)[:, : self.outputs]
+        if self.cut_off is not None:
+            positive, least = self.cut_off
+            return torch.where(chances[:, positive] >= least, positive, 1 - positive)
+        return (chances @ chances.new_tensor(self.costs)).argmin(1)
+
     def predicted(self, predictions: Tensor) -> Tensor:
-        return predictions.argmax(1).double()
+        return self.decide(predictions).double()
 
     def names(self, width: int) -> np.ndarray:
         """A name for each of ``width`` logits. Those beyond the classes go by their number."""
@@ -130,7 +144,8 @@ class Classification(Task):
     def columns(self, predictions: Tensor) -> dict[str, np.ndarray]:
         chances = predictions.double().softmax(1).numpy()
         names = self.names(chances.shape[1])
-        columns = {"prediction": names[chances.argmax(1)], "probability": chances.max(1)}
+        chosen = self.decide(predictions).numpy()
+        columns = {"prediction": names[chosen], "probability": chances[range(len(chosen)), chosen]}
         if len(names) <= LISTED_CLASSES:
             columns |= {f"probability_{name}": chances[:, k] for k, name in enumerate(names)}
         return columns

@@ -14,7 +14,7 @@ from riskrun.runs import RunFolder, open_run
 from riskrun.runs.fitted import Fitted
 from riskrun.runs.records import DatasetRecord
 
-UNKNOWN = "the run that this one started from may have been fitted to these examples"
+_USED = "used by the run that this one started from"
 
 
 def _same_rows(held: Fitted, seen: Fitted) -> bool:
@@ -34,15 +34,16 @@ def _same_rows(held: Fitted, seen: Fitted) -> bool:
     return bool(found > expected and surprise > np.log(1000))
 
 
-def _overlap(name: str, split: Split, seen: Fitted | None) -> str | None:
+def overlap(name: str, split: Split, seen: Fitted | None, how: str = _USED) -> str | None:
+    """Why ``split`` is not apart from the examples ``seen``, if it is not."""
     if seen is None:
-        return UNKNOWN
+        return "the model may have been fitted to these examples, as its run does not list its own"
     held = Fitted.of(split)
     if not (_same_rows(held, seen) or is_copied(seen.examples, held.examples, split)):
         return None
     return (
         f"{np.isin(held.examples, seen.examples).sum():,} of {len(split):,} {name} examples were "
-        "used by the run that this one started from"
+        f"{how}"
     )
 
 
@@ -64,7 +65,7 @@ def dataset_record(
         if test is not None and (test.identity, test.inputs) == (record.identity, record.inputs):
             record.unearned = record.unearned or test.unearned
         elif name != "train":
-            record.unearned = _overlap(name, data.splits[name], seen) or record.unearned
+            record.unearned = overlap(name, data.splits[name], seen) or record.unearned
     return DatasetRecord(preprocessor, splits, candidates_on("test", [earlier]))
 
 

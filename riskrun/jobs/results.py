@@ -169,6 +169,8 @@ def conclude(
     started = time.perf_counter()
     if folder is not None:
         _write(folder, data, models, result)
+        if (outputs := trainer.solver.out_of_fold()) is not None:
+            folder.write_out_of_fold(data.task.predictions(outputs).cpu().numpy())
     with _selected(trainer):
         epoch = history.epoch if result.best_epoch is None else result.best_epoch
         shown = metrics[metrics["epoch"] == epoch]

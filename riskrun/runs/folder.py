@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from riskrun.errors import InputError, first_line
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def safe_name(text: str) -> str:

@@ -35,6 +35,7 @@ Which = Literal["final", "best"]
 
 _WEIGHTS = {"final": "model.pt", "best": "best.pt"}
 _LOSSES = {"final": "losses.npz", "best": "best_losses.npz"}
+_OUT_OF_FOLD = "out_of_fold.npz"
 _PACKAGES = ("torch", "torchvision", "numpy", "hydra-core")
 #: A ``SavedSplit``'s fields, as ``<split>_<field>`` beside the losses and in ``examples.npz``.
 _OF_MODEL = ("ids", "predictions")
@@ -79,7 +80,7 @@ def _load_dataset(path: Path) -> DatasetRecord:
     saved = json.loads(path.read_bytes())
     splits = {name: SplitRecord(**record) for name, record in saved["splits"].items()}
     for record in splits.values():  # format 1 gives no reasons
-        if record.identity == splits["train"].identity:
+        if "train" in splits and record.identity == splits["train"].identity:
             record.unearned = record.unearned or FITTED
     preprocessor = restore_preprocessor(Task(**saved["task"]), saved["preprocessing"])
     return DatasetRecord(preprocessor, splits, saved.get("inherited_candidates", 0))
@@ -231,6 +232,15 @@ class RunFolder(Folder):
             for name in SPLITS
             if name in arrays
         }
+
+    def write_out_of_fold(self, predictions: np.ndarray) -> None:
+        files.write_arrays(self.path / _OUT_OF_FOLD, {"train": predictions})
+
+    def out_of_fold(self) -> np.ndarray | None:
+        """A blend's logits or values for its training rows, from members that did not see them."""
+        if not (self.path / _OUT_OF_FOLD).is_file():
+            return None
+        return self._read(_OUT_OF_FOLD, _load_arrays)["train"]
 
     def write_weights(self, which: Which, state: dict[str, Any]) -> None:
         self._save(_WEIGHTS[which], state)

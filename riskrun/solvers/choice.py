@@ -1,8 +1,9 @@
 """Which solver fits a problem: the one for the last stage of its model."""
 
+from riskrun.errors import InputError
 from riskrun.models.blend import Blend
 from riskrun.models.calibration import Calibration
-from riskrun.models.pipeline import Pipeline
+from riskrun.models.pipeline import OutputStage, Pipeline
 from riskrun.models.tabular import Boosted
 from riskrun.risks import require_gradient, require_groups
 from riskrun.solvers.calibration import Calibrator
@@ -18,6 +19,8 @@ def choose_solver(problem: Problem) -> Solver:
     stage = Pipeline.of(problem.runner.model).last
     if isinstance(stage, Calibration):
         return Calibrator(problem, stage)
+    if isinstance(stage, OutputStage):
+        raise InputError(f"A {stage.kind} run cannot be trained or resumed. Run its command again.")
     if problem.settings.optimizer == "exact":
         from riskrun.solvers.exact.solver import Exact  # scipy.optimize is slow to import
 

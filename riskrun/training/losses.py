@@ -3,18 +3,20 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from riskrun.data.split import Task
+from riskrun.data.task import Classification, Task
 from riskrun.errors import InputError, suggest
+from riskrun.keys.control import DecisionKeys
 from riskrun.keys.models import HuberKeys, LossKeys, PinballKeys, PowerKeys
 from riskrun.risks.base import shortest
+from riskrun.training.decisions import DECISION_LOSSES, DecisionLoss
 
 #: (predictions, targets) → one loss per example.
 LossFunction = Callable[[Tensor, Tensor], Tensor]
@@ -32,6 +34,10 @@ class Loss:
     task: Literal["classification", "regression", "any"] = "any"
     bound: float | None = None
     parameter: float | None = None
+    #: The loss of a decision alone, from (predicted classes, targets), if that is all it needs.
+    of_decisions: LossFunction | None = None
+    #: The true classes among which it is a rate. Examples of the others do not count.
+    among: tuple[str, ...] | None = None
 
     def __call__(self, predictions: Tensor, targets: Tensor) -> Tensor:
         try:
@@ -88,7 +94,17 @@ def _hinge(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def _zero_one(logits: Tensor, targets: Tensor) -> Tensor:
-    return torch.where(logits.isnan().any(1), math.nan, (logits.argmax(1) != targets).float())
+    return _of_logits(_is_wrong, lambda x: x.argmax(1), logits, targets)
+
+
+def _is_wrong(decisions: Tensor, targets: Tensor) -> Tensor:
+    return (decisions != targets).float()
+
+
+def _of_logits(
+    of_decisions: LossFunction, decide: Callable[[Tensor], Tensor], logits: Tensor, targets: Tensor
+) -> Tensor:
+    return torch.where(logits.isnan().any(1), math.nan, of_decisions(decide(logits), targets))
 
 
 def _per_example(terms: Tensor) -> Tensor:
@@ -121,7 +137,7 @@ LOSSES = {
         Loss("brier", _brier, "classification", 2.0),
         Loss("top_brier", _top_brier, "classification", 1.0),
         Loss("hinge", _hinge, "classification"),
-        Loss("zero_one", _zero_one, "classification", 1.0),
+        Loss("zero_one", _zero_one, "classification", 1.0, of_decisions=_is_wrong),
         Loss("squared", partial(_power, 2), "regression"),
         Loss("absolute", partial(_power, 1), "regression"),
     )
@@ -134,7 +150,7 @@ FAMILIES: dict[str, tuple[type[LossKeys], Callable[[float, Tensor, Tensor], Tens
     "huber": (HuberKeys, _huber),
     "pinball": (PinballKeys, _pinball),
 }
-NAMES = ["auto", *LOSSES, *FAMILIES]
+NAMES = ["auto", *LOSSES, *DECISION_LOSSES, *FAMILIES]
 
 
 def of_family(family: str, keys: LossKeys) -> Loss:
@@ -143,8 +159,33 @@ def of_family(family: str, keys: LossKeys) -> Loss:
     return Loss(f"{family}_{shortest(value)}", function, "regression", parameter=value)
 
 
-def resolve_loss(loss: str | Loss | LossFunction, task: Task) -> Loss:
+def with_decision_keys(loss: Any, keys: DecisionKeys) -> Any:
+    """``loss``, with ``keys`` if it names one that takes them. Otherwise they must be unset."""
+    if isinstance(loss, str) and loss in DECISION_LOSSES:
+        return DecisionLoss(loss, keys)
+    if keys.positive is not None:
+        raise InputError("positive is for loss=false_negative and loss=false_positive.")
+    if keys.costs is not None:
+        raise InputError("costs is for loss=cost. To predict by them, use riskrun calibrate.")
+    return loss
+
+
+def _decided(loss: Loss, task: Task) -> Loss:
+    """A loss of decisions judges the task's own, which may follow costs or a cut-off."""
+    if loss.of_decisions is None or not isinstance(task, Classification):
+        return loss
+    if loss is LOSSES["zero_one"] and task.costs is None and task.cut_off is None:
+        return loss
+    return replace(loss, function=partial(_of_logits, loss.of_decisions, task.decide))
+
+
+def resolve_loss(loss: "str | Loss | DecisionLoss | LossFunction", task: Task) -> Loss:
     """A loss by name (``power_3`` sets the exponent) or a user's function, checked for the task."""
+    if isinstance(loss, str) and loss in DECISION_LOSSES:
+        loss = DecisionLoss(loss, DecisionKeys())
+    if isinstance(loss, DecisionLoss):
+        function, bound, among = loss.on(task)
+        loss = Loss(loss.name, function, "classification", bound, None, function, among)
     if not isinstance(loss, str | Loss):
         inner = getattr(loss, "func", loss)
         return Loss(getattr(inner, "__name__", type(inner).__name__), loss)
@@ -159,7 +200,7 @@ def resolve_loss(loss: str | Loss | LossFunction, task: Task) -> Loss:
             f"{', '.join(fitting)}. If a table's target was misjudged, set "
             f"dataset.task={loss.task}."
         )
-    return loss
+    return _decided(loss, task)
 
 
 def _named(name: str) -> Loss:

@@ -93,6 +93,10 @@ class Solver(ABC):
         """What ``run.json`` should say of the finished fit."""
         return {}
 
+    def out_of_fold(self) -> Tensor | None:
+        """Outputs for the training rows from models fitted without them, if it has any."""
+        return None
+
     def members(self, evaluated: list[Risk]) -> list[dict[str, Any]]:
         """The rows of ``members.csv``, if the model is made of others."""
         return []
