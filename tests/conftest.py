@@ -104,13 +104,13 @@ def small_members(monkeypatch):
     """Every member of ``model=auto``, with a fraction of its steps."""
     from riskrun.solvers.folds import solver
 
-    def shortened(folds, roster=solver.roster):
+    def shortened(folds, wanted, roster=solver.roster):
         limits = {"steps": 60, "rounds": 40}
         return {
             name: next(
                 (replace(member, **{k: v}) for k, v in limits.items() if hasattr(member, k)), member
             )
-            for name, member in roster(folds).items()
+            for name, member in roster(folds, wanted).items()
         }
 
     monkeypatch.setattr(solver, "roster", shortened)

@@ -4,11 +4,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+from riskrun.errors import InputError, listing, suggest
 from riskrun.options import Count, Fraction, Options, Positive, Probability, Rule, key
 
 Several = Annotated[int, Rule(lambda x: 2 <= x <= 100_000, "a whole number from 2 to 100000")]
 FoldCount = Annotated[int, Rule(lambda x: 2 <= x <= 50, "a whole number from 2 to 50")]
 Tilt = Annotated[float, Rule(lambda x: 0 <= x <= 1, "a number in [0, 1]")]
+#: The members that ``model=auto`` can blend.
+MEMBERS = (
+    "trees",
+    "category_trees",
+    "balanced_trees",
+    "linear",
+    "discriminant",
+    "network",
+    "kernel",
+    "varied_trees",
+    "wave_network",
+    "random_trees",
+    "log_trees",
+    "tilted_trees",
+    "tilted_network",
+)
 
 
 @dataclass(kw_only=True)
@@ -20,6 +37,15 @@ class ModelKeys(Options):
 class AutoKeys(ModelKeys):
     folds: FoldCount = key(5, "how many times each member is fitted")
     seconds: Positive | None = key(None, "a limit on the time that fitting takes")
+    members: list[str] | None = key(None, "the only members to use, such as [trees,linear]")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.members == []:
+            raise InputError(f"model.members is empty. Choose from: {listing(MEMBERS)}.")
+        for name in self.members or []:
+            if name not in MEMBERS:
+                raise InputError(f"model.members: {name!r} is no member. {suggest(name, MEMBERS)}")
 
 
 @dataclass(kw_only=True)

@@ -7,11 +7,13 @@ from torch import Tensor, nn
 
 from riskrun.data.split import Task
 from riskrun.keys.models import AutoKeys
-from riskrun.models.architecture import score_width
 from riskrun.models.calibration import Calibration
+from riskrun.models.effects import EffectForests
 from riskrun.models.fold_networks import FoldNetworks
 from riskrun.models.forest import Forest
 from riskrun.models.kernel import KernelCells
+
+HOLD_ROWS = "model.pt and checkpoint.pt hold the training rows' inputs, in the kernel member."
 
 
 class FromLogarithm(nn.Module):
@@ -32,15 +34,21 @@ class FromLogarithm(nn.Module):
         return {"inner": self.inner.get_extra_state(), "numbers": numbers}
 
 
+def _forest(state: dict[str, Any]) -> Forest:
+    forest = Forest(state["inputs"], len(state["offset"]))
+    forest.set_extra_state(state)
+    return forest
+
+
 def restore_member(state: dict[str, Any]) -> nn.Module:
     """A member from its ``get_extra_state()``."""
     if "inner" in state:
         return FromLogarithm(restore_member(state["inner"]), *state["numbers"])
-    if "trees" not in state:
-        return KernelCells(state) if "cells" in state else FoldNetworks(state)
-    forest = Forest(state["inputs"], len(state["offset"]))
-    forest.set_extra_state(state)
-    return forest
+    if "effects" in state:
+        return EffectForests(state["codes"], state["effects"], [*map(_forest, state["forests"])])
+    if "trees" in state:
+        return _forest(state)
+    return KernelCells(state) if "cells" in state else FoldNetworks(state)
 
 
 def weighted_sum(scores: list[Tensor], weights: Tensor, intercept: Tensor, rows: int) -> Tensor:
@@ -57,7 +65,12 @@ class Blend(nn.Module):
         self.keys, self.calibration = keys, Calibration(task)
         self.members: dict[str, Any] = {}
         self.weights = torch.zeros(0, dtype=torch.float64)
-        self.intercept = torch.zeros(score_width(task), dtype=torch.float64)
+        self.intercept = torch.zeros(task.score_width, dtype=torch.float64)
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether its state has the training rows' inputs in it."""
+        return any(isinstance(member, KernelCells) for member in self.members.values())
 
     def combine(self, scores: list[Tensor], rows: int) -> Tensor:
         """The outputs, from each member's scores."""

@@ -48,3 +48,10 @@ class FoldNetworks(nn.Module):
 
     def get_extra_state(self) -> dict[str, Any]:
         return self.state
+
+
+def linear_networks(scaling: dict[str, Tensor], weights: Tensor, biases: Tensor) -> FoldNetworks:
+    """One layer each: ``weights[folds, inputs, outputs]`` and ``biases[folds, 1, outputs]``."""
+    no_waves = torch.empty(len(weights), 1, 0, 0)
+    parameters = [no_waves, no_waves, weights.float(), biases.float()]
+    return FoldNetworks({"scaling": scaling, "waves": torch.arange(0), "parameters": parameters})

@@ -30,6 +30,8 @@ def fit_scaling(rows: Tensor, limit: float = 3.0) -> dict[str, Tensor]:
 def scaled(inputs: Tensor, scaling: dict[str, Tensor]) -> Tensor:
     """Each column centred, scaled and softly clipped, then the indicators of missing values."""
     rows = inputs.detach().cpu().reshape(len(inputs), -1).float()
-    values = ((rows - scaling["centre"]) / scaling["scale"]).nan_to_num(0).clamp(-1e4, 1e4)
+    values = ((rows - scaling["centre"]) / scaling["scale"]).nan_to_num(0)
+    farthest = 1e4 if scaling["limit"].isfinite() else 1e7  # so that squares stay computable
+    values = values.clamp(-farthest, farthest)
     clipped = values * torch.rsqrt(1 + (values / scaling["limit"]) ** 2)
     return torch.cat([clipped, rows[:, scaling["flagged"]].isnan().float()], 1)

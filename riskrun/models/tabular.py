@@ -8,7 +8,7 @@ from torch import nn
 from riskrun.data.preprocessing import KeepMissing, Wanted
 from riskrun.data.split import Task
 from riskrun.keys.models import AutoKeys, TreeKeys
-from riskrun.models.architecture import Architecture, score_width
+from riskrun.models.architecture import Architecture
 from riskrun.models.blend import Blend
 from riskrun.models.forest import Forest
 
@@ -17,7 +17,7 @@ class Boosted(Forest):
     """A forest that says how it is to be grown."""
 
     def __init__(self, task: Task, keys: TreeKeys) -> None:
-        super().__init__(math.prod(task.input_shape), score_width(task))
+        super().__init__(math.prod(task.input_shape), task.score_width)
         self.keys = keys
 
 
@@ -40,4 +40,4 @@ class Auto(AutoKeys, Architecture):
         return Blend(task, self)
 
     def preprocess(self) -> Wanted:
-        return KeepMissing()
+        return KeepMissing(codes=True)

@@ -84,7 +84,7 @@ class Grower:
             "feature_fraction": growth.columns,
             "extra_trees": growth.random_splits,
             # A leaf of almost pure rows has a Hessian near 0, and would take a huge step.
-            "lambda_l2": 0.0 if criterion.task.classes is None else 1.0,
+            "lambda_l2": 0.0 if criterion.task.kind == "regression" else 1.0,
             "seed": seed % 2**31,
         }
         self.booster = lightgbm().Booster(_COMMON | options, dataset)
@@ -97,7 +97,7 @@ class Grower:
         scores = self.scores(sums)
         mass = self.criterion.tilted_mass(scores, self.growth.tilt)[:, None]
         fitted = self.criterion if self.growth.follows_loss else self.criterion.for_fitting()
-        terms = _value_terms if fitted.task.classes is None else _class_terms
+        terms = _value_terms if fitted.task.kind == "regression" else _class_terms
         gradient, hessian = terms(fitted, scores)
         return (gradient * mass).squeeze(1).numpy(), (hessian * mass).squeeze(1).numpy()
 

@@ -1,2 +1,2 @@
-# Keys: folds, seconds.
+# Keys: folds, seconds, members.
 kind: auto

@@ -104,24 +104,28 @@ class Pooled(Categorical):
 
     The ``categories`` stand in the order of their ``counts`` in training. The first ``indicators``
     have one each, and all others share the next input. After it comes the standardised logarithm
-    of the count, for which a new category is as rare as the rarest.
+    of the count, for which a new category is as rare as the rarest. If it is ``coded``, a last
+    input numbers the category from 1, and is 0 for a new one.
     """
 
     counts: list[int] = field(default_factory=list)
     indicators: int = 0
+    coded: bool = False
 
     _UNSEEN = "rare ones"
 
     @classmethod
-    def fit(cls, name: str, counts: Counter[str], matching: Matching, most: int) -> "Pooled":
+    def fit(
+        cls, name: str, counts: Counter[str], matching: Matching, most: int, coded: bool
+    ) -> "Pooled":
         """``most`` limits the indicators."""
         labels, sizes = zip(*counts.most_common(), strict=True)
         indicators = sum(size >= FREQUENT_FROM for size in sizes[:most])
-        return cls(name, [*map(str, labels)], matching, list(sizes), indicators)
+        return cls(name, [*map(str, labels)], matching, list(sizes), indicators, coded)
 
     @property
     def width(self) -> int:
-        return self.indicators + 2
+        return self.indicators + 2 + self.coded
 
     @cached_property
     def _frequencies(self) -> np.ndarray:
@@ -137,3 +141,5 @@ class Pooled(Categorical):
         is_frequent = (positions >= 0) & (positions < self.indicators)
         out[np.arange(len(out)), np.where(is_frequent, positions, self.indicators)] = 1
         out[:, self.indicators + 1] = self._frequencies[positions]  # −1 picks the rarest
+        if self.coded:
+            out[:, -1] = positions + 1

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from riskrun.data.columns.table import Table
 from riskrun.data.encoding.categories import Categorical, Pooled, check_categories, matching_of
 from riskrun.data.encoding.features import Calendar, Numeric, check_size_of
 from riskrun.data.limits import MAX_CATEGORIES, MAX_CELLS, MAX_INDICATORS
+from riskrun.data.split import TensorInputs
 from riskrun.errors import InputError, TooLarge, listing
 
 __all__ = ["Calendar", "Categorical", "Encoder", "Numeric"]
@@ -29,6 +31,19 @@ FEW_INDICATORS = 30
 _EXPLAINED = 3
 
 
+@dataclass
+class CodedInputs(TensorInputs):
+    """Rows whose inputs at the places ``codes`` are not amounts, but the numbers of categories."""
+
+    codes: list[int]
+
+    def take(self, rows: np.ndarray) -> "CodedInputs":
+        return CodedInputs(self.values[rows], self.codes)
+
+    def to(self, device: torch.device) -> "CodedInputs":
+        return CodedInputs(self.values.to(device), self.codes)
+
+
 class _Counted(NamedTuple):
     """A column's categories, with their training rows."""
 
@@ -36,9 +51,9 @@ class _Counted(NamedTuple):
     counts: Counter[str]
     matching: Matching
 
-    def feature(self, pooled_above: int, indicators: int) -> Categorical:
+    def feature(self, pooled_above: int, indicators: int, coded: bool) -> Categorical:
         if len(self.counts) > pooled_above:
-            return Pooled.fit(self.name, self.counts, self.matching, indicators)
+            return Pooled.fit(self.name, self.counts, self.matching, indicators, coded)
         # The order of first appearance does not depend on how a category is spelt.
         return Categorical(self.name, [*map(str, self.counts)], self.matching)
 
@@ -107,10 +122,12 @@ class Encoder:
         rows: np.ndarray,
         keeps_missing: bool = False,
         length: int | None = None,
+        coded: bool = False,
     ) -> "Encoder":
         """Fit on ``rows``. The columns in ``categorical`` keep their exact text.
 
         ``length`` is the number of rows to make room for, if the table is only the first of them.
+        With ``coded``, each pooled column also gives its category's number.
         """
         columns, faults = [], {}
         for name in names:
@@ -123,7 +140,10 @@ class Encoder:
 
         def pooling(above: int, indicators: int) -> "Encoder":
             return cls(
-                [c.feature(above, indicators) if isinstance(c, _Counted) else c for c in columns]
+                [
+                    c.feature(above, indicators, coded) if isinstance(c, _Counted) else c
+                    for c in columns
+                ]
             )
 
         usual = pooling(MAX_INDICATORS, POOLED_INDICATORS)
@@ -154,6 +174,14 @@ class Encoder:
             feature.write(table, column, out[:, start : start + feature.width])
             start += feature.width
         return torch.from_numpy(out)
+
+    def inputs(self, table: Table) -> TensorInputs:
+        """The same as a split's inputs, which know those of them that number categories."""
+        ends = accumulate(feature.width for feature in self.features)
+        pairs = zip(self.features, ends, strict=True)
+        codes = [end - 1 for feature, end in pairs if isinstance(feature, Pooled) and feature.coded]
+        values = self.encode(table)
+        return CodedInputs(values, codes) if codes else TensorInputs(values)
 
     def plain(self) -> list[dict[str, Any]]:
         saved = [asdict(feature) for feature in self.features]

@@ -20,7 +20,12 @@ from riskrun.keys.data import ReadKeys
 
 @dataclass(frozen=True)
 class KeepMissing:
-    """Asks for a table's missing numbers as NaN, which trees can split on."""
+    """Asks for a table's missing numbers as NaN, which trees can split on.
+
+    With ``codes``, a column whose rare categories are pooled also gives each category's number.
+    """
+
+    codes: bool = False
 
 
 #: How a model wants its inputs, if it has a preference.

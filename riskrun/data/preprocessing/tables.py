@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from riskrun.data.encoding.encoder import Encoder, Numeric
+from riskrun.data.encoding.ranges import warn_of_far_values
 from riskrun.data.preprocessing.base import Encoded, Preprocessor, existing, is_path, numbered
 from riskrun.data.reading.new_rows import id_columns, read_new_rows
 from riskrun.data.split import TensorInputs
@@ -28,4 +29,5 @@ class TablePreprocessor(Preprocessor):
         names = [feature.name for feature in self.encoder.features]
         table = read_new_rows(source, names, reading, self.rules, self.saved)
         inputs = TensorInputs(self.encoder.encode(table))
+        warn_of_far_values(table, self.saved.get("ranges", {}))
         return Encoded(inputs, numbered(len(table)) | id_columns(table, names, self.saved))

@@ -19,6 +19,7 @@ from riskrun.data.columns.table import Table
 from riskrun.data.dependence import Dependence
 from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.encoding.leaks import warn_of_leaks
+from riskrun.data.encoding.ranges import training_ranges
 from riskrun.data.encoding.targets import describe_task, find_classes, make_task, read_targets
 from riskrun.data.overlap import find_overlap
 from riskrun.data.preprocessing import KeepMissing, Preprocessor, Wanted
@@ -27,7 +28,7 @@ from riskrun.data.reading.new_rows import read_new_rows, style_of
 from riskrun.data.reading.reader import preview, read_table
 from riskrun.data.rules import RULES
 from riskrun.data.source import Source
-from riskrun.data.split import Data, Split, Task, TensorInputs
+from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError, TooLarge, listing
 from riskrun.keys.data import TableKeys
 from riskrun.progress import log, silenced
@@ -57,7 +58,7 @@ class TableSource(TableKeys, Source):
     """A table in a file. ``test_path`` takes the place of ``test_fraction``."""
 
     def load(self, preprocess: Wanted = None) -> Data:
-        return self._load(keeps_missing=isinstance(preprocess, KeepMissing))
+        return self._load(preprocess if isinstance(preprocess, KeepMissing) else None)
 
     def load_for(self, fitted: Preprocessor) -> Data:
         if fitted.encoder is None:
@@ -66,7 +67,7 @@ class TableSource(TableKeys, Source):
         rules = fitted.rules.version
         return replace(self, missing=missing, rules=rules)._load(fitted=fitted)  # type: ignore[arg-type]
 
-    def _load(self, keeps_missing: bool = False, fitted: Preprocessor | None = None) -> Data:
+    def _load(self, wanted: KeepMissing | None = None, fitted: Preprocessor | None = None) -> Data:
         if self.path is None:
             raise InputError("dataset=table needs dataset.path=FILE and dataset.target=COLUMN.")
         if fitted is None and self.path.is_file():
@@ -89,15 +90,20 @@ class TableSource(TableKeys, Source):
             train, (other_values, test) = known, read_targets(other, self.target, classes)
         rows = self.choose(train, test, values if classes else None, dependence)
 
+        seen = self._counted(table, rows["train"])
         if fitted is not None and fitted.encoder is not None:
             encoder, task = fitted.encoder, fitted.task
             saved["ids"] = fitted.saved.get("ids", [])
             self._check_inherited(table, target, encoder)
         else:
             names, saved["ids"] = self._inputs(table, target)
-            seen = self._counted(table, rows["train"])
-            encoder = Encoder.fit(table, names, self._declared(table), seen, keeps_missing)
+            keeps_missing, coded = wanted is not None, wanted is not None and wanted.codes
+            encoder = Encoder.fit(
+                table, names, self._declared(table), seen, keeps_missing, coded=coded
+            )
             task = make_task(table, target, encoder.width, classes, values[seen])
+        earlier = fitted.saved.get("ranges", {}) if fitted else {}
+        saved["ranges"] = training_ranges(table, encoder, seen, earlier)
 
         held = {} if other is None else {"test": rows.pop("test")}
         pool = self._pool(table, encoder, values, rows, dependence)
@@ -259,7 +265,7 @@ class TableSource(TableKeys, Source):
         dependence: Dependence | None,
     ) -> Split:
         ids = np.arange(1, len(table) + 1)
-        pool = Split(TensorInputs(encoder.encode(table)), torch.from_numpy(targets), ids)
+        pool = Split(encoder.inputs(table), torch.from_numpy(targets), ids)
         if self.weight is not None:
             column = table.find(self.weight, "dataset.weight")
             for chosen in rows.values():

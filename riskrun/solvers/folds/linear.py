@@ -1,8 +1,11 @@
 """Ridge regression as a member, for the tables that are linear, and to extrapolate."""
 
+import math
+from dataclasses import dataclass
+
 import torch
 
-from riskrun.models.fold_networks import FoldNetworks
+from riskrun.models.fold_networks import linear_networks
 from riskrun.models.scaling import fit_scaling, scaled
 from riskrun.solvers.folds.member import Allowance, Fitted, Fitting, Folds, Member
 
@@ -12,11 +15,15 @@ PENALTIES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1.0)
 MAX_COLUMNS = 2000
 
 
+@dataclass(frozen=True)
 class LinearMember(Member):
+    """Its inputs are not clipped, unless there is a ``limit``: a line holds however far out."""
+
+    limit: float = math.inf
     cost = 0.2
 
     def fit(self, folds: Folds, seed: int, allowance: Allowance) -> Fitting:
-        criterion, scaling = folds.criterion, fit_scaling(folds.rows, limit=1e3)
+        criterion, scaling = folds.criterion, fit_scaling(folds.rows, self.limit)
         features, values = scaled(folds.rows, scaling).double(), criterion.values
         penalties, layers = torch.tensor(PENALTIES, dtype=torch.float64), []
         tried = torch.empty(len(values), len(PENALTIES), dtype=torch.float64)
@@ -32,11 +39,5 @@ class LinearMember(Member):
             tried[held] = features[held] @ weights + layers[-1][1]
             yield (fold + 1) / folds.count
         best = min(range(len(PENALTIES)), key=lambda k: criterion.tilted_loss(tried[:, [k]], 0))
-        layer = [torch.stack(part)[..., [best]].float() for part in zip(*layers, strict=True)]
-        no_waves = torch.empty(folds.count, 1, 0, 0)
-        state = {
-            "scaling": scaling,
-            "waves": torch.arange(0),
-            "parameters": [no_waves, no_waves, *layer],
-        }
-        return Fitted(FoldNetworks(state), tried[:, [best]])
+        slopes, biases = (torch.stack(part)[..., [best]] for part in zip(*layers, strict=True))
+        return Fitted(linear_networks(scaling, slopes, biases), tried[:, [best]])

@@ -20,10 +20,16 @@ def _targets(criterion: Criterion) -> Tensor:
     return criterion.rows.targets[criterion.mass > 0].double()
 
 
+def has_logarithm(criterion: Criterion) -> bool:
+    """Whether the target is a value that is never negative."""
+    return criterion.task.kind == "regression" and bool(_targets(criterion).min() >= 0)
+
+
 def suits_logarithm(criterion: Criterion) -> bool:
-    """Whether the target is a value that is never negative, with a long right tail."""
-    if criterion.task.classes is not None or (targets := _targets(criterion)).min() < 0:
+    """Whether it also has a long right tail."""
+    if not has_logarithm(criterion):
         return False
+    targets = _targets(criterion)
     return bool(((targets - targets.mean()) / targets.std()).pow(3).mean() > SKEWED_FROM)
 
 

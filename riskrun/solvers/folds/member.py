@@ -4,7 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,18 +15,45 @@ from riskrun.errors import InputError
 from riskrun.solvers.boosting import binned
 from riskrun.solvers.criterion import Criterion
 
+#: A round of boosting grows a tree for each class, so more classes than this need other ways.
+FEW_CLASSES = 10
+
 
 @dataclass
 class Folds:
-    """The training rows, and the fold that each is left out in."""
+    """The training rows, and the fold that each is left out in.
+
+    ``as_released`` is set for a blend that the release of format 2 began. It ends as it would have
+    there: with a clipped line that is never preferred, and the same members for any classes.
+    """
 
     rows: Tensor
     criterion: Criterion
     fold: np.ndarray
+    as_released: bool = False
+    #: The inputs that number categories, by their place. They are 0 in ``rows``.
+    codes: dict[int, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, rows: Tensor, criterion: Criterion, fold: np.ndarray, coded: list[int]) -> "Folds":
+        """The ``coded`` inputs are no amounts, so they are hidden from members that take those."""
+        codes = {place: rows[:, place].long() for place in coded}
+        if codes:
+            rows = rows.clone()
+            rows[:, coded] = 0
+        return cls(rows, criterion, fold, codes=codes)
 
     @property
     def count(self) -> int:
         return int(self.fold.max()) + 1
+
+    @property
+    def is_regression(self) -> bool:
+        return self.criterion.task.kind == "regression"
+
+    @property
+    def has_many_classes(self) -> bool:
+        return self.criterion.width > FEW_CLASSES and not self.as_released
 
     def parts(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows to fit on, and those left out."""

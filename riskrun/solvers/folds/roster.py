@@ -1,41 +1,107 @@
 """Which members a blend has."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
+from riskrun.errors import InputError
 from riskrun.solvers.boosting import Growth
+from riskrun.solvers.folds.discriminant import DiscriminantMember
+from riskrun.solvers.folds.effects import EffectMember
 from riskrun.solvers.folds.kernel import KernelMember
 from riskrun.solvers.folds.linear import MAX_COLUMNS, LinearMember
-from riskrun.solvers.folds.logarithm import LogMember, suits_logarithm
+from riskrun.solvers.folds.logarithm import LogMember, has_logarithm, suits_logarithm
 from riskrun.solvers.folds.member import Folds, Member
 from riskrun.solvers.folds.networks import NetworkMember
 from riskrun.solvers.folds.trees import TreeMember
 
 #: With fewer rows behind the objective, a member tilted towards them only learns their noise.
 TILTED_FROM = 200
+#: For many classes: the most trees in a fold, and the fewest rounds and rows a class worth them.
+MOST_TREES, LEAST_ROUNDS, CLASS_ROWS = 3000, 40, 50
 
 
-def roster(folds: Folds) -> dict[str, Member]:
-    """The members by name. The most useful come first, in case the time runs out."""
-    objective, is_regression = folds.criterion.objective, folds.criterion.task.classes is None
+def _trees(folds: Folds, member: TreeMember) -> TreeMember:
+    """For many classes, the member in fewer and longer steps."""
+    if not folds.has_many_classes:
+        return member
+    rounds = max(10, MOST_TREES // folds.criterion.width)
+    rate = min(0.3, max(member.growth.rate, 16 / rounds))
+    return replace(member, rounds=rounds, growth=replace(member.growth, rate=rate, leaves=15))
+
+
+def _catalog(folds: Folds) -> dict[str, Member]:
+    """Every member by name. The most useful come first, in case the time runs out."""
     network = NetworkMember(hidden=(64, 64, 64), rate=0.02, passes=300)
-    members: dict[str, Member] = {"trees": TreeMember()}
-    if objective.needs_groups:
-        members["balanced_trees"] = TreeMember(balanced=True)
-    if not is_regression:
-        members["linear"] = replace(network, hidden=(), steps=500, rate=0.05)
-    elif folds.rows.shape[1] <= MAX_COLUMNS:
-        members["linear"] = LinearMember()
-    members["network"] = network
-    if is_regression:
-        members["kernel"] = KernelMember()
-    else:
-        members["varied_trees"] = TreeMember(Growth(rate=0.04, leaf_rows=3, columns=0.3))
-    members["wave_network"] = NetworkMember(hidden=(96, 96), waves=8)
-    members["random_trees"] = TreeMember(Growth(rate=0.12, leaf_rows=3, random_splits=True), 800)
-    if suits_logarithm(folds.criterion):
-        shallow = Growth(rate=0.1, leaves=5, leaf_rows=5, columns=0.5)
-        members["log_trees"] = LogMember(TreeMember(shallow))
-    if objective.name != "mean" and folds.criterion.carriers >= TILTED_FROM:
-        members["tilted_trees"] = TreeMember(Growth(tilt=0.8))
-        members["tilted_network"] = replace(network, tilt=0.7, passes=200)
-    return members
+    waves = NetworkMember(hidden=(96, 96), waves=8)
+    logistic = NetworkMember(hidden=(), rate=0.05, steps=500, passes=300)
+    if folds.has_many_classes:
+        # Adam moves every weight by about the rate, so wide inputs need a lower one.
+        calm = min(1, 4 / math.sqrt(folds.rows.shape[1]))
+        network = NetworkMember(hidden=(192,), rate=0.02 * calm, steps=1000, passes=100)
+        waves = replace(waves, rate=waves.rate * calm, steps=1000, passes=100)
+        logistic = replace(logistic, rate=logistic.rate * calm)
+    ridge = LinearMember(limit=1e3) if folds.as_released else LinearMember()
+    shallow = Growth(rate=0.1, leaves=5, leaf_rows=5, columns=0.5)
+    random = Growth(rate=0.12, leaf_rows=3, random_splits=True)
+    return {
+        "trees": _trees(folds, TreeMember()),
+        "category_trees": _trees(folds, EffectMember()),
+        "balanced_trees": _trees(folds, TreeMember(balanced=True)),
+        "linear": ridge if folds.is_regression else logistic,
+        "discriminant": DiscriminantMember(),
+        "network": network,
+        "kernel": KernelMember(),
+        "varied_trees": _trees(folds, TreeMember(Growth(rate=0.04, leaf_rows=3, columns=0.3))),
+        "wave_network": waves,
+        "random_trees": _trees(folds, TreeMember(random, 800)),
+        "log_trees": LogMember(TreeMember(shallow)),
+        "tilted_trees": _trees(folds, TreeMember(Growth(tilt=0.8))),
+        "tilted_network": replace(network, tilt=0.7, passes=min(network.passes, 200)),
+    }
+
+
+def _lacking(folds: Folds) -> dict[str, str]:
+    """The members that cannot be fitted to this table, with what each needs."""
+    criterion, is_regression = folds.criterion, folds.is_regression
+    needs = {
+        "balanced_trees": (criterion.rows.groups is not None, "groups, from dataset.group"),
+        "category_trees": (bool(folds.codes), "a column whose rare categories are pooled"),
+        "discriminant": (not is_regression, "a target of classes"),
+        "kernel": (is_regression, "a regression"),
+        "log_trees": (has_logarithm(criterion), "a target of values that are never negative"),
+    }
+    return {name: need for name, (is_met, need) in needs.items() if not is_met}
+
+
+def _needless(folds: Folds) -> set[str]:
+    """The members that would not be worth their time on this table."""
+    criterion, many = folds.criterion, folds.has_many_classes
+    objective, is_regression = criterion.objective, folds.is_regression
+    is_narrow = folds.rows.shape[1] <= MAX_COLUMNS
+    can_tilt = objective.name != "mean" and criterion.carriers >= TILTED_FROM
+    feeds_trees = len(folds.rows) >= CLASS_ROWS * criterion.width
+    suits_trees = not many or (feeds_trees and MOST_TREES // criterion.width >= LEAST_ROUNDS)
+    useful = {
+        "trees": suits_trees,
+        "category_trees": suits_trees,
+        "balanced_trees": suits_trees and objective.needs_groups,
+        "linear": is_narrow or not is_regression,
+        "discriminant": many and is_narrow,
+        "varied_trees": not (many or is_regression),
+        "random_trees": not many,
+        "log_trees": suits_logarithm(criterion),
+        "tilted_trees": can_tilt and not many,
+        "tilted_network": can_tilt,
+    }
+    return {name for name, is_useful in useful.items() if not is_useful}
+
+
+def roster(folds: Folds, wanted: Sequence[str] | None = None) -> dict[str, Member]:
+    """The ``wanted`` members, or else those that suit the table, in the order of fitting."""
+    catalog, lacking = _catalog(folds), _lacking(folds)
+    if wanted is None:
+        wanted = list(set(catalog) - set(lacking) - _needless(folds))
+    if faults := [f"{name} needs {need}" for name, need in lacking.items() if name in wanted]:
+        raise InputError(f"In model.members, {', and '.join(faults)}. Choose other members.")
+    return {name: member for name, member in catalog.items() if name in wanted}

@@ -7,17 +7,17 @@ from typing import Any
 
 from torch import Tensor
 
+from riskrun.data.encoding.encoder import CodedInputs
 from riskrun.data.randomness import derive
 from riskrun.errors import InputError
-from riskrun.models.blend import Blend, restore_member
+from riskrun.models.blend import HOLD_ROWS, Blend, restore_member
 from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.solvers.criterion import Criterion, table_of
-from riskrun.solvers.folds.blending import fit_blend
+from riskrun.solvers.folds.blending import CALIBRATED_FROM, calibrate_blend, fit_blend
 from riskrun.solvers.folds.cutting import cut_folds
 from riskrun.solvers.folds.member import Allowance, Folds
 from riskrun.solvers.folds.roster import roster
-from riskrun.training.losses import as_predictions
 from riskrun.training.measures import measure
 from riskrun.training.runner import Evaluation
 from riskrun.training.solver import Problem, Solver
@@ -44,10 +44,11 @@ class Blender(Solver):
             )
         self.model, criterion = model, Criterion.of(problem, "auto").standardised()
         self._rows = {name: table_of(split, "auto") for name, split in problem.splits.items()}
-        has_classes = criterion.task.classes is not None
+        has_classes = criterion.task.kind == "classification"
         fold = cut_folds(criterion.rows, model.keys.folds, self.settings.seed, has_classes)
-        self.folds = Folds(self._rows["train"], criterion, fold)
-        self.roster = roster(self.folds)
+        coded = self.split.inputs.codes if isinstance(self.split.inputs, CodedInputs) else []
+        self.folds = Folds.of(self._rows["train"], criterion, fold, coded)
+        self.roster = roster(self.folds, model.keys.members)
         self.epochs, self.total = len(self.roster), 100
         self.fitted: dict[str, Any] = {}
         #: Each member's scores on each split.
@@ -88,16 +89,29 @@ class Blender(Solver):
         for split, rows in self._rows.items():
             self.scores[split][name] = out_of_fold if split == "train" else self.fitted[name](rows)
         criterion = self.folds.criterion
-        self._followed = fit_blend(self.model, self.fitted, self.scores["train"], criterion)
+        self._followed = fit_blend(self.model, self.fitted, self.scores["train"], self.folds)
+        if not self.folds.has_many_classes:
+            self._calibrate()
         log.info(
             "Member %d of %d, %s: %s %.4g out of fold, in %.1f s.",
-            *(epoch, len(self.roster), name, criterion.objective.name),
-            *(float(criterion.risk(out_of_fold)), allowance.elapsed),
+            epoch,
+            len(self.roster),
+            name,
+            criterion.objective.name,
+            float(criterion.risk(out_of_fold)),
+            allowance.elapsed,
         )
         self.step = 100 * epoch // len(self.roster)
         if epoch < self.epochs and self._allowance(epoch) < LEAST_SECONDS:
             self.epochs = epoch
+        if self.folds.has_many_classes and epoch == self.epochs:  # it costs as much as a member
+            self._calibrate()
         yield
+
+    def _calibrate(self) -> None:
+        if not self.folds.is_regression and len(self.folds.rows) >= CALIBRATED_FROM:
+            calibrate_blend(self.model, self.scores["train"], self.folds)
+            self._followed = 1.0
 
     def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
         scores = [self.scores[name][member] for member in self.model.members]
@@ -111,7 +125,7 @@ class Blender(Solver):
         criterion, rows = self.folds.criterion, []
         for member in self.fitted:
             for name, split in self.problem.splits.items():
-                predictions = as_predictions(self.scores[name][member], criterion.task)
+                predictions = criterion.task.predictions(self.scores[name][member])
                 result = self.runner.judge(predictions.to(self.runner.device), split.targets)
                 row = measure(result, split, criterion.task, criterion.objective, evaluated).row
                 head = {"member": member, "weight": weights.get(member, 0.0)}
@@ -122,6 +136,12 @@ class Blender(Solver):
         shares = zip(self.model.members, self.model.weights.tolist(), strict=True)
         title = "The blend" if self.settings.select is None else "The last epoch's blend"
         text = f"{title}: {', '.join(f'{name} {w:.2f}' for name, w in shares) or 'a constant'}."
+        if (
+            self.folds.is_regression
+            and list(self.model.members) == ["linear"]
+            and len(self.fitted) > 1
+        ):
+            text += " The other members added too little to tell from chance."
         if self._followed < 0.5:
             text += (
                 f" Aiming at {self.problem.objective.name} gained too little out of fold to tell "
@@ -129,7 +149,19 @@ class Blender(Solver):
             )
         if left_out := [name for name in self.roster if name not in self.fitted]:
             text += f" model.seconds left no time for {', '.join(left_out)}."
-        return [text]
+        return [text, *self._rows_held()]
+
+    def _rows_held(self) -> list[str]:
+        """Which files hold the training rows, as the kernel member does, and how to avoid it."""
+        if "kernel" not in self.fitted:
+            return []
+        text = HOLD_ROWS
+        if not self.model.holds_rows:
+            text = "checkpoint.pt holds the training rows' inputs, and model.pt does not."
+        if self.settings.select is not None:
+            text += " best.pt may hold them."
+        others = ",".join(name for name in self.roster if name != "kernel") or "trees"
+        return [f"{text} To leave them out, train with 'model.members=[{others}]'."]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -139,9 +171,12 @@ class Blender(Solver):
             "epochs": self.epochs,
             "seconds": self._elapsed,
             "followed": self._followed,
+            "as_released": self.folds.as_released,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.folds.as_released = state.get("as_released", True)
+        self.roster = roster(self.folds, self.model.keys.members)
         self.model.load_state_dict(state["model"])
         self.fitted = {name: restore_member(saved) for name, saved in state["members"].items()}
         self.scores, self.epochs, self._earlier = state["scores"], state["epochs"], state["seconds"]

@@ -4,9 +4,10 @@ import math
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from riskrun.data.randomness import derive
 from riskrun.models.forest import Forest
@@ -17,6 +18,13 @@ from riskrun.solvers.folds.member import Allowance, Fitted, Fitting, Folds, Memb
 STRIDE, PATIENCE = 10, 50
 
 
+def forest_of(inputs: int, start: Tensor, trees: list[list[str]]) -> Forest:
+    """The mean of several boosters, from each one's ``trees``."""
+    forest = Forest(inputs, len(start))
+    forest.offset, forest.factor = start.tolist(), 1 / len(trees)
+    return forest.extend(tree for own in trees for tree in own)
+
+
 @dataclass(frozen=True)
 class TreeMember(Member):
     """With ``balanced``, every group weighs the same."""
@@ -25,16 +33,26 @@ class TreeMember(Member):
     rounds: int = 1000
     balanced: bool = False
 
+    def dataset(self, folds: Folds, fold: int, seed: int) -> Any:
+        """All rows, as the trees of this fold see them."""
+        return folds.dataset
+
+    def model(self, folds: Folds, start: Tensor, trees: list[list[str]]) -> nn.Module:
+        """The member, from each fold's trees."""
+        return forest_of(folds.rows.shape[1], start, trees)
+
     def fit(self, folds: Folds, seed: int, allowance: Allowance) -> Fitting:
         criterion = folds.criterion.balanced() if self.balanced else folds.criterion
         start, stop, cores = criterion.start(), threading.Event(), torch.get_num_threads()
         # Spare threads keep every core busy while the last folds finish.
         threads = min(folds.count, 2 * cores - 1)
         seconds = 0.7 * allowance.seconds / math.ceil(folds.count / threads)  # then they predict
-        scores, whole = start.repeat(len(folds.rows), 1), folds.dataset
+        scores = start.repeat(len(folds.rows), 1)
+        datasets = [self.dataset(folds, fold, seed) for fold in range(folds.count)]
 
         def fit_fold(fold: int) -> list[str]:
             (fitted, held), own = folds.parts(fold), Allowance(seconds)
+            whole = datasets[fold]
             subset = whole.subset(fitted.tolist())
             grower = Grower(subset, criterion.take(fitted), self.growth, start, derive(seed, fold))
             grower.watch(whole.subset(held.tolist()))
@@ -57,6 +75,4 @@ class TreeMember(Member):
                     yield 1 - len(pending) / folds.count
             finally:
                 stop.set()
-        forest = Forest(folds.rows.shape[1], criterion.width)
-        forest.offset, forest.factor = start.tolist(), 1 / folds.count
-        return Fitted(forest.extend(tree for future in futures for tree in future.result()), scores)
+        return Fitted(self.model(folds, start, [future.result() for future in futures]), scores)
