@@ -21,6 +21,8 @@ def number_format(values: Iterable[float], digits: int = 4) -> Callable[[float],
     def write(value: float) -> str:
         if math.isnan(value):
             return ""
+        if not sizes:  # the bound of a risk of 0 must not be rounded to 0
+            return f"{value:z.{digits}g}"
         if places > 8 or abs(value) >= 1e10:
             return f"{value:.{digits - 1}e}"
         return f"{value:z,.{max(places, 0)}f}"
