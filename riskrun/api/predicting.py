@@ -13,6 +13,7 @@ from riskrun.keys.data import ReadKeys
 from riskrun.options import check_keys, takes
 from riskrun.prediction.loading import load_model
 from riskrun.prediction.predictor import Predictor
+from riskrun.prediction.provenance import note_provenance
 from riskrun.runs import open_run
 
 
@@ -51,4 +52,7 @@ def predict(
     frame = load(run, checkpoint=checkpoint, model=model, **keys).predict(input, **reading)
     if path is not None:
         files.write_frame(path / "predictions.csv", frame)
+        folder = open_run(full_path(run))
+        which = str(folder.choose(checkpoint))
+        note_provenance(path / "predictions.csv", folder.path, which, input, reading)
     return frame

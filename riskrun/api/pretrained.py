@@ -10,8 +10,11 @@ import torch
 from riskrun import risks as risk_library
 from riskrun.api.assessing import Assessment, assess, split_keys
 from riskrun.api.paths import AnyPath, unused_path
-from riskrun.assessment.loss_table import Column, Examples, LossTable
+from riskrun.assessment.checks import heed
+from riskrun.assessment.checks.class_order import doubt_of_outputs
+from riskrun.assessment.loss_table import Column, Examples, LossTable, label
 from riskrun.assessment.scoring.inference import Inference
+from riskrun.assessment.scoring.labels import check_covered, respell, stated_classes
 from riskrun.assessment.scoring.origins import Origins
 from riskrun.data.images.decoding import Preprocess, find_depth
 from riskrun.data.images.pixels import StreamedImages
@@ -65,19 +68,26 @@ class Lineup(LineupKeys):
         return replace(own, resize=resize, crop=crop)
 
 
+def _output_order(folders: list[str], stated: list[str] | None) -> tuple[list[str], np.ndarray]:
+    """The classes in the order of the models' outputs, and each folder's place among them."""
+    if stated is None:
+        return folders, np.arange(len(folders))
+    classes = respell(np.array(stated), folders).tolist()
+    check_covered(folders, classes, "the folders")
+    return classes, np.array([classes.index(name) for name in folders])
+
+
 def run_models(lineup: Lineup, dataset: ImageSource, loss: str, hardware: Hardware) -> LossTable:
     """Each model's losses on the dataset's test folder, or on all its images if it has none."""
     members = [(zoo, dataset.adapt(lineup.preprocess(zoo))) for zoo in lineup.members()]
     found = dataset.listing()
     rows = found.parts.get("test", np.arange(len(found.refs)))
-    origins = Origins.of([zoo for zoo, _ in members], found.classes)
+    classes, places = _output_order(found.classes, stated := stated_classes(lineup.classes))
+    origins = Origins.of([zoo for zoo, _ in members], classes)
     rows, unearned = origins.unseen(found.refs, rows)
     rows = dataset.subset(rows, dataset.test_size, "test")
-    refs, labels, task = (
-        [found.refs[row] for row in rows],
-        found.labels[rows],
-        Task([], found.classes),
-    )
+    refs, labels = [found.refs[row] for row in rows], places[found.labels[rows]]
+    task = Task([], classes)
     resolved = resolve_loss(loss, task)
     depth = find_depth(refs)
     images = StreamedImages(refs=refs, preprocess=dataset.adapt(Preprocess(160, 160, depth=depth)))
@@ -87,14 +97,18 @@ def run_models(lineup: Lineup, dataset: ImageSource, loss: str, hardware: Hardwa
     columns = {}
     for zoo, preprocess in members:
         preprocess = replace(preprocess, depth=origins.depth(zoo, depth))
-        losses = Inference(zoo, preprocess, found.classes, hardware).losses(refs, labels)
-        columns[zoo.name] = Column(
-            losses[resolved.name], examples, 1 - float(losses["zero_one"].mean())
-        )
+        inference = Inference(zoo, preprocess, classes, hardware, stated is not None)
+        results = inference.losses(refs, labels)
+        accuracy = 1 - float(results["zero_one"].mean())
+        predicted = label(torch.from_numpy(results["predicted"]), task)
+        column = Column(results[resolved.name], examples, accuracy, predictions=predicted)
+        if zoo.name not in origins.runs:  # a run has recorded its order
+            heed([doubt_of_outputs(zoo.name, column, classes, stated and classes)], [column])
+        columns[zoo.name] = column
     caveats = []
-    if (present := len(set(found.labels))) < len(found.classes):
+    if (present := len(set(found.labels))) < len(classes):
         caveats.append(
-            f"These images cover {present:,} of {len(found.classes):,} classes. Unless they are a "
+            f"These images cover {present:,} of {len(classes):,} classes. Unless they are a "
             "random sample, that changes the class shares, and voids any guarantee for the whole."
         )
     return LossTable(
@@ -115,6 +129,7 @@ def assess_models(
     weights: AnyPath | Sequence[AnyPath] | None = None,
     resize: int | None = None,
     crop: int | None = None,
+    classes: AnyPath | Sequence[str] | None = None,
     loss: str = "auto",
     risks: Risks = None,
     output_dir: AnyPath | None = None,
@@ -125,6 +140,7 @@ def assess_models(
     ``dataset`` is ``riskrun.data.ImageNetVal(root=…)`` or ``riskrun.data.ImageFolder(root=…)``.
     """
     given: dict[str, Any] = {"models": models, "weights": weights, "resize": resize, "crop": crop}
+    given["classes"] = classes
     settings, hardware = split_keys(keys, chunk_size=CHUNK_SIZE)
     # Whatever can be refused is refused before the inference, which takes long.
     hardware.torch_device()

@@ -1,20 +1,25 @@
 """Whatever a caller gives an assessment, as a loss table."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 from torch import nn
 
+from riskrun.assessment import checks
+from riskrun.assessment.checks.class_order import doubt_of_outputs
 from riskrun.assessment.files import column_names as usual
 from riskrun.assessment.files.array_files import as_columns
 from riskrun.assessment.files.loss_files import LossFile
-from riskrun.assessment.files.prediction_files import AnyLoss, PredictionFiles, table_of
+from riskrun.assessment.files.prediction_files import PredictionFiles, table_of
 from riskrun.assessment.files.prediction_rows import Beside
 from riskrun.assessment.loss_table import Column, Examples, LossTable, label
 from riskrun.assessment.scoring import estimators
+from riskrun.assessment.scoring.labels import stated_classes
+from riskrun.assessment.scoring.predictions import AnyLoss
+from riskrun.assessment.scoring.reordering import ReorderedRunner
 from riskrun.assessment.scoring.run_columns import unearned
 from riskrun.data.columns.roles import ORDER
 from riskrun.data.reading.frames import as_table
@@ -22,19 +27,24 @@ from riskrun.data.reading.reader import Table
 from riskrun.data.sources.own import as_data
 from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError, listing
-from riskrun.keys.assessment import LossFileKeys, PredictionKeys
+from riskrun.keys.assessment import ClassOrder, LossFileKeys, PredictionKeys
 from riskrun.keys.common import Hardware
 from riskrun.options import check_keys
 from riskrun.training.losses import Loss, resolve_loss
 from riskrun.training.measures import accuracy
-from riskrun.training.runner import ModelRunner
 from riskrun.training.world import World
 
 
 def evaluate_model(
-    model: nn.Module, split: Split, task: Task, loss: Loss, hardware: Hardware
+    model: nn.Module,
+    split: Split,
+    task: Task,
+    loss: Loss,
+    hardware: Hardware,
+    classes: list[str] | None = None,
 ) -> Column:
-    runner, was_training = ModelRunner(model, task, loss, hardware), model.training
+    """``classes`` is the order of the model's outputs, if that is not the task's."""
+    runner, was_training = ReorderedRunner(model, task, loss, hardware, classes), model.training
     on_device = split.to(runner.device)
     with runner.session():
         runner.check(on_device, trains=False)
@@ -101,43 +111,95 @@ def take_predictions(
     return files, tables, truth
 
 
-def _run(models: Mapping[str, Any], data: Any, loss: AnyLoss, hardware: Hardware) -> LossTable:
+def _run_modules(
+    modules: Mapping[str, nn.Module], data: Data, loss: AnyLoss, hardware: Hardware, classes: Any
+) -> LossTable:
+    split, task = list(data.splits.values())[-1], data.task
+    resolved, stated = resolve_loss(loss, task), stated_classes(ClassOrder(classes=classes).classes)
+    columns = {}
+    for name, module in modules.items():
+        column = columns[name] = evaluate_model(module, split, task, resolved, hardware, stated)
+        if task.classes is not None:
+            checks.heed([doubt_of_outputs(name, column, task.classes, stated)], [column])
+    return LossTable(columns, resolved.bound, loss=resolved.name)
+
+
+def _run_estimators(
+    models: Mapping[str, Any], data: Any, loaded: Data | None, loss: AnyLoss, classes: Any
+) -> LossTable:
+    """Unless modules needed it ``loaded``, the data is a tuple of whatever the models take."""
+    beside = truth = None
+    if loaded is not None:
+        split = list(loaded.splits.values())[-1]
+        beside = Beside("the data", Examples.of(split, loaded.task), loaded.task)
+    elif len(targets := as_columns("target", data[1])) > 1:
+        raise InputError("A model with predict is assessed on one target for each example.")
+    else:
+        truth = table_of("the data", targets)
+    inputs = estimators.inputs_of(data, loaded)
+    tables = {n: estimators.predictions_of(n, model, inputs) for n, model in models.items()}
+    classifies = estimators.classify(models.values())
+    files = PredictionFiles(classes=classes)
+    table, examples = files.read(loss, beside, tables, truth, classifies, by_order=True)
+    assert table is not None
+    if loaded is not None:
+        return table
+    examples.ids -= 1  # as for modules, an id is an index from 0
+    return table.annotated(**dict(zip(("weights", "groups"), data[2:], strict=False)))
+
+
+def _run(
+    models: Mapping[str, Any], data: Any, loss: AnyLoss, hardware: Hardware, classes: Any
+) -> LossTable:
     if isinstance(data, Data) and "test" not in data.splits:
         raise InputError("This data has no test split to assess the models on.")
     modules = {name: model for name, model in models.items() if isinstance(model, nn.Module)}
     others = {name: model for name, model in models.items() if name not in modules}
-    loaded, beside, table, truth = None, None, None, None
+    loaded, tables = None, []
     if modules or not isinstance(data, tuple | list):
         loaded = as_data(data, next(iter(modules.values()), None))
-        split, task = list(loaded.splits.values())[-1], loaded.task
-        beside = Beside("the data", Examples.of(split, task), task)
         if modules:
-            loss = resolved = resolve_loss(loss, task)
-            columns = {
-                n: evaluate_model(m, split, task, resolved, hardware) for n, m in modules.items()
-            }
-            table = LossTable(columns, resolved.bound, loss=resolved.name)
-    else:
-        if len(targets := as_columns("target", data[1])) > 1:
-            raise InputError("A model with predict is assessed on one target for each example.")
-        truth = table_of("the data", targets)
+            loss = resolve_loss(loss, loaded.task)
+            tables.append(_run_modules(modules, loaded, loss, hardware, classes))
     if others:
-        inputs = estimators.inputs_of(data, loaded)
-        tables = {n: estimators.predictions_of(n, model, inputs) for n, model in others.items()}
-        classifies = estimators.classify(others.values())
-        found, _ = PredictionFiles().read(loss, beside, tables, truth, classifies, by_order=True)
-        assert found is not None
-        if truth is not None:  # as for modules, an id is an index from 0
-            next(iter(found.columns.values())).examples.ids -= 1
-            found = found.annotated(**dict(zip(("weights", "groups"), data[2:], strict=False)))
-        columns = found.columns | (table.columns if table else {})
-        table = replace(found, columns={name: columns[name] for name in models})
-    assert table is not None
+        tables.append(_run_estimators(others, data, loaded, loss, classes))
+    columns = {name: column for table in tables for name, column in table.columns.items()}
     if loaded is not None and "test" in loaded.splits and "train" in loaded.splits:
         record = loaded.records()["test"]
-        for column in table.columns.values():
-            column.unearned = unearned(record, column.examples)
-    return table
+        for column in columns.values():
+            column.unearned = unearned(record, column.examples) or column.unearned
+    return replace(tables[-1], columns={name: columns[name] for name in models})
+
+
+def _indexed(name: str, given: Any) -> Iterator[tuple[str, pd.Series | pd.DataFrame]]:
+    """The frames and Series in an argument, each with a name for it."""
+    if isinstance(given, pd.Series | pd.DataFrame):
+        yield name, given
+    elif isinstance(given, Mapping) or (name == "data" and isinstance(given, tuple | list)):
+        for key, part in given.items() if isinstance(given, Mapping) else enumerate(given[:4]):
+            yield from _indexed(f"{name}[{key!r}]", part)
+
+
+def _has_ids(rows: pd.Series | pd.DataFrame, id_key: str | None) -> bool:
+    if isinstance(rows, pd.Series):
+        return False
+    names = [str(name) for name in (*rows.columns, *rows.index.names) if name is not None]
+    is_example = [n for n in names if not usual.OTHER_ID.fullmatch(usual.words(n))]
+    return id_key in names or any(map(usual.is_id, is_example))
+
+
+def index_doubt(given: Mapping[str, Any], id_key: str | None) -> checks.Doubt | None:
+    """Hold against each other the indexes of those arguments that are paired by position.
+
+    Tables of predictions and of the truth that have ids are matched by those, in the first's order.
+    """
+    found = {label: rows for name, value in given.items() for label, rows in _indexed(name, value)}
+    matched = [
+        label
+        for label, rows in found.items()
+        if label.startswith(("predictions", "truth")) and _has_ids(rows, id_key)
+    ]
+    return checks.same_indexes({k: rows for k, rows in found.items() if k not in matched[1:]})
 
 
 def gather(
@@ -170,13 +232,17 @@ def gather(
     runnable = [isinstance(m, nn.Module) or estimators.is_estimator(m) for m in models.values()]
     if not (all(runnable) if data is not None else not any(runnable)):
         raise InputError("Give either losses alone, or models and the data to run them on.")
+    paired = {kind: source, "truth": own.get("truth"), "data": data, **arrays}
+    doubt = index_doubt(paired, own.get("id"))
     if data is not None:
-        check_keys(own, [], owner="models and their data")
-        table = _run({str(name): model for name, model in models.items()}, data, loss, hardware)
+        check_keys(own, ClassOrder.keys(), owner="models and their data")
+        named = {str(name): model for name, model in models.items()}
+        table = _run(named, data, loss, hardware, own.get("classes"))
     elif kind == "predictions":
         check_keys(own, PredictionKeys.keys(), owner=kind)
         files, tables, truth = take_predictions(own)
         table = files.read(loss, None, tables, truth)[0]  # type: ignore[assignment]
     else:
         table = losses_table(source, kind, **own)
+    checks.heed([doubt], table.columns.values())
     return table.annotated(**arrays)

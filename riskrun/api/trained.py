@@ -1,21 +1,19 @@
 """Assessing trained runs on their own held-out examples."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from riskrun.api.assessing import Assessment, assess_table, split_keys
+from riskrun.api.beside import RunsAndFiles, reload
 from riskrun.api.paths import AnyPath, as_paths, unused_path
-from riskrun.api.sources import evaluate_model, take_predictions
+from riskrun.api.sources import evaluate_model
 from riskrun.assessment.candidates import candidates_on
-from riskrun.assessment.files.matching import DESCRIBED_BY, named_columns, read_ids
-from riskrun.assessment.files.prediction_files import AnyLoss
-from riskrun.assessment.files.prediction_rows import Beside
 from riskrun.assessment.loss_table import Column, Examples, LossTable
+from riskrun.assessment.scoring.predictions import AnyLoss
 from riskrun.assessment.scoring.run_columns import (
     known_groups,
     saved_columns,
@@ -24,18 +22,13 @@ from riskrun.assessment.scoring.run_columns import (
 )
 from riskrun.config import targets
 from riskrun.config.objectives import make_risk, own_risks_of, with_own_risks
-from riskrun.config.parts import FROM_PYTHON, make_loss, options_of
-from riskrun.config.run import RunConfig
-from riskrun.data.columns.roles import ORDER
-from riskrun.data.reading.reader import Table, read_table
-from riskrun.data.rules import RULES
-from riskrun.data.split import Data, Split, Task
+from riskrun.data.split import Data
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import AssessSettings, Choice, PredictionKeys
 from riskrun.keys.common import Hardware
 from riskrun.options import takes
 from riskrun.prediction.loading import load_model
-from riskrun.progress import log, silenced
+from riskrun.progress import log
 from riskrun.reports.collect import by_seed, by_setting, collect
 from riskrun.reports.tuning import tune_runs
 from riskrun.risks import Risk, resolve
@@ -45,17 +38,8 @@ from riskrun.runs.run import Which
 from riskrun.training.losses import Loss, LossFunction, resolve_loss
 
 
-def _reload(run: RunFolder, split: str, cache: dict[str, Data]) -> tuple[Split, Task]:
-    with silenced():  # training has said how the data was read
-        data = RunConfig(run.config()).load_data(cache, run)
-    found, saved = data.splits[split], run.dataset().splits[split]
-    if (found.identity(), found.inputs.digest()) != (saved.identity, saved.inputs):
-        raise InputError(f"The data of {run.path} has changed since it was trained.")
-    return data.splits[split], data.task
-
-
 def _pictures(run: RunFolder, split: str, cache: dict[str, Data], rows: np.ndarray) -> np.ndarray:
-    pictures = Examples.of(*_reload(run, split, cache)).pictures
+    pictures = Examples.of(*reload(run, split, cache)).pictures
     assert pictures is not None
     return pictures(rows)
 
@@ -113,14 +97,14 @@ def _table(
             agreed.add((label, record["loss_bound"], config["clip"]))
         else:
             hardware = Hardware.pick({"chunk_size": config["chunk_size"], **keys})
-            split, task = _reload(run, choice.split, cache)
+            split, task = reload(run, choice.split, cache)
             columns[name] = evaluate_model(load_model(run, which), split, task, other, hardware)
             agreed.add((other.name, other.bound, False))
         column, examples = columns[name], columns[name].examples
         column.unearned = unearned(run.dataset().splits[choice.split], examples)
         column.warnings = record.get("warnings") or []
         if not choice.weighted and examples.weights is not None:
-            unweighted = replace(_reload(run, choice.split, cache)[0], weights=None)
+            unweighted = replace(reload(run, choice.split, cache)[0], weights=None)
             column.examples = replace(examples, weights=None, identity=unweighted.identity())
             errors = column.errors()
             column.accuracy = None if errors is None else 1 - float(errors.mean())
@@ -148,90 +132,6 @@ def _table(
             "intervals allow for that choice, and bootstrap intervals do not."
         )
     return table, clip
-
-
-def _own_table(run: RunFolder, split: str) -> Table:
-    """The table that a run was trained on, for columns that the run did not save."""
-    dataset = run.config()["dataset"]
-    if dataset.get("kind") != "table":
-        raise InputError(
-            f"{run.path} was not trained on a table, so give one that has these columns, and a "
-            "row for each example, with truth=FILE."
-        )
-    keys = options_of("dataset", dataset)
-    path = (split == "test" and keys.test_path) or keys.path
-    with silenced():
-        return read_table(path, keys, rules=RULES[keys.rules])
-
-
-def _own_ids(run: RunFolder, split: str, cache: dict[str, Data], name: str) -> np.ndarray | None:
-    """A column of ids in the table that a run was trained on, if that is still as it was."""
-    with suppress(InputError):
-        if name != "row" and (column := (table := _own_table(run, split)).match(name)):
-            _reload(run, split, cache)
-            return read_ids(table, column)
-    return None
-
-
-def _with_files(
-    table: LossTable,
-    runs: dict[str, RunFolder],
-    choice: Choice,
-    loss: AnyLoss,
-    keys: dict[str, Any],
-    cache: dict[str, Data],
-) -> LossTable:
-    """The runs beside any prediction files, with the groups, clusters and times that keys name."""
-    files, tables, truth = take_predictions(keys)
-    named = [name for role in DESCRIBED_BY for name in named_columns(files, role) if name != ORDER]
-    if not (tables or named or files.time or files.truth or truth):
-        return table
-    if tables and len(table.cohorts()) > 1:
-        raise InputError(
-            "These runs were evaluated on different examples, and predictions= needs one set. "
-            "Give only the runs that share the files' rows."
-        )
-    columns, added = dict(table.columns), None
-    for cohort in table.cohorts():
-        first, examples = runs[cohort[0]], columns[cohort[0]].examples
-        task, own = first.dataset().preprocessor.task, truth
-        if tables and examples.truth is None:  # format 1 saved no regression targets
-            examples = replace(
-                examples, targets=Examples.of(*_reload(first, choice.split, cache)).targets
-            )
-        in_files = all(any(t.match(name) for t in tables.values()) for name in named)
-        if own is None and files.truth is None and not in_files:
-            _reload(first, choice.split, cache)  # refuses a table that has changed since
-            own = _own_table(first, choice.split)
-        spare = [saved.ids for name, saved in first.splits().items() if name != choice.split]
-        if any(np.isin(ids, examples.ids).any() for ids in spare):
-            spare = []  # each file numbers its own rows, so an id does not tell its split
-        beside = Beside(
-            f"the {choice.split} split of {cohort[0]}",
-            examples,
-            task,
-            np.concatenate(spare or [np.arange(0)]),
-        )
-        beside.own_table = own is not truth
-        beside.own_ids = lru_cache(partial(_own_ids, first, choice.split, cache))
-        if tables and isinstance(loss, str) and loss == "auto":
-            loss = _own_loss(first)
-        added, examples = files.read(loss, beside, tables, own)
-        columns |= {name: replace(columns[name], examples=examples) for name in cohort}
-    caveats, reasons = table.caveats, [column.unearned for column in columns.values()]
-    for name, column in added.columns.items() if added else ():
-        column.unearned = reasons[0] if all(reasons) else column.unearned
-        columns[f"{name} (file)" if name in columns else name] = column
-    known = () if files.group else table.known_groups
-    caveats = caveats + (added.caveats if added else [])
-    return replace(table, columns=columns, caveats=caveats, known_groups=known)
-
-
-def _own_loss(run: RunFolder) -> AnyLoss:
-    config = run.config()
-    targets.add_import_paths(config.get("import_paths", []))
-    is_built_in = "_target_" not in config["loss"] and config["loss"]["kind"] != FROM_PYTHON
-    return run.record()["loss"] if is_built_in else make_loss(config["loss"])
 
 
 @takes(AssessSettings, Hardware, Choice, PredictionKeys)
@@ -264,7 +164,7 @@ def assess_runs(
             notes.append("The settings were chosen on these examples, which flatters the methods.")
     cache: dict[str, Data] = {}
     table, clip = _table(runs, choice, loss, keys, cache)
-    table = _with_files(table, runs, choice, loss, keys, cache)
+    table = RunsAndFiles(runs, choice, keys, cache).join(table, loss)
     table.candidates = candidates_on(split, found.values()) + len(table.columns) - len(runs)
     table.caveats[:0] = notes
     if clip and "loss_bound" not in keys:

@@ -1,5 +1,6 @@
 """The keys of ``assess`` and ``complexity``."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -75,14 +76,25 @@ class LossFileKeys(ExampleKeys):
     score_max: float = key(1.0, "the best possible score; the loss is score_max minus the score")
     columns: list[str] | None = key(None, "the columns that are models", literal=True)
     value: str | None = key(None, "the column of losses or scores", literal=True)
-    filter: str | None = key(
-        None, "the answer filter, or the reducer of epochs", literal=True
-    )
+    filter: str | None = key(None, "the answer filter, or the reducer of epochs", literal=True)
     higher_is_better: bool | None = key(None, "overrules what a log says of its metric")
 
 
 @dataclass(kw_only=True)
-class PredictionKeys(ExampleKeys):
+class ClassOrder(Options):
+    classes: Path | list[str] | None = key(
+        None, "the classes in the order of a model's outputs: a list, or a file with one a line"
+    )
+
+    def __post_init__(self) -> None:
+        given = self.classes
+        if isinstance(given, Iterable) and not isinstance(given, str):  # such as model.classes_
+            self.classes = [*map(str, given.tolist() if hasattr(given, "tolist") else given)]
+        super().__post_init__()
+
+
+@dataclass(kw_only=True)
+class PredictionKeys(ClassOrder, ExampleKeys):
     predictions: Path | list[Path] | None = key(
         None, "a file for each model: one, a list, or a folder"
     )
@@ -115,7 +127,7 @@ class OtherLoss(Options):
 
 
 @dataclass(kw_only=True)
-class LineupKeys(Options):
+class LineupKeys(ClassOrder):
     """Which pretrained models to run, and on images of what size."""
 
     models: list[str] | None = key(None, "torchvision or timm/ names", literal=True)

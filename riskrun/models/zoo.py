@@ -46,6 +46,24 @@ def _modernise(state: dict[str, Tensor]) -> dict[str, Tensor]:
     return renamed
 
 
+def _head_keys(model: nn.Module) -> list[str]:
+    """The names of the last layer's weights, whether or not the model has that layer now."""
+    if not hasattr(model, "reset_classifier"):
+        return list(model.state_dict())[-1:]
+    layers = getattr(model, "pretrained_cfg", {}).get("classifier") or []
+    names = [layers] if isinstance(layers, str) else list(layers)
+    own = [name for name, part in model.named_modules() if part is model.get_classifier()]  # type: ignore[operator]
+    return [f"{name}.weight" for name in [*own, *names]]
+
+
+def _outputs_in(state: dict[str, Tensor], model: nn.Module) -> int | None:
+    """How many outputs the head in a file has: 0 for a backbone, and None if it does not tell."""
+    heads = [state[key] for key in _head_keys(model) if key in state]
+    if heads:
+        return len(heads[0]) if heads[0].ndim else None
+    return 0 if hasattr(model, "reset_classifier") else None
+
+
 def _replace_head(model: nn.Module, outputs: int) -> None:
     if hasattr(model, "reset_classifier"):
         model.reset_classifier(outputs)  # type: ignore[operator]
@@ -154,9 +172,8 @@ class Zoo(ZooKeys, Architecture):
                 "model.weights=FILE)."
             ) from None
         model, state = self._bare(), _modernise(state)
-        head = state.get(list(model.state_dict())[-1])
-        if head is not None and head.ndim and len(head) != _head_size(model):
-            _replace_head(model, len(head))
+        if (outputs := _outputs_in(state, model)) not in (None, head_size(model)):
+            _replace_head(model, outputs or 0)
         try:
             # Some modules rename old keys unless told that the file is of the current version.
             current = model.state_dict()
@@ -189,10 +206,10 @@ class Zoo(ZooKeys, Architecture):
 
     def skeleton(self, task: Task) -> nn.Module:
         model = self._bare()
-        return self.fit(model, task, _head_size(model) == task.outputs)
+        return self.fit(model, task, head_size(model) == task.outputs)
 
 
-def _head_size(model: nn.Module) -> int:
+def head_size(model: nn.Module) -> int:
     if hasattr(model, "reset_classifier"):
         return int(model.num_classes)  # type: ignore[arg-type]
     return len(list(model.parameters())[-1])
@@ -200,7 +217,7 @@ def _head_size(model: nn.Module) -> int:
 
 def matches(model: nn.Module, classes: list[str] | None) -> bool:
     """Whether the head predicts these classes: ImageNet's, or as many as a fine-tuned file has."""
-    size = _head_size(model)
+    size = head_size(model)
     return (
         classes is not None and size == len(classes) and (size != 1000 or classes == wordnet_ids())
     )

@@ -154,3 +154,20 @@ def test_preprocessing_equals_timms_own(monkeypatch, mode, share):
         images = StreamedImages(refs=[ImageRef("x", "x.png")], preprocess=preprocess)
         expected = transform(Image.fromarray(pixels))
         torch.testing.assert_close(images.fetch(torch.tensor([0]))[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "outputs"),
+    [("vit_small_patch16_224.dino", 0), ("vit_small_patch16_224.dino", 3), ("test_resnet", 0)],
+)
+def test_a_timm_model_loads_with_or_without_a_head(monkeypatch, name, outputs):
+    import timm
+
+    create = timm.create_model
+    small = {"depth": 1} if name.startswith("vit") else {}
+    monkeypatch.setattr(timm, "create_model", lambda *a, **k: create(*a, **k, **small))
+    saved = timm.create_model(name, num_classes=outputs).eval()
+    torch.save(saved.state_dict(), "w.pt")
+    zoo, batch = Zoo(name=f"timm/{name}", weights="w.pt"), torch.randn(1, 3, 224, 224)
+    assert torch.equal(zoo.load().eval()(batch), saved(batch))
+    assert zoo.create(Task([3, 224, 224], ["a", "b"])).eval()(batch).shape == (1, 2)

@@ -6,7 +6,22 @@ it returns a :class:`Doubt`, and :func:`heed` then warns and withholds the inter
 the message names the key that settles the matter.
 """
 
-from riskrun.assessment.checks.doubts import Doubt, heed
-from riskrun.assessment.checks.pairing import Rows, better_id, same_examples, same_indexes
+from riskrun.assessment.checks.doubts import Doubt, heed, warn_of
+from riskrun.assessment.checks.pairing import (
+    Rows,
+    better_id,
+    same_examples,
+    same_indexes,
+    same_table,
+)
 
-__all__ = ["Doubt", "Rows", "better_id", "heed", "same_examples", "same_indexes"]
+__all__ = [
+    "Doubt",
+    "Rows",
+    "better_id",
+    "heed",
+    "same_examples",
+    "same_indexes",
+    "same_table",
+    "warn_of",
+]

@@ -20,7 +20,8 @@ class Doubt:
     contradicts: bool = True
 
     def __str__(self) -> str:
-        return f"{self.finding}. {self.advice}"
+        finding = self.finding
+        return f"{'T' + finding[1:] if finding.startswith('the ') else finding}. {self.advice}"
 
 
 def warn_of(doubts: Iterable[Doubt | None]) -> str | None:

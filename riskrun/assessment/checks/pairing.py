@@ -170,6 +170,32 @@ def same_examples(first: Rows, second: Rows, by_id: bool = False) -> Doubt | Non
     return doubt
 
 
+def _differ(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Where two copies of a column differ by more than spelling, rounding or a filled gap."""
+    numbers = [pd.to_numeric(cells, errors="coerce").astype(float) for cells in (ours, theirs)]
+    if (known := np.isfinite(numbers).all(0)).any():
+        slack = 0.02 * numbers[0][known].std()
+        return known & ~np.isclose(numbers[0], numbers[1], rtol=1e-6, atol=slack)
+    own, other = (np.char.lower(_as_text(cells).astype(str)) for cells in (ours, theirs))
+    # Two programs may write dates or codes in two ways. Then they have no value in common.
+    return (own != other) & (own != "") & (other != "") & np.isin(own, other).any()
+
+
+def same_table(first: Rows, second: Rows) -> str | None:
+    """How two tables of the data itself differ, if they do. Neither holds a model's results."""
+    theirs = {usual.words(name): name for name in second.columns}
+    for name, cells in first.columns.items():
+        other = theirs.get(usual.words(name))
+        if other is None or name in first.counters or other in second.counters:
+            continue
+        if (differ := _differ(cells, second.columns[other])).mean() > 0.05:
+            return (
+                f"{first.source} and {second.source} disagree on the {name} of {differ.sum():,} of "
+                f"{len(differ):,} paired rows"
+            )
+    return None
+
+
 def _is_default(index: pd.Index) -> bool:
     return index.equals(pd.RangeIndex(len(index)))
 
@@ -198,7 +224,7 @@ def same_indexes(given: Mapping[str, Any]) -> Doubt | None:
             "b.to_numpy() or b.reset_index(drop=True)."
         )
         if shared.is_reordered and not shared.counts:
-            raise InputError(f"T{finding[1:]}. {advice}")
+            raise InputError(str(Doubt(finding, advice)))
         if shared.is_reordered or not shared.counts:
             doubt = doubt or Doubt(finding, advice)
     return doubt

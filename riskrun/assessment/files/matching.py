@@ -18,6 +18,10 @@ POOLED = "%s: all rows count as one model's. If the column %s names models, set 
 AVERAGED = "Rows with the same {} were averaged, so each risk is that of the averages."
 
 
+class OtherExamples(InputError):
+    """Rows that were to be paired, and are not the same examples."""
+
+
 def named_columns(keys: ExampleKeys, field: str) -> list[str]:
     named = getattr(keys, DESCRIBED_BY[field]) or []
     return [named] if isinstance(named, str) else named
@@ -116,7 +120,7 @@ def match_ids(
         advice = "id= names another column to match by, and drop= ignores one."
         if (len(lacks) or list(extra) == ["0"]) and _from_zero(wanted, ids):
             advice = "Its ids seem to count from 0 and the others from 1: add 1 to them."
-        raise InputError(
+        raise OtherExamples(
             f"Matched by id against {other}, {source} {' and '.join(faults)}. Every model needs "
             f"the same examples. {advice}"
         )
@@ -125,7 +129,7 @@ def match_ids(
 
 def match_positions(wanted: int, count: int, source: object, other: object) -> np.ndarray:
     if wanted != count:
-        raise InputError(
+        raise OtherExamples(
             f"{source} has {count:,} rows, and {other} has {wanted:,}, so {abs(count - wanted):,} "
             "are unmatched. Every model needs the same examples. To match rows by id, give each "
             "file an id column."
@@ -138,7 +142,7 @@ def check_agreement(
 ) -> None:
     """Refuse rows that are matched and yet ``differ`` in something that describes the example."""
     if differ.any():
-        raise InputError(
+        raise OtherExamples(
             f"{source} and {other} disagree on the {what} of {differ.sum():,} of {len(differ):,} "
             f"examples ({listing(ids[differ], 3)}), so their rows are not the same examples. Give "
             "both the same ids, or the same order."

@@ -1,14 +1,16 @@
-"""A loss table from predictions, alone or on the examples of other models."""
+"""Reading predictions, alone or on the examples of other models."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import torch
 
+from riskrun.assessment.checks import Doubt, mixtures, warn_of
+from riskrun.assessment.checks.classifiers import ClassifierChecks, spelled_alike
+from riskrun.assessment.checks.skill import no_better_than_constant
 from riskrun.assessment.files import matching
+from riskrun.assessment.files import prediction_targets as targets
 from riskrun.assessment.files.array_files import as_columns
 from riskrun.assessment.files.model_files import (
     announce,
@@ -17,7 +19,9 @@ from riskrun.assessment.files.model_files import (
     read_file,
     read_files,
 )
-from riskrun.assessment.files.prediction_layout import Sheet, by_model, lay_out
+from riskrun.assessment.files.prediction_layout import Sheet, lay_out, unclaimed
+from riskrun.assessment.files.prediction_models import by_model
+from riskrun.assessment.files.prediction_pairs import check_pairs, prefer_shared_ids
 from riskrun.assessment.files.prediction_rows import (
     Beside,
     averaged,
@@ -25,25 +29,16 @@ from riskrun.assessment.files.prediction_rows import (
     repeated_ids,
     warn_of_order,
 )
-from riskrun.assessment.loss_table import Column, Examples, LossTable
-from riskrun.assessment.scoring.predictions import (
-    FLOOR,
-    as_number,
-    classify,
-    in_order,
-    respell,
-    warn_of_spellings,
-)
+from riskrun.assessment.loss_table import Examples, LossTable
+from riskrun.assessment.scoring.answers import classify
+from riskrun.assessment.scoring.labels import as_number, stated_classes
+from riskrun.assessment.scoring.predictions import AnyLoss, Predictions, is_auto
 from riskrun.data.columns.roles import is_order
 from riskrun.data.reading.frames import as_table
 from riskrun.data.reading.reader import Table
-from riskrun.data.split import Task
-from riskrun.errors import InputError, listing
+from riskrun.errors import InputError
 from riskrun.keys.assessment import PredictionKeys
 from riskrun.progress import log
-from riskrun.training.losses import Loss, LossFunction, resolve_loss
-
-AnyLoss = str | Loss | LossFunction
 
 
 def table_of(name: str, rows: Any, role: str = "prediction") -> Table:
@@ -52,28 +47,23 @@ def table_of(name: str, rows: Any, role: str = "prediction") -> Table:
     return replace(as_table(rows if is_table else as_columns(role, rows)), path=name)
 
 
-def _needs_classes(loss: AnyLoss) -> bool | None:
-    """None if the loss leaves it open."""
-    if not isinstance(loss, str | Loss) or loss == "auto":
-        return None
-    try:
-        kind = resolve_loss(loss, Task([], [])).task
-    except InputError:
-        resolve_loss(loss, Task([]))
-        return False
-    return None if kind == "any" else True
-
-
 @dataclass(kw_only=True)
 class PredictionFiles(PredictionKeys):
     """Which columns of ``predictions`` and ``truth`` are what. By default, the names tell."""
 
+    def _for_reader(self) -> "PredictionFiles":
+        """The reader takes any word in a key for a column's name, and a class is none."""
+        return replace(self, classes=None)
+
     def tables(self) -> dict[str, Table]:
         paths = find_files(self.predictions, "predictions", self.truth) if self.predictions else []
         names = model_names(paths) if paths else []
-        return dict(zip(names, read_files(paths, self), strict=True))
+        return dict(zip(names, read_files(paths, self._for_reader()), strict=True))
 
-    def read(
+    def truth_table(self) -> Table | None:
+        return read_file(self.truth, self._for_reader()) if self.truth else None
+
+    def load(
         self,
         loss: AnyLoss = "auto",
         beside: Beside | None = None,
@@ -81,185 +71,195 @@ class PredictionFiles(PredictionKeys):
         truth: Table | None = None,
         classifies: bool | None = None,
         by_order: bool = False,
-    ) -> tuple[LossTable | None, Examples]:
-        """The models' losses, if there are any models, and the examples as the files describe them.
+    ) -> Predictions:
+        """The checked predictions and their examples. Nothing is scored.
 
+        ``loss`` only tells whether classes or values are wanted, and whether probabilities matter.
         ``tables`` and ``truth`` stand in for the files. ``by_order`` vouches for their rows' order.
         """
         tables = by_model(self.tables() if tables is None else tables, self)
-        truth = read_file(self.truth, self) if self.truth else truth
+        truth = self.truth_table() if truth is None else truth
+        reading = _Reading(self, beside, *self._lay_out(tables, truth, beside))
+        found = reading.pair_rows()
+        if not by_order:
+            warn_of_order(reading.sheets, beside)
+        classifies = reading.has_classes(loss, classifies)
+        found.examples = targets.with_targets(
+            found.examples, reading.sheets, classifies, beside.name if beside else ""
+        )
+        if tables and classifies:
+            reading.read_classes(found, uses_probabilities=not _is_zero_one(loss))
+        else:
+            reading.read_values(found)
+        announce({} if by_order else reading.decided())
+        found.unearned = reading.heed(found)
+        return found
+
+    def read(
+        self, loss: AnyLoss = "auto", *sources: Any, **options: Any
+    ) -> tuple[LossTable | None, Examples]:
+        """The losses of what :meth:`load` finds, if it finds any model, and the examples."""
+        found = self.load(loss, *sources, **options)
+        if not found.models:
+            return None, found.examples
+        table = found.score(loss)
+        if is_auto(loss):
+            kind = "values" if found.classes is None else "classes"
+            told = "These are taken for %s, so the loss is %s. loss= overrules this."
+            log.info(told, kind, table.loss)
+        if found.averaged_by is not None:
+            table = averaged(table, found.examples, found.averaged_by)
+        return table, found.examples
+
+    def _lay_out(
+        self, tables: Mapping[str, Table], truth: Table | None, beside: Beside | None
+    ) -> tuple[dict[str, Sheet], list[Sheet]]:
+        """The models' sheets, and that of the truth if there is one."""
         has_truth = truth is not None or beside is not None
-        sheets = {name: lay_out(table, self, True, has_truth) for name, table in tables.items()}
-        has_targets = beside is not None or any(sheet.target for sheet in sheets.values())
-        key = [] if truth is None else [lay_out(truth, self, False, has_targets)]
-        if truth is not None and beside is not None and beside.own_table:
+        models = {name: lay_out(table, self, True, has_truth) for name, table in tables.items()}
+        has_targets = beside is not None or any(sheet.target for sheet in models.values())
+        if truth is None:
+            key = []
+        elif beside is not None and beside.own_table:
             key = [Sheet(truth)]
-        every = [*key, *sheets.values()]
+        else:
+            key = [lay_out(truth, self, False, has_targets)]
+        every = [*key, *models.values()]
         for name in ("target", "prediction", "probability", "id"):
             given = getattr(self, name)
             if given is not None and not any(sheet.table.match(given) for sheet in every):
                 every[0 if name in ("target", "id") else -1].table.find(given, name)
-        examples = match_rows(list(sheets.values()), key, beside, self.id is not None)
-        averages = self.id is not None and matching.has_repeats(examples.ids)
-        examples = self._described(examples, every, averages)
-        if beside is not None:
-            classifies = beside.task.classes is not None
-        elif classifies is None and (classifies := _needs_classes(loss)) is None:
-            classifies = _guess_classes(every)
-        if not by_order:
-            warn_of_order(every, beside)
-        examples = _with_targets(examples, every, classifies, beside)
-        decided = {sheet.source: sheet.describe() for sheet in every}
-        table = None
-        if sheets and classifies:
-            known = beside.task.classes if beside and beside.task.classes else []
-            table = _classified(sheets, examples, loss, known, decided)
-        elif sheets:
-            table = _regressed(sheets, examples, resolve_loss(loss, Task([])))
-        announce({} if by_order else decided)
-        if table is None:
-            return None, examples
-        if isinstance(loss, str) and loss == "auto":
-            kind = "classes" if classifies else "values"
-            told = "These are taken for %s, so the loss is %s. loss= overrules this."
-            log.info(told, kind, table.loss)
-        for name, column in table.columns.items():
-            own = [sheets[name], *([] if beside else key)]
-            reasons = (matching.fitted_rows(sheet.table, self, sheet.rows) for sheet in own)
-            column.unearned = next(filter(None, reasons), None)
-        return averaged(table, examples, str(self.id)) if averages else table, examples
+        return models, key
 
-    def _described(self, examples: Examples, sheets: Sequence[Sheet], averages: bool) -> Examples:
+
+def _is_zero_one(loss: AnyLoss) -> bool:
+    return (loss if isinstance(loss, str) else getattr(loss, "name", None)) == "zero_one"
+
+
+@dataclass
+class _Reading:
+    """The steps of :meth:`PredictionFiles.load`, and the doubts that they raise."""
+
+    keys: PredictionKeys
+    beside: Beside | None
+    models: dict[str, Sheet]
+    key: list[Sheet]
+    #: The doubts about all the models, and those about each.
+    shared: list[Doubt | None] = field(default_factory=list)
+    own: dict[str, list[Doubt | None]] = field(default_factory=dict)
+    whose: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def sheets(self) -> list[Sheet]:
+        return [*self.key, *self.models.values()]
+
+    def pair_rows(self) -> Predictions:
+        """The examples, as the files describe them, with no targets or models yet."""
+        keys = self.keys
+        self.own = {name: [self._mixture(sheet)] for name, sheet in self.models.items()}
+        if self.beside is None:
+            prefer_shared_ids(self.sheets, keys)
+        examples = match_rows([*self.models.values()], self.key, self.beside, keys.id is not None)
+        self.shared.append(check_pairs(self.sheets, keys, self.beside))
+        examples = self._described(examples)
+        averages = keys.id is not None and matching.has_repeats(examples.ids)
+        if not (examples.dependent or averages):
+            examples.clusters = self._repeats()
+        tables = [(sheet.table, sheet.rows) for sheet in self.sheets]
+        return Predictions(examples, tables=tables, averaged_by=keys.id if averages else None)
+
+    def _mixture(self, sheet: Sheet) -> Doubt | None:
+        others = unclaimed(sheet.table, self.keys, sheet.target, *sheet.answers)
+        crossed = mixtures.crossing(sheet.table, others, sheet.ids, sheet.target)
+        return mixtures.several_models(sheet.source, crossed)
+
+    def _described(self, examples: Examples) -> Examples:
         """With the columns that keys name, from the first table that has them."""
-        found = {}
+        found: dict[str, Any] = {}
         for role in matching.DESCRIBED_BY:
-            names = matching.named_columns(self, role)
+            names = matching.named_columns(self.keys, role)
             if role == "groups" and not names and examples.groups is None:
-                names = ["group"] if any(s.table.match("group") for s in sheets) else []
-                names = [name for name in names if name not in (self.drop or [])]
+                names = ["group"] if any(s.table.match("group") for s in self.sheets) else []
+                names = [name for name in names if name not in (self.keys.drop or [])]
             if not names:
                 continue
-            having = [s for s in sheets if all(s.table.match(name) for name in names)]
-            if role == "times" and (not sheets or is_order((having or sheets)[0].table, names[0])):
+            having = [s for s in self.sheets if all(s.table.match(name) for name in names)]
+            sheet = next(iter(having or self.sheets), None)
+            if sheet is None or (role == "times" and is_order(sheet.table, names[0])):
                 found[role] = np.arange(len(examples.ids), dtype=np.float64)
             else:
-                sheet = (having or sheets)[0]
                 found[role] = matching.read_description(sheet.table, role, names)[sheet.rows]
-        examples = replace(examples, **found)  # type: ignore[arg-type]
-        if not (examples.dependent or averages) and (repeated := repeated_ids(sheets)):
+        return replace(examples, **found)
+
+    def _repeats(self) -> np.ndarray | None:
+        """Ids that repeat, as clusters."""
+        if (repeated := repeated_ids(self.sheets)) is None:
+            return None
+        name, ids = repeated
+        if not any(any(doubts) for doubts in self.own.values()):  # a mixture has other advice
             log.warning(
                 "Ids repeat in %s. Rows with one id are not independent, so they are resampled "
                 "together, with no guarantee. id=%s averages them. If they are independent, set "
                 "'drop=[%s]'.",
-                *[repeated[0]] * 3,
+                name,
+                name,
+                name,
             )
-            examples.clusters = repeated[1]
-        return examples
+        return ids
 
+    def has_classes(self, loss: AnyLoss, known: bool | None) -> bool:
+        """As the other models, the caller, the loss or a key say. Else as the numbers suggest."""
+        if self.beside is not None:
+            known = self.beside.task.classes is not None
+        elif known is None:
+            known = targets.needs_classes(loss)
+        if self.keys.classes is not None:
+            if known is False:
+                raise InputError("classes= is for a classifier, and this is a regression. Omit it.")
+            return True
+        if known is None:
+            known, doubt = targets.guess_classes(self.sheets)
+            self.shared.append(doubt)
+        return known
 
-def _guess_classes(sheets: Iterable[Sheet]) -> bool:
-    """Classes, unless a target or a prediction has fractions. Those may be probabilities."""
-    sheets = list(sheets)
-    if any(sheet.probability or sheet.chances for sheet in sheets):
-        return True
-    if any(sheet.has_fractions(sheet.target) for sheet in sheets):
-        return False
-    targets = next((s.labels(s.target) for s in sheets if s.target), np.array([]))
-    fractions = [
-        s.numbers(s.prediction) for s in sheets if s.prediction and s.has_fractions(s.prediction)
-    ]
-    if len(in_order(targets)) == 2 and all(0 <= x.min() <= x.max() <= 1 for x in fractions):
-        return True
-    return not fractions
+    def read_values(self, found: Predictions) -> None:
+        for name, sheet in self.models.items():
+            if (column := sheet.prediction or sheet.probability) is None:
+                raise InputError(f"{sheet.source} has probabilities, and this loss needs values.")
+            found.values[name] = sheet.numbers(column)
 
+    def read_classes(self, found: Predictions, uses_probabilities: bool) -> None:
+        truth, stated = found.examples.classes, stated_classes(self.keys.classes)
+        assert truth is not None
+        known = self.beside.task.classes if self.beside else None
+        if stated is not None:
+            truth, stated = targets.as_stated(truth, stated, may_count=not known)
+            found.examples.classes = truth
+            known = known and [*dict.fromkeys([*known, *stated])]
+        classes = found.classes = targets.classes_of(truth, known or stated or [])
+        self.shared.append(spelled_alike(classes))
+        are_two_whole = len(classes) == 2 and all((as_number(c) or 0) % 1 == 0 for c in classes)
+        for name, sheet in self.models.items():
+            if are_two_whole and not sheet.probability and sheet.has_fractions(sheet.prediction):
+                sheet.prediction, sheet.probability = None, sheet.prediction
+            answers = found.classified[name] = classify(sheet.outputs(), classes, stated)
+            self.whose[sheet.source] = answers.whose
+            checks = ClassifierChecks(answers, truth, classes, stated)
+            self.own[name] += checks.doubts(uses_probabilities)
 
-def _with_targets(
-    examples: Examples, sheets: Sequence[Sheet], classifies: bool, beside: Beside | None
-) -> Examples:
-    """The examples with their targets, on which every table that has them must agree."""
-    truth, other = examples.truth, beside.name if beside else ""
-    for sheet in sheets:
-        if sheet.target is None:
-            continue
-        own = sheet.labels(sheet.target) if classifies else sheet.numbers(sheet.target)
-        if truth is None:
-            truth, other = own, sheet.source
-        elif classifies:
-            differ = respell(own, classes := in_order(truth)) != truth
-            if differ.any() and not set(respell(pd.unique(own), classes)) & set(classes):
-                raise InputError(
-                    f"{sheet.source} calls the classes {listing(in_order(own), 4)}, and {other} "
-                    f"calls them {listing(classes, 4)}. Write them alike."
-                )
-            matching.check_agreement(differ, "target", examples.ids, sheet.source, other)
-        else:  # a file may have rounded them
-            differ = ~np.isclose(own, truth, rtol=1e-6, atol=1e-3 * truth.std())
-            matching.check_agreement(differ, "target", examples.ids, sheet.source, other)
-    if truth is None and any(sheet.predicts for sheet in sheets):
-        raise InputError(
-            f"{sheets[0].source} has no column of targets by a usual name, among "
-            f"{listing(sheets[0].table.columns)}. Name it with target=, or give a table that has "
-            "it with truth=FILE."
-        )
-    return replace(examples, classes=truth) if classifies else replace(examples, targets=truth)
+    def decided(self) -> dict[str, str]:
+        return {s.source: s.describe(self.whose.get(s.source, "")) for s in self.sheets}
 
-
-def _regressed(sheets: Mapping[str, Sheet], examples: Examples, loss: Loss) -> LossTable:
-    assert examples.targets is not None
-    columns, targets = {}, torch.from_numpy(examples.targets.astype(np.float64))
-    for name, sheet in sheets.items():
-        if (column := sheet.prediction or sheet.probability) is None:
-            raise InputError(
-                f"{sheet.source} has probabilities, and loss={loss.name} needs values."
-            )
-        values = sheet.numbers(column)
-        losses = loss(torch.from_numpy(values), targets).double().numpy()
-        columns[name] = Column(losses, examples, predictions=values)
-    return LossTable(columns, loss.bound, loss=loss.name)
-
-
-def _classified(
-    sheets: Mapping[str, Sheet],
-    examples: Examples,
-    loss: AnyLoss,
-    known: Sequence[str],
-    decided: dict[str, str],
-) -> LossTable:
-    """``known`` has the classes in their order, if other models have fixed them."""
-    truth = examples.classes
-    assert truth is not None
-    classes = list(known) if set(truth) <= set(known) else in_order(truth)
-    if len(classes) == 1 and as_number(classes[0]) in (0, 1):
-        classes = respell(np.array(["0", "1"]), classes).tolist()
-    warn_of_spellings(classes)
-    answers = {}
-    for name, sheet in sheets.items():
-        in_fractions = sheet.has_fractions(sheet.prediction) and len(classes) == 2
-        if (
-            in_fractions
-            and not sheet.probability
-            and all((as_number(c) or 0) % 1 == 0 for c in classes)
-        ):
-            sheet.prediction, sheet.probability = None, sheet.prediction
-        lone = sheet.probability and not sheet.chances
-        answers[name], whose = classify(
-            sheet.source,
-            sheet.labels(sheet.prediction) if sheet.prediction else None,
-            sheet.probabilities(str(sheet.probability)) if lone else None,
-            {label: sheet.probabilities(column) for label, column in sheet.chances.items()},
-            truth,
-            classes,
-        )
-        decided[sheet.source] = sheet.describe(whose)
-    if isinstance(loss, str) and loss == "auto" and not all(a.complete for a in answers.values()):
-        loss = "zero_one"
-    resolved, columns, caveats = resolve_loss(loss, Task([], classes)), {}, []
-    for name, answer in answers.items():
-        accuracy = float(np.average(answer.labels == truth, weights=examples.weights))
-        losses = answer.losses(truth, resolved, classes)
-        columns[name] = Column(losses, examples, accuracy, predictions=answer.labels)
-        if resolved.bound is None and (count := answer.impossible(truth)):
-            caveats.append(
-                f"{name} gives {count:,} true class(es) a probability of 0, taken as {FLOOR:g}."
-            )
-    return LossTable(columns, resolved.bound, caveats=caveats, loss=resolved.name)
+    def heed(self, found: Predictions) -> dict[str, str]:
+        """Warn of the doubts. Returns why each model that can get no guarantee gets none."""
+        for_all, reasons, truth = warn_of(self.shared), {}, found.examples.truth
+        for name, sheet in self.models.items():
+            doubts = self.own[name]
+            if self.beside and self.beside.is_run and truth is not None and not any(doubts):
+                answers = found.classified[name] if found.classes else found.values[name]
+                doubts.append(no_better_than_constant(sheet.source, answers, truth))
+            marked = [sheet, *([] if self.beside else self.key)]
+            fitted = [matching.fitted_rows(s.table, self.keys, s.rows) for s in marked]
+            if reason := next(filter(None, [for_all, warn_of(doubts), *fitted]), None):
+                reasons[name] = reason
+        return reasons

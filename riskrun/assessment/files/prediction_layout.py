@@ -1,29 +1,24 @@
 """Which column of a file of predictions is what, and reading those columns."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from riskrun.assessment.files import column_names as usual
-from riskrun.assessment.files.matching import (
-    DESCRIBED_BY,
-    POOLED,
-    named_columns,
-    read_ids,
-    read_names,
-)
-from riskrun.assessment.loss_table import MAX_MODELS, check_model_count
-from riskrun.assessment.scoring.predictions import ROUNDING, respell
+from riskrun.assessment.files.matching import DESCRIBED_BY, named_columns, read_ids
+from riskrun.assessment.scoring.answers import OVERSHOOT, ROUNDING, Outputs, column_positions
+from riskrun.assessment.scoring.labels import respell
 from riskrun.data.reading.reader import Table
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import PredictionKeys
-from riskrun.progress import log
 
 _LIKELIEST_IDS = ("id", "doc id", "example id")
+#: What comes before the class in ``p0`` and in ``.pred_cat``.
+_PREFIXES = (re.compile(r"\D+(?=\d+$)"), re.compile(r"\W?[^_. ]+[_. ]"))
 
 
 @dataclass
@@ -45,7 +40,12 @@ class Sheet:
 
     @property
     def predicts(self) -> bool:
-        return bool(self.prediction or self.probability or self.chances)
+        return bool(self.answers)
+
+    @property
+    def answers(self) -> list[str]:
+        """The columns that hold the model's results."""
+        return [*filter(None, [self.prediction, self.probability]), *self.chances.values()]
 
     @property
     def source(self) -> str:
@@ -73,13 +73,23 @@ class Sheet:
 
     def probabilities(self, name: str) -> np.ndarray:
         values = self.numbers(name, f"Give one probability in a cell, or set 'drop=[{name}]'.")
-        if (outside := (values < -1e-6) | (values > 1 + 1e-6)).any():
+        if (outside := (values < -OVERSHOOT) | (values > 1 + OVERSHOOT)).any():
             raise InputError(
                 f"{self.table.where(self.rows[outside.argmax()], name)}: "
                 f"{values[outside.argmax()]:g} is no probability, as it is outside [0, 1]. Convert "
                 f"logits or percentages first, or ignore the column with 'drop=[{name}]'."
             )
         return values.clip(0, 1)
+
+    def outputs(self) -> Outputs:
+        """The columns of a classifier."""
+        has_lone = self.probability and not self.chances
+        return Outputs(
+            self.source,
+            self.labels(self.prediction) if self.prediction else None,
+            self.probabilities(str(self.probability)) if has_lone else None,
+            {label: self.probabilities(column) for label, column in self.chances.items()},
+        )
 
     def has_fractions(self, name: str | None) -> bool:
         """Whether the column holds numbers, and not only whole ones."""
@@ -89,10 +99,8 @@ class Sheet:
 
     def describe(self, whose: str = "") -> str:
         """``whose`` names the classes of the probabilities, where the columns do not."""
-        roles, of = (
-            {"target": self.target, "prediction": self.prediction},
-            whose and f" (of {whose})",
-        )
+        roles = {"target": self.target, "prediction": self.prediction}
+        of = whose and f" (of {whose})"
         if self.chances:
             roles["probabilities"] = listing(self.chances.values(), 3) + of
         elif self.probability:
@@ -120,35 +128,66 @@ def _id_columns(table: Table, free: list[str]) -> list[str]:
     return named
 
 
-def _unnamed_chances(sheet: Sheet, free: list[str]) -> dict[str, str]:
-    """Columns that add up to 1 in every row, by what is left of their names without a prefix.
-
-    Beside predictions, they must be named after those classes: they might be inputs.
-    """
-    table, shares = sheet.table, {}
-    for name in free:
+def _shares(table: Table, names: list[str]) -> dict[str, np.ndarray]:
+    """Those of the columns that lie between 0 and 1."""
+    shares = {}
+    for name in names:
         with suppress(InputError):  # it is no concern here how another column's numbers are written
-            if ((x := table.numbers(name).values) >= 0).all() and (x <= 1).all():
-                shares[name] = x
-    if len(shares) < 2 or (abs(np.sum([*shares.values()], 0) - 1) > ROUNDING).any():
+            values = table.numbers(name).values
+            if ((values >= -OVERSHOOT) & (values <= 1 + OVERSHOOT)).all():
+                shares[name] = values
+    return shares
+
+
+def _families(shares: dict[str, np.ndarray], classes: list[str]) -> Iterator[list[str]]:
+    """Columns that may belong together. A setting or an input may lie among them."""
+    names = list(shares)
+    yield names
+    named = np.isin(respell(np.array(names), classes), classes)
+    yield [name for k, name in enumerate(names) if named[k] or np.ptp(shares[name]) > 0]
+    for prefix in _PREFIXES:
+        starts = [match and match[0] for name in names for match in [prefix.match(name)]]
+        for start in dict.fromkeys(filter(None, starts)):
+            yield [name for name, own in zip(names, starts, strict=True) if own == start]
+    yield [name for k, name in enumerate(names) if named[k]]
+
+
+def _namings(names: list[str]) -> Iterator[dict[str, str]]:
+    """The columns by their names, and then by what is left of those without a common prefix."""
+    yield {name: name for name in names}
+    for prefix in _PREFIXES:
+        starts = {match and match[0] for name in names for match in [prefix.match(name)]}
+        if len(starts) == 1 and (start := starts.pop()):
+            yield {name.removeprefix(start): name for name in names}
+            return
+
+
+def _unnamed_chances(sheet: Sheet, free: list[str], has_order: bool) -> dict[str, str]:
+    """Columns that add up to 1 in every row, by their classes.
+
+    Beside predictions they might be inputs, so they must be named after those classes, or be
+    numbered where the user ``has_order`` for them.
+    """
+    table = sheet.table
+    if len(shares := _shares(table, free)) < 2:
         return {}
-    if not table.has_header:
-        return {str(k): name for k, name in enumerate(shares)}
-    options = [{name: name for name in shares}]
-    for prefix in (r"\D+(?=\d+$)", r"\W?[^_. ]+[_. ]"):
-        found = {match and match[0] for name in shares for match in [re.match(prefix, name)]}
-        if len(found) == 1 and (start := found.pop()):
-            options.append({name.removeprefix(start): name for name in shares})
-            break
-    if labelled := sheet.prediction or sheet.target:
-        labels = pd.unique(table.cells(labelled)).astype(str)
-        fitting = [own for own in options if set(respell(labels, [*own])) <= set(own)]
-        if fitting or sheet.prediction:
-            return next(iter(fitting), {})
-    return options[-1]
+    labelled = [name for name in (sheet.prediction, sheet.target) if name]
+    seen = [pd.unique(table.cells(name)).astype(str) for name in labelled]
+    for names in _families(shares, sorted({label for labels in seen for label in labels})):
+        if len(names) < 2 or (abs(sum(shares[name] for name in names) - 1) > ROUNDING).any():
+            continue
+        if not table.has_header:
+            return {str(k): name for k, name in enumerate(names)}
+        namings = list(_namings(names))
+        for own in namings if seen else ():
+            if set(respell(seen[0], list(own))) <= set(own):
+                return own
+        if not sheet.prediction or (has_order and column_positions(list(namings[-1]))):
+            return namings[-1]
+    return {}
 
 
-def _unclaimed(table: Table, keys: PredictionKeys, *claimed: str | None) -> list[str]:
+def unclaimed(table: Table, keys: PredictionKeys, *claimed: str | None) -> list[str]:
     described = [name for role in DESCRIBED_BY for name in named_columns(keys, role)]
     named = [*(keys.drop or []), *described, keys.id, *claimed]
     taken = {table.match(name) for name in named if name is not None}
@@ -163,7 +202,7 @@ def lay_out(
     ``has_truth`` says that the targets are known from elsewhere.
     """
     answers = (keys.prediction, keys.probability) if predicts else ()
-    free = _unclaimed(table, keys, keys.target, *answers)
+    free = unclaimed(table, keys, keys.target, *answers)
 
     def column(given: str | None, names: tuple[str, ...]) -> str | None:
         found = (given and table.match(given)) or usual.first_of(names, free)
@@ -189,7 +228,7 @@ def lay_out(
             sheet.target = rest[0]
         return sheet
     if not (sheet.probability or sheet.chances):
-        sheet.chances = _unnamed_chances(sheet, rest)
+        sheet.chances = _unnamed_chances(sheet, rest, keys.classes is not None)
     if sheet.predicts:
         return sheet
     is_answer = sheet.target and (keys.target or usual.words(sheet.target) in usual.ANSWERS)
@@ -204,41 +243,3 @@ def lay_out(
             "a file, or rows, of its own. For losses or scores, use losses= or scores=."
         )
     return sheet
-
-
-def _rows_by_model(table: Table, keys: PredictionKeys) -> tuple[str, dict[str, np.ndarray]] | None:
-    free = _unclaimed(table, keys, keys.target, keys.prediction, keys.probability)
-    name = table.match(keys.model) if keys.model else usual.first_of(usual.MODELS, free)
-    if name is None:
-        return None
-    rows = pd.Series(cells := read_names(table, name)).groupby(cells, sort=False).indices
-    sizes = [*map(len, rows.values())]
-    if keys.model:
-        check_model_count(len(rows))
-    elif len(rows) == 1:
-        return None
-    elif len(rows) > MAX_MODELS or min(sizes) < max(2, 0.9 * max(sizes)):
-        log.warning(POOLED, table.path, name, name)
-        return None
-    log.info("%s: the column %s names %d models. drop= ignores it.", table.path, name, len(rows))
-    return name, rows
-
-
-def by_model(tables: Mapping[str, Table], keys: PredictionKeys) -> dict[str, Table]:
-    """The tables, with each long one cut into a table for each of its models."""
-    if keys.model and tables and not any(table.match(keys.model) for table in tables.values()):
-        next(iter(tables.values())).find(keys.model, "model")
-    found = {}
-    for file, table in tables.items():
-        if (long := _rows_by_model(table, keys)) is None:
-            found[file] = table
-            continue
-        for model, rows in long[1].items():
-            found[f"{file} / {model}" if len(tables) > 1 else model] = replace(
-                table,
-                path=f"{table.path} ({model})",
-                columns={name: x[rows] for name, x in table.columns.items() if name != long[0]},
-                nested={name: x[rows] for name, x in table.nested.items()},
-                lines=None if table.lines is None else table.lines[rows],
-            )
-    return found

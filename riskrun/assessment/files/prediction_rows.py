@@ -11,7 +11,8 @@ from riskrun.assessment.files import column_names as usual
 from riskrun.assessment.files import matching
 from riskrun.assessment.files.prediction_layout import Sheet
 from riskrun.assessment.loss_table import Column, Examples, LossTable
-from riskrun.data.split import Task
+from riskrun.data.reading.reader import Table
+from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.progress import log
 
@@ -26,8 +27,25 @@ class Beside:
     spare: np.ndarray = field(default_factory=lambda: np.arange(0))
     #: Whether the truth is the table that they came from, whose row numbers are their ids.
     own_table: bool = False
-    #: A column's name → that column of the table that they came from, if it has one.
-    own_ids: Callable[[str], np.ndarray | None] = lambda name: None
+    #: Reads the table that they came from, if there is one and it is still as it was.
+    table: Callable[[], Table | None] = lambda: None
+    #: The predictions that runs saved for them, by each run's folder and checkpoint.
+    saved: dict[tuple[Path, str], np.ndarray] = field(default_factory=dict)
+    #: Whether they are a run's split, and so may be other rows than a file was made for.
+    is_run: bool = False
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Each example's row in their ``table``."""
+        return self.examples.ids.astype(np.int64) - 1
+
+    def own_ids(self, name: str) -> np.ndarray | None:
+        """The column of this name in their ``table``, if it can serve as ids."""
+        with suppress(InputError):
+            if name != "row" and (table := self.table()) and (column := table.match(name)):
+                ids = matching.read_ids(table, column)
+                return None if matching.has_repeats(ids) else ids
+        return None
 
 
 def repeated_ids(sheets: Sequence[Sheet]) -> tuple[str, np.ndarray] | None:
@@ -51,9 +69,9 @@ def _own_ids(sheet: Sheet, wanted: np.ndarray | None = None) -> np.ndarray | Non
 def _rows_in_run(sheet: Sheet, ids: np.ndarray, beside: Beside, named: bool) -> np.ndarray:
     """A run's ids are row numbers, and a file may have those or the ids of the run's table."""
     wanted, name, whose = beside.examples.ids, str(sheet.id), (sheet.source, beside.name)
-    if (own := beside.own_ids(name)) is None or matching.has_repeats(own):
+    if (own := beside.own_ids(name)) is None:
         return matching.match_ids(wanted, ids, *whose, beside.spare)
-    by_number, at = None, wanted.astype(np.int64) - 1
+    by_number, at = None, beside.rows
     with suppress(InputError):
         by_number = matching.match_ids(wanted, ids, *whose, beside.spare)
     try:

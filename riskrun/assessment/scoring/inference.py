@@ -14,7 +14,7 @@ from riskrun.data.split import Task, digest
 from riskrun.errors import InputError
 from riskrun.files import atomic, cache_dir
 from riskrun.keys.common import Hardware
-from riskrun.models.zoo import Zoo, matches
+from riskrun.models.zoo import Zoo, head_size, matches
 from riskrun.progress import Progress, log
 from riskrun.training.losses import LOSSES
 from riskrun.training.runner import ModelRunner
@@ -22,34 +22,51 @@ from riskrun.training.world import World
 
 #: Every classification loss is stored, so that asking for another repeats no inference.
 STORED = [name for name, loss in LOSSES.items() if loss.task == "classification"]
+#: Each image's predicted class is stored after them.
+COLUMNS = [*STORED, "predicted"]
 #: Images to a cache file, which is the most that an interruption loses.
 BLOCK = 128
 
 
 class Inference:
-    """One model on one list of images. The weights load only if some block is not cached."""
+    """One model on one list of images. The weights load only if some block is not cached.
+
+    ``is_stated`` says that the user gave ``classes`` as the order of the model's outputs.
+    """
 
     def __init__(
-        self, zoo: Zoo, preprocess: Preprocess, classes: list[str], hardware: Hardware
+        self,
+        zoo: Zoo,
+        preprocess: Preprocess,
+        classes: list[str],
+        hardware: Hardware,
+        is_stated: bool = False,
     ) -> None:
         self.zoo, self.preprocess, self.hardware = zoo, preprocess, hardware
+        self.is_stated = is_stated
         self.task = Task([3, preprocess.crop, preprocess.crop], classes)
         weights = ""
         if zoo.weights is not None and zoo.weights.is_file():
             weights = stamp([ImageRef("", str(zoo.weights))])
         library = version("timm" if zoo.name.startswith("timm/") else "torchvision")
-        recipe = (zoo.plain(), weights, library, asdict(preprocess), hardware.precision, STORED)
+        recipe = (zoo.plain(), weights, library, asdict(preprocess), hardware.precision, COLUMNS)
         self._folder = cache_dir() / "losses" / digest(repr(recipe), *classes)
         self.computed = 0
 
     @cached_property
     def _runner(self) -> ModelRunner:
         model = self.zoo.load()
-        if not matches(model, self.task.classes):
+        if self.is_stated and head_size(model) != self.task.outputs:
+            raise InputError(
+                f"{self.zoo.name} has {head_size(model):,} outputs for classes, and classes names "
+                f"{self.task.outputs:,}. Name one for each output."
+            )
+        if not (self.is_stated or matches(model, self.task.classes)):
             raise InputError(
                 f"{self.zoo.name} does not predict this dataset's {self.task.outputs} classes. "
-                "Use dataset=imagenet_val, pass fine-tuned weights=FILE, or fine-tune it with: "
-                f"riskrun train model=zoo model.name={self.zoo.name}"
+                "Use dataset=imagenet_val, pass fine-tuned weights=FILE, name its own classes with "
+                f"classes=, or fine-tune it with: riskrun train model=zoo "
+                f"model.name={self.zoo.name}"
             )
         model = self.zoo.fit(model, self.task, keep_head=True).eval()
         return ModelRunner(model, self.task, LOSSES[STORED[0]], self.hardware)
@@ -63,12 +80,13 @@ class Inference:
             logits = torch.cat([runner.predictions(batch) for batch in batches])
         targets = torch.tensor(labels, device=runner.device)
         self.computed += len(refs)
-        return torch.stack([LOSSES[name](logits, targets) for name in STORED], 1).cpu().numpy()
+        losses = [LOSSES[name](logits, targets) for name in STORED]
+        return torch.stack([*losses, logits.argmax(1).to(losses[0].dtype)], 1).cpu().numpy()
 
     def _block(self, refs: list[ImageRef], labels: np.ndarray) -> np.ndarray:
         path: Path = self._folder / f"{digest(stamp(refs), labels)}.npy"
         try:
-            if (stored := np.load(path)).shape == (len(refs), len(STORED)):
+            if (stored := np.load(path)).shape == (len(refs), len(COLUMNS)):
                 return stored
         except (OSError, ValueError, EOFError):
             pass
@@ -81,10 +99,10 @@ class Inference:
         return losses
 
     def losses(self, refs: list[ImageRef], labels: np.ndarray) -> dict[str, np.ndarray]:
-        """Each of the ``STORED`` losses of every image. Workers take the blocks in turn."""
+        """Each of the ``COLUMNS`` for every image. Workers take the blocks in turn."""
         world = World.current()
         starts = range(0, len(refs), BLOCK)[world.rank :: world.size]
-        own = np.zeros((len(refs), len(STORED)))
+        own = np.zeros((len(refs), len(COLUMNS)))
         total = sum(len(labels[start : start + BLOCK]) for start in starts)
         with Progress(self.zoo.name, total, "images") as progress:
             for block in (slice(start, start + BLOCK) for start in starts):
@@ -95,4 +113,4 @@ class Inference:
         log.info(
             "%s: %s images, %s of them cached.", self.zoo.name, f"{len(refs):,}", f"{cached:,}"
         )
-        return dict(zip(STORED, sum(part for part, _ in results).T, strict=True))  # type: ignore[union-attr]
+        return dict(zip(COLUMNS, sum(part for part, _ in results).T, strict=True))  # type: ignore[union-attr]

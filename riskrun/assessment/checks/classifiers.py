@@ -1,0 +1,238 @@
+"""Do a classifier's predictions and probabilities agree with the targets, and with each other?"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from riskrun.assessment.checks import class_order
+from riskrun.assessment.checks.doubts import Doubt
+from riskrun.assessment.scoring.answers import ROUNDING, Classified, follows, is_cut
+from riskrun.assessment.scoring.labels import (
+    FEW_CLASSES,
+    as_number,
+    classes_key,
+    in_order,
+    respell,
+    spelling,
+)
+from riskrun.errors import InputError, listing
+from riskrun.risks.base import shortest
+
+#: Under any threshold or costs, a class's probability ranks the rows where it is predicted above
+#: the others nearly always. Below this share of such pairs, the two columns are not one model's.
+RANKED = 0.8
+#: The fewest rows that say anything about a class.
+_ROWS = 10
+
+
+def spelled_alike(classes: Sequence[str]) -> Doubt | None:
+    spellings = pd.Series(classes).groupby([*map(spelling, classes)]).agg(list)
+    if not (alike := [names for names in spellings if len(names) > 1]):
+        return None
+    finding = f"the targets' classes {alike[0][0]!r} and {alike[0][1]!r} count as different ones"
+    return Doubt(finding, "If they are one, write them alike.", contradicts=False)
+
+
+def _renumberings(own: Sequence[str], classes: Sequence[str]) -> Iterator[dict[str, str]]:
+    """What a model's numbers might stand for, if it counts its classes in another way."""
+    numbers = [number for name in own if (number := as_number(name)) is not None]
+    if len(numbers) == len(own):
+        if len(own) == len(classes):
+            yield dict(zip(own, classes, strict=True))
+        for step in (-1, 1):
+            moved = respell(np.array([shortest(number + step) for number in numbers]), classes)
+            yield dict(zip(own, moved, strict=True))
+
+
+def _ranking(chosen: np.ndarray, chance: np.ndarray) -> float:
+    """How often a chosen row has a higher chance than another row. A tie counts as higher."""
+    others = np.sort(chance[~chosen])
+    return float(np.searchsorted(others, chance[chosen], "right").mean() / len(others))
+
+
+@dataclass
+class ClassifierChecks:
+    """``classes`` are the targets', and ``stated`` is the key ``classes``."""
+
+    answers: Classified
+    truth: np.ndarray
+    classes: Sequence[str]
+    stated: Sequence[str] | None
+
+    def doubts(self, uses_probabilities: bool) -> list[Doubt]:
+        """Unless the loss ``uses_probabilities``, those beside predicted classes do not matter."""
+        answers = self.answers
+        if answers.has_labels:
+            stray = self._strays()
+            order = self._order_of_labels()
+        else:
+            order = self._order_of_probabilities(self.truth)
+            stray = self._strays(order)
+        found = [stray, order or self._worse_than_a_guess(), self._classes_without_probability()]
+        if answers.has_labels and answers.top is not None and uses_probabilities:
+            rules = self._rules_for_columns() if answers.complete else self._rules_for_confidence()
+            found.append(next(filter(None, rules), None))
+        return [doubt for doubt in found if doubt is not None]
+
+    @property
+    def _is_guess(self) -> bool:
+        return self.answers.by_position and self.stated is None
+
+    def _strays(self, order: Doubt | None = None) -> Doubt | None:
+        """Of many classes, a sample may well lack some. Of few, a stray one is likely misspelt."""
+        labels, classes = self.answers.labels, self.classes
+        if not len(strays := labels[~pd.Index(labels).isin(classes)]):
+            return None
+        if order is not None and order.contradicts:
+            raise InputError(str(order))
+        finding = (
+            f"{self.answers.source}: {len(strays):,} of {len(labels):,} predictions are none of "
+            f"the targets' classes: {listing(pd.unique(strays), 4)}, against {listing(classes, 4)}"
+        )
+        fix = "Write the classes as the targets do, or name the model's in order with classes=."
+        few = len(classes) <= FEW_CLASSES
+        mostly = len(strays) > len(labels) / 2 and len(classes) > 1
+        if len(strays) == len(labels) or (few and mostly):
+            raise InputError(f"{finding}. {fix} For a regression, set loss=squared.")
+        right = labels == self.truth
+        for meaning in _renumberings(in_order(labels), classes):
+            better = pd.Series(labels).map(meaning).to_numpy() == self.truth
+            if better.sum() - right.sum() > 3 * np.sqrt((better != right).sum()):
+                raise InputError(
+                    f"{finding}. They seem to be numbered in another way: {right.sum():,} are "
+                    f"right as they stand, and {better.sum():,} would be. {fix}"
+                )
+        return Doubt(finding, "They count as wrong.", contradicts=False) if few else None
+
+    def _order_of_labels(self) -> Doubt | None:
+        """Predictions of 0, 1, 2, … may be positions in another order. Of two, none is usual."""
+        source, names = self.answers.source, self.stated or self.classes
+        if (order := class_order.order_of_labels(self.answers.labels, names, self.truth)) is None:
+            return None
+        is_guess = self.stated is None and len(names) > 2 and class_order.counts_from_zero(names)
+        return class_order.doubt_of(source, order, names, is_guess)
+
+    def _better_order(self, labels: np.ndarray) -> class_order.Order | None:
+        names = list(self.answers.chances)
+        return class_order.better_order(self.answers.matrix(names), names, labels)
+
+    def _order_of_probabilities(self, labels: np.ndarray) -> Doubt | None:
+        if (order := self._better_order(labels)) is None:
+            return None
+        names = list(self.answers.chances)
+        return class_order.doubt_of(self.answers.source, order, names, self._is_guess)
+
+    def _worse_than_a_guess(self) -> Doubt | None:
+        """A threshold that favours a rare class costs accuracy, and is still better than chance."""
+        labels, guess = self.answers.labels, 1 / len(self.classes)
+        accuracy = (labels == self.truth).mean()
+        shares = [pd.Series(x).value_counts(normalize=True) for x in (labels, self.truth)]
+        by_chance = shares[0].mul(shares[1]).sum()
+        is_poor = accuracy < guess - 3 * np.sqrt(guess * (1 - guess) / len(labels))
+        if not is_poor or accuracy > by_chance + 1e-9 or len(self.classes) == 1:
+            return None
+        return Doubt(
+            f"{self.answers.source} is right on {accuracy:.1%} of the examples, less than a guess",
+            "Its classes may be swapped: classes= states their order, and a column "
+            "probability_<class> says whose probability it holds.",
+            contradicts=False,
+        )
+
+    def _classes_without_probability(self) -> Doubt | None:
+        lacking = self.truth[~pd.Index(self.truth).isin(self.answers.chances)]
+        if not (self.answers.complete and len(lacking)):
+            return None
+        return Doubt(
+            f"{self.answers.source} has no probability for the class of {len(lacking):,} "
+            f"target(s), so it counts as 0: {listing(pd.unique(lacking), 4)}",
+            "classes= names the classes of numbered columns.",
+            contradicts=False,
+        )
+
+    def _rules_for_columns(self) -> Iterator[Doubt | None]:
+        """For every class's probability beside the predictions. The first doubt counts."""
+        yield self._order_against_predictions()
+        if len(pd.unique(self.answers.labels)) == 1:  # so they cannot confirm the order
+            yield self._order_of_probabilities(self.truth)
+            yield self._never_likeliest()
+            if self._is_guess and len(self.answers.chances) == 2:
+                (first, chance), (second, _) = self.answers.chances.items()
+                if self._fits_better(second, chance):
+                    yield Doubt(
+                        f"{self.answers.source} has probabilities that fit the targets far better "
+                        f"with {first} and {second} swapped",
+                        "Name the two with classes=, with the class of a lone probability second.",
+                    )
+        yield self._unrelated()
+
+    def _fits_better(self, name: str, chance: np.ndarray) -> bool:
+        """Whether one of two classes has a far lower squared error with this as its probability."""
+        is_it = self.truth == name
+        gains = (self.answers.chances[name] - is_it) ** 2 - (chance - is_it) ** 2
+        return gains.mean() > class_order.FAR and class_order.wins(gains)
+
+    def _order_against_predictions(self) -> Doubt | None:
+        if (order := self._better_order(self.answers.labels)) is None:
+            return None
+        finding = (
+            f"{self.answers.source} has probabilities that go against its predictions: the "
+            f"likeliest class is the predicted one in {order.before:.1%} of the rows, and in "
+            f"{order.after:.1%} if they are those of {listing(order.classes, 12)}"
+        )
+        if self.answers.by_position:
+            return Doubt(finding, f"State their order with {classes_key(order.classes)}.")
+        return Doubt(finding, "Correct their columns' names, or ignore one of the two with drop=.")
+
+    def _never_likeliest(self) -> Doubt | None:
+        answers, names = self.answers, list(self.answers.chances)
+        if not self._is_guess or (answers.top == answers.matrix(names).max(1)).any():
+            return None
+        return Doubt(
+            f"{answers.source} always predicts {answers.labels[0]}, which its probabilities never "
+            f"make the likeliest class if they are those of {listing(names, 12)}",
+            "State their order with classes=.",
+        )
+
+    def _unrelated(self) -> Doubt | None:
+        answers, rankings, sizes = self.answers, [], []
+        if (answers.top == answers.matrix(list(answers.chances)).max(1)).mean() > 0.95:
+            return None
+        for name, chance in answers.chances.items():
+            if _ROWS <= (chosen := answers.labels == name).sum() <= len(chosen) - _ROWS:
+                rankings.append(_ranking(chosen, chance))
+                sizes.append(chosen.sum())
+        if not sizes or np.average(rankings, weights=sizes) >= RANKED:
+            return None
+        return Doubt(
+            f"{answers.source} has predictions that follow its probabilities under no threshold, "
+            "as if they were another model's or in another order",
+            "Ignore one of the two with drop=.",
+        )
+
+    def _rules_for_confidence(self) -> Iterator[Doubt | None]:
+        """For a lone probability that was taken for the predicted class's."""
+        source, labels, top = self.answers.source, self.answers.labels, self.answers.top
+        assert top is not None
+        if self.answers.chances:
+            for name, other in (self.classes, self.classes[::-1]):
+                chosen = labels == name
+                cut = is_cut(chosen, top)
+                if cut or (follows(chosen, top) and self._fits_better(name, top)):
+                    key = f", or set {classes_key([other, name])}" if cut else ""
+                    yield Doubt(
+                        f"{source} has predictions that follow a threshold on its probability, "
+                        f"so that may be the probability of {name}, and not of the predicted class",
+                        f"If so, name its column probability_{name}{key}. Else give each class a "
+                        "column probability_<class>.",
+                    )
+        elif np.isin(labels, self.classes).all():
+            too_low = top < 1 / len(self.classes) - ROUNDING
+            if too_low.mean() > 0.2:
+                yield Doubt(
+                    f"{source} has a probability that is too low for the likeliest of "
+                    f"{len(self.classes):,} classes in {too_low.sum():,} rows, so it may not be "
+                    "the predicted class's",
+                    "Name the right column with probability=, or ignore this one with drop=.",
+                )

@@ -1,0 +1,47 @@
+"""Whole numbers may be classes, or amounts such as prices, ages and counts."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from riskrun.assessment.checks.doubts import Doubt
+from riskrun.assessment.scoring.labels import FEW_CLASSES
+
+Kind = Literal["classes", "values", "unclear"]
+
+#: Where a model is wrong, amounts still rank with their targets at least so closely.
+CLOSE = 0.8
+
+UNCLEAR = Doubt(
+    "the targets are whole numbers with many values, which are taken for classes although the "
+    "predictions miss them as amounts would",
+    "Set loss=squared for amounts, or loss=zero_one for classes.",
+)
+
+
+def _kind(truth: np.ndarray, predicted: np.ndarray) -> Kind | None:
+    """What one model's predictions say. Classes are hit exactly, and amounts are missed nearly."""
+    wrong = predicted != truth
+    if wrong.mean() <= 0.5:
+        return "classes"
+    ranks = pd.DataFrame({"truth": truth[wrong], "predicted": predicted[wrong]}).rank()
+    closeness = ranks.corr().iloc[0, 1]
+    numbers = np.union1d(truth, predicted)
+    is_sparse = np.ptp(numbers) > 20 * len(numbers) and wrong.mean() > 0.9
+    are_new = np.isin(predicted, truth).mean() < 0.5
+    if closeness > CLOSE or (is_sparse and are_new):
+        return "values"
+    return "unclear" if is_sparse or closeness > max(0.2, 4 / np.sqrt(wrong.sum())) else None
+
+
+def kind_of(truth: np.ndarray, predictions: Sequence[np.ndarray]) -> Kind:
+    """Few values are classes. Of many, the model that tells most decides."""
+    if len(np.unique(truth)) <= FEW_CLASSES:
+        return "classes"
+    found = {_kind(truth, predicted) for predicted in predictions}
+    if {"classes", "values"} <= found:
+        return "unclear"
+    kinds: tuple[Kind, ...] = ("classes", "values", "unclear")
+    return next((kind for kind in kinds if kind in found), "classes")
