@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 
+from riskrun.bounds.means import rate_below
 from riskrun.bounds.theorems import dkw_error, theorem_error
 from riskrun.risks import Sorted
 
@@ -46,6 +47,18 @@ def cdf_floor(
         floor = np.maximum(steps - error, 0)
     floor.flags.writeable = False
     return floor
+
+
+def counted_floor(errors: np.ndarray, models: int = 1, delta: float = 0.05) -> np.ndarray:
+    """The same for ``errors[model, example]`` that were known beforehand to be 0 or 1.
+
+    Such a CDF has one unknown value, so Clopper and Pearson's interval for it is a whole band. The
+    floor is exact at each model's two counts, which are the only ranks that matter.
+    """
+    n, wrong = errors.shape[1], np.count_nonzero(errors, 1)
+    counts, floor = np.concatenate([wrong, n - wrong]), np.zeros(n + 1)
+    floor[counts] = rate_below(counts, n, delta / (2 * models))
+    return np.maximum.accumulate(floor)[1:]
 
 
 def envelopes(values: np.ndarray, floor: np.ndarray, loss_bound: float) -> tuple[Sorted, Sorted]:

@@ -2,7 +2,7 @@
 
 For values z with the mean μ, and a bet λ that keeps every factor positive, Π(1 + λ(μ − zᵢ)) has
 expectation 1. So has an average over fixed bets, which therefore exceeds 1/δ with probability at
-most δ. It rises with μ, so every μ at which it does so can be ruled out. See docs/bounds.md.
+most δ. Every μ at which it does so can be ruled out. See docs/bounds.md.
 """
 
 import math

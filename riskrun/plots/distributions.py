@@ -50,6 +50,7 @@ def plot_cdfs(target: Target, samples: Mapping[str, Losses], loss: str, caption:
             mass = np.ones(n) if weights is None else weights[order]
             from_top = np.append(np.geomspace(1, n, POINTS // 2), np.linspace(1, n, POINTS // 2))
             at = np.unique(n - from_top.round().astype(int))
+            at = np.unique(values[order].searchsorted(values[order[at]], "right") - 1)  # ties' ends
             x = np.append(values[order[0]], values[order[at]])
             cdf = np.append(0, (mass.cumsum() / mass.sum())[at])
             whole.step(x, cdf, where="post", label=as_label(name), **line(k))

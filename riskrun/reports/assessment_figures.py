@@ -70,7 +70,9 @@ def _distributions(
             and name not in intervals.reasons
             and not column.examples.dependent
         ):
-            floor = bounds.cdf_floor(count, intervals.candidates, intervals.delta, band)
+            floor = intervals.floors.get(name)  # the band that the tables' intervals come from
+            if floor is None:
+                floor = bounds.cdf_floor(count, intervals.candidates, intervals.delta, band)
         samples[name] = Losses(column.losses, column.examples.weights, floor)
     shaded = any(sample.floor is not None for sample in samples.values())
     caption = f"Shaded: {level(intervals.delta)} bands, for all models at once." if shaded else ""

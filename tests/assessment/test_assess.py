@@ -163,9 +163,10 @@ def test_a_selected_checkpoint_keeps_its_bound_when_assessed_later(cli):
     own = pd.read_csv("r/intervals.csv").query("model == 'best'").set_index("risk")
     assert own["epoch"].iloc[0] == metrics["cvar_0.2"].idxmin() < 30
     losses = np.load("r/best_losses.npz")["test"]
-    expected = bounds.certified_intervals(losses, [risks.CVaR(0.2)], 2, models=31)[0]
+    # The other half of delta is the mean's.
+    expected = bounds.certified_intervals(losses, [risks.CVaR(0.2)], 2, models=31, delta=0.025)[0]
     np.testing.assert_allclose(own.loc["cvar_0.2", ["lower", "upper"]].astype(float), expected)
-    later = riskrun.assess_runs("r", risks=["cvar_0.2"]).risks.iloc[0]
+    later = riskrun.assess_runs("r", risks=["cvar_0.2", "mean"]).risks.iloc[0]
     np.testing.assert_allclose(
         [later.value, later.lower, later.upper], [metrics["cvar_0.2"].min(), *expected]
     )

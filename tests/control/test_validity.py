@@ -86,7 +86,11 @@ def assert_rarely(broken, trials):
 def test_the_true_risk_seldom_exceeds_the_limit(kind, n, keys):
     everyone = population(kind, 3 if keys["rule"] == "set" else 2)
     everyone = everyone.with_classes() if "each" in keys else everyone
-    rng, found, trials = np.random.default_rng(1), [], 25 if "loss" in keys or kind == "values" else 50
+    rng, found, trials = (
+        np.random.default_rng(1),
+        [],
+        25 if "loss" in keys or kind == "values" else 50,
+    )
     for seed in range(trials):
         promise = Promise.of(ControlKeys(delta=DELTA, seed=seed, **keys), everyone.task)
         evidence = Evidence(everyone.take(rng.integers(POPULATION, size=n)), "a sample")

@@ -59,7 +59,8 @@ def compare(intervals: Intervals) -> pd.DataFrame:
     cohorts = [[at[name] for name in cohort] for cohort in intervals.table.cohorts()]
     names = [risk.name for risk in intervals.risks]
     pairs = verdicts(list(at), names, cohorts, intervals.values, intervals.uppers)
-    return pairs.assign(method=intervals.method, examples_needed=_examples_needed(pairs, intervals))
+    methods = pairs["risk"].map(dict(zip(names, intervals.methods, strict=True)))
+    return pairs.assign(method=methods, examples_needed=_examples_needed(pairs, intervals))
 
 
 def shortlist(values: pd.DataFrame, pairs: pd.DataFrame, kind: str = "model") -> pd.DataFrame:

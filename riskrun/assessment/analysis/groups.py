@@ -34,7 +34,8 @@ def assess_groups(
         log.warning(
             "The groups get no intervals: there are %s of them over all models, and the limit is "
             "%s. Assess fewer models at a time.",
-            *(f"{len(values):,}", f"{MAX_CELLS:,}"),
+            f"{len(values):,}",
+            f"{MAX_CELLS:,}",
         )
         return values, None, ""
     parts, chosen = split_by_group(whole.table.columns), within_groups(whole.risks)
@@ -45,7 +46,9 @@ def assess_groups(
             weighed = {name: c for name, c in columns.items() if _has_weight(c)}
             if weighed:
                 table = replace(whole.table, columns=weighed, candidates=whole.candidates)
-                found = estimate(table, chosen, settings, compare=True, tables=len(parts))
+                found = estimate(
+                    table, chosen, settings, compare=True, tables=len(parts), whole=whole
+                )
                 frame = pd.DataFrame(found.ends.reshape(len(weighed), -1), columns=names)
                 ends.append(frame.assign(model=list(weighed), group=group))
                 pairs[group] = compare(found)

@@ -1,5 +1,6 @@
 """Every risk of every model with its interval, and what those intervals promise."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -12,6 +13,7 @@ from riskrun.assessment.loss_table import Column, LossTable, same_groups
 from riskrun.bounds.bands import Certified
 from riskrun.bounds.bootstrap import MAX_RESAMPLES, resamples_needed
 from riskrun.bounds.certifier import Certifier
+from riskrun.bounds.single import needs_no_bound
 from riskrun.bounds.support import MIN_CARRIERS
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import AssessSettings, Confidence
@@ -38,7 +40,8 @@ class Intervals:
     """``values[model, risk]`` and ``ends[model, risk, 2]``, in the order of ``table``.
 
     ``uppers[a, b, risk]`` is the upper end for the difference a − b. ``reasons`` says why each
-    model that has no intervals has none.
+    model that has no intervals has none. ``methods`` has each risk's own method: beside a
+    bootstrap, those that need no bound on the loss are certified.
     """
 
     table: LossTable
@@ -51,8 +54,18 @@ class Intervals:
     ends: np.ndarray
     uppers: np.ndarray
     reasons: dict[str, str]
+    methods: list[str]
     resamples: int = 0
     remarks: list[str] = field(default_factory=list)
+    #: The floor of the band behind each model's intervals, if there is one.
+    floors: dict[str, np.ndarray] = field(default_factory=dict)
+    #: What bounding the groups' means took of delta, and each model's level for one group.
+    on_groups: float = 0.0
+    group_deltas: dict[str, float] = field(default_factory=dict)
+
+    def positions(self, certified: bool) -> list[int]:
+        """Those of the risks that are certified, or of those that are not."""
+        return [r for r, method in enumerate(self.methods) if (method != "bootstrap") == certified]
 
     def cohorts(self) -> list[list[int]]:
         """The positions of the models that get intervals, by the examples that they share."""
@@ -65,19 +78,21 @@ class Intervals:
         return [columns[m] for m in cohort]
 
     def _notes(self, risk: int) -> list[str]:
-        least, most = -np.inf, np.inf
-        if self.method != "bootstrap" and self.bound is not None:
+        method, least, most = self.methods[risk], -np.inf, np.inf
+        if method != "bootstrap" and self.bound is not None:
             least, most = bounds.risk_range(self.risks[risk], self.bound)
+        elif isinstance(self.risks[risk], risks.Exceedance):
+            least, most = 0.0, 1.0
 
         def note(name: str, lower: float, upper: float) -> str:
             if name in self.reasons:
                 return f"not earned: {self.reasons[name]}"
-            if self.method == "bootstrap":
+            if method == "bootstrap":
                 thin = f"fewer than {MIN_CARRIERS} examples or too few clusters carry it"
                 return "approximate" if np.isfinite(upper) else f"cannot tell: {thin}, or no spread"
-            if not np.isfinite(upper):
+            if not np.isfinite(upper) and self.bound is not None:
                 return "says nothing: this method has no bound for this risk"
-            slack = 1e-9 * (most - least)
+            slack = 1e-9 * (most - least) if np.isfinite(most - least) else 0.0
             if upper >= most - slack:
                 return "says nothing" if lower <= least + slack else "the upper bound says nothing"
             return "the lower bound says nothing" if lower <= least + slack else ""
@@ -87,7 +102,7 @@ class Intervals:
     def frame(self) -> pd.DataFrame:
         notes = [self._notes(r) for r in range(len(self.risks))]
         rows = [
-            (name, risk.name, self.values[m, r], *self.ends[m, r], self.method, notes[r][m])
+            (name, risk.name, self.values[m, r], *self.ends[m, r], self.methods[r], notes[r][m])
             for m, name in enumerate(self.table.columns)
             for r, risk in enumerate(self.risks)
         ]
@@ -96,14 +111,24 @@ class Intervals:
         )
 
     def _promise(self) -> list[str]:
+        sure = f"probability at least {level(self.delta)}"
+        counted = f"at most {self.candidates:,} model(s) were looked at"
         if self.method != "bootstrap":
+            known = f"a loss known beforehand to lie in [0, {self.bound:g}], " if self.bound else ""
             return [
-                f"With probability at least {level(self.delta)}, all these intervals hold at once, "
-                f"for every risk and model (method {self.method}). This assumes independent "
-                "examples from the population of interest, a loss known beforehand to lie in "
-                f"[0, {self.bound:g}], and that at most {self.candidates:,} model(s) were looked "
-                "at, each fixed without seeing these examples."
+                f"With {sure}, all these intervals hold at once, for every risk and model (method "
+                f"{self.method}). This assumes independent examples from the population of "
+                f"interest, {known}and that {counted}, each fixed without seeing these examples."
             ]
+        if not (names := [self.risks[r].name for r in self.positions(certified=True)]):
+            return self._approximation()
+        return [
+            *self._approximation(),
+            f"Those of {listing(names, 4)} need no bound, and hold together with {sure} if "
+            f"{counted}.",
+        ]
+
+    def _approximation(self) -> list[str]:
         text = (
             "Approximate bootstrap intervals, with no guarantee: each risk's aims at "
             f"{level(self.delta)} on its own, and the comparisons aim at {level(self.delta)} for "
@@ -136,34 +161,66 @@ def _approximate(result: Intervals, settings: AssessSettings, compared: int) -> 
     result.resamples = max(settings.resamples, needed := resamples_needed(result.delta))
     if needed > settings.resamples:
         result.remarks.append(f"delta={result.delta:g} took {needed:,} resamples.")
+    at = result.positions(certified=False)
+    chosen = [result.risks[r] for r in at]
     for cohort in result.cohorts():
         columns = result.columns(cohort)
-        draws = resample(columns, result.risks, result.resamples, settings.seed)
+        draws = resample(columns, chosen, result.resamples, settings.seed)
         ends = draws.intervals(result.delta)
-        result.ends[cohort] = within_range(ends, columns, result.risks, result.bound)
+        result.ends[np.ix_(cohort, at)] = within_range(ends, columns, chosen, result.bound)
         if compared and len(cohort) > 1:
-            gaps = result.values[cohort][:, None] - result.values[cohort]
-            result.uppers[np.ix_(cohort, cohort)] = gaps + draws.margins(result.delta / compared)
+            values = result.values[np.ix_(cohort, at)]
+            margins = draws.margins(result.delta / compared)
+            result.uppers[np.ix_(cohort, cohort, at)] = values[:, None] - values + margins
 
 
-def _certify(result: Intervals, delta: float, compare: bool) -> None:
-    assert result.bound is not None
-    table, method = result.table, cast(Certified, result.method)
-    certifier = Certifier(
-        result.risks, result.bound, method, result.candidates, delta, compare, table.binary
-    )
+def _certify(
+    result: Intervals, delta: float, compare: bool, mean_deltas: Mapping[str, float]
+) -> None:
+    table, at = result.table, result.positions(certified=True)
+    chosen, method = [result.risks[r] for r in at], cast(Certified, result.methods[at[0]])
     for cohort in result.cohorts():
-        columns = result.columns(cohort)
+        columns, names = result.columns(cohort), [list(table.columns)[m] for m in cohort]
+        certifier = Certifier(
+            chosen,
+            result.bound,
+            method,
+            result.candidates,
+            delta,
+            compare,
+            table.binary,
+            mean_deltas.get(names[0]),
+        )
         groups = columns[0].examples.groups if certifier.of_means else None
-        absent = [] if groups is None else sorted(set(table.known_groups) - set(groups))
+        present = set() if groups is None else set(groups)
+        absent = sorted(set(table.known_groups) - present) if present else []
         losses = np.stack([column.losses for column in columns])
         found = certifier.certify(losses, groups, len(absent))
-        result.ends[cohort], result.uppers[np.ix_(cohort, cohort)] = found
+        result.ends[np.ix_(cohort, at)], result.uppers[np.ix_(cohort, cohort, at)] = found
+        if (floor := certifier.floor(losses)) is not None:
+            result.floors |= dict.fromkeys(names, floor)
+        if present:
+            result.on_groups = certifier.share
+            result.group_deltas |= dict.fromkeys(names, certifier.share / len({*present, *absent}))
         if absent:
             result.remarks.append(
                 f"These examples have none of the group(s) {listing(absent, 5)}, which a group "
                 "risk's value leaves out, and its bounds allow to be anything."
             )
+
+
+def _methods(
+    table: LossTable, chosen: list[Risk], settings: AssessSettings, is_dependent: bool
+) -> list[str]:
+    """Each risk's method."""
+    if settings.method is None and is_dependent:
+        return ["bootstrap"] * len(chosen)
+    return [
+        "band"
+        if needs_no_bound(risk) and settings.method in (None, "band")
+        else settings.resolve_method(table.bound)
+        for risk in chosen
+    ]
 
 
 def estimate(
@@ -172,15 +229,17 @@ def estimate(
     settings: AssessSettings,
     compare: bool = False,
     tables: int = 1,
+    whole: Intervals | None = None,
 ) -> Intervals:
     """With ``compare``, a part of delta goes to the differences between the models.
 
-    What holds for all models at once also holds for so many ``tables`` at once.
+    What holds for all models at once also holds for so many ``tables`` at once. If those are the
+    groups of a ``whole`` that has bounded their means, the means get those same bounds.
     """
-    method, reasons = settings.resolve_method(table.bound), table.reasons()
+    reasons = table.reasons()
     dependent = [n for n, c in table.columns.items() if c.examples.dependent and n not in reasons]
-    if dependent and settings.method is None:
-        method = "bootstrap"
+    methods = _methods(table, chosen, settings, bool(dependent))
+    method = "bootstrap" if "bootstrap" in methods else methods[0]
     if method != "bootstrap":
         reasons |= dict.fromkeys(dependent, DEPENDENT)
     elif resamples_needed(settings.delta) > MAX_RESAMPLES:
@@ -198,11 +257,12 @@ def estimate(
     ends = np.full((*values.shape, 2), [-np.inf, np.inf])
     uppers = np.full((len(values), *values.shape), np.inf)
     result = Intervals(
-        table, chosen, method, bound, count, settings.delta, values, ends, uppers, reasons
+        table, chosen, method, bound, count, settings.delta, values, ends, uppers, reasons, methods
     )
     compared = sum(len(cohort) > 1 for cohort in result.cohorts()) if compare else 0
     if result.cohorts() and method == "bootstrap":
         _approximate(result, settings, compared * tables)
-    elif result.cohorts():
-        _certify(result, settings.delta / tables, compared > 0)
+    if result.cohorts() and result.positions(certified=True):
+        spent, mean_deltas = (whole.on_groups, whole.group_deltas) if whole else (0.0, {})
+        _certify(result, (settings.delta - spent) / tables, compared > 0, mean_deltas)
     return result
