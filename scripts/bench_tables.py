@@ -1,6 +1,6 @@
 """``model=auto`` on new data, against LightGBM's defaults, and how its cost grows.
 
-usage: bench_tables.py DIR [regression] [classes] [small] [time] [cost]
+usage: bench_tables.py DIR [regression] [messy] [classes] [small] [time] [cost]
 
 DIR holds the tables that docs/development.md lists. Rivals get the same rows.
 """
@@ -34,6 +34,14 @@ TABLES = {
     "california": ("median_house_value", []),
     "bike": ("cnt", [*LEAKS, "dteday"]),
 }
+#: Tables with dates, hundreds of categories or a very skewed target. They are packed with xz.
+MESSY_TABLES = {
+    "king_county": ("price", []),
+    "injury_claims": ("AggClaim", []),
+    "employee_salaries": ("current_annual_salary", []),
+}
+#: The rival takes no dates, so it gets these columns as days.
+DATES = {"date", "AccDate", "ReportDate", "FinDate", "date_first_hired"}
 SPLITS = (0, 1, 2)
 
 
@@ -41,6 +49,8 @@ def rows_of(source: TableSource) -> list[Any]:
     """The source's training and test rows as pandas reads them: x, y, then the test's x, y."""
     frame, splits = pd.read_csv(source.path).drop(columns=source.drop or []), source.load().splits
     target = frame.pop(source.target)
+    for name in DATES.intersection(frame):
+        frame[name] = (pd.to_datetime(frame[name]) - pd.Timestamp(0)).dt.days
     frame = frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
     return [
         part.iloc[splits[name].ids - 1] for name in ("train", "test") for part in (frame, target)
@@ -51,15 +61,15 @@ def blend(source: TableSource, objective: str, **keys: Any) -> Any:
     return riskrun.train("auto", source, objective=objective, risks=["mean"], **keys)
 
 
-def regression(folder: Path) -> None:
+def regression(folder: Path, tables: dict[str, Any] = TABLES, suffix: str = "csv") -> None:
     risk, ratios = risks.CVaR(0.1), {}
     print("Test cvar_0.1 of the squared error under cvar_0.1, over that of LightGBM and of the")
     print("blend under mean; then its mean squared error over LightGBM's.")
-    for name, (target, drop) in TABLES.items():
+    for name, (target, drop) in tables.items():
         found = []
         for seed in SPLITS:
             keys = {"target": target, "drop": drop, "task": "regression", "test_fraction": 0.25}
-            source = TableSource(path=folder / f"{name}.csv", seed=seed, **keys)
+            source = TableSource(path=folder / f"{name}.{suffix}", seed=seed, **keys)
             x, y, x_test, y_test = rows_of(source)
             theirs = (LGBMRegressor(verbose=-1).fit(x, y).predict(x_test) - y_test.to_numpy()) ** 2
             ours, plain = (blend(source, o).losses["test"] for o in (risk.name, "mean"))
@@ -67,9 +77,13 @@ def regression(folder: Path) -> None:
             found.append([*tails, ours.mean() / theirs.mean()])
         ratios[name] = np.exp(np.log(found).mean(0))
         print(
-            f"{name:12}", ratios[name].round(3), "by split:", np.round(found, 3)[:, 0], flush=True
+            f"{name:17}", ratios[name].round(3), "by split:", np.round(found, 3)[:, 0], flush=True
         )
     print("geometric mean", np.exp(np.log(list(ratios.values())).mean(0)).round(3))
+
+
+def messy(folder: Path) -> None:
+    regression(folder, MESSY_TABLES, "csv.xz")
 
 
 def classes(folder: Path) -> None:
@@ -153,7 +167,7 @@ def cost(_: Path) -> None:
 if __name__ == "__main__":
     print_hardware()
     logging.getLogger("riskrun").setLevel(logging.ERROR)
-    parts = {"regression": regression, "classes": classes, "small": small}
+    parts = {"regression": regression, "messy": messy, "classes": classes, "small": small}
     parts |= {"time": in_time, "cost": cost}
     for part in sys.argv[2:] or parts:
         parts[part](Path(sys.argv[1]))

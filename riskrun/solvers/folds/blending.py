@@ -26,7 +26,7 @@ CALIBRATED_FROM = 500
 #: Many classes are calibrated on a sample of rows with about this many logits.
 CALIBRATED_LOGITS = 500_000
 #: Early stopping and the weights gain up to this many rows' losses over a line that is right.
-CHANCE_ROWS = 30
+CHANCE_ROWS = 25
 #: The shares of the mean loss that are always, and at most, given up to keep a line.
 SLIGHT, MOST_FORGONE = 0.005, 0.15
 #: The :func:`trust` of a gain of three standard errors.
