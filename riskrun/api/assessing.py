@@ -17,6 +17,7 @@ from riskrun.assessment.analysis.tail import describe_tail, warn_of_small_groups
 from riskrun.assessment.loss_table import LossTable
 from riskrun.assessment.result import Assessment
 from riskrun.bounds.bootstrap import MAX_RESAMPLES, resamples_needed
+from riskrun.data.arrays import on_host
 from riskrun.keys.assessment import AssessSettings, ComplexitySettings, LossFileKeys, PredictionKeys
 from riskrun.keys.common import Hardware
 from riskrun.options import Options, check_keys, takes
@@ -24,6 +25,7 @@ from riskrun.risks import Risk
 from riskrun.risks.catalog import Risks
 from riskrun.runs import FORMAT_VERSION
 from riskrun.training.losses import Loss, LossFunction
+from riskrun.training.placement import returned_home
 from riskrun.training.world import World
 
 __all__ = ["Assessment", "assess", "assess_table", "complexity", "split_keys"]
@@ -64,8 +66,10 @@ def assess(
     """
     settings, hardware = split_keys(keys, LossFileKeys, PredictionKeys)
     chosen, path = risk_library.resolve(risks), unused_path(output_dir)
-    given = {"weights": weights, "groups": groups}
-    table = gather(losses, data, loss, hardware, given, keys)
+    given = on_host({"weights": weights, "groups": groups})
+    models = losses.values() if isinstance(losses, Mapping) else [losses]
+    with returned_home(*models):
+        table = gather(on_host(losses), on_host(data), loss, hardware, given, on_host(keys))
     return assess_table(table, chosen, settings, path)
 
 
@@ -146,7 +150,7 @@ def complexity(
     """Complexity measures and generalisation bounds of ``losses``, given as to :func:`assess`."""
     settings = ComplexitySettings.build(keys)
     chosen, path = risk_library.resolve(risks), unused_path(output_dir)
-    result = measure_complexity(losses_table(losses), chosen, settings)
+    result = measure_complexity(losses_table(on_host(losses)), chosen, settings)
     frames = {"complexity": result.measures, "bounds": result.bounds, "risk_bounds": result.risks}
     for name, frame in frames.items():
         if path is not None and len(frame):

@@ -24,6 +24,7 @@ from riskrun.risks import Risk
 from riskrun.runs import open_run
 from riskrun.solvers.calibration import NO_VAL
 from riskrun.training.losses import Loss, LossFunction
+from riskrun.training.placement import returned_home
 
 
 def calibrate(
@@ -62,9 +63,10 @@ def calibrate(
     calibrated = Pipeline.of(model).then(Calibration(data.task))
     held = Data({"train": split, "val": split}, data.task)
     settings = Settings(**Hardware.build(keys).plain())
-    trainer = Job(calibrated, held, objective or "mean", loss or "auto", [], settings).prepare()
-    with trainer.runner.session():
-        list(trainer.solver.advance(1))
+    with returned_home(calibrated):  # the new stage goes where the model is
+        trainer = Job(calibrated, held, objective or "mean", loss or "auto", [], settings).prepare()
+        with trainer.runner.session():
+            list(trainer.solver.advance(1))
     return calibrated.train(was_training)
 
 
@@ -81,4 +83,6 @@ def _calibrate_run(
         if part is not None
     }
     config = calibration_config(open_run(full_path(run)), {**keys, **changes})
-    return warned(Job.of(config).run(unused_path(output_dir)))
+    job = Job.of(config)
+    with returned_home(job.model):
+        return warned(job.run(unused_path(output_dir)))

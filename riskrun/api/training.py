@@ -25,6 +25,7 @@ from riskrun.risks.catalog import Risks
 from riskrun.runs import RunFolder
 from riskrun.runs.migration import with_rules_of
 from riskrun.training.losses import Loss, LossFunction
+from riskrun.training.placement import returned_home
 
 
 def warned(result: TrainResult) -> TrainResult:
@@ -85,4 +86,5 @@ def train(
     if isinstance(model, Architecture):
         model = parts.make_model(model, loaded.task, settings.seed, saved=fitted is not None)
     job = Job(model, loaded, objective, loss, risks, settings, {**described, **(description or {})})
-    return warned(job.run(path, resume))
+    with returned_home(model):
+        return warned(job.run(path, resume))

@@ -99,6 +99,7 @@ class Examples:
         elif time is not None and np.ndim(time) != 1:
             raise InputError(f"time must be {ORDER!r}, or have a time for each example.")
         elif time is not None:
+            time = time.numpy(force=True) if isinstance(time, torch.Tensor) else time
             given["times"] = read_times(as_table({"time": time}), "time")
         for name, values in given.items():
             if values.shape != self.ids.shape:

@@ -17,11 +17,22 @@ def float_type(model: object) -> torch.dtype:
     return next((p.dtype for p in parameters if p.is_floating_point()), torch.float32)
 
 
+def on_host(values: Any) -> Any:
+    """``values`` with every tensor on the CPU, also within dicts, lists and tuples."""
+    if isinstance(values, Tensor):
+        return values.detach().cpu()
+    if isinstance(values, dict):
+        return {name: on_host(part) for name, part in values.items()}
+    if type(values) in (list, tuple) and any(isinstance(part, Tensor) for part in values):
+        return type(values)(map(on_host, values))
+    return values
+
+
 def as_tensor(values: Any, role: str) -> Tensor:
     if isinstance(values, Tensor):
         return values.detach().cpu()
     try:
-        return torch.from_numpy(np.array(values, order="C"))
+        return torch.from_numpy(np.array(on_host(values), order="C"))
     except (TypeError, ValueError) as error:
         raise InputError(
             f"The {role} must be numbers ({first_line(error)}). For text, use dataset=table."

@@ -8,7 +8,7 @@ from riskrun.data.preprocessing import Preprocessor, TablePreprocessor
 from riskrun.models.blend import Blend
 from riskrun.progress import log
 from riskrun.risks import Risk
-from riskrun.solvers.criterion import typical
+from riskrun.solvers.criterion import median, typical
 from riskrun.training.baseline import baseline_rows
 from riskrun.training.runner import MISFITS
 from riskrun.training.trainer import Trainer
@@ -48,7 +48,7 @@ def _is_constant(trainer: Trainer, name: str) -> bool:
         centred = predictions - predictions.mean(1, keepdim=True)
         return bool(centred.std(0).max() < LOGIT_SPREAD)
     targets = split.targets.double()
-    spread = typical(targets - targets.median(0).values)
+    spread = typical(targets - median(targets))
     return bool(predictions.std(0).max() < VALUE_SPREAD * spread)
 
 

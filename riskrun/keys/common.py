@@ -1,5 +1,6 @@
 """Keys that several commands take."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,15 @@ class RiskList(Options):
     )
 
 
+def _has_own_gpus() -> bool:
+    """Whether Slurm may show this task only the GPUs that are its own, numbered from 0.
+
+    The workers that torchrun starts within one task share those.
+    """
+    bound = "SLURM_GPUS_PER_TASK" in os.environ or "SLURM_GPU_BIND" in os.environ
+    return bound and "TORCHELASTIC_RUN_ID" not in os.environ
+
+
 @dataclass(kw_only=True)
 class Hardware(Options):
     """Where a model runs, and how many examples it takes at once."""
@@ -43,6 +53,8 @@ class Hardware(Options):
         count = 0 if self.device == "cpu" else torch.cuda.device_count()
         if self.device == "cpu" or (self.device == "auto" and not torch.cuda.is_available()):
             return torch.device("cpu")
+        if count and _has_own_gpus():
+            local_rank %= count
         index = int(self.device.partition(":")[2] or 0) + local_rank  # each worker has its own
         if index >= count or not torch.cuda.is_available():
             usable = count if torch.cuda.is_available() else 0

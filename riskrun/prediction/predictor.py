@@ -1,5 +1,6 @@
 """Preprocessing and a fitted model: rows in, predictions out."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from riskrun.data.arrays import float_type
+from riskrun.data.arrays import float_type, on_host
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import Batch, map_batch
 from riskrun.errors import InputError, first_line, listing
@@ -17,16 +18,22 @@ from riskrun.models.pipeline import Pipeline
 from riskrun.options import takes
 from riskrun.progress import Progress, log
 from riskrun.training.losses import resolve_loss
+from riskrun.training.placement import device_of, lent, returned_home
 from riskrun.training.runner import MISFITS, ModelRunner
 
 
 class Predictor:
-    """A trained model with the preprocessing that it was trained with. ``module`` is the model."""
+    """A trained model with the preprocessing that it was trained with. ``module`` is the model.
+
+    The module stays where it is. If it predicts on another device, it goes there for each call.
+    """
 
     def __init__(self, module: nn.Module, preprocessor: Preprocessor, hardware: Hardware) -> None:
         self.module, self.preprocessor, self._dtype = module, preprocessor, float_type(module)
         task, self._stages = preprocessor.task, Pipeline.of(module).outputs
-        self._runner = ModelRunner(module, task, resolve_loss("auto", task), hardware)
+        with returned_home(module):
+            self._runner = ModelRunner(module, task, resolve_loss("auto", task), hardware)
+        self._travels = device_of(module) != self._runner.device
 
     @property
     def classes(self) -> list[str] | None:
@@ -41,14 +48,15 @@ class Predictor:
         or of whole columns, a list of dicts, or an array with the input columns in order. For
         images they are paths, PIL images or arrays of bytes. ``keys`` say how a file is read.
         """
-        encoded = self.preprocessor.encode(input, ReadKeys.build(keys), self._dtype)
+        encoded = self.preprocessor.encode(on_host(input), ReadKeys.build(keys), self._dtype)
         runner, parts, was_training = self._runner, [], self.module.training
         inputs = encoded.inputs.to(runner.device)
         rows = torch.arange(encoded.size, device=runner.device if inputs.resident else "cpu")
         bar = Progress("Predicting", encoded.size, "inputs")
+        placed = lent(self.module, runner.device) if self._travels else nullcontext()
         try:
             self.module.eval()
-            with runner.session(), torch.no_grad(), bar:
+            with placed, runner.session(), torch.no_grad(), bar:
                 chunks = rows.split(runner.hardware.chunk_size)
                 for chunk, batch in zip(chunks, inputs.batches(chunks), strict=True):
                     parts.append(self._columns(batch))

@@ -9,6 +9,7 @@ from torch import Tensor
 from riskrun.errors import InputError, first_line
 from riskrun.risks.base import Holder
 from riskrun.risks.distortion import DistortionRisk
+from riskrun.risks.portable import call_anywhere
 
 Elementwise = Callable[[Tensor], Tensor]
 
@@ -27,7 +28,7 @@ def probe(function: Elementwise, grid: Tensor, role: str) -> Tensor:
     """Call a user's function on ``grid``, and explain if it does not work elementwise."""
     advice = f"{role} must map a tensor to a tensor of the same shape, using torch operations"
     try:
-        values = function(grid.clone())
+        values = call_anywhere(function, grid.clone())
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{advice}. It raised: {first_line(error)}") from error
     if not isinstance(values, Tensor) or values.shape != grid.shape:
@@ -75,7 +76,7 @@ class Distortion(_Custom):
             raise InputError(f"The distortion {self.name} is steeper than lipschitz={lipschitz}.")
 
     def g(self, t: Tensor) -> Tensor:
-        return self._g(t).to(t.dtype)
+        return call_anywhere(self._g, t).to(t.dtype)
 
 
 class Spectral(_Custom):
@@ -113,7 +114,7 @@ class Spectral(_Custom):
         total = torch.zeros_like(start)
         for node, weight in zip(_NODES, _WEIGHTS, strict=True):
             level = (1 - torch.lerp(start, stop, node)).clamp(2**-53, 1 - 2**-53)
-            total = total + weight * self._h(level).to(total.dtype)
+            total = total + weight * call_anywhere(self._h, level).to(total.dtype)
         return total * (stop - start)
 
     def _mesh(self) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from riskrun.errors import InputError
 from riskrun.risks.base import Holder, Influence, Risk
 from riskrun.risks.custom import Elementwise, name_of, probe
+from riskrun.risks.portable import call_anywhere
 from riskrun.risks.sample import Sample, Sorted, expectation
 
 #: A fixed count needs no stopping test, so no synchronisation. It resolves 10⁻²⁴ of the range.
@@ -84,7 +85,7 @@ class OCE(Risk):
     _sign = 1.0
 
     def __init__(self, phi: Elementwise, name: str | None = None) -> None:
-        self.phi = phi
+        self._phi = phi
         self._name = name_of(phi, name, "oce" if self._sign > 0 else "inverted_oce")
         grid = torch.arange(-256, 257, dtype=torch.float64) / 256
         values = probe(phi, grid, "phi")
@@ -99,6 +100,9 @@ class OCE(Risk):
     @property
     def name(self) -> str:
         return self._name
+
+    def phi(self, x: Tensor) -> Tensor:
+        return call_anywhere(self._phi, x)
 
     def slopes(self, x: Tensor) -> Tensor:
         """φ′, elementwise."""

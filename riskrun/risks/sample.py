@@ -55,8 +55,12 @@ class Sorted:
 
 
 def uniform_survival(n: int, device: torch.device) -> Tensor:
-    """k/n for k from n down to 0, each by one division, so that 29/100 equals 0.29."""
-    return torch.arange(n, -1, -1, dtype=torch.float64, device=device) / n
+    """k/n for k from n down to 0, each by one division, so that 29/100 equals 0.29.
+
+    The divisor is a tensor, as CUDA multiplies by a number's reciprocal, and 49·(1/49) < 1.
+    """
+    counts = torch.arange(n, -1, -1, dtype=torch.float64, device=device)
+    return counts / counts[0]
 
 
 class Sample:

@@ -10,7 +10,7 @@ from riskrun.bounds.support import MIN_CARRIERS
 from riskrun.errors import InputError
 from riskrun.models.calibration import LEAST_SLOPE, Calibration
 from riskrun.models.pipeline import Pipeline
-from riskrun.solvers.criterion import carriers, typical
+from riskrun.solvers.criterion import carriers, median, typical
 from riskrun.training.minimise import minimise
 from riskrun.training.runner import Evaluation, ModelRunner
 from riskrun.training.solver import Problem, Solver
@@ -35,7 +35,7 @@ def one_example(risk: Callable[[Tensor], Tensor], logits: Tensor) -> float:
 def _fit_line(calibration: Calibration, outputs: Tensor, risk: Callable[[Tensor], Tensor]) -> None:
     """The line turns about the outputs' centre, and moves in units of their spread."""
     columns = outputs.double().reshape(len(outputs), -1)
-    centre = columns.median(0).values
+    centre = median(columns)
     spread = torch.stack([typical(column) for column in (columns - centre).T])
     spread = torch.where(spread > 0, spread, centre.abs().clamp(min=1))
 

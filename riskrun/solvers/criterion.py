@@ -13,7 +13,7 @@ from riskrun.errors import InputError
 from riskrun.models.architecture import score_width
 from riskrun.risks import Mean, Risk
 from riskrun.risks.base import effective_count
-from riskrun.training.baseline import best_constant
+from riskrun.training.baseline import best_constant, without_inputs
 from riskrun.training.losses import LOSSES, Loss, as_predictions
 from riskrun.training.solver import Problem
 
@@ -27,7 +27,13 @@ def table_of(split: Split, model: str) -> Tensor:
 
 def outlier_cap(sizes: Tensor) -> Tensor:
     """The size above which the largest tenth lie."""
-    return sizes.kthvalue(max(1, len(sizes) * 9 // 10)).values
+    rank = max(1, len(sizes) * 9 // 10)
+    return sizes.cpu().kthvalue(rank).values.to(sizes.device)  # CUDA's may be nondeterministic
+
+
+def median(values: Tensor) -> Tensor:
+    """The lower median along the first axis. CUDA's own is not deterministic."""
+    return values.cpu().median(0).values.to(values.device)
 
 
 def typical(errors: Tensor) -> Tensor:
@@ -62,9 +68,7 @@ class Criterion:
             raise InputError(f"model={model} runs in one process. Start it without torchrun.")
         if split.targets.ndim > 1:
             raise InputError(f"model={model} predicts one target. For several, use model=mlp.")
-        task = runner.task
-        rows = replace(split, inputs=TensorInputs(torch.empty(len(split), 0)))
-        rows = rows.to(torch.device("cpu"))
+        task, rows = runner.task, without_inputs(split)
         made = cls(rows, task, runner.loss, problem.objective)
         scores = torch.zeros(len(rows), made.width, dtype=torch.float64, requires_grad=True)
         runner.check_loss(as_predictions(scores, task), rows.targets, trains=True)

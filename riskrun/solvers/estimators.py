@@ -110,7 +110,8 @@ class RunningGroups(WithinBatch):
         assert of_means is not None and codes is not None
         ones = torch.ones_like(codes, dtype=torch.float64)
         mass = ones if split.weights is None else split.weights.double()
-        self._rest, totals = rest, torch.bincount(codes, mass)
+        # CUDA has no deterministic bincount with weights.
+        self._rest, totals = rest, torch.bincount(codes.cpu(), mass.cpu()).to(mass.device)
         self._within = torch.where(mass > 0, mass / totals[codes], 0)
         # Groups without weight are left out. Their examples, which get none, join any other.
         self._codes = ((totals > 0).cumsum(0) - 1).clamp(min=0)[codes]

@@ -4,12 +4,13 @@ Equal probabilities lose log K on every example. Under a strong aversion a weak 
 beat that, so minimising the risk makes it predict nothing, with the best tail figure of all.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from riskrun.data.split import Split, Task
+from riskrun.data.split import Split, Task, TensorInputs
 from riskrun.risks import Risk
 from riskrun.training.losses import Loss
 from riskrun.training.measures import measure
@@ -17,8 +18,12 @@ from riskrun.training.minimise import minimise
 from riskrun.training.runner import Evaluation
 
 
+def without_inputs(split: Split) -> Split:
+    """The targets, weights and groups alone, on the CPU, where many small steps are quickest."""
+    return replace(split, inputs=TensorInputs(torch.empty(len(split), 0))).to(torch.device("cpu"))
+
+
 def _losses(constant: Tensor, split: Split, task: Task, loss: Loss) -> Tensor:
-    constant = constant.to(split.targets.device)
     if task.classes is None:
         return loss(constant.expand(len(split), *constant.shape), split.targets)
     # Examples of one class have one loss.
@@ -27,19 +32,17 @@ def _losses(constant: Tensor, split: Split, task: Task, loss: Loss) -> Tensor:
 
 
 def best_constant(split: Split, task: Task, loss: Loss, objective: Risk) -> Tensor:
-    """The logits or the values that minimise the objective on ``split``."""
+    """The logits or the values that minimise the objective on ``split``, which is on the CPU."""
 
     def risk(constant: Tensor) -> Tensor:
         return objective(split.sample(_losses(constant, split, task, loss)))
 
-    targets = split.targets.cpu()
     if task.classes is not None:
-        weights = None if split.weights is None else split.weights.cpu()
-        counts = targets.bincount(weights, task.outputs).double()
+        counts = split.targets.bincount(split.weights, task.outputs).double()
         shares = (counts / counts.sum() + 1e-6).log()
         # Of equal probabilities, the largest class's is the one predicted.
         return minimise(risk, [shares, 1e-9 * shares]) + 1e-9 * shares
-    values = targets.double()
+    values = split.targets.double()
     centre = values.median(0).values
     deviations = (values - centre).abs()
     typical = deviations.median(0).values
@@ -60,6 +63,7 @@ def baseline_rows(
     splits: dict[str, Split], task: Task, loss: Loss, objective: Risk, evaluated: list[Risk]
 ) -> list[dict[str, Any]]:
     """The rows of ``baseline.csv``: the constant that is best in training, on every split."""
+    splits = {name: without_inputs(split) for name, split in splits.items()}
     constant, rows = best_constant(splits["train"], task, loss, objective), []
     for name, split in splits.items():
         with torch.no_grad():

@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from riskrun.data.task import Classification, Task
@@ -16,7 +16,9 @@ from riskrun.errors import InputError, suggest
 from riskrun.keys.control import DecisionKeys
 from riskrun.keys.models import HuberKeys, LossKeys, PinballKeys, PowerKeys
 from riskrun.risks.base import shortest
+from riskrun.risks.portable import call_anywhere
 from riskrun.training.decisions import DECISION_LOSSES, DecisionLoss
+from riskrun.training.placement import with_buffers_on
 
 #: (predictions, targets) → one loss per example.
 LossFunction = Callable[[Tensor, Tensor], Tensor]
@@ -39,13 +41,26 @@ class Loss:
     #: The true classes among which it is a rate. Examples of the others do not count.
     among: tuple[str, ...] | None = None
 
+    @cached_property
+    def _modules(self) -> dict[torch.device, nn.Module]:
+        return {}
+
+    def _function_on(self, device: torch.device) -> LossFunction:
+        """A module's class weights are copied to each device once. The module itself stays put."""
+        if not isinstance(self.function, nn.Module):
+            return self.function
+        if device not in self._modules:
+            self._modules[device] = with_buffers_on(self.function, device)
+        return self._modules[device]
+
     def __call__(self, predictions: Tensor, targets: Tensor) -> Tensor:
+        function = self._function_on(predictions.device)
         try:
-            losses = self.function(predictions, targets)
+            losses = call_anywhere(function, predictions, targets)
         except RuntimeError:
             if targets.is_floating_point() or predictions.dtype != torch.float64:
                 raise
-            losses = self.function(predictions.float(), targets)  # it may hold float32 weights
+            losses = call_anywhere(function, predictions.float(), targets)  # for float32 weights
         n = len(targets)
         if not isinstance(losses, Tensor) or losses.shape not in ((n,), (n, 1)):
             found = f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else "no tensor"

@@ -82,11 +82,15 @@ def _describe(inputs: Batch) -> str:
 
 @contextmanager
 def _fast_kernels(tf32: bool) -> Iterator[None]:
-    """torch has two switches for TF32, and refuses a mix. This uses the program's own."""
+    """cuDNN times its algorithms and takes the fastest, unless the program wants repeatability.
+
+    torch has two switches for TF32, and refuses a mix. This uses the program's own.
+    """
     with ExitStack() as restore:
         cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-        restore.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
-        cudnn.benchmark = True
+        if not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled()):
+            restore.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+            cudnn.benchmark = True
         if tf32:
             try:
                 earlier = torch.get_float32_matmul_precision()

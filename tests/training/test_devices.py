@@ -30,3 +30,22 @@ def test_workers_count_their_gpus_from_the_named_one(monkeypatch):
     assert [Hardware(device="cuda:2").torch_device(rank).index for rank in (0, 1)] == [2, 3]
     with pytest.raises(ValueError, match="needs GPU 4"):
         Hardware(device="cuda:2").torch_device(2)
+
+
+@pytest.mark.parametrize(
+    ("variable", "visible", "indices"),
+    [
+        ("SLURM_GPUS_PER_TASK=1", 1, [0, 0, 0, 0]),
+        ("SLURM_GPUS_PER_TASK=2", 2, [0, 1, 0, 1]),
+        ("SLURM_GPUS_PER_TASK=1", 4, [0, 1, 2, 3]),  # with --gpu-bind=none
+        ("SLURM_GPU_BIND=single:1", 1, [0, 0, 0, 0]),
+    ],
+)
+def test_a_slurm_task_takes_a_gpu_of_its_own(monkeypatch, variable, visible, indices):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setenv(*variable.split("="))
+    assert [Hardware().torch_device(rank).index for rank in range(4)] == indices
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "1")  # these workers would share one GPU
+    with pytest.raises(ValueError, match=f"needs GPU {visible}"):
+        Hardware().torch_device(visible)
