@@ -10,12 +10,13 @@ from riskrun.assessment.files import column_names as usual
 from riskrun.data.reading.reader import Table
 from riskrun.errors import InputError, listing
 
-#: What an evaluation counts beside its result.
+#: What an evaluation counts beside its result. ``few_shot`` and ``multi_step`` may be models.
 _COUNT = re.compile(
-    r"(n|num|number|no of) .+|(.+ )?(steps?|iter|iterations?|retries|attempts?|turns?|calls|size"
-    r"|year|month|day|version|repeat|repetition|replicate|rollout|run|batch|shots?)"
+    r"(.+ )?(n|num|number|no of) .+|year|month|day|version|repeat|repetition|replicate|rollout|run"
+    r"|((total|max|batch|file|image|input|generation|tool|api) )?"
+    r"(steps?|iter|iterations?|retries|attempts?|turns?|calls|size|batch)"
 )
-#: What it records in other numbers.
+#: What it records in other numbers. Among models' names, ``lr`` is a logistic regression.
 _RECORD = re.compile(r"(total )?cost( usd)?|elapsed|top [pk]|lr|learning rate|created( at)?")
 #: Words that say which part of an effort is meant, or its unit, and so name no model.
 _PARTS = re.compile(
@@ -33,15 +34,15 @@ def _is_whole(table: Table, name: str) -> bool:
 
 
 def is_count(table: Table, name: str) -> bool:
-    """Named as a count, with whole numbers that are not just a result's 0 and 1; or a record."""
-    key = usual.words(name)
-    if usual.is_loss(name) or usual.is_score(name):
+    """Named as a count, with whole numbers that are not just a result's 0 and 1."""
+    if usual.is_loss(name) or usual.is_score(name) or not _COUNT.fullmatch(usual.words(name)):
         return False
-    if _RECORD.fullmatch(key):
-        return True
-    if not (_COUNT.fullmatch(key) and _is_whole(table, name)):
-        return False
-    return set(np.unique(table.numbers(name).values)) != {0, 1}
+    return _is_whole(table, name) and set(np.unique(table.numbers(name).values)) != {0, 1}
+
+
+def is_record(name: str) -> bool:
+    """Named as what is recorded beside a column that is named as the loss or the score."""
+    return bool(_RECORD.fullmatch(usual.words(name)))
 
 
 def _is_bookkeeping(table: Table, name: str) -> bool:
@@ -65,7 +66,7 @@ def _refuse_efforts(table: Table, names: Sequence[str], scores: bool) -> None:
     """A duration may be a loss. It is no score, and two kinds of it are not two models."""
     if not all(_is_bookkeeping(table, name) or usual.is_effort(name) for name in names):
         return
-    bare = [name for name in names if _names_no_model(name) or _RECORD.fullmatch(usual.words(name))]
+    bare = [name for name in names if _names_no_model(name) or is_count(table, name)]
     if scores and (bare or all(_is_bookkeeping(table, name) for name in names)):
         raise InputError(
             f"{table.path} has no scores: its only numbers are durations or counts, "

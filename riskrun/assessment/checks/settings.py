@@ -14,9 +14,11 @@ from riskrun.data.reading.reader import Table
 #: What is tuned, or what else makes one model differ from another.
 _SETTING = re.compile(
     r"param .+|(.+ )?(config|configuration|setting|variant|checkpoint|ckpt|candidate|temperature)"
-    r"|top [pk]|lr|learning rate|alpha|lambda|gamma|cp|c|k|mtry|penalty|(max )?depth|dropout"
-    r"|weight decay|n estimators|(n |num )?(few ?)?shots?|beams?|num beams|batch size|max tokens"
+    r"|top [pk]|lr|learning rate|cp|mtry|penalty|max depth|dropout|weight decay|n estimators"
+    r"|(n |num )?(few ?)?shots?|beams?|num beams|batch size|max tokens"
 )
+#: Settings whose names may as well describe an example, or number its repeats.
+_SHORT = ("alpha", "lambda", "gamma", "c", "k", "depth")
 #: What numbers the repeats of one model on one example, or their times.
 _REPEAT = re.compile(
     r"(.+ )?(seed|random state|trial|epoch|fold|rep|repeat|repetition|replicate|sample|run|rollout"
@@ -27,7 +29,14 @@ _REPEAT = re.compile(
 FEW_EXAMPLES = 5
 
 
-def is_setting(name: str) -> bool:
+def _is_consecutive(values: np.ndarray) -> bool:
+    return bool((np.diff(np.unique(values)) == 1).all())
+
+
+def is_setting(table: Table, name: str) -> bool:
+    if usual.words(name) in _SHORT:
+        values = table.numbers(name).values
+        return not (values.min() == 0 and _is_consecutive(values))
     return bool(_SETTING.fullmatch(usual.words(name)))
 
 
@@ -60,16 +69,21 @@ def _advice(name: str) -> str:
 
 def pooled_numbers(table: Table, name: str, example: str) -> Doubt | None:
     """For a crossing column of numbers. Repeats are named so, or are counted 1, 2, 3, …"""
-    values = np.unique(table.numbers(name).values)
-    counts = values[0] in (0, 1) and (np.diff(values) == 1).all()
-    if counts or _REPEAT.fullmatch(usual.words(name)):
+    if _is_consecutive(table.numbers(name).values) or _REPEAT.fullmatch(usual.words(name)):
         return None
-    finding = (
-        f"{table.path}: each {example} has a row for each {name}, and all count as one model's"
-    )
+    finding = f"{table.path}: each {example} has a row for each {name}, and they were pooled"
     return Doubt(finding, _advice(name))
 
 
-def pooled_blocks(table: Table, name: str) -> Doubt:
-    finding = f"{table.path}: each {name} has as many rows, and all count as one model's"
+def pooled_blocks(table: Table, name: str, model: str | None) -> Doubt | None:
+    """Without ids: a setting that has as many rows for each value, within each ``model``."""
+    if not (is_setting(table, name) and has_equal_blocks(table, name)):
+        return None
+    cells = pd.Series(table.columns[name])
+    if model is not None and (cells.groupby(table.columns[model]).nunique() == 1).all():
+        return None
+    is_scattered = (cells != cells.shift()).sum() > cells.nunique()
+    if usual.words(name) in _SHORT and is_scattered:
+        return None
+    finding = f"{table.path}: each {name} has as many rows, and they were pooled as one model"
     return Doubt(finding, _advice(name))

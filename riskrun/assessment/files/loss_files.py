@@ -8,7 +8,7 @@ import numpy as np
 
 from riskrun.assessment import checks
 from riskrun.assessment.files import matching
-from riskrun.assessment.files.logs import finding, harness
+from riskrun.assessment.files.logs import finding
 from riskrun.assessment.files.logs.log import LogFile
 from riskrun.assessment.files.logs.rows import OwnedLog, Reading, read_logs
 from riskrun.assessment.files.loss_layout import decide_layout
@@ -19,6 +19,9 @@ from riskrun.assessment.loss_table import LossTable, check_model_count
 from riskrun.data.reading.reader import Table
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import LossFileKeys
+
+#: A table with the name of the model that it would be, or a tool's log.
+Source = tuple[str, Table] | OwnedLog
 
 
 def _values(table: Table, name: str, scores: bool) -> Values:
@@ -42,53 +45,47 @@ class LossFile(LossFileKeys):
             raise InputError(
                 "Set either losses=FILE, where lower is better, or scores=FILE, where higher is."
             )
-        scores = self.scores is not None
-        models = self._find([given] if isinstance(given, Path) else given, scores)
+        key = "losses" if self.scores is None else "scores"
+        models = self._find([given] if isinstance(given, Path) else given, key)
         alone = sum(map(len, models.values())) == 1
-        return self.interpret(self._opened(models), scores, alone)
+        return self.interpret(self._opened(models), key == "scores", alone)
 
-    def _find(self, given: list[Path], scores: bool) -> dict[str, list[LogFile | Path]]:
+    def _find(self, given: list[Path], key: str) -> dict[str, list[LogFile | Path]]:
         """Each model's files."""
-        logs, others = dict[Path, LogFile](), list[Path]()
+        found: dict[Path, LogFile | None] = {}
         for path in given:
-            found = finding.logs_in(path, self) if path.is_dir() else []
-            for file in [] if found else find_files(path, "scores" if scores else "losses"):
-                if log := finding.recognise(file, self):
-                    found.append(log)
-                else:
-                    finding.refuse_summary(file)
-                    others.append(file)
-            logs |= {log.path: log for log in found}
-        models = finding.by_model(list(logs.values()), list(dict.fromkeys(others)))
+            if path.is_dir() and (logs := finding.logs_in(path, self)):
+                found |= {log.path: log for log in logs}
+            else:
+                files = finding.without_summaries(find_files(path, key))
+                found |= {file: finding.recognise(file, self) for file in files}
+        models = finding.by_model(found)
         check_model_count(len(models))
         return models
 
-    def _opened(
-        self, models: dict[str, list[LogFile | Path]]
-    ) -> Iterator[tuple[str, Table] | OwnedLog]:
-        said: dict[str, str] = {}
-        for name, files in models.items():
-            for file in files:
-                with said_once(file if isinstance(file, Path) else file.path, said):
-                    opened: tuple[str, Table] | OwnedLog = (
-                        (name, read_file(file, self))
-                        if isinstance(file, Path)
-                        else OwnedLog(name, file.task, file.read())
-                    )
-                if file is [*models.values()][-1][-1]:
-                    announce(said)
-                yield opened
+    def _open(self, name: str, file: LogFile | Path) -> Source:
+        if isinstance(file, Path):
+            return name, read_file(file, self)
+        return OwnedLog(name, file.task, file.read())
 
-    def interpret(
-        self, sources: Iterable[tuple[str, Table] | OwnedLog], scores: bool, alone: bool = True
-    ) -> LossTable:
-        """Each table comes with the name of the model that it would be."""
+    def _opened(self, models: dict[str, list[LogFile | Path]]) -> Iterator[Source]:
+        """The files in turn. What the reader says of those that are alike is said once."""
+        files = [(name, file) for name, own in models.items() for file in own]
+        said: dict[str, str] = {}
+        for count, (name, file) in enumerate(files, 1):
+            with said_once(file if isinstance(file, Path) else file.path, said):
+                source = self._open(name, file)
+            if count == len(files):
+                announce(said)
+            yield source
+
+    def interpret(self, sources: Iterable[Source], scores: bool, alone: bool = True) -> LossTable:
         if self.value and self.columns:
             raise InputError("Set value= for one column or columns= for several, not both.")
         reading, logs, left_out, unearned = Reading(), list[OwnedLog](), dict[str, str](), None
         for source in sources:
-            if not isinstance(source, OwnedLog) and harness.is_log(source[1]):
-                source = OwnedLog("" if alone else source[0], None, harness.log_of(source[1]))
+            if not isinstance(source, OwnedLog) and (log := finding.log_in(source[1])):
+                source = OwnedLog("" if alone else source[0], None, log)
             if isinstance(source, OwnedLog):
                 logs.append(source)
                 table = source.log.table

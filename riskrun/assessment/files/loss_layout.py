@@ -211,7 +211,7 @@ class _Decision:
         if example is None or not self._repeats(example):
             return
         for name in settings.crossing(table, self.free, [*self._sections(), example]):
-            if settings.is_setting(name):
+            if settings.is_setting(table, name):
                 layout.settings.append(str(self._take(name)))
             elif not is_text(table, name):
                 layout.left_out.append(str(self._take(name)))
@@ -225,9 +225,10 @@ class _Decision:
         has_one_result = len(layout.values) == 1 or any(map(usual.is_plain, self.free))
         if layout.id is not None or layout.settings or not has_one_result:
             return
-        for name in filter(settings.is_setting, list(self.free)):
-            if settings.has_equal_blocks(table, name):
-                layout.doubts.append(settings.pooled_blocks(table, str(self._take(name))))
+        for name in list(self.free):
+            if doubt := settings.pooled_blocks(table, name, layout.model):
+                self._take(name)
+                layout.doubts.append(doubt)
 
     def _warn_of_pooling(self) -> None:
         """One column of results, beside names that each have as many rows, may be a long file."""

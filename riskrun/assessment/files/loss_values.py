@@ -59,8 +59,14 @@ def _answers_are_no_results(file: _File, names: list[str]) -> list[str]:
 
 def _effort_yields_to_results(file: _File, names: list[str]) -> list[str]:
     """A duration or a count is the loss only beside no other result."""
-    # Among columns that are named after their models, a word such as "time" tells less.
-    is_effort = usual.is_effort if any(map(_is_measure, names)) else usual.is_plain_effort
+    has_measure = any(map(_is_measure, names))
+
+    def is_effort(name: str) -> bool:
+        if has_measure:
+            return usual.is_effort(name) or bookkeeping.is_record(name)
+        # Among columns that are named after their models, a word such as "time" tells less.
+        return usual.is_plain_effort(name)
+
     results = [n for n in names if not (is_effort(n) or bookkeeping.is_count(file.table, n))]
     return results or names
 

@@ -48,9 +48,11 @@ def test_durations_and_counts_are_no_models(key, names, expected):
 
 
 def test_counts_beside_results_are_left_out():
-    save(forest=A, n_beats=B, num_steps=COUNTS, retries=0, cost=A, year=2020 + COUNTS % 3)
+    save(forest=A, n_beats=B, num_steps=COUNTS, retries=0, year=2020 + COUNTS % 3)
     table = read(losses="f.csv")
     assert list(table.columns) == ["forest", "n_beats"] and not table.reasons()
+    table = read(losses=save(loss=A, cost=B, lr=0.1))
+    assert list(table.columns) == ["loss"] and not table.reasons()
 
 
 @pytest.mark.parametrize(
@@ -59,6 +61,8 @@ def test_counts_beside_results_are_left_out():
         {"latency_ms": 100 * A},
         {"llama_latency": A, "gpt_latency": B},
         {"loss": A, "baseline_loss": B},
+        {"lr": A, "rf": B},
+        {"zero_shot": COUNTS, "multi_step": COUNTS[::-1], "first_run": COUNTS + 1},
         {"naive": COUNTS, "fitted_line": 30 * A},
         {"alpha": np.arange(N) % 2, "beta": 1 * (A > 0.5)},
     ],
@@ -111,7 +115,13 @@ def test_other_numbers_that_may_be_settings_void_the_intervals(caplog):
     np.testing.assert_equal(losses(losses="f.csv", model="lr"), {"0.1": A, "0.01": B})
 
 
-@pytest.mark.parametrize(("name", "values"), [("seed", [42, 7]), ("go", [1, 2])])
+def test_a_setting_of_each_model_or_of_the_examples_pools_nothing():
+    save(model=np.repeat(["a", "b"], N), loss=TWICE["loss"], lr=np.repeat([0.1, 0.01], N))
+    assert not read(losses="f.csv").reasons()
+    assert not read(losses=save(loss=A, depth=np.arange(N) % 3 + 1), value="loss").reasons()
+
+
+@pytest.mark.parametrize(("name", "values"), [("seed", [42, 7]), ("go", [1, 2]), ("k", [0, 1])])
 def test_repeats_are_no_settings(name, values):
     table = read(losses=save(**TWICE, **{name: np.repeat(values, N)}), id="id")
     np.testing.assert_allclose(table.columns["loss"].losses, (A + B) / 2)

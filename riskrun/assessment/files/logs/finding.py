@@ -1,12 +1,13 @@
 """Which files are logs, and which logs are one model's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from riskrun.assessment.files.logs import harness, inspect_log, lighteval
-from riskrun.assessment.files.logs.log import LogFile, dig, laid_out_by, read_json
+from riskrun.assessment.files.logs.log import Log, LogFile, laid_out_by, read_summary
 from riskrun.assessment.files.model_files import distinct_names, model_names, tables_in
+from riskrun.data.reading.reader import Table
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import LossFileKeys
 from riskrun.progress import log
@@ -29,24 +30,25 @@ def recognise(path: Path, keys: LossFileKeys) -> LogFile | None:
     return None
 
 
+def log_in(table: Table) -> Log | None:
+    """A tool's rows that were renamed, merged, or saved in another format."""
+    if harness.is_log(table):
+        return harness.log_of(table)
+    return lighteval.log_of(table) if lighteval.is_log(table) else None
+
+
 def _is_summary(path: Path) -> bool:
     return any(path.match(pattern) for pattern in _SUMMARIES)
 
 
-def refuse_summary(path: Path) -> None:
+def without_summaries(paths: list[Path]) -> list[Path]:
     """A tool's results file has each task's figures, and no example's."""
-    if not path.match("results*.json") or not path.is_file():
-        return
-    try:
-        results = read_json(path)
-    except InputError:  # the table reader takes more than strict JSON
-        return
-    marks = ("higher_is_better", "configs", "config_general")
-    if dig(results, "results") is not None and any(mark in results for mark in marks):
-        raise InputError(
-            f"{path} has only a run's totals. Give the folder with its examples' logs, which "
-            "lm-evaluation-harness writes with --log_samples, and lighteval with --save-details."
-        )
+    if found := [path for path in paths if read_summary(path) is None]:
+        return found
+    raise InputError(
+        f"{paths[0]} has only a run's totals. Give the folder with its examples' logs, which "
+        "lm-evaluation-harness writes with --log_samples, and lighteval with --save-details."
+    )
 
 
 def logs_in(folder: Path, keys: LossFileKeys) -> list[LogFile]:
@@ -117,11 +119,9 @@ def _name(logs: list[LogFile], is_rerun: bool) -> tuple[str, Path]:
     return name, above / name.replace("/", "__")
 
 
-def by_model(logs: Sequence[LogFile], others: Sequence[Path]) -> dict[str, list[LogFile | Path]]:
-    """Each model's files. ``others`` are no known logs, and each is a model, named after it."""
-    placed = [own for own in logs if own.folder or own.model]
+def _named(logs: Sequence[LogFile]) -> dict[str, list[LogFile]]:
     models, names, places = [], [], []
-    for owned in _owners(placed):
+    for owned in _owners(logs):
         for run in (runs := _runs(owned)):
             name, place = _name(run, len(runs) > 1)
             models.append(run)
@@ -131,10 +131,15 @@ def by_model(logs: Sequence[LogFile], others: Sequence[Path]) -> dict[str, list[
         names = distinct_names([own[0].path for own in models])
     elif len(set(names)) < len(names):
         names = distinct_names(places)
-    found: dict[str, list[LogFile | Path]] = {n: [*m] for n, m in zip(names, models, strict=True)}
+    return dict(zip(names, models, strict=True))
 
-    files: dict[Path, LogFile | Path] = {o.path: o for o in logs if not (o.folder or o.model)}
-    files |= {path: path for path in others}
-    for name, path in zip(model_names(list(files)) if files else [], files, strict=True):
-        found[str(path) if name in found else name] = [files[path]]
-    return found
+
+def by_model(files: Mapping[Path, LogFile | None]) -> dict[str, list[LogFile | Path]]:
+    """Each model's files. A file that does not say whose it is, is a model named after it."""
+    owned = {path: own for path, own in files.items() if own and (own.folder or own.model)}
+    models: dict[str, list[LogFile | Path]] = {}
+    models |= {name: [*logs] for name, logs in _named(list(owned.values())).items()}
+    if others := [path for path in files if path not in owned]:
+        for name, path in zip(model_names(others), others, strict=True):
+            models[str(path) if name in models else name] = [files[path] or path]
+    return models

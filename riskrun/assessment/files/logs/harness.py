@@ -19,14 +19,17 @@ from riskrun.assessment.files.logs.log import (
     mean_of,
     mismatch,
     read_json,
+    read_summary,
 )
 from riskrun.data.columns.cells import text_array
 from riskrun.data.reading.reader import Table, read_table
-from riskrun.errors import InputError, listing
+from riskrun.errors import listing
 from riskrun.keys.data import ReadKeys
 
 TOOL = "lm-evaluation-harness"
-_NAME = re.compile(r"samples_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl(\.(gz|bz2|xz))?")
+_NAME = re.compile(
+    r"samples_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl?(\.(gz|bz2|xz))?"
+)
 _FIELDS = (
     *("doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "metrics"),
     *("doc_hash", "prompt_hash", "target_hash"),
@@ -46,13 +49,9 @@ def is_named_as_log(path: Path) -> bool:
 
 def _undated_task(path: Path) -> str | None:
     """Up to 0.4.2, a log is ``<model's arguments>_<task>.jsonl`` beside ``results.json``."""
-    results = path.with_name("results.json")
-    if path.suffix != ".jsonl" or not results.is_file():
+    if path.suffix != ".jsonl":
         return None
-    try:
-        tasks = dig(read_json(results), "configs") or ()
-    except InputError:  # so it is some other program's file
-        return None
+    tasks = dig(read_summary(path.with_name("results.json")), "configs") or ()
     return max((task for task in tasks if path.stem.endswith(f"_{task}")), key=len, default=None)
 
 
@@ -78,7 +77,12 @@ def is_log(table: Table) -> bool:
 def _results(path: Path, date: str) -> Any:
     """The run's summary. ``--output_path`` can give it another name, which ends in the date too."""
     found = sorted(path.parent.glob(f"*_{date}.json" if date else "results.json"))
-    return read_json(found[0]) if found else None
+    return next((read_json(other) for other in found if not is_named_as_log(other)), None)
+
+
+def _compound(table: Table) -> list[str]:
+    """The fields that hold lists or objects."""
+    return list(dict.fromkeys(name.partition(".")[0] for name in [*table.unusable, *table.nested]))
 
 
 def _listed_metrics(table: Table) -> list[str]:
@@ -88,7 +92,9 @@ def _listed_metrics(table: Table) -> list[str]:
             listed = dig(json.loads(file.readline()), "metrics")
     except (OSError, ValueError):  # saved in another form, which leaves the columns' order
         return []
-    return [str(name) for name in listed] if isinstance(listed, list) else []
+    names = [str(name) for name in listed] if isinstance(listed, list) else []
+    fields = [*table.columns, *_compound(table)]
+    return names if all(name in fields for name in names) else []
 
 
 def _metric_names(table: Table) -> list[str]:
@@ -123,13 +129,27 @@ def _name_filters(table: Table, figures: dict[str, Any]) -> None:
     table.columns["filter"] = text_array([names[turn] for turn in turns])
 
 
-def _direction(name: str, task: str, results: Any, table: Table) -> bool | None:
-    declared = [dig(results, "higher_is_better", task, name)]
-    for entry in dig(results, "configs", task, "metric_list") or ():
-        if str(dig(entry, "metric")) == name:
-            declared.append(dig(entry, "higher_is_better"))
-    if stated := [answer for answer in declared if isinstance(answer, bool)]:
-        return stated[0]
+def _stated(name: str, task: str, results: Any) -> set[bool]:
+    """What a results file says of a metric's direction, in any task if ``task`` is empty."""
+    declared = []
+    for own, directions in (dig(results, "higher_is_better") or {}).items():
+        declared += [dig(directions, name)] if task in (own, "") else []
+    for own, config in (dig(results, "configs") or {}).items():
+        entries = (dig(config, "metric_list") or ()) if task in (own, "") else ()
+        declared += [dig(e, "higher_is_better") for e in entries if str(dig(e, "metric")) == name]
+    return {answer for answer in declared if isinstance(answer, bool)}
+
+
+def _results_beside(table: Table) -> list[Any]:
+    """For a log that has no results of its own date. Another run's still tell the directions."""
+    folder = table.path.parent if isinstance(table.path, Path) else None
+    return [read_summary(path) for path in folder.glob("results*.json")] if folder else []
+
+
+def _direction(name: str, task: str, summaries: list[Any], table: Table) -> bool | None:
+    stated = {answer for results in summaries for answer in _stated(name, task, results)}
+    if len(stated) == 1:
+        return stated.pop()
     if name in _LOWER or (name in ("score", _TOXICITY) and _TOXICITY in table.columns):
         return False
     return True if name in _HIGHER or name.isdigit() else None
@@ -192,14 +212,14 @@ def _documents(table: Table) -> tuple[str, np.ndarray] | None:
 
 def log_of(table: Table, task: str = "", results: Any = None) -> Log:
     figures = dig(results, "results", task) or {}
+    summaries = [results] if results else _results_beside(table)
     has_ids = "doc_id" in table.columns
     if has_ids:
         _name_filters(table, figures)
     metrics = [
-        _metric(name, table, figures, _direction(name, task, results, table))
+        _metric(name, table, figures, _direction(name, task, summaries, table))
         for name in _metric_names(table)
     ]
-    compound = dict.fromkeys(name.partition(".")[0] for name in [*table.unusable, *table.nested])
     return Log(
         TOOL,
         table,
@@ -207,5 +227,5 @@ def log_of(table: Table, task: str = "", results: Any = None) -> Log:
         fields=[name for name in table.columns if name in _FIELDS],
         id="doc_id" if has_ids else None,
         documents=_documents(table),
-        unusable=[name for name in compound if name not in _FIELDS],
+        unusable=[name for name in _compound(table) if name not in _FIELDS],
     )

@@ -1,5 +1,6 @@
 """Inspect's two file formats: one JSON object, or a zip file of them that ends in ``.eval``."""
 
+import mmap
 import re
 import zlib
 from collections.abc import Iterator
@@ -17,8 +18,7 @@ from riskrun.errors import InputError, first_line
 _HEADERS = ("header.json", "_journal/start.json")
 #: A long sample is a folder of parts.
 _SAMPLE = re.compile(r"samples/(?P<name>.+_epoch_\d+)(/sample)?\.json")
-#: The fields that a log starts with, in Inspect's own order or sorted.
-_START = re.compile(rb'\W*\{[^{\[]*"eval"\s*:\s*\{')
+_EVAL = re.compile(rb'"eval"\s*:\s*\{')
 _DAMAGE = (zipfile.BadZipFile, zlib.error, ZstdError, EOFError, RuntimeError)
 
 
@@ -56,17 +56,27 @@ def _head(path: Path) -> bytes:
         return file.read(4096).replace(b"\0", b"")  # UTF-16 pads ASCII with zeros
 
 
+def _mentions_an_eval(path: Path) -> bool:
+    """A search of the bytes, which spares other large files from being parsed twice."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
+        return bool(_EVAL.search(whole))
+
+
 def read_whole(path: Path) -> dict[str, Any] | None:
     """A log in JSON, or None if the file is something else."""
-    if not _START.match(_head(path)):
+    head = _head(path)
+    if path.suffix.lower() == ".jsonl" or not re.match(rb"[^\w\[]*\{", head):
+        return None
+    if not (_EVAL.search(head) or _mentions_an_eval(path)):
         return None
     try:
         found = read_json(path)
     except InputError:
-        if b'"task"' in _head(path) and path.suffix.lower() != ".jsonl":
+        if _EVAL.search(head) and b'"version"' in head:
             raise
         return None
-    return found if dig(found, "eval", "task") and dig(found, "eval", "model") else None
+    is_log = dig(found, "eval", "task") and dig(found, "eval", "model")
+    return found if is_log and found.keys() & {"version", "status"} else None
 
 
 def read_header(path: Path) -> dict[str, Any]:

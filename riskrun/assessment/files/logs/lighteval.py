@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from riskrun.assessment.files.logs.log import (
     Log,
@@ -19,6 +20,7 @@ from riskrun.assessment.files.logs.log import (
     table_of,
 )
 from riskrun.data.limits import check_size
+from riskrun.data.reading.reader import Table
 from riskrun.errors import InputError, first_line, require_extra
 from riskrun.keys.data import ReadKeys
 
@@ -31,6 +33,8 @@ _UNREAD = re.compile(
     r"(model_response|doc\.fewshot_samples|doc\.images|full_prompt|predictions|prediction_logits"
     r"|pred_logits|input_tokens|cont_tokens)(\..*)?"
 )
+#: The fields of what a metric of the whole corpus is later computed from.
+_CORPUS_INPUTS = ("golds", "preds", "logprobs", "weights")
 #: The directions of lighteval's own metrics, for details that have lost their results file.
 _HIGHER = re.compile(
     r"(acc|p?q?em|f1|extractive_match|(\w+_)?(pass|maj|avg)(@|_at_)|mrr|recall|rouge|bleu)"
@@ -124,24 +128,51 @@ def _read(path: Path, task: str, results: Any) -> Log:
     for name in dict.fromkeys(name for own in scores if isinstance(own, dict) for name in own):
         cells = [dig(own, name) for own in scores]
         if not all(cell is None or isinstance(cell, int | float) for cell in cells):
-            unusable.append(name)  # what a metric of the whole corpus is later computed from
+            unusable.append(name)
             continue
         values = np.array(cells, float)
         differs = mismatch(mean_of(values), dig(results, "results", task, name))
         higher = _direction(name, task, results)
         metrics.append(Metric(name, values, higher, f"{field}.{name}", differs))
 
-    table, documents = table_of(path, records), [_document(record) for record in records]
-    fields = list(table.columns)
-    tasks = [dig(record, "doc", "task_name") for record in records]
-    if len(set(tasks)) > 1:
-        table.columns["task"] = table.columns["doc.task_name"]
-    # Ids start again in each split of a task, and are then no ids.
-    ids = list(zip(tasks, (dig(record, "doc", "id") for record in records), strict=True))
-    is_one_document = len(set(ids)) == len(set(zip(ids, documents, strict=True)))
-    has_ids = is_one_document and all(own not in (None, "") for _, own in ids)
-    id_ = "doc.id" if has_ids else None
+    documents = [_document(record) for record in records]
+    return _log(table_of(path, records), metrics, documents, unusable)
+
+
+def _has_ids(table: Table, documents: list[str]) -> bool:
+    """Ids start again in each split of a task, and are then no ids."""
+    if not table.match("doc.id") or (table.cells("doc.id") == "").any():
+        return False
+    within = [name for name in ("task", "doc.id") if name in table.columns]
+    rows = pd.DataFrame({name: table.cells(name) for name in within})
+    return len(rows.drop_duplicates()) == len(rows.assign(doc=documents).drop_duplicates())
+
+
+def _log(table: Table, metrics: list[Metric], documents: list[str], unusable: list[str]) -> Log:
+    if table.match("doc.task_name") and len(set(table.cells("doc.task_name"))) > 1:
+        table.columns["task"] = table.cells("doc.task_name")
+    id_ = "doc.id" if _has_ids(table, documents) else None
+    fields = [name for name in table.columns if name not in ("task", "model")]
     return Log(TOOL, table, metrics, fields, id_, ("query", np.array(documents)), unusable)
+
+
+def is_log(table: Table) -> bool:
+    """Whether these are details that were saved again as JSON, or with flattened names."""
+    names = [*table.columns, *table.nested]
+    return "doc.query" in names and any(name.startswith("metric.") for name in names)
+
+
+def log_of(table: Table) -> Log:
+    metrics, unusable = [], []
+    for column in [name for name in [*table.columns, *table.nested] if name.startswith("metric.")]:
+        name = column.removeprefix("metric.")
+        if name.rpartition(".")[2] in _CORPUS_INPUTS:
+            unusable.append(name.rpartition(".")[0])
+        else:
+            values = table.strict_numbers(table.find(column, "value"))
+            metrics.append(Metric(name, values, _direction(name, "", None), column))
+    queries = table.cells(table.find("doc.query", "id"))
+    return _log(table, metrics, [digest(query) for query in queries], list(dict.fromkeys(unusable)))
 
 
 def recognise(path: Path, keys: ReadKeys) -> LogFile | None:

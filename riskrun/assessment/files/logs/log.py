@@ -98,6 +98,19 @@ def read_json(path: Path) -> Any:
     return parse_json(path.read_bytes(), path)
 
 
+def read_summary(path: Path) -> Any:
+    """The totals that the harness or lighteval writes for a run, or None for any other file."""
+    if not path.match("results*.json") or not path.is_file():
+        return None
+    try:
+        found = read_json(path)
+    except InputError:  # it may be a table, whose reader takes more than strict JSON
+        return None
+    marks = ("higher_is_better", "configs", "config_general")
+    is_summary = dig(found, "results") is not None and any(mark in found for mark in marks)
+    return found if is_summary and isinstance(found["results"], dict) else None
+
+
 def dig(value: Any, *keys: str) -> Any:
     """``value[a][b]``, or None if any of them is missing."""
     for key in keys:

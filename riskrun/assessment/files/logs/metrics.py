@@ -62,9 +62,8 @@ def _no_numbers(log: Log, names: Sequence[str]) -> str:
 
 
 def _usable(log: Log, taken: set[str]) -> list[Metric]:
-    """The metrics with any score, and of those the ones that give the tool's own figure."""
-    found = [m for m in log.metrics if m.name not in taken and np.isfinite(m.values).any()]
-    return [metric for metric in found if metric.mismatch is None] or found
+    """The metrics with any score, but for those that a key gives another role."""
+    return [m for m in log.metrics if m.name not in taken and np.isfinite(m.values).any()]
 
 
 def _agreed(rivals: list[list[Metric]], logs: list[Log]) -> list[list[Metric]]:

@@ -124,7 +124,7 @@ def test_metrics_of_a_whole_task(caplog):
 
 def test_rows_that_do_not_give_the_tools_figure_are_not_certified(caplog):
     write("m", rows({"worst": A, "acc": MANY}), figures={"worst,none": A.min()})
-    np.testing.assert_array_equal(losses(scores="logs")["m"], 1 - MANY)
+    assert "does not add up to its worst" in LossFile(scores="logs").read().reasons()["m"]
     write("m", rows({"acc": MANY})[:40], figures={"acc,none": MANY.mean()})
     assert "the tool reports 0.8667" in LossFile(scores="logs").read().reasons()["m"]
     assert "set value=acc" in caplog.text
@@ -174,6 +174,19 @@ def test_logs_that_were_renamed_packed_or_merged():
     np.testing.assert_equal(losses(scores="merged.csv"), expected)
     table = riskrun.assess(scores=frame, risks=["mean"]).table
     np.testing.assert_array_equal(table.matrix(["a", "b"]), [*expected.values()])
+
+
+def test_a_renamed_log_takes_its_direction_from_the_results_beside_it():
+    write("m", rows({"bias": A}), higher={"bias": False}).rename("logs/m/samples.jsonl")
+    np.testing.assert_equal(losses(scores="logs/m"), {"bias": A})
+
+
+def test_the_listed_metrics_come_first_unless_the_list_is_wrong():
+    records = [{"other": 0.5} | record for record in rows({"acc": FEW})]
+    write("m", records)
+    np.testing.assert_array_equal(losses(scores="logs")["m"], 1 - FEW)
+    write("m", [record | {"metrics": ["Acc", "b"]} for record in rows({"acc": FEW, "b": A})])
+    np.testing.assert_array_equal(losses(scores="logs")["m"], 1 - FEW)
 
 
 def test_a_results_file_alone_is_refused(refused):

@@ -83,6 +83,14 @@ def test_a_log_is_one_model_and_its_grades_are_scores(cli, name, key):
     np.testing.assert_array_equal(np.load("o/loss_table.npz")["org/m"], LOSSES)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_log_that_was_saved_again(encoding):
+    log = json.loads(Path(write("a.json", samples(match=GRADES))).read_text())
+    fields = log.items() if encoding == "utf-16" else reversed(log.items())
+    Path("a.json").write_text(json.dumps(dict(fields)), encoding)
+    np.testing.assert_equal(losses(scores="a.json"), {"org/m": LOSSES})
+
+
 def test_a_real_log(real_data):
     (found,) = losses(scores=real_data / "inspect_popularity.eval").values()
     assert (len(found), found.mean()) == (100, pytest.approx(0.37))

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from riskrun.assessment.files.loss_files import LossFile
@@ -97,6 +98,15 @@ def test_metrics_of_the_whole_corpus_are_no_scores():
     run("m", details(loglikelihood_f1=inputs))
     with pytest.raises(InputError, match="no number for each example under loglikelihood_f1"):
         losses(scores="out")
+
+
+def test_details_that_were_saved_in_another_format():
+    rows = details(f1=[{"golds": 1, "preds": 0}] * N, acc=GOOD)
+    Path("a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    pd.json_normalize(rows[::-1]).to_csv("b.csv")
+    table = LossFile(losses=["a.jsonl", "b.csv"]).read()
+    np.testing.assert_array_equal(table.matrix(["a", "b"]), [1 - GOOD] * 2)
+    assert not table.columns["a"].examples.dependent
 
 
 def test_details_of_other_documents_are_not_paired():
