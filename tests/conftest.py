@@ -12,6 +12,12 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from simulated_gpu.plugin import (  # noqa: F401
+    pytest_addoption,
+    pytest_configure,
+    pytest_runtest_protocol,
+    pytest_runtest_setup,
+)
 from support import make_images
 
 from riskrun.cli.main import main
