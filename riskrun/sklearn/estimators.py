@@ -69,6 +69,26 @@ class _RiskEstimator(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params: dict[str, Any] = super().get_params(deep)
+        if deep and isinstance(self.model, Architecture):
+            params |= {f"model__{key}": getattr(self.model, key) for key in self.model.keys()}
+        if deep and isinstance(self.settings, dict):
+            params |= {f"settings__{key}": value for key, value in self.settings.items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Also takes ``model__leaves`` and ``settings__lr``. The objects given stay unchanged."""
+        of_model, of_settings = _take_nested(params, "model"), _take_nested(params, "settings")
+        super().set_params(**params)
+        if of_model:
+            model = self._given_model()
+            check_keys(of_model, model.keys(), "model__", f"model={type(model).__name__}")
+            self.model = replace(model, **of_model)
+        if of_settings:
+            self.settings = (self.settings or {}) | of_settings
+        return self
+
     def _table(self, X: Any, reset: bool) -> Table:
         if hasattr(X, "iloc") and X.ndim == 2:
             validate_data(self, X, reset=reset, skip_check_array=True)
@@ -80,11 +100,15 @@ class _RiskEstimator(BaseEstimator):
     def _targets(self, y: Any) -> tuple[np.ndarray, Task]:
         raise NotImplementedError
 
-    def _architecture(self, rows: int) -> Architecture:
+    def _given_model(self) -> Architecture:
         if isinstance(self.model, Architecture):
             return self.model
-        made = options_of("model", {"kind": self.model})
-        if isinstance(made, Auto):  # a search's smallest splits must not fail for their size
+        return options_of("model", {"kind": self.model})
+
+    def _architecture(self, rows: int) -> Architecture:
+        made = self._given_model()
+        if isinstance(made, Auto) and made.folds == Auto.folds:
+            # A search's smallest splits must not fail for their size.
             return replace(made, folds=max(2, min(made.folds, rows // FOLD_ROWS)))
         return made
 
@@ -152,6 +176,12 @@ class _RiskEstimator(BaseEstimator):
         with torch.no_grad():
             outputs = torch.cat([self.module_(part.double()) for part in inputs.split(CHUNK_SIZE)])
         return as_predictions(outputs, self.task_)
+
+
+def _take_nested(params: dict[str, Any], owner: str) -> dict[str, Any]:
+    """Remove the keys of ``owner`` from ``params``, and return them under their own names."""
+    prefix = f"{owner}__"
+    return {k.removeprefix(prefix): params.pop(k) for k in list(params) if k.startswith(prefix)}
 
 
 def _checked_weights(values: Any, rows: int) -> np.ndarray:

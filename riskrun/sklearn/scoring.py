@@ -1,10 +1,11 @@
 """Any risk as a scorer, for any estimator."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from riskrun import risks
 from riskrun.data.arrays import as_tensor
@@ -22,7 +23,8 @@ class RiskScorer:
     """Minus the ``risk`` of an estimator's losses, since scikit-learn maximises a score.
 
     ``loss`` is by default the squared error, or the cross-entropy of ``predict_proba``. A risk of
-    groups takes them from the column ``group`` of a frame.
+    groups takes them from the column ``group`` of a frame. Under metadata routing it asks for
+    ``sample_weight``, unless :meth:`set_score_request` says otherwise.
     """
 
     risk: str | Risk = "cvar_0.1"
@@ -33,6 +35,22 @@ class RiskScorer:
         (self._risk,) = risks.resolve(self.risk)
         if self._risk.needs_groups and self.group is None:
             raise InputError(f"{self._risk} needs groups. Name their column with group=.")
+        self._weights_request: bool | str | None = True
+
+    def set_score_request(self, *, sample_weight: bool | str | None = True) -> Self:
+        """As for scikit-learn's scorers: whether to be given the weights, or under which name."""
+        self._weights_request = sample_weight
+        self.get_metadata_routing()  # which refuses any other value
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=self._weights_request)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """Without routing, scikit-learn asks this of each among several scorers."""
+        return True
 
     def _classified(self, estimator: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, Task]:
         # A class that the training fold lacked has the probability 0.

@@ -4,14 +4,16 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn import clone, config_context
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 from support import houses
 
+from riskrun.errors import InputError
 from riskrun.models import Trees
 from riskrun.sklearn import RiskClassifier, RiskRegressor, RiskScorer
 
@@ -80,3 +82,54 @@ def test_reversed_views_are_arrays_like_any_other():
         for own in (views, [view.copy() for view in views])
     ]
     assert scores[0] == scores[1] < 0
+
+
+def weighted_problem():
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(90, 2)), rng.exponential(size=90)
+    return x, x[:, 0] + weights * rng.normal(size=90), weights
+
+
+def scores_by_hand(x, y, weights, weighs):
+    found = []
+    for train, test in KFold(3).split(x):
+        errors = Ridge().fit(x[train], y[train], weights[train]).predict(x[test]) - y[test]
+        found.append(-np.average(errors**2, weights=weights[test] if weighs else None))
+    return found
+
+
+@pytest.mark.parametrize("several", [False, True])
+@pytest.mark.parametrize("routing", [False, True])
+def test_the_scorer_gets_the_weights_in_a_search(several, routing):
+    (x, y, weights), scorer = weighted_problem(), RiskScorer("mean")
+    scoring = {"score": scorer, "tail": RiskScorer("cvar_0.2")} if several else scorer
+    with config_context(enable_metadata_routing=routing):
+        ridge = Ridge().set_fit_request(sample_weight=True) if routing else Ridge()
+        search = clone(GridSearchCV(ridge, {"alpha": [1]}, scoring=scoring, cv=3, refit=False))
+        found = search.fit(x, y, sample_weight=weights).cv_results_["mean_test_score"]
+    assert found == pytest.approx(np.mean(scores_by_hand(x, y, weights, True)))
+
+
+@pytest.mark.parametrize("wanted", [False, "other"])
+def test_the_scorer_can_decline_the_weights_or_rename_them(wanted):
+    x, y, weights = weighted_problem()
+    params = {"sample_weight": weights} | ({"other": weights} if wanted else {})
+    with config_context(enable_metadata_routing=True):
+        scorer = RiskScorer("mean").set_score_request(sample_weight=wanted)
+        ridge = Ridge().set_fit_request(sample_weight=True)
+        found = cross_validate(ridge, x, y, scoring=scorer, cv=3, params=params)["test_score"]
+    assert found == pytest.approx(scores_by_hand(x, y, weights, wanted))
+
+
+@pytest.mark.parametrize("model", ["trees", Trees()], ids=["name", "object"])
+def test_a_models_own_keys_can_be_set_and_searched(model):
+    x = np.random.default_rng(0).normal(size=(300, 1))
+    estimator = RiskRegressor(model=model).set_params(model__leaves=4, settings__epochs=1)
+    assert clone(estimator).get_params()["model__leaves"] == 4 and model in ("trees", Trees())
+    by_hand = RiskRegressor(model=Trees(leaves=4), settings={"epochs": 1})
+    assert np.array_equal(*(each.fit(x, x[:, 0]).predict(x) for each in (estimator, by_hand)))
+    search = GridSearchCV(estimator, {"model__leaves": [2, 8]}, cv=2).fit(x, x[:, 0])
+    assert search.best_estimator_.model.leaves == 8
+    for wrong in ({"model__leafs": 4}, {"model__leaves": 0}):
+        with pytest.raises(InputError, match="leaves"):
+            estimator.set_params(**wrong)

@@ -106,7 +106,14 @@ class DatasetInputs(Inputs):
         return self.item_hashes[self.rows]
 
     def digest(self) -> str:
+        """Of the first items only, as saved runs have it. :func:`items_digest` covers them all."""
         return digest(*named_parts(self.fetch(torch.arange(min(len(self.rows), 16)))).values())
+
+
+def items_digest(data: Data) -> str | None:
+    """A hash of every item of the splits that are Datasets, if any is."""
+    splits = [split for split in data.splits.values() if isinstance(split.inputs, DatasetInputs)]
+    return digest(*(split.hashes() for split in splits)) if splits else None
 
 
 def _is_arrays(source: Any) -> bool:
@@ -141,6 +148,12 @@ def _scan(dataset: Any, dtype: torch.dtype) -> tuple[Tensor, np.ndarray]:
         for row in range(len(dataset)):
             inputs, target, *_ = _pair(dataset[row])
             targets.append(as_tensor(target, "targets"))
+            if targets[-1].shape != targets[0].shape:
+                raise InputError(
+                    f"A Dataset's targets must all have one shape, but item 0 has "
+                    f"{list(targets[0].shape)} and item {row} has {list(targets[-1].shape)}. Pad "
+                    "them to one length, or give a 0 or 1 for each possible label."
+                )
             parts = named_parts(as_batch(inputs, dtype)).values()
             hashes.append(combine(*(hash_rows(part[None]) for part in parts)))
     return torch.stack(targets), np.concatenate(hashes)
