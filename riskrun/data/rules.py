@@ -1,11 +1,14 @@
-"""What differs between the sets of rules for reading and encoding a user's files."""
+"""The sets of rules for reading and encoding a user's files. A run keeps those it was trained by.
+
+Format 1's way with tables is in :mod:`riskrun.data.format1`.
+"""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Rules:
-    """A run keeps the rules that it was trained by. Each set adds to the one before it."""
+    """Each set adds to the one before it. ``docs/upgrading.md`` lists what."""
 
     version: int
 
@@ -15,11 +18,17 @@ class Rules:
 
     @property
     def since_3(self) -> bool:
-        """Whether to apply a change that would alter a table that trained under rules 2."""
+        """Whether to apply a correction that alters a table that trained under rules 2."""
         return self.version >= 3
 
-    weighs_rows = keeps_codes = merges_spellings = reads_types = weighs_ids = since_2
-    ignores_weightless = scales_depth = follows_crop_mode = weighs_folders = since_2
+    #: Rows of weight 0 have no part in the encoding.
+    ignores_weightless = since_2
+    #: Images of more than 8 bits are scaled by the training images' range.
+    scales_depth = since_2
+    #: A pretrained model's own way to squash or pad an image is followed.
+    follows_crop_mode = since_2
+    #: Classes have one order on every system, and ``train_set`` is a split.
+    weighs_folders = since_2
 
 
 RULES = {version: Rules(version) for version in (1, 2, 3)}

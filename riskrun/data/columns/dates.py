@@ -7,9 +7,15 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 DAY = 86_400.0
 _EPOCH = datetime(1970, 1, 1)
+_SECOND = np.timedelta64(1, "s")
+#: No date takes this many characters.
+_LONGEST = 80
+#: Fewer cells than this are read more quickly one by one.
+_MANY = 100
 
 _MONTH_NAMES = (
     "january januar janvier enero jan janv ene",
@@ -48,6 +54,10 @@ _STAMP = re.compile(
     r"(\d{4})[-:_]?(\d\d)[-:_]?(\d\d)[ _t-]?(\d\d)(?:([-.:_]?)(\d\d)(?:\5(\d\d))?)?"
 )
 _ISO = re.compile(r"\d{4}-(\d\d-\d\d|W\d\d)|\d{8}(T|$)")
+_USUAL_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d"
+    r"((?P<apart>[ T])\d\d:\d\d((?P<seconds>:\d\d)(?P<fraction>\.\d{1,6})?)?(?P<utc>Z)?)?"
+)
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.年])\s?(\d\d?)(?:(?:\2|月)\s?(\d\d?))?[.月日]?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])\s?(\d\d?)\2\s?(\d{4}|\d\d)")
 _MONTH_YEAR = re.compile(r"(\d\d?)[-/.](\d{4})")
@@ -59,6 +69,16 @@ class Dates(NamedTuple):
 
     clock: np.ndarray
     utc: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Dates":
+        return Dates(self.clock[rows], self.utc[rows])
+
+
+class _Moment(NamedTuple):
+    """A local time, and its zone's seconds ahead of UTC."""
+
+    local: datetime
+    ahead: float = 0
 
 
 def _year(digits: str) -> int:
@@ -88,38 +108,51 @@ def _day(text: str, day_first: bool) -> datetime | None:
     return _with_month_name(text)
 
 
-def _moment(cell: str, day_first: bool) -> tuple[datetime | None, float]:
-    """The local time, and its zone's seconds ahead of UTC. A time alone falls on 1970-01-01."""
-    if cell[4:5] + cell[13:14] != "-:" and (stamp := _STAMP.fullmatch(cell)):
-        year, month, date, hour, minute, s = (int(x or 0) for x in stamp.group(1, 2, 3, 4, 6, 7))
-        return datetime(year, month, date, hour, minute) + timedelta(seconds=s), 0
-    if _ISO.match(cell):
-        try:
-            moment = datetime.fromisoformat(cell)
-            ahead = moment.utcoffset()
-            return (
-                (moment, 0)
-                if ahead is None
-                else (moment.replace(tzinfo=None), ahead.total_seconds())
-            )
-        except ValueError:
-            pass
-    text = " ".join(cell.lower().split())
-    for pattern, plain in _REWRITTEN:
-        text = pattern.sub(plain, text)
-    if not (clock := _CLOCK.search(text)):
-        return _day(text, day_first), 0
+def _as_stamp(cell: str) -> _Moment | None:
+    is_iso_with_minutes = cell[4:5] == "-" and cell[13:14] == ":"
+    if is_iso_with_minutes or not (stamp := _STAMP.fullmatch(cell)):
+        return None
+    year, month, day, hour, minute, second = (int(x or 0) for x in stamp.group(1, 2, 3, 4, 6, 7))
+    return _Moment(datetime(year, month, day, hour, minute) + timedelta(seconds=second))
+
+
+def _as_iso(cell: str) -> _Moment | None:
+    if not _ISO.match(cell):
+        return None
+    try:
+        moment = datetime.fromisoformat(cell)
+    except ValueError:
+        return None
+    ahead = moment.utcoffset() or timedelta()
+    return _Moment(moment.replace(tzinfo=None), ahead.total_seconds())
+
+
+def _time_of_day(clock: re.Match[str]) -> timedelta | None:
     hour, minute = int(clock["hour"]), int(clock["minute"] or 0)
     second = float((clock["second"] or "0").replace(",", "."))
     if clock["half"] and hour <= 12:
         hour = hour % 12 + (12 if clock["half"] == "p" else 0)
+    if hour > 24 or minute > 59 or second > 60:
+        return None
+    return timedelta(hours=hour, minutes=minute, seconds=second)
+
+
+def _zone_ahead(clock: re.Match[str]) -> int:
+    seconds = 3600 * int(clock["zone"] or 0) + 60 * int(clock["zone_minute"] or 0)
+    return -seconds if clock["sign"] == "-" else seconds
+
+
+def _as_day_and_clock(cell: str, day_first: bool) -> _Moment | None:
+    """A day, a time of day, or both. A time alone falls on 1970-01-01."""
+    text = " ".join(cell.lower().split())
+    for pattern, plain in _REWRITTEN:
+        text = pattern.sub(plain, text)
+    if not (clock := _CLOCK.search(text)):
+        day = _day(text, day_first)
+        return None if day is None else _Moment(day)
     rest = (text[: clock.start()] + text[clock.end() :]).strip()
-    day = _day(rest, day_first) if rest else _EPOCH
-    if day is None or hour > 24 or minute > 59 or second > 60:
-        return None, 0
-    zone = 3600 * int(clock["zone"] or 0) + 60 * int(clock["zone_minute"] or 0)
-    moment = day + timedelta(hours=hour, minutes=minute, seconds=second)
-    return moment, -zone if clock["sign"] == "-" else zone
+    day, time = _day(rest, day_first) if rest else _EPOCH, _time_of_day(clock)
+    return None if day is None or time is None else _Moment(day + time, _zone_ahead(clock))
 
 
 def to_seconds(cell: str, day_first: bool) -> tuple[float, float]:
@@ -128,19 +161,36 @@ def to_seconds(cell: str, day_first: bool) -> tuple[float, float]:
     >>> to_seconds("2 Jan 1970, 1:00 am +01:00", True)
     (90000.0, 86400.0)
     """
+    if len(cell) >= _LONGEST:
+        return math.nan, math.nan
     try:
-        moment, ahead = _moment(cell, day_first) if len(cell) < 80 else (None, 0)
-    except (ValueError, OverflowError):
+        moment = _as_stamp(cell) or _as_iso(cell) or _as_day_and_clock(cell, day_first)
+    except (ValueError, OverflowError):  # such as 31 February
         moment = None
     if moment is None:
         return math.nan, math.nan
-    clock = (moment - _EPOCH).total_seconds()
-    return clock, clock - ahead
+    clock = (moment.local - _EPOCH).total_seconds()
+    return clock, clock - moment.ahead
 
 
 def read_dates(cells: Sequence[str] | np.ndarray, day_first: bool) -> Dates:
-    found = {cell: to_seconds(cell, day_first) for cell in set(cells)}
-    return Dates(*np.array([found[cell] for cell in cells]).T)
+    seconds = np.array([to_seconds(cell, day_first) for cell in cells]).reshape(-1, 2)
+    return Dates(*seconds.T)
+
+
+def read_iso_dates(cells: np.ndarray) -> Dates:
+    """What pandas reads at once: ISO 8601 in the form of the first cell. Other cells get NaN."""
+    seconds = np.full(len(cells), np.nan)
+    form = _USUAL_ISO.fullmatch(next(filter(None, cells), ""))
+    if form and len(cells) >= _MANY:
+        pattern = "%Y-%m-%d" + (f"{form['apart']}%H:%M" if form["apart"] else "")
+        pattern += (":%S" if form["seconds"] else "") + (".%f" if form["fraction"] else "")
+        alike = np.fromiter(map(len, cells), int, len(cells)) == len(form[0])
+        plain = [cell.removesuffix("Z") for cell in cells[alike]] if form["utc"] else cells[alike]
+        moments = pd.to_datetime(plain, format=pattern, errors="coerce", cache=False)
+        found = (moments.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / _SECOND
+        seconds[alike] = np.where(np.abs(found) < 2**53 / 1e6, found, np.nan)  # else inexact
+    return Dates(seconds, seconds.copy())
 
 
 def from_numbers(values: np.ndarray) -> Dates:

@@ -2,7 +2,12 @@
 
 import math
 import re
+from contextlib import suppress
 from functools import cache, lru_cache
+
+import numpy as np
+
+from riskrun.data.rules import CURRENT, RULES, Rules
 
 GAPS = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "\\n"})
 #: Gaps only among numbers. Among words, these may be categories.
@@ -16,6 +21,8 @@ _DRESSED = re.compile(
     rf"\s?(?:(?P<percent>%)|{_CURRENCY})?(?(open)\))",
     re.ASCII,
 )
+#: A quick test that spares most words the pattern above: only some letters occur in numbers.
+_MAY_BE_NUMBER = re.compile(r"[^a-df-zAI-OQTV-Z_:/@]+")
 _PLAINER = str.maketrans({"−": "-", "–": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
 _PLAINER |= {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF1A)}  # full-width digits
 
@@ -28,24 +35,55 @@ def _grammar(decimal: str) -> re.Pattern[str]:
     return re.compile(rf"(?=\D?\d){whole}(?:[{decimal}]\d*)?(?:[eE][-+]?\d+)?")
 
 
-def to_number(cell: str, decimal: str) -> float:
+def to_number(cell: str, decimal: str, rules: Rules = CURRENT) -> float:
     """The value of ``cell`` if ``decimal`` is the decimal mark, or NaN if it then has none.
 
     >>> to_number("1.234,5 €", ","), to_number("(1,200)", "."), to_number("12.5%", ".")
     (1234.5, -1200.0, 0.125)
     """
-    match = _DRESSED.fullmatch(cell.translate(_PLAINER).removeprefix("'"))
+    plain = cell if cell.isascii() else cell.translate(_PLAINER)
+    match = _DRESSED.fullmatch(plain.removeprefix("'"))
     if match is None or not _grammar(decimal).fullmatch(match["body"]):
         return math.nan
     digits = re.sub(rf"[^-+\deE{decimal}]", "", match["body"]).replace(",", ".")
-    value = float(digits + "e-2" if match["percent"] and "e" not in digits.lower() else digits)
-    negative = match["open"] or match["sign"] == "-" or match["inner"] or match["after"]
-    return -value if negative else value
+    value = _hundredth(digits, rules) if match["percent"] else float(digits)
+    minus_signs = [match["sign"], match["inner"], match["after"]].count("-")
+    if minus_signs > 1 and rules.since_3:
+        return math.nan
+    return -value if minus_signs or match["open"] else value
+
+
+def _hundredth(digits: str, rules: Rules) -> float:
+    """Moving the exponent rounds once, so that 0.07% is the same float as 0.0007."""
+    mantissa, _, exponent = digits.lower().partition("e")
+    if exponent and (len(exponent) > 9 or not rules.since_3):
+        return float(digits)
+    return float(f"{mantissa}e{int(exponent or 0) - 2}")
+
+
+def read_numbers(cells: np.ndarray, decimal: str, rules: Rules = CURRENT) -> np.ndarray:
+    """The value of each cell, with NaN for what is no number."""
+    joined = "".join(cells)
+    # float() is quick, but would read 2024_01 as a number, and 1.234 in only one way.
+    if "_" not in joined and (decimal == "." or "." not in joined):
+        with suppress(ValueError):
+            return np.array([float(cell.replace(decimal, ".") or "nan") for cell in cells])
+    likely = np.fromiter(map(bool, map(_MAY_BE_NUMBER.fullmatch, cells)), bool, len(cells))
+    values = np.full(len(cells), np.nan)
+    values[likely] = [to_number(cell, decimal, rules) for cell in cells[likely]]
+    return values
 
 
 @lru_cache(4096)  # the first rows are looked at again and again
 def is_number(cell: str) -> bool:
-    return not (math.isnan(to_number(cell, ".")) and math.isnan(to_number(cell, ",")))
+    """Whether the cell looks like a number. All rules find a table's layout by this one test."""
+    return not math.isnan(any_value(cell))
+
+
+def any_value(cell: str) -> float:
+    """The cell's value under the first decimal mark that gives it one."""
+    value = to_number(cell, ".", RULES[2])
+    return to_number(cell, ",", RULES[2]) if math.isnan(value) else value
 
 
 def is_gap(cell: str) -> bool:

@@ -2,19 +2,29 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from riskrun.data.columns.cells import text_array
+from riskrun.data.columns.coded import Coded
 from riskrun.data.columns.numbers import BOOLEANS
+from riskrun.data.rules import CURRENT, Rules
 from riskrun.risks.base import shortest
 
 #: Format 1, which has no word for it, matches loosely and takes 2.10 for 2.1.
 Matching = Literal["loose", "exact"] | None
 
+#: What editors and keyboards put for ', ", - and a full stop, and marks that cannot be seen.
+_TYPOGRAPHY = str.maketrans(
+    dict.fromkeys("‘’ʼ", "'")
+    | dict.fromkeys("“”„", '"')
+    | dict.fromkeys("‐‒–—−", "-")
+    | {"。": "."}
+    | dict.fromkeys("\u00ad\u061c\u200e\u200f\u202a\u202b\u202c\u2060\ufe0e\ufe0f", "")
+)
 _WHOLE = re.compile(r"([-+]?\d{1,99})(\.0*)?")
 
 
@@ -36,16 +46,25 @@ def _folded(label: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
-def spelling(label: str) -> str:
-    """A label without what does not count: case, spacing and a final full stop."""
-    return _folded(label).rstrip(". ") or label
+def spelling(label: str, rules: Rules = CURRENT) -> str:
+    """A label without what does not count: case, spacing, a final full stop, and typography.
+
+    >>> spelling("ＭＥＮ’Ｓ  Wear.")
+    "men's wear"
+    """
+    folded = _folded(label)
+    if rules.since_3 and not folded.isascii():
+        folded = _folded(folded.translate(_TYPOGRAPHY))
+    return folded.rstrip(". ") or label
 
 
-def usual_spellings(labels: np.ndarray) -> dict[str, str]:
+def usual_spellings(labels: Coded, rules: Rules) -> dict[str, str]:
     """For each label that has a more frequent spelling, that spelling."""
+    counts = labels.counter()
     usual: dict[str, str] = {}
-    counts = Counter(labels.tolist()).most_common()
-    found = {label: usual.setdefault(spelling(label), label) for label, _ in counts}
+    found = {
+        label: usual.setdefault(spelling(label, rules), label) for label, _ in counts.most_common()
+    }
     return {label: other for label, other in found.items() if label != other}
 
 
@@ -61,25 +80,38 @@ class Matcher:
 
     def __init__(self, known: Sequence[str], matching: Matching) -> None:
         self.exact, self.matching = {label: k for k, label in enumerate(known)}, matching
-        self._loose: dict[str, int] = {}
-        self._by_value: dict[str | None, int] = {}
-        for label, k in self.exact.items():
-            for index, key in ((self._loose, self._key(label)), (self._by_value, _float(label))):
-                index[key] = -1 if key in index and matching else k  # type: ignore[index]
+        self._by_key: dict[Rules, dict[str | None, int]] = {}
 
-    def _key(self, label: str) -> str:
+    def _index(self, key: Callable[[str], str | None]) -> dict[str | None, int]:
+        """A key that several known labels share finds none of them."""
+        index: dict[str | None, int] = {}
+        for found, k in zip(map(key, self.exact), self.exact.values(), strict=True):
+            index[found] = -1 if found in index and self.matching else k
+        return index
+
+    @cached_property
+    def _by_value(self) -> dict[str | None, int]:
+        return self._index(_float)
+
+    def _key(self, label: str, rules: Rules) -> str:
         if self.matching is None:
             return _float(label) or _folded(label).rstrip(".")
+        if rules.since_3 and self.matching == "loose":
+            label = unicodedata.normalize("NFKC", label)
         if whole := _WHOLE.fullmatch(label):
             return str(int(whole[1]))
         if label.lower() in BOOLEANS:
             return str(int(BOOLEANS[label.lower()]))
         label = re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", label)
-        return label if self.matching == "exact" else spelling(label)
+        return label if self.matching == "exact" else spelling(label, rules)
 
-    def find(self, label: str, was_number: bool = False) -> int:
+    def find(self, label: str, rules: Rules, was_number: bool = False) -> int:
         """The known label's position, or −1. One that ``was_number`` has lost its own digits."""
-        found = self.exact.get(label, self._loose.get(self._key(label), -1))
+        if label in self.exact:
+            return self.exact[label]
+        if rules not in self._by_key:
+            self._by_key[rules] = self._index(lambda known: self._key(known, rules))
+        found = self._by_key[rules].get(self._key(label, rules), -1)
         if found < 0 and was_number and label:
             return self._by_value.get(_float(label), -1)
         return found

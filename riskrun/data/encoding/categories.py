@@ -32,32 +32,29 @@ def check_categories(
         )
     seen: dict[str, str] = {}
     for label in labels:
-        if (other := seen.setdefault(spelling(label), label)) != label:
+        if (other := seen.setdefault(spelling(label, table.dialect.rules), label)) != label:
             log.warning(
                 "%s: %r and %r in column %r count as different.", table.path, other, label, name
             )
             return
 
 
-def matching_of(table: Table, declared: bool) -> Matching:
-    return ("exact" if declared else "loose") if table.dialect.rules.keeps_codes else None
-
-
 def find_labels(table: Table, column: str, matcher: Matcher) -> tuple[np.ndarray, list[str]]:
     """Each row's position among the known labels or −1, and the labels that are not known."""
-    cells = table.cells(column).tolist()
-    code = {cell: matcher.exact.get(cell, -1) for cell in cells}
-    if matcher.matching and min(code.values()) >= 0:
-        return np.array([code[cell] for cell in cells]), []
-    labels = dict(zip(cells, table.labels(column, matcher.matching == "exact"), strict=True))
-    stored = table.columns[column].dtype != object
-    for cell, label in labels.items():
-        if not matcher.matching or code[cell] < 0:
+    text = table.column(column).text
+    positions = np.array([matcher.exact.get(cell, -1) for cell in text.values])
+    if matcher.matching and positions.min() >= 0:
+        return positions[text.codes], []
+    spelt = table.coded_labels(column, matcher.matching == "exact")
+    labels = spelt.values[spelt.codes[text.example_rows()]]
+    stored, unknown = not table.column(column).is_written, set()
+    for k, (cell, label) in enumerate(zip(text.values, labels, strict=True)):
+        if not matcher.matching or positions[k] < 0:
             # What was a missing value in training is one here, whatever stands beside it now.
-            label = labels[cell] = "" if cell.lower() in table.dialect.gaps else label
-            code[cell] = matcher.find(label, stored or type(cell) is Stored)
-    unknown = {label for cell, label in labels.items() if code[cell] < 0 and label}
-    return np.array([code[cell] for cell in cells]), sorted(unknown)
+            label = "" if cell.lower() in table.dialect.gaps else label
+            positions[k] = matcher.find(label, table.dialect.rules, stored or type(cell) is Stored)
+            unknown |= {label} if positions[k] < 0 and label else set()
+    return positions[text.codes], sorted(unknown)
 
 
 @dataclass

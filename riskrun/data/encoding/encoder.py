@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from riskrun.data.columns.date_columns import warn_of_day_numbers
 from riskrun.data.columns.spellings import Matching
 from riskrun.data.columns.table import Table
-from riskrun.data.encoding.categories import Categorical, Pooled, check_categories, matching_of
+from riskrun.data.encoding.categories import Categorical, Pooled, check_categories
 from riskrun.data.encoding.features import Calendar, Numeric, check_size_of
 from riskrun.data.limits import MAX_CATEGORIES, MAX_CELLS, MAX_INDICATORS
 from riskrun.data.split import TensorInputs
@@ -59,7 +58,7 @@ class _Counted(NamedTuple):
 
 
 def _count(table: Table, name: str, declared: bool, rows: np.ndarray) -> _Counted:
-    counts = Counter(table.labels(name, declared)[rows].tolist())
+    counts = table.coded_labels(name, declared).take(rows).counter()
     if len(counts) > MAX_CATEGORIES:
         raise TooLarge(
             f"{table.path}: column {name!r} has {len(counts):,} categories or more, and the limit "
@@ -67,7 +66,7 @@ def _count(table: Table, name: str, declared: bool, rows: np.ndarray) -> _Counte
         )
     advice = f"If these are categories, set 'dataset.categorical=[{name}]'."
     check_categories(table, name, list(counts), declared, advice)
-    return _Counted(name, counts, matching_of(table, declared))
+    return _Counted(name, counts, table.matching(declared))
 
 
 def _fit(
@@ -80,8 +79,7 @@ def _fit(
         advice = f"Correct it, or set 'dataset.drop=[{name}]' or 'dataset.categorical=[{name}]'."
         values = table.strict_numbers(name, advice)
         check_size_of(table, name, values)
-        if table.dialect.rules.reads_types and name not in table.named_in("numeric"):
-            warn_of_day_numbers(table, name)
+        table.warn_if_no_amount(name)
         return Numeric.fit(name, values[rows], keeps_missing)
     return _count(table, name, declared, rows)
 

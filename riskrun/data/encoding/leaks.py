@@ -79,7 +79,7 @@ def warn_of_leaks(
         f.name: table.numbers(f.name).values[rows] for f in encoder.features if type(f) is Numeric
     }
     labels = {
-        f.name: table.labels(f.name, f.matching == "exact")[rows].astype(str)
+        f.name: table.coded_labels(f.name, f.matching == "exact").codes[rows]
         for f in encoder.features
         if isinstance(f, Categorical)
     }

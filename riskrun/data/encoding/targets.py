@@ -4,7 +4,7 @@ import numpy as np
 
 from riskrun.data.columns.spellings import Matcher
 from riskrun.data.columns.table import Table
-from riskrun.data.encoding.categories import check_categories, find_labels, matching_of
+from riskrun.data.encoding.categories import check_categories, find_labels
 from riskrun.data.encoding.features import check_size_of
 from riskrun.data.limits import MAX_CLASSES
 from riskrun.data.split import Task
@@ -20,8 +20,7 @@ def _is_classification(table: Table, target: str, task: str) -> bool:
         return task == "classification"
     if not table.numbers(target).mostly_numeric:
         return True
-    declared = target in table.named_in("categorical") and table.dialect.rules.keeps_codes
-    if declared or table.kind(target) == "category":
+    if table.is_exact(target) or table.kind(target) == "category":
         return True
     values = table.strict_numbers(target, "Correct it, or set dataset.task=classification.")
     distinct = np.unique(values[~np.isnan(values)])
@@ -31,7 +30,7 @@ def _is_classification(table: Table, target: str, task: str) -> bool:
 
 def _class_codes(table: Table, target: str, classes: list[str]) -> tuple[np.ndarray, list[str]]:
     """Each row's class or −1, and the labels that are not among ``classes``."""
-    if matching := matching_of(table, target in table.named_in("categorical")):
+    if matching := table.matching(table.is_exact(target)):
         return find_labels(table, target, Matcher(classes, matching))
     index, labels = {label: k for k, label in enumerate(classes)}, table.labels(target)
     return np.array([index.get(x, -1) for x in labels]), sorted(set(labels) - {"", *classes})
@@ -41,7 +40,7 @@ def find_classes(table: Table, target: str, task: str, other: Table | None) -> l
     """The target's labels in order, or None for a regression. ``other`` is a test file."""
     if not _is_classification(table, target, task):
         return None
-    labels = set(map(str, table.labels(target))) - {""}
+    labels = set(map(str, table.coded_labels(target).values)) - {""}
     if len(labels) == 1:
         raise InputError(
             f"{table.path}: column {target!r} has only one class, {labels.pop()!r}, so there "
@@ -82,7 +81,7 @@ def read_targets(table: Table, name: str, classes: list[str] | None) -> tuple[np
     if not known.any():
         raise InputError(f"{table.path}: column {target!r} is empty. Check dataset.target.")
     if not known.all():
-        spelt = sorted(set(table.cells(target)[~known]) - {""})
+        spelt = sorted(set(table.column(target).text.take(~known).values) - {""})
         log.warning(
             "%s: left out %d row(s) with no %r: row %s.%s",
             table.path,

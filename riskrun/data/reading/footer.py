@@ -8,15 +8,15 @@ from pathlib import Path
 
 from riskrun.data.columns.numbers import is_number, to_number
 from riskrun.data.dialect import Dialect
-from riskrun.data.reading.delimited import SAMPLE, Row
-from riskrun.data.reading.header import Profile
+from riskrun.data.reading.profile import Profile
+from riskrun.data.reading.rows import SAMPLE, Body, Row
 from riskrun.progress import log
 
-_SUMMARY = re.compile(
+SUMMARY = re.compile(
     r"((grand )?totals?|sum|count|average|mean|median|std|st\.? ?dev|min|max)( ?:)?", re.IGNORECASE
 )
-_OTHER_SUMMARY = re.compile(
-    r"(avg|overall|summe|gesamt|mittelwert|moyenne)\.?( ?:)?", re.IGNORECASE
+_ANY_SUMMARY = re.compile(
+    rf"{SUMMARY.pattern}|(avg|overall|summe|gesamt|mittelwert|moyenne)\.?( ?:)?", re.IGNORECASE
 )
 _STATISTICS: dict[str, Callable[[list[float]], float]] = {
     "sum|gesamt": math.fsum,
@@ -29,12 +29,12 @@ _STATISTICS: dict[str, Callable[[list[float]], float]] = {
 }
 
 
-def _sums_up(row: Row, word: str, above: list[Row]) -> bool:
+def _sums_up(row: Row, word: str, above: Body) -> bool:
     """Whether most of the row's numbers are the statistic that ``word`` names."""
     statistic = next(f for names, f in _STATISTICS.items() if re.match(names, word.lower()))
     agree = []
     for at in [at for at, cell in enumerate(row.cells) if is_number(cell)][:5]:
-        cells = [r.cells[at] for r in above if at < len(r.cells)]
+        cells = above.cells(at)
         mark = "," if any("," in cell and "." not in cell for cell in cells[:SAMPLE]) else "."
         values = [x for cell in cells if math.isfinite(x := to_number(cell, mark))]
         stated = to_number(row.cells[at], mark)
@@ -44,12 +44,13 @@ def _sums_up(row: Row, word: str, above: list[Row]) -> bool:
     return sum(agree) > len(agree) / 2
 
 
-def _could_be_data(row: Row, above: list[Row], dialect: Dialect, is_note: bool) -> bool:
+def _could_be_data(row: Row, above: Body, dialect: Dialect, is_note: bool) -> bool:
     """Whether the row's word may be a value, as Max may be in a column of names."""
     at, word = next((at, cell) for at, cell in enumerate(row.cells) if cell)
-    sample = [other.cells for other in above[-SAMPLE:]]
+    sample = [other.cells for other in above.rows[-SAMPLE:]]
     column = Profile.of(sample, at, dialect)
-    if column.type != "word" or len(row.cells) < len(sample[0]) or row.line > above[-1].line + 1:
+    is_set_apart = row.line > above.rows[-1].line + 1
+    if column.type != "word" or len(row.cells) < len(sample[0]) or is_set_apart:
         return False
     if is_note:
         short = len(word.split()) <= max(len(cell.split()) for cell in column.cells or [""])
@@ -61,29 +62,35 @@ def _could_be_data(row: Row, above: list[Row], dialect: Dialect, is_note: bool) 
     return not (lacks or _sums_up(row, word, above))
 
 
-def count_footer(path: Path, rows: list[Row], width: int, dialect: Dialect) -> int:
-    """How many of the last rows are not data."""
-    if dialect.keys.footer is not None:
-        return dialect.keys.footer
-    weighs, labels = dialect.rules.weighs_rows, []
+def closing_labels(body: Body, width: int, summary: re.Pattern[str]) -> list[tuple[bool, str]]:
+    """From the last row up, for each that seems a note or a total: which, and its first word."""
+    rows, labels = body.rows, []
     for at in range(len(rows) - 1, max(len(rows) - 10, 0), -1):
         row = rows[at]
         first = next((cell for cell in row.cells if cell), "")
         is_note = width > 1 and row.filled == 1 and " " in row.cells[0] and row.is_wordy
-        is_label = _SUMMARY.fullmatch(first) or (weighs and _OTHER_SUMMARY.fullmatch(first))
-        if not (is_note or (is_label and not any(first in r.cells for r in rows[:at]))):
+        is_total = summary.fullmatch(first) and not Body(rows[:at], body.blocks).has_word(first)
+        if not (is_note or is_total):
             break
         labels.append((is_note, first))
-    if not weighs:
-        return len(labels)
+    return labels
+
+
+def count_footer(path: Path, body: Body, width: int, dialect: Dialect) -> int:
+    """How many of the last rows are not data."""
+    rows, labels = body.rows, closing_labels(body, width, _ANY_SUMMARY)
     # The topmost that cannot be data ends the table, and whatever follows it goes too.
     for count in range(len(labels), 0, -1):
         is_note, word = labels[count - 1]
-        if not _could_be_data(rows[-count], rows[:-count], dialect, is_note):
+        if not _could_be_data(rows[-count], Body(rows[:-count], body.blocks), dialect, is_note):
             return count
         if not is_note and width > 1:
             log.warning(
                 "%s: line %d (%s) could be a summary, and is kept as data. %s=%d leaves it out.",
-                *(path, rows[-count].line, word, dialect.key("footer"), count),
+                path,
+                rows[-count].line,
+                word,
+                dialect.key("footer"),
+                count,
             )
     return 0

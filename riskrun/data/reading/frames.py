@@ -8,6 +8,7 @@ import numpy as np
 from riskrun.data.columns.cells import as_column
 from riskrun.data.columns.table import Table
 from riskrun.data.dialect import Dialect
+from riskrun.data.format1 import by_its_rules
 from riskrun.errors import InputError, listing
 
 PLACE = "The input"
@@ -63,7 +64,7 @@ def as_table(rows: Any, names: Sequence[str] = (), dialect: Dialect | None = Non
         raise InputError(f"{PLACE} has columns of different lengths: {found}.")
     if not any(lengths.values()):
         raise InputError(f"{PLACE} has no rows.")
-    table = Table(PLACE, columns, None, dialect or Dialect(), typed=True)
+    table = by_its_rules(Table(PLACE, columns, None, dialect, typed=True))
     if dialect is None and hasattr(rows, "index") and hasattr(rows, "columns"):
         kinds = zip(rows.columns, rows.dtypes, strict=True)
         table.categories = {_name(name) for name, kind in kinds if str(kind) == "category"}

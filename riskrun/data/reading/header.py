@@ -1,25 +1,22 @@
-"""Whether a table's first row names its columns, judged against the rows below it."""
+"""Whether a table's first row names its columns, judged against the rows below it.
 
-import math
+A row that could be data counts as data, unless it is unlike the rows below it. Each rule gives a
+verdict or passes, and the first verdict holds.
+"""
+
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from riskrun.data.columns.date_columns import looks_like_date
-from riskrun.data.columns.numbers import is_gap, is_number, to_number
+from riskrun.data.columns.numbers import any_value, is_gap, is_number
 from riskrun.data.dialect import Dialect, name_key
-
-Type = Literal["gap", "number", "date", "boolean", "word"]
-#: A cell cannot be a value of its column, is unlike them, says nothing, or is like them.
-Fit = Literal["name", "odd", "open", "value"]
+from riskrun.data.reading.profile import Fit, Profile, is_whole, type_of
 
 #: How many columns are looked at. Those that start with a word come first.
 _COLUMNS = 40
-_USUAL_NAME = re.compile(
-    r"(.* )?(id|name|model|example|sample|file|filename|image|path|label|class|group|key|item)"
-)
 
 
 class Verdict(NamedTuple):
@@ -34,173 +31,207 @@ class Verdict(NamedTuple):
         return self.is_header and self.sure
 
 
-def type_of(cell: str, dialect: Dialect) -> Type:
-    lower = cell.lower()
-    if lower in dialect.numeric_gaps:
-        return "gap"
-    if lower in ("true", "false"):
-        return "boolean"
-    if is_number(cell) or lower.lstrip("+-") in ("inf", "infinity", "nan"):
-        return "number"
-    return "date" if looks_like_date(cell) else "word"
-
-
-def _shape(cell: str) -> str:
-    return re.sub(r"[\da-f]{8,}|\d+", "0", cell)
-
-
-def _is_whole(cell: str) -> bool:
-    return cell.lstrip("-").isdecimal()
-
-
-@dataclass
-class Profile:
-    """The first values of one column."""
-
-    cells: list[str]
-    type: Type
-
-    @classmethod
-    def of(cls, rows: list[list[str]], at: int, dialect: Dialect) -> "Profile":
-        cells = [row[at] for row in rows if at < len(row)]
-        cells = [cell for cell in cells if cell.lower() not in dialect.numeric_gaps]
-        types = Counter(type_of(cell, dialect) for cell in cells[:40])
-        kind, count = types.most_common(1)[0] if cells else ("gap", 1)
-        return cls(cells, kind if count > types.total() / 2 else "word")
-
-    def fit(self, cell: str, dialect: Dialect) -> Fit:
-        kind = type_of(cell, dialect)
-        if kind == "gap" or self.type == "gap":
-            return "open"
-        if cell in self.cells:
-            return "value"
-        if self.type == "word":
-            return self._fit_among_words(cell)
-        if kind != self.type:
-            return "odd" if {kind, self.type} == {"number", "boolean"} else "name"
-        return self._fit_among_numbers(cell) if kind == "number" else "value"
-
-    def stands_out(self, cell: str) -> bool:
-        """Whether a number is unlike all of these, in its size or in its digits."""
-        values = [x for x in map(_value, self.cells) if not math.isnan(x)]
-        if self.type != "number" or len(values) < 10:
-            return self.type == "boolean"
-        value, span = _value(cell), max(values) - min(values)
-        if not min(values) - span / 2 <= value <= max(values) + span / 2:
-            return True
-        if not value.is_integer() and all(map(float.is_integer, values)):
-            return True
-        digits = sorted(len(other) for other in self.cells if not _is_whole(other))
-        return len(digits) >= 10 and len(cell) < digits[len(digits) // 4] - 1
-
-    def _fit_among_words(self, cell: str) -> Fit:
-        shapes = set(map(_shape, self.cells))
-        if "0" in _shape(cell) and _shape(cell) in shapes:
-            return "value"
-        numbered = len(self.cells) > 2 and all("0" in shape for shape in shapes)
-        if _USUAL_NAME.fullmatch(name_key(cell)) or (numbered and "0" not in _shape(cell)):
-            return "name"
-        return "odd" if len(set(self.cells)) <= len(self.cells) / 2 else "open"
-
-    def _fit_among_numbers(self, cell: str) -> Fit:
-        if not _is_whole(cell):
-            return "value"
-        whole = [float(other) for other in self.cells if _is_whole(other)]
-        if len(whole) <= 0.1 * len(self.cells):
-            return "odd"
-        span = max(whole) - min(whole)
-        few = len(set(self.cells)) <= len(self.cells) / 5
-        return (
-            "odd" if few or not min(whole) - span <= float(cell) <= max(whole) + span else "value"
-        )
-
-
 def starts_with_decimals(first: list[str]) -> bool:
-    """Whether the row is all numbers, and not only whole ones. Format 1 knows no other sign."""
+    """Whether the row is all numbers, and not only whole ones."""
     decimals = any(is_number(cell) and not cell.isdigit() for cell in first)
     return decimals and bool(first[0]) and all(is_number(cell) or is_gap(cell) for cell in first)
 
 
-def _value(cell: str) -> float:
-    value = to_number(cell, ".")
-    return to_number(cell, ",") if math.isnan(value) else value
+class _FirstRow:
+    """What the rules go by."""
+
+    def __init__(self, cells: list[str], below: list[list[str]], dialect: Dialect) -> None:
+        self.cells, self.below, self.dialect = cells, below, dialect
+        self.types = [type_of(cell, dialect) for cell in cells]
+        #: Whether the user named a column by one of these cells, or as ``column_2``.
+        self.is_asked = bool(dialect.asked & set(map(name_key, cells)))
+        self.is_asked_by_number = any(re.fullmatch(r"column \d+", name) for name in dialect.asked)
+
+    def _rows_to_compare(self) -> list[list[str]]:
+        """A header's repeats must not make its names look like values. Data may repeat, though."""
+        if "word" not in self.types:
+            return self.below
+        others = [row for row in self.below if row != self.cells]
+        recurs_often = len(others) < 0.9 * len(self.below) - 1
+        types = {type_of(cell, self.dialect) for row in others[:5] for cell in row}
+        among_words = types <= {"word", "gap"}
+        if len(self.cells) == 1:
+            repeats_are_data = recurs_often or among_words
+        else:
+            repeats_are_data = recurs_often and (among_words or "number" in self.types)
+        return self.below if repeats_are_data or not others else others
+
+    @cached_property
+    def profiles(self) -> dict[int, Profile]:
+        """Of the columns that are looked at, by their places."""
+        places = sorted(range(len(self.cells)), key=lambda at: self.types[at] != "word")
+        places = sorted({0, *places[: _COLUMNS // 2], *places[-_COLUMNS // 2 :]})
+        rows = self._rows_to_compare()
+        return {at: Profile.of(rows, at, self.dialect) for at in places}
+
+    @cached_property
+    def fits(self) -> dict[int, Fit]:
+        return {at: p.fit(self.cells[at], self.dialect) for at, p in self.profiles.items()}
+
+    def fits_of(self, kind: str) -> Counter[Fit]:
+        return Counter(fit for at, fit in self.fits.items() if self.types[at] == kind)
+
+    @cached_property
+    def words(self) -> Counter[Fit]:
+        """How the row's words fit their columns."""
+        return self.fits_of("word")
+
+    @property
+    def could_name(self) -> bool:
+        """Names differ from each other, and from the values below them."""
+        return not self.words["value"] and len(set(self.cells)) == len(self.cells)
+
+    @cached_property
+    def _numeric_cells(self) -> list[str]:
+        return [cell for at, cell in enumerate(self.cells) if self.types[at] == "number"]
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        return list(map(any_value, self._numeric_cells))
+
+    @property
+    def is_whole(self) -> bool:
+        return all(map(is_whole, self._numeric_cells))
+
+    @property
+    def steps(self) -> set[float]:
+        return {later - earlier for earlier, later in pairwise(self.numbers)}
+
+    @property
+    def counts(self) -> bool:
+        """Whether the numbers are 0, 1, 2 and so on, as pandas names columns, or start at 1."""
+        return self.is_whole and self.numbers[:1] in ([0], [1]) and self.steps <= {1}
+
+
+_Rule = Callable[[_FirstRow], Verdict | None]
+
+
+def _first_verdict(rules: Sequence[_Rule], row: _FirstRow) -> Verdict | None:
+    return next((verdict for rule in rules if (verdict := rule(row)) is not None), None)
+
+
+def _stands_alone(row: _FirstRow) -> Verdict | None:
+    if row.below:
+        return None
+    is_data = row.is_asked_by_number or "number" in row.types
+    return Verdict(row.is_asked or not is_data, sure=True)
+
+
+def _has_a_name(row: _FirstRow) -> Verdict | None:
+    """A cell that cannot be a value of its column, such as a word above numbers."""
+    if "name" not in row.fits.values():
+        return None
+    return Verdict(True, sure=not row.words["value"], has_values="value" in row.fits.values())
+
+
+def _is_all_words(row: _FirstRow) -> Verdict | None:
+    """Words are names unless most of them occur below."""
+    if not set(row.types) <= {"word", "gap"}:
+        return None
+    if row.words["value"] > row.words.total() / 2:
+        return Verdict(False, sure=len(row.cells) > 2)
+    if row.is_asked_by_number and not row.is_asked:
+        return Verdict(False, sure=False)
+    has_support = bool(row.dialect.asked) or len(row.cells) > 1
+    return Verdict(True, sure=has_support and not row.words["value"])
+
+
+def _has_an_asked_name(row: _FirstRow) -> Verdict | None:
+    if row.could_name and row.is_asked and not starts_with_decimals(row.cells):
+        return Verdict(True, sure=False)
+    return None
+
+
+def _is_asked_by_number(row: _FirstRow) -> Verdict | None:
+    """Only a file with no header has a ``column_2``."""
+    if not row.is_asked_by_number:
+        return None
+    otherwise = _judge_numbers(row)
+    return Verdict(False, sure=otherwise.sure and not otherwise.is_header)
+
+
+def _has_only_outliers(row: _FirstRow) -> Verdict | None:
+    """Numbers that are all unlike their columns' may be names, such as seeds or step sizes."""
+    places = [at for at in row.profiles if row.types[at] == "number"]
+    if not row.could_name or len(places) < 2 or _judge_numbers(row).is_header:
+        return None
+    if all(row.profiles[at].stands_out(row.cells[at]) for at in places):
+        return Verdict(False, sure=False)
+    return None
+
+
+def _repeats_a_value(row: _FirstRow) -> Verdict | None:
+    filled = [row.cells[0], *filter(None, row.cells[1:])]
+    if len(set(filled)) < len(filled) or row.words["value"]:
+        return Verdict(False, sure=True)
+    return None
+
+
+def _is_one_number(row: _FirstRow) -> Verdict | None:
+    """pandas writes 0 above a Series, which shows if the values are spelt as 0.0 or as False."""
+    if len(row.cells) > 1:
+        return None
+    column, is_odd = row.profiles[0], row.fits[0] == "odd"
+    has_decimal_zeros = any(re.fullmatch(r"-?\d+[.,]0+", cell) for cell in column.cells)
+    is_zero_or_year = re.fullmatch(r"0|(19|20)\d\d", row.cells[0])
+    is_header = is_odd and (has_decimal_zeros or column.type == "boolean")
+    return Verdict(is_header, sure=not (is_odd or is_zero_or_year))
+
+
+def _heads_an_index(row: _FirstRow) -> Verdict | None:
+    """The only empty cell stands above distinct values, as pandas leaves its index unnamed."""
+    index = row.profiles[0]
+    is_only_gap = not row.cells[0] and all(row.cells[1:])
+    if not (is_only_gap and len(set(index.cells)) == len(index.cells) > 0):
+        return None
+    has_row_names = row.is_whole and index.type != "number"
+    if row.counts or index.cells[:2] == ["0", "1"] or has_row_names:
+        return Verdict(True, sure=row.counts)
+    return None
+
+
+def _is_in_no_order(row: _FirstRow) -> Verdict | None:
+    """Numbers that serve as names rise or fall."""
+    if row.steps and min(row.steps) < 0 < max(row.steps):
+        return Verdict(False, sure=not row.words["odd"])
+    return None
+
+
+def _count_votes(row: _FirstRow) -> Verdict:
+    """Odd cells speak for a header. Odd numbers do so only in a series, or beside an odd word."""
+    odd_words, odd_numbers = row.words["odd"], row.fits_of("number")["odd"]
+    are_years = row.is_whole and all(1800 <= number <= 2200 for number in row.numbers)
+    are_even = row.is_whole and len(row.numbers) > 2 and len(row.steps) == 1
+    is_series = row.counts or are_years or are_even
+    for_header = odd_words + (odd_numbers if is_series or odd_words else 0)
+    for_data = list(row.fits.values()).count("value")
+    is_telling_count = row.counts and len(row.numbers) > (1 if odd_numbers else 4)
+    if for_header > for_data or is_telling_count:
+        return Verdict(True, sure=False)
+    return Verdict(False, sure=not (for_header or row.counts or are_years))
+
+
+_RULES = (
+    _stands_alone,
+    _has_a_name,
+    _is_all_words,
+    _has_an_asked_name,
+    _is_asked_by_number,
+    _has_only_outliers,
+)
+#: For a row with numbers, which may be names: pandas' 0, 1, 2, or years, or parameters.
+_NUMBER_RULES = (_repeats_a_value, _is_one_number, _heads_an_index, _is_in_no_order)
+
+
+def _judge_numbers(row: _FirstRow) -> Verdict:
+    return _first_verdict(_NUMBER_RULES, row) or _count_votes(row)
 
 
 def judge(first: list[str], below: list[list[str]], dialect: Dialect) -> Verdict:
-    """A row that could be data counts as data, unless it is unlike the rows below it."""
-    types = [type_of(cell, dialect) for cell in first]
-    is_asked = bool(dialect.asked & set(map(name_key, first)))
-    by_number = any(re.fullmatch(r"column \d+", name) for name in dialect.asked)
-    if not below:
-        return Verdict(is_asked or not (by_number or "number" in types), True)
-    places = sorted(range(len(first)), key=lambda at: types[at] != "word")
-    places = sorted({0, *places[: _COLUMNS // 2], *places[-_COLUMNS // 2 :]})
-    # A repeat of the header must not make its names look like values.
-    others = [row for row in below if row != first] if "word" in types else below
-    often, wordy = len(others) < 0.9 * len(below) - 1, _all_words(others, dialect)
-    if (often or wordy) if len(first) == 1 else (often and (wordy or "number" in types)):
-        others = below
-    profiles = {at: Profile.of(others or below, at, dialect) for at in places}
-    fits = {at: profile.fit(first[at], dialect) for at, profile in profiles.items()}
-    words = Counter(fit for at, fit in fits.items() if types[at] == "word")
-    if "name" in fits.values():
-        return Verdict(True, not words["value"], "value" in fits.values())
-    if all(kind in ("word", "gap") for kind in types):
-        recurs = words["value"] > words.total() / 2
-        if recurs or (by_number and not is_asked):
-            return Verdict(False, recurs and len(first) > 2)
-        return Verdict(True, not words["value"] and (bool(dialect.asked) or len(first) > 1))
-    verdict = _judge_numbers(first, profiles, fits, types, words)
-    could_name = not words["value"] and len(set(first)) == len(first)
-    if could_name and is_asked and not starts_with_decimals(first):
-        return Verdict(True, False)
-    if by_number:
-        return Verdict(False, verdict.sure and not verdict.is_header)
-    numbers = [at for at in places if types[at] == "number"]
-    if could_name and len(numbers) > 1 and not verdict.is_header:  # such as seeds, or step sizes
-        return Verdict(
-            False, verdict.sure and not all(profiles[at].stands_out(first[at]) for at in numbers)
-        )
-    return verdict
-
-
-def _all_words(rows: list[list[str]], dialect: Dialect) -> bool:
-    return all(type_of(cell, dialect) in ("word", "gap") for row in rows[:5] for cell in row)
-
-
-def _judge_numbers(
-    first: list[str],
-    profiles: dict[int, Profile],
-    fits: dict[int, Fit],
-    types: list[Type],
-    words: Counter[Fit],
-) -> Verdict:
-    """The row has numbers, which may be names: pandas' 0, 1, 2, or years, or parameters."""
-    filled = [cell for cell in first[1:] if cell]
-    if len({first[0], *filled}) <= len(filled) or words["value"]:
-        return Verdict(False, True)
-    numbers = [_value(cell) for cell, kind in zip(first, types, strict=True) if kind == "number"]
-    if len(first) == 1:
-        spelt_out = any(re.fullmatch(r"-?\d+[.,]0+", cell) for cell in profiles[0].cells)
-        spelt_out = spelt_out or profiles[0].type == "boolean"
-        could_name = fits[0] == "odd" or re.fullmatch(r"0|(19|20)\d\d", first[0])
-        return Verdict(fits[0] == "odd" and spelt_out, not could_name)
-    whole = all(
-        _is_whole(cell) for cell, kind in zip(first, types, strict=True) if kind == "number"
-    )
-    steps = {b - a for a, b in pairwise(numbers)}
-    counts = whole and bool(numbers) and numbers[0] in (0, 1) and steps <= {1}
-    index = profiles[0].cells
-    is_index = not first[0] and len(set(index)) == len(index) > 0  # which has no name
-    is_index = is_index and len(filled) == len(first) - 1
-    if is_index and (counts or index[:2] == ["0", "1"] or (whole and profiles[0].type != "number")):
-        return Verdict(True, counts)
-    if steps and min(steps) < 0 < max(steps):
-        return Verdict(False, not words["odd"])
-    odd = sum(fit == "odd" for at, fit in fits.items() if types[at] == "number")
-    years = whole and all(1800 <= number <= 2200 for number in numbers)
-    regular = counts or years or (whole and len(numbers) > 2 and len(steps) == 1)
-    against = words["odd"] + (odd if regular or words["odd"] else 0)
-    is_header = against > list(fits.values()).count("value")
-    is_header = is_header or (counts and len(numbers) > 1 and (odd > 0 or len(numbers) > 4))
-    return Verdict(is_header, not (is_header or against or counts or years))
+    row = _FirstRow(first, below, dialect)
+    return _first_verdict(_RULES, row) or _judge_numbers(row)

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from riskrun.data.columns.column import Columns
 from riskrun.data.columns.table import Table
 from riskrun.data.dialect import Dialect
+from riskrun.data.format1 import Table1
 from riskrun.data.reading.frames import as_table
 from riskrun.data.reading.reader import read_table
 from riskrun.data.rules import Rules
@@ -42,7 +44,7 @@ def _renumber(table: Table, saved: Mapping[str, Any]) -> None:
             f"{table.path} has no header and {found} columns. It needs the training table's "
             f"{count} in their order, with or without the target."
         )
-    table.columns = dict(zip(names, table.columns.values(), strict=True))
+    table.columns = Columns(zip(names, table.columns.data.values(), strict=True))
 
 
 def read_new_rows(
@@ -65,12 +67,8 @@ def read_new_rows(
 def id_columns(table: Table, names: list[str], saved: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """The columns to copy beside the predictions: ids, and those named in ``keep``."""
     used = set(map(table.match, names))
-    if not table.dialect.rules.weighs_ids:
-        passed = ("Unnamed", "row", "prediction", "probability")
-        others = (name for name in table.columns if name not in used)
-        return {
-            n: table.text(n) for n in others if not n.startswith(passed) and table.looks_like_id(n)
-        }
+    if isinstance(table, Table1):
+        return table.ids_beside(used)
     wanted = {table.find(name, "keep") for name in table.dialect.keys.keep or ()}
     wanted.update(name for name in saved.get("ids", ()) if name in table.columns)
     used.add(table.match(saved.get("target", "")))

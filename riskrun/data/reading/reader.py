@@ -2,39 +2,45 @@
 
 import gc
 import io
-from collections import Counter
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import IO
 
-import numpy as np
-
+from riskrun.data import format1
 from riskrun.data.columns.table import Table
 from riskrun.data.dialect import Dialect, name_key
 from riskrun.data.reading import delimited
+from riskrun.data.reading.delimiters import sample_lines, told_delimiter
 from riskrun.data.reading.formats.arff import is_arff, read_arff
-from riskrun.data.reading.formats.packing import CHUNK, peek, read_all, unpacked
-from riskrun.data.reading.formats.parquet import first_rows, is_parquet, read_parquet
+from riskrun.data.reading.formats.packing import count_lines, peek, read_all, unpacked
+from riskrun.data.reading.formats.parquet import is_parquet
 from riskrun.data.reading.formats.records import is_json, read_json
 from riskrun.data.reading.formats.workbook import read_sheet
-from riskrun.data.reading.grid import Grid, find_grid
+from riskrun.data.reading.grid import find_table
+from riskrun.data.reading.rows import Body, Row
+from riskrun.data.reading.steps import Steps
+from riskrun.data.reading.text import plain_text
 from riskrun.data.rules import CURRENT, Rules
-from riskrun.errors import InputError, MissingData, listing
+from riskrun.errors import InputError, MissingData
 from riskrun.keys.data import Decimal, ReadKeys
 from riskrun.progress import log
 
 __all__ = ["SUFFIXES", "Table", "name_key", "preview", "read_table"]
 
 #: The usual endings of the files that are read. The content decides how, and not the name.
-SUFFIXES = (
-    *(".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".json", ".jsonl", ".ndjson", ".arff"),
-    *(".parquet", ".pq", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".gz", ".bz2", ".xz", ".zip"),
+SUFFIXES = tuple(
+    ".csv .tsv .tab .txt .dat .data .json .jsonl .ndjson .arff .parquet .pq "  # noqa: SIM905
+    ".xlsx .xlsm .xlsb .xls .ods .gz .bz2 .xz .zip".split()
 )
 
 #: How much of a long file is looked at first.
 PREVIEW_BYTES = 2 * 2**20
+#: How much of a text tells its format.
+_TELLING_BYTES = 2**20
+#: Excel's way to name the delimiter.
+_EXCEL_HINT = re.compile(rb'"?sep=(.[\x80-\xbf]*)"?.*')
 
 _NO_TABLE = {
     b"%PDF": "a PDF file",
@@ -73,72 +79,59 @@ def _names_in(keys: ReadKeys) -> Iterator[str]:
             yield from (item for item in items if isinstance(item, str))
 
 
-def _of_grid(path: Path, grid: Grid, dialect: Dialect, typed: bool = False) -> Table:
-    header, rows = grid
-    cells = np.array([row.cells for row in rows], dtype=object)
-    used = [k for k in range(cells.shape[1]) if (header and header[k]) or any(cells[:, k])]
-    if not used:
-        raise InputError(f"{path} is empty.")
-    if header is None:  # an empty column keeps its number, so that the others do too
-        used = list(range(used[-1] + 1)) if dialect.rules.weighs_rows else used
-        names = [f"column_{number}" for number in range(1, len(used) + 1)]
-    else:
-        names = [" ".join(header[k].split()) for k in used]
-        taken = set(names)
-        spare = (name for n in count() if (name := f"Unnamed: {n}") not in taken)
-        names = [name or next(spare) for name in names]
-    table = Table(path, {}, np.array([row.line for row in rows]), dialect, typed=typed)
-    times, seen = Counter(names), Counter[str]()
-    for name, k in zip(names, used, strict=True):
-        seen[name] += 1
-        unique = name if seen[name] == 1 else f"{name} ({seen[name]})"
-        table.columns[unique] = cells[:, k]
-        if times[name] > 1:
-            table.unusable[unique] = f"has more than one column named {name}. Rename or drop them."
-    if twice := [name for name in times if times[name] > 1]:
-        problem = f"{path} has more than one column named {listing(twice)}."
-        if not dialect.asked:  # so all of them would be used
-            raise InputError(
-                f"{problem} Give each column a name of its own, or set "
-                f"{dialect.key('header')}=false if that row is data."
-            )
-        log.warning("%s", problem)
+def _steps(dialect: Dialect) -> Steps:
+    return Steps() if dialect.rules.since_2 else format1.Steps1()
+
+
+def _of_rows(path: Path, rows: list[Row], dialect: Dialect) -> Table:
+    """The table among a sheet's rows, or those of JSON's lists."""
+    return find_table(path, Body(rows), dialect, _steps(dialect).layout, typed=True)
+
+
+def _read_delimited(path: Path, text: bytes, dialect: Dialect) -> Table:
+    steps, told = _steps(dialect), told_delimiter(dialect)
+    if hint := _EXCEL_HINT.match(text):
+        told, text = told or hint[1].decode(), text[hint.end() :]
+    delimited.check_width(path, text, lambda lines: told or steps.find_delimiter(lines, dialect))
+    delimiter = told or steps.find_delimiter(sample_lines(text, dialect), dialect)
+    body = delimited.read_rows(path, steps.tidy(text, delimiter), delimiter, dialect)
+    table = find_table(path, body, dialect, steps.layout, typed=False)
+    assert table.lines is not None
+    first, last = dialect.header_line or table.lines[0], table.lines[-1]
+    delimited.report_hollow_rows(path, text, dialect, first, last)
     return table
 
 
 def _read_text(path: Path, file: IO[bytes], dialect: Dialect) -> Table:
-    raw = peek(file, CHUNK)
-    encoding = delimited.find_encoding(raw, dialect)
-    head = raw.decode(encoding, errors="replace").lstrip("\ufeff")
-    if not ((as_json := is_json(path, head)) or is_arff(head)):
-        delimited.check_width(path, head, dialect)
-    ends = tuple(end.encode(encoding).removeprefix("".encode(encoding)) for end in "\n\r")
+    text = plain_text(path, read_all(path, file), dialect)
+    head = text[:_TELLING_BYTES].decode(errors="ignore")
+    as_json = not is_arff(head) and is_json(path, head)
     is_indented = as_json and not head.partition("\n")[0].rstrip().endswith(("}", "]"))
-    text = delimited.decode(path, read_all(path, file, () if is_indented else ends), dialect)
-    if is_arff(text):
-        return read_arff(path, text, dialect)
-    if is_json(path, text[:CHUNK]):
-        found = read_json(path, text, dialect)
-        if isinstance(found, Table):
-            return found
-        return _of_grid(path, find_grid(path, found, dialect), dialect, typed=True)
-    grid = find_grid(path, delimited.read_rows(path, text, dialect), dialect)
-    delimited.report_hollow_rows(path, text, dialect, grid.rows)
-    return _of_grid(path, grid, dialect)
+    if not is_indented:
+        count_lines(path, io.BytesIO(text))
+    if is_arff(head):
+        return read_arff(path, text.decode(), dialect)
+    if as_json:
+        found = read_json(path, text.decode(), dialect)
+        return found if isinstance(found, Table) else _of_rows(path, found, dialect)
+    return _read_delimited(path, text, dialect)
 
 
-def _read(path: Path, file: IO[bytes], dialect: Dialect) -> Table:
+def _read_format(path: Path, file: IO[bytes], dialect: Dialect) -> Table:
     head = peek(file)
     for magic, kind in _NO_TABLE.items():
         if head.startswith(magic):
             raise InputError(f"{path} is {kind}. Save or unpack it as CSV.")
     if is_parquet(path, head):
         whole = io.BytesIO(read_all(path, file)) if dialect.form else file
-        return read_parquet(path, whole, dialect)
+        return _steps(dialect).read_parquet(path, whole, dialect)
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        rows = read_sheet(path, bytes(read_all(path, file)), dialect)
-        return _of_grid(path, find_grid(path, rows, dialect), dialect, typed=True)
+        return _of_rows(path, read_sheet(path, read_all(path, file), dialect), dialect)
     return _read_text(path, file, dialect)
+
+
+def _read(path: Path, file: IO[bytes], dialect: Dialect) -> Table:
+    return format1.by_its_rules(_read_format(path, file, dialect))
 
 
 def read_table(
@@ -172,16 +165,14 @@ def preview(path: Path, keys: ReadKeys, rules: Rules) -> tuple[Table, int] | Non
     dialect = Dialect(keys, rules, frozenset(map(name_key, _names_in(keys))))
     with _without_collection(), unpacked(path, dialect) as file:
         if is_parquet(path, peek(file)):
-            return None if dialect.form else first_rows(path, file, dialect)
+            return None if dialect.form else _steps(dialect).preview_parquet(path, file, dialect)
         head = file.read(PREVIEW_BYTES)
         if len(head) < PREVIEW_BYTES or b"\0" in head:
             return None
         if not (head := head[: head.rfind(b"\n") + 1]):
             return None
         file.seek(0)
-        whole = read_all(path, file, (b"\n",))
-        size, lines = len(whole), whole.count(b"\n")
-        del whole
+        size, lines = count_lines(path, file)
         if size < 8 * PREVIEW_BYTES:
             return None
         table = _read(path, io.BytesIO(head), dialect)

@@ -35,6 +35,32 @@ def _part_named(folder: Path) -> str | None:
     return _PARTS.get(words[0]) if len(words) == 1 and subfolders(folder) else None
 
 
+def _unwrapped(folder: Path) -> Path:
+    """Unpacking ``train.zip`` leaves ``train/train/``, and some archives add ``images/``."""
+    while len(inner := subfolders(folder)) == 1 and _is_wrapper(inner[0]) and not _loose(folder):
+        folder = inner[0]
+    return folder
+
+
+def _is_wrapper(folder: Path) -> bool:
+    """Whether it holds folders and no images, and is named as its parent or as a split is."""
+    name = folder.name.lower()
+    is_named_so = (
+        name == folder.parent.name.lower() or _FILLER.fullmatch(name) or _part_named(folder)
+    )
+    return bool(is_named_so and subfolders(folder) and not _loose(folder))
+
+
+def _is_unlabelled(folder: Path) -> bool:
+    return bool(_UNLABELLED.fullmatch(folder.name)) or folder.name == folder.parent.name
+
+
+def _loose(folder: Path) -> list[Path]:
+    """The images that stand in the folder itself."""
+    files = (file for file in folder.iterdir() if file.suffix.lower() in SUFFIXES)
+    return [file for file in files if file.is_file() and not is_hidden(file.name)]
+
+
 def _find_parts(root: Path, rules: Rules) -> dict[str, Path]:
     """Each split's folder. Without a training folder, ``root`` holds the classes."""
     top = subfolders(root)
@@ -46,13 +72,21 @@ def _find_parts(root: Path, rules: Rules) -> dict[str, Path]:
         if list(parts) == ["train"] and len(top) > 1 and not subfolders(parts["train"]):
             parts = {}  # trains are a class, beside cars
     if "train" not in parts:
-        return {"train": root}
+        if len(top) == 1 and len(subfolders(top[0])) > 1 and not _loose(root) + _loose(top[0]):
+            log.info("%s holds only the folder %s, so that is read.", root, top[0].name)
+            return _find_parts(top[0], rules)
+        inner = _unwrapped(root)
+        return {"train": root} if inner == root else _find_parts(inner, rules)
     if others := [folder.name for folder in top if folder not in parts.values()]:
         log.warning("Folders beside the training folder are left out: %s.", listing(others))
-    classes = {folder.name for folder in subfolders(parts["train"])}
+    classes = {folder.name for folder in subfolders(_unwrapped(parts["train"]))}
     for part, folder in list(parts.items()):
-        inner = [sub.name for sub in subfolders(folder)]
-        is_flat = all(name not in classes and _UNLABELLED.fullmatch(name) for name in inner)
+        is_a_class = any(sub.name in classes for sub in subfolders(folder))
+        wrapped = _unwrapped(folder)
+        if part == "train" or (not is_a_class and classes & {x.name for x in subfolders(wrapped)}):
+            parts[part] = folder = wrapped
+        names = [sub.name for sub in subfolders(folder)]
+        is_flat = all(name not in classes and _is_unlabelled(folder / name) for name in names)
         if part != "train" and classes and is_flat and list_images(folder, root):
             log.warning(
                 "The images in %s are not in class folders, so they are left out. To label them "
@@ -88,9 +122,8 @@ def find_classes(root: Path, rules: Rules = CURRENT) -> Listing:
     labels, rows = [], {}
     for part in sorted(parts, key=SPLITS.index):
         start = len(refs)
-        for file in parts[part].iterdir():
-            if file.suffix.lower() in SUFFIXES and file.is_file() and not is_hidden(file.name):
-                raise InputError(f"The image {file} has no class. Move it into a class's folder.")
+        if loose := _loose(parts[part]):
+            raise InputError(f"The image {loose[0]} has no class. Move it into a class's folder.")
         for folder in folders_in(parts[part]):
             if folder.name not in classes:
                 raise InputError(f"{folder} is not a training class. Those are {listing(classes)}.")

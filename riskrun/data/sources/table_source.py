@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from riskrun.data.columns.ids import counts_from_start, has_id_name
 from riskrun.data.columns.roles import (
     is_order,
     read_clusters,
@@ -44,13 +43,6 @@ def _check_apart(train: Split, test: Split, file: Table) -> None:
         shared = np.intersect1d(train.clusters, test.clusters)
         if named := [name for name in shared if not name.startswith("(row ")]:
             log.warning("%s shares clusters with training: %s.", file.path, listing(named, 5))
-
-
-def _may_measure(table: Table, name: str) -> bool:
-    """Whether a column counts as an id only because its numbers follow one another."""
-    rules, numbers = table.dialect.rules, table.numbers(name)
-    unnamed = rules.weighs_ids and not has_id_name(name, rules)
-    return unnamed and numbers.mostly_numeric and not counts_from_start(numbers.values)
 
 
 @dataclass(kw_only=True)
@@ -232,14 +224,11 @@ class TableSource(TableKeys, Source):
         else:
             names = [n for n in table.columns | table.nested if n not in reserved]
             names = [table.find(name, "the table") for name in names]
-            is_exact = table.dialect.rules.keeps_codes
-            empty = [
-                n for n in names if not (is_exact and n in declared) and table.kind(n) == "empty"
-            ]
+            empty = [n for n in names if not table.is_exact(n) and table.kind(n) == "empty"]
             told = {*empty, *declared, *table.named_in("numeric")}
             ids = [name for name in names if name not in told and table.looks_like_id(name)]
             if len(ids) + len(empty) == len(names):  # a lone counter is all that there is to go by
-                ids = [name for name in ids if not _may_measure(table, name)]
+                ids = [name for name in ids if not table.may_measure(name)]
             if empty:
                 log.warning("%s: left out columns that are empty: %s.", table.path, listing(empty))
             if ids:

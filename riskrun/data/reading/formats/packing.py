@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import re
 import tarfile
@@ -11,6 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
+
+import numpy as np
 
 from riskrun.data.dialect import Dialect
 from riskrun.data.limits import check_size
@@ -99,11 +102,20 @@ def unpacked(path: Path, dialect: Dialect) -> Iterator[IO[bytes]]:
             ) from None
 
 
-def read_all(path: Path, file: IO[bytes], line_ends: tuple[bytes, ...] = ()) -> bytearray:
-    """All the bytes. Too many of them, or too many of any of ``line_ends``, are refused at once."""
-    content, lines = bytearray(), dict.fromkeys(line_ends, 0)
+def read_all(path: Path, file: IO[bytes]) -> bytes:
+    """All the bytes. Too many of them are refused as soon as that shows."""
+    content = io.BytesIO()
     while chunk := file.read(CHUNK):
-        lines = {end: count + chunk.count(end) for end, count in lines.items()}
-        check_size(path, size=len(content) + len(chunk), rows=max(lines.values(), default=0) - 1)
-        content += chunk
-    return content
+        check_size(path, size=content.tell() + len(chunk))
+        content.write(chunk)
+    return content.getvalue()
+
+
+def count_lines(path: Path, file: IO[bytes]) -> tuple[int, int]:
+    """The file's size and its number of lines, which must both be within the limits."""
+    size = lines = 0
+    while chunk := file.read(CHUNK):
+        size += len(chunk)
+        lines += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+        check_size(path, size=size, rows=lines - 1)
+    return size, lines

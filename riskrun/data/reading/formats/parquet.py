@@ -1,5 +1,7 @@
 """Parquet, through pyarrow."""
 
+import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -19,16 +21,6 @@ _FIRST_CELLS = 300_000
 
 def is_parquet(path: Path, head: bytes) -> bool:
     return head.startswith(b"PAR1\x15") or path.suffix.lower() in (".parquet", ".pq")
-
-
-def _as_format_1(frame: Any) -> dict[str, np.ndarray]:
-    """Every number as a float, and everything else as pandas prints it."""
-    return {
-        str(name).strip(): column.to_numpy(np.float64, na_value=np.nan)
-        if column.dtype.kind in "iuf"
-        else column.astype(str).str.strip().where(column.notna(), "").to_numpy(object)
-        for name, column in frame.items()
-    }
 
 
 def _is_text(cells: list[bytes | None]) -> bool:
@@ -51,13 +43,31 @@ def _index_first(stored: Any, columns: dict[str, np.ndarray]) -> dict[str, np.nd
     return first | columns
 
 
+def _as_values(column: Any) -> list[Any]:
+    """Python's dates end with the year 9999. Later ones stay text, which is then no date."""
+    try:
+        return column.to_pylist()
+    except (OverflowError, ValueError):
+        if not re.match("date|timestamp", str(column.type)):
+            raise
+    texts = np.datetime_as_string(column.to_numpy(zero_copy_only=False))
+    return [_as_value(value, text) for value, text in zip(column, texts.tolist(), strict=True)]
+
+
+def _as_value(value: Any, text: str) -> Any:
+    try:
+        return value.as_py()
+    except (OverflowError, ValueError):
+        return text
+
+
 def _as_cells(column: Any) -> np.ndarray:
     """Each distinct value is converted once, and its rows share the text."""
     try:
         coded = column.dictionary_encode("encode").combine_chunks()
     except NotImplementedError:
         return as_column(column.to_pylist())
-    return as_column(coded.dictionary.to_pylist())[coded.indices.to_numpy()]
+    return as_column(_as_values(coded.dictionary))[coded.indices.to_numpy()]
 
 
 def _table(path: Path, stored: Any, dialect: Dialect) -> Table:
@@ -105,31 +115,37 @@ def first_rows(path: Path, file: IO[bytes], dialect: Dialect) -> tuple[Table, in
     with suppress(OSError, NotImplementedError):  # the real reading says what is wrong
         opened = parquet.ParquetFile(file)
         rows, columns = opened.metadata.num_rows, opened.metadata.num_columns
-        if dialect.rules.keeps_codes and rows * columns > 4 * _FIRST_CELLS:
+        if rows * columns > 4 * _FIRST_CELLS:
             check_size(path, rows=rows, columns=columns)
             batch = next(opened.iter_batches(max(_FIRST_CELLS // columns, 10_000)))
             return _table(path, pyarrow.Table.from_batches([batch]), dialect), rows
     return None
 
 
-def read_parquet(path: Path, file: IO[bytes], dialect: Dialect) -> Table:
+def _read_whole(path: Path, opened: Any, dialect: Dialect) -> Table:
+    about = opened.metadata
+    size = sum(about.row_group(k).total_byte_size for k in range(about.num_row_groups))
+    check_size(path, size=size, rows=about.num_rows, columns=about.num_columns)
+    return _table(path, opened.read(), dialect)
+
+
+def read_parquet(
+    path: Path,
+    file: IO[bytes],
+    dialect: Dialect,
+    read: Callable[[Path, Any, Dialect], Table] = _read_whole,
+) -> Table:
+    """``read`` makes the table of pyarrow's opened file."""
     parquet = _pyarrow()
     dialect.form.append("Parquet")
     try:
         opened = parquet.ParquetFile(file)
-        about = opened.metadata
-        size = sum(about.row_group(k).total_byte_size for k in range(about.num_row_groups))
-        if not (about.num_rows and about.num_columns):
+        if not (opened.metadata.num_rows and opened.metadata.num_columns):
             raise InputError(f"{path} has no rows.")
-        if not dialect.rules.keeps_codes:
-            check_size(path, rows=about.num_rows)
-            table = Table(path, _as_format_1(opened.read().to_pandas()), None, dialect)
-        else:
-            check_size(path, size=size, rows=about.num_rows, columns=about.num_columns)
-            table = _table(path, opened.read(), dialect)
+        table = read(path, opened, dialect)
     except InputError:
         raise
-    except (OSError, ValueError, NotImplementedError) as error:
+    except (OSError, ValueError, OverflowError, NotImplementedError) as error:
         raise InputError(f"{path} is not a readable Parquet file: {first_line(error)}") from None
     if not table.columns:
         raise InputError(f"{path} has no column of numbers or text.")

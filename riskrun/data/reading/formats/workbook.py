@@ -9,7 +9,7 @@ from typing import Any
 from riskrun.data.columns.cells import Stored, as_cell
 from riskrun.data.dialect import Dialect, name_key
 from riskrun.data.limits import MAX_COLUMNS, check_size
-from riskrun.data.reading.delimited import Row
+from riskrun.data.reading.rows import Row
 from riskrun.errors import InputError, first_line, listing
 from riskrun.progress import log
 
@@ -102,7 +102,10 @@ def read_sheet(path: Path, content: bytes, dialect: Dialect) -> list[Row]:
     if len(found) > 1:
         log.warning(
             "%s has the sheets %s, and only %r is read. %s= picks another.",
-            *(path, listing(found, 8), chosen, dialect.key("sheet")),
+            path,
+            listing(found, 8),
+            chosen,
+            dialect.key("sheet"),
         )
     dialect.form.append(f"sheet {chosen!r}")
     return found[chosen]
