@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun.assessment.checks.doubts import Doubt
+from riskrun.assessment.checks.mixtures import several_models
 from riskrun.assessment.files import column_names as usual
 from riskrun.assessment.loss_table import MAX_MODELS
 from riskrun.data.reading.reader import Table
@@ -22,9 +23,12 @@ _SHORT = ("alpha", "lambda", "gamma", "c", "k", "depth")
 #: What numbers the repeats of one model on one example, or their times.
 _REPEAT = re.compile(
     r"(.+ )?(seed|random state|trial|epoch|fold|rep|repeat|repetition|replicate|sample|run|rollout"
-    r"|attempt|draw|rater|annotator|judge|year|month|week|day|date|hour|time|horizon|weights?)"
+    r"|attempt|draw|rater|annotator|judge|year|month|week|day|date|hour|time|horizon|weights?"
+    r"|period|position|turn|generation|completion|response|paraphrase|index|idx|split|resample)"
     r"( .+)?"
 )
+#: The same, if their values are consecutive.
+_ORDINALS = ("step", "iter", "iteration", "lead", "lag", "t", "i", "n", "no", "number")
 #: Fewer examples may have every value of a column by chance.
 FEW_EXAMPLES = 5
 
@@ -63,16 +67,18 @@ def has_equal_blocks(table: Table, name: str) -> bool:
     return bool(len(sizes) > 1 and 1 < sizes.min() == sizes.max())
 
 
-def _advice(name: str) -> str:
-    return f"If its values are models, set model={name}. To pool them, set 'drop=[{name}]'."
+def _numbers_repeats(table: Table, name: str) -> bool:
+    """Repeats are named so, or are counted from 0. A degree of 1, 2 or 3 is a setting."""
+    key, values = usual.words(name), table.numbers(name).values
+    if _REPEAT.fullmatch(key):
+        return True
+    return _is_consecutive(values) and (values.min() == 0 or key in _ORDINALS)
 
 
-def pooled_numbers(table: Table, name: str, example: str) -> Doubt | None:
-    """For a crossing column of numbers. Repeats are named so, or are counted 1, 2, 3, …"""
-    if _is_consecutive(table.numbers(name).values) or _REPEAT.fullmatch(usual.words(name)):
-        return None
-    finding = f"{table.path}: each {example} has a row for each {name}, and they were pooled"
-    return Doubt(finding, _advice(name))
+def pooled(table: Table, crossed: Sequence[str]) -> Doubt | None:
+    """For the columns that :func:`crossing` found, and that were not taken for settings."""
+    unexplained = [name for name in crossed if not _numbers_repeats(table, name)]
+    return several_models(str(table.path), unexplained)
 
 
 def pooled_blocks(table: Table, name: str, model: str | None) -> Doubt | None:
@@ -86,4 +92,5 @@ def pooled_blocks(table: Table, name: str, model: str | None) -> Doubt | None:
     if usual.words(name) in _SHORT and is_scattered:
         return None
     finding = f"{table.path}: each {name} has as many rows, and they were pooled as one model"
-    return Doubt(finding, _advice(name))
+    advice = f"If its values are models, set model={name}. To pool them, set 'drop=[{name}]'."
+    return Doubt(finding, advice)

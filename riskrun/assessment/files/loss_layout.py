@@ -201,7 +201,7 @@ class _Decision:
                 raise InputError(
                     f"{table.path} is in long format: each {layout.id} has a row for each {name}. "
                     f"If those are the models, set model={name}. To average them, set "
-                    f"id={layout.id}."
+                    f"id={layout.id} and 'drop=[{name}]'."
                 )
 
     def _settings(self) -> None:
@@ -210,12 +210,15 @@ class _Decision:
         example = layout.id or next(iter(layout.described.get("clusters", [])), None)
         if example is None or not self._repeats(example):
             return
+        # Names that are not averaged over are left to _refuse_long, or stay clusters.
+        is_averaged, pooled = self.keys.id is not None and layout.model is None, []
         for name in settings.crossing(table, self.free, [*self._sections(), example]):
             if settings.is_setting(table, name):
                 layout.settings.append(str(self._take(name)))
-            elif not is_text(table, name):
-                layout.left_out.append(str(self._take(name)))
-                layout.doubts.append(settings.pooled_numbers(table, name, example))
+            elif is_averaged or not is_text(table, name):
+                pooled.append(str(self._take(name)))
+        layout.left_out += pooled
+        layout.doubts.append(settings.pooled(table, pooled))
         if layout.settings and layout.id is None and not self._repeats(example):
             layout.id = layout.described.pop("clusters")[0]
 

@@ -17,6 +17,8 @@ Models = dict[str, ModelRows]
 
 #: What must be the same in every row of one example, and its name in a message.
 _SHARED = {"groups": "group", "classes": "label", "weights": "weight"}
+#: The share of their examples that different tasks may have in common, as MMLU's subjects do.
+_CHANCE_OVERLAP = 0.1
 
 
 def _tasks(rows: ModelRows) -> list[str]:
@@ -121,18 +123,20 @@ def _all_scored(models: Models, examples: Examples) -> tuple[Models, Examples, l
     return {name: rows.take(kept) for name, rows in models.items()}, examples, [caveat]
 
 
-def _warn_of_shared_documents(rows: ModelRows, examples: Examples) -> None:
-    """Two tasks may put the same questions in two ways."""
-    for what, digests in rows.documents.items() if len(_tasks(rows)) > 1 else ():
-        pairs = pd.DataFrame({"task": rows.facts["tasks"], what: digests}).drop_duplicates()
-        again = pairs[what].duplicated().sum()
-        if again > 0.1 * len(pairs) and examples.clusters is None:
-            log.warning(
-                "%s examples recur in another task, so they are not independent. cluster=%s "
-                "resamples them together.",
-                f"{again:,}",
-                what,
-            )
+def _cluster_shared_documents(rows: ModelRows, examples: Examples) -> None:
+    """Two tasks may put the same questions in two ways, and their rows are then dependent."""
+    if len(_tasks(rows)) < 2 or not rows.documents or examples.dependent:
+        return
+    ((what, digests),) = rows.documents.items()
+    pairs = pd.DataFrame({"task": rows.facts["tasks"], "digest": digests}).drop_duplicates()
+    if (again := pairs["digest"].duplicated().sum()) > _CHANCE_OVERLAP * len(pairs):
+        examples.clusters = digests
+        log.warning(
+            "%s examples recur in another task. They are resampled together, with no guarantee. "
+            "Give one task's logs at a time, or set 'drop=[%s]' if they are different examples.",
+            f"{again:,}",
+            what,
+        )
 
 
 def _warn_of_shape(models: int, examples: int) -> None:
@@ -169,7 +173,7 @@ def paired(models: Models, keys: LossFileKeys) -> LossTable:
             f"{len(examples.ids):,}",
             f"{len(set(examples.ids)):,}",
         )
-    _warn_of_shared_documents(next(iter(models.values())), examples)
+    _cluster_shared_documents(next(iter(models.values())), examples)
     _warn_of_shape(len(models), len(examples.ids))
     columns = {name: Column(r.losses, examples, where=r.where) for name, r in models.items()}
     checks.heed(doubts, columns.values())

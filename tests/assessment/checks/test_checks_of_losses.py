@@ -106,10 +106,15 @@ def test_settings_within_models_and_files():
     np.testing.assert_allclose([found[name] for name in expected], [*expected.values()])
 
 
-def test_other_numbers_that_may_be_settings_void_the_intervals(caplog):
-    save(**TWICE, width=np.repeat([64, 256], N))
+@pytest.mark.parametrize("values", [[64, 256], [1, 2], ["narrow", "wide"]], ids=str)
+def test_other_columns_that_may_be_settings_void_the_intervals(caplog, values):
+    save(**TWICE, width=np.repeat(values, N))
     assert read(losses="f.csv", id="id").reasons() and "set model=width" in caplog.text
     assert not read(losses="f.csv", model="width").reasons()
+    assert not read(losses="f.csv", id="id", drop=["width"]).reasons()
+
+
+def test_blocks_of_a_setting_void_the_intervals(caplog):
     save(loss=TWICE["loss"], lr=np.repeat([0.1, 0.01], N))
     assert read(losses="f.csv").reasons() and "set model=lr" in caplog.text
     np.testing.assert_equal(losses(losses="f.csv", model="lr"), {"0.1": A, "0.01": B})
@@ -121,7 +126,9 @@ def test_a_setting_of_each_model_or_of_the_examples_pools_nothing():
     assert not read(losses=save(loss=A, depth=np.arange(N) % 3 + 1), value="loss").reasons()
 
 
-@pytest.mark.parametrize(("name", "values"), [("seed", [42, 7]), ("go", [1, 2]), ("k", [0, 1])])
+@pytest.mark.parametrize(
+    ("name", "values"), [("seed", [42, 7]), ("go", [0, 1]), ("step", [1, 2]), ("k", [0, 1])]
+)
 def test_repeats_are_no_settings(name, values):
     table = read(losses=save(**TWICE, **{name: np.repeat(values, N)}), id="id")
     np.testing.assert_allclose(table.columns["loss"].losses, (A + B) / 2)

@@ -170,7 +170,7 @@ def _mismatch(
 
 
 def _metric(name: str, table: Table, figures: dict[str, Any], higher: bool | None) -> Metric:
-    metric = Metric(name, table.strict_numbers(name), higher)
+    metric = Metric(name, table.numbers(name).values, higher)
     scale: Callable[[float], float] = float
     if name.isdigit():
         metric.values = np.where(metric.values == _OTHER_LENGTH, np.nan, metric.values)

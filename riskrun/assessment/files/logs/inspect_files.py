@@ -45,10 +45,15 @@ def _member(archive: zipfile.ZipFile, name: str) -> Any:
 
 
 def is_archive(path: Path) -> bool:
-    if not zipfile.is_zipfile(path):
-        return path.suffix.lower() == ".eval" and _head(path).startswith(b"PK")
-    with _opened(path) as archive:
-        return any(name in _HEADERS for name in archive.namelist())
+    if not _head(path).startswith(b"PK"):
+        return False
+    if path.suffix.lower() == ".eval":
+        return True
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name in _HEADERS for name in archive.namelist())
+    except _DAMAGE:  # the table reader says what is wrong with it
+        return False
 
 
 def _head(path: Path) -> bytes:

@@ -51,6 +51,12 @@ class _Score(NamedTuple):
     def __str__(self) -> str:
         return self.scorer if self.key is None else f"{self.scorer}.{self.key}"
 
+    def is_named(self, scorer: str | None, name: str | None) -> bool:
+        """Whether an entry of the results means this score. It may give only one of the two."""
+        if scorer is None and name is None:
+            return False
+        return scorer in (None, self.scorer) and name in (None, self.key or self.scorer)
+
     def within(self, value: Any) -> Any:
         return value if self.key is None else dig(value, self.key)
 
@@ -123,10 +129,13 @@ class _Reader:
         self.unnamed = reducers[0] if len(reducers) == 1 else "mean"
         return self.wanted or reducers[0]
 
-    def _is_for(self, entry: dict[str, Any], score: _Score) -> bool:
-        scorer = entry.get("scorer") or entry.get("name")
-        is_own = scorer == score.scorer or (score.scorer == _ONLY_SCORER and len(self.figures) == 1)
-        return is_own and (entry.get("reducer") or self.unnamed) == self.reducer
+    def _is_of(self, entry: dict[str, Any], score: _Score) -> bool:
+        if score.scorer == _ONLY_SCORER and len(self.figures) == 1:
+            return True
+        return (entry.get("scorer") or entry.get("name")) == score.scorer
+
+    def _has_reducer(self, entry: dict[str, Any]) -> bool:
+        return (entry.get("reducer") or self.unnamed) == self.reducer
 
     def _scores(self) -> list[_Score]:
         """The headline's score, then the others in the order of the results."""
@@ -137,17 +146,13 @@ class _Reader:
                 found |= dict.fromkeys(_Score(scorer, key) for key in keys)
         first = [(self.headline.get("scorer"), self.headline.get("score"))]
         first += [(entry.get("scorer"), entry.get("name")) for entry in self.figures]
-        ranked = [
-            score
-            for scorer, name in first
-            for score in found
-            if (scorer or name) and scorer in (None, score.scorer)
-            if name in (None, score.key or score.scorer)
-        ]
+        ranked = [score for pair in first for score in found if score.is_named(*pair)]
         return list(dict.fromkeys([*ranked, *found]))
 
     def _reduced(self, score: _Score, epochs: list[list[float]]) -> list[float]:
-        logged = next((entry for entry in self.reductions if self._is_for(entry, score)), None)
+        """``epochs`` has each sample's scores, without the missing ones."""
+        own = (entry for entry in self.reductions if self._is_of(entry, score))
+        logged = next(filter(self._has_reducer, own), None)
         if logged is not None and self.reducer not in ("mean", "collect"):
             values = {str(row.get("sample_id")): row.get("value") for row in logged["samples"]}
             return [as_number(score.within(values.get(str(s[0].id)))) for s in self.samples]
@@ -157,32 +162,39 @@ class _Reader:
                 f"{self.path} does not hold what its reducer {self.reducer} made of the epochs. "
                 "Set filter=mean to average them."
             )
-        scored = ([value for value in values if not math.isnan(value)] for values in epochs)
-        return [reduce(values) if values else math.nan for values in scored]
+        return [reduce(values) if values else math.nan for values in epochs]
 
-    def _reported(self, score: _Score) -> dict[str, Any]:
+    def _figures(self, score: _Score) -> Iterator[dict[str, Any]]:
         for entry in self.figures:
-            is_own = score.key is None or entry.get("name") == score.key
-            if is_own and self._is_for(entry, score):
-                return entry.get("metrics") or {}
-        return {}
+            if self._is_of(entry, score) and score.key in (None, entry.get("name")):
+                yield entry
+
+    def _reported_mean(self, score: _Score) -> Any:
+        entry = next(filter(self._has_reducer, self._figures(score)), None)
+        means = (dig(entry, "metrics", name, "value") for name in ("accuracy", "mean"))
+        return next((mean for mean in means if mean is not None), None)
+
+    def _higher_is_better(self, score: _Score, raw: list[list[Any]]) -> bool | None:
+        """Inspect records no direction, but its grades and its accuracy have one."""
+        if any(value in GRADES for own in raw for value in own):
+            return True
+        if score.scorer in _SCORERS:
+            return _SCORERS[score.scorer]
+        return any(dig(entry, "metrics", "accuracy") for entry in self._figures(score)) or None
 
     def _metric(self, score: _Score) -> Metric:
         """Raises ValueError if the score is no number."""
         raw = [[score.within(e.values.get(score.scorer)) for e in s] for s in self.samples]
-        values = np.array(self._reduced(score, [list(map(as_number, own)) for own in raw]))
-        reported = self._reported(score)
-        is_graded = any(value in GRADES for own in raw for value in own)
-        figure = dig(reported, "accuracy", "value") if "accuracy" in reported else None
+        epochs = [[x for x in map(as_number, own) if not math.isnan(x)] for own in raw]
+        values = np.array(self._reduced(score, epochs))
         return Metric(
             str(score),
             values,
-            True if is_graded else _SCORERS.get(score.scorer, True if figure is not None else None),
+            self._higher_is_better(score, raw),
             column=".".join(filter(None, ["scores", score.scorer, "value", score.key])),
-            mismatch=mismatch(
-                mean_of(values), dig(reported, "mean", "value") if figure is None else figure
-            ),
+            mismatch=mismatch(mean_of(values), self._reported_mean(score)),
             derived=f"{self.reducer} of {self.epochs} epochs" if self.epochs > 1 else "",
+            lost_repeats=sum(self.epochs - len(own) for own in epochs if own),
         )
 
     def _row(self, epochs: list[_Epoch]) -> dict[str, Any]:

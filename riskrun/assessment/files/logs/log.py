@@ -31,6 +31,8 @@ class Metric:
     mismatch: str | None = None
     #: What was done to the field, such as "minus" or "max of 3 epochs".
     derived: str = ""
+    #: How many repeats have no score, of examples that have one from their other repeats.
+    lost_repeats: int = 0
 
     def __str__(self) -> str:
         return f"{self.name} ({self.derived})" if self.derived else self.name

@@ -61,6 +61,13 @@ def _not_the_tools_figure(log: Log, chosen: Chosen, keys: LossFileKeys) -> Doubt
     return Doubt(finding, advice, contradicts=not is_asked)
 
 
+def _lost_repeats(log: Log, chosen: Chosen) -> Doubt | None:
+    if not (count := chosen.metric.lost_repeats):
+        return None
+    finding = f"{log.table.path}: {count:,} epoch(s) have no {chosen.metric.name}"
+    return Doubt(finding, "Their samples are judged by their other epochs.", contradicts=False)
+
+
 def _measured_unalike(chosen: list[list[Chosen]], tasks: list[str]) -> list[Doubt | None]:
     """One model's mean of three epochs has a thinner tail than another's single score."""
     ways: dict[tuple[str, str], dict[str, None]] = {}
@@ -86,10 +93,12 @@ def _layout(log: Log, keys: LossFileKeys, alone: bool) -> Layout:
 
 def _values(log: Log, chosen: Chosen) -> Values:
     metric, table = chosen.metric, log.table
+    is_column = metric.column is None and metric.name in table.columns
+    if is_column:
+        table.strict_numbers(metric.name)  # a word is not a missing score
     if not np.isfinite(metric.values).any():
         raise InputError(f"{table.path} has no {metric.name} for any example. Choose with value=.")
-    boolean = metric.column is None and metric.name in table.columns
-    boolean = boolean and table.is_boolean(metric.name)
+    boolean = is_column and table.is_boolean(metric.name)
     return Values(metric.column or metric.name, metric.values, chosen.higher, boolean)
 
 
@@ -125,10 +134,9 @@ def read_logs(logs: Sequence[OwnedLog], keys: LossFileKeys, scores: bool, alone:
             continue
         log, layout = own.log, _layout(own.log, keys, alone)
         reading.parts += _parts(own, layout, metrics, keys)
-        reading.doubts += [
-            _unfinished(log),
-            *(_not_the_tools_figure(log, m, keys) for m in metrics),
-        ]
+        reading.doubts.append(_unfinished(log))
+        for each in metrics:
+            reading.doubts += [_not_the_tools_figure(log, each, keys), _lost_repeats(log, each)]
         names = [each.metric.name for each in metrics]
         others = [metric.name for metric in log.metrics if metric.name not in names]
         reading.decided[str(log.table.path)] = (

@@ -194,9 +194,15 @@ def test_a_results_file_alone_is_refused(refused):
     assert "--log_samples" in refused("assess scores=logs/m")
 
 
-def test_tasks_that_share_their_documents_get_a_warning(caplog):
+def test_tasks_that_share_their_documents_are_not_independent(caplog):
     write("m", rows({"acc": FEW}), "plain"), write("m", rows({"acc": MANY}), "cot")
-    losses(scores="logs")
+    assert len(set(LossFile(scores="logs").read().columns["m"].examples.clusters)) == N
     assert "60 examples recur in another task" in caplog.text
-    examples = LossFile(scores="logs", cluster="doc_hash").read().columns["m"].examples
-    assert len(set(examples.clusters)) == N
+    assert not LossFile(scores="logs", drop=["doc_hash"]).read().columns["m"].examples.dependent
+
+
+def test_words_matter_only_in_the_metric_that_is_assessed():
+    write("m", rows({"answer": ["yes"] * N, "acc": FEW, "f1": ["oops", *A[1:]]}))
+    np.testing.assert_array_equal(losses(scores="logs")["m"], 1 - FEW)
+    with pytest.raises(InputError, match="row 1 .*'oops'"):
+        losses(scores="logs", value="f1")

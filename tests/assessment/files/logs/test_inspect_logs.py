@@ -177,6 +177,12 @@ def test_samples_without_a_score_are_left_out_for_every_model(caplog):
     assert table.columns["a"].examples.ids[0] == "3"
 
 
+def test_a_sample_is_judged_by_the_epochs_that_have_a_score(caplog):
+    rows = samples(match=GRADES) + samples(2, match=[None, *GRADES[1:]])
+    np.testing.assert_array_equal(losses(scores=write("e.json", rows))["org/m"], LOSSES)
+    assert "1 epoch(s) have no match" in caplog.text
+
+
 @pytest.mark.parametrize("status", ["cancelled", "error", "started"])
 def test_an_unfinished_run_is_not_certified_and_yields_to_finished_ones(caplog, status):
     write("logs/cut.eval", samples(match=GRADES)[:25], created="2", status=status)
