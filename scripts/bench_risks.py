@@ -44,22 +44,16 @@ def main() -> None:
         ("lognormal", torch.empty(1_000_000).log_normal_(0, 2)),
     ):
         for risk in risks.resolve(["chi_square_1", "chi_square_19", "kl_0.1", "kl_3"]):
-            work = {
-                "riskrun": value_and_gradient(risk, values.clone().requires_grad_()),
-                "torch.sort": lambda values=values: torch.sort(values),
-            }
+            work = {"riskrun": value_and_gradient(risk, values.clone().requires_grad_())}
             show(f"{risk}, 1,000,000 {label} losses", race(work, 9))
 
     losses, defaults = torch.empty(1_000_000).exponential_(), risks.resolve(None)
-    for label, chosen in (
-        ("weights cached", lambda: defaults),
-        ("first call", lambda: risks.resolve(None)),
-    ):
-        work = {
-            "riskrun": lambda chosen=chosen: risks.evaluate(chosen(), losses),
-            "torch.sort": lambda: torch.sort(losses),
-        }
-        show(f"All {len(defaults)} default risks, 1,000,000 losses, {label}", race(work, 15))
+    work = {
+        "riskrun": lambda: risks.evaluate(defaults, losses),
+        "its first call": lambda: risks.evaluate(risks.resolve(None), losses),
+        "torch.sort": lambda: torch.sort(losses),
+    }
+    show(f"All {len(defaults)} default risks, 1,000,000 losses", race(work, 15))
 
 
 if __name__ == "__main__":

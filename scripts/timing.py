@@ -41,7 +41,7 @@ def show(work: str, times: Mapping[str, float], ours: str = "riskrun") -> None:
         for name, seconds in times.items()
         if name != ours
     ]
-    print(f"{work}: {ours} {duration(times[ours])}; " + "; ".join(rivals), flush=True)
+    print("; ".join([f"{work}: {ours} {duration(times[ours])}", *rivals]), flush=True)
 
 
 def peak_megabytes() -> float:

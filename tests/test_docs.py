@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT
+from lightgbm import LGBMRegressor
+from support import ROOT, houses
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -34,6 +35,29 @@ def test_the_examples_run(cli, monkeypatch, small_members, page):
         assert pd.read_csv("forecast/predictions.csv")["prediction"].between(5, 120).sum() == 5
         shortlist = pd.read_csv("verdict/shortlist.csv").query("risk == 'cvar_0.1'")
         assert list(shortlist["model"]) == ["run"]
+
+
+def test_the_readmes_table_workflow_runs(cli, small_members):
+    """The files that it names are the reader's own, so they are made here."""
+    text = (ROOT / "README.md").read_text("utf-8")
+    (block,) = re.findall(r"^```text\n(riskrun train dataset=table.*?)^```", text, re.S | re.M)
+    train, assess, predict = (shlex.split(line)[1:] for line in block.splitlines())
+    table, new = houses(300), houses(20, seed=1)
+    table.to_csv("houses.csv", index=False)
+    new.drop(columns="price").to_csv("new_houses.csv", index=False)
+    cli(*train, "plots=false")
+
+    table.index = pd.RangeIndex(1, len(table) + 1, name="id")
+    y, x = table.pop("price"), table.astype({"town": "category"})
+    fitted = pd.read_csv("run/splits.csv", index_col="id")["split"].sort_index() == "train"
+    rival = LGBMRegressor(n_jobs=1, verbose=-1).fit(x[fitted], y[fitted])
+    x[~fitted].assign(prediction=rival.predict)[["prediction"]].to_csv("lightgbm.csv")
+    cli(*assess, "plots=false")
+    cli(*predict)
+
+    (risks,), (forecast,) = (Path().glob(f"outputs/*/{n}.csv") for n in ("risks", "predictions"))
+    assert set(pd.read_csv(risks)["model"]) == {"run", "lightgbm"}
+    assert (pd.read_csv(forecast)["prediction"] - new["price"]).std() < 0.1 * new["price"].std()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
