@@ -24,6 +24,8 @@ Feature = Numeric | Categorical | Calendar
 
 #: The most indicators of a column with too many categories for one each.
 POOLED_INDICATORS = 200
+#: In a table of more encoded numbers than this, no column has more indicators than a pooled one.
+AMPLE_CELLS = 50_000_000
 #: The most indicators of any column, in a table that would otherwise be too large.
 FEW_INDICATORS = 30
 #: How many columns' faults a message explains. It names all of the columns.
@@ -144,10 +146,12 @@ class Encoder:
                 ]
             )
 
-        usual = pooling(MAX_INDICATORS, POOLED_INDICATORS)
-        if (length or len(table)) * usual.width <= MAX_CELLS:
-            return usual
-        return pooling(FEW_INDICATORS, FEW_INDICATORS)
+        length, encoder = length or len(table), pooling(MAX_INDICATORS, POOLED_INDICATORS)
+        if table.dialect.rules.since_3 and length * encoder.width > AMPLE_CELLS:
+            encoder = pooling(POOLED_INDICATORS, POOLED_INDICATORS)
+        if length * encoder.width > MAX_CELLS:
+            encoder = pooling(FEW_INDICATORS, FEW_INDICATORS)
+        return encoder
 
     @cached_property
     def width(self) -> int:

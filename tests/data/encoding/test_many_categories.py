@@ -82,6 +82,12 @@ def test_a_table_too_long_for_its_indicators_gets_fewer(monkeypatch):
     assert load(listings(2000, hosts=100)).task.input_shape == [30 + 2 + 1]
 
 
+def test_a_long_table_is_pooled_sooner_but_not_by_earlier_rules(monkeypatch):
+    monkeypatch.setattr(encoder, "AMPLE_CELLS", 100_000)
+    table = pd.DataFrame({"host": [f"h{k % 300}x" for k in range(3000)], "y": np.arange(3000) / 7})
+    assert [load(table, rules=rules).task.input_shape for rules in (2, 3)] == [[300], [202]]
+
+
 def test_one_message_names_every_column_at_fault(refused, monkeypatch):
     table = listings(200, hosts=40).assign(title=lambda t: "flat " + t["host"])
     monkeypatch.setattr(encoder, "MAX_CATEGORIES", 20)
