@@ -19,7 +19,7 @@ from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.preprocessing import KeepMissing
 from riskrun.data.reading.frames import as_table
 from riskrun.data.reading.reader import Table
-from riskrun.data.split import Data, Split, Task, TensorInputs
+from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError
 from riskrun.keys.training import Settings
 from riskrun.models import Architecture, Auto
@@ -131,11 +131,13 @@ class _RiskEstimator(BaseEstimator):
         elif len(set(targets[rows])) < 2:
             raise InputError("The rows to fit hold only one class, so there is nothing to learn.")
         self._columns = list(table.columns)
-        keeps_missing = isinstance(architecture.preprocess(), KeepMissing)
-        self.encoder_ = Encoder.fit(table, self._columns, [], rows, keeps_missing)
+        wanted = architecture.preprocess()
+        keeps_missing = isinstance(wanted, KeepMissing)
+        coded = isinstance(wanted, KeepMissing) and wanted.codes
+        self.encoder_ = Encoder.fit(table, self._columns, [], rows, keeps_missing, coded=coded)
         self.task_ = replace(task, input_shape=[self.encoder_.width])
         split = Split(
-            TensorInputs(self.encoder_.encode(table)),
+            self.encoder_.inputs(table),
             as_tensor(targets, "targets"),
             np.arange(len(y)),
             None if weights is None else as_tensor(weights, "weights"),

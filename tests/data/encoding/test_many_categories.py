@@ -16,6 +16,7 @@ from riskrun.data.split import TensorInputs
 from riskrun.errors import TooLarge
 from riskrun.models import Auto
 from riskrun.risks import Mean
+from riskrun.sklearn import RiskRegressor
 from riskrun.solvers.criterion import Criterion
 from riskrun.solvers.folds import effects
 from riskrun.solvers.folds.member import Folds
@@ -126,6 +127,14 @@ def test_a_blend_learns_the_rare_categories_too(has_classes, small_members):
         again = (found["prediction"] - rows["y"]) ** 2
         assert abs(riskrun.predict("r", {"host": "newcomer"})["prediction"][0]) < 0.5
     np.testing.assert_allclose(again, result.losses["test"], 1e-4, 1e-6)
+
+
+def test_an_estimator_learns_them_as_well(small_members):
+    rng = np.random.default_rng(0)
+    host, levels = rng.integers(1200, size=6000), rng.normal(size=1200)
+    x, y = pd.DataFrame({"host": [f"h{k}x" for k in host]}), levels[host]
+    model = RiskRegressor(objective="mean", model=Auto(folds=3, members=["category_trees"]))
+    assert model.fit(x[:5000], y[:5000]).score(x[5000:], y[5000:]) > 0.7
 
 
 def test_no_target_reaches_the_inputs_of_its_own_row_or_of_a_model_judged_on_it(monkeypatch):
