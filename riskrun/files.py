@@ -7,16 +7,21 @@ import math
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 from zipfile import ZipFile
 
 import numpy as np
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|-inf|[+-]")
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+#: The seconds to wait before each further try at a file that is in use.
+_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 1.0, 2.0)
+
+T = TypeVar("T")
 
 
 def full_path(path: str | os.PathLike[str]) -> Path:
@@ -30,6 +35,16 @@ def cache_dir() -> Path:
     return Path(os.environ.get("RISKRUN_CACHE") or default).expanduser()
 
 
+def patiently(action: Callable[[], T]) -> T:
+    """Windows refuses to replace a file while another process reads it, and the reverse."""
+    for pause in _PAUSES:
+        try:
+            return action()
+        except PermissionError:
+            time.sleep(pause)
+    return action()
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` only once it is completely on disk."""
@@ -40,7 +55,7 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        patiently(lambda: partial.replace(path))
     except OSError as error:
         if error.errno is None or error.filename not in (None, str(partial)):
             raise

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from riskrun.api.paths import AnyPath, as_paths, unused_path
+from riskrun.api.paths import AnyPath, as_paths, holds_output_dir, unused_path
 from riskrun.keys.assessment import Tuning
 from riskrun.reports.collect import Run, collect
 from riskrun.reports.risk_tables import TextTable
@@ -21,6 +21,7 @@ class Report:
     path: Path
 
 
+@holds_output_dir
 def report(
     folders: AnyPath | Sequence[AnyPath],
     *,

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from riskrun.api.paths import unused_path
+from riskrun.api.paths import holding
 from riskrun.keys.common import Output
 from riskrun.runs import new_output_dir
 from riskrun.training.world import World
@@ -14,8 +14,9 @@ from riskrun.training.world import World
 @contextmanager
 def output_folder(given: Any, label: str) -> Iterator[Path]:
     """The user's ``output_dir``, or a new one that is removed again if nothing is put into it."""
-    if path := unused_path(Output(output_dir=given).output_dir):
-        yield path
+    if path := Output(output_dir=given).output_dir:
+        with holding(path):
+            yield path
         return
     made = World.current().lead(lambda: new_output_dir(label))
     try:

@@ -20,6 +20,11 @@ def _saved_config(run: RunFolder) -> dict[str, Any]:
     sweep = SweepFolder(run.path.parent)
     if not run.has_config() and sweep.exists() and run.name in sweep.jobs():
         return sweep.jobs()[run.name]
+    if not run.has_config() and not run.has_dataset():
+        raise InputError(
+            f"{run.path} was stopped before it saved its configuration, so there is nothing to "
+            "continue. Give the train command again; it takes this folder."
+        )
     return run.config()
 
 

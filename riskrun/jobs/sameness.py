@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from riskrun.data.sources.own import items_digest
 from riskrun.data.split import Data, digest, fingerprint
 from riskrun.errors import InputError
 from riskrun.runs import RunFolder
@@ -10,7 +11,7 @@ from riskrun.runs.records import Identity
 _ADVICE = "Point dataset.path or dataset.root at the original"
 
 
-def labels_digest(data: Data) -> str:
+def _labels(data: Data) -> str:
     """A hash of what sorts the examples without being an input or a target."""
     return digest(
         *(
@@ -21,8 +22,23 @@ def labels_digest(data: Data) -> str:
     )
 
 
+def _with_items(found: str, data: Data) -> str:
+    """The fingerprint covers only a Dataset's first items, so a hash of all follows a ``+``."""
+    return f"{found}+{items}" if (items := items_digest(data)) else found
+
+
+def labels_digest(data: Data) -> str:
+    """A hash of what the fingerprint leaves out."""
+    return _with_items(_labels(data), data)
+
+
 def whole_digest(data: Data) -> str:
-    return digest(data.fingerprint(), labels_digest(data))
+    return _with_items(digest(data.fingerprint(), _labels(data)), data)
+
+
+def agrees(saved: str | None, current: str | None) -> bool:
+    """Whether a saved hash fits, as far as it goes. Earlier releases saved less, or none."""
+    return saved in (None, current, str(current).partition("+")[0])
 
 
 def changed_data(what: str) -> InputError:
@@ -33,7 +49,7 @@ def changed_data(what: str) -> InputError:
 
 
 def check_same_data(saved: Identity, current: Identity) -> None:
-    if saved.data != current.data or saved.labels not in (None, current.labels):
+    if saved.data != current.data or not agrees(saved.labels, current.labels):
         raise changed_data("run")
 
 

@@ -14,7 +14,7 @@ from riskrun.config.unused import used_settings
 from riskrun.data import Data
 from riskrun.errors import Diverged, InputError, RunFailed
 from riskrun.jobs.run import Job, run_configured
-from riskrun.jobs.sameness import changed_data, check_against_folder, whole_digest
+from riskrun.jobs.sameness import agrees, changed_data, check_against_folder, whole_digest
 from riskrun.progress import log, silenced
 from riskrun.runs import RunFolder, SweepFolder
 from riskrun.runs.sweep import unique_names
@@ -61,7 +61,7 @@ def check_jobs(jobs: Mapping[str, RunConfig], cache: DataCache, runs_here: bool)
 
 
 def _check_planned(config: RunConfig, planned: str | None, found: str) -> None:
-    if planned not in (None, found):
+    if not agrees(planned, found):
         if "_target_" not in config.parts["dataset"]:
             raise changed_data("sweep")
         log.warning("dataset._target_ gave other data than when the sweep was planned.")

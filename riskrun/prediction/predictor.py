@@ -56,7 +56,7 @@ class Predictor:
         placed = lent(self.module, runner.device) if self._travels else nullcontext()
         try:
             self.module.eval()
-            with placed, runner.session(), torch.no_grad(), bar:
+            with placed, runner.session(seeds=False), torch.no_grad(), bar:
                 chunks = rows.split(runner.hardware.chunk_size)
                 for chunk, batch in zip(chunks, inputs.batches(chunks), strict=True):
                     parts.append(self._columns(batch))

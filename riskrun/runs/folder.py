@@ -6,13 +6,14 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
 from filelock import FileLock, Timeout
 
 from riskrun.errors import InputError, first_line
+from riskrun.files import patiently
 
 FORMAT_VERSION = 3
 
@@ -38,9 +39,46 @@ def new_output_dir(label: str) -> Path:
     raise InputError(f"{stem.parent} is not a folder. Set output_dir.")
 
 
+def _holds_results(path: Path) -> bool:
+    """Hidden files are none. Nor is the lone record of a run that was killed as it began."""
+    shown = [entry.name for entry in path.iterdir() if not entry.name.startswith(".")]
+    if shown == ["run.json"]:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            record = json.loads((path / "run.json").read_bytes())
+            return not ("riskrun" in record["versions"] and record["status"] == "running")
+    return bool(shown)
+
+
+def _being_written(path: Path) -> InputError:
+    return InputError(f"Another process is writing to {path}. Wait for it, or stop it.")
+
+
+@contextmanager
+def reserved(path: Path) -> Iterator[None]:
+    """Keep an unused folder for this command alone. If nothing is put there, no trace stays."""
+    check_unused(path)
+    made = [place for place in (path, *path.parents) if not place.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path / ".reserved", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise _being_written(path) from None
+    try:
+        check_unused(path)  # another process may have come and gone since the first look
+        yield
+    finally:
+        with suppress(OSError):  # Windows removes it on release
+            (path / ".reserved").unlink()
+        lock.release()
+        with suppress(OSError):
+            for place in made:
+                place.rmdir()
+
+
 def check_unused(path: Path) -> None:
-    """Refuse a place that holds anything but hidden files, or that cannot be written."""
-    if path.is_dir() and any(not entry.name.startswith(".") for entry in path.iterdir()):
+    """Refuse a place that holds results, or that cannot be written."""
+    if path.is_dir() and _holds_results(path):
         resumable = (path / "run.json").exists() or (path / "sweep.json").exists()
         advice = f", or continue with: riskrun resume '{path}'" if resumable else "."
         raise InputError(
@@ -71,7 +109,7 @@ class Folder:
     def record(self) -> dict[str, Any]:
         path = self.path / self.record_name
         try:
-            record = json.loads(path.read_bytes())
+            record = json.loads(patiently(path.read_bytes))
             version = int(record["format_version"])
             for key, kind in self.required.items() if version <= FORMAT_VERSION else ():
                 if not isinstance(record[key], kind):
@@ -89,9 +127,7 @@ class Folder:
         try:
             lock.acquire()
         except Timeout:
-            raise InputError(
-                f"Another process is writing to {self.path}. Wait for it, or stop it."
-            ) from None
+            raise _being_written(self.path) from None
         try:
             for leftover in self.path.glob(".*.partial"):
                 leftover.unlink(missing_ok=True)

@@ -74,7 +74,8 @@ class History:
 class Identity(NamedTuple):
     """What must not change between two sittings: the fixed settings, and the data's hash.
 
-    ``labels`` is the hash of the examples' groups, clusters and times. Format 1 has none.
+    ``labels`` is the hash of the examples' groups, clusters and times, and of all a ``Dataset``'s
+    items. Format 1 has none.
     """
 
     settings: dict[str, Any]

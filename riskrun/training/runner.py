@@ -125,11 +125,15 @@ class ModelRunner:
         return any(isinstance(part, _BatchNorm) for part in self.model.modules())
 
     @contextmanager
-    def session(self) -> Iterator[None]:
-        """Switch on the device's fast kernels, and leave the caller's global state as it was."""
+    def session(self, seeds: bool = True) -> Iterator[None]:
+        """Switch on the device's fast kernels, and leave the caller's global state as it was.
+
+        Work that ``seeds`` nothing leaves the random stream alone, since putting that back would
+        make other threads draw the same numbers again.
+        """
         on_cuda = self.device.type == "cuda"
         kernels = _fast_kernels(self.hardware.precision == "tf32") if on_cuda else nullcontext()
-        with torch.random.fork_rng([self.device] if on_cuda else []), kernels:
+        with torch.random.fork_rng([self.device] if on_cuda else [], enabled=seeds), kernels:
             try:
                 yield
             finally:
