@@ -47,7 +47,8 @@ class _Evidence:
         self.top = outputs if self.chances is None else outputs.argmax(1)
         self.width, self.rows = width, np.arange(len(labels))
         self.codes, self.classes = pd.factorize(labels)
-        self.means = self._sums(self.rows).sum(0) / len(labels)
+        shares = np.bincount(self.top, minlength=width) / len(labels)
+        self.means = shares if self.chances is None else self.chances.mean(0)
 
     def _sums(self, rows: np.ndarray) -> np.ndarray:
         """The outputs of each class's rows, added up."""
@@ -106,7 +107,7 @@ def _natural(name: str) -> list[tuple[int, str]]:
     return [(int(part), "") if part.isdecimal() else (-1, part) for part in parts]
 
 
-def _usual_orders(names: Sequence[str], labels: np.ndarray) -> Iterator[list[str]]:
+def _usual_orders(names: Sequence[str], classes: Sequence[str]) -> Iterator[list[str]]:
     """The orders in which libraries number classes."""
     yield sorted(names, key=_natural)
     yield sorted(names)
@@ -115,7 +116,7 @@ def _usual_orders(names: Sequence[str], labels: np.ndarray) -> Iterator[list[str
     numbers = [number for name in names if (number := as_number(name)) is not None]
     for step in (1, -1) if len(numbers) == len(names) else ():
         moved = np.array([shortest(number + step) for number in numbers])
-        if len(set(spelled := respell(moved, pd.unique(labels)).tolist())) == len(names):
+        if len(set(spelled := respell(moved, classes).tolist())) == len(names):
             yield spelled
 
 
@@ -132,12 +133,12 @@ def better_order(outputs: np.ndarray, names: Sequence[str], labels: np.ndarray) 
 
     ``outputs`` has the probabilities ``[examples, names]``, or each prediction's place in those.
     """
-    if max(len(names), len(pd.unique(labels))) > MAX_CLASSES:
-        return None
     evidence = _Evidence(outputs, len(names), labels)
+    if max(len(names), len(evidence.classes)) > MAX_CLASSES:
+        return None
     own = best = evidence.order_of(names)
     found = list(names)
-    for usual in _usual_orders(names, labels):
+    for usual in _usual_orders(names, evidence.classes):
         order = evidence.order_of(usual)
         gains = evidence.lift(order) - evidence.lift(best)
         if evidence.is_far_better(order, best) and wins(gains):

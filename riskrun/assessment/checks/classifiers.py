@@ -128,10 +128,11 @@ class ClassifierChecks:
         """A threshold that favours a rare class costs accuracy, and is still better than chance."""
         labels, guess = self.answers.labels, 1 / len(self.classes)
         accuracy = (labels == self.truth).mean()
-        shares = [pd.Series(x).value_counts(normalize=True) for x in (labels, self.truth)]
-        by_chance = shares[0].mul(shares[1]).sum()
         is_poor = accuracy < guess - 3 * np.sqrt(guess * (1 - guess) / len(labels))
-        if not is_poor or accuracy > by_chance + 1e-9 or len(self.classes) == 1:
+        if not is_poor or len(self.classes) == 1:
+            return None
+        shares = [pd.Series(x).value_counts(normalize=True) for x in (labels, self.truth)]
+        if accuracy > shares[0].mul(shares[1]).sum() + 1e-9:
             return None
         return Doubt(
             f"{self.answers.source} is right on {accuracy:.1%} of the examples, less than a guess",
@@ -141,8 +142,9 @@ class ClassifierChecks:
         )
 
     def _classes_without_probability(self) -> Doubt | None:
-        lacking = self.truth[~pd.Index(self.truth).isin(self.answers.chances)]
-        if not (self.answers.complete and len(lacking)):
+        if not self.answers.complete:
+            return None
+        if not len(lacking := self.truth[~pd.Index(self.truth).isin(self.answers.chances)]):
             return None
         return Doubt(
             f"{self.answers.source} has no probability for the class of {len(lacking):,} "

@@ -23,8 +23,10 @@ UNCLEAR = Doubt(
 
 def _kind(truth: np.ndarray, predicted: np.ndarray) -> Kind | None:
     """What one model's predictions say. Classes are hit exactly, and amounts are missed nearly."""
+    known = ~np.isnan(truth + predicted)
+    truth, predicted = truth[known], predicted[known]
     wrong = predicted != truth
-    if wrong.mean() <= 0.5:
+    if wrong.sum() <= len(wrong) / 2:
         return "classes"
     ranks = pd.DataFrame({"truth": truth[wrong], "predicted": predicted[wrong]}).rank()
     closeness = ranks.corr().iloc[0, 1]

@@ -170,8 +170,7 @@ class _Reading:
 
     def _mixture(self, sheet: Sheet) -> Doubt | None:
         others = unclaimed(sheet.table, self.keys, sheet.target, *sheet.answers)
-        crossed = mixtures.crossing(sheet.table, others, sheet.ids, sheet.target)
-        return mixtures.several_models(sheet.source, crossed)
+        return mixtures.several_models(sheet.table, others, sheet.ids, sheet.target)
 
     def _described(self, examples: Examples) -> Examples:
         """With the columns that keys name, from the first table that has them."""

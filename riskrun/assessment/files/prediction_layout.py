@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -129,12 +130,13 @@ def _id_columns(table: Table, free: list[str]) -> list[str]:
 
 
 def _shares(table: Table, names: list[str]) -> dict[str, np.ndarray]:
-    """Those of the columns that lie between 0 and 1."""
+    """Those of the columns that lie between 0 and 1. A few damaged cells are refused later."""
     shares = {}
     for name in names:
         with suppress(InputError):  # it is no concern here how another column's numbers are written
             values = table.numbers(name).values
-            if ((values >= -OVERSHOOT) & (values <= 1 + OVERSHOOT)).all():
+            known = values[~np.isnan(values)]
+            if len(known) > 0.8 * len(values) and (abs(known - 0.5) <= 0.5 + OVERSHOOT).all():
                 shares[name] = values
     return shares
 
@@ -144,7 +146,7 @@ def _families(shares: dict[str, np.ndarray], classes: list[str]) -> Iterator[lis
     names = list(shares)
     yield names
     named = np.isin(respell(np.array(names), classes), classes)
-    yield [name for k, name in enumerate(names) if named[k] or np.ptp(shares[name]) > 0]
+    yield [name for k, name in enumerate(names) if named[k] or np.nanstd(shares[name]) > 1e-12]
     for prefix in _PREFIXES:
         starts = [match and match[0] for name in names for match in [prefix.match(name)]]
         for start in dict.fromkeys(filter(None, starts)):
@@ -174,13 +176,13 @@ def _unnamed_chances(sheet: Sheet, free: list[str], has_order: bool) -> dict[str
     labelled = [name for name in (sheet.prediction, sheet.target) if name]
     seen = [pd.unique(table.cells(name)).astype(str) for name in labelled]
     for names in _families(shares, sorted({label for labels in seen for label in labels})):
-        if len(names) < 2 or (abs(sum(shares[name] for name in names) - 1) > ROUNDING).any():
+        if len(names) < 2 or np.any(abs(sum(shares[name] for name in names) - 1) > ROUNDING):
             continue
         if not table.has_header:
             return {str(k): name for k, name in enumerate(names)}
         namings = list(_namings(names))
-        for own in namings if seen else ():
-            if set(respell(seen[0], list(own))) <= set(own):
+        for labels, own in product(seen, namings):
+            if set(respell(labels, list(own))) <= set(own):
                 return own
         if not sheet.prediction or (has_order and column_positions(list(namings[-1]))):
             return namings[-1]

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from riskrun.assessment.checks.mixtures import crossing
 from riskrun.assessment.files import column_names as usual
 from riskrun.assessment.files.matching import POOLED, read_names
 from riskrun.assessment.files.prediction_layout import unclaimed
@@ -41,13 +40,21 @@ def _by_column(table: Table, keys: PredictionKeys) -> _Models | None:
     return [name], rows
 
 
+def _has_every_example(table: Table, name: str, example: str) -> bool:
+    """Whether the column varies, and each of its values was tried on nearly all the examples."""
+    pairs = pd.DataFrame({"id": table.columns[example], "value": table.columns[name]})
+    ids, values = pairs.nunique()
+    return bool(values > 1 and len(pairs.drop_duplicates()) >= 0.9 * ids * values)
+
+
 def _by_tuning(table: Table, keys: PredictionKeys) -> _Models | None:
     """R's caret and tidymodels save the held-out predictions of every candidate in one table."""
     free = unclaimed(table, keys, keys.target, keys.prediction, keys.probability)
     if {"pred", "obs", "rowIndex"} <= set(table.columns):
-        names = crossing(table, [n for n in free if n not in ("pred", "obs")], ["rowIndex"], "obs")
+        others = [name for name in free if name not in ("pred", "obs", "Resample")]
+        names = [name for name in others if _has_every_example(table, name, "rowIndex")]
     elif ".row" in table.columns and ".config" in free:
-        names = crossing(table, [".config"], [".row"], None)
+        names = [".config"] if _has_every_example(table, ".config", ".row") else []
     else:
         return None
     if not names:

@@ -113,7 +113,8 @@ def _check_provenance(
     if data is not None and (given := origin.input_table(len(sheet.table))) is not None:
         ours = Rows.of(given, sheet.rows, keys.drop or [])
         finding = checks.same_table(ours, Rows.of(*data))
-    elif saved is not None and sheet.prediction and _other_predictions(sheet, saved):
+    can_compare = not (finding or keys.drop) and sheet.prediction
+    if can_compare and saved is not None and _other_predictions(sheet, saved):
         finding = f"{origin.run} predicts otherwise for the examples that are assessed"
     if finding:
         raise matching.OtherExamples(

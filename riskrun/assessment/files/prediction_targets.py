@@ -30,11 +30,11 @@ def needs_classes(loss: AnyLoss) -> bool | None:
     return None if kind == "any" else True
 
 
-def _all_numbers(sheet: Sheet, name: str | None) -> np.ndarray | None:
-    if name is None:
+def _numbers(sheet: Sheet, name: str | None) -> np.ndarray | None:
+    """A column of numbers, with NaN for any stray word. None for a column of words."""
+    if name is None or not (numbers := sheet.table.numbers(name)).mostly_numeric:
         return None
-    values = sheet.table.numbers(name).values[sheet.rows]
-    return values if np.isfinite(values).all() else None
+    return numbers.values[sheet.rows]
 
 
 def guess_classes(sheets: Sequence[Sheet]) -> tuple[bool, Doubt | None]:
@@ -49,9 +49,9 @@ def guess_classes(sheets: Sequence[Sheet]) -> tuple[bool, Doubt | None]:
     if fractions := [sheet.numbers(str(sheet.prediction)) for sheet in with_fractions]:
         are_probabilities = all(0 <= x.min() <= x.max() <= 1 for x in fractions)
         return are_probabilities and len(in_order(key.labels(str(key.target)))) == 2, None
-    if (truth := _all_numbers(key, key.target)) is None:
+    if (truth := _numbers(key, key.target)) is None:
         return True, None
-    predictions = [_all_numbers(sheet, sheet.prediction) for sheet in sheets]
+    predictions = [_numbers(sheet, sheet.prediction) for sheet in sheets]
     kind = whole_numbers.kind_of(truth, [x for x in predictions if x is not None])
     return kind != "values", whole_numbers.UNCLEAR if kind == "unclear" else None
 

@@ -151,7 +151,9 @@ def _classes_of(
         return [classes[k] for k in positions]
     if not set(spelled) & set(classes):
         advice = "Name each column probability_<class>."
-        if positions:
+        if positions and len(columns) < len(classes):
+            advice = f"Those are more than its {len(columns):,} outputs: is a target misspelt?"
+        elif positions:
             advice = f"Name the model's {len(columns):,} classes in their order, with classes=."
         raise InputError(
             f"{source} has probabilities for {listing(columns, 5)}, and the classes are "

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ def _plain(label: str) -> str:
     return "".join(letter for letter in letters if unicodedata.category(letter) != "Cf")
 
 
+@lru_cache(maxsize=2**14)
 def spelling(label: str) -> str:
     """What is left of a label without its case, its spacing and the form of its number."""
     number = as_number(plain := _plain(label))

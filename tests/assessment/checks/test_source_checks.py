@@ -114,6 +114,9 @@ def test_repeats_panels_and_balanced_parts_are_no_mixtures(caplog):
     assert assessed(predictions=save("m.csv", seeds), id="rowIndex")[1]
     panel = {"shop_id": np.arange(N) // 3, "month": np.arange(N) % 3, "y": ORDER / 7, "pred": 4.5}
     assert assessed(predictions=save("m.csv", panel), cluster="shop_id")[1]
+    slices = {"scan_id": np.arange(20 * N) // 20, "y": TRUTH.repeat(20), "pred": TRUTH.repeat(20)}
+    slices["contrast"] = np.random.default_rng(1).integers(0, 2, 20 * N)
+    assert assessed(predictions=save("m.csv", slices), id="scan_id")[1]
     for truth in (np.arange(N) % 2, np.arange(N) // 10 % 3):
         parts = {"site": np.arange(N) // 30, "y": truth, "pred": truth}
         assert assessed(predictions=save("m.csv", parts))[1]
@@ -192,3 +195,19 @@ def test_another_librarys_predictions_for_other_rows(run, cli, refused):
     assert "disagree on the area" in refused(f"{run} predictions=m.csv")
     with pytest.raises(InputError, match="pandas indexes"):
         riskrun.assess_runs("r", predictions={"m": backwards["price"]})
+
+
+def test_a_damaged_cell_changes_no_reading(refused):
+    frame = candidates(cp=[0.2]).astype(object)
+    frame.iloc[3, 3] = "#DIV/0!"
+    assert "row 4 (line 5), column 'No'" in refused("assess", "predictions=" + save("m.csv", frame))
+    save("m.csv", {"y": [*1000 * ORDER, "unknown"], "pred": [*1000 * ORDER + 7, "unknown"]})
+    assert "column 'y'" in refused("assess predictions=m.csv")
+
+
+def test_a_probability_that_constant_predictions_leave_open_is_held_against_the_targets(caplog):
+    rare = ORDER < 6
+    save("m.csv", {"y": 1 * rare, "pred": 1, "prob": 0.1 + np.arange(N) / 6000})
+    assert not assessed(predictions="m.csv", loss="brier")[1] and "swapped" in caplog.text
+    means, earned = assessed(predictions="m.csv", loss="brier", classes=[0, 1])
+    assert means["m"] == pytest.approx(0.18, abs=0.005) and earned
