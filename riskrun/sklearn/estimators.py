@@ -107,7 +107,7 @@ class _RiskEstimator(BaseEstimator):
 
     def _architecture(self, rows: int) -> Architecture:
         made = self._given_model()
-        if isinstance(made, Auto) and made.folds == Auto.folds:
+        if isinstance(made, Auto) and made.folds == Auto().folds:
             # A search's smallest splits must not fail for their size.
             return replace(made, folds=max(2, min(made.folds, rows // FOLD_ROWS)))
         return made
