@@ -53,6 +53,26 @@ def certified() -> None:
             print(f"  n={n}, {name}: {', '.join(shares)}")
 
 
+def single() -> None:
+    """One model and one risk, so that its own test gets as much of delta as it ever does."""
+    cases = [
+        ("0/1", "mean", 1.0 * (GRID > 0.8), 1),
+        ("continuous", "mean", GRID**2, 1),
+        ("exponential", "value_at_risk_0.2", -np.log(GRID), None),
+        ("exponential", "exceedance_2", -np.log(GRID), None),
+    ]
+    print(f"Certified intervals at delta={DELTA}: the share of trials with a miss")
+    for label, name, population, bound in cases:
+        risk, rng, shares = risks.parse(name), np.random.default_rng(0), []
+        certifier = Certifier([risk], bound, "band", 1, DELTA, False, binary=label == "0/1")
+        for n in (30, 300, 3000):
+            samples = rng.choice(population, (TRIALS, 1, n))
+            lower, upper = np.array([certifier.certify(x)[0][0, 0] for x in samples]).T
+            truth = float(risk(population))
+            shares.append(f"n={n} {((truth < lower) | (truth > upper)).mean():.1%}")
+        print(f"  {name} of {label} losses: {', '.join(shares)}")
+
+
 def rows() -> None:
     chosen, rng = risks.resolve(None), np.random.default_rng(0)
     above = np.r_[np.linspace(1, 1e-3, 200_000), np.geomspace(1e-3, 1e-40, 200_000)[1:]]
@@ -141,6 +161,6 @@ def seeds() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (certified, rows, spikes, dependent, seeds)}
+    parts = {part.__name__: part for part in (certified, single, rows, spikes, dependent, seeds)}
     for name in sys.argv[1:] or parts:
         parts[name]()
