@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from riskrun.assessment.checks import Doubt, mixtures, warn_of
+from riskrun.assessment.checks import Doubt, warn_of
 from riskrun.assessment.checks.classifiers import ClassifierChecks, spelled_alike
 from riskrun.assessment.checks.skill import no_better_than_constant
+from riskrun.assessment.checks.stacks import stacked_models
 from riskrun.assessment.files import matching
 from riskrun.assessment.files import prediction_targets as targets
 from riskrun.assessment.files.array_files import as_columns
@@ -170,7 +171,7 @@ class _Reading:
 
     def _mixture(self, sheet: Sheet) -> Doubt | None:
         others = unclaimed(sheet.table, self.keys, sheet.target, *sheet.answers)
-        return mixtures.several_models(sheet.table, others, sheet.ids, sheet.target)
+        return stacked_models(sheet.table, others, sheet.ids, sheet.target)
 
     def _described(self, examples: Examples) -> Examples:
         """With the columns that keys name, from the first table that has them."""
