@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from loan_cases import train_both
 from simulated_gpu.plugin import (  # noqa: F401
     pytest_addoption,
     pytest_configure,
@@ -120,3 +121,8 @@ def small_members(monkeypatch):
         }
 
     monkeypatch.setattr(solver, "roster", shortened)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    return train_both(tmp_path_factory.mktemp("loans"))

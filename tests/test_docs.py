@@ -35,14 +35,16 @@ def test_the_examples_run(cli, monkeypatch, small_members, page):
         assert pd.read_csv("forecast/predictions.csv")["prediction"].between(5, 120).sum() == 5
         shortlist = pd.read_csv("verdict/shortlist.csv").query("risk == 'cvar_0.1'")
         assert list(shortlist["model"]) == ["run"]
+        window = pd.read_csv("promised/predictions.csv")
+        assert (window["upper"] - window["lower"]).between(2, 60).sum() == 5
 
 
 def test_the_readmes_table_workflow_runs(cli, small_members):
     """The files that it names are the reader's own, so they are made here."""
     text = (ROOT / "README.md").read_text("utf-8")
     (block,) = re.findall(r"^```text\n(riskrun train dataset=table.*?)^```", text, re.S | re.M)
-    train, assess, predict = (shlex.split(line)[1:] for line in block.splitlines())
-    table, new = houses(300), houses(20, seed=1)
+    train, assess, control, predict = (shlex.split(line)[1:] for line in block.splitlines())
+    table, new = houses(500), houses(20, seed=1)
     table.to_csv("houses.csv", index=False)
     new.drop(columns="price").to_csv("new_houses.csv", index=False)
     cli(*train, "plots=false")
@@ -53,11 +55,15 @@ def test_the_readmes_table_workflow_runs(cli, small_members):
     rival = LGBMRegressor(n_jobs=1, verbose=-1).fit(x[fitted], y[fitted])
     x[~fitted].assign(prediction=rival.predict)[["prediction"]].to_csv("lightgbm.csv")
     cli(*assess, "plots=false")
+    cli(*control, "plots=false")
     cli(*predict)
 
     (risks,), (forecast,) = (Path().glob(f"outputs/*/{n}.csv") for n in ("risks", "predictions"))
     assert set(pd.read_csv(risks)["model"]) == {"run", "lightgbm"}
     assert (pd.read_csv(forecast)["prediction"] - new["price"]).std() < 0.1 * new["price"].std()
+    assert (
+        new["price"].between(*pd.read_csv(forecast)[["lower", "upper"]].T.to_numpy()).mean() > 0.7
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

@@ -2,6 +2,7 @@
 
 from riskrun.api.assessing import Assessment, assess, complexity
 from riskrun.api.calibrating import calibrate
+from riskrun.api.controlling import ControlResult, control
 from riskrun.api.predicting import load, predict
 from riskrun.api.pretrained import assess_models
 from riskrun.api.reporting import report
@@ -11,6 +12,7 @@ from riskrun.prediction.predictor import Predictor
 
 __all__ = [
     "Assessment",
+    "ControlResult",
     "Predictor",
     "TrainResult",
     "assess",
@@ -18,6 +20,7 @@ __all__ = [
     "assess_runs",
     "calibrate",
     "complexity",
+    "control",
     "load",
     "predict",
     "report",

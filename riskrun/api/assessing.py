@@ -7,24 +7,28 @@ from typing import Any
 from riskrun import __version__, files
 from riskrun import risks as risk_library
 from riskrun.api.paths import AnyPath, unused_path
-from riskrun.api.sources import gather, losses_table
+from riskrun.api.sources import gather, is_model, losses_table
+from riskrun.assessment.analysis.change import compare_periods
 from riskrun.assessment.analysis.compare import compare, shortlist
 from riskrun.assessment.analysis.complexity import Complexity, measure_complexity
 from riskrun.assessment.analysis.groups import assess_groups
 from riskrun.assessment.analysis.intervals import Intervals, estimate
 from riskrun.assessment.analysis.methods import compare_methods
+from riskrun.assessment.analysis.rates import among
 from riskrun.assessment.analysis.tail import describe_tail, warn_of_small_groups
 from riskrun.assessment.loss_table import LossTable
-from riskrun.assessment.result import Assessment
+from riskrun.assessment.result import Assessment, Change
 from riskrun.bounds.bootstrap import MAX_RESAMPLES, resamples_needed
 from riskrun.data.arrays import on_host
+from riskrun.errors import InputError
 from riskrun.keys.assessment import AssessSettings, ComplexitySettings, LossFileKeys, PredictionKeys
 from riskrun.keys.common import Hardware
 from riskrun.options import Options, check_keys, takes
 from riskrun.risks import Risk
 from riskrun.risks.catalog import Risks
 from riskrun.runs import FORMAT_VERSION
-from riskrun.training.losses import Loss, LossFunction
+from riskrun.training.decisions import RATES
+from riskrun.training.losses import Loss, LossFunction, with_decision_keys
 from riskrun.training.placement import returned_home
 from riskrun.training.world import World
 
@@ -59,7 +63,8 @@ def assess(
     model, or files. With held-out ``data``, as :func:`riskrun.train` takes it, it is instead a
     model or a mapping of models, which are run on the data under ``loss``: modules, or fitted
     models with a ``predict`` method. In its place, ``scores`` takes the same where higher is
-    better, and ``predictions`` takes files or a mapping of frames or arrays.
+    better, and ``predictions`` takes files or a mapping of frames or arrays. With any of
+    those three, ``data`` is the same for a later period, which is assessed and compared with them.
 
     ``keys`` are those of ``riskrun assess``. ``truth``, ``cluster`` and ``time`` may also hold a
     value for each example. Nothing is written without ``output_dir``.
@@ -68,9 +73,21 @@ def assess(
     chosen, path = risk_library.resolve(risks), unused_path(output_dir)
     given = on_host({"weights": weights, "groups": groups})
     models = losses.values() if isinstance(losses, Mapping) else [losses]
-    with returned_home(*models):
-        table = gather(on_host(losses), on_host(data), loss, hardware, given, on_host(keys))
-    return assess_table(table, chosen, settings, path)
+    loss, (losses, data, keys) = with_decision_keys(loss, settings), on_host((losses, data, keys))
+    if data is None or any(map(is_model, models)):
+        with returned_home(*models):
+            table = gather(losses, data, loss, hardware, given, keys)
+        return assess_table(table, chosen, settings, path)
+    if any(value is not None for value in (weights, groups, keys.get("truth"))):
+        raise InputError(
+            "With data= as a later period, each period needs its own targets, weights and groups. "
+            "Give them as columns of both."
+        )
+    earlier = gather(losses, None, loss, hardware, dict(given), keys)
+    replaced = {kind: data for kind in ("scores", "predictions") if keys.get(kind) is not None}
+    later = gather(None if replaced else data, None, loss, hardware, given, keys | replaced)
+    change = compare_periods(earlier, later, chosen, settings)
+    return assess_table(later, chosen, settings, path, change=change)
 
 
 def assess_table(
@@ -79,19 +96,23 @@ def assess_table(
     settings: AssessSettings,
     path: Path | None,
     methods: Mapping[str, Mapping[Any, str]] | None = None,
+    change: Change | None = None,
 ) -> Assessment:
     """``methods`` has the names of each method's models, by their seeds."""
+    table = among(table, settings.positive)
     intervals = estimate(table, chosen, settings, compare=True)
     columns, values, pairs = intervals.table.columns, intervals.frame(), compare(intervals)
-    tail = describe_tail(columns, "model", chosen, settings.tail)
+    tail = describe_tail(columns, "model", chosen, settings.tail, settings.positive)
     result = Assessment(
         values, pairs, tail, intervals.statement(), table, path, shortlist=shortlist(values, pairs)
     )
+    result.periods = change
     if "groups" in tail:
         warn_of_small_groups(next(c for c in columns.values() if c.examples.groups is not None))
         tail["groups"], result.group_comparisons, promise = assess_groups(
             intervals, tail["groups"], settings
         )
+        tail["groups"] = tail["groups"][sorted(tail["groups"], key=RATES.__contains__)]
         result.statement = f"{result.statement} {promise}".rstrip()
     if methods:
         runs = {m: {seed: columns[n] for seed, n in own.items()} for m, own in methods.items()}

@@ -61,7 +61,7 @@ def _table_if_any(run: RunFolder, split: str, loaded: dict[str, Data]) -> Table 
     return None
 
 
-def _own_loss(run: RunFolder) -> AnyLoss:
+def own_loss(run: RunFolder) -> AnyLoss:
     config = run.config()
     targets.add_import_paths(config.get("import_paths", []))
     is_built_in = "_target_" not in config["loss"] and config["loss"]["kind"] != FROM_PYTHON
@@ -133,7 +133,7 @@ class RunsAndFiles:
             truth = beside.table() or _own_table(first, self.choice.split, self.loaded)
             beside.own_table = True
         doubt = index_doubt(self._given | self._index(beside.examples), self.files.id)
-        loss = _own_loss(first) if self.tables and is_auto(loss) else loss
+        loss = own_loss(first) if self.tables and is_auto(loss) else loss
         try:
             added, examples = self.files.read(loss, beside, self.tables, truth)
         except OtherExamples as error:

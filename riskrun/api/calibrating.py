@@ -56,6 +56,8 @@ def calibrate(
         )
     if held_out is None or output_dir is not None:
         raise InputError("A module needs held_out examples to calibrate on, and no output_dir.")
+    if "costs" in keys:
+        raise InputError("costs changes a run's predicted class. A module gives only its outputs.")
     data = as_data(held_out, model)
     if isinstance(held_out, Data) and "val" not in data.splits:
         raise InputError(NO_VAL)

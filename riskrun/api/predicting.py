@@ -7,11 +7,13 @@ from torch import nn
 
 from riskrun import files
 from riskrun.api.paths import AnyPath, unused_path
+from riskrun.certifying.given import GivenPredictor
+from riskrun.config.parts import GIVEN
 from riskrun.files import full_path
 from riskrun.keys.common import Hardware, WhichModel
 from riskrun.keys.data import ReadKeys
 from riskrun.options import check_keys, takes
-from riskrun.prediction.loading import load_model
+from riskrun.prediction.loading import load_model, load_rule
 from riskrun.prediction.predictor import Predictor
 from riskrun.prediction.provenance import note_provenance
 from riskrun.runs import open_run
@@ -24,12 +26,14 @@ def load(
     checkpoint: Literal["auto", "final", "best"] = "auto",
     model: nn.Module | None = None,
     **keys: Any,
-) -> Predictor:
+) -> Predictor | GivenPredictor:
     """A run's trained model with its preprocessing, ready to predict again and again.
 
     ``model`` receives the saved weights. It is needed only if the run's model was a Python object.
     """
     folder = open_run(full_path(run))
+    if folder.config()["dataset"].get("kind") == GIVEN:
+        return GivenPredictor(load_rule(folder), folder.dataset().preprocessor.saved[GIVEN])
     hardware = Hardware.build({"chunk_size": folder.config()["chunk_size"], **keys})
     module = load_model(folder, folder.choose(WhichModel(checkpoint=checkpoint).checkpoint), model)
     return Predictor(module, folder.dataset().preprocessor, hardware)

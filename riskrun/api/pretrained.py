@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from riskrun import risks as risk_library
-from riskrun.api.assessing import Assessment, assess, split_keys
+from riskrun.api.assessing import Assessment, assess_table, split_keys
 from riskrun.api.paths import AnyPath, unused_path
 from riskrun.assessment.checks import heed
 from riskrun.assessment.checks.class_order import doubt_of_outputs
@@ -16,6 +16,7 @@ from riskrun.assessment.loss_table import Column, Examples, LossTable, label
 from riskrun.assessment.scoring.inference import Inference
 from riskrun.assessment.scoring.labels import check_covered, respell, stated_classes
 from riskrun.assessment.scoring.origins import Origins
+from riskrun.assessment.scoring.predictions import AnyLoss
 from riskrun.data.images.decoding import Preprocess, find_depth
 from riskrun.data.images.pixels import StreamedImages
 from riskrun.data.sources.image_source import ImageSource
@@ -26,7 +27,8 @@ from riskrun.keys.common import Hardware
 from riskrun.models.zoo import Zoo
 from riskrun.options import takes
 from riskrun.risks.catalog import Risks
-from riskrun.training.losses import resolve_loss
+from riskrun.training.decisions import DecisionLoss
+from riskrun.training.losses import resolve_loss, with_decision_keys
 
 #: Images in one forward pass, unless ``chunk_size`` is set.
 CHUNK_SIZE = 32
@@ -77,7 +79,9 @@ def _output_order(folders: list[str], stated: list[str] | None) -> tuple[list[st
     return classes, np.array([classes.index(name) for name in folders])
 
 
-def run_models(lineup: Lineup, dataset: ImageSource, loss: str, hardware: Hardware) -> LossTable:
+def run_models(
+    lineup: Lineup, dataset: ImageSource, loss: AnyLoss, hardware: Hardware
+) -> LossTable:
     """Each model's losses on the dataset's test folder, or on all its images if it has none."""
     members = [(zoo, dataset.adapt(lineup.preprocess(zoo))) for zoo in lineup.members()]
     found = dataset.listing()
@@ -101,7 +105,12 @@ def run_models(lineup: Lineup, dataset: ImageSource, loss: str, hardware: Hardwa
         results = inference.losses(refs, labels)
         accuracy = 1 - float(results["zero_one"].mean())
         predicted = label(torch.from_numpy(results["predicted"]), task)
-        column = Column(results[resolved.name], examples, accuracy, predictions=predicted)
+        losses = results.get(resolved.name)
+        if losses is None and resolved.of_decisions is not None:
+            decided = torch.from_numpy(results["predicted"]).long()
+            losses = resolved.of_decisions(decided, torch.from_numpy(labels)).double().numpy()
+        assert losses is not None
+        column = Column(losses, examples, accuracy, predictions=predicted)
         if zoo.name not in origins.runs:  # a run has recorded its order
             heed([doubt_of_outputs(zoo.name, column, classes, stated and classes)], [column])
         columns[zoo.name] = column
@@ -144,7 +153,8 @@ def assess_models(
     settings, hardware = split_keys(keys, chunk_size=CHUNK_SIZE)
     # Whatever can be refused is refused before the inference, which takes long.
     hardware.torch_device()
-    settings.resolve_method(resolve_loss(loss, Task([], [])).bound)
+    if not isinstance(judged := with_decision_keys(loss, settings), DecisionLoss):
+        settings.resolve_method(resolve_loss(loss, Task([], [])).bound)
     chosen, path = risk_library.resolve(risks), unused_path(output_dir)
-    table = run_models(Lineup(**given), dataset, loss, hardware)
-    return assess(table, risks=chosen, output_dir=path, **keys)
+    table = run_models(Lineup(**given), dataset, judged, hardware)
+    return assess_table(table, chosen, settings, path)

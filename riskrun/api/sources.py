@@ -202,6 +202,10 @@ def index_doubt(given: Mapping[str, Any], id_key: str | None) -> checks.Doubt | 
     return checks.same_indexes({k: rows for k, rows in found.items() if k not in matched[1:]})
 
 
+def is_model(given: Any) -> bool:
+    return isinstance(given, nn.Module) or estimators.is_estimator(given)
+
+
 def gather(
     losses: Any,
     data: Any,
@@ -229,7 +233,7 @@ def gather(
         ):
             arrays[name] = own.pop(name)
     models = losses if isinstance(losses, Mapping) else {"model": losses}
-    runnable = [isinstance(m, nn.Module) or estimators.is_estimator(m) for m in models.values()]
+    runnable = [*map(is_model, models.values())]
     if not (all(runnable) if data is not None else not any(runnable)):
         raise InputError("Give either losses alone, or models and the data to run them on.")
     paired = {kind: source, "truth": own.get("truth"), "data": data, **arrays}

@@ -1,4 +1,4 @@
-"""Assessing trained runs on their own held-out examples."""
+"""Assessing trained runs, on their own held-out examples or on new ones."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -6,13 +6,17 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from riskrun.api.assessing import Assessment, assess_table, split_keys
 from riskrun.api.beside import RunsAndFiles, reload
+from riskrun.api.new_data import NewPeriod
 from riskrun.api.paths import AnyPath, as_paths, unused_path
 from riskrun.api.sources import evaluate_model
+from riskrun.assessment.analysis.change import COLUMNS, compare_periods
 from riskrun.assessment.candidates import candidates_on
 from riskrun.assessment.loss_table import Column, Examples, LossTable
+from riskrun.assessment.result import Change
 from riskrun.assessment.scoring.predictions import AnyLoss
 from riskrun.assessment.scoring.run_columns import (
     known_groups,
@@ -35,7 +39,7 @@ from riskrun.risks import Risk, resolve
 from riskrun.risks.catalog import Risks
 from riskrun.runs import RunFolder, find_runs
 from riskrun.runs.run import Which
-from riskrun.training.losses import Loss, LossFunction, resolve_loss
+from riskrun.training.losses import Loss, LossFunction, resolve_loss, with_decision_keys
 
 
 def _pictures(run: RunFolder, split: str, cache: dict[str, Data], rows: np.ndarray) -> np.ndarray:
@@ -66,17 +70,29 @@ def _with_own_risks(listed: Risks, runs: Iterable[RunFolder]) -> Risks:
     return [make_risk(spec, "risks") for spec in with_own_risks(listed, own)]
 
 
-def _finished(found: dict[str, RunFolder], split: str) -> dict[str, RunFolder]:
+def _finished(found: dict[str, RunFolder], split: str | None) -> dict[str, RunFolder]:
     statuses = {name: run.status() for name, run in found.items()}
     others = listing(f"{name} ({status})" for name, status in statuses.items() if status != "done")
     if not (runs := {name: run for name, run in found.items() if statuses[name] == "done"}):
         raise InputError(f"No run is done: {others}. Finish one with riskrun resume.")
     if others:
         log.warning("Runs that are not done are left out: %s.", others)
+    if split is not None:
+        _require_split(runs, split)
+    return runs
+
+
+def _require_split(runs: dict[str, RunFolder], split: str) -> None:
     for run in runs.values():
         if split not in (splits := list(run.dataset().splits)):
             raise InputError(f"{run.path} has no {split} split. Set split={splits[-1]}.")
-    return runs
+
+
+def _own_positive(runs: dict[str, RunFolder]) -> str | None:
+    """The class that the runs' cut-offs are about, if they agree on one."""
+    tasks = [run.dataset().preprocessor.task for run in runs.values()]
+    named = {task.classes[task.cut_off[0]] for task in tasks if task.classes and task.cut_off}
+    return named.pop() if len(named) == 1 else None
 
 
 def _table(
@@ -134,6 +150,28 @@ def _table(
     return table, clip
 
 
+def _settings(keys: dict[str, Any], runs_clip: bool) -> AssessSettings:
+    return AssessSettings.pick({"clip": runs_clip and "loss_bound" not in keys} | keys)
+
+
+def _on_new_data(
+    period: NewPeriod, loss: AnyLoss, chosen: list[Risk], candidates: int
+) -> tuple[LossTable, Change, AssessSettings]:
+    """New rows are worth assessing even where the earlier ones cannot be had."""
+    try:
+        _require_split(period.runs, period.choice.split)
+        earlier, clip = _table(period.runs, period.choice, loss, period.keys, {})
+        earlier.candidates, missing = candidates, ""
+    except InputError as error:
+        earlier, clip, missing = None, False, f"There is no earlier period to compare with: {error}"
+    table, settings = period.table(loss, earlier), _settings(period.keys, clip)
+    if earlier is None:
+        change = Change(pd.DataFrame(columns=COLUMNS), missing)
+    else:
+        change = compare_periods(earlier, table, chosen, settings)
+    return table, period.with_rules(change, settings), settings
+
+
 @takes(AssessSettings, Hardware, Choice, PredictionKeys)
 def assess_runs(
     folders: AnyPath | Sequence[AnyPath],
@@ -142,6 +180,7 @@ def assess_runs(
     split: Literal["test", "val", "train"] = "test",
     loss: str | Loss | LossFunction = "auto",
     risks: Risks = None,
+    data: Any = None,
     output_dir: AnyPath | None = None,
     **keys: Any,
 ) -> Assessment:
@@ -150,27 +189,37 @@ def assess_runs(
     The saved losses are used, unless ``loss`` asks for another. A ``loss_bound`` and ``clip``
     that all the runs were trained with apply here too. Runs that differ only in their seed are one
     method, and ``tune`` names settings to choose on ``val``.
+
+    With new labelled ``data``, the runs are assessed on that, and ``change`` compares it with their
+    own ``split``.
     """
-    split_keys(keys, Choice, PredictionKeys)
+    settings, _ = split_keys(keys, Choice, PredictionKeys)
+    loss = with_decision_keys(loss, settings)
     path, found = unused_path(output_dir), find_runs(as_paths(folders))
     choice = Choice.pick({**keys, "checkpoint": checkpoint, "split": split})
     chosen = resolve(_with_own_risks(risks, found.values()))
-    runs, notes = _finished(found, split), list[str]()
+    runs, notes = _finished(found, split if data is None else None), list[str]()
     described = collect(runs) if len(runs) > 1 or choice.tune else []
     if choice.tune:
         described, notes = tune_runs(described, choice.tune, checkpoint != "final")
         runs = {run.name: runs[run.name] for run in described}
         if split == "val":
             notes.append("The settings were chosen on these examples, which flatters the methods.")
-    cache: dict[str, Data] = {}
-    table, clip = _table(runs, choice, loss, keys, cache)
-    table = RunsAndFiles(runs, choice, keys, cache).join(table, loss)
-    table.candidates = candidates_on(split, found.values()) + len(table.columns) - len(runs)
+    keys["positive"] = settings.positive or _own_positive(runs)
+    if data is None:
+        cache: dict[str, Data] = {}
+        table, clip = _table(runs, choice, loss, keys, cache)
+        table, change = RunsAndFiles(runs, choice, keys, cache).join(table, loss), None
+        table.candidates = candidates_on(split, found.values()) + len(table.columns) - len(runs)
+        settings = _settings(keys, clip)
+    else:
+        period = NewPeriod(runs, data, choice, keys | {"own_risks": chosen})
+        table, change, settings = _on_new_data(
+            period, loss, chosen, candidates_on(split, found.values())
+        )
     table.caveats[:0] = notes
-    if clip and "loss_bound" not in keys:
-        keys.setdefault("clip", True)
     methods = {
         label: {seed: run.name for seed, run in by_seed(members).items()}
         for label, members in by_setting(described).items()
     }
-    return assess_table(table, chosen, AssessSettings.pick(keys), path, methods)
+    return assess_table(table, chosen, settings, path, methods, change)

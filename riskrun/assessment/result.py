@@ -9,6 +9,19 @@ from riskrun.assessment.loss_table import LossTable
 
 
 @dataclass
+class Change:
+    """A later period against an earlier one. ``risks`` is ``change.csv``.
+
+    ``rules`` is ``control.csv``, if any model has a rule, and ``about_rules`` says how each stands.
+    """
+
+    risks: pd.DataFrame
+    statement: str
+    rules: pd.DataFrame | None = None
+    about_rules: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Assessment:
     """The frames match an assessment's CSV files. ``statement`` says what the intervals promise."""
 
@@ -24,6 +37,15 @@ class Assessment:
     method_comparisons: pd.DataFrame | None = None
     #: The names of each method's models.
     members: dict[str, list[str]] = field(default_factory=dict)
+    periods: Change | None = None
+
+    @property
+    def change(self) -> pd.DataFrame | None:
+        return None if self.periods is None else self.periods.risks
+
+    @property
+    def control(self) -> pd.DataFrame | None:
+        return None if self.periods is None else self.periods.rules
 
     @property
     def compares_methods(self) -> bool:
@@ -39,6 +61,8 @@ class Assessment:
             "group_comparisons",
             "methods",
             "method_comparisons",
+            "change",
+            "control",
         )
         found = {name: getattr(self, name) for name in names} | self.tail
         return {name: frame for name, frame in found.items() if frame is not None}

@@ -48,7 +48,8 @@ class UpperBound:
 
         With ``size``, it is the bound that so many losses of the same distribution would give.
         """
-        if not len(losses) or (size := size or len(losses)) < 1:
+        size = size or len(losses)
+        if not len(losses) or size < 1:
             return math.inf
         risk, repeats = self.risk, size / len(losses)
         if self.binary:
@@ -93,17 +94,22 @@ class UpperBound:
         return high
 
 
-def independent_size(losses: np.ndarray, units: np.ndarray, delta: float) -> float:
-    """About how many independent losses these are worth, if only their ``units`` are independent.
+def inflation(losses: np.ndarray, units: np.ndarray) -> float:
+    """How many times more the mean varies than that of independent losses, by the units' totals."""
+    if not len(losses) or not np.ptp(losses):
+        return 1.0
+    centred = losses - losses.mean()
+    return max(1.0, (np.bincount(units, centred) ** 2).sum() / (centred**2).sum())
 
-    The units' totals show how much more the mean varies than that of independent losses would.
+
+def independent_size(units: np.ndarray, inflated: float, delta: float) -> float:
+    """About how many independent losses those in these ``units`` are worth.
+
+    Student's t allows for the :func:`inflation` having been measured on few units.
     """
     from scipy.special import ndtri
 
-    codes = np.unique(units, return_inverse=True)[1]
-    if (count := int(codes.max(initial=-1)) + 1) < 2 or not np.ptp(losses):
+    if (count := len(np.unique(units))) < 2:
         return count
-    centred = losses - losses.mean()
-    inflation = max(1.0, (np.bincount(codes, centred) ** 2).sum() / (centred**2).sum())
     unsure = float(widening(max(-ndtri(delta), 0.1), np.array(count))) ** 2
-    return max(len(losses) / (inflation * unsure), min(count, len(losses) / unsure), 1.0)
+    return max(len(units) / (inflated * unsure), min(count, len(units) / unsure), 1.0)

@@ -19,8 +19,10 @@ from riskrun.data import ImageFolder, ImageNetVal
 from riskrun.errors import InputError
 from riskrun.keys.assessment import AssessedImages, AssessSettings, Choice, PredictionKeys
 from riskrun.keys.common import Hardware
+from riskrun.keys.control import NewData
 from riskrun.options import check_keys
 from riskrun.reports import assessment_tables as views
+from riskrun.reports import change_tables
 from riskrun.reports.text_tables import TextTable, loss_label
 from riskrun.risks import Risk
 from riskrun.training.losses import Loss
@@ -63,21 +65,21 @@ def _source(keys: dict[str, Any], arguments: Arguments) -> Callable[..., api.Ass
     }
     shared = [*AssessSettings.keys(), "risks", "output_dir"]
     if sum(named.values()) != 1:
-        every = (LossFile, PredictionKeys, Lineup, Hardware, Choice)
+        every = (LossFile, PredictionKeys, Lineup, Hardware, Choice, NewData)
         check_keys(keys, [*shared, *(k for each in every for k in each.keys()), "dataset", "loss"])
         raise InputError(f"Give exactly one of: {'; '.join(named)}. See riskrun assess --help.")
     if "losses" in keys or "scores" in keys:
-        check_keys(keys, shared + LossFile.keys(), owner="a file of losses or scores")
-        AssessSettings.pick(keys)
-        file = take_loss_file(keys)
-        return lambda **rest: api.assess(file.read(), **rest)
+        check_keys(keys, [*shared, *LossFile.keys(), "data"], owner="a file of losses or scores")
+        return api.assess
     keys["loss"] = make_loss(as_spec(keys.get("loss", "auto")))
     if "predictions" in keys and not arguments.folders:
-        check_keys(keys, [*shared, *PredictionKeys.keys(), "loss"], owner="predictions")
+        check_keys(keys, [*shared, *PredictionKeys.keys(), "loss", "data"], owner="predictions")
         return api.assess
     shared += [*Hardware.keys(), "loss"]
     if arguments.folders:
-        check_keys(keys, shared + Choice.keys() + PredictionKeys.keys(), owner="trained runs")
+        check_keys(
+            keys, [*shared, *Choice.keys(), *PredictionKeys.keys(), "data"], owner="trained runs"
+        )
         return partial(api.assess_runs, arguments.folders)
     check_keys(keys, [*shared, *Lineup.keys(), "dataset"], owner="pretrained models")
     spec = as_spec(keys.pop("dataset", {}))
@@ -105,7 +107,8 @@ def show_assessment(result: api.Assessment) -> None:
     if (overview := views.overview(result, 2 * TOP)) is not None:
         console.titled(overview)
     top = min(2 * TOP, max(LINES // count, 3 if models <= 6 else 0))
-    if top >= min(models, 4) or models <= 6:
+    is_in_change = result.periods is not None and models == 1 and len(result.periods.risks) >= count
+    if (top >= min(models, 4) or models <= 6) and not is_in_change:
         title = f"Risks of the {loss_label(result.table.loss)}. Lower is better."
         cut = [f"These are the best {top} of {models} models. The files have all."]
         _show_risks(views.by_risk(result, top), title, cut if models > top else [])
@@ -122,6 +125,10 @@ def show_assessment(result: api.Assessment) -> None:
             console.say(console.wrapped(text, f"  {risk:<{width}}  "))
     for warning in views.warnings(result):
         console.paragraph(warning)
+    if result.periods is not None:
+        console.titled(change_tables.change_table(result.periods, 3 * TOP), (0, 1, 5))
+        for sentence in change_tables.answers(result.periods, TOP):
+            console.paragraph(sentence)
     console.say(f"\nResults: {result.path}")
 
 

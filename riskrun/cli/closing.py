@@ -9,6 +9,7 @@ from riskrun.data.preprocessing import TablePreprocessor
 from riskrun.jobs.results import TrainResult
 from riskrun.models.blend import Blend
 from riskrun.progress import log
+from riskrun.training.decisions import RATES
 
 SHOWN_GROUPS = 20
 
@@ -58,13 +59,13 @@ def _show_risks(result: TrainResult) -> None:
 
 def _show_groups(result: TrainResult) -> None:
     groups = result.tail["groups"]
-    wanted = ["split", "group", "examples", "accuracy", "mean", result.objective]
+    wanted = ["split", "group", "examples", "accuracy", *RATES, "mean", result.objective]
     shown = [name for name in dict.fromkeys(wanted) if name in groups]
     groups = groups.loc[groups["split"] == list(result.losses)[-1], shown]
     if (more := len(groups) - SHOWN_GROUPS) > 0:
         groups = groups.nlargest(SHOWN_GROUPS, "mean" if "mean" in shown else result.objective)
-    if "accuracy" in groups:
-        groups = groups.assign(accuracy=groups["accuracy"].map("{:.1%}".format))
+    for name in {"accuracy", *RATES} & set(groups):
+        groups = groups.assign(**{name: groups[name].map("{:.1%}".format, na_action="ignore")})
     console.frame(groups)
     if more > 0:
         console.say(f"These are the worst groups. groups.csv has {more:,} more.")

@@ -9,10 +9,12 @@ from riskrun.config.run import RunConfig
 from riskrun.config.stages import ending_with, head_of
 from riskrun.errors import InputError
 from riskrun.keys.calibration import CALIBRATION_KEYS
+from riskrun.keys.control import DecisionKeys
 from riskrun.models.calibration import Calibration
 from riskrun.options import check_keys
 from riskrun.runs import RunFolder
 from riskrun.solvers.calibration import NO_VAL
+from riskrun.training.decisions import check_costs
 
 #: What is kept of the run's configuration. The rest was about training it.
 _KEPT = (
@@ -44,6 +46,11 @@ def calibration_config(run: RunFolder, changes: Mapping[str, Any]) -> RunConfig:
     if "loss" in changes:  # the bound was that of another loss
         config |= {"loss_bound": None, "clip": False}
     paths = [*config.get("import_paths", []), *changes.get("import_paths", [])]
-    model = ending_with(Calibration, saved["model"])
+    changes, task = dict(changes), run.dataset().preprocessor.task
+    decided = {}
+    if (costs := DecisionKeys.checked("costs", changes.pop("costs", task.costs))) is not None:
+        check_costs(costs, task)
+        decided["costs"] = costs
+    model = ending_with(Calibration, saved["model"], **decided)
     own = {"model": model, "init": str(run.path), "import_paths": paths}
     return RunConfig(merged(config, changes) | own)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
@@ -16,7 +17,7 @@ from riskrun.config.objectives import (
     with_own_risks,
 )
 from riskrun.config.parts import PARTS, as_spec, keys_of, options_of
-from riskrun.config.stages import STAGES, head_of
+from riskrun.config.stages import STAGES, head_of, stages_of
 from riskrun.config.unused import without_unused
 from riskrun.data import Data, Task
 from riskrun.data.preprocessing import Preprocessor
@@ -106,6 +107,11 @@ class RunConfig:
                 source = options_of("dataset", dataset)
                 cache[key] = source.load_for(fitted) if fitted else source.load(wanted)
         return cache[key]
+
+    def deciding(self, data: Data) -> Data:
+        """``data`` under this run's own way to choose a class, whatever run it starts from."""
+        costs = self.parts["model"].get("costs") if stages_of(self.parts["model"]) else None
+        return replace(data, task=replace(data.task, costs=costs, cut_off=None))
 
     def make_model(self, task: Task, saved: bool = False) -> nn.Module:
         saved = saved or self.settings.init is not None

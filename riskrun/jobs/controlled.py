@@ -9,9 +9,8 @@ from torch import nn
 
 from riskrun import risks
 from riskrun.assessment.candidates import candidates_on
-from riskrun.assessment.loss_table import Column
+from riskrun.certifying.choosing import Chosen
 from riskrun.config.stages import ending_with
-from riskrun.control.choosing import Chosen
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import FITTED, SplitRecord
 from riskrun.data.task import Task
@@ -82,16 +81,11 @@ class Base:
         """For a model without a run, the certifying rows are its ``test`` split."""
         held = chosen.evidence.held
         loss = resolve_loss("auto" if held.predictions is not None else "zero_one", held.task)
-        predicted = held.decisions
-        if held.task.classes is not None:
-            predicted = pd.Index(held.task.classes).to_numpy(str)[
-                predicted.clip(max=held.task.outputs - 1)
-            ]
-        column = Column(held.losses(loss), held.examples, predictions=predicted)
+        column = held.column(loss)
         values = risks.evaluate(risks.resolve(None), column.sample())
         row = {"epoch": 0, "split": "test", "objective": float(values["mean"])}
-        if held.task.classes is not None:
-            row["accuracy"] = float((held.decisions == held.targets).mean())
+        if column.accuracy is not None:
+            row["accuracy"] = column.accuracy
         row |= {name: float(value) for name, value in values.items()}
         parts = {"dataset": {"kind": kind}, "model": {"kind": kind}, "objective": {"kind": "mean"}}
         config = parts | {"loss": {"kind": loss.name}, "risks": list(values)}

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from riskrun.assessment.candidates import candidates_on
 from riskrun.assessment.loss_table import Examples
 from riskrun.assessment.scoring.run_columns import unearned
-from riskrun.control.cases import CLASS, Cases, Evidence
+from riskrun.certifying.cases import CLASS, Cases, Evidence
 from riskrun.data.columns.roles import read_groups
 from riskrun.data.preprocessing.base import is_path
 from riskrun.data.sources.labelled import Labelled

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from riskrun.assessment.candidates import candidates_on
 from riskrun.config import parts, targets
 from riskrun.data.arrays import float_type
-from riskrun.data.columns.roles import ORDER
 from riskrun.data.columns.table import Table
 from riskrun.data.overlap import is_copied, repeats_itself
 from riskrun.data.preprocessing import Preprocessor
@@ -27,6 +26,7 @@ from riskrun.progress import Progress, silenced
 from riskrun.runs import RunFolder
 from riskrun.runs.fitted import Fitted
 from riskrun.training.losses import resolve_loss
+from riskrun.training.placement import returned_home
 from riskrun.training.runner import ModelRunner
 
 #: The keys that name columns of a run's table, and that new rows inherit.
@@ -35,14 +35,16 @@ _INHERITED = ("target", "weight", "group", "cluster", "time")
 
 def predictions_on(model: nn.Module, split: Split, task: Task, hardware: Hardware) -> Tensor:
     """A model's logits or values for a whole split, on the CPU."""
-    runner = ModelRunner(model, task, resolve_loss("auto", task), hardware)
-    on_device, was_training = split.to(runner.device), model.training
-    try:
-        with runner.session(), Progress("Predicting", len(split), "examples") as bar:
-            runner.check(on_device, trains=False)
-            return task.predictions(runner.all_outputs(on_device, bar.advance)).cpu()
-    finally:
-        model.train(was_training)
+    was_training = model.training
+    with returned_home(model), Progress("Predicting", len(split), "examples") as bar:
+        runner = ModelRunner(model, task, resolve_loss("auto", task), hardware)
+        on_device = split.to(runner.device)
+        try:
+            with runner.session():
+                runner.check(on_device, trains=False)
+                return task.predictions(runner.all_outputs(on_device, bar.advance)).cpu()
+        finally:
+            model.train(was_training)
 
 
 @dataclass
@@ -112,10 +114,8 @@ class HeldOut:
     def _inherited(self, keys: PredictionKeys, weighted: bool) -> PredictionKeys:
         """``keys``, with the run's own columns for the roles that they leave open."""
         own = {} if "_target_" in self._spec else self._spec
-        named = {role: getattr(keys, role) or own.get(role) for role in _INHERITED}
+        named: dict[str, Any] = {role: getattr(keys, role) or own.get(role) for role in _INHERITED}
         named["target"] = named["target"] or self.fitted.saved.get("target")
-        if named["time"] and self.fitted.encoder is None:
-            named["time"] = ORDER
         return replace(keys, **named | ({} if weighted else {"weight": None}))
 
     def fresh(self, source: Any, keys: PredictionKeys, model: nn.Module, weighted: bool) -> Fresh:

@@ -58,7 +58,7 @@ class Job:
         cls, config: RunConfig, cache: DataCache | None = None, run: RunFolder | None = None
     ) -> "Job":
         """``run`` is the job's folder, if it may have begun there."""
-        data = config.load_data(cache, run)
+        data = config.deciding(config.load_data(cache, run))
         model = config.make_model(data.task, saved=run is not None and run.has_checkpoint())
         parts = (config.objective, config.loss, config.risks, config.settings)
         return cls(model, data, *parts, config.plain())

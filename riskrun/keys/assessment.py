@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from riskrun.errors import InputError
 from riskrun.keys.common import WhichModel
+from riskrun.keys.control import DecisionKeys
 from riskrun.keys.data import ReadKeys
 from riskrun.options import Count, Natural, Options, Positive, Probability, Rule, Share, key
 
@@ -25,7 +26,7 @@ class Confidence(Options):
 
 
 @dataclass(kw_only=True)
-class AssessSettings(Confidence):
+class AssessSettings(DecisionKeys, Confidence):
     method: Literal["band", "dkw", "theorem", "bootstrap"] | None = key(
         None, "band (the default with D and independent rows), dkw, theorem or bootstrap"
     )

@@ -1,17 +1,27 @@
 """The keys of ``calibrate``, which are some of training's. Their defaults are the run's values."""
 
 from riskrun.keys.common import Hardware, Output, RiskList
+from riskrun.keys.control import DecisionKeys
 from riskrun.keys.data import ImageKeys, TableKeys
 from riskrun.keys.training import Parts, Settings, Shortcuts
 
-_NAMES = {"objective", "loss", "loss_bound", "clip", "delta", "method", "tail", "plots"}
+_NAMES = {"objective", "loss", "loss_bound", "clip", "delta", "method", "tail", "plots", "costs"}
 _NAMES |= {"dataset.root", "dataset.path", "dataset.test_path", "dataset.group"}
 _NAMES |= {*Shortcuts.keys(), *RiskList.keys(), *Hardware.keys(), *Output.keys()}
 
 CALIBRATION_KEYS = [
     *{
         key.name: key._replace(default=None)
-        for options in (Parts, Shortcuts, RiskList, Settings, ImageKeys, TableKeys, Output)
+        for options in (
+            Parts,
+            Shortcuts,
+            RiskList,
+            Settings,
+            ImageKeys,
+            TableKeys,
+            DecisionKeys,
+            Output,
+        )
         for key in options.declared()
         if key.name in _NAMES
     }.values()

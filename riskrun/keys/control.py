@@ -9,7 +9,7 @@ from riskrun.options import Count, Natural, NonNegative, Options, Positive, Prob
 
 @dataclass(kw_only=True)
 class NewData(Options):
-    data: Path | None = key(None, "labelled rows or images, in place of the run's test split")
+    data: Path | None = key(None, "new labelled rows or images; with a file, a later one like it")
 
 
 @dataclass(kw_only=True)

@@ -21,6 +21,7 @@ class Calibration(OutputStage):
     """
 
     name, kind = "calibration", "calibrated"
+    described_by = ("costs",)
     slopes: Tensor
     offsets: Tensor
 

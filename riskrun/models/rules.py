@@ -233,7 +233,17 @@ class RuleStage(OutputStage):
     """Leaves the outputs as they are, and adds a rule's decisions to the predictions."""
 
     name, kind = "rule", "controlled"
-    described_by = ("rule", "risk", "loss", "limit", "each", "delta", "positive", "costs")
+    described_by: ClassVar[tuple[str, ...]] = (
+        "rule",
+        "risk",
+        "loss",
+        "limit",
+        "each",
+        "delta",
+        "positive",
+        "costs",
+    )
+    described_by += ("loss_bound", "clip")
 
     def __init__(self, task: Task, rule: Rule | None = None) -> None:
         super().__init__()

@@ -19,8 +19,8 @@ def plot_limits(target: Target, curve: pd.DataFrame, limit: float, label: str) -
     name, is_share = _PRICES[curve.columns[1]]
     with canvas(target, size=(6.4, 3.6)) as (_, (axes,)):
         axes.plot(limits, prices, marker="o", markersize=4, color=COLOURS[0], clip_on=False)
-        chosen = {"color": COLOURS[1], "markersize": 9, "label": "this rule", "clip_on": False}
-        axes.plot(limit, prices[limits == limit][0], "o", **chosen)
+        price = prices[limits == limit][0]
+        axes.plot(limit, price, "o", color=COLOURS[1], ms=9, label="this rule", clip_on=False)
         axes.set(xlabel=f"limit on {label}".replace("$", r"\$"), ylabel=name)
         axes.set_xlim(left=0)
         axes.set_ylim(0, 1 if is_share else None)

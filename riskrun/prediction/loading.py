@@ -9,6 +9,7 @@ from riskrun.config.parts import make_model
 from riskrun.config.stages import stages_of
 from riskrun.errors import InputError, last_line
 from riskrun.models.pipeline import Pipeline
+from riskrun.models.rules import RuleStage
 from riskrun.runs import RunFolder
 from riskrun.runs.run import Which
 
@@ -21,6 +22,13 @@ def load_stages(run: RunFolder, which: Which, pipeline: Pipeline) -> None:
     except RuntimeError as error:
         cause = last_line(error)
         raise InputError(f"The weights in {run.path} do not fit the model: {cause}") from None
+
+
+def load_rule(run: RunFolder) -> RuleStage:
+    """A controlled run's rule, without its model."""
+    stage = RuleStage(run.dataset().preprocessor.task)
+    stage.set_extra_state(run.weights("final")[f"{stage.name}._extra_state"])
+    return stage
 
 
 def load_model(run: RunFolder, which: Which, model: nn.Module | None = None) -> nn.Module:

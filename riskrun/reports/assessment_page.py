@@ -7,6 +7,7 @@ from riskrun.assessment.loss_table import MAX_MODELS
 from riskrun.assessment.result import Assessment
 from riskrun.errors import listing
 from riskrun.reports import assessment_tables as views
+from riskrun.reports import change_tables
 from riskrun.reports.rendering import as_source, write_page
 from riskrun.reports.text_tables import TextTable, loss_label
 
@@ -32,6 +33,8 @@ def write_assessment_page(
         title=listing(columns) if len(columns) == 1 else f"{len(columns)} models compared",
         scope=f"Risks of the {loss_label(result.table.loss)} on {sizes} examples. Lower is better.",
         answers=answers,
+        changes=result.periods and change_tables.answers(result.periods, MODELS),
+        change=result.periods and change_tables.change_table(result.periods, 4 * MODELS),
         warnings=views.warnings(result, MAX_MODELS),
         statement=result.statement,
         risks=views.by_risk(result, MODELS),

@@ -198,14 +198,21 @@ def overview(result: Assessment, top: int) -> TextTable | None:
     return TextTable(f"Accuracy{cut}", ["model", "examples", "accuracy"], rows)
 
 
+_SHARES = {
+    "accuracy": "Accuracy",
+    "false_negative": "False negatives, among the truly positive,",
+    "false_positive": "False positives, among the truly negative,",
+}
+
+
 def by_group(result: Assessment, groups: int, models: int, ends: bool = False) -> list[TextTable]:
-    """The worst ``groups`` against the best ``models``: the first risk, then the accuracy."""
+    """The worst ``groups`` against the best ``models``: the first risk, then the rates."""
     if (frame := result.tail.get("groups")) is None:
         return []
     risks = [
         key
         for key in frame.columns[3:]
-        if key != "accuracy" and not key.endswith(("_lower", "_upper"))
+        if key not in _SHARES and not key.endswith(("_lower", "_upper"))
     ]
     if not risks:
         return []
@@ -223,7 +230,9 @@ def by_group(result: Assessment, groups: int, models: int, ends: bool = False) -
     cut += f", for the best {models} of {len(ranked)} models" if ranked[models:] else ""
     header = ["group", "examples", *(_name(result, name) for name in shown)]
     own = TextTable(f"{risk} by group{cut}", header, [])
-    accuracy = TextTable(f"Accuracy by group{cut}", header, [])
+    shares = {
+        key: TextTable(f"{title} by group{cut}", header, []) for key, title in _SHARES.items()
+    }
     contested = {group for group, _ in beaten}
     for r, group in enumerate(order[:groups]):
         rows = cells.loc[group].reindex(shown)
@@ -237,10 +246,10 @@ def by_group(result: Assessment, groups: int, models: int, ends: bool = False) -
             for c, name in enumerate(shown, 2)
             if group in contested and (group, name) not in beaten
         }
-        if "accuracy" in rows:
-            shares = ["" if np.isnan(share) else f"{share:.1%}" for share in rows["accuracy"]]
-            accuracy.rows.append([group, f"{sizes[group]:,}", *shares])
-    return [table for table in (own, accuracy) if table.rows]
+        for key in shares.keys() & set(rows):
+            texts = ["" if np.isnan(share) else f"{share:.1%}" for share in rows[key]]
+            shares[key].rows.append([group, f"{sizes[group]:,}", *texts])
+    return [table for table in (own, *shares.values()) if table.rows]
 
 
 def worst_examples(result: Assessment, models: int, count: int) -> list[TextTable]:

@@ -215,6 +215,11 @@ class RunFolder(Folder):
             "baseline.csv", lambda path: parse_metrics(path.read_text("utf-8"), False)
         )
 
+    def control_table(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return self._read("control.csv", pd.read_csv)
+
     def write_splits(self, which: Which, splits: dict[str, SavedSplit]) -> None:
         losses = {name: split.losses for name, split in splits.items()}
         files.write_arrays(self.path / _LOSSES[which], losses | _arrays_of(splits, _OF_MODEL))

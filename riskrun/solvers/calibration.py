@@ -1,6 +1,7 @@
 """Fitting a calibration to minimise the objective on held-out examples."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -114,7 +115,12 @@ class Calibrator(Solver):
         yield
 
     def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
-        return self.judge(name, self.calibration(self._base_outputs(name, after_chunk)))
+        outputs = self.calibration(self._base_outputs(name, after_chunk))
+        result, task = self.judge(name, outputs), self.runner.task
+        if self.step == 0:  # as the model came, it did not decide by this run's costs
+            plain = replace(task, costs=None)
+            return result._replace(predicted=plain.predicted(task.predictions(outputs)))
+        return result
 
     def remarks(self) -> list[str]:
         objective = self.problem.objective
@@ -126,7 +132,8 @@ class Calibrator(Solver):
         ]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"model": self.runner.model.state_dict()}
+        return {"model": self.runner.model.state_dict(), "step": self.step}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.runner.model.load_state_dict(state["model"])
+        self.step = state.get("step", 0)

@@ -175,13 +175,11 @@ def of_family(family: str, keys: LossKeys) -> Loss:
 
 
 def with_decision_keys(loss: Any, keys: DecisionKeys) -> Any:
-    """``loss``, with ``keys`` if it names one that takes them. Otherwise they must be unset."""
+    """``loss``, with ``keys`` if it names one that takes them."""
     if isinstance(loss, str) and loss in DECISION_LOSSES:
         return DecisionLoss(loss, keys)
-    if keys.positive is not None:
-        raise InputError("positive is for loss=false_negative and loss=false_positive.")
     if keys.costs is not None:
-        raise InputError("costs is for loss=cost. To predict by them, use riskrun calibrate.")
+        raise InputError("costs needs loss=cost. To predict by them, use riskrun calibrate.")
     return loss
 
 

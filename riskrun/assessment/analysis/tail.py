@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from riskrun import risks
+from riskrun.assessment.analysis.rates import error_rates, positive_of
 from riskrun.assessment.loss_table import Column
 from riskrun.bounds.support import MIN_CARRIERS
 from riskrun.errors import listing
@@ -63,8 +64,9 @@ def within_groups(chosen: list[Risk]) -> list[Risk]:
     return plain if len(plain) == len(chosen) else risks.resolve(["mean", *plain])
 
 
-def _group_risks(column: Column, chosen: list[Risk]) -> pd.DataFrame:
+def _group_risks(column: Column, chosen: list[Risk], positive: str | None) -> pd.DataFrame:
     rows, examples, errors = [], column.examples, column.errors()
+    positive = positive_of(column, positive)
     for group, at in pd.Series(column.losses).groupby(examples.groups).indices.items():
         weights = None if examples.weights is None else examples.weights[at]
         values: dict[str, Any] = {}
@@ -72,6 +74,7 @@ def _group_risks(column: Column, chosen: list[Risk]) -> pd.DataFrame:
             if errors is not None:
                 values["accuracy"] = 1 - np.average(errors[at], weights=weights)
             values |= risks.evaluate(within_groups(chosen), column.losses[at], weights)
+            values |= error_rates(column, at, positive) if positive is not None else {}
         rows.append(
             {"group": group, "examples": len(at)} | {k: float(v) for k, v in values.items()}
         )
@@ -92,11 +95,16 @@ def warn_of_small_groups(column: Column) -> None:
 
 
 def describe_tail(
-    columns: Mapping[str, Column], key: str, chosen: list[Risk], tail: float
+    columns: Mapping[str, Column],
+    key: str,
+    chosen: list[Risk],
+    tail: float,
+    positive: str | None = None,
 ) -> dict[str, pd.DataFrame]:
     """The tables ``worst``, and where they apply ``tail_shares`` and ``groups``.
 
-    Each starts with a column ``key`` that holds the names of ``columns``.
+    Each starts with a column ``key`` that holds the names of ``columns``. ``positive`` is
+    the class of the error rates, if not the second.
     """
     parts: dict[str, dict[str, pd.DataFrame]] = {"worst": {}, "tail_shares": {}, "groups": {}}
     for name, column in columns.items():
@@ -104,7 +112,7 @@ def describe_tail(
         if _labellings(column):
             parts["tail_shares"][name] = _shares(column, tail)
         if column.examples.groups is not None:
-            parts["groups"][name] = _group_risks(column, chosen)
+            parts["groups"][name] = _group_risks(column, chosen, positive)
     return {
         table: pd.concat(frames, names=[key]).reset_index(0).reset_index(drop=True)
         for table, frames in parts.items()

@@ -40,6 +40,7 @@ from riskrun.data.reading.reader import Table
 from riskrun.errors import InputError
 from riskrun.keys.assessment import PredictionKeys
 from riskrun.progress import log
+from riskrun.training.decisions import DECISION_LOSSES
 
 
 def table_of(name: str, rows: Any, role: str = "prediction") -> Table:
@@ -89,7 +90,7 @@ class PredictionFiles(PredictionKeys):
             found.examples, reading.sheets, classifies, beside.name if beside else ""
         )
         if tables and classifies:
-            reading.read_classes(found, uses_probabilities=not _is_zero_one(loss))
+            reading.read_classes(found, uses_probabilities=not _needs_only_classes(loss))
         else:
             reading.read_values(found)
         announce({} if by_order else reading.decided())
@@ -133,8 +134,9 @@ class PredictionFiles(PredictionKeys):
         return models, key
 
 
-def _is_zero_one(loss: AnyLoss) -> bool:
-    return (loss if isinstance(loss, str) else getattr(loss, "name", None)) == "zero_one"
+def _needs_only_classes(loss: AnyLoss) -> bool:
+    name = loss if isinstance(loss, str) else getattr(loss, "name", None)
+    return name in ("zero_one", *DECISION_LOSSES)
 
 
 @dataclass

@@ -15,11 +15,14 @@ from riskrun.assessment.scoring.labels import in_order, respell
 from riskrun.assessment.scoring.predictions import AnyLoss, is_auto
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
+from riskrun.training.decisions import DecisionLoss
 from riskrun.training.losses import Loss, resolve_loss
 
 
 def needs_classes(loss: AnyLoss) -> bool | None:
     """None if the loss leaves it open."""
+    if isinstance(loss, DecisionLoss):
+        return True
     if not isinstance(loss, str | Loss) or is_auto(loss):
         return None
     try:

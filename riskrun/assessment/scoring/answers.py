@@ -61,6 +61,10 @@ class Classified:
         wrong = (self.labels != truth).astype(np.float64)
         if loss.name == "zero_one" and loss.bound == 1:
             return wrong
+        if loss.of_decisions is not None:
+            numbers = pd.Index([*dict.fromkeys([*classes, *np.unique(self.labels)])]).get_indexer
+            decided, targets = (torch.from_numpy(numbers(own)) for own in (self.labels, truth))
+            return loss.of_decisions(decided, targets).double().numpy()
         if loss.name == "top_brier" and self.top is not None:
             return (self.top - 1 + wrong) ** 2
         if not self.chances:

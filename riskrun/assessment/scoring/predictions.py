@@ -11,9 +11,10 @@ from riskrun.assessment.scoring.answers import FLOOR, Classified
 from riskrun.data.columns.roles import read_groups
 from riskrun.data.reading.reader import Table
 from riskrun.data.task import Task
+from riskrun.training.decisions import DecisionLoss
 from riskrun.training.losses import Loss, LossFunction, resolve_loss
 
-AnyLoss = str | Loss | LossFunction
+AnyLoss = str | Loss | DecisionLoss | LossFunction
 
 
 def is_auto(loss: AnyLoss) -> bool:

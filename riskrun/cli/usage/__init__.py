@@ -1,12 +1,13 @@
 """The commands and their ``--help``, which shows without importing anything heavy."""
 
-from riskrun.cli.usage import assessment, training
+from riskrun.cli.usage import assessment, control, training
 from riskrun.cli.usage.command import Command
 
 COMMANDS: dict[str, Command] = {
     "train": training.TRAIN,
     "resume": training.RESUME,
     "calibrate": training.CALIBRATE,
+    "control": control.CONTROL,
     "predict": training.PREDICT,
     "assess": assessment.ASSESS,
     "report": assessment.REPORT,

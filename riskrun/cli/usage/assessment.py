@@ -14,6 +14,7 @@ from riskrun.keys.assessment import (
     Tuning,
 )
 from riskrun.keys.common import Hardware, Output, RiskList
+from riskrun.keys.control import NewData
 
 ASSESS = Command(
     "compare models under every risk, with confidence intervals",
@@ -26,6 +27,7 @@ Every risk of every model with an interval, and the best model or a shortlist. L
 examples:
   riskrun assess predictions=DIR loss=zero_one 'risks=[mean]'
   riskrun assess run predictions=lightgbm.csv
+  riskrun assess run data=october.csv
   riskrun assess losses=losses.csv loss_bound=1
   riskrun assess losses=long.csv model=model id=example value=loss
   riskrun assess scores=judge.jsonl score_max=10
@@ -33,6 +35,7 @@ examples:
   riskrun assess dataset=imagenet_val dataset.root=DIR 'models=[resnet18,timm/resnet50.a1_in1k]'""",
     {
         "keys": declared(RiskList, AssessSettings, OtherLoss, Output),
+        "to compare two periods": declared(NewData),
         "with any file": declared(ExampleKeys),
         "with predictions": declared(PredictionKeys),
         "with losses or scores": declared(LossFileKeys),

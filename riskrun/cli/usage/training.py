@@ -61,10 +61,11 @@ CALIBRATE = Command(
 usage: riskrun calibrate DIR [-m] [key=value ...]
 
 Keep a run's model, and fit a small map on its outputs to minimise a risk on the run's val split.
-The result is a new run. No predicted class changes, except under a risk of groups.
+The result is a new run. No predicted class changes, except under costs or a risk of groups.
 
 examples:
   riskrun calibrate run objective=cvar alpha=0.7
+  riskrun calibrate run 'costs=[[0,1],[5,0]]'
   riskrun calibrate run objective=group_max dataset.group=class
   riskrun calibrate run -m objective=cvar,hrm alpha=0.2,0.7""",
     {"keys, which default to the run's own": CALIBRATION_KEYS},

@@ -113,9 +113,15 @@ class Blender(Solver):
             calibrate_blend(self.model, self.scores["train"], self.folds)
             self._followed = 1.0
 
-    def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
+    def _outputs(self, name: str) -> Tensor:
         scores = [self.scores[name][member] for member in self.model.members]
-        return self.judge(name, self.model.combine(scores, len(self._rows[name])))
+        return self.model.combine(scores, len(self._rows[name]))
+
+    def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
+        return self.judge(name, self._outputs(name))
+
+    def out_of_fold(self) -> Tensor:
+        return self._outputs("train")
 
     def facts(self) -> dict[str, Any]:
         return {"out_of_fold": True}

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from riskrun.assessment.loss_table import WEIGHTED
-from riskrun.control.cases import CLASS, Cases, Evidence
-from riskrun.control.errors import fit_error_model
-from riskrun.control.promise import Promise
-from riskrun.control.search import Bisection, Search, Test, Walk
-from riskrun.control.shortfall import explain
-from riskrun.control.trial import Trial
+from riskrun.certifying.cases import CLASS, Cases, Evidence
+from riskrun.certifying.errors import fit_error_model
+from riskrun.certifying.promise import Promise
+from riskrun.certifying.search import Bisection, Search, Test, Walk
+from riskrun.certifying.shortfall import explain
+from riskrun.certifying.trial import Trial
 from riskrun.errors import InputError, NotCertified
 from riskrun.models.rules import Abstain, Rule, Set
 
@@ -94,9 +94,9 @@ def _trial(promise: Promise, cases: Cases, known: dict[str, list[str]]) -> Trial
 def _searches(promise: Promise, evidence: Evidence, delta: float) -> list[Search]:
     """One for all the groups. Sets for each class have a search, and a threshold, for each."""
     known = dict(evidence.known)
-    for name in evidence.held.labels:
-        planned = [] if evidence.planning is None else evidence.planning.labels.get(name, [])
-        known[name] = sorted({*known.get(name, ()), *planned, *evidence.held.labels[name]})
+    planned = {} if evidence.planning is None else evidence.planning.labels
+    for name, labels in evidence.held.labels.items():
+        known[name] = sorted({*known.get(name, ()), *planned.get(name, ()), *labels})
     if CLASS in known:
         known[CLASS] = evidence.held.task.classes or []
     trial = _trial(promise, evidence.held, known)

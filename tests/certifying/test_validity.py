@@ -10,10 +10,10 @@ from scipy import stats
 from riskrun import risks
 from riskrun.assessment.loss_table import Examples
 from riskrun.bounds.limits import UpperBound
-from riskrun.control.cases import Cases, Evidence
-from riskrun.control.choosing import choose
-from riskrun.control.promise import Promise
-from riskrun.control.trial import Trial
+from riskrun.certifying.cases import Cases, Evidence
+from riskrun.certifying.choosing import choose
+from riskrun.certifying.promise import Promise
+from riskrun.certifying.trial import Trial
 from riskrun.data import Task
 from riskrun.errors import NotCertified
 from riskrun.keys.control import ControlKeys

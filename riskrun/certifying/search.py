@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riskrun.control.trial import Group, Trial
+from riskrun.certifying.trial import Group, Trial
 from riskrun.models.rules import Abstain
 
 #: A threshold is this much more cautious than it need be, so that rounding cannot undo a tie.

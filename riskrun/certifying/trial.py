@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from riskrun.assessment.analysis.resampling import units_of
-from riskrun.bounds.limits import independent_size
-from riskrun.control.cases import Cases
-from riskrun.control.promise import Promise
+from riskrun.bounds.limits import independent_size, inflation
+from riskrun.certifying.cases import Cases
+from riskrun.certifying.promise import Promise
 from riskrun.errors import InputError
 
 ALL = "all"
@@ -66,13 +67,14 @@ class Trial:
                 "limit the clipped loss, or give a bound that truly holds."
             )
 
-    def _sample(self, group: Group, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self, group: Group, threshold: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The losses that count, and their rows."""
         losses = self.rule.losses(self._evidence[group.counted], threshold)
         counts = ~np.isnan(losses)
         return losses[counts].clip(0, self.promise.loss_bound), group.counted[counts]
 
     def losses(self, group: Group, threshold: float) -> np.ndarray:
-        return self._sample(group, threshold)[0]
+        return self.sample(group, threshold)[0]
 
     def value(self, group: Group, threshold: float) -> float:
         losses = self.losses(group, threshold)
@@ -80,10 +82,16 @@ class Trial:
 
     def size(self, group: Group, threshold: float, delta: float) -> float:
         """How many independent losses the group has, or is about worth."""
-        losses, rows = self._sample(group, threshold)
+        losses, rows = self.sample(group, threshold)
         if self.units is None:
             return len(losses)
-        return independent_size(losses, self.units[rows], delta)
+        # Equal losses cannot show their dependence, but those of the boldest rule may.
+        shown, at = (
+            (losses, rows)
+            if (losses != losses[:1]).any()
+            else self.sample(group, self.rule.boldest)
+        )
+        return independent_size(self.units[rows], inflation(shown, self.units[at]), delta)
 
     def upper(self, group: Group, threshold: float, delta: float) -> float:
         size = None if self.units is None else self.size(group, threshold, delta)

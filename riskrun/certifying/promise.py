@@ -9,7 +9,7 @@ import torch
 from riskrun import risks
 from riskrun.bounds.certified import risk_range
 from riskrun.bounds.limits import UpperBound, needs_no_bound
-from riskrun.control.cases import CLASS, Cases
+from riskrun.certifying.cases import CLASS, Cases
 from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.keys.control import ControlKeys, DecisionKeys
@@ -120,7 +120,7 @@ def _named_loss(keys: ControlKeys, task: Task, default: str) -> Loss:
 def _is_miss(keys: ControlKeys) -> bool:
     is_miss = isinstance(keys.loss, str) and keys.loss in ("auto", MISS, "zero_one")
     if is_miss:
-        with_decision_keys(MISS, keys)
+        with_decision_keys(MISS, keys)  # refuses costs
     return is_miss
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from riskrun.assessment.analysis.resampling import units_of
-from riskrun.assessment.loss_table import Examples
+from riskrun.assessment.loss_table import Column, Examples
 from riskrun.data.randomness import generator
 from riskrun.data.task import Classification, Task
 from riskrun.errors import InputError
@@ -80,6 +80,14 @@ class Cases:
             f"loss={loss.name} needs every class's probability, and these predictions have only "
             "the predicted one's. Use loss=zero_one or loss=top_brier."
         )
+
+    def column(self, loss: Loss) -> Column:
+        """The model's own losses, without any rule."""
+        if not isinstance(self.task, Classification):
+            return Column(self.losses(loss), self.examples, predictions=self.decisions)
+        names = self.task.names(self.decisions.max() + 1)[self.decisions]
+        right = np.average(self.decisions == self.targets, weights=self.examples.weights)
+        return Column(self.losses(loss), self.examples, float(right), predictions=names)
 
     def with_classes(self) -> "Cases":
         """These cases with their true classes among the labels."""

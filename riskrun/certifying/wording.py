@@ -1,8 +1,11 @@
 """A rule's promise in one plain sentence, and what that rests on."""
 
+import pandas as pd
+
 from riskrun.assessment.analysis.intervals import level
-from riskrun.control.choosing import Chosen
-from riskrun.control.promise import Promise
+from riskrun.certifying.choosing import Chosen
+from riskrun.certifying.promise import Promise
+from riskrun.certifying.watching import BROKEN, KEPT
 from riskrun.errors import listing
 from riskrun.models.rules import Abstain, AbstainOnValues, CutOff, Interval, Set
 
@@ -107,3 +110,17 @@ def notes(chosen: Chosen) -> list[str]:
             f"fewer, by how much their {units} differ, and assumes that nothing drifts."
         )
     return [_how(chosen), f"{rows}. {assumed}"]
+
+
+def standing(promise: Promise, table: pd.DataFrame) -> str:
+    """Whether the promise holds on new rows, from :func:`riskrun.certifying.watching.watch`."""
+    is_broken = table["verdict"] == BROKEN
+    worst = table[is_broken if is_broken.any() else slice(None)].nlargest(1, "value").iloc[0]
+    where = "" if worst.name == 0 else f" in the group {worst['group']!r}"
+    figure = f"The risk{where} is now {worst['value']:.3g}"
+    if is_broken.any():
+        least = f"and at least {worst['lower']:.3g}"
+        return f"the promise that {claim(promise)} is broken. {figure}, {least}."
+    if (table["verdict"] == KEPT).all():
+        return f"the promise that {claim(promise)} is kept. {figure}."
+    return f"nothing here disproves that {claim(promise)}. {figure}."

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from riskrun.bounds.certified import risk_range
-from riskrun.control.search import Search, Test
-from riskrun.control.trial import ALL, Group
+from riskrun.certifying.search import Search, Test
+from riskrun.certifying.trial import ALL, Group
 from riskrun.errors import listing
 
 #: How often the limit is raised in looking for one that passes.

@@ -1,0 +1,149 @@
+"""A rule on another library's predictions: the evidence in a file, and deciding on later files."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from riskrun.assessment.files.model_files import read_file
+from riskrun.assessment.files.prediction_files import PredictionFiles, table_of
+from riskrun.assessment.files.prediction_layout import Sheet, lay_out
+from riskrun.assessment.scoring.answers import FLOOR, Classified, classify
+from riskrun.assessment.scoring.predictions import Predictions
+from riskrun.certifying.cases import CLASS, Cases, Evidence
+from riskrun.data.preprocessing.base import existing, is_path, numbered
+from riskrun.data.reading.reader import Table
+from riskrun.data.task import Task
+from riskrun.errors import InputError, listing
+from riskrun.keys.assessment import PredictionKeys
+from riskrun.keys.data import ReadKeys
+from riskrun.models.rules import Outputs, RuleStage
+from riskrun.options import takes
+
+
+def _decided(answers: Classified, task: Task) -> tuple[np.ndarray, Outputs]:
+    """The predicted classes, which a cut-off overrules, and the outputs that go with them."""
+    assert task.classes is not None
+    chances = answers.matrix(task.classes) if answers.chances else None
+    if task.cut_off is None or chances is None:
+        return answers.labels, Outputs(answers.top, chances)
+    positive, least = task.cut_off
+    chosen = np.where(chances[:, positive] >= least, positive, 1 - positive)
+    return np.array(task.classes)[chosen], Outputs(chances[range(len(chosen)), chosen], chances)
+
+
+def _classified(found: Predictions, answers: Classified, known: Task | None) -> Cases:
+    named = [*(found.classes or []), *answers.chances, *np.unique(answers.labels)]
+    classes = [*dict.fromkeys(map(str, [*((known and known.classes) or []), *named]))]
+    if known and known.classes and answers.chances and (new := classes[len(known.classes) :]):
+        raise InputError(f"{answers.source} has classes that the rule lacks: {listing(new, 5)}.")
+    task, numbers = replace(known or Task([]), classes=classes), pd.Index(classes).get_indexer
+    (labels, outputs), logits = _decided(answers, task), None
+    if outputs.chances is not None:
+        logits = torch.from_numpy(np.log(outputs.chances.clip(FLOOR)))
+    targets = numbers(found.examples.classes)
+    return Cases(task, found.examples, targets, numbers(labels), outputs, logits)
+
+
+def cases_in(found: Predictions, each: list[str], known: Task | None = None) -> Cases:
+    """``known`` is the task of the rule that these predictions are to be held against."""
+    if len(found.models) != 1:
+        raise InputError(
+            f"A rule is for one model, and these predictions are of {len(found.models)}: "
+            f"{listing(found.models, 5)}. Give one model's file."
+        )
+    if found.averaged_by is not None:  # a rule decides on each row
+        found = replace(found, examples=replace(found.examples, clusters=found.examples.ids))
+    (name,) = found.models
+    if found.classes is None:
+        assert found.examples.targets is not None
+        targets, values = found.examples.targets.astype(np.float64), found.values[name]
+        cases = Cases.of(Task([]), found.examples, targets, torch.from_numpy(values))
+    else:
+        cases = _classified(found, found.classified[name], known)
+    for column in each:
+        if column == CLASS:
+            cases = cases.with_classes()
+        else:
+            cases.labels[column] = found.groups_by(column, "each")
+    return cases
+
+
+def evidence_in(found: Predictions, each: list[str]) -> Evidence:
+    cases, (name, *_) = cases_in(found, each), found.models
+    return Evidence(cases, name, unearned=found.unearned.get(name))
+
+
+def _sheet(table: Table, keys: PredictionKeys, has_classes: bool) -> Sheet:
+    sheet = lay_out(table, keys, has_truth=True)
+    sheet.rows = np.arange(len(table))
+    if has_classes and not sheet.probability and sheet.has_fractions(sheet.prediction):
+        sheet.prediction, sheet.probability = None, sheet.prediction
+    return sheet
+
+
+def layout_of(found: Predictions, files: PredictionFiles) -> dict[str, Any]:
+    """What a run saves of how the file was read, so that a later one needs no guess."""
+    table, rows = found.tables[-1]
+    sheet = _sheet(table, files, found.classes is not None)
+    layout: dict[str, Any] = {"prediction": sheet.prediction, "probability": sheet.probability}
+    roles = ("target", "prediction", "probability", "classes", "group", "cluster", "time", "drop")
+    layout["keys"] = {role: files.plain()[role] for role in roles}
+    for answers in found.classified.values():
+        layout["order"] = list(answers.chances) if answers.by_position else files.plain()["classes"]
+        if sheet.probability and not sheet.chances and answers.complete:
+            lone = sheet.probabilities(sheet.probability)[rows]
+            layout["owner"] = next(c for c, p in answers.chances.items() if np.array_equal(p, lone))
+    return layout
+
+
+def keys_of(layout: dict[str, Any]) -> dict[str, Any]:
+    """The keys with which a later labelled file is read as the first was."""
+    return {name: value for name, value in layout["keys"].items() if value is not None}
+
+
+class GivenPredictor:
+    """Applies a rule to later predictions of the model that it was certified for."""
+
+    def __init__(self, stage: RuleStage, layout: dict[str, Any]) -> None:
+        self.module, self._layout = stage, layout
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.module.task.classes
+
+    def _answers(self, sheet: Sheet, classes: list[str]) -> Classified:
+        outputs, order = sheet.outputs(), self._layout.get("order")
+        if (owner := self._layout.get("owner")) is not None and outputs.lone is not None:
+            outputs, order = replace(outputs, lone=None, chances={owner: outputs.lone}), None
+        return classify(outputs, classes, order)
+
+    def _columns(self, sheet: Sheet) -> dict[str, np.ndarray]:
+        task = self.module.task
+        if task.classes is None:
+            values = sheet.numbers(str(sheet.prediction or sheet.probability))
+            return {"prediction": values} | self.module.decisions(Outputs(values=values))
+        labels, outputs = _decided(self._answers(sheet, task.classes), task)
+        if getattr(outputs, self.module.rule.needs) is None:
+            raise InputError(f"{sheet.source} lacks the probabilities that the rule was made for.")
+        columns = {"prediction": labels, "probability": outputs["confidence"]}
+        return columns | self.module.decisions(outputs)
+
+    @takes(ReadKeys)
+    def predict(self, input: Any, **keys: Any) -> pd.DataFrame:
+        """``input`` is a file, a frame or an array of predictions, laid out as the first were."""
+        reading = ReadKeys.build(keys)
+        table = _read(input, reading)
+        named = {name: self._layout[name] for name in ("prediction", "probability")}
+        for name, column in named.items():
+            if column is not None:
+                table.find(column, f"the rule's {name}")
+        sheet = _sheet(table, PredictionKeys(**named), self.classes is not None)
+        ids = {name: table.cells(name) for name in sheet.ids if name != "row"}
+        return pd.DataFrame(numbered(len(table)) | ids | self._columns(sheet))
+
+
+def _read(source: Any, reading: ReadKeys) -> Table:
+    return read_file(existing(source), reading) if is_path(source) else table_of("input", source)

@@ -1,0 +1,69 @@
+"""Whether a certified rule still keeps its limit, on new labelled rows."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from riskrun.assessment.analysis.change import UNSURE
+from riskrun.assessment.analysis.intervals import estimate
+from riskrun.assessment.loss_table import Column, LossTable
+from riskrun.certifying.cases import CLASS, Cases
+from riskrun.certifying.promise import Promise
+from riskrun.certifying.trial import Group, Trial
+from riskrun.keys.assessment import AssessSettings
+from riskrun.models.rules import Rule
+
+KEPT, BROKEN = "kept", "broken"
+
+
+def _column(trial: Trial, group: Group, threshold: float | np.ndarray) -> Column:
+    """The rule's losses in a group. A threshold for each class goes by the row's own class."""
+    own = (
+        threshold
+        if np.ndim(threshold) == 0
+        else np.asarray(threshold)[trial.cases.targets[group.counted]]
+    )
+    losses, rows = trial.sample(group, own)
+    examples = replace(trial.cases.examples.take(rows), groups=None, weights=None)
+    return Column(losses, examples)
+
+
+def _ends(column: Column, promise: Promise, settings: AssessSettings, tables: int) -> list[float]:
+    if not len(column.losses) or column.unearned:
+        return [-np.inf, np.inf]
+    bound = promise.loss_bound if np.isfinite(promise.loss_bound) else None
+    table = LossTable({"": column}, bound, binary=promise.is_binary)
+    return estimate(table, [promise.risk], settings, tables=tables).ends[0, 0].tolist()
+
+
+def watch(
+    promise: Promise, rule: Rule, cases: Cases, settings: AssessSettings, unearned: str | None
+) -> pd.DataFrame:
+    """A row for each group of the promise, with a two-sided interval. All hold at once."""
+    promise.rule.error_model = rule.error_model
+    cases = replace(cases, outputs=rule.completed(cases.outputs))
+    known = {CLASS: cases.task.classes or []}
+    trial, rows = Trial(promise, cases, known), []
+    prices = trial.prices(rule.threshold)
+    own = AssessSettings(delta=settings.delta, seed=settings.seed, resamples=settings.resamples)
+    for group in (group for group in trial.groups if len(group.rows)):
+        column = replace(_column(trial, group, rule.threshold), unearned=unearned)
+        lower, upper = _ends(column, promise, own, len(trial.groups))
+        rows.append(
+            {
+                "group": group.name,
+                "examples": len(group.rows),
+                "value": float(promise.risk(column.losses)) if len(column.losses) else np.nan,
+                "lower": lower,
+                "upper": upper,
+                "limit": promise.limit,
+                rule.price_name: float(prices[group.rows].mean()),
+                "verdict": BROKEN
+                if lower > promise.limit
+                else KEPT
+                if upper <= promise.limit
+                else UNSURE,
+            }
+        )
+    return pd.DataFrame(rows)

@@ -1,0 +1,33 @@
+"""``riskrun control``."""
+
+from riskrun import api
+from riskrun.certifying.promise import MISS
+from riskrun.cli import console
+from riskrun.cli.arguments import Arguments
+from riskrun.cli.assess import compose_file_keys
+from riskrun.cli.compose import import_paths, own_objectives
+from riskrun.cli.output import output_folder
+from riskrun.config import targets
+from riskrun.config.objectives import make_risk, with_own_risks
+from riskrun.config.parts import as_spec, make_loss
+from riskrun.reports.control_page import control_table
+
+SHOWN_GROUPS = 12
+
+
+def run(arguments: Arguments) -> None:
+    keys = compose_file_keys(arguments)
+    folder = arguments.one_folder("control") if arguments.folders else None
+    targets.add_import_paths(import_paths(arguments))
+    if "risk" in keys:
+        (spec,) = with_own_risks([keys["risk"]], own_objectives(arguments))
+        keys["risk"] = make_risk(spec, "risk")
+    if "loss" in keys:
+        spec = as_spec(keys["loss"])
+        keys["loss"] = MISS if spec == {"kind": MISS} else make_loss(spec)
+    with output_folder(keys.pop("output_dir", None), "control") as path:
+        result = api.control(folder, output_dir=path, **keys)
+    console.titled(control_table(result.table, SHOWN_GROUPS))
+    console.paragraph(" ".join(result.notes))
+    console.say(f"\nResults: {path}")
+    console.paragraph(result.statement)
