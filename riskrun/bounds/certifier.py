@@ -42,8 +42,9 @@ class Certifier:
         mean_delta: float | None = None,
     ) -> None:
         named = [plainest(risk, binary) for risk in risks]
-        self.risks = [risk for r, risk in enumerate(named) if risk not in named[:r]]
-        self._positions = [self.risks.index(risk) for risk in named]
+        first = [named.index(risk) if has_own_test(risk) else r for r, risk in enumerate(named)]
+        distinct, self._positions = np.unique(first, return_inverse=True)
+        self.risks = [named[r] for r in distinct]
         self.bound, self.method, self.models, self.binary = loss_bound, method, models, binary
         terms = [risk.split() for risk in self.risks]
         self.plain = {r: part for r, (part, _) in enumerate(terms) if part is not None}
