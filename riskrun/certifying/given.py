@@ -73,7 +73,7 @@ def cases_in(found: Predictions, each: list[str], known: Task | None = None) -> 
 
 def evidence_in(found: Predictions, each: list[str]) -> Evidence:
     cases, (name, *_) = cases_in(found, each), found.models
-    return Evidence(cases, name, unearned=found.unearned.get(name))
+    return Evidence(cases, "the predictions", unearned=found.unearned.get(name))
 
 
 def _sheet(table: Table, keys: PredictionKeys, has_classes: bool) -> Sheet:
