@@ -54,7 +54,7 @@ class Bootstrap:
         """Where all but ``delta`` of a value's resamples are equal."""
         below, above = np.quantile(self.draws, [delta / 2, 1 - delta / 2], axis=0)
         # No spread among the resamples is a lack of evidence, not certainty.
-        return np.isclose(below, above, rtol=1e-12, atol=0)
+        return np.abs(above - below) <= 1e-12 * np.abs(above)
 
     def incomparable(self, delta: float) -> np.ndarray:
         """``[a, b, risk]``: whether either tail is too thin, or neither value varies."""

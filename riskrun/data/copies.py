@@ -74,7 +74,9 @@ def _cannot_recur(values: np.ndarray) -> np.ndarray:
     """
     count = values.shape[1]
     columns = [codes.astype(np.int32) for codes in _columns(values)]
-    surprise = sum(np.log(count / np.bincount(codes)[codes]) for codes in columns)
+    surprise = np.zeros(count)
+    for codes in columns:
+        surprise += np.log(count / np.bincount(codes)[codes])
     is_rare = surprise > 1.5 * math.log(max(count, 30))
 
     def hashed(position: int) -> np.ndarray:
