@@ -9,6 +9,7 @@ from torch import Tensor
 
 from riskrun.bounds.support import MIN_CARRIERS
 from riskrun.errors import InputError
+from riskrun.models.blend import HOLD_ROWS, Blend
 from riskrun.models.calibration import LEAST_SLOPE, Calibration
 from riskrun.models.pipeline import Pipeline
 from riskrun.solvers.criterion import carriers, median, typical
@@ -123,13 +124,15 @@ class Calibrator(Solver):
         return result
 
     def remarks(self) -> list[str]:
-        objective = self.problem.objective
-        if (count := carriers(objective, self.held)) >= MIN_CARRIERS:
-            return []
-        return [
-            f"{objective.name} rests on about {count:.0f} val example(s), so the calibration may "
-            "follow their noise. Hold out more, or choose a milder risk."
-        ]
+        objective, remarks = self.problem.objective, []
+        if (count := carriers(objective, self.held)) < MIN_CARRIERS:
+            remarks.append(
+                f"{objective.name} rests on about {count:.0f} val example(s), so the calibration "
+                "may follow their noise. Hold out more, or choose a milder risk."
+            )
+        if isinstance(head := Pipeline.of(self.runner.model).head, Blend) and head.holds_rows:
+            remarks.append(f"{HOLD_ROWS} To leave them out, train with model.members without it.")
+        return remarks
 
     def state_dict(self) -> dict[str, Any]:
         return {"model": self.runner.model.state_dict(), "step": self.step}

@@ -135,6 +135,7 @@ def test_a_run_says_if_it_holds_the_rows_and_its_advice_leaves_them_out(cli, sma
     assert "model.pt and checkpoint.pt hold the training rows" in out
     assert list(pd.read_csv("held/members.csv")["member"].unique()) == ["trees", "kernel"]
     assert b"points" in Path("held/model.pt").read_bytes()
+    assert "hold the training rows" in said(cli("calibrate held plots=false output_dir=c"))
     advice = out.partition("train with '")[2].partition("'")[0]
     assert "training rows" not in said(cli(f"{train} {advice} output_dir=free"))
     assert not any(b"points" in path.read_bytes() for path in Path("free").glob("*.pt"))
