@@ -2,7 +2,8 @@
 
 ``places`` records which tensors count as on the device. ``calls`` sees each call of torch's Python
 interface, and ``operators`` the kernels that it leads to, which must keep the ``rules``.
-``runtime`` stands in for ``torch.cuda``, and ``plugin`` gives the device to the tests that want it.
+``shortcuts`` names the calls that cannot break one. ``runtime`` stands in for ``torch.cuda``, and
+``plugin`` gives the device to the tests that want it.
 """
 
 from simulated_gpu.runtime import simulated_gpu

@@ -61,6 +61,10 @@ def _times_reciprocal(operation):
     return dividend.mul_(reciprocal) if operation.name == "div_" else dividend * reciprocal
 
 
+def allows_tf32():
+    return torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
 def _as_tf32(factor):
     """Rounded to 10 of float32's 23 bits of mantissa."""
     if factor.dtype != torch.float32:
@@ -73,7 +77,7 @@ def compute(kernel, operation):
     name, _, args, kwargs = operation
     if _divides_by_host_scalar(operation):
         return _times_reciprocal(operation)
-    if name in PRODUCTS and torch.backends.cuda.matmul.fp32_precision == "tf32":
+    if name in PRODUCTS and allows_tf32():
         first = PRODUCTS[name]
         args = (*args[:first], *map(_as_tf32, args[first:]))
     return kernel(*args, **kwargs)

@@ -10,6 +10,7 @@ from simulated_gpu.arithmetic import GpuGenerator
 from simulated_gpu.operators import Operators
 from simulated_gpu.places import DEVICE, Place, on_gpu, place_named, place_of, put, tensors_in
 from simulated_gpu.rules import wait_for_device
+from simulated_gpu.shortcuts import is_plain, plain_backward
 
 #: A tensor's attributes on the device.
 ATTRIBUTES = {"device": DEVICE, "is_cuda": True, "is_cpu": False}
@@ -20,13 +21,6 @@ TRANSFERS = {"cpu", "cuda", "to", "type_as"}
 CONSTRUCTORS = {"as_tensor", "asarray", "new_tensor", "tensor"}
 #: These may reach the device through a graph, whatever their arguments.
 BACKWARD = {"backward", "grad"}
-#: The commonest calls. Each is one operator, of which no rule asks more than one device.
-PLAIN = set(
-    """
-    __and__ __eq__ __or__ abs add amax amin clamp cumsum detach dot double eq exp expm1 float ge
-    gt isinf isnan le log lt mul nan_to_num ne neg relu sqrt square sub sum where
-    """.split()  # noqa: SIM905
-)
 #: One thread at a time uses the device, as it borrows the CPU's random stream.
 _turn = threading.RLock()
 
@@ -51,8 +45,10 @@ class Calls(TorchFunctionMode):
             return _construct(function, args, kwargs)
 
         placed = [on_gpu(tensor) for tensor in tensors_in(args, kwargs)]
-        if name in PLAIN and placed and all(placed) and (name != "where" or len(args) > 1):
-            return put(function(*args, **kwargs), Place.GPU)  # several times as fast as _call
+        if placed and all(placed) and is_plain(name, args, kwargs):
+            return put(function(*args, **kwargs), Place.GPU)
+        if name in BACKWARD and (backward := plain_backward(function, args, kwargs)):
+            return backward()
         return _call(name, function, args, kwargs, any(placed))
 
 

@@ -52,6 +52,8 @@ def x():
     made_inside_torch=lambda x: functional.one_hot(x.long(), 4),
     deep_copy=copy.deepcopy,
     file=saved_and_loaded,
+    gradient=lambda x: torch.autograd.grad((x.requires_grad_() ** 2).sum(), x)[0],
+    kept_gradient=lambda x: (x.requires_grad_() * 2).sum().backward() or x.grad,
     module=lambda x: nn.Linear(4, 2).to("cuda")(x),
     thread=lambda x: ThreadPoolExecutor(1).submit(lambda: x.cpu().cuda() + x).result(),
 )
