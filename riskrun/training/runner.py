@@ -84,14 +84,16 @@ def _describe(inputs: Batch) -> str:
 def _fast_kernels(tf32: bool) -> Iterator[None]:
     """cuDNN times its algorithms and takes the fastest, unless the program wants repeatability.
 
-    torch has two switches for TF32, and refuses a mix. This uses the program's own.
+    torch has two switches for TF32, and refuses a mix. This uses the program's own. A switch that
+    is on already is left alone, as another thread's call may be about to put it back.
     """
     with ExitStack() as restore:
         cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-        if not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled()):
-            restore.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        repeatable = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
+        if not (repeatable or cudnn.benchmark):
+            restore.callback(setattr, cudnn, "benchmark", False)
             cudnn.benchmark = True
-        if tf32:
+        if tf32 and matmul.fp32_precision != "tf32":
             try:
                 earlier = torch.get_float32_matmul_precision()
             except RuntimeError:
