@@ -6,9 +6,9 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from riskrun.api.sources import index_doubt, take_predictions
+from riskrun.api.indexes import Indexes
+from riskrun.api.sources import take_predictions
 from riskrun.assessment import checks
 from riskrun.assessment.files.matching import DESCRIBED_BY, OtherExamples, named_columns
 from riskrun.assessment.files.prediction_rows import Beside
@@ -132,7 +132,12 @@ class RunsAndFiles:
         if truth is None and not in_files:
             truth = beside.table() or _own_table(first, self.choice.split, self.loaded)
             beside.own_table = True
-        doubt = index_doubt(self._given | self._index(beside.examples), self.files.id)
+        ids, split = beside.examples.ids, f"the rows of the {self.choice.split} split"
+        numberings = [ids, ids - 1] if ids.dtype.kind in "iu" else [ids]  # pandas counts from 0
+        indexes = Indexes(self._given, self.files.id)
+        doubt = indexes.doubt()
+        for numbering in numberings:
+            indexes.check_against(split, numbering)
         loss = own_loss(first) if self.tables and is_auto(loss) else loss
         try:
             added, examples = self.files.read(loss, beside, self.tables, truth)
@@ -161,18 +166,6 @@ class RunsAndFiles:
             saved=saved,
             is_run=True,
         )
-
-    def _index(self, examples: Examples) -> dict[str, pd.Series]:
-        """The split's rows as pandas would index them, if something that was given does so."""
-        if examples.ids.dtype.kind not in "iu":
-            return {}
-        given = self._given["predictions"]
-        models = given.values() if isinstance(given, dict) else [given]
-        for rows in [*models, self._given["truth"]]:
-            for ids in (examples.ids, examples.ids - 1):
-                if isinstance(rows, pd.Series | pd.DataFrame) and set(rows.index) == set(ids):
-                    return {f"the {self.choice.split} split": pd.Series(0, ids)}
-        return {}
 
 
 def _with_models(table: LossTable, added: LossTable) -> LossTable:

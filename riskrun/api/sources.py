@@ -1,13 +1,14 @@
 """Whatever a caller gives an assessment, as a loss table."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 from torch import nn
 
+from riskrun.api.indexes import Indexes
 from riskrun.assessment import checks
 from riskrun.assessment.checks.class_order import doubt_of_outputs
 from riskrun.assessment.files import column_names as usual
@@ -171,37 +172,6 @@ def _run(
     return replace(tables[-1], columns={name: columns[name] for name in models})
 
 
-def _indexed(name: str, given: Any) -> Iterator[tuple[str, pd.Series | pd.DataFrame]]:
-    """The frames and Series in an argument, each with a name for it."""
-    if isinstance(given, pd.Series | pd.DataFrame):
-        yield name, given
-    elif isinstance(given, Mapping) or (name == "data" and isinstance(given, tuple | list)):
-        for key, part in given.items() if isinstance(given, Mapping) else enumerate(given[:4]):
-            yield from _indexed(f"{name}[{key!r}]", part)
-
-
-def _has_ids(rows: pd.Series | pd.DataFrame, id_key: str | None) -> bool:
-    if isinstance(rows, pd.Series):
-        return False
-    names = [str(name) for name in (*rows.columns, *rows.index.names) if name is not None]
-    is_example = [n for n in names if not usual.OTHER_ID.fullmatch(usual.words(n))]
-    return id_key in names or any(map(usual.is_id, is_example))
-
-
-def index_doubt(given: Mapping[str, Any], id_key: str | None) -> checks.Doubt | None:
-    """Hold against each other the indexes of those arguments that are paired by position.
-
-    Tables of predictions and of the truth that have ids are matched by those, in the first's order.
-    """
-    found = {label: rows for name, value in given.items() for label, rows in _indexed(name, value)}
-    matched = [
-        label
-        for label, rows in found.items()
-        if label.startswith(("predictions", "truth")) and _has_ids(rows, id_key)
-    ]
-    return checks.same_indexes({k: rows for k, rows in found.items() if k not in matched[1:]})
-
-
 def is_model(given: Any) -> bool:
     return isinstance(given, nn.Module) or estimators.is_estimator(given)
 
@@ -237,7 +207,8 @@ def gather(
     if not (all(runnable) if data is not None else not any(runnable)):
         raise InputError("Give either losses alone, or models and the data to run them on.")
     paired = {kind: source, "truth": own.get("truth"), "data": data, **arrays}
-    doubt = index_doubt(paired, own.get("id"))
+    indexes = Indexes(paired, own.get("id"))
+    doubt = indexes.doubt()
     if data is not None:
         check_keys(own, ClassOrder.keys(), owner="models and their data")
         named = {str(name): model for name, model in models.items()}
@@ -245,8 +216,11 @@ def gather(
     elif kind == "predictions":
         check_keys(own, PredictionKeys.keys(), owner=kind)
         files, tables, truth = take_predictions(own)
+        truth = files.truth_table() if truth is None else truth
         table = files.read(loss, None, tables, truth)[0]  # type: ignore[assignment]
+        indexes.check_against_tables([*([] if truth is None else [truth]), *tables.values()])
     else:
         table = losses_table(source, kind, **own)
+    indexes.check_against_examples(next(iter(table.columns.values())).examples)
     checks.heed([doubt], table.columns.values())
     return table.annotated(**arrays)

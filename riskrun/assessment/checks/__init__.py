@@ -12,6 +12,7 @@ from riskrun.assessment.checks.pairing import (
     better_id,
     same_examples,
     same_indexes,
+    same_order,
     same_table,
 )
 
@@ -22,6 +23,7 @@ __all__ = [
     "heed",
     "same_examples",
     "same_indexes",
+    "same_order",
     "same_table",
     "warn_of",
 ]

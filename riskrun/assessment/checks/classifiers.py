@@ -61,8 +61,8 @@ class ClassifierChecks:
     classes: Sequence[str]
     stated: Sequence[str] | None
 
-    def doubts(self, uses_probabilities: bool) -> list[Doubt]:
-        """Unless the loss ``uses_probabilities``, those beside predicted classes do not matter."""
+    def doubts(self, of_probabilities: bool) -> list[Doubt]:
+        """Those beside predicted classes are checked only with ``of_probabilities``."""
         answers = self.answers
         if answers.has_labels:
             stray = self._strays()
@@ -71,7 +71,7 @@ class ClassifierChecks:
             order = self._order_of_probabilities(self.truth)
             stray = self._strays(order)
         found = [stray, order or self._worse_than_a_guess(), self._classes_without_probability()]
-        if answers.has_labels and answers.top is not None and uses_probabilities:
+        if answers.has_labels and answers.top is not None and of_probabilities:
             rules = self._rules_for_columns() if answers.complete else self._rules_for_confidence()
             found.append(next(filter(None, rules), None))
         return [doubt for doubt in found if doubt is not None]
@@ -171,6 +171,8 @@ class ClassifierChecks:
 
     def _fits_better(self, name: str, chance: np.ndarray) -> bool:
         """Whether one of two classes has a far lower squared error with this as its probability."""
+        if not np.ptp(chance):  # a constant baseline may be as poor as it likes
+            return False
         is_it = self.truth == name
         gains = (self.answers.chances[name] - is_it) ** 2 - (chance - is_it) ** 2
         return gains.mean() > class_order.FAR and class_order.wins(gains)

@@ -200,6 +200,18 @@ def _is_default(index: pd.Index) -> bool:
     return index.equals(pd.RangeIndex(len(index)))
 
 
+def same_order(name: str, index: pd.Index, source: str, ids: np.ndarray) -> None:
+    """Refuse a pandas index that holds the paired rows' ``ids`` in another order."""
+    if len(index) != len(ids) or _is_default(index):
+        return
+    shared = _Shared("index", _as_text(index.to_flat_index().to_numpy()), _as_text(ids), False)
+    if shared.common == shared.size and shared.moved:
+        raise InputError(
+            f"The pandas index of {name} holds {source} in another order, and the rows are paired "
+            "by position. Bring it into that order. If the positions are right, pass .to_numpy()."
+        )
+
+
 def same_indexes(given: Mapping[str, Any]) -> Doubt | None:
     """Hold against each other the pandas indexes of things that are paired by position.
 

@@ -77,7 +77,8 @@ class PredictionFiles(PredictionKeys):
         """The checked predictions and their examples. Nothing is scored.
 
         ``loss`` only tells whether classes or values are wanted, and whether probabilities matter.
-        ``tables`` and ``truth`` stand in for the files. ``by_order`` vouches for their rows' order.
+        ``tables`` and ``truth`` stand in for the files. ``by_order`` vouches for their rows' order,
+        and that predictions and probabilities belong together, as a fitted model's do.
         """
         tables = by_model(self.tables() if tables is None else tables, self)
         truth = self.truth_table() if truth is None else truth
@@ -90,7 +91,7 @@ class PredictionFiles(PredictionKeys):
             found.examples, reading.sheets, classifies, beside.name if beside else ""
         )
         if tables and classifies:
-            reading.read_classes(found, uses_probabilities=not _needs_only_classes(loss))
+            reading.read_classes(found, not (by_order or _needs_only_classes(loss)))
         else:
             reading.read_values(found)
         announce({} if by_order else reading.decided())
@@ -230,7 +231,7 @@ class _Reading:
                 raise InputError(f"{sheet.source} has probabilities, and this loss needs values.")
             found.values[name] = sheet.numbers(column)
 
-    def read_classes(self, found: Predictions, uses_probabilities: bool) -> None:
+    def read_classes(self, found: Predictions, checks_probabilities: bool) -> None:
         truth, stated = found.examples.classes, stated_classes(self.keys.classes)
         assert truth is not None
         known = self.beside.task.classes if self.beside else None
@@ -247,7 +248,7 @@ class _Reading:
             answers = found.classified[name] = classify(sheet.outputs(), classes, stated)
             self.whose[sheet.source] = answers.whose
             checks = ClassifierChecks(answers, truth, classes, stated)
-            self.own[name] += checks.doubts(uses_probabilities)
+            self.own[name] += checks.doubts(checks_probabilities)
 
     def decided(self) -> dict[str, str]:
         return {s.source: s.describe(self.whose.get(s.source, "")) for s in self.sheets}

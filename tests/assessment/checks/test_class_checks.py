@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import metrics
+from sklearn.dummy import DummyClassifier
 from support import make_images
 
 import riskrun
@@ -171,6 +172,14 @@ def test_weak_imbalanced_and_reweighted_classifiers_raise_no_alarm(caplog, share
         columns = {"y": truth, **numbered(stated)}
         assert assessed(columns | ({} if decided is None else {"pred": decided.argmax(1)}))[1]
     assert not caplog.text
+
+
+@pytest.mark.parametrize(("strategy", "share"), [("constant", 0.1), ("stratified", 0.5)])
+def test_baselines_keep_their_intervals(strategy, share):
+    x, y = classifier(400, [1 - share, share], 1)
+    model = DummyClassifier(strategy=strategy, constant=1).fit(x, y)
+    assert assessed(losses=model, data=(x, y), loss="brier")[1]
+    assert assessed({"y": y, "pred": 1, "p0": 0.0, "p1": 1.0}, loss="brier")[1]
 
 
 def test_smoothed_probabilities():

@@ -71,6 +71,18 @@ def test_pandas_indexes_in_other_orders_are_refused():
             assessed(**keys)
 
 
+def test_an_index_is_held_against_a_files_ids():
+    save("t.csv", {"id": TEXTS, "y": TRUTH, "pred": TRUTH})
+    series = pd.Series(TRUTH, TEXTS)
+    assert assessed(predictions=series, truth="t.csv", groups=series) == ({"model": 0}, True)
+    for keys in (
+        {"predictions": series.iloc[ORDER], "truth": "t.csv"},
+        {"predictions": "t.csv", "groups": series.iloc[ORDER]},
+    ):
+        with pytest.raises(InputError, match="in another order"):
+            assessed(**keys)
+
+
 def test_indexes_that_do_no_pairing_raise_no_alarm(caplog):
     frame = pd.DataFrame({"id": TEXTS, "pred": TRUTH, "y": TRUTH}, index=3 * ORDER)
     by_id = {"a": frame, "b": frame.iloc[ORDER]}
@@ -193,7 +205,7 @@ def test_another_librarys_predictions_for_other_rows(run, cli, refused):
     backwards = old.iloc[test[::-1]]
     save("m.csv", {"prediction": backwards["price"], "area": backwards["area"]})
     assert "disagree on the area" in refused(f"{run} predictions=m.csv")
-    with pytest.raises(InputError, match="pandas indexes"):
+    with pytest.raises(InputError, match="pandas index of"):
         riskrun.assess_runs("r", predictions={"m": backwards["price"]})
 
 
