@@ -45,7 +45,7 @@ class Rows:
     ) -> "Rows":
         """The table's ``rows``, ``without`` the model's own results and any dropped columns."""
         left_out = {table.match(name) for name in without if name is not None}
-        kept = {name: cells for name, cells in table.columns.items() if name not in left_out}
+        kept = {name: table.columns[name] for name in table.columns if name not in left_out}
         if not table.has_header:  # two files' third columns need have nothing in common
             kept = {}
         counters = {name for name, cells in kept.items() if _counts(cells)}

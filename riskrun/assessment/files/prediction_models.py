@@ -10,6 +10,7 @@ from riskrun.assessment.files import column_names as usual
 from riskrun.assessment.files.matching import POOLED, read_names
 from riskrun.assessment.files.prediction_layout import unclaimed
 from riskrun.assessment.loss_table import MAX_MODELS, check_model_count
+from riskrun.data.columns.column import Columns
 from riskrun.data.reading.reader import Table
 from riskrun.keys.assessment import PredictionKeys
 from riskrun.progress import log
@@ -72,10 +73,11 @@ def _by_tuning(table: Table, keys: PredictionKeys) -> _Models | None:
 
 
 def _part(table: Table, model: str, rows: np.ndarray, without: list[str]) -> Table:
+    kept = {name: x[rows] for name, x in table.columns.items() if name not in without}
     return replace(
         table,
         path=f"{table.path} ({model})",
-        columns={name: x[rows] for name, x in table.columns.items() if name not in without},
+        columns=Columns(kept),
         nested={name: x[rows] for name, x in table.nested.items()},
         lines=None if table.lines is None else table.lines[rows],
     )

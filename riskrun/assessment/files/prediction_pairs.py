@@ -52,6 +52,8 @@ def check_pairs(
     sheets: Sequence[Sheet], keys: PredictionKeys, beside: Beside | None
 ) -> Doubt | None:
     """Refuse rows that are shown to be different examples, or return the first doubt."""
+    if len(sheets) < 2 and beside is None:
+        return None
     for sheet in sheets:
         if sheet.predicts:
             _check_provenance(sheet, sheets, keys, beside)
