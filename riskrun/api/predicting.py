@@ -6,7 +6,7 @@ import pandas as pd
 from torch import nn
 
 from riskrun import files
-from riskrun.api.paths import AnyPath, unused_path
+from riskrun.api.paths import AnyPath, holds_output_dir, unused_path
 from riskrun.certifying.given import GivenPredictor
 from riskrun.config.parts import GIVEN
 from riskrun.files import full_path
@@ -40,6 +40,7 @@ def load(
 
 
 @takes(ReadKeys, Hardware)
+@holds_output_dir
 def predict(
     run: AnyPath,
     input: Any,

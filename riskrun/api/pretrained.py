@@ -9,7 +9,7 @@ import torch
 
 from riskrun import risks as risk_library
 from riskrun.api.assessing import Assessment, assess_table, split_keys
-from riskrun.api.paths import AnyPath, unused_path
+from riskrun.api.paths import AnyPath, holds_output_dir, unused_path
 from riskrun.assessment.checks import heed
 from riskrun.assessment.checks.class_order import doubt_of_outputs
 from riskrun.assessment.loss_table import Column, Examples, LossTable, label
@@ -131,6 +131,7 @@ def run_models(
 
 
 @takes(AssessSettings, Hardware)
+@holds_output_dir
 def assess_models(
     models: Sequence[str],
     dataset: ImageSource,

@@ -11,7 +11,7 @@ import pandas as pd
 from riskrun.api.assessing import Assessment, assess_table, split_keys
 from riskrun.api.beside import RunsAndFiles, reload
 from riskrun.api.new_data import NewPeriod
-from riskrun.api.paths import AnyPath, as_paths, unused_path
+from riskrun.api.paths import AnyPath, as_paths, holds_output_dir, unused_path
 from riskrun.api.sources import evaluate_model
 from riskrun.assessment.analysis.change import COLUMNS, compare_periods
 from riskrun.assessment.candidates import candidates_on
@@ -173,6 +173,7 @@ def _on_new_data(
 
 
 @takes(AssessSettings, Hardware, Choice, PredictionKeys)
+@holds_output_dir
 def assess_runs(
     folders: AnyPath | Sequence[AnyPath],
     *,

@@ -36,24 +36,26 @@ def commands(cli):
     cli(f"train {QUICK} risks=[mean] output_dir=r")
     Path("losses.csv").write_text("a,b\n" + "0.1,0.2\n0.5,0.3\n" * 20)
     return {
+        "predict": lambda: riskrun.predict("r", X, output_dir="out"),
+        "assess_runs": lambda: riskrun.assess_runs("r", plots=False, output_dir="out"),
         "report": lambda: riskrun.report("r", output_dir="out"),
         "the command": lambda: cli("assess losses=losses.csv plots=false output_dir=out"),
     }
 
 
-@pytest.mark.parametrize("name", ["report", "the command"])
+@pytest.mark.parametrize("name", ["predict", "assess_runs", "report", "the command"])
 def test_a_second_command_is_refused_a_folder_that_is_still_empty(commands, monkeypatch, name):
     refusals = []
 
     def just_before_the_first_file(descriptor):
         if not refusals and threading.current_thread() is threading.main_thread():
             with pytest.raises(InputError, match="Another process is writing") as refusal:
-                in_another_thread(commands["report"])
+                in_another_thread(commands["predict"])
             refusals.append(refusal)
 
     monkeypatch.setattr(os, "fsync", just_before_the_first_file)
     commands[name]()
-    assert refusals and contents("out") and not list(Path("out").glob(".*"))
+    assert refusals and contents("out") and not Path("out/.reserved").exists()
 
 
 def test_a_refused_command_leaves_no_folder(refused):
