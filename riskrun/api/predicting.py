@@ -17,6 +17,7 @@ from riskrun.prediction.loading import load_model, load_rule
 from riskrun.prediction.predictor import Predictor
 from riskrun.prediction.provenance import note_provenance
 from riskrun.runs import open_run
+from riskrun.training.world import local_rank
 
 
 @takes(Hardware)
@@ -36,6 +37,8 @@ def load(
         return GivenPredictor(load_rule(folder), folder.dataset().preprocessor.saved[GIVEN])
     hardware = Hardware.build({"chunk_size": folder.config()["chunk_size"], **keys})
     module = load_model(folder, folder.choose(WhichModel(checkpoint=checkpoint).checkpoint), model)
+    if model is None:  # nobody else holds it, so it need not travel for each prediction
+        module.to(hardware.torch_device(local_rank()))
     return Predictor(module, folder.dataset().preprocessor, hardware)
 
 

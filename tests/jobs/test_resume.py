@@ -28,6 +28,7 @@ def status(run):
     return json.loads(Path(run, "run.json").read_text())["status"]
 
 
+@pytest.mark.on_cpu
 def test_a_run_killed_at_random_moments_and_moved(cli):
     make_cifar(Path("c"))
     cli(f"train {RANDOM} epochs=300 output_dir=whole")
@@ -55,6 +56,7 @@ def test_a_run_killed_at_random_moments_and_moved(cli):
     assert Path("whole/best.pt").read_bytes() == Path("moved/best.pt").read_bytes()
 
 
+@pytest.mark.on_cpu
 def test_a_killed_sweep(cli):
     make_cifar(Path("c"))
     sweep = f"train -m {RANDOM} epochs=100 seed=0,1,2"
@@ -135,7 +137,8 @@ def test_epochs_extends_a_constant_schedule(cli):
 
 def flip_a_byte(path):
     content = bytearray(path.read_bytes())
-    content[content.index(torch.load(path)["stepper"]["model"]["weight"].numpy().tobytes())] ^= 1
+    weight = torch.load(path, "cpu")["stepper"]["model"]["weight"]
+    content[content.index(weight.numpy().tobytes())] ^= 1
     path.write_bytes(content)
 
 

@@ -143,6 +143,7 @@ def test_cores_are_shared_among_jobs(name, options, jobs, threads):
     )
 
 
+@pytest.mark.on_cpu
 def test_joblib_survives_a_job_whose_process_dies(cli, no_figures):
     Path("fragile.py").write_text(
         "import os, torch\n"
@@ -163,6 +164,7 @@ def test_joblib_survives_a_job_whose_process_dies(cli, no_figures):
     assert_same_run("alone", "s/mean,model.dies=False")
 
 
+@pytest.mark.on_cpu
 def test_a_job_that_submitit_requeues_resumes(cli, no_figures):
     def preempt():
         """As Slurm does."""

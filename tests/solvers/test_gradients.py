@@ -126,6 +126,7 @@ def test_skipping_zero_weights_and_channels_last_equal_the_plain_path(monkeypatc
 
 
 @pytest.mark.parametrize("keys", [{"precision": "bf16"}, {"compile": True}], ids=str)
+@pytest.mark.on_cpu
 def test_half_precision_and_compilation_agree_with_the_plain_path(monkeypatch, keys):
     # Tracing is what could change a result; generating C++ for it takes half a minute.
     compile = torch.compile

@@ -8,6 +8,7 @@ import torch
 from cuda_support import deterministic_algorithms
 from support import houses
 
+import riskrun
 from riskrun.runs import open_run
 
 pytestmark = pytest.mark.cuda
@@ -53,11 +54,17 @@ def test_a_run_is_calibrated_and_assessed(cli, target):
     cli(f"{TABLE} dataset.target={target} dataset.val_fraction=0.4 epochs=5 output_dir=run")
     for device in DEVICES:
         with deterministic_algorithms():
-            cli(f"calibrate run objective=mean device={device} output_dir={device}")
+            cli(f"calibrate run objective=mean plots=false device={device} output_dir={device}")
         other = "absolute" if target == "price" else "brier"  # so that the model must run
-        cli(f"assess cpu loss={other} plots=false device={device} output_dir=by_{device}")
+        assess = f"assess cpu loss={other} risks=[mean] plots=false"
+        cli(f"{assess} device={device} output_dir=by_{device}")
     assert_agree("metrics", tolerance=1e-2)
     assert_agree("risks", "by_cpu", "by_cuda")
+
+
+def test_a_loaded_model_stays_on_the_device(cli):
+    cli(f"{TABLE} dataset.target=price epochs=1 output_dir=run")
+    assert all(part.is_cuda for part in riskrun.load("run").module.parameters())
 
 
 @pytest.mark.parametrize(("first", "then"), [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")])

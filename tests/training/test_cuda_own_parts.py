@@ -62,6 +62,15 @@ def test_a_calibrated_module_comes_home(home, device, classes):
     assert not torch.allclose(there(x).float(), model(x))
 
 
+@either_way
+def test_a_controlled_module_comes_home(home, device):
+    model, (x, y) = nn.Linear(3, 3).to(home), examples(home)
+    keys = {"rule": "set", "limit": 0.5, "plots": False}
+    here, there = (riskrun.control(model, (x, y), device=d, **keys) for d in (home, device))
+    pd.testing.assert_frame_equal(here.predict(x), there.predict(x), rtol=1e-4)
+    assert is_on(model, home)
+
+
 def weighted_losses(weight):
     keys = {"weight": weight, "reduction": "none"}
     return {
