@@ -57,8 +57,13 @@ ALL = BUILT_IN + [risk for risk, _ in TWINS]
 DISTORTIONS = [risk for risk in ALL if isinstance(risk, risks.DistortionRisk)]
 GROUPED = risks.resolve(
     [
-        *("group_max", "group_mean", "group_cvar_0.5", "group_kl", "group_variance"),
-        *("group_max_smoothed_1", "0.5*cvar_0.3+group_chi_square"),
+        "group_max",
+        "group_mean",
+        "group_cvar_0.5",
+        "group_kl",
+        "group_variance",
+        "group_max_smoothed_1",
+        "0.5*cvar_0.3+group_chi_square",
     ]
 )
 

@@ -30,7 +30,6 @@ from riskrun.reports import paper_bounds, paper_imagenet, paper_training
 from riskrun.reports.collect import Run, collect
 from riskrun.reports.figures import contour_arguments
 from riskrun.runs import RunFolder, SweepFolder, find_runs
-from riskrun.training.losses import as_predictions
 
 #: ImageNet images at ``scale=small``.
 SMALL_IMAGES = 1000
@@ -38,7 +37,7 @@ SMALL_IMAGES = 1000
 
 def _contour(run: RunFolder) -> tuple[Any, ...]:
     data, model = RunConfig(run.config()).load_data(), load_model(run, "final")
-    return contour_arguments(data, lambda points: as_predictions(model(points), data.task)) or ()
+    return contour_arguments(data, lambda points: data.task.predictions(model(points))) or ()
 
 
 class _Figures:

@@ -18,8 +18,18 @@ from riskrun.training.decisions import check_costs
 
 #: What is kept of the run's configuration. The rest was about training it.
 _KEPT = (
-    *("dataset", "objective", "loss", "risks", "import_paths", "chunk_size", "precision"),
-    *("loss_bound", "clip", "delta", "method", "tail"),
+    "dataset",
+    "objective",
+    "loss",
+    "risks",
+    "import_paths",
+    "chunk_size",
+    "precision",
+    "loss_bound",
+    "clip",
+    "delta",
+    "method",
+    "tail",
 )
 
 

@@ -53,6 +53,7 @@ class Dependence:
             log.warning(
                 "Left out %d earlier row(s) of clusters that go on into the %s period, so that "
                 "no cluster is in two splits.",
-                *(shared.sum(), name),
+                shared.sum(),
+                name,
             )
         return earlier[~shared]

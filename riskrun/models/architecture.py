@@ -41,10 +41,6 @@ class Architecture(ModelKeys, ABC):
         return None
 
 
-def score_width(task: Task) -> int:
-    return task.score_width
-
-
 def main_output(outputs: Any) -> Any:
     """A model's logits or values, without whatever it returns beside them."""
     if isinstance(outputs, tuple):

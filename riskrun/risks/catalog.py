@@ -15,9 +15,23 @@ from riskrun.risks.smooth import CPT, HRM, Exponential, Extremile, Power, Wang
 from riskrun.risks.smoothed import Smoothed
 
 _CLASSES: tuple[type[Risk], ...] = (
-    *(Mean, CVaR, InvertedCVaR, Trimmed, ValueAtRisk, Max),
-    *(HRM, Extremile, Exponential, Power, Wang, CPT),
-    *(Entropic, Variance, MeanVariance, ChiSquare, KL),
+    Mean,
+    CVaR,
+    InvertedCVaR,
+    Trimmed,
+    ValueAtRisk,
+    Max,
+    HRM,
+    Extremile,
+    Exponential,
+    Power,
+    Wang,
+    CPT,
+    Entropic,
+    Variance,
+    MeanVariance,
+    ChiSquare,
+    KL,
 )
 #: The families that can be an objective, and those that can only be evaluated.
 FAMILIES: dict[str, type[Risk]] = {risk.family: risk for risk in _CLASSES}
@@ -26,9 +40,24 @@ _SMOOTHABLE = (CVaR, Max, Extremile, Exponential, Power, Wang)
 
 #: One or more of every distortion and moment family, and all of the paper's.
 DEFAULT_RISKS = (
-    *("mean", "cvar_0.05", "cvar_0.7", "cvar_0.95", "inverted_cvar_0.05", "trimmed_0.05"),
-    *("value_at_risk_0.05", "max", "hrm_0.3_0.4", "hrm_0.2_0.8", "extremile_2", "exponential_2"),
-    *("power_0.5", "wang_0.5", "cpt_0.61", "entropic_1", "variance", "mean_variance_0.5"),
+    "mean",
+    "cvar_0.05",
+    "cvar_0.7",
+    "cvar_0.95",
+    "inverted_cvar_0.05",
+    "trimmed_0.05",
+    "value_at_risk_0.05",
+    "max",
+    "hrm_0.3_0.4",
+    "hrm_0.2_0.8",
+    "extremile_2",
+    "exponential_2",
+    "power_0.5",
+    "wang_0.5",
+    "cpt_0.61",
+    "entropic_1",
+    "variance",
+    "mean_variance_0.5",
 )
 
 # A sign starts a term, unless it belongs to a parameter (`_-1`) or an exponent (`1e-3`).

@@ -26,7 +26,6 @@ from riskrun.models import Architecture, Auto
 from riskrun.options import check_keys
 from riskrun.risks import Risk
 from riskrun.solvers.folds.cutting import FOLD_ROWS
-from riskrun.training.losses import as_predictions
 
 #: Rows in one call of the model.
 CHUNK_SIZE = 4096
@@ -177,7 +176,7 @@ class _RiskEstimator(BaseEstimator):
         inputs = self.encoder_.encode(self._table(X, reset=False))
         with torch.no_grad():
             outputs = torch.cat([self.module_(part.double()) for part in inputs.split(CHUNK_SIZE)])
-        return as_predictions(outputs, self.task_)
+        return self.task_.predictions(outputs)
 
 
 def _take_nested(params: dict[str, Any], owner: str) -> dict[str, Any]:

@@ -10,11 +10,10 @@ from torch.nn import functional
 
 from riskrun.data.split import Split, Task, TensorInputs
 from riskrun.errors import InputError
-from riskrun.models.architecture import score_width
 from riskrun.risks import Mean, Risk
 from riskrun.risks.base import effective_count
 from riskrun.training.baseline import best_constant, without_inputs
-from riskrun.training.losses import LOSSES, Loss, as_predictions
+from riskrun.training.losses import LOSSES, Loss
 from riskrun.training.solver import Problem
 
 
@@ -71,7 +70,7 @@ class Criterion:
         task, rows = runner.task, without_inputs(split)
         made = cls(rows, task, runner.loss, problem.objective)
         scores = torch.zeros(len(rows), made.width, dtype=torch.float64, requires_grad=True)
-        runner.check_loss(as_predictions(scores, task), rows.targets, trains=True)
+        runner.check_loss(task.predictions(scores), rows.targets, trains=True)
         return made
 
     @property
@@ -92,7 +91,7 @@ class Criterion:
 
     @property
     def width(self) -> int:
-        return score_width(self.task)
+        return self.task.score_width
 
     @cached_property
     def mass(self) -> Tensor:
@@ -127,7 +126,7 @@ class Criterion:
 
     def losses(self, scores: Tensor, index: Tensor | None = None) -> Tensor:
         targets = self.rows.targets if index is None else self.rows.targets[index]
-        return self.loss(as_predictions(scores, self.task), targets)
+        return self.loss(self.task.predictions(scores), targets)
 
     def risk(self, scores: Tensor) -> Tensor:
         return self.objective(self.rows.sample(self.losses(scores)))
@@ -163,7 +162,7 @@ class Criterion:
         if self.task.classes is None:
             losses = self.losses(scores)
         else:
-            logits, doubt = as_predictions(scores, self.task), 1 / (len(scores) + 1)
+            logits, doubt = self.task.predictions(scores), 1 / (len(scores) + 1)
             losses = functional.cross_entropy(
                 logits, self.rows.targets, reduction="none", label_smoothing=doubt
             )

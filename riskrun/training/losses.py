@@ -224,7 +224,3 @@ def _named(name: str) -> Loss:
     if name not in LOSSES:
         raise InputError(f"Unknown loss {name!r}. {suggest(name, NAMES)}")
     return LOSSES[name]
-
-
-def as_predictions(outputs: Tensor, task: Task) -> Tensor:
-    return task.predictions(outputs)

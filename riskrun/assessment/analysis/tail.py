@@ -89,7 +89,9 @@ def warn_of_small_groups(column: Column) -> None:
         log.warning(
             "%d of %d groups have fewer than %d examples, too few to judge: %s. Merge them with "
             "others, or hold out more examples.",
-            *(len(small), len(sizes), MIN_CARRIERS),
+            len(small),
+            len(sizes),
+            MIN_CARRIERS,
             listing((f"{name} ({size})" for name, size in small.items()), 5),
         )
 

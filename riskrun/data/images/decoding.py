@@ -20,8 +20,19 @@ from riskrun.errors import InputError, first_line, listing
 from riskrun.progress import Progress, log
 
 SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
-    *(".avif", ".heic"),  # a file that Pillow cannot decode is then named, not passed over
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".avif",
+    ".heic",  # a file that Pillow cannot decode is then named, not passed over
 )
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 #: How many images are looked at to find the range of their values.

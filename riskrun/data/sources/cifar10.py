@@ -44,8 +44,11 @@ class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core", "numpy._core")
         if f"{module}.{name}" not in (
-            *("numpy.ndarray", "numpy.dtype", "_codecs.encode"),
-            *("numpy._core.multiarray._reconstruct", "numpy._core.numeric._frombuffer"),
+            "numpy.ndarray",
+            "numpy.dtype",
+            "_codecs.encode",
+            "numpy._core.multiarray._reconstruct",
+            "numpy._core.numeric._frombuffer",
         ):
             raise pickle.UnpicklingError(f"it refers to {module}.{name}")
         return super().find_class(module, name)

@@ -182,7 +182,8 @@ class ImageNetVal(ImageNetKeys, ImageSource):
             log.warning(
                 "%s of the images under %s are named as ImageNet's training images are, so "
                 "pretrained models have seen them.",
-                *(f"{trained_on:,}", root),
+                f"{trained_on:,}",
+                root,
             )
             found.unearned = TRAINED_ON
         return found

@@ -31,8 +31,16 @@ _NAME = re.compile(
     r"samples_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl?(\.(gz|bz2|xz))?"
 )
 _FIELDS = (
-    *("doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "metrics"),
-    *("doc_hash", "prompt_hash", "target_hash"),
+    "doc_id",
+    "doc",
+    "target",
+    "arguments",
+    "resps",
+    "filtered_resps",
+    "metrics",
+    "doc_hash",
+    "prompt_hash",
+    "target_hash",
 )
 #: The directions of the harness's own metrics, for a log that has lost its results file.
 _HIGHER = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match")
