@@ -1,6 +1,10 @@
-"""How long tables take to load, and how quickly those past a limit are refused."""
+"""How long tables take to load, in how much memory, and how soon those past a limit are refused.
+
+Name parts to run only those: speed, memory, limits.
+"""
 
 import gzip
+import logging
 import resource
 import subprocess
 import sys
@@ -33,6 +37,28 @@ def numbers(rows: int, columns: int) -> pd.DataFrame:
     return pd.DataFrame(values).add_prefix("c")
 
 
+def mixed(rows: int) -> pd.DataFrame:
+    """Eight columns of decimals, one with gaps, two of whole numbers, four of text, and days."""
+    rng, table = np.random.default_rng(1), numbers(rows, 8)
+    return table.assign(
+        c7=table["c7"].mask(rng.random(rows) < 0.05),
+        age=rng.integers(18, 100, rows),
+        income=rng.integers(0, 10**6, rows),
+        town=rng.choice([f"town {k}" for k in range(12)], rows),
+        job=rng.choice(["clerk", "driver", "nurse", "teacher", "none"], rows),
+        plan=rng.choice(["basic", "plus, yearly"], rows),
+        paid=rng.random(rows) < 0.5,
+        day=pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 1000, rows), "D"),
+    )
+
+
+def hardly_repeating(rows: int) -> pd.DataFrame:
+    """The same with a text id, and with seconds for days. Each cell of these must be a string."""
+    seconds = pd.to_timedelta(np.random.default_rng(2).integers(0, 86_400, rows), "s")
+    table = mixed(rows).drop(columns="income")
+    return table.assign(day=table["day"] + seconds, user=[f"u{k:07x}" for k in range(rows)])
+
+
 def repeat(path: Path, first: str, line: str, count: int) -> None:
     step = max(1, 2**22 // len(line))
     with gzip.open(path, "wt", 1) if path.suffix == ".gz" else path.open("w") as file:
@@ -48,6 +74,14 @@ def categories(path: Path, rows: int, count: int, copies: int = 0) -> None:
     getattr(table, f"to_{path.suffix[1:]}")(path, index=False)
 
 
+TIMED: dict[str, Callable[[], pd.DataFrame]] = {
+    "300,000 × 15 mixed": lambda: mixed(300_000),
+    "300,000 × 15 numbers": lambda: numbers(300_000, 15),
+    "300,000 × 15 with ids and time stamps": lambda: hardly_repeating(300_000),
+    "500 × 2,000 numbers": lambda: numbers(500, 2000),
+}
+#: The least bytes of a file whose memory is measured.
+LARGE = 500_000_000
 WIDE, LONG = limits.MAX_COLUMNS + 1, limits.MAX_ROWS + 2
 NAMES = ",".join(f"c{k}" for k in range(WIDE)) + "\n"
 PAST_A_LIMIT: dict[str, Callable[[Path], None]] = {
@@ -69,24 +103,69 @@ KEYS: dict[str, dict[str, Any]] = {
 }
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "t.csv")
-        for shape in ((500, 500), (500, 2000), (100_000, 15)):
-            numbers(*shape).to_csv(path, index=False)
-            seconds = min(load(path)[0] for _ in range(2))
-            print(f"{shape[0]:,} rows × {shape[1]:,} columns: {seconds:.2f} s", flush=True)
-        for name, write in PAST_A_LIMIT.items():
-            write(path := Path(folder, name))
-            subprocess.run([sys.executable, __file__, path], check=True)  # for its own peak memory
-            path.unlink()
+def least_times(call: Callable[[], Any]) -> np.ndarray:
+    """The least wall-clock and CPU seconds of three calls."""
 
+    def once() -> np.ndarray:
+        started = np.array([time.perf_counter(), time.process_time()])
+        call()
+        return np.array([time.perf_counter(), time.process_time()]) - started
+
+    return np.min([once() for _ in range(3)], axis=0)
+
+
+def speed(folder: Path) -> None:
+    path = folder / "t.csv"
+    for name, make in TIMED.items():
+        make().to_csv(path, index=False)
+        ours = least_times(lambda: TableSource(path=path, target="c0").load())
+        theirs = least_times(lambda: pd.read_csv(path))
+        wall, cpu = ours / theirs
+        print(
+            f"{name}: {ours[0]:.2f} s, which is {wall:.1f} × pd.read_csv ({cpu:.1f} × in CPU time)",
+            flush=True,
+        )
+
+
+def load_apart(path: Path) -> None:
+    """In a process of its own, for its peak memory."""
+    subprocess.run([sys.executable, __file__, "--load", path], check=True)
+    path.unlink()
+
+
+def memory(folder: Path) -> None:
+    for name, rows in (("numbers", numbers(100_000, 15)), ("mixed", mixed(100_000))):
+        header, _, body = rows.assign(c1="@").to_csv(index=False).partition("\n")
+        with (path := folder / f"{name}.csv").open("w") as file:
+            file.write(f"{header}\n")
+            while file.tell() < LARGE:  # c1 differs each time, so that no row is a copy
+                file.write(body.replace("@", f"{file.tell() / 1e6:.4f}"))
+        load_apart(path)
+
+
+def refusals(folder: Path) -> None:
+    for name, write in PAST_A_LIMIT.items():
+        write(path := folder / name)
+        load_apart(path)
+
+
+def peak_gigabytes() -> float:
+    """Linux's getrusage would count the parent's peak too."""
+    if (status := Path("/proc/self/status")).exists():
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
+PARTS = {"speed": speed, "memory": memory, "limits": refusals}
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        seconds, outcome = load(Path(sys.argv[1]))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e6)
-        print(f"{Path(sys.argv[1]).name}: {seconds:.2f} s, {gigabytes:.2f} GB:{outcome}")
+    logging.disable(logging.WARNING)
+    if sys.argv[1:2] == ["--load"]:
+        file = Path(sys.argv[2])
+        seconds, outcome = load(file)
+        size = f"{file.name} ({file.stat().st_size / 1e6:,.0f} MB)"
+        print(f"{size}: {seconds:.2f} s, {peak_gigabytes():.2f} GB: {outcome.strip()}")
     else:
-        main()
+        with tempfile.TemporaryDirectory() as scratch:
+            for part in sys.argv[1:] or PARTS:
+                PARTS[part](Path(scratch))

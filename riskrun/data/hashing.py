@@ -34,6 +34,14 @@ def hash_names(names: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
+def occur_in(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """As ``np.isin``, which is ten times slower for so many different values."""
+    if not len(others):
+        return np.zeros(len(hashes), bool)
+    others = np.sort(others)
+    return others[np.minimum(others.searchsorted(hashes), len(others) - 1)] == hashes
+
+
 @lru_cache(8)
 def _factors(count: int) -> np.ndarray:
     return _mix(np.arange(1, count + 1, dtype=np.uint64)) | np.uint64(1)
@@ -42,15 +50,18 @@ def _factors(count: int) -> np.ndarray:
 def hash_rows(values: Tensor) -> np.ndarray:
     """Floats count as float32, since a copy in another format may have lost its last digits."""
     rows = values.detach().cpu().reshape(len(values), -1)
-    rows = rows.float() if rows.is_floating_point() else rows
-    size = rows.shape[1] * rows.element_size()
+    size = rows.shape[1] * (4 if rows.is_floating_point() else rows.element_size())
     factors = _factors(-(-size // 8))
     found = np.empty(len(rows), np.uint64)
     step = max(1, _BLOCK // max(size, 1))
     for start in range(0, len(rows), step):
         block = rows[start : start + step]
-        block = block + 0.0 if block.is_floating_point() else block  # −0 is 0
-        raw = block.flatten().contiguous().view(torch.uint8).numpy().reshape(len(block), size)
-        words = (np.pad(raw, ((0, 0), (0, -size % 8))) if size % 8 else raw).view("<u8")
-        found[start : start + step] = (words ^ (words >> np.uint64(32))) @ factors
+        words = np.zeros((len(block), len(factors)), "<u8")
+        if block.is_floating_point():  # −0 is 0
+            np.add(block.float().numpy(), 0, out=words.view(np.float32)[:, : block.shape[1]])
+        else:
+            raw = block.flatten().contiguous().view(torch.uint8).numpy()
+            words.view(np.uint8)[:, :size] = raw.reshape(len(block), size)
+        words ^= words >> np.uint64(32)
+        found[start : start + step] = np.einsum("ij,j", words, factors)
     return _mix(found)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from riskrun.data.copies import has_many_copies
+from riskrun.data.hashing import occur_in
 from riskrun.data.split import Split, named_parts
 from riskrun.progress import log
 
@@ -86,7 +87,7 @@ def _shared_with(
     name: str, split: Split, other: str, used: Split, noun: str, pools: Pools | None
 ) -> str | None:
     """Why ``split`` is not apart from ``used``. It has ``pools`` if the two were given apart."""
-    shared = np.isin(split.hashes(), used.hashes())
+    shared = occur_in(split.hashes(), used.hashes())
     if not shared.any():
         return None
     place = "in training" if other == "train" else "in the val split"

@@ -98,6 +98,11 @@ class TensorInputs(Inputs):
     def digest(self) -> str:
         return digest(self.values)
 
+    def hashes(self, count: int) -> np.ndarray:
+        if self.values.device.type != "cpu":
+            return super().hashes(count)
+        return hash_rows(self.values[:count])
+
 
 @dataclass
 class SeveralInputs(Inputs):

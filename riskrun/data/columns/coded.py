@@ -1,8 +1,9 @@
 """Text cells held once for each distinct value, so that work on them is not done for each row."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
 from operator import is_
 from typing import Any
 
@@ -39,6 +40,12 @@ class Coded:
         return cls(text_array(distinct), codes)
 
     @classmethod
+    def of_plain(cls, cells: np.ndarray) -> "Coded":
+        """The same more quickly, for a text file's cells. pandas would end a string at a NUL."""
+        codes, distinct = pd.factorize(cells)
+        return cls(distinct, codes.astype(np.int32))
+
+    @classmethod
     def of_typed(cls, cells: np.ndarray) -> "Coded":
         """A :class:`Stored` number is another value than the same text."""
         kinds = list(map(type, cells))
@@ -49,10 +56,10 @@ class Coded:
 
     @classmethod
     def joined(cls, parts: Sequence["Coded"]) -> "Coded":
-        """The rows of one part after those of another."""
+        """The rows of one part of a text file after those of another."""
         if len(parts) == 1:
             return parts[0]
-        merged = cls.of(np.concatenate([part.values for part in parts]))
+        merged = cls.of_plain(np.concatenate([part.values for part in parts]))
         ends = np.cumsum([len(part.values) for part in parts])
         places = np.split(merged.codes, ends[:-1])
         codes = [new[part.codes] for new, part in zip(places, parts, strict=True)]
@@ -93,13 +100,17 @@ class Coded:
         rows[self.codes] = np.arange(len(self))
         return rows
 
-    def among(self, spellings: Container[str]) -> np.ndarray:
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """Of the values."""
+        return np.fromiter(map(len, self.values), np.int32, len(self.values))
+
+    def among(self, spellings: Set[str]) -> np.ndarray:
         """Which of the values are among these spellings, which are in lower case."""
-        return self._marked(map(spellings.__contains__, map(str.lower, self.values)))
+        marked = self.lengths <= max(map(len, spellings))
+        marked[marked] = list(map(spellings.__contains__, map(str.lower, self.values[marked])))
+        return marked
 
     def where(self, test: Callable[[str], Any]) -> np.ndarray:
         """Which of the values pass the test."""
-        return self._marked(map(bool, map(test, self.values)))
-
-    def _marked(self, marks: Iterable[bool]) -> np.ndarray:
-        return np.fromiter(marks, bool, len(self.values))
+        return np.fromiter(map(bool, map(test, self.values)), bool, len(self.values))

@@ -63,8 +63,10 @@ def _padded_example(table: NamedColumns, name: str) -> str | None:
     column = table.column(name)
     if not column.is_written or (isinstance(column, ParsedColumn) and not column.may_be_padded):
         return None
-    filled = column.text.take(~table.numbers(name).gaps).values
-    if not all(map(str.isdigit, filled)):
+    is_filled = ~table.numbers(name).gaps
+    if not all(map(str.isdigit, column.head(100)[is_filled[:100]])):
+        return None
+    if not all(map(str.isdigit, column.text.take(is_filled).values)):
         return None
     return next(filter(is_padded, column.text.values), None)
 

@@ -3,6 +3,7 @@
 import math
 import re
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -87,10 +88,10 @@ def _filled(table: NamedColumns, name: str) -> Coded:
 
 def _first_filled(table: NamedColumns, name: str, count: int) -> list[str]:
     column, gaps = table.column(name), table.dialect.numeric_gaps
-    first = [cell for cell in column.head(200) if cell.lower() not in gaps]
+    first = list(islice((cell for cell in column.head(200) if cell.lower() not in gaps), count))
     if len(first) < count and len(column) > 200:
         first = _filled(table, name).take(slice(count)).expand().tolist()
-    return first[:count]
+    return first
 
 
 def _has_date_digits(cell: str) -> bool:

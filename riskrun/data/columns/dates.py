@@ -185,7 +185,7 @@ def read_iso_dates(cells: np.ndarray) -> Dates:
     if form and len(cells) >= _MANY:
         pattern = "%Y-%m-%d" + (f"{form['apart']}%H:%M" if form["apart"] else "")
         pattern += (":%S" if form["seconds"] else "") + (".%f" if form["fraction"] else "")
-        alike = np.fromiter(map(len, cells), int, len(cells)) == len(form[0])
+        alike = np.fromiter(map(len, cells.tolist()), int, len(cells)) == len(form[0])
         plain = [cell.removesuffix("Z") for cell in cells[alike]] if form["utc"] else cells[alike]
         moments = pd.to_datetime(plain, format=pattern, errors="coerce", cache=False)
         found = (moments.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / _SECOND

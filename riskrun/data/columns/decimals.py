@@ -8,7 +8,7 @@ import numpy as np
 
 from riskrun.data.columns.cells import Stored
 from riskrun.data.columns.column import Column, Columns, ParsedColumn, TextColumn
-from riskrun.data.columns.numbers import is_gap, read_numbers
+from riskrun.data.columns.numbers import are_all_words, is_gap, read_numbers
 from riskrun.data.dialect import Dialect
 
 #: How many of a column's cells speak for the file's mark.
@@ -110,6 +110,8 @@ class DecimalMarks:
             return self._under(str(self.settled()), column)
         if isinstance(column, ParsedColumn) and (column.only_digits or column.shows_mark):
             return column.values
+        if are_all_words(column.head(100)) and are_all_words(column.text.values):
+            return np.full(len(column), np.nan)
         suspect = usual == "," or (delimiter != "," and _looks_grouped(column))
         if not (self._may_use_commas or suspect):
             return self._under(".", column)

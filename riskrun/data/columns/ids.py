@@ -39,7 +39,7 @@ def has_id_name(name: str) -> bool:
 
 
 def is_text_id(text: Coded, is_named: bool) -> bool:
-    filled = text.values != ""
+    filled = text.lengths > 0
     count = text.counts()[filled].sum()
     return bool(filled.sum() > 0.9 * count and (count >= 20 or is_named))
 
@@ -80,6 +80,8 @@ def _distinct_share(table: NamedColumns, name: str) -> float:
 
 def is_number_id(table: NamedColumns, name: str) -> bool:
     numbers, rules = table.numbers(name), table.dialect.rules
+    if (numbers.values[:100] % 1 > 0).any():
+        return False
     values = numbers.values[~numbers.gaps]
     if not (values == values.round()).all():
         return False

@@ -23,6 +23,8 @@ _DRESSED = re.compile(
 )
 #: A quick test that spares most words the pattern above: only some letters occur in numbers.
 _MAY_BE_NUMBER = re.compile(r"[^a-df-zAI-OQTV-Z_:/@]+")
+#: A line that does not start with a letter, or starts with a currency's.
+_NUMBER_START = re.compile(r"\n(?:[^a-zA-Z\n]|USD|EUR|GBP|CHF)")
 _PLAINER = str.maketrans({"−": "-", "–": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
 _PLAINER |= {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF1A)}  # full-width digits
 
@@ -61,13 +63,19 @@ def _hundredth(digits: str, rules: Rules) -> float:
     return float(f"{mantissa}e{int(exponent or 0) - 2}")
 
 
+def are_all_words(cells: np.ndarray) -> bool:
+    """A quick test, which only most columns without a number pass."""
+    return not _NUMBER_START.search("\n".join(["", *cells.tolist()]))
+
+
 def read_numbers(cells: np.ndarray, decimal: str, rules: Rules = CURRENT) -> np.ndarray:
     """The value of each cell, with NaN for what is no number."""
-    joined = "".join(cells)
+    joined = "".join(cells.tolist())
     # float() is quick, but would read 2024_01 as a number, and 1.234 in only one way.
     if "_" not in joined and (decimal == "." or "." not in joined):
         with suppress(ValueError):
-            return np.array([float(cell.replace(decimal, ".") or "nan") for cell in cells])
+            pointed = cells.tolist() if decimal == "." else [x.replace(",", ".") for x in cells]
+            return np.array([float(cell or "nan") for cell in pointed])
     likely = np.fromiter(map(bool, map(_MAY_BE_NUMBER.fullmatch, cells)), bool, len(cells))
     values = np.full(len(cells), np.nan)
     values[likely] = [to_number(cell, decimal, rules) for cell in cells[likely]]

@@ -36,7 +36,7 @@ class Numeric:
     def fit(cls, name: str, values: np.ndarray, keeps_missing: bool = False) -> "Numeric":
         known = values[~np.isnan(values)]
         fill = float(np.median(known)) if len(known) else 0.0
-        values = np.nan_to_num(values, nan=fill)
+        values = np.nan_to_num(values, nan=fill) if len(known) < len(values) else values
         std = float(values.std()) if np.ptp(values) else 0.0
         if keeps_missing:  # around an outlier's mean, float32 would merge all other values
             return cls(name, None, fill, std)
@@ -106,7 +106,8 @@ class Calendar:
         out[:, 0] = Numeric(self.name, self.fill, self.mean, self.std).scaled(dates.utc)
         found, start = calendar(dates.clock), 1
         for part, (seen, shares) in self.parts.items():
-            hits = found[part][:, None] == seen
-            block = out[:, start : start + len(seen)]
-            np.subtract(hits, shares, out=block, where=hits.any(1, keepdims=True))
+            values, places = np.arange(-1, 24), found[part] + 1  # hours reach furthest
+            hits = values[:, None] == seen
+            inputs = np.where(hits.any(1, keepdims=True), hits - np.array(shares), 0)
+            out[:, start : start + len(seen)] = inputs.astype(np.float32).take(places, axis=0)
             start += len(seen)

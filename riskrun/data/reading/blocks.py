@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from riskrun.data.columns.coded import Coded
 from riskrun.data.columns.numbers import read_numbers
 from riskrun.data.columns.spellings import is_padded
 from riskrun.data.dialect import Dialect
-from riskrun.data.reading.shape import Shape, regular_shape
+from riskrun.data.reading.shape import has_padded_numbers, row_starts, without_blank_lines
 
 #: Earlier versions may round the last digit wrongly unless they are asked not to.
 _IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
@@ -92,49 +92,66 @@ def _are_plain(cells: set[str], mark: str, dialect: Dialect) -> bool:
 
 
 def _as_text(column: Any) -> Coded:
-    codes, cells = pd.factorize(column.to_numpy())
-    return Coded(cells, codes.astype(np.int32)).map(str.strip)
+    """Cells that hardly repeat are compared only once, when the blocks are joined."""
+    cells = column.to_numpy()
+    if len(set(cells[:500])) > 490:
+        return Coded(cells, np.arange(len(cells), dtype=np.int32))
+    return Coded.of_plain(cells)
+
+
+class _Odd(Exception):
+    """One of a block's rows needs a closer look."""
 
 
 class Block:
     """Rows of one width, of which none is blank or a comment."""
 
-    def __init__(self, source: memoryview, line: int, shape: Shape, plan: Plan) -> None:
-        self.plan, self.width, self.lines = plan, plan.width, line + shape.lines
-        self.height, self._source, self._blanks = shape.height, source, shape.blanks
-        self._text: dict[int, Coded] = {}
+    def __init__(self, source: memoryview, line: int, plan: Plan) -> None:
+        self.plan, self.width, self._source = plan, plan.width, source
+        self._asked, delimiter = 0, plan.dialect.delimiter
+        filled, lines = without_blank_lines(source)
+        if delimiter == " " and (b"  " in filled or b"\n " in b"\n" + filled):
+            raise _Odd  # the spaces may align the columns
+        frame = self._parse(filled, range(self.width), plan.numeric)
+        columns = dict(frame.items())
+        written = {at: _as_text(x) for at, x in columns.items() if at not in plan.numeric}
+        starts = row_starts(filled, len(lines), delimiter, frame.shape, [*written.values()])
+        #: How many lines the block takes.
+        self.height = len(lines) + len(source) - len(filled)
+        may_lose_blanks = len(frame) < len(lines) < self.height  # from inside a cell
+        if len(columns) != self.width or starts is None or may_lose_blanks:
+            raise _Odd
+        self.lines = line + lines[starts]
+        self._text = {at: text.map(str.strip) for at, text in written.items()}
+        padded = bool(plan.numeric) and has_padded_numbers(
+            filled, delimiter, [*self._text.values()]
+        )
         self._numbers: dict[int, Parsed] = {}
-        self._asked = 0
-        for at, column in self._parse(range(self.width), plan.numeric).items():
-            if at not in plan.numeric:
-                self._text[at] = _as_text(column)
-            elif (kind := column.dtype.kind) in "iuf":
-                values = np.array(column, np.float64)
+        for at in plan.numeric:
+            if (kind := columns[at].dtype.kind) in "iuf":
+                values = np.array(columns[at], np.float64)
                 if not np.isinf(values).any():
-                    self._numbers[at] = Parsed(values, kind != "f", bool(shape.padded[at]))
+                    self._numbers[at] = Parsed(values, kind != "f", padded)
 
     @classmethod
     def read(cls, source: memoryview, line: int, plan: Plan) -> "Block | None":
         """The rows from ``line`` on, or None if one of them needs a closer look."""
-        if (shape := regular_shape(source, plan.dialect.delimiter, plan.width)) is None:
-            return None
         try:
-            block = cls(source, line, shape, plan)
-        except OverflowError:  # a whole number of hundreds of digits
+            block = cls(source, line, plan)
+        except (_Odd, pd.errors.ParserError, pd.errors.EmptyDataError, OverflowError):
             return None
-        has_comment = 0 not in block._numbers and any(x[:1] == "#" for x in block.text(0).values)
-        return None if has_comment or block.may_hold([""] * plan.width) else block
+        return None if block._has_comment() or block.may_hold([""] * plan.width) else block
+
+    def _has_comment(self) -> bool:
+        return 0 not in self._numbers and "\n#" in "\n".join(["", *self.text(0).values])
 
     def _bytes(self) -> bytes:
-        """Without the blank lines."""
-        if not len(self._blanks):
-            return bytes(self._source)
-        return np.delete(np.frombuffer(self._source, np.uint8), self._blanks).tobytes()
+        return without_blank_lines(self._source)[0]
 
-    def _parse(self, places: Sequence[int], numeric: frozenset[int] = frozenset()) -> Any:
+    def _parse(self, source: bytes, places: Sequence[int], numeric: Set[int] = frozenset()) -> Any:
         texts = (at for at in places if at not in numeric)
         return pd.read_csv(
-            io.BytesIO(self._bytes()),
+            io.BytesIO(source),
             sep=self.plan.dialect.delimiter,
             decimal=self.plan.mark,
             header=None,
@@ -155,8 +172,8 @@ class Block:
         if at not in self._text:
             self._asked += 1
             lacking = [k for k in range(self.width) if k not in self._text]
-            columns = self._parse(lacking if self._asked > _ONE_BY_ONE else [at])
-            self._text |= {k: _as_text(column) for k, column in columns.items()}
+            columns = self._parse(self._bytes(), lacking if self._asked > _ONE_BY_ONE else [at])
+            self._text |= {k: _as_text(column).map(str.strip) for k, column in columns.items()}
         return self._text[at]
 
     def give_numbers(self, at: int) -> Parsed | None:

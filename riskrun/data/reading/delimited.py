@@ -2,12 +2,13 @@
 
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from riskrun.data.columns.numbers import is_gap, is_number
 from riskrun.data.dialect import Dialect, name_key
@@ -16,6 +17,7 @@ from riskrun.data.limits import MAX_ROWS as MAX_ROWS
 from riskrun.data.reading.blocks import Block, Plan
 from riskrun.data.reading.delimiters import first_lines
 from riskrun.data.reading.rows import SAMPLE, Body, Row
+from riskrun.data.reading.shape import count_of
 from riskrun.errors import InputError, listing
 from riskrun.progress import log
 
@@ -65,6 +67,7 @@ class _Scanner:
         self.path, self.text, self.dialect = path, text, dialect
         self.rows: list[Row] = []
         self.blocks: list[Block] = []
+        self.hollow: list[int] = []
         #: The offset and the line at which the next row starts.
         self.offset, self.line = 0, 1
 
@@ -80,6 +83,8 @@ class _Scanner:
                     self._check_quotes(row, self.text[self.offset : file.tell()].decode())
                 if any(row.cells) or (fields == [""] and self._is_quoted_gap()):
                     self.rows.append(row)
+                elif file.tell() - self.offset == len(fields) > 1:  # delimiters and a line end
+                    self.hollow.append(row.line)
                 self.offset, self.line = file.tell(), first + reader.line_num
                 if is_done():
                     return
@@ -151,16 +156,12 @@ class _Scanner:
     def _end_of_block(self, size: int, limit: int) -> int:
         """The end of a line that is not inside quotes, if they are in order."""
         end = self.text.find(b"\n", min(self.offset + size, limit - 1)) + 1
-        quotes = self.text.count(b'"', self.offset, end) if self._has_quotes else 0
+        quotes = count_of('"', memoryview(self.text)[self.offset : end])
         for _ in range(1000):
             if not quotes % 2 or not (later := self.text.find(b"\n", end) + 1):
                 break
             quotes, end = quotes + self.text.count(b'"', end, later), later
         return end
-
-    @cached_property
-    def _has_quotes(self) -> bool:
-        return b'"' in self.text
 
     def _read_middle(self, plan: Plan, limit: int) -> None:
         """Up to the offset ``limit``."""
@@ -184,7 +185,7 @@ class _Scanner:
         self.read_rows()
         while self.rows and not any(self.rows[-1].cells):
             self.rows.pop()
-        body = Body(self.rows, self.blocks)
+        body = Body(self.rows, self.blocks, self.hollow)
         while body.blocks and body.rows[-min(tail, len(body.rows))].line < body.blocks[-1].lines[0]:
             body.unpack(lambda block: block is body.blocks[-1])
         return body
@@ -209,19 +210,13 @@ def read_rows(path: Path, text: bytes, delimiter: str, dialect: Dialect) -> Body
     return body
 
 
-def report_hollow_rows(path: Path, text: bytes, dialect: Dialect, first: int, last: int) -> None:
+def report_hollow_rows(path: Path, body: Body, dialect: Dialect, lines: np.ndarray) -> None:
     """A line of delimiters alone is a spreadsheet's blank row, but could be all missing values.
 
-    The table runs from line ``first`` to line ``last``.
+    ``lines`` are those of the table's rows.
     """
-    if dialect.delimiter == " ":
-        return
-    mark = re.escape(dialect.delimiter.encode())
-    found, line, counted = [], 1, 0
-    for hollow in re.finditer(rb"\n%b(?:%b)*(?![^\n])" % (mark, mark), text):
-        line, counted = line + text.count(b"\n", counted, hollow.end()), hollow.end()
-        found += [line] if first < line <= last else []
-    if found:
+    first, last = dialect.header_line or lines[0], lines[-1]
+    if dialect.delimiter != " " and (found := [k for k in body.hollow if first < k < last]):
         log.warning(
             "%s: left out %d row(s) with no value at all, on line %s. Row numbers skip them.",
             path,

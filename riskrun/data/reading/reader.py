@@ -97,8 +97,7 @@ def _read_delimited(path: Path, text: bytes, dialect: Dialect) -> Table:
     body = delimited.read_rows(path, steps.tidy(text, delimiter), delimiter, dialect)
     table = find_table(path, body, dialect, steps.layout, typed=False)
     assert table.lines is not None
-    first, last = dialect.header_line or table.lines[0], table.lines[-1]
-    delimited.report_hollow_rows(path, text, dialect, first, last)
+    delimited.report_hollow_rows(path, body, dialect, table.lines)
     return table
 
 
@@ -173,7 +172,7 @@ def preview(path: Path, keys: ReadKeys, rules: Rules) -> tuple[Table, int] | Non
             return None
         file.seek(0)
         size, lines = count_lines(path, file)
-        if size < 8 * PREVIEW_BYTES:
+        if size < 32 * PREVIEW_BYTES and lines < PREVIEW_BYTES // 4:  # it is soon read whole
             return None
         table = _read(path, io.BytesIO(head), dialect)
     return table, lines * len(table) // head.count(b"\n")

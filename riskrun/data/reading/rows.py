@@ -57,6 +57,8 @@ class Body:
 
     rows: list[Row]
     blocks: list[Block] = field(default_factory=list)
+    #: The lines that were left out for holding delimiters alone.
+    hollow: list[int] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.rows) + sum(len(block.lines) for block in self.blocks)

@@ -1,81 +1,69 @@
-"""Whether a stretch of delimited text is a plain rectangle, and which lines its rows start on.
+"""What pandas does not tell of a stretch of text: it pads short rows, and counts no lines.
 
-pandas tells neither: it pads a short row in silence, and does not count lines.
+Counting the text's delimiters and line ends, and those that turn up inside cells, shows both.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import numpy as np
 
-_NEWLINE, _QUOTE, _SPACE, _ZERO, _NINE = b'\n" 09'
+from riskrun.data.columns.coded import Coded
+from riskrun.data.columns.spellings import is_padded
+
+_NEWLINE, _QUOTE, _ZERO = b'\n"0'
 
 
-class Shape(NamedTuple):
-    #: How many lines stand above each row.
-    lines: np.ndarray
-    #: How many lines there are.
-    height: int
-    #: The offsets of the empty lines.
-    blanks: np.ndarray
-    #: For each column, whether a cell may start as 007 does.
-    padded: np.ndarray
+def count_of(character: str, source: bytes | memoryview) -> int:
+    return int(np.count_nonzero(np.frombuffer(source, np.uint8) == ord(character)))
 
 
-def _are_paired(text: np.ndarray, quotes: np.ndarray, delimiter: int) -> bool:
-    """Whether quotes only open cells, close them, or stand doubled inside them.
+def without_blank_lines(source: memoryview) -> tuple[bytes, np.ndarray]:
+    """The text without its empty lines, and for each other line how many stood above it."""
+    text = np.frombuffer(source, np.uint8)
+    ends = np.flatnonzero(text == _NEWLINE)
+    is_blank = np.diff(ends, prepend=-1) == 1
+    kept = np.delete(text, ends[is_blank]) if is_blank.any() else text
+    return kept.tobytes(), np.flatnonzero(~is_blank)
 
-    Only then does their count tell what is quoted. The offset −1 finds the last line's end.
+
+def _inside(character: str, columns: Iterable[Coded], rows: int) -> np.ndarray:
+    """How often the character occurs within each row's cells."""
+    found = np.zeros(rows, np.int64)
+    for text in columns:
+        if character in "".join(text.values.tolist()):
+            found += np.array([cell.count(character) for cell in text.values])[text.codes]
+    return found
+
+
+def row_starts(
+    source: bytes, lines: int, delimiter: str, shape: tuple[int, int], columns: list[Coded]
+) -> np.ndarray | None:
+    """Which of the ``lines`` each row starts on, or None if some row is short or in doubt.
+
+    pandas found ``shape``, and no row longer than that. ``columns`` are those that hold text.
     """
-    if len(quotes) % 2:
-        return False
-    opening, closing, edges = quotes[::2], quotes[1::2], [delimiter, _NEWLINE]
-    before = text[opening - 1]
-    after_space = (before == _SPACE) & np.isin(text[opening - 2], edges)
-    opens = after_space | np.isin(before, [*edges, _QUOTE])
-    return bool(opens.all() and np.isin(text[closing + 1], [*edges, _QUOTE]).all())
-
-
-def _may_be_padded(text: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
-    """``ends`` are the offsets at which the cells end. The first cell follows the last end."""
-    starts = np.roll(ends, 1) + 1
-    starts[0] = 0
-    first = text[starts]
-    for opener in (_NEWLINE, _SPACE, _QUOTE):
-        if len(moved := np.flatnonzero((first == opener) & (starts < ends))):
-            starts[moved] += 1
-            first[moved] = text[starts[moved]]
-    doubtful = np.flatnonzero((first == _ZERO) | (first <= _QUOTE))
-    doubtful = doubtful[starts[doubtful] + 1 < ends[doubtful]]
-    second = text[starts[doubtful] + 1]
-    is_padded = (first[doubtful] != _ZERO) | ((second >= _ZERO) & (second <= _NINE))
-    return np.bincount(doubtful[is_padded] % width, minlength=width) > 0
-
-
-def regular_shape(source: memoryview, delimiter: str, width: int) -> Shape | None:
-    """None unless each row of these whole lines has ``width`` cells, and no quote is in doubt."""
-    text, mark = np.frombuffer(source, np.uint8), ord(delimiter)
-    is_newline, is_quote = text == _NEWLINE, text == _QUOTE
-    newlines = np.flatnonzero(is_newline)
-    ends = every = np.flatnonzero(is_newline | (text == mark))
-    if len(quotes := np.flatnonzero(is_quote)):
-        if not _are_paired(text, quotes, mark):
-            return None
-        quotes_before = np.bincount(every.searchsorted(quotes), minlength=len(every)).cumsum()
-        ends = every[quotes_before % 2 == 0]
-    if mark == _SPACE and np.isin(text[ends[text[ends] == mark] - 1], [mark, _NEWLINE]).any():
-        return None  # spaces that align the columns
-    line_ends = np.flatnonzero(is_newline[ends])
-    is_blank = is_newline[ends[line_ends] - 1]
-    lengths = np.diff(line_ends, prepend=-1)
-    if is_blank.all() or (lengths[~is_blank] != width).any():
+    rows, width = shape
+    quoting = columns if b'"' in source else []
+    quoted = _inside(delimiter, quoting, rows)
+    if count_of(delimiter, source) != rows * (width - 1) + quoted.sum():
         return None
-    last_lines = newlines.searchsorted(ends[line_ends])
-    heights = np.diff(last_lines, prepend=-1)
-    if (heights > 1).any():
-        pieces = np.diff(every.searchsorted(ends[line_ends]), prepend=-1)
-        if ((heights > 1) & (pieces >= heights * width)).any():
-            return None  # the lines of a cell could be rows between two stray quotes
-    cell_ends = np.delete(ends, line_ends[is_blank]) if is_blank.any() else ends
-    lines = (last_lines - heights + 1)[~is_blank]
-    padded = _may_be_padded(text, cell_ends, width)
-    return Shape(lines, len(newlines), ends[line_ends[is_blank]], padded)
+    if rows == lines:
+        return np.arange(rows)
+    breaks = _inside("\n", quoting, rows)
+    could_be_rows = (breaks > 0) & (quoted >= breaks * (width - 1))  # between two stray quotes
+    if rows + breaks.sum() != lines or could_be_rows.any():
+        return None
+    return np.arange(rows) + breaks.cumsum() - breaks
+
+
+def has_padded_numbers(source: bytes, delimiter: str, columns: list[Coded]) -> bool:
+    """Whether more cells may start as 007 does than the ``columns`` of text account for."""
+    text, mark = np.frombuffer(source, np.uint8), ord(delimiter)
+    zeros = np.flatnonzero((text[:-1] == _ZERO) & (text[1:] - _ZERO < 10))
+    # Line ends, spaces and quotes are the lowest characters. The offset −1 finds a line end.
+    zeros = zeros[(text[zeros - 1] == mark) | (text[zeros - 1] <= _QUOTE)]
+    before, earlier = text[zeros - 1], text[zeros - 2]
+    starts = (before == mark) | (before == _NEWLINE) | (earlier == mark) | (earlier <= _QUOTE)
+    if not starts.any():
+        return False
+    return bool(starts.sum() != sum(x.counts()[x.where(is_padded)].sum() for x in columns))

@@ -32,6 +32,9 @@ from riskrun.errors import InputError, TooLarge, listing
 from riskrun.keys.data import TableKeys
 from riskrun.progress import log, silenced
 
+#: About how many training rows the search for leaks draws its distinct ones from.
+_COMPARED = 20_000
+
 
 def _check_apart(train: Split, test: Split, file: Table) -> None:
     """A test file is the user's own split, so it is kept even if it breaks the rules."""
@@ -99,14 +102,15 @@ class TableSource(TableKeys, Source):
 
         held = {} if other is None else {"test": rows.pop("test")}
         pool = self._pool(table, encoder, values, rows, dependence)
+        self._report(table, target, encoder, task, pool, rows["train"])
+        del table  # so that the file's cells and two copies of the inputs are never held at once
         splits, files = self.divide(pool, rows, task), {}
         if other is not None:
-            later = self._dependence(other, held["test"], after=len(table))
+            later = self._dependence(other, held["test"], after=len(pool))
             test_pool = self._pool(other, encoder, other_values, held, later)
             splits["test"] = test_pool.take(held["test"])
             _check_apart(splits["train"], splits["test"], other)
             files = {"test": (pool.hashes()[known], test_pool.hashes()[test])}
-        self._report(table, target, encoder, task, splits["train"], values)
         dependent = dict.fromkeys(splits, dependence.reason) if dependence else {}
         dependent |= find_overlap(splits, "rows", given=files)
         return Data(splits, task, {"table": encoder.plain(), **saved}, dependent)
@@ -168,8 +172,8 @@ class TableSource(TableKeys, Source):
         target: str,
         encoder: Encoder,
         task: Task,
-        train: Split,
-        values: np.ndarray,
+        pool: Split,
+        rows: np.ndarray,
     ) -> None:
         """Say what each column is used as, and warn of inputs that give the target away."""
         roles = {"weights": self.weight, "groups": self.group, "time": self.time}
@@ -181,6 +185,7 @@ class TableSource(TableKeys, Source):
             encoder.describe(),
             "".join(f" {role.capitalize()}: {listing(x, 8)}." for role, x in named.items()),
         )
+        train, values = pool.take(rows[:: 1 + len(rows) // _COMPARED]), pool.targets.numpy()
         distinct = np.sort(np.unique(train.hashes(), return_index=True)[1])
         # Repeats would make any column seem to determine the target, unless rows cannot differ.
         rows = train.ids[distinct] if len(distinct) > len(train) / 10 + 10 else train.ids

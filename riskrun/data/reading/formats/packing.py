@@ -13,10 +13,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-import numpy as np
-
 from riskrun.data.dialect import Dialect
 from riskrun.data.limits import check_size
+from riskrun.data.reading.shape import count_of
 from riskrun.errors import InputError, first_line, listing
 
 #: How much is read at a time.
@@ -116,6 +115,6 @@ def count_lines(path: Path, file: IO[bytes]) -> tuple[int, int]:
     size = lines = 0
     while chunk := file.read(CHUNK):
         size += len(chunk)
-        lines += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+        lines += count_of("\n", chunk)
         check_size(path, size=size, rows=lines - 1)
     return size, lines
