@@ -114,6 +114,11 @@ class ParsedColumn(Column):
     def text(self) -> Coded:
         return self._load()
 
+    def forget_file(self) -> None:
+        """From now on, text that was not yet asked for is made from the numbers."""
+        numbers = StoredColumn(self.values)
+        self._load = lambda: numbers.text
+
     def head(self, count: int) -> np.ndarray:
         return self.first[:count] if count <= len(self.first) else super().head(count)
 

@@ -132,6 +132,12 @@ class NamedColumns:
     def column(self, name: str) -> Column:
         return self.columns.data[name]
 
+    def forget_file(self) -> None:
+        """Free a long file's text, once no column's exact spelling of its numbers matters."""
+        for column in self.columns.data.values():
+            if isinstance(column, ParsedColumn):
+                column.forget_file()
+
     def cells(self, name: str) -> np.ndarray:
         """The column as text, just as it was written."""
         return self.column(name).cells

@@ -11,6 +11,7 @@ from riskrun.progress import log
 
 #: Beyond this a number's square overflows.
 MAX_VALUE = 1e150
+_ROWS_AT_ONCE = 10_000
 
 
 def check_size_of(table: Table, name: str, values: np.ndarray, limit: float = MAX_VALUE) -> None:
@@ -109,5 +110,7 @@ class Calendar:
             values, places = np.arange(-1, 24), found[part] + 1  # hours reach furthest
             hits = values[:, None] == seen
             inputs = np.where(hits.any(1, keepdims=True), hits - np.array(shares), 0)
-            out[:, start : start + len(seen)] = inputs.astype(np.float32).take(places, axis=0)
+            for first in range(0, len(out), _ROWS_AT_ONCE):
+                rows = slice(first, first + _ROWS_AT_ONCE)
+                out[rows, start : start + len(seen)] = inputs.take(places[rows], axis=0)
             start += len(seen)

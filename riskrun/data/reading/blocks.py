@@ -27,6 +27,10 @@ _PLAIN = {
 #: After the text of this many columns of numbers was asked for, all are likely to be.
 _ONE_BY_ONE = 3
 
+#: For each column of numbers, a place for each line's. The system takes back one large array's
+#: memory when it is freed, and not that of many small ones.
+Room = dict[int, np.ndarray]
+
 
 class Parsed(NamedTuple):
     """A stretch of plain numbers, with what :class:`ParsedColumn` must know of their text."""
@@ -99,6 +103,10 @@ def _as_text(column: Any) -> Coded:
     return Coded.of_plain(cells)
 
 
+def _are_finite_or_nan(values: np.ndarray) -> bool:
+    return values.dtype.kind in "iuf" and not np.isinf(values).any()
+
+
 class _Odd(Exception):
     """One of a block's rows needs a closer look."""
 
@@ -106,41 +114,48 @@ class _Odd(Exception):
 class Block:
     """Rows of one width, of which none is blank or a comment."""
 
-    def __init__(self, source: memoryview, line: int, plan: Plan) -> None:
+    def __init__(self, source: memoryview, line: int, plan: Plan, room: Room) -> None:
         self.plan, self.width, self._source = plan, plan.width, source
         self._asked, delimiter = 0, plan.dialect.delimiter
         filled, lines = without_blank_lines(source)
         if delimiter == " " and (b"  " in filled or b"\n " in b"\n" + filled):
             raise _Odd  # the spaces may align the columns
-        frame = self._parse(filled, range(self.width), plan.numeric)
-        columns = dict(frame.items())
-        written = {at: _as_text(x) for at, x in columns.items() if at not in plan.numeric}
-        starts = row_starts(filled, len(lines), delimiter, frame.shape, [*written.values()])
+        rows, numbers, written = self._parse_all(filled)
+        starts = row_starts(filled, len(lines), delimiter, (rows, self.width), [*written.values()])
         #: How many lines the block takes.
         self.height = len(lines) + len(source) - len(filled)
-        may_lose_blanks = len(frame) < len(lines) < self.height  # from inside a cell
-        if len(columns) != self.width or starts is None or may_lose_blanks:
+        may_lose_blanks = rows < len(lines) < self.height  # from inside a cell
+        if starts is None or may_lose_blanks:
             raise _Odd
         self.lines = line + lines[starts]
         self._text = {at: text.map(str.strip) for at, text in written.items()}
-        padded = bool(plan.numeric) and has_padded_numbers(
-            filled, delimiter, [*self._text.values()]
-        )
+        padded = bool(numbers) and has_padded_numbers(filled, delimiter, [*self._text.values()])
         self._numbers: dict[int, Parsed] = {}
-        for at in plan.numeric:
-            if (kind := columns[at].dtype.kind) in "iuf":
-                values = np.array(columns[at], np.float64)
-                if not np.isinf(values).any():
-                    self._numbers[at] = Parsed(values, kind != "f", padded)
+        for at, values in numbers.items():
+            kept = room[at][line : line + rows]
+            kept[:] = values
+            self._numbers[at] = Parsed(kept, values.dtype.kind != "f", padded)
 
     @classmethod
-    def read(cls, source: memoryview, line: int, plan: Plan) -> "Block | None":
+    def read(cls, source: memoryview, line: int, plan: Plan, room: Room) -> "Block | None":
         """The rows from ``line`` on, or None if one of them needs a closer look."""
         try:
-            block = cls(source, line, plan)
+            block = cls(source, line, plan, room)
         except (_Odd, pd.errors.ParserError, pd.errors.EmptyDataError, OverflowError):
             return None
         return None if block._has_comment() or block.may_hold([""] * plan.width) else block
+
+    def _parse_all(self, source: bytes) -> tuple[int, dict[int, np.ndarray], dict[int, Coded]]:
+        """The number of rows, the columns of finite numbers, and the others as written."""
+        frame = self._parse(source, range(self.width), self.plan.numeric)
+        if frame.shape[1] != self.width:
+            raise _Odd
+        columns = dict(frame.items())
+        numbers = {at: columns.pop(at).to_numpy() for at in self.plan.numeric}
+        if failed := [at for at, x in numbers.items() if not _are_finite_or_nan(x)]:
+            columns |= dict(self._parse(source, failed).items())
+            numbers = {at: x for at, x in numbers.items() if at not in columns}
+        return len(frame), numbers, {at: _as_text(column) for at, column in columns.items()}
 
     def _has_comment(self) -> bool:
         return 0 not in self._numbers and "\n#" in "\n".join(["", *self.text(0).values])

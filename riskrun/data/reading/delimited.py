@@ -166,9 +166,11 @@ class _Scanner:
     def _read_middle(self, plan: Plan, limit: int) -> None:
         """Up to the offset ``limit``."""
         size = max(BLOCK_BYTES, _BYTES_PER_COLUMN * plan.width)
+        lines = count_of("\n", self.text) + 2
+        room = {at: np.empty(lines) for at in plan.numeric}
         while self.offset < limit:
             end = self._end_of_block(size, limit)
-            if block := Block.read(memoryview(self.text)[self.offset : end], self.line, plan):
+            if block := Block.read(memoryview(self.text)[self.offset : end], self.line, plan, room):
                 self.blocks.append(block)
                 self.offset, self.line = end, self.line + block.height
             else:

@@ -14,7 +14,9 @@ _NEWLINE, _QUOTE, _ZERO = b'\n"0'
 
 
 def count_of(character: str, source: bytes | memoryview) -> int:
-    return int(np.count_nonzero(np.frombuffer(source, np.uint8) == ord(character)))
+    text, step = np.frombuffer(source, np.uint8), 2**18  # which stays in the processor's cache
+    parts = (text[start : start + step] for start in range(0, len(text), step))
+    return sum(int(np.count_nonzero(part == ord(character))) for part in parts)
 
 
 def without_blank_lines(source: memoryview) -> tuple[bytes, np.ndarray]:

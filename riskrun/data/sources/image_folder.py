@@ -36,19 +36,29 @@ def _part_named(folder: Path) -> str | None:
 
 
 def _unwrapped(folder: Path) -> Path:
-    """Unpacking ``train.zip`` leaves ``train/train/``, and some archives add ``images/``."""
-    while len(inner := subfolders(folder)) == 1 and _is_wrapper(inner[0]) and not _loose(folder):
+    """Below any lone folders of folders, as unpacking ``train.zip`` leaves ``train/train/``."""
+    while len(inner := subfolders(folder)) == 1 and subfolders(inner[0]):
+        leads_back = folder.resolve().is_relative_to(inner[0].resolve())
+        if _loose(folder) or _loose(inner[0]) or leads_back:
+            break
         folder = inner[0]
     return folder
 
 
-def _is_wrapper(folder: Path) -> bool:
-    """Whether it holds folders and no images, and is named as its parent or as a split is."""
-    name = folder.name.lower()
-    is_named_so = (
-        name == folder.parent.name.lower() or _FILLER.fullmatch(name) or _part_named(folder)
-    )
-    return bool(is_named_so and subfolders(folder) and not _loose(folder))
+def _class_folders_of(parts: dict[str, Path], rules: Rules) -> dict[str, Path]:
+    """The folder of each split that holds its classes. Rules 2 left out a wrapped test split."""
+    train = _unwrapped(parts["train"])
+    if train == parts["train"] and not rules.since_3:
+        return parts
+    classes = {folder.name for folder in subfolders(train)}
+
+    def holds_classes(folder: Path) -> bool:
+        return any(sub.name in classes for sub in subfolders(folder))
+
+    inner = {
+        part: _unwrapped(folder) for part, folder in parts.items() if not holds_classes(folder)
+    }
+    return parts | {part: x for part, x in inner.items() if holds_classes(x)} | {"train": train}
 
 
 def _is_unlabelled(folder: Path) -> bool:
@@ -72,19 +82,12 @@ def _find_parts(root: Path, rules: Rules) -> dict[str, Path]:
         if list(parts) == ["train"] and len(top) > 1 and not subfolders(parts["train"]):
             parts = {}  # trains are a class, beside cars
     if "train" not in parts:
-        if len(top) == 1 and len(subfolders(top[0])) > 1 and not _loose(root) + _loose(top[0]):
-            log.info("%s holds only the folder %s, so that is read.", root, top[0].name)
-            return _find_parts(top[0], rules)
-        inner = _unwrapped(root)
-        return {"train": root} if inner == root else _find_parts(inner, rules)
+        return {"train": root}
     if others := [folder.name for folder in top if folder not in parts.values()]:
         log.warning("Folders beside the training folder are left out: %s.", listing(others))
-    classes = {folder.name for folder in subfolders(_unwrapped(parts["train"]))}
+    parts = _class_folders_of(parts, rules)
+    classes = {folder.name for folder in subfolders(parts["train"])}
     for part, folder in list(parts.items()):
-        is_a_class = any(sub.name in classes for sub in subfolders(folder))
-        wrapped = _unwrapped(folder)
-        if part == "train" or (not is_a_class and classes & {x.name for x in subfolders(wrapped)}):
-            parts[part] = folder = wrapped
         names = [sub.name for sub in subfolders(folder)]
         is_flat = all(name not in classes and _is_unlabelled(folder / name) for name in names)
         if part != "train" and classes and is_flat and list_images(folder, root):
@@ -100,7 +103,11 @@ def find_classes(root: Path, rules: Rules = CURRENT) -> Listing:
     """The images under ``root``. Class numbers follow the training folders' sorted names."""
     if not root.is_dir():
         raise InputError(f"dataset.root={root} is a file. Unpack it, and give the folder.")
-    parts = _find_parts(root, rules)
+    is_train_alone = [_PARTS.get(folder.name.lower()) for folder in subfolders(root)] == ["train"]
+    top = root if is_train_alone else _unwrapped(root)
+    if top != root:
+        log.info("%s holds just one folder, so the images are those in %s.", root, top)
+    parts = _find_parts(top, rules)
     if "val" in parts and "test" not in parts:
         log.info("%s is the test split, as there is no test folder.", parts["val"])
         parts["test"] = parts.pop("val")
@@ -113,9 +120,9 @@ def find_classes(root: Path, rules: Rules = CURRENT) -> Listing:
             "Set dataset.root to a folder laid out as ROOT/cat/1.jpg or ROOT/train/cat/1.jpg."
         )
     inner = {tuple(sub.name for sub in subfolders(parts["train"] / name)) for name in classes}
-    if parts["train"] == root and len(inner) == 1 and len(next(iter(inner))) > 1:
+    if parts["train"] == top and len(inner) == 1 and len(next(iter(inner))) > 1:
         raise InputError(
-            f"{listing(classes)} under {root} hold the same folders, so they look like splits, not "
+            f"{listing(classes)} under {top} hold the same folders, so they look like splits, not "
             "classes. Name them train, val and test; if they are classes, move them into train/."
         )
     refs: list[ImageRef] = []

@@ -101,7 +101,7 @@ class TableSource(TableKeys, Source):
         saved["ranges"] = training_ranges(table, encoder, seen, earlier)
 
         held = {} if other is None else {"test": rows.pop("test")}
-        pool = self._pool(table, encoder, values, rows, dependence)
+        pool = self._pool(table, encoder, values, rows, dependence, is_fitted_on=fitted is None)
         self._report(table, target, encoder, task, pool, rows["train"])
         del table  # so that the file's cells and two copies of the inputs are never held at once
         splits, files = self.divide(pool, rows, task), {}
@@ -257,15 +257,19 @@ class TableSource(TableKeys, Source):
         targets: np.ndarray,
         rows: dict[str, np.ndarray],
         dependence: Dependence | None,
+        is_fitted_on: bool = False,
     ) -> Split:
-        ids = np.arange(1, len(table) + 1)
-        pool = Split(encoder.inputs(table), torch.from_numpy(targets), ids)
+        weights = None
         if self.weight is not None:
             column = table.find(self.weight, "dataset.weight")
             for chosen in rows.values():
-                pool.weights = torch.from_numpy(read_weights(table, column, chosen))
-        if self.group:
-            pool.groups = read_groups(table, self.group, "dataset.group")
+                weights = torch.from_numpy(read_weights(table, column, chosen))
+        groups = read_groups(table, self.group, "dataset.group") if self.group else None
+        if is_fitted_on:  # so the encoder has read all the text that it needs
+            table.forget_file()
+        ids = np.arange(1, len(table) + 1)
+        pool = Split(encoder.inputs(table), torch.from_numpy(targets), ids)
+        pool.weights, pool.groups = weights, groups
         if dependence is not None:
             pool.times, pool.clusters = dependence.times, dependence.clusters
         return pool

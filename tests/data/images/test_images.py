@@ -221,6 +221,24 @@ def test_folder_names(caplog):
     assert "not in class folders" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("img_train/img_train", "img_test/img_test"),
+        ("train/images", "test/images"),
+        ("train", "test/test"),
+        ("archive/pets/train/train", "archive/pets/valid"),
+    ],
+)
+def test_folders_that_unpacking_leaves_are_passed_through(train, test):
+    make_images(Path("d", train), ["a", "b"], 5, 8)
+    make_images(Path("d", test), ["a", "b"], 3, 9)
+    found = ImageFolder(root="d").listing()
+    assert found.classes == ["a", "b"] and list(map(len, found.rows.values())) == [10, 6]
+    if train == "train":
+        assert list(ImageFolder(root="d", rules=2).listing().rows) == ["train"]
+
+
 def test_classes_have_one_order_where_paths_ignore_case(monkeypatch):
     make_images(Path("d"), ["Zebra", "ant"], 1, 8)
     monkeypatch.setattr(type(Path()), "__lt__", lambda a, b: str(a).lower() < str(b).lower())
