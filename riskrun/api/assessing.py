@@ -29,6 +29,7 @@ from riskrun.risks.catalog import Risks
 from riskrun.runs import FORMAT_VERSION
 from riskrun.training.decisions import RATES
 from riskrun.training.losses import Loss, LossFunction, with_decision_keys
+from riskrun.training.measures import WORST_GROUP
 from riskrun.training.placement import returned_home
 from riskrun.training.world import World
 
@@ -148,6 +149,7 @@ def _write(path: Path, result: Assessment, intervals: Intervals, settings: Asses
         "settings": settings.plain() | used,
         "models": {
             name: {"examples": len(column.losses), "accuracy": column.accuracy}
+            | ({} if (worst := column.worst_group_accuracy()) is None else {WORST_GROUP: worst})
             for name, column in columns.items()
         },
     }

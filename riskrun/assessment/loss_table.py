@@ -15,6 +15,7 @@ from riskrun.data.split import Split, Task, digest
 from riskrun.errors import InputError
 from riskrun.risks import Sample
 from riskrun.runs.records import SavedSplit
+from riskrun.training.measures import worst_group_accuracy
 
 MAX_MODELS = 200
 WEIGHTED = "sample weights void the guarantees"
@@ -141,6 +142,12 @@ class Column:
         if classes is None or predicted is None or predicted.shape != classes.shape:
             return None
         return (predicted != classes).astype(np.float64)
+
+    def worst_group_accuracy(self) -> float | None:
+        examples = self.examples
+        if examples.groups is None or (errors := self.errors()) is None:
+            return None
+        return float(worst_group_accuracy(Sample(errors, examples.weights, examples.groups)))
 
     def to_saved(self) -> SavedSplit:
         shared = {name: getattr(self.examples, name) for name in _SAVED}

@@ -10,6 +10,7 @@ from riskrun.jobs.results import TrainResult
 from riskrun.models.blend import Blend
 from riskrun.progress import log
 from riskrun.training.decisions import RATES
+from riskrun.training.measures import ACCURACIES
 
 SHOWN_GROUPS = 20
 
@@ -38,9 +39,9 @@ def _show_risks(result: TrainResult) -> None:
     rows: dict[str, list[Any]] = {
         key: [
             key,
-            *(f"{c[key]:.1%}" if key == "accuracy" else float(c[key]) for c in columns.values()),
+            *(f"{c[key]:.1%}" if key in ACCURACIES else float(c[key]) for c in columns.values()),
         ]
-        for key in result.metrics.columns[3:]
+        for key in sorted(result.metrics.columns[3:], key=lambda name: name not in ACCURACIES)
     }
     if result.intervals is not None:
         model = "final" if result.best_epoch is None else "best"

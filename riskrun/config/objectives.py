@@ -13,6 +13,7 @@ from riskrun.risks import Risk
 from riskrun.risks.base import shortest
 from riskrun.risks.catalog import family_of
 from riskrun.risks.groups import PREFIX
+from riskrun.training.measures import ACCURACIES
 
 #: The families whose names a user's own risk cannot take over. Those added later give way.
 _RESERVED = {risks.parse(name).family for name in risks.DEFAULT_RISKS}
@@ -67,8 +68,13 @@ def describe_risk(risk: Risk) -> dict[str, Any]:
     return {"kind": risk.name}
 
 
-def find_risk(name: str, known: list[Risk]) -> Risk:
-    """The risk that ``select`` names: one of ``known``, ``objective`` (the first), or a new one."""
+def find_risk(name: str, known: list[Risk]) -> Risk | None:
+    """The risk that ``select`` names: one of ``known``, ``objective`` (the first), or a new one.
+
+    None if it names an accuracy.
+    """
+    if name in ACCURACIES:
+        return None
     by_name = {"objective": known[0]} | {risk.name: risk for risk in known}
     try:
         return by_name.get(name) or risks.parse(name)

@@ -83,10 +83,9 @@ class RunConfig:
             spec if targets.has_target(spec) else risk.name
             for spec, risk in zip(listed, self.risks, strict=True)
         ]
-        if self.settings.select is not None:
-            self.settings.select = find_risk(
-                self.settings.select, [self.objective, *self.risks]
-            ).name
+        select = self.settings.select
+        if select is not None and (risk := find_risk(select, [self.objective, *self.risks])):
+            self.settings.select = risk.name
 
     def plain(self) -> dict[str, Any]:
         """What ``config.yaml`` holds. A ``RunConfig`` of it is the same configuration."""

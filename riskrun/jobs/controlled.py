@@ -21,6 +21,7 @@ from riskrun.runs.fitted import Fitted
 from riskrun.runs.records import DatasetRecord, SavedSplit
 from riskrun.runs.run import Which
 from riskrun.training.losses import resolve_loss
+from riskrun.training.measures import ACCURACIES, WORST_GROUP
 from riskrun.training.runner import weights_of
 
 
@@ -87,6 +88,8 @@ class Base:
         if column.accuracy is not None:
             row["accuracy"] = column.accuracy
         row |= {name: float(value) for name, value in values.items()}
+        if (worst := column.worst_group_accuracy()) is not None:
+            row[WORST_GROUP] = worst
         parts = {"dataset": {"kind": kind}, "model": {"kind": kind}, "objective": {"kind": "mean"}}
         config = parts | {"loss": {"kind": loss.name}, "risks": list(values)}
         test = SplitRecord(len(held), held.examples.identity, "")
@@ -101,7 +104,7 @@ class Base:
     def without_decisions(self) -> "Base":
         """The saved classes, and so the accuracy, are not those of a new cut-off."""
         splits = {name: replace(split, predictions=None) for name, split in self.splits.items()}
-        metrics = self.metrics.drop(columns="accuracy", errors="ignore")
+        metrics = self.metrics.drop(columns=[*ACCURACIES], errors="ignore")
         return replace(self, splits=splits, metrics=metrics)
 
 

@@ -15,6 +15,9 @@ from riskrun.training.trainer import Trainer
 
 #: A model must beat the constant's risk by this share of it, if the loss starts at 0.
 MARGIN = 0.002
+#: A model has hardly learnt if it removes less than these shares of the constant's training risk,
+#: and of its errors.
+LEARNT_RISK, LEARNT_ERRORS = 0.03, 0.1
 #: Predictions count as the same if logits, or values in deviations of the target, vary less.
 LOGIT_SPREAD, VALUE_SPREAD = 0.05, 0.01
 #: A training risk this many times both its start and the constant's has diverged.
@@ -32,7 +35,7 @@ def baseline(trainer: Trainer) -> pd.DataFrame | None:
     except MISFITS as error:  # a user's loss may want predictions of another form than the targets
         log.info("No constant baseline, as the loss does not take a constant: %s", error)
         return None
-    return pd.DataFrame(rows)
+    return pd.DataFrame(map(trainer.as_begun, rows))
 
 
 def _is_constant(trainer: Trainer, name: str) -> bool:
@@ -81,10 +84,43 @@ def _advice(trainer: Trainer, preprocessor: Preprocessor) -> str:
     )
 
 
+def _hardly_learnt(trainer: Trainer, ours: pd.Series, theirs: pd.Series) -> str | None:
+    """From the model's and the constant's rows for the training split."""
+    if trainer.solver.adjusts or not trainer.runner.loss.starts_at_zero:
+        return None
+    # A tail may be beyond any model's reach, so a gain in the mean counts too.
+    for risk in ("objective", "mean"):
+        if risk in ours and ours[risk] < (1 - LEARNT_RISK) * theirs[risk]:
+            return None
+    figures = f"{trainer.objective.name} {ours['objective']:.4g} against {theirs['objective']:.4g}"
+    if "accuracy" in ours:
+        if 1 - ours["accuracy"] < (1 - LEARNT_ERRORS) * (1 - theirs["accuracy"]):
+            return None
+        figures += f", accuracy {ours['accuracy']:.1%} against {theirs['accuracy']:.1%}"
+    return f"has hardly learnt: in training it gains little or nothing on a constant ({figures})"
+
+
+def _untrained(trainer: Trainer) -> list[str]:
+    best, last = trainer.history.best, trainer.history.epoch
+    if best is None or best.epoch > 0 or last == 0 or trainer.solver.adjusts:
+        return []
+    return [
+        f"select={trainer.settings.select} chose epoch 0, as no later one did better on the "
+        f"{trainer.judged_on} split. So best.pt, which predict and assess use, is the model from "
+        f"before any training. checkpoint=final takes that of epoch {last}."
+    ]
+
+
 def diagnose(
     trainer: Trainer, preprocessor: Preprocessor, shown: pd.DataFrame, constant: pd.DataFrame | None
 ) -> list[str]:
     """Warnings about the runner's model as it is now, whose rows of metrics are ``shown``."""
+    return _faults(trainer, preprocessor, shown, constant) + _untrained(trainer)
+
+
+def _faults(
+    trainer: Trainer, preprocessor: Preprocessor, shown: pd.DataFrame, constant: pd.DataFrame | None
+) -> list[str]:
     name, findings = list(trainer.splits)[-1], []
     if constant is not None and shown["epoch"].iloc[0] > 0:
         start = trainer.history.first_objective * trainer.runner.loss.unit(preprocessor.task)
@@ -102,6 +138,8 @@ def diagnose(
                 f"is no better than a constant prediction on the {name} split "
                 f"({trainer.objective.name} {ours:.4g} against {theirs:.4g})"
             )
+    if constant is not None and not findings:
+        findings += filter(None, [_hardly_learnt(trainer, shown.iloc[0], constant.iloc[0])])
     if _is_constant(trainer, name):
         findings.append("predicts nearly the same for every example")
     if not findings:

@@ -143,6 +143,7 @@ def conclude(
     history, model, models = trainer.history, trainer.whole.model, _columns(trainer, data)
     model.zero_grad()
     metrics, leading = parse_metrics(history.text("metrics")), models.get("best", models["final"])
+    members = [trainer.as_begun(row) for row in trainer.solver.members(trainer.risks)]
     result = TrainResult(
         model,
         metrics,
@@ -151,7 +152,7 @@ def conclude(
         path,
         objective=trainer.objective.name,
         baseline=diagnosis.baseline(trainer),
-        members=pd.DataFrame(rows) if (rows := trainer.solver.members(trainer.risks)) else None,
+        members=pd.DataFrame(members) if members else None,
         facts=trainer.solver.facts(),
         remarks=trainer.solver.remarks(),
         preprocessor=record.preprocessor,

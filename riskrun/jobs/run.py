@@ -35,6 +35,7 @@ from riskrun.runs.records import Checkpoint, Identity
 from riskrun.solvers.choice import choose_solver
 from riskrun.training.features import on_features
 from riskrun.training.losses import Loss, LossFunction, resolve_loss
+from riskrun.training.measures import ACCURACIES
 from riskrun.training.runner import ModelRunner
 from riskrun.training.solver import Problem
 from riskrun.training.trainer import Trainer
@@ -72,7 +73,12 @@ class Job:
         for risk in filter(None, [objective, selected]):
             if risk.name not in {other.name for other in evaluated}:
                 evaluated.append(risk)
-        if taken := {risk.name for risk in evaluated} & {"epoch", "split", "objective", "accuracy"}:
+        if taken := {risk.name for risk in evaluated} & {
+            "epoch",
+            "split",
+            "objective",
+            *ACCURACIES,
+        }:
             raise InputError(f"A risk cannot be named {taken.pop()}. Give it another name=.")
         losses = torch.linspace(0, 1, 101, dtype=torch.float64) ** 2
         probe = risk_library.Sample(losses, groups=torch.arange(101) // 20)
@@ -87,7 +93,7 @@ class Job:
         """A trainer, if all the parts fit together."""
         (objective,), task = risk_library.resolve(self.objective), self.data.task
         evaluated, selected = self._evaluated(objective)
-        settings = replace(self.settings, select=selected.name if selected else None)
+        settings = replace(self.settings, select=selected.name) if selected else self.settings
         loss = resolve_loss(self.loss, task)
         runner = ModelRunner(self.model, task, loss, settings, settings.compile)
         splits = {name: split.to(runner.device) for name, split in self.data.splits.items()}

@@ -72,7 +72,10 @@ class Settings(Hardware):
     estimator: Literal["batch", "memory"] = key(
         "batch", "batch or memory: what a minibatch's losses are ranked against"
     )
-    select: str | None = key(None, "a risk, or objective: keep the best epoch by it, as best.pt")
+    select: str | None = key(
+        None,
+        "keep the best epoch as best.pt: by a risk, objective, accuracy or worst_group_accuracy",
+    )
     delta: Probability = key(0.05, "the chance that any of the run's intervals fails")
     loss_bound: Positive | None = key(None, "a known limit on the loss, which allows intervals")
     clip: bool = key(False, "clip the losses to loss_bound for the intervals")

@@ -7,6 +7,7 @@ from riskrun.assessment.analysis.compare import BETTER, shortlist
 from riskrun.assessment.result import Assessment
 from riskrun.errors import listing
 from riskrun.reports.text_tables import WARNED, TextTable, number_format
+from riskrun.training.measures import WORST_GROUP
 
 ABOUT_METHODS = (
     "A method's risk is the mean over its seeds. Its interval is approximate, and allows for the "
@@ -187,7 +188,9 @@ def _by_first_risk(result: Assessment) -> list[str]:
 def overview(result: Assessment, top: int) -> TextTable | None:
     """The accuracies, if there are any and the loss does not already say them."""
     columns = {n: c for n, c in result.table.columns.items() if c.accuracy is not None}
-    if not columns or (result.table.loss == "zero_one" and len(columns) > 4):
+    worst = {name: column.worst_group_accuracy() for name, column in columns.items()}
+    has_groups = any(share is not None for share in worst.values())
+    if not columns or (result.table.loss == "zero_one" and len(columns) > 4 and not has_groups):
         return None
     ranked = sorted(columns, key=lambda name: -float(columns[name].accuracy or 0))
     rows = [
@@ -195,7 +198,12 @@ def overview(result: Assessment, top: int) -> TextTable | None:
         for n in ranked[:top]
     ]
     cut = f", the best {top} of {len(ranked)}" if ranked[top:] else ""
-    return TextTable(f"Accuracy{cut}", ["model", "examples", "accuracy"], rows)
+    header = ["model", "examples", "accuracy"]
+    if has_groups:
+        header.append(WORST_GROUP)
+        for name, row in zip(ranked, rows, strict=False):
+            row.append("" if worst[name] is None else f"{worst[name]:.2%}")
+    return TextTable(f"Accuracy{cut}", header, rows)
 
 
 _SHARES = {

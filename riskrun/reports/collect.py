@@ -19,6 +19,7 @@ from riskrun.errors import InputError
 from riskrun.progress import log
 from riskrun.runs import RunFolder
 from riskrun.runs.records import SavedSplit
+from riskrun.training.measures import WORST_GROUP
 
 
 @dataclass
@@ -64,6 +65,10 @@ class Run:
             self.columns(selected),
         )
         for name in (name for name in wanted if name not in row and split in columns):
+            if name == WORST_GROUP:
+                worst = columns[split].worst_group_accuracy()
+                row |= {} if worst is None else {name: worst}
+                continue
             with suppress(InputError):  # a user's own risk cannot be made from its name
                 row[name] = float(risks.parse(name)(columns[split].sample()))
         return row

@@ -20,6 +20,7 @@ from riskrun.plots.distributions import Losses, plot_cdfs, plot_histogram
 from riskrun.plots.examples import plot_contour, plot_pictures
 from riskrun.progress import log
 from riskrun.reports.text_tables import loss_label
+from riskrun.training.measures import ACCURACIES
 
 PICTURES = 18
 
@@ -100,10 +101,9 @@ def plot_run(
         return found
 
     main = {f"objective: {objective}": curves("objective")}
-    if "accuracy" in metrics:
-        main["accuracy"] = curves("accuracy")
+    main |= {name: curves(name) for name in ACCURACIES if name in metrics}
     plot_curves(folder / "objective.png", main, selected=selected_epoch)
-    names = [key for key in metrics if key not in ("epoch", "split", "objective", "accuracy")]
+    names = [key for key in metrics if key not in ("epoch", "split", "objective", *ACCURACIES)]
     caption = f"Risks of the {loss_label(loss)}, trained under {objective}"
     panels = {name: curves(name) for name in names}
     plot_curves(folder / "risk_curves.png", panels, 5, caption, selected_epoch)

@@ -17,6 +17,7 @@ from riskrun.reports.risk_tables import risk_tables, run_table, splits_of, summa
 from riskrun.reports.text_tables import WARNED, TextTable, loss_label
 from riskrun.reports.tuning import Tuned
 from riskrun.reports.winners import one_seed_each
+from riskrun.training.measures import ACCURACIES
 
 #: The most settings in one plot. More would repeat line styles and could not be told apart.
 PLOTTED = 28
@@ -49,7 +50,7 @@ def _figures(runs: Sequence[Run]) -> Iterator[tuple[str, str, str]]:
     splits = splits_of(done)
     held = splits[0]
     shown = [(split, "objective") for split in dict.fromkeys(["train", held])]
-    shown += [(held, key) for key in ("accuracy", TAIL) if any(key in run.metrics for run in done)]
+    shown += [(held, key) for key in (*ACCURACIES, TAIL) if any(key in run.metrics for run in done)]
     panels = {
         f"{split} {key}": {
             label: mean_curve(members, split, key) for label, members in groups.items()

@@ -9,6 +9,7 @@ from riskrun.errors import listing
 from riskrun.reports.collect import Run, by_setting, varied_keys
 from riskrun.reports.text_tables import WARNED, TextTable, number_format
 from riskrun.reports.winners import DELTA, Verdicts, one_seed_each
+from riskrun.training.measures import ACCURACIES, WORST_GROUP
 
 __all__ = ["TextTable", "risk_tables", "run_table", "splits_of", "summary"]
 
@@ -35,11 +36,11 @@ def summary(runs: Sequence[Run]) -> pd.DataFrame:
         settings = {key: str(run.settings.get(key, "")) for key in keys}
         splits = [] if run.status == "failed" else list(run.metrics["split"].unique())
         for split in splits or [""]:
-            final = run.final(split, objectives) if split else {"epoch": None}
+            final = run.final(split, [*objectives, WORST_GROUP]) if split else {"epoch": None}
             rows.append({**head, **settings, "split": split, **final})
             rows[-1] |= {"best_epoch": run.best_epoch, "error": run.error}
     frame = pd.DataFrame(rows, dtype=object)
-    last = ["best_epoch", "error"]
+    last = [key for key in ("best_epoch", "error", WORST_GROUP) if key in frame]
     frame = frame[[key for key in frame if key not in last] + last]
     return frame if frame["best_epoch"].notna().any() else frame.drop(columns="best_epoch")
 
@@ -113,7 +114,7 @@ def risk_table(
             f.reindex(columns=[key])[key].to_numpy(float)
             for f in [*frames.values(), *constants.values()]
         ]
-        for row, cell in zip(rows, _cells(values, key == "accuracy"), strict=True):
+        for row, cell in zip(rows, _cells(values, key in ACCURACIES), strict=True):
             row.append(cell)
         table.best |= {(r, c) for r, label in enumerate(frames) if label in verdicts.best(key)}
     return table
@@ -161,7 +162,7 @@ def risk_tables(runs: Sequence[Run], tuned: Sequence[str] = ()) -> list[TextTabl
     done = [run for members in settings.values() for run in members]
     if not done:
         return []
-    main = ["accuracy", "mean", *objectives_of(done), "cvar_0.05"]
+    main = [*ACCURACIES, "mean", *objectives_of(done), "cvar_0.05"]
     every = list(dict.fromkeys(key for run in done for key in run.metrics.columns[3:]))
     selects = [run.best_epoch is not None for run in done]
     epoch = "selected epoch" if any(selects) else "last epoch"

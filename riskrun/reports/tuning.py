@@ -7,6 +7,7 @@ import numpy as np
 
 from riskrun.errors import InputError, listing, suggest
 from riskrun.reports.collect import Run, by_setting, varied_keys
+from riskrun.training.measures import as_cost
 
 
 class Tuned(NamedTuple):
@@ -33,7 +34,7 @@ def _check(done: Sequence[Run], keys: Sequence[str], varied: list[str]) -> None:
 
 
 def _criterion(members: Sequence[Run], keys: Sequence[str]) -> str:
-    """The risk that these runs select by, or else their objective."""
+    """The figure that these runs select by, or else their objective."""
     if len({(run.loss, run.columns(False)["val"].examples.identity) for run in members}) > 1:
         raise InputError(
             f"tune={listing(keys)} changes the loss or the val examples, so the runs' risks are "
@@ -63,7 +64,7 @@ def tune_runs(runs: Sequence[Run], keys: Sequence[str], selected: bool = True) -
 
         def standing(own: list[Run], criterion: str = criterion) -> tuple[int, float]:
             risk = np.mean([run.final("val", [], selected)[criterion] for run in own])
-            return -len(own), float(np.nan_to_num(risk, nan=np.inf))
+            return -len(own), float(np.nan_to_num(as_cost(criterion, float(risk)), nan=np.inf))
 
         choice = min(options, key=lambda name: standing(options[name]))
         kept += options[choice]

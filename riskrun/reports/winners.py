@@ -15,6 +15,7 @@ from riskrun.assessment.analysis.methods import MethodRisks, compare_methods
 from riskrun.assessment.loss_table import MAX_MODELS, Column, same_groups
 from riskrun.errors import InputError
 from riskrun.reports.collect import Run, by_seed
+from riskrun.training.measures import WORST_GROUP
 
 DELTA, RESAMPLES = 0.05, 200
 Columns = dict[str, dict[Any, Column]]
@@ -79,7 +80,9 @@ class Verdicts:
         found = self._compare(self._columns, risks.resolve(chosen))
         winners = {risk.name: _best(found, risk.name) for risk in chosen}
         if len(errors := _errors(self._columns)) == len(self._columns):
-            winners["accuracy"] = _best(self._compare(errors, [risks.Mean()]), "mean")
+            of_errors = {"accuracy": "mean"} | ({WORST_GROUP: "group_max"} if grouped else {})
+            found = self._compare(errors, risks.resolve(list(of_errors.values())))
+            winners |= {name: _best(found, risk) for name, risk in of_errors.items()}
         return winners
 
     def best(self, key: str) -> set[str]:

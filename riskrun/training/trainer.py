@@ -11,7 +11,7 @@ from riskrun.risks import Risk
 from riskrun.runs import RunFolder
 from riskrun.runs.records import Best, Checkpoint, History, Identity
 from riskrun.training.interrupts import Interrupts
-from riskrun.training.measures import measure
+from riskrun.training.measures import ACCURACIES, WORST_GROUP, as_cost, measure
 from riskrun.training.runner import Evaluation, weights_of
 from riskrun.training.solver import Solver
 
@@ -34,6 +34,8 @@ class Trainer:
         self.judged_on = "val" if "val" in self.splits else "test"
         if settings.select and self.judged_on not in self.splits:
             raise InputError("select needs held-out examples. Set dataset.val_fraction=0.2.")
+        if settings.select in ACCURACIES:
+            self._require_accuracy(settings.select)
         if settings.clip and self.loss_bound is None:
             raise InputError("clip=true needs loss_bound, the value to clip at.")
         if settings.tensorboard:
@@ -42,6 +44,19 @@ class Trainer:
         self._folder: RunFolder | None = None
         self._board: Any = None
         self._next_checkpoint, self._best_is_saved = 0.0, False
+
+    def _require_accuracy(self, name: str) -> None:
+        if self.runner.task.classes is None:
+            raise InputError(f"select={name} needs classes, and this is a regression. Name a risk.")
+        if name == WORST_GROUP and self.splits[self.judged_on].groups is None:
+            raise InputError(f"select={name} needs groups. Set dataset.group.")
+
+    def as_begun(self, row: dict[str, Any]) -> dict[str, Any]:
+        """A run that began before there was a column for the worst group goes on without it."""
+        first = self.history.logs.get("metrics")
+        if first is None or WORST_GROUP in first[0]:
+            return row
+        return {name: value for name, value in row.items() if name != WORST_GROUP}
 
     def restore(self, checkpoint: Checkpoint, folder: RunFolder | None) -> None:
         """Go back to a checkpoint. Later rows are dropped, since they will be computed again."""
@@ -133,7 +148,7 @@ class Trainer:
                 most,
                 self.loss_bound,
             )
-        return {"epoch": epoch, "split": name} | row
+        return {"epoch": epoch, "split": name} | self.as_begun(row)
 
     def _log(self, name: str, rows: list[dict[str, Any]]) -> None:
         started = name in self.history.logs
@@ -153,7 +168,7 @@ class Trainer:
                 self._log(name, [{"epoch": epoch} | row])
         if select := self.settings.select:
             value = next(row[select] for row in rows if row["split"] == self.judged_on)
-            if history.best is None or value < history.best.value:
+            if history.best is None or as_cost(select, value) < as_cost(select, history.best.value):
                 self._keep_as_best(epoch, value)
         for row in rows if self._board is not None else []:
             for key in list(row)[2:]:
