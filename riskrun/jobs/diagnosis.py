@@ -15,8 +15,7 @@ from riskrun.training.trainer import Trainer
 
 #: A model must beat the constant's risk by this share of it, if the loss starts at 0.
 MARGIN = 0.002
-#: A model has hardly learnt if it removes less than these shares of the constant's training risk,
-#: and of its errors.
+#: A model has hardly learnt if it removes less than these shares of the constant's risk and errors.
 LEARNT_RISK, LEARNT_ERRORS = 0.03, 0.1
 #: Predictions count as the same if logits, or values in deviations of the target, vary less.
 LOGIT_SPREAD, VALUE_SPREAD = 0.05, 0.01
@@ -84,20 +83,30 @@ def _advice(trainer: Trainer, preprocessor: Preprocessor) -> str:
     )
 
 
-def _hardly_learnt(trainer: Trainer, ours: pd.Series, theirs: pd.Series) -> str | None:
-    """From the model's and the constant's rows for the training split."""
+def _gains(ours: pd.Series, theirs: pd.Series) -> bool:
+    """Whether a model's row of metrics is clearly ahead of the constant's.
+
+    A tail may be beyond any model's reach, so a gain in the mean or in accuracy counts too.
+    """
+    risks = [risk for risk in ("objective", "mean") if risk in ours]
+    if any(ours[risk] < (1 - LEARNT_RISK) * theirs[risk] for risk in risks):
+        return True
+    if "accuracy" not in ours:
+        return False
+    return 1 - ours["accuracy"] < (1 - LEARNT_ERRORS) * (1 - theirs["accuracy"])
+
+
+def _hardly_learnt(trainer: Trainer, shown: pd.DataFrame, constant: pd.DataFrame) -> list[str]:
+    """Every split must show it, since a few wild targets can hide what was learnt on one."""
     if trainer.solver.adjusts or not trainer.runner.loss.starts_at_zero:
-        return None
-    # A tail may be beyond any model's reach, so a gain in the mean counts too.
-    for risk in ("objective", "mean"):
-        if risk in ours and ours[risk] < (1 - LEARNT_RISK) * theirs[risk]:
-            return None
+        return []
+    if any(_gains(shown.iloc[k], constant.iloc[k]) for k in range(len(shown))):
+        return []
+    ours, theirs = shown.iloc[0], constant.iloc[0]
     figures = f"{trainer.objective.name} {ours['objective']:.4g} against {theirs['objective']:.4g}"
     if "accuracy" in ours:
-        if 1 - ours["accuracy"] < (1 - LEARNT_ERRORS) * (1 - theirs["accuracy"]):
-            return None
         figures += f", accuracy {ours['accuracy']:.1%} against {theirs['accuracy']:.1%}"
-    return f"has hardly learnt: in training it gains little or nothing on a constant ({figures})"
+    return [f"has hardly learnt: even in training it gains little on a constant ({figures})"]
 
 
 def _untrained(trainer: Trainer) -> list[str]:
@@ -139,7 +148,7 @@ def _faults(
                 f"({trainer.objective.name} {ours:.4g} against {theirs:.4g})"
             )
     if constant is not None and not findings:
-        findings += filter(None, [_hardly_learnt(trainer, shown.iloc[0], constant.iloc[0])])
+        findings += _hardly_learnt(trainer, shown, constant)
     if _is_constant(trainer, name):
         findings.append("predicts nearly the same for every example")
     if not findings:

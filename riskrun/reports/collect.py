@@ -101,7 +101,7 @@ def _read(name: str, folder: RunFolder) -> Run:
 
 def _unify_moved_data(runs: Sequence[Run]) -> None:
     """The same examples in another place are no other setting."""
-    for key in ("dataset.path", "dataset.test_path", "dataset.root"):
+    for key in ("dataset.path", "dataset.test_path", "dataset.root", "dataset.metadata"):
         places: dict[str, Any] = {}
         for run in runs:
             if run.data is not None and run.settings.get(key):
