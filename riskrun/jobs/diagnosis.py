@@ -15,8 +15,9 @@ from riskrun.training.trainer import Trainer
 
 #: A model must beat the constant's risk by this share of it, if the loss starts at 0.
 MARGIN = 0.002
-#: A model has hardly learnt if it removes less than these shares of the constant's risk and errors.
-LEARNT_RISK, LEARNT_ERRORS = 0.03, 0.1
+#: A model has hardly learnt if it removes less than these shares of the constant's risk and errors,
+#: and any values that it predicts vary by less than this many deviations of the target.
+LEARNT_RISK, LEARNT_ERRORS, LEARNT_SPREAD = 0.03, 0.1, 0.25
 #: Predictions count as the same if logits, or values in deviations of the target, vary less.
 LOGIT_SPREAD, VALUE_SPREAD = 0.05, 0.01
 #: A training risk this many times both its start and the constant's has diverged.
@@ -37,7 +38,7 @@ def baseline(trainer: Trainer) -> pd.DataFrame | None:
     return pd.DataFrame(map(trainer.as_begun, rows))
 
 
-def _is_constant(trainer: Trainer, name: str) -> bool:
+def _is_constant(trainer: Trainer, name: str, value_spread: float = VALUE_SPREAD) -> bool:
     split, runner = trainer.splits[name], trainer.runner
     if split.weights is not None:
         split = split.take(np.flatnonzero(split.weights.cpu().numpy()))
@@ -51,7 +52,7 @@ def _is_constant(trainer: Trainer, name: str) -> bool:
         return bool(centred.std(0).max() < LOGIT_SPREAD)
     targets = split.targets.double()
     spread = typical(targets - median(targets))
-    return bool(predictions.std(0).max() < VALUE_SPREAD * spread)
+    return bool(predictions.std(0).max() < value_spread * spread)
 
 
 def _favours_hedging(objective: Risk) -> bool:
@@ -97,10 +98,12 @@ def _gains(ours: pd.Series, theirs: pd.Series) -> bool:
 
 
 def _hardly_learnt(trainer: Trainer, shown: pd.DataFrame, constant: pd.DataFrame) -> list[str]:
-    """Every split must show it, since a few wild targets can hide what was learnt on one."""
     if trainer.solver.adjusts or not trainer.runner.loss.starts_at_zero:
         return []
     if any(_gains(shown.iloc[k], constant.iloc[k]) for k in range(len(shown))):
+        return []
+    # A few wild targets can make up nearly all of a good model's risk.
+    if trainer.runner.task.classes is None and not _is_constant(trainer, "train", LEARNT_SPREAD):
         return []
     ours, theirs = shown.iloc[0], constant.iloc[0]
     figures = f"{trainer.objective.name} {ours['objective']:.4g} against {theirs['objective']:.4g}"

@@ -38,3 +38,10 @@ def test_it_says_when_select_kept_the_untrained_model(select):
     assert result.best_epoch == 0
     assert "chose epoch 0" in result.warnings[-1] and "checkpoint=final" in result.warnings[-1]
     assert train(examples(400, 1), lr=1, select=select).warnings == []
+
+
+def test_a_regression_that_has_hardly_begun_says_so():
+    x, model = examples(400, 0)[0], nn.Linear(4, 1)
+    nn.init.zeros_(model.weight), nn.init.zeros_(model.bias)
+    result = riskrun.train(model, (x, x[:, 0]), epochs=1, lr=0.004, noise=0, risks=["mean"])
+    assert "has hardly learnt" in result.warnings[0]
