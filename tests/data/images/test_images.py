@@ -234,9 +234,9 @@ def test_folders_that_unpacking_leaves_are_passed_through(train, test):
     make_images(Path("d", train), ["a", "b"], 5, 8)
     make_images(Path("d", test), ["a", "b"], 3, 9)
     found = ImageFolder(root="d").listing()
-    assert found.classes == ["a", "b"] and list(map(len, found.rows.values())) == [10, 6]
+    assert found.classes == ["a", "b"] and list(map(len, found.parts.values())) == [10, 6]
     if train == "train":
-        assert list(ImageFolder(root="d", rules=2).listing().rows) == ["train"]
+        assert list(ImageFolder(root="d", rules=2).listing().parts) == ["train"]
 
 
 def test_classes_have_one_order_where_paths_ignore_case(monkeypatch):
