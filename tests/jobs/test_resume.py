@@ -188,7 +188,9 @@ def test_a_folder_has_one_writer(cli, refused):
 
 
 @pytest.mark.parametrize("model", ["logistic", "mlp"])  # metrics.csv or the checkpoint fills it
-def test_a_full_disk_leaves_the_run_resumable(cli, model):
+def test_a_full_disk_leaves_the_run_resumable(cli, monkeypatch, model):
+    # Or a slow machine writes a checkpoint before metrics.csv is full.
+    monkeypatch.setattr("riskrun.training.trainer.CHECKPOINT_SECONDS", (600, 600))
     common = f"train model={model} schedule=constant plots=false"
     cli(f"{common} epochs=40 output_dir=whole")
     cli(f"{common} epochs=3 output_dir=r")
