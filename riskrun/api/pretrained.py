@@ -20,7 +20,7 @@ from riskrun.assessment.scoring.predictions import AnyLoss
 from riskrun.data.images.decoding import Preprocess, find_depth
 from riskrun.data.images.pixels import StreamedImages
 from riskrun.data.sources.image_source import ImageSource
-from riskrun.data.split import Split, Task
+from riskrun.data.split import Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.keys.assessment import AssessSettings, LineupKeys
 from riskrun.keys.common import Hardware
@@ -85,6 +85,12 @@ def run_models(
     """Each model's losses on the dataset's test folder, or on all its images if it has none."""
     members = [(zoo, dataset.adapt(lineup.preprocess(zoo))) for zoo in lineup.members()]
     found = dataset.listing()
+    if found.classes is None:
+        raise InputError("These models predict classes. Set dataset.task=classification.")
+    if "val" in found.parts and "test" not in found.parts:
+        raise InputError("dataset.split puts no image in test. Leave it out to assess them all.")
+    if dataset.group is not None and found.groups is None:
+        found.groups = np.array(found.classes)[found.labels]
     rows = found.parts.get("test", np.arange(len(found.refs)))
     classes, places = _output_order(found.classes, stated := stated_classes(lineup.classes))
     origins = Origins.of([zoo for zoo, _ in members], classes)
@@ -94,16 +100,17 @@ def run_models(
     task = Task([], classes)
     resolved = resolve_loss(loss, task)
     depth = find_depth(refs)
-    images = StreamedImages(refs=refs, preprocess=dataset.adapt(Preprocess(160, 160, depth=depth)))
-    examples = Examples.of(
-        Split(images, torch.from_numpy(labels), np.array([r.name for r in refs])), task
+    images = StreamedImages(
+        refs=found.refs, preprocess=dataset.adapt(Preprocess(160, 160, depth=depth))
     )
+    split = replace(found, labels=places[found.labels]).as_split(images).take(rows)
+    examples = Examples.of(split, task)
     columns = {}
     for zoo, preprocess in members:
         preprocess = replace(preprocess, depth=origins.depth(zoo, depth))
         inference = Inference(zoo, preprocess, classes, hardware, stated is not None)
         results = inference.losses(refs, labels)
-        accuracy = 1 - float(results["zero_one"].mean())
+        accuracy = 1 - float(np.average(results["zero_one"], weights=examples.weights))
         predicted = label(torch.from_numpy(results["predicted"]), task)
         losses = results.get(resolved.name)
         if losses is None and resolved.of_decisions is not None:

@@ -9,11 +9,24 @@ import torch
 from riskrun.data.dependence import Dependence
 from riskrun.data.preprocessing import Preprocessor, Wanted
 from riskrun.data.randomness import generator
-from riskrun.data.split import Data, Split, Task
+from riskrun.data.split import SPLITS, Data, Split, Task
 from riskrun.errors import InputError
 from riskrun.keys.data import GroupKeys, SourceKeys
+from riskrun.progress import log
 
 Rows = dict[str, np.ndarray]
+
+
+def random_subset(rows: np.ndarray, size: int | None, seed: int, name: str) -> np.ndarray:
+    """``size`` of the rows of the split ``name``, or all of them."""
+    if size is None:
+        return rows
+    if size > len(rows):
+        raise InputError(
+            f"dataset.{name}_size={size}, but that split has only {len(rows):,} examples. "
+            "Lower it, or leave it out to use them all."
+        )
+    return np.sort(generator(seed, name, "subset").permutation(rows)[:size])
 
 
 @dataclass(kw_only=True)
@@ -44,14 +57,7 @@ class Source(SourceKeys, ABC):
         return np.sort(shuffled[count:]), np.sort(shuffled[:count])
 
     def subset(self, rows: np.ndarray, size: int | None, name: str) -> np.ndarray:
-        if size is None:
-            return rows
-        if size > len(rows):
-            raise InputError(
-                f"dataset.{name}_size={size}, but that split has only {len(rows):,} examples. "
-                "Lower it, or leave it out to use them all."
-            )
-        return np.sort(generator(self.seed, name, "subset").permutation(rows)[:size])
+        return random_subset(rows, size, self.seed, name)
 
     def choose(
         self,
@@ -72,6 +78,18 @@ class Source(SourceKeys, ABC):
         rows = {"train": train, "val": val, "test": self.subset(test, self.test_size, "test")}
         return {name: chosen for name, chosen in rows.items() if len(chosen)}
 
+    def follow(self, given: Rows, labels: np.ndarray | None, dependence: Dependence | None) -> Rows:
+        """:meth:`choose`, where ``dataset.split`` has ``given`` each example its split."""
+        if "train" not in given:
+            raise InputError("dataset.split puts no example in train, which is 0 as a number.")
+        if "val" in given and self.val_fraction:
+            raise InputError("dataset.split makes a val split, so leave out dataset.val_fraction.")
+        if "test" not in given:
+            log.warning("dataset.split puts no example in test, so this run has no test split.")
+        rows = self.choose(given["train"], given.get("test", np.arange(0)), labels, dependence)
+        rows |= {"val": given["val"]} if "val" in given else {}
+        return {name: rows[name] for name in SPLITS if name in rows}
+
     def _thin(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Keep all of the first class, 1/imbalance of the last, and a geometric run between."""
         shuffled = generator(self.seed, "imbalance").permutation(rows)
@@ -89,6 +107,7 @@ class Source(SourceKeys, ABC):
         splits = {name: pool.take(chosen) for name, chosen in rows.items()}
         if self.label_noise and task.classes:
             rng, targets = generator(self.seed, "label_noise"), splits["train"].targets
+            splits["train"].originals = targets.numpy().copy()
             wrong = rng.permutation(len(targets))[: round(self.label_noise * len(targets))]
             offsets = torch.from_numpy(rng.integers(1, len(task.classes), len(wrong)))
             targets[wrong] = (targets[wrong] + offsets) % len(task.classes)
@@ -103,11 +122,15 @@ class Source(SourceKeys, ABC):
 
 @dataclass(kw_only=True)
 class ClassSource(GroupKeys, Source):
-    """A built-in dataset without columns, so that only its classes can be groups."""
+    """A built-in dataset whose classes are its only groups, unless it has columns."""
+
+    @property
+    def has_columns(self) -> bool:
+        return False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.group not in (None, "class", ["class"]):
+        if not self.has_columns and self.group not in (None, "class", ["class"]):
             raise InputError(
                 f"dataset.group={self.group} is not valid: this dataset has no columns, so the "
                 "only choice is dataset.group=class."
@@ -115,7 +138,7 @@ class ClassSource(GroupKeys, Source):
 
     def divide(self, pool: Split, rows: Rows, task: Task) -> dict[str, Split]:
         splits = super().divide(pool, rows, task)
-        if self.group is not None:
+        if self.group is not None and not self.has_columns:
             for split in splits.values():
                 split.groups = np.array(task.classes)[split.targets.numpy()]
         return splits

@@ -129,7 +129,8 @@ class Split:
 
     ``ids`` are row numbers or file names. ``origin`` tells apart splits whose ids and targets
     agree although their examples do not. Examples are not independent if they have ``clusters``,
-    which are labels, or ``times``, which are numbers that rise with time.
+    which are labels, or ``times``, which are numbers that rise with time. ``originals`` has the
+    targets from before label noise changed some.
     """
 
     inputs: Inputs
@@ -140,6 +141,7 @@ class Split:
     origin: str = ""
     clusters: np.ndarray | None = None
     times: np.ndarray | None = None
+    originals: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -154,6 +156,7 @@ class Split:
             self.origin,
             None if self.clusters is None else self.clusters[rows],
             None if self.times is None else self.times[rows],
+            None if self.originals is None else self.originals[rows],
         )
 
     @cached_property

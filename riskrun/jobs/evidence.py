@@ -70,7 +70,7 @@ def _labels(name: str, labelled: Labelled) -> np.ndarray:
             f"each={name} is not valid: these examples have no columns. Use each={CLASS}, or "
             f"each={GROUP} if they come with groups."
         )
-    return read_groups(table, name, "each")[split.ids - 1]
+    return read_groups(table, name, "each")[labelled.rows]
 
 
 class RunEvidence:
@@ -78,8 +78,9 @@ class RunEvidence:
         self.own, self.predicting = own, predicting
 
     def _split(self, name: str, needs_table: bool = False) -> Labelled:
-        table = self.own.table(name) if needs_table or self.predicting.each else None
-        return Labelled(self.own.data.splits[name], table)
+        if needs_table or self.predicting.each:
+            return self.own.with_columns(name)
+        return Labelled(self.own.data.splits[name])
 
     def _out_of_fold(self) -> Tensor | None:
         """A blend's predictions for its training rows. Format 2 saved those of values only."""

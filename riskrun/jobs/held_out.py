@@ -16,6 +16,7 @@ from riskrun.data.overlap import is_copied, repeats_itself
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.reading.reader import read_table
 from riskrun.data.sources.labelled import Labelled, read_labelled
+from riskrun.data.sources.metadata import Sheet, find_sheets
 from riskrun.data.split import Data, Split, fingerprint
 from riskrun.data.task import Task
 from riskrun.errors import InputError
@@ -68,6 +69,11 @@ class HeldOut:
     def _spec(self) -> dict[str, Any]:
         return self.run.config()["dataset"]
 
+    @property
+    def _built_in(self) -> dict[str, Any]:
+        """The keys of a user's own target mean nothing to riskrun."""
+        return {} if "_target_" in self._spec else self._spec
+
     @cached_property
     def data(self) -> Data:
         """The run's own splits, if they are still as they were."""
@@ -92,11 +98,24 @@ class HeldOut:
             return self.data
         return None
 
-    def table(self, split: str) -> Table | None:
-        """The table that a split's rows come from, if the run was trained on one."""
-        if self._spec.get("kind") != "table":
-            return None
-        return self._test_table if split == "test" and self._spec["test_path"] else self._table
+    def with_columns(self, name: str) -> Labelled:
+        """A split, with the table that its rows or its images are listed in, if there is one."""
+        split = self.data.splits[name]
+        if self._spec.get("kind") == "table":
+            is_apart = name == "test" and self._spec["test_path"]
+            return Labelled(split, self._test_table if is_apart else self._table)
+        for sheet in self._sheets:
+            if (rows := sheet.rows_of(split.ids)) is not None:
+                return Labelled(split, sheet.table, rows)
+        return Labelled(split)
+
+    @cached_property
+    def _sheets(self) -> list[Sheet]:
+        if self._spec.get("kind") != "image_folder":
+            return []
+        keys = parts.options_of("dataset", self._spec)
+        with silenced():
+            return find_sheets(keys.root, keys) if keys.names_columns else []
 
     def _read(self, path_key: str) -> Table:
         keys = parts.options_of("dataset", self._spec)
@@ -113,7 +132,7 @@ class HeldOut:
 
     def _inherited(self, keys: PredictionKeys, weighted: bool) -> PredictionKeys:
         """``keys``, with the run's own columns for the roles that they leave open."""
-        own = {} if "_target_" in self._spec else self._spec
+        own = self._built_in
         named: dict[str, Any] = {role: getattr(keys, role) or own.get(role) for role in _INHERITED}
         named["target"] = named["target"] or self.fitted.saved.get("target")
         return replace(keys, **named | ({} if weighted else {"weight": None}))
@@ -121,7 +140,7 @@ class HeldOut:
     def fresh(self, source: Any, keys: PredictionKeys, model: nn.Module, weighted: bool) -> Fresh:
         """Read new labelled examples with the run's own target, groups, clusters and times."""
         keys = self._inherited(keys, weighted)
-        labelled = read_labelled(source, self.fitted, keys, float_type(model))
+        labelled = read_labelled(source, self.fitted, keys, float_type(model), self._built_in)
         split = labelled.split
         unearned = overlap("new", split, self._seen(), "used to fit or select the model")
         unearned = unearned or repeats_itself("new", split)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor, nn
 
 from riskrun.assessment.analysis.intervals import estimate
@@ -182,12 +183,22 @@ def conclude(
     return result
 
 
+def _changed_labels(data: Data) -> pd.DataFrame | None:
+    train = data.splits["train"]
+    if train.originals is None:
+        return None
+    targets = {"original": torch.from_numpy(train.originals), "label": train.targets}
+    frame = pd.DataFrame({"id": train.ids} | {k: label(v, data.task) for k, v in targets.items()})
+    return frame[train.originals != train.targets.cpu().numpy()]
+
+
 def _write(folder: RunFolder, data: Data, models: Models, result: TrainResult) -> None:
     folder.write_weights("final", weights_of(result.model))
     for which, columns in models.items():
         folder.write_splits(which, {name: column.to_saved() for name, column in columns.items()})
     rows = [pd.DataFrame({"id": split.ids, "split": name}) for name, split in data.splits.items()]
     tables = {"intervals": result.intervals, "baseline": result.baseline, "members": result.members}
+    tables["label_noise"] = _changed_labels(data)
     for name, frame in {**result.tail, **tables, "splits": pd.concat(rows)}.items():
         if frame is not None:
             folder.write_table(name, frame)

@@ -2,11 +2,11 @@
 
 from riskrun.keys.common import Hardware, Output, RiskList
 from riskrun.keys.control import DecisionKeys
-from riskrun.keys.data import ImageKeys, TableKeys
+from riskrun.keys.data import ImageKeys, MetadataKeys, TableKeys
 from riskrun.keys.training import Parts, Settings, Shortcuts
 
 _NAMES = {"objective", "loss", "loss_bound", "clip", "delta", "method", "tail", "plots", "costs"}
-_NAMES |= {"dataset.root", "dataset.path", "dataset.test_path", "dataset.group"}
+_NAMES |= {"dataset.root", "dataset.path", "dataset.test_path", "dataset.metadata", "dataset.group"}
 _NAMES |= {*Shortcuts.keys(), *RiskList.keys(), *Hardware.keys(), *Output.keys()}
 
 CALIBRATION_KEYS = [
@@ -18,6 +18,7 @@ CALIBRATION_KEYS = [
             RiskList,
             Settings,
             ImageKeys,
+            MetadataKeys,
             TableKeys,
             DecisionKeys,
             Output,

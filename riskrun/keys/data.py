@@ -67,22 +67,29 @@ class FileKeys(PoolKeys):
 
 
 @dataclass(kw_only=True)
-class TableKeys(ReadKeys, GroupKeys, FileKeys):
+class ColumnKeys(ReadKeys, GroupKeys):
+    """The columns that say what each example is, in a table of inputs or of images."""
+
     prefix = "dataset."
 
-    path: Path | None = key(None, "the table's file", resumable=True)
     target: str | None = key(None, "the column to predict", literal=True)
     task: Literal["auto", "classification", "regression"] = key(
         "auto", "classification or regression; auto goes by the target"
     )
+    split: str | None = key(None, "a column of train, val or test, or 0, 1 or 2", literal=True)
+    weight: str | None = key(None, "a column of sample weights", literal=True)
+    cluster: str | None = key(None, "rows that share this column stay together", literal=True)
+
+
+@dataclass(kw_only=True)
+class TableKeys(ColumnKeys, FileKeys):
+    path: Path | None = key(None, "the table's file", resumable=True)
     test_path: Path | None = key(None, "a test file, in place of test_fraction", resumable=True)
     columns: list[str] | None = key(None, "the only columns to use as inputs", literal=True)
     drop: list[str] | None = key(None, "columns to leave out", literal=True)
     categorical: list[str] | None = key(None, "columns of numbers that are codes", literal=True)
     numeric: list[str] | None = key(None, "numbers that look like codes or dates", literal=True)
-    weight: str | None = key(None, "a column of sample weights", literal=True)
     time: str | None = key(None, "hold out the latest rows, by a column or by order", literal=True)
-    cluster: str | None = key(None, "rows that share this column stay together", literal=True)
 
 
 @dataclass(kw_only=True)
@@ -96,6 +103,18 @@ class PictureKeys(GroupKeys):
 class ImageKeys(PictureKeys, FileKeys):
     image_size: Count | None = key(None, "the side of the images; a zoo model's own, else 64")
     memory_gb: NonNegative = key(2.0, "with more pixels than this, images are streamed")
+
+
+@dataclass(kw_only=True)
+class MetadataKeys(ColumnKeys):
+    metadata: Path | None = key(None, "a table with a row for each image", resumable=True)
+    file: str | None = key(None, "its column of paths below dataset.root", literal=True)
+
+    @property
+    def names_columns(self) -> bool:
+        """Whether the images are to be found by a table, and not by their folders."""
+        named = (self.metadata, self.file, self.target, self.split, self.weight, self.cluster)
+        return any(value is not None for value in named)
 
 
 @dataclass(kw_only=True)
@@ -113,5 +132,6 @@ DATASET_KEYS: dict[str, type[Options]] = {
     "any dataset": GroupKeys,
     "dataset=table": TableKeys,
     "dataset=image_folder or imagenet_val": ImageKeys,
+    "dataset=image_folder and a table of its images": MetadataKeys,
     "dataset=cifar10": Cifar10Keys,
 }

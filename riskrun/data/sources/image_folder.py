@@ -1,4 +1,4 @@
-"""A user's images: a folder per class, with or without train, val and test folders above."""
+"""A user's images: a folder per class, perhaps below train, val and test, or listed in a table."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from riskrun.data.given import SPLIT_WORDS
 from riskrun.data.images.decoding import (
     SUFFIXES,
     ImageRef,
@@ -14,14 +15,16 @@ from riskrun.data.images.decoding import (
     list_images,
     subfolders,
 )
+from riskrun.data.preprocessing import Wanted
 from riskrun.data.rules import CURRENT, RULES, Rules
+from riskrun.data.source import Rows
 from riskrun.data.sources.image_source import ImageSource, Listing
-from riskrun.data.split import SPLITS
+from riskrun.data.sources.metadata import list_by_metadata, table_in
+from riskrun.data.split import SPLITS, Data
 from riskrun.errors import InputError, MissingData, listing
+from riskrun.keys.data import MetadataKeys
 from riskrun.progress import log
 
-_PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_PARTS |= {"val": "val", "valid": "val", "validation": "val"}
 _FILLER = re.compile(r"(data)?set|data|images?|imgs?|split|seg|dir|folder")
 _UNLABELLED = re.compile(r"unknown|unlabell?ed|images|test|all", re.IGNORECASE)
 
@@ -32,7 +35,7 @@ DEFAULT_SIZE = 64
 def _part_named(folder: Path) -> str | None:
     """The split that a name such as ``train_set``, ``seg_test`` or ``Val2017`` stands for."""
     words = re.findall(r"[a-z]+", _FILLER.sub(" ", folder.name.lower()))
-    return _PARTS.get(words[0]) if len(words) == 1 and subfolders(folder) else None
+    return SPLIT_WORDS.get(words[0]) if len(words) == 1 and subfolders(folder) else None
 
 
 def _unwrapped(folder: Path) -> Path:
@@ -74,7 +77,11 @@ def _loose(folder: Path) -> list[Path]:
 def _find_parts(root: Path, rules: Rules) -> dict[str, Path]:
     """Each split's folder. Without a training folder, ``root`` holds the classes."""
     top = subfolders(root)
-    parts = {_PARTS[folder.name.lower()]: folder for folder in top if folder.name.lower() in _PARTS}
+    parts = {
+        SPLIT_WORDS[folder.name.lower()]: folder
+        for folder in top
+        if folder.name.lower() in SPLIT_WORDS
+    }
     if rules.weighs_folders:
         loose = [(part, folder) for folder in top if (part := _part_named(folder))]
         if len(dict(loose)) == len(loose) > 1:
@@ -103,11 +110,14 @@ def find_classes(root: Path, rules: Rules = CURRENT) -> Listing:
     """The images under ``root``. Class numbers follow the training folders' sorted names."""
     if not root.is_dir():
         raise InputError(f"dataset.root={root} is a file. Unpack it, and give the folder.")
-    is_train_alone = [_PARTS.get(folder.name.lower()) for folder in subfolders(root)] == ["train"]
+    top_parts = [SPLIT_WORDS.get(folder.name.lower()) for folder in subfolders(root)]
+    is_train_alone = top_parts == ["train"]
     top = root if is_train_alone else _unwrapped(root)
     if top != root:
         log.info("%s holds just one folder, so the images are those in %s.", root, top)
     parts = _find_parts(top, rules)
+    table = table_in(parts["train"])
+    hint = f" To go by {table}, name its column of targets in dataset.target." if table else ""
     if "val" in parts and "test" not in parts:
         log.info("%s is the test split, as there is no test folder.", parts["val"])
         parts["test"] = parts.pop("val")
@@ -118,6 +128,7 @@ def find_classes(root: Path, rules: Rules = CURRENT) -> Listing:
         raise MissingData(
             f"{parts['train']} has {len(classes)} class folder(s), and at least two are needed. "
             "Set dataset.root to a folder laid out as ROOT/cat/1.jpg or ROOT/train/cat/1.jpg."
+            + hint
         )
     inner = {tuple(sub.name for sub in subfolders(parts["train"] / name)) for name in classes}
     if parts["train"] == top and len(inner) == 1 and len(next(iter(inner))) > 1:
@@ -146,18 +157,37 @@ def find_classes(root: Path, rules: Rules = CURRENT) -> Listing:
 
 
 @dataclass(kw_only=True)
-class ImageFolder(ImageSource):
-    """``test_fraction`` applies only when there is no test or val folder."""
+class ImageFolder(MetadataKeys, ImageSource):
+    """``test_fraction`` applies only when neither folders nor ``split`` give the splits."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.task == "regression" and not self.has_columns:
+            raise InputError("dataset.task=regression needs values. Give them in dataset.metadata.")
+
+    @property
+    def has_columns(self) -> bool:
+        return self.names_columns
 
     def find(self, root: Path) -> Listing:
+        if self.has_columns:
+            return list_by_metadata(root, self)
         found = find_classes(root, RULES[self.rules])
+        classes = found.classes or []
         log.info(
-            "%d images in %d classes: %s.",
-            len(found.refs),
-            len(found.classes),
-            listing(found.classes, 10),
+            "%d images in %d classes: %s.", len(found.refs), len(classes), listing(classes, 10)
         )
         return found
+
+    def load(self, preprocess: Wanted = None) -> Data:
+        data = super().load(preprocess)
+        data.preprocessing |= {} if self.target is None else {"target": self.target}
+        return data
+
+    def rows_of(self, found: Listing) -> tuple[Rows, list[str]]:
+        if self.split is None:
+            return super().rows_of(found)
+        return self.follow(found.parts, found.class_labels, found.dependence), list(found.parts)
 
     def adapt(self, preprocess: Preprocess | None) -> Preprocess:
         return replace(preprocess or Preprocess(DEFAULT_SIZE, DEFAULT_SIZE), upright=True)

@@ -7,28 +7,58 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from riskrun.data.dependence import Dependence
+from riskrun.data.given import check_apart
 from riskrun.data.images.decoding import ImageRef, Preprocess, find_depth
 from riskrun.data.images.pixels import ImageInputs, StreamedImages
 from riskrun.data.overlap import find_overlap
 from riskrun.data.preprocessing import Preprocessor, Wanted, for_images
 from riskrun.data.rules import RULES
-from riskrun.data.source import ClassSource
+from riskrun.data.source import ClassSource, Rows
 from riskrun.data.split import SPLITS, Data, Split, Task
-from riskrun.errors import MissingData
+from riskrun.errors import InputError, MissingData
 from riskrun.keys.data import ImageKeys
 from riskrun.progress import log
 
 
 @dataclass
 class Listing:
-    """Labelled image files. ``parts`` has the rows of any splits that the folders define."""
+    """Labelled image files. ``parts`` has the rows of any splits that they come in.
+
+    Without ``classes``, the ``labels`` are a regression's values.
+    """
 
     refs: list[ImageRef]
     labels: np.ndarray
-    classes: list[str]
+    classes: list[str] | None
     parts: dict[str, np.ndarray] = field(default_factory=dict)
     #: Why pretrained models cannot be certified on these images, if there is a reason.
     unearned: str | None = None
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    clusters: np.ndarray | None = None
+
+    @property
+    def dependence(self) -> Dependence | None:
+        return None if self.clusters is None else Dependence(clusters=self.clusters)
+
+    @property
+    def class_labels(self) -> np.ndarray | None:
+        return self.labels if self.classes else None
+
+    def as_split(self, inputs: StreamedImages) -> Split:
+        targets, names = torch.from_numpy(self.labels), np.array([ref.name for ref in self.refs])
+        weights = None if self.weights is None else torch.from_numpy(self.weights)
+        return Split(inputs, targets, names, weights, self.groups, clusters=self.clusters)
+
+    def task(self, side: int, train: np.ndarray) -> Task:
+        """``train`` has the training rows."""
+        if self.classes:
+            return Task([3, side, side], self.classes)
+        seen = self.labels[train]
+        if not np.ptp(seen):
+            raise InputError("The training images all have one value. Check dataset.target.")
+        return Task([3, side, side], shift=float(seen.mean()), scale=float(seen.std()))
 
 
 def _warn_if_alike(splits: list[Split]) -> None:
@@ -81,27 +111,38 @@ class ImageSource(ImageKeys, ClassSource):
     def load_for(self, fitted: Preprocessor) -> Data:
         return fitted.adopt(self._load(fitted.images) if fitted.images else self.load())
 
-    def _load(self, preprocess: Preprocess, finds_depth: bool = False) -> Data:
-        found = self.listing()
+    def rows_of(self, found: Listing) -> tuple[Rows, list[str]]:
+        """Each split's rows, and the splits that were given apart."""
+        if found.parts and "train" not in found.parts:
+            raise MissingData(f"{self.root} has no labelled images in a train folder.")
         train, test = found.parts.get("train", np.arange(len(found.refs))), found.parts.get("test")
         if test is None:
-            train, test = self.hold_out(train, self.test_fraction, "test")
-        rows = self.choose(train, test, found.labels)
+            train, test = self.hold_out(train, self.test_fraction, "test", found.dependence)
+        rows = self.choose(train, test, found.class_labels, found.dependence)
         given = [name for name in found.parts if name != "val" or name not in rows]
         if "val" in given:
             rows["val"] = found.parts["val"]
             rows = {name: rows[name] for name in SPLITS if name in rows}
+        return rows, given
+
+    def _load(self, preprocess: Preprocess, finds_depth: bool = False) -> Data:
+        found = self.listing()
+        rows, given = self.rows_of(found)
+        for name, own in rows.items():
+            if found.weights is not None and not found.weights[own].any():
+                raise InputError(f"The weights of dataset.weight are all zero in the {name} split.")
         if finds_depth:
             preprocess = replace(
                 preprocess, depth=find_depth([found.refs[k] for k in rows["train"]])
             )
 
-        task = Task([3, preprocess.crop, preprocess.crop], found.classes)
+        task = found.task(preprocess.crop, rows["train"])
         inputs = StreamedImages(
             refs=found.refs, preprocess=preprocess, crop=self.crop, flip=self.flip
         )
-        names = np.array([ref.name for ref in found.refs])
-        splits = self.divide(Split(inputs, torch.from_numpy(found.labels), names), rows, task)
+        splits = self.divide(found.as_split(inputs), rows, task)
+        for name in (name for name in given if name != "train"):
+            check_apart(splits["train"], splits[name], f"The {name} split")
         size_gb = sum(map(len, splits.values())) * 3 * preprocess.crop**2 / 1e9
         if size_gb > self.memory_gb:
             log.info("Streaming the images: %.2g GB of pixels exceed dataset.memory_gb.", size_gb)
@@ -110,6 +151,7 @@ class ImageSource(ImageKeys, ClassSource):
                 assert isinstance(split.inputs, StreamedImages)
                 split.inputs = split.inputs.stored()
         _warn_if_alike(list(splits.values()))
-        dependent = dict.fromkeys(splits, found.unearned) if found.unearned else {}
+        reason = found.dependence.reason if found.dependence else found.unearned
+        dependent = dict.fromkeys(splits, reason) if reason else {}
         dependent |= find_overlap(splits, "images", dict.fromkeys(given))
         return Data(splits, task, {"images": asdict(preprocess), "rules": self.rules}, dependent)

@@ -1,5 +1,6 @@
 """New labelled examples, read as a trained model's own were, with nothing fitted anew."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from riskrun.data.images.pixels import StreamedImages
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.preprocessing.base import is_path
 from riskrun.data.reading.new_rows import read_new_rows
+from riskrun.data.sources.metadata import Sheet, group_columns, new_sheet
 from riskrun.data.sources.own import as_split
 from riskrun.data.split import Split, TensorInputs
 from riskrun.data.task import Task
@@ -26,16 +28,24 @@ from riskrun.keys.assessment import ExampleKeys, PredictionKeys
 
 @dataclass
 class Labelled:
-    """A ``split`` from a ``table`` has that table's row numbers, from 1, as its ids."""
+    """Examples, and any ``table`` with their columns.
+
+    ``places`` has their rows in it, unless their ids are those rows' numbers from 1.
+    """
 
     split: Split
     table: Table | None = None
+    places: np.ndarray | None = None
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.split.ids - 1 if self.places is None else self.places
 
     def described(self, keys: ExampleKeys) -> "Labelled":
         """With the weights, groups, clusters and times in the columns that ``keys`` name."""
         if self.table is None:
             return self
-        table, rows, found = self.table, self.split.ids - 1, dict[str, Any]()
+        table, rows, found = self.table, self.rows, dict[str, Any]()
         if keys.weight is not None:
             weights = read_weights(table, table.find(keys.weight, "weight"), rows)
             found["weights"] = torch.from_numpy(weights[rows])
@@ -48,24 +58,42 @@ class Labelled:
         return replace(self, split=replace(self.split, **found))
 
 
+def _targets(table: Table, keys: PredictionKeys, task: Task) -> tuple[np.ndarray, ...]:
+    if keys.target is None or table.match(keys.target) is None:
+        raise InputError(
+            f"{table.path} has no column {keys.target!r} with the true answers. Name "
+            "it with target=. For rows without answers, use riskrun predict."
+        )
+    return read_targets(table, keys.target, task.classes)
+
+
 def _rows(source: Any, fitted: Preprocessor, keys: PredictionKeys) -> Labelled:
     assert fitted.encoder is not None and keys.target is not None
     names = [feature.name for feature in fitted.encoder.features]
     table = read_new_rows(source, [*names, keys.target], keys, fitted.rules, fitted.saved)
-    if table.match(keys.target) is None:
-        raise InputError(
-            f"{table.path} has no column {keys.target!r} with the true answers. Name it with "
-            "target=. For rows without answers, use riskrun predict."
-        )
-    targets, known = read_targets(table, keys.target, fitted.task.classes)
+    targets, known = _targets(table, keys, fitted.task)
     inputs, ids = TensorInputs(fitted.encoder.encode(table)), np.arange(1, len(table) + 1)
     split = Split(inputs, torch.from_numpy(targets), ids, origin=inputs.digest())
     return Labelled(split.take(known), table).described(keys)
 
 
+def _listed_images(sheet: Sheet, fitted: Preprocessor, keys: PredictionKeys) -> Labelled:
+    assert fitted.images is not None
+    keys = replace(keys, target=keys.target or "target")
+    targets, known = _targets(sheet.table, keys, fitted.task)
+    refs = [sheet.refs[row] for row in known]
+    inputs, names = StreamedImages(refs=refs, preprocess=fitted.images), [r.name for r in refs]
+    split = Split(inputs, torch.from_numpy(targets[known]), np.array(names), origin=inputs.digest())
+    keys = replace(keys, group=group_columns(sheet.table, keys.group, str(keys.target)))
+    return Labelled(split, sheet.table, known).described(keys)
+
+
 def _images(root: Any, classes: list[str], preprocess: Preprocess) -> Split:
     if not (isinstance(root, Path) and root.is_dir()):
-        raise InputError("This model takes images. Set data= to a folder with one for each class.")
+        raise InputError(
+            "This model takes images. Set data= to a table of them, or to a folder with "
+            "one for each class."
+        )
     folders = subfolders(root)
     if others := [folder.name for folder in folders if folder.name not in classes]:
         raise InputError(
@@ -103,13 +131,20 @@ def _as_targets(targets: torch.Tensor, task: Task) -> torch.Tensor:
 
 
 def read_labelled(
-    source: Any, fitted: Preprocessor, keys: PredictionKeys, dtype: torch.dtype
+    source: Any,
+    fitted: Preprocessor,
+    keys: PredictionKeys,
+    dtype: torch.dtype,
+    spec: Mapping[str, Any],
 ) -> Labelled:
-    """``source`` is a path, or examples in memory. ``dtype`` is the model's float type."""
+    """``source`` is a path, or examples in memory. ``dtype`` is the model's float type, and
+    ``spec`` the configuration of the built-in dataset that it was trained on, if any."""
     if is_path(source) and not (source := full_path(source)).exists():
         raise MissingData(f"data={source} does not exist.")
     if fitted.encoder is not None:
         return _rows(source, fitted, keys)
+    if fitted.images is not None and (sheet := new_sheet(source, keys, spec)) is not None:
+        return _listed_images(sheet, fitted, keys)
     if fitted.images is None:
         split = _arrays(source, fitted, dtype)
     else:

@@ -20,13 +20,14 @@ from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.encoding.leaks import warn_of_leaks
 from riskrun.data.encoding.ranges import training_ranges
 from riskrun.data.encoding.targets import describe_task, find_classes, make_task, read_targets
-from riskrun.data.overlap import find_overlap
+from riskrun.data.given import check_apart, read_splits, warn_of_unused_split
+from riskrun.data.overlap import Pools, find_overlap
 from riskrun.data.preprocessing import KeepMissing, Preprocessor, Wanted
 from riskrun.data.randomness import generator
 from riskrun.data.reading.new_rows import read_new_rows, style_of
 from riskrun.data.reading.reader import preview, read_table
 from riskrun.data.rules import RULES
-from riskrun.data.source import Source
+from riskrun.data.source import Rows, Source
 from riskrun.data.split import Data, Split, Task
 from riskrun.errors import InputError, TooLarge, listing
 from riskrun.keys.data import TableKeys
@@ -36,21 +37,19 @@ from riskrun.progress import log, silenced
 _COMPARED = 20_000
 
 
-def _check_apart(train: Split, test: Split, file: Table) -> None:
-    """A test file is the user's own split, so it is kept even if it breaks the rules."""
-    if train.times is not None and test.times is not None:
-        early = (test.times <= train.times.max()).sum()
-        if early:
-            log.warning("%s: %d row(s) are no later than the training rows.", file.path, early)
-    if train.clusters is not None and test.clusters is not None:
-        shared = np.intersect1d(train.clusters, test.clusters)
-        if named := [name for name in shared if not name.startswith("(row ")]:
-            log.warning("%s shares clusters with training: %s.", file.path, listing(named, 5))
+def _given_pools(pool: Split, given: Rows) -> dict[str, Pools]:
+    """For each held-out split that a column gives: all that comes before it, and itself."""
+    pools = {}
+    for place, name in enumerate(given):
+        if place:
+            earlier = np.sort(np.concatenate([*given.values()][:place]))
+            pools[name] = pool.hashes()[earlier], pool.hashes()[given[name]]
+    return pools
 
 
 @dataclass(kw_only=True)
 class TableSource(TableKeys, Source):
-    """A table in a file. ``test_path`` takes the place of ``test_fraction``."""
+    """A table in a file. ``test_path`` or ``split`` takes the place of ``test_fraction``."""
 
     def load(self, preprocess: Wanted = None) -> Data:
         return self._load(preprocess if isinstance(preprocess, KeepMissing) else None)
@@ -79,11 +78,10 @@ class TableSource(TableKeys, Source):
 
         values, known = read_targets(table, self.target, classes)
         dependence = self._dependence(table, known)
-        if other is None:
-            train, test = self.hold_out(known, self.test_fraction, "test", dependence)
-        else:
-            train, (other_values, test) = known, read_targets(other, self.target, classes)
-        rows = self.choose(train, test, values if classes else None, dependence)
+        given, test = self._given(table, known), None
+        if other is not None:
+            other_values, test = read_targets(other, self.target, classes)
+        rows = self._rows(known, given, test, values if classes else None, dependence)
 
         seen = self._counted(table, rows["train"])
         if fitted is not None and fitted.encoder is not None:
@@ -104,16 +102,45 @@ class TableSource(TableKeys, Source):
         pool = self._pool(table, encoder, values, rows, dependence, is_fitted_on=fitted is None)
         self._report(table, target, encoder, task, pool, rows["train"])
         del table  # so that the file's cells and two copies of the inputs are never held at once
-        splits, files = self.divide(pool, rows, task), {}
+        splits, files = self.divide(pool, rows, task), _given_pools(pool, given)
+        for name in files:
+            check_apart(splits["train"], splits[name], f"The {name} split")
         if other is not None:
             later = self._dependence(other, held["test"], after=len(pool))
             test_pool = self._pool(other, encoder, other_values, held, later)
             splits["test"] = test_pool.take(held["test"])
-            _check_apart(splits["train"], splits["test"], other)
-            files = {"test": (pool.hashes()[known], test_pool.hashes()[test])}
+            check_apart(splits["train"], splits["test"], other.path)
+            files["test"] = pool.hashes()[known], test_pool.hashes()[test]
         dependent = dict.fromkeys(splits, dependence.reason) if dependence else {}
         dependent |= find_overlap(splits, "rows", given=files)
         return Data(splits, task, {"table": encoder.plain(), **saved}, dependent)
+
+    def _given(self, table: Table, known: np.ndarray) -> Rows:
+        """The rows that ``split`` puts in each split."""
+        if self.split is None:
+            warn_of_unused_split(table)
+            return {}
+        given = read_splits(table, self.split, known)
+        if "test" in given and self.test_path:
+            raise InputError(
+                "dataset.split and dataset.test_path both give test rows. Leave out one of them."
+            )
+        return given
+
+    def _rows(
+        self,
+        known: np.ndarray,
+        given: Rows,
+        test: np.ndarray | None,
+        labels: np.ndarray | None,
+        dependence: Dependence | None,
+    ) -> Rows:
+        """Each split's rows. ``test`` has those of a test file, if there is one."""
+        if given:
+            return self.follow(given | ({} if test is None else {"test": test}), labels, dependence)
+        if test is None:
+            known, test = self.hold_out(known, self.test_fraction, "test", dependence)
+        return self.choose(known, test, labels, dependence)
 
     def _refuse_early(self, path: Path) -> None:
         """Refuse a long file whose first rows already show that it is past a limit."""
@@ -126,8 +153,11 @@ class TableSource(TableKeys, Source):
                 names, _ = self._inputs(table, target)
                 # So small a share that a category among them is all but sure to be trained on.
                 share = (1 - self.test_fraction) * (1 - self.val_fraction) / self.imbalance / 4
-                count = int(share * min(len(table), self.train_size or rows))
-                seen = self._counted(table, generator("preview").permutation(len(table))[:count])
+                train = np.arange(len(table))
+                if self.split is not None:
+                    train = read_splits(table, self.split, train).get("train", train[:0])
+                count = int(share * min(len(train), self.train_size or rows))
+                seen = self._counted(table, generator("preview").permutation(train)[:count])
                 if len(seen):
                     encoder = Encoder.fit(table, names, self._declared(table), seen, length=rows)
                     encoder.check_size(table, rows)
@@ -211,7 +241,8 @@ class TableSource(TableKeys, Source):
             inner = {n for n in table.columns | table.nested if n.startswith(f"{name}.")}
             whole = copies or (inner if table.match(name) is None else None)
             reserved |= whole or {table.find(name, "dataset.drop")}
-        for key, column in (("weight", self.weight), ("cluster", self.cluster)):
+        roles = {"weight": self.weight, "cluster": self.cluster, "split": self.split}
+        for key, column in roles.items():
             reserved |= set() if column is None else {table.find(column, f"dataset.{key}")}
         return reserved
 
