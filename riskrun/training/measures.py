@@ -47,8 +47,8 @@ def measure(
     values = risks.evaluate(evaluated, split.sample(result.losses))
     if (share := accuracy(result, split, task)) is not None:
         values = {"accuracy": share} | values
-        if split.groups is not None:
-            errors = (result.predicted != split.targets).double()
+        if split.groups is not None and result.predicted is not None:
+            errors = split.targets.ne(result.predicted).double()
             values[WORST_GROUP] = worst_group_accuracy(split.sample(errors))
     # One transfer from the device.
     *numbers, least, most = torch.stack([*values.values(), *result.losses.aminmax()]).tolist()

@@ -78,9 +78,11 @@ def test_it_resumes(cli, case):
         Path(name, "model.pt").unlink()
     cli(f"resume {name} {more_epochs}")
     for run, metrics in case["resumed"].items():
-        pd.testing.assert_frame_equal(
-            pd.read_csv(Path(run, "metrics.csv")), pd.DataFrame(metrics), **CLOSE
-        )
+        found = pd.read_csv(Path(run, "metrics.csv"))
+        if run == "sweep/group_max,seed=2":  # it had not begun, so it has the newer last column
+            assert found.columns[-1] == "worst_group_accuracy"
+            found = found.iloc[:, :-1]
+        pd.testing.assert_frame_equal(found, pd.DataFrame(metrics), **CLOSE)
     # What was resumed still reads its data as it did.
     other = list(case["assessed"])[-1]
     assert np.isfinite(riskrun.assess_runs(name, loss=other, risks=RISKS).risks["value"]).all()
