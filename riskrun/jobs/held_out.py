@@ -135,7 +135,8 @@ class HeldOut:
         own = self._built_in
         named: dict[str, Any] = {role: getattr(keys, role) or own.get(role) for role in _INHERITED}
         named["target"] = named["target"] or self.fitted.saved.get("target")
-        return replace(keys, **named | ({} if weighted else {"weight": None}))
+        named["weight"] = named["weight"] if weighted else None
+        return replace(keys, **named)
 
     def fresh(self, source: Any, keys: PredictionKeys, model: nn.Module, weighted: bool) -> Fresh:
         """Read new labelled examples with the run's own target, groups, clusters and times."""

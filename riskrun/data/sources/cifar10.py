@@ -126,6 +126,7 @@ def _cached(refs: list[ImageRef], read: Callable[[], Arrays]) -> Arrays:
 
 def _read_folders(folder: Path) -> Arrays:
     found = find_classes(folder)
+    assert found.classes is not None
     if [name.lower() for name in found.classes] not in (CLASSES, list("0123456789")):
         raise InputError(
             f"{folder} has the classes {listing(found.classes)}, and CIFAR-10's are "

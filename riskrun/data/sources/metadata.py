@@ -152,7 +152,8 @@ def _classes(sheets: list[Sheet], target: str, task: str) -> list[str] | None:
     if task == "auto":
         values = first.numbers(target).values
         task = "auto" if (np.nan_to_num(values) % 1).any() else "classification"
-    found = [find_classes(first, target, task, other) for other in [*others] or [None]]
+    later: list[Table | None] = [*others] if others else [None]
+    found = [find_classes(first, target, task, other) for other in later]
     return max(found, key=lambda classes: len(classes or ()))
 
 
