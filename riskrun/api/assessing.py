@@ -6,7 +6,7 @@ from typing import Any
 
 from riskrun import __version__, files
 from riskrun import risks as risk_library
-from riskrun.api.paths import AnyPath, unused_path
+from riskrun.api.paths import AnyPath, holds_output_dir, unused_path
 from riskrun.api.sources import gather, is_model, losses_table
 from riskrun.assessment.analysis.change import compare_periods
 from riskrun.assessment.analysis.compare import compare, shortlist
@@ -47,6 +47,7 @@ def split_keys(
 
 
 @takes(AssessSettings, Hardware, LossFileKeys, PredictionKeys)
+@holds_output_dir
 def assess(
     losses: Any = None,
     data: Any = None,
@@ -163,6 +164,7 @@ def _write(path: Path, result: Assessment, intervals: Intervals, settings: Asses
 
 
 @takes(ComplexitySettings)
+@holds_output_dir
 def complexity(
     losses: Any,
     *,

@@ -37,13 +37,17 @@ def commands(cli):
     Path("losses.csv").write_text("a,b\n" + "0.1,0.2\n0.5,0.3\n" * 20)
     return {
         "predict": lambda: riskrun.predict("r", X, output_dir="out"),
+        "assess": lambda: riskrun.assess("losses.csv", plots=False, output_dir="out"),
         "assess_runs": lambda: riskrun.assess_runs("r", plots=False, output_dir="out"),
+        "complexity": lambda: riskrun.complexity("losses.csv", loss_bound=1, output_dir="out"),
         "report": lambda: riskrun.report("r", output_dir="out"),
         "the command": lambda: cli("assess losses=losses.csv plots=false output_dir=out"),
     }
 
 
-@pytest.mark.parametrize("name", ["predict", "assess_runs", "report", "the command"])
+@pytest.mark.parametrize(
+    "name", ["predict", "assess", "assess_runs", "complexity", "report", "the command"]
+)
 def test_a_second_command_is_refused_a_folder_that_is_still_empty(commands, monkeypatch, name):
     refusals = []
 
