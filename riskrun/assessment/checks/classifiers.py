@@ -72,6 +72,7 @@ class ClassifierChecks:
             stray = self._strays(order)
         found = [stray, order or self._worse_than_a_guess(), self._classes_without_probability()]
         if answers.has_labels and answers.top is not None and of_probabilities:
+            self._refuse_misread_lone()
             rules = self._rules_for_columns() if answers.complete else self._rules_for_confidence()
             found.append(next(filter(None, rules), None))
         return [doubt for doubt in found if doubt is not None]
@@ -169,13 +170,39 @@ class ClassifierChecks:
                     )
         yield self._unrelated()
 
-    def _fits_better(self, name: str, chance: np.ndarray) -> bool:
-        """Whether one of two classes has a far lower squared error with this as its probability."""
+    def _fits_better(self, name: str, chance: np.ndarray, by: float = class_order.FAR) -> bool:
+        """Whether one of two classes has a lower squared error with this as its probability."""
         if not np.ptp(chance):  # a constant baseline may be as poor as it likes
             return False
         is_it = self.truth == name
         gains = (self.answers.chances[name] - is_it) ** 2 - (chance - is_it) ** 2
-        return gains.mean() > class_order.FAR and class_order.wins(gains)
+        return gains.mean() > by and class_order.wins(gains)
+
+    def _lone_readings(self, lone: np.ndarray) -> Iterator[tuple[str, np.ndarray, str]]:
+        """Whose it might be, the second class's probability then, and how to say so."""
+        first, second = self.stated or self.classes
+        for name, other, chance in ((first, second, 1 - lone), (second, first, lone)):
+            # Even a stated order leaves a probability that is always over a half to the prediction.
+            is_settled = lone.min() < 0.5 or is_cut(self.answers.labels == name, lone)
+            key = f", or set {classes_key([other, name])}" if is_settled else ""
+            if name == second or self.stated is None:
+                yield name, chance, f"name its column probability_{name}{key}"
+        chance = np.where(self.answers.labels == second, lone, 1 - lone)
+        yield "the predicted class", chance, "give each class a column probability_<class>"
+
+    def _refuse_misread_lone(self) -> None:
+        """Under a threshold far from a half, the predictions may follow several readings."""
+        answers, lone = self.answers, self.answers.lone
+        if lone is None or not answers.chances or not np.ptp(lone):
+            return
+        second = (self.stated or self.classes)[1]
+        for whose, chance, fix in self._lone_readings(lone):
+            if follows(answers.labels == second, chance) and self._fits_better(second, chance, 0):
+                raise InputError(
+                    f"{answers.source}: the probability may be that of {answers.whose}, but fits "
+                    f"the targets better as that of {whose}, and the predictions allow both. If "
+                    f"it is the latter, {fix}. A name of that form settles either."
+                )
 
     def _order_against_predictions(self) -> Doubt | None:
         if (order := self._better_order(self.answers.labels)) is None:
@@ -221,15 +248,13 @@ class ClassifierChecks:
         assert top is not None
         if self.answers.chances:
             for name, other in (self.classes, self.classes[::-1]):
-                chosen = labels == name
-                cut = is_cut(chosen, top)
-                if cut or (follows(chosen, top) and self._fits_better(name, top)):
-                    key = f", or set {classes_key([other, name])}" if cut else ""
+                if is_cut(labels == name, top):
                     yield Doubt(
                         f"{source} has predictions that follow a threshold on its probability, "
                         f"so that may be the probability of {name}, and not of the predicted class",
-                        f"If so, name its column probability_{name}{key}. Else give each class a "
-                        "column probability_<class>.",
+                        f"If so, name its column probability_{name}, or set "
+                        f"{classes_key([other, name])}. Else give each class a column "
+                        "probability_<class>.",
                     )
         elif np.isin(labels, self.classes).all():
             too_low = top < 1 / len(self.classes) - ROUNDING

@@ -13,12 +13,30 @@ Kind = Literal["classes", "values", "unclear"]
 
 #: Where a model is wrong, amounts still rank with their targets at least so closely.
 CLOSE = 0.8
+#: Up to so many values are classes, such as grades or stars, however nearly they are missed.
+_GRADES = 10
+#: The closeness at which a few more values than those may be counts.
+_COUNTED = 0.5
 
 UNCLEAR = Doubt(
-    "the targets are whole numbers with many values, which are taken for classes although the "
+    "the targets are whole numbers, which are taken for classes although the "
     "predictions miss them as amounts would",
     "Set loss=squared for amounts, or loss=zero_one for classes.",
 )
+
+
+LOGITS = Doubt(
+    "the targets have two values, and are taken for amounts although the predictions lie far "
+    "outside them, as logits or percentages would",
+    "Convert those to probabilities, or set loss=squared for amounts.",
+)
+
+
+def lie_far_outside(truth: np.ndarray, predicted: np.ndarray) -> bool:
+    """Whether many predictions of two-valued targets overshoot by more than half their distance."""
+    if len(values := np.unique(truth)) != 2:
+        return False
+    return bool((abs(predicted - values.mean()) > np.ptp(values)).mean() > 0.2)
 
 
 def _kind(truth: np.ndarray, predicted: np.ndarray) -> Kind | None:
@@ -30,6 +48,8 @@ def _kind(truth: np.ndarray, predicted: np.ndarray) -> Kind | None:
         return "classes"
     ranks = pd.DataFrame({"truth": truth[wrong], "predicted": predicted[wrong]}).rank()
     closeness = ranks.corr().iloc[0, 1]
+    if len(np.unique(truth)) <= FEW_CLASSES:
+        return "unclear" if closeness > max(_COUNTED, 4 / np.sqrt(wrong.sum())) else None
     numbers = np.union1d(truth, predicted)
     is_sparse = np.ptp(numbers) > 20 * len(numbers) and wrong.mean() > 0.9
     are_new = np.isin(predicted, truth).mean() < 0.5
@@ -40,7 +60,7 @@ def _kind(truth: np.ndarray, predicted: np.ndarray) -> Kind | None:
 
 def kind_of(truth: np.ndarray, predictions: Sequence[np.ndarray]) -> Kind:
     """Few values are classes. Of many, the model that tells most decides."""
-    if len(np.unique(truth)) <= FEW_CLASSES:
+    if len(np.unique(truth)) <= _GRADES:
         return "classes"
     found = {_kind(truth, predicted) for predicted in predictions}
     if {"classes", "values"} <= found:

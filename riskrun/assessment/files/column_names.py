@@ -73,6 +73,7 @@ MODELS = (
     "classifier",
     "estimator",
     "learner",
+    "learner id",
 )
 TASKS = ("task", "task name", "benchmark")
 #: What a model was asked. The rows that share it are not independent.

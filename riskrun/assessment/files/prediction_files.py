@@ -1,6 +1,6 @@
 """Reading predictions, alone or on the examples of other models."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from riskrun.assessment.checks import Doubt, warn_of
 from riskrun.assessment.checks.classifiers import ClassifierChecks, spelled_alike
 from riskrun.assessment.checks.skill import no_better_than_constant
 from riskrun.assessment.checks.stacks import stacked_models
+from riskrun.assessment.files import column_names as usual
 from riskrun.assessment.files import matching
 from riskrun.assessment.files import prediction_targets as targets
 from riskrun.assessment.files.array_files import as_columns
@@ -20,7 +21,7 @@ from riskrun.assessment.files.model_files import (
     read_file,
     read_files,
 )
-from riskrun.assessment.files.prediction_layout import Sheet, lay_out, unclaimed
+from riskrun.assessment.files.prediction_layout import Sheet, lay_out, names_resamples, unclaimed
 from riskrun.assessment.files.prediction_models import by_model
 from riskrun.assessment.files.prediction_pairs import check_pairs, prefer_shared_ids
 from riskrun.assessment.files.prediction_rows import (
@@ -32,7 +33,7 @@ from riskrun.assessment.files.prediction_rows import (
 )
 from riskrun.assessment.loss_table import Examples, LossTable
 from riskrun.assessment.scoring.answers import classify
-from riskrun.assessment.scoring.labels import as_number, stated_classes
+from riskrun.assessment.scoring.labels import stated_classes
 from riskrun.assessment.scoring.predictions import AnyLoss, Predictions, is_auto
 from riskrun.data.columns.roles import is_order
 from riskrun.data.reading.frames import as_table
@@ -127,12 +128,21 @@ class PredictionFiles(PredictionKeys):
             key = [Sheet(truth)]
         else:
             key = [lay_out(truth, self, False, has_targets)]
+            if not has_targets:
+                key[0].target = key[0].target or _column_of_submissions(truth, models.values())
         every = [*key, *models.values()]
         for name in ("target", "prediction", "probability", "id"):
             given = getattr(self, name)
             if given is not None and not any(sheet.table.match(given) for sheet in every):
                 every[0 if name in ("target", "id") else -1].table.find(given, name)
         return models, key
+
+
+def _column_of_submissions(truth: Table, sheets: Iterable[Sheet]) -> str | None:
+    """A competition's submissions name their predictions as its solution names the targets."""
+    names = {sheet.prediction for sheet in sheets}
+    name = names.pop() if len(names) == 1 else None
+    return None if name is None or usual.first_of(usual.PREDICTIONS, [name]) else truth.match(name)
 
 
 def _needs_only_classes(loss: AnyLoss) -> bool:
@@ -174,6 +184,7 @@ class _Reading:
 
     def _mixture(self, sheet: Sheet) -> Doubt | None:
         others = unclaimed(sheet.table, self.keys, sheet.target, *sheet.answers)
+        others = [name for name in others if not names_resamples(sheet.table, name)]
         return stacked_models(sheet.table, others, sheet.ids, sheet.target)
 
     def _described(self, examples: Examples) -> Examples:
@@ -241,10 +252,8 @@ class _Reading:
             known = known and [*dict.fromkeys([*known, *stated])]
         classes = found.classes = targets.classes_of(truth, known or stated or [])
         self.shared.append(spelled_alike(classes))
-        are_two_whole = len(classes) == 2 and all((as_number(c) or 0) % 1 == 0 for c in classes)
         for name, sheet in self.models.items():
-            if are_two_whole and not sheet.probability and sheet.has_fractions(sheet.prediction):
-                sheet.prediction, sheet.probability = None, sheet.prediction
+            sheet.settle_lone(classes)
             answers = found.classified[name] = classify(sheet.outputs(), classes, stated)
             self.whose[sheet.source] = answers.whose
             checks = ClassifierChecks(answers, truth, classes, stated)

@@ -1,7 +1,7 @@
 """Which column of a file of predictions is what, and reading those columns."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
@@ -12,7 +12,7 @@ import pandas as pd
 from riskrun.assessment.files import column_names as usual
 from riskrun.assessment.files.matching import DESCRIBED_BY, named_columns, read_ids
 from riskrun.assessment.scoring.answers import OVERSHOOT, ROUNDING, Outputs, column_positions
-from riskrun.assessment.scoring.labels import respell
+from riskrun.assessment.scoring.labels import as_number, respell
 from riskrun.data.reading.reader import Table
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import PredictionKeys
@@ -20,6 +20,11 @@ from riskrun.keys.assessment import PredictionKeys
 _LIKELIEST_IDS = ("id", "doc id", "example id")
 #: What comes before the class in ``p0`` and in ``.pred_cat``.
 _PREFIXES = (re.compile(r"\D+(?=\d+$)"), re.compile(r"\W?[^_. ]+[_. ]"))
+#: A lone probability's name, around its class. A number may be a model's, unless a tool wrote it.
+_OF_A_WORD = re.compile(r"(?:\W?(?:p|pred|predicted|prob|proba|score)[_. (])?(.+?)\)?", re.I)
+_OF_A_NUMBER = re.compile(r"(?:\.pred_|p(?=\d$)|P\(|prob(?:a|ability)?[_.])(.+?)\)?")
+#: What tidymodels calls the resamples, in a column ``id``.
+_RESAMPLE = re.compile(r"(Fold|Repeat|Bootstrap|Resample|Slice)\d+|Apparent")
 
 
 @dataclass
@@ -98,6 +103,19 @@ class Sheet:
             return False
         return bool((np.nan_to_num(numbers.values) % 1 != 0).any())
 
+    def settle_lone(self, classes: Sequence[str]) -> None:
+        """Of two classes, predictions with fractions are a probability. Its name may say whose."""
+        if len(classes) != 2 or any((as_number(name) or 0) % 1 for name in classes):
+            return
+        if not self.probability and self.has_fractions(self.prediction):
+            self.prediction, self.probability = None, self.prediction
+        if self.probability is None or self.chances:
+            return
+        pattern = _OF_A_WORD if as_number(classes[0]) is None else _OF_A_NUMBER
+        match = pattern.fullmatch(self.probability)
+        if match and respell(np.array([match[1]]), classes)[0] in classes:
+            self.probability, self.chances = None, {match[1]: self.probability}
+
     def describe(self, whose: str = "") -> str:
         """``whose`` names the classes of the probabilities, where the columns do not."""
         roles = {"target": self.target, "prediction": self.prediction}
@@ -110,15 +128,21 @@ class Sheet:
         return f"{told}rows matched by {self.id or 'position'}."
 
 
+def names_resamples(table: Table, name: str) -> bool:
+    return all(_RESAMPLE.fullmatch(str(cell)) for cell in pd.unique(table.columns[name]))
+
+
+def _may_be_ids(table: Table, name: str) -> bool:
+    key = usual.words(name)
+    if not usual.is_id(name) or (usual.OTHER_ID.fullmatch(key) and key != "sample id"):
+        return False
+    has_fractions = (np.nan_to_num(table.numbers(name).values) % 1 != 0).any()
+    varies = len(pd.unique(table.columns[name])) > 1
+    return varies and not has_fractions and not names_resamples(table, name)
+
+
 def _id_columns(table: Table, free: list[str]) -> list[str]:
-    named = [
-        name
-        for name in free
-        if usual.ID.fullmatch(key := usual.words(name))
-        and (not usual.OTHER_ID.fullmatch(key) or key == "sample id")
-        and not (np.nan_to_num(table.numbers(name).values) % 1 != 0).any()
-        and len(set(table.columns[name].tolist())) > 1
-    ]
+    named = [name for name in free if _may_be_ids(table, name)]
     named.sort(key=lambda name: usual.words(name) not in _LIKELIEST_IDS)
     # An index of 0, 1, 2, … says no more than the position does.
     if "Unnamed: 0" in free and (table.text("Unnamed: 0") != "").all():
@@ -214,7 +238,8 @@ def lay_out(
 
     sheet = Sheet(table, column(keys.target, usual.TARGETS))
     if predicts:
-        sheet.prediction = column(keys.prediction, usual.PREDICTIONS)
+        is_mlr = sheet.target == "truth"  # elsewhere, a response is as often the target
+        sheet.prediction = column(keys.prediction, usual.PREDICTIONS + ("response",) * is_mlr)
         sheet.probability = column(keys.probability, usual.PROBABILITIES)
         if sheet.target in (sheet.prediction, sheet.probability):  # both keys name it
             sheet.target = None

@@ -25,15 +25,17 @@ def _rows_of(names: np.ndarray) -> dict[str, np.ndarray]:
 
 def _by_column(table: Table, keys: PredictionKeys) -> _Models | None:
     free = unclaimed(table, keys, keys.target, keys.prediction, keys.probability)
-    name = table.match(keys.model) if keys.model else usual.first_of(usual.MODELS, free)
+    # In a workflow set of tidymodels, the column "model" has only each workflow's type.
+    certain = keys.model or usual.first_of(["wflow id"], free)
+    name = table.match(certain) if certain else usual.first_of(usual.MODELS, free)
     if name is None:
         return None
     rows = _rows_of(read_names(table, name))
     sizes = [*map(len, rows.values())]
-    if keys.model:
-        check_model_count(len(rows))
-    elif len(rows) == 1:
+    if len(rows) == 1 and not keys.model:
         return None
+    if certain:
+        check_model_count(len(rows))
     elif len(rows) > MAX_MODELS or min(sizes) < max(2, 0.9 * max(sizes)):
         log.warning(POOLED, table.path, name, name)
         return None

@@ -11,6 +11,7 @@ from riskrun.assessment.files import matching
 from riskrun.assessment.files.prediction_layout import Sheet
 from riskrun.assessment.loss_table import Examples
 from riskrun.assessment.scoring import labels
+from riskrun.assessment.scoring.answers import OVERSHOOT
 from riskrun.assessment.scoring.labels import in_order, respell
 from riskrun.assessment.scoring.predictions import AnyLoss, is_auto
 from riskrun.data.task import Task
@@ -48,11 +49,16 @@ def guess_classes(sheets: Sequence[Sheet]) -> tuple[bool, Doubt | None]:
         return False, None
     if (key := next((sheet for sheet in sheets if sheet.target), None)) is None:
         return True, None
+    truth = _numbers(key, key.target)
     with_fractions = [sheet for sheet in sheets if sheet.has_fractions(sheet.prediction)]
     if fractions := [sheet.numbers(str(sheet.prediction)) for sheet in with_fractions]:
-        are_probabilities = all(0 <= x.min() <= x.max() <= 1 for x in fractions)
-        return are_probabilities and len(in_order(key.labels(str(key.target)))) == 2, None
-    if (truth := _numbers(key, key.target)) is None:
+        if all(abs(x - 0.5).max() <= 0.5 + OVERSHOOT for x in fractions):
+            return len(in_order(key.labels(str(key.target)))) == 2, None
+        overshoot = [
+            truth is not None and whole_numbers.lie_far_outside(truth, x) for x in fractions
+        ]
+        return False, whole_numbers.LOGITS if any(overshoot) else None
+    if truth is None:
         return True, None
     predictions = [_numbers(sheet, sheet.prediction) for sheet in sheets]
     kind = whole_numbers.kind_of(truth, [x for x in predictions if x is not None])

@@ -51,6 +51,8 @@ class Classified:
     by_position: bool = False
     #: The classes of the probabilities, in words, where their columns' names leave doubt.
     whose: str = ""
+    #: A lone probability as the table has it, if its name does not say whose it is.
+    lone: np.ndarray | None = None
 
     def matrix(self, classes: Sequence[str]) -> np.ndarray:
         """The probabilities ``[examples, classes]``. A class that the model lacks has 0."""
@@ -254,7 +256,7 @@ def _from_lone(outputs: Outputs, classes: Sequence[str], is_stated: bool) -> Cla
     two = len(classes) == 2 and (labels is None or bool(np.isin(labels, classes).all()))
     if two and (owner := _owner_of_lone(outputs, classes, is_stated)) is not None:
         found = _from_chances(source, labels, _both(owner, lone, classes))
-        return replace(found, by_position=True, whose=f"the class {owner}")
+        return replace(found, by_position=True, whose=f"the class {owner}", lone=lone)
     if labels is None:
         raise InputError(
             f"{source} has one probability and no predicted class, which is enough for two "
@@ -262,4 +264,4 @@ def _from_lone(outputs: Outputs, classes: Sequence[str], is_stated: bool) -> Cla
             "prediction=, or add a column probability_<class> for every class."
         )
     chances = {name: np.where(labels == name, lone, 1 - lone) for name in classes} if two else {}
-    return Classified(source, labels, lone, chances, whose="the predicted class")
+    return Classified(source, labels, lone, chances, whose="the predicted class", lone=lone)

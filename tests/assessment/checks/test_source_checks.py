@@ -217,9 +217,10 @@ def test_a_damaged_cell_changes_no_reading(refused):
     assert "column 'y'" in refused("assess predictions=m.csv")
 
 
-def test_a_probability_that_constant_predictions_leave_open_is_held_against_the_targets(caplog):
+def test_a_probability_that_constant_predictions_leave_open_is_held_against_the_targets():
     rare = ORDER < 6
     save("m.csv", {"y": 1 * rare, "pred": 1, "prob": 0.1 + np.arange(N) / 6000})
-    assert not assessed(predictions="m.csv", loss="brier")[1] and "swapped" in caplog.text
+    with pytest.raises(InputError, match=r"probability_1, or set 'classes=\[0,1\]'"):
+        assessed(predictions="m.csv", loss="brier")
     means, earned = assessed(predictions="m.csv", loss="brier", classes=[0, 1])
     assert means["m"] == pytest.approx(0.18, abs=0.005) and earned
