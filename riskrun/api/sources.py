@@ -10,6 +10,7 @@ from torch import nn
 
 from riskrun.api.indexes import Indexes
 from riskrun.assessment import checks
+from riskrun.assessment.checks import bookkeeping
 from riskrun.assessment.checks.class_order import doubt_of_outputs
 from riskrun.assessment.files import column_names as usual
 from riskrun.assessment.files.array_files import as_columns
@@ -73,13 +74,23 @@ def _describes_rows(given: Any) -> bool:
     return not numeric or any(usual.words(str(name)).split()[-1:] == ["id"] for name in given)
 
 
+def _from_numbers(given: Any) -> LossTable:
+    """Every column is a model, unless a frame's names and numbers speak against that."""
+    table = LossTable.from_arrays(given)
+    if isinstance(given, pd.DataFrame) and len(table.columns) > 1:
+        frame = as_table({name: column.losses for name, column in table.columns.items()})
+        doubt = bookkeeping.are_models(replace(frame, path="losses"), [*frame.columns], False)
+        checks.heed([doubt], table.columns.values())
+    return table
+
+
 def losses_table(given: Any, kind: str = "losses", **keys: Any) -> LossTable:
     """From a table, files, or arrays. ``kind`` is ``losses`` or ``scores``."""
     check_keys(keys, LossFile.keys(), owner=kind)
     if _is_files(given):
         return LossFile(**{kind: given}, **keys).read()
     if not keys and kind == "losses" and not _describes_rows(given):
-        return given if isinstance(given, LossTable) else LossTable.from_arrays(given)
+        return given if isinstance(given, LossTable) else _from_numbers(given)
     if not hasattr(given, "columns") or isinstance(given, LossTable):
         if keys.keys() - {"score_max"} and not isinstance(given, Mapping):
             raise InputError(f"{listing(keys)} name(s) columns, which only a file or a frame has.")

@@ -25,6 +25,8 @@ _PARTS = re.compile(
     r"|answer|question|context|reasoning|cached?|read|write|truncated|padded|first|to|per|n|num"
     r"|number|of|max|min|mean|avg|usage|model|doc|samples|s|sec|in|out|usd"
 )
+#: What is written in place of a result that is missing.
+_MARKS = (-1, -99, -100, -999, -9999)
 
 
 def _is_whole(table: Table, name: str) -> bool:
@@ -109,7 +111,38 @@ def _far_above_the_others(table: Table, names: Sequence[str]) -> Doubt | None:
     return None
 
 
+def _among_truth_values(table: Table, names: Sequence[str]) -> Doubt | None:
+    """Models are measured alike, so True and False stand beside no fractions."""
+    flags = [name for name in names if table.is_boolean(name)]
+    fractions = [name for name in names if not _is_whole(table, name)]
+    if not (flags and fractions):
+        return None
+    odd, _ = sorted([flags, fractions], key=len)
+    return Doubt(
+        f"{table.path}: {listing(flags, 5)} hold(s) True and False, and {listing(fractions, 5)} "
+        "fractions, yet all count as models",
+        f"Leave out those that are none, as with 'drop=[{odd[0]}]', or name all in columns=.",
+    )
+
+
+def marks_for_missing(table: Table, name: str) -> Doubt | None:
+    """A judge that fails leaves -1 among ratings from 1. Among 0 and 1 it may be a defeat."""
+    values = table.numbers(name).values
+    marks, others = np.unique(values[values < 0]), np.unique(values[values >= 0])
+    if len(marks) != 1 or marks[0] not in _MARKS or not len(others):
+        return None
+    if marks[0] == -1 and (len(others) < 3 or (others[0] == 0 and _is_whole(table, name))):
+        return None
+    return Doubt(
+        f"{table.path}: {name} has {marks[0]:g} in {(values < 0).sum():,} row(s) and no other "
+        "negative number, so that may mark a missing result",
+        "Remove those examples. If it is a result like the others, name the columns to assess "
+        "with value= or columns=.",
+    )
+
+
 def are_models(table: Table, names: Sequence[str], scores: bool) -> Doubt | None:
     """Hold the columns that were taken for results, with no key to say so, against their names."""
     _refuse_efforts(table, names, scores)
-    return _beside_a_plain_name(table, names) or _far_above_the_others(table, names)
+    rules = (_beside_a_plain_name, _far_above_the_others, _among_truth_values)
+    return next(filter(None, (rule(table, names) for rule in rules)), None)

@@ -18,8 +18,15 @@ from riskrun.errors import InputError
 
 #: A column with no more values than this may agree or differ by chance.
 FEW_VALUES = 10
+#: About so many texts are enough to compare two columns' words.
+_TEXTS = 500
 #: What a model is given.
-_INPUTS = (*usual.QUESTIONS, "instruction", "input", "text", "sentence", "url")
+_INPUTS = re.compile(
+    rf"({'|'.join(usual.QUESTIONS)}|instruction|input|review)( text)?|user input|text|sentence|url"
+    r"|premise|src|source (text|sentence)|reference"
+)
+#: The input of a classifier, and as often the output of a language model.
+_EITHER = "text"
 #: What each model's own evaluation hands out, so that two files need not agree on it.
 _OWN = re.compile(
     r"(.* )?(request|response|completion|generation|output|answer|pred|prediction|predicted|trace"
@@ -74,6 +81,18 @@ def _without_frame(cells: np.ndarray) -> np.ndarray:
     return np.array([cell[start : len(cell) - end] for cell in cells], dtype=object)
 
 
+def _share_words(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether paired texts have far more words in common than unpaired ones do.
+
+    Two answers to one question have, and the texts of two different examples have not.
+    """
+    step = max(len(ours) // _TEXTS, 1)
+    own, other = ([set(re.findall(r"\w+", x.lower())) for x in xs[::step]] for xs in (ours, theirs))
+    shifted = other[1:] + other[:1]
+    gains = [len(a & b) - len(a & c) for a, b, c in zip(own, other, shifted, strict=True)]
+    return bool(np.sign(gains).sum() > max(len(gains) / 2, 3 * np.sqrt(np.count_nonzero(gains))))
+
+
 @dataclass
 class _Shared:
     """A column that two sources have, and on which their paired rows differ."""
@@ -96,7 +115,9 @@ class _Shared:
     def is_named_as_id(self) -> bool:
         key = usual.words(self.name)
         is_id = usual.is_id(self.name) and not usual.OTHER_ID.fullmatch(key)
-        is_named = is_id or key in (*_INPUTS, "sample id", "unnamed: 0")
+        if key == _EITHER and self.distinct < 0.9 * self.size:  # short answers repeat
+            return False
+        is_named = is_id or bool(_INPUTS.fullmatch(key)) or key in ("sample id", "unnamed: 0")
         return is_named and self.distinct > min(FEW_VALUES, self.size - 1)
 
     @property
@@ -114,6 +135,8 @@ class _Shared:
     @property
     def names_other_examples(self) -> bool:
         if self.counts or not self.is_named_as_id:
+            return False
+        if usual.words(self.name) == _EITHER and _share_words(self.ours, self.theirs):
             return False
         return not np.array_equal(_without_frame(self.ours), _without_frame(self.theirs))
 
@@ -140,6 +163,16 @@ def _differing(first: Rows, second: Rows, by_id: bool) -> Iterator[_Shared]:
             yield shared
 
 
+def _inputs_agree(first: Rows, second: Rows) -> bool:
+    """Whether a column that is named as the input shows the rows to be the same examples."""
+    return any(
+        _INPUTS.fullmatch(usual.words(name))
+        and np.array_equal(cells, second.columns.get(name, ()))
+        and len(pd.unique(cells)) > len(cells) / 2
+        for name, cells in first.columns.items()
+    )
+
+
 def better_id(first: Rows, second: Rows) -> str | None:
     """For rows that are paired by position: a column of ``first`` to match them by instead.
 
@@ -159,6 +192,8 @@ def same_examples(first: Rows, second: Rows, by_id: bool = False) -> Doubt | Non
     """
     doubt = None
     for shared in _differing(first, second, by_id):
+        if usual.words(shared.name) == _EITHER and _inputs_agree(first, second):
+            continue
         finding = shared.finding(first, second)
         drop = f"If that column does not describe the examples, set 'drop=[{shared.name}]'."
         if shared.is_reordered:

@@ -70,6 +70,8 @@ def has_equal_blocks(table: Table, name: str) -> bool:
 def _numbers_repeats(table: Table, name: str) -> bool:
     """Repeats are named so, or are counted from 0. A degree of 1, 2 or 3 is a setting."""
     key, values = usual.words(name), table.numbers(name).values
+    if key == "epoch":  # beside a loss it is training's, and beside a score an evaluation's repeat
+        return not any(map(usual.is_loss, table.columns))
     if _REPEAT.fullmatch(key):
         return True
     return _is_consecutive(values) and (values.min() == 0 or key in _ORDINALS)

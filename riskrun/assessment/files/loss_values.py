@@ -71,6 +71,13 @@ def _effort_yields_to_results(file: _File, names: list[str]) -> list[str]:
     return results or names
 
 
+def _descriptions_yield_to_a_plain_name(file: _File, names: list[str]) -> list[str]:
+    """``loss`` names no model, so ``age`` beside it is hardly one. ``baseline_loss`` may be."""
+    if not any(usual.is_plain(name) and file.is_named_as_wanted(name) for name in names):
+        return names
+    return [name for name in names if _is_measure(name)]
+
+
 def _the_opposite_kind_is_left_out(file: _File, names: list[str]) -> list[str]:
     """Scores are no losses, nor the other way round. With nothing else, the key is wrong."""
     opposite = [name for name in names if file.is_named_as_opposite(name)]
@@ -102,6 +109,7 @@ _RULES = (
     _text_is_no_result,
     _answers_are_no_results,
     _effort_yields_to_results,
+    _descriptions_yield_to_a_plain_name,
     _the_opposite_kind_is_left_out,
     _one_model_has_one_value,
 )

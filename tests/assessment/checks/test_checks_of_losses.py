@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from riskrun.api.sources import losses_table
 from riskrun.assessment.files.loss_files import LossFile
 from riskrun.errors import InputError
 
@@ -62,6 +63,7 @@ def test_counts_beside_results_are_left_out():
         {"llama_latency": A, "gpt_latency": B},
         {"loss": A, "baseline_loss": B},
         {"lr": A, "rf": B},
+        {"north": COUNTS % 3 - 1, "south": COUNTS % 4 - 1},
         {"zero_shot": COUNTS, "multi_step": COUNTS[::-1], "first_run": COUNTS + 1},
         {"naive": COUNTS, "fitted_line": 30 * A},
         {"alpha": np.arange(N) % 2, "beta": 1 * (A > 0.5)},
@@ -76,9 +78,11 @@ def test_ordinary_models_raise_no_alarm(caplog, columns):
 @pytest.mark.parametrize(
     ("key", "columns", "advice"),
     [
-        ("losses", {"loss": A, "difficulty": B}, "value=loss"),
+        ("losses", {"value": A, "difficulty": B}, "value=value"),
         ("losses", {"mse": A**2, "mae": A}, "value=mse"),
-        ("scores", {"score": A, "difficulty": B}, "value=score"),
+        ("scores", {"gpt": A > 0.5, "llama": A > 0.2, "difficulty": B}, "drop=[difficulty]"),
+        ("scores", {"score": np.where(A > 0.9, -1, B)}, "may mark a missing"),
+        ("scores", {"score": np.where(A > 0.9, -999, A > 0.5)}, "may mark a missing"),
         ("losses", {"forest": A, "net": B, "age": COUNTS}, "drop=[age]"),
     ],
 )
@@ -172,3 +176,26 @@ def test_the_models_of_a_long_file_without_ids_are_matched_too():
     texts = [f"Case {k}" for k in (*range(N), *order)]
     save(model=np.repeat(["a", "b"], N), instruction=texts, loss=np.r_[A, B[order]])
     np.testing.assert_equal(losses(losses="f.csv"), {"a": A, "b": B})
+
+
+@pytest.mark.parametrize(("key", "name"), [("losses", "loss"), ("scores", "score")])
+def test_columns_that_describe_the_examples_are_left_out_beside_a_plain_name(caplog, key, name):
+    table = read(**{key: save(age=COUNTS, difficulty=B, **{name: A, f"old_{name}": B})})
+    assert list(table.columns) == [name, f"old_{name}"] and not table.reasons()
+    assert "not assessed: age, difficulty" in caplog.text
+
+
+def test_a_frame_of_numbers_is_checked_too():
+    frame = pd.DataFrame({"forest": A, "net": B, "age": COUNTS})
+    assert losses_table(frame).reasons() and not losses_table(frame[["forest", "net"]]).reasons()
+    assert not losses_table(frame, columns=list(frame)).reasons()
+    with pytest.raises(InputError, match="not models"):
+        losses_table(pd.DataFrame({"total_time": A, "working_time": B}))
+
+
+def test_epochs_of_training_are_no_repeats(caplog):
+    epochs = np.repeat([1, 2], N)
+    assert read(losses=save(**TWICE, epoch=epochs)).reasons() and "model=epoch" in caplog.text
+    assert not read(
+        scores=save(id=TWICE["id"], score=TWICE["loss"], epoch=epochs), id="id"
+    ).reasons()

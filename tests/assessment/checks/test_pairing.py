@@ -35,9 +35,11 @@ def test_the_same_values_on_other_rows_are_refused(name, ours, theirs, is_id):
     assert checks.better_id(*pair(name, ours, theirs)) == (name if is_id else None)
 
 
-@pytest.mark.parametrize("name", ["question", "image_id"])
+@pytest.mark.parametrize("name", ["question", "image_id", "user_input", "text"])
 def test_other_values_in_a_column_of_ids_or_inputs_are_a_doubt(name):
-    doubt = checks.same_examples(*pair(name, TEXTS[:N], [f"{k * k}?" for k in ORDER]), by_id=True)
+    doubt = checks.same_examples(
+        *pair(name, TEXTS[:N], [f"Describe {k * k}?" for k in ORDER]), by_id=True
+    )
     assert doubt.contradicts and f"{name} of 200 of 200" in doubt.finding
 
 
@@ -45,6 +47,8 @@ def test_other_values_in_a_column_of_ids_or_inputs_are_a_doubt(name):
     ("name", "ours", "theirs"),
     [
         ("transcript", TEXTS[:N], np.where(ORDER < 60, "mumble", TEXTS[:N])),
+        ("text", TEXTS[:N], [f"Of {k}, I know {ORDER[k]} things." for k in range(N)]),
+        ("text", *(np.where(RNG.random(N) < 0.8, DAYS, RNG.permutation(DAYS)) for _ in "ab")),
         ("latency", *RNG.integers(0, 400, (2, N))),
         ("tokens", *RNG.integers(0, 15, (2, N))),
         ("fold", DAYS, DAYS[ORDER]),
@@ -73,3 +77,9 @@ def test_pandas_indexes():
     assert checks.same_indexes({"a": plain, "b": plain.iloc[ORDER]}).contradicts
     assert checks.same_indexes({"a": named, "b": plain.set_axis(3 * ORDER)}).contradicts
     assert checks.same_indexes({"a": plain, "b": named, "c": named.to_frame()}) is None
+
+
+def test_text_beside_the_same_prompts_is_each_models_own():
+    answers = [[f"Answer {k}" for k in own] for own in (ORDER, ORDER + N)]
+    rows = [checks.Rows.of(as_table({"prompt": TEXTS[:N], "text": own})) for own in answers]
+    assert checks.same_examples(*rows) is None

@@ -14,7 +14,7 @@ from riskrun.progress import log
 
 _TOOLS = (harness, inspect_log, lighteval)
 #: What may be a log, at any depth of a folder.
-_CANDIDATES = ("*.eval", "*.json", "*.jsonl", "*.jsonl.*", "details*.parquet")
+_CANDIDATES = ("*.eval", "*.json", "*.json.*", "*.jsonl", "*.jsonl.*", "details*.parquet")
 #: What the tools write beside their logs.
 _SUMMARIES = ("results*.json", "logs.json", "listing.json", "eval-set.json")
 

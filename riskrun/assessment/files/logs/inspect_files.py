@@ -1,17 +1,18 @@
 """Inspect's two file formats: one JSON object, or a zip file of them that ends in ``.eval``."""
 
-import mmap
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from backports.zstd import ZstdError, zipfile  # the standard one reads Zstandard from Python 3.14
 
-from riskrun.assessment.files.logs.log import dig, parse_json, read_json
+from riskrun.assessment.files.logs.log import dig, parse_json
+from riskrun.data.dialect import Dialect
 from riskrun.data.limits import check_size
+from riskrun.data.reading.formats.packing import peek, read_all, unpacked
 from riskrun.errors import InputError, first_line
 
 #: A run that is under way, or was killed, has only the second.
@@ -19,6 +20,7 @@ _HEADERS = ("header.json", "_journal/start.json")
 #: A long sample is a folder of parts.
 _SAMPLE = re.compile(r"samples/(?P<name>.+_epoch_\d+)(/sample)?\.json")
 _EVAL = re.compile(rb'"eval"\s*:\s*\{')
+_HEAD = 4096
 _DAMAGE = (zipfile.BadZipFile, zlib.error, ZstdError, EOFError, RuntimeError)
 
 
@@ -45,8 +47,9 @@ def _member(archive: zipfile.ZipFile, name: str) -> Any:
 
 
 def is_archive(path: Path) -> bool:
-    if not _head(path).startswith(b"PK"):
-        return False
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return False
     if path.suffix.lower() == ".eval":
         return True
     try:
@@ -56,26 +59,26 @@ def is_archive(path: Path) -> bool:
         return False
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(4096).replace(b"\0", b"")  # UTF-16 pads ASCII with zeros
+def _start(raw: bytes) -> bytes:
+    return raw[:_HEAD].replace(b"\0", b"")  # UTF-16 pads ASCII with zeros
 
 
-def _mentions_an_eval(path: Path) -> bool:
-    """A search of the bytes, which spares other large files from being parsed twice."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
-        return bool(_EVAL.search(whole))
+def _json_object(path: Path) -> bytes:
+    """The unpacked bytes if they start as a JSON object does, and else none."""
+    with suppress(InputError), unpacked(path, Dialect()) as file:  # the table reader tells of it
+        if re.match(rb"[^\w\[]*\{", _start(peek(file, _HEAD))):
+            return read_all(path, file)
+    return b""
 
 
 def read_whole(path: Path) -> dict[str, Any] | None:
     """A log in JSON, or None if the file is something else."""
-    head = _head(path)
-    if path.suffix.lower() == ".jsonl" or not re.match(rb"[^\w\[]*\{", head):
-        return None
-    if not (_EVAL.search(head) or _mentions_an_eval(path)):
+    raw = b"" if ".jsonl" in path.name.lower() else _json_object(path)
+    head = _start(raw)
+    if not (_EVAL.search(head) or _EVAL.search(raw)):  # other files are not parsed twice
         return None
     try:
-        found = read_json(path)
+        found = parse_json(raw, path)
     except InputError:
         if _EVAL.search(head) and b'"version"' in head:
             raise

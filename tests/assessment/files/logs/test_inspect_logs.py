@@ -1,6 +1,8 @@
 """Inspect's logs, as JSON and as archives."""
 
+import gzip
 import json
+import lzma
 from itertools import combinations
 from pathlib import Path
 from uuid import uuid4
@@ -89,6 +91,16 @@ def test_a_log_that_was_saved_again(encoding):
     fields = log.items() if encoding == "utf-16" else reversed(log.items())
     Path("a.json").write_text(json.dumps(dict(fields)), encoding)
     np.testing.assert_equal(losses(scores="a.json"), {"org/m": LOSSES})
+
+
+@pytest.mark.parametrize(("suffix", "packing"), [("gz", gzip), ("xz", lzma)], ids=["gz", "xz"])
+def test_a_packed_log(suffix, packing):
+    plain = Path(write("logs/deep/a.json", samples(match=GRADES)))
+    packed = plain.with_suffix(f".json.{suffix}")
+    packed.write_bytes(packing.compress(plain.read_bytes()))
+    plain.unlink()
+    for given in (packed, "logs"):
+        np.testing.assert_equal(losses(scores=given), {"org/m": LOSSES})
 
 
 def test_a_real_log(real_data):
