@@ -1,7 +1,7 @@
 """Named columns, as text and as numbers."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -78,7 +78,8 @@ class NamedColumns:
         self._gaps: dict[str, set[str]] = {}
 
     def __len__(self) -> int:
-        return len(next(iter((self.columns.data or self.nested).values())))
+        columns: Mapping[str, Sized] = self.columns.data or self.nested
+        return len(next(iter(columns.values())))
 
     @property
     def has_header(self) -> bool:

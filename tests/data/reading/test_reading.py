@@ -231,6 +231,7 @@ def test_json_with_nested_values_and_mistakes():
         ('{"a": 1}\n{"a": 2, "a": 3}', "key a twice"),
         ('{"a": [1, 2], "b": [3]}', "different lengths"),
         ("[]", "no rows"),
+        ('{"a": null}\n{"a": [1]}', "no rows with plain values"),
     ):
         with pytest.raises(InputError, match=message):
             read(text, "t.json")

@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from riskrun.data.columns.cells import as_column
+from riskrun.data.columns.column import Columns
 from riskrun.data.columns.table import Table
 from riskrun.data.dialect import Dialect
 from riskrun.data.limits import check_size
@@ -30,12 +31,12 @@ def _is_text(cells: list[bytes | None]) -> bool:
         return False
 
 
-def _index_first(stored: Any, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _index_first(stored: Any, columns: Columns) -> Columns:
     """pandas stores an index last, or in its metadata alone if it is evenly spaced numbers."""
-    first = {}
+    first = Columns()
     for index in (stored.schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(index, str) and index in columns:
-            first[index] = columns[index]
+            first[index] = columns.data[index]
         elif isinstance(index, dict) and index.get("name") is not None:
             values = np.arange(index["start"], index["stop"], index["step"])
             if len(values) == stored.num_rows:

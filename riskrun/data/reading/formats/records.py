@@ -169,6 +169,8 @@ def _of_records(path: Path, records: Iterable[tuple[int, Any]], dialect: Dialect
     table = Table(path, columns, np.array(lines) if any(lines) else None, dialect, typed=True)
     _set_lists_aside(table, fields)
     _set_nested_aside(table, fields.nested)
+    if not (table.columns or table.nested):
+        raise InputError(f"{path} has no rows with plain values.")
     return table
 
 
