@@ -76,7 +76,8 @@ def _warn_if_alike(splits: list[Split]) -> None:
     log.warning(
         "All %d images are identical%s once decoded, so nothing can be learnt from them. "
         "Transparent areas become white.",
-        *(count, " and blank" if (first == first[0, 0]).all() else ""),
+        count,
+        " and blank" if (first == first[0, 0]).all() else "",
     )
 
 
