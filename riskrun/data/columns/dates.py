@@ -216,5 +216,10 @@ def calendar(clock: np.ndarray) -> dict[str, np.ndarray]:
     hours = np.floor(np.where(known, clock, 0) / 3600).astype(np.int64)
     days = hours // 24
     months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
-    parts = {"month": months % 12 + 1, "weekday": (days + 3) % 7, "hour": hours % 24}
-    return {name: np.where(known, values, -1) for name, values in parts.items()}
+    months %= 12  # in place, as a long table's are large
+    months += 1
+    days += 3
+    days %= 7
+    hours %= 24
+    parts = {"month": months, "weekday": days, "hour": hours}
+    return {name: np.where(known, values.astype(np.int8), -1) for name, values in parts.items()}

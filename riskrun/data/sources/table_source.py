@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from riskrun.data import in_place
 from riskrun.data.columns.roles import (
     is_order,
     read_clusters,
@@ -28,7 +29,7 @@ from riskrun.data.reading.new_rows import read_new_rows, style_of
 from riskrun.data.reading.reader import preview, read_table
 from riskrun.data.rules import RULES
 from riskrun.data.source import Rows, Source
-from riskrun.data.split import Data, Split, Task
+from riskrun.data.split import Data, Split, Task, TensorInputs
 from riskrun.errors import InputError, TooLarge, listing
 from riskrun.keys.data import TableKeys
 from riskrun.progress import log, silenced
@@ -102,7 +103,10 @@ class TableSource(TableKeys, Source):
         pool = self._pool(table, encoder, values, rows, dependence, is_fitted_on=fitted is None)
         self._report(table, target, encoder, task, pool, rows["train"])
         del table  # so that the file's cells and two copies of the inputs are never held at once
-        splits, files = self.divide(pool, rows, task), _given_pools(pool, given)
+        files = _given_pools(pool, given)
+        splits = (
+            self.divide(pool, rows, task) if other is not None else self._use_up(pool, rows, task)
+        )
         for name in files:
             check_apart(splits["train"], splits[name], f"The {name} split")
         if other is not None:
@@ -141,6 +145,16 @@ class TableSource(TableKeys, Source):
         if test is None:
             known, test = self.hold_out(known, self.test_fraction, "test", dependence)
         return self.choose(known, test, labels, dependence)
+
+    def _use_up(self, pool: Split, rows: dict[str, np.ndarray], task: Task) -> dict[str, Split]:
+        """As :meth:`divide`, but a large pool's inputs are not kept."""
+        inputs = pool.inputs
+        assert isinstance(inputs, TensorInputs)
+        if inputs.values.numel() < in_place.LARGE or (np.diff(rows["train"]) <= 0).any():
+            return self.divide(pool, rows, task)
+        splits = self.divide(replace(pool, inputs=TensorInputs(inputs.values[:, :0])), rows, task)
+        taken = in_place.take_in_place(inputs, rows)
+        return {name: replace(split, inputs=taken[name]) for name, split in splits.items()}
 
     def _refuse_early(self, path: Path) -> None:
         """Refuse a long file whose first rows already show that it is past a limit."""

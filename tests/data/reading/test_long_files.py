@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from riskrun.data import TableSource
+from riskrun.data import TableSource, in_place
 from riskrun.data.reading import blocks, delimited
 from riskrun.data.reading.reader import read_table
 from riskrun.errors import InputError
@@ -115,3 +115,15 @@ def test_groups_keep_the_text_of_their_numbers():
     path = write(FRAME.assign(v=versions).to_csv(index=False))
     data = TableSource(path=path, target="x", group="v", test_fraction=0).load()
     assert data.splits["train"].groups.tolist() == versions.tolist()
+
+
+def test_large_inputs_are_split_in_place_into_the_same_splits(monkeypatch):
+    path = write(FRAME.to_csv(index=False))
+    source = TableSource(path=path, target="town", val_fraction=0.2, label_noise=0.1)
+    copied = source.load()
+    monkeypatch.setattr(in_place, "LARGE", 0)
+    monkeypatch.setattr(in_place, "_ROWS_AT_ONCE", 100)
+    moved = source.load()
+    assert moved.fingerprint() == copied.fingerprint() and list(moved.splits) == list(copied.splits)
+    inputs = moved.splits["train"].inputs.values
+    assert inputs.untyped_storage().nbytes() == 4 * ROWS * inputs.shape[1]
