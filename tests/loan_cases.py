@@ -7,6 +7,8 @@ from scipy import stats
 from riskrun.cli.main import main
 
 TRAIN = "train dataset=table plots=false risks=[mean] dataset.test_fraction=0.5 device=cpu"
+#: For assessments whose bootstrap intervals do not matter.
+QUICK = {"risks": ["mean"], "resamples": 100}
 
 
 def loans(n, seed):

@@ -15,14 +15,14 @@ from riskrun.assessment.files.prediction_rows import Beside
 from riskrun.assessment.loss_table import Column, Examples, LossTable
 from riskrun.assessment.scoring.predictions import AnyLoss, is_auto
 from riskrun.config import targets
-from riskrun.config.parts import FROM_PYTHON, make_loss, options_of
+from riskrun.config.parts import FROM_PYTHON, make_loss
 from riskrun.config.run import RunConfig
 from riskrun.data.columns.roles import ORDER
-from riskrun.data.reading.reader import Table, read_table
-from riskrun.data.rules import RULES
+from riskrun.data.reading.reader import Table
 from riskrun.data.split import Data, Split
 from riskrun.data.task import Task
 from riskrun.errors import InputError
+from riskrun.jobs.held_out import HeldOut
 from riskrun.keys.assessment import Choice
 from riskrun.progress import silenced
 from riskrun.runs import RunFolder
@@ -42,17 +42,13 @@ def reload(run: RunFolder, split: str, loaded: dict[str, Data]) -> tuple[Split, 
 
 def _own_table(run: RunFolder, split: str, loaded: dict[str, Data]) -> Table:
     """The table that a run was trained on, for columns that the run did not save."""
-    dataset = run.config()["dataset"]
-    if dataset.get("kind") != "table":
+    if run.config()["dataset"].get("kind") != "table":
         raise InputError(
             f"{run.path} was not trained on a table, so give one that has these columns, and a "
             "row for each example, with truth=FILE."
         )
     reload(run, split, loaded)  # refuses a table that has changed since
-    keys = options_of("dataset", dataset)
-    path = (split == "test" and keys.test_path) or keys.path
-    with silenced():
-        return read_table(path, keys, rules=RULES[keys.rules])
+    return HeldOut(run).table(split)
 
 
 def _table_if_any(run: RunFolder, split: str, loaded: dict[str, Data]) -> Table | None:

@@ -4,13 +4,15 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from riskrun.api.paths import AnyPath, unused_path
 from riskrun.api.sources import take_predictions
+from riskrun.assessment.loss_table import Examples
 from riskrun.assessment.scoring.run_columns import unearned
 from riskrun.certifying import given, wording
-from riskrun.certifying.cases import Evidence
+from riskrun.certifying.cases import CLASS, Evidence
 from riskrun.certifying.choosing import Chosen, choose
 from riskrun.certifying.promise import Promise
 from riskrun.config.parts import FROM_PYTHON, GIVEN
@@ -20,12 +22,13 @@ from riskrun.data.preprocessing import ArrayPreprocessor, restore_preprocessor
 from riskrun.data.sources.labelled import Labelled
 from riskrun.data.sources.own import as_data
 from riskrun.data.split import Data
+from riskrun.data.task import Classification
 from riskrun.errors import InputError
 from riskrun.files import full_path
 from riskrun.jobs.controlled import Base, ControlResult, with_rule, write_run
 from riskrun.jobs.evidence import Predicting, RunEvidence
 from riskrun.jobs.held_out import HeldOut
-from riskrun.keys.assessment import PredictionKeys
+from riskrun.keys.assessment import ExampleKeys, PredictionKeys
 from riskrun.keys.common import Hardware, WhichModel
 from riskrun.keys.control import ControlKeys
 from riskrun.models.pipeline import Pipeline
@@ -34,6 +37,7 @@ from riskrun.options import check_keys, takes
 from riskrun.prediction.loading import load_model
 from riskrun.prediction.predictor import Predictor
 from riskrun.runs import open_run
+from riskrun.runs.fitted import Fitted
 from riskrun.training.losses import LOSSES
 
 #: The losses of predictions that tell the reader what kind of file each rule needs.
@@ -54,7 +58,14 @@ def _with_rule(model: nn.Module, chosen: Chosen, base: Base, hardware: Hardware)
     return _Controlled(chosen, base, pipeline, Predictor(pipeline, fitted, hardware))
 
 
+def _take_units(keys: dict[str, Any]) -> dict[str, Any]:
+    """Remove a ``cluster`` or ``time`` that has a value for each example, and names no column."""
+    given = [name for name in ("cluster", "time") if not isinstance(keys.get(name), str | None)]
+    return {name: keys.pop(name) for name in given}
+
+
 def _of_run(path: AnyPath, data: Any, promised: ControlKeys, keys: dict[str, Any]) -> _Controlled:
+    units = _take_units(keys)
     run = open_run(full_path(path))
     run.require_done()
     if run.config()["dataset"].get("kind") == GIVEN:
@@ -65,11 +76,40 @@ def _of_run(path: AnyPath, data: Any, promised: ControlKeys, keys: dict[str, Any
     task, columns = replace(own.fitted.task, cut_off=None), PredictionKeys.pick(keys)
     promise = Promise.of(promised, task)
     promise.check()
-    model, target = load_model(run, which, head), columns.target or own.fitted.saved.get("target")
-    predicting = Predicting(model, task, hardware, promised.each or [], target)
-    chosen = choose(promise, RunEvidence(own, predicting).gather(data, promised, columns))
+    if head is None and keys.get("model") is not None:
+        raise InputError("With a run, model= is the nn.Module that receives its weights.")
+    if data is None and columns.target is not None:
+        raise InputError("target= names a column of data=. A run's test split has its own.")
+    model = load_model(run, which, head)
+    predicting = Predicting(model, task, hardware, promised.each or [], own.target(columns))
+    evidence = RunEvidence(own, predicting, columns).gather(data, promised)
+    chosen = choose(promise, evidence.annotated(**units))
     fitted = replace(own.fitted, task=with_rule(task, chosen))
     return _with_rule(model, chosen, Base.of_run(run, which, fitted), hardware)
+
+
+def _module_evidence(predicting: Predicting, data: Data, keys: dict[str, Any]) -> Evidence:
+    """Examples that were given alone are in the ``train`` split."""
+    units, split = _take_units(keys), data.splits.get("test", data.splits["train"])
+    held = predicting.cases(Labelled(split).described(ExampleKeys.pick(keys)))
+    evidence = Evidence(held, "the data", known=predicting.known(Labelled(data.splits["train"])))
+    if "test" in data.splits:
+        evidence.unearned = unearned(data.records()["test"], Examples.of(split, data.task))
+    else:
+        evidence.unearned = repeats_itself("held-out", split)
+        if isinstance(held.task, Classification):  # these targets may lack its last classes
+            evidence.known[CLASS] = held.task.names(held.outputs["chances"].shape[1]).tolist()
+    if "val" in data.splits:
+        evidence.planning = predicting.cases(Labelled(data.splits["val"]))
+        evidence.planned_on = "rows of the val split"
+    return evidence.annotated(**units)
+
+
+def _seen_in(data: Data) -> Fitted:
+    """What a module is known to have seen. Its user vouches for any other examples."""
+    if "test" not in data.splits:
+        return Fitted(*np.zeros((2, 0), np.uint64))
+    return Fitted.joined([Fitted.of(s) for name, s in data.splits.items() if name != "test"])
 
 
 def _of_module(
@@ -77,34 +117,25 @@ def _of_module(
 ) -> _Controlled:
     if data is None:
         raise InputError("A module needs examples that it was not fitted to, as data=.")
-    loaded, hardware = as_data(data, model), Hardware.pick(keys)
-    name, promise = "test" if isinstance(data, Data) else "train", Promise.of(promised, loaded.task)
-    if name not in loaded.splits:
+    if isinstance(data, Data) and "test" not in data.splits:
         raise InputError("This data has no test split to certify a rule on.")
-    predicting, split = (
-        Predicting(model, loaded.task, hardware, promised.each or []),
-        loaded.splits[name],
-    )
-    evidence = Evidence(predicting.cases(Labelled(split)), "the data")
-    if name == "test":
-        evidence.unearned = unearned(loaded.records()[name], evidence.held.examples)
-    else:
-        evidence.unearned = repeats_itself("held-out", split)
-    if "val" in loaded.splits:
-        evidence.planning = predicting.cases(Labelled(loaded.splits["val"]))
-        evidence.planned_on = "rows of the val split"
-    chosen = choose(promise, evidence)
+    loaded, hardware = as_data(data, model), Hardware.pick(keys)
+    promise = Promise.of(promised, loaded.task)
+    predicting = Predicting(model, loaded.task, hardware, promised.each or [])
+    chosen = choose(promise, _module_evidence(predicting, loaded, keys))
     fitted = restore_preprocessor(with_rule(loaded.task, chosen), loaded.preprocessing)
-    return _with_rule(model, chosen, Base.of_cases(chosen, fitted, FROM_PYTHON), hardware)
+    base = replace(Base.of_cases(chosen, fitted, FROM_PYTHON), seen=_seen_in(loaded))
+    return _with_rule(model, chosen, base, hardware)
 
 
 def _of_predictions(promised: ControlKeys, keys: dict[str, Any]) -> _Controlled:
+    units = _take_units(keys)
     files, tables, truth = take_predictions(keys)
     assert promised.rule is not None
     is_open = promised.rule == "abstain" and isinstance(promised.loss, str)
     wanted = promised.loss if is_open and promised.loss in LOSSES else _WANTS[promised.rule]
     found = files.load("top_brier" if wanted == "zero_one" else wanted, None, tables, truth)
-    evidence = given.evidence_in(found, promised.each or [])
+    evidence = given.evidence_in(found, promised.each or []).annotated(**units)
     chosen = choose(Promise.of(promised, evidence.held.task), evidence)
     task, layout = with_rule(evidence.held.task, chosen), given.layout_of(found, files)
     base = Base.of_cases(chosen, ArrayPreprocessor(task, {GIVEN: layout}), GIVEN)
@@ -112,6 +143,19 @@ def _of_predictions(promised: ControlKeys, keys: dict[str, Any]) -> _Controlled:
     return _Controlled(
         chosen, base, Pipeline(nn.Identity(), [stage]), given.GivenPredictor(stage, layout)
     )
+
+
+def _check_keys(run: Any, keys: dict[str, Any]) -> None:
+    """A key that the source has no use for is refused, since the promise might rest on it."""
+    if run is None:
+        owner, own = "predictions", PredictionKeys.keys()
+    elif isinstance(run, nn.Module):
+        owner, own = "a module", ["cluster", "time", *Hardware.keys()]
+    else:
+        columns = [name for name in ExampleKeys.keys() if name not in ("id", "drop")]
+        owner, own = "a run", [*columns, "target", *WhichModel.keys(), *Hardware.keys()]
+    given = {name: value for name, value in keys.items() if value is not None}
+    check_keys(given, [*ControlKeys.keys(), *own], owner=f"control of {owner}")
 
 
 @takes(ControlKeys, PredictionKeys, WhichModel, Hardware)
@@ -132,21 +176,18 @@ def control(
     Raises ``riskrun.errors.NotCertified`` if no rule passes. With ``output_dir``, the result is
     written as a run.
     """
-    shared = [*ControlKeys.keys(), *PredictionKeys.keys()]
     has_model = run is not None
-    check_keys(
-        keys, shared + (WhichModel.keys() + Hardware.keys() if has_model else []), owner="control"
-    )
-    promised, path = ControlKeys.pick(keys), unused_path(output_dir)
     if has_model == (keys.get("predictions") is not None) or (data is not None and not has_model):
         raise InputError("Give either a run, with any data=, or predictions=FILE.")
+    _check_keys(run, keys)
+    promised, path, keys = ControlKeys.pick(keys), unused_path(output_dir), on_host(keys)
     if promised.rule is None or promised.limit is None:
         raise InputError(
             "Set rule and limit, as in rule=abstain limit=0.05. The rules are abstain, set (for "
             "classes), interval (for values) and threshold (for two classes)."
         )
     if run is None:
-        made = _of_predictions(promised, on_host(keys))
+        made = _of_predictions(promised, keys)
     elif isinstance(run, nn.Module):
         made = _of_module(run, on_host(data), promised, keys)
     elif isinstance(run, str | os.PathLike):

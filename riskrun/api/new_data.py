@@ -14,8 +14,8 @@ from riskrun.assessment.loss_table import Column, LossTable
 from riskrun.assessment.result import Change
 from riskrun.assessment.scoring.predictions import AnyLoss, is_auto
 from riskrun.certifying import given, wording
-from riskrun.certifying.cases import Cases
-from riskrun.certifying.promise import Promise
+from riskrun.certifying.cases import NO_UNITS, Cases
+from riskrun.certifying.promise import Promise, saved_name
 from riskrun.certifying.watching import watch
 from riskrun.config.parts import GIVEN
 from riskrun.config.stages import stages_of
@@ -63,19 +63,24 @@ class NewPeriod:
         head = keys.pop("model") if isinstance(keys.get("model"), nn.Module) else None
         model, task = load_model(run, run.choose(self.choice.checkpoint), head), own.fitted.task
         hardware = Hardware.pick({"chunk_size": run.config()["chunk_size"], **keys})
-        fresh = own.fresh(self.data, PredictionKeys.pick(keys), model, self.choice.weighted)
+        columns = PredictionKeys.pick(keys)
+        fresh = own.fresh(self.data, columns, model, self.choice.weighted)
         column = evaluate_model(model, fresh.labelled.split, task, loss, hardware)
         column.unearned, cases = fresh.unearned, None
+        if fresh.needs_units and not column.examples.dependent:
+            column.unearned = column.unearned or NO_UNITS
         if each is not None:
-            target = keys.get("target") or own.fitted.saved.get("target")
-            cases = Predicting(model, task, hardware, each, target).cases(fresh.labelled)
+            predicting = Predicting(model, task, hardware, each, own.target(columns))
+            cases = predicting.cases(fresh.labelled)
         return _Scored(column, loss, cases, fresh.candidates)
 
     def _of_predictions(self, run: RunFolder, loss: Loss, each: list[str]) -> _Scored:
         fitted = run.dataset().preprocessor
-        keys = given.keys_of(fitted.saved[GIVEN]) | self.keys | {"predictions": self.data}
+        stated = {name: value for name, value in self.keys.items() if value is not None}
+        keys = given.keys_of(fitted.saved[GIVEN]) | stated | {"predictions": self.data}
         files, tables, truth = take_predictions(keys)
         found = files.load(loss, None, tables, truth, fitted.task.classes is not None)
+        found = given.as_first_read(found, files, fitted.saved[GIVEN], fitted.task)
         cases = given.cases_in(found, each, fitted.task)
         column = cases.column(loss)
         column.unearned = next(iter(found.unearned.values()), None)
@@ -105,16 +110,19 @@ class NewPeriod:
             known_groups=earlier.known_groups if earlier and not self.keys.get("group") else (),
         )
 
-    def _promise(self, run: RunFolder, cases: Cases) -> Promise:
+    def _promise(self, run: RunFolder, loss: Loss, cases: Cases) -> Promise:
         stated = run.config()["model"]
+        if loss.task == "any" and saved_name(loss) == stated["loss"]:
+            stated = stated | {"loss": loss}
         own = [risk for risk in self.keys.get("own_risks", ()) if risk.name == stated["risk"]]
         try:
             risk = own[0] if own else risks.parse(stated["risk"])
             return Promise.of(ControlKeys.pick(stated | {"risk": risk}), cases.task)
-        except InputError as error:
+        except InputError:
             raise InputError(
-                f"The rule of {run.path} cannot be made again from its names: {error} Give a risk "
-                "of your own in risks=."
+                f"The rule of {run.path} limits the risk {stated['risk']} of the loss "
+                f"{run.config()['model']['loss']}. Give a loss of your own as loss=, and a risk of "
+                "your own in risks=."
             ) from None
 
     def with_rules(self, change: Change, settings: AssessSettings) -> Change:
@@ -124,9 +132,9 @@ class NewPeriod:
         for name, scored in controlled.items():
             assert scored.cases is not None
             run = self.runs[name]
-            promise = self._promise(run, scored.cases)
+            promise = self._promise(run, scored.loss, scored.cases)
             own = replace(settings, delta=settings.delta / len(controlled) / scored.candidates)
-            reason = scored.column.why_unearned()
+            reason = scored.column.unearned  # a promise is never about weighted examples
             frame = frames[name] = watch(promise, load_rule(run).rule, scored.cases, own, reason)
             everyone = frame.iloc[0]
             ends = everyone["lower"] - promise.limit, everyone["upper"]
@@ -134,7 +142,8 @@ class NewPeriod:
             rows.append(
                 (name, f"{promise.risk} of {promise.loss_name}", *values, *ends, verdict(*ends))
             )
-            sentences.append(f"{name}: {wording.standing(promise, frame)}")
+            is_approximate = scored.cases.examples.dependent
+            sentences.append(f"{name}: {wording.standing(promise, frame, reason, is_approximate)}")
         if not controlled:
             return change
         return replace(

@@ -26,10 +26,12 @@ from riskrun.assessment.scoring.run_columns import (
 )
 from riskrun.config import targets
 from riskrun.config.objectives import make_risk, own_risks_of, with_own_risks
+from riskrun.config.stages import stages_of
 from riskrun.data.split import Data
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import AssessSettings, Choice, PredictionKeys
 from riskrun.keys.common import Hardware
+from riskrun.models.rules import RuleStage
 from riskrun.options import takes
 from riskrun.prediction.loading import load_model
 from riskrun.progress import log
@@ -88,10 +90,22 @@ def _require_split(runs: dict[str, RunFolder], split: str) -> None:
             raise InputError(f"{run.path} has no {split} split. Set split={splits[-1]}.")
 
 
+def _about_rules(runs: dict[str, RunFolder]) -> list[str]:
+    """Of the rules, only a threshold changes the predictions that are assessed."""
+    rules = {run.config()["model"].get("rule") for run in runs.values() if _has_rule(run)}
+    if not rules - {"threshold"}:
+        return []
+    return ["These risks are of the model on every case. Those under its rule are in control.csv."]
+
+
+def _has_rule(run: RunFolder) -> bool:
+    return RuleStage in stages_of(run.config()["model"])
+
+
 def _own_positive(runs: dict[str, RunFolder]) -> str | None:
-    """The class that the runs' cut-offs are about, if they agree on one."""
+    """The class that the runs' cut-offs are about, if all have one and agree."""
     tasks = [run.dataset().preprocessor.task for run in runs.values()]
-    named = {task.classes[task.cut_off[0]] for task in tasks if task.classes and task.cut_off}
+    named = {t.classes[t.cut_off[0]] if t.classes and t.cut_off else None for t in tasks}
     return named.pop() if len(named) == 1 else None
 
 
@@ -218,7 +232,7 @@ def assess_runs(
         table, change, settings = _on_new_data(
             period, loss, chosen, candidates_on(split, found.values())
         )
-    table.caveats[:0] = notes
+    table.caveats[:0] = notes + _about_rules(runs)
     methods = {
         label: {seed: run.name for seed, run in by_seed(members).items()}
         for label, members in by_setting(described).items()

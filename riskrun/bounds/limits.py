@@ -1,8 +1,7 @@
 """One-sided upper bounds on one risk, for testing whether it is within a limit."""
 
 import math
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import torch
@@ -10,8 +9,8 @@ import torch
 from riskrun.bounds.bands import cdf_floor, envelopes
 from riskrun.bounds.bootstrap import widening
 from riskrun.bounds.means import mean_above, rate_above
-from riskrun.risks import Mean, Risk, Sorted, ValueAtRisk
-from riskrun.risks.exceedance import Exceedance
+from riskrun.bounds.single import plainest, sure_count
+from riskrun.risks import Exceedance, Mean, Risk, Sorted, ValueAtRisk
 
 #: More examples than this are as good as none that anyone could collect.
 MOST_EXAMPLES = 10_000_000
@@ -27,21 +26,15 @@ def _stretched(ranked: np.ndarray, size: int) -> np.ndarray:
     return ranked[((np.arange(size) + 0.5) * len(ranked) / size).astype(int)]
 
 
-def needs_no_bound(risk: Risk) -> bool:
-    """Whether counting the losses above some value bounds the risk."""
-    return isinstance(risk, ValueAtRisk | Exceedance)
-
-
-@dataclass(frozen=True)
 class UpperBound:
     """The tightest bound that suits a monotone ``risk`` of losses in [0, ``loss_bound``].
 
     ``binary`` says that the loss can only be 0 or 1. No bound falls when a loss rises.
     """
 
-    risk: Risk
-    loss_bound: float
-    binary: bool = False
+    def __init__(self, risk: Risk, loss_bound: float, binary: bool = False) -> None:
+        self.risk, self.loss_bound, self.binary = plainest(risk, binary), loss_bound, binary
+        self._of_rate = cache(self._risk_of_rate)
 
     def __call__(self, losses: np.ndarray, delta: float, size: float | None = None) -> float:
         """It fails with probability at most ``delta``.
@@ -54,30 +47,23 @@ class UpperBound:
         risk, repeats = self.risk, size / len(losses)
         if self.binary:
             return self._of_rate(_rate(float(losses.sum()) * repeats, size, delta))
-        if isinstance(risk, Exceedance):
+        if type(risk) is Exceedance:
             return _rate(int((losses > risk.threshold).sum()) * repeats, size, delta)
-        if isinstance(risk, Mean):
+        if type(risk) is Mean:
             return mean_above(losses, self.loss_bound, delta, repeats)
         ranked = _stretched(np.sort(losses), round(size))
-        if isinstance(risk, ValueAtRisk):
-            return self._quantile(ranked, risk.alpha, delta)
-        # The band's two sides fail with equal chances, and only one is needed.
+        if type(risk) is ValueAtRisk:
+            beyond = sure_count(len(ranked), risk.alpha, delta)
+            return float(ranked[-beyond]) if beyond else self.loss_bound
+        # The band gives half of its level to each side, and only one side is needed.
         floor = cdf_floor(len(ranked), 1, min(2 * delta, 1.0))
         return risk.extremes(*envelopes(ranked, floor, self.loss_bound))[1]
 
-    def _of_rate(self, rate: float) -> float:
-        if isinstance(self.risk, Mean):
+    def _risk_of_rate(self, rate: float) -> float:
+        if type(self.risk) is Mean:
             return rate
         values, mass = torch.tensor([[0, 1], [1 - rate, rate]], dtype=torch.float64)
         return self.risk.extremes(Sorted(values[:1]), Sorted(values, mass))[1]
-
-    def _quantile(self, ranked: np.ndarray, alpha: float, delta: float) -> float:
-        """The least loss that, by Clopper and Pearson, at most a share ``alpha`` exceeds."""
-        from scipy.special import bdtr
-
-        size = len(ranked)
-        passing = int((bdtr(np.arange(math.ceil(alpha * size)), size, alpha) <= delta).sum())
-        return float(ranked[-passing]) if passing else self.loss_bound
 
     def size_needed(self, losses: np.ndarray, limit: float, delta: float) -> int | None:
         """About how many such losses would bring the bound within ``limit``. None if too many."""

@@ -1,6 +1,7 @@
 """Risks that have a textbook interval of their own, which is tighter than a whole band's."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -36,18 +37,18 @@ def has_own_test(risk: Risk) -> bool:
     return type(risk) is Mean or needs_no_bound(risk)
 
 
-def _quantile_interval(losses: np.ndarray, alpha: float, delta: float) -> np.ndarray:
-    """Two order statistics, or an infinite end where the sample has none far enough out."""
+@lru_cache(maxsize=1024)
+def sure_count(n: int, share: float, delta: float) -> int:
+    """The most k such that fewer than k of n losses fall in this share with chance ≤ ``delta``."""
     from scipy.special import bdtr
 
-    n = len(losses)
+    return int((bdtr(np.arange(math.ceil(share * n)), n, share) <= delta).sum())
 
-    def rank(share: float) -> int:
-        """The most k such that fewer than k losses fall in this share with chance ≤ δ/2."""
-        return int((bdtr(np.arange(n), n, share) <= delta / 2).sum())
 
-    ranked = np.concatenate([[-math.inf], np.sort(losses), [math.inf]])
-    return ranked[[rank(1 - alpha), n + 1 - rank(alpha)]]
+def _quantile_interval(losses: np.ndarray, alpha: float, delta: float) -> np.ndarray:
+    """Two order statistics, or an infinite end where the sample has none far enough out."""
+    n, ranked = len(losses), np.concatenate([[-math.inf], np.sort(losses), [math.inf]])
+    return ranked[[sure_count(n, 1 - alpha, delta / 2), n + 1 - sure_count(n, alpha, delta / 2)]]
 
 
 def own_interval(

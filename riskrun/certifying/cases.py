@@ -1,6 +1,7 @@
 """Labelled examples with a model's predictions, and which of them may certify a rule."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from riskrun.training.losses import Loss
 
 #: In ``each``, this stands for the true class.
 CLASS = "class"
+NO_UNITS = "the run's own examples have clusters or times, and these do not state theirs"
 
 
 @dataclass
@@ -104,7 +106,8 @@ class Evidence:
 
     ``planning`` has other held-out cases, if there are any, and ``planned_on`` says which.
     ``known`` has values of the label columns that these rows may lack. ``unearned`` says why
-    nothing can be certified on these rows.
+    nothing can be certified on these rows. ``needs_units`` says that the model's own examples
+    came in clusters or in time.
     """
 
     held: Cases
@@ -114,6 +117,22 @@ class Evidence:
     candidates: int = 1
     unearned: str | None = None
     known: dict[str, list[str]] = field(default_factory=dict)
+    needs_units: bool = False
+
+    def annotated(self, **given: Any) -> "Evidence":
+        """With a ``cluster`` or a ``time`` for each held row."""
+        examples = self.held.examples.annotated(**given)
+        return replace(self, held=replace(self.held, examples=examples))
+
+    def groups(self) -> dict[str, list[str]]:
+        """Each label column's values, in these rows or in any others that are known."""
+        planned, found = {} if self.planning is None else self.planning.labels, {}
+        for name, labels in self.held.labels.items():
+            values = {*self.known.get(name, ()), *planned.get(name, ()), *labels}
+            found[name] = sorted(map(str, values))
+        if CLASS in found:
+            found[CLASS] = self.known.get(CLASS) or list(self.held.task.classes or [])
+        return found
 
     def set_aside(self, share: float, seed: int) -> "Evidence":
         """Plan on a random share of the held rows, in whole clusters or blocks of time."""

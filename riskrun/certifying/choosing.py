@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun.assessment.loss_table import WEIGHTED
-from riskrun.certifying.cases import CLASS, Cases, Evidence
+from riskrun.certifying.cases import CLASS, NO_UNITS, Cases, Evidence
 from riskrun.certifying.errors import fit_error_model
 from riskrun.certifying.promise import Promise
 from riskrun.certifying.search import Bisection, Search, Test, Walk
@@ -60,6 +60,8 @@ def _check(promise: Promise, evidence: Evidence) -> None:
             f"No rule can be certified on {evidence.source}, because {evidence.unearned}. Give "
             "new labelled examples with data=."
         )
+    if evidence.needs_units and not held.examples.dependent:
+        raise InputError(f"No rule can be tested, because {NO_UNITS}. Set cluster= or time=.")
     weights = held.examples.weights
     if promise.keys.weighted and weights is not None and np.ptp(weights) > 0:
         raise NotCertified(
@@ -93,12 +95,7 @@ def _trial(promise: Promise, cases: Cases, known: dict[str, list[str]]) -> Trial
 
 def _searches(promise: Promise, evidence: Evidence, delta: float) -> list[Search]:
     """One for all the groups. Sets for each class have a search, and a threshold, for each."""
-    known = dict(evidence.known)
-    planned = {} if evidence.planning is None else evidence.planning.labels
-    for name, labels in evidence.held.labels.items():
-        known[name] = sorted({*known.get(name, ()), *planned.get(name, ()), *labels})
-    if CLASS in known:
-        known[CLASS] = evidence.held.task.classes or []
+    known = evidence.groups()
     trial = _trial(promise, evidence.held, known)
     if isinstance(promise.rule, Abstain):
         assert evidence.planning is not None
@@ -154,5 +151,5 @@ def choose(promise: Promise, evidence: Evidence) -> Chosen:
             f"limit={promise.limit:g} cannot be certified on {len(evidence.held):,} rows of "
             f"{evidence.source}. {explain(searches, promise.limit)}"
         )
-    rule = replace(promise.rule, threshold=_thresholds(tests))
+    rule = replace(promise.rule, threshold=_thresholds(tests), groups=evidence.groups())
     return Chosen(promise, evidence, rule, _table(searches, tests, rule), searches)

@@ -11,6 +11,7 @@ from riskrun.assessment.files.model_files import read_file
 from riskrun.assessment.files.prediction_files import PredictionFiles, table_of
 from riskrun.assessment.files.prediction_layout import Sheet, lay_out
 from riskrun.assessment.scoring.answers import FLOOR, Classified, classify
+from riskrun.assessment.scoring.labels import in_order, respell, stated_classes
 from riskrun.assessment.scoring.predictions import Predictions
 from riskrun.certifying.cases import CLASS, Cases, Evidence
 from riskrun.data.preprocessing.base import existing, is_path, numbered
@@ -35,16 +36,22 @@ def _decided(answers: Classified, task: Task) -> tuple[np.ndarray, Outputs]:
 
 
 def _classified(found: Predictions, answers: Classified, known: Task | None) -> Cases:
-    named = [*(found.classes or []), *answers.chances, *np.unique(answers.labels)]
-    classes = [*dict.fromkeys(map(str, [*((known and known.classes) or []), *named]))]
-    if known and known.classes and answers.chances and (new := classes[len(known.classes) :]):
-        raise InputError(f"{answers.source} has classes that the rule lacks: {listing(new, 5)}.")
+    named = np.array([*(found.classes or []), *answers.chances, *np.unique(answers.labels)])
+    classes, truth = in_order(named), found.examples.classes
+    assert truth is not None
+    if known and known.classes:
+        new = in_order(np.setdiff1d(respell(named, known.classes), known.classes))
+        if new and answers.chances:
+            raise InputError(
+                f"{answers.source} has classes that the rule lacks: {listing(new, 5)}."
+            )
+        classes, truth = known.classes + new, respell(truth, known.classes)
     task, numbers = replace(known or Task([]), classes=classes), pd.Index(classes).get_indexer
     (labels, outputs), logits = _decided(answers, task), None
     if outputs.chances is not None:
         logits = torch.from_numpy(np.log(outputs.chances.clip(FLOOR)))
-    targets = numbers(found.examples.classes)
-    return Cases(task, found.examples, targets, numbers(labels), outputs, logits)
+    examples = replace(found.examples, classes=truth)
+    return Cases(task, examples, numbers(truth), numbers(labels), outputs, logits)
 
 
 def cases_in(found: Predictions, each: list[str], known: Task | None = None) -> Cases:
@@ -76,32 +83,62 @@ def evidence_in(found: Predictions, each: list[str]) -> Evidence:
     return Evidence(cases, "the predictions", unearned=found.unearned.get(name))
 
 
-def _sheet(table: Table, keys: PredictionKeys, has_classes: bool) -> Sheet:
-    sheet = lay_out(table, keys, has_truth=True)
-    sheet.rows = np.arange(len(table))
+def _sheet(table: Table, keys: PredictionKeys, has_classes: bool, rows: np.ndarray) -> Sheet:
+    sheet = replace(lay_out(table, keys, has_truth=True), rows=rows)
     if has_classes and not sheet.probability and sheet.has_fractions(sheet.prediction):
         sheet.prediction, sheet.probability = None, sheet.prediction
     return sheet
 
 
 def layout_of(found: Predictions, files: PredictionFiles) -> dict[str, Any]:
-    """What a run saves of how the file was read, so that a later one needs no guess."""
+    """What a run saves of how the file was read, so that a later one needs no guess.
+
+    ``owner`` is the class of a lone probability. Without one, that is the predicted class's.
+    """
     table, rows = found.tables[-1]
-    sheet = _sheet(table, files, found.classes is not None)
+    sheet = _sheet(table, files, found.classes is not None, rows)
     layout: dict[str, Any] = {"prediction": sheet.prediction, "probability": sheet.probability}
-    roles = ("target", "prediction", "probability", "classes", "group", "cluster", "time", "drop")
+    roles = ("target", "prediction", "probability", "group", "cluster", "time", "drop")
     layout["keys"] = {role: files.plain()[role] for role in roles}
     for answers in found.classified.values():
-        layout["order"] = list(answers.chances) if answers.by_position else files.plain()["classes"]
+        stated = layout["keys"]["classes"] = stated_classes(files.classes)
+        layout["order"] = list(answers.chances) if answers.by_position else stated
         if sheet.probability and not sheet.chances and answers.complete:
-            lone = sheet.probabilities(sheet.probability)[rows]
+            lone = sheet.probabilities(sheet.probability)
             layout["owner"] = next(c for c, p in answers.chances.items() if np.array_equal(p, lone))
     return layout
 
 
 def keys_of(layout: dict[str, Any]) -> dict[str, Any]:
-    """The keys with which a later labelled file is read as the first was."""
-    return {name: value for name, value in layout["keys"].items() if value is not None}
+    """The keys with which a later labelled file is read, even if its targets lack a class."""
+    keys = layout["keys"] | {"classes": layout["keys"].get("classes") or layout.get("order")}
+    return {name: value for name, value in keys.items() if value is not None}
+
+
+def _answers(sheet: Sheet, layout: dict[str, Any], classes: list[str]) -> Classified:
+    """A few rows may fit several readings of a lone probability, so the first file's is kept."""
+    outputs, order, owner = sheet.outputs(), layout.get("order"), layout.get("owner")
+    if (lone := outputs.lone) is None:
+        return classify(outputs, classes, order)
+    if owner is not None:
+        return classify(replace(outputs, lone=None, chances={owner: lone}), classes, None)
+    if outputs.labels is None:
+        raise InputError(f"{sheet.source} lacks the predicted classes that the rule was made for.")
+    answers = replace(classify(replace(outputs, lone=None), classes, order), top=lone)
+    if len(classes) == 2 and np.isin(answers.labels, classes).all():
+        answers.chances = {c: np.where(answers.labels == c, lone, 1 - lone) for c in classes}
+    return answers
+
+
+def as_first_read(
+    found: Predictions, files: PredictionFiles, layout: dict[str, Any], task: Task
+) -> Predictions:
+    """A later labelled file's answers, as the rule's predictor takes them."""
+    if task.classes is None or len(found.classified) != 1:
+        return found
+    table, rows = found.tables[-1]
+    answers = _answers(_sheet(table, files, True, rows), layout, task.classes)
+    return replace(found, classified=dict.fromkeys(found.classified, answers))
 
 
 class GivenPredictor:
@@ -114,18 +151,12 @@ class GivenPredictor:
     def classes(self) -> list[str] | None:
         return self.module.task.classes
 
-    def _answers(self, sheet: Sheet, classes: list[str]) -> Classified:
-        outputs, order = sheet.outputs(), self._layout.get("order")
-        if (owner := self._layout.get("owner")) is not None and outputs.lone is not None:
-            outputs, order = replace(outputs, lone=None, chances={owner: outputs.lone}), None
-        return classify(outputs, classes, order)
-
     def _columns(self, sheet: Sheet) -> dict[str, np.ndarray]:
         task = self.module.task
         if task.classes is None:
             values = sheet.numbers(str(sheet.prediction or sheet.probability))
             return {"prediction": values} | self.module.decisions(Outputs(values=values))
-        labels, outputs = _decided(self._answers(sheet, task.classes), task)
+        labels, outputs = _decided(_answers(sheet, self._layout, task.classes), task)
         if getattr(outputs, self.module.rule.needs) is None:
             raise InputError(f"{sheet.source} lacks the probabilities that the rule was made for.")
         columns = {"prediction": labels, "probability": outputs["confidence"]}
@@ -140,7 +171,9 @@ class GivenPredictor:
         for name, column in named.items():
             if column is not None:
                 table.find(column, f"the rule's {name}")
-        sheet = _sheet(table, PredictionKeys(**named), self.classes is not None)
+        sheet = _sheet(
+            table, PredictionKeys(**named), self.classes is not None, np.arange(len(table))
+        )
         ids = {name: table.cells(name) for name in sheet.ids if name != "row"}
         return pd.DataFrame(numbered(len(table)) | ids | self._columns(sheet))
 

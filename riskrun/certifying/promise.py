@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from riskrun import risks
 from riskrun.bounds.certified import risk_range
-from riskrun.bounds.limits import UpperBound, needs_no_bound
+from riskrun.bounds.limits import UpperBound
+from riskrun.bounds.single import needs_no_bound
 from riskrun.certifying.cases import CLASS, Cases
 from riskrun.data.task import Task
 from riskrun.errors import InputError
@@ -48,6 +50,10 @@ class Promise:
         return MISS if self.loss is None else self.loss.name
 
     @property
+    def saved_loss(self) -> str:
+        return MISS if self.loss is None else saved_name(self.loss)
+
+    @property
     def is_binary(self) -> bool:
         """Whether the loss is known beforehand to be 0 or 1."""
         loss = self.loss
@@ -63,7 +69,7 @@ class Promise:
         own = 1.0 if self.loss is None else self.loss.bound
         return min(self.keys.loss_bound or math.inf, own or math.inf)
 
-    @property
+    @cached_property
     def upper(self) -> UpperBound:
         return UpperBound(self.risk, self.loss_bound, self.is_binary)
 
@@ -97,6 +103,11 @@ class Promise:
         if self.loss is None or self.loss.among is None:
             return np.ones(len(cases), bool)
         return np.isin(cases.task.classes or [], self.loss.among)[cases.targets]
+
+
+def saved_name(loss: Loss) -> str:
+    """A user's own loss may have the name of a built-in one, and must not be remade as that."""
+    return f"own {loss.name}" if loss.task == "any" else loss.name
 
 
 def _monotone(given: str | Risk) -> Risk:

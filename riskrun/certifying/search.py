@@ -14,6 +14,8 @@ from riskrun.models.rules import Abstain
 
 #: A threshold is this much more cautious than it need be, so that rounding cannot undo a tie.
 SLACK = 1e-6
+#: Another batch size or device moves a float32 logit, or a scaled error, by less than this.
+JITTER = 5e-5
 #: The thresholds of an abstention's grid.
 STEPS = 100
 #: The first start has this many times the rows with which a faultless rule could pass.
@@ -81,8 +83,10 @@ class Bisection(Search):
                 passed = middle
             else:
                 failed = middle
-        nudge = math.copysign(SLACK, rule.cautious - rule.boldest)
-        return Test(_from_bits(passed) * (1 + nudge), self.delta)
+        threshold = _from_bits(passed)
+        moves = max(1 - threshold, 0) if rule.needs == "chances" else 1  # as a logit moves a chance
+        nudge = math.copysign(SLACK + JITTER * moves, rule.cautious - rule.boldest)
+        return Test(threshold * (1 + nudge), self.delta)
 
 
 class Walk(Search):

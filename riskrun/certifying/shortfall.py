@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from riskrun.bounds.certified import risk_range
 from riskrun.certifying.search import Search, Test
 from riskrun.certifying.trial import ALL, Group
@@ -14,11 +16,15 @@ ATTEMPTS = 30
 
 
 class Need(NamedTuple):
-    """At one test, ``group`` would pass with ``factor`` times its rows."""
+    """At one test, ``group`` would pass with ``factor`` times its rows.
+
+    ``is_least`` says that it has too few rows to judge by, and needs those even without a fault.
+    """
 
     factor: float
     group: Group
     value: float
+    is_least: bool = False
 
 
 def _round_up(number: float) -> float:
@@ -51,9 +57,13 @@ def lowest_limit(searches: Sequence[Search], limit: float) -> float | None:
 def _need(search: Search, group: Group, test: Test, limit: float) -> Need:
     trial = search.trial
     losses = trial.losses(group, test.threshold)
-    size = trial.promise.upper.size_needed(losses, limit, test.delta) or math.inf
-    factor = size / max(trial.size(group, *test), 1)
-    return Need(factor, group, trial.value(group, test.threshold))
+    upper, has = trial.promise.upper, max(trial.size(group, *test), 1)
+    value = trial.value(group, test.threshold)
+    if size := upper.size_needed(losses, limit, test.delta):
+        return Need(size / has, group, value)
+    if (fewest := upper.size_needed(np.zeros(1), limit, test.delta) or 0) > has:
+        return Need(fewest / has, group, value, is_least=True)
+    return Need(math.inf, group, value)
 
 
 def _needs(search: Search, limit: float) -> list[Need]:
@@ -69,29 +79,26 @@ def _needs(search: Search, limit: float) -> list[Need]:
     return min(options, key=lambda needs: max((need.factor for need in needs), default=0))
 
 
+def _advice(need: Need, limit: float, total: int) -> str:
+    who = "" if need.group.name == ALL else f" in the group {need.group.name!r}"
+    if math.isinf(need.factor):
+        seen = f"is {need.value:.3g}" if need.value > limit else "has no bound below the limit"
+        return f"More rows may not help: under the most promising rule, the risk{who} {seen}."
+    has = len(need.group.counted) if who else total
+    rows = f"{'at least' if need.is_least else 'about'} {_round_up(need.factor * max(has, 1)):,.0f}"
+    where = f"{who}, which has {has:,}" if who else ""
+    return f"limit={limit:g} needs {rows} rows{where}."
+
+
 def explain(searches: Sequence[Search], limit: float) -> str:
     """Sentences for a user whose ``limit`` could not be certified."""
+    needs = [need for search in searches for need in _needs(search, limit)]
+    needs.sort(key=lambda need: (len(need.group.counted) > 0, -need.factor))
     lowest = lowest_limit(searches, limit)
     sentences = [
-        "No limit can be." if lowest is None else f"The lowest that can is limit={lowest:g}."
+        "Nor can any other." if lowest is None else f"The lowest that can is limit={lowest:g}.",
+        _advice(needs[0], limit, len(searches[0].trial.cases)),
     ]
-    needs = [need for search in searches for need in _needs(search, limit)]
-    needs.sort(key=lambda need: (-need.factor, len(need.group.counted)))
-    (factor, group, value), total = needs[0], len(searches[0].trial.cases)
-    who = "" if group.name == ALL else f" in the group {group.name!r}"
-    if math.isinf(factor):
-        seen = f"is {value:.3g}" if value > limit else "has no bound below the limit"
-        sentences.append(
-            f"More rows would hardly help: under the most promising rule, the risk{who} {seen}."
-        )
-    elif group.name == ALL:
-        sentences.append(f"limit={limit:g} needs about {_round_up(factor * total):,.0f} rows.")
-    else:
-        has = len(group.counted)
-        sentences.append(
-            f"limit={limit:g} needs about {_round_up(factor * max(has, 1)):,.0f} rows{who}, which "
-            f"has {has:,}."
-        )
     if others := [need.group.name for need in needs[1:] if need.group.name != ALL]:
         sentences.append(f"Also short: {listing(others, 5)}.")
     return " ".join(sentences)

@@ -42,12 +42,7 @@ class Trial:
     """``cases`` have their outputs completed by the promise's rule."""
 
     def __init__(self, promise: Promise, cases: Cases, known: Mapping[str, Sequence[str]]) -> None:
-        self.promise, self.cases, self.rule, self._upper = (
-            promise,
-            cases,
-            promise.rule,
-            promise.upper,
-        )
+        self.promise, self.cases, self.rule = promise, cases, promise.rule
         self.groups = list(_groups(cases, known, promise.counted(cases)))
         self.units = units_of(cases.examples)
         own = promise.own_losses(cases)
@@ -86,16 +81,13 @@ class Trial:
         if self.units is None:
             return len(losses)
         # Equal losses cannot show their dependence, but those of the boldest rule may.
-        shown, at = (
-            (losses, rows)
-            if (losses != losses[:1]).any()
-            else self.sample(group, self.rule.boldest)
-        )
+        varies = (losses != losses[:1]).any()
+        shown, at = (losses, rows) if varies else self.sample(group, self.rule.boldest)
         return independent_size(self.units[rows], inflation(shown, self.units[at]), delta)
 
     def upper(self, group: Group, threshold: float, delta: float) -> float:
         size = None if self.units is None else self.size(group, threshold, delta)
-        return self._upper(self.losses(group, threshold), delta, size)
+        return self.promise.upper(self.losses(group, threshold), delta, size)
 
     def passes(self, groups: Sequence[Group], threshold: float, delta: float, limit: float) -> bool:
         """Each group is tested at the full level, since all of them must pass."""

@@ -8,7 +8,7 @@ import pandas as pd
 from riskrun.assessment.analysis.change import UNSURE
 from riskrun.assessment.analysis.intervals import estimate
 from riskrun.assessment.loss_table import Column, LossTable
-from riskrun.certifying.cases import CLASS, Cases
+from riskrun.certifying.cases import Cases
 from riskrun.certifying.promise import Promise
 from riskrun.certifying.trial import Group, Trial
 from riskrun.keys.assessment import AssessSettings
@@ -19,12 +19,9 @@ KEPT, BROKEN = "kept", "broken"
 
 def _column(trial: Trial, group: Group, threshold: float | np.ndarray) -> Column:
     """The rule's losses in a group. A threshold for each class goes by the row's own class."""
-    own = (
-        threshold
-        if np.ndim(threshold) == 0
-        else np.asarray(threshold)[trial.cases.targets[group.counted]]
-    )
-    losses, rows = trial.sample(group, own)
+    if np.ndim(threshold):
+        threshold = np.asarray(threshold)[trial.cases.targets[group.counted]]
+    losses, rows = trial.sample(group, threshold)
     examples = replace(trial.cases.examples.take(rows), groups=None, weights=None)
     return Column(losses, examples)
 
@@ -37,17 +34,22 @@ def _ends(column: Column, promise: Promise, settings: AssessSettings, tables: in
     return estimate(table, [promise.risk], settings, tables=tables).ends[0, 0].tolist()
 
 
+def _verdict(lower: float, upper: float, limit: float) -> str:
+    return BROKEN if lower > limit else KEPT if upper <= limit else UNSURE
+
+
 def watch(
     promise: Promise, rule: Rule, cases: Cases, settings: AssessSettings, unearned: str | None
 ) -> pd.DataFrame:
-    """A row for each group of the promise, with a two-sided interval. All hold at once."""
-    promise.rule.error_model = rule.error_model
+    """A row for each group of the promise, even one that these rows lack.
+
+    The intervals are two-sided, and all hold at once.
+    """
     cases = replace(cases, outputs=rule.completed(cases.outputs))
-    known = {CLASS: cases.task.classes or []}
-    trial, rows = Trial(promise, cases, known), []
+    trial, rows = Trial(promise, cases, rule.groups), []
     prices = trial.prices(rule.threshold)
     own = AssessSettings(delta=settings.delta, seed=settings.seed, resamples=settings.resamples)
-    for group in (group for group in trial.groups if len(group.rows)):
+    for group in trial.groups:
         column = replace(_column(trial, group, rule.threshold), unearned=unearned)
         lower, upper = _ends(column, promise, own, len(trial.groups))
         rows.append(
@@ -58,12 +60,8 @@ def watch(
                 "lower": lower,
                 "upper": upper,
                 "limit": promise.limit,
-                rule.price_name: float(prices[group.rows].mean()),
-                "verdict": BROKEN
-                if lower > promise.limit
-                else KEPT
-                if upper <= promise.limit
-                else UNSURE,
+                rule.price_name: float(prices[group.rows].mean()) if len(group.rows) else np.nan,
+                "verdict": _verdict(lower, upper, promise.limit),
             }
         )
     return pd.DataFrame(rows)

@@ -4,10 +4,18 @@ import pandas as pd
 
 from riskrun.assessment.analysis.intervals import level
 from riskrun.certifying.choosing import Chosen
-from riskrun.certifying.promise import Promise
+from riskrun.certifying.promise import MISS, Promise
 from riskrun.certifying.watching import BROKEN, KEPT
 from riskrun.errors import listing
 from riskrun.models.rules import Abstain, AbstainOnValues, CutOff, Interval, Set
+
+#: What each 0/1 loss counts.
+_COUNTED = {
+    MISS: "misses",
+    "zero_one": "errors among the answered",
+    "false_negative": "false negatives",
+    "false_positive": "false positives",
+}
 
 
 def _percent(share: float) -> str:
@@ -101,7 +109,7 @@ def notes(chosen: Chosen) -> list[str]:
     if evidence.planning is not None:
         rows += f", and planned on {len(evidence.planning):,} {evidence.planned_on}"
     if evidence.candidates > 1:
-        rows += f", allowing for {evidence.candidates:,} models that were looked at on them"
+        rows += f", allowing for {evidence.candidates:,} models that may have been tried on them"
     assumed = "The promise is about new cases that are drawn as those were, independently."
     if chosen.is_approximate:
         units = "clusters" if evidence.held.examples.times is None else "blocks of time"
@@ -112,15 +120,34 @@ def notes(chosen: Chosen) -> list[str]:
     return [_how(chosen), f"{rows}. {assumed}"]
 
 
-def standing(promise: Promise, table: pd.DataFrame) -> str:
-    """Whether the promise holds on new rows, from :func:`riskrun.certifying.watching.watch`."""
-    is_broken = table["verdict"] == BROKEN
-    worst = table[is_broken if is_broken.any() else slice(None)].nlargest(1, "value").iloc[0]
+def limited(promise: Promise) -> str:
+    """What the limit is on, in a few words."""
+    if not promise.is_rate:
+        return f"the {promise.risk} of the {promise.loss_name} loss"
+    return f"the rate of {_COUNTED[promise.loss_name]}"
+
+
+def _worst_figure(rows: pd.DataFrame) -> str:
+    if (measured := rows.dropna(subset="value")).empty:
+        return "None of these rows counts towards it."
+    worst = measured.loc[measured["value"].idxmax()]
     where = "" if worst.name == 0 else f" in the group {worst['group']!r}"
-    figure = f"The risk{where} is now {worst['value']:.3g}"
-    if is_broken.any():
-        least = f"and at least {worst['lower']:.3g}"
-        return f"the promise that {claim(promise)} is broken. {figure}, {least}."
-    if (table["verdict"] == KEPT).all():
-        return f"the promise that {claim(promise)} is kept. {figure}."
-    return f"nothing here disproves that {claim(promise)}. {figure}."
+    least = f", and at least {worst['lower']:.3g}" if worst["verdict"] == BROKEN else ""
+    return f"The risk{where} is now {worst['value']:.3g}{least}."
+
+
+def standing(
+    promise: Promise, table: pd.DataFrame, unearned: str | None, is_approximate: bool
+) -> str:
+    """Whether the promise holds on new rows, from :func:`riskrun.certifying.watching.watch`."""
+    promised, verdicts = f"the promise that {claim(promise)}", table["verdict"]
+    stands = "seems, by an approximate test, to be" if is_approximate else "is"
+    if unearned:
+        return f"these rows cannot check {promised}, because {unearned}."
+    if (verdicts == BROKEN).any():
+        return f"{promised} {stands} broken. {_worst_figure(table[verdicts == BROKEN])}"
+    if (verdicts == KEPT).all():
+        return f"{promised} {stands} kept. {_worst_figure(table)}"
+    absent = table.loc[table["examples"] == 0, "group"]
+    lacking = f" No row is of {listing(map(repr, absent), 3)}." if len(absent) else ""
+    return f"these rows neither confirm nor disprove {promised}. {_worst_figure(table)}{lacking}"

@@ -59,6 +59,7 @@ class Base:
     metrics: pd.DataFrame
     splits: dict[str, SavedSplit]
     facts: dict[str, Any]
+    seen: Fitted | None = None
     run: RunFolder | None = None
 
     @classmethod
@@ -74,6 +75,7 @@ class Base:
             metrics[metrics["epoch"] == epoch].assign(epoch=0),
             run.splits(which),
             {name: record[name] for name in kept if name in record},
+            Fitted.read(run),
             run,
         )
 
@@ -110,7 +112,7 @@ class Base:
 
 def _described(chosen: Chosen) -> dict[str, Any]:
     promise = chosen.promise
-    stated = promise.keys.plain() | {"risk": promise.risk.name, "loss": promise.loss_name}
+    stated = promise.keys.plain() | {"risk": promise.risk.name, "loss": promise.saved_loss}
     return {name: stated[name] for name in RuleStage.described_by if stated[name] is not None}
 
 
@@ -131,17 +133,15 @@ def write_run(
         folder.write_weights("final", weights_of(model))
         folder.write_splits("final", base.splits)
         tables = {"metrics": base.metrics, "control": result.table, "limits": curve}
+        if base.seen is not None:
+            base.seen.write(folder)
         if base.run is not None:
             rows = [pd.DataFrame({"id": s.ids, "split": name}) for name, s in base.splits.items()]
             tables |= {"splits": pd.concat(rows), "baseline": base.run.baseline()}
-            if (seen := Fitted.read(base.run)) is not None:
-                seen.write(folder)
             if (predictions := base.run.out_of_fold()) is not None:
                 folder.write_out_of_fold(predictions)
         for name, frame in tables.items():
             if frame is not None:
                 folder.write_table(name, frame)
-        write_control_page(
-            folder, result.statement, result.notes, result.table, curve, chosen.promise.keys.plots
-        )
+        write_control_page(folder, chosen, curve)
         folder.end("done", last_epoch=0, best_epoch=None, guarantee=result.statement)

@@ -1,6 +1,7 @@
 """The rows on which a trained model's rule is planned, and those that certify it."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from riskrun.data.split import TensorInputs
 from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.jobs.held_out import HeldOut, predictions_on
-from riskrun.keys.assessment import PredictionKeys
+from riskrun.keys.assessment import ExampleKeys, PredictionKeys
 from riskrun.keys.common import Hardware
 from riskrun.keys.control import ControlKeys
 from riskrun.models.error_model import as_columns
@@ -49,16 +50,27 @@ class Predicting:
             if self.is_class(name, labelled):
                 cases = cases.with_classes()
             else:
-                cases.labels[f"{name} (column)" if name == CLASS else name] = _labels(
-                    name, labelled
-                )
+                cases.labels[_label_name(name)] = _labels(name, labelled)
         return cases
+
+    def known(self, labelled: Labelled) -> dict[str, list[str]]:
+        """The values that other examples have in those of the columns that they have at all."""
+        found = {}
+        for name in self.each:
+            if not self.is_class(name, labelled):
+                with suppress(InputError):
+                    found[_label_name(name)] = np.unique(_labels(name, labelled)).tolist()
+        return found
 
     def is_class(self, name: str, labelled: Labelled) -> bool:
         """An input column that is named ``class`` wins over the word."""
         if labelled.table is None or (column := labelled.table.match(name)) is None:
             return name == CLASS
         return self.task.classes is not None and column == labelled.table.match(self.target or "")
+
+
+def _label_name(column: str) -> str:
+    return f"{column} (column)" if column == CLASS else column
 
 
 def _labels(name: str, labelled: Labelled) -> np.ndarray:
@@ -73,14 +85,21 @@ def _labels(name: str, labelled: Labelled) -> np.ndarray:
     return read_groups(table, name, "each")[labelled.rows]
 
 
+@dataclass
 class RunEvidence:
-    def __init__(self, own: HeldOut, predicting: Predicting) -> None:
-        self.own, self.predicting = own, predicting
+    own: HeldOut
+    predicting: Predicting
+    columns: PredictionKeys
 
-    def _split(self, name: str, needs_table: bool = False) -> Labelled:
-        if needs_table or self.predicting.each:
-            return self.own.with_columns(name)
+    def _split(self, name: str, keys: ExampleKeys) -> Labelled:
+        needs_table = any((self.predicting.each, keys.weight, keys.cluster, keys.time))
+        if needs_table or keys.group:
+            return self.own.with_columns(name).described(keys)
         return Labelled(self.own.data.splits[name])
+
+    def _other(self, name: str) -> Labelled:
+        """A split that certifies nothing, so that only its groups matter."""
+        return self._split(name, ExampleKeys(group=self.columns.group))
 
     def _out_of_fold(self) -> Tensor | None:
         """A blend's predictions for its training rows. Format 2 saved those of values only."""
@@ -92,50 +111,42 @@ class RunEvidence:
         return None
 
     def _planning(self) -> tuple[Cases | None, str]:
-        if (data := self.own.data_if_there) is None:
-            return None, ""
         if (predictions := self._out_of_fold()) is not None:
-            cases = self.predicting.cases(self._split("train"), predictions)
+            cases = self.predicting.cases(self._other("train"), predictions)
             return cases, "out-of-fold training rows"
-        if "val" in data.splits:
-            return self.predicting.cases(self._split("val")), "rows of the val split"
+        if "val" in self.own.data.splits:
+            return self.predicting.cases(self._other("val")), "rows of the val split"
         return None, ""
 
-    def _known(self) -> dict[str, list[str]]:
-        """A group that training has and the held-out rows lack is still promised for."""
-        known: dict[str, list[str]] = {}
-        for name in self.predicting.each:
-            labelled = self._split("train")
-            if name != CLASS and not self.predicting.is_class(name, labelled):
-                known[name] = np.unique(_labels(name, labelled)).tolist()
-        return known
-
-    def _on_test(self, columns: PredictionKeys) -> Evidence:
+    def _on_test(self) -> Evidence:
         run = self.own.run
         if (record := run.dataset().splits.get("test")) is None:
             raise InputError(f"{run.path} has no test split. Give labelled examples with data=.")
-        names_columns = any((columns.weight, columns.cluster, columns.time))
-        held = self.predicting.cases(self._split("test", names_columns).described(columns))
-        evidence = Evidence(held, "the test split", known=self._known())
+        held = self.predicting.cases(self._split("test", self.columns))
+        evidence = Evidence(held, "the test split", candidates=candidates_on("test", [run]))
         evidence.unearned = unearned(record, Examples.of(self.own.data.splits["test"], held.task))
-        evidence.candidates = candidates_on("test", [run])
         return evidence
 
-    def gather(self, data: Any, keys: ControlKeys, columns: PredictionKeys) -> Evidence:
-        """``data`` takes the place of the test split."""
-        if data is None:
-            evidence = self._on_test(columns)
-        else:
-            fresh = self.own.fresh(data, columns, self.predicting.model, keys.weighted)
-            source = Path(data).name if is_path(data) else "the new data"
-            evidence = Evidence(self.predicting.cases(fresh.labelled), source)
-            evidence.unearned, evidence.candidates = fresh.unearned, fresh.candidates
-        if keys.rule not in ("abstain", "interval"):
-            return evidence
-        try:
-            planning, planned_on = self._planning()
-        except InputError:
-            if data is None:
-                raise
-            return evidence  # the new rows may have columns for each that the run's table lacks
-        return replace(evidence, planning=planning, planned_on=planned_on)
+    def _on_new(self, data: Any, weighted: bool) -> Evidence:
+        fresh = self.own.fresh(data, self.columns, self.predicting.model, weighted)
+        return Evidence(
+            self.predicting.cases(fresh.labelled),
+            Path(data).name if is_path(data) else "the new data",
+            candidates=fresh.candidates,
+            unearned=fresh.unearned,
+            needs_units=fresh.needs_units,
+        )
+
+    def gather(self, data: Any, keys: ControlKeys) -> Evidence:
+        """``data`` takes the place of the test split.
+
+        The run's other splits only help, and may be gone or lack the columns of ``each``.
+        """
+        evidence = self._on_test() if data is None else self._on_new(data, keys.weighted)
+        if keys.each:  # a group that training has and these rows lack is still promised for
+            with suppress(InputError):
+                evidence.known = self.predicting.known(self._other("train"))
+        if keys.rule in ("abstain", "interval"):
+            with suppress(InputError):
+                evidence.planning, evidence.planned_on = self._planning()
+        return evidence

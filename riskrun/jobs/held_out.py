@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,20 @@ from torch import Tensor, nn
 from riskrun.assessment.candidates import candidates_on
 from riskrun.config import parts, targets
 from riskrun.data.arrays import float_type
+from riskrun.data.columns.roles import ORDER
 from riskrun.data.columns.table import Table
 from riskrun.data.overlap import is_copied, repeats_itself
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.reading.reader import read_table
 from riskrun.data.sources.labelled import Labelled, read_labelled
-from riskrun.data.sources.metadata import Sheet, find_sheets
+from riskrun.data.sources.metadata import Sheet, find_sheets, group_columns
 from riskrun.data.split import Data, Split, fingerprint
 from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.jobs.lineage import overlap
 from riskrun.keys.assessment import PredictionKeys
 from riskrun.keys.common import Hardware
-from riskrun.progress import Progress, silenced
+from riskrun.progress import Progress, log, silenced
 from riskrun.runs import RunFolder
 from riskrun.runs.fitted import Fitted
 from riskrun.training.losses import resolve_loss
@@ -31,7 +33,9 @@ from riskrun.training.placement import returned_home
 from riskrun.training.runner import ModelRunner
 
 #: The keys that name columns of a run's table, and that new rows inherit.
-_INHERITED = ("target", "weight", "group", "cluster", "time")
+_INHERITED = ("weight", "group", "cluster", "time")
+#: So many forerunners are followed. Folders that were moved may name each other in a circle.
+_LONGEST_LINE = 100
 
 
 def predictions_on(model: nn.Module, split: Split, task: Task, hardware: Hardware) -> Tensor:
@@ -50,11 +54,15 @@ def predictions_on(model: nn.Module, split: Split, task: Task, hardware: Hardwar
 
 @dataclass
 class Fresh:
-    """New examples. ``unearned`` says why they can certify nothing about the run's model."""
+    """New examples. ``unearned`` says why they can certify nothing about the run's model.
+
+    ``needs_units`` says that the run's own examples came in clusters or in time.
+    """
 
     labelled: Labelled
     unearned: str | None
     candidates: int
+    needs_units: bool
 
 
 @dataclass
@@ -98,12 +106,15 @@ class HeldOut:
             return self.data
         return None
 
+    def table(self, split: str) -> Table:
+        """The table that a split's rows come from, for a run that was trained on one."""
+        return self._test_table if split == "test" and self._spec["test_path"] else self._table
+
     def with_columns(self, name: str) -> Labelled:
         """A split, with the table that its rows or its images are listed in, if there is one."""
         split = self.data.splits[name]
         if self._spec.get("kind") == "table":
-            is_apart = name == "test" and self._spec["test_path"]
-            return Labelled(split, self._test_table if is_apart else self._table)
+            return Labelled(split, self.table(name))
         for sheet in self._sheets:
             if (rows := sheet.rows_of(split.ids)) is not None:
                 return Labelled(split, sheet.table, rows)
@@ -130,23 +141,51 @@ class HeldOut:
     def _test_table(self) -> Table:
         return self._read("test_path")
 
-    def _inherited(self, keys: PredictionKeys, weighted: bool) -> PredictionKeys:
-        """``keys``, with the run's own columns for the roles that they leave open."""
-        own = self._built_in
-        named: dict[str, Any] = {role: getattr(keys, role) or own.get(role) for role in _INHERITED}
-        named["target"] = named["target"] or self.fitted.saved.get("target")
-        named["weight"] = named["weight"] if weighted else None
-        return replace(keys, **named)
+    def target(self, keys: PredictionKeys) -> str | None:
+        return keys.target or self.fitted.saved.get("target") or self._built_in.get("target")
+
+    def _inherits(self, role: str, own: Any, table: Table) -> Any:
+        """The run's own column for a role. New rows may lack its groups, and nothing else."""
+        if not own or (role, own) == ("time", ORDER):
+            return own or None
+        lacking = [name for name in np.atleast_1d(own).tolist() if table.match(name) is None]
+        if not lacking:
+            return own
+        problem = f"{table.path} lacks the run's {role} column {lacking[0]!r}"
+        if role != "group":
+            way_out = ", or set weighted=false" if role == "weight" else ""
+            raise InputError(f"{problem}. Name another with {role}={way_out}.")
+        log.warning("%s, so its rows have no groups. Name another with group=.", problem)
+        return None
+
+    def _described(self, labelled: Labelled, keys: PredictionKeys, weighted: bool) -> Labelled:
+        """With the columns that ``keys`` name, and the run's own for the roles that they leave."""
+        keys, classes = keys if weighted else replace(keys, weight=None), self.fitted.task.classes
+        roles = [role for role in _INHERITED if weighted or role != "weight"]
+        own = {role: self._built_in.get(role) for role in roles}
+        if (table := labelled.table) is not None:
+            if self.fitted.images is not None:  # the word class may stand for their target
+                target = keys.target or "target"
+                own["group"] = group_columns(table, own["group"], target)
+                keys = replace(keys, group=group_columns(table, keys.group, target))
+            named = {r: getattr(keys, r) or self._inherits(r, own[r], table) for r in own}
+            return labelled.described(replace(keys, **named))
+        if classes and (keys.group or own["group"]) in ("class", ["class"]):
+            return labelled.by_class(classes).described(replace(keys, group=None))
+        return labelled.described(keys)
 
     def fresh(self, source: Any, keys: PredictionKeys, model: nn.Module, weighted: bool) -> Fresh:
         """Read new labelled examples with the run's own target, groups, clusters and times."""
-        keys = self._inherited(keys, weighted)
+        keys = replace(keys, target=self.target(keys))
         labelled = read_labelled(source, self.fitted, keys, float_type(model), self._built_in)
-        split = labelled.split
+        labelled = self._described(labelled, keys, weighted)
+        split, saved = labelled.split, self.run.splits().values()
         unearned = overlap("new", split, self._seen(), "used to fit or select the model")
         unearned = unearned or repeats_itself("new", split)
         count = candidates_on("test", [self.run])
-        return Fresh(labelled, unearned, count if count > 1 and self._has_test_rows(split) else 1)
+        count = count if count > 1 and self._may_hold_test_rows(split) else 1
+        needs_units = any(own.clusters is not None or own.times is not None for own in saved)
+        return Fresh(labelled, unearned, count, needs_units)
 
     def _seen(self) -> Fitted | None:
         """Format 1 saved no list, but its data may still be there."""
@@ -156,18 +195,30 @@ class HeldOut:
             return None
         return Fitted.joined([Fitted.of(s) for name, s in data.splits.items() if name != "test"])
 
-    def _has_test_rows(self, split: Split) -> bool:
-        """Whether new examples include those on which the run's models were looked at."""
-        if (record := self.run.dataset().splits.get("test")) is None:
-            return False
-        if record.inputs == split.inputs.digest():
-            return True
-        if (data := self.data_if_there) is None:
-            return self._has_test_targets(split)
-        test = data.splits["test"]
-        return is_copied(Fitted.of(test).examples, Fitted.of(split).examples, split)
+    def _may_hold_test_rows(self, split: Split) -> bool:
+        """Whether new examples may include those on which the run or a forerunner was looked at.
 
-    def _has_test_targets(self, split: Split) -> bool:
-        """Without the run's data, a regression's saved targets can still give the rows away."""
+        Where that cannot be told, they may.
+        """
+        own, checked = self, set[tuple[str, str]]()
+        for _ in range(_LONGEST_LINE):
+            dataset = own.run.dataset()
+            if (test := dataset.splits.get("test")) and (test.identity, test.inputs) not in checked:
+                checked.add((test.identity, test.inputs))
+                if own._may_hold_own_test_rows(split):
+                    return True
+            if not dataset.inherited:
+                return False
+            init = own.run.config().get("init")
+            if not (init and RunFolder(Path(init)).has_dataset()):
+                break
+            own = HeldOut(RunFolder(Path(init)))
+        return True
+
+    def _may_hold_own_test_rows(self, split: Split) -> bool:
+        if (data := self.data_if_there) is not None:
+            test = data.splits["test"]
+            return is_copied(Fitted.of(test).examples, Fitted.of(split).examples, split)
+        # Without the run's data, only a regression's saved targets can clear the examples.
         saved = self.run.splits()["test"].targets
-        return saved is not None and np.isin(saved, split.targets.numpy()).mean() > 0.5
+        return saved is None or bool(np.isin(saved, split.targets.numpy()).any())

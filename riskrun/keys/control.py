@@ -21,6 +21,11 @@ class DecisionKeys(Options):
         None, "by true class, the cost of each predicted one, as in 'costs=[[0,1],[5,0]]'"
     )
 
+    def __post_init__(self) -> None:
+        if isinstance(self.positive, bool):  # as a frame's targets may be
+            self.positive = str(self.positive)
+        super().__post_init__()
+
 
 @dataclass(kw_only=True)
 class ControlKeys(DecisionKeys):

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -55,11 +55,13 @@ class Rule(ABC):
     """Thresholds run from ``cautious`` to ``boldest``, and none is negative.
 
     ``positive`` numbers the positive class. The rules for values have an ``error_model``.
+    ``groups`` has each column's values within which the limit was certified.
     """
 
     threshold: Any = math.nan
     positive: int = 1
     error_model: ErrorModel | None = None
+    groups: dict[str, list[str]] = field(default_factory=dict)
 
     cautious: ClassVar[float]
     boldest: ClassVar[float]
@@ -141,14 +143,22 @@ class Set(Rule):
     def losses(self, evidence: np.ndarray, threshold: float) -> np.ndarray:
         return (evidence[:, 0] < threshold).astype(np.float64)
 
+    @staticmethod
+    def kept(chances: np.ndarray, threshold: Any) -> np.ndarray:
+        """An output beyond the classes has no threshold of its own, and is then left out."""
+        if np.ndim(threshold):
+            spare = chances.shape[1] - len(threshold)
+            threshold = np.append(threshold, [math.inf] * spare)
+        return chances >= threshold
+
     def price(self, outputs: Outputs, threshold: Any) -> np.ndarray:
-        return (outputs["chances"] >= np.asarray(threshold)).sum(1)
+        return self.kept(outputs["chances"], threshold).sum(1)
 
     def columns(self, outputs: Outputs, classes: np.ndarray) -> dict[str, np.ndarray]:
         """The likeliest class comes first."""
         chances = outputs["chances"]
         sets = np.empty(len(chances), dtype=object)
-        for row, is_kept in enumerate(chances >= np.asarray(self.threshold)):
+        for row, is_kept in enumerate(self.kept(chances, self.threshold)):
             order = np.argsort(-chances[row, is_kept], kind="stable")
             sets[row] = classes[is_kept][order].tolist()
         return {"set": sets}
@@ -242,8 +252,9 @@ class RuleStage(OutputStage):
         "delta",
         "positive",
         "costs",
+        "loss_bound",
+        "clip",
     )
-    described_by += ("loss_bound", "clip")
 
     def __init__(self, task: Task, rule: Rule | None = None) -> None:
         super().__init__()
@@ -269,8 +280,10 @@ class RuleStage(OutputStage):
             "threshold": np.asarray(rule.threshold).tolist(),
             "positive": rule.positive,
             "error_model": rule.error_model and rule.error_model.plain(),
+            "groups": rule.groups,
         }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         error_model = state["error_model"] and ErrorModel.restore(state["error_model"])
-        self.rule = RULES[state["kind"]](state["threshold"], state["positive"], error_model)
+        kind = RULES[state["kind"]]
+        self.rule = kind(state["threshold"], state["positive"], error_model, state["groups"])

@@ -9,19 +9,17 @@ from riskrun.reports.text_tables import TextTable, number_format
 
 
 def answers(change: Change, models: int) -> list[str]:
-    """A sentence for each rule, and then for each model."""
+    """A sentence for each model, and last for each rule."""
     sentences = []
     for name, rows in change.risks.groupby("model", sort=False):
         found = {word: list(rows.loc[rows["verdict"] == word, "risk"]) for word in (HIGHER, LOWER)}
         parts = [f"{word} in {listing(risks, 6)}" for word, risks in found.items() if risks]
-        text = (
-            f"the risk is {', and '.join(parts)}" if parts else "no risk is shown to have changed"
-        )
+        text = "no risk is shown to have changed"
+        text = f"the risk is {', and '.join(parts)}" if parts else text
         sentences.append(f"{name}: {text}.")
-    more = (
-        [f"change.csv has {len(sentences) - models:,} more models."] if sentences[models:] else []
-    )
-    return [*change.about_rules[:models], *sentences[:models], *more]
+    if more := len(sentences[models:]):
+        sentences[models:] = [f"change.csv has {more:,} more models."]
+    return [*sentences, *change.about_rules[:models]]
 
 
 def change_table(change: Change, most: int) -> TextTable:
@@ -31,9 +29,6 @@ def change_table(change: Change, most: int) -> TextTable:
         ends = f"[{write(lower)}, {write(upper)}]" if np.isfinite([lower, upper]).any() else "none"
         rows.append([model, risk, write(before), write(after), ends, verdict])
     header = ["model", "risk", "before", "after", "interval of the change", "verdict"]
-    cut = (
-        f"change.csv has {len(change.risks) - most:,} more rows. "
-        if change.risks[most:].size
-        else ""
-    )
+    more = len(change.risks[most:])
+    cut = f"change.csv has {more:,} more rows. " if more else ""
     return TextTable("The change in each risk", header, rows, notes=[cut + change.statement])

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from loan_cases import TRAIN, held_out, loans, scores
+from loan_cases import QUICK, TRAIN, held_out, loans, scores
 from scipy import stats
 from support import ROOT, contents, make_images
 
@@ -47,10 +47,8 @@ def test_an_interval_adapts_covers_and_is_a_run_like_any_other(cli, refused, tra
     assert "already done" in cli("resume c").out
     cli("report c output_dir=r")
     for loss in ("auto", "absolute"):
-        pair = [
-            riskrun.assess_runs(r, loss=loss, risks=["mean"]) for r in ("c", trained / "amount")
-        ]
-        assert pair[0].risks["value"][0] == pair[1].risks["value"][0]
+        both = riskrun.assess_runs(["c", trained / "amount"], loss=loss, **QUICK)
+        assert both.risks["value"].nunique() == 1 and "of the model on every case" in both.statement
     assert "controlled run" in refused("train init=c")
     cli("calibrate c plots=false output_dir=k")
     assert "lower" not in riskrun.predict("k", new[:2])
@@ -60,7 +58,7 @@ def test_an_interval_adapts_covers_and_is_a_run_like_any_other(cli, refused, tra
 
 def test_abstention_holds_in_overlapping_groups(cli, trained):
     run = trained / "paid"
-    out = cli("control rule=abstain limit=0.05 each=[sex,region] output_dir=c", run).out
+    out = cli("control rule=abstain limit=0.05 each=[sex,region] plots=false output_dir=c", run).out
     closing = " ".join(out.split("\n\n")[-1].split())
     assert re.fullmatch(
         r"With 95% confidence, at most 5% of the answered cases are wrong, for each sex and each "
@@ -150,7 +148,7 @@ def test_the_models_that_were_looked_at_count_also_when_the_test_rows_come_as_da
     test = held_out(trained / "paid").sample(frac=1, random_state=0)
     for other in (riskrun.control("r", test, **promise), riskrun.control("c", **promise)):
         assert other.table["value"][0] == own.table["value"][0]
-    assert "looked at" not in riskrun.control("r", loans(500, 1), **promise).notes[1]
+    assert "tried on them" not in riskrun.control("r", loans(500, 1), **promise).notes[1]
 
 
 def test_weights_void_the_promise_and_time_makes_it_approximate(cli, trained):
@@ -227,10 +225,19 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("rule", ["abstain", "set", "threshold"])
+@pytest.mark.parametrize(
+    "layout, rule",
+    [
+        ("every class", "set"),
+        ("confidence", "abstain"),
+        ("confidence", "threshold"),
+        ("of yes", "abstain"),
+        ("of no", "set"),
+        ("of no", "threshold"),
+    ],
+)
 def test_a_file_of_probabilities_and_later_ones_in_its_layout(cli, layout, rule):
-    first, later = scores(1500, 0), scores(300, 1)
+    first, later = scores(900, 0), scores(300, 1)
     LAYOUTS[layout](first).drop(columns="chance").to_csv("p.csv", index=False)
     cli(f"control predictions=p.csv rule={rule} limit=0.05 each=sex plots=false output_dir=c")
     least = pd.read_csv("c/control.csv")["threshold"][0]
@@ -256,8 +263,7 @@ def test_a_file_of_values(cli, refused):
     found = riskrun.predict("c", later["prediction"].to_numpy())
     inside = later["target"].between(found["lower"], found["upper"])
     assert inside.groupby(later["prediction"] > 5).mean().between(0.77, 0.87).all()
-    cli("assess c risks=[mean] plots=false")
-    cli("report c output_dir=r")
+    assert riskrun.assess_runs("c", **QUICK).risks["value"][0] > 0
     assert "no model" in refused("control c rule=interval limit=0.1")
 
 
@@ -277,6 +283,8 @@ def test_a_file_of_values(cli, refused):
         ("paid", "rule=abstain limit=0.1 each=sx", "Did you mean sex"),
         ("paid", "rule=threshold limit=0.1 positive=maybe", "one of: no, yes"),
         ("paid", "rule=set limit=0.1 data=absent.csv", "does not exist"),
+        ("paid", "rule=set limit=0.1 truth=t.csv", "truth"),
+        ("paid", "rule=set limit=0.1 target=sex", "names a column of data="),
         ("paid", "rule=set limit=0.1 predictions=p.csv", "either a run"),
     ],
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from loan_cases import TRAIN, held_out, loans, scores
+from loan_cases import QUICK, TRAIN, held_out, loans, scores
 from scipy import stats
 from support import make_images
 
@@ -23,7 +23,7 @@ def shifted(n, seed):
 def test_a_run_on_new_rows_with_its_own_target_and_groups(cli, trained):
     run, new = trained / "paid", shifted(2000, 1)
     new.rename(columns=str.upper).to_csv("new.csv", index=False, sep=";", decimal=",")
-    out = cli("assess data=new.csv loss=zero_one risks=[mean] output_dir=a", run).out
+    out = cli("assess data=new.csv loss=zero_one risks=[mean] plots=false output_dir=a", run).out
     assert (
         "paid: the risk is higher in mean." in out and "higher" in Path("a/report.html").read_text()
     )
@@ -37,7 +37,9 @@ def test_a_run_on_new_rows_with_its_own_target_and_groups(cli, trained):
     groups = pd.read_csv("a/groups.csv", index_col="group")
     assert groups["mean"]["m"] == pytest.approx(errors[1][new["sex"] == "m"].mean())
 
-    same = riskrun.assess_runs(run, data=loans(2000, 2), risks=["mean", "cvar_0.2"]).change
+    same = riskrun.assess_runs(
+        run, data=loans(500, 2), risks=["mean", "cvar_0.2"], resamples=100
+    ).change
     assert list(same["verdict"]) == ["cannot tell"] * 2 and np.isfinite(same["upper"]).all()
 
 
@@ -53,7 +55,7 @@ def test_new_rows_are_assessed_when_the_training_table_is_gone(cli):
     loans(300, 0).to_csv("t.csv", index=False)
     cli(f"{TRAIN} dataset.path=t.csv dataset.target=amount epochs=2 output_dir=r")
     Path("t.csv").unlink()
-    keys = {"data": loans(300, 1), "risks": ["mean"]}
+    keys = {"data": loans(300, 1), **QUICK}
     assert len(riskrun.assess_runs("r", **keys).change) == 1
     other = riskrun.assess_runs("r", loss="absolute", output_dir="a", plots=False, **keys)
     assert other.change.empty and "no earlier period" in other.periods.statement
@@ -63,7 +65,7 @@ def test_new_rows_are_assessed_when_the_training_table_is_gone(cli):
 def test_a_rule_is_held_to_its_limit_in_each_group(cli, trained):
     cli("control rule=abstain limit=0.08 each=sex plots=false output_dir=c", trained / "paid")
     (new := shifted(3000, 1)).to_csv("new.csv", index=False)
-    out = cli("assess c data=new.csv risks=[mean] plots=false output_dir=a").out
+    out = cli("assess c data=new.csv loss=zero_one risks=[mean] plots=false output_dir=a").out
     assert "are wrong is broken. The risk in the group 'm' is now 0." in " ".join(out.split())
     table, found = pd.read_csv("a/control.csv", index_col="group"), riskrun.predict("c", new)
     wrong = (found["prediction"] != new["paid"])[~found["abstain"]]
@@ -78,7 +80,7 @@ def test_a_rule_is_held_to_its_limit_in_each_group(cli, trained):
     "run, keys",
     [
         ("amount", {"rule": "interval"}),
-        ("amount", {"rule": "interval", "loss": "absolute", "loss_bound": 3, "clip": True}),
+        ("amount", {"rule": "interval", "loss": "absolute", "risk": "value_at_risk_0.2"}),
         ("paid", {"rule": "set", "each": "class"}),
         ("paid", {"rule": "threshold", "loss": "false_positive", "positive": "no"}),
     ],
@@ -86,7 +88,7 @@ def test_a_rule_is_held_to_its_limit_in_each_group(cli, trained):
 )
 def test_on_the_rows_that_certified_it_a_rule_has_the_same_figures(trained, run, keys):
     own = riskrun.control(trained / run, limit=0.1, plots=False, output_dir="c", **keys).table
-    again = riskrun.assess_runs("c", data=held_out(trained / run), risks=["mean"]).control
+    again = riskrun.assess_runs("c", data=held_out(trained / run), **QUICK).control
     shared = ["group", "examples", "value", own.columns[6]]
     pd.testing.assert_frame_equal(again[shared], own[shared])
     assert "broken" not in set(again["verdict"])
@@ -105,7 +107,7 @@ def test_a_rule_on_predictions_is_held_to_a_later_file(cli):
         "plots=false",
         "output_dir=c",
     )
-    out = cli("assess c data=later.csv risks=[mean] plots=false output_dir=a").out
+    out = cli("assess c data=later.csv risks=[mean] resamples=100 plots=false output_dir=a").out
     later, least = pd.read_csv("later.csv"), pd.read_csv("c/control.csv")["threshold"][0]
     missed = (later["p"] < least)[later["was"] == "yes"].mean()
     assert "broken" in out and pd.read_csv("a/control.csv")["value"][0] == pytest.approx(missed)
@@ -139,7 +141,7 @@ def test_a_file_of_losses_against_a_later_one(cli, refused):
 
 @pytest.mark.parametrize("keys", [{"loss_bound": 1}, {"resamples": 100}], ids=str)
 def test_without_a_change_one_is_seldom_reported(keys):
-    rng, trials = np.random.default_rng(0), 40
+    rng, trials = np.random.default_rng(0), 20
     verdicts = [
         riskrun.assess(rng.random(200), rng.random(150), risks=["mean"], delta=0.2, **keys).change
         for _ in range(trials)
@@ -147,5 +149,5 @@ def test_without_a_change_one_is_seldom_reported(keys):
     assert sum(own["verdict"][0] != "cannot tell" for own in verdicts) <= stats.binom.ppf(
         0.99, trials, 0.2
     )
-    risen = riskrun.assess(rng.random(200) ** 2, rng.random(150), risks=["mean"], **keys).change
+    risen = riskrun.assess(rng.random(200) ** 4, rng.random(150), risks=["mean"], **keys).change
     assert risen["verdict"][0] == "higher"

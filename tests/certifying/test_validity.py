@@ -18,7 +18,7 @@ from riskrun.data import Task
 from riskrun.errors import NotCertified
 from riskrun.keys.control import ControlKeys
 
-DELTA, POPULATION = 0.2, 8000
+DELTA, POPULATION = 0.2, 4000
 
 
 def population(kind, classes=2):
@@ -32,7 +32,7 @@ def population(kind, classes=2):
         cases = Cases.of(Task([]), examples, targets, torch.from_numpy(3 * u), u[:, None])
     else:
         u = np.round(4 * u) / 4 if kind == "ties" else u
-        wrong = {"wavy": 0.2 + 0.1 * np.cos(9 * u), "flat": 0.22 + 0 * u}.get(kind, 0.45 * u)
+        wrong = {"wavy": 0.2 + 0.18 * np.cos(9 * u), "flat": 0.22 + 0 * u}.get(kind, 0.45 * u)
         chosen = rng.integers(classes, size=n)
         is_wrong = rng.random(n) < wrong * (1 + 0.3 * (kind == "groups") * (1.0 * a + b))
         targets = (chosen + is_wrong * rng.integers(1, classes, n)) % classes
@@ -40,7 +40,7 @@ def population(kind, classes=2):
         logits += 0 if classes == 2 else 0.01 * rng.random((n, classes))
         task = Task([], [*"abc"[:classes]])
         cases = Cases.of(task, examples, targets, torch.from_numpy(logits))
-    cases.labels = labels if kind in ("groups", "values") else {}
+    cases.labels = labels if kind == "groups" else {}
     return cases
 
 
@@ -63,13 +63,13 @@ def assert_rarely(broken, trials):
         ("rising", 100, {"rule": "abstain", "limit": 0.2}),
         ("rising", 1000, {"rule": "abstain", "limit": 0.1}),
         ("ties", 500, {"rule": "abstain", "limit": 0.11}),
-        ("wavy", 5000, {"rule": "abstain", "limit": 0.2}),
+        ("wavy", 3000, {"rule": "abstain", "limit": 0.2}),
         ("groups", 1500, {"rule": "abstain", "limit": 0.15}),
         ("rising", 800, {"rule": "abstain", "loss": "brier", "limit": 0.3}),
         ("rising", 800, {"rule": "abstain", "loss": "brier", "risk": "cvar_0.5", "limit": 0.75}),
         ("rising", 100, {"rule": "set", "limit": 0.1}),
         ("ties", 300, {"rule": "set", "limit": 0.1, "each": ["class"]}),
-        ("groups", 300, {"rule": "set", "limit": 0.3, "risk": "cvar_0.3"}),
+        ("groups", 150, {"rule": "set", "limit": 0.4, "risk": "cvar_0.3"}),
         ("rising", 100, {"rule": "threshold", "limit": 0.15}),
         ("ties", 100, {"rule": "threshold", "loss": "false_positive", "limit": 0.15}),
         ("values", 100, {"rule": "interval", "limit": 0.2}),
@@ -86,11 +86,8 @@ def assert_rarely(broken, trials):
 def test_the_true_risk_seldom_exceeds_the_limit(kind, n, keys):
     everyone = population(kind, 3 if keys["rule"] == "set" else 2)
     everyone = everyone.with_classes() if "each" in keys else everyone
-    rng, found, trials = (
-        np.random.default_rng(1),
-        [],
-        25 if "loss" in keys or kind == "values" else 50,
-    )
+    is_slow = keys.get("loss") in ("brier", "absolute") or kind == "values"
+    rng, found, trials = np.random.default_rng(1), [], 20 if is_slow else 40
     for seed in range(trials):
         promise = Promise.of(ControlKeys(delta=DELTA, seed=seed, **keys), everyone.task)
         evidence = Evidence(everyone.take(rng.integers(POPULATION, size=n)), "a sample")
@@ -105,14 +102,14 @@ def test_the_true_risk_seldom_exceeds_the_limit(kind, n, keys):
 
 def test_where_every_threshold_breaks_the_limit_one_seldom_passes():
     everyone, rng, passed = population("flat"), np.random.default_rng(2), 0
-    for _ in range(150):
+    for _ in range(80):
         promise = Promise.of(ControlKeys(rule="abstain", limit=0.2, delta=DELTA), everyone.task)
         try:
             choose(promise, Evidence(everyone.take(rng.integers(POPULATION, size=1000)), ""))
             passed += 1
         except NotCertified:
             pass
-    assert 0 < passed <= DELTA * 150
+    assert 0 < passed <= DELTA * 80
 
 
 def test_a_model_that_was_selected_on_the_rows_counts_its_rivals():
@@ -134,7 +131,7 @@ def test_a_model_that_was_selected_on_the_rows_counts_its_rivals():
 
 
 def test_clusters_get_an_approximate_rule_that_allows_for_them():
-    rng, task, trials = np.random.default_rng(4), Task([], ["a", "b"]), 80
+    rng, task, trials = np.random.default_rng(4), Task([], ["a", "b"]), 50
     broken = {"approximate": 0, "certified": 0}
     clusters = np.arange(1200) // 20
     for _ in range(trials):

@@ -1,17 +1,18 @@
 """Any library's predictions on some examples, once they are checked, and their losses."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 
 from riskrun.assessment.loss_table import Column, Examples, LossTable
 from riskrun.assessment.scoring.answers import FLOOR, Classified
+from riskrun.assessment.scoring.labels import in_order
 from riskrun.data.columns.roles import read_groups
 from riskrun.data.reading.reader import Table
 from riskrun.data.task import Task
-from riskrun.training.decisions import DecisionLoss
+from riskrun.training.decisions import DECISION_LOSSES, DecisionLoss
 from riskrun.training.losses import Loss, LossFunction, resolve_loss
 
 AnyLoss = str | Loss | DecisionLoss | LossFunction
@@ -58,6 +59,12 @@ class Predictions:
         """A loss for each row. ``auto`` is ``zero_one`` where some class has no probability."""
         if is_auto(loss) and not all(answers.complete for answers in self.classified.values()):
             loss = "zero_one"
+        if self.classes and (isinstance(loss, DecisionLoss) or loss in DECISION_LOSSES):
+            # Costs and the positive class go by the sorted classes, whatever the outputs' order.
+            return replace(self, classes=in_order(np.array(self.classes)))._scored(loss)
+        return self._scored(loss)
+
+    def _scored(self, loss: AnyLoss) -> LossTable:
         resolved = resolve_loss(loss, self.task)
         columns = {name: self._column(name, resolved) for name in self.models}
         caveats = self._floored() if resolved.bound is None else []

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from riskrun.data.arrays import in_order
-from riskrun.data.columns.roles import read_clusters, read_groups, read_times, read_weights
+from riskrun.data.columns.roles import ORDER, read_clusters, read_groups, read_times, read_weights
 from riskrun.data.columns.table import Table
 from riskrun.data.encoding.targets import read_targets
 from riskrun.data.images.decoding import Preprocess, list_images, subfolders
@@ -17,7 +17,7 @@ from riskrun.data.images.pixels import StreamedImages
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.preprocessing.base import is_path
 from riskrun.data.reading.new_rows import read_new_rows
-from riskrun.data.sources.metadata import Sheet, group_columns, new_sheet
+from riskrun.data.sources.metadata import Sheet, new_sheet
 from riskrun.data.sources.own import as_split
 from riskrun.data.split import Split, TensorInputs
 from riskrun.data.task import Task
@@ -44,7 +44,7 @@ class Labelled:
     def described(self, keys: ExampleKeys) -> "Labelled":
         """With the weights, groups, clusters and times in the columns that ``keys`` name."""
         if self.table is None:
-            return self
+            return self._in_order(keys)
         table, rows, found = self.table, self.rows, dict[str, Any]()
         if keys.weight is not None:
             weights = read_weights(table, table.find(keys.weight, "weight"), rows)
@@ -56,6 +56,19 @@ class Labelled:
         if keys.time is not None:
             found["times"] = read_times(table, keys.time, rows=rows)[rows]
         return replace(self, split=replace(self.split, **found))
+
+    def _in_order(self, keys: ExampleKeys) -> "Labelled":
+        """Examples that come from no table have their order, and no columns."""
+        for role in ("weight", "group", "cluster", "time"):
+            if (name := getattr(keys, role)) and (role, name) != ("time", ORDER):
+                raise InputError(f"{role}={name} is not valid: these examples have no columns.")
+        if keys.time is None:
+            return self
+        return replace(self, split=replace(self.split, times=np.arange(1.0, len(self.split) + 1)))
+
+    def by_class(self, classes: list[str]) -> "Labelled":
+        groups = np.array(classes)[self.split.targets.numpy()]
+        return replace(self, split=replace(self.split, groups=groups))
 
 
 def _targets(table: Table, keys: PredictionKeys, task: Task) -> tuple[np.ndarray, ...]:
@@ -74,7 +87,7 @@ def _rows(source: Any, fitted: Preprocessor, keys: PredictionKeys) -> Labelled:
     targets, known = _targets(table, keys, fitted.task)
     inputs, ids = TensorInputs(fitted.encoder.encode(table)), np.arange(1, len(table) + 1)
     split = Split(inputs, torch.from_numpy(targets), ids, origin=inputs.digest())
-    return Labelled(split.take(known), table).described(keys)
+    return Labelled(split.take(known), table)
 
 
 def _listed_images(sheet: Sheet, fitted: Preprocessor, keys: PredictionKeys) -> Labelled:
@@ -84,8 +97,7 @@ def _listed_images(sheet: Sheet, fitted: Preprocessor, keys: PredictionKeys) -> 
     refs = [sheet.refs[row] for row in known]
     inputs, names = StreamedImages(refs=refs, preprocess=fitted.images), [r.name for r in refs]
     split = Split(inputs, torch.from_numpy(targets[known]), np.array(names), origin=inputs.digest())
-    keys = replace(keys, group=group_columns(sheet.table, keys.group, str(keys.target)))
-    return Labelled(split, sheet.table, known).described(keys)
+    return Labelled(split, sheet.table, known)
 
 
 def _images(root: Any, classes: list[str], preprocess: Preprocess) -> Split:
@@ -146,9 +158,5 @@ def read_labelled(
     if fitted.images is not None and (sheet := new_sheet(source, keys, spec)) is not None:
         return _listed_images(sheet, fitted, keys)
     if fitted.images is None:
-        split = _arrays(source, fitted, dtype)
-    else:
-        split = _images(source, fitted.task.classes or [], fitted.images)
-    if keys.group in ("class", ["class"]) and fitted.task.classes:
-        split.groups = np.array(fitted.task.classes)[split.targets.numpy()]
-    return Labelled(split)
+        return Labelled(_arrays(source, fitted, dtype))
+    return Labelled(_images(source, fitted.task.classes or [], fitted.images))
