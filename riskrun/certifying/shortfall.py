@@ -66,6 +66,11 @@ def _need(search: Search, group: Group, test: Test, limit: float) -> Need:
     return Need(math.inf, group, value)
 
 
+def _hardest(needs: list[Need]) -> tuple[float, float]:
+    """Where no number of rows would do, the lower risk is the more promising."""
+    return max(((need.factor, need.value) for need in needs), default=(0, 0))
+
+
 def _needs(search: Search, limit: float) -> list[Need]:
     """The groups that fail at the most promising start, the neediest first."""
     options = [
@@ -76,7 +81,7 @@ def _needs(search: Search, limit: float) -> list[Need]:
         ]
         for test in search.starts(limit)
     ]
-    return min(options, key=lambda needs: max((need.factor for need in needs), default=0))
+    return min(options, key=_hardest)
 
 
 def _advice(need: Need, limit: float, total: int) -> str:

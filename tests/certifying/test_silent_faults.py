@@ -156,3 +156,12 @@ def test_rows_that_tie_at_the_threshold_stay_covered_when_their_logits_are_round
     inputs, targets = torch.tensor([[0.0, 3.0]]).repeat(200, 1), torch.arange(200) % 2
     result = riskrun.control(torch.nn.Identity(), (inputs, targets), **SETS)
     assert result.predict(torch.tensor([[0.0, 3.00001]]))["set"][0] == ["1", "0"]
+
+
+def test_a_hopeless_limit_is_set_against_the_best_rule_and_not_the_first():
+    confidence = np.linspace(0.51, 0.99, 1000)
+    is_wrong = (confidence > 0.8) | (np.arange(1000) % 5 == 0)
+    frame = pd.DataFrame({"target": np.resize(["a", "b", "c"], 1000), "confidence": confidence})
+    frame["prediction"] = np.where(is_wrong, np.roll(frame["target"], 1), frame["target"])
+    with pytest.raises(NotCertified, match=r"most promising rule, the risk is 0\.[56]"):
+        riskrun.control(predictions=frame, rule="abstain", limit=0.2)
