@@ -7,6 +7,7 @@ from torch import nn
 
 from riskrun.api.paths import AnyPath
 from riskrun.config import parts
+from riskrun.config.backbones import load_backbone, origin_of, with_backbone
 from riskrun.config.defaults import dataset_defaults
 from riskrun.config.run import inherited
 from riskrun.config.unused import without_unused
@@ -18,6 +19,7 @@ from riskrun.jobs.results import TrainResult
 from riskrun.jobs.run import Job
 from riskrun.keys.training import Settings
 from riskrun.models import Architecture
+from riskrun.models.pipeline import Pipeline
 from riskrun.options import takes
 from riskrun.progress import log
 from riskrun.risks import Risk
@@ -77,14 +79,20 @@ def train(
     settings = without_unused(
         Settings.build({**keys, "select": select}), described.get("model", {})
     )
+    settings = with_backbone(settings, described.get("model", {}))
     fitted = inherited(settings, RunFolder(path) if resume and path else None)
     if isinstance(data, Source):
         wanted = model.preprocess() if isinstance(model, Architecture) else None
+        if settings.backbone is not None and fitted is None:
+            wanted = origin_of(settings.backbone).preprocess()
         data = data.load_for(fitted) if fitted else data.load(wanted)
     loaded = as_data(data, model, val=val, test=test)
     loaded = fitted.adopt(loaded) if fitted else loaded
+    backbone = load_backbone(settings.backbone, loaded.task)
     if isinstance(model, Architecture):
-        model = parts.make_model(model, loaded.task, settings.seed, saved=fitted is not None)
+        model = parts.make_model(model, loaded.task, settings.seed, fitted is not None, backbone)
+    elif backbone is not None:
+        model = Pipeline(model, features=backbone)
     job = Job(model, loaded, objective, loss, risks, settings, {**described, **(description or {})})
     with returned_home(model):
         return warned(job.run(path, resume))

@@ -167,6 +167,9 @@ def _starting_point(overrides: Overrides, config_name: str) -> tuple[list[str], 
         kinds = {part: spec.get("kind", "custom") for part, spec in earlier.items()}
         overrides = {**kinds, **overrides}
         earlier["import_paths"] = saved.get("import_paths", [])
+    has_model = config_name != "config" or {"experiment", "model._target_"} & set(overrides)
+    if overrides.get("backbone") not in (None, "null") and not has_model:
+        overrides = {"model": "linear", **overrides}  # a dataset's own default is no head
     return training_words(overrides), earlier
 
 
@@ -211,7 +214,7 @@ def _grid(
         key: {value: parse(key, str(value)).value() for value in values}
         for key, values in choices.items()
         if len(values) > 1
-        and key != "init"
+        and key not in ("init", "backbone")
         and not key.startswith("hydra")
         and not any(chooses_file(key, value) or str(value).startswith("{") for value in values)
     }

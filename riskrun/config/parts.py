@@ -18,6 +18,7 @@ from riskrun.data.sources.own import OwnSource, own_randomness
 from riskrun.errors import InputError, suggest
 from riskrun.keys.training import Parts
 from riskrun.models import ARCHITECTURES
+from riskrun.models.backbones.frozen import Backbone, head_task
 from riskrun.models.pipeline import Pipeline
 from riskrun.options import Options
 from riskrun.training import losses
@@ -94,11 +95,16 @@ def _check_size(parameters: float) -> None:
         )
 
 
-def make_model(spec: Any, task: Task, seed: int, saved: bool = False) -> nn.Module:
+def make_model(
+    spec: Any, task: Task, seed: int, saved: bool = False, backbone: Backbone | None = None
+) -> nn.Module:
     """A model initialised by ``seed``, from its configuration or from an ``Architecture``.
 
-    With ``saved``, no pretrained weights are fetched.
+    With ``saved``, no pretrained weights are fetched. With a ``backbone``, the model is its head.
     """
+    if backbone is not None:
+        rest = Pipeline.of(make_model(spec, head_task(task, [backbone.width]), seed, saved))
+        return Pipeline(rest.head, rest.outputs, backbone)
     if isinstance(spec, Mapping) and (stages := stages_of(spec)):
         head = make_model(head_of(spec), task, seed, saved)
         return Pipeline(head, [stage(task) for stage in stages])

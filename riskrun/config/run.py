@@ -9,6 +9,7 @@ from torch import nn
 
 from riskrun import risks
 from riskrun.config import parts, targets
+from riskrun.config.backbones import load_backbone, origin_of, with_backbone
 from riskrun.config.objectives import (
     describe_risk,
     find_risk,
@@ -20,7 +21,7 @@ from riskrun.config.parts import PARTS, as_spec, keys_of, options_of
 from riskrun.config.stages import STAGES, head_of, stages_of
 from riskrun.config.unused import without_unused
 from riskrun.data import Data, Task
-from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.preprocessing import Preprocessor, Wanted
 from riskrun.data.sources.own import OwnSource
 from riskrun.errors import InputError
 from riskrun.keys.training import Settings, Shortcuts
@@ -63,6 +64,7 @@ class RunConfig:
         targets.add_import_paths(self.import_paths)
         self.parts = {part: _checked(part, values.get(part)) for part in PARTS[:2]}
         self.settings = without_unused(self.settings, self.parts["model"])
+        self.settings = with_backbone(self.settings, self.parts["model"])
         objective = _fold_shortcuts(values, _checked("objective", values.get("objective")))
         self.objective = make_risk(objective, "objective")
         self.parts["objective"] = (
@@ -97,6 +99,8 @@ class RunConfig:
         dataset, model = self.parts["dataset"], head_of(self.parts["model"])
         wanted = None if "_target_" in model else options_of("model", model).preprocess()
         fitted, cache = inherited(self.settings, run), {} if cache is None else cache
+        if self.settings.backbone is not None and fitted is None:
+            wanted = self._backbone_inputs(run)
         if (key := json.dumps([dataset, repr(fitted or wanted)])) not in cache:
             cache.clear()
             if "_target_" in dataset:
@@ -107,6 +111,12 @@ class RunConfig:
                 cache[key] = source.load_for(fitted) if fitted else source.load(wanted)
         return cache[key]
 
+    def _backbone_inputs(self, run: RunFolder | None) -> Wanted:
+        """Once a run has begun, its images are prepared as it recorded."""
+        if run and run.has_dataset():
+            return run.dataset().preprocessor.images
+        return origin_of(str(self.settings.backbone)).preprocess()
+
     def deciding(self, data: Data) -> Data:
         """``data`` under this run's own way to choose a class, whatever run it starts from."""
         costs = self.parts["model"].get("costs") if stages_of(self.parts["model"]) else None
@@ -114,7 +124,8 @@ class RunConfig:
 
     def make_model(self, task: Task, saved: bool = False) -> nn.Module:
         saved = saved or self.settings.init is not None
-        return parts.make_model(self.parts["model"], task, self.settings.seed, saved)
+        backbone = load_backbone(self.settings.backbone, task)
+        return parts.make_model(self.parts["model"], task, self.settings.seed, saved, backbone)
 
 
 def _checked(part: str, value: Any) -> dict[str, Any]:

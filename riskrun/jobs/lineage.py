@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from riskrun.assessment.candidates import candidates_on
+from riskrun.config.backbones import backbone_run
 from riskrun.data.hashing import combine
 from riskrun.data.overlap import is_copied
 from riskrun.data.preprocessing import Preprocessor
@@ -15,6 +16,14 @@ from riskrun.runs.fitted import Fitted
 from riskrun.runs.records import DatasetRecord
 
 _USED = "used by the run that this one started from"
+_USED_BY_BACKBONE = "used by the run that is this one's backbone"
+
+
+def forerunner(config: dict[str, Any]) -> RunFolder | None:
+    """The run that this one builds on. One that is named by ``init`` has the same backbone."""
+    if config.get("init") is not None:
+        return RunFolder(Path(config["init"]))
+    return backbone_run(config.get("backbone"))
 
 
 def _same_rows(held: Fitted, seen: Fitted) -> bool:
@@ -47,25 +56,32 @@ def overlap(name: str, split: Split, seen: Fitted | None, how: str = _USED) -> s
     )
 
 
+def seen_by_backbone(data: Data, config: dict[str, Any]) -> str | None:
+    """Why the training examples' features are not those of new examples, if they are not."""
+    if (run := backbone_run(config["backbone"])) is None:
+        return None
+    return overlap("training", data.splits["train"], Fitted.read(run), _USED_BY_BACKBONE)
+
+
 def dataset_record(
     preprocessor: Preprocessor, data: Data, config: dict[str, Any], begun: RunFolder | None
 ) -> DatasetRecord:
     """``begun`` is the run's own folder, if it may have been here before."""
     splits = data.records()
-    if config["init"] is None:
+    if (earlier := forerunner(config)) is None:
         return DatasetRecord(preprocessor, splits)
     if begun is not None and begun.has_dataset():  # the run that it started from may be gone
         saved = begun.dataset()
         for name in splits.keys() & saved.splits.keys():
             splits[name].unearned = saved.splits[name].unearned
         return DatasetRecord(preprocessor, splits, saved.inherited)
-    earlier = open_run(Path(config["init"]))
+    earlier, how = open_run(earlier.path), _USED if config["init"] else _USED_BY_BACKBONE
     test, seen = earlier.dataset().splits.get("test"), Fitted.read(earlier)
     for name, record in splits.items():
         if test is not None and (test.identity, test.inputs) == (record.identity, record.inputs):
             record.unearned = record.unearned or test.unearned
         elif name != "train":
-            record.unearned = overlap(name, data.splits[name], seen) or record.unearned
+            record.unearned = overlap(name, data.splits[name], seen, how) or record.unearned
     return DatasetRecord(preprocessor, splits, candidates_on("test", [earlier]))
 
 
@@ -74,8 +90,8 @@ def remember(folder: RunFolder, data: Data, config: dict[str, Any]) -> None:
     if Fitted.read(folder) is not None:
         return
     parts = [Fitted.of(split) for name, split in data.splits.items() if name != "test"]
-    if config["init"] is not None:
-        if (inherited := Fitted.read(RunFolder(Path(config["init"])))) is None:
+    if (earlier := forerunner(config)) is not None:
+        if (inherited := Fitted.read(earlier)) is None:
             return  # a list that is not complete would clear examples that were trained on
         parts.append(inherited)
     Fitted.joined(parts).write(folder)

@@ -17,11 +17,13 @@ from riskrun.config.run import DataCache, RunConfig
 from riskrun.data.preprocessing import restore_preprocessor
 from riskrun.data.split import FITTED, Data, fingerprint
 from riskrun.errors import InputError, RunFailed
-from riskrun.jobs.lineage import dataset_record, remember
+from riskrun.jobs.lineage import dataset_record, forerunner, remember, seen_by_backbone
 from riskrun.jobs.results import TrainResult, conclude
 from riskrun.jobs.sameness import (
+    backbone_facts,
     check_against_folder,
     check_own_data,
+    check_same_backbone,
     check_same_data,
     labels_digest,
 )
@@ -89,8 +91,8 @@ class Job:
                 )
         return evaluated, selected
 
-    def prepare(self) -> Trainer:
-        """A trainer, if all the parts fit together."""
+    def prepare(self, trial: bool = False) -> Trainer:
+        """A trainer, if all the parts fit together. That of a ``trial`` is not for use."""
         (objective,), task = risk_library.resolve(self.objective), self.data.task
         evaluated, selected = self._evaluated(objective)
         settings = replace(self.settings, select=selected.name) if selected else self.settings
@@ -101,7 +103,7 @@ class Job:
             risk_library.require_groups(evaluated, split.groups)
         with runner.session():
             problem = Problem(runner, splits, objective, settings, World.current())
-            solver = choose_solver(on_features(problem))
+            solver = choose_solver(on_features(problem, trial))
         return Trainer(solver, evaluated)
 
     def start_from_init(self) -> None:
@@ -127,13 +129,17 @@ class Job:
         earlier = RunFolder(path) if resume and path is not None else None
         if not (earlier and earlier.has_checkpoint()):
             self.start_from_init()
+        else:
+            check_same_backbone(self.model, earlier)
         trainer, data = self.prepare(), self.data
         config = self._config(trainer)
         preprocessor = restore_preprocessor(data.task, data.preprocessing)
         record = dataset_record(preprocessor, data, config, earlier)
         test = record.splits.get("test")
-        if self.settings.init and test and test.unearned not in (None, data.dependent.get("test")):
+        if forerunner(config) and test and test.unearned not in (None, data.dependent.get("test")):
             log.warning("The test figures may be too good, because %s.", test.unearned)
+        if trainer.solver.facts().get("out_of_fold") and (seen := seen_by_backbone(data, config)):
+            log.warning("The out-of-fold figures may be too good, because %s.", seen)
         record.splits[trainer.solver.fits_on].unearned = FITTED
         identity = Identity(fixed_settings(config), fingerprint(record.splits), labels_digest(data))
         folder = RunFolder(path) if path is not None and trainer.world.leads else None
@@ -212,4 +218,5 @@ def _begin(folder: RunFolder, trainer: Trainer, config: dict[str, Any]) -> None:
         gpu=torch.cuda.get_device_name(runner.device) if on_cuda else None,
         threads=torch.get_num_threads(),
         workers=trainer.world.size,
+        **backbone_facts(trainer.whole.model),
     )

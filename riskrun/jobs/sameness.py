@@ -1,10 +1,15 @@
 """Whether data is what a run, or a sweep, began with."""
 
+from typing import Any
+
 import numpy as np
+from torch import nn
 
 from riskrun.data.sources.own import items_digest
 from riskrun.data.split import Data, digest, fingerprint
 from riskrun.errors import InputError
+from riskrun.models.backbones.frozen import Backbone
+from riskrun.models.pipeline import Pipeline
 from riskrun.runs import RunFolder
 from riskrun.runs.records import Identity
 
@@ -51,6 +56,22 @@ def changed_data(what: str) -> InputError:
 def check_same_data(saved: Identity, current: Identity) -> None:
     if saved.data != current.data or not agrees(saved.labels, current.labels):
         raise changed_data("run")
+
+
+def backbone_facts(model: nn.Module) -> dict[str, Any]:
+    """What ``run.json`` says of a model's backbone, if it has one."""
+    features = Pipeline.of(model).features
+    return {"backbone": features.get_extra_state()} if isinstance(features, Backbone) else {}
+
+
+def check_same_backbone(model: nn.Module, run: RunFolder) -> None:
+    """A backbone may move between two sittings, but its weights must stay."""
+    features, saved = Pipeline.of(model).features, run.record().get("backbone")
+    if isinstance(features, Backbone) and saved:
+        features.set_extra_state(saved)
+    elif isinstance(features, Backbone) or saved:
+        began = f"with backbone={saved['name']}" if saved else "without a backbone"
+        raise InputError(f"Cannot resume: the run began {began}. Keep that, or start a new run.")
 
 
 def _has_other_examples(run: RunFolder, data: Data) -> bool:

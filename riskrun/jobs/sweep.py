@@ -54,7 +54,7 @@ def check_jobs(jobs: Mapping[str, RunConfig], cache: DataCache, runs_here: bool)
                 with silenced():
                     job = replace(Job.of(config, cache), settings=settings)
                     job.start_from_init()
-                    job.prepare()
+                    job.prepare(trial=True)
         except InputError as error:
             raise type(error)(f"{error}\nThis is in job {name}. No job was started.") from error
     return found

@@ -1,11 +1,13 @@
 """The keys of a training run, apart from those inside its dataset, model and loss."""
 
 import math
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from riskrun.errors import InputError
+from riskrun.files import full_path
 from riskrun.keys.common import Hardware
 from riskrun.options import (
     Count,
@@ -56,6 +58,12 @@ class Settings(Hardware):
     init: Path | None = key(
         None, "a run whose weights and preprocessing to start from", resumable=True
     )
+    backbone: str | None = key(
+        None,
+        "a frozen network for images, by its name, folder or run; model is then its head",
+        literal=True,
+        resumable=True,
+    )
     epochs: Natural | Literal["auto"] = key(100, "a number, or auto: about 10,000 steps")
     batch_size: Count | Literal["full"] = key(256, "a number, or full")
     lr: Positive = key(0.05, "the learning rate")
@@ -86,7 +94,11 @@ class Settings(Hardware):
     plots: bool = key(True, "draw the plots", resumable=True)
 
     def __post_init__(self) -> None:
+        if isinstance(self.backbone, os.PathLike):
+            self.backbone = str(full_path(self.backbone))
         super().__post_init__()
+        if self.backbone == "":
+            raise InputError("backbone is empty. Name a network, or leave the key out.")
         if self.schedule == "theory" and self.beta is None:
             raise InputError("schedule=theory needs beta, the risk's smoothness, as in beta=10.")
         if self.schedule == "theory" and self.optimizer != "sgd":

@@ -77,6 +77,15 @@ def _replace_head(model: nn.Module, outputs: int) -> None:
         model.set_submodule(name, nn.Conv2d(old.in_channels, outputs, 1))
 
 
+def timm_preprocess(own: dict[str, Any]) -> Preprocess:
+    """What a timm model's ``pretrained_cfg`` asks for."""
+    crop, fit = own["input_size"][-1], own["crop_mode"]
+    resize = math.floor(crop / own["crop_pct"])
+    if fit not in ("squash", "border"):
+        fit = "pad" if resize < crop else "center"
+    return Preprocess(resize, crop, own["interpolation"], [*own["mean"]], [*own["std"]], fit=fit)
+
+
 @dataclass(kw_only=True)
 class Zoo(ZooKeys, Architecture):
     """``name`` may pick torchvision's weights, as in ``resnet50:IMAGENET1K_V1``.
@@ -126,13 +135,7 @@ class Zoo(ZooKeys, Architecture):
     def preprocess(self) -> Preprocess:
         if self._is_timm:
             timm, name = self._timm()
-            own = timm.models.get_pretrained_cfg(name)
-            crop = own.input_size[-1]
-            resize = math.floor(crop / own.crop_pct)
-            fit: Any = own.crop_mode
-            if fit not in ("squash", "border"):
-                fit = "pad" if resize < crop else "center"
-            return Preprocess(resize, crop, own.interpolation, [*own.mean], [*own.std], fit=fit)
+            return timm_preprocess(vars(timm.models.get_pretrained_cfg(name)))
         own = self._published().transforms()
         sizes = own.resize_size[0], own.crop_size[0]
         return Preprocess(*sizes, own.interpolation.value, list(own.mean), list(own.std))

@@ -5,6 +5,7 @@ from pathlib import Path
 from torch import nn
 
 from riskrun.config import targets
+from riskrun.config.backbones import load_backbone
 from riskrun.config.parts import make_model
 from riskrun.config.stages import stages_of
 from riskrun.errors import InputError, last_line
@@ -34,10 +35,14 @@ def load_rule(run: RunFolder) -> RuleStage:
 def load_model(run: RunFolder, which: Which, model: nn.Module | None = None) -> nn.Module:
     """A run's trained model. Its head is ``model``, or else is made from its configuration."""
     config, task = run.config(), run.dataset().preprocessor.task
+    has_features = model is not None and Pipeline.of(model).features is not None
+    backbone = None if has_features else load_backbone(config.get("backbone"), task)
     if model is None:
         targets.add_import_paths([*config.get("import_paths", []), str(Path.cwd())])
-        model = make_model(config["model"], task, 0, saved=True)
+        model = make_model(config["model"], task, 0, saved=True, backbone=backbone)
     else:
+        if backbone is not None:
+            model = Pipeline(model, features=backbone)
         for stage in stages_of(config["model"])[len(Pipeline.of(model).outputs) :]:
             model = Pipeline.of(model).then(stage(task))
     load_stages(run, which, Pipeline.of(model))

@@ -1,0 +1,110 @@
+"""What ``backbone=`` names: a published network, a local one, or a run's own."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from riskrun.config import targets
+from riskrun.config.parts import FROM_PYTHON, make_model
+from riskrun.config.stages import head_of, stages_of
+from riskrun.data.preprocessing import Wanted
+from riskrun.data.split import Task
+from riskrun.errors import InputError, MissingData, last_line
+from riskrun.files import full_path
+from riskrun.keys.training import Settings
+from riskrun.models.backbones.classifiers import TimmFolder, ZooOrigin, is_torchvision, without_head
+from riskrun.models.backbones.frozen import Backbone, Origin
+from riskrun.models.backbones.hugging_face import HuggingFace
+from riskrun.models.pipeline import Pipeline
+from riskrun.runs import RunFolder
+
+#: These models take images themselves, so they are no heads.
+_WHOLE_NETWORKS = ("zoo", "vgg16")
+
+
+class RunOrigin(Origin):
+    """A finished run's network: the selected one, if it has one."""
+
+    def __init__(self, run: RunFolder) -> None:
+        super().__init__(str(run.path))
+        run.require_done()
+        self.run, self.config, self.fitted = run, run.config(), run.dataset().preprocessor
+        if own := self.config.get("backbone"):
+            raise InputError(f"{run.path} is only a head. Use its own: backbone={own}")
+        if head_of(self.config["model"]).get("kind") == FROM_PYTHON:
+            raise InputError(
+                f"The model of {run.path} was a Python object, so it cannot be a backbone. Train "
+                "it with model._target_=file.Class."
+            )
+        if len(self.fitted.task.input_shape) != 3:
+            raise InputError(f"{run.path} was not trained on images, so it cannot be a backbone.")
+
+    def preprocess(self) -> Wanted:
+        return self.fitted.images
+
+    def network(self, probe: Tensor) -> nn.Module:
+        targets.add_import_paths([*self.config.get("import_paths", []), str(Path.cwd())])
+        spec = self.config["model"]
+        model = make_model(head_of(spec), self.fitted.task, 0, saved=True)
+        state = self.run.weights(self.run.choose("auto"))
+        try:
+            Pipeline(model).take_over(state, [stage.name for stage in stages_of(spec)])
+        except RuntimeError as error:
+            raise InputError(f"The weights in {self.name} do not fit: {last_line(error)}") from None
+        return without_head(model, probe, self.name)
+
+
+def backbone_run(name: str | None) -> RunFolder | None:
+    """The run that a saved ``backbone`` names, if it names one."""
+    if name is None or not Path(name).is_absolute():
+        return None
+    return run if (run := RunFolder(Path(name))).exists() else None
+
+
+def _is_timm_folder(folder: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError):
+        return "architecture" in json.loads((folder / "config.json").read_bytes())
+    return False
+
+
+def origin_of(name: str) -> Origin:
+    """``name`` is as :func:`with_backbone` leaves it, so a path is absolute."""
+    if not (path := Path(name)).is_absolute():
+        return ZooOrigin(name) if name.startswith("timm/") or "/" not in name else HuggingFace(name)
+    if not path.exists():
+        raise MissingData(
+            f"backbone={name} does not exist. If a run's backbone has moved, put it back, or give "
+            "its new place in the run's config.yaml."
+        )
+    if run := backbone_run(name):
+        return RunOrigin(run)
+    if path.is_file():
+        return ZooOrigin(name, path)
+    return TimmFolder(name) if _is_timm_folder(path) else HuggingFace(name)
+
+
+def load_backbone(name: str | None, task: Task) -> Backbone | None:
+    return None if name is None else Backbone(origin_of(name), task)
+
+
+def with_backbone(settings: Settings, model: Mapping[str, Any]) -> Settings:
+    """``settings`` with a local backbone's full path. A run from ``init`` keeps that one's."""
+    name = settings.backbone
+    if name is None and settings.init and (earlier := RunFolder(settings.init)).has_config():
+        name = earlier.config().get("backbone")
+    if name is None:
+        return settings
+    if (kind := head_of(model).get("kind")) in _WHOLE_NETWORKS:
+        raise InputError(
+            f"With a backbone, model is the head on its features, and model={kind} is a whole "
+            "network. Use model=linear, mlp, trees or auto; or leave out backbone to train it all."
+        )
+    is_path = name.startswith((".", "~")) or name.count("/") > 1 or full_path(name).exists()
+    if is_path and not is_torchvision(name):
+        name = str(full_path(name))
+    return replace(settings, backbone=name)

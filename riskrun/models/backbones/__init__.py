@@ -1,0 +1,1 @@
+"""Frozen networks whose features a head is fitted on, with a file for each origin."""

@@ -1,0 +1,124 @@
+"""Backbones that transformers loads, by their name on Hugging Face or from a folder."""
+
+import inspect
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from riskrun.data.images.decoding import Preprocess
+from riskrun.errors import InputError, MissingData, first_line, listing, require_extra
+from riskrun.models.backbones.frozen import Origin
+
+#: Black, white, and a colour that shows whether the channels keep their order.
+_COLOURS = ((0, 0, 0), (255, 255, 255), (51, 102, 204))
+#: From this size on, a processor with ``crop_pct`` squashes the image and crops nothing.
+_SQUASHED_FROM = 384
+
+
+@contextmanager
+def _quietly(reports: Any) -> Iterator[None]:
+    """Without transformers' reports on unused weights, and with its bars only on a terminal."""
+    with ExitStack() as restore:
+        restore.callback(reports.set_verbosity, reports.get_verbosity())
+        reports.set_verbosity_error()
+        if reports.is_progress_bar_enabled() and not sys.stderr.isatty():
+            restore.callback(reports.enable_progress_bar)
+            reports.disable_progress_bar()
+        yield
+
+
+def pretrained(kind: str, name: str, **options: Any) -> Any:
+    """``transformers.<kind>.from_pretrained``, which is never allowed to run a model's code."""
+    transformers = require_extra("transformers", "transformers", f"backbone={name}")
+    try:
+        with _quietly(transformers.logging):
+            loader = getattr(transformers, kind)
+            return loader.from_pretrained(name, trust_remote_code=False, **options)
+    except Exception as error:  # downloads, configurations and weights share no error type
+        advice = "Check the name, or download the model and give its folder."
+        if Path(name).is_dir():
+            advice = "It needs config.json, preprocessor_config.json and the weights."
+        raise MissingData(
+            f"Could not load backbone={name} as a model for images: {first_line(error)}\n{advice}"
+        ) from None
+
+
+class Pooled(nn.Module):
+    """An image's pooled output. A model without one gives its class token, or else its mean."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+        self._has_class_token = any("cls_token" in name for name in model.state_dict())
+        resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if resizes else {}
+
+    def extra_repr(self) -> str:
+        """The configuration, which decides more than the layers' own descriptions show."""
+        stated = self.model.config.to_dict()  # type: ignore[union-attr, operator]
+        return json.dumps({k: v for k, v in stated.items() if k[0] != "_"}, default=str)
+
+    def forward(self, images: Tensor) -> Tensor:
+        outputs = self.model(pixel_values=images, **self._options)
+        if (pooled := outputs.get("pooler_output")) is not None:
+            return pooled
+        hidden = outputs["last_hidden_state"]
+        if hidden.ndim == 4:
+            return hidden.mean((2, 3))
+        return hidden[:, 0] if self._has_class_token else hidden.mean(1)
+
+
+def _geometry(stated: dict[str, Any], crop: int) -> Preprocess | None:
+    """How a processor with these settings comes to a square of the side ``crop``."""
+    size = stated.get("size") or {}
+    if (edge := size.get("shortest_edge")) and (share := stated.get("crop_pct")):
+        if edge >= _SQUASHED_FROM:
+            return Preprocess(edge, crop, fit="squash")
+        return Preprocess(int(edge / share), crop)
+    if edge and edge >= crop:
+        return Preprocess(edge, crop)
+    if (height := size.get("height")) and height == size.get("width") and height >= crop:
+        return Preprocess(height, crop, fit="squash")
+    return None
+
+
+class HuggingFace(Origin):
+    def preprocess(self) -> Preprocess:
+        """The processor's normalisation is read off what it makes of plain colours."""
+        processor = pretrained("AutoImageProcessor", self.name)
+        plain = [Image.new("RGB", (64, 64), colour) for colour in _COLOURS]
+        made = processor(images=plain, return_tensors="pt")["pixel_values"].double()
+        stated, side = processor.to_dict(), made.shape[-1]
+        if made.shape[1:] == (3, side, side) and (found := _geometry(stated, side)):
+            black, white, colour = made[..., side // 2, side // 2]
+            std = 1 / (white - black)
+            if torch.allclose(255 * (colour - black) * std, made.new_tensor(_COLOURS[2]), atol=0.5):
+                found.mean = (-black * std).round(decimals=6).tolist()
+                found.std = std.round(decimals=6).tolist()
+                found.interpolation = Image.Resampling(stated.get("resample", 2)).name.lower()
+                return found
+        raise InputError(
+            f"backbone={self.name} prepares images in another way than as normalised RGB squares, "
+            "which riskrun cannot repeat. Choose another."
+        )
+
+    def network(self, probe: Tensor) -> nn.Module:
+        model, found = pretrained(
+            "AutoModel", self.name, use_kernels=False, dtype=torch.float32, output_loading_info=True
+        )
+        missing = sorted(found["missing_keys"])
+        if missing and all(name.startswith("pooler.") for name in missing):
+            model.pooler, missing = None, []  # a classifier's file has none, so it is random
+        if missing:
+            raise InputError(
+                f"The files of backbone={self.name} lack weights, which would be random: "
+                f"{listing(missing, 3)}. Choose another."
+            )
+        return Pooled(getattr(model, "vision_model", model))

@@ -1,0 +1,94 @@
+"""Each origin of a backbone gives the features that its own library gives."""
+
+import json
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from backbone_support import save_resnet, save_timm, save_vit
+from PIL import Image
+from torch import nn
+from torchvision import models
+
+from riskrun.config.backbones import load_backbone, origin_of
+from riskrun.data import Task
+from riskrun.data.images.decoding import as_pixels
+from riskrun.data.images.pixels import StoredImages
+from riskrun.errors import InputError
+from riskrun.models.backbones.classifiers import without_head
+
+TASK = Task([3, 32, 32], ["a", "b"])
+
+
+@pytest.mark.parametrize("save", [save_resnet, save_vit])
+def test_a_hugging_face_model_gives_its_own_features_of_its_own_pixels(save, tmp_path):
+    processor, own_features = save("net")
+    small = np.random.default_rng(0).integers(0, 256, (4, 4, 3), dtype=np.uint8)
+    image = Image.fromarray(small).resize((60, 60), Image.Resampling.BICUBIC)
+    theirs = processor(images=[image], return_tensors="pt")["pixel_values"]
+    preprocess = origin_of(name := str(tmp_path / "net")).preprocess()
+    pixels = torch.from_numpy(np.stack([as_pixels(image, preprocess)]))
+    ours = StoredImages(pixels=pixels, preprocess=preprocess).fetch(torch.tensor([0]))
+    torch.testing.assert_close(ours, theirs, atol=0.03, rtol=0)  # a level or two of 255
+    backbone = load_backbone(name, TASK).train()
+    torch.testing.assert_close(backbone(theirs), own_features(theirs))
+    assert backbone.weights == load_backbone(name, TASK).weights
+    assert not list(backbone.parameters()) and list(backbone.state_dict()) == ["_extra_state"]
+    assert load_backbone(name, Task([3, 48, 48], ["a", "b"])).width == backbone.width
+
+
+def test_a_timm_folder_and_a_torchvision_file_lose_only_their_heads(tmp_path):
+    images, own_features = torch.randn(2, 3, 32, 32), save_timm("net")
+    assert origin_of(str(tmp_path / "net")).preprocess().crop == 32
+    found = load_backbone(str(tmp_path / "net"), TASK)(images)
+    torch.testing.assert_close(found, own_features(images))
+
+    model = models.squeezenet1_1().eval()  # its last layer is a convolution
+    torch.save(model.state_dict(), "squeezenet1_1.pth")
+    found = load_backbone(str(tmp_path / "squeezenet1_1.pth"), TASK)(images)
+    torch.testing.assert_close(found, model.features(images).mean((2, 3)))
+
+
+class HeadFirst(nn.Module):
+    def __init__(self, last):
+        super().__init__()
+        self.head, self.body, self.last = nn.Linear(5, 2), nn.Linear(4, 5), last
+
+    def forward(self, x):
+        return self.last(self.head(self.body(x)))
+
+
+def test_the_head_is_the_layer_that_is_called_last():
+    x, model = torch.randn(3, 4), HeadFirst(nn.Identity())
+    torch.testing.assert_close(without_head(model, x, "run")(x), model.body(x))
+    for unfit in (HeadFirst(nn.LogSoftmax(1)), nn.Linear(4, 2)):
+        with pytest.raises(InputError, match="no features to give"):
+            without_head(unfit, x, "run")
+
+
+def test_the_same_weights_under_another_configuration_are_another_backbone(tmp_path):
+    save_resnet("net")
+    first, file = load_backbone(str(tmp_path / "net"), TASK), Path("net/config.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"hidden_act": "tanh"}))
+    second = load_backbone(str(tmp_path / "net"), TASK)
+    assert first.weights == second.weights and first.key != second.key
+    with pytest.raises(InputError, match="computes other features"):
+        second.load_state_dict(first.state_dict())
+
+
+def test_bad_backbones_are_refused(refused, photos, monkeypatch):
+    train = f"train dataset=image_folder dataset.root={photos}"
+    Path("empty").mkdir()
+    Path("model.pt").touch()
+    assert "no classifier" in refused(f"{train} backbone=resnet19")
+    assert "does not exist" in refused(f"{train} backbone=./gone")
+    assert "named after its torchvision model" in refused(f"{train} backbone=model.pt")
+    assert "whole network" in refused(f"{train} backbone=resnet18 model=zoo")
+    assert "needs images" in refused("train backbone=resnet18")
+    if find_spec("transformers"):
+        assert "preprocessor_config.json" in refused(f"{train} backbone=empty")
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert "pip install '.[transformers]'" in refused(f"{train} backbone=facebook/dinov2-small")
