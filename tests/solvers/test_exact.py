@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from support import assert_same_run, houses
 from torch import nn
 
@@ -18,7 +20,7 @@ from riskrun import risks
 from riskrun.data import TableSource
 from riskrun.errors import InputError
 from riskrun.runs import RunFolder
-from riskrun.solvers.exact import newton
+from riskrun.solvers.exact import newton, program
 
 KINK = risks.OCE(lambda x: 4 * x.relu(), "kink")
 
@@ -120,6 +122,25 @@ def check_a_random_problem(name, loss, seed):
 )
 def test_random_problems_agree_with_a_convex_solver(name, loss):
     check_a_random_problem(name, loss, seed=list(PROGRAMS).index(name) + len(loss))
+
+
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "kink"])
+def test_they_agree_without_a_written_hessian_too(name, monkeypatch):
+    monkeypatch.setattr(program, "DENSE_COEFFICIENTS", 0)
+    place = list(PROGRAMS).index(name)
+    check_a_random_problem(name, ("cross_entropy", "huber_0.5")[place % 3 == 2], seed=place + 1)
+
+
+def test_thirty_thousand_coefficients_are_solved_as_scikit_learn_solves_them():
+    rng = np.random.default_rng(0)
+    y, centres = np.arange(120) % 60, rng.normal(size=(60, 500))
+    x = 0.1 * (centres[y] + rng.normal(size=(120, 500)))
+    result = solve(x, y, outputs=60, bias=False, weight_decay=0.01)
+    theirs = LogisticRegression(C=1 / (0.01 * 120), fit_intercept=False, tol=1e-8).fit(x, y)
+    optimum = log_loss(y, theirs.predict_proba(x)) + 0.01 / 2 * np.square(theirs.coef_).sum()
+    assert optimum * (1 - 1e-6) <= result.facts["lower_bound"] <= optimum
+    np.testing.assert_allclose(result.model.weight.detach(), theirs.coef_, atol=2e-3)
 
 
 @pytest.mark.parametrize("loss", ["squared", "huber_0.1", "cross_entropy"])
@@ -307,8 +328,8 @@ def test_what_it_cannot_solve_is_refused(refused, keys, advice):
 
 
 def test_its_limit_on_size():
-    with pytest.raises(InputError, match="at most 2,000 coefficients"):
-        solve(np.zeros((3, 2000)), np.zeros(3))
+    with pytest.raises(InputError, match="at most 200,000 coefficients"):
+        solve(np.zeros((3, 200_000)), np.zeros(3))
 
 
 def calls(longest):

@@ -32,6 +32,14 @@ class ConvexLoss(ABC):
         """The second derivatives where the slopes are these, for each pair of outputs j ≤ k."""
 
     @abstractmethod
+    def bent(self, dual: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """Those second derivatives times a ``change`` of the predictions."""
+
+    @abstractmethod
+    def mean_bends(self, dual: np.ndarray) -> np.ndarray:
+        """Each example's second derivative, as a mean over the outputs."""
+
+    @abstractmethod
     def moved(self, dual: np.ndarray, change: np.ndarray) -> np.ndarray:
         """The dual after a ``change`` of the predictions, to first order, and kept in its range."""
 
@@ -96,6 +104,12 @@ class Huber(ConvexLoss):
 
     def curvatures(self, dual: np.ndarray, rows: Rows) -> Iterator[tuple[int, int, np.ndarray]]:
         return ((k, k, bends) for k, bends in enumerate(self._bends(dual)))
+
+    def bent(self, dual: np.ndarray, change: np.ndarray) -> np.ndarray:
+        return self._bends(dual) * change
+
+    def mean_bends(self, dual: np.ndarray) -> np.ndarray:
+        return self._bends(dual).mean(0)
 
     def moved(self, dual: np.ndarray, change: np.ndarray) -> np.ndarray:
         return self._clipped(dual + self._bends(dual) * change)
@@ -163,6 +177,14 @@ class CrossEntropy(ConvexLoss):
             weighted = dual * (self._logits[:, j, None] - means[j])
             for k in range(j, len(means)):
                 yield j, k, (weighted * (self._logits[:, k, None] - means[k])).sum(0)
+
+    def bent(self, dual: np.ndarray, change: np.ndarray) -> np.ndarray:
+        logits = np.dot(self._logits, change)
+        return self._logits.T @ (dual * (logits - (dual * logits).sum(0)))
+
+    def mean_bends(self, dual: np.ndarray) -> np.ndarray:
+        variances = np.square(self._logits).T @ dual - np.square(self._logits.T @ dual)
+        return variances.mean(0).clip(min=0)
 
     def moved(self, dual: np.ndarray, change: np.ndarray) -> np.ndarray:
         logits = np.dot(self._logits, change)

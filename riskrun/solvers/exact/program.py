@@ -1,18 +1,23 @@
 """The convex program: the risk of a linear model's losses, plus a ridge, in white coordinates."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 
+from riskrun.solvers.exact.implicit import ImplicitHessian, Kinks
 from riskrun.solvers.exact.losses import ConvexLoss, Rows
 from riskrun.solvers.exact.terms import Term
 from riskrun.solvers.exact.whitening import EPSILON, whiten
 
 #: Errors of this share of the targets' spread count as none, in float32 and in float64.
 NEGLIGIBLE, NEGLIGIBLE_IN_DOUBLE = 1e-5, 1e-7
+#: The Hessian is written down for at most so many coefficients, and coefficients × examples.
+DENSE_COEFFICIENTS, DENSE_PRODUCT = 2_000, 200_000_000
+
+Hessian = np.ndarray | ImplicitHessian
 
 
 class Program:
@@ -97,18 +102,22 @@ class Program:
         terms = np.abs(theta) @ np.abs(self.whitening.matrix) @ self._largest
         return (4 + math.sqrt(len(self._largest))) * EPSILON * float(terms.max())
 
-    def hessian(self, dual: np.ndarray, rows: Rows, weights: np.ndarray) -> np.ndarray:
+    def hessian(self, dual: np.ndarray, rows: Rows, weights: np.ndarray) -> Hessian:
         """That of the ridge plus some rows' weighted losses, where their slopes are ``dual``."""
         inputs, outputs = self.inputs[:, rows], self.loss.basis.shape[1]
+        size = outputs * len(inputs)
+        if size > DENSE_COEFFICIENTS or size * self.inputs.shape[1] > DENSE_PRODUCT:
+            return ImplicitHessian(self.loss, inputs, dual, weights, self.ridge)
         blocks = np.zeros((outputs, len(inputs), outputs, len(inputs)))
         for j, k, bends in self.loss.curvatures(dual, rows):
             blocks[j, :, k] = blocks[k, :, j] = (inputs * (weights * bends)) @ inputs.T
-        size = outputs * len(inputs)
         return blocks.reshape(size, size) + np.diag(np.tile(self.ridge, outputs))
 
 
-def solve(hessian: np.ndarray, gradient: np.ndarray, damping: float = 0.0) -> np.ndarray:
+def solve(hessian: Hessian, gradient: np.ndarray, damping: float = 0.0) -> np.ndarray:
     """Newton's step. The Hessian may be singular, so a rounding error's worth is always added."""
+    if isinstance(hessian, ImplicitHessian):
+        return hessian.step(gradient, damping)
     damping += 16 * EPSILON * float(hessian.trace()) + 1e-200
     step = np.linalg.solve(hessian + damping * np.eye(len(hessian)), -gradient.ravel())
     return step.reshape(gradient.shape)
@@ -144,13 +153,18 @@ class Point:
         return value - float(self.weights @ self.losses[self.rows]) + penalty
 
     @cached_property
-    def fit_hessian(self) -> np.ndarray:
+    def fit_hessian(self) -> Hessian:
         """The Hessian if the examples' weights stayed as they are."""
         return self.program.hessian(self.dual, self.rows, self.weights)
 
-    def hessian(self) -> np.ndarray:
+    def hessian(self) -> Hessian:
+        fit, curvature = self.fit_hessian, self.weighing.curvature
+        if isinstance(fit, ImplicitHessian):
+            slopes = self.program.loss.slopes(self._dual, slice(None))
+            return replace(fit, kinks=Kinks(curvature, self.program.inputs, slopes))
+
         def gradients(rows: np.ndarray) -> np.ndarray:
             slopes = self.program.loss.slopes(self._dual[:, rows], rows)
             return (slopes[:, None] * self.program.inputs[:, rows]).reshape(-1, len(rows))
 
-        return self.fit_hessian + self.weighing.curvature(gradients)
+        return fit + curvature.matrix(gradients)

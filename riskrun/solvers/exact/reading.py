@@ -16,8 +16,10 @@ from riskrun.training.losses import LOSSES
 from riskrun.training.runner import ModelRunner, even_slices
 from riskrun.training.solver import Problem
 
-#: A step's time grows with examples × coefficients², and its memory with their product.
-MAX_COEFFICIENTS, MAX_PRODUCT = 2_000, 200_000_000
+#: The inputs and the outputs of all examples are held several times, in float64.
+MAX_COEFFICIENTS, MAX_NUMBERS = 200_000, 200_000_000
+#: Whitening takes the square of the lesser of inputs and examples, times the greater.
+MAX_RANK = 5_000
 OTHERWISE = "or optimizer=sgd"
 
 
@@ -87,16 +89,25 @@ def _rounding(problem: Problem) -> float:
     return torch.finfo(first.dtype).eps / 2 if is_narrow else 0.0
 
 
+def _check_size(layer: nn.Linear, examples: int) -> None:
+    sizes = {
+        "coefficients": (sum(part.numel() for part in layer.parameters()), MAX_COEFFICIENTS),
+        "inputs × examples": (layer.in_features * examples, MAX_NUMBERS),
+        "outputs × examples": (layer.out_features * examples, MAX_NUMBERS),
+        "as the lesser of inputs and examples": (min(layer.in_features, examples), MAX_RANK),
+    }
+    for what, (size, most) in sizes.items():
+        if size > most:
+            raise InputError(
+                f"optimizer=exact takes at most {most:,} {what}, and this problem has {size:,}. "
+                f"Use fewer inputs or examples, {OTHERWISE}."
+            )
+
+
 def read_program(problem: Problem, layer: nn.Linear) -> Program:
     """Examples of weight zero are left out."""
     runner, split, task = problem.runner, problem.splits["train"], problem.runner.task
-    count = sum(parameter.numel() for parameter in layer.parameters())
-    if count > MAX_COEFFICIENTS or count * len(split) > MAX_PRODUCT:
-        raise InputError(
-            f"optimizer=exact takes at most {MAX_COEFFICIENTS:,} coefficients, and "
-            f"{MAX_PRODUCT:,} coefficients × examples. This is {count:,} × {len(split):,}. Use "
-            f"fewer inputs or examples, {OTHERWISE}."
-        )
+    _check_size(layer, len(split))
     mass = (
         np.ones(len(split)) if split.weights is None else split.weights.double().numpy(force=True)
     )

@@ -6,7 +6,6 @@ Whatever the width, q is one of the risk's own, so that it yields a lower bound.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +15,8 @@ from scipy.sparse import csr_array
 
 from riskrun import risks
 from riskrun.risks import DistortionRisk, Risk, Sorted
+from riskrun.solvers.exact.curvature import Combined, Curvature, OfMeans, OnTheEdge, Runs
 from riskrun.solvers.exact.whitening import EPSILON
-
-#: Rows → the gradient of each of their losses, as columns.
-Gradients = Callable[[np.ndarray], np.ndarray]
 
 
 class Weighing(NamedTuple):
@@ -31,7 +28,7 @@ class Weighing(NamedTuple):
     value: float
     weights: np.ndarray
     penalty: float
-    curvature: Callable[[Gradients], np.ndarray | float]
+    curvature: Curvature
 
 
 class Term(ABC):
@@ -42,21 +39,6 @@ class Term(ABC):
 
     @abstractmethod
     def weigh(self, losses: np.ndarray, width: float) -> Weighing: ...
-
-
-def _scatter(columns: np.ndarray, rates: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
-    """Σ rate·ccᵀ over the columns c, each centred within its run. The runs have these ``sizes``."""
-    sizes = np.array([len(rates)]) if sizes is None else sizes
-    starts = sizes.cumsum() - sizes
-    means = np.add.reduceat(columns * rates, starts, 1) / np.add.reduceat(rates, starts)
-    centred = (columns - means.repeat(sizes, 1)) * np.sqrt(rates)
-    return centred @ centred.T
-
-
-def _within_one_run(rates: np.ndarray) -> Callable[[Gradients], np.ndarray | float]:
-    """The curvature if each weight follows its loss at a rate, and the weights keep their sum."""
-    (rows,) = (rates > 0).nonzero()
-    return lambda gradients: _scatter(gradients(rows), rates[rows]) if rows.size else 0.0
 
 
 def _uniform_or(mass: np.ndarray) -> torch.Tensor | None:
@@ -97,13 +79,8 @@ class _Distortion(Term):
         levels = np.add.reduceat(sigma - shifts, starts) / np.add.reduceat(mass, starts)
         weights = np.zeros(len(losses))
         weights[rows] = np.maximum(shifts + mass * levels.repeat(sizes), 0)
-
-        def curvature(gradients: Gradients) -> np.ndarray | float:
-            pooled = (sizes > 1).repeat(sizes)
-            if not pooled.any():
-                return 0.0
-            return _scatter(gradients(rows[pooled]), mass[pooled] / (2 * nu), sizes[sizes > 1])
-
+        pooled = (sizes > 1).repeat(sizes)
+        curvature = Runs(rows[pooled], mass[pooled] / (2 * nu), sizes[sizes > 1])
         if not self.smoothing:
             return Weighing(float(sigma @ x), weights, 0.0, curvature)
         penalty = self.smoothing * _chi_square(weights, self.mass)
@@ -128,7 +105,7 @@ def _tilted(losses: np.ndarray, mass: np.ndarray, tilt: float) -> tuple[np.ndarr
 
 class _Mean(Term):
     def weigh(self, losses: np.ndarray, width: float) -> Weighing:
-        return Weighing(float(self.mass @ losses), self.mass, 0.0, lambda gradients: 0.0)
+        return Weighing(float(self.mass @ losses), self.mass, 0.0, Combined([]))
 
 
 class _Entropic(Term):
@@ -141,7 +118,7 @@ class _Entropic(Term):
         weights, divergence = _tilted(losses, self.mass, tilt)
         value = float(self.risk(losses, _uniform_or(self.mass)))
         penalty = divergence / self.risk.aversion + 8 * EPSILON * float(losses.max())
-        return Weighing(value, weights, penalty, _within_one_run(tilt * weights))
+        return Weighing(value, weights, penalty, Runs.one(tilt * weights))
 
 
 class _Ball(Term):
@@ -157,24 +134,15 @@ class _Ball(Term):
         (rows,) = (own > 1e-200).nonzero()
         if isinstance(self.risk, risks.KL):
             weights, divergence = _tilted(losses, mass, 4 / width)
-            curvature = _within_one_run(4 / width * weights)
+            curvature: Curvature = Runs.one(4 / width * weights)
             rates, linear = own[rows], np.log(own[rows] / mass[rows])
         else:
             nu = width / (2 * min(1 + radius, len(mass)))
             _, weights, _, curvature = self.top.smoothed(losses, nu)
             divergence = _chi_square(weights, mass)
             rates, linear = mass[rows], own[rows] / mass[rows]
-
-        def on_the_edge(gradients: Gradients) -> np.ndarray | float:
-            # ``linear`` is a line in the loss. Its slope adapts, to keep q on the ball's edge.
-            scatter = _scatter(np.vstack([losses[rows], linear, gradients(rows)]), rates)
-            if not scatter[0, 0] > 0:
-                return 0.0
-            slope, along = scatter[0, 1] / scatter[0, 0], scatter[0, 2:]
-            return slope * (scatter[2:, 2:] - np.outer(along, along) / scatter[0, 0])
-
         if divergence > radius:
-            weights, curvature = own, on_the_edge
+            weights, curvature = own, OnTheEdge(Runs(rows, rates), losses, linear)
         # q meets the ball's edge only up to rounding, which matters at a tiny radius.
         value = float(own @ losses)
         overshoot = abs(value - float(mass @ losses)) * min(1e-14 / radius + 1e-13, 1)
@@ -223,7 +191,7 @@ class _OCE(Term):
         penalty = mass @ (conjugates + rounding) + abs(mass @ slopes - 1) * largest
         ends = self.risk.slopes(torch.from_numpy(np.stack([x - half, x + half]))).numpy()
         rates = mass * (ends[1] - ends[0]) * (shrinking / (2 * half))
-        return Weighing(value, mass * slopes, float(penalty), _within_one_run(rates))
+        return Weighing(value, mass * slopes, float(penalty), Runs.one(rates))
 
 
 class _OfGroups(Term):
@@ -234,12 +202,7 @@ class _OfGroups(Term):
 
     def weigh(self, losses: np.ndarray, width: float) -> Weighing:
         value, weights, penalty, inner = self.inner.weigh(self.averages @ losses, width)
-
-        def curvature(gradients: Gradients) -> np.ndarray | float:
-            everyone = np.arange(len(losses))
-            return inner(lambda rows: (self.averages[rows] @ gradients(everyone).T).T)
-
-        return Weighing(value, weights @ self.averages, penalty, curvature)
+        return Weighing(value, weights @ self.averages, penalty, OfMeans(inner, self.averages))
 
 
 class _Sum(Term):
@@ -253,7 +216,7 @@ class _Sum(Term):
             sum(c * part.value for c, part in parts),
             np.sum([c * part.weights for c, part in parts], 0),
             sum(c * part.penalty for c, part in parts),
-            lambda gradients: sum(c * part.curvature(gradients) for c, part in parts),
+            Combined([(c, part.curvature) for c, part in parts]),
         )
 
 
