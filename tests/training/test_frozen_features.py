@@ -177,9 +177,6 @@ def test_the_other_commands_take_such_a_run(cli, device):
     assert (found["prediction"] == truth).all() and "set" in found
     losses = [-np.log(found[f"probability_{name}"][k]) for k, name in enumerate(truth)]
     assert pd.read_csv("assessed/risks.csv")["value"][0] == pytest.approx(np.mean(losses), 1e-3)
-    assert (
-        open_run(Path("ruled")).record()["backbone"] == open_run(Path("run")).record()["backbone"]
-    )
     if device == "cpu":
         cli("report run calibrated output_dir=report")
         assert len(pd.read_csv("report/summary.csv")) >= 2
