@@ -22,6 +22,7 @@ from riskrun.models.backbones.frozen import Backbone, Origin
 from riskrun.models.backbones.hugging_face import HuggingFace
 from riskrun.models.pipeline import Pipeline
 from riskrun.runs import RunFolder
+from riskrun.runs.fitted import Fitted
 
 #: These models take images themselves, so they are no heads.
 _WHOLE_NETWORKS = ("zoo", "vgg16")
@@ -43,6 +44,11 @@ class RunOrigin(Origin):
             )
         if len(self.fitted.task.input_shape) != 3:
             raise InputError(f"{run.path} was not trained on images, so it cannot be a backbone.")
+        if Fitted.read(run) is None:
+            raise InputError(
+                f"{run.path} does not list the examples that it was trained on, so none could "
+                "count as held out from it. Train it again to use it as a backbone."
+            )
 
     def preprocess(self) -> Wanted:
         return self.fitted.images

@@ -139,7 +139,7 @@ def test_a_run_resumes_and_is_continued_only_with_its_own_backbone(cli, refused)
     cli("resume parts epochs=3 backbone=moved")
 
 
-def test_what_a_runs_own_backbone_has_seen_is_not_held_out(cli):
+def test_what_a_runs_own_backbone_has_seen_is_not_held_out(cli, refused):
     certified = f"train {KEYS} epochs=1 loss=brier dataset.test_fraction=0.5"
     cli(f"{certified} model=mlp model.hidden=[6] dataset.image_size=8 output_dir=own")
     cli(f"{certified} backbone=own output_dir=same")
@@ -158,6 +158,9 @@ def test_what_a_runs_own_backbone_has_seen_is_not_held_out(cli):
 
     cli("assess own same plots=false output_dir=both")  # their inputs differ
     assert len(pd.read_csv("both/comparisons.csv"))
+    assert "only a head" in refused(f"train {KEYS} backbone=same")
+    Path("own/fitted.npz").unlink()
+    assert "does not list" in refused(f"train {KEYS} backbone=own")
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
