@@ -1,4 +1,4 @@
-"""Assessing pretrained classifiers on a folder of images."""
+"""Assessing pretrained models: classifiers on images, and language models on texts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ import torch
 
 from riskrun import risks as risk_library
 from riskrun.api.assessing import Assessment, assess_table, split_keys
+from riskrun.api.language import assess_texts
 from riskrun.api.paths import AnyPath, holds_output_dir, unused_path
 from riskrun.assessment.checks import heed
 from riskrun.assessment.checks.class_order import doubt_of_outputs
@@ -20,6 +21,7 @@ from riskrun.assessment.scoring.predictions import AnyLoss
 from riskrun.data.images.decoding import Preprocess, find_depth
 from riskrun.data.images.pixels import StreamedImages
 from riskrun.data.sources.image_source import ImageSource
+from riskrun.data.sources.texts import Texts
 from riskrun.data.split import Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.keys.assessment import AssessSettings, LineupKeys
@@ -30,7 +32,7 @@ from riskrun.risks.catalog import Risks
 from riskrun.training.decisions import DecisionLoss
 from riskrun.training.losses import resolve_loss, with_decision_keys
 
-#: Images in one forward pass, unless ``chunk_size`` is set.
+#: Images or texts in one forward pass, unless ``chunk_size`` is set.
 CHUNK_SIZE = 32
 
 
@@ -141,12 +143,13 @@ def run_models(
 @holds_output_dir
 def assess_models(
     models: Sequence[str],
-    dataset: ImageSource,
+    dataset: ImageSource | Texts,
     *,
     weights: AnyPath | Sequence[AnyPath] | None = None,
     resize: int | None = None,
     crop: int | None = None,
     classes: AnyPath | Sequence[str] | None = None,
+    context: int | None = None,
     loss: str = "auto",
     risks: Risks = None,
     output_dir: AnyPath | None = None,
@@ -155,14 +158,21 @@ def assess_models(
     """:func:`riskrun.assess` for torchvision and ``timm/…`` models by name.
 
     ``dataset`` is ``riskrun.data.ImageNetVal(root=…)`` or ``riskrun.data.ImageFolder(root=…)``.
+    With ``riskrun.data.Texts(path=…, text=…)``, the models are language models.
     """
     given: dict[str, Any] = {"models": models, "weights": weights, "resize": resize, "crop": crop}
-    given["classes"] = classes
+    lineup = Lineup(**given, classes=classes, context=context)  # type: ignore[arg-type]
     settings, hardware = split_keys(keys, chunk_size=CHUNK_SIZE)
     # Whatever can be refused is refused before the inference, which takes long.
     hardware.torch_device()
+    chosen, path = risk_library.resolve(risks), unused_path(output_dir)
+    if isinstance(dataset, Texts):
+        return assess_texts(lineup, dataset, loss, chosen, settings, hardware, path)
+    if not isinstance(dataset, ImageSource):
+        raise InputError("dataset must be riskrun.data's ImageFolder, ImageNetVal or Texts.")
+    if context is not None:
+        raise InputError("context is for language models. Leave it out.")
     if not isinstance(judged := with_decision_keys(loss, settings), DecisionLoss):
         settings.resolve_method(resolve_loss(loss, Task([], [])).bound)
-    chosen, path = risk_library.resolve(risks), unused_path(output_dir)
-    table = run_models(Lineup(**given), dataset, judged, hardware)
+    table = run_models(lineup, dataset, judged, hardware)
     return assess_table(table, chosen, settings, path)

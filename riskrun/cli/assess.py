@@ -15,7 +15,7 @@ from riskrun.cli.output import output_folder
 from riskrun.config import targets
 from riskrun.config.objectives import make_risk, with_own_risks
 from riskrun.config.parts import as_spec, make_loss
-from riskrun.data import ImageFolder, ImageNetVal
+from riskrun.data import ImageFolder, ImageNetVal, Texts
 from riskrun.errors import InputError
 from riskrun.keys.assessment import AssessedImages, AssessSettings, Choice, PredictionKeys
 from riskrun.keys.common import Hardware
@@ -31,7 +31,11 @@ from riskrun.training.world import joined
 #: About how many lines the table of risks may take, and how many rows a shorter table.
 LINES, TOP = 56, 8
 _MODEL = "column_of_models"
-_DATASETS = {"imagenet_val": ImageNetVal, "image_folder": ImageFolder}
+_DATASETS: dict[str, type[ImageNetVal | ImageFolder | Texts]] = {
+    "imagenet_val": ImageNetVal,
+    "image_folder": ImageFolder,
+    "table": Texts,
+}
 
 
 def take_risks(keys: dict[str, Any], arguments: Arguments) -> list[str | Risk] | None:
@@ -87,11 +91,13 @@ def _source(keys: dict[str, Any], arguments: Arguments) -> Callable[..., api.Ass
         keys["loss"], str | Loss
     ):
         raise InputError(
-            f"Pretrained models are assessed on {' or '.join(_DATASETS)}, under a built-in loss. "
-            "For other data, train with model=zoo, and assess the run."
+            "Pretrained models are assessed on imagenet_val or image_folder under a built-in loss, "
+            "or on a table of texts. For other data, train with model=zoo, and assess the run."
         )
-    check_keys(spec, AssessedImages.keys(), "dataset.", "an assessment")
-    return partial(api.assess_models, keys.pop("models", []), _DATASETS[kind](**spec))
+    if kind != "table":
+        check_keys(spec, AssessedImages.keys(), "dataset.", "an assessment of images")
+    dataset = _DATASETS[kind].build(spec, f"an assessment on dataset={kind}")
+    return partial(api.assess_models, keys.pop("models", []), dataset)
 
 
 def _show_risks(tables: list[TextTable], title: str, notes: list[str]) -> None:

@@ -6,6 +6,7 @@ from riskrun.data.sources.cifar10 import Cifar10
 from riskrun.data.sources.image_folder import ImageFolder
 from riskrun.data.sources.imagenet import ImageNetVal
 from riskrun.data.sources.table_source import TableSource
+from riskrun.data.sources.texts import Texts
 from riskrun.data.split import Data, Split
 from riskrun.data.task import Task
 
@@ -28,4 +29,5 @@ __all__ = [
     "Split",
     "TableSource",
     "Task",
+    "Texts",
 ]

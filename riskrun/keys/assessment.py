@@ -12,6 +12,7 @@ from riskrun.keys.data import ReadKeys
 from riskrun.options import Count, Natural, Options, Positive, Probability, Rule, Share, key
 
 Resamples = Annotated[int, Rule(lambda x: 100 <= x <= 100_000, "between 100 and 100000")]
+Tokens = Annotated[int, Rule(lambda x: x >= 2, "a whole number of at least 2")]
 
 
 @dataclass(kw_only=True)
@@ -129,18 +130,42 @@ class OtherLoss(Options):
 
 @dataclass(kw_only=True)
 class LineupKeys(ClassOrder):
-    """Which pretrained models to run, and on images of what size."""
+    """Which pretrained models to run, and how much of an image or a text they see."""
 
-    models: list[str] | None = key(None, "torchvision or timm/ names", literal=True)
+    models: list[str] | None = key(
+        None, "torchvision or timm/ names; for texts, Hugging Face names or folders", literal=True
+    )
     weights: list[Path] | None = key(None, "local files in the same order, or their folder")
     resize: Count | None = key(None, "the shorter side, in place of each model's own")
     crop: Count | None = key(None, "the central square, in place of each model's own")
+    context: Tokens | None = key(None, "the tokens that a language model sees; its own, up to 2048")
 
 
 @dataclass(kw_only=True)
-class AssessedImages(Options):
+class AssessedExamples(ReadKeys):
+    """What pretrained models are run on, and the columns of a table that describes it."""
+
     prefix = "dataset."
 
-    root: Path | None = key(None, "the images, of dataset=imagenet_val or dataset=image_folder")
-    test_size: Count | None = key(None, "a random subset of them")
+    test_size: Count | None = key(None, "a random subset of the images or texts")
     seed: Natural = key(0, "picks that subset")
+    split: str | None = key(None, "a column of splits: only test is assessed", literal=True)
+    group: str | list[str] | None = key(
+        None, "a column of groups, or a list of columns to combine", literal=True
+    )
+    weight: str | None = key(None, "a column of sample weights", literal=True)
+    cluster: str | None = key(None, "resample together the rows that share it", literal=True)
+
+
+@dataclass(kw_only=True)
+class AssessedImages(AssessedExamples):
+    root: Path | None = key(None, "the images, of dataset=imagenet_val or dataset=image_folder")
+    metadata: Path | None = key(None, "a table with a row for each image")
+    file: str | None = key(None, "its column of paths below dataset.root", literal=True)
+    target: str | None = key(None, "its column of classes", literal=True)
+
+
+@dataclass(kw_only=True)
+class TextKeys(AssessedExamples):
+    path: Path | None = key(None, "the file of dataset=table, for language models")
+    text: str | None = key(None, "its column of texts", literal=True)

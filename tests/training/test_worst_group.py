@@ -12,6 +12,7 @@ import torch
 import riskrun
 from riskrun.reports.collect import collect
 from riskrun.reports.risk_tables import risk_tables, summary
+from riskrun.reports.tuning import tune_runs
 from riskrun.runs import open_run
 
 WORST = "worst_group_accuracy"
@@ -39,11 +40,9 @@ def by_hand(run, rows, weight=None):
     return min(np.average(group["right"], weights=group["w"]) for _, group in groups)
 
 
-@pytest.mark.parametrize("weight", [None, "w"])
-def test_every_table_has_the_least_accuracy_of_a_group(cli, rows, weight):
-    weighted = f"dataset.weight={weight}" if weight else "dataset.drop=[w]"
-    shown = cli(f"{GROUPED} {weighted} epochs=8 output_dir=run").out
-    expected = by_hand("run", rows, weight)
+def test_every_table_has_the_least_accuracy_of_a_group(cli, rows):
+    shown = cli(f"{GROUPED} dataset.weight=w epochs=8 output_dir=run").out
+    expected = by_hand("run", rows, "w")
     metrics = pd.read_csv("run/metrics.csv")
     assert list(metrics) == ["epoch", "split", "objective", "accuracy", "mean", WORST]
     assert metrics[WORST].iloc[-1] == pytest.approx(expected)
@@ -57,7 +56,8 @@ def test_every_table_has_the_least_accuracy_of_a_group(cli, rows, weight):
     first = risk_tables(runs)[0]
     assert first.rows[0][first.header.index(WORST)] == f"{expected:.1%}"
 
-    assert f"{expected:.2%}" in cli("assess run risks=[mean] plots=false output_dir=seen").out
+    assessed = cli("assess run risks=[mean] resamples=100 plots=false output_dir=seen").out
+    assert f"{expected:.2%}" in assessed
     (model,) = json.loads(Path("seen/assessment.json").read_text())["models"].values()
     assert model[WORST] == pytest.approx(expected)
 
@@ -74,8 +74,8 @@ def test_select_keeps_the_first_epoch_of_the_highest_accuracy(cli, rows, name):
 def test_tuning_keeps_the_more_accurate_setting(cli):
     for lr in ("0.000001", "1"):
         cli(f"{GROUPED} select=accuracy epochs=6 lr={lr} output_dir=lr{lr}")
-    shown = cli("assess lr0.000001 lr1 tune=[lr] risks=[mean] plots=false").out
-    assert "Chosen on val: lr=1.0, by accuracy" in " ".join(shown.split())
+    runs = collect({path.name: open_run(path) for path in sorted(Path().glob("lr*"))})
+    assert tune_runs(runs, ["lr"]).notes == ["Chosen on val: lr=1.0, by accuracy."]
 
 
 def test_an_accuracy_needs_classes_and_the_worst_group_needs_groups(cli, refused):

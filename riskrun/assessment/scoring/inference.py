@@ -3,22 +3,20 @@
 from dataclasses import asdict
 from functools import cached_property
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 import torch
 
+from riskrun.assessment.scoring.blocks import Blocks
 from riskrun.data.images.decoding import ImageRef, Preprocess, stamp
 from riskrun.data.images.pixels import StreamedImages
 from riskrun.data.split import Task, digest
 from riskrun.errors import InputError
-from riskrun.files import atomic, cache_dir
+from riskrun.files import cache_dir
 from riskrun.keys.common import Hardware
 from riskrun.models.zoo import Zoo, head_size, matches
-from riskrun.progress import Progress, log
 from riskrun.training.losses import LOSSES
 from riskrun.training.runner import ModelRunner
-from riskrun.training.world import World
 
 #: Every classification loss is stored, so that asking for another repeats no inference.
 STORED = [name for name, loss in LOSSES.items() if loss.task == "classification"]
@@ -51,7 +49,6 @@ class Inference:
         library = version("timm" if zoo.name.startswith("timm/") else "torchvision")
         recipe = (zoo.plain(), weights, library, asdict(preprocess), hardware.precision, COLUMNS)
         self._folder = cache_dir() / "losses" / digest(repr(recipe), *classes)
-        self.computed = 0
 
     @cached_property
     def _runner(self) -> ModelRunner:
@@ -79,38 +76,14 @@ class Inference:
             batches = images.batches(torch.arange(len(refs)).split(size))
             logits = torch.cat([runner.predictions(batch) for batch in batches])
         targets = torch.tensor(labels, device=runner.device)
-        self.computed += len(refs)
         losses = [LOSSES[name](logits, targets) for name in STORED]
         return torch.stack([*losses, logits.argmax(1).to(losses[0].dtype)], 1).cpu().numpy()
 
-    def _block(self, refs: list[ImageRef], labels: np.ndarray) -> np.ndarray:
-        path: Path = self._folder / f"{digest(stamp(refs), labels)}.npy"
-        try:
-            if (stored := np.load(path)).shape == (len(refs), len(COLUMNS)):
-                return stored
-        except (OSError, ValueError, EOFError):
-            pass
-        losses = self._compute(refs, labels)
-        try:
-            with atomic(path) as file:
-                np.save(file, losses)
-        except OSError as error:
-            log.warning("Could not cache losses: %s", error)
-        return losses
-
     def losses(self, refs: list[ImageRef], labels: np.ndarray) -> dict[str, np.ndarray]:
-        """Each of the ``COLUMNS`` for every image. Workers take the blocks in turn."""
-        world = World.current()
-        starts = range(0, len(refs), BLOCK)[world.rank :: world.size]
-        own = np.zeros((len(refs), len(COLUMNS)))
-        total = sum(len(labels[start : start + BLOCK]) for start in starts)
-        with Progress(self.zoo.name, total, "images") as progress:
-            for block in (slice(start, start + BLOCK) for start in starts):
-                own[block] = self._block(refs[block], labels[block])
-                progress.advance(len(labels[block]))
-        results = world.gather((own, self.computed))
-        cached = len(refs) - sum(count for _, count in results)
-        log.info(
-            "%s: %s images, %s of them cached.", self.zoo.name, f"{len(refs):,}", f"{cached:,}"
+        """Each of the ``COLUMNS`` for every image."""
+        results = Blocks(self._folder, self.zoo.name, "images", len(COLUMNS), BLOCK).results(
+            len(refs),
+            lambda block: digest(stamp(refs[block]), labels[block]),
+            lambda block: self._compute(refs[block], labels[block]),
         )
-        return dict(zip(COLUMNS, sum(part for part, _ in results).T, strict=True))  # type: ignore[union-attr]
+        return dict(zip(COLUMNS, results.T, strict=True))

@@ -11,6 +11,7 @@ from riskrun.keys.assessment import (
     LossFileKeys,
     OtherLoss,
     PredictionKeys,
+    TextKeys,
     Tuning,
 )
 from riskrun.keys.common import Hardware, Output, RiskList
@@ -32,7 +33,8 @@ examples:
   riskrun assess losses=long.csv model=model id=example value=loss
   riskrun assess scores=judge.jsonl score_max=10
   riskrun assess sweep loss=brier 'risks=[mean,cvar_0.1]' 'tune=[lr]'
-  riskrun assess dataset=imagenet_val dataset.root=DIR 'models=[resnet18,timm/resnet50.a1_in1k]'""",
+  riskrun assess dataset=imagenet_val dataset.root=DIR 'models=[resnet18,timm/resnet50.a1_in1k]'
+  riskrun assess dataset=table dataset.path=texts.csv dataset.text=text models=my/folder""",
     {
         "keys": declared(RiskList, AssessSettings, OtherLoss, Output),
         "to compare two periods": declared(NewData),
@@ -40,7 +42,8 @@ examples:
         "with predictions": declared(PredictionKeys),
         "with losses or scores": declared(LossFileKeys),
         "with runs or sweeps": declared(Choice),
-        "with pretrained models": declared(AssessedImages, LineupKeys),
+        "with pretrained models": declared(LineupKeys, AssessedImages),
+        "with language models": declared(TextKeys),
         "with runs or pretrained models": declared(Hardware),
     },
     takes_folders=True,

@@ -2,9 +2,6 @@
 
 import inspect
 import json
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +12,7 @@ from torch import Tensor, nn
 from riskrun.data.images.decoding import Preprocess
 from riskrun.errors import InputError, MissingData, first_line, listing, require_extra
 from riskrun.models.backbones.frozen import Origin
+from riskrun.models.loaders import from_pretrained
 
 #: Black, white, and a colour that shows whether the channels keep their order.
 _COLOURS = ((0, 0, 0), (255, 255, 255), (51, 102, 204))
@@ -22,25 +20,10 @@ _COLOURS = ((0, 0, 0), (255, 255, 255), (51, 102, 204))
 _SQUASHED_FROM = 384
 
 
-@contextmanager
-def _quietly(reports: Any) -> Iterator[None]:
-    """Without transformers' reports on unused weights, and with its bars only on a terminal."""
-    with ExitStack() as restore:
-        restore.callback(reports.set_verbosity, reports.get_verbosity())
-        reports.set_verbosity_error()
-        if reports.is_progress_bar_enabled() and not sys.stderr.isatty():
-            restore.callback(reports.enable_progress_bar)
-            reports.disable_progress_bar()
-        yield
-
-
 def pretrained(kind: str, name: str, **options: Any) -> Any:
-    """``transformers.<kind>.from_pretrained``, which is never allowed to run a model's code."""
     transformers = require_extra("transformers", "transformers", f"backbone={name}")
     try:
-        with _quietly(transformers.logging):
-            loader = getattr(transformers, kind)
-            return loader.from_pretrained(name, trust_remote_code=False, **options)
+        return from_pretrained(transformers, kind, name, **options)
     except Exception as error:  # downloads, configurations and weights share no error type
         advice = "Check the name, or download the model and give its folder."
         if Path(name).is_dir():

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from support import make_images
+from torchvision import models
 
 import riskrun
 from riskrun.data import ImageFolder
@@ -144,3 +146,16 @@ def test_control_and_new_data_use_the_tables_columns(cli, birds):
     birds.query("split == 0").to_csv("seen.csv")
     statement = riskrun.assess_runs("run", data="seen.csv", risks=["mean"]).statement
     assert "20 of 20 new examples were used to fit" in statement
+
+
+def test_pretrained_weights_are_assessed_on_the_test_rows_by_group(cli, birds):
+    torch.save(models.squeezenet1_1(num_classes=2).state_dict(), "own.pth")
+    cli(
+        "assess dataset=image_folder dataset.root=birds dataset.target=y dataset.split=split "
+        "dataset.group=[y,place] models=[squeezenet1_1] weights=own.pth crop=32 risks=[mean] "
+        "plots=false output_dir=out"
+    )
+    worst = pd.read_csv("out/worst.csv", index_col="id")
+    rows = birds.query("split == 2").loc[worst.index]
+    assert len(rows) == 20 and list(worst["target"]) == list(rows["y"])
+    assert list(worst["group"]) == [f"{r.y} / {r.place}" for r in rows.itertuples()]
