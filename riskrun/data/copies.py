@@ -39,13 +39,13 @@ def _parts(split: Split, rows: np.ndarray) -> list[torch.Tensor]:
     return [*named_parts(split.inputs.fetch(index)).values(), split.targets[index]]
 
 
-def _never_repeats(split: Split) -> bool:
+def never_repeats(split: Split) -> bool:
     parts = _parts(split, np.arange(1))
     is_image = any(part.ndim > 3 for part in parts)
     return is_image or sum(int(part.count_nonzero()) for part in parts) > WIDEST
 
 
-def _values(split: Split, rows: np.ndarray) -> np.ndarray:
+def values_of(split: Split, rows: np.ndarray) -> np.ndarray:
     """``[column, example]``, with the target last."""
     parts = [part.reshape(len(rows), -1).cpu().float() for part in _parts(split, rows)]
     return torch.cat(parts, 1).T.numpy()
@@ -100,11 +100,11 @@ def has_many_copies(split: Split, repeated: np.ndarray, others: Split) -> bool:
     """
     if not _are_many(repeated, split):
         return False
-    if _never_repeats(split):
+    if never_repeats(split):
         return True
     hashes = np.concatenate([split.hashes(), others.hashes()])
     first = np.sort(np.unique(hashes, return_index=True)[1])
     rows = [(split, first[first < len(split)]), (others, first[first >= len(split)] - len(split))]
-    values = np.concatenate([_values(part, own) for part, own in rows if len(own)], axis=1)
+    values = np.concatenate([values_of(part, own) for part, own in rows if len(own)], axis=1)
     copies = hashes[first[_cannot_recur(values)]]
     return _are_many(repeated & np.isin(split.hashes(), copies), split)

@@ -8,6 +8,7 @@ import torch
 
 from riskrun.data.copies import has_many_copies
 from riskrun.data.hashing import occur_in
+from riskrun.data.joins import is_joined
 from riskrun.data.split import Split, named_parts
 from riskrun.progress import log
 
@@ -114,6 +115,19 @@ def _copied_within(name: str, split: Split, train: Split, noun: str) -> str | No
     return count
 
 
+def _joined(name: str, split: Split, train: Split, noun: str) -> str | None:
+    """Declared clusters or times already decide what is held out, and how it is resampled."""
+    if split.clusters is not None or split.times is not None or not is_joined(split, train):
+        return None
+    reason = f"many {name} {noun} share their target and several rare inputs with training's"
+    log.warning(
+        "%s, as when a join gives a customer a row for each order. Their risks say little about "
+        "new customers. Set dataset.cluster to a column that tells those apart.",
+        reason.capitalize(),
+    )
+    return reason
+
+
 def repeats_itself(name: str, split: Split) -> str | None:
     """The same for examples that come without any others."""
     return _copied_within(name, split, split, "examples")
@@ -141,7 +155,8 @@ def find_overlap(
         if reason := _shared_with(name, split, other, used, noun, pools):
             found[name] = reason
     for name in ("val", "test"):
-        is_open = name in splits and "train" in splits and name not in found
-        if is_open and (reason := _copied_within(name, splits[name], splits["train"], noun)):
-            found[name] = reason
+        for check in (_copied_within, _joined):
+            is_open = name in splits and "train" in splits and name not in found
+            if is_open and (reason := check(name, splits[name], splits["train"], noun)):
+                found[name] = reason
     return found

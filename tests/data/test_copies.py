@@ -93,3 +93,23 @@ def test_columns_that_go_together_do_not_make_repeats_rare():
     rows = measured(80).sample(4000, replace=True, random_state=0)
     rows = rows.assign(job=rng.choice(list("pqrs"), 4000), y=rng.choice(["no", "yes"], 4000))
     assert not load(rows).dependent
+
+
+@pytest.mark.parametrize("target", ["classes", "values"])
+def test_rows_that_a_join_multiplied(caplog, target):
+    rng = np.random.default_rng(0)
+    customers = measured(400).assign(customer=np.arange(400))
+    if target == "values":
+        customers["y"] = rng.normal(size=400)
+    rows = customers.loc[customers.index.repeat(rng.integers(1, 6, 400))]
+    rows = rows.assign(amount=rng.normal(size=len(rows)))
+    assert "share their target" in load(rows, drop=["customer"]).dependent["test"]
+    assert "dataset.cluster" in caplog.text
+    assert "share their target" not in str(load(rows, cluster="customer").dependent)
+
+
+def test_a_target_that_follows_a_rounded_input_is_no_join():
+    rows = measured(2000)
+    rows["a"] = rows["a"].round(2)
+    assert not load(rows.assign(y=3 * rows["a"])).dependent
+    assert not load(rows.assign(b=rows["a"] ** 2, y=np.where(rows["a"] > 0, "p", "n"))).dependent

@@ -22,7 +22,7 @@ _REPEATS = re.compile(
 _CHANGES = 10
 
 
-def _is_irregular(sequence: np.ndarray) -> bool:
+def is_irregular(sequence: np.ndarray) -> bool:
     """Sorted or cyclic targets come alike in any balanced part of the data."""
     if (sequence[1:] != sequence[:-1]).sum() < max(_CHANGES, 2 * len(np.unique(sequence)) - 1):
         return len(np.unique(sequence)) > max(_CHANGES, 0.9 * len(sequence))
@@ -48,7 +48,7 @@ def _repeats_targets(cells: np.ndarray, targets: np.ndarray) -> bool:
     if not 1 < len(sizes) <= MAX_MODELS or np.ptp(sizes):
         return False
     blocks = targets[np.argsort(codes, kind="stable")].reshape(len(sizes), -1)
-    return bool((blocks == blocks[0]).all()) and _is_irregular(blocks[0])
+    return bool((blocks == blocks[0]).all()) and is_irregular(blocks[0])
 
 
 def _crossed(table: Table, names: list[str], ids: Iterable[str], target: str | None) -> list[str]:

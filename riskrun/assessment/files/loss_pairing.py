@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun.assessment import checks
+from riskrun.assessment.checks.examples import appended
 from riskrun.assessment.files import matching
 from riskrun.assessment.files.model_rows import ModelRows
 from riskrun.assessment.loss_table import Column, Examples, LossTable
@@ -173,7 +174,10 @@ def paired(models: Models, keys: LossFileKeys) -> LossTable:
             f"{len(examples.ids):,}",
             f"{len(set(examples.ids)):,}",
         )
-    _cluster_shared_documents(next(iter(models.values())), examples)
+    name, first = next(iter(models.items()))
+    _cluster_shared_documents(first, examples)
+    if not ("ids" in first.facts or examples.dependent or keys.drop):
+        doubts.append(appended(name, first.losses, "values"))
     _warn_of_shape(len(models), len(examples.ids))
     columns = {name: Column(r.losses, examples, where=r.where) for name, r in models.items()}
     checks.heed(doubts, columns.values())

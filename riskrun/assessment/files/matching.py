@@ -16,6 +16,9 @@ from riskrun.keys.assessment import ExampleKeys
 DESCRIBED_BY = {"weights": "weight", "groups": "group", "clusters": "cluster", "times": "time"}
 POOLED = "%s: all rows count as one model's. If the column %s names models, set model=%s."
 AVERAGED = "Rows with the same {} were averaged, so each risk is that of the averages."
+_TRAINING = ("train", "training")
+_HELD_OUT = ("test", "testing", "val", "valid", "validation", "dev", "eval", "holdout")
+_TRAINING_FLAGS = ("is train", "is training", "in train")
 
 
 class OtherExamples(InputError):
@@ -36,18 +39,30 @@ def read_description(table: Table, field: str, names: Sequence[str]) -> np.ndarr
     return (roles.read_clusters if field == "clusters" else roles.read_times)(table, names[0])
 
 
+def _training_marks(table: Table, name: str) -> list[str]:
+    """The column's values that mark training rows, if it tells the splits apart."""
+    key = usual.words(name)
+    if key in _TRAINING_FLAGS:
+        return [x for x in pd.unique(table.cells(name)) if x.lower() in ("true", "1", "yes")]
+    if key != "split" and str(table.columns[name][0]).lower() not in _TRAINING + _HELD_OUT:
+        return []
+    found = pd.unique(table.cells(name))
+    # Under another name, only held-out rows show that "train" is no vehicle.
+    is_split = key == "split" or any(x.lower() in _HELD_OUT for x in found)
+    return [x for x in found if is_split and x.lower() in _TRAINING]
+
+
 def fitted_rows(table: Table, keys: ExampleKeys, rows: np.ndarray) -> str | None:
     """Why these rows get no interval, if the table says that some were for training."""
     dropped = {table.match(name) for name in keys.drop or []}
-    if (name := usual.first_of(["split"], table.columns)) is None or name in dropped:
-        return None
-    splits = pd.Series(table.cells(name)[rows])
-    if not splits.isin([x for x in splits.unique() if x.lower() in ("train", "training")]).any():
-        return None
-    return (
-        f"the column {name} marks rows as training rows (remove them, or set 'drop=[{name}]' if no "
-        "model was fitted to them)"
-    )
+    for name in (name for name in table.columns if name not in dropped):
+        marks = _training_marks(table, name)
+        if marks and pd.Index(table.cells(name)[rows]).isin(marks).any():
+            return (
+                f"the column {name} marks rows as training rows (remove them, or set "
+                f"'drop=[{name}]' if no model was fitted to them)"
+            )
+    return None
 
 
 def read_ids(table: Table, name: str) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from riskrun.assessment.checks import Doubt, warn_of
 from riskrun.assessment.checks.classifiers import ClassifierChecks, spelled_alike
+from riskrun.assessment.checks.examples import appended, unlabelled
 from riskrun.assessment.checks.skill import no_better_than_constant
 from riskrun.assessment.checks.stacks import stacked_models
 from riskrun.assessment.files import column_names as usual
@@ -185,7 +186,11 @@ class _Reading:
     def _mixture(self, sheet: Sheet) -> Doubt | None:
         others = unclaimed(sheet.table, self.keys, sheet.target, *sheet.answers)
         others = [name for name in others if not names_resamples(sheet.table, name)]
-        return stacked_models(sheet.table, others, sheet.ids, sheet.target)
+        doubt = stacked_models(sheet.table, others, sheet.ids, sheet.target)
+        is_explained = self.keys.drop or self.keys.cluster or sheet.ids
+        if doubt or is_explained or sheet.target is None:
+            return doubt
+        return appended(sheet.source, sheet.table.columns[sheet.target], "targets")
 
     def _described(self, examples: Examples) -> Examples:
         """With the columns that keys name, from the first table that has them."""
@@ -258,6 +263,9 @@ class _Reading:
             self.whose[sheet.source] = answers.whose
             checks = ClassifierChecks(answers, truth, classes, stated)
             self.own[name] += checks.doubts(checks_probabilities)
+        answered = found.classified.values()
+        if not (stated or known or any(set(classes) <= set(own.chances) for own in answered)):
+            self.shared.append(unlabelled(truth, [own.labels for own in answered]))
 
     def decided(self) -> dict[str, str]:
         return {s.source: s.describe(self.whose.get(s.source, "")) for s in self.sheets}

@@ -20,6 +20,10 @@ from riskrun.keys.assessment import PredictionKeys
 _LIKELIEST_IDS = ("id", "doc id", "example id")
 #: What comes before the class in ``p0`` and in ``.pred_cat``.
 _PREFIXES = (re.compile(r"\D+(?=\d+$)"), re.compile(r"\W?[^_. ]+[_. ]"))
+#: The same in ``cat_prob``, ``P(cat)`` and PyCaret's ``prediction_score_cat``.
+_FRAMED = re.compile(
+    r"(?P<a>.+)[_. ](?:prob|proba|probability)|P\((?P<b>.+)\)|prediction_score_(?P<c>.+)", re.I
+)
 #: A lone probability's name, around its class. A number may be a model's, unless a tool wrote it.
 _OF_A_WORD = re.compile(r"(?:\W?(?:p|pred|predicted|prob|proba|score)[_. (])?(.+?)\)?", re.I)
 _OF_A_NUMBER = re.compile(r"(?:\.pred_|p(?=\d$)|P\(|prob(?:a|ability)?[_.])(.+?)\)?")
@@ -179,8 +183,11 @@ def _families(shares: dict[str, np.ndarray], classes: list[str]) -> Iterator[lis
 
 
 def _namings(names: list[str]) -> Iterator[dict[str, str]]:
-    """The columns by their names, and then by what is left of those without a common prefix."""
+    """The columns by their names, and then by what is left of those without a common part."""
     yield {name: name for name in names}
+    if all(framed := [_FRAMED.fullmatch(name) for name in names]):
+        yield {match[str(match.lastgroup)]: match[0] for match in framed if match}
+        return
     for prefix in _PREFIXES:
         starts = {match and match[0] for name in names for match in [prefix.match(name)]}
         if len(starts) == 1 and (start := starts.pop()):

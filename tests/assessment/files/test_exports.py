@@ -99,3 +99,41 @@ def test_small_counts_are_not_silently_taken_for_classes(caplog):
     assert not caplog.text
     columns = {"y": counts, "pred": abs(counts + misses)}
     assert assessed(columns)["upper"]["m"] == np.inf and "loss=squared" in caplog.text
+
+
+@pytest.mark.parametrize("form", ["{}_prob", "P({})", "prediction_score_{}"])
+@pytest.mark.parametrize("more", [{}, {"pred": NAMES[1 * (GOOD > 0.5)]}], ids=len)
+def test_other_names_of_the_classes_probabilities(form, more):
+    columns = {"y": NAMES[TRUTH], form.format("yes"): GOOD, form.format("no"): 1 - GOOD}
+    assert assessed(columns | more)["value"]["m"] == pytest.approx(log_loss(TRUTH, GOOD))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "has_training_rows"),
+    [
+        ("set", ["train", "test"], True),
+        ("phase", ["Valid", "Training"], True),
+        ("is_train", [True, False], True),
+        ("is_train", [0, 0], False),
+        ("vehicle", ["train", "bus"], False),
+    ],
+)
+def test_training_rows_are_known_under_any_name(name, values, has_training_rows):
+    columns = {"y": TRUTH, "prob": GOOD, name: np.resize(values, N)}
+    assert (assessed(columns)["upper"]["m"] == np.inf) == has_training_rows
+    assert assessed(columns, drop=[name])["upper"]["m"] < np.inf
+
+
+def test_a_file_that_was_appended_to(caplog):
+    columns = {"y": np.tile(TRUTH, 3), "prob": np.r_[GOOD, POOR, GOOD]}
+    assert assessed(columns)["upper"]["m"] == np.inf and "200 targets 3 times" in caplog.text
+    assert assessed(columns | {"id": np.tile(ROWS, 3)}, id="id")["upper"]["m"] < np.inf
+    assert assessed(columns | {"y": np.arange(3 * N) // 5 % 2})["upper"]["m"] < np.inf
+    pd.DataFrame({"loss": np.tile(GOOD, 2)}).to_csv("l.csv", index=False)
+    assert riskrun.assess("l.csv", risks=["mean"], loss_bound=1).risks["upper"][0] == np.inf
+
+
+def test_examples_without_a_label(caplog):
+    columns = {"y": np.where(ROWS % 9, TRUTH, -1), "pred": 1 * (GOOD > 0.5)}
+    assert assessed(columns)["upper"]["m"] == np.inf and "without a label" in caplog.text
+    assert assessed(columns | {"pred": columns["y"]})["upper"]["m"] < 1
