@@ -23,10 +23,11 @@ _PARTS = re.compile(
     r"total|working|wall|clock|cpu|gpu|user|system|real|start|end|elapsed|queue|wait|load|fit"
     r"|train|training|eval|inference|predict|generation|prompt|completion|input|output|response"
     r"|answer|question|context|reasoning|cached?|read|write|truncated|padded|first|to|per|n|num"
-    r"|number|of|max|min|mean|avg|usage|model|doc|samples|s|sec|in|out|usd"
+    r"|number|of|max|min|mean|avg|usage|model|doc|samples|s|sec|in|out|usd|example|taken|spent|used|cost|price"
 )
 #: What is written in place of a result that is missing.
 _MARKS = (-1, -99, -100, -999, -9999)
+_SHARE = re.compile(r"acc( norm)?|accuracy|correct|exact match|em|f1|passed")
 
 
 def _is_whole(table: Table, name: str) -> bool:
@@ -125,16 +126,22 @@ def _among_truth_values(table: Table, names: Sequence[str]) -> Doubt | None:
     )
 
 
-def marks_for_missing(table: Table, name: str) -> Doubt | None:
-    """A judge that fails leaves -1 among ratings from 1. Among 0 and 1 it may be a defeat."""
-    values = table.numbers(name).values
+def _may_be_a_defeat(name: str, others: np.ndarray) -> bool:
+    """Whether -1 goes on a scale of 0, 1, … as a result. An accuracy has no such scale."""
+    if _SHARE.fullmatch(usual.words(name)):
+        return False
+    return len(others) < 3 or (others[0] == 0 and bool((others == others.round()).all()))
+
+
+def marks_for_missing(source: object, name: str, values: np.ndarray) -> Doubt | None:
+    """A judge that fails leaves -1 among ratings from 1."""
     marks, others = np.unique(values[values < 0]), np.unique(values[values >= 0])
     if len(marks) != 1 or marks[0] not in _MARKS or not len(others):
         return None
-    if marks[0] == -1 and (len(others) < 3 or (others[0] == 0 and _is_whole(table, name))):
+    if marks[0] == -1 and _may_be_a_defeat(name, others):
         return None
     return Doubt(
-        f"{table.path}: {name} has {marks[0]:g} in {(values < 0).sum():,} row(s) and no other "
+        f"{source}: {name} has {marks[0]:g} in {(values < 0).sum():,} row(s) and no other "
         "negative number, so that may mark a missing result",
         "Remove those examples. If it is a result like the others, name the columns to assess "
         "with value= or columns=.",

@@ -98,7 +98,7 @@ _SCORE = (
 )
 _EFFORT = (
     r"tokens?|latency|time|timestamp|seconds|ms|duration|runtime|length|len|count|chars|words"
-    r"|bytes|temperature"
+    r"|bytes|temperature|(cost|price) per \w+"
 )
 
 
@@ -141,7 +141,8 @@ def is_effort(name: str) -> bool:
 
 def is_plain_effort(name: str) -> bool:
     """One that ends so, or in a unit. ``time_net`` may be a model."""
-    return is_effort(name) and bool(re.search(rf"\b({_EFFORT}|s|sec|min|in|out)\W*$", words(name)))
+    ending = rf"\b({_EFFORT}|s|sec|min|in|out|taken|spent|elapsed|used)( per \w+)?\W*$"
+    return is_effort(name) and bool(re.search(ending, words(name)))
 
 
 def first_of(usual: Iterable[str], names: Iterable[str]) -> str | None:

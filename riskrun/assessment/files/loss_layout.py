@@ -252,7 +252,10 @@ class _Decision:
             layout.values = choose_values(table, self.free, scores, one_model)
             layout.left_out += [name for name in self.free if name not in layout.values]
             layout.doubts.append(bookkeeping.are_models(table, layout.values, scores))
-            layout.doubts += [bookkeeping.marks_for_missing(table, name) for name in layout.values]
+            layout.doubts += [
+                bookkeeping.marks_for_missing(table.path, name, table.numbers(name).values)
+                for name in layout.values
+            ]
         check_model_count(len(layout.values))
 
     def of_table(self, scores: bool) -> Layout:

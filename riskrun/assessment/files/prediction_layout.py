@@ -118,7 +118,7 @@ class Sheet:
         pattern = _OF_A_WORD if as_number(classes[0]) is None else _OF_A_NUMBER
         match = pattern.fullmatch(self.probability)
         if match and respell(np.array([match[1]]), classes)[0] in classes:
-            self.probability, self.chances = None, {match[1]: self.probability}
+            self.probability, self.chances = None, {match[1]: match[0]}
 
     def describe(self, whose: str = "") -> str:
         """``whose`` names the classes of the probabilities, where the columns do not."""

@@ -199,3 +199,9 @@ def test_epochs_of_training_are_no_repeats(caplog):
     assert not read(
         scores=save(id=TWICE["id"], score=TWICE["loss"], epoch=epochs), id="id"
     ).reasons()
+
+
+@pytest.mark.parametrize("name", ["time_per_example", "price_per_example", "time_taken"])
+def test_what_a_judge_spent_is_no_model(name):
+    found = losses(scores=save(preference=1 + A, **{name: B}), score_max=2)
+    assert list(found) == ["preference"]

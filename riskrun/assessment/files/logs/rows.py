@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from riskrun.assessment.checks import Doubt, Rows
+from riskrun.assessment.checks.bookkeeping import marks_for_missing
 from riskrun.assessment.files.logs.log import Log
 from riskrun.assessment.files.logs.metrics import Chosen, choose
 from riskrun.assessment.files.loss_layout import Layout, decide_roles
@@ -137,6 +138,9 @@ def read_logs(logs: Sequence[OwnedLog], keys: LossFileKeys, scores: bool, alone:
         reading.doubts.append(_unfinished(log))
         for each in metrics:
             reading.doubts += [_not_the_tools_figure(log, each, keys), _lost_repeats(log, each)]
+            if not (keys.value or keys.columns):
+                metric = each.metric
+                reading.doubts.append(marks_for_missing(log.table.path, metric.name, metric.values))
         names = [each.metric.name for each in metrics]
         others = [metric.name for metric in log.metrics if metric.name not in names]
         reading.decided[str(log.table.path)] = (

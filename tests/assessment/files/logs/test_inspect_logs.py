@@ -257,3 +257,9 @@ def test_damaged_logs_are_refused(refused, name):
     assert "no samples" in refused(f"assess scores={write(name, [])}")
     assert "none was scored" in refused(f"assess scores={write(name, samples())}")
     assert "not laid out" in refused(f"assess scores={write(name, samples(), results=[1])}")
+
+
+def test_a_scorers_mark_for_a_failure_is_not_certified_as_a_score(caplog):
+    write("a.json", samples(accuracy=np.where(A > 0.9, -1, A > 0.3).tolist()))
+    assert LossFile(scores="a.json").read().reasons() and "may mark a missing" in caplog.text
+    assert not LossFile(scores="a.json", value="accuracy").read().reasons()
