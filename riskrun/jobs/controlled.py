@@ -68,7 +68,7 @@ class Base:
         epoch = record["best_epoch"] if which == "best" else metrics["epoch"].max()
         if "val" in dataset.splits:  # it was watched, and may have planned the rule
             dataset.splits["val"].unearned = FITTED
-        kept = ("objective", "loss", "loss_bound", "warnings", "out_of_fold")
+        kept = ("objective", "loss", "loss_bound", "warnings", "out_of_fold", "backbone")
         return cls(
             run.config() | {"init": str(run.path), "select": None, "epochs": "auto"},
             DatasetRecord(fitted, dataset.splits, candidates_on("test", [run]) - 1),

@@ -12,6 +12,9 @@ FoldCount = Annotated[int, Rule(lambda x: 2 <= x <= 50, "a whole number from 2 t
 Tilt = Annotated[float, Rule(lambda x: 0 <= x <= 1, "a number in [0, 1]")]
 #: The members that ``model=auto`` can blend.
 MEMBERS = (
+    "subsampled_probes",
+    "balanced_probe",
+    "probe",
     "trees",
     "category_trees",
     "balanced_trees",

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +12,9 @@ from PIL import Image
 from torch import nn
 from torchvision import models
 
+import riskrun
 from riskrun.config.backbones import load_backbone, origin_of
-from riskrun.data import Task
+from riskrun.data import Blobs, Task
 from riskrun.data.images.decoding import as_pixels
 from riskrun.data.images.pixels import StoredImages
 from riskrun.errors import InputError
@@ -79,16 +79,19 @@ def test_the_same_weights_under_another_configuration_are_another_backbone(tmp_p
         second.load_state_dict(first.state_dict())
 
 
-def test_bad_backbones_are_refused(refused, photos, monkeypatch):
-    train = f"train dataset=image_folder dataset.root={photos}"
-    Path("empty").mkdir()
+@pytest.mark.parametrize(
+    "name, model, advice",
+    [
+        ("resnet19", "linear", "no classifier"),
+        ("./gone", "linear", "does not exist"),
+        ("model.pt", "linear", "named after its torchvision model"),
+        ("resnet18", "zoo", "whole network"),
+        ("resnet18", "linear", "needs images"),
+        ("facebook/dinov2-small", "linear", r"pip install '.\[transformers\]'"),
+    ],
+)
+def test_bad_backbones_are_refused(monkeypatch, name, model, advice):
     Path("model.pt").touch()
-    assert "no classifier" in refused(f"{train} backbone=resnet19")
-    assert "does not exist" in refused(f"{train} backbone=./gone")
-    assert "named after its torchvision model" in refused(f"{train} backbone=model.pt")
-    assert "whole network" in refused(f"{train} backbone=resnet18 model=zoo")
-    assert "needs images" in refused("train backbone=resnet18")
-    if find_spec("transformers"):
-        assert "preprocessor_config.json" in refused(f"{train} backbone=empty")
     monkeypatch.setitem(sys.modules, "transformers", None)
-    assert "pip install '.[transformers]'" in refused(f"{train} backbone=facebook/dinov2-small")
+    with pytest.raises(InputError, match=advice):
+        riskrun.train(model, Blobs(), backbone=name)

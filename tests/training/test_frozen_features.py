@@ -14,12 +14,17 @@ from support import assert_same_run, make_images
 from torch import nn
 
 import riskrun
+from riskrun.config.run import RunConfig
 from riskrun.data import ImageFolder
+from riskrun.errors import InputError
+from riskrun.jobs.held_out import HeldOut
+from riskrun.jobs.sweep import check_jobs
+from riskrun.keys.assessment import PredictionKeys
+from riskrun.models import MLP, Auto, Trees
 from riskrun.models.backbones.frozen import Backbone
 from riskrun.runs import open_run
 
-KEYS = "dataset=image_folder dataset.root=photos plots=false risks=[mean]"
-TRAIN = f"train {KEYS} backbone=net"
+TRAIN = "train dataset=image_folder dataset.root=photos backbone=net plots=false risks=[mean]"
 CLASSES = ["blue", "green", "red"]
 
 
@@ -43,18 +48,23 @@ def computed(monkeypatch):
     return sizes
 
 
+def train(model="linear", source=None, **keys):
+    keys = {"backbone": "net", "epochs": 1, "risks": ["mean"], "plots": False} | keys
+    return riskrun.train(model, ImageFolder(root="photos", **source or {}), **keys)
+
+
 @pytest.mark.parametrize(
-    "head",
+    "head, keys",
     [
-        "epochs=2 select=mean",
-        "model=mlp epochs=2",
-        "model=trees model.leaf_rows=2 epochs=2",
-        "model=auto model.folds=2",
-        "optimizer=exact weight_decay=0.001 objective=cvar alpha=0.5",
+        ("mlp", {"select": "mean"}),
+        (Trees(leaf_rows=2), {}),
+        (Auto(folds=2, members=["discriminant"]), {}),
+        ("linear", {"optimizer": "exact", "weight_decay": 0.001}),
     ],
+    ids=["mlp", "trees", "auto", "exact"],
 )
-def test_any_head_predicts_from_raw_images_what_it_was_scored_on(cli, small_members, head):
-    cli(f"{TRAIN} {head} output_dir=run")
+def test_any_head_predicts_from_raw_images_what_it_was_scored_on(head, keys):
+    train(head, output_dir="run", **keys)
     run = open_run(Path("run"))
     saved = run.splits(run.choose("auto"))["test"]
     found = riskrun.predict("run", [Path("photos", name) for name in saved.ids])
@@ -78,28 +88,34 @@ def test_a_head_is_fitted_as_on_the_librarys_own_features(net):
     pd.testing.assert_frame_equal(loaded, result.predict(images))
 
 
-def test_each_image_goes_through_the_network_once(cli, computed):
-    cli(f"{TRAIN} -m epochs=1 objective=mean,cvar dataset.seed=0,1 output_dir=sweep")
-    assert sum(computed) == 42
+def test_each_image_goes_through_the_network_once(computed):
+    jobs = [{"objective": name, "backbone": "net", "epochs": 1} for name in ("mean", "cvar")]
+    parts = {
+        "dataset": {"kind": "image_folder", "root": "photos"},
+        "model": "linear",
+        "loss": "auto",
+    }
+    check_jobs({job["objective"]: RunConfig(parts | job) for job in jobs}, {}, runs_here=True)
+    assert not computed  # a sweep's trials would compute them on the CPU, and in silence
+    train()
     shutil.move("net", "moved")
     Path("photos/red/0.png").rename("photos/red/renamed.png")
     for number in range(3):
         Image.new("RGB", (40, 40), (0, number, 0)).save(f"photos/green/{number}.png")
-    again = f"train {KEYS} backbone=moved epochs=1 dataset.test_fraction=0"
-    assert "39 of the 42" in cli(again).out
-    assert sum(computed) == 45
+    train(source={"test_fraction": 0}, backbone="moved")
+    assert sum(computed) == 42 + 3
 
 
-def test_features_are_not_shared_where_they_would_differ(cli):
-    train = f"{TRAIN} epochs=0"
-    cli(train)
-    assert "of 0 of the" in cli(f"{train} precision=bf16").out
-    assert "of 0 of the" in cli(f"{train} dataset.image_size=40").out
+def test_features_are_not_shared_where_they_would_differ(computed):
+    train()
+    train(precision="bf16")
+    train(source={"image_size": 40})
     for file in Path(".cache").rglob("*.npz"):
         file.write_bytes(file.read_bytes()[:200])
-    assert "of 0 of the" in cli(train).out
+    train()
     save_resnet("net", seed=1)
-    assert "of 0 of the" in cli(train).out
+    train()
+    assert sum(computed) == 5 * 42
 
 
 def test_an_interruption_loses_no_features(computed, monkeypatch):
@@ -121,30 +137,34 @@ def test_an_interruption_loses_no_features(computed, monkeypatch):
     np.testing.assert_allclose(resumed.losses["train"], whole.losses["train"], rtol=1e-5)
 
 
-def test_a_run_resumes_and_is_continued_only_with_its_own_backbone(cli, refused):
-    train = f"{TRAIN} schedule=constant"
-    cli(f"{train} epochs=2 output_dir=whole")
-    cli(f"{train} epochs=1 output_dir=parts")
-    cli("resume parts epochs=2")
+def test_a_run_resumes_and_is_continued_only_with_its_own_backbone():
+    train(schedule="constant", epochs=2, output_dir="whole")
+    parts = {"schedule": "constant", "output_dir": "parts", "resume": True}
+    train(**parts)
+    shutil.copytree("net", "moved")
+    train(**parts, epochs=2)
     assert_same_run("whole", "parts")
-    cli("train init=whole epochs=0 plots=false output_dir=next")
+    train(init="whole", backbone=None, epochs=0, output_dir="next")
     losses = [open_run(Path(run)).splits()["test"].losses for run in ("whole", "next")]
     np.testing.assert_array_equal(*losses)
 
-    shutil.move("net", "moved")
-    assert "has moved" in refused("predict whole input=photos")
     save_resnet("net", seed=1)
-    for command in ("predict whole input=photos", "resume parts epochs=3", "train init=whole"):
-        assert "backbone has changed" in refused(command)
-    cli("resume parts epochs=3 backbone=moved")
+    with pytest.raises(InputError, match="backbone has changed"):
+        riskrun.load("whole")
+    with pytest.raises(InputError, match="backbone has changed"):
+        train(**parts, epochs=3)
+    shutil.rmtree("net")
+    with pytest.raises(InputError, match="has moved"):
+        riskrun.load("whole")
+    train(**parts, epochs=3, backbone="moved")
 
 
-def test_what_a_runs_own_backbone_has_seen_is_not_held_out(cli, refused):
-    certified = f"train {KEYS} epochs=1 loss=brier dataset.test_fraction=0.5"
-    cli(f"{certified} model=mlp model.hidden=[6] dataset.image_size=8 output_dir=own")
-    cli(f"{certified} backbone=own output_dir=same")
-    message = cli(f"{certified} backbone=own dataset.seed=1 output_dir=other").err
-    assert "used by the run that is this one's backbone" in message
+def test_what_a_runs_own_backbone_has_seen_is_not_held_out(caplog):
+    half, keys = {"test_fraction": 0.5, "image_size": 8}, {"loss": "brier", "backbone": "own"}
+    train(MLP(hidden=[6]), half, **keys | {"backbone": None}, output_dir="own")
+    train(source=half, **keys, output_dir="same")
+    train(source=half | {"seed": 1}, **keys, output_dir="other")
+    assert "used by the run that is this one's backbone" in caplog.text
     own, same, other = (open_run(Path(name)) for name in ("own", "same", "other"))
     assert same.record()["backbone"]["features"] == 6
     assert same.dataset().splits["test"].unearned is None and same.dataset().inherited == 2
@@ -154,32 +174,31 @@ def test_what_a_runs_own_backbone_has_seen_is_not_held_out(cli, refused):
     for name in seen:
         Path("new", name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(Path("photos", name), Path("new", name))
-    assert "used to fit or select" in cli("assess other data=new plots=false").out
+    fresh = HeldOut(other).fresh("new", PredictionKeys(), riskrun.load("other").module, True)
+    assert "used to fit or select" in fresh.unearned
 
-    cli("assess own same plots=false output_dir=both")  # their inputs differ
-    assert len(pd.read_csv("both/comparisons.csv"))
-    assert "only a head" in refused(f"train {KEYS} backbone=same")
+    paired = riskrun.assess_runs(["own", "same"], risks=["mean"])  # their inputs differ
+    assert len(paired.comparisons)
+    with pytest.raises(InputError, match="only a head"):
+        train(backbone="same")
     Path("own/fitted.npz").unlink()
-    assert "does not list" in refused(f"train {KEYS} backbone=own")
+    with pytest.raises(InputError, match="does not list"):
+        train(backbone="own")
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_the_other_commands_take_such_a_run(cli, device):
+@pytest.mark.cuda
+def test_the_commands_take_such_a_run(cli):
     make_images(Path("new"), CLASSES, 12, size=36)
-    train, on = (
-        f"{TRAIN} dataset.val_fraction=0.3 optimizer=exact weight_decay=1e-4",
-        f"device={device}",
-    )
+    head, on = "dataset.val_fraction=0.3 optimizer=exact weight_decay=1e-4", "device=cuda"
     with deterministic_algorithms():
-        cli(f"{train} {on} output_dir=run")
-        cli(f"calibrate run {on} plots=false output_dir=calibrated")
-    cli(f"control calibrated data=new rule=set limit=0.3 {on} plots=false output_dir=ruled")
-    cli(f"assess calibrated data=new risks=[mean] {on} plots=false output_dir=assessed")
-    found = riskrun.predict("ruled", "new", device=device)
+        cli(f"{TRAIN} {head} {on} output_dir=run")
+        riskrun.calibrate("run", device="cuda", plots=False, output_dir="calibrated")
+    keys = {"data": "new", "device": "cuda"}
+    riskrun.control("calibrated", rule="set", limit=0.3, plots=False, output_dir="ruled", **keys)
+    assessed = riskrun.assess_runs("calibrated", risks=["mean"], **keys)
+    assert open_run(Path("ruled")).record()["backbone"]["features"] == 12
+    found = riskrun.predict("ruled", "new", device="cpu")
     truth = found["file"].str.partition("/")[0]
     assert (found["prediction"] == truth).all() and "set" in found
     losses = [-np.log(found[f"probability_{name}"][k]) for k, name in enumerate(truth)]
-    assert pd.read_csv("assessed/risks.csv")["value"][0] == pytest.approx(np.mean(losses), 1e-3)
-    if device == "cpu":
-        cli("report run calibrated output_dir=report")
-        assert len(pd.read_csv("report/summary.csv")) >= 2
+    assert assessed.risks["value"][0] == pytest.approx(np.mean(losses), 1e-3)

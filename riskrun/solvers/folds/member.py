@@ -33,6 +33,8 @@ class Folds:
     as_released: bool = False
     #: The inputs that number categories, by their place. They are 0 in ``rows``.
     codes: dict[int, Tensor] = field(default_factory=dict)
+    #: Whether the rows are a backbone's features, and no table's columns.
+    are_features: bool = False
 
     @classmethod
     def of(cls, rows: Tensor, criterion: Criterion, fold: np.ndarray, coded: list[int]) -> "Folds":

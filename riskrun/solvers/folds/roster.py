@@ -13,6 +13,7 @@ from riskrun.solvers.folds.linear import MAX_COLUMNS, LinearMember
 from riskrun.solvers.folds.logarithm import LogMember, has_logarithm, suits_logarithm
 from riskrun.solvers.folds.member import Folds, Member
 from riskrun.solvers.folds.networks import NetworkMember
+from riskrun.solvers.folds.probes import ProbeMember
 from riskrun.solvers.folds.trees import TreeMember
 
 #: With fewer rows behind the objective, a member tilted towards them only learns their noise.
@@ -35,7 +36,7 @@ def _catalog(folds: Folds) -> dict[str, Member]:
     network = NetworkMember(hidden=(64, 64, 64), rate=0.02, passes=300)
     waves = NetworkMember(hidden=(96, 96), waves=8)
     logistic = NetworkMember(hidden=(), rate=0.05, steps=500, passes=300)
-    if folds.has_many_classes:
+    if folds.has_many_classes or folds.are_features:
         # Adam moves every weight by about the rate, so wide inputs need a lower one.
         calm = min(1, 4 / math.sqrt(folds.rows.shape[1]))
         network = NetworkMember(hidden=(192,), rate=0.02 * calm, steps=1000, passes=100)
@@ -45,6 +46,9 @@ def _catalog(folds: Folds) -> dict[str, Member]:
     shallow = Growth(rate=0.1, leaves=5, leaf_rows=5, columns=0.5)
     random = Growth(rate=0.12, leaf_rows=3, random_splits=True)
     return {
+        "subsampled_probes": ProbeMember(balanced=True, subsampled=True),
+        "balanced_probe": ProbeMember(balanced=True),
+        "probe": ProbeMember(),
         "trees": _trees(folds, TreeMember()),
         "category_trees": _trees(folds, EffectMember()),
         "balanced_trees": _trees(folds, TreeMember(balanced=True)),
@@ -64,7 +68,11 @@ def _catalog(folds: Folds) -> dict[str, Member]:
 def _lacking(folds: Folds) -> dict[str, str]:
     """The members that cannot be fitted to this table, with what each needs."""
     criterion, is_regression = folds.criterion, folds.is_regression
+    can_balance = not is_regression and criterion.rows.groups is not None
     needs = {
+        "probe": (not is_regression, "a target of classes"),
+        "balanced_probe": (can_balance, "a target of classes, and dataset.group"),
+        "subsampled_probes": (can_balance, "a target of classes, and dataset.group"),
         "balanced_trees": (criterion.rows.groups is not None, "groups, from dataset.group"),
         "category_trees": (bool(folds.codes), "a column whose rare categories are pooled"),
         "discriminant": (not is_regression, "a target of classes"),
@@ -83,6 +91,7 @@ def _needless(folds: Folds) -> set[str]:
     feeds_trees = len(folds.rows) >= CLASS_ROWS * criterion.width
     suits_trees = not many or (feeds_trees and MOST_TREES // criterion.width >= LEAST_ROUNDS)
     useful = {
+        **dict.fromkeys(("probe", "balanced_probe", "subsampled_probes"), False),
         "trees": suits_trees,
         "category_trees": suits_trees,
         "balanced_trees": suits_trees and objective.needs_groups,
@@ -97,11 +106,21 @@ def _needless(folds: Folds) -> set[str]:
     return {name for name, is_useful in useful.items() if not is_useful}
 
 
+def _for_features(folds: Folds) -> set[str]:
+    """Features are dense, and made for a linear head. Trees cost much on them, and add little."""
+    for_groups = folds.criterion.objective.needs_groups
+    if folds.is_regression:
+        return {"linear", "network", *(["balanced_trees"] if for_groups else [])}
+    balanced = ["balanced_probe", "subsampled_probes"] if for_groups else []
+    return {"probe", "discriminant", "network", *balanced}
+
+
 def roster(folds: Folds, wanted: Sequence[str] | None = None) -> dict[str, Member]:
     """The ``wanted`` members, or else those that suit the table, in the order of fitting."""
     catalog, lacking = _catalog(folds), _lacking(folds)
     if wanted is None:
-        wanted = list(set(catalog) - set(lacking) - _needless(folds))
+        suited = _for_features(folds) if folds.are_features else set(catalog) - _needless(folds)
+        wanted = list(suited - set(lacking))
     if faults := [f"{name} needs {need}" for name, need in lacking.items() if name in wanted]:
         raise InputError(f"In model.members, {', and '.join(faults)}. Choose other members.")
     return {name: member for name, member in catalog.items() if name in wanted}

@@ -48,6 +48,7 @@ class Blender(Solver):
         fold = cut_folds(criterion.rows, model.keys.folds, self.settings.seed, has_classes)
         coded = self.split.inputs.codes if isinstance(self.split.inputs, CodedInputs) else []
         self.folds = Folds.of(self._rows["train"], criterion, fold, coded)
+        self.folds.are_features = problem.whole is not None
         self.roster = roster(self.folds, model.keys.members)
         self.epochs, self.total = len(self.roster), 100
         self.fitted: dict[str, Any] = {}
