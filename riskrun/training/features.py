@@ -32,7 +32,8 @@ class _Extractor:
             return self.runner.all_outputs(split, self.bar.advance).float()
         own = self._cached(backbone, split, np.arange(*self.world.share(len(split))))
         self.bar.advance(len(split) - len(own), quiet=True)
-        return self.world.assemble(torch.from_numpy(own).to(self.runner.device), len(split))
+        on_device = torch.from_numpy(own).to(self.runner.device)
+        return self.world.assemble(on_device, len(split)).float()
 
     def _key(self, backbone: Backbone, inputs: Inputs) -> str:
         form = type(inputs).__name__, getattr(inputs, "preprocess", self.runner.task.input_shape)
@@ -40,7 +41,7 @@ class _Extractor:
         return digest(backbone.key, repr(form), repr(hardware))
 
     def _cached(self, backbone: Backbone, split: Split, rows: np.ndarray) -> np.ndarray:
-        every = split.inputs.hashes(len(split))[rows]
+        every = split.inputs.to(torch.device("cpu")).hashes(len(split))[rows]
         hashes, first, place = np.unique(every, return_index=True, return_inverse=True)
         features = np.empty((len(hashes), backbone.width), np.float32)
         if not len(rows):

@@ -14,15 +14,25 @@ from support import assert_same_run, make_images
 from torch import nn
 
 import riskrun
+from riskrun.config.backbones import load_backbone
 from riskrun.config.run import RunConfig
 from riskrun.data import ImageFolder
+from riskrun.data.split import Split, Task, TensorInputs
 from riskrun.errors import InputError
 from riskrun.jobs.held_out import HeldOut
 from riskrun.jobs.sweep import check_jobs
 from riskrun.keys.assessment import PredictionKeys
+from riskrun.keys.training import Settings
 from riskrun.models import MLP, Auto, Trees
 from riskrun.models.backbones.frozen import Backbone
+from riskrun.models.pipeline import Pipeline
+from riskrun.risks import Mean
 from riskrun.runs import open_run
+from riskrun.training.features import on_features
+from riskrun.training.losses import resolve_loss
+from riskrun.training.runner import ModelRunner
+from riskrun.training.solver import Problem
+from riskrun.training.world import World
 
 TRAIN = "train dataset=image_folder dataset.root=photos backbone=net plots=false risks=[mean]"
 CLASSES = ["blue", "green", "red"]
@@ -135,6 +145,19 @@ def test_an_interruption_loses_no_features(computed, monkeypatch):
     monkeypatch.setenv("RISKRUN_CACHE", "other")
     whole = riskrun.train("linear", source, **keys)
     np.testing.assert_allclose(resumed.losses["train"], whole.losses["train"], rtol=1e-5)
+
+
+def test_workers_each_compute_their_share(net, computed, monkeypatch):
+    images, task = torch.randn(7, 3, 32, 32), Task([3, 32, 32], ["a", "b"])
+    model = Pipeline(nn.Linear(12, 2), features=load_backbone(str(Path("net").absolute()), task))
+    settings = Settings(device="cpu")
+    runner = ModelRunner(model, task, resolve_loss("auto", task), settings)
+    splits = {"train": Split(TensorInputs(images), torch.zeros(7).long(), np.arange(7))}
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda part: None)  # summed below
+    problems = [Problem(runner, splits, Mean(), settings, World(rank, 2)) for rank in range(2)]
+    found = sum(on_features(problem).splits["train"].inputs.values for problem in problems)
+    torch.testing.assert_close(found, net[1](images))
+    assert computed == [3, 4]
 
 
 def test_a_run_resumes_and_is_continued_only_with_its_own_backbone():
