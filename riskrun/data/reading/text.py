@@ -1,6 +1,5 @@
 """A file's bytes as plain text: UTF-8 with one kind of line end, and nothing invisible."""
 
-import codecs
 import io
 import re
 import unicodedata
@@ -13,20 +12,17 @@ from riskrun.data.reading.formats.packing import CHUNK
 from riskrun.errors import InputError
 from riskrun.progress import log
 
-#: The encodings that are recognised, with the names that users know them by.
-_NARROW = {"utf_8": "utf-8", "cp1252": "Windows-1252"}
-_WIDE = {name: name.replace("_", "-") for name in ("utf_16", "utf_32", "utf_16_le", "utf_16_be")}
+#: The encodings that are recognised, the likeliest first, with the names that users know.
+_LIKELY = {"utf_8": "utf-8", "cp1252": "Windows-1252"}
+_KNOWN = _LIKELY | {e: e.replace("_", "-") for e in ("utf_16", "utf_32", "utf_16_le", "utf_16_be")}
 _FENCE = re.compile(rb"\A```.*|```\s*\Z")
 
 
 def _find_encoding(raw: bytes) -> str:
-    """A short table is no prose, so the library only tells what decodes, and UTF-8 comes first."""
-    head = raw[:400]
-    is_wide = head[:2] in (codecs.BOM_LE, codecs.BOM_BE) or head.count(0) > len(head) / 4
-    known = _WIDE if is_wide else _NARROW
-    matches = from_bytes(raw, cp_isolation=[*known], threshold=1e9, preemptive_behaviour=False)
+    """A table is no prose, so of the encodings that fit, the likeliest beats the best-ranked."""
+    matches = from_bytes(raw, cp_isolation=[*_KNOWN], threshold=1.5, preemptive_behaviour=False)
     found = [name for match in matches for name in match.could_be_from_charset]
-    return known["utf_8" if "utf_8" in found else (found or [*known][-1:])[0]]
+    return _KNOWN[next((name for name in [*_LIKELY, *found] if name in found), "cp1252")]
 
 
 def _told_encoding(dialect: Dialect) -> str | None:
@@ -53,7 +49,7 @@ def plain_text(path: Path, raw: bytes, dialect: Dialect) -> bytes:
     """The file's text in UTF-8, whatever it was saved in."""
     told = _told_encoding(dialect)
     encoding = told or _find_encoding(raw)
-    is_guess = not told and encoding == _NARROW["cp1252"]
+    is_guess = not told and encoding == _KNOWN["cp1252"]
     try:
         text = _recoded(raw, encoding, "replace" if is_guess else "strict")
     except UnicodeError as error:
