@@ -2,8 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
+
+from riskrun.reports import latex
 
 #: Marks a model whose run warned of it.
 WARNED = "†"
@@ -16,37 +19,31 @@ def loss_label(name: str) -> str:
 def number_format(values: Iterable[float], digits: int = 4) -> Callable[[float], str]:
     """One way to write all of a column's ``values``: the typical one gets so many ``digits``."""
     sizes = sorted(abs(value) for value in values if math.isfinite(value) and value)
-    places = digits - 1 - math.floor(math.log10(sizes[(len(sizes) - 1) // 2])) if sizes else 0
+    typical = sizes[(len(sizes) - 1) // 2] if sizes else 1
+    places = digits - 1 - math.floor(math.log10(typical))
+    has_exponent = places > 8 or typical >= 1e7 or max(sizes, default=0) >= 1e12
 
     def write(value: float) -> str:
         if math.isnan(value):
             return ""
         if not sizes:  # the bound of a risk of 0 must not be rounded to 0
             return f"{value:z.{digits}g}"
-        if places > 8 or abs(value) >= 1e10:
+        if has_exponent or abs(value) >= 1e15:
             return f"{value:.{digits - 1}e}"
         return f"{value:z,.{max(places, 0)}f}"
 
     return write
 
 
-_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "[": "{[}",
-    "†": r"\dag{}",
-    "\n": " ",
-}
-
-
 @dataclass
 class TextTable:
     """Cells of plain text. ``best`` holds the (row, column) places to emphasise."""
+
+    #: The characters that fit across a page, and across a paper's.
+    WIDTH: ClassVar[int] = 118
+    PAPER: ClassVar[int] = 96
+    #: A cell with more characters may take several lines.
+    LONG: ClassVar[int] = 36
 
     title: str
     header: list[str]
@@ -54,6 +51,27 @@ class TextTable:
     best: set[tuple[int, int]] = field(default_factory=set)
     #: Sentences to show below it.
     notes: list[str] = field(default_factory=list)
+    #: The columns of words, which are flush left.
+    left: Sequence[int] = (0,)
+    #: The stem of its own file, if it has one.
+    name: str = ""
+    #: The columns that hold the user's own text, which is never taken for the name of a risk.
+    literal: Sequence[int] = ()
+
+    def parts(self, room: int = WIDTH) -> list[list[int]]:
+        """The columns in runs that fit across a page. Each run starts with the first column."""
+
+        def width(column: int) -> int:
+            cells = [*self.header[column].split(), *(row[column] for row in self.rows)]
+            longest = max(map(len, cells), default=0)
+            return 2 + (longest if longest <= self.LONG else 2 * self.LONG // 3)
+
+        parts = [[0]]
+        for column in range(1, len(self.header)):
+            if len(parts[-1]) > 1 and sum(map(width, [*parts[-1], column])) > room:
+                parts.append([0])
+            parts[-1].append(column)
+        return parts
 
     def markdown(self) -> str:
         def escape(text: str) -> str:
@@ -75,20 +93,23 @@ class TextTable:
 
     def latex(self) -> str:
         """A ``table`` environment that needs the booktabs package."""
+        header = [
+            latex.escape(text) if c in self.literal else latex.label(text)
+            for c, text in enumerate(self.header)
+        ]
+        rows = [[latex.label(first), *map(latex.figure, rest)] for first, *rest in self.rows]
+        if 0 in self.literal:
+            rows = [list(map(latex.escape, row)) for row in self.rows]
+        for r, c in self.best:
+            bold_powers = r"\boldmath " if "^" in rows[r][c] else ""
+            rows[r][c] = rf"\textbf{{{bold_powers}{rows[r][c]}}}"
 
-        def escape(text: str) -> str:
-            return "".join(_LATEX.get(character, character) for character in text)
-
-        def row(r: int, cells: list[str]) -> str:
-            marked = [
-                rf"\textbf{{{escape(x)}}}" if (r, c) in self.best else escape(x)
-                for c, x in enumerate(cells)
-            ]
-            return " & ".join(marked) + r" \\"
-
-        lines = [r"\begin{table}", r"\centering", rf"\caption{{{escape(self.title)}}}"]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}", r"\toprule"]
-        lines += [row(-1, self.header), r"\midrule", *(row(r, x) for r, x in enumerate(self.rows))]
-        lines += [r"\bottomrule", r"\end{tabular}"]
-        lines += [rf"\par{{\footnotesize {escape(note)}}}" for note in self.notes]
+        lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{latex.escape(self.title)}}}"]
+        lines += [rf"\label{{tab:{self.name.replace('_', '-')}}}"] if self.name else []
+        for columns in self.parts(self.PAPER):
+            sides = "".join("l" if c in self.left else "r" for c in columns)
+            head, *body = (" & ".join(row[c] for c in columns) + r" \\" for row in [header, *rows])
+            lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule", *body]
+            lines += [r"\bottomrule", r"\end{tabular}\par\smallskip"]
+        lines += [rf"{{\footnotesize {latex.escape(note)}\par}}" for note in self.notes]
         return "\n".join([*lines, r"\end{table}", ""])
