@@ -12,6 +12,7 @@ from riskrun.assessment.loss_table import Column, Examples, LossTable
 from riskrun.assessment.scoring.likelihood import Likelihood, Scores
 from riskrun.data.columns.roles import read_clusters, read_groups, read_weights
 from riskrun.data.columns.table import Table
+from riskrun.data.described import Described, Part
 from riskrun.data.sources.texts import Texts
 from riskrun.data.split import digest
 from riskrun.errors import InputError, listing
@@ -39,12 +40,13 @@ def _names(lineup: LineupKeys, loss: object) -> list[str]:
 
 def _examples(table: Table, rows: np.ndarray, keys: Texts) -> Examples:
     examples = Examples(rows + 1, digest(str(table.path), rows))
+    examples.described = Described.by(Part.of(table, [keys.split], rows=rows))
     if keys.weight is not None:
         examples.weights = read_weights(table, table.find(keys.weight, "dataset.weight"), rows)[
             rows
         ]
     if keys.group:
-        examples.groups = read_groups(table, keys.group, "dataset.group")[rows]
+        examples.groups = read_groups(table, keys.group, "dataset.group", keys.cuts)[rows]
     if keys.cluster is not None:
         examples.clusters = read_clusters(table, keys.cluster, "dataset.cluster")[rows]
     return examples

@@ -27,8 +27,10 @@ from riskrun.assessment.scoring.run_columns import (
 from riskrun.config import targets
 from riskrun.config.objectives import make_risk, own_risks_of, with_own_risks
 from riskrun.config.stages import stages_of
+from riskrun.data.described import Described
 from riskrun.data.split import Data
 from riskrun.errors import InputError, listing
+from riskrun.jobs.held_out import HeldOut
 from riskrun.keys.assessment import AssessSettings, Choice, PredictionKeys
 from riskrun.keys.common import Hardware
 from riskrun.models.rules import RuleStage
@@ -113,7 +115,7 @@ def _table(
     runs: dict[str, RunFolder], choice: Choice, loss: AnyLoss, keys: Any, cache: dict[str, Data]
 ) -> tuple[LossTable, bool]:
     """The runs' losses, and whether all of them clipped theirs for their own intervals."""
-    columns, agreed = {}, set()
+    columns, agreed, described = {}, set(), dict[str, Described]()
     for name, run in runs.items():
         record, config, which = run.record(), run.config(), run.choose(choice.checkpoint)
         other = None if loss == "auto" else resolve_loss(loss, run.dataset().preprocessor.task)
@@ -132,6 +134,9 @@ def _table(
             agreed.add((other.name, other.bound, False))
         column, examples = columns[name], columns[name].examples
         column.unearned = unearned(run.dataset().splits[choice.split], examples)
+        if examples.described is None:
+            inputs = HeldOut(run).described(choice.split, examples.ids)
+            examples.described = described.setdefault(examples.identity, inputs)
         column.warnings = record.get("warnings") or []
         if not choice.weighted and examples.weights is not None:
             unweighted = replace(reload(run, choice.split, cache)[0], weights=None)

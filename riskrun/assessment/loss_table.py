@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from riskrun.data.columns.roles import ORDER, read_times
+from riskrun.data.described import Described
 from riskrun.data.images.pixels import ImageInputs
 from riskrun.data.reading.frames import as_table
 from riskrun.data.sources.imagenet import readable_names
-from riskrun.data.split import Split, Task, digest
+from riskrun.data.split import Split, Task, TensorInputs, digest
 from riskrun.errors import InputError
 from riskrun.risks import Sample
 from riskrun.runs.records import SavedSplit
@@ -47,6 +48,8 @@ class Examples:
     targets: np.ndarray | None = None
     clusters: np.ndarray | None = None
     times: np.ndarray | None = None
+    #: Their inputs, and whatever else their tables say of them.
+    described: Described | None = None
 
     @property
     def truth(self) -> np.ndarray | None:
@@ -61,7 +64,9 @@ class Examples:
             def pictures(rows: np.ndarray) -> np.ndarray:
                 return inputs.raw(torch.tensor(rows, device=split.index_device)).cpu().numpy()
 
-        targets = label(split.targets, task)
+        targets, described = label(split.targets, task), split.described
+        if described is None and isinstance(inputs, TensorInputs):
+            described = Described.by_array(inputs.values)
         return cls(
             split.ids,
             split.identity(),
@@ -72,6 +77,7 @@ class Examples:
             targets if task.classes is None and targets.ndim == 1 else None,
             split.clusters,
             split.times,
+            described,
         )
 
     @property
@@ -81,6 +87,7 @@ class Examples:
     def take(self, rows: np.ndarray) -> "Examples":
         parts = {name: getattr(self, name) for name in _SAVED}
         taken = {name: part[rows] for name, part in parts.items() if part is not None}
+        taken["described"] = None if self.described is None else self.described.take(rows)
         return replace(self, identity=digest(self.identity, rows), pictures=None, **taken)
 
     def annotated(

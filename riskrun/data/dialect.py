@@ -38,6 +38,8 @@ class Dialect:
     header_line: int | None = None
     #: The decimal mark to assume where the file itself leaves it open.
     usual_mark: str | None = None
+    #: Where each group column was cut into ranges, by its :func:`name_key`. None if it was not.
+    cuts: dict[str, list[float] | None] = field(default_factory=dict)
 
     def key(self, name: str) -> str:
         """A key as the user of this command types it."""

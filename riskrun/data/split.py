@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from riskrun.data.described import Described
 from riskrun.data.hashing import combine, hash_rows
 from riskrun.data.task import Task
 from riskrun.risks import Sample
@@ -130,7 +131,7 @@ class Split:
     ``ids`` are row numbers or file names. ``origin`` tells apart splits whose ids and targets
     agree although their examples do not. Examples are not independent if they have ``clusters``,
     which are labels, or ``times``, which are numbers that rise with time. ``originals`` has the
-    targets from before label noise changed some.
+    targets from before label noise changed some. ``described`` has their cells in any table.
     """
 
     inputs: Inputs
@@ -142,6 +143,7 @@ class Split:
     clusters: np.ndarray | None = None
     times: np.ndarray | None = None
     originals: np.ndarray | None = None
+    described: Described | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -157,6 +159,7 @@ class Split:
             None if self.clusters is None else self.clusters[rows],
             None if self.times is None else self.times[rows],
             None if self.originals is None else self.originals[rows],
+            None if self.described is None else self.described.take(rows),
         )
 
     @cached_property

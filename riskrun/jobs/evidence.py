@@ -99,7 +99,7 @@ class RunEvidence:
 
     def _other(self, name: str) -> Labelled:
         """A split that certifies nothing, so that only its groups matter."""
-        return self._split(name, ExampleKeys(group=self.columns.group))
+        return self._split(name, ExampleKeys(group=self.columns.group, cuts=self.columns.cuts))
 
     def _out_of_fold(self) -> Tensor | None:
         """A blend's predictions for its training rows. Format 2 saved those of values only."""

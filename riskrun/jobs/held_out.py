@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from riskrun.config import parts, targets
 from riskrun.data.arrays import float_type
 from riskrun.data.columns.roles import ORDER
 from riskrun.data.columns.table import Table
+from riskrun.data.described import Described, Part
 from riskrun.data.overlap import is_copied, repeats_itself
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.reading.reader import read_table
@@ -119,6 +120,22 @@ class HeldOut:
             if (rows := sheet.rows_of(split.ids)) is not None:
                 return Labelled(split, sheet.table, rows)
         return Labelled(split)
+
+    def described(self, name: str, ids: np.ndarray) -> Described:
+        """What the run's table says of a split's examples, if it is still there as it was."""
+
+        @cache
+        def load() -> list[Part]:
+            with suppress(InputError):
+                if self._built_in.get("kind") == "table":
+                    return (self.data.splits[name].described or Described()).parts()
+                for sheet in self._sheets:  # which spares decoding the images
+                    if (rows := sheet.rows_of(ids)) is not None:
+                        keys = parts.options_of("dataset", self._spec)
+                        return sheet.described(keys, rows).parts()
+            return []
+
+        return Described(load)
 
     @cached_property
     def _sheets(self) -> list[Sheet]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from riskrun.errors import InputError
 from riskrun.keys.common import WhichModel
 from riskrun.keys.control import DecisionKeys
-from riskrun.keys.data import ReadKeys
+from riskrun.keys.data import Cuts, ReadKeys
 from riskrun.options import Count, Natural, Options, Positive, Probability, Rule, Share, key
 
 Resamples = Annotated[int, Rule(lambda x: 100 <= x <= 100_000, "between 100 and 100000")]
@@ -67,6 +67,7 @@ class ExampleKeys(ReadKeys):
     )
     cluster: str | None = key(None, "resample together the rows that share it", literal=True)
     time: str | None = key(None, "resample blocks of time: a column, or order", literal=True)
+    cuts: Cuts = key("auto", "where to cut a group column of numbers into ranges; true, or false")
 
 
 @dataclass(kw_only=True)
@@ -155,6 +156,7 @@ class AssessedExamples(ReadKeys):
     )
     weight: str | None = key(None, "a column of sample weights", literal=True)
     cluster: str | None = key(None, "resample together the rows that share it", literal=True)
+    cuts: Cuts = key("auto", "where to cut a group column of numbers into ranges; true, or false")
 
 
 @dataclass(kw_only=True)

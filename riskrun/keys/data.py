@@ -7,6 +7,7 @@ from typing import Literal
 from riskrun.options import AtLeastOne, Count, Fraction, Natural, NonNegative, Options, key
 
 Decimal = Literal["auto", "point", "comma"]
+Cuts = Literal["auto"] | bool | list[float]
 CIFAR10_URL = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
 
 
@@ -79,6 +80,7 @@ class ColumnKeys(ReadKeys, GroupKeys):
     split: str | None = key(None, "a column of train, val or test, or 0, 1 or 2", literal=True)
     weight: str | None = key(None, "a column of sample weights", literal=True)
     cluster: str | None = key(None, "rows that share this column stay together", literal=True)
+    cuts: Cuts = key("auto", "where to cut a group column of numbers into ranges; true, or false")
 
 
 @dataclass(kw_only=True)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun.assessment.analysis.compare import BETTER, shortlist
+from riskrun.assessment.analysis.tail import OWN_COLUMNS
 from riskrun.assessment.result import Assessment
 from riskrun.errors import listing
 from riskrun.reports.text_tables import WARNED, TextTable, number_format
@@ -265,6 +266,7 @@ def worst_examples(result: Assessment, models: int, count: int) -> list[TextTabl
     tables, worst = [], result.tail["worst"]
     for name in _by_first_risk(result)[:models]:
         own = worst[worst["model"] == name].head(count).drop(columns=["model", "rank"])
+        own = own[[name for name in own if name in OWN_COLUMNS]]
         own = own.dropna(axis=1, how="all").drop(columns=["class"], errors="ignore")
         texts = [
             [*map(number_format(cells), cells)] if cells.dtype.kind == "f" else [*map(str, cells)]

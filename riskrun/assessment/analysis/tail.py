@@ -11,12 +11,15 @@ from riskrun import risks
 from riskrun.assessment.analysis.rates import error_rates, positive_of
 from riskrun.assessment.loss_table import Column
 from riskrun.bounds.support import MIN_CARRIERS
+from riskrun.data.described import Part
 from riskrun.errors import listing
 from riskrun.progress import log
 from riskrun.risks import CVaR, Risk
 
 #: How many of each model's worst examples are listed.
 LISTED = 100
+#: The columns of ``worst.csv`` that stand before the examples' inputs.
+OWN_COLUMNS = ("split", "model", "rank", "id", "loss", "class", "group", "target", "prediction")
 
 
 def worst_rows(losses: np.ndarray, count: int = LISTED) -> np.ndarray:
@@ -31,14 +34,30 @@ def _labellings(column: Column) -> dict[str, np.ndarray]:
     return {kind: labels for kind, labels in found.items() if labels is not None}
 
 
-def _worst(column: Column) -> pd.DataFrame:
+def _with_inputs(own: pd.DataFrame, inputs: pd.DataFrame) -> pd.DataFrame:
+    """An input that has the name of one of the file's own columns repeats it, or is renamed."""
+    for name in (name for name in OWN_COLUMNS if name in inputs):
+        if name in own and list(own[name].astype(str)) == list(inputs[name].astype(str)):
+            inputs = inputs.drop(columns=name)
+            continue
+        renamed = f"{name} (column)"
+        while renamed in inputs:
+            renamed += " (column)"
+        inputs = inputs.rename(columns={name: renamed})
+    return pd.concat([own, inputs], axis=1)
+
+
+def _worst(column: Column, loaded: dict[Any, list[Part]]) -> pd.DataFrame:
     rows = worst_rows(column.losses)
     frame = {"rank": np.arange(1, len(rows) + 1), "id": column.examples.ids[rows]}
     labels = {kind: labels[rows] for kind, labels in _labellings(column).items()}
     for kind, values in (("target", column.examples.truth), ("prediction", column.predictions)):
         if values is not None and values.ndim == 1:
             labels[kind] = values[rows]
-    return pd.DataFrame(frame | {"loss": column.losses[rows]} | labels)
+    own = pd.DataFrame(frame | {"loss": column.losses[rows]} | labels)
+    if (described := column.examples.described) is None:
+        return own
+    return _with_inputs(own, described.sharing(loaded).inputs(rows))
 
 
 def _shares(column: Column, tail: float) -> pd.DataFrame:
@@ -109,14 +128,17 @@ def describe_tail(
     the class of the error rates, if not the second.
     """
     parts: dict[str, dict[str, pd.DataFrame]] = {"worst": {}, "tail_shares": {}, "groups": {}}
+    loaded: dict[Any, list[Part]] = {}
     for name, column in columns.items():
-        parts["worst"][name] = _worst(column)
+        parts["worst"][name] = _worst(column, loaded)
         if _labellings(column):
             parts["tail_shares"][name] = _shares(column, tail)
         if column.examples.groups is not None:
             parts["groups"][name] = _group_risks(column, chosen, positive)
-    return {
+    tables = {
         table: pd.concat(frames, names=[key]).reset_index(0).reset_index(drop=True)
         for table, frames in parts.items()
         if frames
     }
+    worst = tables["worst"]
+    return tables | {"worst": worst[sorted(worst, key=lambda name: name not in OWN_COLUMNS)]}

@@ -14,7 +14,13 @@ from riskrun.assessment.files.logs.rows import OwnedLog, Reading, read_logs
 from riskrun.assessment.files.loss_layout import decide_layout
 from riskrun.assessment.files.loss_pairing import paired
 from riskrun.assessment.files.model_files import announce, find_files, read_file, said_once
-from riskrun.assessment.files.model_rows import Values, by_model, other_columns, split_table
+from riskrun.assessment.files.model_rows import (
+    Values,
+    by_model,
+    describing,
+    other_columns,
+    split_table,
+)
 from riskrun.assessment.loss_table import LossTable, check_model_count
 from riskrun.data.reading.reader import Table
 from riskrun.errors import InputError, listing
@@ -111,8 +117,10 @@ class LossFile(LossFileKeys):
         higher = scores if self.higher_is_better is None else self.higher_is_better
         layout = decide_layout(table, self, higher, alone=not owner)
         values = {name: _values(table, name, higher) for name in layout.values}
-        others = other_columns(table, layout, self)
-        reading.parts += split_table(table, layout, values, self, owner=owner, others=others)
+        others, described = other_columns(table, layout, self), describing(table, layout, self)
+        reading.parts += split_table(
+            table, layout, values, self, owner=owner, others=others, described=described
+        )
         reading.decided[str(table.path)] = f"{'scores' if higher else 'losses'}: {layout}."
         reading.doubts += layout.doubts
         if not layout.left_out:

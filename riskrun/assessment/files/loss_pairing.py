@@ -102,7 +102,7 @@ def _aligned(models: Models) -> tuple[Models, Examples, list[checks.Doubt | None
                 matching.check_agreement(differ, _SHARED[field], facts["ids"], name, leader)
         aligned[name] = rows
     facts.pop("tasks", None)
-    return aligned, Examples(**facts), doubts  # type: ignore[arg-type]
+    return aligned, Examples(**facts, described=first.described), doubts  # type: ignore[arg-type]
 
 
 def _all_scored(models: Models, examples: Examples) -> tuple[Models, Examples, list[str]]:

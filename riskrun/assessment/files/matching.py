@@ -30,12 +30,14 @@ def named_columns(keys: ExampleKeys, field: str) -> list[str]:
     return [named] if isinstance(named, str) else named
 
 
-def read_description(table: Table, field: str, names: Sequence[str]) -> np.ndarray:
+def read_description(
+    table: Table, field: str, names: Sequence[str], keys: ExampleKeys
+) -> np.ndarray:
     """One field of ``Examples``, for every row."""
     if field == "weights":
         return roles.read_weights(table, table.find(names[0], "weight"), np.arange(len(table)))
     if field == "groups":
-        return roles.read_groups(table, names)
+        return roles.read_groups(table, names, cuts=keys.cuts)
     return (roles.read_clusters if field == "clusters" else roles.read_times)(table, names[0])
 
 

@@ -13,6 +13,7 @@ from riskrun.assessment.files import matching
 from riskrun.assessment.files.loss_layout import Layout
 from riskrun.assessment.loss_table import check_model_count
 from riskrun.data.columns.roles import NO_GROUP, ORDER
+from riskrun.data.described import Described, Part
 from riskrun.data.reading.reader import Table
 from riskrun.errors import InputError, listing, suggest
 from riskrun.keys.assessment import LossFileKeys
@@ -44,6 +45,7 @@ class ModelRows:
     where: Callable[[int], str]
     from_scores: bool
     boolean: bool
+    described: Described
 
     def take(self, rows: np.ndarray) -> "ModelRows":
         return replace(
@@ -53,6 +55,7 @@ class ModelRows:
             documents=_taken(self.documents, rows),
             others=replace(self.others, columns=_taken(self.others.columns, rows)),
             where=lambda row: self.where(rows[row]),
+            described=self.described.take(rows),
         )
 
 
@@ -60,9 +63,9 @@ def _taken(arrays: Mapping[str, np.ndarray], rows: np.ndarray) -> Arrays:
     return {name: values[rows] for name, values in arrays.items()}
 
 
-def _facts(table: Table, layout: Layout, task: str | None) -> Arrays:
+def _facts(table: Table, layout: Layout, task: str | None, keys: LossFileKeys) -> Arrays:
     facts = {
-        field: matching.read_description(table, field, names)
+        field: matching.read_description(table, field, names, keys)
         for field, names in layout.described.items()
     }
     if layout.task is not None:
@@ -117,6 +120,14 @@ def other_columns(table: Table, layout: Layout, keys: LossFileKeys) -> Rows:
     return Rows.of(table, without=[*results, *roles, *(keys.drop or [])])
 
 
+def describing(
+    table: Table, layout: Layout, keys: LossFileKeys, own: Sequence[str] = ()
+) -> Described:
+    """The columns that are left to describe the examples. ``own`` names a tool's fields."""
+    roles = [layout.model, layout.filter, *layout.settings, *layout.values]
+    return Described.by(Part.of(table, [*roles, *own, *(keys.drop or [])]))
+
+
 def split_table(
     table: Table,
     layout: Layout,
@@ -125,11 +136,12 @@ def split_table(
     *,
     owner: str,
     others: Rows,
+    described: Described,
     task: str | None = None,
     documents: Arrays | None = None,
 ) -> Iterator[ModelRows]:
     """The rows of each model, filter and task. Without an ``owner``, the columns name models."""
-    facts = _facts(table, layout, task)
+    facts = _facts(table, layout, task, keys)
     losses = {name: _losses(table, values, keys.score_max) for name, values in assessed.items()}
     for model, settings, kept, rows in _sections(table, layout):
         model = model or owner
@@ -151,6 +163,7 @@ def split_table(
                 _locator(table, rows, values.column),
                 values.are_scores,
                 values.boolean and (not values.are_scores or keys.score_max == 1),
+                described.take(rows),
             )
 
 
@@ -183,6 +196,7 @@ def _joined(parts: Sequence[ModelRows]) -> ModelRows:
         where,
         all(part.from_scores for part in parts),
         all(part.boolean for part in parts),
+        Described.stacked([part.described for part in parts]),
     )
 
 

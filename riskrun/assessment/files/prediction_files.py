@@ -37,6 +37,7 @@ from riskrun.assessment.scoring.answers import classify
 from riskrun.assessment.scoring.labels import stated_classes
 from riskrun.assessment.scoring.predictions import AnyLoss, Predictions, is_auto
 from riskrun.data.columns.roles import is_order
+from riskrun.data.described import Described, Part
 from riskrun.data.reading.frames import as_table
 from riskrun.data.reading.reader import Table
 from riskrun.errors import InputError
@@ -96,6 +97,7 @@ class PredictionFiles(PredictionKeys):
             reading.read_classes(found, not (by_order or _needs_only_classes(loss)))
         else:
             reading.read_values(found)
+        found.examples = reading.with_inputs(found.examples)
         announce({} if by_order else reading.decided())
         found.unearned = reading.heed(found)
         return found
@@ -207,7 +209,8 @@ class _Reading:
             if sheet is None or (role == "times" and is_order(sheet.table, names[0])):
                 found[role] = np.arange(len(examples.ids), dtype=np.float64)
             else:
-                found[role] = matching.read_description(sheet.table, role, names)[sheet.rows]
+                values = matching.read_description(sheet.table, role, names, self.keys)
+                found[role] = values[sheet.rows]
         return replace(examples, **found)
 
     def _repeats(self) -> np.ndarray | None:
@@ -266,6 +269,19 @@ class _Reading:
         answered = found.classified.values()
         if not (stated or known or any(set(classes) <= set(own.chances) for own in answered)):
             self.shared.append(unlabelled(truth, [own.labels for own in answered]))
+
+    def with_inputs(self, examples: Examples) -> Examples:
+        """Any column describes the examples, unless it holds targets, answers or ids."""
+        is_runs_own = self.beside is not None and self.beside.own_table
+        parts = []
+        for sheet in self.models.values() if is_runs_own else self.sheets:
+            own_id = sheet.id if sheet.id and usual.is_id(sheet.id) else None  # or it is a text
+            roles = [sheet.target, own_id, *sheet.answers, *(self.keys.drop or [])]
+            parts.append(Part.of(sheet.table, roles, rows=sheet.rows))
+        described = Described.by(*parts)
+        if examples.described is not None:
+            described = examples.described.beside(described)
+        return replace(examples, described=described)
 
     def decided(self) -> dict[str, str]:
         return {s.source: s.describe(self.whose.get(s.source, "")) for s in self.sheets}

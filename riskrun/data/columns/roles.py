@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from riskrun.data.columns.cuts import as_ranges
 from riskrun.data.columns.table import Table
 from riskrun.errors import InputError, TooLarge, listing
+from riskrun.keys.data import Cuts
 
 MAX_GROUPS = 1000
 #: The group of the rows whose cell is empty.
@@ -24,11 +26,23 @@ def read_weights(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
     return weights
 
 
-def read_groups(table: Table, names: str | Sequence[str], asker: str = "group") -> np.ndarray:
-    """Each row's group: its value in one column, or its values in several, as ``f / rich``."""
+def _group_labels(table: Table, name: str, asker: str, cuts: Cuts | None) -> np.ndarray:
+    key = asker.replace("group", "cuts")
+    ranges = None if cuts is None else as_ranges(table, name, key, cuts, MAX_GROUPS)
+    labels = table.labels(name) if ranges is None else ranges
+    return np.where(labels == "", NO_GROUP, labels)
+
+
+def read_groups(
+    table: Table, names: str | Sequence[str], asker: str = "group", cuts: Cuts | None = None
+) -> np.ndarray:
+    """Each row's group: its value in one column, or its values in several, as ``f / rich``.
+
+    With ``cuts``, a column of amounts gives its range in place of its value.
+    """
     names = [names] if isinstance(names, str) else names
     columns = list(dict.fromkeys(table.find(name, asker) for name in names))
-    parts = [np.where((labels := table.labels(c)) == "", NO_GROUP, labels) for c in columns]
+    parts = [_group_labels(table, column, asker, cuts) for column in columns]
     groups = parts[0]
     if len(parts) > 1:  # quotes keep two combinations from reading alike
         rows = zip(*parts, strict=True)

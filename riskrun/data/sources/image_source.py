@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from riskrun.data.dependence import Dependence
+from riskrun.data.described import Described
 from riskrun.data.given import check_apart
 from riskrun.data.images.decoding import ImageRef, Preprocess, find_depth
 from riskrun.data.images.pixels import ImageInputs, StreamedImages
@@ -37,6 +38,9 @@ class Listing:
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
     clusters: np.ndarray | None = None
+    described: Described | None = None
+    #: Where the group columns were cut into ranges.
+    cuts: dict[str, list[float] | None] = field(default_factory=dict)
 
     @property
     def dependence(self) -> Dependence | None:
@@ -49,7 +53,8 @@ class Listing:
     def as_split(self, inputs: StreamedImages) -> Split:
         targets, names = torch.from_numpy(self.labels), np.array([ref.name for ref in self.refs])
         weights = None if self.weights is None else torch.from_numpy(self.weights)
-        return Split(inputs, targets, names, weights, self.groups, clusters=self.clusters)
+        split = Split(inputs, targets, names, weights, self.groups, clusters=self.clusters)
+        return replace(split, described=self.described)
 
     def task(self, side: int, train: np.ndarray) -> Task:
         """``train`` has the training rows."""
@@ -155,4 +160,5 @@ class ImageSource(ImageKeys, ClassSource):
         reason = found.dependence.reason if found.dependence else found.unearned
         dependent = dict.fromkeys(splits, reason) if reason else {}
         dependent |= find_overlap(splits, "images", dict.fromkeys(given))
-        return Data(splits, task, {"images": asdict(preprocess), "rules": self.rules}, dependent)
+        saved = {"images": asdict(preprocess), "rules": self.rules}
+        return Data(splits, task, saved | ({"cuts": found.cuts} if found.cuts else {}), dependent)

@@ -11,6 +11,7 @@ import torch
 from riskrun.data.arrays import in_order
 from riskrun.data.columns.roles import ORDER, read_clusters, read_groups, read_times, read_weights
 from riskrun.data.columns.table import Table
+from riskrun.data.described import Described, Part
 from riskrun.data.encoding.targets import read_targets
 from riskrun.data.images.decoding import Preprocess, list_images, subfolders
 from riskrun.data.images.pixels import StreamedImages
@@ -50,7 +51,7 @@ class Labelled:
             weights = read_weights(table, table.find(keys.weight, "weight"), rows)
             found["weights"] = torch.from_numpy(weights[rows])
         if keys.group:
-            found["groups"] = read_groups(table, keys.group)[rows]
+            found["groups"] = read_groups(table, keys.group, cuts=keys.cuts)[rows]
         if keys.cluster is not None:
             found["clusters"] = read_clusters(table, keys.cluster)[rows]
         if keys.time is not None:
@@ -84,19 +85,24 @@ def _rows(source: Any, fitted: Preprocessor, keys: PredictionKeys) -> Labelled:
     assert fitted.encoder is not None and keys.target is not None
     names = [feature.name for feature in fitted.encoder.features]
     table = read_new_rows(source, [*names, keys.target], keys, fitted.rules, fitted.saved)
+    table.dialect.cuts.update(fitted.saved.get("cuts", {}))
     targets, known = _targets(table, keys, fitted.task)
     inputs, ids = TensorInputs(fitted.encoder.encode(table)), np.arange(1, len(table) + 1)
     split = Split(inputs, torch.from_numpy(targets), ids, origin=inputs.digest())
+    shown = [*names, *fitted.saved.get("ids", ())]
+    split.described = Described.by(Part.of(table, [keys.target], shown))
     return Labelled(split.take(known), table)
 
 
 def _listed_images(sheet: Sheet, fitted: Preprocessor, keys: PredictionKeys) -> Labelled:
     assert fitted.images is not None
     keys = replace(keys, target=keys.target or "target")
+    sheet.table.dialect.cuts.update(fitted.saved.get("cuts", {}))
     targets, known = _targets(sheet.table, keys, fitted.task)
     refs = [sheet.refs[row] for row in known]
     inputs, names = StreamedImages(refs=refs, preprocess=fitted.images), [r.name for r in refs]
     split = Split(inputs, torch.from_numpy(targets[known]), np.array(names), origin=inputs.digest())
+    split.described = Described.by(Part.of(sheet.table, [keys.target, sheet.file], rows=known))
     return Labelled(split, sheet.table, known)
 
 

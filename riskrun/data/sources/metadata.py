@@ -10,6 +10,7 @@ import numpy as np
 
 from riskrun.data.columns.roles import read_clusters, read_groups, read_weights
 from riskrun.data.columns.table import Table
+from riskrun.data.described import Described, Part
 from riskrun.data.encoding.targets import describe_task, find_classes, read_targets
 from riskrun.data.given import SPLIT_WORDS, read_splits, warn_of_unused_split
 from riskrun.data.images.decoding import SUFFIXES, ImageRef, subfolders
@@ -29,9 +30,13 @@ _FILE_COLUMNS = ("file_name", "img_filename")
 
 @dataclass
 class Sheet:
-    """A table with a row for each image. ``part`` is the split, if it is all of one."""
+    """A table with a row for each image, whose path is in the column ``file``.
+
+    ``part`` is the split, if the table is all of one.
+    """
 
     table: Table
+    file: str
     refs: list[ImageRef]
     part: str | None = None
 
@@ -39,6 +44,10 @@ class Sheet:
         """The row of each of these images, if it has them all."""
         row_of = {ref.name: row for row, ref in enumerate(self.refs)}
         return np.array([row_of[name] for name in names]) if row_of.keys() >= {*names} else None
+
+    def described(self, keys: MetadataKeys, rows: np.ndarray) -> Described:
+        without = [self.file, keys.target, keys.split, keys.cluster]
+        return Described.by(Part.of(self.table, without, rows=rows))
 
 
 def _file_column(table: Table, named: str | None) -> str:
@@ -91,7 +100,8 @@ def table_in(folder: Path) -> Path | None:
 
 def _read_sheet(path: Path, root: Path, keys: MetadataKeys) -> Sheet:
     table = read_table(path, keys, asked=_FILE_COLUMNS)
-    return Sheet(table, _refs(table, _file_column(table, keys.file), root))
+    column = _file_column(table, keys.file)
+    return Sheet(table, column, _refs(table, column, root))
 
 
 def new_sheet(source: object, keys: PredictionKeys, spec: Mapping[str, Any]) -> Sheet | None:
@@ -110,7 +120,7 @@ def new_sheet(source: object, keys: PredictionKeys, spec: Mapping[str, Any]) -> 
     if spec.get("root") and _below(folder, str(table.cells(column)[0])) is None:
         folder = Path(spec["root"])
     log.info("The paths in %s start from %s.", path, folder)
-    return Sheet(table, _refs(table, column, folder))
+    return Sheet(table, column, _refs(table, column, folder))
 
 
 def _sheets_of_splits(root: Path, keys: MetadataKeys) -> list[Sheet]:
@@ -184,11 +194,12 @@ def _listed(sheet: Sheet, keys: MetadataKeys, classes: list[str] | None) -> List
     targets, known = read_targets(table, str(keys.target), classes)
     rows = np.array(sorted(known, key=lambda row: sheet.refs[row].name))
     found = Listing([sheet.refs[row] for row in rows], targets[rows], classes)
+    found.described = sheet.described(keys, rows)
     if keys.weight is not None:
         found.weights = read_weights(table, table.find(keys.weight, "dataset.weight"), rows)[rows]
     if keys.group:
         names = group_columns(table, keys.group, str(keys.target))
-        found.groups = read_groups(table, names, "dataset.group")[rows]
+        found.groups = read_groups(table, names, "dataset.group", keys.cuts)[rows]
     if keys.cluster is not None:
         clusters = read_clusters(table, keys.cluster, "dataset.cluster")[rows]
         lone = np.char.startswith(clusters, "(row ") & (sheet.part is not None)
@@ -205,7 +216,9 @@ def _joined(parts: list[Listing]) -> Listing:
         for name in ("labels", "weights", "groups", "clusters")
         if getattr(parts[0], name) is not None
     }
-    return replace(parts[0], refs=[ref for part in parts for ref in part.refs], **columns)  # type: ignore[arg-type]
+    refs = [ref for part in parts for ref in part.refs]
+    described = Described.stacked([part.described or Described() for part in parts])
+    return replace(parts[0], refs=refs, described=described, **columns)  # type: ignore[arg-type]
 
 
 def list_by_metadata(root: Path, keys: MetadataKeys) -> Listing:
@@ -217,7 +230,10 @@ def list_by_metadata(root: Path, keys: MetadataKeys) -> Listing:
         raise InputError(f"Set dataset.target to one of: {listing(table.columns, 50)}.")
     target = table.find(keys.target, "dataset.target")
     classes = _classes(sheets, target, keys.task)
+    for sheet in sheets:
+        sheet.table.dialect.cuts = table.dialect.cuts
     found = _joined([_listed(sheet, keys, classes) for sheet in sheets])
+    found.cuts = table.dialect.cuts
     if keys.split is None:
         found.parts = _parts_by_folder(sheets, found.refs)
         if not found.parts:

@@ -20,6 +20,7 @@ from riskrun.data.arrays import (
     float_type,
     in_order,
 )
+from riskrun.data.described import Described
 from riskrun.data.hashing import combine, hash_rows
 from riskrun.data.overlap import find_overlap
 from riskrun.data.preprocessing import Wanted
@@ -167,7 +168,7 @@ def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
     if isinstance(source, TensorDataset) and len(source.tensors) == 2:
         source = source.tensors
     inputs: Inputs
-    weights = groups = None
+    weights = groups = described = None
     if _is_arrays(source):
         targets = as_tensor(source[1], "targets")
         values = as_batch(source[0], dtype, len(targets) if targets.ndim else 0)
@@ -180,6 +181,7 @@ def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
         for part in named_parts(values).values():
             check_finite(part, "inputs")
         inputs = TensorInputs(values) if isinstance(values, Tensor) else SeveralInputs(values)
+        described = Described.by_array(source[0]) if column_names(source[0]) else None
     elif _is_dataset(source):
         targets, hashes = _scan(source, dtype)
         inputs = DatasetInputs(source, np.arange(len(source)), dtype, hashes)
@@ -197,7 +199,8 @@ def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
     targets = targets.double() if targets.is_floating_point() else targets.long()
     targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
     groups = None if groups is None else _as_groups(groups, len(targets))
-    return Split(inputs, targets, np.arange(len(targets)), weights, groups, inputs.digest())
+    ids = np.arange(len(targets))
+    return Split(inputs, targets, ids, weights, groups, inputs.digest(), described=described)
 
 
 def infer_task(splits: Mapping[str, Split], classes: list[str] | None = None) -> Task:

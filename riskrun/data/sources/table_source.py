@@ -1,6 +1,7 @@
 """A user's table as a dataset: which columns are inputs, and how its rows are split."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from riskrun.data.columns.roles import (
 )
 from riskrun.data.columns.table import Table
 from riskrun.data.dependence import Dependence
+from riskrun.data.described import Described, Part, is_kept
 from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.encoding.leaks import warn_of_leaks
 from riskrun.data.encoding.ranges import training_ranges
@@ -101,6 +103,11 @@ class TableSource(TableKeys, Source):
 
         held = {} if other is None else {"test": rows.pop("test")}
         pool = self._pool(table, encoder, values, rows, dependence, is_fitted_on=fitted is None)
+        if cuts := table.dialect.cuts:
+            saved["cuts"] = cuts
+        shown = [*(feature.name for feature in encoder.features), *saved["ids"]]
+        read = partial(read_table, self.path, self, rules=RULES[self.rules])
+        pool.described = Described.by_file(self._part(table, target, shown), read)
         self._report(table, target, encoder, task, pool, rows["train"])
         del table  # so that the file's cells and two copies of the inputs are never held at once
         files = _given_pools(pool, given)
@@ -111,13 +118,18 @@ class TableSource(TableKeys, Source):
             check_apart(splits["train"], splits[name], f"The {name} split")
         if other is not None:
             later = self._dependence(other, held["test"], after=len(pool))
+            other.dialect.cuts = cuts
             test_pool = self._pool(other, encoder, other_values, held, later)
+            test_pool.described = Described.by(self._part(other, target, shown))
             splits["test"] = test_pool.take(held["test"])
             check_apart(splits["train"], splits["test"], other.path)
             files["test"] = pool.hashes()[known], test_pool.hashes()[test]
         dependent = dict.fromkeys(splits, dependence.reason) if dependence else {}
         dependent |= find_overlap(splits, "rows", given=files)
         return Data(splits, task, {"table": encoder.plain(), **saved}, dependent)
+
+    def _part(self, table: Table, target: str, shown: list[str]) -> Part:
+        return Part.of(table, [target, self.split, self.cluster], shown)
 
     def _given(self, table: Table, known: np.ndarray) -> Rows:
         """The rows that ``split`` puts in each split."""
@@ -176,7 +188,7 @@ class TableSource(TableKeys, Source):
                     encoder = Encoder.fit(table, names, self._declared(table), seen, length=rows)
                     encoder.check_size(table, rows)
                 if self.group:
-                    read_groups(table, self.group, "dataset.group")
+                    read_groups(table, self.group, "dataset.group", self.cuts)
                 find_classes(table, target, self.task, None)
         except TooLarge:
             raise
@@ -309,8 +321,8 @@ class TableSource(TableKeys, Source):
             column = table.find(self.weight, "dataset.weight")
             for chosen in rows.values():
                 weights = torch.from_numpy(read_weights(table, column, chosen))
-        groups = read_groups(table, self.group, "dataset.group") if self.group else None
-        if is_fitted_on:  # so the encoder has read all the text that it needs
+        groups = read_groups(table, self.group, "dataset.group", self.cuts) if self.group else None
+        if is_fitted_on and not is_kept(table):  # the encoder has read the text that it needs
             table.forget_file()
         ids = np.arange(1, len(table) + 1)
         pool = Split(encoder.inputs(table), torch.from_numpy(targets), ids)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,14 @@ from riskrun.assessment.checks.bookkeeping import marks_for_missing
 from riskrun.assessment.files.logs.log import Log
 from riskrun.assessment.files.logs.metrics import Chosen, choose
 from riskrun.assessment.files.loss_layout import Layout, decide_roles
-from riskrun.assessment.files.model_rows import ModelRows, Values, split_table
+from riskrun.assessment.files.model_rows import ModelRows, Values, describing, split_table
 from riskrun.data.columns.cells import text_array
+from riskrun.data.described import Described
 from riskrun.errors import InputError, listing
 from riskrun.keys.assessment import LossFileKeys
+
+#: How the fields start in which the tools keep an example's own data.
+_OF_EXAMPLE = ("doc.", "metadata.")
 
 
 class OwnedLog(NamedTuple):
@@ -103,6 +107,16 @@ def _values(log: Log, chosen: Chosen) -> Values:
     return Values(metric.column or metric.name, metric.values, chosen.higher, boolean)
 
 
+def _described(log: Log, layout: Layout, keys: LossFileKeys) -> Described:
+    """What the log says of each example. The model's answers and their scores are left out."""
+    table = replace(log.table, nested={})  # a copy, as further columns could be taken for roles
+    table.columns.update({n: x for n, x in log.table.nested.items() if n.startswith(_OF_EXAMPLE)})
+    fields = [name for name in log.fields if not name.startswith(_OF_EXAMPLE)]
+    results = [metric.column or metric.name for metric in log.metrics]
+    digests = [log.documents[0]] if log.documents else []
+    return describing(table, layout, keys, [*fields, *results, *digests])
+
+
 def _parts(
     own: OwnedLog, layout: Layout, chosen: list[Chosen], keys: LossFileKeys
 ) -> list[ModelRows]:
@@ -118,6 +132,7 @@ def _parts(
         keys,
         owner=own.model,
         others=others,
+        described=_described(log, layout, keys),
         task=own.task,
         documents=documents,
     )
