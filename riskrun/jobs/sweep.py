@@ -125,7 +125,8 @@ def is_finished(run: RunFolder, config: Mapping[str, Any]) -> bool:
     with suppress(InputError):
         if run.status() == "done":
             run.metrics()  # if they are damaged, resuming writes them again
-            return config["epochs"] == "auto" or run.record()["epochs"] >= config["epochs"]
+            has_no_count = config["epochs"] == "auto" or config["optimizer"] == "exact"
+            return has_no_count or run.record()["epochs"] >= config["epochs"]
     return False
 
 
@@ -153,7 +154,7 @@ def run_sweep_job(sweep: SweepFolder, name: str, cache: DataCache | None = None)
             found = whole_digest(configured.load_data(cache, run))
             _check_planned(configured, world.lead(sweep.data).get(name), found)
             for warning in run_configured(configured, run.path, True, cache).warnings:
-                log.warning("%s", warning)
+                log.warning("%s.", warning.split(". ")[0].rstrip("."))  # the report has the advice
     except Exception as error:
         explained = isinstance(error, InputError | RunFailed | OSError)
         if world.size > 1 and not isinstance(error, InputError | Diverged):

@@ -182,3 +182,8 @@ def test_a_job_that_submitit_requeues_resumes(cli, no_figures):
     assert "[mean] Resuming after epoch" in logs
     cli(f"{common} output_dir=alone")
     assert_same_run("alone", "my sweep/mean")
+
+
+def test_a_sweep_of_exact_solutions_is_finished_when_they_are(cli, no_figures):
+    cli("train -m objective=mean,cvar_0.5 optimizer=exact risks=[mean] plots=false output_dir=s")
+    assert "0 job(s) to run" in cli("resume s").out
