@@ -20,6 +20,12 @@ MARGIN = 0.002
 LEARNT_RISK, LEARNT_ERRORS, LEARNT_SPREAD = 0.03, 0.1, 0.25
 #: Predictions count as the same if logits, or values in deviations of the target, vary less.
 LOGIT_SPREAD, VALUE_SPREAD = 0.05, 0.01
+#: Training risks that differ by less than this share are level.
+LEVEL = 0.02
+#: Losses are even if their mean is within this share of their risk.
+EVEN = 0.05
+#: A model that is ahead of the constant by this share in training, and only there, has overfitted.
+OVERFITTED = 0.1
 #: A training risk this many times both its start and the constant's has diverged.
 DIVERGED = 10
 #: The examples on which the predictions' spread is judged.
@@ -63,9 +69,32 @@ def _favours_hedging(objective: Risk) -> bool:
     return float(objective(uneven)) > float(objective(uneven.mean().repeat(101))) + 1e-9
 
 
-def _advice(trainer: Trainer, preprocessor: Preprocessor) -> str:
+def _has_settled(trainer: Trainer, ours: pd.Series, theirs: pd.Series) -> bool:
+    """Whether training got as far as the objective lets it, by its row and the constant's.
+
+    A model can predict a constant, so one that is behind it even in training is not finished.
+    """
+    is_iterated = not (trainer.solver.adjusts or isinstance(trainer.runner.model, Blend))
+    if not is_iterated or trainer.settings.optimizer == "exact":
+        return True
+    ended, constant = ours["objective"], theirs["objective"]
+    if ended < (1 - OVERFITTED) * constant:
+        return True
+    start = trainer.history.first_objective * trainer.runner.loss.unit(trainer.runner.task)
+    has_moved = abs(start - ended) > LEVEL * abs(constant)
+    is_even = "mean" in ours and abs(ended - ours["mean"]) < EVEN * abs(ended)
+    is_level = ended < constant + LEVEL * abs(constant)
+    return has_moved and is_level and (is_even or _is_constant(trainer, "train"))
+
+
+def _advice(trainer: Trainer, preprocessor: Preprocessor, has_settled: bool) -> str:
     objective, model = trainer.objective, trainer.runner.model
     if preprocessor.task.classes is not None and _favours_hedging(objective):
+        if not has_settled:
+            return (
+                "Training may not have finished: try more epochs or another lr. If it stays level "
+                "with the constant, try a milder risk."
+            )
         advice = (
             f"Under {objective}, hedging on every example beats being wrong on a few. Try a milder "
             "risk, such as cvar with a larger alpha, or hrm"
@@ -156,4 +185,5 @@ def _faults(
         findings.append("predicts nearly the same for every example")
     if not findings:
         return []
-    return [f"The model {', and '.join(findings)}. {_advice(trainer, preprocessor)}"]
+    has_settled = constant is not None and _has_settled(trainer, shown.iloc[0], constant.iloc[0])
+    return [f"The model {', and '.join(findings)}. {_advice(trainer, preprocessor, has_settled)}"]

@@ -45,3 +45,14 @@ def test_a_regression_that_has_hardly_begun_says_so():
     nn.init.zeros_(model.weight), nn.init.zeros_(model.bias)
     result = riskrun.train(model, (x, x[:, 0]), epochs=1, lr=0.004, noise=0, risks=["mean"])
     assert "has hardly learnt" in result.warnings[0]
+
+
+def test_only_a_run_that_has_settled_is_blamed_on_hedging():
+    (behind,) = train(examples(400, 1), start=-1, lr=1e-3, objective="cvar_0.7").warnings
+    (unmoved,) = train(examples(400, 1), lr=1e-6, objective="cvar_0.7").warnings
+    for warning in (behind, unmoved):
+        assert "try more epochs" in warning and "hedging" not in warning
+    x, y = examples(400, 0)[0], examples(400, 1)[1]  # nothing can be learnt
+    keys = {"epochs": 150, "lr": 0.3, "batch_size": "full", "noise": 0, "risks": ["mean"]}
+    (settled,) = riskrun.train(nn.Linear(4, 4), (x, y), objective="cvar_0.3", **keys).warnings
+    assert "hedging on every example" in settled
