@@ -137,27 +137,53 @@ def dependent() -> None:
     print(f"  3,000 rows in time, with a correlation of 0.9: {_dependent(in_time)}")
 
 
-def seeds() -> None:
-    chosen, examples = risks.resolve(["mean", "cvar_0.2"]), Examples(np.arange(500))
-    truth = values(stats.gamma(2).ppf(GRID)[None], chosen)[0]
-    print(f"Methods over three seeds at delta={DELTA}")
-    for spread in (0.003, 0.03, 0.3):
-        rng, misses, wrong = np.random.default_rng(0), np.zeros(2), np.zeros(2)
-        for trial in range(TRIALS):
-            losses = rng.exponential(size=500) + rng.exponential(size=(2, 1, 500))
-            losses = losses * rng.normal(1, spread, (2, 3, 1))
-            runs = {
-                name: {seed: Column(x, examples) for seed, x in enumerate(own)}
-                for name, own in zip("ab", losses, strict=True)
-            }
-            found = compare_methods(runs, chosen, DELTA, 200, trial)
-            misses += (truth < found.values["lower"][:2]) | (truth > found.values["upper"][:2])
-            wrong += found.comparisons["verdict"] == "better"
-        told = (
-            f"{risk} {m / TRIALS:.1%}, its difference {w / TRIALS:.1%}"
-            for risk, m, w in zip(chosen, misses, wrong, strict=True)
+#: Each method's true level, and how much its seeds' levels differ. The lowest levels are tied.
+METHODS = {
+    "two alike, steady": ([1, 1], [0.003, 0.003]),
+    "two alike": ([1, 1], [0.1, 0.1]),
+    "three alike, one unsteady": ([1, 1, 1], [0.003, 0.003, 0.2]),
+    "four alike": ([1, 1, 1, 1], [0.1, 0.1, 0.1, 0.1]),
+    "four alike, one unsteady": ([1, 1, 1, 1], [0.003, 0.003, 0.003, 0.2]),
+    "two tied pairs, far apart": ([1, 1, 3, 3], [0.003, 0.1, 0.003, 0.1]),
+    "one far ahead of three": ([1, 2.4, 2.4, 2.4], [0.05, 0.15, 0.15, 0.15]),
+}
+
+
+def _over_seeds(levels: np.ndarray, spreads: np.ndarray, delta: float) -> str:
+    chosen, examples = risks.resolve(["mean", "cvar_0.2"]), Examples(np.arange(300))
+    unit = values(stats.gamma(2).ppf(GRID)[None], chosen)[0]
+    rng, counts = np.random.default_rng(0), []
+    for trial in range(TRIALS):
+        losses = rng.exponential(size=300) + rng.exponential(size=(len(levels), 1, 300))
+        by_seed = levels[:, None] * rng.normal(1, spreads[:, None], (len(levels), 3))
+        runs = {
+            str(m): {seed: Column(x, examples) for seed, x in enumerate(own)}
+            for m, own in enumerate(losses * by_seed[..., None])
+        }
+        found = compare_methods(runs, chosen, delta, 200, trial)
+        own, pairs = found.values, found.comparisons
+        truth = np.outer(levels, unit).ravel()
+        gaps = levels[pairs["method_a"].astype(int)] - levels[pairs["method_b"].astype(int)]
+        gaps = gaps * unit.repeat(len(pairs) // len(unit))
+        is_better = (pairs["verdict"] == "better").to_numpy()
+        leads = is_better[pairs["rank_a"] == 1].reshape(len(unit), -1).all(1)
+        counts.append(
+            [
+                ((truth < own["lower"]) | (truth > own["upper"])).mean(),
+                ((gaps < pairs["lower"]) | (gaps > pairs["upper"])).mean(),
+                (is_better & (gaps >= 0)).reshape(len(unit), -1).any(1).mean(),
+                leads.mean(),
+            ]
         )
-        print(f"  seeds that differ by {spread:.1%}: {'; '.join(told)}")
+    names = ["an interval misses", "a difference's", "any false verdict", "one beats all"]
+    return ", ".join(f"{name} {x:.1%}" for name, x in zip(names, np.mean(counts, 0), strict=True))
+
+
+def seeds() -> None:
+    for delta in (DELTA, 0.05):
+        print(f"Methods over three seeds at delta={delta}, for mean and cvar_0.2")
+        for name, (levels, spreads) in METHODS.items():
+            print(f"  {name}: {_over_seeds(np.array(levels), np.array(spreads), delta)}")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from riskrun.keys.assessment import AssessSettings, Confidence
 from riskrun.risks import Risk
 
 DEPENDENT = "the examples are not independent, which only method=bootstrap allows for"
+TOO_FEW = f"fewer than {MIN_CARRIERS} examples or too few clusters carry it, or no spread"
 
 
 def confine(table: LossTable, keys: Confidence) -> tuple[LossTable, float | None, int]:
@@ -88,8 +89,7 @@ class Intervals:
             if name in self.reasons:
                 return f"not earned: {self.reasons[name]}"
             if method == "bootstrap":
-                thin = f"fewer than {MIN_CARRIERS} examples or too few clusters carry it"
-                return "approximate" if np.isfinite(upper) else f"cannot tell: {thin}, or no spread"
+                return "approximate" if np.isfinite(upper) else f"cannot tell: {TOO_FEW}"
             if not np.isfinite(upper) and self.bound is not None:
                 return "says nothing: this method has no bound for this risk"
             slack = 1e-9 * (most - least) if np.isfinite(most - least) else 0.0

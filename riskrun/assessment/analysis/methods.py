@@ -1,7 +1,9 @@
 """A method's risk: the mean over its seeds, with a margin for the seeds and for the examples."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import combinations
 from typing import Any
 
@@ -10,6 +12,8 @@ import pandas as pd
 
 from riskrun import risks
 from riskrun.assessment.analysis.compare import verdicts
+from riskrun.assessment.analysis.intervals import TOO_FEW
+from riskrun.assessment.analysis.method_gaps import Gap, Judged, judge, over_seeds
 from riskrun.assessment.analysis.resampling import resample, within_range
 from riskrun.assessment.loss_table import Column
 from riskrun.bounds.bootstrap import Bootstrap, widening
@@ -18,24 +22,15 @@ from riskrun.risks import Risk
 
 #: Each method's runs, by their seeds.
 Methods = Mapping[str, Mapping[Any, Column]]
-Pairs = list[tuple[int, int]]
+ONE_SEED = "one seed shows no spread"
 
 
 @dataclass
 class MethodRisks:
-    """``values`` has ``method``, ``seeds``, ``risk``, ``value``, ``lower`` and ``upper``."""
+    """``methods.csv`` and ``method_comparisons.csv``."""
 
     values: pd.DataFrame
     comparisons: pd.DataFrame
-
-
-def _over_seeds(values: np.ndarray, delta: float) -> np.ndarray:
-    """Student's margin for the mean of ``values[seed, risk]``. One seed shows no spread."""
-    from scipy.special import stdtrit
-
-    if len(values) == 1:
-        return np.full(values.shape[1], np.inf)
-    return -stdtrit(len(values) - 1, delta / 2) * values.std(0, ddof=1) / np.sqrt(len(values))
 
 
 def _resample_runs(
@@ -76,27 +71,6 @@ def _influences(runs: Bootstrap, identities: dict[int, str], risk: int) -> np.nd
     return np.concatenate(list(totals.values())) / len(identities)
 
 
-def _over_examples(
-    runs: Bootstrap, mean: Bootstrap, identities: list[dict[int, str]], pairs: Pairs, delta: float
-) -> np.ndarray:
-    """The examples' part of the margin above each ``[a, b, risk]`` of the methods' differences."""
-    from scipy.special import ndtri
-
-    assert mean.units is not None
-    z, usable = -ndtri(delta / max(1, len(pairs)) / 2), ~mean.thin
-    margins = np.full((len(usable), *usable.shape), np.inf)
-    for r in range(usable.shape[1]) if pairs else ():
-        own = {
-            m: _influences(runs, identities[m], r) for m in np.flatnonzero(usable[:, r]).tolist()
-        }
-        for a, b in pairs:
-            if a in own and b in own:
-                spread = (mean.draws[:, a, r] - mean.draws[:, b, r]).std()
-                least = z * spread * widening(z, mean.units[[a, b], r].min())
-                margins[[a, b], [b, a], r] = margins_of(own[a] - own[b], spread, z).clip(least)
-    return np.where(mean.incomparable(delta), np.inf, margins)
-
-
 def _averaged(runs: Bootstrap, members: list[np.ndarray]) -> Bootstrap:
     assert runs.units is not None
     return Bootstrap(
@@ -109,6 +83,85 @@ def _averaged(runs: Bootstrap, members: list[np.ndarray]) -> Bootstrap:
             for r, extremes in runs.extremes.items()
         },
     )
+
+
+@dataclass
+class _Resampled:
+    """The ``runs``, and each method's ``mean`` of its ``members``, in its seeds' order."""
+
+    runs: Bootstrap
+    mean: Bootstrap
+    members: list[np.ndarray]
+    seeds: list[list[Any]]
+    #: The examples of each method's runs.
+    identities: list[dict[int, str]]
+    incomparable: np.ndarray
+    seeds_vary: bool
+
+    def _by_seed(self, a: int, b: int, risk: int) -> list[np.ndarray]:
+        first, second = (self.runs.values[self.members[m], risk] for m in (a, b))
+        if set(self.seeds[a]) != set(self.seeds[b]):
+            return [first, second]
+        return [first - second[[*map(self.seeds[b].index, self.seeds[a])]]]  # one may favour both
+
+    def _over_examples(
+        self, a: int, b: int, risk: int, influences: dict[int, np.ndarray], share: float
+    ) -> np.ndarray:
+        from scipy.special import ndtri
+
+        if self.incomparable[a, b, risk]:
+            return np.full(2, np.inf)
+        assert self.mean.units is not None
+        z = -ndtri(share / 2)
+        spread = (self.mean.draws[:, a, risk] - self.mean.draws[:, b, risk]).std()
+        least = z * spread * widening(z, self.mean.units[[a, b], risk].min())
+        return margins_of(influences[a] - influences[b], spread, z).clip(least)
+
+    def judged(self, cohort: list[int], risk: int, share: float) -> dict[tuple[int, int], Judged]:
+        """Each pair of these methods, the lower one first."""
+        values = self.mean.values[:, risk]
+        ranked = sorted(cohort, key=values.__getitem__)
+        influences = {
+            m: _influences(self.runs, self.identities[m], risk)
+            for m in cohort
+            if not self.mean.thin[m, risk]
+        }
+        gaps = {
+            (a, b): Gap(
+                values[a] - values[b],
+                self._by_seed(a, b, risk) if self.seeds_vary else [],
+                cache(partial(self._over_examples, a, b, risk, influences)),
+            )
+            for a, b in combinations(ranked, 2)
+        }
+        return judge(gaps, ranked[0], len(cohort), share)
+
+
+def _comparisons(
+    found: _Resampled, methods: list[str], names: list[str], delta: float
+) -> pd.DataFrame:
+    by_examples: dict[frozenset[str], list[int]] = {}
+    for m, own in enumerate(found.identities):
+        by_examples.setdefault(frozenset(own.values()), []).append(m)
+    cohorts, values = list(by_examples.values()), found.mean.values
+    share = delta / max(1, sum(math.comb(len(cohort), 2) for cohort in cohorts))
+    uppers, needed = np.full((len(methods), *values.shape), np.inf), {}
+    for cohort in (cohort for cohort in cohorts if len(cohort) > 1):
+        for r, name in enumerate(names):
+            for (a, b), judged in found.judged(cohort, r, share).items():
+                gap = values[a, r] - values[b, r]
+                uppers[a, b, r], uppers[b, a, r] = judged.above + gap, judged.below - gap
+                needed[name, methods[a], methods[b]] = judged.seeds_needed
+    pairs = verdicts(methods, names, cohorts, values, uppers, "method")
+    rows = zip(pairs["risk"], pairs["method_a"], pairs["method_b"], strict=True)
+    return pairs.assign(seeds_needed=np.array([needed[row] for row in rows], float))
+
+
+def _why_none(runs: Mapping[Any, Column], seeds_vary: bool) -> str:
+    """Why a method has no interval, if it has none."""
+    if reason := next(filter(None, (column.why_unearned() for column in runs.values())), None):
+        return reason
+    return ONE_SEED if seeds_vary and len(runs) == 1 else TOO_FEW
 
 
 def compare_methods(
@@ -130,38 +183,20 @@ def compare_methods(
     runs = _resample_runs(columns, chosen, resamples, seed)
     mean = _averaged(runs, members)
 
-    def over_seeds(values: np.ndarray, share: float) -> np.ndarray:
-        return _over_seeds(values, share) if seeds_vary else np.zeros(len(chosen))
-
-    spread = np.stack([over_seeds(runs.values[at], delta) for at in members])
-    margins = np.hypot(mean.intervals(delta) - mean.values[..., None], spread[..., None])
+    margins = np.abs(mean.intervals(delta) - mean.values[..., None])
+    if seeds_vary:
+        spread = np.stack([over_seeds(runs.values[at], delta) for at in members])
+        margins = np.hypot(margins, spread[..., None])
     ends = within_range(mean.values[..., None] + [-1, 1] * margins, columns, chosen, bound)
 
-    cohorts: dict[frozenset[str], list[int]] = {}
+    names, rows = [risk.name for risk in chosen], []
+    for m, (method, own) in enumerate(methods.items()):
+        for r, name in enumerate(names):
+            note = "" if np.isfinite(ends[m, r, 1]) else _why_none(own, seeds_vary)
+            rows.append((method, len(own), name, mean.values[m, r], *ends[m, r], note))
     identities = [{k: columns[k].examples.identity for k in at} for at in members]
-    for m, own in enumerate(identities):
-        cohorts.setdefault(frozenset(own.values()), []).append(m)
-    pairs = [pair for cohort in cohorts.values() for pair in combinations(cohort, 2)]
-    share = delta / max(1, len(pairs))
-    uppers = np.full((len(members), *mean.values.shape), np.inf)
-    by_examples = _over_examples(runs, mean, identities, pairs, delta)
-    for a, b in pairs:
-        first, second = runs.values[members[a]], runs.values[members[b]]
-        if set(seeds[a]) == set(seeds[b]):  # a seed may favour both methods
-            by_seeds = over_seeds(first - second[[*map(seeds[b].index, seeds[a])]], share)
-        else:
-            by_seeds = np.hypot(over_seeds(first, share), over_seeds(second, share))
-        above, below = np.hypot(by_seeds, by_examples[[a, b], [b, a]])
-        gap = mean.values[a] - mean.values[b]
-        uppers[a, b], uppers[b, a] = above + gap, below - gap
-
-    names = [risk.name for risk in chosen]
-    rows = [
-        (method, len(seeds[m]), name, mean.values[m, r], *ends[m, r])
-        for m, method in enumerate(methods)
-        for r, name in enumerate(names)
-    ]
+    found = _Resampled(runs, mean, members, seeds, identities, mean.incomparable(delta), seeds_vary)
     return MethodRisks(
-        pd.DataFrame(rows, columns=["method", "seeds", "risk", "value", "lower", "upper"]),
-        verdicts(list(methods), names, [*cohorts.values()], mean.values, uppers, "method"),
+        pd.DataFrame(rows, columns=["method", "seeds", "risk", "value", "lower", "upper", "note"]),
+        _comparisons(found, list(methods), names, delta),
     )

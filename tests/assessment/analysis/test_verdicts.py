@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import riskrun
 from riskrun import bounds, risks
@@ -87,3 +88,46 @@ def test_models_on_different_examples_have_no_order():
     for table in (columns, columns | beaten):
         said = answer(LossTable(table))
         assert "lowest" not in said and "not all evaluated on the same examples" in said
+
+
+def methods_at(levels):
+    """Methods whose seeds have these mean losses, on examples that add next to no noise."""
+    examples, shape = Examples(np.arange(200)), np.linspace(0.999, 1.001, 200)
+    runs = {
+        name: {seed: Column(level * shape, examples) for seed, level in enumerate(own)}
+        for name, own in levels.items()
+    }
+    return compare_methods(runs, [risks.Mean()], 0.05, 200)
+
+
+def test_a_method_that_leads_every_other_widely_is_best_with_three_seeds():
+    levels = {"best": [0.70, 0.70, 0.77], "a": [1.55, 1.25, 1.82], "b": [1.86, 1.53, 2.12]}
+    levels["c"] = [1.97, 1.73, 2.24]
+    own = methods_at(levels).comparisons.query("method_a == 'best'")
+    assert list(own["verdict"]) == ["better"] * 3 and own["seeds_needed"].isna().all()
+    paired = stats.ttest_rel(levels["best"], levels["a"]).confidence_interval(1 - 0.05 * 5 / 6)
+    assert own["upper"].iloc[0] == pytest.approx(paired.high, abs=1e-4)
+    # Beside a close second, it leads by the margins of all ten pairs.
+    own = methods_at(levels | {"second": [0.9, 0.6, 0.8]}).comparisons.query("method_a == 'best'")
+    assert set(own["verdict"]) == {"cannot tell"}
+
+
+def test_the_seeds_needed_are_the_fewest_that_would_show_the_gap():
+    levels = {"a": [1.0, 1.0, 1.0], "b": [1.1, 1.3, 1.5]}
+    (pair,) = methods_at(levels).comparisons.itertuples()
+    enough = [n for n in range(3, 20) if stats.t(n - 1).ppf(0.975) * 0.2 / n**0.5 < 0.3]
+    assert (pair.verdict, pair.seeds_needed) == ("cannot tell", enough[0])
+    one = methods_at(levels | {"a": [1.0]})
+    assert one.comparisons["seeds_needed"].isna().all()
+    assert list(one.values["note"]) == ["one seed shows no spread", ""]
+
+
+def test_no_number_of_seeds_makes_up_for_too_few_examples():
+    rng, examples = np.random.default_rng(0), Examples(np.arange(100))
+    losses = rng.random(100)
+    runs = {
+        "a": {seed: Column(losses + 1e-4 * seed, examples) for seed in range(3)},
+        "b": {seed: Column(losses[::-1] + 0.01, examples) for seed in range(3)},
+    }
+    found = compare_methods(runs, [risks.Mean()], 0.05, 200)
+    assert found.comparisons["seeds_needed"].item() == np.inf
