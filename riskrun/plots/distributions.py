@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullLocator
 
 from riskrun.plots.style import Target, as_label, canvas, legend_below, line
 
@@ -20,6 +21,14 @@ class Losses(NamedTuple):
     floor: np.ndarray | None = None
 
 
+def _plain_log_ticks(axes: Axes) -> None:
+    """0.01 and 1,000 on the y axis, which are read and drawn more quickly than powers of ten."""
+    low, high = axes.get_ylim()
+    axes.yaxis.set_major_locator(LogLocator(subs=[1] if high > 30 * low else [1, 2, 5]))
+    axes.yaxis.set_major_formatter("{x:,.12g}")
+    axes.yaxis.set_minor_locator(NullLocator())
+
+
 def draw_histogram(axes: Axes, samples: Mapping[str, Losses], loss: str) -> None:
     least = min(sample.values.min() for sample in samples.values())
     most = max(sample.values.max() for sample in samples.values())
@@ -31,20 +40,21 @@ def draw_histogram(axes: Axes, samples: Mapping[str, Losses], loss: str) -> None
         axes.stairs(counts, edges, label=as_label(name), linewidth=1.5, **line(k))
     axes.set(xlabel=as_label(loss), ylabel="examples", yscale="log")
     axes.set_ylim(bottom=0.7)
+    _plain_log_ticks(axes)
     axes.locator_params(axis="x", nbins=5)
 
 
 def plot_histogram(
     target: Target, samples: Mapping[str, Losses], loss: str, caption: str = ""
 ) -> None:
-    with canvas(target, caption=caption) as (figure, (axes,)):
+    with canvas(target, caption=caption, plain=True) as (figure, (axes,)):
         draw_histogram(axes, samples, loss)
         legend_below(figure, axes)
 
 
 def plot_cdfs(target: Target, samples: Mapping[str, Losses], loss: str, caption: str = "") -> None:
     """The CDF, and beside it the tail on a log scale, where models differ most."""
-    with canvas(target, 2, 2, (4.6, 3.5), caption) as (figure, (whole, tail)):
+    with canvas(target, 2, 2, (4.6, 3.5), caption, plain=True) as (figure, (whole, tail)):
         for k, (name, (values, weights, floor)) in enumerate(samples.items()):
             order, n = np.argsort(values), len(values)
             mass = np.ones(n) if weights is None else weights[order]
@@ -67,6 +77,7 @@ def plot_cdfs(target: Target, samples: Mapping[str, Losses], loss: str, caption:
         whole.set(xlabel=as_label(loss), ylabel="share of examples at or below", ylim=(0, 1.02))
         tail.set(xlabel=as_label(loss), ylabel="share of examples above", ylim=(0.5 / longest, 1.2))
         tail.set_yscale("log")
+        _plain_log_ticks(tail)
         for axes in (whole, tail):
             axes.locator_params(axis="x", nbins=5)
         legend_below(figure, whole)

@@ -54,7 +54,7 @@ def draw_contour(
 
 def plot_contour(target: Target, *contour: Any) -> None:
     """:func:`draw_contour` on a figure of its own."""
-    with canvas(target, size=(5.6, 4.3)) as (figure, (axes,)):
+    with canvas(target, size=(5.6, 4.3), plain=True) as (figure, (axes,)):
         draw_contour(axes, *contour)
         legend_below(figure, axes)
 

@@ -4,16 +4,19 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import matplotlib
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from riskrun.files import atomic
+from riskrun.plots.margins import CAPTION_LINE, LEGEND_LINE, set_margins
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")
@@ -34,6 +37,9 @@ _STYLE: Any = {
     "legend.frameon": False,
     "lines.linewidth": 1.7,
     "pdf.fonttype": 42,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
+    "figure.dpi": 150,
     "savefig.dpi": 150,
     "text.usetex": False,
     "text.parse_math": True,
@@ -53,13 +59,42 @@ def line(k: int) -> dict[str, Any]:
     return {"color": COLOURS[k % len(COLOURS)], "linestyle": DASHES[k % len(DASHES)]}
 
 
-def legend_below(figure: Figure, source: Axes) -> None:
-    """One legend for all panels, in room that is added for it."""
-    handles, labels = source.get_legend_handles_labels()
-    width = figure.get_figwidth()
-    columns = max(1, min(len(labels), int(width / (0.085 * max(map(len, labels)) + 0.7))))
-    figure.set_figheight(figure.get_figheight() + 0.22 * math.ceil(len(labels) / columns))
+def add_legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+    """A legend at the foot, in room that is added for it."""
+    fitting = int(figure.get_figwidth() / (0.085 * max(map(len, labels)) + 0.7))
+    columns = max(1, min(len(labels), fitting))
+    figure.set_figheight(figure.get_figheight() + LEGEND_LINE * math.ceil(len(labels) / columns))
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def legend_below(figure: Figure, source: Axes) -> None:
+    """One legend for all panels, which have the series of ``source``."""
+    add_legend(figure, *source.get_legend_handles_labels())
+
+
+def _save(figure: Figure, file: BinaryIO, format: str) -> None:
+    # Plots are mostly white, so trying harder saves a tenth of the size at half as much time again.
+    options: dict[str, Any] = {"pil_kwargs": {"compress_level": 1}} if format == "png" else {}
+    figure.savefig(file, format=format, **options)
+
+
+@contextmanager
+def sheet(target: Target, width: float, height: float, caption: str = "") -> Iterator[Figure]:
+    """An empty figure of so many inches below its caption, which is saved when the block ends."""
+    lines = textwrap.wrap(caption, int(width * 13.5))
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = Figure((width, height + CAPTION_LINE * len(lines)))
+        FigureCanvasAgg(figure)  # it remembers the sizes of texts from one pass to the next
+        if lines:
+            figure.suptitle("\n".join(lines).replace("$", r"\$"), fontsize=9.5)
+        yield figure
+        if isinstance(target, io.BytesIO):
+            _save(figure, target, "png")
+            return
+        for path in target if isinstance(target, list) else [target]:
+            with atomic(path) as file:
+                _save(figure, file, path.suffix[1:])
 
 
 @contextmanager
@@ -69,25 +104,24 @@ def canvas(
     columns: int = 1,
     size: tuple[float, float] = (5.6, 3.8),
     caption: str = "",
+    plain: bool = False,
     **sharing: Any,
 ) -> Iterator[tuple[Figure, list[Axes]]]:
-    """A figure of ``panels``, each of ``size`` inches, that is saved when the block ends."""
+    """A figure of ``panels``, each of ``size`` inches, that is saved when the block ends.
+
+    ``plain`` panels stand in one row, and have numbers on their axes and no titles. They are laid
+    out without measuring their texts, which halves the time.
+    """
     columns = min(columns, panels)
     rows = math.ceil(panels / columns)
-    lines = textwrap.wrap(caption, int(size[0] * columns * 13.5))
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        height = size[1] * rows + 0.18 * len(lines)
-        figure = Figure((size[0] * columns, height), layout="constrained")
+    with sheet(target, size[0] * columns, size[1] * rows, caption) as figure:
+        figure.set_layout_engine(None if plain else "constrained")
         axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
         for spare in axes[panels:]:
             spare.remove()
-        if lines:
-            figure.suptitle("\n".join(lines).replace("$", r"\$"), fontsize=9.5)
         yield figure, axes[:panels]
-        if isinstance(target, io.BytesIO):
-            figure.savefig(target, format="png")
-            return
-        for path in target if isinstance(target, list) else [target]:
-            with atomic(path) as file:
-                figure.savefig(file, format=path.suffix[1:])
+        if (engine := figure.get_layout_engine()) is None:
+            set_margins(figure, axes, size[1])
+        else:  # once for all formats, and without the trial drawing that savefig would make
+            engine.execute(figure)
+            figure.set_layout_engine(None)
