@@ -129,11 +129,15 @@ class Column:
     unearned: str | None = None
     #: What its run warned of, such as that it is no better than a constant.
     warnings: Sequence[str] = ()
+    #: Each predicted class's probability, where it is at hand.
+    confidence: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Column":
         predictions = None if self.predictions is None else self.predictions[rows]
+        confidence = None if self.confidence is None else self.confidence[rows]
         examples = self.examples.take(rows)
-        return Column(self.losses[rows], examples, None, None, predictions, self.unearned)
+        taken = Column(self.losses[rows], examples, predictions=predictions, confidence=confidence)
+        return replace(taken, unearned=self.unearned)
 
     def why_unearned(self) -> str | None:
         """Weights that are all equal are no weights."""

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from riskrun.assessment.analysis.resampling import units_of
+from riskrun.assessment.analysis.resampling import random_share
 from riskrun.assessment.loss_table import Column, Examples
-from riskrun.data.randomness import generator
+from riskrun.data.split import Split
 from riskrun.data.task import Classification, Task
 from riskrun.errors import InputError
 from riskrun.models.rules import Outputs
@@ -89,7 +89,8 @@ class Cases:
             return Column(self.losses(loss), self.examples, predictions=self.decisions)
         names = self.task.names(self.decisions.max() + 1)[self.decisions]
         right = np.average(self.decisions == self.targets, weights=self.examples.weights)
-        return Column(self.losses(loss), self.examples, float(right), predictions=names)
+        column = Column(self.losses(loss), self.examples, float(right), predictions=names)
+        return replace(column, confidence=self.outputs.confidence)
 
     def with_classes(self) -> "Cases":
         """These cases with their true classes among the labels."""
@@ -107,7 +108,7 @@ class Evidence:
     ``planning`` has other held-out cases, if there are any, and ``planned_on`` says which.
     ``known`` has values of the label columns that these rows may lack. ``unearned`` says why
     nothing can be certified on these rows. ``needs_units`` says that the model's own examples
-    came in clusters or in time.
+    came in clusters or in time. ``split`` has the held rows' inputs, if a run gave them.
     """
 
     held: Cases
@@ -118,6 +119,7 @@ class Evidence:
     unearned: str | None = None
     known: dict[str, list[str]] = field(default_factory=dict)
     needs_units: bool = False
+    split: Split | None = None
 
     def annotated(self, **given: Any) -> "Evidence":
         """With a ``cluster`` or a ``time`` for each held row."""
@@ -136,16 +138,11 @@ class Evidence:
 
     def set_aside(self, share: float, seed: int) -> "Evidence":
         """Plan on a random share of the held rows, in whole clusters or blocks of time."""
-        count = len(self.held)
-        units = units_of(self.held.examples)
-        units = np.arange(count) if units is None else units
-        order = generator(seed, "set aside").permutation(units.max() + 1)
-        if len(order) < 2:
-            raise InputError(f"{self.source} has too few rows, or clusters, to set any aside.")
-        is_aside = np.isin(units, order[: max(1, round(share * len(order)))])
+        is_aside = random_share(self.held.examples, share, seed, self.source)
         return replace(
             self,
             held=self.held.take(np.flatnonzero(~is_aside)),
             planning=self.held.take(np.flatnonzero(is_aside)),
             planned_on="others that were set aside at random",
+            split=None,
         )

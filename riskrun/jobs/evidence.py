@@ -110,7 +110,8 @@ class RunEvidence:
             return torch.from_numpy(run.splits()["train"].predictions)
         return None
 
-    def _planning(self) -> tuple[Cases | None, str]:
+    def planning(self) -> tuple[Cases | None, str]:
+        """The run's other held-out rows, if it has any, and what they are."""
         if (predictions := self._out_of_fold()) is not None:
             cases = self.predicting.cases(self._other("train"), predictions)
             return cases, "out-of-fold training rows"
@@ -122,9 +123,10 @@ class RunEvidence:
         run = self.own.run
         if (record := run.dataset().splits.get("test")) is None:
             raise InputError(f"{run.path} has no test split. Give labelled examples with data=.")
-        held = self.predicting.cases(self._split("test", self.columns))
+        held = self.predicting.cases(labelled := self._split("test", self.columns))
         evidence = Evidence(held, "the test split", candidates=candidates_on("test", [run]))
         evidence.unearned = unearned(record, Examples.of(self.own.data.splits["test"], held.task))
+        evidence.split = labelled.split
         return evidence
 
     def _on_new(self, data: Any, weighted: bool) -> Evidence:
@@ -135,18 +137,23 @@ class RunEvidence:
             candidates=fresh.candidates,
             unearned=fresh.unearned,
             needs_units=fresh.needs_units,
+            split=fresh.labelled.split,
         )
+
+    def held(self, data: Any, weighted: bool) -> Evidence:
+        """``data``, or else the test split."""
+        return self._on_test() if data is None else self._on_new(data, weighted)
 
     def gather(self, data: Any, keys: ControlKeys) -> Evidence:
         """``data`` takes the place of the test split.
 
         The run's other splits only help, and may be gone or lack the columns of ``each``.
         """
-        evidence = self._on_test() if data is None else self._on_new(data, keys.weighted)
+        evidence = self.held(data, keys.weighted)
         if keys.each:  # a group that training has and these rows lack is still promised for
             with suppress(InputError):
                 evidence.known = self.predicting.known(self._other("train"))
         if keys.rule in ("abstain", "interval"):
             with suppress(InputError):
-                evidence.planning, evidence.planned_on = self._planning()
+                evidence.planning, evidence.planned_on = self.planning()
         return evidence

@@ -8,6 +8,8 @@ import pandas as pd
 from riskrun import bounds
 from riskrun.assessment.loss_table import Column, Examples
 from riskrun.bounds.bootstrap import Bootstrap
+from riskrun.data.randomness import generator
+from riskrun.errors import InputError
 from riskrun.risks import Risk
 
 
@@ -26,6 +28,16 @@ def units_of(examples: Examples) -> np.ndarray | None:
     middles = (sizes.cumsum() - sizes / 2) / len(times)
     blocks = (middles * round(2 * len(times) ** (1 / 3))).astype(int)
     return np.unique(blocks, return_inverse=True)[1][codes]
+
+
+def random_share(examples: Examples, share: float, seed: int, source: str) -> np.ndarray:
+    """Marks a share of the examples of ``source``, in whole clusters or blocks of time."""
+    units = units_of(examples)
+    units = np.arange(len(examples.ids)) if units is None else units
+    order = generator(seed, "set aside").permutation(units.max() + 1)
+    if len(order) < 2:
+        raise InputError(f"There are too few rows, or clusters, in {source} to set any aside.")
+    return np.isin(units, order[: max(1, round(share * len(order)))])
 
 
 def resample(columns: Sequence[Column], risks: Sequence[Risk], count: int, seed: int) -> Bootstrap:

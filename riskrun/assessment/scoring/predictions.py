@@ -80,8 +80,10 @@ class Predictions:
             predicted = self.classified[name].labels
             losses = self.classified[name].losses(truth, loss, self.classes)
             accuracy = float(np.average(predicted == truth, weights=examples.weights))
-        unearned = self.unearned.get(name)
-        return Column(losses, examples, accuracy, predictions=predicted, unearned=unearned)
+        column = Column(losses, examples, accuracy, predictions=predicted)
+        column.unearned = self.unearned.get(name)
+        column.confidence = None if self.classes is None else self.classified[name].top
+        return column
 
     def _floored(self) -> list[str]:
         truth = self.examples.classes

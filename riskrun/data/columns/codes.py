@@ -84,7 +84,7 @@ def are_codes(table: NamedColumns, name: str) -> bool:
     return len(distinct) <= min(MAX_INDICATORS, max(len(column) / 2, 2))
 
 
-def _has_code_name(name: str) -> bool:
+def has_code_name(name: str) -> bool:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     words = " ".join(re.findall(r"[^\W_]+", spaced.lower()))
     return bool(_CODE_NAME.fullmatch(words)) and not words.endswith("of code")
@@ -94,7 +94,7 @@ def warn_of_codes(table: NamedColumns, name: str) -> None:
     """For a column that is used as an amount, though its name or its zeros suggest labels."""
     if padded := _padded_example(table, name):
         sign = f"looks like codes, such as {padded}, but has too many to be taken for categories"
-    elif _has_code_name(name):
+    elif has_code_name(name):
         known = np.unique(table.numbers(name).values[~table.numbers(name).gaps])
         if len(known) <= 2 or (known != known.round()).any():
             return

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,6 +58,8 @@ class NamedColumns:
     unusable: dict[str, str]
     #: Whether some text cells are :class:`Stored` numbers.
     typed: bool
+    #: The user's own frame, if the table was made from one.
+    frame: Any
 
     def __init__(
         self,
@@ -69,8 +71,9 @@ class NamedColumns:
         nested: dict[str, np.ndarray] | None = None,
         unusable: dict[str, str] | None = None,
         typed: bool = False,
+        frame: Any = None,
     ) -> None:
-        self.path, self.lines, self.typed = path, lines, typed
+        self.path, self.lines, self.typed, self.frame = path, lines, typed, frame
         self.columns = Columns(columns.data if isinstance(columns, Columns) else columns)
         self.dialect, self.categories = dialect or Dialect(), categories or set()
         self.nested, self.unusable = nested or {}, unusable or {}

@@ -64,7 +64,7 @@ def as_table(rows: Any, names: Sequence[str] = (), dialect: Dialect | None = Non
         raise InputError(f"{PLACE} has columns of different lengths: {found}.")
     if not any(lengths.values()):
         raise InputError(f"{PLACE} has no rows.")
-    table = by_its_rules(Table(PLACE, columns, None, dialect, typed=True))
+    table = by_its_rules(Table(PLACE, columns, None, dialect, typed=True, frame=rows))
     if dialect is None and hasattr(rows, "index") and hasattr(rows, "columns"):
         kinds = zip(rows.columns, rows.dtypes, strict=True)
         table.categories = {_name(name) for name, kind in kinds if str(kind) == "category"}
