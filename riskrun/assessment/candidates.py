@@ -16,6 +16,11 @@ def candidates_in_run(split: str, splits: Collection[str], epochs: int, selects:
     return epochs
 
 
+def candidates_of_callback(planned: int) -> int:
+    """A callback that stopped a run saw every split, and might have stopped it at any epoch."""
+    return planned + 1
+
+
 def candidates_on(split: str, runs: Iterable[RunFolder]) -> int:
     """The same for these runs, their whole sweeps, and the runs that they began from."""
     seen = {run.path.resolve(): run for run in runs}
@@ -26,5 +31,8 @@ def candidates_on(split: str, runs: Iterable[RunFolder]) -> int:
     for run in (run for run in seen.values() if run.has_metrics()):
         dataset, epochs = run.dataset(), run.metrics()["epoch"].nunique()
         selects = bool(run.config().get("select"))
-        count += candidates_in_run(split, dataset.splits, epochs, selects) + dataset.inherited
+        own = candidates_in_run(split, dataset.splits, epochs, selects)
+        if (record := run.record()).get("stopped") == "callback":
+            own = candidates_of_callback(record["epochs"])
+        count += own + dataset.inherited
     return count

@@ -45,7 +45,8 @@ def differing(configs: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def fixed_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that define the experiment, flat and in plain types."""
-    return {k: v for k, v in flatten(json.loads(json.dumps(config))).items() if k not in FREE}
+    flat = flatten(json.loads(json.dumps(config)))
+    return {k: v for k, v in flat.items() if k not in FREE and k.partition(".")[0] not in FREE}
 
 
 def check_unchanged(

@@ -12,8 +12,8 @@ _STEPS = {"batch_size", "noise", "optimizer", "momentum", "weight_decay", "max_s
 _STEPS |= {"beta", "estimator", "tolerance", "compile"}
 _UNUSED = {
     "trees": _STEPS,
-    "auto": _STEPS | {"epochs", "lr"},
-    **dict.fromkeys(STAGES, _STEPS | {"epochs", "lr"}),
+    "auto": _STEPS | {"epochs", "lr", "patience"},
+    **dict.fromkeys(STAGES, _STEPS | {"epochs", "lr", "patience"}),
 }
 
 

@@ -5,7 +5,7 @@ import io
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from riskrun.assessment.analysis.intervals import estimate
 from riskrun.assessment.analysis.tail import describe_tail, warn_of_small_groups
-from riskrun.assessment.candidates import candidates_in_run
+from riskrun.assessment.candidates import candidates_in_run, candidates_of_callback
 from riskrun.assessment.loss_table import Column, Examples, LossTable, label
 from riskrun.data.preprocessing import ArrayPreprocessor, Preprocessor
 from riskrun.data.split import Data, Task
@@ -29,6 +29,7 @@ from riskrun.runs import RunFolder
 from riskrun.runs.records import DatasetRecord
 from riskrun.runs.run import Which, parse_metrics
 from riskrun.training.runner import weights_of
+from riskrun.training.stopping import why_stopped
 from riskrun.training.trainer import Trainer
 
 #: Each split's column, for the final model and for any selected one.
@@ -104,6 +105,8 @@ def _intervals(trainer: Trainer, models: Models, record: DatasetRecord) -> tuple
     columns: dict[str, Column] = {which: splits["test"] for which, splits in models.items()}
     epochs = {"final": history.epoch, "best": history.best and history.best.epoch}
     count = candidates_in_run("test", trainer.splits, history.epoch + 1, "best" in models)
+    if history.stopped == "callback":
+        count = candidates_of_callback(trainer.solver.epochs)
     groups = [split.groups for split in trainer.splits.values() if split.groups is not None]
     known = sorted({str(group) for own in groups for group in set(own)})
     table = LossTable(columns, trainer.loss_bound, count + record.inherited, known_groups=known)
@@ -145,6 +148,7 @@ def conclude(
     model.zero_grad()
     metrics, leading = parse_metrics(history.text("metrics")), models.get("best", models["final"])
     members = [trainer.as_begun(row) for row in trainer.solver.members(trainer.risks)]
+    stopped = why_stopped(history, trainer.settings, trainer.objective.name)
     result = TrainResult(
         model,
         metrics,
@@ -155,9 +159,9 @@ def conclude(
         baseline=diagnosis.baseline(trainer),
         members=pd.DataFrame(members) if members else None,
         facts=trainer.solver.facts(),
-        remarks=trainer.solver.remarks(),
+        remarks=stopped + trainer.solver.remarks(),
         preprocessor=record.preprocessor,
-        hardware=trainer.settings,
+        hardware=replace(trainer.settings, callback=None),
         clipped=trainer.settings.clip,
         adjusted=trainer.solver.adjusts,
     )

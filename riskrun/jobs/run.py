@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from riskrun import risks as risk_library
+from riskrun.config.callbacks import check_callback, opened_callbacks
 from riskrun.config.changes import check_unchanged, fixed_settings
 from riskrun.config.objectives import describe_risk, find_risk
 from riskrun.config.parts import FROM_PYTHON
@@ -94,6 +95,7 @@ class Job:
     def prepare(self, trial: bool = False) -> Trainer:
         """A trainer, if all the parts fit together. That of a ``trial`` is not for use."""
         (objective,), task = risk_library.resolve(self.objective), self.data.task
+        check_callback(self.settings.callback)
         evaluated, selected = self._evaluated(objective)
         settings = replace(self.settings, select=selected.name) if selected else self.settings
         loss = resolve_loss(self.loss, task)
@@ -151,14 +153,18 @@ class Job:
                     check_against_folder(data, earlier, "run")
                 trainer.restore(saved, folder)
                 log.info("Resuming after epoch %d.", max(trainer.history.epoch, 0))
+            callback = self.settings.callback if trainer.world.leads else None
+            opened = opened_callbacks(callback, {"config": config, "output_dir": path})
             if folder is None:
-                trainer.run()
+                with opened as callbacks:
+                    trainer.run(callbacks=callbacks)
                 return conclude(trainer, data, record, None, path)
             _begin(folder, trainer, config)
             folder.write_dataset(record)
             remember(folder, data, config)
             try:
-                trainer.run(folder, identity)
+                with opened as callbacks:
+                    trainer.run(folder, identity, callbacks)
                 result = conclude(trainer, data, record, folder, path)
             except Exception as error:
                 explained = isinstance(error, InputError | RunFailed)
@@ -170,6 +176,8 @@ class Job:
                 raise
             facts = {"best_epoch": result.best_epoch, "guarantee": result.statement, **result.facts}
             facts |= {"warnings": result.warnings, "last_epoch": trainer.history.epoch}
+            if trainer.history.stopped:
+                facts["stopped"] = trainer.history.stopped
             if (
                 trainer.history.out_of_bounds is not None
             ):  # disproved, so assess must not inherit it

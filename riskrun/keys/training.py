@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -50,6 +51,17 @@ class Shortcuts(Options):
     b: Any = key(None, "short for objective.b")
 
 
+def _checked_callback(given: Any) -> Any:
+    if isinstance(given, str):
+        return {"_target_": given}
+    if given is None or callable(given) or (isinstance(given, Mapping) and "_target_" in given):
+        return given
+    raise InputError(
+        f"callback={given} is not valid: callback must be a function, as in callback=file.name, or "
+        "have a _target_."
+    )
+
+
 @dataclass(kw_only=True)
 class Settings(Hardware):
     """How a model is fitted, selected and recorded."""
@@ -84,6 +96,14 @@ class Settings(Hardware):
         None,
         "keep the best epoch as best.pt: by a risk, objective, accuracy or worst_group_accuracy",
     )
+    patience: Count | None = key(
+        None, "stop after this many epochs without a better select, or objective, on val"
+    )
+    callback: Any = key(
+        None,
+        "file.function, or a _target_, to call with each epoch's rows; true stops the run",
+        resumable=True,
+    )
     delta: Probability = key(0.05, "the chance that any of the run's intervals fails")
     loss_bound: Positive | None = key(None, "a known limit on the loss, which allows intervals")
     clip: bool = key(False, "clip the losses to loss_bound for the intervals")
@@ -97,12 +117,17 @@ class Settings(Hardware):
         if isinstance(self.backbone, os.PathLike):
             self.backbone = str(full_path(self.backbone))
         super().__post_init__()
+        self.callback = _checked_callback(self.callback)
         if self.backbone == "":
             raise InputError("backbone is empty. Name a network, or leave the key out.")
         if self.schedule == "theory" and self.beta is None:
             raise InputError("schedule=theory needs beta, the risk's smoothness, as in beta=10.")
         if self.schedule == "theory" and self.optimizer != "sgd":
             raise InputError("schedule=theory is Corollary 6.1, which needs optimizer=sgd.")
+
+    def plain(self) -> dict[str, Any]:
+        """A callback that is a Python object is not recorded."""
+        return super().plain() | ({"callback": None} if callable(self.callback) else {})
 
     def steps_per_epoch(self, examples: int) -> int:
         return 1 if self.batch_size == "full" else math.ceil(examples / self.batch_size)

@@ -1,5 +1,6 @@
 """What a run folder holds, as typed objects. Their forms on disk are ``run.py``'s business."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -66,6 +67,11 @@ class History:
     #: The first epoch with a test loss outside [0, D], which voids the intervals.
     out_of_bounds: int | None = None
     timings: dict[str, float] = field(default_factory=lambda: {"training": 0.0, "evaluation": 0.0})
+    #: The lowest figure on ``val`` that ``patience`` has seen, and its epoch.
+    least: float = math.inf
+    improved: int = 0
+    #: ``patience`` or ``callback``, once that has ended the run early.
+    stopped: str | None = None
 
     def text(self, log: str) -> str:
         return "".join(self.logs[log])

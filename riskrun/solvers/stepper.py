@@ -14,7 +14,7 @@ from riskrun.progress import log
 from riskrun.risks import KL, ChiSquare, DistortionRisk, Risk, Smoothed, Sorted
 from riskrun.solvers.estimators import choose_estimator
 from riskrun.solvers.gradient import RiskGradient
-from riskrun.solvers.update import Update, stationarity_bound
+from riskrun.solvers.update import Update, learning_rate, stationarity_bound
 from riskrun.training.runner import even_slices
 from riskrun.training.solver import Problem, Solver
 
@@ -98,6 +98,9 @@ class Stepper(Solver):
 
     def epochs_begun(self, state: dict[str, Any]) -> int:
         return math.ceil(state["step"] / self.per_epoch)
+
+    def rate(self) -> float | None:
+        return learning_rate(self.settings, self.step - 1, self.total) if self.step else None
 
     def log_rows(self, first_objective: float) -> dict[str, dict[str, Any]]:
         if self.settings.schedule != "theory":

@@ -54,8 +54,11 @@ class Booster(Solver):
     def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
         return self.judge(name, self.scores[name])
 
+    def rate(self) -> float | None:
+        return self.settings.lr if self.step else None
+
     def remarks(self) -> list[str]:
-        if self.settings.select is not None:
+        if self.settings.select is not None or self.settings.patience is not None:
             return []
         return [
             "model=trees does not stop by itself, and may have overfitted. To keep its best "

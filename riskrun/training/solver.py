@@ -85,6 +85,10 @@ class Solver(ABC):
         """Whether every training loss so far was finite."""
         return True
 
+    def rate(self) -> float | None:
+        """The learning rate of the latest step, if it takes steps and has taken one."""
+        return None
+
     def log_rows(self, first_objective: float) -> dict[str, dict[str, Any]]:
         """Its own row for the epoch just ended, by the name of the log that takes it."""
         return {}

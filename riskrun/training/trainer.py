@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from riskrun.errors import Diverged, InputError, last_line, require_extra
@@ -10,10 +11,12 @@ from riskrun.progress import Progress, log
 from riskrun.risks import Risk
 from riskrun.runs import RunFolder
 from riskrun.runs.records import Best, Checkpoint, History, Identity
+from riskrun.training.board import Board
 from riskrun.training.interrupts import Interrupts
 from riskrun.training.measures import ACCURACIES, WORST_GROUP, as_cost, measure
 from riskrun.training.runner import Evaluation, weights_of
 from riskrun.training.solver import Solver
+from riskrun.training.stopping import Callback, Stopping
 
 #: Checkpoints are spaced by this many times what one takes to write, within these seconds.
 CHECKPOINT_SPACING, CHECKPOINT_SECONDS = 20, (0.5, 600)
@@ -34,6 +37,8 @@ class Trainer:
         self.judged_on = "val" if "val" in self.splits else "test"
         if settings.select and self.judged_on not in self.splits:
             raise InputError("select needs held-out examples. Set dataset.val_fraction=0.2.")
+        if settings.patience and "val" not in self.splits:
+            raise InputError("patience watches the val split. Set dataset.val_fraction=0.2.")
         if settings.select in ACCURACIES:
             self._require_accuracy(settings.select)
         if settings.clip and self.loss_bound is None:
@@ -42,7 +47,7 @@ class Trainer:
             require_extra("tensorboard", "tensorboard", "tensorboard=true")
         self.latest: dict[str, Evaluation] = {}
         self._folder: RunFolder | None = None
-        self._board: Any = None
+        self._board: Board | None = None
         self._next_checkpoint, self._best_is_saved = 0.0, False
 
     def _require_accuracy(self, name: str) -> None:
@@ -70,19 +75,24 @@ class Trainer:
             for name in self.history.logs:
                 folder.write_log(name, self.history.text(name), append=False)
 
-    def run(self, folder: RunFolder | None = None, identity: Identity | None = None) -> None:
+    def run(
+        self,
+        folder: RunFolder | None = None,
+        identity: Identity | None = None,
+        callbacks: Sequence[Callback] = (),
+    ) -> None:
         """Train to the end. ``identity`` goes into checkpoints, for resume to compare."""
         self._folder, self._identity, solver = folder, identity, self.solver
-        if folder is not None and self.settings.tensorboard:
-            from torch.utils.tensorboard import SummaryWriter
-
-            self._board = SummaryWriter(folder.tensorboard, purge_step=self.history.epoch + 1)
+        self._stopping = Stopping(self.settings, self.world, callbacks)
+        if folder is not None and identity is not None and self.settings.tensorboard:
+            first = self.history.epoch + 1
+            self._board = Board(folder.tensorboard, self.splits, identity.settings, first)
         # Workers get a signal at different steps, so they fall back on the last checkpoint.
         self._interrupts = Interrupts(defer=folder is not None and self.world.size == 1)
         bar = Progress("Training", solver.total, solver.unit, solver.step)
         try:
             with self.runner.session(), self._interrupts, bar:
-                while self.history.epoch < solver.epochs:
+                while self.history.epoch < solver.epochs and not self.history.stopped:
                     self._epoch(self.history.epoch + 1, bar)
                     self._stop_if_asked()
                 self.latest = self.latest or self._evaluate()
@@ -108,11 +118,12 @@ class Trainer:
         self._record(epoch, rows)
         timings["training"] += trained - started
         timings["evaluation"] += time.perf_counter() - trained
+        self._stopping.see(self.history, rows, is_last=epoch == self.solver.epochs)
 
         figures = "  ".join(f"{row['split']} {row['objective']:.4g}" for row in rows)
         if "accuracy" in rows[-1]:
             figures += f"  {rows[-1]['split']} accuracy {rows[-1]['accuracy']:.1%}"
-        ends = epoch in (0, self.solver.epochs)
+        ends = epoch in (0, self.solver.epochs) or bool(self.history.stopped)
         text = f"epoch {epoch}/{self.solver.epochs}  {self.objective.name}: {figures}"
         bar.status(text, force=ends)
         if ends or self.solver.saves_every_epoch or time.monotonic() >= self._next_checkpoint:
@@ -170,9 +181,8 @@ class Trainer:
             value = next(row[select] for row in rows if row["split"] == self.judged_on)
             if history.best is None or as_cost(select, value) < as_cost(select, history.best.value):
                 self._keep_as_best(epoch, value)
-        for row in rows if self._board is not None else []:
-            for key in list(row)[2:]:
-                self._board.add_scalar(f"{key}/{row['split']}", row[key], epoch)
+        if self._board is not None:
+            self._board.add(rows, self.latest, self.solver.rate())
 
     def _keep_as_best(self, epoch: int, value: float) -> None:
         best = self.history.best = Best(epoch, value, weights_of(self.whole.model), {})
