@@ -105,7 +105,7 @@ def _show_risks(tables: list[TextTable], title: str, notes: list[str]) -> None:
     if tables:
         rows = [["" if at else t.title, *row] for t in tables for at, row in enumerate(t.rows)]
         header = ["risk", *tables[0].header]
-        console.titled(TextTable(title, header, rows, notes=notes), (0, 1, 2, len(header) - 1))
+        console.titled(TextTable(title, header, rows, notes=notes, left=(0, 1, 2, len(header) - 1)))
 
 
 def show_assessment(result: api.Assessment) -> None:
@@ -132,7 +132,7 @@ def show_assessment(result: api.Assessment) -> None:
     for warning in views.warnings(result):
         console.paragraph(warning)
     if result.periods is not None:
-        console.titled(change_tables.change_table(result.periods, 3 * TOP), (0, 1, 5))
+        console.titled(change_tables.change_table(result.periods, 3 * TOP))
         for sentence in change_tables.answers(result.periods, TOP):
             console.paragraph(sentence)
     console.say(f"\nResults: {result.path}")

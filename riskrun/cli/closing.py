@@ -1,7 +1,6 @@
 """The lines that close a run."""
 
-from typing import Any
-
+import numpy as np
 import pandas as pd
 
 from riskrun.cli import console
@@ -9,6 +8,8 @@ from riskrun.data.preprocessing import TablePreprocessor
 from riskrun.jobs.results import TrainResult
 from riskrun.models.blend import Blend
 from riskrun.progress import log
+from riskrun.reports.text_tables import TextTable, loss_label, number_format
+from riskrun.reports.wording import Units, leading, root, root_name
 from riskrun.training.decisions import RATES
 from riskrun.training.measures import ACCURACIES
 
@@ -25,7 +26,8 @@ def _columns(result: TrainResult) -> dict[str, pd.Series]:
     if result.facts.get("out_of_fold"):
         columns = {"out of fold" if name == "train" else name: row for name, row in columns.items()}
     if shown != last:
-        columns[f"{held}, last epoch"] = others.loc[last]
+        end = "all members" if isinstance(result.model, Blend) else "last epoch"
+        columns[f"{held}, {end}"] = others.loc[last]
     if result.adjusted:
         columns[f"{held}, before"] = others.loc[0]
     if result.baseline is not None:
@@ -33,29 +35,59 @@ def _columns(result: TrainResult) -> dict[str, pd.Series]:
     return columns
 
 
-def _show_risks(result: TrainResult) -> None:
-    columns = _columns(result)
-    header = ["risk", *columns]
-    rows: dict[str, list[Any]] = {
-        key: [
-            key,
-            *(f"{c[key]:.1%}" if key in ACCURACIES else float(c[key]) for c in columns.values()),
-        ]
-        for key in sorted(result.metrics.columns[3:], key=lambda name: name not in ACCURACIES)
-    }
-    if result.intervals is not None:
-        model = "final" if result.best_epoch is None else "best"
-        ends = result.intervals[result.intervals["model"] == model].set_index("risk")
-        at = header.index("test") + 1
-        added = {"value": "clipped"} if result.clipped else {}
-        added |= {"lower": "lower", "upper": "upper"}
-        header = [*header[:at], *added.values(), *header[at:], ""]
-        for key, row in rows.items():
-            *cells, note = (ends[name].get(key, "") for name in (*added, "note"))
-            rows[key] = [*row[:at], *cells, *row[at:], note]
-    if result.best_epoch is not None:
-        console.say(f"\nThe selected model: epoch {result.best_epoch}, saved as best.pt")
-    console.table(header, list(rows.values()), left=(0, len(header) - bool(result.statement)))
+def _shown_risks(result: TrainResult, units: Units) -> list[str]:
+    """The objective, then the mean and a tail, or else the risks that the user named."""
+    names = [name for name in result.metrics.columns[3:] if name not in ACCURACIES]
+    return list(dict.fromkeys([result.objective, *leading(names, binary=units.binary)]))
+
+
+def _with_intervals(result: TrainResult, figures: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
+    """The ``figures`` with the test split's intervals after its column, and each one's note."""
+    if result.intervals is None:
+        return figures, pd.Series(dtype=str)
+    model = "final" if result.best_epoch is None else "best"
+    found = result.intervals[result.intervals["model"] == model].set_index("risk")
+    ends = found[["value", "lower", "upper"] if result.clipped else ["lower", "upper"]]
+    ends = ends.rename(columns={"value": "clipped"}).reindex(figures.index)
+    at = list(figures).index("test") + 1
+    return pd.concat([figures.iloc[:, :at], ends, figures.iloc[:, at:]], axis=1), found["note"]
+
+
+def _risk_table(result: TrainResult) -> TextTable:
+    units = Units(result.loss, binary=result.loss == "zero_one")
+    risks = _shown_risks(result, units)
+    accuracies = [name for name in ACCURACIES if name in result.metrics and not units.binary]
+    figures = pd.DataFrame(_columns(result)).reindex([*risks, *accuracies]).astype(float)
+    figures, notes = _with_intervals(result, figures)
+    values = [name for name in figures if name not in ("lower", "upper")]
+
+    def row(name: str, key: str, own: pd.Series) -> list[str]:
+        write = "{:.1%}".format if key in ACCURACIES else units.writer(key, own[values])
+        cells = ["" if np.isnan(x) else "none" if np.isinf(x) else write(x) for x in own]
+        return [name, *cells, notes.get(key, "")]
+
+    rows = [row(units.name(key), key, own) for key, own in figures.iterrows()]
+    rooted = [key for key in risks if units.has_root(key)]
+    rows += [row(root_name(key), key, figures.loc[key].map(root).astype(float)) for key in rooted]
+    about = units.glossary(risks)
+    if more := len(set(result.metrics.columns[3:]) - {*risks, *ACCURACIES}):
+        about += f" metrics.csv has {more} more risks."
+    title = f"Risks of the {loss_label(result.loss)}, trained under {result.objective}"
+    return TextTable(
+        title + _selected(result),
+        ["risk", *figures, ""],
+        rows,
+        notes=[about.strip()] if about else [],
+        left=(0, len(figures.columns) + 1),
+    )
+
+
+def _selected(result: TrainResult) -> str:
+    if result.best_epoch is None:
+        return ""
+    is_blend = isinstance(result.model, Blend)
+    which = f"{result.best_epoch} member(s)" if is_blend else f"epoch {result.best_epoch}"
+    return f".\nThe selected model: {which}, saved as best.pt"
 
 
 def _show_groups(result: TrainResult) -> None:
@@ -67,13 +99,15 @@ def _show_groups(result: TrainResult) -> None:
         groups = groups.nlargest(SHOWN_GROUPS, "mean" if "mean" in shown else result.objective)
     for name in {"accuracy", *RATES} & set(groups):
         groups = groups.assign(**{name: groups[name].map("{:.1%}".format, na_action="ignore")})
-    console.frame(groups)
+    for name in {"mean", result.objective} & set(groups):
+        groups = groups.assign(**{name: groups[name].map(number_format(groups[name]))})
+    console.frame(groups, words=2)
     if more > 0:
         console.say(f"These are the worst groups. groups.csv has {more:,} more.")
 
 
 def show_run(result: TrainResult) -> None:
-    _show_risks(result)
+    console.titled(_risk_table(result))
     if "groups" in result.tail:
         _show_groups(result)
     if result.statement:

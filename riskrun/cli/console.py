@@ -5,13 +5,14 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from tqdm import tqdm
 
 from riskrun.progress import log
+from riskrun.reports.text_tables import TextTable, number_format
 
 
 class _Console(logging.Handler):
@@ -59,13 +60,17 @@ def paragraph(text: str) -> None:
     say("\n" + wrapped(text))
 
 
+def answers(sentences: Mapping[str, str]) -> None:
+    """Each topic with its sentences beside it."""
+    width = max(map(len, sentences), default=0)
+    lines = [wrapped(text, f"{topic:<{width}}  ") for topic, text in sentences.items()]
+    if lines:
+        say("\n" + "\n".join(lines))
+
+
 def number(value: Any) -> str:
-    """Four significant digits. Anything but a float is shown as it is, and NaN as nothing."""
-    if not isinstance(value, float):
-        return str(value)
-    if 1e4 <= abs(value) < 1e9:
-        return f"{value:,.0f}"
-    return "" if value != value else f"{value:.4g}"
+    """A float as the pages write it. Anything else is shown as it is."""
+    return number_format([value])(value) if isinstance(value, float) else str(value)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]], left: Sequence[int] = (0,)) -> None:
@@ -80,16 +85,16 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]], left: Sequence[i
     say("\n" + "\n".join(line.rstrip() for line in lines))
 
 
-def titled(shown: Any, left: Sequence[int] = (0,)) -> None:
+def titled(shown: TextTable) -> None:
     """A report's table, with its title and its notes."""
     say(f"\n{shown.title}")
-    table(shown.header, shown.rows, left)
+    table(shown.header, shown.rows, shown.left)
     for note in shown.notes:
         paragraph(note)
 
 
-def frame(data: Any) -> None:
-    """A pandas frame, with its columns of text flush left."""
+def frame(data: Any, words: int | None = None) -> None:
+    """A pandas frame. Its columns of text are flush left, or else so many as are ``words``."""
     rows = list(data.itertuples(index=False))
     left = [k for k, value in enumerate(rows[0]) if isinstance(value, str)]
-    table(list(map(str, data.columns)), rows, left)
+    table(list(map(str, data.columns)), rows, left if words is None else range(words))

@@ -10,6 +10,7 @@ from riskrun.progress import log
 
 
 def show_report(result: Report) -> None:
+    console.answers(result.answers)
     for table in result.tables[:1]:
         console.titled(table)
     console.say(f"\nReport: {result.path / 'report.html'}")
@@ -17,7 +18,7 @@ def show_report(result: Report) -> None:
 
 def run(arguments: Arguments) -> None:
     keys = compose_keys(arguments)
-    check_keys(keys, ["tune", "output_dir"])
+    check_keys(keys, ["tune", "risks", "output_dir"])
     if not arguments.folders:
         raise InputError("riskrun report takes one or more folders of runs or sweeps.")
     show_report(result := report(arguments.folders, **keys))

@@ -145,6 +145,12 @@ def _untrained(trainer: Trainer) -> list[str]:
     best, last = trainer.history.best, trainer.history.epoch
     if best is None or best.epoch > 0 or last == 0 or trainer.solver.adjusts:
         return []
+    if isinstance(trainer.runner.model, Blend):
+        return [
+            f"select={trainer.settings.select} kept no member, as none did better than a constant "
+            f"on the {trainer.judged_on} split. So best.pt, which predict and assess use, is that "
+            "constant. checkpoint=final takes the blend of all members."
+        ]
     return [
         f"select={trainer.settings.select} chose epoch 0, as no later one did better on the "
         f"{trainer.judged_on} split. So best.pt, which predict and assess use, is the model from "

@@ -68,6 +68,8 @@ class TrainResult:
     clipped: bool = False
     #: Whether epoch 0 was a finished model, which this run only adjusted.
     adjusted: bool = False
+    #: The loss's name.
+    loss: str = ""
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -164,6 +166,7 @@ def conclude(
         hardware=replace(trainer.settings, callback=None),
         clipped=trainer.settings.clip,
         adjusted=trainer.solver.adjusts,
+        loss=trainer.runner.loss.name,
     )
     if history.best is not None:
         result.best_epoch, result.best_state = history.best.epoch, history.best.weights

@@ -1,11 +1,11 @@
 """Models side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from riskrun.plots.style import MARKERS, Target, as_label, canvas, legend_below, line
+from riskrun.plots.style import Target, as_label, canvas, line
 
 
 def _draw_intervals(axes: Axes, values: np.ndarray, ends: np.ndarray) -> None:
@@ -46,17 +46,6 @@ def plot_intervals(
                 axes.axvline(0, color="black", linewidth=0.8)
                 axes.set_xlabel(f"minus {as_label(against[r], 30)}", fontsize=9)
         panels[0].set_yticks(range(len(models)), labels)
-
-
-def plot_tradeoff(target: Target, points: Mapping[str, np.ndarray], x: str, y: str) -> None:
-    """Each setting's runs as rows of (x, y). The mean over runs is the large marker."""
-    with canvas(target, size=(6.5, 4.2)) as (figure, (axes,)):
-        for k, (name, runs) in enumerate(points.items()):
-            style = {"color": line(k)["color"], "marker": MARKERS[k % len(MARKERS)], "ls": ""}
-            axes.plot(*runs.T, markersize=4, alpha=0.45, **style)
-            axes.plot(*runs.mean(0), markersize=9, label=as_label(name), **style)
-        axes.set(xlabel=as_label(x), ylabel=as_label(y))
-        legend_below(figure, axes)
 
 
 def plot_table(

@@ -57,8 +57,9 @@ def plot_curves(
     columns: int = 4,
     caption: str = "",
     selected: int | None = None,
+    step: str = "epoch",
 ) -> None:
-    """A panel for each title, with the same series in each, and a line at the selected epoch."""
+    """A panel for each title, with the same series in each, and a line at the selected ``step``."""
     width, height = (2.7, 2.1) if len(panels) > 4 else (4.6, 3.3)
     columns = min(columns, len(panels))
     rows = math.ceil(len(panels) / columns)
@@ -67,11 +68,11 @@ def plot_curves(
     legend = [Line2D([], [], **_look(k, curve)) for k, curve in enumerate(first.values())]
     labels = [as_label(name) for name in first]
     if selected is not None:
-        legend, labels = [*legend, Line2D([], [], **mark)], [*labels, "selected epoch"]
+        legend, labels = [*legend, Line2D([], [], **mark)], [*labels, f"selected {step}"]
     with sheet(target, width * columns, height * rows, caption) as figure:
         add_legend(figure, legend, labels)
         scales = {title: _scales(curves.values()) for title, curves in panels.items()}
-        places = draw_frames(figure, scales, columns, (width, height), "epoch")
+        places = draw_frames(figure, scales, columns, (width, height), step)
         for title, place in places.items():
             for k, curve in enumerate(panels[title].values()):
                 look = _look(k, curve)

@@ -29,9 +29,14 @@ def _plain_log_ticks(axes: Axes) -> None:
     axes.yaxis.set_minor_locator(NullLocator())
 
 
-def draw_histogram(axes: Axes, samples: Mapping[str, Losses], loss: str) -> None:
-    least = min(sample.values.min() for sample in samples.values())
-    most = max(sample.values.max() for sample in samples.values())
+def draw_histogram(
+    axes: Axes, samples: Mapping[str, Losses], loss: str, span: tuple[float, float] | None = None
+) -> None:
+    """The bins cover ``span``, or else the losses."""
+    least, most = span or (
+        min(sample.values.min() for sample in samples.values()),
+        max(sample.values.max() for sample in samples.values()),
+    )
     pad = 0 if most - least > 1e-9 * abs(most) else max(abs(most) * 0.01, 1e-9)
     edges = np.linspace(least - pad, most + pad, 41)
     for k, (name, sample) in enumerate(samples.items()):
@@ -39,7 +44,8 @@ def draw_histogram(axes: Axes, samples: Mapping[str, Losses], loss: str) -> None
         axes.stairs(counts, edges, fill=True, alpha=0.2, color=line(k)["color"])
         axes.stairs(counts, edges, label=as_label(name), linewidth=1.5, **line(k))
     axes.set(xlabel=as_label(loss), ylabel="examples", yscale="log")
-    axes.set_ylim(bottom=0.7)
+    fullest = max(len(sample.values) for sample in samples.values())
+    axes.set_ylim(0.7, None if span is None else 1.5 * fullest)
     _plain_log_ticks(axes)
     axes.locator_params(axis="x", nbins=5)
 

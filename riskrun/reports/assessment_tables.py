@@ -6,8 +6,10 @@ import pandas as pd
 from riskrun.assessment.analysis.compare import BETTER, shortlist
 from riskrun.assessment.analysis.tail import OWN_COLUMNS
 from riskrun.assessment.result import Assessment
-from riskrun.errors import listing
+from riskrun.reports.answers import best_in_words
 from riskrun.reports.text_tables import WARNED, TextTable, number_format
+from riskrun.reports.warned import each_once
+from riskrun.reports.wording import Units
 from riskrun.training.measures import WORST_GROUP
 
 ABOUT_METHODS = (
@@ -25,72 +27,8 @@ def _name(result: Assessment, model: str) -> str:
 def warnings(result: Assessment, limit: int = 4) -> list[str]:
     """What the runs warned of, those on a shortlist first."""
     columns, listed = result.table.columns, set(result.shortlist["model"])
-    warned = sorted((n for n in columns if columns[n].warnings), key=lambda n: n not in listed)
-    texts = [f"{WARNED} {name}: {' '.join(columns[name].warnings)}" for name in warned[:limit]]
-    rest = [f"{WARNED} These have warnings too, in their run.json: {listing(warned[limit:], 8)}."]
-    return texts + (rest if warned[limit:] else [])
-
-
-def _why_open(pairs: pd.DataFrame, rivals: int, tied: int, kind: str) -> str:
-    """What would help to choose between the leader and the others in ``pairs``."""
-    if len(pairs) < rivals:
-        return f"They were not {'all ' if rivals > 1 else ''}evaluated on the same examples."
-    if tied > rivals:
-        return "Their values are the same."
-    if np.isinf(pairs["upper"]).all():
-        return "There is no interval to go by."
-    if kind == "method":
-        return "More seeds or examples may settle it."
-    needed = pairs["examples_needed"]
-    if needed.isna().all():
-        return ""
-    if needed.isna().any():
-        return f"Roughly {needed.min():,.0f} examples would shorten the list."
-    if needed.max() > 1e9:
-        return "Settling it would take over a billion examples."
-    return f"Roughly {needed.max():,.0f} examples would settle it."
-
-
-def _lowest(leader: str, tied: int, count: int) -> str:
-    if count == 2 or tied == count:
-        return ""
-    return f" {leader} is the lowest." if tied == 1 else f" {tied} of them tie for the lowest."
-
-
-def _answers(
-    values: pd.DataFrame, pairs: pd.DataFrame, kind: str, names: dict[str, str]
-) -> dict[str, str]:
-    left, found = shortlist(values, pairs, kind), {}
-    count = values[kind].nunique()
-    for risk, own in left.groupby("risk", sort=False):
-        leader, *rivals = own[kind]
-        if not rivals:
-            (other, *_) = values[kind][values[kind] != leader]
-            beaten = names[other] if count == 2 else f"all {count - 1} others"
-            found[risk] = f"{names[leader]} is better than {beaten}."
-            continue
-        open_pairs = pairs[(pairs["risk"] == risk) & (pairs[f"{kind}_a"] == leader)]
-        open_pairs = open_pairs[open_pairs[f"{kind}_b"].isin(rivals)]
-        least = values["value"][(values["risk"] == risk) & (values[kind] == leader)].item()
-        tied = 1 + int((open_pairs["difference"].abs() <= 1e-10 * abs(least)).sum())
-        why = _why_open(open_pairs, len(rivals), tied, kind)
-        # Values on different examples have no order.
-        is_ranked = len(open_pairs) == len(rivals)
-        if len(own) == count:
-            who = (
-                f"{names[leader]} from {names[rivals[0]]}"
-                if count == 2
-                else f"any of the {count} apart"
-            )
-            lowest = _lowest(names[leader], tied, count) if is_ranked else ""
-            found[risk] = f"Cannot tell {who}.{lowest} {why}".rstrip()
-        else:
-            shown = own[kind] if len(own) <= 6 else own[kind][:4]
-            listed = "; ".join(names[name] for name in shown)  # a run's name has commas
-            listed += f"; and {len(own) - len(shown)} more" if len(own) > len(shown) else ""
-            order = ", lowest first" if is_ranked and tied == 1 else ""
-            found[risk] = f"One of {len(own)}{order}: {listed}. {why}".rstrip()
-    return found
+    ranked = sorted(columns, key=lambda name: name not in listed)
+    return each_once({name: columns[name].warnings for name in ranked})[:limit]
 
 
 def answers(result: Assessment) -> dict[str, dict[str, str]]:
@@ -98,10 +36,12 @@ def answers(result: Assessment) -> dict[str, dict[str, str]]:
     found, columns = {}, result.table.columns
     if len(columns) > 1:
         names = {name: _name(result, name) for name in columns}
-        found["model"] = _answers(result.risks, result.comparisons, "model", names)
+        found["model"] = best_in_words(result.risks, result.comparisons, "model", names, Units())
     if result.compares_methods and result.methods["method"].nunique() > 1:  # type: ignore[index]
         names = _method_names(result)
-        found["method"] = _answers(result.methods, result.method_comparisons, "method", names)
+        found["method"] = best_in_words(
+            result.methods, result.method_comparisons, "method", names, Units()
+        )
     return found
 
 

@@ -87,6 +87,8 @@ def plot_run(
     splits, last = dict(list(metrics.groupby("split", sort=False))), list(columns)[-1]
     constant = None if baseline is None else baseline[baseline["split"] == last]
 
+    step = "members" if out_of_fold else "epoch"
+
     def label(split: str) -> str:
         return f"{split} (out of fold)" if out_of_fold and split == "train" else split
 
@@ -102,13 +104,14 @@ def plot_run(
 
     main = {f"objective: {objective}": curves("objective")}
     main |= {name: curves(name) for name in ACCURACIES if name in metrics}
-    plot_curves(folder / "objective.png", main, selected=selected_epoch)
+    plot_curves(folder / "objective.png", main, selected=selected_epoch, step=step)
     names = [key for key in metrics if key not in ("epoch", "split", "objective", *ACCURACIES)]
     caption = f"Risks of the {loss_label(loss)}, trained under {objective}"
     panels = {name: curves(name) for name in names}
-    plot_curves(folder / "risk_curves.png", panels, 5, caption, selected_epoch)
+    plot_curves(folder / "risk_curves.png", panels, 5, caption, selected_epoch, step)
     samples = {label(name): Losses(c.losses, c.examples.weights) for name, c in columns.items()}
-    which = "" if selected_epoch is None else f"The selected model, of epoch {selected_epoch}"
+    reached = f"{selected_epoch} member(s)" if out_of_fold else f"epoch {selected_epoch}"
+    which = "" if selected_epoch is None else f"The selected model, of {reached}"
     plot_histogram(folder / "loss_histogram.png", samples, loss_label(loss), which)
     plot_cdfs(folder / "loss_cdf.png", samples, loss_label(loss), which)
     if contour is not None:

@@ -12,7 +12,7 @@ from riskrun.files import write_frame
 from riskrun.plots.comparisons import plot_table
 from riskrun.plots.distributions import plot_cvar_curves
 from riskrun.reports.figures import cvar_curves
-from riskrun.reports.paper_training import picture_paths
+from riskrun.reports.pictures import picture_paths
 
 MODELS = ["vgg11", "googlenet", "shufflenet_v2_x1_0", "inception_v3", "resnet18"]
 #: Each printed row: the paper's values, the risk that fits them, then the other reading.

@@ -13,7 +13,8 @@ from riskrun.plots.distributions import Losses, draw_histogram
 from riskrun.plots.examples import draw_contour
 from riskrun.plots.style import canvas, legend_below
 from riskrun.reports.collect import Run, by_setting
-from riskrun.reports.page import mean_curve
+from riskrun.reports.pictures import picture_paths
+from riskrun.reports.sweep_figures import mean_curve
 
 #: Figure 1's convex optima, and about where the paper's histograms end.
 OPTIMA = {"mean": 0.165711, "cvar_0.05": 0.693147}
@@ -22,10 +23,6 @@ LARGEST_LOSSES = {"mean": 3.0, "cvar_0.05": 0.71}
 PROTOCOL = {"model.width": 1, "dataset.train_size": 50_000, "dataset.test_size": 10_000}
 PROTOCOL |= {"epochs": 150, "batch_size": 5000, "seeds": 5}
 ACCURACIES = {"mean": 0.552, "cvar_0.05": 0.132, "cvar_0.7": 0.513, "hrm_0.3_0.4": 0.539}
-
-
-def picture_paths(folder: Path, stem: str) -> list[Path]:
-    return [folder / f"{stem}.png", folder / f"{stem}.pdf"]
 
 
 def figure1(
@@ -38,15 +35,17 @@ def figure1(
     )
     if settings["schedule"] != "constant":
         caption += " Scaled down from 20,000 steps at a constant 0.003."
-    rows = []
+    rows, span = [], (0, max(run.losses["train"].max() for run in runs))
     with canvas(picture_paths(folder, "figure1"), 4, 2, (4.6, 3.4), caption) as (figure, axes):
+        axes[3].sharex(axes[1])
+        axes[3].sharey(axes[1])
         for run, left, right, letters in zip(
             runs, axes[::2], axes[1::2], ("ab", "cd"), strict=True
         ):
             losses = run.losses["train"]
             draw_contour(left, *contours[run.name])
             left.set_title(f"({letters[0]}) Predictions under {run.objective}")
-            draw_histogram(right, {"train": Losses(losses)}, "cross-entropy loss")
+            draw_histogram(right, {"train": Losses(losses)}, "cross-entropy loss", span)
             right.set_title(f"({letters[1]}) Losses under {run.objective}")
             value = run.row("train")["objective"]
             rows.append(

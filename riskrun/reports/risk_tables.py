@@ -1,31 +1,33 @@
 """A report's tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from riskrun.errors import listing
-from riskrun.reports.collect import Run, by_setting, varied_keys
-from riskrun.reports.text_tables import WARNED, TextTable, number_format
+from riskrun.reports.collect import Run, varied_keys
+from riskrun.reports.constants import constant_rows
+from riskrun.reports.study import Study, objectives_of
+from riskrun.reports.text_tables import ABOUT_WARNED, TextTable, number_format
 from riskrun.reports.winners import DELTA, Verdicts, one_seed_each
+from riskrun.reports.wording import MEAN, root, root_name
 from riskrun.training.measures import ACCURACIES, WORST_GROUP
-
-__all__ = ["TextTable", "risk_tables", "run_table", "splits_of", "summary"]
 
 #: The most groups that a table shows, the worst first.
 GROUPS = 12
-Settings = Mapping[str, Sequence[Run]]
-
-
-def splits_of(runs: Sequence[Run]) -> list[str]:
-    """The splits that any run has, the held-out ones first."""
-    present = {split for run in runs for split in run.metrics["split"].unique()}
-    return [split for split in ("test", "val", "train") if split in present]
-
-
-def objectives_of(runs: Sequence[Run]) -> list[str]:
-    return list(dict.fromkeys(run.objective for run in runs if run.objective))
+OWN = "own objective"
+#: Every table that a report may have.
+TABLE_NAMES = (
+    "risks_test",
+    "risks_val",
+    "risks_train",
+    "risks_last",
+    "all_risks",
+    "group_mean",
+    "group_accuracy",
+    "runs",
+)
 
 
 def summary(runs: Sequence[Run]) -> pd.DataFrame:
@@ -45,147 +47,129 @@ def summary(runs: Sequence[Run]) -> pd.DataFrame:
     return frame if frame["best_epoch"].notna().any() else frame.drop(columns="best_epoch")
 
 
-def _cells(columns: Sequence[np.ndarray], percent: bool) -> list[str]:
+def _cells(columns: Sequence[np.ndarray], percent: bool, as_roots: bool) -> list[str]:
     """The mean ± the standard deviation of each, all to the same number of places."""
-    write = (lambda x: f"{100 * x:.1f}") if percent else number_format(x.mean() for x in columns)
+    shown = root if as_roots else np.asarray
+    means = [float(shown(values.mean())) if len(values) else np.nan for values in columns]
+    write = (lambda x: f"{100 * x:.1f}") if percent else number_format(means)
 
-    def cell(values: np.ndarray) -> str:
-        mean = write(values.mean()) + ("%" if percent else "")
-        return mean if len(values) == 1 else f"{mean} ± {write(values.std(ddof=1))}"
+    def cell(mean: float, values: np.ndarray) -> str:
+        text = write(mean) + ("%" if percent else "")
+        return text if len(values) == 1 else f"{text} ± {write(shown(values).std(ddof=1))}"
 
-    return ["" if np.isnan(values).any() else cell(values) for values in columns]
-
-
-def _marked(label: str, members: Sequence[Run], split: str) -> str:
-    if split == "train" and any(run.out_of_fold for run in members):
-        label += " (out of fold)"
-    return f"{label} {WARNED}" if any(run.warnings for run in members) else label
+    return ["" if np.isnan(m) else cell(m, own) for m, own in zip(means, columns, strict=True)]
 
 
-def _warnings(settings: Settings) -> list[str]:
-    """Each setting's first run that has any. The seeds' sentences differ only in their figures."""
-    notes = []
-    for label, members in settings.items():
-        if warned := [run for run in members if run.warnings]:
-            share = f" ({len(warned)} of {len(members)} runs)" if len(members) > 1 else ""
-            notes.append(f"{WARNED} {label}{share}: {' '.join(warned[0].warnings)}")
-    return notes
+def _marked(study: Study, label: str, split: str) -> str:
+    is_out_of_fold = split == "train" and any(run.out_of_fold for run in study.settings[label])
+    return study.marked(label).replace(label, label + " (out of fold)" * is_out_of_fold, 1)
 
 
-def _constants(settings: Settings, split: str) -> dict[str, pd.DataFrame]:
-    """The constant predictions' rows. Settings that share one are listed together."""
-    found: dict[str, tuple[list[str], list[Run], pd.DataFrame]] = {}
-    for label, (run, *_) in settings.items():
-        if run.baseline is not None and len(rows := run.baseline.query("split == @split")):
-            key = (
-                f"{rows.drop(columns=['epoch', 'objective'], errors='ignore').round(9).to_numpy()}"
-            )
-            labels, runs, _rows = found.setdefault(key, ([], [], rows))
-            labels.append(label)
-            runs.append(run)
-    names = [
-        listing(dict.fromkeys(run.objective for run in runs), 3) for _, runs, _ in found.values()
-    ]
-    if len(set(names)) < len(names):
-        names = [listing(labels, 1) for labels, _, _ in found.values()]
-    return {
-        "constant prediction" + (f" for {name}" if len(names) > 1 else ""): rows
-        for name, (_, _, rows) in zip(names, found.values(), strict=True)
-    }
+def _about_marks(study: Study) -> list[str]:
+    is_warned = any(run.warnings for run in study.done)
+    return [ABOUT_WARNED] if is_warned else []
 
 
 def risk_table(
-    settings: Settings, wanted: Sequence[str], title: str, verdicts: Verdicts
+    study: Study, wanted: Sequence[str], rooted: Sequence[str], verdicts: Verdicts
 ) -> TextTable:
-    """Trained-under against evaluated-under risk: the mean ± standard deviation over seeds."""
-    split, frames = verdicts.split, {}
+    """Trained-under against evaluated-under risk: the mean ± standard deviation over seeds.
+
+    The ``rooted`` risks are also given as their roots.
+    """
+    split, settings, frames = verdicts.split, study.settings, {}
     for label, members in settings.items():
         if found := [x for run in members if (x := run.final(split, wanted, verdicts.selected))]:
-            frames[label] = pd.DataFrame(found)
+            frames[label] = pd.DataFrame(found).rename(columns={"objective": OWN})
     keys = [key for key in dict.fromkeys(wanted) if any(key in frame for frame in frames.values())]
-    rows = [[_marked(label, settings[label], split), str(len(f))] for label, f in frames.items()]
-    constants = _constants(settings, split)
+    constants = constant_rows(settings, split)
+    rows = [[_marked(study, label, split), str(len(frame))] for label, frame in frames.items()]
     rows += [[label, ""] for label in constants]
-    objectives = {run.objective for members in settings.values() for run in members}
-    head = "trained under" if len(objectives) > 1 or objectives == {*settings} else "setting"
-    table = TextTable(title, [head, "runs", *keys], rows, notes=_warnings(settings))
-    for c, key in enumerate(keys, start=2):
-        values = [
-            f.reindex(columns=[key])[key].to_numpy(float)
-            for f in [*frames.values(), *constants.values()]
+    is_by_objective = len(study.objectives) > 1 or study.objectives == [*settings]
+    title = f"Risks on the {split} split{study.model_shown(verdicts.selected)}"
+    table = TextTable(title, ["trained under" if is_by_objective else "setting", "runs"], rows)
+    table.notes, table.name = _about_marks(study), f"risks_{split}"
+    columns = [(key, False) for key in keys] + [(key, True) for key in keys if key in rooted]
+    for c, (key, as_roots) in enumerate(columns, start=2):
+        values = [frame.reindex(columns=[key])[key].to_numpy(float) for frame in frames.values()]
+        values += [
+            f.reindex(columns=[key])[key].dropna().to_numpy(float) for f in constants.values()
         ]
-        for row, cell in zip(rows, _cells(values, key in ACCURACIES), strict=True):
+        is_share = key in ACCURACIES or study.units.is_rate(key)
+        for row, cell in zip(rows, _cells(values, is_share, as_roots), strict=True):
             row.append(cell)
+        table.header.append(root_name(key) if as_roots else study.units.name(key))
         table.best |= {(r, c) for r, label in enumerate(frames) if label in verdicts.best(key)}
     return table
 
 
-def group_tables(settings: Settings, verdicts: Verdicts) -> list[TextTable]:
+def _group_cells(values: pd.DataFrame, labels: Sequence[str], key: str, study: Study) -> list[str]:
+    """A group's value for each setting, with its interval or why it has none."""
+    rows = values.reindex(labels)
+    figures = rows[["value", "lower", "upper"]].to_numpy(float)
+    if key == "accuracy":
+        figures = 1 - figures[:, [0, 2, 1]]
+    else:
+        _, figures = study.units.plain(MEAN, figures)
+    is_share = key == "accuracy" or study.units.binary
+    write = (lambda x: f"{np.clip(x, 0, 1):.1%}") if is_share else number_format(figures[:, 0], 3)
+
+    def cell(value: float, lower: float, upper: float, note: str) -> str:
+        if np.isnan(value):
+            return ""
+        ends = f"no interval: {note}" if note else f"{write(lower)} to {write(upper)}"
+        return f"{write(value)} [{ends}]"
+
+    return [cell(*own, note) for own, note in zip(figures, rows["note"], strict=True)]
+
+
+def group_tables(study: Study) -> list[TextTable]:
     """Each setting's mean loss and accuracy in each group, with approximate intervals."""
-    tables, split = [], verdicts.split
+    verdicts, tables = study.verdicts, []
     groups, count = verdicts.worst_groups(GROUPS)
-    for key, what in (("mean", "Mean loss"), ("accuracy", "Accuracy")) if groups else ():
-        found = {group: verdicts.in_group(group, key) for group in groups}
-        labels = [x for x in settings if any(x in values.index for values, _ in found.values())]
-        rows = [[_marked(label, settings[label], split)] for label in labels]
-        table = TextTable(f"{what} by group on the {split} split", ["setting", *groups], rows)
-        write = number_format((x for values, _ in found.values() for x in values["value"]), 3)
-        for c, (values, best) in enumerate(found.values(), start=1):
-            for r, label in enumerate(labels):
-                value, lower, upper = values.reindex([label]).iloc[0][["value", "lower", "upper"]]
-                if key == "accuracy":
-                    value, lower, upper = 1 - value, 1 - upper, 1 - lower
-                write_one = (lambda x: f"{min(max(x, 0), 1):.1%}") if key == "accuracy" else write
-                ends = (
-                    f" [{write_one(lower)}, {write_one(upper)}]"
-                    if np.isfinite(upper - lower)
-                    else ""
-                )
-                rows[r].append("" if np.isnan(value) else write_one(value) + ends)
-                table.best |= {(r, c)} if label in best else set()
-        allowed = "the examples" if one_seed_each(settings) else "the seeds and the examples"
-        table.notes.append(
-            f"In brackets: approximate {1 - DELTA:.0%} intervals, which allow for {allowed}. A "
-            "group of under 30 examples has none."
-            + (f" These are the {len(groups)} worst of {count:,} groups." if count > GROUPS else "")
-        )
+    titles = {"mean": f"{study.units.plain(MEAN, [])[0]} loss", "accuracy": "accuracy"}
+    if study.units.binary:
+        titles = {"mean": study.units.name(MEAN)}
+    allowed = "the examples" if one_seed_each(study.settings) else "the seeds and the examples"
+    note = f"In brackets: approximate {1 - DELTA:.0%} intervals, which allow for {allowed}."
+    note += f" These are the {len(groups)} worst of {count:,} groups." if count > GROUPS else ""
+    for key, what in titles.items() if groups else ():
+        found = [verdicts.in_group(group, key) for group in groups]
+        labels = [x for x in study.settings if any(x in values.index for values, _ in found)]
+        rows = [[_marked(study, label, study.held)] for label in labels]
+        title = f"{what.capitalize()} by group on the {study.held} split"
+        table = TextTable(title, ["setting", *groups], rows, notes=[note, *_about_marks(study)])
+        table.name, table.literal = f"group_{key}", range(1, len(groups) + 1)
+        for c, (values, best) in enumerate(found, start=1):
+            for row, cell in zip(rows, _group_cells(values, labels, key, study), strict=True):
+                row.append(cell)
+            table.best |= {(r, c) for r, label in enumerate(labels) if label in best}
         tables += [table] if labels else []
     return tables
 
 
-def risk_tables(runs: Sequence[Run], tuned: Sequence[str] = ()) -> list[TextTable]:
-    """The main table for each split, then the groups, the last epoch if it differs, and all risks.
+def risk_tables(study: Study, tuned: Sequence[str] = ()) -> list[TextTable]:
+    """The held-out split, its groups, the other splits, any later epoch, and all risks.
 
     The selected models lead, where runs have them. ``tuned`` says how the runs were chosen.
     """
-    settings, splits = by_setting(runs), splits_of(runs)
-    done = [run for members in settings.values() for run in members]
-    if not done:
-        return []
-    main = [*ACCURACIES, "mean", *objectives_of(done), "cvar_0.05"]
-    every = list(dict.fromkeys(key for run in done for key in run.metrics.columns[3:]))
-    selects = [run.best_epoch is not None for run in done]
-    epoch = "selected epoch" if any(selects) else "last epoch"
-    if any(selects) and not all(selects):
-        epoch += ", or else the last"
-    held = Verdicts(settings, splits[0], [*main, *every], selected=True)
-    verdicts = [held, *(Verdicts(settings, split, main, selected=True) for split in splits[1:])]
-    tables = [
-        risk_table(settings, main, f"Risks on the {v.split} split, {epoch}", v) for v in verdicts
-    ]
-    tables[0].notes[:0] = tuned
-    tables[1:1] = group_tables(settings, held)
-    if any(selects):
-        last = Verdicts(settings, held.split, main, selected=False)
-        tables.append(
-            risk_table(settings, main, f"Risks on the {held.split} split, last epoch", last)
-        )
-    tables.append(
-        risk_table(settings, every, f"All risks on the {held.split} split, {epoch}", held)
-    )
-    for table in tables[1:]:
-        if any(note.startswith(WARNED) for note in table.notes):
-            table.notes = [f"{WARNED} See the warning under the first table."]
+    accuracies = [] if study.units.binary else ACCURACIES
+    main = study.named or [*accuracies, *study.risks, *([OWN] if study.lacks_objectives else [])]
+    rooted = [key for key in (study.named or [MEAN, study.tail]) if study.units.has_root(key)]
+
+    def of(split: str, selected: bool) -> TextTable:
+        return risk_table(study, main, rooted, Verdicts(study.settings, split, main, selected))
+
+    first = risk_table(study, main, rooted, study.verdicts)
+    first.notes = [*tuned, *study.warnings()]
+    if len(study.objectives) > 1 and len(first.rows) > len(study.settings):
+        first.notes.append("Each objective has its own constant. Each column has the best of them.")
+    tables = [first, *group_tables(study), *(of(split, True) for split in study.splits[1:])]
+    if study.selects:
+        tables.append(replace(of(study.held, False), name="risks_last"))
+    every = risk_table(study, [*study.objectives, *study.evaluated], [], study.verdicts)
+    title = every.title.replace("Risks", "All risks", 1)
+    tables.append(replace(every, title=title, name="all_risks", best=set()))
     return [table for table in tables if table.rows]
 
 
@@ -196,6 +180,7 @@ def run_table(runs: Sequence[Run]) -> TextTable:
         [run.name, run.status, run.objective, *(str(run.settings.get(key, "")) for key in keys)]
         for run in runs
     ]
-    return TextTable(
-        "Runs, and the settings that differ", ["run", "status", "objective", *keys], rows
-    )
+    header = ["run", "status", "objective", *keys]
+    every = range(len(header))
+    title = "Runs, and the settings that differ"
+    return TextTable(title, header, rows, left=every, name="runs", literal=every)

@@ -10,6 +10,7 @@ from riskrun.reports import latex
 
 #: Marks a model whose run warned of it.
 WARNED = "†"
+ABOUT_WARNED = f"{WARNED} A run of this setting ended with a warning."
 
 
 def loss_label(name: str) -> str:
@@ -41,7 +42,7 @@ class TextTable:
 
     #: The characters that fit across a page, and across a paper's.
     WIDTH: ClassVar[int] = 118
-    PAPER: ClassVar[int] = 96
+    PAPER: ClassVar[int] = 108
     #: A cell with more characters may take several lines.
     LONG: ClassVar[int] = 36
 
@@ -104,12 +105,17 @@ class TextTable:
             bold_powers = r"\boldmath " if "^" in rows[r][c] else ""
             rows[r][c] = rf"\textbf{{{bold_powers}{rows[r][c]}}}"
 
-        lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{latex.escape(self.title)}}}"]
+        lines = [
+            r"\begin{table}",
+            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            rf"\caption{{{latex.escape(self.title)}}}",
+        ]
         lines += [rf"\label{{tab:{self.name.replace('_', '-')}}}"] if self.name else []
         for columns in self.parts(self.PAPER):
             sides = "".join("l" if c in self.left else "r" for c in columns)
             head, *body = (" & ".join(row[c] for c in columns) + r" \\" for row in [header, *rows])
             lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule", *body]
             lines += [r"\bottomrule", r"\end{tabular}\par\smallskip"]
-        lines += [rf"{{\footnotesize {latex.escape(note)}\par}}" for note in self.notes]
+        notes = [ABOUT_WARNED if note.startswith(WARNED) else note for note in self.notes]
+        lines += [rf"{latex.escape(note)}\par" for note in dict.fromkeys(notes)]
         return "\n".join([*lines, r"\end{table}", ""])

@@ -1,7 +1,6 @@
 """Which settings of a report are best: the lowest, and those that it is not shown to beat."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,8 +12,8 @@ from riskrun import risks
 from riskrun.assessment.analysis.compare import BETTER
 from riskrun.assessment.analysis.methods import MethodRisks, compare_methods
 from riskrun.assessment.loss_table import MAX_MODELS, Column, same_groups
-from riskrun.errors import InputError
 from riskrun.reports.collect import Run, by_seed
+from riskrun.reports.wording import as_risk
 from riskrun.training.measures import WORST_GROUP
 
 DELTA, RESAMPLES = 0.05, 200
@@ -25,10 +24,17 @@ def one_seed_each(settings: Mapping[str, Sequence[Run]]) -> bool:
     return all(len(by_seed(members)) == 1 for members in settings.values())
 
 
+def scale_of(run: Run, split: str) -> str:
+    """What runs must share for their values to be compared: the examples, and the loss."""
+    column = run.columns(selected=False).get(split)
+    loss = [value for key, value in run.settings.items() if key.startswith("loss.")]
+    return f"{'' if column is None else column.examples.identity} {run.loss} {loss}"
+
+
 def _best(found: MethodRisks, risk: str) -> set[str]:
-    """All that no leader beats, on whichever examples. Where that is everyone, it is no one."""
-    pairs = found.comparisons.query("risk == @risk and rank_a == 1")
-    beaten = set(pairs["method_b"][pairs["verdict"] == BETTER])
+    """All that no other beats, on whichever examples. Where that is everyone, it is no one."""
+    pairs = found.comparisons
+    beaten = set(pairs["method_b"][(pairs["risk"] == risk) & (pairs["verdict"] == BETTER)])
     return set(found.values["method"]) - beaten if beaten else set()
 
 
@@ -57,9 +63,7 @@ class Verdicts:
             own = {}
             for seed, run in by_seed(members).items():
                 if (column := run.columns(selected).get(split)) is not None:
-                    # Values of different losses are not on one scale, so they are not compared.
-                    loss = [v for key, v in run.settings.items() if key.startswith("loss.")]
-                    identity = f"{column.examples.identity} {run.loss} {loss}"
+                    identity = scale_of(run, split)
                     own[seed] = replace(
                         column, examples=replace(column.examples, identity=identity)
                     )
@@ -69,18 +73,25 @@ class Verdicts:
         return compare_methods(columns, chosen, DELTA, RESAMPLES, 0, self._seeds_vary)
 
     @cached_property
+    def _grouped(self) -> bool:
+        return same_groups(c for own in self._columns.values() for c in own.values())
+
+    @cached_property
+    def compared(self) -> MethodRisks | None:
+        """The intervals and the verdicts, on a held-out split."""
+        known = [risk for name in self._names if (risk := as_risk(name)) is not None]
+        chosen = [risk for risk in known if not risk.needs_groups or self._grouped]
+        if self.split == "train" or not (chosen and 0 < len(self._columns) <= MAX_MODELS):
+            return None
+        return self._compare(self._columns, risks.resolve(chosen))
+
+    @cached_property
     def _winners(self) -> dict[str, set[str]]:
-        if self.split == "train" or not 1 < len(self._columns) <= MAX_MODELS:
+        if len(self._columns) < 2 or (found := self.compared) is None:
             return {}
-        grouped = same_groups(c for own in self._columns.values() for c in own.values())
-        chosen = []
-        for name in self._names:
-            with suppress(InputError):  # a user's own risk cannot be made from its name
-                chosen += [risk] if not (risk := risks.parse(name)).needs_groups or grouped else []
-        found = self._compare(self._columns, risks.resolve(chosen))
-        winners = {risk.name: _best(found, risk.name) for risk in chosen}
+        winners = {name: _best(found, name) for name in found.values["risk"].unique()}
         if len(errors := _errors(self._columns)) == len(self._columns):
-            of_errors = {"accuracy": "mean"} | ({WORST_GROUP: "group_max"} if grouped else {})
+            of_errors = {"accuracy": "mean"} | ({WORST_GROUP: "group_max"} if self._grouped else {})
             found = self._compare(errors, risks.resolve(list(of_errors.values())))
             winners |= {name: _best(found, risk) for name, risk in of_errors.items()}
         return winners
@@ -115,6 +126,6 @@ class Verdicts:
             if parts := {seed: x for seed, c in own.items() if (x := part(c)) is not None}:
                 columns[label] = parts
         if not columns:
-            return pd.DataFrame(columns=["value", "lower", "upper"], dtype=float), set()
+            return pd.DataFrame(columns=["value", "lower", "upper", "note"], dtype=float), set()
         found = self._compare(columns, [risks.Mean()])
-        return found.values.set_index("method")[["value", "lower", "upper"]], _best(found, "mean")
+        return found.values.set_index("method"), _best(found, "mean")

@@ -1,13 +1,15 @@
 """Which risks lead a page or the terminal, and what they are called there."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from riskrun import risks
 from riskrun.errors import InputError
-from riskrun.reports.text_tables import loss_label
-from riskrun.risks import CVaR, DistortionRisk, Grouped, Risk
+from riskrun.reports.text_tables import WARNED, loss_label, number_format
+from riskrun.risks import KL, ChiSquare, CVaR, DistortionRisk, Grouped, Risk, Smoothed
 
 MEAN, TAIL = "mean", "cvar_0.05"
 ABOUT_ROOTS = "A root is in the target's own units. That of the mean is the RMSE."
@@ -23,60 +25,94 @@ def as_risk(name: str) -> Risk | None:
         return None
 
 
+def as_method(label: str) -> str:
+    """A setting's label for a sentence, where its objective could pass for the risk in question."""
+    first = label.split(", ")[0].removesuffix(f" {WARNED}")
+    return label if as_risk(first) is None else f"objective={label}"
+
+
 def were_named(names: Iterable[str]) -> bool:
     """Whether a user chose these risks, which are otherwise the defaults and a few more."""
     return not set(risks.DEFAULT_RISKS) <= set(names)
 
 
-def leading(names: Sequence[str], objective: str = "", binary: bool = False) -> list[str]:
-    """The few of the risks ``names`` to show first, or all if they were named.
+def leading(
+    names: Sequence[str], objectives: Sequence[str] = (), binary: bool = False
+) -> list[str]:
+    """The few of the risks ``names`` to show first, or all of them if a user named them.
 
     Each default risk of a ``binary`` loss is a function of its mean, and so says nothing more.
     """
-    first = [objective] if objective else []
     if were_named(names):
-        return list(dict.fromkeys([*first, *names]))
+        return list(names)
     added = [name for name in names if name not in risks.DEFAULT_RISKS]
-    return list(dict.fromkeys([*first, MEAN, *([] if binary else [TAIL]), *added]))
+    tails = [] if binary else [*(name for name in objectives if name in names), TAIL]
+    return list(dict.fromkeys([MEAN, *tails, *added]))
 
 
-def has_root(risk: str, loss: str) -> bool:
-    """Whether it is an average of squared errors, whose root is in the target's units."""
-    found = as_risk(risk) if loss == "squared" else None
-    inner = found.risk if isinstance(found, Grouped) else found
-    return isinstance(inner, DistortionRisk)
-
-
-def root(values: np.ndarray) -> np.ndarray:
+def root(values: ArrayLike) -> np.ndarray:
     """An end of an interval that lies below 0 becomes 0, unless it is missing."""
-    values = np.asarray(values, float)
-    return np.where(np.isfinite(values), np.sqrt(values.clip(0)), values)
+    squares = np.asarray(values, float)
+    return np.where(np.isfinite(squares), np.sqrt(squares.clip(0)), squares)
 
 
 def root_name(risk: str) -> str:
     return f"root of {risk}"
 
 
-def rate_name(loss: str) -> str:
-    """What the mean of a 0/1 loss is called."""
-    return _RATES.get(loss, "error rate")
+def percent(share: float) -> str:
+    """No share above 0 reads as 0."""
+    if not np.isfinite(share):
+        return "" if np.isnan(share) else f"{share}"
+    return f"{100 * share:z.2g}%" if 0 < abs(share) < 1e-4 else f"{share:z.2%}"
 
 
-def meaning(risk: str, loss: str) -> str:
-    """A risk in plain words, where a few words say it. Otherwise nothing.
+@dataclass(frozen=True)
+class Units:
+    """How to name and write the risks of a ``loss``. A ``binary`` one is only ever 0 or 1."""
 
-    >>> meaning("cvar_0.05", "squared")
-    'the mean squared loss of the worst 5%'
-    """
-    found = as_risk(risk)
-    if type(found) is CVaR and found.alpha < 1:
-        return f"the mean {loss_label(loss)} of the worst {100 * found.alpha:g}%"
-    return f"the worst group's mean {loss_label(loss)}" if risk == "group_max" else ""
+    loss: str = ""
+    binary: bool = False
 
+    def is_rate(self, risk: str) -> bool:
+        return self.binary and risk in (MEAN, "group_max")
 
-def glossary(names: Iterable[str], loss: str) -> str:
-    """What the first of these risks that has a plain meaning is, and what any roots are."""
-    names = list(names)
-    meanings = [f"{name} is {text}." for name in names if (text := meaning(name, loss))]
-    roots = [ABOUT_ROOTS] if any(has_root(name, loss) for name in names) else []
-    return " ".join([*meanings[:1], *roots])
+    def name(self, risk: str) -> str:
+        if not self.is_rate(risk):
+            return risk
+        rate = _RATES.get(self.loss, "error rate")
+        return rate if risk == MEAN else f"worst group's {rate}"
+
+    def has_root(self, risk: str) -> bool:
+        """Whether it is an average of squared errors, whose root is in the target's units."""
+        found = as_risk(risk) if self.loss == "squared" else None
+        while isinstance(found, Grouped | Smoothed):
+            found = found.risk
+        return isinstance(found, DistortionRisk | ChiSquare | KL)
+
+    def writer(self, risk: str, values: Iterable[float], digits: int = 4) -> Callable[[float], str]:
+        return percent if self.is_rate(risk) else number_format(values, digits)
+
+    def plain(self, risk: str, values: ArrayLike) -> tuple[str, np.ndarray]:
+        """The name and the ``values`` in their plainest form, which is the root if there is one."""
+        if self.has_root(risk):
+            return root_name(risk), root(values)
+        return self.name(risk), np.asarray(values, float)
+
+    def meaning(self, risk: str) -> str:
+        """A risk in plain words, where a few words say it. Otherwise nothing.
+
+        >>> Units("squared").meaning("cvar_0.05")
+        'the mean squared loss of the worst 5%'
+        """
+        found = as_risk(risk)
+        if type(found) is CVaR and found.alpha < 1:
+            return f"the mean {loss_label(self.loss)} of the worst {100 * found.alpha:g}%"
+        is_worst_group = risk == "group_max" and not self.binary
+        return f"the worst group's mean {loss_label(self.loss)}" if is_worst_group else ""
+
+    def glossary(self, names: Sequence[str]) -> str:
+        """What the first of these risks that has a plain meaning is, and what any roots are."""
+        meanings = [f"{name} is {text}." for name in names if (text := self.meaning(name))]
+        roots = [ABOUT_ROOTS] if any(map(self.has_root, names)) else []
+        return " ".join([*meanings[:1], *roots])

@@ -32,7 +32,9 @@ def test_the_blobs_are_the_papers():
 def test_the_default_cvar_run_and_its_folder(cli):
     out = cli("train objective=cvar alpha=0.05").out
     (folder,) = Path("outputs").absolute().iterdir()
-    assert str(folder) in out and "hrm_0.3_0.4" in out and "epoch 0/" in out
+    assert str(folder) in out and "epoch 0/" in out
+    shown = [line.split()[0] for line in out.split("---\n")[-1].split("\n\n")[0].splitlines()]
+    assert shown == ["cvar_0.05", "mean", "accuracy"] and "16 more risks" in " ".join(out.split())
     metrics = pd.read_csv(folder / "metrics.csv")
     assert list(metrics) == ["epoch", "split", "objective", "accuracy", *risks.DEFAULT_RISKS]
     last = metrics.query("split == 'train'").iloc[-1]

@@ -54,6 +54,10 @@ def test_the_papers_sweep_is_four_runs_and_its_report_averages_seeds(cli):
     cell, page = f"{ends.mean():.3f} ± {ends.std():.3f}", Page("s/report.html")
     assert cell in page.text and cell in Path("s/tables.md").read_text()
     assert cell.replace("±", r"$\pm$") in Path("s/tables.tex").read_text()
+    assert Path("s/tables/risks_test.tex").read_text() in Path("s/tables.tex").read_text()
+    for plot in ("tradeoff", "learning_curves", "loss_distributions"):
+        assert Path(f"s/plots/{plot}.pdf").read_bytes().startswith(b"%PDF")
+    assert list(pd.read_csv("s/tradeoff.csv")["value"][:3]) == [0.05, 0.7, 1]
     assert len(page.sources) == 3 and all(
         source.startswith("data:image/png") for source in page.sources
     )

@@ -12,6 +12,7 @@ import torch
 import riskrun
 from riskrun.reports.collect import collect
 from riskrun.reports.risk_tables import risk_tables, summary
+from riskrun.reports.study import Study
 from riskrun.reports.tuning import tune_runs
 from riskrun.runs import open_run
 
@@ -53,7 +54,7 @@ def test_every_table_has_the_least_accuracy_of_a_group(cli, rows):
     runs = collect({"run": open_run(Path("run"))})
     assert list(summary(runs))[-2:] == ["error", WORST]
     assert summary(runs)[WORST].iloc[-1] == pytest.approx(expected)
-    first = risk_tables(runs)[0]
+    first = risk_tables(Study(runs))[0]
     assert first.rows[0][first.header.index(WORST)] == f"{expected:.1%}"
 
     assessed = cli("assess run risks=[mean] resamples=100 plots=false output_dir=seen").out

@@ -54,12 +54,14 @@ REPORT = Command(
     """\
 usage: riskrun report DIR ... [key=value ...]
 
-Write summary.csv, report.html, tables.md and tables.tex. A report on one folder goes into it.
+Write report.html, summary.csv, and each table and plot for a paper. A report on one folder goes
+into it.
 
 examples:
   riskrun report sweep 'tune=[lr]'
+  riskrun report sweep 'risks=[accuracy,mean,cvar_0.1]'
   riskrun report run_a run_b output_dir=comparison""",
-    {"keys": declared(Tuning, Output)},
+    {"keys": declared(Tuning, RiskList, Output)},
     takes_folders=True,
 )
 

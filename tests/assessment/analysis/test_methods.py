@@ -65,7 +65,7 @@ def test_only_the_kept_checkpoints_count_on_test_and_every_epoch_on_val(folder):
 def test_a_report_shows_the_selected_models_the_constant_and_the_groups(folder):
     first, groups, *_ = riskrun.report(folder / "s", output_dir="r").tables
     rows = {row[0]: r for r, row in enumerate(first.rows)}
-    assert first.title.endswith("selected epoch") and "constant prediction for mean" in rows
+    assert first.title.endswith("selected epoch") and list(rows)[4:] == ["constant prediction"]
     single = riskrun.report(list((folder / "s").glob("*seed=0*")), output_dir="b").tables[0]
     bold = {single.rows[r][0] for r, c in single.best if single.header[c] == "mean"}
     assert "mean, lr=0.3" in bold and all("lr=0.3" in label for label in bold)
