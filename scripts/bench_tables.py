@@ -41,7 +41,7 @@ MESSY_TABLES = {
     "employee_salaries": ("current_annual_salary", []),
 }
 #: The rival takes no dates, so it gets these columns as days.
-DATES = {"date", "AccDate", "ReportDate", "FinDate", "date_first_hired"}
+DATES = {"date", "AccDate", "ReportDate", "FinDate", "date_first_hired", "last_review"}
 SPLITS = (0, 1, 2)
 
 

@@ -7,19 +7,20 @@ from torch import nn
 
 from riskrun.api.paths import AnyPath
 from riskrun.config import parts
-from riskrun.config.backbones import load_backbone, origin_of, with_backbone
+from riskrun.config.backbones import load_backbone, wanted_by, with_backbone
 from riskrun.config.defaults import dataset_defaults
 from riskrun.config.run import inherited
 from riskrun.config.unused import without_unused
 from riskrun.data import Source
+from riskrun.data.preprocessing import Wanted
 from riskrun.data.sources.own import as_data
+from riskrun.data.sources.table_source import TableSource
 from riskrun.errors import InputError
 from riskrun.files import full_path
 from riskrun.jobs.results import TrainResult
 from riskrun.jobs.run import Job
 from riskrun.keys.training import Settings
 from riskrun.models import Architecture
-from riskrun.models.pipeline import Pipeline
 from riskrun.options import takes
 from riskrun.progress import log
 from riskrun.risks import Risk
@@ -34,6 +35,11 @@ def warned(result: TrainResult) -> TrainResult:
     for warning in result.warnings:
         log.warning("%s", warning)
     return result
+
+
+def _wanted(model: nn.Module | Architecture, source: Source, settings: Settings) -> Wanted:
+    architecture = model if isinstance(model, Architecture) else None
+    return wanted_by(architecture, settings.backbone, isinstance(source, TableSource), None)
 
 
 @takes(Settings)
@@ -82,17 +88,14 @@ def train(
     settings = with_backbone(settings, described.get("model", {}))
     fitted = inherited(settings, RunFolder(path) if resume and path else None)
     if isinstance(data, Source):
-        wanted = model.preprocess() if isinstance(model, Architecture) else None
-        if settings.backbone is not None and fitted is None:
-            wanted = origin_of(settings.backbone).preprocess()
-        data = data.load_for(fitted) if fitted else data.load(wanted)
+        data = data.load_for(fitted) if fitted else data.load(_wanted(model, data, settings))
     loaded = as_data(data, model, val=val, test=test)
     loaded = fitted.adopt(loaded) if fitted else loaded
     backbone = load_backbone(settings.backbone, loaded.task)
     if isinstance(model, Architecture):
         model = parts.make_model(model, loaded.task, settings.seed, fitted is not None, backbone)
-    elif backbone is not None:
-        model = Pipeline(model, features=backbone)
+    else:
+        model = parts.with_features(model, loaded.task, backbone)
     job = Job(model, loaded, objective, loss, risks, settings, {**described, **(description or {})})
     with returned_home(model):
         return warned(job.run(path, resume))

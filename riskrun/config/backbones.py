@@ -10,17 +10,19 @@ from typing import Any
 from torch import Tensor, nn
 
 from riskrun.config import targets
-from riskrun.config.parts import FROM_PYTHON, make_model
+from riskrun.config.parts import FROM_PYTHON, make_model, reads_raw_text
 from riskrun.config.stages import head_of, stages_of
 from riskrun.data.preprocessing import Wanted
 from riskrun.data.split import Task
 from riskrun.errors import InputError, MissingData, last_line
 from riskrun.files import full_path
 from riskrun.keys.training import Settings
-from riskrun.models.backbones.classifiers import TimmFolder, ZooOrigin, is_torchvision, without_head
+from riskrun.models.architecture import Architecture
+from riskrun.models.backbones.classifiers import TimmFolder, ZooOrigin, without_head
 from riskrun.models.backbones.frozen import Backbone, Origin
 from riskrun.models.backbones.hugging_face import HuggingFace
 from riskrun.models.pipeline import Pipeline
+from riskrun.models.zoo import Zoo, is_torchvision
 from riskrun.runs import RunFolder
 from riskrun.runs.fitted import Fitted
 
@@ -42,8 +44,12 @@ class RunOrigin(Origin):
                 f"The model of {run.path} was a Python object, so it cannot be a backbone. Train "
                 "it with model._target_=file.Class."
             )
-        if len(self.fitted.task.input_shape) != 3:
-            raise InputError(f"{run.path} was not trained on images, so it cannot be a backbone.")
+        task = self.fitted.task
+        if len(task.input_shape) != 3 and not (task.texts and reads_raw_text(self.config["model"])):
+            raise InputError(
+                f"{run.path} was not trained on images, nor fine-tuned on text, so it cannot be a "
+                "backbone."
+            )
         if Fitted.read(run) is None:
             raise InputError(
                 f"{run.path} does not list the examples that it was trained on, so none could "
@@ -51,7 +57,12 @@ class RunOrigin(Origin):
             )
 
     def preprocess(self) -> Wanted:
+        if self.fitted.images is None and self.fitted.task.texts:
+            raise InputError(f"backbone={self.name} reads text, so it needs dataset.text.")
         return self.fitted.images
+
+    def for_texts(self, task: Task) -> Origin:
+        return self if self.fitted.task.texts else super().for_texts(task)
 
     def network(self, probe: Tensor) -> nn.Module:
         targets.add_import_paths([*self.config.get("import_paths", []), str(Path.cwd())])
@@ -95,7 +106,24 @@ def origin_of(name: str) -> Origin:
 
 
 def load_backbone(name: str | None, task: Task) -> Backbone | None:
-    return None if name is None else Backbone(origin_of(name), task)
+    if name is None:
+        return None
+    origin = origin_of(name)
+    return Backbone(origin.for_texts(task) if task.texts else origin, task)
+
+
+def wanted_by(
+    model: Architecture | None, backbone: str | None, is_table: bool, begun: RunFolder | None
+) -> Wanted:
+    """How a run wants its inputs. Once it has ``begun``, no other place need say so again."""
+    if is_table:
+        return None if model is None else model.for_tables()
+    is_elsewhere = backbone is not None or (isinstance(model, Zoo) and model.may_be_transformers)
+    if is_elsewhere and begun and begun.has_dataset():
+        return begun.dataset().preprocessor.images
+    if backbone is not None:
+        return origin_of(backbone).preprocess()
+    return None if model is None else model.preprocess()
 
 
 def with_backbone(settings: Settings, model: Mapping[str, Any]) -> Settings:

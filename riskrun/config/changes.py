@@ -55,14 +55,15 @@ def check_unchanged(
     """Compare two results of :func:`fixed_settings`. ``reached`` is the epoch trained so far."""
     added = [key for key in new if key not in old and (key, new[key]) not in _IMPLIED]
     for key in [*(key for key in old if old[key] != new.get(key)), *added]:
-        if key == "epochs" and old["schedule"] == "constant":
+        if key == "epochs" and old["schedule"] == "constant" and not old.get("warmup"):
             if new[key] != "auto" and new[key] < reached:
                 raise InputError(f"epochs={new[key]}, but the run has reached epoch {reached}.")
             continue
         if key == "chunk_size" and not chunks_matter:
             continue
+        rates = "warmup" if old["schedule"] == "constant" else f"{old['schedule']} schedule"
         reason = {
-            "epochs": f"every step of a {old['schedule']} schedule depends on the total",
+            "epochs": f"every step of a {rates} depends on the total",
             "chunk_size": "batch norm normalises each chunk",
         }.get(key, "the result would belong to neither setting")
         began = f"with {key}={old[key]}" if key in old else f"without {key}"

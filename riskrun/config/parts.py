@@ -19,7 +19,11 @@ from riskrun.errors import InputError, suggest
 from riskrun.keys.training import Parts
 from riskrun.models import ARCHITECTURES
 from riskrun.models.backbones.frozen import Backbone, head_task
+from riskrun.models.blend import Blend
+from riskrun.models.fine_tuned import FineTuned
 from riskrun.models.pipeline import Pipeline
+from riskrun.models.text.features import TextFeatures, width_with_text
+from riskrun.models.zoo import Zoo
 from riskrun.options import Options
 from riskrun.training import losses
 from riskrun.training.losses import Loss, LossFunction
@@ -95,6 +99,24 @@ def _check_size(parameters: float) -> None:
         )
 
 
+def reads_raw_text(spec: Any) -> bool:
+    """Whether a model takes texts as they are. Any other is a head on their features."""
+    return (
+        isinstance(spec, Zoo) if isinstance(spec, Options) else head_of(spec).get("kind") == "zoo"
+    )
+
+
+def with_features(model: nn.Module, task: Task, backbone: Backbone | None) -> nn.Module:
+    """``model``, after the features stage that the task and the backbone call for, if any."""
+    rest = Pipeline.of(model)
+    if rest.features is not None or isinstance(rest.head, FineTuned):
+        return model
+    if task.texts:
+        text = TextFeatures(task, backbone, reads_ngrams=isinstance(rest.head, Blend))
+        return Pipeline(rest.head, rest.outputs, text)
+    return model if backbone is None else Pipeline(rest.head, rest.outputs, backbone)
+
+
 def make_model(
     spec: Any, task: Task, seed: int, saved: bool = False, backbone: Backbone | None = None
 ) -> nn.Module:
@@ -102,9 +124,12 @@ def make_model(
 
     With ``saved``, no pretrained weights are fetched. With a ``backbone``, the model is its head.
     """
+    if task.texts and not reads_raw_text(spec):
+        head = make_model(spec, head_task(task, [width_with_text(task, backbone)]), seed, saved)
+        return with_features(head, task, backbone)
     if backbone is not None:
-        rest = Pipeline.of(make_model(spec, head_task(task, [backbone.width]), seed, saved))
-        return Pipeline(rest.head, rest.outputs, backbone)
+        head = make_model(spec, head_task(task, [backbone.width]), seed, saved)
+        return with_features(head, task, backbone)
     if isinstance(spec, Mapping) and (stages := stages_of(spec)):
         head = make_model(head_of(spec), task, seed, saved)
         return Pipeline(head, [stage(task) for stage in stages])

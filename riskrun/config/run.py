@@ -9,7 +9,7 @@ from torch import nn
 
 from riskrun import risks
 from riskrun.config import parts, targets
-from riskrun.config.backbones import load_backbone, origin_of, with_backbone
+from riskrun.config.backbones import load_backbone, wanted_by, with_backbone
 from riskrun.config.objectives import (
     describe_risk,
     find_risk,
@@ -97,10 +97,12 @@ class RunConfig:
     def load_data(self, cache: DataCache | None = None, run: RunFolder | None = None) -> Data:
         """``cache`` keeps the latest dataset. ``run`` is this configuration's own folder."""
         dataset, model = self.parts["dataset"], head_of(self.parts["model"])
-        wanted = None if "_target_" in model else options_of("model", model).preprocess()
         fitted, cache = inherited(self.settings, run), {} if cache is None else cache
-        if self.settings.backbone is not None and fitted is None:
-            wanted = self._backbone_inputs(run)
+        wanted: Wanted = None
+        if fitted is None:
+            architecture = None if "_target_" in model else options_of("model", model)
+            is_table = dataset.get("kind") == "table"
+            wanted = wanted_by(architecture, self.settings.backbone, is_table, run)
         if (key := json.dumps([dataset, repr(fitted or wanted)])) not in cache:
             cache.clear()
             if "_target_" in dataset:
@@ -110,12 +112,6 @@ class RunConfig:
                 source = options_of("dataset", dataset)
                 cache[key] = source.load_for(fitted) if fitted else source.load(wanted)
         return cache[key]
-
-    def _backbone_inputs(self, run: RunFolder | None) -> Wanted:
-        """Once a run has begun, its images are prepared as it recorded."""
-        if run and run.has_dataset():
-            return run.dataset().preprocessor.images
-        return origin_of(str(self.settings.backbone)).preprocess()
 
     def deciding(self, data: Data) -> Data:
         """``data`` under this run's own way to choose a class, whatever run it starts from."""

@@ -9,7 +9,7 @@ from riskrun.config.stages import STAGES
 from riskrun.keys.training import Settings
 
 _STEPS = {"batch_size", "noise", "optimizer", "momentum", "weight_decay", "max_step", "schedule"}
-_STEPS |= {"beta", "estimator", "tolerance", "compile"}
+_STEPS |= {"beta", "estimator", "tolerance", "compile", "warmup", "head_lr"}
 _UNUSED = {
     "trees": _STEPS,
     "auto": _STEPS | {"epochs", "lr", "patience"},

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from riskrun.data.hashing import combine, hash_names
-from riskrun.data.split import Split, named_parts
+from riskrun.data.split import Split
 
 #: An example with more numbers than this that are not 0, like any image, never repeats by chance.
 WIDEST = 5000
@@ -36,7 +36,7 @@ def _are_many(marked: np.ndarray, split: Split) -> bool:
 
 def _parts(split: Split, rows: np.ndarray) -> list[torch.Tensor]:
     index = torch.from_numpy(rows).to(split.index_device)
-    return [*named_parts(split.inputs.fetch(index)).values(), split.targets[index]]
+    return [*split.inputs.numbers(index), split.targets[index]]
 
 
 def never_repeats(split: Split) -> bool:

@@ -4,10 +4,13 @@ A customer's rows, one for each order, all have that customer's income, age and 
 look the target up by those inputs, although no two rows are equal.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from riskrun.data.copies import never_repeats, values_of
 from riskrun.data.split import Split
+from riskrun.data.text_inputs import TextInputs
 
 #: A column that tells the joined things apart has at least so many values.
 MANY_VALUES = 30
@@ -52,8 +55,15 @@ def _joined_by(column: int, held: np.ndarray, train: np.ndarray) -> float:
     return float((agrees[steady].all(0) & ~agrees.all(0)).sum() / len(rows))
 
 
+def _without_texts(split: Split) -> Split:
+    """A text's words go together by themselves, so they would pass for a join."""
+    inputs = split.inputs
+    return replace(split, inputs=inputs.columns) if isinstance(inputs, TextInputs) else split
+
+
 def is_joined(split: Split, train: Split) -> bool:
     """Whether many of the split's rows are training rows but for some of their columns."""
+    split, train = _without_texts(split), _without_texts(train)
     is_table = split.inputs.resident and train.inputs.resident and split.targets.ndim == 1
     if not is_table or len(train) < MANY_VALUES or never_repeats(split):
         return False

@@ -9,7 +9,7 @@ import torch
 from riskrun.data.copies import has_many_copies
 from riskrun.data.hashing import occur_in
 from riskrun.data.joins import is_joined
-from riskrun.data.split import Split, named_parts
+from riskrun.data.split import Split
 from riskrun.progress import log
 
 #: At most this share of honest splits is taken for an overlap by :func:`_chance`.
@@ -43,10 +43,10 @@ def _measurements(split: Split) -> float:
     """About how many of an example's numbers would each be enough to tell it from the others."""
     distinct = np.unique(split.hashes(), return_index=True)[1]
     index = torch.from_numpy(distinct[:500]).to(split.index_device)
-    if sum(part[0].numel() for part in named_parts(split.inputs.fetch(index[:1])).values()) > 5000:
+    if sum(part[0].numel() for part in split.inputs.numbers(index[:1])) > 5000:
         return math.inf
     variety = 0.0
-    for part in (*named_parts(split.inputs.fetch(index)).values(), split.targets[index]):
+    for part in (*split.inputs.numbers(index), split.targets[index]):
         values = part.reshape(len(index), -1).cpu().double().nan_to_num().sort(0).values
         counts = 1 + (values[1:] != values[:-1]).sum(0)
         variety += float(counts[counts > min(12, max(len(index) / 2, 3))].log().sum())

@@ -78,6 +78,10 @@ class Inputs(ABC):
             found.append(combine(*map(hash_rows, named_parts(batch).values())))
         return np.concatenate(found)
 
+    def numbers(self, index: Tensor) -> list[Tensor]:
+        """Some examples as arrays with a row for each, for comparing them part by part."""
+        return list(named_parts(self.fetch(index)).values())
+
     def batches(self, indices: Iterable[Tensor]) -> Iterator[Batch]:
         """Batches without augmentation, in order."""
         return map(self.fetch, indices)

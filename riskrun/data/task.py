@@ -32,6 +32,9 @@ class Task:
     costs: list[list[float]] | None = None
     #: A class's number, and the least probability at which it is predicted.
     cut_off: tuple[int, float] | None = None
+    #: How many columns of free text there are beside the inputs, and where each is cut.
+    texts: int = 0
+    max_tokens: int | None = None
 
     kind: ClassVar[Literal["classification", "regression"]]
     default_loss: ClassVar[str]

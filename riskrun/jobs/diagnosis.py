@@ -6,6 +6,7 @@ import torch
 
 from riskrun.data.preprocessing import Preprocessor, TablePreprocessor
 from riskrun.models.blend import Blend
+from riskrun.models.zoo import is_pretrained
 from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.solvers.criterion import median, typical
@@ -104,6 +105,8 @@ def _advice(trainer: Trainer, preprocessor: Preprocessor, has_settled: bool) -> 
         return f"{advice}; or train under mean with a val split, and then use riskrun calibrate."
     if isinstance(model, Blend):
         return "The inputs may say too little about the target. Try other columns, or more rows."
+    if is_pretrained(model) and trainer.settings.head_lr is None:
+        return "Try experiment=finetune, whose settings suit a pretrained network."
     if isinstance(preprocessor, TablePreprocessor):
         return "Try model=auto. If that fails too, the inputs say too little about the target."
     if trainer.settings.optimizer == "exact":

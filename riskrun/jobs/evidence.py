@@ -18,6 +18,7 @@ from riskrun.data.preprocessing.base import is_path
 from riskrun.data.sources.labelled import Labelled
 from riskrun.data.split import TensorInputs
 from riskrun.data.task import Task
+from riskrun.data.text_inputs import TextInputs
 from riskrun.errors import InputError
 from riskrun.jobs.held_out import HeldOut, predictions_on
 from riskrun.keys.assessment import ExampleKeys, PredictionKeys
@@ -43,7 +44,8 @@ class Predicting:
         split = labelled.split
         if predictions is None:
             predictions = predictions_on(self.model, split, self.task, self.hardware)
-        inputs = as_columns(split.inputs.values) if isinstance(split.inputs, TensorInputs) else None
+        own = split.inputs.columns if isinstance(split.inputs, TextInputs) else split.inputs
+        inputs = as_columns(own.values) if isinstance(own, TensorInputs) else None
         examples = Examples.of(split, self.task)
         cases = Cases.of(self.task, examples, split.targets.numpy(), predictions, inputs)
         for name in self.each:

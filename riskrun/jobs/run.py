@@ -29,7 +29,9 @@ from riskrun.jobs.sameness import (
     labels_digest,
 )
 from riskrun.keys.training import Settings
+from riskrun.models.fine_tuned import FineTuned
 from riskrun.models.pipeline import Pipeline
+from riskrun.models.text.features import TextFeatures
 from riskrun.prediction.loading import load_stages
 from riskrun.progress import log
 from riskrun.risks import Risk
@@ -116,6 +118,15 @@ class Job:
                 check_own_data(self.data, earlier)
             load_stages(earlier, earlier.choose("auto"), pipeline)
 
+    def _ready_to_resume(self, run: RunFolder) -> None:
+        """Some stages are needed before the checkpoint is restored, and have no shape till then."""
+        pipeline = Pipeline.of(self.model)
+        is_hollow = isinstance(pipeline.head, FineTuned) and pipeline.head.network is None
+        if is_hollow and not pipeline.outputs and (saved := run.checkpoint()):
+            pipeline.head.load_state_dict(saved.solver["model"])
+        elif is_hollow or isinstance(pipeline.features, TextFeatures):
+            self.start_from_init()
+
     def _config(self, trainer: Trainer) -> dict[str, Any]:
         described = {
             "dataset": {"kind": FROM_PYTHON},
@@ -133,6 +144,7 @@ class Job:
             self.start_from_init()
         else:
             check_same_backbone(self.model, earlier)
+            self._ready_to_resume(earlier)
         trainer, data = self.prepare(), self.data
         config = self._config(trainer)
         preprocessor = restore_preprocessor(data.task, data.preprocessing)

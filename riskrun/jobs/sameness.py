@@ -8,7 +8,7 @@ from torch import nn
 from riskrun.data.sources.own import items_digest
 from riskrun.data.split import Data, digest, fingerprint
 from riskrun.errors import InputError
-from riskrun.models.backbones.frozen import Backbone
+from riskrun.models.backbones.frozen import backbone_in
 from riskrun.models.pipeline import Pipeline
 from riskrun.runs import RunFolder
 from riskrun.runs.records import Identity
@@ -60,16 +60,16 @@ def check_same_data(saved: Identity, current: Identity) -> None:
 
 def backbone_facts(model: nn.Module) -> dict[str, Any]:
     """What ``run.json`` says of a model's backbone, if it has one."""
-    features = Pipeline.of(model).features
-    return {"backbone": features.get_extra_state()} if isinstance(features, Backbone) else {}
+    backbone = backbone_in(Pipeline.of(model).features)
+    return {} if backbone is None else {"backbone": backbone.get_extra_state()}
 
 
 def check_same_backbone(model: nn.Module, run: RunFolder) -> None:
     """A backbone may move between two sittings, but its weights must stay."""
-    features, saved = Pipeline.of(model).features, run.record().get("backbone")
-    if isinstance(features, Backbone) and saved:
-        features.set_extra_state(saved)
-    elif isinstance(features, Backbone) or saved:
+    backbone, saved = backbone_in(Pipeline.of(model).features), run.record().get("backbone")
+    if backbone is not None and saved:
+        backbone.set_extra_state(saved)
+    elif backbone is not None or saved:
         began = f"with backbone={saved['name']}" if saved else "without a backbone"
         raise InputError(f"Cannot resume: the run began {began}. Keep that, or start a new run.")
 

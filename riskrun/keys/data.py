@@ -92,6 +92,8 @@ class TableKeys(ColumnKeys, FileKeys):
     categorical: list[str] | None = key(None, "columns of numbers that are codes", literal=True)
     numeric: list[str] | None = key(None, "numbers that look like codes or dates", literal=True)
     time: str | None = key(None, "hold out the latest rows, by a column or by order", literal=True)
+    text: str | list[str] | None = key(None, "a column of free text, or a list", literal=True)
+    max_tokens: Count | None = key(None, "read only so many tokens, or words, of each text")
 
 
 @dataclass(kw_only=True)

@@ -12,6 +12,10 @@ FoldCount = Annotated[int, Rule(lambda x: 2 <= x <= 50, "a whole number from 2 t
 Tilt = Annotated[float, Rule(lambda x: 0 <= x <= 1, "a number in [0, 1]")]
 #: The members that ``model=auto`` can blend.
 MEMBERS = (
+    "ngrams",
+    "balanced_ngrams",
+    "text_trees",
+    "log_text_trees",
     "subsampled_probes",
     "balanced_probe",
     "probe",
@@ -74,7 +78,7 @@ class VGGKeys(ModelKeys):
 
 @dataclass(kw_only=True)
 class ZooKeys(ModelKeys):
-    name: str = key("resnet18", "a torchvision classifier, or timm/<name>")
+    name: str = key("resnet18", "torchvision's, timm/<name>, or a Hugging Face name or folder")
     weights: Path | None = key(None, "a local file in place of the download", resumable=True)
     pretrained: bool = key(True, "false starts from random weights")
 

@@ -12,6 +12,7 @@ from riskrun.files import full_path
 from riskrun.keys.common import Hardware
 from riskrun.options import (
     Count,
+    Fraction,
     Natural,
     NonNegative,
     Options,
@@ -72,13 +73,15 @@ class Settings(Hardware):
     )
     backbone: str | None = key(
         None,
-        "a frozen network for images, by its name, folder or run; model is then its head",
+        "a frozen network for images or text: a name, folder or run; model is then its head",
         literal=True,
         resumable=True,
     )
     epochs: Natural | Literal["auto"] = key(100, "a number, or auto: about 10,000 steps")
     batch_size: Count | Literal["full"] = key(256, "a number, or full")
     lr: Positive = key(0.05, "the learning rate")
+    head_lr: Positive | None = key(None, "the last layer's own learning rate, as for a new head")
+    warmup: Fraction = key(0.0, "the share of the steps over which the rate rises from 0")
     noise: NonNegative = key(1.0, "the scale of the gradient noise; 0 for none")
     optimizer: Literal["sgd", "momentum", "adamw", "exact"] = key(
         "sgd", "sgd, momentum, adamw, or exact: a linear model's optimum, with a proof"
@@ -122,6 +125,8 @@ class Settings(Hardware):
             raise InputError("backbone is empty. Name a network, or leave the key out.")
         if self.schedule == "theory" and self.beta is None:
             raise InputError("schedule=theory needs beta, the risk's smoothness, as in beta=10.")
+        if self.schedule == "theory" and (self.warmup or self.head_lr):
+            raise InputError("schedule=theory has one fixed rate. Leave out warmup and head_lr.")
         if self.schedule == "theory" and self.optimizer != "sgd":
             raise InputError("schedule=theory is Corollary 6.1, which needs optimizer=sgd.")
 

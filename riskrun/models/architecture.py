@@ -40,6 +40,10 @@ class Architecture(ModelKeys, ABC):
         """How the model wants its inputs, if it has a preference."""
         return None
 
+    def for_tables(self) -> Wanted:
+        """The same, if the data is known to be a table."""
+        return self.preprocess()
+
 
 def main_output(outputs: Any) -> Any:
     """A model's logits or values, without whatever it returns beside them."""

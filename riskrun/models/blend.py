@@ -12,8 +12,14 @@ from riskrun.models.effects import EffectForests
 from riskrun.models.fold_networks import FoldNetworks
 from riskrun.models.forest import Forest
 from riskrun.models.kernel import KernelCells
+from riskrun.models.text.documents import Documents
+from riskrun.models.text.members import NGramModel, TextForests
 
 HOLD_ROWS = "model.pt and checkpoint.pt hold the training rows' inputs, in the kernel member."
+
+
+def scores_of(member: nn.Module, rows: Tensor, documents: Documents | None) -> Tensor:
+    return member(rows, documents) if getattr(member, "reads_ngrams", False) else member(rows)
 
 
 class FromLogarithm(nn.Module):
@@ -23,11 +29,15 @@ class FromLogarithm(nn.Module):
         super().__init__()
         self.inner, self.most, self.shift, self.scale = inner, most, shift, scale
 
+    @property
+    def reads_ngrams(self) -> bool:
+        return getattr(self.inner, "reads_ngrams", False)
+
     def undone(self, logs: Tensor) -> Tensor:
         return (logs.clamp(max=self.most).exp() - self.shift) / self.scale
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.undone(self.inner(inputs))
+    def forward(self, inputs: Tensor, documents: Documents | None = None) -> Tensor:
+        return self.undone(scores_of(self.inner, inputs, documents))
 
     def get_extra_state(self) -> dict[str, Any]:
         numbers = [self.most, self.shift, self.scale]
@@ -44,6 +54,10 @@ def restore_member(state: dict[str, Any]) -> nn.Module:
     """A member from its ``get_extra_state()``."""
     if "inner" in state:
         return FromLogarithm(restore_member(state["inner"]), *state["numbers"])
+    if "ngram_weights" in state:
+        return NGramModel(state)
+    if "lines" in state:
+        return TextForests(state["scales"], state["lines"], [*map(_forest, state["forests"])])
     if "effects" in state:
         return EffectForests(state["codes"], state["effects"], [*map(_forest, state["forests"])])
     if "trees" in state:
@@ -77,9 +91,14 @@ class Blend(nn.Module):
         total = weighted_sum(scores, self.weights, self.intercept, rows)
         return self.calibration(total.to(self.calibration.slopes.device))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        rows = inputs.cpu()
-        return self.combine([member(rows) for member in self.members.values()], len(rows))
+    def forward(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
+        """A table with text comes as a batch of :class:`Documents`."""
+        if isinstance(inputs, Tensor):
+            rows, documents = inputs.cpu(), None
+        else:
+            rows, documents = inputs["rows"].cpu(), Documents.of(inputs)
+        scores = [scores_of(member, rows, documents) for member in self.members.values()]
+        return self.combine(scores, len(rows))
 
     def get_extra_state(self) -> dict[str, Any]:
         members = {name: member.get_extra_state() for name, member in self.members.items()}

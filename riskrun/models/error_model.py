@@ -16,9 +16,11 @@ MOST_INPUTS = 2000
 
 def as_columns(inputs: Batch) -> np.ndarray | None:
     """A model's inputs as the error model takes them, if they are a table's or like them."""
+    if isinstance(inputs, dict) and inputs.keys() == {"columns", "texts"}:
+        inputs = inputs["columns"]
     if not isinstance(inputs, torch.Tensor) or inputs.ndim > 2:
         return None
-    if math.prod(inputs.shape[1:]) > MOST_INPUTS:
+    if not 0 < math.prod(inputs.shape[1:]) <= MOST_INPUTS:
         return None
     return inputs.detach().cpu().reshape(len(inputs), -1).float().numpy()
 

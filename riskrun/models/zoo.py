@@ -1,4 +1,4 @@
-"""Pretrained classifiers by name: torchvision's, and ``timm/…`` from Hugging Face."""
+"""Pretrained classifiers by name: torchvision's, ``timm/…``, and those that transformers loads."""
 
 import math
 from dataclasses import dataclass
@@ -9,15 +9,25 @@ import torch
 from torch import Tensor, nn
 
 from riskrun.data.images.decoding import Preprocess
+from riskrun.data.preprocessing import OnlyText, Wanted
 from riskrun.data.sources.imagenet import wordnet_ids
 from riskrun.data.split import Task
 from riskrun.errors import InputError, MissingData, first_line, last_line, require_extra, suggest
+from riskrun.files import full_path
 from riskrun.keys.models import ZooKeys
 from riskrun.models.architecture import Architecture, require_images
+from riskrun.models.backbones.hugging_face import processor_of
+from riskrun.models.fine_tuned import FineTuned, for_fine_tuning
 from riskrun.progress import log
 
 #: These have auxiliary heads, and their weights expect an extra input transform.
 _INCEPTIONS = ("googlenet", "inception_v3")
+
+
+def is_torchvision(name: str) -> bool:
+    from torchvision import models
+
+    return name.partition(":")[0] in models.list_models(models)
 
 
 def _read_weights(path: Path) -> dict[str, Tensor]:
@@ -97,6 +107,20 @@ class Zoo(ZooKeys, Architecture):
     def _is_timm(self) -> bool:
         return self.name.startswith("timm/")
 
+    @property
+    def may_be_transformers(self) -> bool:
+        """Whether the name is neither timm's nor torchvision's."""
+        return not (self._is_timm or ("/" not in self.name and is_torchvision(self.name)))
+
+    @property
+    def _for_transformers(self) -> str | None:
+        """The name on Hugging Face, or the folder, if it is one."""
+        if not self.may_be_transformers:
+            return None
+        if (folder := full_path(self.name)).is_dir():
+            return str(folder)
+        return self.name if "/" in self.name else None
+
     def _timm(self) -> tuple[Any, str]:
         timm = require_extra("timm", "timm", self.name)
         name = self.name.removeprefix("timm/")
@@ -117,7 +141,10 @@ class Zoo(ZooKeys, Architecture):
         name, _, version = self.name.partition(":")
         if name not in (known := models.list_models(models)):
             advice = suggest(name, known, 5)
-            raise InputError(f"torchvision has no classifier {name!r}. {advice} Or name timm/….")
+            raise InputError(
+                f"torchvision has no classifier {name!r}. {advice} Or name timm/…, or a Hugging "
+                "Face model in full."
+            )
         versions = models.get_model_weights(name).__members__
         if version and version not in versions:
             raise InputError(f"{name} has no weights {version!r}. {suggest(version, versions)}")
@@ -132,7 +159,12 @@ class Zoo(ZooKeys, Architecture):
         own = [stem + suffix for suffix in (".pth", ".pt", ".safetensors", ".bin")]
         return own if self._is_timm else [Path(self._published().url).name, *own]
 
+    def for_tables(self) -> Wanted:
+        return OnlyText()
+
     def preprocess(self) -> Preprocess:
+        if name := self._for_transformers:
+            return processor_of(name, f"model.name={self.name}")
         if self._is_timm:
             timm, name = self._timm()
             return timm_preprocess(vars(timm.models.get_pretrained_cfg(name)))
@@ -199,17 +231,36 @@ class Zoo(ZooKeys, Architecture):
         return model
 
     def create(self, task: Task) -> nn.Module:
+        if name := self._for_transformers:
+            if self.weights is not None:
+                raise InputError(
+                    "model.weights is for torchvision and timm. Use model.name=FOLDER."
+                )
+            return for_fine_tuning(name, task, self.pretrained)
+        if task.texts:
+            raise InputError(
+                f"model.name={self.name} is no model for text. Name a Hugging Face model in full, "
+                "as in model.name=sentence-transformers/all-MiniLM-L6-v2, or use model=auto."
+            )
         if not self.pretrained:
-            return self.skeleton(task)
+            return self._random(task)
         require_images("zoo", task, 32)
         model = self.load()
         keep = matches(model, task.classes)
         log.info("%s %s.", self.name, "keeps its head" if keep else "gets a new head")
+        setattr(model, "from_zoo", True)  # noqa: B010
         return self.fit(model, task, keep)
 
     def skeleton(self, task: Task) -> nn.Module:
+        return FineTuned(task) if self.may_be_transformers else self._random(task)
+
+    def _random(self, task: Task) -> nn.Module:
         model = self._bare()
         return self.fit(model, task, head_size(model) == task.outputs)
+
+
+def is_pretrained(model: nn.Module) -> bool:
+    return isinstance(model, FineTuned) or hasattr(model, "from_zoo")
 
 
 def head_size(model: nn.Module) -> int:

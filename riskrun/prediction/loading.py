@@ -6,7 +6,7 @@ from torch import nn
 
 from riskrun.config import targets
 from riskrun.config.backbones import load_backbone
-from riskrun.config.parts import make_model
+from riskrun.config.parts import make_model, with_features
 from riskrun.config.stages import stages_of
 from riskrun.errors import InputError, last_line
 from riskrun.models.pipeline import Pipeline
@@ -41,8 +41,7 @@ def load_model(run: RunFolder, which: Which, model: nn.Module | None = None) -> 
         targets.add_import_paths([*config.get("import_paths", []), str(Path.cwd())])
         model = make_model(config["model"], task, 0, saved=True, backbone=backbone)
     else:
-        if backbone is not None:
-            model = Pipeline(model, features=backbone)
+        model = with_features(model, task, backbone)
         for stage in stages_of(config["model"])[len(Pipeline.of(model).outputs) :]:
             model = Pipeline.of(model).then(stage(task))
     load_stages(run, which, Pipeline.of(model))

@@ -10,6 +10,7 @@ from torch import Tensor
 from riskrun.data.randomness import derive, generator
 from riskrun.errors import InputError
 from riskrun.keys.training import Settings
+from riskrun.models.heads import head_parameters
 from riskrun.progress import log
 from riskrun.risks import KL, ChiSquare, DistortionRisk, Risk, Smoothed, Sorted
 from riskrun.solvers.estimators import choose_estimator
@@ -70,7 +71,8 @@ class Stepper(Solver):
         if warning := small_batch_warning(objective, self.batch_size, n, settings):
             log.warning("%s", warning)
         self.gradient = RiskGradient(runner, split, self.estimator, world, self.batch_size)
-        self.update = Update(self.gradient.parameters, settings, self.total)
+        head = head_parameters(runner.model) if settings.head_lr else set()
+        self.update = Update(self.gradient.parameters, settings, self.total, head)
         self._sum = torch.zeros((), dtype=torch.float64, device=runner.device)
 
     def _check_batch_norm(self) -> None:

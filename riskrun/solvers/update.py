@@ -1,7 +1,8 @@
 """Eq. (7), θ ← θ − η(∇ρ + w), with its schedules and the optimisers that may stand in for it."""
 
 import math
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,11 @@ def learning_rate(settings: Settings, step: int, total: int) -> float:
     if settings.schedule == "theory":
         assert settings.beta is not None
         return 1 / (settings.beta * math.sqrt(total))
+    rising = math.ceil(settings.warmup * total)
+    if step < rising:
+        return settings.lr * (step + 1) / rising
     if settings.schedule == "cosine":
+        step, total = step - rising, max(total - rising, 1)
         return settings.lr * (1 + math.cos(math.pi * step / total)) / 2
     return settings.lr
 
@@ -35,9 +40,35 @@ def _norm(tensors: list[Tensor]) -> Tensor:
     return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors, 2, torch.float64)))
 
 
+class _Group(NamedTuple):
+    """Some parameters, their ``places`` among all, and the ``factor`` on their rate."""
+
+    parameters: list[Tensor]
+    places: list[int]
+    factor: float
+
+
+def _groups(
+    parameters: list[nn.Parameter], settings: Settings, head: Collection[nn.Parameter]
+) -> list[_Group]:
+    groups = []
+    for is_head, rate in ((False, settings.lr), (True, settings.head_lr or settings.lr)):
+        if places := [k for k, own in enumerate(parameters) if (own in head) == is_head]:
+            groups.append(_Group([parameters[k] for k in places], places, rate / settings.lr))
+    return groups
+
+
 class Update:
-    def __init__(self, parameters: list[nn.Parameter], settings: Settings, total: int) -> None:
-        self._parameters: list[Tensor] = list(parameters)
+    """The parameters in ``head`` have the rate ``head_lr``, on the same schedule."""
+
+    def __init__(
+        self,
+        parameters: list[nn.Parameter],
+        settings: Settings,
+        total: int,
+        head: Collection[nn.Parameter] = frozenset(),
+    ) -> None:
+        self._groups = _groups(parameters, settings, head)
         self._settings, self._total = settings, total
         self._noise = Noise(parameters, settings.noise, settings.seed) if settings.noise else None
         #: Σ‖∇ρ‖² so far, for ``schedule=theory``. It stays on the device.
@@ -46,11 +77,12 @@ class Update:
         self._optimizer: torch.optim.Optimizer | None = None
         common: dict[str, Any] = {"weight_decay": settings.weight_decay}
         common["fused" if parameters[0].is_cuda else "foreach"] = True
+        listed = [{"params": group.parameters} for group in self._groups]
         if settings.optimizer == "momentum":
-            self._optimizer = torch.optim.SGD(parameters, momentum=settings.momentum, **common)
+            self._optimizer = torch.optim.SGD(listed, momentum=settings.momentum, **common)
         elif settings.optimizer == "adamw":
             betas = (settings.momentum, 0.999)
-            self._optimizer = torch.optim.AdamW(parameters, betas=betas, **common)
+            self._optimizer = torch.optim.AdamW(listed, betas=betas, **common)
 
     @torch.no_grad()
     def __call__(self, gradients: list[Tensor], step: int) -> None:
@@ -58,18 +90,21 @@ class Update:
         if settings.schedule == "theory":
             self.squared_norms += _norm(gradients).square()
         elif settings.max_step is not None:
-            factor = (settings.max_step / settings.lr / _norm(gradients)).clamp(max=1)
-            torch._foreach_mul_(gradients, factor.to(gradients[0].dtype))
+            shrinking = (settings.max_step / settings.lr / _norm(gradients)).clamp(max=1)
+            torch._foreach_mul_(gradients, shrinking.to(gradients[0].dtype))
         if self._noise is not None:
             self._noise.add_to(gradients, step)
         if self._optimizer is not None:
-            self._optimizer.param_groups[0]["lr"] = rate
+            for options, group in zip(self._optimizer.param_groups, self._groups, strict=True):
+                options["lr"] = rate * group.factor
             self._optimizer.step()
             return
-        if settings.weight_decay:
-            torch._foreach_mul_(self._parameters, 1 - rate * settings.weight_decay)
         largest = torch.finfo(gradients[0].dtype).max  # torch refuses a factor that overflows
-        torch._foreach_add_(self._parameters, gradients, alpha=-min(rate, largest))
+        for parameters, places, factor in self._groups:
+            if settings.weight_decay:
+                torch._foreach_mul_(parameters, 1 - rate * factor * settings.weight_decay)
+            own = [gradients[k] for k in places]
+            torch._foreach_add_(parameters, own, alpha=-min(rate * factor, largest))
 
     def state_dict(self) -> dict[str, Any]:
         moments = {} if self._optimizer is None else self._optimizer.state_dict()["state"]

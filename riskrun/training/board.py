@@ -23,7 +23,8 @@ class Board:
         from torch.utils.tensorboard import SummaryWriter
         from torch.utils.tensorboard.summary import hparams
 
-        self._writer: Any = SummaryWriter(path, purge_step=first_epoch)
+        writer: Any = SummaryWriter(path, purge_step=first_epoch)
+        self._writer = writer
         self._splits = splits
         self._groups = {
             name: _largest(split.groups)
@@ -37,7 +38,7 @@ class Board:
         }
         # add_hparams would put them in a run of their own, apart from the curves.
         for summary in hparams(plain, {f"objective/{name}": 0 for name in splits}):
-            self._writer.file_writer.add_summary(summary)
+            writer.file_writer.add_summary(summary)
         lines = [f"    {key}: {value}".replace("\n", " ") for key, value in plain.items()]
         self._writer.add_text("settings", "\n".join(lines), first_epoch)
 

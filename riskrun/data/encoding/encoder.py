@@ -14,13 +14,15 @@ from riskrun.data.columns.spellings import Matching
 from riskrun.data.columns.table import Table
 from riskrun.data.encoding.categories import Categorical, Pooled, check_categories
 from riskrun.data.encoding.features import Calendar, Numeric, check_size_of
+from riskrun.data.encoding.text import Text
 from riskrun.data.limits import MAX_CATEGORIES, MAX_CELLS, MAX_INDICATORS
 from riskrun.data.split import TensorInputs
+from riskrun.data.text_inputs import TextInputs
 from riskrun.errors import InputError, TooLarge, listing
 
 __all__ = ["Calendar", "Categorical", "Encoder", "Numeric"]
 
-Feature = Numeric | Categorical | Calendar
+Feature = Numeric | Categorical | Calendar | Text
 
 #: The most indicators of a column with too many categories for one each.
 POOLED_INDICATORS = 200
@@ -105,6 +107,7 @@ def _restore(saved: dict[str, Any]) -> Feature:
         "counts": Pooled,
         "categories": Categorical,
         "parts": Calendar,
+        "text": Text,
     }
     return next((kind for field, kind in kinds.items() if field in saved), Numeric)(**saved)
 
@@ -157,6 +160,15 @@ class Encoder:
     def width(self) -> int:
         return sum(feature.width for feature in self.features)
 
+    @property
+    def names(self) -> list[str]:
+        """The columns that it reads."""
+        return list(dict.fromkeys(feature.name for feature in self.features))
+
+    @property
+    def texts(self) -> list[Text]:
+        return [feature for feature in self.features if isinstance(feature, Text)]
+
     def check_size(self, table: Table, rows: int) -> None:
         if rows * self.width > MAX_CELLS:
             widest = sorted(self.features, key=lambda feature: -feature.width)
@@ -177,13 +189,16 @@ class Encoder:
             start += feature.width
         return torch.from_numpy(out)
 
-    def inputs(self, table: Table) -> TensorInputs:
-        """The same as a split's inputs, which know those of them that number categories."""
+    def inputs(self, table: Table) -> TensorInputs | TextInputs:
+        """The same as a split's inputs, which know those that number categories, and any texts."""
         ends = accumulate(feature.width for feature in self.features)
         pairs = zip(self.features, ends, strict=True)
         codes = [end - 1 for feature, end in pairs if isinstance(feature, Pooled) and feature.coded]
         values = self.encode(table)
-        return CodedInputs(values, codes) if codes else TensorInputs(values)
+        columns = CodedInputs(values, codes) if codes else TensorInputs(values)
+        if not self.texts:
+            return columns
+        return TextInputs(columns, np.stack([text.read(table) for text in self.texts], 1))
 
     def plain(self) -> list[dict[str, Any]]:
         saved = [asdict(feature) for feature in self.features]
@@ -200,6 +215,7 @@ class Encoder:
             "categories": Categorical,
             "categories with the rare ones pooled": Pooled,
             "dates": Calendar,
+            "text": Text,
         }
         found = {w: [f.name for f in self.features if type(f) is kind] for w, kind in kinds.items()}
         return "; ".join(f"{word} {listing(names, 15)}" for word, names in found.items() if names)

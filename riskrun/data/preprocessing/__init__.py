@@ -3,7 +3,14 @@
 from typing import Any
 
 from riskrun.data.preprocessing.arrays import ArrayPreprocessor
-from riskrun.data.preprocessing.base import Encoded, KeepMissing, Preprocessor, Wanted, for_images
+from riskrun.data.preprocessing.base import (
+    Encoded,
+    KeepMissing,
+    OnlyText,
+    Preprocessor,
+    Wanted,
+    for_images,
+)
 from riskrun.data.preprocessing.images import ImagePreprocessor
 from riskrun.data.preprocessing.tables import TablePreprocessor
 from riskrun.data.task import Task
@@ -13,6 +20,7 @@ __all__ = [
     "Encoded",
     "ImagePreprocessor",
     "KeepMissing",
+    "OnlyText",
     "Preprocessor",
     "TablePreprocessor",
     "Wanted",

@@ -28,8 +28,13 @@ class KeepMissing:
     codes: bool = False
 
 
+@dataclass(frozen=True)
+class OnlyText:
+    """Asks for a table's columns of free text, and no others."""
+
+
 #: How a model wants its inputs, if it has a preference.
-Wanted = Preprocess | KeepMissing | None
+Wanted = Preprocess | KeepMissing | OnlyText | None
 
 
 def for_images(wanted: Wanted) -> Preprocess | None:

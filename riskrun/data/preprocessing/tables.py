@@ -9,7 +9,6 @@ from riskrun.data.encoding.encoder import Encoder, Numeric
 from riskrun.data.encoding.ranges import warn_of_far_values
 from riskrun.data.preprocessing.base import Encoded, Preprocessor, existing, is_path, numbered
 from riskrun.data.reading.new_rows import id_columns, read_new_rows
-from riskrun.data.split import TensorInputs
 from riskrun.keys.data import ReadKeys
 
 
@@ -26,8 +25,8 @@ class TablePreprocessor(Preprocessor):
 
     def encode(self, source: Any, reading: ReadKeys, dtype: torch.dtype) -> Encoded:
         source = existing(source) if is_path(source) else source
-        names = [feature.name for feature in self.encoder.features]
+        names = self.encoder.names
         table = read_new_rows(source, names, reading, self.rules, self.saved)
-        inputs = TensorInputs(self.encoder.encode(table))
+        inputs = self.encoder.inputs(table)
         warn_of_far_values(table, self.saved.get("ranges", {}))
         return Encoded(inputs, numbered(len(table)) | id_columns(table, names, self.saved))

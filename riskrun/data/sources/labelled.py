@@ -20,7 +20,7 @@ from riskrun.data.preprocessing.base import is_path
 from riskrun.data.reading.new_rows import read_new_rows
 from riskrun.data.sources.metadata import Sheet, new_sheet
 from riskrun.data.sources.own import as_split
-from riskrun.data.split import Split, TensorInputs
+from riskrun.data.split import Split
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.files import full_path
@@ -83,11 +83,11 @@ def _targets(table: Table, keys: PredictionKeys, task: Task) -> tuple[np.ndarray
 
 def _rows(source: Any, fitted: Preprocessor, keys: PredictionKeys) -> Labelled:
     assert fitted.encoder is not None and keys.target is not None
-    names = [feature.name for feature in fitted.encoder.features]
+    names = fitted.encoder.names
     table = read_new_rows(source, [*names, keys.target], keys, fitted.rules, fitted.saved)
     table.dialect.cuts.update(fitted.saved.get("cuts", {}))
     targets, known = _targets(table, keys, fitted.task)
-    inputs, ids = TensorInputs(fitted.encoder.encode(table)), np.arange(1, len(table) + 1)
+    inputs, ids = fitted.encoder.inputs(table), np.arange(1, len(table) + 1)
     split = Split(inputs, torch.from_numpy(targets), ids, origin=inputs.digest())
     shown = [*names, *fitted.saved.get("ids", ())]
     split.described = Described.by(Part.of(table, [keys.target], shown))

@@ -1,4 +1,4 @@
-"""A user's table as a dataset: which columns are inputs, and how its rows are split."""
+"""A user's table as a dataset: how it is read and encoded, and how its rows are split."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,14 +23,21 @@ from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.encoding.leaks import warn_of_leaks
 from riskrun.data.encoding.ranges import training_ranges
 from riskrun.data.encoding.targets import describe_task, find_classes, make_task, read_targets
+from riskrun.data.encoding.text import Text
 from riskrun.data.given import check_apart, read_splits, warn_of_unused_split
 from riskrun.data.overlap import Pools, find_overlap
-from riskrun.data.preprocessing import KeepMissing, Preprocessor, Wanted
+from riskrun.data.preprocessing import KeepMissing, OnlyText, Preprocessor, Wanted
 from riskrun.data.randomness import generator
 from riskrun.data.reading.new_rows import read_new_rows, style_of
 from riskrun.data.reading.reader import preview, read_table
 from riskrun.data.rules import RULES
 from riskrun.data.source import Rows, Source
+from riskrun.data.sources.table_columns import (
+    Chosen,
+    check_inherited,
+    choose_columns,
+    declared_categories,
+)
 from riskrun.data.split import Data, Split, Task, TensorInputs
 from riskrun.errors import InputError, TooLarge, listing
 from riskrun.keys.data import TableKeys
@@ -55,7 +62,7 @@ class TableSource(TableKeys, Source):
     """A table in a file. ``test_path`` or ``split`` takes the place of ``test_fraction``."""
 
     def load(self, preprocess: Wanted = None) -> Data:
-        return self._load(preprocess if isinstance(preprocess, KeepMissing) else None)
+        return self._load(preprocess)
 
     def load_for(self, fitted: Preprocessor) -> Data:
         if fitted.encoder is None:
@@ -64,7 +71,7 @@ class TableSource(TableKeys, Source):
         rules = fitted.rules.version
         return replace(self, missing=missing, rules=rules)._load(fitted=fitted)  # type: ignore[arg-type]
 
-    def _load(self, wanted: KeepMissing | None = None, fitted: Preprocessor | None = None) -> Data:
+    def _load(self, wanted: Wanted = None, fitted: Preprocessor | None = None) -> Data:
         if self.path is None:
             raise InputError("dataset=table needs dataset.path=FILE and dataset.target=COLUMN.")
         if fitted is None and self.path.is_file():
@@ -90,14 +97,12 @@ class TableSource(TableKeys, Source):
         if fitted is not None and fitted.encoder is not None:
             encoder, task = fitted.encoder, fitted.task
             saved["ids"] = fitted.saved.get("ids", [])
-            self._check_inherited(table, target, encoder)
+            check_inherited(self, table, target, encoder)
         else:
-            names, saved["ids"] = self._inputs(table, target)
-            keeps_missing, coded = wanted is not None, wanted is not None and wanted.codes
-            encoder = Encoder.fit(
-                table, names, self._declared(table), seen, keeps_missing, coded=coded
-            )
+            chosen = choose_columns(self, table, target, isinstance(wanted, OnlyText))
+            encoder, saved["ids"] = self._encoder(table, chosen, seen, wanted), chosen.ids
             task = make_task(table, target, encoder.width, classes, values[seen])
+            task.texts, task.max_tokens = len(chosen.texts), self.max_tokens
         earlier = fitted.saved.get("ranges", {}) if fitted else {}
         saved["ranges"] = training_ranges(table, encoder, seen, earlier)
 
@@ -105,7 +110,7 @@ class TableSource(TableKeys, Source):
         pool = self._pool(table, encoder, values, rows, dependence, is_fitted_on=fitted is None)
         if cuts := table.dialect.cuts:
             saved["cuts"] = cuts
-        shown = [*(feature.name for feature in encoder.features), *saved["ids"]]
+        shown = [*encoder.names, *saved["ids"]]
         read = partial(read_table, self.path, self, rules=RULES[self.rules])
         pool.described = Described.by_file(self._part(table, target, shown), read)
         self._report(table, target, encoder, task, pool, rows["train"])
@@ -130,6 +135,12 @@ class TableSource(TableKeys, Source):
 
     def _part(self, table: Table, target: str, shown: list[str]) -> Part:
         return Part.of(table, [target, self.split, self.cluster], shown)
+
+    def _encoder(self, table: Table, chosen: Chosen, rows: np.ndarray, wanted: Wanted) -> Encoder:
+        keeps_missing = isinstance(wanted, KeepMissing)
+        coded, declared = wanted == KeepMissing(codes=True), declared_categories(self, table)
+        encoder = Encoder.fit(table, chosen.inputs, declared, rows, keeps_missing, coded=coded)
+        return Encoder([*encoder.features, *map(Text, chosen.texts)])
 
     def _given(self, table: Table, known: np.ndarray) -> Rows:
         """The rows that ``split`` puts in each split."""
@@ -161,7 +172,8 @@ class TableSource(TableKeys, Source):
     def _use_up(self, pool: Split, rows: dict[str, np.ndarray], task: Task) -> dict[str, Split]:
         """As :meth:`divide`, but a large pool's inputs are not kept."""
         inputs = pool.inputs
-        assert isinstance(inputs, TensorInputs)
+        if not isinstance(inputs, TensorInputs):
+            return self.divide(pool, rows, task)
         if inputs.values.numel() < in_place.LARGE or (np.diff(rows["train"]) <= 0).any():
             return self.divide(pool, rows, task)
         splits = self.divide(replace(pool, inputs=TensorInputs(inputs.values[:, :0])), rows, task)
@@ -176,7 +188,7 @@ class TableSource(TableKeys, Source):
                     return
                 table, rows = found
                 target = table.find(str(self.target), "dataset.target")
-                names, _ = self._inputs(table, target)
+                names = choose_columns(self, table, target).inputs
                 # So small a share that a category among them is all but sure to be trained on.
                 share = (1 - self.test_fraction) * (1 - self.val_fraction) / self.imbalance / 4
                 train = np.arange(len(table))
@@ -185,7 +197,8 @@ class TableSource(TableKeys, Source):
                 count = int(share * min(len(train), self.train_size or rows))
                 seen = self._counted(table, generator("preview").permutation(train)[:count])
                 if len(seen):
-                    encoder = Encoder.fit(table, names, self._declared(table), seen, length=rows)
+                    declared = declared_categories(self, table)
+                    encoder = Encoder.fit(table, names, declared, seen, length=rows)
                     encoder.check_size(table, rows)
                 if self.group:
                     read_groups(table, self.group, "dataset.group", self.cuts)
@@ -194,19 +207,6 @@ class TableSource(TableKeys, Source):
             raise
         except ValueError:
             return  # the whole file may settle it, and is reported on better
-
-    def _check_inherited(self, table: Table, target: str, encoder: Encoder) -> None:
-        """A trained model's inputs are fixed, so no key may ask for others."""
-        inputs = {table.find(f.name, "the run to start from") for f in encoder.features}
-        barred = inputs & self._reserved(table, target)
-        if self.columns is not None:
-            named = [*self.columns, *(self.keep or [])]
-            barred |= inputs - {table.find(name, "dataset.columns") for name in named}
-        if barred:
-            raise InputError(
-                f"The run to start from has {listing(sorted(barred))} among its inputs, so that "
-                "cannot be left out or be the target. Train a new model, without init."
-            )
 
     def _test_table(self, path: Path, table: Table, saved: dict[str, Any]) -> Table:
         if self.rules == 1:
@@ -218,9 +218,6 @@ class TableSource(TableKeys, Source):
         if self.weight is None or not table.dialect.rules.ignores_weightless:
             return rows
         return rows[read_weights(table, table.find(self.weight, "dataset.weight"), rows)[rows] > 0]
-
-    def _declared(self, table: Table) -> list[str]:
-        return [table.find(name, "dataset.categorical") for name in self.categorical or []]
 
     def _report(
         self,
@@ -258,54 +255,6 @@ class TableSource(TableKeys, Source):
         if self.cluster is not None:
             found.clusters = read_clusters(table, self.cluster, "dataset.cluster")
         return found
-
-    def _reserved(self, table: Table, target: str) -> set[str]:
-        """The columns that are no inputs."""
-        reserved = {target}
-        for name in self.drop or []:
-            copies = {n for n in table.unusable if n == name or n.startswith(f"{name} (")}
-            inner = {n for n in table.columns | table.nested if n.startswith(f"{name}.")}
-            whole = copies or (inner if table.match(name) is None else None)
-            reserved |= whole or {table.find(name, "dataset.drop")}
-        roles = {"weight": self.weight, "cluster": self.cluster, "split": self.split}
-        for key, column in roles.items():
-            reserved |= set() if column is None else {table.find(column, f"dataset.{key}")}
-        return reserved
-
-    def _inputs(self, table: Table, target: str) -> tuple[list[str], list[str]]:
-        """The input columns, and those that are left out as ids."""
-        reserved, declared, ids = self._reserved(table, target), self._declared(table), []
-        kept = [table.find(name, "dataset.keep") for name in self.keep or []]
-        for name in self.numeric or []:
-            table.find(name, "dataset.numeric")
-        if self.columns is not None:
-            names = [table.find(name, "dataset.columns") for name in self.columns]
-            if target in names:
-                raise InputError(f"dataset.columns includes the target {target!r}. Remove it.")
-            names = [name for name in dict.fromkeys(names + kept) if name not in reserved]
-        else:
-            names = [n for n in table.columns | table.nested if n not in reserved]
-            names = [table.find(name, "the table") for name in names]
-            empty = [n for n in names if not table.is_exact(n) and table.kind(n) == "empty"]
-            told = {*empty, *declared, *table.named_in("numeric")}
-            ids = [name for name in names if name not in told and table.looks_like_id(name)]
-            if len(ids) + len(empty) == len(names):  # a lone counter is all that there is to go by
-                ids = [name for name in ids if not table.may_measure(name)]
-            if empty:
-                log.warning("%s: left out columns that are empty: %s.", table.path, listing(empty))
-            if ids:
-                log.warning(
-                    "%s: left out columns that look like ids: %s. To use one as well, set "
-                    "'dataset.keep=[%s]'.",
-                    table.path,
-                    listing(ids),
-                    ids[0],
-                )
-            left_out = {*empty, *ids}
-            names = [name for name in names if name not in left_out]
-        if not names:
-            raise InputError(f"{table.path} has no column left to predict {target!r} from.")
-        return names, ids
 
     def _pool(
         self,

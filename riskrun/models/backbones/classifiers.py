@@ -10,13 +10,7 @@ from riskrun.data.images.decoding import Preprocess
 from riskrun.errors import InputError, MissingData, first_line, require_extra
 from riskrun.models.architecture import main_output
 from riskrun.models.backbones.frozen import Origin
-from riskrun.models.zoo import Zoo, timm_preprocess
-
-
-def is_torchvision(name: str) -> bool:
-    from torchvision import models
-
-    return name.partition(":")[0] in models.list_models(models)
+from riskrun.models.zoo import Zoo, is_torchvision, timm_preprocess
 
 
 def _last_layer(model: nn.Module, probe: Tensor) -> tuple[str, Tensor | None]:

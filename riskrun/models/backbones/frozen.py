@@ -11,11 +11,13 @@ from torch import Tensor, nn
 
 from riskrun.data.preprocessing import Wanted
 from riskrun.data.split import Task, digest
+from riskrun.data.text_inputs import pack
 from riskrun.errors import InputError, first_line
 from riskrun.models.architecture import main_output
 
 #: A run notes this many features of a fixed input, which may drift by this share of their length.
 NOTED, DRIFT = 16, 0.01
+_PROBED_TEXTS = ("Where is my Parcel? It was due on the 3rd.", "Thanks")
 
 
 class Origin(ABC):
@@ -31,12 +33,21 @@ class Origin(ABC):
     def network(self, probe: Tensor) -> nn.Module:
         """The network without its head, on the CPU. It may be tried on ``probe``."""
 
+    def for_texts(self, task: Task) -> "Origin":
+        """The same name, as the origin of a network that reads the task's texts."""
+        raise InputError(
+            f"backbone={self.name} is for images, and this dataset has texts. Name a Hugging Face "
+            "model in full, as in backbone=sentence-transformers/all-MiniLM-L6-v2."
+        )
+
     def probe(self, task: Task) -> Tensor:
         """Two fixed inputs, of the kind that this network takes."""
+        if task.texts:
+            return pack(_PROBED_TEXTS)
         if len(task.input_shape) != 3 or task.parts:
             raise InputError(
                 f"backbone={self.name} needs images, and this dataset's inputs have shape "
-                f"{task.input_shape}. Leave it out."
+                f"{task.input_shape}. Leave it out, or name a table's texts in dataset.text."
             )
         steps = torch.arange(2 * math.prod(task.input_shape), dtype=torch.float64)
         return steps.sqrt().sin().float().view(2, *task.input_shape)
@@ -67,6 +78,9 @@ class Backbone(nn.Module):
             except InputError:
                 raise
             except (RuntimeError, ValueError, TypeError, AssertionError) as error:
+                if task.texts:
+                    cause = first_line(error)
+                    raise InputError(f"backbone={self.name} cannot embed texts: {cause}") from error
                 raise InputError(
                     f"backbone={self.name} cannot take inputs of shape {task.input_shape}: "
                     f"{first_line(error)} If you set dataset.image_size, leave it out."
@@ -112,6 +126,12 @@ def _close(first: Tensor, second: Tensor) -> bool:
     return first.shape == second.shape and bool((first - second).norm() <= DRIFT * first.norm())
 
 
+def backbone_in(features: nn.Module | None) -> Backbone | None:
+    """The backbone that a features stage is, or has."""
+    parts = features.modules() if features is not None else ()
+    return next((part for part in parts if isinstance(part, Backbone)), None)
+
+
 def head_task(task: Task, shape: list[int]) -> Task:
     """The task of a head that takes features of this shape."""
-    return replace(task, input_shape=shape, parts=None, integers=[])
+    return replace(task, input_shape=shape, parts=None, integers=[], texts=0)

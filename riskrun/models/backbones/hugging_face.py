@@ -1,8 +1,5 @@
 """Backbones that transformers loads, by their name on Hugging Face or from a folder."""
 
-import inspect
-import json
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,27 +7,16 @@ from PIL import Image
 from torch import Tensor, nn
 
 from riskrun.data.images.decoding import Preprocess
-from riskrun.errors import InputError, MissingData, first_line, listing, require_extra
+from riskrun.data.split import Task
+from riskrun.errors import InputError
 from riskrun.models.backbones.frozen import Origin
-from riskrun.models.loaders import from_pretrained
+from riskrun.models.backbones.texts import TextOrigin
+from riskrun.models.loaders import any_size, described, encoder_of, pretrained
 
 #: Black, white, and a colour that shows whether the channels keep their order.
 _COLOURS = ((0, 0, 0), (255, 255, 255), (51, 102, 204))
 #: From this size on, a processor with ``crop_pct`` squashes the image and crops nothing.
 _SQUASHED_FROM = 384
-
-
-def pretrained(kind: str, name: str, **options: Any) -> Any:
-    transformers = require_extra("transformers", "transformers", f"backbone={name}")
-    try:
-        return from_pretrained(transformers, kind, name, **options)
-    except Exception as error:  # downloads, configurations and weights share no error type
-        advice = "Check the name, or download the model and give its folder."
-        if Path(name).is_dir():
-            advice = "It needs config.json, preprocessor_config.json and the weights."
-        raise MissingData(
-            f"Could not load backbone={name} as a model for images: {first_line(error)}\n{advice}"
-        ) from None
 
 
 class Pooled(nn.Module):
@@ -40,13 +26,10 @@ class Pooled(nn.Module):
         super().__init__()
         self.model = model
         self._has_class_token = any("cls_token" in name for name in model.state_dict())
-        resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-        self._options = {"interpolate_pos_encoding": True} if resizes else {}
+        self._options = any_size(model)
 
     def extra_repr(self) -> str:
-        """The configuration, which decides more than the layers' own descriptions show."""
-        stated = self.model.config.to_dict()  # type: ignore[union-attr, operator]
-        return json.dumps({k: v for k, v in stated.items() if k[0] != "_"}, default=str)
+        return described(self.model.config)
 
     def forward(self, images: Tensor) -> Tensor:
         outputs = self.model(pixel_values=images, **self._options)
@@ -72,36 +55,33 @@ def _geometry(stated: dict[str, Any], crop: int) -> Preprocess | None:
     return None
 
 
+def processor_of(name: str, key: str) -> Preprocess:
+    """The processor's normalisation is read off what it makes of plain colours."""
+    processor = pretrained("AutoImageProcessor", name, key, "images")
+    plain = [Image.new("RGB", (64, 64), colour) for colour in _COLOURS]
+    made = processor(images=plain, return_tensors="pt")["pixel_values"].double()
+    stated, side = processor.to_dict(), made.shape[-1]
+    if made.shape[1:] == (3, side, side) and (found := _geometry(stated, side)):
+        black, white, colour = made[..., side // 2, side // 2]
+        std = 1 / (white - black)
+        if torch.allclose(255 * (colour - black) * std, made.new_tensor(_COLOURS[2]), atol=0.5):
+            found.mean = (-black * std).round(decimals=6).tolist()
+            found.std = std.round(decimals=6).tolist()
+            found.interpolation = Image.Resampling(stated.get("resample", 2)).name.lower()
+            return found
+    raise InputError(
+        f"{key} prepares images in another way than as normalised RGB squares, which riskrun "
+        "cannot repeat. Choose another."
+    )
+
+
 class HuggingFace(Origin):
     def preprocess(self) -> Preprocess:
-        """The processor's normalisation is read off what it makes of plain colours."""
-        processor = pretrained("AutoImageProcessor", self.name)
-        plain = [Image.new("RGB", (64, 64), colour) for colour in _COLOURS]
-        made = processor(images=plain, return_tensors="pt")["pixel_values"].double()
-        stated, side = processor.to_dict(), made.shape[-1]
-        if made.shape[1:] == (3, side, side) and (found := _geometry(stated, side)):
-            black, white, colour = made[..., side // 2, side // 2]
-            std = 1 / (white - black)
-            if torch.allclose(255 * (colour - black) * std, made.new_tensor(_COLOURS[2]), atol=0.5):
-                found.mean = (-black * std).round(decimals=6).tolist()
-                found.std = std.round(decimals=6).tolist()
-                found.interpolation = Image.Resampling(stated.get("resample", 2)).name.lower()
-                return found
-        raise InputError(
-            f"backbone={self.name} prepares images in another way than as normalised RGB squares, "
-            "which riskrun cannot repeat. Choose another."
-        )
+        return processor_of(self.name, f"backbone={self.name}")
+
+    def for_texts(self, task: Task) -> Origin:
+        return TextOrigin(self.name, task)
 
     def network(self, probe: Tensor) -> nn.Module:
-        model, found = pretrained(
-            "AutoModel", self.name, use_kernels=False, dtype=torch.float32, output_loading_info=True
-        )
-        missing = sorted(found["missing_keys"])
-        if missing and all(name.startswith("pooler.") for name in missing):
-            model.pooler, missing = None, []  # a classifier's file has none, so it is random
-        if missing:
-            raise InputError(
-                f"The files of backbone={self.name} lack weights, which would be random: "
-                f"{listing(missing, 3)}. Choose another."
-            )
+        model = encoder_of(self.name, f"backbone={self.name}", "images")
         return Pooled(getattr(model, "vision_model", model))

@@ -24,7 +24,7 @@ PRIOR_ROWS = 3.0
 PARTS = 10
 
 
-def _responses(folds: Folds, rows: np.ndarray) -> Tensor:
+def responses_of(folds: Folds, rows: np.ndarray) -> Tensor:
     """What is averaged, around 0: the values without their extremes, or the classes' indicators."""
     criterion = folds.criterion
     if folds.is_regression:
@@ -40,7 +40,7 @@ def _responses(folds: Folds, rows: np.ndarray) -> Tensor:
 def effects_of(folds: Folds, rows: np.ndarray) -> list[Tensor]:
     """For each column of codes, every category's shrunk mean response among ``rows``."""
     tables = []
-    responses = _responses(folds, rows) if len(rows) else torch.zeros(0, folds.criterion.width)
+    responses = responses_of(folds, rows) if len(rows) else torch.zeros(0, folds.criterion.width)
     mass = folds.criterion.mass[rows, None]
     for codes in folds.codes.values():
         size = int(codes.max()) + 1

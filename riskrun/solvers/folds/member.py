@@ -12,6 +12,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from riskrun.errors import InputError
+from riskrun.models.text.documents import Documents
 from riskrun.solvers.boosting import binned
 from riskrun.solvers.criterion import Criterion
 
@@ -33,8 +34,10 @@ class Folds:
     as_released: bool = False
     #: The inputs that number categories, by their place. They are 0 in ``rows``.
     codes: dict[int, Tensor] = field(default_factory=dict)
-    #: Whether the rows are a backbone's features, and no table's columns.
+    #: Whether the rows are the features of images or texts, and no table's columns.
     are_features: bool = False
+    #: The rows' texts, if the table has any.
+    documents: Documents | None = None
 
     @classmethod
     def of(cls, rows: Tensor, criterion: Criterion, fold: np.ndarray, coded: list[int]) -> "Folds":

@@ -14,12 +14,14 @@ from riskrun.solvers.folds.logarithm import LogMember, has_logarithm, suits_loga
 from riskrun.solvers.folds.member import Folds, Member
 from riskrun.solvers.folds.networks import NetworkMember
 from riskrun.solvers.folds.probes import ProbeMember
+from riskrun.solvers.folds.text import NGramMember, TextTreeMember
 from riskrun.solvers.folds.trees import TreeMember
 
 #: With fewer rows behind the objective, a member tilted towards them only learns their noise.
 TILTED_FROM = 200
 #: For many classes: the most trees in a fold, and the fewest rounds and rows a class worth them.
 MOST_TREES, LEAST_ROUNDS, CLASS_ROWS = 3000, 40, 50
+_PLAIN_TREES = ("trees", "varied_trees", "random_trees", "log_trees", "tilted_trees")
 
 
 def _trees(folds: Folds, member: TreeMember) -> TreeMember:
@@ -46,6 +48,10 @@ def _catalog(folds: Folds) -> dict[str, Member]:
     shallow = Growth(rate=0.1, leaves=5, leaf_rows=5, columns=0.5)
     random = Growth(rate=0.12, leaf_rows=3, random_splits=True)
     return {
+        "ngrams": NGramMember(),
+        "balanced_ngrams": NGramMember(balanced=True),
+        "text_trees": _trees(folds, TextTreeMember()),
+        "log_text_trees": LogMember(TextTreeMember()),
         "subsampled_probes": ProbeMember(balanced=True, subsampled=True),
         "balanced_probe": ProbeMember(balanced=True),
         "probe": ProbeMember(),
@@ -69,11 +75,19 @@ def _lacking(folds: Folds) -> dict[str, str]:
     """The members that cannot be fitted to this table, with what each needs."""
     criterion, is_regression = folds.criterion, folds.is_regression
     can_balance = not is_regression and criterion.rows.groups is not None
+    has_text, has_groups = folds.documents is not None, criterion.rows.groups is not None
     needs = {
+        "ngrams": (has_text, "dataset.text"),
+        "balanced_ngrams": (has_text and has_groups, "dataset.text and dataset.group"),
+        "text_trees": (has_text, "dataset.text"),
+        "log_text_trees": (
+            has_text and has_logarithm(criterion),
+            "dataset.text, and a target of values that are never negative",
+        ),
         "probe": (not is_regression, "a target of classes"),
         "balanced_probe": (can_balance, "a target of classes, and dataset.group"),
         "subsampled_probes": (can_balance, "a target of classes, and dataset.group"),
-        "balanced_trees": (criterion.rows.groups is not None, "groups, from dataset.group"),
+        "balanced_trees": (has_groups, "groups, from dataset.group"),
         "category_trees": (bool(folds.codes), "a column whose rare categories are pooled"),
         "discriminant": (not is_regression, "a target of classes"),
         "kernel": (is_regression, "a regression"),
@@ -92,6 +106,9 @@ def _needless(folds: Folds) -> set[str]:
     suits_trees = not many or (feeds_trees and MOST_TREES // criterion.width >= LEAST_ROUNDS)
     useful = {
         **dict.fromkeys(("probe", "balanced_probe", "subsampled_probes"), False),
+        "balanced_ngrams": objective.needs_groups,
+        "text_trees": suits_trees,
+        "log_text_trees": suits_logarithm(criterion),
         "trees": suits_trees,
         "category_trees": suits_trees,
         "balanced_trees": suits_trees and objective.needs_groups,
@@ -103,16 +120,19 @@ def _needless(folds: Folds) -> set[str]:
         "tilted_trees": can_tilt and not many,
         "tilted_network": can_tilt,
     }
+    if folds.documents is not None:  # text_trees see all that these would, and more
+        useful |= dict.fromkeys(_PLAIN_TREES, False)
     return {name for name, is_useful in useful.items() if not is_useful}
 
 
 def _for_features(folds: Folds) -> set[str]:
     """Features are dense, and made for a linear head. Trees cost much on them, and add little."""
     for_groups = folds.criterion.objective.needs_groups
+    of_text = {"ngrams", *(["balanced_ngrams"] if for_groups else [])}
     if folds.is_regression:
-        return {"linear", "network", *(["balanced_trees"] if for_groups else [])}
+        return {"linear", "network", *of_text, *(["balanced_trees"] if for_groups else [])}
     balanced = ["balanced_probe", "subsampled_probes"] if for_groups else []
-    return {"probe", "discriminant", "network", *balanced}
+    return {"probe", "discriminant", "network", *of_text, *balanced}
 
 
 def roster(folds: Folds, wanted: Sequence[str] | None = None) -> dict[str, Member]:

@@ -10,7 +10,8 @@ from torch import Tensor
 from riskrun.data.encoding.encoder import CodedInputs
 from riskrun.data.randomness import derive
 from riskrun.errors import InputError
-from riskrun.models.blend import HOLD_ROWS, Blend, restore_member
+from riskrun.models.blend import HOLD_ROWS, Blend, restore_member, scores_of
+from riskrun.models.text.documents import DocumentInputs
 from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.solvers.criterion import Criterion, table_of
@@ -49,6 +50,8 @@ class Blender(Solver):
         coded = self.split.inputs.codes if isinstance(self.split.inputs, CodedInputs) else []
         self.folds = Folds.of(self._rows["train"], criterion, fold, coded)
         self.folds.are_features = problem.whole is not None
+        if isinstance(inputs := self.split.inputs, DocumentInputs):
+            self.folds.documents, self.folds.are_features = inputs.documents, inputs.alone
         self.roster = roster(self.folds, model.keys.members)
         self.epochs, self.total = len(self.roster), 100
         self.fitted: dict[str, Any] = {}
@@ -87,8 +90,10 @@ class Blender(Solver):
                     yield
             except StopIteration as end:
                 self.fitted[name], out_of_fold = end.value
-        for split, rows in self._rows.items():
-            self.scores[split][name] = out_of_fold if split == "train" else self.fitted[name](rows)
+        for split in self._rows:
+            self.scores[split][name] = (
+                out_of_fold if split == "train" else self._scores(name, split)
+            )
         criterion = self.folds.criterion
         self._followed = fit_blend(self.model, self.fitted, self.scores["train"], self.folds)
         if not self.folds.has_many_classes:
@@ -108,6 +113,11 @@ class Blender(Solver):
         if self.folds.has_many_classes and epoch == self.epochs:  # it costs as much as a member
             self._calibrate()
         yield
+
+    def _scores(self, member: str, split: str) -> Tensor:
+        inputs = self.problem.splits[split].inputs
+        documents = inputs.documents if isinstance(inputs, DocumentInputs) else None
+        return scores_of(self.fitted[member], self._rows[split], documents)
 
     def _calibrate(self) -> None:
         if not self.folds.is_regression and len(self.folds.rows) >= CALIBRATED_FROM:

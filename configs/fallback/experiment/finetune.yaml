@@ -1,0 +1,16 @@
+# @package _global_
+# Fine-tuning a pretrained network, on images or text.
+defaults:
+  - override /model: zoo
+
+optimizer: adamw
+lr: 0.0001
+head_lr: 0.003
+warmup: 0.1
+schedule: cosine
+epochs: 5
+batch_size: 32
+weight_decay: 0.01
+noise: 0.0
+max_step: null
+estimator: batch
