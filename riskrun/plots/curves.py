@@ -38,7 +38,8 @@ def draw_curves(axes: Axes, curves: Mapping[str, Curve], title: str, label: str 
     for k, (name, curve) in enumerate(curves.items()):
         axes.plot(curve.epochs, curve.values, label=as_label(name), **_look(k, curve))
         if curve.spread is not None:
-            axes.fill_between(curve.epochs, *curve.edges(), **_shade(k))
+            lower, upper = curve.edges()
+            axes.fill_between(curve.epochs, lower, upper, **_shade(k))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.yaxis.set_major_locator(MaxNLocator(5))
     axes.set(xlabel="epoch", ylabel=as_label(label))

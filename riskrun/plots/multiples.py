@@ -5,7 +5,7 @@ An ``Axes`` for each of 18 risks would take seconds, nearly all of them for tick
 
 from collections.abc import Mapping
 from functools import cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import matplotlib
 import numpy as np
@@ -97,7 +97,7 @@ class _Frames:
     def draw(self, figure: Figure) -> None:
         inches, grey = figure.dpi_scale_trans, matplotlib.rcParams["grid.color"]
         for lines, colour in ((self.grid, grey), (self.rules, "black")):
-            look = {"colors": colour, "linewidths": 0.8, "zorder": 0.5}
+            look: dict[str, Any] = {"colors": colour, "linewidths": 0.8, "zorder": 0.5}
             figure.add_artist(LineCollection(lines, transform=inches, **look))
         numerals = PathCollection(
             self.glyphs, offsets=self.places, offset_transform=inches, transform=inches

@@ -1,7 +1,7 @@
 """The mean against the tail."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,7 +26,7 @@ def _draw(axes: Axes, series: Series, k: int) -> None:
     across, up = np.isfinite(right - left), np.isfinite(above - below)
     axes.hlines(y[across], left[across], right[across], **bars)
     axes.vlines(x[up], below[up], above[up], **bars)
-    style = line(k) | ({} if series.labels else {"linestyle": ""})
+    style: dict[str, Any] = line(k) | ({} if series.labels else {"linestyle": ""})
     axes.plot(x, y, marker=MARKERS[k % len(MARKERS)], label=as_label(series.name), **style)
 
 

@@ -120,7 +120,7 @@ def _group_cells(values: pd.DataFrame, labels: Sequence[str], key: str, study: S
         ends = f"no interval: {note}" if note else f"{write(lower)} to {write(upper)}"
         return f"{write(value)} [{ends}]"
 
-    return [cell(*own, note) for own, note in zip(figures, rows["note"], strict=True)]
+    return [*map(cell, figures[:, 0], figures[:, 1], figures[:, 2], rows["note"])]
 
 
 def group_tables(study: Study) -> list[TextTable]:

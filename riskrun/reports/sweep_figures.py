@@ -94,7 +94,7 @@ def _pooled(members: Sequence[Run], split: str) -> Losses:
 
 
 def _distributions(folder: Path, study: Study) -> Picture:
-    samples, paths = {}, picture_paths(folder, "loss_distributions")
+    samples, paths = dict[str, Losses](), picture_paths(folder, "loss_distributions")
     for label, members in study.settings.items():
         if len(samples) < PLOTTED and (having := [r for r in members if study.held in r.losses]):
             samples[study.marked(label)] = _pooled(having, study.held)

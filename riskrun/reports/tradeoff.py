@@ -33,7 +33,7 @@ class Point(NamedTuple):
 def _objective(run: Run) -> Objective:
     """The parameters of a sum of risks are each term's weight and own parameters."""
     if isinstance(risk := as_risk(run.objective), Combination):
-        parameters = {}
+        parameters: dict[str, Any] = {}
         for k, (factor, term) in enumerate(risk.terms, start=1):
             own = {"weight": factor, **term.parameters}
             parameters |= {f"{name} of term {k}": value for name, value in own.items()}
@@ -103,7 +103,8 @@ def _curves_of(
 
 def find_curves(study: Study) -> dict[str, list[Point]]:
     """Each curve's points, in the order of their values."""
-    keys, found = [key for key in varied_keys(study.done) if key != "seed"], {}
+    keys = [key for key in varied_keys(study.done) if key != "seed"]
+    found: dict[str, list[Point]] = {}
     for family, settings in _families(study).items():
         found |= _curves_of(study, family, settings, keys)
     return {name: sorted(points, key=lambda point: point.value) for name, points in found.items()}
@@ -114,7 +115,7 @@ def _figures(study: Study, label: str) -> dict[str, Any]:
     wanted = {"mean": MEAN, "tail": study.tail}
     rows = [run.final(study.held, [*wanted.values()], True) for run in study.settings[label]]
     values = pd.DataFrame(rows).reindex(columns=list({*wanted.values()})).mean(skipna=False)
-    found, figures, notes = study.verdicts.compared, {}, []
+    found, figures, notes = study.verdicts.compared, dict[str, float](), []
     for side, risk in wanted.items():
         ends, note = [-np.inf, np.inf], "it needs held-out losses, and a built-in risk"
         if found is not None:

@@ -42,7 +42,7 @@ _OF_MODEL = ("ids", "predictions")
 _OF_EXAMPLES = ("classes", "groups", "weights", "targets", "clusters", "times")
 #: The fields of ``Identity``, ``History`` and ``Best`` in a checkpoint.
 _IDENTITY = ("settings", "data", "labels")
-_HISTORY = ("epoch", "logs", "first_objective", "out_of_bounds", "timings")
+_HISTORY: tuple[str, ...] = ("epoch", "logs", "first_objective", "out_of_bounds", "timings")
 _HISTORY += ("least", "improved", "stopped")
 _BEST = ("epoch", "value", "weights", "losses", "predictions")
 
