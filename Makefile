@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := timm,transformers,parquet,tensorboard,joblib,submitit,bench,dev
+EXTRAS := timm,transformers,parquet,tensorboard,joblib,submitit,optuna,bench,dev
 
 .PHONY: run test lint figures bench
 

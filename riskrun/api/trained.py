@@ -15,6 +15,7 @@ from riskrun.api.paths import AnyPath, as_paths, holds_output_dir, unused_path
 from riskrun.api.sources import evaluate_model
 from riskrun.assessment.analysis.change import COLUMNS, compare_periods
 from riskrun.assessment.candidates import candidates_on
+from riskrun.assessment.folds import with_pools
 from riskrun.assessment.loss_table import Column, Examples, LossTable
 from riskrun.assessment.result import Change
 from riskrun.assessment.scoring.predictions import AnyLoss
@@ -38,11 +39,13 @@ from riskrun.options import takes
 from riskrun.prediction.loading import load_model
 from riskrun.progress import log
 from riskrun.reports.collect import by_seed, by_setting, collect
+from riskrun.reports.pooling import PooledRun, pool_folds
 from riskrun.reports.tuning import tune_runs
 from riskrun.risks import Risk, resolve
 from riskrun.risks.catalog import Risks
 from riskrun.runs import RunFolder, find_runs
 from riskrun.runs.run import Which
+from riskrun.runs.sweep import studies_of
 from riskrun.training.losses import Loss, LossFunction, resolve_loss, with_decision_keys
 
 
@@ -112,10 +115,19 @@ def _own_positive(runs: dict[str, RunFolder]) -> str | None:
 
 
 def _table(
-    runs: dict[str, RunFolder], choice: Choice, loss: AnyLoss, keys: Any, cache: dict[str, Data]
+    runs: dict[str, RunFolder],
+    choice: Choice,
+    loss: AnyLoss,
+    keys: Any,
+    cache: dict[str, Data],
+    pools: dict[str, list[str]] | None = None,
 ) -> tuple[LossTable, bool]:
-    """The runs' losses, and whether all of them clipped theirs for their own intervals."""
+    """The runs' losses, and whether all of them clipped theirs for their own intervals.
+
+    ``pools`` names the runs that are the folds of one model.
+    """
     columns, agreed, described = {}, set(), dict[str, Described]()
+    searched = studies_of(runs.values()) if choice.split == "val" else {}
     for name, run in runs.items():
         record, config, which = run.record(), run.config(), run.choose(choice.checkpoint)
         other = None if loss == "auto" else resolve_loss(loss, run.dataset().preprocessor.task)
@@ -134,6 +146,8 @@ def _table(
             agreed.add((other.name, other.bound, False))
         column, examples = columns[name], columns[name].examples
         column.unearned = unearned(run.dataset().splits[choice.split], examples)
+        if run.path in searched:
+            column.unearned = "a search chose the settings on these examples"
         if examples.described is None:
             inputs = HeldOut(run).described(choice.split, examples.ids)
             examples.described = described.setdefault(examples.identity, inputs)
@@ -147,6 +161,7 @@ def _table(
         raise InputError(f"These runs have different losses ({listing(names)}). Set loss= to one.")
     _, bound, clip = agreed.pop() if len(agreed) == 1 else (None, None, False)
     share_groups(list(columns.values()))
+    columns = with_pools(columns, pools or {})
     table = LossTable(columns, bound, loss=names[0], known_groups=known_groups(runs.values()))
     if len(cohorts := table.cohorts()) > 1:
         table.caveats.append(
@@ -225,10 +240,15 @@ def assess_runs(
         runs = {run.name: runs[run.name] for run in described}
         if split == "val":
             notes.append("The settings were chosen on these examples, which flatters the methods.")
+    if data is None and split == "test":
+        described, about_folds = pool_folds(described)
+        notes += about_folds
+    pools = {r.name: [f.name for f in r.folds] for r in described if isinstance(r, PooledRun)}
     keys["positive"] = settings.positive or _own_positive(runs)
     if data is None:
         cache: dict[str, Data] = {}
-        table, clip = _table(runs, choice, loss, keys, cache)
+        table, clip = _table(runs, choice, loss, keys, cache, pools)
+        runs = {name: runs[pools.get(name, [name])[0]] for name in table.columns}
         table, change = RunsAndFiles(runs, choice, keys, cache).join(table, loss), None
         table.candidates = candidates_on(split, found.values()) + len(table.columns) - len(runs)
         settings = _settings(keys, clip)

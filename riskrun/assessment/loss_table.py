@@ -50,6 +50,8 @@ class Examples:
     times: np.ndarray | None = None
     #: Their inputs, and whatever else their tables say of them.
     described: Described | None = None
+    #: How many folds' models their losses come from, if those are pooled.
+    folds: int | None = None
 
     @property
     def truth(self) -> np.ndarray | None:
@@ -82,7 +84,7 @@ class Examples:
 
     @property
     def dependent(self) -> bool:
-        return self.clusters is not None or self.times is not None
+        return self.clusters is not None or self.times is not None or self.folds is not None
 
     def take(self, rows: np.ndarray) -> "Examples":
         parts = {name: getattr(self, name) for name in _SAVED}

@@ -26,18 +26,21 @@ from riskrun.cli.overrides import (
     chooses_file,
     expand,
     forced,
+    intervals,
     parse,
     training_words,
     value_of,
 )
 from riskrun.config import targets
-from riskrun.config.changes import merged
+from riskrun.config.changes import flatten, merged
 from riskrun.config.objectives import make_risk, with_own_risks
 from riskrun.config.parts import KINDS, PARTS
 from riskrun.config.stages import stages_of
 from riskrun.errors import InputError, first_line, require_extra, suggest
 from riskrun.files import full_path
+from riskrun.jobs.search.space import Space
 from riskrun.keys.common import Output, RiskList
+from riskrun.keys.search import SearchKeys
 from riskrun.keys.training import Settings, Shortcuts
 from riskrun.runs import RunFolder, open_run
 
@@ -86,7 +89,7 @@ def import_paths(arguments: Arguments) -> list[str]:
 def _store_declarations() -> None:
     """Give Hydra every key's default, so that a user's file can refer to it or override it."""
     declared = Output().plain() | RiskList().plain() | Shortcuts().plain() | Settings().plain()
-    ConfigStore.instance().store("declared", declared)
+    ConfigStore.instance().store("declared", declared | SearchKeys().plain())
 
 
 def own_objectives(arguments: Arguments) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -135,7 +138,10 @@ def _plain(config: DictConfig) -> dict[str, Any]:
 
 def _launcher(config: DictConfig) -> dict[str, Any]:
     if not config.hydra.sweeper._target_.endswith("BasicSweeper"):
-        raise InputError("riskrun sweeps over grids. Other values of hydra/sweeper do not work.")
+        raise InputError(
+            "Other values of hydra/sweeper do not work. riskrun sweeps over grids itself, and "
+            "searches interval(…) keys, with search=tpe for Optuna."
+        )
     options = OmegaConf.to_container(config.hydra.launcher)
     name, variables = config.hydra.runtime.choices["hydra/launcher"], config.hydra.job.env_set
     return {"name": name, "options": options, "env_set": OmegaConf.to_container(variables)}
@@ -149,6 +155,9 @@ class Plan:
     swept: list[str]
     multirun: bool
     launcher: dict[str, Any]
+    #: The ranges to search, and how.
+    space: Space
+    search: SearchKeys
 
 
 def _starting_point(overrides: Overrides, config_name: str) -> tuple[list[str], dict[str, Any]]:
@@ -231,6 +240,28 @@ def _grid(
         yield _plain(config), earlier
 
 
+def _take_search(configs: list[dict[str, Any]]) -> SearchKeys:
+    """Remove the search's keys, which are the sweep's and no job's."""
+    taken = [{key: c.pop(key) for key in SearchKeys.keys() if key in c} for c in configs]
+    if any(keys != taken[0] for keys in taken):
+        raise InputError("trials and search are the whole sweep's, so they cannot differ by job.")
+    return SearchKeys(**taken[0])
+
+
+def _refuse_followers(name: str, choices: dict[str, list[str | None]], space: Space) -> None:
+    """A key that interpolates a searched one would stay at the low end of the range."""
+    for key, interval in space.items():
+        ends = {other: values for other, values in choices.items() if other != key}
+        ends[key] = [repr(interval.low), repr(interval.high)]  # the last key varies fastest
+        flat = [flatten(config) for config, _ in _grid(name, ends)]
+        for low, high in zip(flat[::2], flat[1::2], strict=True):
+            if others := [other for other in low if other != key and low[other] != high[other]]:
+                raise InputError(
+                    f"{others[0]} refers to {key}, which has no value until the search has chosen "
+                    "one. Give it a value or a range of its own."
+                )
+
+
 def compose_training(arguments: Arguments) -> Plan:
     targets.add_import_paths(import_paths(arguments))
     with _hydra(arguments):
@@ -249,7 +280,9 @@ def compose_training(arguments: Arguments) -> Plan:
             own = OmegaConf.masked_copy(whole, [str(key) for key in whole if key != "hydra"])
             jobs = [(_plain(own), earlier)]
         configs = [_completed(*job, arguments) for job in jobs]
-        return Plan(configs, swept, multirun, _launcher(whole))
+        space = intervals(stated | arguments.overrides)
+        _refuse_followers(name, choices, space)
+        return Plan(configs, swept, multirun, _launcher(whole), space, _take_search(configs))
 
 
 def compose_launcher(arguments: Arguments, saved: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from riskrun.cli.arguments import quote
 from riskrun.config.parts import PARTS
 from riskrun.config.run import TOP_LEVEL
 from riskrun.errors import InputError
+from riskrun.jobs.search.space import Interval, Space
 from riskrun.keys.training import Settings
 
 MAX_JOBS = 10_000
@@ -73,6 +74,11 @@ def _too_many() -> InputError:
     return InputError(f"A sweep takes 1 to {MAX_JOBS:,} jobs, and this one is outside that.")
 
 
+def check_job_count(count: int) -> None:
+    if not 1 <= count <= MAX_JOBS:
+        raise _too_many()
+
+
 def _values(override: Override) -> list[str | None]:
     # A shuffled range is built whole before its first value is given.
     span: Any = override.value()
@@ -82,8 +88,33 @@ def _values(override: Override) -> list[str | None]:
     return [*itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1)]
 
 
+def _interval(key: str, value: str, override: Override) -> Interval:
+    span: Any = override.value()
+    if unknown := span.tags - {"log"}:
+        raise InputError(f"{key}={value} has the tag {unknown.pop()}. The only tag is log.")
+    is_log, is_whole = "log" in span.tags, isinstance(span.start, int)
+    if not -math.inf < span.start < span.end < math.inf:
+        raise InputError(f"{key}={value} needs two finite ends, the lower one first.")
+    if is_log and span.start <= 0:
+        raise InputError(f"{key}={value} is on a log scale, so it must start above 0.")
+    return Interval(span.start, span.end, is_log, is_whole)
+
+
+def intervals(overrides: Overrides) -> Space:
+    """The keys that are to be searched."""
+    parsed = {k: parse(k, v) for k, v in overrides.items() if v and "interval" in v}
+    return {
+        key: _interval(key, str(overrides[key]), override)
+        for key, override in parsed.items()
+        if override.is_interval_sweep()
+    }
+
+
 def expand(overrides: Overrides, multirun: bool) -> dict[str, list[str | None]]:
-    """Each key's values. A setting's are checked here, before any job is composed."""
+    """Each key's values. A setting's are checked here, before any job is composed.
+
+    A key that is searched has the low end of its range, until the search has chosen.
+    """
     choices: dict[str, list[str | None]] = {}
     for key, value in overrides.items():
         choices[key] = [value]
@@ -92,9 +123,11 @@ def expand(overrides: Overrides, multirun: bool) -> dict[str, list[str | None]]:
                 is_decimal = re.fullmatch(r"\d+,\d+", value)
                 decimal = " For one number, use a decimal point." if is_decimal else ""
                 raise InputError(f"{key}={value} has several values. Add -m to sweep.{decimal}")
-            choices[key] = _values(override)
-    if not 1 <= math.prod(map(len, choices.values())) <= MAX_JOBS:
-        raise _too_many()
+            if override.is_interval_sweep():
+                choices[key] = [repr(_interval(key, value, override).low)]
+            else:
+                choices[key] = _values(override)
+    check_job_count(math.prod(map(len, choices.values())))
     for key in choices.keys() & set(Settings.keys()):
         for value in choices[key]:
             if value is not None and "${" not in value and not chooses_file(key, value):

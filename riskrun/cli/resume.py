@@ -6,11 +6,13 @@ from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import compose_keys, compose_launcher, import_paths
 from riskrun.cli.launch import check_launcher
+from riskrun.cli.search import open_search
 from riskrun.cli.sweep import finish_sweep
 from riskrun.cli.train import finish_run
 from riskrun.config.run import DataCache
 from riskrun.errors import InputError
 from riskrun.jobs.sweep import changed, check_continuation, is_finished
+from riskrun.keys.search import SearchKeys
 from riskrun.runs import RunFolder, SweepFolder, open_folder
 from riskrun.training.world import joined
 
@@ -28,11 +30,22 @@ def _saved_config(run: RunFolder) -> dict[str, Any]:
     return run.config()
 
 
+def _check_search(folder: RunFolder | SweepFolder, changes: dict[str, Any]) -> None:
+    if typed := [name for name in SearchKeys.keys() if name in changes]:
+        raise InputError(f"{typed[0]} cannot change on resume. Start a new search.")
+    if "epochs" in changes and isinstance(folder, SweepFolder) and open_search(folder):
+        raise InputError(
+            "epochs cannot change during a search, whose trials must be comparable. Resume "
+            "without it first."
+        )
+
+
 def run(arguments: Arguments) -> int:
     path, changes = arguments.one_folder("resume"), compose_keys(arguments)
     if "output_dir" in changes:
         raise InputError("A run continues in its own folder. To move it, move the folder.")
     folder = open_folder(path)
+    _check_search(folder, changes)
     saved = folder.jobs() if isinstance(folder, SweepFolder) else {"": _saved_config(folder)}
     jobs = {}
     for name, config in saved.items():

@@ -10,13 +10,20 @@ from riskrun.cli.compose import Plan, compose_training
 from riskrun.cli.environment import job_environment
 from riskrun.cli.launch import runs_here
 from riskrun.cli.output import output_folder, resumable
+from riskrun.cli.overrides import check_job_count
 from riskrun.cli.sweep import finish_sweep
+from riskrun.config.changes import merged
+from riskrun.config.folds import has_folds
 from riskrun.config.parts import PARTS, keys_of
 from riskrun.config.run import SHORTCUTS, DataCache, RunConfig
 from riskrun.config.unused import unused_keys
 from riskrun.errors import Diverged, InputError, listing
 from riskrun.jobs.run import run_configured
+from riskrun.jobs.search.space import Space, with_values
+from riskrun.jobs.search.studies import Search, check_searchable, plan_search, require_val
 from riskrun.jobs.sweep import check_jobs, name_jobs
+from riskrun.keys.data import FoldKeys
+from riskrun.keys.search import SearchKeys
 from riskrun.progress import log
 from riskrun.runs import RunFolder, SweepFolder, check_unused
 from riskrun.training.world import World, joined
@@ -36,9 +43,23 @@ def drop_unused_keys(configs: list[dict[str, Any]]) -> None:
                     config[key] = None
 
 
+def _each_fold(config: RunConfig) -> list[RunConfig]:
+    dataset = config.parts["dataset"]
+    if not has_folds(dataset) or dataset.get("fold") is not None:
+        return [config]
+    folds = range(FoldKeys.pick(dataset).folds or 0)
+    check_job_count(len(folds))
+    return [RunConfig(merged(config.plain(), {"dataset": {"fold": fold}})) for fold in folds]
+
+
 def plan_jobs(plan: Plan) -> dict[str, RunConfig]:
+    """``dataset.folds`` makes a sweep of any plan, with a job for each fold."""
     drop_unused_keys(plan.configs)
-    return name_jobs([RunConfig(config) for config in plan.configs], plan.swept)
+    configs = [job for config in plan.configs for job in _each_fold(RunConfig(config))]
+    check_job_count(len(configs))
+    if len(configs) > len(plan.configs):
+        plan.swept, plan.multirun = [*plan.swept, "dataset.fold"], True
+    return name_jobs(configs, plan.swept)
 
 
 def finish_run(config: RunConfig, folder: RunFolder, resume: bool) -> None:
@@ -50,36 +71,69 @@ def finish_run(config: RunConfig, folder: RunFolder, resume: bool) -> None:
 
 
 def start_sweep(
-    sweep: SweepFolder, jobs: dict[str, RunConfig], launcher: dict[str, Any], cache: DataCache
+    sweep: SweepFolder,
+    jobs: dict[str, RunConfig],
+    launcher: dict[str, Any],
+    cache: DataCache,
+    search: Search | None,
 ) -> None:
     data = check_jobs(jobs, cache, runs_here(launcher))
+    if search is not None:
+        require_val(search, jobs, cache)
+    more = {} if search is None else {"search": search.plain()}
 
     def write_plan() -> None:
         with sweep.writing():
             check_unused(sweep.path)
-            sweep.plan({name: config.plain() for name, config in jobs.items()}, launcher, data)
+            configs = {name: config.plain() for name, config in jobs.items()}
+            sweep.plan(configs, launcher, data, **more)
 
     World.current().lead(write_plan)
 
 
 def run(arguments: Arguments) -> int:
     plan = compose_training(arguments)
+    check_searchable(plan.space, plan.configs)
     jobs = plan_jobs(plan)
     unused = set.intersection(*(unused_keys(job.parts["model"]) for job in jobs.values()))
     if typed := [name for name in arguments.overrides if name in unused]:
         log.warning("This model has no use for: %s.", listing(typed))
-    return start(arguments, plan, jobs)
+    has_test_share = not all(has_folds(job.parts["dataset"]) for job in jobs.values())
+    if "dataset.test_fraction" in arguments.overrides and not has_test_share:
+        log.warning("dataset.test_fraction has no effect, since each fold is a test split in turn.")
+    if not plan.space:
+        if typed := [name for name in SearchKeys.keys() if name in arguments.overrides]:
+            raise InputError(
+                f"{typed[0]} has no effect without a range to search, such as "
+                "'lr=tag(log,interval(1e-4,1))'."
+            )
+        return start(arguments, plan, jobs)
+    search, jobs = plan_search(plan.search, plan.space, jobs, plan.swept)
+    check_job_count(search.trials * len(search.studies))
+    return start(arguments, plan, jobs, search=search)
 
 
-def start(arguments: Arguments, plan: Plan, jobs: dict[str, RunConfig], label: str = "") -> int:
+def _show(jobs: dict[str, RunConfig], space: Space, search: Search | None) -> None:
+    configs = {name: config.plain() for name, config in jobs.items()}
+    for study in search.studies.values() if search else ():
+        ranges = {key: f"searched from {space[key]}" for key in study.keys}
+        configs |= {job: with_values(configs[job], ranges) for job in study.jobs}
+    print(yaml.safe_dump_all(configs.values(), sort_keys=False, allow_unicode=True))
+
+
+def start(
+    arguments: Arguments,
+    plan: Plan,
+    jobs: dict[str, RunConfig],
+    label: str = "",
+    search: Search | None = None,
+) -> int:
     """Do one job, or sweep over several. ``label`` starts the name of a new output folder."""
     given = plan.configs[0].get("output_dir")
+    if plan.space and search is None:
+        raise InputError("Only riskrun train searches an interval(…). List the values.")
     if arguments.show:
-        print(
-            yaml.safe_dump_all(
-                [c.plain() for c in jobs.values()], sort_keys=False, allow_unicode=True
-            )
-        )
+        _show(jobs, plan.space, search)
         return 0
     if any(config.get("output_dir") != given for config in plan.configs):
         raise InputError("output_dir is the whole sweep's folder, so it cannot differ by job.")
@@ -93,5 +147,5 @@ def start(arguments: Arguments, plan: Plan, jobs: dict[str, RunConfig], label: s
                 finish_run(first, RunFolder(path), resume=False)
             return 0
         sweep, cache = SweepFolder(path), {}  # type: ignore[var-annotated]
-        start_sweep(sweep, jobs, plan.launcher, cache)
+        start_sweep(sweep, jobs, plan.launcher, cache, search)
         return finish_sweep(sweep, cache)

@@ -10,11 +10,12 @@ from torch import nn
 
 from riskrun import risks
 from riskrun.config import targets
+from riskrun.config.folds import has_folds
 from riskrun.config.stages import head_of, stages_of
 from riskrun.config.targets import Spec
 from riskrun.data import SOURCES, Data, Task
 from riskrun.data.randomness import derive
-from riskrun.data.sources.own import OwnSource, own_randomness
+from riskrun.data.sources.own import FoldedOwnSource, OwnSource, own_randomness
 from riskrun.errors import InputError, suggest
 from riskrun.keys.training import Parts
 from riskrun.models import ARCHITECTURES
@@ -151,9 +152,14 @@ def make_model(
     return model
 
 
+def own_source(spec: Spec) -> OwnSource:
+    """Those keys of a user's dataset that are riskrun's."""
+    return (FoldedOwnSource if has_folds(spec) else OwnSource).pick(spec)
+
+
 def load_own(spec: Spec) -> Data:
     """The shared dataset keys are riskrun's. The target also gets ``seed``, if it asks."""
-    source = OwnSource.pick(spec)
-    own = {key: value for key, value in spec.items() if key not in OwnSource.keys()}
+    source = own_source(spec)
+    own = {key: value for key, value in spec.items() if key not in source.keys()}
     with own_randomness(derive(source.seed, "dataset")):
         return source.adopt(targets.instantiate(own, "dataset", {"seed": source.seed}))

@@ -22,14 +22,15 @@ from riskrun.config.stages import STAGES, head_of, stages_of
 from riskrun.config.unused import without_unused
 from riskrun.data import Data, Task
 from riskrun.data.preprocessing import Preprocessor, Wanted
-from riskrun.data.sources.own import OwnSource
 from riskrun.errors import InputError
+from riskrun.keys.search import SearchKeys
 from riskrun.keys.training import Settings, Shortcuts
 from riskrun.options import check_keys
 from riskrun.runs import RunFolder, open_run
 
 SHORTCUTS = Shortcuts.keys()
 TOP_LEVEL = [*PARTS, *SHORTCUTS, "risks", *Settings.keys(), "output_dir", "import_paths"]
+TOP_LEVEL += SearchKeys.keys()
 #: The latest dataset, which consecutive jobs share.
 DataCache = dict[str, Data]
 
@@ -138,7 +139,7 @@ def _checked(part: str, value: Any) -> dict[str, Any]:
     if "_target_" in spec:
         spec.pop("kind", None)
         targets.locate(spec, part)
-        return spec | OwnSource.pick(spec).plain() if part == "dataset" else spec
+        return spec | parts.own_source(spec).plain() if part == "dataset" else spec
     if part == "objective":
         return spec
     return {"kind": spec.get("kind"), **options_of(part, spec).plain()}

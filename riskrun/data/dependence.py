@@ -37,9 +37,9 @@ class Dependence:
         taken = np.abs(sizes[order].cumsum()[:-1] - count).argmin() + 1
         is_held = np.isin(codes, order[:taken])
         kept, held = rows[~is_held], rows[is_held]
-        return (kept if self.times is None else self._apart(kept, held, name)), held
+        return (kept if self.times is None else self.apart(kept, held, name)), held
 
-    def _apart(self, earlier: np.ndarray, later: np.ndarray, name: str) -> np.ndarray:
+    def apart(self, earlier: np.ndarray, later: np.ndarray, name: str) -> np.ndarray:
         """The earlier rows, without those of a cluster that goes on among the later ones."""
         if self.clusters is None:
             return earlier

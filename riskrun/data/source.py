@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from riskrun.data.dependence import Dependence
+from riskrun.data.folds import cut_fold
 from riskrun.data.preprocessing import Preprocessor, Wanted
 from riskrun.data.randomness import generator
 from riskrun.data.split import SPLITS, Data, Split, Task
 from riskrun.errors import InputError
-from riskrun.keys.data import GroupKeys, SourceKeys
+from riskrun.keys.data import FoldKeys, GroupKeys, SourceKeys
 from riskrun.progress import log
 
 Rows = dict[str, np.ndarray]
@@ -29,6 +30,20 @@ def random_subset(rows: np.ndarray, size: int | None, seed: int, name: str) -> n
     return np.sort(generator(seed, name, "subset").permutation(rows)[:size])
 
 
+def _one_fold(keys: FoldKeys, has_test: bool) -> tuple[int, int]:
+    if has_test:
+        raise InputError(
+            "dataset.folds cuts its own test splits, and this data brings one. Give it only the "
+            "examples to cross-validate, or leave out dataset.folds."
+        )
+    if keys.folds is None or keys.fold is None:
+        raise InputError(
+            f"dataset.folds={keys.folds} is a job for each fold, which riskrun train starts. Here, "
+            "choose one, as with dataset.fold=0."
+        )
+    return keys.folds, keys.fold
+
+
 @dataclass(kw_only=True)
 class Source(SourceKeys, ABC):
     """A dataset's keys, and how to load it."""
@@ -41,10 +56,16 @@ class Source(SourceKeys, ABC):
         """Read the data as a trained model takes it, fitting nothing anew."""
         return fitted.adopt(self.load(fitted.images))
 
+    @property
+    def cross_validation(self) -> FoldKeys | None:
+        return self if isinstance(self, FoldKeys) and self.folds else None
+
     def hold_out(
         self, rows: np.ndarray, fraction: float, name: str, dependence: Dependence | None = None
     ) -> tuple[np.ndarray, ...]:
         """Split off a random share. It is not stratified, since the bounds assume plain draws."""
+        if name == "test" and self.cross_validation:  # choose() cuts the fold
+            fraction = 0
         count = max(1, round(fraction * len(rows))) if fraction else 0
         if count >= len(rows):
             raise InputError(
@@ -71,6 +92,10 @@ class Source(SourceKeys, ABC):
             raise InputError(
                 "dataset.label_noise and dataset.imbalance need classes, and this is a regression."
             )
+        if keys := self.cross_validation:
+            folds, fold = _one_fold(keys, has_test=len(test) > 0)
+            rng = generator(self.seed, "folds")
+            train, test = cut_fold(train, folds, fold, labels, dependence, rng)
         train = self.subset(train, self.train_size, "train")
         train, val = self.hold_out(train, self.val_fraction, "val", dependence)
         if labels is not None and self.imbalance > 1:
@@ -84,7 +109,7 @@ class Source(SourceKeys, ABC):
             raise InputError("dataset.split puts no example in train, which is 0 as a number.")
         if "val" in given and self.val_fraction:
             raise InputError("dataset.split makes a val split, so leave out dataset.val_fraction.")
-        if "test" not in given:
+        if "test" not in given and not self.cross_validation:
             log.warning("dataset.split puts no example in test, so this run has no test split.")
         rows = self.choose(given["train"], given.get("test", np.arange(0)), labels, dependence)
         rows |= {"val": given["val"]} if "val" in given else {}
@@ -116,6 +141,7 @@ class Source(SourceKeys, ABC):
     def split_at(self, pool: Split, first_test_row: int, task: Task) -> dict[str, Split]:
         """The splits of a pool that holds the training examples, then the test examples."""
         train, test = np.split(np.arange(len(pool)), [first_test_row])
+        test = test[:0] if self.cross_validation else test
         labels = pool.targets.numpy() if task.classes else None
         return self.divide(pool, self.choose(train, test, labels), task)
 

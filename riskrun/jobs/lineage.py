@@ -7,6 +7,8 @@ import numpy as np
 
 from riskrun.assessment.candidates import candidates_on
 from riskrun.config.backbones import backbone_run
+from riskrun.config.folds import has_folds
+from riskrun.data.folds import STRATIFIED
 from riskrun.data.hashing import combine
 from riskrun.data.overlap import is_copied
 from riskrun.data.preprocessing import Preprocessor
@@ -68,6 +70,8 @@ def dataset_record(
 ) -> DatasetRecord:
     """``begun`` is the run's own folder, if it may have been here before."""
     splits = data.records()
+    if has_folds(config["dataset"]) and data.task.classes and "test" in splits:
+        splits["test"].unearned = splits["test"].unearned or STRATIFIED
     if (earlier := forerunner(config)) is None:
         return DatasetRecord(preprocessor, splits)
     if begun is not None and begun.has_dataset():  # the run that it started from may be gone

@@ -43,13 +43,17 @@ from riskrun.training.losses import Loss, LossFunction, resolve_loss
 from riskrun.training.measures import ACCURACIES
 from riskrun.training.runner import ModelRunner
 from riskrun.training.solver import Problem
+from riskrun.training.stopping import Callback
 from riskrun.training.trainer import Trainer
 from riskrun.training.world import World, local_rank
 
 
 @dataclass
 class Job:
-    """A run's parts. ``description`` is the configuration of those that were made from one."""
+    """A run's parts. ``description`` is the configuration of those that were made from one.
+
+    ``watchers`` are riskrun's own callbacks, which come after the user's.
+    """
 
     model: nn.Module
     data: Data
@@ -58,6 +62,7 @@ class Job:
     risks: Sequence[str | Risk] | None
     settings: Settings
     description: Mapping[str, Any] | None = None
+    watchers: Sequence[Callback] = ()
 
     @classmethod
     def of(
@@ -176,7 +181,7 @@ class Job:
             remember(folder, data, config)
             try:
                 with opened as callbacks:
-                    trainer.run(folder, identity, callbacks)
+                    trainer.run(folder, identity, [*callbacks, *self.watchers])
                 result = conclude(trainer, data, record, folder, path)
             except Exception as error:
                 explained = isinstance(error, InputError | RunFailed)

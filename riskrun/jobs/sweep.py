@@ -15,6 +15,7 @@ from riskrun.data import Data
 from riskrun.errors import Diverged, InputError, RunFailed
 from riskrun.jobs.run import Job, run_configured
 from riskrun.jobs.sameness import agrees, changed_data, check_against_folder, whole_digest
+from riskrun.jobs.trial import run_trial
 from riskrun.progress import log, silenced
 from riskrun.runs import RunFolder, SweepFolder
 from riskrun.runs.sweep import unique_names
@@ -153,6 +154,9 @@ def run_sweep_job(sweep: SweepFolder, name: str, cache: DataCache | None = None)
             configured, cache = RunConfig(config), {} if cache is None else cache
             found = whole_digest(configured.load_data(cache, run))
             _check_planned(configured, world.lead(sweep.data).get(name), found)
+            if trial := world.lead(lambda: sweep.record().get("trials", {}).get(name)):
+                run_trial(configured, run, trial["limits"], cache)
+                return
             for warning in run_configured(configured, run.path, True, cache).warnings:
                 log.warning("%s.", warning.split(". ")[0].rstrip("."))  # the report has the advice
     except Exception as error:

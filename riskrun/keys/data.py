@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from riskrun.options import AtLeastOne, Count, Fraction, Natural, NonNegative, Options, key
+from riskrun.errors import InputError
+from riskrun.options import AtLeastOne, Count, Fraction, Natural, NonNegative, Options, Rule, key
 
 Decimal = Literal["auto", "point", "comma"]
 Cuts = Literal["auto"] | bool | list[float]
+FoldCount = Annotated[int, Rule(lambda x: x >= 2, "a whole number of at least 2")]
 CIFAR10_URL = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
 
 
@@ -45,7 +47,25 @@ class SourceKeys(Options):
 
 
 @dataclass(kw_only=True)
-class GroupKeys(SourceKeys):
+class FoldKeys(SourceKeys):
+    """Cross-validation. A user's own dataset may take these names for itself."""
+
+    folds: FoldCount | None = key(None, "cross-validate: a job for each fold, with pooled figures")
+    fold: Natural | None = key(None, "the only one of the folds to run, from 0")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fold is not None and self.folds is None:
+            raise InputError("dataset.fold needs the number of folds, as in dataset.folds=5.")
+        if self.fold is not None and self.folds is not None and self.fold >= self.folds:
+            raise InputError(
+                f"dataset.fold={self.fold} is not valid: the folds count from 0 to "
+                f"{self.folds - 1}."
+            )
+
+
+@dataclass(kw_only=True)
+class GroupKeys(FoldKeys):
     """A built-in dataset. A user's own brings its groups, and may have a ``group`` of its own."""
 
     group: str | list[str] | None = key(

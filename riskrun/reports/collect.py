@@ -16,9 +16,11 @@ from riskrun.config.changes import differing
 from riskrun.config.unused import used_settings
 from riskrun.data.split import fingerprint
 from riskrun.errors import InputError
+from riskrun.keys.search import full_key
 from riskrun.progress import log
 from riskrun.runs import RunFolder
 from riskrun.runs.records import SavedSplit
+from riskrun.runs.sweep import studies_of
 from riskrun.training.measures import WORST_GROUP
 
 
@@ -43,6 +45,10 @@ class Run:
     out_of_fold: bool = False
     #: The hash of its examples.
     data: str | None = None
+    #: The keys whose values were chosen on val; the sweep that searched them, and its warnings.
+    chosen: Sequence[str] = ()
+    searched_in: Path | None = None
+    edges: Sequence[str] = ()
 
     def columns(self, selected: bool) -> dict[str, Column]:
         """The selected model's if that is asked for and there is one, and else the final one's."""
@@ -118,12 +124,15 @@ def _shorten_starts(runs: Sequence[Run]) -> None:
 
 def collect(folders: Mapping[str, RunFolder]) -> list[Run]:
     """Read every run. One that cannot be read is shown as such, unless none can."""
-    runs = []
+    runs, studies = [], studies_of(folders.values())
     for name, folder in folders.items():
         try:
             runs.append(_read(name, folder))
         except InputError as error:
             runs.append(Run(name, "unreadable", str(error)))
+        if study := studies.get(folder.path):
+            runs[-1].chosen, runs[-1].edges = [*map(full_key, study["keys"])], study["notes"]
+            runs[-1].searched_in = folder.path.resolve().parent
     unreadable = [run.error for run in runs if run.status == "unreadable"]
     if len(unreadable) == len(runs):
         raise InputError(unreadable[0])

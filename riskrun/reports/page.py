@@ -9,12 +9,13 @@ import pandas as pd
 from riskrun import files
 from riskrun.reports.collect import Run
 from riskrun.reports.pictures import Picture, picture_paths
+from riskrun.reports.pooling import pool_folds, pooled_table
 from riskrun.reports.rendering import write_page
 from riskrun.reports.risk_tables import TABLE_NAMES, risk_tables, run_table, summary
 from riskrun.reports.study import Study
 from riskrun.reports.text_tables import WARNED, TextTable, loss_label
 from riskrun.reports.tradeoff import in_words, tradeoff_table
-from riskrun.reports.tuning import Tuned
+from riskrun.reports.tuning import Tuned, search_notes
 from riskrun.reports.winners import one_seed_each
 
 _PLOTS = ("tradeoff", "learning_curves", "loss_distributions")
@@ -57,7 +58,7 @@ def _remove_earlier(folder: Path) -> None:
     """What an earlier report wrote, and this one may not."""
     tables = [folder / "tables" / f"{name}.tex" for name in TABLE_NAMES]
     plots = [path for stem in _PLOTS for path in picture_paths(folder / "plots", stem)]
-    for path in [folder / "tradeoff.csv", *tables, *plots]:
+    for path in [folder / "tradeoff.csv", folder / "pooled.csv", *tables, *plots]:
         path.unlink(missing_ok=True)
 
 
@@ -90,8 +91,9 @@ def write_report(
 ) -> Findings:
     """``risks`` are the first table's, and ``inputs`` the folders that the runs came from."""
     shown, choices = (runs, []) if tuning is None else (tuning.runs, tuning.notes)
+    pooled, about_folds = pool_folds(shown)
     found, overview, rows = (
-        Findings.of(folder, shown, choices, risks),
+        Findings.of(folder, pooled, [*about_folds, *choices, *search_notes(runs)], risks),
         run_table(runs),
         summary(runs),
     )
@@ -99,6 +101,8 @@ def write_report(
         rows.insert(2, "chosen", rows["run"].isin([run.name for run in shown]))
     _remove_earlier(folder)
     files.write_frame(folder / "summary.csv", rows)
+    if (of_folds := pooled_table(pooled)) is not None:
+        files.write_frame(folder / "pooled.csv", of_folds)
     if found.tradeoff is not None:
         files.write_frame(folder / "tradeoff.csv", found.tradeoff)
     _write_tables(folder, [*found.tables, overview])

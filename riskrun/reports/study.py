@@ -97,6 +97,10 @@ class Study:
         """The risk to set against the mean: one that was named, or trained under, or the usual."""
         if named := [name for name in self.named or () if name not in (MEAN, *ACCURACIES)]:
             return named[0]
+        for run in self.done:  # a search of the objective's parameters went by select
+            is_searched = any(key.startswith("objective.") for key in run.chosen)
+            if is_searched and run.settings["select"] not in (MEAN, *ACCURACIES):
+                return run.settings["select"]
         trained = [risk for name in self.objectives if (risk := as_risk(name)) is not None]
         if any(risk.needs_groups for risk in trained):
             return "group_max"

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,20 @@ class SweepFolder(Folder):
     required = {"jobs": dict, "launcher": dict}  # noqa: RUF012
 
     def plan(
-        self, jobs: dict[str, dict[str, Any]], launcher: dict[str, Any], data: dict[str, str]
+        self,
+        jobs: dict[str, dict[str, Any]],
+        launcher: dict[str, Any],
+        data: dict[str, str],
+        **more: Any,
     ) -> None:
-        """``data`` has the hash of each job's data."""
+        """``data`` has the hash of each job's data.
+
+        ``more`` is the sweep's ``search``, or what it plans of its ``trials``. Those stay until
+        they are given again.
+        """
+        earlier = self.record() if self.exists() else {}
         record = {"format_version": FORMAT_VERSION, "launcher": launcher, "jobs": jobs}
-        files.write_json(self.path / self.record_name, record | {"data": data})
+        files.write_json(self.path / self.record_name, earlier | record | {"data": data} | more)
 
     def data(self) -> dict[str, str]:
         """Each job's hash, as it was planned. Format 1 has none."""
@@ -41,8 +51,24 @@ class SweepFolder(Folder):
         return [RunFolder(self.path / name) for name in self.jobs()]
 
     @property
+    def trials(self) -> "SweepFolder":
+        """The trials of its search, which are none of its own jobs."""
+        return SweepFolder(self.path / "trials")
+
+    @property
     def launcher_dir(self) -> Path:
         return self.path / "launcher"
+
+
+def studies_of(runs: Iterable[RunFolder]) -> dict[Path, dict[str, Any]]:
+    """The study that chose a run's settings, by the run's path, for those runs that have one."""
+    places = {run.path.resolve(): run.path for run in runs}
+    found: dict[Path, dict[str, Any]] = {}
+    for sweep in filter(SweepFolder.exists, map(SweepFolder, {path.parent for path in places})):
+        with suppress(InputError):  # a run can be read without its sweep
+            for study in sweep.record().get("search", {}).get("studies", {}).values():
+                found |= {sweep.path / job: study for job in study["jobs"]}
+    return {path: found[place] for place, path in places.items() if place in found}
 
 
 def unique_names(labels: Iterable[str]) -> list[str]:

@@ -20,6 +20,9 @@ from riskrun.keys.assessment import AssessSettings, Confidence
 from riskrun.risks import Risk
 
 DEPENDENT = "the examples are not independent, which only method=bootstrap allows for"
+POOLED = (
+    "They are too narrow for a method whose models vary much, since the folds share training rows."
+)
 TOO_FEW = f"fewer than {MIN_CARRIERS} examples or too few clusters carry it, or no spread"
 
 
@@ -135,6 +138,8 @@ class Intervals:
             "all pairs and risks together."
         )
         units = [describe_units(self.columns(cohort)) for cohort in self.cohorts()]
+        if any(column.examples.folds for column in self.table.columns.values()):
+            return [text, *dict.fromkeys(filter(None, units)), POOLED]
         if any(units):
             fixed = "The models must have been fixed without seeing these examples."
             return [text, *dict.fromkeys(filter(None, units)), fixed]

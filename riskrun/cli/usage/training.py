@@ -7,6 +7,7 @@ from riskrun.keys.data import DATASET_KEYS, ReadKeys
 from riskrun.keys.figures import FigureData, FigureKeys
 from riskrun.keys.models import MODEL_KEYS
 from riskrun.keys.prediction import PredictKeys
+from riskrun.keys.search import SearchKeys
 from riskrun.keys.training import Parts, Settings, Shortcuts
 
 TRAIN = Command(
@@ -22,10 +23,11 @@ examples:
   riskrun train dataset=table dataset.path=houses.csv dataset.target=price model=mlp objective=cvar
   riskrun train dataset=image_folder dataset.root=photos model=zoo model.name=resnet18
   riskrun train -m objective=mean,cvar,hrm alpha=0.05,0.7 seed=0,1,2
+  riskrun train -m 'lr=tag(log,interval(1e-4,1))' trials=20 dataset.val_fraction=0.2
   riskrun train -m seed=0,1,2,3 hydra/launcher=joblib
   torchrun --nproc-per-node 2 -m riskrun train dataset=cifar10""",
     {
-        "keys": declared(Parts, Shortcuts, RiskList, Output, Settings),
+        "keys": declared(Parts, Shortcuts, RiskList, Output, Settings, SearchKeys),
         **{f"with {part}": keys.declared() for part, keys in (DATASET_KEYS | MODEL_KEYS).items()},
     },
     """\

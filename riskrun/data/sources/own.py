@@ -40,7 +40,7 @@ from riskrun.data.split import (
     named_parts,
 )
 from riskrun.errors import InputError, listing
-from riskrun.keys.data import PoolKeys
+from riskrun.keys.data import FoldKeys, PoolKeys
 
 #: Where a Dataset whose items are dicts has its targets.
 LABEL_NAMES = ("labels", "label")
@@ -254,6 +254,11 @@ class OwnSource(PoolKeys, Source):
         splits = {name: splits[name] for name in SPLITS if name in splits}
         apart = [name for name in parts if name not in rows]
         return Data(splits, task, dependent=find_overlap(splits, given=dict.fromkeys(apart)))
+
+
+@dataclass(kw_only=True)
+class FoldedOwnSource(FoldKeys, OwnSource):
+    """The same for a target that leaves ``folds`` to riskrun."""
 
 
 def as_data(data: Any, model: object, **others: Any) -> Data:
