@@ -130,8 +130,8 @@ def pool_folds(runs: Sequence[Run]) -> Tuned:
         where = folds[0].searched_in if len(searches) > 1 else None
         pooled = _pool(folds, name, "chosen by fold" + (f" in {where.name}" if where else ""))
         pool_of |= {run.name: pooled for run in folds}
-    shown = {id(own := pool_of.get(run.name, run)): own for run in runs}
-    return Tuned(list(shown.values()), _notes(whole, partial))
+    shown = [pool_of.get(run.name, run) for run in runs]
+    return Tuned(list({id(run): run for run in shown}.values()), _notes(whole, partial))
 
 
 def pooled_table(runs: Sequence[Run]) -> pd.DataFrame | None:
