@@ -1,16 +1,18 @@
 """Assessing a table of losses, wherever it came from."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from riskrun import __version__, files
 from riskrun import risks as risk_library
-from riskrun.api.paths import AnyPath, holds_output_dir, unused_path
+from riskrun.api.paths import AnyPath, files_among, holds_output_dir, unused_path
 from riskrun.api.sources import gather, is_model, losses_table
 from riskrun.assessment.analysis.change import compare_periods
 from riskrun.assessment.analysis.compare import compare, shortlist
 from riskrun.assessment.analysis.complexity import Complexity, measure_complexity
+from riskrun.assessment.analysis.confidence import confidence_table
 from riskrun.assessment.analysis.groups import assess_groups
 from riskrun.assessment.analysis.intervals import Intervals, estimate
 from riskrun.assessment.analysis.methods import compare_methods
@@ -76,10 +78,11 @@ def assess(
     given = on_host({"weights": weights, "groups": groups})
     models = losses.values() if isinstance(losses, Mapping) else [losses]
     loss, (losses, data, keys) = with_decision_keys(loss, settings), on_host((losses, data, keys))
+    read = files_among(losses, *map(keys.get, ("scores", "predictions", "truth")), data)
     if data is None or any(map(is_model, models)):
         with returned_home(*models):
             table = gather(losses, data, loss, hardware, given, keys)
-        return assess_table(table, chosen, settings, path)
+        return assess_table(replace(table, sources=read), chosen, settings, path)
     if any(value is not None for value in (weights, groups, keys.get("truth"))):
         raise InputError(
             "With data= as a later period, each period needs its own targets, weights and groups. "
@@ -89,7 +92,7 @@ def assess(
     replaced = {kind: data for kind in ("scores", "predictions") if keys.get(kind) is not None}
     later = gather(None if replaced else data, None, loss, hardware, given, keys | replaced)
     change = compare_periods(earlier, later, chosen, settings)
-    return assess_table(later, chosen, settings, path, change=change)
+    return assess_table(replace(later, sources=read), chosen, settings, path, change=change)
 
 
 def assess_table(
@@ -108,7 +111,8 @@ def assess_table(
     result = Assessment(
         values, pairs, tail, intervals.statement(), table, path, shortlist=shortlist(values, pairs)
     )
-    result.periods = change
+    result.periods, result.delta = change, settings.delta
+    result.confidence = confidence_table(table, settings.delta)
     if "groups" in tail:
         warn_of_small_groups(next(c for c in columns.values() if c.examples.groups is not None))
         tail["groups"], result.group_comparisons, promise = assess_groups(
@@ -130,6 +134,7 @@ def assess_table(
 
 
 def _write(path: Path, result: Assessment, intervals: Intervals, settings: AssessSettings) -> None:
+    from riskrun.reports.assessment_answers import Focus
     from riskrun.reports.assessment_page import write_assessment_page
 
     columns = result.table.columns
@@ -155,12 +160,12 @@ def _write(path: Path, result: Assessment, intervals: Intervals, settings: Asses
         },
     }
     files.write_json(path / "assessment.json", record)
-    pictures = []
+    focus, pictures = Focus(result), []
     if settings.plots:
         from riskrun.reports.assessment_figures import plot_assessment
 
-        pictures = plot_assessment(path / "plots", intervals, result.table.loss)
-    write_assessment_page(path, result, pictures)
+        pictures = plot_assessment(path / "plots", focus, intervals)
+    write_assessment_page(path, focus, pictures)
 
 
 @takes(ComplexitySettings)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from riskrun.api.paths import AnyPath, unused_path
+from riskrun.api.paths import AnyPath, files_among, unused_path
 from riskrun.api.sources import take_predictions
 from riskrun.assessment.loss_table import Examples
 from riskrun.assessment.scoring.run_columns import unearned
@@ -186,6 +186,7 @@ def control(
             "Set rule and limit, as in rule=abstain limit=0.05. The rules are abstain, set (for "
             "classes), interval (for values) and threshold (for two classes)."
         )
+    read = files_among(run, data, keys.get("predictions"), keys.get("truth"))
     if run is None:
         made = _of_predictions(promised, keys)
     elif isinstance(run, nn.Module):
@@ -201,6 +202,7 @@ def control(
     result = ControlResult(
         chosen.table, wording.statement(chosen), wording.notes(chosen), made.predictor, path
     )
+    result.is_rate, result.sources = chosen.promise.is_rate, read
     if path is not None:
         write_run(path, made.base, made.model, chosen, result)
     return result

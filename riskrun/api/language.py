@@ -88,7 +88,8 @@ def assess_texts(
         log.info("%s: %.4f bits per byte over all the texts.", name, bits.sum() / sizes.sum())
         columns[name] = Column(bits / sizes, examples)
         caveats += _caveats(likelihood, scores, examples.ids)
-    result = assess_table(LossTable(columns, caveats=caveats, loss=LOSS), chosen, settings, path)
+    scored = LossTable(columns, caveats=caveats, loss=LOSS, sources=[str(dataset.path)])
+    result = assess_table(scored, chosen, settings, path)
     if path is not None and World.current().leads:
         losses = {name: column.losses for name, column in columns.items()}
         files.write_frame(path / "losses.csv", pd.DataFrame({"id": examples.ids, **losses}))

@@ -1,7 +1,7 @@
 """The folders that the public functions are given."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import wraps
@@ -23,6 +23,19 @@ _held: ContextVar[Path | None] = ContextVar("held", default=None)
 def as_paths(folders: AnyPath | Sequence[AnyPath]) -> list[Path]:
     many = [folders] if isinstance(folders, str | os.PathLike) else folders
     return [full_path(folder) for folder in many]
+
+
+def files_among(*given: Any) -> list[str]:
+    """The paths among arguments that may also be lists or mappings of paths, or data in memory."""
+    found = []
+    for item in given:
+        parts = list(item.values()) if isinstance(item, Mapping) else item
+        for part in parts if isinstance(parts, list | tuple) else [parts]:
+            # A list of classes is text too, and Path.exists raises on some text.
+            if not isinstance(part, str | os.PathLike) or not os.path.exists(part):  # noqa: PTH110
+                break
+            found.append(os.fspath(part))
+    return found
 
 
 def unused_path(output_dir: AnyPath | None) -> Path | None:

@@ -10,7 +10,7 @@ import torch
 from riskrun import risks as risk_library
 from riskrun.api.assessing import Assessment, assess_table, split_keys
 from riskrun.api.language import assess_texts
-from riskrun.api.paths import AnyPath, holds_output_dir, unused_path
+from riskrun.api.paths import AnyPath, files_among, holds_output_dir, unused_path
 from riskrun.assessment.checks import heed
 from riskrun.assessment.checks.class_order import doubt_of_outputs
 from riskrun.assessment.loss_table import Column, Examples, LossTable, label
@@ -120,6 +120,7 @@ def run_models(
             losses = resolved.of_decisions(decided, torch.from_numpy(labels)).double().numpy()
         assert losses is not None
         column = Column(losses, examples, accuracy, predictions=predicted)
+        column.confidence = np.abs(1 - results["zero_one"] - np.sqrt(results["top_brier"]))
         if zoo.name not in origins.runs:  # a run has recorded its order
             heed([doubt_of_outputs(zoo.name, column, classes, stated and classes)], [column])
         columns[zoo.name] = column
@@ -175,4 +176,5 @@ def assess_models(
     if not isinstance(judged := with_decision_keys(loss, settings), DecisionLoss):
         settings.resolve_method(resolve_loss(loss, Task([], [])).bound)
     table = run_models(lineup, dataset, judged, hardware)
+    table.sources = files_among(dataset.root, getattr(dataset, "metadata", None), lineup.weights)
     return assess_table(table, chosen, settings, path)

@@ -50,7 +50,7 @@ def evaluate_model(
     on_device = split.to(runner.device)
     with runner.session():
         runner.check(on_device, trains=False)
-        result = runner.evaluate(on_device, World.current())
+        result, confidence = runner.evaluate_with_confidence(on_device, World.current())
     model.train(was_training)
     share = accuracy(result, on_device, task)
     return Column(
@@ -58,6 +58,7 @@ def evaluate_model(
         Examples.of(split, task),
         None if share is None else float(share),
         predictions=None if result.predicted is None else label(result.predicted, task),
+        confidence=confidence,
     )
 
 

@@ -11,14 +11,14 @@ import pandas as pd
 from riskrun.api.assessing import Assessment, assess_table, split_keys
 from riskrun.api.beside import RunsAndFiles, reload
 from riskrun.api.new_data import NewPeriod
-from riskrun.api.paths import AnyPath, as_paths, holds_output_dir, unused_path
+from riskrun.api.paths import AnyPath, as_paths, files_among, holds_output_dir, unused_path
 from riskrun.api.sources import evaluate_model
 from riskrun.assessment.analysis.change import COLUMNS, compare_periods
 from riskrun.assessment.candidates import candidates_on
 from riskrun.assessment.folds import with_pools
-from riskrun.assessment.loss_table import Column, Examples, LossTable
+from riskrun.assessment.loss_table import Column, Examples, LossTable, same_groups
 from riskrun.assessment.result import Change
-from riskrun.assessment.scoring.predictions import AnyLoss
+from riskrun.assessment.scoring.predictions import AnyLoss, is_auto
 from riskrun.assessment.scoring.run_columns import (
     known_groups,
     saved_columns,
@@ -41,6 +41,7 @@ from riskrun.progress import log
 from riskrun.reports.collect import by_seed, by_setting, collect
 from riskrun.reports.pooling import PooledRun, pool_folds
 from riskrun.reports.tuning import tune_runs
+from riskrun.reports.wording import MEAN, as_risk
 from riskrun.risks import Risk, resolve
 from riskrun.risks.catalog import Risks
 from riskrun.runs import RunFolder, find_runs
@@ -55,6 +56,16 @@ def _pictures(run: RunFolder, split: str, cache: dict[str, Data], rows: np.ndarr
     return pictures(rows)
 
 
+def _saved_confidence(run: RunFolder, column: Column) -> np.ndarray | None:
+    """Runs save no probabilities, but those of two classes follow from the cross-entropy."""
+    classes, errors = run.dataset().preprocessor.task.classes, column.errors()
+    is_built_in = run.config()["loss"] in ({"kind": "auto"}, {"kind": "cross_entropy"})
+    is_built_in &= run.record()["loss"] == "cross_entropy"
+    if errors is None or len(classes or ()) != 2 or not is_built_in:
+        return None
+    return np.abs(errors - np.exp(-column.losses))
+
+
 def _saved_column(run: RunFolder, which: Which, split: str, cache: dict[str, Data]) -> Column:
     dataset, metrics = run.dataset(), run.metrics()
     column = saved_columns(run, run.splits(which))[split]
@@ -63,6 +74,7 @@ def _saved_column(run: RunFolder, which: Which, split: str, cache: dict[str, Dat
     epoch = run.record()["best_epoch"] if which == "best" else metrics["epoch"].max()
     row = metrics[(metrics["split"] == split) & (metrics["epoch"] == epoch)]
     column.accuracy = float(row["accuracy"].iloc[0]) if "accuracy" in row else None
+    column.confidence = _saved_confidence(run, column)
     return column
 
 
@@ -105,6 +117,13 @@ def _about_rules(runs: dict[str, RunFolder]) -> list[str]:
 
 def _has_rule(run: RunFolder) -> bool:
     return RuleStage in stages_of(run.config()["model"])
+
+
+def _objectives(runs: dict[str, RunFolder]) -> list[Risk]:
+    """The built-in risks that the runs were trained under, beside the mean, if they are few."""
+    names = dict.fromkeys(run.record()["objective"] for run in runs.values())
+    found = [risk for name in names if name != MEAN and (risk := as_risk(name)) is not None]
+    return found if len(found) <= 2 else []
 
 
 def _own_positive(runs: dict[str, RunFolder]) -> str | None:
@@ -245,6 +264,8 @@ def assess_runs(
         notes += about_folds
     pools = {r.name: [f.name for f in r.folds] for r in described if isinstance(r, PooledRun)}
     keys["positive"] = settings.positive or _own_positive(runs)
+    objectives = _objectives(runs) if risks is None and is_auto(loss) else []
+    chosen = resolve([*chosen, *(risk for risk in objectives if not risk.needs_groups)])
     if data is None:
         cache: dict[str, Data] = {}
         table, clip = _table(runs, choice, loss, keys, cache, pools)
@@ -252,12 +273,15 @@ def assess_runs(
         table, change = RunsAndFiles(runs, choice, keys, cache).join(table, loss), None
         table.candidates = candidates_on(split, found.values()) + len(table.columns) - len(runs)
         settings = _settings(keys, clip)
+        chosen = resolve([*chosen, *objectives]) if same_groups(table.columns.values()) else chosen
     else:
         period = NewPeriod(runs, data, choice, keys | {"own_risks": chosen})
         table, change, settings = _on_new_data(
             period, loss, chosen, candidates_on(split, found.values())
         )
     table.caveats[:0] = notes + _about_rules(runs)
+    table.sources = files_among(as_paths(folders), keys.get("predictions"), keys.get("truth"), data)
+    table.objectives = [risk.name for risk in objectives]
     methods = {
         label: {seed: run.name for seed, run in by_seed(members).items()}
         for label, members in by_setting(described).items()

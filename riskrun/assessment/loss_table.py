@@ -179,7 +179,8 @@ class LossTable:
     ``bound`` is the loss's own D. ``candidates`` counts the models that were looked at on these
     examples, if those are more than the columns. ``unearned`` says why no model gets an interval.
     ``binary`` says that the loss can only be 0 or 1. ``known_groups`` may name groups that have no
-    example here.
+    example here. ``sources`` are the files and folders that were read, and ``objectives`` what any
+    runs were trained under.
     """
 
     columns: dict[str, Column]
@@ -190,6 +191,8 @@ class LossTable:
     loss: str = ""
     binary: bool = False
     known_groups: Sequence[str] = ()
+    sources: Sequence[str] = ()
+    objectives: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         check_model_count(len(self.columns))

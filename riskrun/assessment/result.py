@@ -13,12 +13,25 @@ class Change:
     """A later period against an earlier one. ``risks`` is ``change.csv``.
 
     ``rules`` is ``control.csv``, if any model has a rule, and ``about_rules`` says how each stands.
+    ``before`` and ``after`` have each period's risks, with the intervals behind the verdicts.
     """
 
     risks: pd.DataFrame
     statement: str
     rules: pd.DataFrame | None = None
     about_rules: list[str] = field(default_factory=list)
+    before: pd.DataFrame | None = None
+    after: pd.DataFrame | None = None
+
+    @property
+    def controlled(self) -> list[str]:
+        """The models that have a rule."""
+        return [] if self.rules is None else list(self.rules["model"].unique())
+
+    @property
+    def of_models(self) -> pd.DataFrame:
+        """``risks`` without the rules' own, which come first."""
+        return self.risks[len(self.controlled) :]
 
 
 @dataclass
@@ -38,6 +51,8 @@ class Assessment:
     #: The names of each method's models.
     members: dict[str, list[str]] = field(default_factory=dict)
     periods: Change | None = None
+    confidence: pd.DataFrame | None = None
+    delta: float = 0.05
 
     @property
     def change(self) -> pd.DataFrame | None:
@@ -63,6 +78,7 @@ class Assessment:
             "method_comparisons",
             "change",
             "control",
+            "confidence",
         )
         found = {name: getattr(self, name) for name in names} | self.tail
         return {name: frame for name, frame in found.items() if frame is not None}

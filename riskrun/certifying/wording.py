@@ -127,13 +127,14 @@ def limited(promise: Promise) -> str:
     return f"the rate of {_COUNTED[promise.loss_name]}"
 
 
-def _worst_figure(rows: pd.DataFrame) -> str:
+def _worst_figure(promise: Promise, rows: pd.DataFrame) -> str:
     if (measured := rows.dropna(subset="value")).empty:
         return "None of these rows counts towards it."
     worst = measured.loc[measured["value"].idxmax()]
     where = "" if worst.name == 0 else f" in the group {worst['group']!r}"
-    least = f", and at least {worst['lower']:.3g}" if worst["verdict"] == BROKEN else ""
-    return f"The risk{where} is now {worst['value']:.3g}{least}."
+    write = "{:.2%}".format if promise.is_rate else _amount
+    least = f", and at least {write(worst['lower'])}" if worst["verdict"] == BROKEN else ""
+    return f"The risk{where} is now {write(worst['value'])}{least}."
 
 
 def standing(
@@ -145,9 +146,10 @@ def standing(
     if unearned:
         return f"these rows cannot check {promised}, because {unearned}."
     if (verdicts == BROKEN).any():
-        return f"{promised} {stands} broken. {_worst_figure(table[verdicts == BROKEN])}"
+        return f"{promised} {stands} broken. {_worst_figure(promise, table[verdicts == BROKEN])}"
     if (verdicts == KEPT).all():
-        return f"{promised} {stands} kept. {_worst_figure(table)}"
+        return f"{promised} {stands} kept. {_worst_figure(promise, table)}"
     absent = table.loc[table["examples"] == 0, "group"]
     lacking = f" No row is of {listing(map(repr, absent), 3)}." if len(absent) else ""
-    return f"these rows neither confirm nor disprove {promised}. {_worst_figure(table)}{lacking}"
+    figure = _worst_figure(promise, table)
+    return f"these rows neither confirm nor disprove {promised}. {figure}{lacking}"

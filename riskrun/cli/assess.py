@@ -23,13 +23,14 @@ from riskrun.keys.control import NewData
 from riskrun.options import check_keys
 from riskrun.reports import assessment_tables as views
 from riskrun.reports import change_tables
-from riskrun.reports.text_tables import TextTable, loss_label
+from riskrun.reports.assessment_answers import Focus
+from riskrun.reports.group_tables import by_group
 from riskrun.risks import Risk
 from riskrun.training.losses import Loss
 from riskrun.training.world import joined
 
 #: About how many lines the table of risks may take, and how many rows a shorter table.
-LINES, TOP = 56, 8
+LINES, TOP = 16, 8
 _MODEL = "column_of_models"
 _DATASETS: dict[str, type[ImageNetVal | ImageFolder | Texts]] = {
     "imagenet_val": ImageNetVal,
@@ -100,41 +101,31 @@ def _source(keys: dict[str, Any], arguments: Arguments) -> Callable[..., api.Ass
     return partial(api.assess_models, keys.pop("models", []), dataset)
 
 
-def _show_risks(tables: list[TextTable], title: str, notes: list[str]) -> None:
-    """The tables of single risks, as one."""
-    if tables:
-        rows = [["" if at else t.title, *row] for t in tables for at, row in enumerate(t.rows)]
-        header = ["risk", *tables[0].header]
-        console.titled(TextTable(title, header, rows, notes=notes, left=(0, 1, 2, len(header) - 1)))
+def _show_risks(focus: Focus, kind: str) -> None:
+    count = len(focus.compared(kind)[2])
+    top = max(LINES // len(focus.risks), 3)
+    table = views.as_one(
+        views.rankings(focus, kind, focus.risks, top), console.wrapped(focus.scope())
+    )
+    notes = [views.ABOUT_METHODS] if kind == "method" else []
+    notes += [f"These are the best {top} of {count} {kind}s."] if count > top else []
+    notes += [focus.about_rest] if focus.about_rest and kind == focus.kinds[-1] else []
+    console.titled(replace(table, notes=[" ".join(notes)] if notes else []))
 
 
 def show_assessment(result: api.Assessment) -> None:
-    models, count = len(result.table.columns), result.risks["risk"].nunique()
-    if (overview := views.overview(result, 2 * TOP)) is not None:
-        console.titled(overview)
-    top = min(2 * TOP, max(LINES // count, 3 if models <= 6 else 0))
-    is_in_change = result.periods is not None and models == 1 and len(result.periods.risks) >= count
-    if (top >= min(models, 4) or models <= 6) and not is_in_change:
-        title = f"Risks of the {loss_label(result.table.loss)}. Lower is better."
-        cut = [f"These are the best {top} of {models} models. The files have all."]
-        _show_risks(views.by_risk(result, top), title, cut if models > top else [])
-    for table in views.by_group(result, TOP, 4):
-        console.titled(table)
-    if result.compares_methods:
-        tables = views.by_method(result, max(LINES // count, 2))
-        _show_risks(tables, "Methods, over their seeds", [views.ABOUT_METHODS])
-    console.paragraph(result.statement)
-    for kind, answers in views.answers(result).items():
-        console.say(f"\nThe best {kind} (lower is better)")
-        width = max(map(len, answers))
-        for risk, text in answers.items():
-            console.say(console.wrapped(text, f"  {risk:<{width}}  "))
-    for warning in views.warnings(result):
+    focus, change = Focus(result), result.periods
+    console.answers(focus.answers(TOP // 2))
+    for warning in focus.warnings():
         console.paragraph(warning)
-    if result.periods is not None:
-        console.titled(change_tables.change_table(result.periods, 3 * TOP))
-        for sentence in change_tables.answers(result.periods, TOP):
-            console.paragraph(sentence)
+    changes = change_tables.first_changes(change, focus.risks, focus.units, LINES) if change else []
+    for table in changes:
+        console.titled(table)
+    for kind in () if focus.is_in_change else focus.kinds:
+        _show_risks(focus, kind)
+    for table in [*views.accuracies(focus, TOP), *by_group(focus, TOP, 4)[:2]]:
+        console.titled(table)
+    console.paragraph(result.statement)
     console.say(f"\nResults: {result.path}")
 
 

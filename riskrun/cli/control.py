@@ -10,7 +10,7 @@ from riskrun.cli.output import output_folder
 from riskrun.config import targets
 from riskrun.config.objectives import make_risk, with_own_risks
 from riskrun.config.parts import as_spec, make_loss
-from riskrun.reports.control_page import control_table
+from riskrun.reports.control_page import answers, control_table
 
 SHOWN_GROUPS = 12
 
@@ -27,7 +27,6 @@ def run(arguments: Arguments) -> None:
         keys["loss"] = MISS if spec == {"kind": MISS} else make_loss(spec)
     with output_folder(keys.pop("output_dir", None), "control") as path:
         result = api.control(folder, output_dir=path, **keys)
-    console.titled(control_table(result.table, SHOWN_GROUPS))
-    console.paragraph(" ".join(result.notes))
+    console.answers(answers(result.statement, result.notes))
+    console.titled(control_table(result.table, SHOWN_GROUPS, result.is_rate))
     console.say(f"\nResults: {path}")
-    console.paragraph(result.statement)

@@ -37,6 +37,10 @@ class ControlResult:
     notes: list[str]
     predictor: Any = field(repr=False)
     path: Path | None = None
+    #: Whether the limit is on a share of the cases.
+    is_rate: bool = False
+    #: The files and folders that were read.
+    sources: list[str] = field(default_factory=list)
 
     def predict(self, input: Any, **keys: Any) -> pd.DataFrame:
         """See :meth:`riskrun.Predictor.predict`."""
@@ -143,5 +147,5 @@ def write_run(
         for name, frame in tables.items():
             if frame is not None:
                 folder.write_table(name, frame)
-        write_control_page(folder, chosen, curve)
+        write_control_page(folder, chosen, curve, result.sources)
         folder.end("done", last_epoch=0, best_epoch=None, guarantee=result.statement)

@@ -1,6 +1,8 @@
 """Which model or method is best in each risk, in a sentence or two."""
 
+import re
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,25 @@ import pandas as pd
 from riskrun.assessment.analysis.compare import shortlist
 from riskrun.assessment.analysis.methods import ONE_SEED
 from riskrun.reports.wording import Units
+
+
+def why_none(row: Mapping[str, Any]) -> str:
+    """Why a row of ``risks.csv`` or ``methods.csv`` has no interval, if it has none."""
+    if np.isfinite([row["lower"], row["upper"]]).any():
+        return ""
+    return re.sub("^(not earned|cannot tell|says nothing): ", "", row["note"])
+
+
+def in_figures(row: pd.Series, units: Units, sure: str) -> str:
+    """A lone model's or method's value in one risk, with its interval at the level ``sure``."""
+    risk = row["risk"]
+    _, figures = units.plain(risk, row[["value", "lower", "upper"]])
+    value, lower, upper = map(units.writer(risk, figures[:1]), figures)
+    value = f"Its root is {value}" if units.has_root(risk) else value
+    if reason := why_none(row):
+        return f"{value}. It has no interval: {reason}."
+    kind = "an approximate" if "seeds" in row or row["method"] == "bootstrap" else "a certified"
+    return f"{value}, with {kind} {sure} interval from {lower} to {upper}."
 
 
 def _examples_needed(needed: pd.Series) -> str:
@@ -30,16 +51,16 @@ def _seeds_needed(needed: pd.Series) -> str:
     return "More examples may settle it."
 
 
-def _why_open(pairs: pd.DataFrame, notes: set[str], rivals: int, tied: int, kind: str) -> str:
+def _why_open(pairs: pd.DataFrame, reasons: list[str], rivals: int, tied: int, kind: str) -> str:
     """What would help to choose between the leader and the others in ``pairs``."""
     if len(pairs) < rivals:
         return f"They were not {'all ' if rivals > 1 else ''}evaluated on the same examples."
     if tied > rivals:
         return "Their values are the same."
     if np.isinf(pairs["upper"]).all():
-        if ONE_SEED in notes:
+        if ONE_SEED in reasons:
             return f"There is no interval to go by, as {ONE_SEED}. Train three of each."
-        return "There is no interval to go by."
+        return f"There is no interval to go by{f': {reasons[0]}' if reasons else ''}."
     if kind == "method":
         return _seeds_needed(pairs["seeds_needed"])
     return _examples_needed(pairs["examples_needed"])
@@ -60,7 +81,7 @@ def _won(values: pd.DataFrame, kind: str, names: Mapping[str, str], units: Units
     has = "Its root is" if units.has_root(risk) else "It has"
     if len(ranked) == 2:
         return f"{leader} is better than {second}. {has} {own} against {following}."
-    others = f"all {len(ranked) - 1} others"
+    others = "both others" if len(ranked) == 3 else f"all {len(ranked) - 1} others"
     return f"{leader} is better than {others}. {has} {own}, and the next {following}."
 
 
@@ -72,7 +93,8 @@ def _left_open(
     pairs = pairs[(pairs[f"{kind}_a"] == leader) & pairs[f"{kind}_b"].isin(rivals)]
     least = values["value"][values[kind] == leader].item()
     tied = 1 + int((pairs["difference"].abs() <= 1e-10 * abs(least)).sum())
-    why = _why_open(pairs, set(values["note"]), len(rivals), tied, kind)
+    reasons = [*filter(None, map(why_none, values[values[kind].isin(left)].to_dict("records")))]
+    why = _why_open(pairs, reasons, len(rivals), tied, kind)
     is_ranked = len(pairs) == len(rivals)  # values on different examples have no order
     if len(left) == count:
         both = f"{names[leader]} from {names[rivals[0]]}"

@@ -1,15 +1,21 @@
 """The plots of an assessment."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from riskrun import bounds
+from riskrun.assessment.analysis.compare import shortlist
+from riskrun.assessment.analysis.confidence import reliability, with_confidence
 from riskrun.assessment.analysis.intervals import Intervals, level
 from riskrun.plots.comparisons import plot_intervals
 from riskrun.plots.distributions import Losses, plot_cdfs, plot_cvar_curves
+from riskrun.plots.reliability import plot_reliability
+from riskrun.reports.assessment_answers import Focus
 from riskrun.reports.figures import cvar_curves, plot_worst
+from riskrun.reports.pictures import Picture, picture_paths
 from riskrun.reports.text_tables import loss_label
 from riskrun.runs.sweep import unique_names
 
@@ -17,43 +23,105 @@ from riskrun.runs.sweep import unique_names
 ROWS, CURVES, BANDS = 30, 14, 5
 
 
-class Picture(NamedTuple):
-    title: str
-    note: str
-    path: Path
+def _best(count: int, limit: int, kind: str = "model") -> str:
+    return f" The best {limit} of {count} {kind}s are drawn." if count > limit else ""
 
 
-def _best(count: int, limit: int) -> str:
-    return f" The best {limit} of {count} models are drawn." if count > limit else ""
+def _rates(focus: Focus) -> list[int]:
+    return [r for r, risk in enumerate(focus.risks) if focus.units.is_rate(risk)]
 
 
-def _differences(path: Path, intervals: Intervals, order: np.ndarray, kind: str) -> list[Picture]:
+def _caption(focus: Focus, rows: pd.DataFrame) -> str:
+    """What the ``rows`` of ``risks.csv`` or ``methods.csv`` are, as a plot's own file must say."""
+    what = "" if focus.units.binary else f"Risks of the {loss_label(focus.units.loss)}. "
+    if np.isinf(rows["upper"]).all():
+        return what.strip()
+    is_certified = "seeds" not in rows and (rows["method"] != "bootstrap").all()
+    kind = "certified" if is_certified else "approximate"
+    return f"{what}Bars are {kind} {level(focus.result.delta)} intervals."
+
+
+def _plot_rows(
+    paths: list[Path], focus: Focus, rows: pd.DataFrame, labels: list[str], beaten: np.ndarray
+) -> None:
+    """``rows`` has each label's first risks in turn."""
+    figures = rows[["value", "lower", "upper"]].to_numpy(float).reshape(len(labels), -1, 3)
+    plain = [focus.units.plain(risk, figures[:, r]) for r, risk in enumerate(focus.risks)]
+    titles, figures = [title for title, _ in plain], np.stack([own for _, own in plain], 1)
+    look: dict[str, Any] = {"beaten": beaten.reshape(len(labels), -1), "rates": _rates(focus)}
+    values, ends = figures[..., 0], figures[..., 1:]
+    plot_intervals(paths, labels, titles, values, ends, _caption(focus, rows), **look)
+
+
+def _rows_of(values: pd.DataFrame, kind: str, names: list[str], focus: Focus) -> pd.DataFrame:
+    places = pd.MultiIndex.from_product([names, focus.risks])
+    return values.set_index([kind, "risk"]).reindex(places)
+
+
+def _ranking(folder: Path, focus: Focus, kind: str) -> Picture:
+    values, pairs, labels = focus.compared(kind)
+    first = values[values["risk"] == focus.risks[0]].sort_values("value", kind="stable")
+    names = list(first[kind][:ROWS])
+    rows, left = _rows_of(values, kind, names, focus), shortlist(values, pairs, kind)
+    beaten = ~rows.index.isin(list(zip(left[kind], left["risk"], strict=True)))
+    paths = picture_paths(folder, "risks" if kind == "model" else "methods")
+    _plot_rows(paths, focus, rows, [labels[name] for name in names], beaten)
+    note = _best(len(labels), ROWS, kind)
+    if beaten.any():
+        note = f"Grey: another {kind} is shown to be better, even if their bars overlap.{note}"
+    return Picture.of(f"Each {kind}" if len(labels) > 1 else "The first risks", note, paths[0])
+
+
+def _change(folder: Path, focus: Focus) -> list[Picture]:
+    change, names = focus.result.periods, focus.ranked[: ROWS // 2]
+    if change is None or change.before is None:
+        return []
+    periods = {"before": change.before, "after": change.after}
+    rows = [_rows_of(own, "model", [name], focus) for name in names for own in periods.values()]
+    labels = [f"{name}, {period}" for name in names for period in periods]
+    is_before = np.tile(np.repeat([True, False], len(focus.risks)), len(names))
+    _plot_rows(paths := picture_paths(folder, "change"), focus, pd.concat(rows), labels, is_before)
+    note = "A change is shown where a model's two bars do not overlap."
+    return [Picture.of("Before and after", note + _best(len(focus.ranked), len(names)), paths[0])]
+
+
+def _differences(folder: Path, focus: Focus, intervals: Intervals) -> list[Picture]:
     """Each model against the lowest of each risk, among those that share its examples."""
     cohorts, names = intervals.cohorts(), list(intervals.table.columns)
     if len(cohort := max(cohorts, key=len, default=[])) < 2:
         return []
-    shown, values, risk = (
-        [m for m in order if m in cohort][:ROWS],
-        intervals.values,
-        np.arange(len(intervals.risks)),
-    )
+    shown = [m for m in map(names.index, focus.ranked) if m in cohort][:ROWS]
+    risk = np.array([*map([each.name for each in intervals.risks].index, focus.risks)])
+    values, rows = intervals.values[:, risk], np.array(shown)[:, None]
     leaders = np.array(cohort)[values[cohort].argmin(0)]
-    rows = np.array(shown)[:, None]
     ends = np.stack(
         [-intervals.uppers[leaders, rows, risk], intervals.uppers[rows, leaders, risk]], -1
     )
     ends[rows == leaders] = 0
+    kind = "approximate" if intervals.method == "bootstrap" else "certified"
     plot_intervals(
-        path,
+        paths := picture_paths(folder, "differences"),
         [names[m] for m in shown],
-        [each.name for each in intervals.risks],
-        values[shown] - values[leaders, risk],
+        [*map(focus.units.name, focus.risks)],
+        values[shown] - values[cohort].min(0),
         ends,
-        f"Each model's risk minus the lowest, with {kind}.",
+        f"Each model's risk minus the lowest, with {kind} {level(intervals.delta)} intervals.",
         [names[m] for m in leaders],
+        ends[..., 0] > 0,
+        _rates(focus),
     )
     note = "A model whose interval lies to the right of 0 is shown to be worse than the lowest."
-    return [Picture("Differences", note + _best(len(cohort), ROWS), path)]
+    return [Picture.of("Differences", note + _best(len(cohort), ROWS), paths[0])]
+
+
+def _reliability(folder: Path, focus: Focus) -> list[Picture]:
+    columns = with_confidence(focus.result.table)
+    if not (names := [name for name in focus.ranked if name in columns]):
+        return []
+    curves = {name: reliability(columns[name]) for name in names[:CURVES]}
+    plot_reliability(paths := picture_paths(folder, "confidence"), curves)
+    note = "Below the grey line a model is over-confident, and above it under-confident."
+    return [Picture.of("Accuracy by confidence", note + _best(len(names), CURVES), paths[0])]
 
 
 def _distributions(
@@ -76,47 +144,36 @@ def _distributions(
         samples[name] = Losses(column.losses, column.examples.weights, floor)
     shaded = any(sample.floor is not None for sample in samples.values())
     caption = f"Shaded: {level(intervals.delta)} bands, for all models at once." if shaded else ""
-    plot_cdfs(folder / "loss_cdf.png", samples, loss, caption)
-    plot_cvar_curves(folder / "cvar_curve.png", *cvar_curves(columns), loss)
+    cdfs, curves = (picture_paths(folder, stem) for stem in ("loss_cdf", "cvar_curve"))
+    plot_cdfs(cdfs, samples, loss, caption)
+    plot_cvar_curves(curves, *cvar_curves(columns), loss)
     cut = _best(len(names), CURVES)
     return [
-        Picture(
-            "Loss distributions",
-            f"On the right is the tail, on a log scale.{cut}",
-            folder / "loss_cdf.png",
+        Picture.of(
+            "Loss distributions", f"On the right is the tail, on a log scale.{cut}", cdfs[0]
         ),
-        Picture(
-            "CVaR at every level",
-            f"The mean loss of the worst fraction α.{cut}",
-            folder / "cvar_curve.png",
+        Picture.of(
+            "CVaR at every level", f"The mean loss of the worst fraction α.{cut}", curves[0]
         ),
     ]
 
 
-def plot_assessment(folder: Path, intervals: Intervals, loss: str) -> list[Picture]:
-    """Draw the plots, with the models in the order of the first risk. Returns those for a page."""
-    columns, method = intervals.table.columns, intervals.method
-    order = intervals.values[:, 0].argsort(kind="stable")
-    names = [list(columns)[m] for m in order]
-    kind = "approximate bootstrap" if method == "bootstrap" else f"simultaneous {method}"
-    kind = f"{level(intervals.delta)} {kind} intervals"
-    caption = f"Risks of the {loss_label(loss)}" + (
-        f", with {kind}." if intervals.cohorts() else "."
-    )
-    plot_intervals(
-        folder / "risks.png",
-        names[:ROWS],
-        [risk.name for risk in intervals.risks],
-        intervals.values[order[:ROWS]],
-        intervals.ends[order[:ROWS]],
-        caption,
-    )
-    note = "Two models' intervals can overlap although their difference is shown."
-    pictures = _differences(folder / "differences.png", intervals, order, kind)
-    pictures.append(Picture("Each risk", note + _best(len(names), ROWS), folder / "risks.png"))
-    pictures += _distributions(folder, intervals, names, loss_label(loss))
+def _worst_images(folder: Path, focus: Focus, intervals: Intervals) -> list[Picture]:
+    columns, pictures = intervals.table.columns, []
     for stem, (name, column) in zip(unique_names(columns), columns.items(), strict=True):
         plot_worst(path := folder / f"worst_{stem}.png", name, column)
-        if name in names[:2] and path.exists():
-            pictures.append(Picture(f"The worst images of {name}", "", path))
+        if name in focus.ranked[:2] and path.exists():
+            pictures.append(Picture.of(f"The worst images of {name}", "", path))
     return pictures
+
+
+def plot_assessment(folder: Path, focus: Focus, intervals: Intervals) -> list[Picture]:
+    """Draw the plots. Returns those for a page, of which the first says most."""
+    rankings = [_ranking(folder, focus, kind) for kind in dict.fromkeys([*focus.kinds, "model"])]
+    rankings += _differences(folder, focus, intervals)
+    spread = _reliability(folder, focus)
+    if not focus.units.binary:
+        spread[:0] = _distributions(folder, intervals, focus.ranked, loss_label(focus.units.loss))
+    # A lone model's intervals are in the answer already.
+    ordered = [*spread, *rankings] if len(focus.ranked) == 1 else [*rankings, *spread]
+    return [*_change(folder, focus), *ordered, *_worst_images(folder, focus, intervals)]

@@ -1,56 +1,24 @@
-"""An assessment in words and tables, for the terminal and for its page."""
+"""An assessment's tables, for the terminal and for its page."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from riskrun.assessment.analysis.compare import BETTER, shortlist
+from riskrun.assessment.analysis.intervals import level
 from riskrun.assessment.analysis.tail import OWN_COLUMNS
 from riskrun.assessment.result import Assessment
-from riskrun.reports.answers import best_in_words
-from riskrun.reports.text_tables import WARNED, TextTable, number_format
-from riskrun.reports.warned import each_once
-from riskrun.reports.wording import Units
+from riskrun.reports.answers import why_none
+from riskrun.reports.assessment_answers import Focus
+from riskrun.reports.text_tables import TextTable, number_format
+from riskrun.reports.wording import Units, percent, root
 from riskrun.training.measures import WORST_GROUP
 
 ABOUT_METHODS = (
     "A method's risk is the mean over its seeds. Its interval is approximate, and allows for the "
     "seeds and for the examples; one seed gives none. Verdicts allow for all pairs of one risk."
 )
-
-
-def _name(result: Assessment, model: str) -> str:
-    """With a mark if its run warned of it."""
-    column = result.table.columns.get(model)
-    return f"{model} {WARNED}" if column is not None and column.warnings else model
-
-
-def warnings(result: Assessment, limit: int = 4) -> list[str]:
-    """What the runs warned of, those on a shortlist first."""
-    columns, listed = result.table.columns, set(result.shortlist["model"])
-    ranked = sorted(columns, key=lambda name: name not in listed)
-    return each_once({name: columns[name].warnings for name in ranked})[:limit]
-
-
-def answers(result: Assessment) -> dict[str, dict[str, str]]:
-    """For models and for methods, if there are several: each risk's answer in a sentence or two."""
-    found, columns = {}, result.table.columns
-    if len(columns) > 1:
-        names = {name: _name(result, name) for name in columns}
-        found["model"] = best_in_words(result.risks, result.comparisons, "model", names, Units())
-    if result.compares_methods and result.methods["method"].nunique() > 1:  # type: ignore[index]
-        names = _method_names(result)
-        found["method"] = best_in_words(
-            result.methods, result.method_comparisons, "method", names, Units()
-        )
-    return found
-
-
-def _method_names(result: Assessment) -> dict[str, str]:
-    columns = result.table.columns
-    return {
-        method: f"{method} {WARNED}" if any(columns[name].warnings for name in own) else method
-        for method, own in result.members.items()
-    }
 
 
 def _ranks(ranks: pd.Series) -> str:
@@ -68,143 +36,128 @@ def _standing(pairs: pd.DataFrame) -> str:
     return "; ".join(f"{text} {_ranks(ranks)}" for text, ranks in parts.items() if len(ranks))
 
 
-def _ranking(
-    values: pd.DataFrame,
-    pairs: pd.DataFrame,
-    kind: str,
-    names: dict[str, str],
-    cohorts: list[list[str]],
-    top: int,
-) -> list[TextTable]:
-    tables, listed = [], shortlist(values, pairs, kind)
-    by_risk = dict(list(pairs.groupby("risk", sort=False)))
+def _caveats(own: pd.DataFrame) -> list[str]:
+    """What is wrong with each row's interval. A reason is given once."""
+    found, told = [], set()
+    for row in own.to_dict("records"):
+        if reason := why_none(row):
+            found.append("no interval, likewise" if reason in told else f"no interval: {reason}")
+            told.add(reason)
+        else:
+            found.append(row["note"].replace("approximate", ""))
+    return found
+
+
+def _figures(own: pd.DataFrame, units: Units, with_root: bool) -> list[list[str]]:
+    """Each row's value and ends, in one risk."""
+    risk = own["risk"].iloc[0]
+    write, ends = units.writer(risk, own["value"]), own[["value", "lower", "upper"]].to_numpy()
+    cells = [["none" if np.isinf(x) else write(x) for x in row] for row in ends]
+    if with_root:
+        roots = root(own["value"]) if units.has_root(risk) else np.full(len(own), np.nan)
+        for row, text in zip(cells, map(number_format(roots), roots), strict=True):
+            row.append(text)
+    return cells
+
+
+def _cohorts(result: Assessment, kind: str) -> list[list[str]]:
+    """Those that share their examples."""
+    if kind == "model":
+        return result.table.cohorts()
+    cohorts: dict[frozenset[str], list[str]] = {}
+    for method, own in result.members.items():
+        shared = frozenset(result.table.columns[name].examples.identity for name in own)
+        cohorts.setdefault(shared, []).append(method)
+    return list(cohorts.values())
+
+
+def rankings(focus: Focus, kind: str, risks: list[str], top: int) -> list[TextTable]:
+    """A table for each of the ``risks``, with its ``top`` models or methods."""
+    (values, pairs, names), units, label = focus.compared(kind), focus.units, kind
+    if kind == "method":
+        names = {m: f"{text} ({len(focus.result.members[m])})" for m, text in names.items()}
+        label = "method (seeds)"
+    with_root = any(map(units.has_root, risks))
+    header = ["rank", label, "value", "lower", "upper", *(["root"] if with_root else []), ""]
+    listed, cohorts = shortlist(values, pairs, kind), _cohorts(focus.result, kind)
+    by_risk, tables = dict(list(pairs.groupby("risk", sort=False))), []
     for number, cohort in enumerate(cohorts, start=1):
-        for risk, own in values[values[kind].isin(cohort)].groupby("risk", sort=False):
-            write, best = number_format(own["value"]), set(listed[kind][listed["risk"] == risk])
-            own = own.assign(rank=own["value"].rank(method="min")).sort_values(
-                "value", kind="stable"
-            )
-            rivals = by_risk.get(risk, pairs)
+        for risk in risks:
+            own = values[values[kind].isin(cohort) & (values["risk"] == risk)]
+            own = own.assign(rank=own["value"].rank(method="min"))
+            own, rivals = own.sort_values("value", kind="stable")[:top], by_risk.get(risk, pairs)
             below = rivals.groupby(f"{kind}_a").indices
-            title = risk if len(cohorts) == 1 else f"{risk}, set {number}"
-            table = TextTable(title, ["rank", kind, "value", "lower", "upper", ""], [])
-            for r, row in enumerate(own.head(top).to_dict("records")):
-                flag = row.get("note", "").partition(":")[0].replace("cannot tell", "no interval")
-                standing = _standing(rivals.iloc[below.get(row[kind], [])])
-                remarks = "; ".join(filter(None, [standing, flag.replace("approximate", "")]))
-                numbers = [write(row[key]) for key in ("value", "lower", "upper")]
-                table.rows.append([f"#{row['rank']:.0f}", names[row[kind]], *numbers, remarks])
-                if row[kind] in best and not best >= set(cohort):
+            best = set(listed[kind][listed["risk"] == risk])
+            title = units.name(risk) + (f", set {number}" if len(cohorts) > 1 else "")
+            table = TextTable(title, header, [], left=(0, 1, len(header) - 1))
+            figures, caveats = _figures(own, units, with_root), _caveats(own)
+            for r, (name, rank) in enumerate(zip(own[kind], own["rank"], strict=True)):
+                standing = _standing(rivals.iloc[below.get(name, [])])
+                remarks = "; ".join(filter(None, [standing, caveats[r]]))
+                table.rows.append([f"#{rank:.0f}", names[name], *figures[r], remarks])
+                if name in best and not best >= set(cohort):
                     table.best |= {(r, 1), (r, 2)}
             tables.append(table)
     return tables
 
 
-def by_risk(result: Assessment, top: int) -> list[TextTable]:
-    """A table for each risk, with its ``top`` models."""
-    names = {name: _name(result, name) for name in result.table.columns}
-    return _ranking(result.risks, result.comparisons, "model", names, result.table.cohorts(), top)
-
-
-def by_method(result: Assessment, top: int) -> list[TextTable]:
-    assert result.methods is not None
-    cohorts: dict[frozenset[str], list[str]] = {}
-    for method, own in result.members.items():
-        shared = frozenset(result.table.columns[name].examples.identity for name in own)
-        cohorts.setdefault(shared, []).append(method)
-    names = {m: f"{text} ({len(result.members[m])})" for m, text in _method_names(result).items()}
-    tables = _ranking(
-        result.methods, result.method_comparisons, "method", names, [*cohorts.values()], top
-    )
-    for table in tables:
-        table.header[1] = "method (seeds)"
-    return tables
-
-
-def _by_first_risk(result: Assessment) -> list[str]:
-    first = result.risks[result.risks["risk"] == result.risks["risk"].iloc[0]]
-    return list(first.sort_values("value", kind="stable")["model"])
-
-
-def overview(result: Assessment, top: int) -> TextTable | None:
-    """The accuracies, if there are any and the loss does not already say them."""
-    columns = {n: c for n, c in result.table.columns.items() if c.accuracy is not None}
-    worst = {name: column.worst_group_accuracy() for name, column in columns.items()}
-    has_groups = any(share is not None for share in worst.values())
-    if not columns or (result.table.loss == "zero_one" and len(columns) > 4 and not has_groups):
-        return None
-    ranked = sorted(columns, key=lambda name: -float(columns[name].accuracy or 0))
+def as_one(tables: list[TextTable], title: str) -> TextTable:
+    """The tables of single risks as one. A lone model needs no rank and no name."""
+    if len(tables) == 1 and len(tables[0].rows) > 1:
+        header = [tables[0].title if text == "value" else text for text in tables[0].header]
+        return replace(tables[0], title=title, header=header)
+    skipped = 2 if len({row[1] for table in tables for row in table.rows}) == 1 else 0
+    header = ["risk", *tables[0].header[skipped:]]
     rows = [
-        [_name(result, n), f"{len(columns[n].losses):,}", f"{columns[n].accuracy:.2%}"]
-        for n in ranked[:top]
+        ["" if r else table.title, *row[skipped:]]
+        for table in tables
+        for r, row in enumerate(table.rows)
     ]
-    cut = f", the best {top} of {len(ranked)}" if ranked[top:] else ""
-    header = ["model", "examples", "accuracy"]
-    if has_groups:
-        header.append(WORST_GROUP)
-        for name, row in zip(ranked, rows, strict=False):
-            row.append("" if worst[name] is None else f"{worst[name]:.2%}")
-    return TextTable(f"Accuracy{cut}", header, rows)
+    return TextTable(title, header, rows, left=(*range(3 - skipped), len(header) - 1))
 
 
-_SHARES = {
-    "accuracy": "Accuracy",
-    "false_negative": "False negatives, among the truly positive,",
-    "false_positive": "False positives, among the truly negative,",
-}
-
-
-def by_group(result: Assessment, groups: int, models: int, ends: bool = False) -> list[TextTable]:
-    """The worst ``groups`` against the best ``models``: the first risk, then the rates."""
-    if (frame := result.tail.get("groups")) is None:
+def accuracies(focus: Focus, top: int) -> list[TextTable]:
+    """Those that the loss does not already say."""
+    table = focus.result.table
+    columns = {name: c for name, c in table.columns.items() if c.accuracy is not None}
+    shares = pd.DataFrame(
+        [(column.accuracy, column.worst_group_accuracy()) for column in columns.values()],
+        list(columns),
+        ["accuracy", WORST_GROUP],
+        float,
+    ).dropna(axis=1, how="all")
+    if table.loss == "zero_one" and "mean" in focus.risks:
+        shares = shares.drop(columns="accuracy", errors="ignore")
+    if shares.empty:
         return []
-    risks = [
-        key
-        for key in frame.columns[3:]
-        if key not in _SHARES and not key.endswith(("_lower", "_upper"))
-    ]
-    if not risks:
+    ranked = shares.sort_values(shares.columns[0], ascending=False, kind="stable")
+    rows = [[focus.names[name], *map(percent, own)] for name, own in ranked[:top].iterrows()]
+    cut = f", the best {top} of {len(ranked)}" if len(ranked) > top else ""
+    return [TextTable(f"Accuracy{cut}", ["model", *shares], rows)]
+
+
+def confidences(focus: Focus, top: int) -> list[TextTable]:
+    if (frame := focus.result.confidence) is None:
         return []
-    risk = "mean" if "mean" in risks else risks[0]
-    ranked = [name for name in _by_first_risk(result) if name in set(frame["model"])]
-    shown = ranked[:models]
-    order = frame.groupby("group")[risk].mean().sort_values(ascending=False, kind="stable").index
-    cells, sizes = frame.set_index(["group", "model"]), frame.groupby("group")["examples"].max()
-    pairs, write = result.group_comparisons, number_format(frame[risk], 3)
-    beaten = set()
-    if pairs is not None:
-        won = pairs[(pairs["risk"] == risk) & (pairs["verdict"] == BETTER)]
-        beaten = set(zip(won["group"], won["model_b"], strict=True))
-    cut = f", the worst {groups} of {len(order):,}" if len(order) > groups else ""
-    cut += f", for the best {models} of {len(ranked)} models" if ranked[models:] else ""
-    header = ["group", "examples", *(_name(result, name) for name in shown)]
-    own = TextTable(f"{risk} by group{cut}", header, [])
-    shares = {
-        key: TextTable(f"{title} by group{cut}", header, []) for key, title in _SHARES.items()
-    }
-    contested = {group for group, _ in beaten}
-    for r, group in enumerate(order[:groups]):
-        rows = cells.loc[group].reindex(shown)
-        texts = [write(value) for value in rows[risk]]
-        if f"{risk}_upper" in rows and (ends or len(shown) <= 2):
-            limits = zip(texts, rows[f"{risk}_lower"], rows[f"{risk}_upper"], strict=True)
-            texts = [f"{t} [{write(a)}, {write(b)}]" if np.isfinite(b) else t for t, a, b in limits]
-        own.rows.append([group, f"{sizes[group]:,}", *texts])
-        own.best |= {
-            (r, c)
-            for c, name in enumerate(shown, 2)
-            if group in contested and (group, name) not in beaten
-        }
-        for key in shares.keys() & set(rows):
-            texts = ["" if np.isnan(share) else f"{share:.1%}" for share in rows[key]]
-            shares[key].rows.append([group, f"{sizes[group]:,}", *texts])
-    return [table for table in (own, *shares.values()) if table.rows]
+    rows, by_model = [], frame.set_index("model")
+    for name in [name for name in focus.ranked if name in by_model.index][:top]:
+        *figures, lower, upper, verdict = by_model.loc[name]
+        ends = f"{percent(lower)} to {percent(upper)}" if np.isfinite(upper) else "none"
+        rows.append([focus.names[name], *map(percent, figures), ends, verdict])
+    note = (
+        "Confidence is the mean probability of the predicted class, and its excess is over the "
+        f"accuracy. The intervals are approximate, and together aim at {level(focus.result.delta)}."
+    )
+    if np.isinf(frame["upper"]).any():
+        note += " One needs independent, unweighted, held-out examples: 30 right and 30 wrong."
+    header = ["model", "confidence", "accuracy", "excess", "its interval", "verdict"]
+    return [TextTable("Over- and under-confidence", header, rows, notes=[note], left=(0, 5))]
 
 
-def worst_examples(result: Assessment, models: int, count: int) -> list[TextTable]:
+def worst_examples(focus: Focus, models: int, count: int) -> list[TextTable]:
     """The largest losses of the best ``models``."""
-    tables, worst = [], result.tail["worst"]
-    for name in _by_first_risk(result)[:models]:
+    tables, worst = [], focus.result.tail["worst"]
+    for name in focus.ranked[:models]:
         own = worst[worst["model"] == name].head(count).drop(columns=["model", "rank"])
         own = own[[name for name in own if name in OWN_COLUMNS]]
         own = own.dropna(axis=1, how="all").drop(columns=["class"], errors="ignore")

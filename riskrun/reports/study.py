@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-import pandas as pd
-
 from riskrun.bounds.support import MIN_CARRIERS
 from riskrun.errors import InputError, listing
-from riskrun.reports.answers import best_in_words
+from riskrun.reports.answers import best_in_words, in_figures
 from riskrun.reports.collect import Run, by_setting
 from riskrun.reports.text_tables import WARNED
 from riskrun.reports.warned import each_once
@@ -146,15 +144,6 @@ class Study:
                 found[label + share] = warned[0].warnings
         return each_once(found)
 
-    def _alone(self, row: pd.Series) -> str:
-        risk = row["risk"]
-        _, figures = self.units.plain(risk, row[["value", "lower", "upper"]])
-        value, lower, upper = map(self.units.writer(risk, figures[:1]), figures)
-        value = f"Its root is {value}" if self.units.has_root(risk) else value
-        if row["note"]:
-            return f"{value}. It has no interval: {row['note']}."
-        return f"{value}, with an approximate {1 - DELTA:.0%} interval from {lower} to {upper}."
-
     def answers(self) -> dict[str, str]:
         """The best setting in each of the first risks, or the figures of the only setting."""
         if (found := self.verdicts.compared) is None:
@@ -164,7 +153,10 @@ class Study:
         if values.empty:
             return {}
         if values["method"].nunique() == 1:
-            return {self.units.name(row["risk"]): self._alone(row) for _, row in values.iterrows()}
+            return {
+                self.units.name(row["risk"]): in_figures(row, self.units, f"{1 - DELTA:.0%}")
+                for _, row in values.iterrows()
+            }
         names = {label: as_method(self.marked(label)) for label in self.settings}
         best = best_in_words(values, found.comparisons, "method", names, self.units)
         return {f"Lowest {self.units.name(risk)}": text for risk, text in best.items()}

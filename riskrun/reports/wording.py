@@ -15,6 +15,11 @@ MEAN, TAIL = "mean", "cvar_0.05"
 ABOUT_ROOTS = "A root is in the target's own units. That of the mean is the RMSE."
 #: What the mean of a 0/1 loss is, if not an error rate.
 _RATES = {"false_negative": "false-negative rate", "false_positive": "false-positive rate"}
+#: The rates that a rule may limit, by their names in ``change.csv``.
+_OF_RULES = {
+    f"mean of {loss}": f"the rule's {rate}"
+    for loss, rate in (_RATES | {"zero_one": "error rate", "miss": "miss rate"}).items()
+}
 
 
 def as_risk(name: str) -> Risk | None:
@@ -60,6 +65,10 @@ def root_name(risk: str) -> str:
     return f"root of {risk}"
 
 
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def percent(share: float) -> str:
     """No share above 0 reads as 0."""
     if not np.isfinite(share):
@@ -75,11 +84,11 @@ class Units:
     binary: bool = False
 
     def is_rate(self, risk: str) -> bool:
-        return self.binary and risk in (MEAN, "group_max")
+        return risk in _OF_RULES or (self.binary and risk in (MEAN, "group_max"))
 
     def name(self, risk: str) -> str:
-        if not self.is_rate(risk):
-            return risk
+        if risk in _OF_RULES or not self.is_rate(risk):
+            return _OF_RULES.get(risk, risk)
         rate = _RATES.get(self.loss, "error rate")
         return rate if risk == MEAN else f"worst group's {rate}"
 

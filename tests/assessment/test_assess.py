@@ -39,7 +39,7 @@ def test_an_assessment_writes_its_files_and_says_what_it_promises(cli):
     assert {p.stem for p in Path("a/plots").iterdir()} == plots
     page = Path("a/report.html").read_text("utf-8")
     assert page.count('src="data:image/png') == page.count("src=") == 4
-    assert page.index("good is better than bad.") < page.index("at least 95%") < page.index("<img")
+    assert page.index("good is better than bad.") < page.index("<img") < page.index("at least 95%")
     assert "lower is better" in out and "good is better than bad." in out
     assert "better than #2" in out and "at least 95%" in out
 

@@ -24,14 +24,14 @@ def test_a_run_on_new_rows_with_its_own_target_and_groups(cli, trained):
     run, new = trained / "paid", shifted(2000, 1)
     new.rename(columns=str.upper).to_csv("new.csv", index=False, sep=";", decimal=",")
     out = cli("assess data=new.csv loss=zero_one risks=[mean] plots=false output_dir=a", run).out
-    assert (
-        "paid: the risk is higher in mean." in out and "higher" in Path("a/report.html").read_text()
-    )
+    page = Path("a/report.html").read_text()
     change = pd.read_csv("a/change.csv")
     assert list(change) == ["model", "risk", "before", "after", "lower", "upper", "verdict"]
     errors = [riskrun.predict(run, f)["prediction"] != f["paid"] for f in (held_out(run), new)]
     before, after = (wrong.mean() for wrong in errors)
     assert list(change.iloc[0][["before", "after"]]) == pytest.approx([before, after])
+    said = f"It is worse. The error rate went from {before:.2%} to {after:.2%}."
+    assert said in " ".join(out.split()) and page.index("new.csv") < page.index(said)
     assert 0 < change["lower"][0] < after - before < change["upper"][0]
     assert pd.read_csv("a/risks.csv")["value"][0] == pytest.approx(after)
     groups = pd.read_csv("a/groups.csv", index_col="group")
@@ -66,10 +66,11 @@ def test_a_rule_is_held_to_its_limit_in_each_group(cli, trained):
     cli("control rule=abstain limit=0.08 each=sex plots=false output_dir=c", trained / "paid")
     (new := shifted(3000, 1)).to_csv("new.csv", index=False)
     out = cli("assess c data=new.csv loss=zero_one risks=[mean] plots=false output_dir=a").out
-    assert "are wrong is broken. The risk in the group 'm' is now 0." in " ".join(out.split())
     table, found = pd.read_csv("a/control.csv", index_col="group"), riskrun.predict("c", new)
     wrong = (found["prediction"] != new["paid"])[~found["abstain"]]
     assert table["value"]["all"] == pytest.approx(wrong.mean())
+    said = f"are wrong is broken. The risk in the group 'm' is now {table['value']['m']:.2%}"
+    assert said in " ".join(out.split())
     assert table["verdict"]["m"] == "broken" != table["verdict"]["f"]
     first = pd.read_csv("a/change.csv").iloc[0]
     assert (first["risk"], first["verdict"]) == ("mean of zero_one", "higher")

@@ -75,4 +75,7 @@ def compare_periods(
     if reasons := list(dict.fromkeys(found.reasons.values())):
         none = f"A change gets no interval where {listing(reasons, 2)}."
         promise = none if not np.isfinite(upper).any() else f"{promise} {none}"
-    return Change(frame, f"{promise} Each later check spends its own delta.")
+    each, names = found.frame(), np.repeat(list(after.columns), len(chosen))
+    first, second = (own.assign(model=names) for own in (each[: len(rows)], each[len(rows) :]))
+    statement = f"{promise} Each later check spends its own delta."
+    return Change(frame, statement, before=first, after=second)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -71,11 +72,25 @@ class ClassifierChecks:
             order = self._order_of_probabilities(self.truth)
             stray = self._strays(order)
         found = [stray, order or self._worse_than_a_guess(), self._classes_without_probability()]
-        if answers.has_labels and answers.top is not None and of_probabilities:
-            self._refuse_misread_lone()
-            rules = self._rules_for_columns() if answers.complete else self._rules_for_confidence()
-            found.append(next(filter(None, rules), None))
+        if of_probabilities:
+            found.append(self._doubt_of_probabilities)
         return [doubt for doubt in found if doubt is not None]
+
+    @cached_property
+    def _doubt_of_probabilities(self) -> Doubt | None:
+        answers = self.answers
+        if not answers.has_labels or answers.top is None:
+            return None
+        self._refuse_misread_lone()
+        rules = self._rules_for_columns() if answers.complete else self._rules_for_confidence()
+        return next(filter(None, rules), None)
+
+    def probabilities_hold(self) -> bool:
+        """Unlike :meth:`doubts`, this refuses nothing, since the loss may not need them."""
+        try:
+            return self._doubt_of_probabilities is None
+        except InputError:
+            return False
 
     @property
     def _is_guess(self) -> bool:

@@ -266,6 +266,7 @@ class _Reading:
             self.whose[sheet.source] = answers.whose
             checks = ClassifierChecks(answers, truth, classes, stated)
             self.own[name] += checks.doubts(checks_probabilities)
+            answers.is_doubted = not checks.probabilities_hold()
         answered = found.classified.values()
         if not (stated or known or any(set(classes) <= set(own.chances) for own in answered)):
             self.shared.append(unlabelled(truth, [own.labels for own in answered]))

@@ -53,6 +53,8 @@ class Classified:
     whose: str = ""
     #: A lone probability as the table has it, if its name does not say whose it is.
     lone: np.ndarray | None = None
+    #: Whether the probabilities may be misread.
+    is_doubted: bool = False
 
     def matrix(self, classes: Sequence[str]) -> np.ndarray:
         """The probabilities ``[examples, classes]``. A class that the model lacks has 0."""

@@ -82,7 +82,8 @@ class Predictions:
             accuracy = float(np.average(predicted == truth, weights=examples.weights))
         column = Column(losses, examples, accuracy, predictions=predicted)
         column.unearned = self.unearned.get(name)
-        column.confidence = None if self.classes is None else self.classified[name].top
+        if self.classes is not None and not self.classified[name].is_doubted:
+            column.confidence = self.classified[name].top
         return column
 
     def _floored(self) -> list[str]:

@@ -1,15 +1,17 @@
 """Running a network whose outputs are in another order than the task's classes."""
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from riskrun.assessment.scoring.labels import as_number, as_positions, check_covered, respell
-from riskrun.data.split import Batch
-from riskrun.data.task import Task
+from riskrun.data.split import Batch, Split
+from riskrun.data.task import Classification, Task
 from riskrun.errors import InputError
 from riskrun.keys.common import Hardware
 from riskrun.training.losses import Loss
-from riskrun.training.runner import ModelRunner
+from riskrun.training.runner import Evaluation, ModelRunner
+from riskrun.training.world import World
 
 
 def _places(classes: list[str] | None, stated: list[str]) -> list[int]:
@@ -32,7 +34,24 @@ class ReorderedRunner(ModelRunner):
         self, model: nn.Module, task: Task, loss: Loss, hardware: Hardware, stated: list[str] | None
     ) -> None:
         self._places = None if stated is None else _places(task.classes, stated)
+        self._confidences: list[Tensor] = []
         super().__init__(model, task, loss, hardware)
+
+    def judge(self, predictions: Tensor, targets: Tensor) -> Evaluation:
+        if isinstance(self.task, Classification):
+            decided = self.task.decide(predictions)[:, None]
+            self._confidences.append(predictions.double().softmax(1).gather(1, decided))
+        return super().judge(predictions, targets)
+
+    def evaluate_with_confidence(
+        self, split: Split, world: World
+    ) -> tuple[Evaluation, np.ndarray | None]:
+        """For classes, the second has each predicted one's probability."""
+        self._confidences = [torch.zeros(0, 1, dtype=torch.float64, device=self.device)]
+        found = self.evaluate(split, world)
+        if not isinstance(self.task, Classification):
+            return found, None
+        return found, world.assemble(torch.cat(self._confidences), len(split))[:, 0].cpu().numpy()
 
     def predictions(self, inputs: Batch) -> Tensor:
         logits = super().predictions(inputs)

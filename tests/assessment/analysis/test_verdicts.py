@@ -10,7 +10,7 @@ from riskrun import bounds, risks
 from riskrun.assessment.analysis.methods import compare_methods
 from riskrun.assessment.loss_table import Column, Examples, LossTable
 from riskrun.bounds.gaps import influences
-from riskrun.reports.assessment_tables import answers
+from riskrun.reports.assessment_answers import Focus
 
 
 def verdicts(a, b, risk="mean", **keys):
@@ -23,7 +23,7 @@ def verdicts(a, b, risk="mean", **keys):
 
 
 def answer(losses, **keys):
-    return answers(riskrun.assess(losses, risks=["mean"], **keys))["model"]["mean"]
+    return Focus(riskrun.assess(losses, risks=["mean"], **keys)).by_risk("model", ["mean"])["mean"]
 
 
 def test_losses_that_never_vary_get_no_verdict(cli):

@@ -230,7 +230,7 @@ def test_pretrained_weights_that_number_the_folders_naturally(cli, refused):
     assert pd.read_csv("a/risks.csv")["upper"][0] == np.inf
     outcome = cli(command, "classes=[size2,size9,size10]", "output_dir=b")
     row = pd.read_csv("b/risks.csv").iloc[0]
-    assert row["value"] == 0 and f"{row['upper']:.4g}" in outcome.out and not outcome.err
+    assert row["value"] == 0 and f"{row['upper']:.2%}" in outcome.out and not outcome.err
     assert "lacks size10" in refused(command, "classes=[size2,size9]")
     assert "has 3 outputs" in refused(command, "classes=[size2,size9,size10,size11]")
 
