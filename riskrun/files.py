@@ -95,12 +95,14 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 def as_cell(value: Any) -> Any:
     """A CSV cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(value, float):
+        return "" if math.isnan(value) else value
     if isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, str):
         risky = value.startswith(_FORMULA_START) and not _NUMBER.fullmatch(value)
         return f"'{value}" if risky else value
-    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else value
+    return "" if value is None else value
 
 
 def from_cell(text: str) -> str:

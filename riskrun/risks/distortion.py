@@ -57,6 +57,10 @@ class DistortionRisk(Risk):
         """``g`` with its ends exact."""
         return torch.where(t <= 0, 0.0, torch.where(t >= 1, 1.0, self.g(t.clamp(0, 1))))
 
+    def levels_near(self, t: Tensor) -> Tensor:
+        """The same for sums of masses, which rounding may have moved off 0 or 1."""
+        return self.levels(torch.where(t > 1 - 1e-14, 1.0, t * (t > 1e-14)))
+
     @cached_property
     def is_concave(self) -> bool:
         """Whether a higher loss never has a lower weight. It is judged on a grid."""
@@ -163,7 +167,7 @@ class DistortionRisk(Risk):
             at = survival[torch.searchsorted(table.values, current)] - mass * (stored >= current)
             above = survival[torch.searchsorted(table.values, current, right=True)]
             ends = torch.stack([at + mass, above - mass * (stored > current)])
-            top, bottom = self.levels(torch.where(ends > 1 - 1e-14, 1.0, ends * (ends > 1e-14)))
+            top, bottom = self.levels_near(ends)
             return torch.where(mass > 0, (top - bottom) / (ends[0] - ends[1]), 0.0)
 
         return slope

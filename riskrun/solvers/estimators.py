@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,14 +17,18 @@ from riskrun.risks import (
     Sample,
     Smoothed,
     Sorted,
+    host,
 )
 from riskrun.risks.base import Influence
+from riskrun.risks.sample import uniform_survival
 
 #: What remains, after a step, of the earlier batches' part in a group's running mean.
 RETENTION = 0.9
 #: A step moves a group's weight, as a multiple of an equal one, by this much times √groups for each
 #: mean loss by which the group is worse than the others. More groups have further to go.
 ASCENT = 0.01
+#: The most examples for which a distortion's levels are tabulated, at 64 bytes each.
+TABULATED = 500_000
 
 
 class WithinBatch:
@@ -95,6 +100,41 @@ class Memory(WithinBatch):
         self._table = state["table"].to(self._mass.device)
         if len(self._table):
             self._rank_against(state["copy"].to(self._mass.device))
+
+
+class TabulatedMemory(Memory):
+    """The same numbers in a third of the time, for a distortion of unweighted losses on the CPU.
+
+    An example's slope then depends only on its ranks, so the levels at all ranks are made once.
+    """
+
+    def __init__(self, risk: DistortionRisk, split: Split, steps: int) -> None:
+        super().__init__(risk, split, steps)
+        survival, mass = uniform_survival(len(split), self._mass.device), 1 / len(split)
+        # The mass of the other examples from each rank on: first if the example's own entry in the
+        # table lies below, and then if it is among them.
+        others = torch.cat([survival, survival - mass])
+        self._tops, self._bottoms = (
+            torch.stack([risk.levels_near(ends), ends], 1).numpy()
+            for ends in (others + mass, others)
+        )
+
+    @staticmethod
+    def suits(risk: Risk, split: Split) -> bool:
+        is_plain = split.targets.is_cpu and split.weights is None and len(split) <= TABULATED
+        return is_plain and type(risk).influence is DistortionRisk.influence
+
+    def _rank_against(self, copy: Tensor) -> None:
+        self._copy, self._ordered = copy, host.sorted_values(copy.numpy())
+
+    def shares(self, losses: Tensor, index: Tensor) -> Tensor:
+        rows, ordered, n = index.numpy(), self._ordered, len(self._ordered)
+        current, stored = losses.numpy().astype(np.float64, copy=False), self._copy.numpy()[rows]
+        self._table.numpy()[rows] = current
+        at = ordered.searchsorted(current) + (n + 1) * (stored >= current)
+        above = ordered.searchsorted(current, "right") + (n + 1) * (stored > current)
+        rise, run = (self._tops.take(at, 0) - self._bottoms.take(above, 0)).T
+        return torch.from_numpy(rise / run * (1 / n) * (n / len(rows)))
 
 
 class RunningGroups(WithinBatch):
@@ -182,4 +222,6 @@ def choose_estimator(objective: Risk, split: Split, kind: str, steps: int) -> Wi
     if kind == "batch":
         return WithinBatch(objective, split)
     objective.influence(Sorted(torch.zeros(1, dtype=torch.float64)))  # refuses early
+    if isinstance(objective, DistortionRisk) and TabulatedMemory.suits(objective, split):
+        return TabulatedMemory(objective, split, steps)
     return Memory(objective, split, steps)

@@ -1,11 +1,13 @@
 """The gradient of a risk over one batch, in bounded memory and across workers."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from riskrun.data.split import Split
 from riskrun.solvers.estimators import WithinBatch
-from riskrun.training.runner import ModelRunner, even_slices
+from riskrun.training.runner import Evaluation, ModelRunner, even_slices
 from riskrun.training.world import World
 
 #: An extra forward pass pays when at most this share of the examples needs a backward pass…
@@ -86,6 +88,10 @@ class RiskGradient:
                 self._push(own, shares[chunk])
         self.world.add_up(self.gradients())
         return losses
+
+    def evaluate(self, split: Split, after_chunk: Callable[[int], None]) -> Evaluation:
+        """The current model on one of the run's splits."""
+        return self.runner.evaluate(split, self.world, after_chunk)
 
     def gradients(self) -> list[Tensor]:
         """Each parameter's gradient, which is zero if the batch did not reach it."""

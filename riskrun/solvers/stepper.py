@@ -1,7 +1,7 @@
 """Training steps: batches in a seeded order, the gradient, the update."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,8 +15,9 @@ from riskrun.progress import log
 from riskrun.risks import KL, ChiSquare, DistortionRisk, Risk, Smoothed, Sorted
 from riskrun.solvers.estimators import choose_estimator
 from riskrun.solvers.gradient import RiskGradient
+from riskrun.solvers.linear import LinearGradient
 from riskrun.solvers.update import Update, learning_rate, stationarity_bound
-from riskrun.training.runner import even_slices
+from riskrun.training.runner import Evaluation, even_slices
 from riskrun.training.solver import Problem, Solver
 
 
@@ -70,10 +71,13 @@ class Stepper(Solver):
         self.estimator = choose_estimator(objective, split, settings.estimator, self.per_epoch)
         if warning := small_batch_warning(objective, self.batch_size, n, settings):
             log.warning("%s", warning)
-        self.gradient = RiskGradient(runner, split, self.estimator, world, self.batch_size)
+        is_linear = LinearGradient.suits(runner, split, world, self.batch_size)
+        kind = LinearGradient if is_linear and not settings.compile else RiskGradient
+        self.gradient = kind(runner, split, self.estimator, world, self.batch_size)
         head = head_parameters(runner.model) if settings.head_lr else set()
         self.update = Update(self.gradient.parameters, settings, self.total, head)
-        self._sum = torch.zeros((), dtype=torch.float64, device=runner.device)
+        #: Of all training losses. On a GPU it becomes a tensor, which is read once an epoch.
+        self._sum: Tensor | float = 0.0
 
     def _check_batch_norm(self) -> None:
         share = len(self.split) // self.per_epoch // self.world.size
@@ -97,6 +101,9 @@ class Stepper(Solver):
     def advance(self, epoch: int) -> Iterator[None]:
         if self.step < epoch * self.per_epoch:
             yield from self.finish_epoch()
+
+    def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
+        return self.gradient.evaluate(self.problem.splits[name], after_chunk)
 
     def epochs_begun(self, state: dict[str, Any]) -> int:
         return math.ceil(state["step"] / self.per_epoch)
@@ -123,8 +130,9 @@ class Stepper(Solver):
         for batch in self._batches[done:]:
             self.estimator.prepare(self.step, self._all_losses)
             losses = self.gradient(order[batch], derive(self.settings.seed, "step", self.step))
-            self._sum += losses.sum(dtype=torch.float64)
-            if self._sum.is_cpu and not self.is_finite():
+            total = losses.sum(dtype=torch.float64)
+            self._sum += total.item() if total.is_cpu else total
+            if total.is_cpu and not self.is_finite():
                 return
             self.update(self.gradient.gradients(), self.step)
             self.step += 1

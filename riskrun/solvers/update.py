@@ -36,6 +36,17 @@ def stationarity_bound(settings: Settings, first_risk: float, steps: int, total:
     return 2 * first_risk / (rate * steps) + settings.beta * rate * settings.noise**2
 
 
+def _clip(gradients: list[Tensor], limit: float) -> None:
+    """Shorten the gradient to a norm of ``limit``. Only the CPU asks whether it is longer."""
+    if not gradients[0].is_cpu:
+        factor = (limit / _norm(gradients)).clamp(max=1)
+        torch._foreach_mul_(gradients, factor.to(gradients[0].dtype))
+        return
+    norm = math.hypot(*map(Tensor.item, torch._foreach_norm(gradients, 2, torch.float64)))
+    if not norm <= limit:
+        torch._foreach_mul_(gradients, limit / norm)
+
+
 def _norm(tensors: list[Tensor]) -> Tensor:
     return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors, 2, torch.float64)))
 
@@ -90,8 +101,7 @@ class Update:
         if settings.schedule == "theory":
             self.squared_norms += _norm(gradients).square()
         elif settings.max_step is not None:
-            shrinking = (settings.max_step / settings.lr / _norm(gradients)).clamp(max=1)
-            torch._foreach_mul_(gradients, shrinking.to(gradients[0].dtype))
+            _clip(gradients, settings.max_step / settings.lr)
         if self._noise is not None:
             self._noise.add_to(gradients, step)
         if self._optimizer is not None:

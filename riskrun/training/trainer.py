@@ -13,7 +13,7 @@ from riskrun.runs import RunFolder
 from riskrun.runs.records import Best, Checkpoint, History, Identity
 from riskrun.training.board import Board
 from riskrun.training.interrupts import Interrupts
-from riskrun.training.measures import ACCURACIES, WORST_GROUP, as_cost, measure
+from riskrun.training.measures import ACCURACIES, WORST_GROUP, Measurer, as_cost
 from riskrun.training.runner import Evaluation, weights_of
 from riskrun.training.solver import Solver
 from riskrun.training.stopping import Callback, Stopping
@@ -45,6 +45,10 @@ class Trainer:
             raise InputError("clip=true needs loss_bound, the value to clip at.")
         if settings.tensorboard:
             require_extra("tensorboard", "tensorboard", "tensorboard=true")
+        self._measurers = {
+            name: Measurer(split, self.runner.task, self.objective, evaluated)
+            for name, split in self.splits.items()
+        }
         self.latest: dict[str, Evaluation] = {}
         self._folder: RunFolder | None = None
         self._board: Board | None = None
@@ -141,8 +145,7 @@ class Trainer:
             raise Diverged(f"A {split} loss became NaN or infinite in epoch {epoch}. {advice}")
 
     def _measure(self, epoch: int, name: str, result: Evaluation) -> dict[str, Any]:
-        split, task = self.splits[name], self.runner.task
-        row, least, most = measure(result, split, task, self.objective, self.risks)
+        row, least, most = self._measurers[name](result)
         self._require_finite(-math.inf < least <= most < math.inf, name, epoch)
         checked = name == "test" and self.loss_bound is not None and not self.settings.clip
         if (
