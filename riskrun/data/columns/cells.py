@@ -49,10 +49,13 @@ def as_column(values: Any) -> np.ndarray:
         return np.asarray(values)
     if isinstance(dtype, np.dtype) and dtype.kind == "M":
         values = np.asarray(values).astype("datetime64[us]").tolist()
-    cells = list(values)
+    cells = values.tolist() if str(dtype) == "str" else list(values)
     kinds = set(map(type, cells))
     if all(issubclass(kind, Real) and not issubclass(kind, Integral) for kind in kinds):
         return np.array(cells, np.float32 if kinds == {np.float32} else np.float64)
+    if kinds == {str}:
+        cleaned = {cell: clean(cell) for cell in set(cells)}
+        return text_array([cleaned[cell] for cell in cells])
     if kinds == {int} and max(map(abs, cells)) < 2**63:
         return np.array(cells, np.int64)
     return text_array([as_cell(cell) for cell in cells])
