@@ -28,6 +28,8 @@ bench: .venv/.extras
 	$(if $(DATA),,@echo "Set DATA=DIR to run the benchmarks on real data too.")
 	for name in $(if $(DATA),tables exact objectives estimators control); do \
 		$(BIN)/python scripts/bench_$$name.py "$(DATA)" || exit; done
+	for part in coverage speed; do $(BIN)/python scripts/bench_explain.py $$part || exit; done
+	$(if $(DATA),$(BIN)/python scripts/bench_explain.py planted "$(DATA)/adult.csv")
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -3,6 +3,7 @@
 from riskrun.api.assessing import Assessment, assess, complexity
 from riskrun.api.calibrating import calibrate
 from riskrun.api.controlling import ControlResult, control
+from riskrun.api.explaining import Explanation, explain
 from riskrun.api.predicting import load, predict
 from riskrun.api.pretrained import assess_models
 from riskrun.api.reporting import report
@@ -13,6 +14,7 @@ from riskrun.prediction.predictor import Predictor
 __all__ = [
     "Assessment",
     "ControlResult",
+    "Explanation",
     "Predictor",
     "TrainResult",
     "assess",
@@ -21,6 +23,7 @@ __all__ = [
     "calibrate",
     "complexity",
     "control",
+    "explain",
     "load",
     "predict",
     "report",

@@ -90,9 +90,12 @@ class RunsAndFiles:
         #: The columns that keys name.
         self.named = [name for name in named if name != ORDER]
 
-    def join(self, table: LossTable, loss: AnyLoss) -> LossTable:
-        """The runs' losses beside the files', with the columns that keys name."""
-        self._refuse_misuse(table)
+    def join(self, table: LossTable, loss: AnyLoss, describes: bool = False) -> LossTable:
+        """The runs' losses beside the files', with the columns that keys name.
+
+        ``describes`` says that the caller has a use for any column of the truth.
+        """
+        self._refuse_misuse(table, describes)
         if not (self.tables or self.named or self.files.time or self.truth is not None):
             return table
         columns, added = dict(table.columns), None
@@ -104,7 +107,7 @@ class RunsAndFiles:
             table.known_groups = ()
         return table if added is None else _with_models(table, added)
 
-    def _refuse_misuse(self, table: LossTable) -> None:
+    def _refuse_misuse(self, table: LossTable, describes: bool) -> None:
         if self.tables and len(table.cohorts()) > 1:
             raise InputError(
                 "These runs were evaluated on different examples, and predictions= needs one set. "
@@ -115,7 +118,7 @@ class RunsAndFiles:
         if self.files.classes is not None:
             raise InputError("A run knows its classes, so classes= is only for predictions=.")
         is_used = self.named or self.files.time or self.truth is None or self.truth.match("group")
-        if not is_used:
+        if not (is_used or describes):
             raise InputError(
                 f"A run is assessed on its own {self.choice.split} split, to which truth= only "
                 f"adds the columns that group=, cluster=, time= or weight= name. {NEW_ROWS}"

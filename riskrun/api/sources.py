@@ -195,8 +195,12 @@ def gather(
     hardware: Hardware,
     arrays: dict[str, Any],
     keys: Mapping[str, Any],
+    prefers_errors: bool = False,
 ) -> LossTable:
-    """``arrays`` has the weights and the groups, and ``keys`` everything that names a column."""
+    """``arrays`` has the weights and the groups, and ``keys`` everything that names a column.
+
+    With ``prefers_errors``, the loss ``auto`` of predicted classes is ``zero_one``.
+    """
     names = {*LossFileKeys.keys(), *PredictionKeys.keys()}
     own = {name: value for name, value in keys.items() if name in names and value is not None}
     sources = {
@@ -229,7 +233,7 @@ def gather(
         check_keys(own, PredictionKeys.keys(), owner=kind)
         files, tables, truth = take_predictions(own)
         truth = files.truth_table() if truth is None else truth
-        table = files.read(loss, None, tables, truth)[0]  # type: ignore[assignment]
+        table = files.read(loss, None, tables, truth, prefers_errors=prefers_errors)[0]  # type: ignore[assignment]
         indexes.check_against_tables([*([] if truth is None else [truth]), *tables.values()])
     else:
         table = losses_table(source, kind, **own)

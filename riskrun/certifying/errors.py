@@ -1,6 +1,7 @@
 """Fitting the error model to held-out errors."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,8 +30,20 @@ _GROWTH = {
 }
 
 
+def _spread(count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, count - 1, MOST_ROWS).astype(int))
+
+
 def _size(values: np.ndarray) -> float:
     return float(typical(torch.from_numpy(values)))
+
+
+def _boosted(rows: np.ndarray, targets: np.ndarray, options: dict[str, Any], **kinds: Any) -> Any:
+    """None if no column can be split, as LightGBM refuses such a dataset."""
+    dataset = lightgbm().Dataset(rows, targets, params=options, **kinds).construct()
+    if not any(map(dataset.feature_num_bin, range(dataset.num_feature()))):
+        return None
+    return lightgbm().train(options, dataset, ROUNDS)
 
 
 def _grow(rows: np.ndarray, errors: np.ndarray, level: float, leaf_rows: int) -> Forest:
@@ -39,11 +52,21 @@ def _grow(rows: np.ndarray, errors: np.ndarray, level: float, leaf_rows: int) ->
     if len(rows) < 2 * leaf_rows:
         return forest
     options = _GROWTH | {"alpha": level, "min_data_in_leaf": leaf_rows}
-    dataset = lightgbm().Dataset(rows, (errors - start) / forest.factor, params=options).construct()
-    # LightGBM refuses a dataset in which no column can be split.
-    if any(map(dataset.feature_num_bin, range(dataset.num_feature()))):
-        forest.extend(trees_of(lightgbm().train(options, dataset, ROUNDS)))
+    if booster := _boosted(rows, (errors - start) / forest.factor, options):
+        forest.extend(trees_of(booster))
     return forest
+
+
+def foresee(known: np.ndarray, losses: np.ndarray, new: np.ndarray, codes: list[int]) -> np.ndarray:
+    """Scores that rank the ``new`` rows by their expected loss, where no error has a sign.
+
+    The columns ``codes`` number categories.
+    """
+    used = _spread(len(known))
+    known, losses = known[used], losses[used] / (losses.std() or 1)
+    options = _GROWTH | {"objective": "l2", "min_data_in_leaf": max(10, len(known) // 100)}
+    booster = _boosted(known, losses, options, categorical_feature=codes)
+    return booster.predict(new, num_threads=1) if booster else np.zeros(len(new))
 
 
 def fit_error_model(
@@ -53,7 +76,7 @@ def fit_error_model(
     centre = float(np.median(values))
     typical_error = _size(targets - values) or _size(values - centre) or 1.0
     model = ErrorModel([], centre, _size(values - centre) or 1.0, SHORTEST * typical_error)
-    used = np.unique(np.linspace(0, len(values) - 1, MOST_ROWS).astype(int))
+    used = _spread(len(values))
     rows, errors = model.rows(values, inputs)[used], (targets - values)[used]
     side = outside / 2
 

@@ -110,12 +110,16 @@ def saved_name(loss: Loss) -> str:
     return f"own {loss.name}" if loss.task == "any" else loss.name
 
 
+def is_monotone(risk: Risk) -> bool:
+    terms = getattr(risk, "terms", [(1.0, risk)])
+    return all(factor > 0 and term.monotone for factor, term in terms)
+
+
 def _monotone(given: str | Risk) -> Risk:
     (risk,) = risks.resolve(given if isinstance(given, Risk) else str(given))
     if risk.needs_groups:
         raise InputError(f"risk={risk} is about groups. To keep a limit in each, set each=COLUMN.")
-    terms = getattr(risk, "terms", [(1.0, risk)])
-    if not all(factor > 0 and term.monotone for factor, term in terms):
+    if not is_monotone(risk):
         raise InputError(
             f"risk={risk} may fall when a loss rises, so no rule can be certified under it. Use a "
             "monotone risk, such as mean, cvar_0.2 or value_at_risk_0.1."

@@ -18,7 +18,7 @@ _COUNTED = {
 }
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     """No share that is above 0, or below 1, reads as either."""
     places = next((k for k in range(6) if 0 < round(100 * share, k) < 100), 0)
     return f"{100 * share:.{max(places, int(0 < share < 0.1))}f}%"
@@ -58,7 +58,7 @@ def _price(chosen: Chosen) -> str:
     rule, held = chosen.rule, chosen.evidence.held
     price = chosen.table[rule.price_name].iloc[0]
     if isinstance(rule, Abstain):
-        return f"{_percent(price)} are answered"
+        return f"{percent(price)} are answered"
     if isinstance(rule, Interval):
         return f"its mean width is {_amount(price)}"
     if isinstance(rule, Set):
@@ -67,7 +67,7 @@ def _price(chosen: Chosen) -> str:
     others = ~chosen.promise.counted(held)
     is_wrong = is_flagged != (held.targets == rule.positive)
     fate = "flagged wrongly" if chosen.promise.loss_name == "false_negative" else "missed"
-    share = _percent(is_wrong[others].mean()) if others.any() else "none"
+    share = percent(is_wrong[others].mean()) if others.any() else "none"
     return f"{share} of the others are {fate}"
 
 
@@ -89,7 +89,7 @@ def _how(chosen: Chosen) -> str:
         least = "its own threshold" if own else f"{rule.threshold:.4g}"
         text = f"A class is in the set if its probability is at least {least}."
         empty = (rule.price(held.outputs, rule.threshold) == 0).mean()
-        return text + (f" {_percent(empty)} of the sets are empty." if empty else "")
+        return text + (f" {percent(empty)} of the sets are empty." if empty else "")
     if rule.threshold == rule.boldest and isinstance(rule, Abstain):
         return "Every case is answered."
     if isinstance(rule, AbstainOnValues):

@@ -103,13 +103,14 @@ class PredictionFiles(PredictionKeys):
         return found
 
     def read(
-        self, loss: AnyLoss = "auto", *sources: Any, **options: Any
+        self, loss: AnyLoss = "auto", *sources: Any, prefers_errors: bool = False, **options: Any
     ) -> tuple[LossTable | None, Examples]:
         """The losses of what :meth:`load` finds, if it finds any model, and the examples."""
         found = self.load(loss, *sources, **options)
         if not found.models:
             return None, found.examples
-        table = found.score(loss)
+        counts_errors = prefers_errors and is_auto(loss) and found.classes is not None
+        table = found.score("zero_one" if counts_errors else loss)
         if is_auto(loss):
             kind = "values" if found.classes is None else "classes"
             told = "These are taken for %s, so the loss is %s. loss= overrules this."

@@ -1,6 +1,6 @@
 """The commands and their ``--help``, which shows without importing anything heavy."""
 
-from riskrun.cli.usage import assessment, control, training
+from riskrun.cli.usage import assessment, control, explaining, training
 from riskrun.cli.usage.command import Command
 
 COMMANDS: dict[str, Command] = {
@@ -10,6 +10,7 @@ COMMANDS: dict[str, Command] = {
     "control": control.CONTROL,
     "predict": training.PREDICT,
     "assess": assessment.ASSESS,
+    "explain": explaining.EXPLAIN,
     "report": assessment.REPORT,
     "complexity": assessment.COMPLEXITY,
     "figures": training.FIGURES,

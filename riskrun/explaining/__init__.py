@@ -1,0 +1,1 @@
+"""Where a model fails: slices that are searched on some rows and certified on others."""
