@@ -77,7 +77,8 @@ def assess(
     chosen, path = risk_library.resolve(risks), unused_path(output_dir)
     given = on_host({"weights": weights, "groups": groups})
     models = losses.values() if isinstance(losses, Mapping) else [losses]
-    loss, (losses, data, keys) = with_decision_keys(loss, settings), on_host((losses, data, keys))
+    loss = with_decision_keys(loss, settings)
+    losses, data, keys = map(on_host, (losses, data, keys))
     read = files_among(losses, *map(keys.get, ("scores", "predictions", "truth")), data)
     if data is None or any(map(is_model, models)):
         with returned_home(*models):

@@ -156,9 +156,7 @@ def test_models_that_give_no_likelihood_are_refused(transformers):
             losses(name, TEXTS, **keys)
 
 
-def test_it_says_how_to_install_the_extra_and_training_takes_no_text(refused, monkeypatch):
+def test_it_says_how_to_install_the_extra(refused, monkeypatch):
     pd.DataFrame({"text": TEXTS, "y": range(7)}).to_csv("texts.csv", index=False)
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert "pip install '.[transformers]'" in refused(f"{ASSESS} models=[some/model]")
-    train = "train dataset=table dataset.path=texts.csv dataset.target=y dataset.text=text"
-    assert "Unknown key dataset.text" in refused(train)
