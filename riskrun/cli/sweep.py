@@ -27,6 +27,7 @@ def finish_sweep(sweep: SweepFolder, cache: DataCache | None = None) -> int:
         run_jobs(sweep, titles, cache)
         if not world.leads:
             return 0
+        sweep.drop_shared()
         result, failed = report(sweep.path), unfinished(sweep)
     show_report(result)
     for run in (run for run in result.runs if run.name in failed):

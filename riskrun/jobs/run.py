@@ -37,6 +37,7 @@ from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.runs import RunFolder, check_unused, open_run
 from riskrun.runs.records import Checkpoint, Identity
+from riskrun.runs.shared import SharedFolder
 from riskrun.solvers.choice import choose_solver
 from riskrun.training.features import on_features
 from riskrun.training.losses import Loss, LossFunction, resolve_loss
@@ -63,6 +64,7 @@ class Job:
     settings: Settings
     description: Mapping[str, Any] | None = None
     watchers: Sequence[Callback] = ()
+    shared: SharedFolder | None = None
 
     @classmethod
     def of(
@@ -112,6 +114,7 @@ class Job:
             risk_library.require_groups(evaluated, split.groups)
         with runner.session():
             problem = Problem(runner, splits, objective, settings, World.current())
+            problem.shared = self.shared
             solver = choose_solver(on_features(problem, trial))
         return Trainer(solver, evaluated)
 
@@ -204,10 +207,15 @@ class Job:
 
 
 def run_configured(
-    config: RunConfig, path: Path, resume: bool, cache: DataCache | None = None
+    config: RunConfig,
+    path: Path,
+    resume: bool,
+    cache: DataCache | None = None,
+    shared: SharedFolder | None = None,
 ) -> TrainResult:
     config.settings.torch_device(local_rank())
-    return Job.of(config, cache, RunFolder(path) if resume else None).run(path, resume)
+    job = Job.of(config, cache, RunFolder(path) if resume else None)
+    return replace(job, shared=shared).run(path, resume)
 
 
 def _claim(folder: RunFolder, resume: bool, stack: ExitStack) -> Checkpoint | None:

@@ -12,12 +12,14 @@ from riskrun.config.changes import check_unchanged, differing, fixed_settings, m
 from riskrun.config.run import DataCache, RunConfig
 from riskrun.config.unused import used_settings
 from riskrun.data import Data
+from riskrun.data.split import digest
 from riskrun.errors import Diverged, InputError, RunFailed
 from riskrun.jobs.run import Job, run_configured
 from riskrun.jobs.sameness import agrees, changed_data, check_against_folder, whole_digest
 from riskrun.jobs.trial import run_trial
 from riskrun.progress import log, silenced
 from riskrun.runs import RunFolder, SweepFolder
+from riskrun.runs.shared import SharedFolder
 from riskrun.runs.sweep import unique_names
 from riskrun.training.world import World, local_rank
 
@@ -145,10 +147,21 @@ def record_failure(run: RunFolder, config: Mapping[str, Any], message: str) -> N
             run.end("failed", message)
 
 
+def _shared(
+    sweep: SweepFolder, jobs: Mapping[str, Mapping[str, Any]], name: str, data: str
+) -> SharedFolder | None:
+    """The folder that a job shares with those that differ only in their objective, if any do."""
+    settings = {job: {**config, "objective": None} for job, config in jobs.items()}
+    if list(settings.values()).count(settings[name]) == 1:
+        return None
+    return sweep.shared(digest(json.dumps(settings[name], sort_keys=True), data))
+
+
 def run_sweep_job(sweep: SweepFolder, name: str, cache: DataCache | None = None) -> None:
     """Bring one job to its end, from wherever it stands. A failure is recorded, not raised."""
     world, run = World.current(), RunFolder(sweep.path / name)
-    config = world.lead(lambda: sweep.jobs()[name])
+    jobs = world.lead(sweep.jobs)
+    config = jobs[name]
     try:
         if not world.lead(lambda: is_finished(run, config)):
             configured, cache = RunConfig(config), {} if cache is None else cache
@@ -157,7 +170,8 @@ def run_sweep_job(sweep: SweepFolder, name: str, cache: DataCache | None = None)
             if trial := world.lead(lambda: sweep.record().get("trials", {}).get(name)):
                 run_trial(configured, run, trial["limits"], cache)
                 return
-            for warning in run_configured(configured, run.path, True, cache).warnings:
+            shared = _shared(sweep, jobs, name, found)
+            for warning in run_configured(configured, run.path, True, cache, shared).warnings:
                 log.warning("%s.", warning.split(". ")[0].rstrip("."))  # the report has the advice
     except Exception as error:
         explained = isinstance(error, InputError | RunFailed | OSError)

@@ -65,7 +65,7 @@ def last_epoch(record: dict[str, Any]) -> int:
     return record.get("last_epoch", record["epochs"])
 
 
-def _load_tensors(path: Path) -> Any:
+def load_tensors(path: Path) -> Any:
     with ZipFile(path) as archive:  # torch.load does not verify the checksums that it wrote
         if archive.testzip() is not None:
             raise ValueError("a checksum is wrong")
@@ -252,7 +252,7 @@ class RunFolder(Folder):
         self._save(_WEIGHTS[which], state)
 
     def weights(self, which: Which) -> dict[str, Any]:
-        return self._read(_WEIGHTS[which], _load_tensors)
+        return self._read(_WEIGHTS[which], load_tensors)
 
     def choose(self, which: Which | Literal["auto"]) -> Which:
         """``auto`` is the selected model if the run has one."""
@@ -281,7 +281,7 @@ class RunFolder(Folder):
             return None
 
         def load(path: Path) -> tuple[int, dict[str, Any]]:
-            state = _load_tensors(path)
+            state = load_tensors(path)
             return state["format_version"], state
 
         advice = " Nothing was changed. Restore it, or delete it to train again from epoch 0."

@@ -1,6 +1,7 @@
 """A sweep's folder, and finding the runs under any folder."""
 
 import os
+import shutil
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,6 +13,7 @@ from riskrun.errors import InputError
 from riskrun.runs.folder import FORMAT_VERSION, Folder, safe_name
 from riskrun.runs.migration import current_config
 from riskrun.runs.run import RunFolder
+from riskrun.runs.shared import SharedFolder
 
 
 class SweepFolder(Folder):
@@ -54,6 +56,13 @@ class SweepFolder(Folder):
     def trials(self) -> "SweepFolder":
         """The trials of its search, which are none of its own jobs."""
         return SweepFolder(self.path / "trials")
+
+    def shared(self, key: str) -> SharedFolder:
+        """For the work that the jobs with this ``key`` have in common."""
+        return SharedFolder(self.path / ".shared" / key)
+
+    def drop_shared(self) -> None:
+        shutil.rmtree(self.path / ".shared", ignore_errors=True)
 
     @property
     def launcher_dir(self) -> Path:

@@ -10,6 +10,7 @@ from torch import Tensor
 from riskrun.data.split import Split
 from riskrun.keys.training import Settings
 from riskrun.risks import Risk
+from riskrun.runs.shared import SharedFolder
 from riskrun.training.runner import Evaluation, ModelRunner
 from riskrun.training.world import World
 
@@ -28,6 +29,8 @@ class Problem:
     settings: Settings
     world: World
     whole: ModelRunner | None = None
+    #: For work in common with the jobs that differ from this one only in their objective.
+    shared: SharedFolder | None = None
 
 
 class Solver(ABC):

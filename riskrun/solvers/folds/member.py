@@ -103,6 +103,11 @@ class Member(ABC):
     #: Its share of a time limit, relative to the other members'.
     cost: float = 1.0
 
+    @property
+    def follows_objective(self) -> bool:
+        """Any other member is fitted under the mean, so that a sweep's jobs can share it."""
+        return False
+
     @abstractmethod
     def fit(self, folds: Folds, seed: int, allowance: Allowance) -> Fitting:
         """Fit in every fold, stopping early on the rows left out."""

@@ -101,6 +101,10 @@ class NetworkMember(Member):
     batch: int = 128
     tilt: float = 0.0
 
+    @property
+    def follows_objective(self) -> bool:
+        return bool(self.tilt)
+
     def _initial(self, folds: Folds, width: int, waves: int, rng: torch.Generator) -> list[Tensor]:
         count, start = folds.count, folds.criterion.start().float()
         shape = (count, 1, waves, self.waves)

@@ -115,6 +115,10 @@ class ProbeMember(Member):
     balanced: bool = False
     subsampled: bool = False
 
+    @property
+    def follows_objective(self) -> bool:
+        return self.balanced
+
     def _heads(self, folds: Folds, criterion: Criterion, seed: int) -> Iterator[_Heads]:
         for fold in range(folds.count):
             fitted = folds.parts(fold)[0]

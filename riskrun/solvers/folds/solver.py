@@ -1,11 +1,13 @@
 """``model=auto``: an epoch fits one more member in folds, and blends all that there are."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from riskrun.data.encoding.encoder import CodedInputs
 from riskrun.data.randomness import derive
@@ -13,7 +15,7 @@ from riskrun.errors import InputError
 from riskrun.models.blend import HOLD_ROWS, Blend, restore_member, scores_of
 from riskrun.models.text.documents import DocumentInputs
 from riskrun.progress import log
-from riskrun.risks import Risk
+from riskrun.risks import Mean, Risk
 from riskrun.solvers.criterion import Criterion, table_of
 from riskrun.solvers.folds.blending import CALIBRATED_FROM, calibrate_blend, fit_blend
 from riskrun.solvers.folds.cutting import cut_folds
@@ -77,35 +79,63 @@ class Blender(Solver):
         costs = [member.cost for member in self.roster.values()][done:]
         return min(left, max(left * costs[0] / sum(costs), 2 * LEAST_SECONDS))
 
+    @cached_property
+    def _under_mean(self) -> Folds:
+        return replace(self.folds, criterion=replace(self.folds.criterion, objective=Mean()))
+
+    def _keep(self, name: str, model: nn.Module, scores: dict[str, Tensor]) -> None:
+        self.fitted[name] = model
+        for split, own in scores.items():
+            self.scores[split][name] = own
+
+    def _fit(self, name: str, allowance: Allowance) -> Iterator[None]:
+        member = self.roster[name]
+        folds = self.folds if member.follows_objective else self._under_mean
+        with closing(member.fit(folds, derive(self.settings.seed, name), allowance)) as fitting:
+            try:
+                while True:
+                    self.step = int(100 * (len(self.fitted) + next(fitting)) / len(self.roster))
+                    yield
+            except StopIteration as end:
+                model, out_of_fold = end.value
+        held_out = {split: self._scores(model, split) for split in self._rows if split != "train"}
+        self._keep(name, model, {"train": out_of_fold} | held_out)
+
+    def _fit_or_take(self, name: str, allowance: Allowance) -> Generator[None, None, bool]:
+        """Whether the member came from another job. Under a time limit, each job has its own."""
+        shared, is_limited = self.problem.shared, self.model.keys.seconds is not None
+        is_own = self.roster[name].follows_objective or is_limited or self.folds.as_released
+        if shared is None or is_own:
+            yield from self._fit(name, allowance)
+            return False
+        with ExitStack() as stack:
+            while not shared.claim(name, stack):
+                yield
+            if (saved := shared.read(name)) is not None:
+                self._keep(name, restore_member(saved["member"]), saved["scores"])
+                return True
+            yield from self._fit(name, allowance)
+            scores = {split: own[name] for split, own in self.scores.items()}
+            shared.write(name, {"member": self.fitted[name].get_extra_state(), "scores": scores})
+        return False
+
     def advance(self, epoch: int) -> Iterator[None]:
         if len(self.fitted) == epoch:
             return
-        name, member = list(self.roster.items())[epoch - 1]
-        allowance = Allowance(self._allowance(epoch - 1))
-        fitting = member.fit(self.folds, derive(self.settings.seed, name), allowance)
-        with closing(fitting):
-            try:
-                while True:
-                    self.step = int(100 * (epoch - 1 + next(fitting)) / len(self.roster))
-                    yield
-            except StopIteration as end:
-                self.fitted[name], out_of_fold = end.value
-        for split in self._rows:
-            self.scores[split][name] = (
-                out_of_fold if split == "train" else self._scores(name, split)
-            )
+        name, allowance = list(self.roster)[epoch - 1], Allowance(self._allowance(epoch - 1))
+        is_taken = yield from self._fit_or_take(name, allowance)
         criterion = self.folds.criterion
         self._followed = fit_blend(self.model, self.fitted, self.scores["train"], self.folds)
         if not self.folds.has_many_classes:
             self._calibrate()
         log.info(
-            "Member %d of %d, %s: %s %.4g out of fold, in %.1f s.",
+            "Member %d of %d, %s: %s %.4g out of fold, %s.",
             epoch,
             len(self.roster),
             name,
             criterion.objective.name,
-            float(criterion.risk(out_of_fold)),
-            allowance.elapsed,
+            float(criterion.risk(self.scores["train"][name])),
+            "from another job" if is_taken else f"in {allowance.elapsed:.1f} s",
         )
         self.step = 100 * epoch // len(self.roster)
         if epoch < self.epochs and self._allowance(epoch) < LEAST_SECONDS:
@@ -114,10 +144,10 @@ class Blender(Solver):
             self._calibrate()
         yield
 
-    def _scores(self, member: str, split: str) -> Tensor:
+    def _scores(self, member: nn.Module, split: str) -> Tensor:
         inputs = self.problem.splits[split].inputs
         documents = inputs.documents if isinstance(inputs, DocumentInputs) else None
-        return scores_of(self.fitted[member], self._rows[split], documents)
+        return scores_of(member, self._rows[split], documents)
 
     def _calibrate(self) -> None:
         if not self.folds.is_regression and len(self.folds.rows) >= CALIBRATED_FROM:

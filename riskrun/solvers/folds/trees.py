@@ -33,6 +33,10 @@ class TreeMember(Member):
     rounds: int = 1000
     balanced: bool = False
 
+    @property
+    def follows_objective(self) -> bool:
+        return bool(self.growth.tilt)
+
     def dataset(self, folds: Folds, fold: int, seed: int) -> Any:
         """All rows, as the trees of this fold see them."""
         return folds.dataset
