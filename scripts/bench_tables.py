@@ -8,6 +8,8 @@ DIR holds the tables that docs/development.md lists. Rivals get the same rows.
 import logging
 import sys
 import tempfile
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,9 @@ from timing import measure_process, print_hardware
 
 import riskrun
 from riskrun import risks
+from riskrun.cli.main import main
 from riskrun.data import TableSource
+from riskrun.runs import SweepFolder
 from riskrun.sklearn import RiskClassifier
 
 LEAKS = ["instant", "casual", "registered"]
@@ -61,6 +65,19 @@ def blend(source: TableSource, objective: str, **keys: Any) -> Any:
     return riskrun.train("auto", source, objective=objective, risks=["mean"], **keys)
 
 
+def swept(source: TableSource, objectives: list[str]) -> dict[str, np.ndarray]:
+    """The test losses by kind of objective. A sweep's jobs share most of their members."""
+    names = "path", "target", "task", "test_fraction", "seed"
+    keys = {name: getattr(source, name) for name in names}
+    keys["drop"] = f"[{','.join(source.drop or [])}]"
+    words = [f"dataset.{key}={value}" for key, value in keys.items()]
+    words += ["model=auto", f"objective={','.join(objectives)}", "risks=[mean]", "plots=false"]
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(StringIO()):
+        assert main(["train", "-m", "dataset=table", *words, f"output_dir={scratch}/sweep"]) == 0
+        runs = SweepFolder(Path(scratch, "sweep")).runs()
+        return {run.config()["objective"]["kind"]: run.splits()["test"].losses for run in runs}
+
+
 def regression(folder: Path, tables: dict[str, Any] = TABLES, suffix: str = "csv") -> None:
     risk, ratios = risks.CVaR(0.1), {}
     print("Test cvar_0.1 of the squared error under cvar_0.1, over that of LightGBM and of the")
@@ -72,7 +89,8 @@ def regression(folder: Path, tables: dict[str, Any] = TABLES, suffix: str = "csv
             source = TableSource(path=folder / f"{name}.{suffix}", seed=seed, **keys)
             x, y, x_test, y_test = rows_of(source)
             theirs = (LGBMRegressor(verbose=-1).fit(x, y).predict(x_test) - y_test.to_numpy()) ** 2
-            ours, plain = (blend(source, o).losses["test"] for o in (risk.name, "mean"))
+            losses = swept(source, [risk.name, "mean"])
+            ours, plain = losses["cvar"], losses["mean"]
             tails = [float(risk(ours) / risk(other)) for other in (theirs, plain)]
             found.append([*tails, ours.mean() / theirs.mean()])
         ratios[name] = np.exp(np.log(found).mean(0))

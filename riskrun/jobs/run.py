@@ -30,6 +30,7 @@ from riskrun.jobs.sameness import (
 )
 from riskrun.keys.training import Settings
 from riskrun.models.fine_tuned import FineTuned
+from riskrun.models.heads import fine_tuning_rate
 from riskrun.models.pipeline import Pipeline
 from riskrun.models.text.features import TextFeatures
 from riskrun.prediction.loading import load_stages
@@ -107,6 +108,10 @@ class Job:
         check_callback(self.settings.callback)
         evaluated, selected = self._evaluated(objective)
         settings = replace(self.settings, select=selected.name) if selected else self.settings
+        if settings.lr == "auto":
+            settings = replace(settings, lr=fine_tuning_rate(self.model))
+            if not trial:
+                log.info("lr=auto is %g for this network. A number overrules it.", settings.lr)
         loss = resolve_loss(self.loss, task)
         runner = ModelRunner(self.model, task, loss, settings, settings.compile)
         splits = {name: split.to(runner.device) for name, split in self.data.splits.items()}

@@ -79,7 +79,7 @@ class Settings(Hardware):
     )
     epochs: Natural | Literal["auto"] = key(100, "a number, or auto: about 10,000 steps")
     batch_size: Count | Literal["full"] = key(256, "a number, or full")
-    lr: Positive = key(0.05, "the learning rate")
+    lr: Positive | Literal["auto"] = key(0.05, "the learning rate, or auto: one for fine-tuning")
     head_lr: Positive | None = key(None, "the last layer's own learning rate, as for a new head")
     warmup: Fraction = key(0.0, "the share of the steps over which the rate rises from 0")
     noise: NonNegative = key(1.0, "the scale of the gradient noise; 0 for none")
@@ -123,12 +123,20 @@ class Settings(Hardware):
         self.callback = _checked_callback(self.callback)
         if self.backbone == "":
             raise InputError("backbone is empty. Name a network, or leave the key out.")
+        if self.lr == "auto" and self.optimizer != "adamw":
+            raise InputError("lr=auto is for fine-tuning by optimizer=adamw. Set lr to a number.")
         if self.schedule == "theory" and self.beta is None:
             raise InputError("schedule=theory needs beta, the risk's smoothness, as in beta=10.")
         if self.schedule == "theory" and (self.warmup or self.head_lr):
             raise InputError("schedule=theory has one fixed rate. Leave out warmup and head_lr.")
         if self.schedule == "theory" and self.optimizer != "sgd":
             raise InputError("schedule=theory is Corollary 6.1, which needs optimizer=sgd.")
+
+    @property
+    def rate(self) -> float:
+        """``lr``, once a job has put a number in place of ``auto``."""
+        assert self.lr != "auto"
+        return self.lr
 
     def plain(self) -> dict[str, Any]:
         """A callback that is a Python object is not recorded."""

@@ -1,8 +1,14 @@
-"""Which of a network's parameters are its head's, as ``head_lr`` needs to know."""
+"""What fine-tuning needs to know of a network: which part is its head, and what rate it bears."""
 
 from torch import nn
 
 from riskrun.errors import InputError
+
+
+def fine_tuning_rate(model: nn.Module) -> float:
+    """For AdamW. Batch normalisation undoes much of a step, so it needs longer ones."""
+    has_batch_norm = any(isinstance(part, nn.BatchNorm2d) for part in model.modules())
+    return 1e-3 if has_batch_norm else 1e-4
 
 
 def head_parameters(model: nn.Module) -> set[nn.Parameter]:

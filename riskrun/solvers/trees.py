@@ -31,7 +31,7 @@ class Booster(Solver):
             self.settings = replace(self.settings, epochs=max(1, AUTO_ROUNDS // keys.rounds))
         self.epochs = self.total = int(self.settings.epochs)
         self.growth = Growth(
-            self.settings.lr, keys.leaves, keys.leaf_rows, tilt=keys.tilt, follows_loss=True
+            self.settings.rate, keys.leaves, keys.leaf_rows, tilt=keys.tilt, follows_loss=True
         )
         self._rows = {name: table_of(split, "trees") for name, split in problem.splits.items()}
         if not model.trees:
@@ -55,7 +55,7 @@ class Booster(Solver):
         return self.judge(name, self.scores[name])
 
     def rate(self) -> float | None:
-        return self.settings.lr if self.step else None
+        return self.settings.rate if self.step else None
 
     def remarks(self) -> list[str]:
         if self.settings.select is not None or self.settings.patience is not None:

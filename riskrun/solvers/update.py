@@ -18,11 +18,11 @@ def learning_rate(settings: Settings, step: int, total: int) -> float:
         return 1 / (settings.beta * math.sqrt(total))
     rising = math.ceil(settings.warmup * total)
     if step < rising:
-        return settings.lr * (step + 1) / rising
+        return settings.rate * (step + 1) / rising
     if settings.schedule == "cosine":
         step, total = step - rising, max(total - rising, 1)
-        return settings.lr * (1 + math.cos(math.pi * step / total)) / 2
-    return settings.lr
+        return settings.rate * (1 + math.cos(math.pi * step / total)) / 2
+    return settings.rate
 
 
 def stationarity_bound(settings: Settings, first_risk: float, steps: int, total: int) -> float:
@@ -63,9 +63,9 @@ def _groups(
     parameters: list[nn.Parameter], settings: Settings, head: Collection[nn.Parameter]
 ) -> list[_Group]:
     groups = []
-    for is_head, rate in ((False, settings.lr), (True, settings.head_lr or settings.lr)):
+    for is_head, rate in ((False, settings.rate), (True, settings.head_lr or settings.rate)):
         if places := [k for k, own in enumerate(parameters) if (own in head) == is_head]:
-            groups.append(_Group([parameters[k] for k in places], places, rate / settings.lr))
+            groups.append(_Group([parameters[k] for k in places], places, rate / settings.rate))
     return groups
 
 
@@ -101,7 +101,7 @@ class Update:
         if settings.schedule == "theory":
             self.squared_norms += _norm(gradients).square()
         elif settings.max_step is not None:
-            _clip(gradients, settings.max_step / settings.lr)
+            _clip(gradients, settings.max_step / settings.rate)
         if self._noise is not None:
             self._noise.add_to(gradients, step)
         if self._optimizer is not None:

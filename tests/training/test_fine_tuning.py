@@ -69,3 +69,17 @@ def test_a_hugging_face_model_for_images_is_fine_tuned_and_saved_whole(cli, phot
     shutil.rmtree("vit")
     cli("predict run output_dir=new", f"input={photos / 'red'}")
     assert (pd.read_csv("new/predictions.csv")["prediction"] == "red").mean() > 0.9
+
+
+@pytest.mark.parametrize("norm, rate", [(nn.BatchNorm2d, 1e-3), (nn.InstanceNorm2d, 1e-4)])
+def test_the_automatic_rate_follows_the_network(norm, rate):
+    """AdamW's first step moves each weight by its rate."""
+    model = nn.Sequential(nn.Conv2d(1, 2, 2), norm(2), nn.Flatten(), nn.Linear(18, 2))
+    before, examples = model[3].weight.detach().clone(), (torch.randn(8, 1, 4, 4), [0, 1] * 4)
+    steps = {"optimizer": "adamw", "lr": "auto", "epochs": 1, "noise": 0}
+    riskrun.train(model, examples, risks=["mean"], device="cpu", **steps)
+    assert (model[3].weight - before).abs().max().item() == pytest.approx(rate, rel=0.01)
+
+
+def test_the_automatic_rate_is_only_for_adamw(refused):
+    assert "lr=auto is for fine-tuning" in refused("train model=trees lr=auto")

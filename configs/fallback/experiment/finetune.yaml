@@ -4,7 +4,7 @@ defaults:
   - override /model: zoo
 
 optimizer: adamw
-lr: 0.0001
+lr: auto
 head_lr: 0.003
 warmup: 0.1
 schedule: cosine
