@@ -123,7 +123,8 @@ def show_assessment(result: api.Assessment) -> None:
         console.titled(table)
     for kind in () if focus.is_in_change else focus.kinds:
         _show_risks(focus, kind)
-    for table in [*views.accuracies(focus, TOP), *by_group(focus, TOP, 4)[:2]]:
+    groups = by_group(focus, TOP, 4)[: 1 if focus.units.binary else 2]  # a risk, and the accuracy
+    for table in [*views.accuracies(focus, TOP), *groups]:
         console.titled(table)
     console.paragraph(result.statement)
     console.say(f"\nResults: {result.path}")

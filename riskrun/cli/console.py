@@ -88,7 +88,11 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]], left: Sequence[i
 def titled(shown: TextTable) -> None:
     """A report's table, with its title and its notes."""
     say(f"\n{shown.title}")
-    table(shown.header, shown.rows, shown.left)
+    is_numbers = set(shown.left) == {0}  # such a table may go on below itself
+    room = max(shutil.get_terminal_size().columns, shown.WIDTH)
+    for columns in shown.parts(room) if is_numbers else [list(range(len(shown.header)))]:
+        header, *rows = ([row[c] for c in columns] for row in [shown.header, *shown.rows])
+        table(header, rows, shown.left)
     for note in shown.notes:
         paragraph(note)
 

@@ -113,7 +113,7 @@ class Focus:
             sure = level(self.result.delta)
             found = {row["risk"]: in_figures(row, self.units, sure) for _, row in values.iterrows()}
         else:
-            names = {n: as_method(text) for n, text in names.items()} if kind == "method" else names
+            names = {n: as_method(x) if n in self.result.members else x for n, x in names.items()}
             found = best_in_words(values, pairs, kind, names, self.units)
         return {risk: found[risk] for risk in risks}
 

@@ -17,6 +17,7 @@ from riskrun.reports.assessment_answers import Focus
 from riskrun.reports.figures import cvar_curves, plot_worst
 from riskrun.reports.pictures import Picture, picture_paths
 from riskrun.reports.text_tables import loss_label
+from riskrun.reports.wording import Units
 from riskrun.runs.sweep import unique_names
 
 #: The most models with a row in a plot, with a curve, and with a shaded band.
@@ -125,7 +126,7 @@ def _reliability(folder: Path, focus: Focus) -> list[Picture]:
 
 
 def _distributions(
-    folder: Path, intervals: Intervals, names: list[str], loss: str
+    folder: Path, intervals: Intervals, names: list[str], units: Units
 ) -> list[Picture]:
     columns = {name: intervals.table.columns[name] for name in names[:CURVES]}
     # A band on the CDF needs no bound on the loss, so the bootstrap's plot has one too.
@@ -141,12 +142,12 @@ def _distributions(
             floor = intervals.floors.get(name)  # the band that the tables' intervals come from
             if floor is None:
                 floor = bounds.cdf_floor(count, intervals.candidates, intervals.delta, band)
-        samples[name] = Losses(column.losses, column.examples.weights, floor)
+        samples[name] = Losses(units.sizes(column.losses)[1], column.examples.weights, floor)
     shaded = any(sample.floor is not None for sample in samples.values())
     caption = f"Shaded: {level(intervals.delta)} bands, for all models at once." if shaded else ""
     cdfs, curves = (picture_paths(folder, stem) for stem in ("loss_cdf", "cvar_curve"))
-    plot_cdfs(cdfs, samples, loss, caption)
-    plot_cvar_curves(curves, *cvar_curves(columns), loss)
+    plot_cdfs(cdfs, samples, units.sizes(np.zeros(0))[0], caption)
+    plot_cvar_curves(curves, *cvar_curves(columns), loss_label(units.loss))
     cut = _best(len(names), CURVES)
     return [
         Picture.of(
@@ -173,7 +174,7 @@ def plot_assessment(folder: Path, focus: Focus, intervals: Intervals) -> list[Pi
     rankings += _differences(folder, focus, intervals)
     spread = _reliability(folder, focus)
     if not focus.units.binary:
-        spread[:0] = _distributions(folder, intervals, focus.ranked, loss_label(focus.units.loss))
+        spread[:0] = _distributions(folder, intervals, focus.ranked, focus.units)
     # A lone model's intervals are in the answer already.
     ordered = [*spread, *rankings] if len(focus.ranked) == 1 else [*rankings, *spread]
     return [*_change(folder, focus), *ordered, *_worst_images(folder, focus, intervals)]

@@ -93,6 +93,8 @@ def rankings(focus: Focus, kind: str, risks: list[str], top: int) -> list[TextTa
             figures, caveats = _figures(own, units, with_root), _caveats(own)
             for r, (name, rank) in enumerate(zip(own[kind], own["rank"], strict=True)):
                 standing = _standing(rivals.iloc[below.get(name, [])])
+                if caveats[r].startswith("no interval") and not standing.startswith("better"):
+                    standing = ""
                 remarks = "; ".join(filter(None, [standing, caveats[r]]))
                 table.rows.append([f"#{rank:.0f}", names[name], *figures[r], remarks])
                 if name in best and not best >= set(cohort):

@@ -9,7 +9,7 @@ import pandas as pd
 from riskrun.reports.collect import Run, varied_keys
 from riskrun.reports.constants import constant_rows
 from riskrun.reports.study import Study, objectives_of
-from riskrun.reports.text_tables import ABOUT_WARNED, TextTable, number_format
+from riskrun.reports.text_tables import ABOUT_WARNED, EXPONENT, TextTable, number_format
 from riskrun.reports.winners import DELTA, Verdicts, one_seed_each
 from riskrun.reports.wording import MEAN, root, root_name
 from riskrun.training.measures import ACCURACIES, WORST_GROUP
@@ -55,7 +55,10 @@ def _cells(columns: Sequence[np.ndarray], percent: bool, as_roots: bool) -> list
 
     def cell(mean: float, values: np.ndarray) -> str:
         text = write(mean) + ("%" if percent else "")
-        return text if len(values) == 1 else f"{text} ± {write(shown(values).std(ddof=1))}"
+        if len(values) == 1:
+            return text
+        spread = shown(values).std(ddof=1)
+        return f"{text} ± {f'{spread:.1e}' if 'e' in text else write(spread)}"
 
     return ["" if np.isnan(m) else cell(m, own) for m, own in zip(means, columns, strict=True)]
 
@@ -90,6 +93,10 @@ def risk_table(
     table = TextTable(title, ["trained under" if is_by_objective else "setting", "runs"], rows)
     table.notes, table.name = _about_marks(study), f"risks_{split}"
     columns = [(key, False) for key in keys] + [(key, True) for key in keys if key in rooted]
+    if any(
+        frame[key].mean() >= EXPONENT for frame in frames.values() for key in rooted if key in frame
+    ):
+        columns.sort(key=lambda column: not column[1])  # the roots are the ones that can be read
     for c, (key, as_roots) in enumerate(columns, start=2):
         values = [frame.reindex(columns=[key])[key].to_numpy(float) for frame in frames.values()]
         values += [

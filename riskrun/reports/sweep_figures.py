@@ -97,8 +97,9 @@ def _distributions(folder: Path, study: Study) -> Picture:
     samples, paths = dict[str, Losses](), picture_paths(folder, "loss_distributions")
     for label, members in study.settings.items():
         if len(samples) < PLOTTED and (having := [r for r in members if study.held in r.losses]):
-            samples[study.marked(label)] = _pooled(having, study.held)
-    plot_cdfs(paths, samples, loss_label(study.units.loss))
+            losses, weights, _ = _pooled(having, study.held)
+            samples[study.marked(label)] = Losses(study.units.sizes(losses)[1], weights)
+    plot_cdfs(paths, samples, study.units.sizes(np.zeros(0))[0])
     note = f"On the {study.held} split{study.model_shown()}, pooled over seeds."
     return Picture.of("Loss distributions", note + _cut(len(study.settings)), paths[0])
 

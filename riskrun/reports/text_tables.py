@@ -11,6 +11,8 @@ from riskrun.reports import latex
 #: Marks a model whose run warned of it.
 WARNED = "†"
 ABOUT_WARNED = f"{WARNED} A run of this setting ended with a warning."
+#: From this size on, numbers have an exponent.
+EXPONENT = 1e7
 
 
 def loss_label(name: str) -> str:
@@ -22,7 +24,7 @@ def number_format(values: Iterable[float], digits: int = 4) -> Callable[[float],
     sizes = sorted(abs(value) for value in values if math.isfinite(value) and value)
     typical = sizes[(len(sizes) - 1) // 2] if sizes else 1
     places = digits - 1 - math.floor(math.log10(typical))
-    has_exponent = places > 8 or typical >= 1e7 or max(sizes, default=0) >= 1e12
+    has_exponent = places > 8 or typical >= EXPONENT or max(sizes, default=0) >= 1e12
 
     def write(value: float) -> str:
         if math.isnan(value):

@@ -1,5 +1,6 @@
 """The mean against the tail, with the settings that differ in one parameter of a risk joined."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -158,5 +159,7 @@ def in_words(study: Study, table: pd.DataFrame) -> dict[str, str]:
         parameter, (start, end) = ends["parameter"].iloc[0], map(shortest, ends["value"])
         tail, mean = _change(study, study.tail, ends, "tail"), _change(study, MEAN, ends, "mean")
         topic = "Trade-off" if curves["curve"].nunique() == 1 else f"Trade-off, {name}"
-        found[topic] = f"Going from {parameter}={start} to {end} takes {tail}, and {mean}."
+        is_same = all(math.isclose(*ends[side], rel_tol=1e-6) for side in ("mean", "tail"))
+        effect = "changes neither figure" if is_same else f"takes {tail}, and {mean}"
+        found[topic] = f"Going from {parameter}={start} to {end} {effect}."
     return found

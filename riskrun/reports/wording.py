@@ -108,6 +108,12 @@ class Units:
             return root_name(risk), root(values)
         return self.name(risk), np.asarray(values, float)
 
+    def sizes(self, losses: np.ndarray) -> tuple[str, np.ndarray]:
+        """An axis's label, and the ``losses`` on it: in the target's units if they can be."""
+        if self.loss == "squared":
+            return "size of the error (root of the squared loss)", root(losses)
+        return loss_label(self.loss), losses
+
     def meaning(self, risk: str) -> str:
         """A risk in plain words, where a few words say it. Otherwise nothing.
 
