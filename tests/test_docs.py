@@ -31,6 +31,10 @@ def test_the_examples_run(cli, monkeypatch, small_members, page):
         else:
             exec(code, {})
     sys.modules.pop("parts", None)
+    if page.name == "README.md":
+        tested = pd.read_csv("sweep/summary.csv").query("split == 'test'")
+        worst = tested.set_index("trained_under")["worst_group_accuracy"]
+        assert worst["mean"] == 0 and worst["group_max"] >= 0.76
     if page.name == "tutorial.md":
         assert pd.read_csv("forecast/predictions.csv")["prediction"].between(5, 120).sum() == 5
         shortlist = pd.read_csv("verdict/shortlist.csv").query("risk == 'cvar_0.1'")
@@ -64,6 +68,11 @@ def test_the_readmes_table_workflow_runs(cli, small_members):
     assert (
         new["price"].between(*pd.read_csv(forecast)[["lower", "upper"]].T.to_numpy()).mean() > 0.7
     )
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\(docs/(\w+\.md)\)", PAGES[0].read_text("utf-8"), re.M)
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
