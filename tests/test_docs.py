@@ -39,6 +39,7 @@ def test_the_examples_run(cli, monkeypatch, small_members, page):
         assert pd.read_csv("forecast/predictions.csv")["prediction"].between(5, 120).sum() == 5
         shortlist = pd.read_csv("verdict/shortlist.csv").query("risk == 'cvar_0.1'")
         assert list(shortlist["model"]) == ["run"]
+        assert pd.read_csv("why/slices.csv")["slice"].str.contains("rain").any()
         window = pd.read_csv("promised/predictions.csv")
         assert (window["upper"] - window["lower"]).between(2, 60).sum() == 5
 
