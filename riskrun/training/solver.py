@@ -54,6 +54,8 @@ class Solver(ABC):
     adjusts = False
     #: Whether an epoch is worth a checkpoint, however long that takes to write.
     saves_every_epoch = False
+    #: What the progress lines count.
+    epoch_name = "epoch"
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.runner, self.settings = problem, problem.runner, problem.settings

@@ -128,7 +128,8 @@ class Trainer:
         if "accuracy" in rows[-1]:
             figures += f"  {rows[-1]['split']} accuracy {rows[-1]['accuracy']:.1%}"
         ends = epoch in (0, self.solver.epochs) or bool(self.history.stopped)
-        text = f"epoch {epoch}/{self.solver.epochs}  {self.objective.name}: {figures}"
+        reached = f"{self.solver.epoch_name} {epoch}/{self.solver.epochs}"
+        text = f"{reached}  {self.objective.name}: {figures}"
         bar.status(text, force=ends)
         if ends or self.solver.saves_every_epoch or time.monotonic() >= self._next_checkpoint:
             self._checkpoint()

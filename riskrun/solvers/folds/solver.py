@@ -37,6 +37,7 @@ class Blender(Solver):
     unit = "%"
     if_unstable = "Check that the loss is finite for any prediction."
     saves_every_epoch = True
+    epoch_name = "members"
 
     def __init__(self, problem: Problem, model: Blend) -> None:
         super().__init__(problem)
