@@ -8,8 +8,8 @@ from torch.nn.functional import silu
 
 from riskrun.models.scaling import scaled
 
-#: The most numbers that a batch of hidden units holds in prediction.
-_BLOCK = 1 << 21
+#: The hidden units of a block of rows, which should fit the processor's cache, and its fewest rows.
+_BLOCK, _LEAST_ROWS = 1 << 17, 128
 
 
 def layer_outputs(features: Tensor, waves: Tensor, parameters: list[Tensor]) -> Tensor:
@@ -42,7 +42,7 @@ class FoldNetworks(nn.Module):
         folds, widest = len(parameters[0]), max(max(part.shape[1:]) for part in parameters)
         parts = [
             layer_outputs(block.expand(folds, -1, -1), self.state["waves"], parameters)
-            for block in features.split(max(1, _BLOCK // (folds * widest)))
+            for block in features.split(max(_LEAST_ROWS, _BLOCK // (folds * widest)))
         ]
         return torch.cat(parts, 1).mean(0)
 

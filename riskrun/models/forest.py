@@ -1,7 +1,7 @@
 """Boosted trees as a module. Its state is LightGBM's text format, so nothing is pickled."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 from typing import Any
@@ -11,11 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from riskrun.errors import InputError, first_line
+from riskrun.models.leaf_tables import LeafTables
 
 #: What the text says of each tree's training, which prediction does not need.
 _STATISTICS = re.compile(r"^(split_gain|leaf_weight|leaf_count|internal_\w+)=.*\n", re.M)
 #: Fewer rows than this are not worth a second thread.
 _SHARED_FROM = 256
+#: The fewest rows that are worth making tables of the leaves, and worth using those that are made.
+_TABULATED_FROM, _LOOKED_UP_FROM = 1000, 32
 
 
 def lightgbm() -> ModuleType:
@@ -44,9 +47,12 @@ class Forest(nn.Module):
         self.inputs, self.offset, self.factor = inputs, [0.0] * outputs, 1.0
         self.trees: list[str] = []
         self._booster: Any = None
+        self._tables: LeafTables | None = None
+        self._is_tabulated = False
 
     def extend(self, trees: Iterable[str]) -> "Forest":
-        self.trees, self._booster = [*self.trees, *trees], None
+        self.trees = [*self.trees, *trees]
+        self._booster, self._tables, self._is_tabulated = None, None, False
         return self
 
     def text(self) -> str:
@@ -61,21 +67,30 @@ class Forest(nn.Module):
         body = "".join(f"Tree={k}\n{tree}" for k, tree in enumerate(self.trees))
         return f"{header}{body}end of trees\n"
 
-    def _sums(self, rows: np.ndarray) -> np.ndarray:
+    def _walked(self, rows: np.ndarray) -> np.ndarray:
         # Each call has one thread: on macOS, LightGBM crashes if it starts any beside torch's.
         return self._booster.predict(rows, raw_score=True, num_threads=1).reshape(len(rows), -1)
+
+    def _summer(self, rows: int) -> Callable[[np.ndarray], np.ndarray]:
+        """The quicker of two ways to the same sums of the trees, for so many rows."""
+        if rows >= _TABULATED_FROM and not self._is_tabulated:
+            self._tables, self._is_tabulated = LeafTables.of(self.trees, len(self.offset)), True
+        if rows >= _LOOKED_UP_FROM and self._tables is not None:
+            return self._tables.sums
+        if self._booster is None:
+            self._booster = lightgbm().Booster(model_str=self.text())
+        return self._walked
 
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.detach().cpu().reshape(len(inputs), -1).float().numpy()
         sums = np.zeros((len(rows), len(self.offset)))
         if self.trees:
-            if self._booster is None:
-                self._booster = lightgbm().Booster(model_str=self.text())
+            summer = self._summer(len(rows))
             if (threads := min(torch.get_num_threads(), len(rows) // _SHARED_FROM)) > 1:
                 with ThreadPoolExecutor(threads) as pool:
-                    sums = np.concatenate(list(pool.map(self._sums, np.array_split(rows, threads))))
+                    sums = np.concatenate(list(pool.map(summer, np.array_split(rows, threads))))
             else:
-                sums = self._sums(rows)
+                sums = summer(rows)
         return torch.from_numpy(self.offset + self.factor * sums).to(inputs.device)
 
     def get_extra_state(self) -> dict[str, Any]:

@@ -8,12 +8,29 @@ from torch import Tensor, nn
 
 from riskrun.models.scaling import scaled
 
+#: The pairs of rows that prediction takes at a time, so that they stay in the processor's cache.
+_PAIRS = 1 << 16
+
 
 def similarity(first: Tensor, second: Tensor, rough: Tensor | float) -> Tensor:
     """A Matérn kernel between those of order 3/2 (``rough`` = 0) and 1/2 (``rough`` = 1)."""
     squares = first.square().sum(1)[:, None] + second.square().sum(1)
     distances = squares.addmm(first, second.T, alpha=-2).clamp(min=1e-12).sqrt()
     return (1 + (1 - rough) * distances) * (-distances).exp()
+
+
+def similarity_times(first: Tensor, second: Tensor, rough: float, vector: Tensor) -> Tensor:
+    """``similarity(first, second, rough) @ vector``, in a few passes over small blocks."""
+    own, other = (points.square().sum(1, keepdim=True) for points in (first, second))
+    # The product of these two is the squared distances.
+    rows = torch.cat([-2 * first, own, torch.ones_like(own)], 1)
+    columns = torch.cat([second, torch.ones_like(other), other], 1).T.contiguous()
+    sums = []
+    for block in rows.split(math.ceil(_PAIRS / len(second))):
+        negative = (block @ columns).clamp_(min=1e-12).sqrt_().neg_()
+        decay = negative.exp()
+        sums.append(decay.addcmul_(decay, negative, value=rough - 1) @ vector)
+    return torch.cat(sums)
 
 
 class KernelCells(nn.Module):
@@ -33,9 +50,7 @@ class KernelCells(nn.Module):
     def _predict(self, node: dict[str, Any], points: Tensor) -> Tensor:
         if "direction" not in node:
             known, rough = node["points"].double(), self.state["rough"]
-            blocks = points.split(math.ceil(2**20 / len(known)))
-            sums = [similarity(block, known, rough) @ node["coefficients"] for block in blocks]
-            return node["level"] + torch.cat(sums)
+            return node["level"] + similarity_times(points, known, rough, node["coefficients"])
         above, values = (
             points @ node["direction"] > node["threshold"],
             torch.empty_like(points[:, 0]),
