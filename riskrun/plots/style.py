@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import matplotlib
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -17,6 +18,7 @@ from matplotlib.figure import Figure
 
 from riskrun.files import atomic
 from riskrun.plots.margins import CAPTION_LINE, LEGEND_LINE, set_margins
+from riskrun.plots.png import png
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")
@@ -73,9 +75,13 @@ def legend_below(figure: Figure, source: Axes) -> None:
 
 
 def _save(figure: Figure, file: BinaryIO, format: str) -> None:
-    # Plots are mostly white, so trying harder saves a tenth of the size at half as much time again.
-    options: dict[str, Any] = {"pil_kwargs": {"compress_level": 1}} if format == "png" else {}
-    figure.savefig(file, format=format, **options)
+    if format != "png":
+        figure.savefig(file, format=format)
+        return
+    drawing = figure.canvas
+    assert isinstance(drawing, FigureCanvasAgg)
+    drawing.draw()
+    file.write(png(np.asarray(drawing.buffer_rgba()), figure.dpi))
 
 
 @contextmanager
