@@ -21,7 +21,8 @@ from riskrun.risks import Risk
 
 DEPENDENT = "the examples are not independent, which only method=bootstrap allows for"
 POOLED = (
-    "They are too narrow for a method whose models vary much, since the folds share training rows."
+    "The folds share training rows, so the intervals are too narrow for a method that overfits "
+    "heavily."
 )
 TOO_FEW = f"fewer than {MIN_CARRIERS} examples or too few clusters carry it, or no spread"
 
