@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -51,12 +52,14 @@ def parse_metrics(text: str, by_epoch: bool = True) -> "pd.DataFrame":
     """The rows of ``metrics.csv``, without a last line that a crash cut short."""
     import pandas as pd
 
-    frame = pd.read_csv(io.StringIO(text[: text.rfind("\n") + 1]), dtype=object)
+    from riskrun.data.reading.blocks import EXACTLY
+
     labels = {"epoch": int, "split": str} if by_epoch else {"split": str}
+    types = defaultdict(lambda: float, labels)
+    frame = pd.read_csv(io.StringIO(text[: text.rfind("\n") + 1]), dtype=types, **EXACTLY)
     if not {*labels, "objective"} <= set(frame):
         raise ValueError(f"it lacks the columns {', '.join(labels)} and objective")
-    # Python's own parser reads back exactly the float that was written.
-    frame = frame.astype(dict.fromkeys(frame, float) | labels)
+    frame = frame.astype({name: types[name] for name in frame})  # a file of no rows has no types
     return frame.rename(columns=files.from_cell)
 
 

@@ -175,7 +175,8 @@ class LinearGradient(RiskGradient):
     def evaluate(self, split: Split, after_chunk: Callable[[int], None]) -> Evaluation:
         if len(split) > self.runner.hardware.chunk_size:
             return super().evaluate(split, after_chunk)
-        self.runner.model.eval()
+        if self.runner.model.training:
+            self.runner.model.eval()
         if (own := self._of_splits.get(id(split))) is None:
             own = self._of_splits[id(split)] = self._new_pass(len(split))
             own.inputs[:] = _arrays(split)[0]

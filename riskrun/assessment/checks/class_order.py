@@ -11,7 +11,6 @@ from itertools import count
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 
 from riskrun.assessment.checks.doubts import Doubt
 from riskrun.assessment.loss_table import Column
@@ -80,6 +79,8 @@ class _Evidence:
 
     def search(self, rows: np.ndarray, start: np.ndarray) -> np.ndarray:
         """The order of the greatest lift on these rows. A tie goes to ``start``."""
+        from scipy.optimize import linear_sum_assignment  # every command would wait for it
+
         sums = self._sums(rows)
         lifts = sums - sums.sum(1, keepdims=True) * self.means
         lifts[start >= 0, start[start >= 0]] += 1e-9

@@ -19,7 +19,7 @@ from riskrun.data.reading.shape import has_padded_numbers, row_starts, without_b
 
 #: Earlier versions may round the last digit wrongly unless they are asked not to.
 _IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
-_EXACTLY = {} if _IS_EXACT else {"float_precision": "round_trip"}
+EXACTLY = {} if _IS_EXACT else {"float_precision": "round_trip"}
 _PLAIN = {
     mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?", re.ASCII)
     for mark in ".,"
@@ -177,7 +177,7 @@ class Block:
             skipinitialspace=True,
             skip_blank_lines=False,
             low_memory=False,
-            **_EXACTLY,
+            **EXACTLY,
         )
 
     def text(self, at: int) -> Coded:
