@@ -10,6 +10,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ import riskrun
 from riskrun import risks
 
 PLANTED = "sex == 'Female' and age > 45 and hours_per_week >= 40"
+#: sliceline's weight on a slice's errors against its size. The first is its default.
+ALPHAS = (0.6, 0.95, 0.99)
 #: Rows and their errors in, and the rows of the first slice out, if any is reported.
 Finder = Callable[[pd.DataFrame, np.ndarray], np.ndarray | None]
 
@@ -29,8 +32,8 @@ def by_riskrun(rows: pd.DataFrame, errors: np.ndarray) -> np.ndarray | None:
     return rows.eval(slices["query"][0]).to_numpy() if len(slices) else None
 
 
-def by_sliceline(rows: pd.DataFrame, errors: np.ndarray) -> np.ndarray | None:
-    """On quintiles, with riskrun's limits on a slice's size and conditions."""
+def by_sliceline(rows: pd.DataFrame, errors: np.ndarray, alpha: float) -> np.ndarray | None:
+    """On quintiles, with riskrun's limits on a slice. A higher ``alpha`` allows smaller ones."""
     from sliceline import Slicefinder
 
     binned = rows.copy()
@@ -38,7 +41,7 @@ def by_sliceline(rows: pd.DataFrame, errors: np.ndarray) -> np.ndarray | None:
         binned[name] = pd.qcut(rows[name], 5, duplicates="drop").astype(str)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        finder = Slicefinder(k=1, max_l=3, min_sup=len(rows) // 50, verbose=False)
+        finder = Slicefinder(alpha, k=1, max_l=3, min_sup=len(rows) // 50, verbose=False)
         finder.fit(binned.astype(object), errors.astype(float))
         if not len(finder.top_slices_):
             return None
@@ -61,7 +64,9 @@ def trials_of(finder: Finder, table: pd.DataFrame, rate: float, trials: int) -> 
 
 def planted(path: str, trials: str = "20", nulls: str = "200", rivals: str = "20") -> None:
     table = pd.read_csv(path).drop(columns="income")
-    plans = {"riskrun": (by_riskrun, trials, nulls), "sliceline": (by_sliceline, rivals, rivals)}
+    plans: dict[str, tuple[Finder, str, str]] = {"riskrun": (by_riskrun, trials, nulls)}
+    for alpha in ALPHAS:
+        plans[f"sliceline at alpha={alpha}"] = partial(by_sliceline, alpha=alpha), rivals, rivals
     for name, (finder, with_slice, without) in plans.items():
         if not int(with_slice):
             continue
@@ -77,7 +82,7 @@ def planted(path: str, trials: str = "20", nulls: str = "200", rivals: str = "20
 
 
 def population(size: int = 300_000) -> pd.DataFrame:
-    """Several overlapping slices are worse, under a 0/1, a bounded and a heavy-tailed loss."""
+    """Several overlapping slices are worse, under a 0/1, a bounded and two heavy-tailed losses."""
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(size, 3)).round(2), columns=["a", "b", "c"])
     rows["kind"] = rng.choice(list("pqrst"), size)
@@ -85,6 +90,7 @@ def population(size: int = 300_000) -> pd.DataFrame:
     rows["zero_one"] = rng.random(size) < 0.1 * harm
     rows["bounded"] = rng.beta(harm, 6)
     rows["squared"] = (harm * rng.standard_t(8, size)) ** 2
+    rows["lognormal"] = harm * rng.lognormal(0, 1.5, size)
     return rows
 
 
@@ -92,9 +98,9 @@ def coverage(trials: str = "100") -> None:
     """Samples are drawn from a known population, so every slice's true risk is known."""
     whole = population()
     cases = [("zero_one", "mean"), ("bounded", "mean"), ("bounded", "cvar_0.2")]
-    cases += [("squared", "mean"), ("squared", "cvar_0.2")]
+    cases += [("squared", "mean"), ("squared", "cvar_0.2"), ("lognormal", "mean")]
     for loss, name in cases:
-        risk, bound = risks.parse(name), None if loss == "squared" else 1
+        risk, bound = risks.parse(name), 1 if loss in ("zero_one", "bounded") else None
         losses, held, named, shown = whole[loss].to_numpy(float), 0, 0, 0
         for trial in range(int(trials)):
             rows = whole.sample(10_000, replace=True, random_state=trial, ignore_index=True)
@@ -105,11 +111,9 @@ def coverage(trials: str = "100") -> None:
                 inside = whole.eval(own.query).to_numpy()
                 holds.append(own.lower <= float(risk(losses[inside])) <= own.upper)
                 holds.append(float(risk(losses[~inside])) <= own.rest_upper)
-            held, named, shown = (
-                held + all(holds),
-                named + len(holds) // 2,
-                shown + len(result.slices),
-            )
+            held += all(holds)
+            named += len(holds) // 2
+            shown += len(result.slices)
         kind = "certified" if bound else "approximate"
         print(
             f"{name} of a {loss} loss, {kind}: all held in {held} of {trials} trials; "
