@@ -7,6 +7,7 @@ from riskrun.cli import console
 from riskrun.data.preprocessing import TablePreprocessor
 from riskrun.jobs.results import TrainResult
 from riskrun.models.blend import Blend
+from riskrun.models.pipeline import Pipeline
 from riskrun.progress import log
 from riskrun.reports.text_tables import TextTable, loss_label, number_format
 from riskrun.reports.wording import Units, leading, root, root_name
@@ -14,6 +15,11 @@ from riskrun.training.decisions import RATES
 from riskrun.training.measures import ACCURACIES
 
 SHOWN_GROUPS = 20
+
+
+def _is_blend(result: TrainResult) -> bool:
+    """Whether the run fitted a blend, on features or not. Its epochs are then its members."""
+    return isinstance(Pipeline.of(result.model).last, Blend)
 
 
 def _columns(result: TrainResult) -> dict[str, pd.Series]:
@@ -26,7 +32,7 @@ def _columns(result: TrainResult) -> dict[str, pd.Series]:
     if result.facts.get("out_of_fold"):
         columns = {"out of fold" if name == "train" else name: row for name, row in columns.items()}
     if shown != last:
-        end = "all members" if isinstance(result.model, Blend) else "last epoch"
+        end = "all members" if _is_blend(result) else "last epoch"
         columns[f"{held}, {end}"] = others.loc[last]
     if result.adjusted:
         columns[f"{held}, before"] = others.loc[0]
@@ -85,8 +91,8 @@ def _risk_table(result: TrainResult) -> TextTable:
 def _selected(result: TrainResult) -> str:
     if result.best_epoch is None:
         return ""
-    is_blend = isinstance(result.model, Blend)
-    which = f"{result.best_epoch} member(s)" if is_blend else f"epoch {result.best_epoch}"
+    count = result.best_epoch
+    which = f"{count} member(s)" if _is_blend(result) else f"epoch {count}"
     return f".\nThe selected model: {which}, saved as best.pt"
 
 
@@ -121,7 +127,7 @@ def show_run(result: TrainResult) -> None:
     for remark in result.remarks:
         console.paragraph(remark)
     is_table = isinstance(result.preprocessor, TablePreprocessor)
-    if is_table and not (result.adjusted or isinstance(result.model, Blend)):
+    if is_table and not (result.adjusted or _is_blend(result)):
         console.paragraph("On a table, model=auto usually has a lower risk on new data.")
     for warning in result.warnings:
         log.warning("%s", warning)

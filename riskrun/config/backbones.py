@@ -21,6 +21,7 @@ from riskrun.models.architecture import Architecture
 from riskrun.models.backbones.classifiers import TimmFolder, ZooOrigin, without_head
 from riskrun.models.backbones.frozen import Backbone, Origin
 from riskrun.models.backbones.hugging_face import HuggingFace
+from riskrun.models.fine_tuned import FineTuned
 from riskrun.models.pipeline import Pipeline
 from riskrun.models.zoo import Zoo, is_torchvision
 from riskrun.runs import RunFolder
@@ -37,6 +38,7 @@ class RunOrigin(Origin):
         super().__init__(str(run.path))
         run.require_done()
         self.run, self.config, self.fitted = run, run.config(), run.dataset().preprocessor
+        self.max_tokens: int | None = None
         if own := self.config.get("backbone"):
             raise InputError(f"{run.path} is only a head. Use its own: backbone={own}")
         if head_of(self.config["model"]).get("kind") == FROM_PYTHON:
@@ -62,7 +64,10 @@ class RunOrigin(Origin):
         return self.fitted.images
 
     def for_texts(self, task: Task) -> Origin:
-        return self if self.fitted.task.texts else super().for_texts(task)
+        if not self.fitted.task.texts:
+            return super().for_texts(task)
+        self.max_tokens = task.max_tokens
+        return self
 
     def network(self, probe: Tensor) -> nn.Module:
         targets.add_import_paths([*self.config.get("import_paths", []), str(Path.cwd())])
@@ -73,6 +78,8 @@ class RunOrigin(Origin):
             Pipeline(model).take_over(state, [stage.name for stage in stages_of(spec)])
         except RuntimeError as error:
             raise InputError(f"The weights in {self.name} do not fit: {last_line(error)}") from None
+        if self.max_tokens is not None and isinstance(model, FineTuned) and model.tokeniser:
+            model.tokeniser = model.tokeniser.cut_at(self.max_tokens, self.name)
         return without_head(model, probe, self.name)
 
 

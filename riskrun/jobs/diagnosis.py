@@ -107,7 +107,7 @@ def _advice(trainer: Trainer, preprocessor: Preprocessor, has_settled: bool) -> 
         return "The inputs may say too little about the target. Try other columns, or more rows."
     if is_pretrained(model) and trainer.settings.head_lr is None:
         return "Try experiment=finetune, whose settings suit a pretrained network."
-    if isinstance(preprocessor, TablePreprocessor):
+    if isinstance(preprocessor, TablePreprocessor) and not is_pretrained(model):
         return "Try model=auto. If that fails too, the inputs say too little about the target."
     if trainer.settings.optimizer == "exact":
         return "Try weight_decay if it overfits, and otherwise a model that is not linear."

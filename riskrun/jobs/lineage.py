@@ -1,5 +1,6 @@
 """What a run that starts from another inherits: the examples seen, and the models looked at."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from riskrun.assessment.candidates import candidates_on
 from riskrun.config.backbones import backbone_run
 from riskrun.config.folds import has_folds
+from riskrun.config.parts import reads_raw_text
 from riskrun.data.folds import STRATIFIED
 from riskrun.data.hashing import combine
 from riskrun.data.overlap import is_copied
@@ -49,13 +51,12 @@ def overlap(name: str, split: Split, seen: Fitted | None, how: str = _USED) -> s
     """Why ``split`` is not apart from the examples ``seen``, if it is not."""
     if seen is None:
         return "the model may have been fitted to these examples, as its run does not list its own"
-    held = Fitted.of(split)
-    if not (_same_rows(held, seen) or is_copied(seen.examples, held.examples, split)):
-        return None
-    return (
-        f"{np.isin(held.examples, seen.examples).sum():,} of {len(split):,} {name} examples were "
-        f"{how}"
-    )
+    whole = Fitted.of(split, with_texts=bool(seen.texts))
+    for held, used in [(whole, seen), *product(whole.texts, seen.texts)]:
+        if _same_rows(held, used) or is_copied(used.examples, held.examples, split):
+            count = np.isin(held.examples, used.examples).sum()
+            return f"{count:,} of {len(split):,} {name} examples were {how}"
+    return None
 
 
 def seen_by_backbone(data: Data, config: dict[str, Any]) -> str | None:
@@ -93,7 +94,8 @@ def remember(folder: RunFolder, data: Data, config: dict[str, Any]) -> None:
     """Save what the model is fitted or selected on, with all that its forerunners were."""
     if Fitted.read(folder) is not None:
         return
-    parts = [Fitted.of(split) for name, split in data.splits.items() if name != "test"]
+    with_texts = reads_raw_text(config["model"])
+    parts = [Fitted.of(split, with_texts) for name, split in data.splits.items() if name != "test"]
     if (earlier := forerunner(config)) is not None:
         if (inherited := Fitted.read(earlier)) is None:
             return  # a list that is not complete would clear examples that were trained on

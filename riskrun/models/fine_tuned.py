@@ -35,6 +35,10 @@ class FineTuned(nn.Module):
         kind = getattr(transformers, self.kind)
         self.network = kind.from_config(config, trust_remote_code=False, dtype=torch.float32)
 
+    def extra_repr(self) -> str:
+        """As a backbone, its features are cached under this too."""
+        return f"max_tokens={self.tokeniser.saved['limit']}" if self.tokeniser else ""
+
     def head_parameters(self) -> Iterator[nn.Parameter]:
         body = set(self.network.base_model.parameters())
         return (parameter for parameter in self.parameters() if parameter not in body)

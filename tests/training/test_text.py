@@ -170,6 +170,7 @@ def test_a_backbones_embeddings_are_cached_and_its_weights_are_checked(cli, shor
     assert "Those of 0 of the 240" in said and accuracy_on_new("run") > 0.7
     said = cli(f"{MOOD} backbone=bert model=auto model.members=[ngrams] output_dir=blend").out
     assert "Those of 240 of the 240" in said and accuracy_on_new("blend") > 0.9
+    assert "model=auto usually" not in said
 
     save_bert("bert", seed=1)
     with pytest.raises(InputError, match="The backbone has changed"):
@@ -194,6 +195,42 @@ def test_a_fine_tuned_run_needs_no_file_of_its_model(cli):
 
     cli(f"{MOOD} backbone=whole epochs=20 output_dir=refitted")
     assert accuracy_on_new("refitted") > 0.9
+
+
+def fine_tune_briefly(cli):
+    save_bert("bert")
+    frame = save_reviews("review", "delay", "mood", "stars", count=80)
+    cli(f"{MOOD} experiment=finetune model.name=bert epochs=1 output_dir=tuned")
+    return frame
+
+
+def test_a_backbones_texts_are_not_held_out_beside_other_columns_or_targets(cli):
+    frame = fine_tune_briefly(cli)
+    head = f"{STARS} backbone=tuned epochs=1 loss_bound=100"
+    assert "the run that is this one's backbone" in cli(f"{head} dataset.seed=1 output_dir=a").err
+    assert np.isinf(pd.read_csv("a/intervals.csv")["upper"]).all()
+    cli(f"{head} output_dir=same_split")
+    assert np.isfinite(pd.read_csv("same_split/intervals.csv")["upper"]).all()
+
+    frame.to_csv("old.csv", index=False)
+    reviews(80, seed=2).to_csv("reviews.csv", index=False)
+    cli(f"{head} output_dir=other_rows")
+    assert np.isfinite(pd.read_csv("other_rows/intervals.csv")["upper"]).all()
+    said = cli("assess other_rows data=old.csv plots=false output_dir=assessed").out
+    assert "64 of 80 new examples were used" in " ".join(said.split())
+
+
+def test_max_tokens_is_followed_or_refused_by_a_run_that_builds_on_another(cli):
+    fine_tune_briefly(cli)
+    whole, cut = (
+        load_backbone(str(Path("tuned").resolve()), Task([0], texts=1, max_tokens=most))
+        for most in (None, 4)
+    )
+    torch.testing.assert_close(cut(pack(["the parcel was rude"])), whole(pack(["the parcel"])))
+    assert cut.key != whole.key
+    assert "takes 4 to 24" in cli(f"{MOOD} backbone=tuned dataset.max_tokens=25", code=2).err
+    later = f"{MOOD} experiment=finetune model.name=bert init=tuned dataset.max_tokens=4"
+    assert "has dataset.max_tokens=null" in cli(later, code=2).err
 
 
 @pytest.mark.cuda

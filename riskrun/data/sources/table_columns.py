@@ -5,6 +5,7 @@ from typing import NamedTuple
 from riskrun.data.columns.table import Table
 from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.encoding.text import is_free_text
+from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.keys.data import TableKeys
 from riskrun.progress import log
@@ -142,7 +143,9 @@ def choose_columns(keys: TableKeys, table: Table, target: str, only_text: bool =
     return chosen
 
 
-def check_inherited(keys: TableKeys, table: Table, target: str, encoder: Encoder) -> None:
+def check_inherited(
+    keys: TableKeys, table: Table, target: str, encoder: Encoder, task: Task
+) -> None:
     """A trained model's inputs are fixed, so no key may ask for others."""
     inputs = {table.find(name, "the run to start from") for name in encoder.names}
     texts = {table.find(text.name, "the run to start from") for text in encoder.texts}
@@ -159,4 +162,9 @@ def check_inherited(keys: TableKeys, table: Table, target: str, encoder: Encoder
         raise InputError(
             f"The run to start from reads the text of {listing(sorted(texts)) or 'no column'}, and "
             "dataset.text differs. Leave it out, or train a new model, without init."
+        )
+    if keys.max_tokens not in (None, task.max_tokens):
+        raise InputError(
+            f"The run to start from has dataset.max_tokens={task.max_tokens or 'null'}. Leave that "
+            "key out, or train a new model, without init."
         )

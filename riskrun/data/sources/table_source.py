@@ -97,7 +97,7 @@ class TableSource(TableKeys, Source):
         if fitted is not None and fitted.encoder is not None:
             encoder, task = fitted.encoder, fitted.task
             saved["ids"] = fitted.saved.get("ids", [])
-            check_inherited(self, table, target, encoder)
+            check_inherited(self, table, target, encoder, task)
         else:
             chosen = choose_columns(self, table, target, isinstance(wanted, OnlyText))
             encoder, saved["ids"] = self._encoder(table, chosen, seen, wanted), chosen.ids

@@ -17,14 +17,18 @@ USUAL_LIMIT = 512
 _UNSTATED = 1_000_000
 
 
+def _check_limit(asked: int, least: int, most: int | None, name: str) -> None:
+    if not least <= asked <= (most or asked):
+        span = f"{least} to {most}" if most else f"at least {least}"
+        raise InputError(f"dataset.max_tokens={asked} does not suit {name}, which takes {span}.")
+
+
 def token_limit(loaded: Any, config: Any, name: str, asked: int | None, own: int | None) -> int:
     """``asked`` is ``dataset.max_tokens``, and ``own`` the length that the model was made for."""
     stated = loaded.model_max_length, getattr(config, "max_position_embeddings", None)
     most = min((limit for limit in stated if limit and 0 < limit < _UNSTATED), default=None)
-    least = loaded.num_special_tokens_to_add(pair=True) + 1
-    if asked is not None and not least <= asked <= (most or asked):
-        span = f"{least} to {most}" if most else f"at least {least}"
-        raise InputError(f"dataset.max_tokens={asked} does not suit {name}, which takes {span}.")
+    if asked is not None:
+        _check_limit(asked, loaded.num_special_tokens_to_add(pair=True) + 1, most, name)
     return asked or min(own or USUAL_LIMIT, most or _UNSTATED)
 
 
@@ -68,6 +72,12 @@ class Tokeniser:
             "inputs": list(loaded.model_input_names),
         }
         return cls(saved)
+
+    def cut_at(self, asked: int, name: str) -> "Tokeniser":
+        """The same with a limit that is no higher."""
+        least = self._own.num_special_tokens_to_add(is_pair=True) + 1
+        _check_limit(asked, least, self.saved["limit"], name)
+        return Tokeniser(self.saved | {"limit": asked, "asked": True})
 
     def _encoded(self, texts: np.ndarray) -> list[Any]:
         """Two columns are a pair. Any further ones are added to the second."""
