@@ -56,6 +56,8 @@ class Bench:
         archive = ["git", "-C", ROOT, "archive", f"--prefix={RELEASE}/", RELEASE]
         packed = subprocess.run(archive, check=True, stdout=subprocess.PIPE).stdout
         subprocess.run(["tar", "-x", "-C", scratch], input=packed, check=True)
+        # As in a wheel. Otherwise the release would import this clone's YAML files.
+        (scratch / RELEASE / "configs").rename(scratch / RELEASE / "riskrun" / "configs")
         for version, tree in self.trees.items():
             self.python(version, "-m", "compileall", "-q", tree / "riskrun")
 

@@ -43,14 +43,14 @@ def test_a_format_1_sweep_does_not_either(refused):
 
 
 def test_data_that_changes_while_a_sweep_runs_fails_the_later_jobs(cli, monkeypatch):
-    from riskrun.cli import sweep
+    from riskrun.cli import jobs
 
-    def run(folder, name, cache, original=sweep.run_in_environment):
+    def run(folder, name, cache, original=jobs.run_in_environment):
         original(folder, name)
         houses(seed=1).to_csv("t.csv", index=False)
 
     houses().to_csv("t.csv", index=False)
-    monkeypatch.setattr(sweep, "run_in_environment", run)
+    monkeypatch.setattr(jobs, "run_in_environment", run)
     assert "seed=1 failed. Cannot continue" in cli(f"{TABLE} -m seed=0,1 output_dir=s", code=1).err
 
 

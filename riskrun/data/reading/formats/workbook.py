@@ -48,11 +48,18 @@ def _check_area(path: Path, content: bytes, number: int) -> None:
             )
 
 
-def _rows(path: Path, sheet: Any) -> list[Row]:
+def _rows(path: Path, book: Any, name: str) -> list[Row]:
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # OpenDocument
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     check_size(path, rows=sheet.height - 1, columns=sheet.width)
     top, left = sheet.start or (0, 0)
     grid = [list(map(as_cell, cells)) for cells in sheet.to_python()]
-    for (first, column), (last, right) in sheet.merged_cell_ranges or ():
+    for (first, column), (last, right) in merged:
         # A value that is merged downwards holds for each of its rows.
         if column == right and first >= top and 0 <= column - left < sheet.width:
             for cells in grid[first - top + 1 : last - top + 1]:
@@ -82,7 +89,7 @@ def read_sheet(path: Path, content: bytes, dialect: Dialect) -> list[Row]:
 
     def load(name: str) -> list[Row]:
         _check_area(path, content, book.sheet_names.index(name) + 1)
-        return _rows(path, book.get_sheet_by_name(name))
+        return _rows(path, book, name)
 
     try:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
