@@ -25,7 +25,7 @@ CELLS = 1_000_000
 def _start(split: Split, share: float) -> np.ndarray:
     """``[column, example]`` for the table's first rows, as a join keeps its copies together."""
     count = max(int(share * len(split)), 1)
-    return values_of(split, np.argsort(split.ids, kind="stable")[:count])
+    return np.ascontiguousarray(values_of(split, np.argsort(split.ids, kind="stable")[:count]))
 
 
 def _is_steady(own: np.ndarray, same: np.ndarray, near: np.ndarray) -> np.ndarray:
@@ -37,12 +37,25 @@ def _is_steady(own: np.ndarray, same: np.ndarray, near: np.ndarray) -> np.ndarra
     return (apart >= FEWEST_ROWS) & ((own != same).sum(-1) <= (1 - STEADY) * apart)
 
 
+def _first_rows(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """As ``np.unique``'s ``return_index``, without its slow stable sort."""
+    return np.minimum.reduceat(values.argsort(), counts.cumsum() - counts)
+
+
+def _places(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """As ``among.searchsorted(values)``, which is far quicker for values in order."""
+    order, places = values.argsort(), np.empty(len(values), int)
+    places[order] = among.searchsorted(values[order])
+    return places
+
+
 def _joined_by(column: int, held: np.ndarray, train: np.ndarray) -> float:
     """The share of ``held`` that repeats training's target and two inputs, this one among them."""
-    distinct, first, counts = np.unique(train[column], return_index=True, return_counts=True)
+    distinct, counts = np.unique(train[column], return_counts=True)
     if len(distinct) < MANY_VALUES:
         return 0
-    at = np.searchsorted(distinct, held[column]).clip(max=len(distinct) - 1)
+    first = _first_rows(train[column], counts)
+    at = _places(held[column], distinct).clip(max=len(distinct) - 1)
     rows = (distinct[at] == held[column]) & (counts[at] <= train.shape[1] / MANY_VALUES)
     same, near = first[at[rows]], first[at[rows] - 1]
     if not _is_steady(held[-1, rows], train[-1, same], train[-1, near]):

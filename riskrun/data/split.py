@@ -95,7 +95,7 @@ class TensorInputs(Inputs):
         return self.values.index_select(0, index)
 
     def take(self, rows: np.ndarray) -> "TensorInputs":
-        return TensorInputs(self.values[rows])
+        return TensorInputs(self.fetch(torch.as_tensor(rows, device=self.values.device)))
 
     def to(self, device: torch.device) -> "TensorInputs":
         return TensorInputs(self.values.to(device))

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from riskrun.data.columns.table import Table
 from riskrun.data.encoding.categories import Categorical, Pooled, check_categories
 from riskrun.data.encoding.features import Calendar, Numeric, check_size_of
 from riskrun.data.encoding.text import Text
+from riskrun.data.in_place import LARGE
 from riskrun.data.limits import MAX_CATEGORIES, MAX_CELLS, MAX_INDICATORS
 from riskrun.data.split import TensorInputs
 from riskrun.data.text_inputs import TextInputs
@@ -182,12 +183,14 @@ class Encoder:
     def encode(self, table: Table) -> Tensor:
         """Float32 inputs of shape ``[rows, width]``. Columns are found by name."""
         self.check_size(table, len(table))
-        out, start = np.zeros((len(table), self.width), np.float32), 0
+        # Whole columns are written faster, but turning them into rows takes a second copy.
+        order: Literal["C", "F"] = "F" if len(table) * self.width < LARGE else "C"
+        out, start = np.zeros((len(table), self.width), np.float32, order), 0
         for feature in self.features:
             column = table.find(feature.name, "the training table")
             feature.write(table, column, out[:, start : start + feature.width])
             start += feature.width
-        return torch.from_numpy(out)
+        return torch.from_numpy(out).contiguous()
 
     def inputs(self, table: Table) -> TensorInputs | TextInputs:
         """The same as a split's inputs, which know those that number categories, and any texts."""

@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 10_000
 
 
 def check_size_of(table: Table, name: str, values: np.ndarray, limit: float = MAX_VALUE) -> None:
-    if (huge := np.abs(values) > limit).any():
+    if (huge := (values > limit) | (values < -limit)).any():
         row = int(huge.argmax())
         raise InputError(
             f"{table.where(row, name)}: {table.cells(name)[row][:30]} is too large to compute "
@@ -35,7 +35,8 @@ class Numeric:
 
     @classmethod
     def fit(cls, name: str, values: np.ndarray, keeps_missing: bool = False) -> "Numeric":
-        known = values[~np.isnan(values)]
+        gaps = np.isnan(values)
+        known = values[~gaps] if gaps.any() else values
         fill = float(np.median(known)) if len(known) else 0.0
         values = np.nan_to_num(values, nan=fill) if len(known) < len(values) else values
         std = float(values.std()) if np.ptp(values) else 0.0
@@ -44,8 +45,8 @@ class Numeric:
         return cls(name, fill, float(values.mean()), std)
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
-        if self.fill is not None:
-            values = np.where(np.isnan(values), self.fill, values)
+        if self.fill is not None and (gaps := np.isnan(values)).any():
+            values = np.where(gaps, self.fill, values)
         # A column that was constant in training stays 0, where it is not missing.
         return (values - self.mean) / self.std if self.std else values - values
 

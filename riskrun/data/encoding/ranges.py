@@ -21,9 +21,10 @@ def training_ranges(table: Table, encoder: Encoder, rows: np.ndarray, earlier: R
     for feature in encoder.features:
         if isinstance(feature, Numeric) and feature.std:
             own = table.numbers(table.find(feature.name, "the training table")).values[rows]
-            values = np.append(own[~np.isnan(own)], earlier.get(feature.name, []))
-            if len(values):
-                ranges[feature.name] = [float(values.min()), float(values.max())]
+            ends = [end.reduce(own, initial=np.nan) for end in (np.fmin, np.fmax)]
+            known = [*ends, *earlier.get(feature.name, [])]
+            if known := [float(value) for value in known if not np.isnan(value)]:
+                ranges[feature.name] = [min(known), max(known)]
     return ranges
 
 

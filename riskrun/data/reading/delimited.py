@@ -4,11 +4,14 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from riskrun.data.columns.numbers import is_gap, is_number
 from riskrun.data.dialect import Dialect, name_key
@@ -27,7 +30,17 @@ _HEAD, _TAIL = 2 * SAMPLE + 50, SAMPLE + 50
 BLOCK_BYTES, _BYTES_PER_COLUMN = 4 * 2**20, 20_000
 #: Less text than this is not worth a call of pandas.
 _LEAST_BLOCK = 20_000
+#: Each thread holds a block in several forms.
+_MOST_THREADS = 4
 _UNCLOSED = "a quotation mark is not closed, and swallows the rows below"
+
+
+class _Stretch(NamedTuple):
+    """Whole lines of the text, the number of the first, and the offset after the last."""
+
+    source: memoryview
+    line: int
+    end: int
 
 
 def _follows_value(rows: list[Row]) -> bool:
@@ -153,28 +166,45 @@ class _Scanner:
                 break
         return offset + 1
 
-    def _end_of_block(self, size: int, limit: int) -> int:
+    def _end_of_block(self, start: int, size: int, limit: int) -> int:
         """The end of a line that is not inside quotes, if they are in order."""
-        end = self.text.find(b"\n", min(self.offset + size, limit - 1)) + 1
-        quotes = count_of('"', memoryview(self.text)[self.offset : end])
+        end = self.text.find(b"\n", min(start + size, limit - 1)) + 1
+        quotes = count_of('"', memoryview(self.text)[start:end])
         for _ in range(1000):
             if not quotes % 2 or not (later := self.text.find(b"\n", end) + 1):
                 break
             quotes, end = quotes + self.text.count(b'"', end, later), later
         return end
 
+    def _next_stretches(self, count: int, size: int, limit: int) -> list[_Stretch]:
+        found: list[_Stretch] = []
+        start, line = self.offset, self.line
+        while start < limit and len(found) < count:
+            end = self._end_of_block(start, size, limit)
+            found.append(_Stretch(memoryview(self.text)[start:end], line, end))
+            start, line = end, line + count_of("\n", found[-1].source)
+        return found
+
     def _read_middle(self, plan: Plan, limit: int) -> None:
         """Up to the offset ``limit``."""
         size = max(BLOCK_BYTES, _BYTES_PER_COLUMN * plan.width)
         lines = count_of("\n", self.text) + 2
         room = {at: np.empty(lines) for at in plan.numeric}
-        while self.offset < limit:
-            end = self._end_of_block(size, limit)
-            if block := Block.read(memoryview(self.text)[self.offset : end], self.line, plan, room):
-                self.blocks.append(block)
-                self.offset, self.line = end, self.line + block.height
-            else:
-                self._read_rows_up_to(end)
+        threads = min(torch.get_num_threads(), _MOST_THREADS)
+        with ThreadPoolExecutor(threads) as pool:
+            while stretches := self._next_stretches(threads, size, limit):
+                blocks = list(
+                    pool.map(lambda x: Block.read(x.source, x.line, plan, room), stretches)
+                )
+                self._keep(stretches, blocks)
+
+    def _keep(self, stretches: list[_Stretch], blocks: list[Block | None]) -> None:
+        """An odd block's last row may reach into the next, so those after it are read again."""
+        for stretch, block in zip(stretches, blocks, strict=True):
+            if block is None:
+                return self._read_rows_up_to(stretch.end)
+            self.blocks.append(block)
+            self.offset, self.line = stretch.end, self.line + block.height
 
     def _read_rows_up_to(self, end: int) -> None:
         self.read_rows(lambda: self.offset >= end)

@@ -11,11 +11,13 @@ from riskrun.data.columns.coded import Coded
 from riskrun.data.columns.spellings import is_padded
 
 _NEWLINE, _QUOTE, _ZERO = b'\n"0'
+#: So many bytes stay in the processor's cache.
+_STEP = 2**18
 
 
 def count_of(character: str, source: bytes | memoryview) -> int:
-    text, step = np.frombuffer(source, np.uint8), 2**18  # which stays in the processor's cache
-    parts = (text[start : start + step] for start in range(0, len(text), step))
+    text = np.frombuffer(source, np.uint8)
+    parts = (text[start : start + _STEP] for start in range(0, len(text), _STEP))
     return sum(int(np.count_nonzero(part == ord(character))) for part in parts)
 
 
@@ -58,13 +60,25 @@ def row_starts(
     return np.arange(rows) + breaks.cumsum() - breaks
 
 
+def _leading_zeros(text: np.ndarray, mark: int) -> np.ndarray:
+    """Where a zero precedes a digit, and follows the ``mark`` or one of the lowest characters.
+
+    Those are line ends, spaces and quotes.
+    """
+    text, found = np.concatenate([np.uint8([_NEWLINE]), text]), [np.empty(0, int)]
+    for start in range(0, len(text) - 2, _STEP):
+        part = text[start : start + _STEP + 2]
+        before, own, after = part[:-2], part[1:-1], part[2:]
+        is_first = (before == mark) | (before <= _QUOTE)
+        found.append(start + np.flatnonzero(is_first & (own == _ZERO) & (after - _ZERO < 10)))
+    return np.concatenate(found)
+
+
 def has_padded_numbers(source: bytes, delimiter: str, columns: list[Coded]) -> bool:
     """Whether more cells may start as 007 does than the ``columns`` of text account for."""
     text, mark = np.frombuffer(source, np.uint8), ord(delimiter)
-    zeros = np.flatnonzero((text[:-1] == _ZERO) & (text[1:] - _ZERO < 10))
-    # Line ends, spaces and quotes are the lowest characters. The offset −1 finds a line end.
-    zeros = zeros[(text[zeros - 1] == mark) | (text[zeros - 1] <= _QUOTE)]
-    before, earlier = text[zeros - 1], text[zeros - 2]
+    zeros = _leading_zeros(text, mark)
+    before, earlier = text[zeros - 1], text[zeros - 2]  # the offset −1 finds a line end
     starts = (before == mark) | (before == _NEWLINE) | (earlier == mark) | (earlier <= _QUOTE)
     if not starts.any():
         return False

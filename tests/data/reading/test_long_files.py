@@ -1,14 +1,16 @@
 """Long delimited files, whose middle pandas parses: the same table as one read row by row."""
 
 import logging
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from riskrun.data import TableSource, in_place
-from riskrun.data.reading import blocks, delimited
+from riskrun.data.reading import delimited, shape
 from riskrun.data.reading.reader import read_table
 from riskrun.errors import InputError
 
@@ -30,19 +32,20 @@ LINES = FRAME.to_csv(index=False, lineterminator="\n").splitlines()
 def small_blocks(monkeypatch):
     for name, value in (("BLOCK_BYTES", 8000), ("_BYTES_PER_COLUMN", 0), ("_LEAST_BLOCK", 0)):
         monkeypatch.setattr(delimited, name, value)
+    monkeypatch.setattr(shape, "_STEP", 997)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
 
 
 @pytest.fixture
 def parsed(monkeypatch):
     """The numbers of rows in the blocks that pandas parsed."""
-    sizes, read = [], blocks.Block.read
+    sizes, keep = [], delimited._Scanner._keep
 
-    def counted(*arguments):
-        block = read(*arguments)
-        sizes.extend([] if block is None else [len(block.lines)])
-        return block
+    def counted(scanner, stretches, found):
+        sizes.extend(len(block.lines) for block in takewhile(bool, found))
+        keep(scanner, stretches, found)
 
-    monkeypatch.setattr(blocks.Block, "read", counted)
+    monkeypatch.setattr(delimited._Scanner, "_keep", counted)
     return sizes
 
 
