@@ -25,6 +25,20 @@ def silenced() -> Iterator[None]:
         log.disabled = disabled
 
 
+@contextmanager
+def only_warnings() -> Iterator[None]:
+    """For work like some that was just described."""
+
+    def is_warning(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING
+
+    log.addFilter(is_warning)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_warning)
+
+
 class Progress:
     """Counts up to ``total``. Silent unless the ``riskrun`` logger shows INFO messages."""
 

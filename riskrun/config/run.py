@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +27,7 @@ from riskrun.errors import InputError
 from riskrun.keys.search import SearchKeys
 from riskrun.keys.training import Settings, Shortcuts
 from riskrun.options import check_keys
+from riskrun.progress import only_warnings
 from riskrun.runs import RunFolder, open_run
 
 SHORTCUTS = Shortcuts.keys()
@@ -33,6 +35,19 @@ TOP_LEVEL = [*PARTS, *SHORTCUTS, "risks", *Settings.keys(), "output_dir", "impor
 TOP_LEVEL += SearchKeys.keys()
 #: The latest dataset, which consecutive jobs share.
 DataCache = dict[str, Data]
+
+
+def _but_for_fold(key: str) -> tuple[dict[str, Any], str]:
+    dataset, preparation = json.loads(key)
+    return dataset | {"fold": None}, preparation
+
+
+def _load(dataset: targets.Spec, fitted: Preprocessor | None, wanted: Wanted) -> Data:
+    if "_target_" in dataset:
+        data = parts.load_own(dataset)
+        return fitted.adopt(data) if fitted else data
+    source = options_of("dataset", dataset)
+    return source.load_for(fitted) if fitted else source.load(wanted)
 
 
 def _fold_shortcuts(values: Mapping[str, Any], objective: dict[str, Any]) -> dict[str, Any]:
@@ -105,13 +120,10 @@ class RunConfig:
             is_table = dataset.get("kind") == "table"
             wanted = wanted_by(architecture, self.settings.backbone, is_table, run)
         if (key := json.dumps([dataset, repr(fitted or wanted)])) not in cache:
+            is_next_fold = any(_but_for_fold(held) == _but_for_fold(key) for held in cache)
             cache.clear()
-            if "_target_" in dataset:
-                data = parts.load_own(dataset)
-                cache[key] = fitted.adopt(data) if fitted else data
-            else:
-                source = options_of("dataset", dataset)
-                cache[key] = source.load_for(fitted) if fitted else source.load(wanted)
+            with only_warnings() if is_next_fold else nullcontext():
+                cache[key] = _load(dataset, fitted, wanted)
         return cache[key]
 
     def deciding(self, data: Data) -> Data:

@@ -73,7 +73,8 @@ def test_a_fold_in_time_trains_on_earlier_rows_alone(table):
 
 def test_reports_and_assess_pool_the_folds_as_sklearn_does(cli, table):
     keys = "dataset.folds=3 optimizer=exact objective=mean,cvar alpha=0.2 risks=[mean]"
-    assert "3 folds are pooled" in cli(f"train -m {TABLE} {keys} output_dir=s").out
+    said = cli(f"train -m {TABLE} {keys} output_dir=s").out
+    assert "3 folds are pooled" in said and said.count("Regression on 'price'") == 1
     fold_of = np.empty(150, int)
     for k in range(3):
         splits = pd.read_csv(f"s/mean,dataset.fold={k}/splits.csv")
