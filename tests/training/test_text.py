@@ -48,6 +48,11 @@ def weighed(texts):
     return Vocabulary.fit(counts, 10**6).weigh(counts)
 
 
+def test_ngrams_ignore_case_curled_quotation_marks_and_the_kind_of_space():
+    counts = count_ngrams(['I can\'t "pay"', "i CAN’T\u00a0“pay”", "I can pay"])
+    assert not (counts[0] != counts[1]).nnz and (counts[0] != counts[2]).nnz
+
+
 def test_ngrams_agree_with_scikit_learns_tf_idf():
     texts, common = reviews(50)["review"].str.title().tolist(), {"min_df": 2, "sublinear_tf": True}
     theirs = make_union(

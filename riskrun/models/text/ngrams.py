@@ -17,6 +17,8 @@ Sparse = Any
 WORD_BUCKETS, CHARACTER_BUCKETS = 2**22, 2**20
 #: The axes are those of so many of the commonest n-grams, in about so many texts.
 AXES_NGRAMS, AXES_TEXTS = 20_000, 20_000
+#: Phones and word processors curl the quotation marks that people type.
+_STRAIGHT = str.maketrans("‘’“”", "''\"\"")
 
 
 def cut(text: str, most_words: int | None) -> str:
@@ -28,7 +30,7 @@ def count_ngrams(texts: Sequence[str] | np.ndarray) -> Sparse:
     from scipy import sparse
     from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 
-    texts = [unicodedata.normalize("NFKC", text).casefold() for text in texts]
+    texts = [unicodedata.normalize("NFKC", text).casefold().translate(_STRAIGHT) for text in texts]
     plain = {"alternate_sign": False, "norm": None, "dtype": np.float32, "lowercase": False}
     of_words = HashingVectorizer(
         token_pattern=r"\w+", ngram_range=(1, 2), n_features=WORD_BUCKETS, **plain
