@@ -62,6 +62,7 @@ def test_the_default_cvar_run_and_its_folder(cli):
     assert {path.stem for path in (folder / "plots").iterdir()} == plots
 
 
+@pytest.mark.on_cpu  # its figures follow the noise, and a GPU draws other noise
 def test_the_default_mean_run(cli):
     cli("train plots=false output_dir=r")
     assert 0.1657 <= pd.read_csv("r/metrics.csv").query("split == 'train'")["mean"].iloc[-1] <= 0.18

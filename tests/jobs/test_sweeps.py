@@ -40,6 +40,7 @@ class Page(HTMLParser):
         self.text.append(data)
 
 
+@pytest.mark.on_cpu  # its figures follow the noise, and a GPU draws other noise
 def test_the_papers_sweep_is_four_runs_and_its_report_averages_seeds(cli):
     cli(
         f"train objective=mean,cvar,hrm -m alpha=0.05,0.7 seed=0,1 {QUICK} risks=[max] output_dir=s"

@@ -303,6 +303,7 @@ class WithoutFloat64(torch.Tensor):
         return result
 
 
+@pytest.mark.on_cpu
 @over(risks.resolve(["hrm", "entropic", "variance", "kl", "max_smoothed", "group_max"]))
 def test_a_device_without_float64(risk):
     x = draw(0, 9, dtype=torch.float32).requires_grad_()

@@ -114,6 +114,7 @@ def test_group_offsets_raise_the_worst_class(cli):
     assert found[0] < 0.1 and found[1] > 0.6
 
 
+@pytest.mark.on_cpu  # its figures follow the noise, and a GPU draws other noise
 def test_the_baseline_is_the_best_constant_and_a_collapse_is_named(cli):
     err = cli("train objective=cvar alpha=0.05 epochs=300 plots=false output_dir=r").err
     assert "no better than a constant" in err and "nearly the same" in err and "calibrate" in err
