@@ -65,7 +65,7 @@ def _leading_zeros(text: np.ndarray, mark: int) -> np.ndarray:
 
     Those are line ends, spaces and quotes.
     """
-    text, found = np.concatenate([np.uint8([_NEWLINE]), text]), [np.empty(0, int)]
+    text, found = np.concatenate([np.array([_NEWLINE], np.uint8), text]), [np.empty(0, int)]
     for start in range(0, len(text) - 2, _STEP):
         part = text[start : start + _STEP + 2]
         before, own, after = part[:-2], part[1:-1], part[2:]
