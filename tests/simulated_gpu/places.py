@@ -1,9 +1,10 @@
-"""Where a tensor counts as being. The mark is on its storage, so its views share it."""
+"""Where a tensor counts as being. The mark belongs to its storage, so its views share it."""
 
 from enum import Enum
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 
 DEVICE = torch.device("cuda", 0)
 
@@ -15,8 +16,33 @@ class Place(Enum):
     EITHER = "either"
 
 
-def place_of_storage(storage):
-    return getattr(storage, "simulated_place", Place.HOST)
+class _Marks:
+    """Each storage's place, by its address. A weak reference keeps that from being used again.
+
+    An attribute would not last: with torch 2.9, collecting garbage clears those of a live storage.
+    """
+
+    def __init__(self):
+        self._marks, self._room = {}, 1000
+
+    def read(self, storage):
+        mark = self._marks.get(storage._cdata)
+        return Place.HOST if mark is None else mark[0]
+
+    def write(self, storage, place):
+        self._marks[storage._cdata] = place, StorageWeakRef(storage)
+        if len(self._marks) > self._room:
+            self._forget_the_freed()
+
+    def _forget_the_freed(self):
+        for address, (_, reference) in self._marks.copy().items():
+            if reference.expired():
+                self._marks.pop(address, None)
+        self._room = 1000 + 2 * len(self._marks)
+
+
+_marks = _Marks()
+place_of_storage, put_storage = _marks.read, _marks.write
 
 
 def storage_of(tensor):
@@ -43,7 +69,7 @@ def on_host(tensor):
 def put(tensor, place):
     """Mark ``tensor``, and return it."""
     if not tensor.is_meta and (storage := storage_of(tensor)) is not None:
-        storage.simulated_place = place
+        put_storage(storage, place)
     return tensor
 
 

@@ -9,7 +9,7 @@ import torch
 
 from simulated_gpu.arithmetic import AnyGenerator, GpuGenerator
 from simulated_gpu.calls import Calls
-from simulated_gpu.places import Place, place_named, place_of_storage
+from simulated_gpu.places import Place, place_named, place_of_storage, put_storage
 from simulated_gpu.rules import SyncDebug
 
 NAME = "Simulated GPU"
@@ -59,7 +59,7 @@ def _save_places(patch):
     def restore(storage, location):
         if place_named(location) is not Place.GPU:
             return restore_location(storage, location)
-        storage.simulated_place = Place.GPU
+        put_storage(storage, Place.GPU)
         return storage
 
     patch.setattr(files, "location_tag", tag)

@@ -1,6 +1,7 @@
 """The simulated device keeps CUDA's rules. On a real device, these tests check the rules."""
 
 import copy
+import gc
 import io
 import multiprocessing
 import os
@@ -74,6 +75,13 @@ def test_results_are_on_the_device(x, work):
 def test_copies_come_back_to_the_host(x, work):
     work(x).numpy()[:] = -1
     assert x.is_cuda and x.tolist() == [0, 1, 2, 3]
+
+
+@cuda
+def test_a_saved_tensor_stays_on_the_device_when_garbage_is_collected(x):
+    torch.save(x, io.BytesIO())
+    gc.collect()
+    assert x.is_cuda
 
 
 @cuda
