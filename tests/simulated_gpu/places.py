@@ -4,7 +4,7 @@ from enum import Enum
 
 import torch
 from torch import Tensor
-from torch.multiprocessing.reductions import StorageWeakRef
+from torch.multiprocessing.reductions import SharedCache, StorageWeakRef
 
 DEVICE = torch.device("cuda", 0)
 
@@ -16,33 +16,25 @@ class Place(Enum):
     EITHER = "either"
 
 
-class _Marks:
-    """Each storage's place, by its address. A weak reference keeps that from being used again.
+class _Mark(StorageWeakRef):
+    """A storage's place. While the mark lasts, no other storage gets the same address."""
 
-    An attribute would not last: with torch 2.9, collecting garbage clears those of a live storage.
-    """
-
-    def __init__(self):
-        self._marks, self._room = {}, 1000
-
-    def read(self, storage):
-        mark = self._marks.get(storage._cdata)
-        return Place.HOST if mark is None else mark[0]
-
-    def write(self, storage, place):
-        self._marks[storage._cdata] = place, StorageWeakRef(storage)
-        if len(self._marks) > self._room:
-            self._forget_the_freed()
-
-    def _forget_the_freed(self):
-        for address, (_, reference) in self._marks.copy().items():
-            if reference.expired():
-                self._marks.pop(address, None)
-        self._room = 1000 + 2 * len(self._marks)
+    def __init__(self, storage, place):
+        super().__init__(storage)
+        self.place = place
 
 
-_marks = _Marks()
-place_of_storage, put_storage = _marks.read, _marks.write
+#: By address, as torch 2.9 clears a live storage's attributes when garbage is collected.
+_marks = SharedCache()
+
+
+def place_of_storage(storage):
+    mark = _marks.get(storage._cdata)
+    return Place.HOST if mark is None else mark.place
+
+
+def put_storage(storage, place):
+    _marks[storage._cdata] = _Mark(storage, place)
 
 
 def storage_of(tensor):
