@@ -4,9 +4,11 @@ A customer's rows, one for each order, all have that customer's income, age and 
 look the target up by those inputs, although no two rows are equal.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from riskrun.data.copies import never_repeats, values_of
 from riskrun.data.split import Split
@@ -82,4 +84,6 @@ def is_joined(split: Split, train: Split) -> bool:
         return False
     share = min(CELLS / (len(values_of(train, np.arange(1))) * len(train)), 1)
     held, used = _start(split, share), _start(train, share)
-    return any(_joined_by(column, held, used) > MANY_ROWS for column in range(len(held) - 1))
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        shares = pool.map(lambda column: _joined_by(column, held, used), range(len(held) - 1))
+        return any(joined > MANY_ROWS for joined in shares)

@@ -23,6 +23,14 @@ def check_size_of(table: Table, name: str, values: np.ndarray, limit: float = MA
         )
 
 
+def _median(values: np.ndarray) -> float:
+    """As ``np.median``, whose partition at several places is much slower than at one."""
+    middle = len(values) // 2
+    parted = np.partition(values, middle)
+    upper = parted[middle]
+    return float(upper if len(values) % 2 else (parted[:middle].max() + upper) / 2)
+
+
 @dataclass
 class Numeric:
     """Values are standardised. A missing one becomes ``fill``, or stays NaN if that is None."""
@@ -37,7 +45,7 @@ class Numeric:
     def fit(cls, name: str, values: np.ndarray, keeps_missing: bool = False) -> "Numeric":
         gaps = np.isnan(values)
         known = values[~gaps] if gaps.any() else values
-        fill = float(np.median(known)) if len(known) else 0.0
+        fill = _median(known) if len(known) else 0.0
         values = np.nan_to_num(values, nan=fill) if len(known) < len(values) else values
         std = float(values.std()) if np.ptp(values) else 0.0
         if keeps_missing:  # around an outlier's mean, float32 would merge all other values
