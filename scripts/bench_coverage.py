@@ -7,11 +7,11 @@ import numpy as np
 from scipy import signal, stats
 
 from riskrun import bounds, risks
-from riskrun.assessment.analysis.methods import compare_methods
-from riskrun.assessment.analysis.resampling import resample
-from riskrun.assessment.loss_table import Column, Examples
+from riskrun.analysis.methods import compare_methods
+from riskrun.analysis.resampling import resample
 from riskrun.bounds.bootstrap import Bootstrap
 from riskrun.bounds.certifier import Certifier
+from riskrun.evaluation.loss_table import Examples, ModelLosses
 
 DELTA, TRIALS = 0.2, 400
 GRID = (np.arange(60_000) + 0.5) / 60_000
@@ -111,7 +111,7 @@ def _dependent(draw: Callable[[np.random.Generator], tuple[np.ndarray, Examples]
     misses, wrong = np.zeros(len(chosen)), 0
     for trial in range(TRIALS):
         noise, examples = draw(rng)
-        draws = resample([Column(x, examples) for x in np.exp(noise / 2)], chosen, 300, trial)
+        draws = resample([ModelLosses(x, examples) for x in np.exp(noise / 2)], chosen, 300, trial)
         ends = draws.intervals(DELTA)[0]
         misses += (truth < ends[:, 0]) | (truth > ends[:, 1])
         wrong += told_apart(draws, DELTA)
@@ -157,7 +157,7 @@ def _over_seeds(levels: np.ndarray, spreads: np.ndarray, delta: float) -> str:
         losses = rng.exponential(size=300) + rng.exponential(size=(len(levels), 1, 300))
         by_seed = levels[:, None] * rng.normal(1, spreads[:, None], (len(levels), 3))
         runs = {
-            str(m): {seed: Column(x, examples) for seed, x in enumerate(own)}
+            str(m): {seed: ModelLosses(x, examples) for seed, x in enumerate(own)}
             for m, own in enumerate(losses * by_seed[..., None])
         }
         found = compare_methods(runs, chosen, delta, 200, trial)

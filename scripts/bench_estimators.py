@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import riskrun
-from riskrun.config.parts import make_model
 from riskrun.data import Cifar10, Data, TableSource
+from riskrun.runs.config.parts import make_model
 
 SEEDS = (0, 1, 2)
 #: Target, epochs, and the least cvar_0.02 of a linear model, from a convex solver.

@@ -15,11 +15,11 @@ import numpy as np
 from timing import print_hardware, race, show
 
 import riskrun
-from riskrun.config.defaults import dataset_defaults
-from riskrun.config.parts import make_model
 from riskrun.data import Data, TableSource
 from riskrun.jobs.run import Job
 from riskrun.keys.training import Settings
+from riskrun.runs.config.defaults import dataset_defaults
+from riskrun.runs.config.parts import make_model
 
 TABLES = {"power_plant": "output", "california": "median_house_value"}
 ALPHA = 0.05

@@ -15,11 +15,11 @@ from scipy import signal
 from sklearn.tree import DecisionTreeRegressor
 
 from riskrun import risks
-from riskrun.assessment.analysis.methods import compare_methods
-from riskrun.assessment.folds import pool_columns
-from riskrun.assessment.loss_table import Column, Examples
+from riskrun.analysis.methods import compare_methods
 from riskrun.data.dependence import Dependence
 from riskrun.data.folds import cut_fold
+from riskrun.evaluation.folds import pool_columns
+from riskrun.evaluation.loss_table import Examples, ModelLosses
 from riskrun.reports.winners import DELTA, RESAMPLES
 
 FOLDS, NEW_ROWS, TAIL = 5, 10_000, 0.2
@@ -81,7 +81,7 @@ def trial(case: Case, rng: np.random.Generator) -> dict[str, Any]:
         examples = Examples(test, str(fold), **{name: own[test] for name, own in known.items()})
         for half in (0, 1):
             model = case.fit(x[train, half], y[train])
-            columns[half].append(Column((model(x[test, half]) - y[test]) ** 2, examples))
+            columns[half].append(ModelLosses((model(x[test, half]) - y[test]) ** 2, examples))
             new_losses[half].append((model(new_x[:, half]) - new_y) ** 2)
     methods = {str(half): {0: pool_columns(columns[half])} for half in (0, 1)}
     found = compare_methods(methods, RISKS, DELTA, RESAMPLES, seeds_vary=False)

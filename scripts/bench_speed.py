@@ -22,11 +22,11 @@ import torch
 from timing import duration, print_hardware, race, show
 from torch import nn
 
-from riskrun.config.defaults import dataset_defaults
 from riskrun.data import Data, Split, TableSource
 from riskrun.jobs.run import Job
 from riskrun.keys.training import Settings
 from riskrun.models import Linear
+from riskrun.runs.config.defaults import dataset_defaults
 from riskrun.training.trainer import Trainer
 
 ROOT, RELEASE = Path(__file__).resolve().parents[1], "8a2cadd"

@@ -109,7 +109,7 @@ def photos(tmp_path_factory):
 @pytest.fixture
 def small_members(monkeypatch):
     """Every member of ``model=auto``, with a fraction of its steps."""
-    from riskrun.solvers.folds import solver
+    from riskrun.training.solvers.folds import solver
 
     def shortened(folds, wanted, roster=solver.roster):
         limits = {"steps": 60, "rounds": 40}

@@ -6,17 +6,14 @@ from functools import partial
 from typing import Any
 
 from riskrun import api
-from riskrun.api.pretrained import Lineup
-from riskrun.assessment.files.loss_files import LossFile
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import compose_keys, import_paths, own_objectives
 from riskrun.cli.output import output_folder
-from riskrun.config import targets
-from riskrun.config.objectives import make_risk, with_own_risks
-from riskrun.config.parts import as_spec, make_loss
+from riskrun.commands.pretrained import Lineup
 from riskrun.data import ImageFolder, ImageNetVal, Texts
 from riskrun.errors import InputError
+from riskrun.evaluation.files.loss_files import LossFile
 from riskrun.keys.assessment import AssessedImages, AssessSettings, Choice, PredictionKeys
 from riskrun.keys.common import Hardware
 from riskrun.keys.control import NewData
@@ -26,6 +23,9 @@ from riskrun.reports import change_tables
 from riskrun.reports.assessment_answers import Focus
 from riskrun.reports.group_tables import by_group
 from riskrun.risks import Risk
+from riskrun.runs.config import targets
+from riskrun.runs.config.objectives import make_risk, with_own_risks
+from riskrun.runs.config.parts import as_spec, make_loss
 from riskrun.training.losses import Loss
 from riskrun.training.world import joined
 

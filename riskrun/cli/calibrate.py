@@ -5,9 +5,9 @@ from typing import Any
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import compose_training
 from riskrun.cli.train import drop_unused_keys, start
-from riskrun.config.calibration import calibration_config, check_calibration_keys
 from riskrun.jobs.sweep import name_jobs
 from riskrun.runs import open_run
+from riskrun.runs.config.calibration import calibration_config, check_calibration_keys
 
 
 def _changes(config: dict[str, Any], typed: list[str]) -> dict[str, Any]:

@@ -31,11 +31,6 @@ from riskrun.cli.overrides import (
     training_words,
     value_of,
 )
-from riskrun.config import targets
-from riskrun.config.changes import flatten, merged
-from riskrun.config.objectives import make_risk, with_own_risks
-from riskrun.config.parts import KINDS, PARTS
-from riskrun.config.stages import stages_of
 from riskrun.errors import InputError, first_line, require_extra, suggest
 from riskrun.files import full_path
 from riskrun.jobs.search.space import Space
@@ -43,6 +38,11 @@ from riskrun.keys.common import Output, RiskList
 from riskrun.keys.search import SearchKeys
 from riskrun.keys.training import Settings, Shortcuts
 from riskrun.runs import RunFolder, open_run
+from riskrun.runs.config import targets
+from riskrun.runs.config.changes import flatten, merged
+from riskrun.runs.config.objectives import make_risk, with_own_risks
+from riskrun.runs.config.parts import KINDS, PARTS
+from riskrun.runs.config.stages import stages_of
 
 _USUAL_NAMES = ("config", "config.yaml")
 

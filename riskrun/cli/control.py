@@ -1,16 +1,16 @@
 """``riskrun control``."""
 
 from riskrun import api
-from riskrun.certifying.promise import MISS
+from riskrun.analysis.control.promise import MISS
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.assess import compose_file_keys
 from riskrun.cli.compose import import_paths, own_objectives
 from riskrun.cli.output import output_folder
-from riskrun.config import targets
-from riskrun.config.objectives import make_risk, with_own_risks
-from riskrun.config.parts import as_spec, make_loss
 from riskrun.reports.control_page import answers, control_table
+from riskrun.runs.config import targets
+from riskrun.runs.config.objectives import make_risk, with_own_risks
+from riskrun.runs.config.parts import as_spec, make_loss
 
 SHOWN_GROUPS = 12
 

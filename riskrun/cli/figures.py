@@ -9,27 +9,27 @@ from typing import Any
 
 import pandas as pd
 
-from riskrun.api.pretrained import Lineup, run_models
-from riskrun.assessment.loss_table import Column
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments, quote
 from riskrun.cli.compose import compose_keys, compose_training
 from riskrun.cli.sweep import finish_sweep
 from riskrun.cli.train import plan_jobs
-from riskrun.config.changes import fixed_settings
-from riskrun.config.run import DataCache, RunConfig
+from riskrun.commands.pretrained import Lineup, run_models
 from riskrun.data import ImageNetVal
 from riskrun.data.split import digest
 from riskrun.errors import MissingData, RunFailed
+from riskrun.evaluation.loss_table import ModelLosses
 from riskrun.jobs.sweep import check_jobs, unfinished
 from riskrun.keys.figures import FigureData, FigureKeys
 from riskrun.options import check_keys
-from riskrun.prediction.loading import load_model
 from riskrun.progress import log
 from riskrun.reports import paper_bounds, paper_imagenet, paper_training
 from riskrun.reports.collect import Run, collect
 from riskrun.reports.figures import contour_arguments
 from riskrun.runs import RunFolder, SweepFolder, find_runs
+from riskrun.runs.config.changes import fixed_settings
+from riskrun.runs.config.run import DataCache, RunConfig
+from riskrun.runs.loading import load_model
 
 #: ImageNet images at ``scale=small``.
 SMALL_IMAGES = 1000
@@ -87,7 +87,7 @@ class _Figures:
         return paper_training.figure2(self.folder, self._train("figure2", overrides)[1])
 
     @cached_property
-    def _imagenet(self) -> dict[str, Column] | MissingData:
+    def _imagenet(self) -> dict[str, ModelLosses] | MissingData:
         """The paper's five run under its preset of 256 and 224, and any others under their own."""
         keys, source = self.keys, ImageNetVal(root=self.keys.imagenet_root or self.dataset.root)
         columns = {}
@@ -110,7 +110,7 @@ class _Figures:
         return columns
 
     def _from_imagenet(
-        self, draw: Callable[[Path, dict[str, Column]], pd.DataFrame]
+        self, draw: Callable[[Path, dict[str, ModelLosses]], pd.DataFrame]
     ) -> pd.DataFrame:
         if isinstance(self._imagenet, MissingData):
             raise self._imagenet

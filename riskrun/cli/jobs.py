@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from riskrun.cli import console
 from riskrun.cli.launch import launch, run_in_environment
-from riskrun.config.run import DataCache
 from riskrun.errors import InputError
 from riskrun.runs import SweepFolder
+from riskrun.runs.config.run import DataCache
 from riskrun.training.world import World
 
 

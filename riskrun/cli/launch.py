@@ -24,13 +24,13 @@ from omegaconf import DictConfig
 from riskrun.cli.arguments import escaped
 from riskrun.cli.console import logging_to_console
 from riskrun.cli.environment import job_environment, variables
-from riskrun.config.run import DataCache
 from riskrun.data.randomness import derive
 from riskrun.errors import require_extra
 from riskrun.jobs.sweep import record_failure, run_sweep_job
 from riskrun.keys.common import Hardware
 from riskrun.progress import Progress, log
 from riskrun.runs import RunFolder, SweepFolder
+from riskrun.runs.config.run import DataCache
 from riskrun.training.world import World, joined
 
 _PLUGINS = {"JoblibLauncher": "joblib", "LocalLauncher": "submitit_local"}

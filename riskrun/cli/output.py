@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from riskrun.api.paths import holding
+from riskrun.commands.paths import holding
 from riskrun.keys.common import Output
 from riskrun.runs import new_output_dir
 from riskrun.training.world import World

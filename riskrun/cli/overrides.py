@@ -13,11 +13,11 @@ from hydra.core.override_parser.types import Override
 from omegaconf import OmegaConf
 
 from riskrun.cli.arguments import quote
-from riskrun.config.parts import PARTS
-from riskrun.config.run import TOP_LEVEL
 from riskrun.errors import InputError
 from riskrun.jobs.search.space import Interval, Space
 from riskrun.keys.training import Settings
+from riskrun.runs.config.parts import PARTS
+from riskrun.runs.config.run import TOP_LEVEL
 
 MAX_JOBS = 10_000
 Overrides = Mapping[str, str | None]

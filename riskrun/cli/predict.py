@@ -6,9 +6,9 @@ from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import compose_keys, import_paths
 from riskrun.cli.output import output_folder
 from riskrun.cli.usage import COMMANDS
-from riskrun.config import targets
 from riskrun.errors import InputError
 from riskrun.options import check_keys
+from riskrun.runs.config import targets
 
 
 def run(arguments: Arguments) -> None:

@@ -1,9 +1,9 @@
 """``riskrun report``."""
 
-from riskrun.api.reporting import Report, report
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import compose_keys
+from riskrun.commands.report import Report, report
 from riskrun.errors import InputError
 from riskrun.options import check_keys
 from riskrun.progress import log

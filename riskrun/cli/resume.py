@@ -9,11 +9,11 @@ from riskrun.cli.launch import check_launcher
 from riskrun.cli.search import open_search
 from riskrun.cli.sweep import finish_sweep
 from riskrun.cli.train import finish_run
-from riskrun.config.run import DataCache
 from riskrun.errors import InputError
 from riskrun.jobs.sweep import changed, check_continuation, is_finished
 from riskrun.keys.search import SearchKeys
 from riskrun.runs import RunFolder, SweepFolder, open_folder
+from riskrun.runs.config.run import DataCache
 from riskrun.training.world import joined
 
 

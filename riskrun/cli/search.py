@@ -2,13 +2,13 @@
 
 from riskrun.cli import console
 from riskrun.cli.jobs import run_jobs
-from riskrun.config.run import DataCache
 from riskrun.jobs.search.rounds import Rounds
 from riskrun.jobs.search.space import shown
 from riskrun.jobs.search.studies import Search
 from riskrun.progress import log
 from riskrun.reports.tuning import WIDEN
 from riskrun.runs import SweepFolder
+from riskrun.runs.config.run import DataCache
 from riskrun.training.world import World
 
 

@@ -2,16 +2,16 @@
 
 from contextlib import ExitStack
 
-from riskrun.api.reporting import report
 from riskrun.cli import console
 from riskrun.cli.jobs import run_jobs
 from riskrun.cli.output import resumable
 from riskrun.cli.report import show_report
 from riskrun.cli.search import finish_search
-from riskrun.config.run import DataCache
+from riskrun.commands.report import report
 from riskrun.jobs.sweep import unfinished
 from riskrun.progress import log
 from riskrun.runs import SweepFolder
+from riskrun.runs.config.run import DataCache
 from riskrun.training.world import World
 
 

@@ -12,11 +12,6 @@ from riskrun.cli.launch import runs_here
 from riskrun.cli.output import output_folder, resumable
 from riskrun.cli.overrides import check_job_count
 from riskrun.cli.sweep import finish_sweep
-from riskrun.config.changes import merged
-from riskrun.config.folds import has_folds
-from riskrun.config.parts import PARTS, keys_of
-from riskrun.config.run import SHORTCUTS, DataCache, RunConfig
-from riskrun.config.unused import unused_keys
 from riskrun.errors import Diverged, InputError, listing
 from riskrun.jobs.run import run_configured
 from riskrun.jobs.search.space import Space, with_values
@@ -26,6 +21,11 @@ from riskrun.keys.data import FoldKeys
 from riskrun.keys.search import SearchKeys
 from riskrun.progress import log
 from riskrun.runs import RunFolder, SweepFolder, check_unused
+from riskrun.runs.config.changes import merged
+from riskrun.runs.config.folds import has_folds
+from riskrun.runs.config.parts import PARTS, keys_of
+from riskrun.runs.config.run import SHORTCUTS, DataCache, RunConfig
+from riskrun.runs.config.unused import unused_keys
 from riskrun.training.world import World, joined
 
 

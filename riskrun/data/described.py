@@ -86,7 +86,7 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return None
 
 
-class Described:
+class Metadata:
     """``load`` gives the tables, side by side. It is called only when a cell is wanted."""
 
     def __init__(
@@ -95,11 +95,11 @@ class Described:
         self._load, self._rows = load, rows
 
     @classmethod
-    def by(cls, *parts: Part) -> "Described":
+    def by(cls, *parts: Part) -> "Metadata":
         return cls(lambda: list(parts))
 
     @classmethod
-    def by_file(cls, part: Part, read: Callable[[], Table]) -> "Described":
+    def by_file(cls, part: Part, read: Callable[[], Table]) -> "Metadata":
         """For all the rows of a file. A large one is let go of, and ``read`` again if unchanged."""
         if is_kept(part.table):
             return cls.by(part)
@@ -118,7 +118,7 @@ class Described:
         return cls(load)
 
     @classmethod
-    def by_array(cls, values: Any) -> "Described":
+    def by_array(cls, values: Any) -> "Metadata":
         """A frame, or a tensor whose columns are then ``input_1``, ``input_2``, …"""
         if len(values.shape) != 2 or not 0 < values.shape[1] <= WIDEST_ARRAY:
             return cls()
@@ -133,7 +133,7 @@ class Described:
         return cls(load)
 
     @classmethod
-    def stacked(cls, blocks: Sequence["Described"]) -> "Described":
+    def stacked(cls, blocks: Sequence["Metadata"]) -> "Metadata":
         """The examples of one block after another's, with the columns that all of them have."""
 
         @cache
@@ -152,31 +152,31 @@ class Described:
 
         return blocks[0] if len(blocks) == 1 else cls(load)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Described":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Metadata":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled result or dataset does not carry its user's tables along."""
-        return Described, ()
+        return Metadata, ()
 
     def parts(self) -> list[Part]:
         if self._rows is None:
             return self._load()
         return [replace(part, rows=part.rows[self._rows]) for part in self._load()]
 
-    def take(self, rows: np.ndarray) -> "Described":
-        return Described(self._load, rows if self._rows is None else self._rows[rows])
+    def take(self, rows: np.ndarray) -> "Metadata":
+        return Metadata(self._load, rows if self._rows is None else self._rows[rows])
 
-    def beside(self, other: "Described | None") -> "Described":
+    def beside(self, other: "Metadata | None") -> "Metadata":
         """Of two columns with one name, this one's counts."""
-        return self if other is None else Described(lambda: self.parts() + other.parts())
+        return self if other is None else Metadata(lambda: self.parts() + other.parts())
 
-    def sharing(self, loaded: dict[Any, list[Part]]) -> "Described":
+    def sharing(self, loaded: dict[Any, list[Part]]) -> "Metadata":
         """The same, with its tables held in ``loaded``, so that each split does not read them."""
         if self._load not in loaded:
             loaded[self._load] = self._load()
         parts = loaded[self._load]
-        return Described(lambda: parts, self._rows)
+        return Metadata(lambda: parts, self._rows)
 
     def inputs(self, rows: np.ndarray) -> pd.DataFrame:
         """The shown cells of these examples."""

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from riskrun.data.described import Described
+from riskrun.data.described import Metadata
 from riskrun.data.hashing import combine, hash_rows
 from riskrun.data.task import Task
 from riskrun.risks import Sample
@@ -147,7 +147,7 @@ class Split:
     clusters: np.ndarray | None = None
     times: np.ndarray | None = None
     originals: np.ndarray | None = None
-    described: Described | None = None
+    described: Metadata | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -207,12 +207,12 @@ class Split:
 
 @dataclass
 class SplitRecord:
-    """What a run notes of a split. ``unearned`` says why its losses cannot be certified."""
+    """What a run notes of a split. ``uncertified_reason`` says why it gets no certificate."""
 
     size: int
     identity: str
     inputs: str
-    unearned: str | None = None
+    uncertified_reason: str | None = None
 
 
 @dataclass
@@ -239,12 +239,12 @@ class Data:
                 len(split),
                 identities[name],
                 split.inputs.digest(),
-                self._unearned(name, identities[name] == identities["train"]),
+                self._uncertified_reason(name, identities[name] == identities["train"]),
             )
             for name, split in self.splits.items()
         }
 
-    def _unearned(self, name: str, is_training: bool) -> str | None:
+    def _uncertified_reason(self, name: str, is_training: bool) -> str | None:
         reason = self.dependent.get(name)
         if not is_training:
             return reason

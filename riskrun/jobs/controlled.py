@@ -8,15 +8,15 @@ import pandas as pd
 from torch import nn
 
 from riskrun import risks
-from riskrun.assessment.candidates import candidates_on
-from riskrun.certifying.choosing import Chosen
-from riskrun.config.stages import ending_with
+from riskrun.analysis.control.choosing import Chosen
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import FITTED, SplitRecord
 from riskrun.data.task import Task
+from riskrun.evaluation.candidates import candidates_on
 from riskrun.keys.training import Settings
 from riskrun.models.rules import CutOff, RuleStage
 from riskrun.runs import RunFolder, check_unused
+from riskrun.runs.config.stages import ending_with
 from riskrun.runs.fitted import Fitted
 from riskrun.runs.records import DatasetRecord, SavedSplit
 from riskrun.runs.run import Which
@@ -71,7 +71,7 @@ class Base:
         record, metrics, dataset = run.record(), run.metrics(), run.dataset()
         epoch = record["best_epoch"] if which == "best" else metrics["epoch"].max()
         if "val" in dataset.splits:  # it was watched, and may have planned the rule
-            dataset.splits["val"].unearned = FITTED
+            dataset.splits["val"].uncertified_reason = FITTED
         kept = ("objective", "loss", "loss_bound", "warnings", "out_of_fold", "backbone")
         return cls(
             run.config() | {"init": str(run.path), "select": None, "epochs": "auto"},

@@ -9,9 +9,9 @@ from riskrun.models.blend import Blend
 from riskrun.models.zoo import is_pretrained
 from riskrun.progress import log
 from riskrun.risks import Risk
-from riskrun.solvers.criterion import median, typical
 from riskrun.training.baseline import baseline_rows
 from riskrun.training.runner import MISFITS
+from riskrun.training.solvers.criterion import median, typical
 from riskrun.training.trainer import Trainer
 
 #: A model must beat the constant's risk by this share of it, if the loss starts at 0.

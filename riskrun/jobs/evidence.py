@@ -9,10 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskrun.assessment.candidates import candidates_on
-from riskrun.assessment.loss_table import Examples
-from riskrun.assessment.scoring.run_columns import unearned
-from riskrun.certifying.cases import CLASS, Cases, Evidence
+from riskrun.analysis.control.cases import CLASS, Cases, Evidence
 from riskrun.data.columns.roles import read_groups
 from riskrun.data.preprocessing.base import is_path
 from riskrun.data.sources.labelled import Labelled
@@ -20,6 +17,9 @@ from riskrun.data.split import TensorInputs
 from riskrun.data.task import Task
 from riskrun.data.text_inputs import TextInputs
 from riskrun.errors import InputError
+from riskrun.evaluation.candidates import candidates_on
+from riskrun.evaluation.loss_table import Examples
+from riskrun.evaluation.scoring.run_columns import uncertified_reason
 from riskrun.jobs.held_out import HeldOut, predictions_on
 from riskrun.keys.assessment import ExampleKeys, PredictionKeys
 from riskrun.keys.common import Hardware
@@ -127,7 +127,9 @@ class RunEvidence:
             raise InputError(f"{run.path} has no test split. Give labelled examples with data=.")
         held = self.predicting.cases(labelled := self._split("test", self.columns))
         evidence = Evidence(held, "the test split", candidates=candidates_on("test", [run]))
-        evidence.unearned = unearned(record, Examples.of(self.own.data.splits["test"], held.task))
+        evidence.uncertified_reason = uncertified_reason(
+            record, Examples.of(self.own.data.splits["test"], held.task)
+        )
         evidence.split = labelled.split
         return evidence
 
@@ -137,7 +139,7 @@ class RunEvidence:
             self.predicting.cases(fresh.labelled),
             Path(data).name if is_path(data) else "the new data",
             candidates=fresh.candidates,
-            unearned=fresh.unearned,
+            uncertified_reason=fresh.uncertified_reason,
             needs_units=fresh.needs_units,
             split=fresh.labelled.split,
         )

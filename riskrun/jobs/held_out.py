@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from riskrun.assessment.candidates import candidates_on
-from riskrun.config import parts, targets
 from riskrun.data.arrays import float_type
 from riskrun.data.columns.roles import ORDER
 from riskrun.data.columns.table import Table
-from riskrun.data.described import Described, Part
+from riskrun.data.described import Metadata, Part
 from riskrun.data.overlap import is_copied, repeats_itself
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.reading.reader import read_table
@@ -23,11 +21,13 @@ from riskrun.data.sources.metadata import Sheet, find_sheets, group_columns
 from riskrun.data.split import Data, Split, fingerprint
 from riskrun.data.task import Task
 from riskrun.errors import InputError
+from riskrun.evaluation.candidates import candidates_on
 from riskrun.jobs.lineage import overlap
 from riskrun.keys.assessment import PredictionKeys
 from riskrun.keys.common import Hardware
 from riskrun.progress import Progress, log, silenced
 from riskrun.runs import RunFolder
+from riskrun.runs.config import parts, targets
 from riskrun.runs.fitted import Fitted
 from riskrun.training.losses import resolve_loss
 from riskrun.training.placement import returned_home
@@ -55,13 +55,13 @@ def predictions_on(model: nn.Module, split: Split, task: Task, hardware: Hardwar
 
 @dataclass
 class Fresh:
-    """New examples. ``unearned`` says why they can certify nothing about the run's model.
+    """New examples. ``uncertified_reason`` says why they can certify nothing about the run's model.
 
     ``needs_units`` says that the run's own examples came in clusters or in time.
     """
 
     labelled: Labelled
-    unearned: str | None
+    uncertified_reason: str | None
     candidates: int
     needs_units: bool
 
@@ -121,21 +121,21 @@ class HeldOut:
                 return Labelled(split, sheet.table, rows)
         return Labelled(split)
 
-    def described(self, name: str, ids: np.ndarray) -> Described:
+    def described(self, name: str, ids: np.ndarray) -> Metadata:
         """What the run's table says of a split's examples, if it is still there as it was."""
 
         @cache
         def load() -> list[Part]:
             with suppress(InputError):
                 if self._built_in.get("kind") == "table":
-                    return (self.data.splits[name].described or Described()).parts()
+                    return (self.data.splits[name].described or Metadata()).parts()
                 for sheet in self._sheets:  # which spares decoding the images
                     if (rows := sheet.rows_of(ids)) is not None:
                         keys = parts.options_of("dataset", self._spec)
                         return sheet.described(keys, rows).parts()
             return []
 
-        return Described(load)
+        return Metadata(load)
 
     @cached_property
     def _sheets(self) -> list[Sheet]:
@@ -197,12 +197,12 @@ class HeldOut:
         labelled = read_labelled(source, self.fitted, keys, float_type(model), self._built_in)
         labelled = self._described(labelled, keys, weighted)
         split, saved = labelled.split, self.run.splits().values()
-        unearned = overlap("new", split, self._seen(), "used to fit or select the model")
-        unearned = unearned or repeats_itself("new", split)
+        uncertified_reason = overlap("new", split, self._seen(), "used to fit or select the model")
+        uncertified_reason = uncertified_reason or repeats_itself("new", split)
         count = candidates_on("test", [self.run])
         count = count if count > 1 and self._may_hold_test_rows(split) else 1
         needs_units = any(own.clusters is not None or own.times is not None for own in saved)
-        return Fresh(labelled, unearned, count, needs_units)
+        return Fresh(labelled, uncertified_reason, count, needs_units)
 
     def _seen(self) -> Fitted | None:
         """Format 1 saved no list, but its data may still be there."""

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from riskrun.assessment.candidates import candidates_on
-from riskrun.config.backbones import backbone_run
-from riskrun.config.folds import has_folds
-from riskrun.config.parts import reads_raw_text
 from riskrun.data.folds import STRATIFIED
 from riskrun.data.hashing import combine
 from riskrun.data.overlap import is_copied
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import Data, Split
+from riskrun.evaluation.candidates import candidates_on
 from riskrun.runs import RunFolder, open_run
+from riskrun.runs.config.backbones import backbone_run
+from riskrun.runs.config.folds import has_folds
+from riskrun.runs.config.parts import reads_raw_text
 from riskrun.runs.fitted import Fitted
 from riskrun.runs.records import DatasetRecord
 
@@ -72,21 +72,23 @@ def dataset_record(
     """``begun`` is the run's own folder, if it may have been here before."""
     splits = data.records()
     if has_folds(config["dataset"]) and data.task.classes and "test" in splits:
-        splits["test"].unearned = splits["test"].unearned or STRATIFIED
+        splits["test"].uncertified_reason = splits["test"].uncertified_reason or STRATIFIED
     if (earlier := forerunner(config)) is None:
         return DatasetRecord(preprocessor, splits)
     if begun is not None and begun.has_dataset():  # the run that it started from may be gone
         saved = begun.dataset()
         for name in splits.keys() & saved.splits.keys():
-            splits[name].unearned = saved.splits[name].unearned
+            splits[name].uncertified_reason = saved.splits[name].uncertified_reason
         return DatasetRecord(preprocessor, splits, saved.inherited)
     earlier, how = open_run(earlier.path), _USED if config["init"] else _USED_BY_BACKBONE
     test, seen = earlier.dataset().splits.get("test"), Fitted.read(earlier)
     for name, record in splits.items():
         if test is not None and (test.identity, test.inputs) == (record.identity, record.inputs):
-            record.unearned = record.unearned or test.unearned
+            record.uncertified_reason = record.uncertified_reason or test.uncertified_reason
         elif name != "train":
-            record.unearned = overlap(name, data.splits[name], seen, how) or record.unearned
+            record.uncertified_reason = (
+                overlap(name, data.splits[name], seen, how) or record.uncertified_reason
+            )
     return DatasetRecord(preprocessor, splits, candidates_on("test", [earlier]))
 
 

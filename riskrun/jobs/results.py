@@ -15,17 +15,17 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from riskrun.assessment.analysis.intervals import estimate
-from riskrun.assessment.analysis.tail import describe_tail, warn_of_small_groups
-from riskrun.assessment.candidates import candidates_in_run, candidates_of_callback
-from riskrun.assessment.loss_table import Column, Examples, LossTable, label
+from riskrun.analysis.intervals import estimate
+from riskrun.analysis.tail import describe_tail, warn_of_small_groups
 from riskrun.data.preprocessing import ArrayPreprocessor, Preprocessor
 from riskrun.data.split import Data, Task
+from riskrun.evaluation.candidates import candidates_in_run, candidates_of_callback
+from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses, label
 from riskrun.jobs import diagnosis
 from riskrun.keys.assessment import AssessSettings
 from riskrun.keys.common import Hardware
-from riskrun.prediction.predictor import Predictor
 from riskrun.runs import RunFolder
+from riskrun.runs.predictor import Predictor
 from riskrun.runs.records import DatasetRecord
 from riskrun.runs.run import Which, parse_metrics
 from riskrun.training.runner import weights_of
@@ -33,7 +33,7 @@ from riskrun.training.stopping import why_stopped
 from riskrun.training.trainer import Trainer
 
 #: Each split's column, for the final model and for any selected one.
-Models = dict[Which, dict[str, Column]]
+Models = dict[Which, dict[str, ModelLosses]]
 
 
 @dataclass
@@ -88,9 +88,9 @@ class TrainResult:
 def _columns(trainer: Trainer, data: Data) -> Models:
     examples = {name: Examples.of(split, data.task) for name, split in data.splits.items()}
 
-    def column(name: str, losses: Tensor, predicted: Tensor | None) -> Column:
+    def column(name: str, losses: Tensor, predicted: Tensor | None) -> ModelLosses:
         predictions = None if predicted is None else label(predicted, data.task)
-        return Column(losses.cpu().numpy(), examples[name], predictions=predictions)
+        return ModelLosses(losses.cpu().numpy(), examples[name], predictions=predictions)
 
     models: Models = {"final": {name: column(name, *x) for name, x in trainer.latest.items()}}
     if (best := trainer.history.best) is not None:
@@ -104,7 +104,7 @@ def _columns(trainer: Trainer, data: Data) -> Models:
 def _intervals(trainer: Trainer, models: Models, record: DatasetRecord) -> tuple[pd.DataFrame, str]:
     """Test intervals that count every model that the test split may have chosen among."""
     settings, history = trainer.settings, trainer.history
-    columns: dict[str, Column] = {which: splits["test"] for which, splits in models.items()}
+    columns: dict[str, ModelLosses] = {which: splits["test"] for which, splits in models.items()}
     epochs = {"final": history.epoch, "best": history.best and history.best.epoch}
     count = candidates_in_run("test", trainer.splits, history.epoch + 1, "best" in models)
     if history.stopped == "callback":
@@ -115,8 +115,8 @@ def _intervals(trainer: Trainer, models: Models, record: DatasetRecord) -> tuple
     options = AssessSettings(delta=settings.delta, clip=settings.clip, method=settings.method)
     if history.out_of_bounds is not None:
         reason = f"a test loss left [0, loss_bound] in epoch {history.out_of_bounds}"
-        table, options = LossTable(columns, unearned=reason), AssessSettings()
-    table.unearned = record.splits["test"].unearned or table.unearned
+        table, options = LossTable(columns, uncertified_reason=reason), AssessSettings()
+    table.uncertified_reason = record.splits["test"].uncertified_reason or table.uncertified_reason
     intervals = estimate(table, trainer.risks, options)
     if options.clip:  # unlike an assessment, a run has figures for the whole loss too
         intervals.table.caveats = [
@@ -212,7 +212,11 @@ def _write(folder: RunFolder, data: Data, models: Models, result: TrainResult) -
 
 
 def _plot(
-    folder: RunFolder, trainer: Trainer, data: Data, columns: dict[str, Column], result: TrainResult
+    folder: RunFolder,
+    trainer: Trainer,
+    data: Data,
+    columns: dict[str, ModelLosses],
+    result: TrainResult,
 ) -> None:
     from riskrun.reports.figures import contour_arguments, plot_run
 

@@ -10,11 +10,6 @@ import torch
 from torch import nn
 
 from riskrun import risks as risk_library
-from riskrun.config.callbacks import check_callback, opened_callbacks
-from riskrun.config.changes import check_unchanged, fixed_settings
-from riskrun.config.objectives import describe_risk, find_risk
-from riskrun.config.parts import FROM_PYTHON
-from riskrun.config.run import DataCache, RunConfig
 from riskrun.data.preprocessing import restore_preprocessor
 from riskrun.data.split import FITTED, Data, fingerprint
 from riskrun.errors import InputError, RunFailed
@@ -33,18 +28,23 @@ from riskrun.models.fine_tuned import FineTuned
 from riskrun.models.heads import fine_tuning_rate
 from riskrun.models.pipeline import Pipeline
 from riskrun.models.text.features import TextFeatures
-from riskrun.prediction.loading import load_stages
 from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.runs import RunFolder, check_unused, open_run
-from riskrun.runs.records import Checkpoint, Identity
+from riskrun.runs.config.callbacks import check_callback, opened_callbacks
+from riskrun.runs.config.changes import check_unchanged, fixed_settings
+from riskrun.runs.config.objectives import describe_risk, find_risk
+from riskrun.runs.config.parts import FROM_PYTHON
+from riskrun.runs.config.run import DataCache, RunConfig
+from riskrun.runs.loading import load_stages
 from riskrun.runs.shared import SharedFolder
-from riskrun.solvers.choice import choose_solver
+from riskrun.training.checkpoint import Checkpoint, Identity
 from riskrun.training.features import on_features
 from riskrun.training.losses import Loss, LossFunction, resolve_loss
 from riskrun.training.measures import ACCURACIES
 from riskrun.training.runner import ModelRunner
 from riskrun.training.solver import Problem
+from riskrun.training.solvers.choice import choose_solver
 from riskrun.training.stopping import Callback
 from riskrun.training.trainer import Trainer
 from riskrun.training.world import World, local_rank
@@ -163,11 +163,15 @@ class Job:
         preprocessor = restore_preprocessor(data.task, data.preprocessing)
         record = dataset_record(preprocessor, data, config, earlier)
         test = record.splits.get("test")
-        if forerunner(config) and test and test.unearned not in (None, data.dependent.get("test")):
-            log.warning("The test figures may be too good, because %s.", test.unearned)
+        if (
+            forerunner(config)
+            and test
+            and test.uncertified_reason not in (None, data.dependent.get("test"))
+        ):
+            log.warning("The test figures may be too good, because %s.", test.uncertified_reason)
         if trainer.solver.facts().get("out_of_fold") and (seen := seen_by_backbone(data, config)):
             log.warning("The out-of-fold figures may be too good, because %s.", seen)
-        record.splits[trainer.solver.fits_on].unearned = FITTED
+        record.splits[trainer.solver.fits_on].uncertified_reason = FITTED
         identity = Identity(fixed_settings(config), fingerprint(record.splits), labels_digest(data))
         folder = RunFolder(path) if path is not None and trainer.world.leads else None
         with ExitStack() as stack:

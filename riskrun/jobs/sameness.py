@@ -11,7 +11,7 @@ from riskrun.errors import InputError
 from riskrun.models.backbones.frozen import backbone_in
 from riskrun.models.pipeline import Pipeline
 from riskrun.runs import RunFolder
-from riskrun.runs.records import Identity
+from riskrun.training.checkpoint import Identity
 
 _ADVICE = "Point dataset.path or dataset.root at the original"
 

@@ -8,9 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from riskrun.config.changes import check_unchanged, differing, fixed_settings, merged
-from riskrun.config.run import DataCache, RunConfig
-from riskrun.config.unused import used_settings
 from riskrun.data import Data
 from riskrun.data.split import digest
 from riskrun.errors import Diverged, InputError, RunFailed
@@ -19,6 +16,9 @@ from riskrun.jobs.sameness import agrees, changed_data, check_against_folder, wh
 from riskrun.jobs.trial import run_trial
 from riskrun.progress import log, silenced
 from riskrun.runs import RunFolder, SweepFolder
+from riskrun.runs.config.changes import check_unchanged, differing, fixed_settings, merged
+from riskrun.runs.config.run import DataCache, RunConfig
+from riskrun.runs.config.unused import used_settings
 from riskrun.runs.shared import SharedFolder
 from riskrun.runs.sweep import unique_names
 from riskrun.training.world import World, local_rank

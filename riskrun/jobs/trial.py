@@ -6,10 +6,10 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from riskrun.config.run import DataCache, RunConfig
 from riskrun.jobs.run import Job
 from riskrun.jobs.search.pruning import Limits, check_epochs, is_hopeless, progress
 from riskrun.runs import RunFolder
+from riskrun.runs.config.run import DataCache, RunConfig
 from riskrun.training.measures import as_cost
 from riskrun.training.stopping import Callback
 from riskrun.training.world import local_rank

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskrun.assessment.analysis.compare import shortlist
-from riskrun.assessment.analysis.methods import ONE_SEED
+from riskrun.analysis.compare import shortlist
+from riskrun.analysis.methods import ONE_SEED
 from riskrun.reports.wording import Units
 
 

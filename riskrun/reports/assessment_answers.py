@@ -5,11 +5,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from riskrun.assessment.analysis.confidence import OVER, UNDER
-from riskrun.assessment.analysis.intervals import level
-from riskrun.assessment.loss_table import LossTable
-from riskrun.assessment.result import Assessment
+from riskrun.analysis.confidence import OVER, UNDER
+from riskrun.analysis.intervals import level
+from riskrun.analysis.result import Assessment
 from riskrun.errors import listing
+from riskrun.evaluation.loss_table import LossTable
 from riskrun.reports import change_tables
 from riskrun.reports.answers import best_in_words, in_figures
 from riskrun.reports.text_tables import WARNED, loss_label

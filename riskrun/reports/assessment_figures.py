@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from riskrun import bounds
-from riskrun.assessment.analysis.compare import shortlist
-from riskrun.assessment.analysis.confidence import reliability, with_confidence
-from riskrun.assessment.analysis.intervals import Intervals, level
-from riskrun.plots.comparisons import plot_intervals
-from riskrun.plots.distributions import Losses, plot_cdfs, plot_cvar_curves
-from riskrun.plots.reliability import plot_reliability
+from riskrun.analysis.compare import shortlist
+from riskrun.analysis.confidence import reliability, with_confidence
+from riskrun.analysis.intervals import Intervals, level
 from riskrun.reports.assessment_answers import Focus
 from riskrun.reports.figures import cvar_curves, plot_worst
 from riskrun.reports.pictures import Picture, picture_paths
+from riskrun.reports.plots.comparisons import plot_intervals
+from riskrun.reports.plots.distributions import Losses, plot_cdfs, plot_cvar_curves
+from riskrun.reports.plots.reliability import plot_reliability
 from riskrun.reports.text_tables import loss_label
 from riskrun.reports.wording import Units
 from riskrun.runs.sweep import unique_names

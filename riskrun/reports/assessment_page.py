@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from riskrun.assessment.loss_table import MAX_MODELS
 from riskrun.errors import listing
+from riskrun.evaluation.loss_table import MAX_MODELS
 from riskrun.reports import assessment_tables as views
 from riskrun.reports import change_tables
 from riskrun.reports.assessment_answers import Focus

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from riskrun.assessment.analysis.compare import BETTER, shortlist
-from riskrun.assessment.analysis.intervals import level
-from riskrun.assessment.analysis.tail import OWN_COLUMNS
-from riskrun.assessment.result import Assessment
+from riskrun.analysis.compare import BETTER, shortlist
+from riskrun.analysis.intervals import level
+from riskrun.analysis.result import Assessment
+from riskrun.analysis.tail import OWN_COLUMNS
 from riskrun.reports.answers import why_none
 from riskrun.reports.assessment_answers import Focus
 from riskrun.reports.text_tables import TextTable, number_format

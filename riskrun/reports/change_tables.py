@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from riskrun.assessment.analysis.change import HIGHER, LOWER, UNSURE
-from riskrun.assessment.result import Change
+from riskrun.analysis.change import HIGHER, LOWER, UNSURE
+from riskrun.analysis.result import Change
 from riskrun.errors import listing
 from riskrun.reports.text_tables import TextTable
 from riskrun.reports.wording import Units, capital

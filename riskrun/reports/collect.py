@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from riskrun import risks
-from riskrun.assessment.loss_table import Column
-from riskrun.assessment.scoring.run_columns import saved_columns, share_groups
-from riskrun.config.changes import differing
-from riskrun.config.unused import used_settings
 from riskrun.data.split import fingerprint
 from riskrun.errors import InputError
+from riskrun.evaluation.loss_table import ModelLosses
+from riskrun.evaluation.scoring.run_columns import saved_columns, share_groups
 from riskrun.keys.search import full_key
 from riskrun.progress import log
 from riskrun.runs import RunFolder
+from riskrun.runs.config.changes import differing
+from riskrun.runs.config.unused import used_settings
 from riskrun.runs.records import SavedSplit
 from riskrun.runs.sweep import studies_of
 from riskrun.training.measures import WORST_GROUP
@@ -38,7 +38,7 @@ class Run:
     metrics: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["epoch", "split"]))
     splits: dict[str, SavedSplit] = field(default_factory=dict)
     #: Each split's column, for the ``final`` model and for any ``best`` one.
-    models: dict[str, dict[str, Column]] = field(default_factory=dict)
+    models: dict[str, dict[str, ModelLosses]] = field(default_factory=dict)
     baseline: pd.DataFrame | None = None
     warnings: list[str] = field(default_factory=list)
     #: Whether the rows of ``train`` come from models that were fitted without them.
@@ -50,7 +50,7 @@ class Run:
     searched_in: Path | None = None
     edges: Sequence[str] = ()
 
-    def columns(self, selected: bool) -> dict[str, Column]:
+    def columns(self, selected: bool) -> dict[str, ModelLosses]:
         """The selected model's if that is asked for and there is one, and else the final one's."""
         return self.models.get("best" if selected and "best" in self.models else "final", {})
 

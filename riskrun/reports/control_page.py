@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from riskrun.certifying import wording
-from riskrun.certifying.choosing import Chosen
-from riskrun.certifying.promise import Promise
+from riskrun.analysis.control import wording
+from riskrun.analysis.control.choosing import Chosen
+from riskrun.analysis.control.promise import RiskConstraint
 from riskrun.reports.pictures import Picture, picture_paths
 from riskrun.reports.rendering import write_page
 from riskrun.reports.text_tables import TextTable, number_format
@@ -37,11 +37,11 @@ def control_table(table: pd.DataFrame, most: int, is_rate: bool) -> TextTable:
 
 def answers(statement: str, notes: Sequence[str]) -> dict[str, str]:
     """The promise, how the rule decides, and what that rests on."""
-    return dict(zip(("Promise", "Rule", "Evidence"), [statement, *notes], strict=True))
+    return dict(zip(("RiskConstraint", "Rule", "Evidence"), [statement, *notes], strict=True))
 
 
-def _prices(folder: Path, promise: Promise, curve: pd.DataFrame) -> Picture:
-    from riskrun.plots.limits import plot_limits
+def _prices(folder: Path, promise: RiskConstraint, curve: pd.DataFrame) -> Picture:
+    from riskrun.reports.plots.limits import plot_limits
 
     paths = picture_paths(folder, "limits")
     plot_limits(paths, curve, promise.limit, wording.limited(promise), promise.is_rate)

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from riskrun.assessment.files.column_names import is_plain
-from riskrun.explaining.explanation import Explanation
-from riskrun.explaining.foresight import COLUMNS, CONTROL, DROPPED
+from riskrun.analysis.explain.explanation import Explanation
+from riskrun.analysis.explain.foresight import COLUMNS, CONTROL, DROPPED
+from riskrun.evaluation.files.column_names import is_plain
 from riskrun.reports import wording
 from riskrun.reports.explanation_text import Scale, slice_table
 from riskrun.reports.rendering import as_source, write_page
@@ -32,7 +32,7 @@ def _files(folder: Path, name: str) -> list[Path]:
 
 
 def _slices(folder: Path, result: Explanation) -> Drawn:
-    from riskrun.plots.slices import plot_slices
+    from riskrun.reports.plots.slices import plot_slices
 
     scale, frame = Scale.of(result, result.risk.name), result.slices
     ends, rests = frame[["value", "lower", "upper"]].to_numpy(float), frame["rest"].to_numpy(float)
@@ -52,7 +52,7 @@ def _slices(folder: Path, result: Explanation) -> Drawn:
 
 
 def _foresight(folder: Path, result: Explanation, curves: pd.DataFrame) -> Drawn:
-    from riskrun.plots.slices import plot_foresight
+    from riskrun.reports.plots.slices import plot_foresight
 
     scale = Scale.of(result, "mean")
     shown = {label: scale.shown(curves[by]) for by, label in _PICKED.items() if by in curves}
@@ -66,7 +66,7 @@ def _foresight(folder: Path, result: Explanation, curves: pd.DataFrame) -> Drawn
 
 
 def _importance(folder: Path, importance: pd.DataFrame) -> Drawn:
-    from riskrun.plots.slices import plot_importance
+    from riskrun.reports.plots.slices import plot_importance
 
     places = importance.groupby("risk").cumcount().groupby(importance["column"]).min()
     names = [name for name in importance["column"].unique() if name in places.nsmallest(INPUTS)]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from riskrun.assessment.analysis.intervals import level
-from riskrun.certifying.wording import percent
+from riskrun.analysis.control.wording import percent
+from riskrun.analysis.explain.explanation import Explanation
+from riskrun.analysis.explain.foresight import CONTROL, DROPPED
+from riskrun.analysis.explain.verdicts import is_two_valued
+from riskrun.analysis.intervals import level
 from riskrun.errors import listing
-from riskrun.explaining.explanation import Explanation
-from riskrun.explaining.foresight import CONTROL, DROPPED
-from riskrun.explaining.verdicts import is_two_valued
 from riskrun.reports import wording
 from riskrun.reports.text_tables import TextTable, loss_label, number_format
 
@@ -73,7 +73,7 @@ def _of_one(result: Explanation) -> str:
 
 
 def _none_holds(result: Explanation, what: str) -> str:
-    if reason := result.held.table.unearned:
+    if reason := result.held.table.uncertified_reason:
         return f"No slice can be shown to hold up, because {reason}."
     text = f"No slice holds up: on {len(result.held):,} rows, none is shown to be {what}."
     if count := len(result.unconfirmed):
@@ -154,7 +154,9 @@ def _foreseen(result: Explanation, found: pd.DataFrame) -> str:
         f"{scale(best['value'])} in the {100 * result.keys.tail:g}% of the rows that look "
         f"riskiest, against {scale(best['mean'])} in all and {scale(best['tail'])} in the worst."
     )
-    advice = [] if result.held.table.unearned else [_advice(seen), *_by_dropped(result, found)]
+    advice = (
+        [] if result.held.table.uncertified_reason else [_advice(seen), *_by_dropped(result, found)]
+    )
     return " ".join([text, *advice])
 
 
@@ -206,7 +208,7 @@ def answers(result: Explanation) -> dict[str, str]:
 
 def _promise(result: Explanation) -> str:
     table, sure = result.held.table, level(result.keys.delta)
-    if table.unearned:
+    if table.uncertified_reason:
         has_weights = result.held.first.examples.weights is not None
         return "The figures ignore the weights; weighted=false gives them intervals." * has_weights
     if result.is_certified:

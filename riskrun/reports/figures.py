@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from riskrun import risks
-from riskrun.assessment.analysis.tail import worst_rows
-from riskrun.assessment.loss_table import Column
+from riskrun.analysis.tail import worst_rows
 from riskrun.data.preprocessing import restore_preprocessor
 from riskrun.data.split import Data, TensorInputs
 from riskrun.errors import InputError
-from riskrun.plots.curves import Curve, plot_curves
-from riskrun.plots.distributions import Losses, plot_cdfs, plot_histogram
-from riskrun.plots.examples import plot_contour, plot_pictures
+from riskrun.evaluation.loss_table import ModelLosses
 from riskrun.progress import log
+from riskrun.reports.plots.curves import Curve, plot_curves
+from riskrun.reports.plots.distributions import Losses, plot_cdfs, plot_histogram
+from riskrun.reports.plots.examples import plot_contour, plot_pictures
 from riskrun.reports.text_tables import loss_label
 from riskrun.training.measures import ACCURACIES
 
@@ -49,7 +49,7 @@ def _short(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
 
 
-def plot_worst(path: Path, name: str, column: Column) -> None:
+def plot_worst(path: Path, name: str, column: ModelLosses) -> None:
     examples, rows = column.examples, worst_rows(column.losses, PICTURES)
     if examples.pictures is None:
         return
@@ -71,7 +71,7 @@ def plot_worst(path: Path, name: str, column: Column) -> None:
 def plot_run(
     folder: Path,
     metrics: pd.DataFrame,
-    columns: Mapping[str, Column],
+    columns: Mapping[str, ModelLosses],
     objective: str,
     loss: str,
     contour: tuple[Any, ...] | None,
@@ -119,7 +119,7 @@ def plot_run(
     plot_worst(folder / "worst.png", f"{last} split", columns[last])
 
 
-def cvar_curves(columns: Mapping[str, Column]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def cvar_curves(columns: Mapping[str, ModelLosses]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Levels α from 0.001 to 1, and each model's CVaR at them."""
     alphas = np.unique(np.append(np.geomspace(0.001, 0.05, 18), np.arange(1, 21) / 20).round(4))
     curves = {}

@@ -7,8 +7,8 @@ import pandas as pd
 
 from riskrun import bounds
 from riskrun.files import write_frame
-from riskrun.plots.style import MARKERS, canvas, legend_below, line
 from riskrun.reports.pictures import picture_paths
+from riskrun.reports.plots.style import MARKERS, canvas, legend_below, line
 
 MODELS, DELTA = 5, 0.05
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from riskrun import risks
-from riskrun.assessment.loss_table import Column
+from riskrun.evaluation.loss_table import ModelLosses
 from riskrun.files import write_frame
-from riskrun.plots.comparisons import plot_table
-from riskrun.plots.distributions import plot_cvar_curves
 from riskrun.reports.figures import cvar_curves
 from riskrun.reports.pictures import picture_paths
+from riskrun.reports.plots.comparisons import plot_table
+from riskrun.reports.plots.distributions import plot_cvar_curves
 
 MODELS = ["vgg11", "googlenet", "shufflenet_v2_x1_0", "inception_v3", "resnet18"]
 #: Each printed row: the paper's values, the risk that fits them, then the other reading.
@@ -26,7 +26,7 @@ ROWS = {
 }
 
 
-def _value(reading: str, column: Column) -> float:
+def _value(reading: str, column: ModelLosses) -> float:
     if reading == "accuracy":
         return 100 * float(column.accuracy or 0)
     name, _, on_cdf = reading.partition(" ")
@@ -35,14 +35,14 @@ def _value(reading: str, column: Column) -> float:
     return sign * float(risks.parse(name)(sign * column.losses))
 
 
-def _scope(columns: Mapping[str, Column]) -> str:
+def _scope(columns: Mapping[str, ModelLosses]) -> str:
     count = len(next(iter(columns.values())).losses)
     text = f"Cross-entropy on {count:,} ImageNet validation images."
     text += " Scaled down from the paper's 50,000." * (count < 50_000)
     return text + " These are not the paper's five models." * (not set(MODELS) <= set(columns))
 
 
-def table1(folder: Path, columns: Mapping[str, Column]) -> pd.DataFrame:
+def table1(folder: Path, columns: Mapping[str, ModelLosses]) -> pd.DataFrame:
     """The paper's values stand in the row of the reading that the paper most likely used."""
     rows = []
     for printed, (published, readings) in ROWS.items():
@@ -58,7 +58,7 @@ def table1(folder: Path, columns: Mapping[str, Column]) -> pd.DataFrame:
     return frame
 
 
-def figure3(folder: Path, columns: Mapping[str, Column]) -> pd.DataFrame:
+def figure3(folder: Path, columns: Mapping[str, ModelLosses]) -> pd.DataFrame:
     """The paper prints two points of each curve: the mean (α = 1), and α = 0.95."""
     alphas, curves = cvar_curves(columns)
     caption = f"Figure 3. {_scope(columns)}"

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from riskrun.files import write_frame
-from riskrun.plots.curves import draw_curves
-from riskrun.plots.distributions import Losses, draw_histogram
-from riskrun.plots.examples import draw_contour
-from riskrun.plots.style import canvas, legend_below
 from riskrun.reports.collect import Run, by_setting
 from riskrun.reports.pictures import picture_paths
+from riskrun.reports.plots.curves import draw_curves
+from riskrun.reports.plots.distributions import Losses, draw_histogram
+from riskrun.reports.plots.examples import draw_contour
+from riskrun.reports.plots.style import canvas, legend_below
 from riskrun.reports.sweep_figures import mean_curve
 
 #: Figure 1's convex optima, and about where the paper's histograms end.

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from riskrun.plots.curves import Curve, plot_curves
-from riskrun.plots.distributions import Losses, plot_cdfs
-from riskrun.plots.tradeoff import Series, plot_tradeoff
 from riskrun.reports.collect import Run
 from riskrun.reports.pictures import Picture, picture_paths
+from riskrun.reports.plots.curves import Curve, plot_curves
+from riskrun.reports.plots.distributions import Losses, plot_cdfs
+from riskrun.reports.plots.tradeoff import Series, plot_tradeoff
 from riskrun.reports.study import Study
 from riskrun.reports.text_tables import loss_label
 from riskrun.reports.winners import DELTA, one_seed_each

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from riskrun.assessment.analysis.compare import BETTER
+from riskrun.analysis.compare import BETTER
 from riskrun.reports.collect import Run, varied_keys
 from riskrun.reports.study import Study
 from riskrun.reports.winners import scale_of

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from riskrun import risks
-from riskrun.assessment.analysis.compare import BETTER
-from riskrun.assessment.analysis.methods import MethodRisks, compare_methods
-from riskrun.assessment.loss_table import MAX_MODELS, Column, same_groups
+from riskrun.analysis.compare import BETTER
+from riskrun.analysis.methods import MethodRisks, compare_methods
+from riskrun.evaluation.loss_table import MAX_MODELS, ModelLosses, same_groups
 from riskrun.reports.collect import Run, by_seed
 from riskrun.reports.wording import as_risk
 from riskrun.training.measures import WORST_GROUP
 
 DELTA, RESAMPLES = 0.05, 200
-Columns = dict[str, dict[Any, Column]]
+Columns = dict[str, dict[Any, ModelLosses]]
 
 
 def one_seed_each(settings: Mapping[str, Sequence[Run]]) -> bool:
@@ -115,7 +115,7 @@ class Verdicts:
     def in_group(self, group: str, key: str) -> tuple[pd.DataFrame, set[str]]:
         """Each setting's mean loss in a group, or for ``accuracy`` its error, and the best ones."""
 
-        def part(column: Column) -> Column | None:
+        def part(column: ModelLosses) -> ModelLosses | None:
             examples = column.examples
             rows = np.flatnonzero(examples.groups == group)
             weighs = examples.weights is None or examples.weights[rows].any()

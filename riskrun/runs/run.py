@@ -24,7 +24,8 @@ from riskrun.data.split import FITTED, SPLITS, SplitRecord, Task
 from riskrun.errors import InputError, first_line
 from riskrun.runs.folder import FORMAT_VERSION, Folder, check_version
 from riskrun.runs.migration import current_config
-from riskrun.runs.records import Best, Checkpoint, DatasetRecord, History, Identity, SavedSplit
+from riskrun.runs.records import DatasetRecord, SavedSplit
+from riskrun.training.checkpoint import Best, Checkpoint, History, Identity
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,10 +83,13 @@ def _load_arrays(path: Path) -> dict[str, np.ndarray]:
 
 def _load_dataset(path: Path) -> DatasetRecord:
     saved = json.loads(path.read_bytes())
+    for record in saved["splits"].values():
+        if "unearned" in record:
+            record["uncertified_reason"] = record.pop("unearned")
     splits = {name: SplitRecord(**record) for name, record in saved["splits"].items()}
     for record in splits.values():  # format 1 gives no reasons
         if "train" in splits and record.identity == splits["train"].identity:
-            record.unearned = record.unearned or FITTED
+            record.uncertified_reason = record.uncertified_reason or FITTED
     preprocessor = restore_preprocessor(Task(**saved["task"]), saved["preprocessing"])
     return DatasetRecord(preprocessor, splits, saved.get("inherited_candidates", 0))
 

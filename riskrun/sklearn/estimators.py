@@ -12,8 +12,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from riskrun.api import train
-from riskrun.config.defaults import dataset_defaults
-from riskrun.config.parts import options_of
 from riskrun.data.arrays import as_tensor
 from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.preprocessing import KeepMissing
@@ -25,7 +23,9 @@ from riskrun.keys.training import Settings
 from riskrun.models import Architecture, Auto
 from riskrun.options import check_keys
 from riskrun.risks import Risk
-from riskrun.solvers.folds.cutting import FOLD_ROWS
+from riskrun.runs.config.defaults import dataset_defaults
+from riskrun.runs.config.parts import options_of
+from riskrun.training.solvers.folds.cutting import FOLD_ROWS
 
 #: Rows in one call of the model.
 CHUNK_SIZE = 4096

@@ -3,16 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from riskrun.data.split import Split
 from riskrun.keys.training import Settings
 from riskrun.risks import Risk
-from riskrun.runs.shared import SharedFolder
 from riskrun.training.runner import Evaluation, ModelRunner
 from riskrun.training.world import World
+
+if TYPE_CHECKING:
+    from riskrun.runs.shared import SharedFolder
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Problem:
     world: World
     whole: ModelRunner | None = None
     #: For work in common with the jobs that differ from this one only in their objective.
-    shared: SharedFolder | None = None
+    shared: "SharedFolder | None" = None
 
 
 class Solver(ABC):

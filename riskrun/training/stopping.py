@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun.keys.training import Settings
-from riskrun.runs.records import History
+from riskrun.training.checkpoint import History
 from riskrun.training.measures import as_cost
 from riskrun.training.world import World
 

@@ -3,20 +3,22 @@
 import math
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from riskrun.errors import Diverged, InputError, last_line, require_extra
 from riskrun.files import csv_text
 from riskrun.progress import Progress, log
 from riskrun.risks import Risk
-from riskrun.runs import RunFolder
-from riskrun.runs.records import Best, Checkpoint, History, Identity
 from riskrun.training.board import Board
+from riskrun.training.checkpoint import Best, Checkpoint, History, Identity
 from riskrun.training.interrupts import Interrupts
 from riskrun.training.measures import ACCURACIES, WORST_GROUP, Measurer, as_cost
 from riskrun.training.runner import Evaluation, weights_of
 from riskrun.training.solver import Solver
 from riskrun.training.stopping import Callback, Stopping
+
+if TYPE_CHECKING:
+    from riskrun.runs import RunFolder
 
 #: Checkpoints are spaced by this many times what one takes to write, within these seconds.
 CHECKPOINT_SPACING, CHECKPOINT_SECONDS = 20, (0.5, 600)
@@ -67,7 +69,7 @@ class Trainer:
             return row
         return {name: value for name, value in row.items() if name != WORST_GROUP}
 
-    def restore(self, checkpoint: Checkpoint, folder: RunFolder | None) -> None:
+    def restore(self, checkpoint: Checkpoint, folder: "RunFolder | None") -> None:
         """Go back to a checkpoint. Later rows are dropped, since they will be computed again."""
         try:
             self.solver.load_state_dict(checkpoint.solver)
@@ -81,7 +83,7 @@ class Trainer:
 
     def run(
         self,
-        folder: RunFolder | None = None,
+        folder: "RunFolder | None" = None,
         identity: Identity | None = None,
         callbacks: Sequence[Callback] = (),
     ) -> None:

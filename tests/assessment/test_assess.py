@@ -11,7 +11,7 @@ from support import QUICK
 
 import riskrun
 from riskrun import bounds, risks
-from riskrun.assessment.files.loss_files import LossFile
+from riskrun.evaluation.files.loss_files import LossFile
 
 RNG = np.random.default_rng(0)
 LOSSES = pd.DataFrame({"good": RNG.beta(1, 9, 900).round(4), "bad": RNG.beta(2, 3, 900).round(4)})

@@ -7,13 +7,13 @@ from scipy import optimize, stats
 
 import riskrun
 from riskrun import bounds, risks
-from riskrun.assessment.analysis.methods import compare_methods
-from riskrun.assessment.analysis.resampling import units_of
-from riskrun.assessment.loss_table import Column, Examples
+from riskrun.analysis.methods import compare_methods
+from riskrun.analysis.resampling import units_of
 from riskrun.bounds.certifier import Certifier
 from riskrun.bounds.means import error_differences, group_mean_intervals, mean_errors
 from riskrun.bounds.paired import Pairing
 from riskrun.bounds.slopes import slopes_of
+from riskrun.evaluation.loss_table import Examples, ModelLosses
 
 COVERED = risks.resolve(
     ["mean", "cvar_0.2", "inverted_cvar_0.3", "trimmed_0.1", "hrm", "extremile_3", "exponential"]
@@ -271,7 +271,9 @@ def test_methods_over_three_seeds_cover(seed_spread):
         shared = rng.exponential(size=200)
         methods = {
             name: {
-                seed: Column(shared + rng.normal(rng.normal(1, seed_spread), 0.2, 200), examples)
+                seed: ModelLosses(
+                    shared + rng.normal(rng.normal(1, seed_spread), 0.2, 200), examples
+                )
                 for seed in seeds
             }
             for name, seeds in (("a", (0, 1, 2)), ("b", (0, 1, 2) if trial % 2 else (3, 4, 5)))

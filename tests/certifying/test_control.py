@@ -59,7 +59,7 @@ def test_an_interval_adapts_covers_and_is_a_run_like_any_other(cli, refused, tra
 def test_abstention_holds_in_overlapping_groups(cli, trained):
     run = trained / "paid"
     out = cli("control rule=abstain limit=0.05 each=[sex,region] plots=false output_dir=c", run).out
-    closing = " ".join(out.partition("Promise")[2].partition("Rule")[0].split())
+    closing = " ".join(out.partition("RiskConstraint")[2].partition("Rule")[0].split())
     assert re.fullmatch(
         r"With 95% confidence, at most 5% of the answered cases are wrong, for each sex and each "
         r"region; \d\d% are answered\.",

@@ -8,14 +8,14 @@ import torch
 from scipy import stats
 
 from riskrun import risks
-from riskrun.assessment.loss_table import Examples
+from riskrun.analysis.control.cases import Cases, Evidence
+from riskrun.analysis.control.choosing import choose
+from riskrun.analysis.control.promise import RiskConstraint
+from riskrun.analysis.control.trial import Trial
 from riskrun.bounds.limits import UpperBound
-from riskrun.certifying.cases import Cases, Evidence
-from riskrun.certifying.choosing import choose
-from riskrun.certifying.promise import Promise
-from riskrun.certifying.trial import Trial
 from riskrun.data import Task
 from riskrun.errors import NotCertified
+from riskrun.evaluation.loss_table import Examples
 from riskrun.keys.control import ControlKeys
 
 DELTA, POPULATION = 0.2, 4000
@@ -89,7 +89,7 @@ def test_the_true_risk_seldom_exceeds_the_limit(kind, n, keys):
     is_slow = keys.get("loss") in ("brier", "absolute") or kind == "values"
     rng, found, trials = np.random.default_rng(1), [], 20 if is_slow else 40
     for seed in range(trials):
-        promise = Promise.of(ControlKeys(delta=DELTA, seed=seed, **keys), everyone.task)
+        promise = RiskConstraint.of(ControlKeys(delta=DELTA, seed=seed, **keys), everyone.task)
         evidence = Evidence(everyone.take(rng.integers(POPULATION, size=n)), "a sample")
         try:
             found.append(true_risk(choose(promise, evidence), everyone))
@@ -103,7 +103,9 @@ def test_the_true_risk_seldom_exceeds_the_limit(kind, n, keys):
 def test_where_every_threshold_breaks_the_limit_one_seldom_passes():
     everyone, rng, passed = population("flat"), np.random.default_rng(2), 0
     for _ in range(80):
-        promise = Promise.of(ControlKeys(rule="abstain", limit=0.2, delta=DELTA), everyone.task)
+        promise = RiskConstraint.of(
+            ControlKeys(rule="abstain", limit=0.2, delta=DELTA), everyone.task
+        )
         try:
             choose(promise, Evidence(everyone.take(rng.integers(POPULATION, size=1000)), ""))
             passed += 1
@@ -122,7 +124,7 @@ def test_a_model_that_was_selected_on_the_rows_counts_its_rivals():
         logits = torch.from_numpy(np.log(np.stack([best, 1 - best], 1)))
         cases = Cases.of(task, Examples(np.arange(200)), np.zeros(200, int), logits)
         for count in broken:
-            promise = Promise.of(ControlKeys(rule="set", limit=0.1, delta=DELTA), task)
+            promise = RiskConstraint.of(ControlKeys(rule="set", limit=0.1, delta=DELTA), task)
             broken[count] += (
                 choose(promise, Evidence(cases, "", candidates=count)).rule.threshold > 0.1
             )
@@ -139,7 +141,7 @@ def test_clusters_get_an_approximate_rule_that_allows_for_them():
         logits = torch.from_numpy(np.log(np.stack([chance, 1 - chance], 1)))
         for own in (clusters, None):
             cases = Cases.of(task, Examples(np.arange(1200), clusters=own), 0 * clusters, logits)
-            promise = Promise.of(ControlKeys(rule="set", limit=0.1, delta=DELTA), task)
+            promise = RiskConstraint.of(ControlKeys(rule="set", limit=0.1, delta=DELTA), task)
             chosen = choose(promise, Evidence(cases, ""))
             broken[chosen.table["method"][0]] += chosen.rule.threshold > 0.1
     assert_rarely(broken["approximate"], trials)

@@ -15,8 +15,8 @@ from support import QUICK, ROOT
 
 import riskrun
 from riskrun import risks
-from riskrun.config import targets
 from riskrun.errors import InputError
+from riskrun.runs.config import targets
 
 PARTS = """
 import torch

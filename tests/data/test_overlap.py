@@ -33,19 +33,19 @@ def source(train, test=None, **keys):
     )
 
 
-def unearned(*tables, **keys):
-    return source(*tables, **keys).load().records()["test"].unearned
+def uncertified_reason(*tables, **keys):
+    return source(*tables, **keys).load().records()["test"].uncertified_reason
 
 
 @pytest.mark.parametrize("table", [houses(), survey(200, 0)], ids=["houses", "survey"])
 @pytest.mark.parametrize("keys", [{"val_fraction": 0.3}, {"test_size": 7}, {"train_size": 30}])
 def test_the_training_file_as_the_test_file(table, keys):
-    assert "test rows are in training" in unearned(table, table[::-1], **keys)
+    assert "test rows are in training" in uncertified_reason(table, table[::-1], **keys)
 
 
 def test_part_of_the_test_file(cli):
     train = houses()
-    assert unearned(train, pd.concat([train[:2], houses(48, 1)])).startswith("2 of 50")
+    assert uncertified_reason(train, pd.concat([train[:2], houses(48, 1)])).startswith("2 of 50")
     source(train, train.sample(20, random_state=0))
     keys = "dataset.path=t.csv dataset.test_path=u.csv dataset.target=price loss_bound=1 clip=true"
     said = cli(f"train dataset=table {keys} epochs=1 plots=false risks=[mean] output_dir=r").err
@@ -55,17 +55,20 @@ def test_part_of_the_test_file(cli):
 
 def test_a_copy_that_has_lost_digits_or_is_a_stretch_of_repeating_rows():
     train = houses().assign(price=lambda rows: rows["price"] / 7)
-    assert unearned(train, train[:30].round(9)).startswith("30 of 30")
-    assert unearned(survey(300, 0), survey(300, 0)[100:160]).startswith("60 of 60")
+    assert uncertified_reason(train, train[:30].round(9)).startswith("30 of 30")
+    assert uncertified_reason(survey(300, 0), survey(300, 0)[100:160]).startswith("60 of 60")
 
 
 def test_a_table_that_holds_every_row_twice():
-    assert "rows are in training" in unearned(pd.concat([houses(), houses()]))
+    assert "rows are in training" in uncertified_reason(pd.concat([houses(), houses()]))
 
 
 def test_chance_repeats_cost_nothing():
-    assert unearned(survey(300, 0)) is None and unearned(survey(300, 0), survey(60, 1)) is None
-    assert unearned(pd.concat([houses(), houses()[:6]])) is None
+    assert (
+        uncertified_reason(survey(300, 0)) is None
+        and uncertified_reason(survey(300, 0), survey(60, 1)) is None
+    )
+    assert uncertified_reason(pd.concat([houses(), houses()[:6]])) is None
 
 
 @pytest.mark.parametrize("values", [4, 60, 1000, 20_000])
@@ -99,7 +102,7 @@ def test_a_copied_image_folder(photos, memory_gb):
     shutil.copytree(photos / "red", "d/test/red")
     Path("d/test/red/0.png").rename("d/test/red/other.png")
     data = ImageFolder(root="d", image_size=8, memory_gb=memory_gb).load()
-    assert data.records()["test"].unearned == "14 of 14 test images are in training"
+    assert data.records()["test"].uncertified_reason == "14 of 14 test images are in training"
     assert not ImageFolder(root=photos, image_size=8, memory_gb=memory_gb).load().dependent
 
 
@@ -135,8 +138,8 @@ def test_assessing_a_runs_weights_leaves_out_what_they_were_trained_on(cli, phot
     for _ in ("by hash", "by name, as for format 1"):
         table = assess(photos)
         assert sorted(table.columns["squeezenet1_1"].examples.ids) == test_ids
-        assert table.unearned is None
+        assert table.uncertified_reason is None
         Path("r/fitted.npz").unlink(missing_ok=True)
     shutil.copytree(photos, "d/train")
     shutil.copytree(photos, "d/test")
-    assert "may have been fitted" in assess("d").unearned
+    assert "may have been fitted" in assess("d").uncertified_reason

@@ -29,7 +29,7 @@ def test_the_latest_rows_are_held_out_and_equal_times_stay_together(sizes):
     assert len(rows["test"]) == sizes.get("test_size", 24)
     seconds = (rows["val"]["day"] - pd.Timestamp(0)).dt.total_seconds()
     np.testing.assert_array_equal(data.splits["val"].times, seconds)
-    assert "not independent" in data.records()["test"].unearned
+    assert "not independent" in data.records()["test"].uncertified_reason
 
 
 def test_the_files_order_can_be_the_time():
@@ -46,7 +46,7 @@ def test_a_cluster_stays_in_one_split_and_is_no_input(sizes):
     assert abs(len(rows["test"]) - sizes.get("test_size", 24)) <= 4
     assert list(data.splits["test"].clusters) == list(rows["test"]["street"])
     assert "street" not in [feature["name"] for feature in data.preprocessing["table"]]
-    assert "clusters" in data.records()["val"].unearned
+    assert "clusters" in data.records()["val"].uncertified_reason
     with pytest.raises(InputError, match="same cluster"):
         load(TABLE.assign(street="s"), cluster="street")
 

@@ -10,10 +10,10 @@ from support import ROOT
 import riskrun
 from riskrun.cli.usage import COMMANDS
 from riskrun.cli.usage.command import typed
-from riskrun.config.parts import KINDS, PARTS
-from riskrun.config.run import TOP_LEVEL
 from riskrun.keys.assessment import AssessSettings
 from riskrun.keys.training import Settings
+from riskrun.runs.config.parts import KINDS, PARTS
+from riskrun.runs.config.run import TOP_LEVEL
 
 DECLARED = [
     key

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import riskrun
-from riskrun.assessment.scoring import likelihood
 from riskrun.data import Texts
 from riskrun.errors import InputError
+from riskrun.evaluation.scoring import likelihood
 
 CONTEXT, START = 32, "<|endoftext|>"
 TEXTS = ["NA", 'He said "no", twice.', "Grüße, 世界 🙂", "two\nlines", "007", f"a {START} b", "x"]

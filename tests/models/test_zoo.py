@@ -13,13 +13,13 @@ from support import make_images, save_weights
 from torchvision import models
 
 import riskrun
-from riskrun.api.pretrained import Lineup
-from riskrun.assessment.scoring import inference
+from riskrun.commands.pretrained import Lineup
 from riskrun.data import ImageNetVal, Task
 from riskrun.data.images.decoding import ImageRef
 from riskrun.data.images.pixels import StreamedImages
 from riskrun.data.sources.imagenet import wordnet_ids
 from riskrun.errors import InputError
+from riskrun.evaluation.scoring import inference
 from riskrun.models import Zoo
 
 SMALL = "shufflenet_v2_x0_5"

@@ -9,7 +9,7 @@ import torch
 from scipy import special, stats
 
 import riskrun
-from riskrun.assessment.analysis.confidence import reliability
+from riskrun.analysis.confidence import reliability
 from riskrun.reports.assessment_answers import Focus
 
 RNG = np.random.default_rng(0)

@@ -8,8 +8,8 @@ import pytest
 from support import contents, make_cifar, make_images, save_weights
 
 from riskrun import risks
-from riskrun.assessment.loss_table import Column, Examples
 from riskrun.data.sources.imagenet import wordnet_ids
+from riskrun.evaluation.loss_table import Examples, ModelLosses
 from riskrun.reports import paper_bounds, paper_imagenet
 
 FOLDER = Path("outputs/figures")
@@ -62,7 +62,9 @@ def test_table_1_runs_inception_at_both_sizes(cli):
 def test_the_other_reading_of_hrm_distorts_the_cdf():
     losses = np.random.default_rng(0).exponential(size=50)
     on_cdf = risks.Distortion(lambda t: 1 - risks.HRM().g(1 - t))
-    value = paper_imagenet._value("hrm_0.3_0.4 on the CDF", Column(losses, Examples(np.arange(50))))
+    value = paper_imagenet._value(
+        "hrm_0.3_0.4 on the CDF", ModelLosses(losses, Examples(np.arange(50)))
+    )
     assert value == pytest.approx(on_cdf(losses).item())
 
 

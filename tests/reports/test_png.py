@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from riskrun.plots.style import canvas
+from riskrun.reports.plots.style import canvas
 
 
 def test_a_plot_has_the_pixels_and_the_resolution_that_matplotlib_would_write():

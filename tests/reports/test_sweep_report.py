@@ -7,15 +7,15 @@ import pandas as pd
 import pytest
 
 from riskrun import risks
-from riskrun.assessment.loss_table import Column, Examples
-from riskrun.config.changes import flatten
-from riskrun.config.objectives import describe_risk
 from riskrun.errors import InputError
+from riskrun.evaluation.loss_table import Examples, ModelLosses
 from riskrun.reports import page
 from riskrun.reports.collect import Run
 from riskrun.reports.study import Study
 from riskrun.reports.tradeoff import find_curves
 from riskrun.reports.warned import each_once
+from riskrun.runs.config.changes import flatten
+from riskrun.runs.config.objectives import describe_risk
 
 ERRORS = np.random.default_rng(0).exponential(size=800)
 EXAMPLES = Examples(np.arange(800))
@@ -23,7 +23,7 @@ EXAMPLES = Examples(np.arange(800))
 
 def run(objective, shift=0.0, seed=0, loss="squared", constant=9.0, **settings):
     """A model that predicts ``shift`` more, which raises the small errors and cuts the large."""
-    column = Column((ERRORS - 1 - shift - 1e-3 * seed) ** 2, EXAMPLES)
+    column = ModelLosses((ERRORS - 1 - shift - 1e-3 * seed) ** 2, EXAMPLES)
     risk = risks.parse(objective)
     values = {r.name: float(r(column.losses)) for r in risks.resolve(["mean", risk])}
     row = {"epoch": 1, "split": "test", "objective": values[risk.name], **values}

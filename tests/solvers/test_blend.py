@@ -18,11 +18,11 @@ from riskrun.data import Split, TableSource, Task
 from riskrun.data.split import TensorInputs
 from riskrun.models import Auto, Trees
 from riskrun.models.kernel import similarity
-from riskrun.solvers.criterion import Criterion
-from riskrun.solvers.folds import blending, member, roster
-from riskrun.solvers.folds.cutting import cut_folds
-from riskrun.solvers.folds.kernel import KernelMember
 from riskrun.training.losses import LOSSES, Loss
+from riskrun.training.solvers.criterion import Criterion
+from riskrun.training.solvers.folds import blending, member, roster
+from riskrun.training.solvers.folds.cutting import cut_folds
+from riskrun.training.solvers.folds.kernel import KernelMember
 from riskrun.training.trainer import Trainer
 
 TRAIN = "train dataset=table dataset.path=t.csv risks=[mean] plots=false"

@@ -20,7 +20,7 @@ from riskrun import risks
 from riskrun.data import TableSource
 from riskrun.errors import InputError
 from riskrun.runs import RunFolder
-from riskrun.solvers.exact import newton, program
+from riskrun.training.solvers.exact import newton, program
 
 KINK = risks.OCE(lambda x: 4 * x.relu(), "kink")
 

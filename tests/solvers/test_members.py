@@ -18,10 +18,10 @@ from riskrun.data.split import TensorInputs
 from riskrun.keys.models import MEMBERS
 from riskrun.models import Auto
 from riskrun.risks import Mean
-from riskrun.solvers.criterion import Criterion
-from riskrun.solvers.folds import roster
-from riskrun.solvers.folds.member import Folds
 from riskrun.training.losses import LOSSES
+from riskrun.training.solvers.criterion import Criterion
+from riskrun.training.solvers.folds import roster
+from riskrun.training.solvers.folds.member import Folds
 
 TRAIN = "train dataset=table dataset.path=t.csv risks=[mean] plots=false model=auto"
 

@@ -12,7 +12,7 @@ from riskrun.errors import InputError
 from riskrun.models import Auto
 from riskrun.models.pipeline import Pipeline
 from riskrun.models.scaling import fit_scaling, scaled
-from riskrun.solvers.folds import probes
+from riskrun.training.solvers.folds import probes
 
 
 def shortcut(count, against, seed):
@@ -35,7 +35,7 @@ def on_features(data, test=None, members=None, **keys):
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_probe_is_the_mean_of_scikit_learns_models_on_its_folds(classes, monkeypatch):
-    from riskrun.solvers.folds import solver
+    from riskrun.training.solvers.folds import solver
 
     monkeypatch.setattr(probes, "PENALTIES", (0.05,))
     monkeypatch.setattr(probes, "FACTORS", (1.0,))

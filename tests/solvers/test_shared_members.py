@@ -11,7 +11,7 @@ from support import houses
 
 import riskrun
 from riskrun.runs.shared import SharedFolder
-from riskrun.solvers.folds.solver import Blender
+from riskrun.training.solvers.folds.solver import Blender
 
 TRAIN = (
     "train dataset=table dataset.path=t.csv dataset.target=price risks=[mean] plots=false "

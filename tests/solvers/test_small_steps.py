@@ -16,8 +16,8 @@ from riskrun.jobs.run import Job
 from riskrun.keys.training import Settings
 from riskrun.models.dense import Affine
 from riskrun.risks.repeated import Repeated
-from riskrun.solvers.estimators import Memory, TabulatedMemory, choose_estimator
-from riskrun.solvers.linear import LinearGradient
+from riskrun.training.solvers.estimators import Memory, TabulatedMemory, choose_estimator
+from riskrun.training.solvers.linear import LinearGradient
 
 GENERATOR = torch.Generator().manual_seed(0)
 X, NOISE = torch.randn(90, 2, 3, generator=GENERATOR), torch.randn(90, generator=GENERATOR)

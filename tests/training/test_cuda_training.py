@@ -14,7 +14,7 @@ import riskrun
 from riskrun.jobs.run import Job
 from riskrun.keys.training import Settings
 from riskrun.models import MLP, VGG16
-from riskrun.solvers.noise import Noise
+from riskrun.training.solvers.noise import Noise
 
 pytestmark = pytest.mark.cuda
 QUICK = {"epochs": 1, "noise": 0, "risks": ["mean"]}

@@ -11,7 +11,7 @@ import riskrun
 from riskrun.keys.training import Settings
 from riskrun.models import Zoo
 from riskrun.models.heads import head_parameters
-from riskrun.solvers.update import learning_rate
+from riskrun.training.solvers.update import learning_rate
 
 
 def test_the_rate_rises_in_a_line_and_then_follows_its_schedule():

@@ -14,8 +14,6 @@ from support import assert_same_run, make_images
 from torch import nn
 
 import riskrun
-from riskrun.config.backbones import load_backbone
-from riskrun.config.run import RunConfig
 from riskrun.data import ImageFolder
 from riskrun.data.split import Split, Task, TensorInputs
 from riskrun.errors import InputError
@@ -28,6 +26,8 @@ from riskrun.models.backbones.frozen import Backbone
 from riskrun.models.pipeline import Pipeline
 from riskrun.risks import Mean
 from riskrun.runs import open_run
+from riskrun.runs.config.backbones import load_backbone
+from riskrun.runs.config.run import RunConfig
 from riskrun.training.features import on_features
 from riskrun.training.losses import resolve_loss
 from riskrun.training.runner import ModelRunner
@@ -190,7 +190,9 @@ def test_what_a_runs_own_backbone_has_seen_is_not_held_out(caplog):
     assert "used by the run that is this one's backbone" in caplog.text
     own, same, other = (open_run(Path(name)) for name in ("own", "same", "other"))
     assert same.record()["backbone"]["features"] == 6
-    assert same.dataset().splits["test"].unearned is None and same.dataset().inherited == 2
+    assert (
+        same.dataset().splits["test"].uncertified_reason is None and same.dataset().inherited == 2
+    )
     assert np.isinf(pd.read_csv("other/intervals.csv")["upper"]).all()
 
     seen = set(own.splits()["train"].ids) - set(other.splits()["train"].ids)
@@ -198,7 +200,7 @@ def test_what_a_runs_own_backbone_has_seen_is_not_held_out(caplog):
         Path("new", name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(Path("photos", name), Path("new", name))
     fresh = HeldOut(other).fresh("new", PredictionKeys(), riskrun.load("other").module, True)
-    assert "used to fit or select" in fresh.unearned
+    assert "used to fit or select" in fresh.uncertified_reason
 
     paired = riskrun.assess_runs(["own", "same"], risks=["mean"])  # their inputs differ
     assert len(paired.comparisons)

@@ -14,8 +14,8 @@ import torch
 from support import assert_same_run, houses
 
 import riskrun
-from riskrun.assessment.candidates import candidates_on
 from riskrun.errors import InputError
+from riskrun.evaluation.candidates import candidates_on
 from riskrun.runs import RunFolder
 
 HOOKS = """

@@ -14,14 +14,14 @@ from sklearn.pipeline import make_union
 from text_support import REVIEWS, reviews, save_bert, save_reviews
 
 import riskrun
-from riskrun.config.backbones import load_backbone
 from riskrun.data import TableSource, Task
 from riskrun.data.text_inputs import pack
 from riskrun.errors import InputError
 from riskrun.models.text import features
 from riskrun.models.text.members import Design
 from riskrun.models.text.ngrams import Vocabulary, count_ngrams
-from riskrun.solvers.folds import sparse_line, text
+from riskrun.runs.config.backbones import load_backbone
+from riskrun.training.solvers.folds import sparse_line, text
 
 MOOD = f"{REVIEWS} dataset.target=mood dataset.text=review"
 STARS = f"{REVIEWS} dataset.target=stars dataset.text=review"

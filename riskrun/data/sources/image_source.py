@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from riskrun.data.dependence import Dependence
-from riskrun.data.described import Described
+from riskrun.data.described import Metadata
 from riskrun.data.given import check_apart
 from riskrun.data.images.decoding import ImageRef, Preprocess, find_depth
 from riskrun.data.images.pixels import ImageInputs, StreamedImages
@@ -34,11 +34,11 @@ class Listing:
     classes: list[str] | None
     parts: dict[str, np.ndarray] = field(default_factory=dict)
     #: Why pretrained models cannot be certified on these images, if there is a reason.
-    unearned: str | None = None
+    uncertified_reason: str | None = None
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
     clusters: np.ndarray | None = None
-    described: Described | None = None
+    described: Metadata | None = None
     #: Where the group columns were cut into ranges.
     cuts: dict[str, list[float] | None] = field(default_factory=dict)
 
@@ -157,7 +157,7 @@ class ImageSource(ImageKeys, ClassSource):
                 assert isinstance(split.inputs, StreamedImages)
                 split.inputs = split.inputs.stored()
         _warn_if_alike(list(splits.values()))
-        reason = found.dependence.reason if found.dependence else found.unearned
+        reason = found.dependence.reason if found.dependence else found.uncertified_reason
         dependent = dict.fromkeys(splits, reason) if reason else {}
         dependent |= find_overlap(splits, "images", dict.fromkeys(given))
         saved = {"images": asdict(preprocess), "rules": self.rules}

@@ -185,7 +185,7 @@ class ImageNetVal(ImageNetKeys, ImageSource):
                 f"{trained_on:,}",
                 root,
             )
-            found.unearned = TRAINED_ON
+            found.uncertified_reason = TRAINED_ON
         return found
 
     def adapt(self, preprocess: Preprocess | None) -> Preprocess:

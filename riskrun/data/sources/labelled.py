@@ -11,7 +11,7 @@ import torch
 from riskrun.data.arrays import in_order
 from riskrun.data.columns.roles import ORDER, read_clusters, read_groups, read_times, read_weights
 from riskrun.data.columns.table import Table
-from riskrun.data.described import Described, Part
+from riskrun.data.described import Metadata, Part
 from riskrun.data.encoding.targets import read_targets
 from riskrun.data.images.decoding import Preprocess, list_images, subfolders
 from riskrun.data.images.pixels import StreamedImages
@@ -90,7 +90,7 @@ def _rows(source: Any, fitted: Preprocessor, keys: PredictionKeys) -> Labelled:
     inputs, ids = fitted.encoder.inputs(table), np.arange(1, len(table) + 1)
     split = Split(inputs, torch.from_numpy(targets), ids, origin=inputs.digest())
     shown = [*names, *fitted.saved.get("ids", ())]
-    split.described = Described.by(Part.of(table, [keys.target], shown))
+    split.described = Metadata.by(Part.of(table, [keys.target], shown))
     return Labelled(split.take(known), table)
 
 
@@ -102,7 +102,7 @@ def _listed_images(sheet: Sheet, fitted: Preprocessor, keys: PredictionKeys) -> 
     refs = [sheet.refs[row] for row in known]
     inputs, names = StreamedImages(refs=refs, preprocess=fitted.images), [r.name for r in refs]
     split = Split(inputs, torch.from_numpy(targets[known]), np.array(names), origin=inputs.digest())
-    split.described = Described.by(Part.of(sheet.table, [keys.target, sheet.file], rows=known))
+    split.described = Metadata.by(Part.of(sheet.table, [keys.target, sheet.file], rows=known))
     return Labelled(split, sheet.table, known)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from riskrun.data.columns.roles import read_clusters, read_groups, read_weights
 from riskrun.data.columns.table import Table
-from riskrun.data.described import Described, Part
+from riskrun.data.described import Metadata, Part
 from riskrun.data.encoding.targets import describe_task, find_classes, read_targets
 from riskrun.data.given import SPLIT_WORDS, read_splits, warn_of_unused_split
 from riskrun.data.images.decoding import SUFFIXES, ImageRef, subfolders
@@ -45,9 +45,9 @@ class Sheet:
         row_of = {ref.name: row for row, ref in enumerate(self.refs)}
         return np.array([row_of[name] for name in names]) if row_of.keys() >= {*names} else None
 
-    def described(self, keys: MetadataKeys, rows: np.ndarray) -> Described:
+    def described(self, keys: MetadataKeys, rows: np.ndarray) -> Metadata:
         without = [self.file, keys.target, keys.split, keys.cluster]
-        return Described.by(Part.of(self.table, without, rows=rows))
+        return Metadata.by(Part.of(self.table, without, rows=rows))
 
 
 def _file_column(table: Table, named: str | None) -> str:
@@ -217,7 +217,7 @@ def _joined(parts: list[Listing]) -> Listing:
         if getattr(parts[0], name) is not None
     }
     refs = [ref for part in parts for ref in part.refs]
-    described = Described.stacked([part.described or Described() for part in parts])
+    described = Metadata.stacked([part.described or Metadata() for part in parts])
     return replace(parts[0], refs=refs, described=described, **columns)  # type: ignore[arg-type]
 
 

@@ -20,7 +20,7 @@ from riskrun.data.arrays import (
     float_type,
     in_order,
 )
-from riskrun.data.described import Described
+from riskrun.data.described import Metadata
 from riskrun.data.hashing import combine, hash_rows
 from riskrun.data.overlap import find_overlap
 from riskrun.data.preprocessing import Wanted
@@ -181,7 +181,7 @@ def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
         for part in named_parts(values).values():
             check_finite(part, "inputs")
         inputs = TensorInputs(values) if isinstance(values, Tensor) else SeveralInputs(values)
-        described = Described.by_array(source[0]) if column_names(source[0]) else None
+        described = Metadata.by_array(source[0]) if column_names(source[0]) else None
     elif _is_dataset(source):
         targets, hashes = _scan(source, dtype)
         inputs = DatasetInputs(source, np.arange(len(source)), dtype, hashes)

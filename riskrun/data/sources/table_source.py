@@ -18,7 +18,7 @@ from riskrun.data.columns.roles import (
 )
 from riskrun.data.columns.table import Table
 from riskrun.data.dependence import Dependence
-from riskrun.data.described import Described, Part, is_kept
+from riskrun.data.described import Metadata, Part, is_kept
 from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.encoding.leaks import warn_of_leaks
 from riskrun.data.encoding.ranges import training_ranges
@@ -112,7 +112,7 @@ class TableSource(TableKeys, Source):
             saved["cuts"] = cuts
         shown = [*encoder.names, *saved["ids"]]
         read = partial(read_table, self.path, self, rules=RULES[self.rules])
-        pool.described = Described.by_file(self._part(table, target, shown), read)
+        pool.described = Metadata.by_file(self._part(table, target, shown), read)
         self._report(table, target, encoder, task, pool, rows["train"])
         del table  # so that the file's cells and two copies of the inputs are never held at once
         files = _given_pools(pool, given)
@@ -125,7 +125,7 @@ class TableSource(TableKeys, Source):
             later = self._dependence(other, held["test"], after=len(pool))
             other.dialect.cuts = cuts
             test_pool = self._pool(other, encoder, other_values, held, later)
-            test_pool.described = Described.by(self._part(other, target, shown))
+            test_pool.described = Metadata.by(self._part(other, target, shown))
             splits["test"] = test_pool.take(held["test"])
             check_apart(splits["train"], splits["test"], other.path)
             files["test"] = pool.hashes()[known], test_pool.hashes()[test]

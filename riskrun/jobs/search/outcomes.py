@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from riskrun.config.run import RunConfig
 from riskrun.errors import InputError
 from riskrun.jobs.search.pruning import Limits, is_hopeless, progress
 from riskrun.jobs.search.space import Interval, Values, shown, with_values
 from riskrun.jobs.search.studies import Search
 from riskrun.jobs.trial import val_costs
 from riskrun.runs import RunFolder
+from riskrun.runs.config.run import RunConfig
 from riskrun.training.measures import as_cost
 
 #: A value this near to an end, as a share of its range, lies at the edge.

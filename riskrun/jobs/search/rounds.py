@@ -8,7 +8,6 @@ from dataclasses import asdict
 from typing import Any
 
 from riskrun import files
-from riskrun.config.run import RunConfig
 from riskrun.errors import RunFailed, listing
 from riskrun.jobs.search.outcomes import (
     Outcome,
@@ -22,6 +21,7 @@ from riskrun.jobs.search.proposals import propose
 from riskrun.jobs.search.space import Values, with_values
 from riskrun.jobs.search.studies import Search
 from riskrun.runs import RunFolder, SweepFolder
+from riskrun.runs.config.run import RunConfig
 
 
 def _trial_config(job: Mapping[str, Any], values: Values) -> dict[str, Any]:

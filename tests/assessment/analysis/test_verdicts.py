@@ -7,9 +7,9 @@ from scipy import stats
 
 import riskrun
 from riskrun import bounds, risks
-from riskrun.assessment.analysis.methods import compare_methods
-from riskrun.assessment.loss_table import Column, Examples, LossTable
+from riskrun.analysis.methods import compare_methods
 from riskrun.bounds.gaps import influences
+from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses
 from riskrun.reports.assessment_answers import Focus
 
 
@@ -17,7 +17,7 @@ def verdicts(a, b, risk="mean", **keys):
     """That of two models, and that of two methods with one run each."""
     (pair,) = riskrun.assess({"a": a, "b": b}, risks=[risk], **keys).comparisons["verdict"]
     examples = Examples(np.arange(len(a))).annotated(**keys)
-    runs = {"a": {0: Column(a, examples)}, "b": {0: Column(b, examples)}}
+    runs = {"a": {0: ModelLosses(a, examples)}, "b": {0: ModelLosses(b, examples)}}
     found = compare_methods(runs, [risks.parse(risk)], 0.05, 400, seeds_vary=False)
     return {pair, found.comparisons["verdict"].item()}
 
@@ -83,8 +83,8 @@ def test_a_tie_has_no_lowest():
 def test_models_on_different_examples_have_no_order():
     rng = np.random.default_rng(0)
     sets = {name: Examples(np.arange(200), identity=name) for name in "abc"}
-    columns = {name: Column(rng.random(200), examples) for name, examples in sets.items()}
-    beaten = {"d": Column(columns["a"].losses + 1, sets["a"])}
+    columns = {name: ModelLosses(rng.random(200), examples) for name, examples in sets.items()}
+    beaten = {"d": ModelLosses(columns["a"].losses + 1, sets["a"])}
     for table in (columns, columns | beaten):
         said = answer(LossTable(table))
         assert "lowest" not in said and "not all evaluated on the same examples" in said
@@ -94,7 +94,7 @@ def methods_at(levels):
     """Methods whose seeds have these mean losses, on examples that add next to no noise."""
     examples, shape = Examples(np.arange(200)), np.linspace(0.999, 1.001, 200)
     runs = {
-        name: {seed: Column(level * shape, examples) for seed, level in enumerate(own)}
+        name: {seed: ModelLosses(level * shape, examples) for seed, level in enumerate(own)}
         for name, own in levels.items()
     }
     return compare_methods(runs, [risks.Mean()], 0.05, 200)
@@ -126,8 +126,8 @@ def test_no_number_of_seeds_makes_up_for_too_few_examples():
     rng, examples = np.random.default_rng(0), Examples(np.arange(100))
     losses = rng.random(100)
     runs = {
-        "a": {seed: Column(losses + 1e-4 * seed, examples) for seed in range(3)},
-        "b": {seed: Column(losses[::-1] + 0.01, examples) for seed in range(3)},
+        "a": {seed: ModelLosses(losses + 1e-4 * seed, examples) for seed in range(3)},
+        "b": {seed: ModelLosses(losses[::-1] + 0.01, examples) for seed in range(3)},
     }
     found = compare_methods(runs, [risks.Mean()], 0.05, 200)
     assert found.comparisons["seeds_needed"].item() == np.inf

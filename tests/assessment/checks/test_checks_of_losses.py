@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from riskrun.api.sources import losses_table
-from riskrun.assessment.files.loss_files import LossFile
+from riskrun.commands.sources import losses_table
 from riskrun.errors import InputError
+from riskrun.evaluation.files.loss_files import LossFile
 
 N = 60
 RNG = np.random.default_rng(0)

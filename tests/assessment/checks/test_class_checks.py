@@ -12,8 +12,8 @@ from sklearn.dummy import DummyClassifier
 from support import make_images
 
 import riskrun
-from riskrun.assessment.files.prediction_files import PredictionFiles
 from riskrun.errors import InputError
+from riskrun.evaluation.files.prediction_files import PredictionFiles
 
 MOODS = np.array(["neutral", "negative", "positive"])
 
@@ -245,7 +245,7 @@ def test_predictions_are_read_without_a_loss():
     answers = found.classified["m"]
     np.testing.assert_allclose(answers.matrix(found.classes), chances)
     np.testing.assert_allclose(answers.top, chances.max(1))
-    assert list(answers.labels) == list(MOODS[chances.argmax(1)]) and not found.unearned
+    assert list(answers.labels) == list(MOODS[chances.argmax(1)]) and not found.uncertified_reason
     assert list(found.examples.truth) == list(MOODS[truth])
     assert list(found.examples.groups) == [str(k % 3) for k in range(50)]
     assert list(found.groups_by("sex", "each")) == [str(k % 2) for k in range(50)]

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from riskrun.assessment import checks
 from riskrun.data.reading.frames import as_table
 from riskrun.errors import InputError
+from riskrun.evaluation import checks
 
 N = 200
 RNG = np.random.default_rng(0)

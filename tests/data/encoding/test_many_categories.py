@@ -17,10 +17,10 @@ from riskrun.errors import TooLarge
 from riskrun.models import Auto
 from riskrun.risks import Mean
 from riskrun.sklearn import RiskRegressor
-from riskrun.solvers.criterion import Criterion
-from riskrun.solvers.folds import effects
-from riskrun.solvers.folds.member import Folds
 from riskrun.training.losses import LOSSES
+from riskrun.training.solvers.criterion import Criterion
+from riskrun.training.solvers.folds import effects
+from riskrun.training.solvers.folds.member import Folds
 
 TRAIN = "train dataset=table dataset.path=t.csv dataset.target=y risks=[mean] plots=false"
 

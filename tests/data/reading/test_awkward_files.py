@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from riskrun.assessment.files.loss_files import LossFile
 from riskrun.data import TableSource
+from riskrun.evaluation.files.loss_files import LossFile
 
 RNG = np.random.default_rng(0)
 X, Z = RNG.normal(size=(2, 30)).round(2)

@@ -81,8 +81,8 @@ def test_training_images_beside_the_validation_tar_are_not_used(flat, root, name
     beside.mkdir(parents=True)
     Image.new("L", (9, 9)).save(beside / f"{beside.name}_17.JPEG")
     found = ImageNetVal(root=root).listing()
-    assert found.labels.tolist() == [7, 999, 7] and found.unearned is None
-    assert "training images" in ImageNetVal(root=beside.parent).listing().unearned
+    assert found.labels.tolist() == [7, 999, 7] and found.uncertified_reason is None
+    assert "training images" in ImageNetVal(root=beside.parent).listing().uncertified_reason
 
 
 def test_incomplete_layouts(flat):

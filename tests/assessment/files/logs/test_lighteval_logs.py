@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from riskrun.assessment.files.loss_files import LossFile
 from riskrun.errors import InputError
+from riskrun.evaluation.files.loss_files import LossFile
 
 pyarrow = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")

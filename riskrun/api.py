@@ -1,0 +1,31 @@
+"""Training, assessment, prediction and reports as plain functions. The commands call these."""
+
+from riskrun.commands.assess import Assessment, assess, complexity
+from riskrun.commands.calibrate import calibrate
+from riskrun.commands.control import ControlResult, control
+from riskrun.commands.explain import Explanation, explain
+from riskrun.commands.predict import load, predict
+from riskrun.commands.pretrained import assess_models
+from riskrun.commands.report import report
+from riskrun.commands.train import TrainResult, train
+from riskrun.commands.trained import assess_runs
+from riskrun.runs.predictor import Predictor
+
+__all__ = [
+    "Assessment",
+    "ControlResult",
+    "Explanation",
+    "Predictor",
+    "TrainResult",
+    "assess",
+    "assess_models",
+    "assess_runs",
+    "calibrate",
+    "complexity",
+    "control",
+    "explain",
+    "load",
+    "predict",
+    "report",
+    "train",
+]

@@ -1,0 +1,90 @@
+"""Calibrating a trained module or run."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from riskrun.commands.paths import AnyPath, unused_path
+from riskrun.commands.train import warned
+from riskrun.data.sources.own import as_data
+from riskrun.data.split import Data
+from riskrun.errors import InputError
+from riskrun.files import full_path
+from riskrun.jobs.run import Job
+from riskrun.keys.common import Hardware
+from riskrun.keys.training import Settings
+from riskrun.models.calibration import Calibration
+from riskrun.models.pipeline import Pipeline
+from riskrun.risks import Risk
+from riskrun.runs import open_run
+from riskrun.runs.config.calibration import calibration_config, check_calibration_keys
+from riskrun.runs.config.changes import flatten
+from riskrun.runs.config.parts import as_spec
+from riskrun.training.losses import Loss, LossFunction
+from riskrun.training.placement import returned_home
+from riskrun.training.solvers.calibration import NO_VAL
+
+
+def calibrate(
+    model: nn.Module | AnyPath,
+    held_out: Any = None,
+    *,
+    objective: str | Risk | None = None,
+    loss: str | Loss | LossFunction | None = None,
+    output_dir: AnyPath | None = None,
+    **keys: Any,
+) -> Any:
+    """Fit a small map on a trained model's outputs, to minimise ``objective`` on other examples.
+
+    For a module, ``held_out`` is data as :func:`riskrun.train` takes it, or a ``Data`` with a
+    ``val`` split. The result is a new module around ``model``, whose own weights stay as they are.
+    ``keys`` are ``device``, ``precision`` and ``chunk_size``.
+
+    For a run's folder, its ``val`` split is used, and the result is a ``TrainResult``. ``keys`` are
+    those of ``riskrun calibrate``, with ``dataset={"path": ...}`` for data that has moved.
+    """
+    if isinstance(model, str | os.PathLike):
+        if held_out is not None:
+            raise InputError("A run is calibrated on its own val split. Leave out held_out.")
+        return _calibrate_run(model, objective, loss, output_dir, keys)
+    if not isinstance(model, nn.Module):
+        raise InputError(
+            f"calibrate takes an nn.Module or a run's folder, not a {type(model).__name__}. A "
+            "result has those as .model and .path."
+        )
+    if held_out is None or output_dir is not None:
+        raise InputError("A module needs held_out examples to calibrate on, and no output_dir.")
+    if "costs" in keys:
+        raise InputError("costs changes a run's predicted class. A module gives only its outputs.")
+    data = as_data(held_out, model)
+    if isinstance(held_out, Data) and "val" not in data.splits:
+        raise InputError(NO_VAL)
+    split, was_training = data.splits.get("val", data.splits["train"]), model.training
+    calibrated = Pipeline.of(model).then(Calibration(data.task))
+    held = Data({"train": split, "val": split}, data.task)
+    settings = Settings(**Hardware.build(keys).plain())
+    with returned_home(calibrated):  # the new stage goes where the model is
+        trainer = Job(calibrated, held, objective or "mean", loss or "auto", [], settings).prepare()
+        with trainer.runner.session():
+            list(trainer.solver.advance(1))
+    return calibrated.train(was_training)
+
+
+def _calibrate_run(
+    run: AnyPath, objective: Any, loss: Any, output_dir: AnyPath | None, keys: Mapping[str, Any]
+) -> Any:
+    check_calibration_keys(list(flatten(keys)))
+    named = {"objective": objective, "loss": loss}
+    if not all(part is None or isinstance(part, str | Mapping | Risk) for part in named.values()):
+        raise InputError("For a run, give the loss by its name, or as a mapping with _target_.")
+    changes = {
+        name: as_spec(part.name if isinstance(part, Risk) else part)
+        for name, part in named.items()
+        if part is not None
+    }
+    config = calibration_config(open_run(full_path(run)), {**keys, **changes})
+    job = Job.of(config)
+    with returned_home(job.model):
+        return warned(job.run(unused_path(output_dir)))

@@ -1,0 +1,194 @@
+"""The details that lighteval saves as Parquet, with the results file of the same run."""
+
+import ast
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from riskrun.data.limits import check_size
+from riskrun.data.reading.reader import Table
+from riskrun.errors import InputError, first_line, require_extra
+from riskrun.evaluation.files.logs.log import (
+    Log,
+    LogFile,
+    Metric,
+    dig,
+    digest,
+    mean_of,
+    mismatch,
+    read_json,
+    table_of,
+)
+from riskrun.keys.data import ReadKeys
+
+TOOL = "lighteval"
+_NAME = re.compile(r"details_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+)\.parquet")
+#: The columns of the present layout, and of the earlier one.
+_SIGNATURES = ({"doc", "metric", "model_response"}, {"example", "full_prompt", "metrics"})
+#: Prompts, answers and tokens, which are most of a file.
+_UNREAD = re.compile(
+    r"(model_response|doc\.fewshot_samples|doc\.images|full_prompt|predictions|prediction_logits"
+    r"|pred_logits|input_tokens|cont_tokens)(\..*)?"
+)
+#: The fields of what a metric of the whole corpus is later computed from.
+_CORPUS_INPUTS = ("golds", "preds", "logprobs", "weights")
+#: The directions of lighteval's own metrics, for details that have lost their results file.
+_HIGHER = re.compile(
+    r"(acc|p?q?em|f1|extractive_match|(\w+_)?(pass|maj|avg)(@|_at_)|mrr|recall|rouge|bleu)"
+    r"($|[\d_:]|(?<=rouge)L|(?<=[@_])[kn]).*"
+)
+
+
+def _parquet() -> Any:
+    return require_extra("pyarrow.parquet", "parquet", "Reading Parquet")
+
+
+def _has_signature(path: Path) -> bool:
+    with path.open("rb") as file:
+        if file.read(4) != b"PAR1":
+            return False
+    try:
+        names = set(_parquet().read_schema(path).names)
+    except InputError:
+        raise
+    except (OSError, ValueError):  # the table reader says what is wrong with it
+        return bool(_NAME.fullmatch(path.name))
+    return any(signature <= names for signature in _SIGNATURES)
+
+
+def _records(path: Path) -> list[dict[str, Any]]:
+    parquet = _parquet()
+    try:
+        with parquet.ParquetFile(path) as file:
+            check_size(path, rows=file.metadata.num_rows)
+            leaves = [file.schema.column(k).path for k in range(len(file.schema))]
+            wanted = [leaf for leaf in leaves if not _UNREAD.fullmatch(leaf)]
+            records = file.read(wanted).to_pylist()
+    except InputError:
+        raise
+    except (OSError, ValueError, NotImplementedError) as error:
+        raise InputError(f"{path} is not a readable Parquet file: {first_line(error)}") from None
+    if not records:
+        raise InputError(f"{path} has no rows.")
+    return records
+
+
+def _printed(text: str, path: Path) -> Any:
+    """Early versions saved every field as Python prints it, such as ``{'acc': np.float64(1)}``."""
+    text = re.sub(r"\bnp\.\w+\(([^()]*)\)", r"\1", text)
+    text = re.sub(r"\bnp\.(True|False)_", r"\1", re.sub(r"(?<=: )nan\b", "None", text))
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, RecursionError):
+        raise InputError(f"{path}: cannot read the metrics {text[:60]!r}.") from None
+
+
+def _results(path: Path, date: str) -> Any:
+    """``details/<model>/<date>/`` has ``results/<model>/`` beside it."""
+    name, folder = f"results_{date}.json", path.absolute().parent
+    places = [folder / name, folder.parent / name]
+    if root := _details_folder(path):
+        places.append(root.with_name("results") / folder.parent.relative_to(root) / name)
+    return next((read_json(place) for place in places if place.is_file()), None)
+
+
+def _details_folder(path: Path) -> Path | None:
+    return next((above for above in path.absolute().parents[1:] if above.name == "details"), None)
+
+
+def _direction(name: str, task: str, results: Any) -> bool | None:
+    """A task's configuration is under its name, with or without the number of shots."""
+    configs = dig(results, "config_tasks") or {}
+    config = configs.get(task) or configs.get(task.rpartition("|")[0])
+    for entry in dig(config, "metrics") or dig(config, "metric") or ():
+        higher = dig(entry, "higher_is_better")
+        if isinstance(dig(higher, name), bool):  # a group of metrics
+            return higher[name]
+        if isinstance(higher, bool) and dig(entry, "metric_name") == name:
+            return higher
+    return True if _HIGHER.fullmatch(name) else None
+
+
+def _document(record: dict[str, Any]) -> str:
+    doc = record.get("doc") or record
+    return digest(doc.get("query", doc.get("example")), str(doc.get("choices")))
+
+
+def _read(path: Path, task: str, results: Any) -> Log:
+    records = _records(path)
+    # A file that was renamed, as on a system that allows no | in names, still says what it is of.
+    task = dig(records[0], "doc", "task_name") or task
+    field = "metric" if "doc" in records[0] else "metrics"
+    scores = [record.pop(field, None) for record in records]
+    scores = [_printed(own, path) if isinstance(own, str) else own for own in scores]
+    metrics, unusable = [], []
+    for name in dict.fromkeys(name for own in scores if isinstance(own, dict) for name in own):
+        cells = [dig(own, name) for own in scores]
+        if not all(cell is None or isinstance(cell, int | float) for cell in cells):
+            unusable.append(name)
+            continue
+        values = np.array(cells, float)
+        differs = mismatch(mean_of(values), dig(results, "results", task, name))
+        higher = _direction(name, task, results)
+        metrics.append(Metric(name, values, higher, f"{field}.{name}", differs))
+
+    documents = [_document(record) for record in records]
+    return _log(table_of(path, records), metrics, documents, unusable)
+
+
+def _has_ids(table: Table, documents: list[str]) -> bool:
+    """Ids start again in each split of a task, and are then no ids."""
+    if not table.match("doc.id") or (table.cells("doc.id") == "").any():
+        return False
+    within = [name for name in ("task", "doc.id") if name in table.columns]
+    rows = pd.DataFrame({name: table.cells(name) for name in within})
+    return len(rows.drop_duplicates()) == len(rows.assign(doc=documents).drop_duplicates())
+
+
+def _log(table: Table, metrics: list[Metric], documents: list[str], unusable: list[str]) -> Log:
+    if table.match("doc.task_name") and len(set(table.cells("doc.task_name"))) > 1:
+        table.columns["task"] = table.cells("doc.task_name")
+    id_ = "doc.id" if _has_ids(table, documents) else None
+    fields = [name for name in table.columns if name not in ("task", "model")]
+    return Log(TOOL, table, metrics, fields, id_, ("query", np.array(documents)), unusable)
+
+
+def is_log(table: Table) -> bool:
+    """Whether these are details that were saved again as JSON, or with flattened names."""
+    names = [*table.columns, *table.nested]
+    return "doc.query" in names and any(name.startswith("metric.") for name in names)
+
+
+def log_of(table: Table) -> Log:
+    metrics, unusable = [], []
+    for column in [name for name in [*table.columns, *table.nested] if name.startswith("metric.")]:
+        name = column.removeprefix("metric.")
+        if name.rpartition(".")[2] in _CORPUS_INPUTS:
+            unusable.append(name.rpartition(".")[0])
+        else:
+            values = table.strict_numbers(table.find(column, "value"))
+            metrics.append(Metric(name, values, _direction(name, "", None), column))
+    queries = table.cells(table.find("doc.query", "id"))
+    return _log(table, metrics, [digest(query) for query in queries], list(dict.fromkeys(unusable)))
+
+
+def recognise(path: Path, keys: ReadKeys) -> LogFile | None:
+    if not _has_signature(path):
+        return None
+    if (named := _NAME.fullmatch(path.name)) is None:
+        return LogFile(path, lambda: _read(path, "", None))
+    task, date, folder = named["task"], named["date"], path.absolute().parent
+    folder = folder.parent if folder.name == date else folder
+    root = _details_folder(path)
+    return LogFile(
+        path,
+        lambda: _read(path, task, _results(path, date)),
+        folder,
+        model=folder.relative_to(root).as_posix() if root and root != folder else None,
+        task=task,
+        run=date,
+        started=date,
+    )

@@ -1,1 +1,0 @@
-"""Trained models in use: loading a run, and predicting with it."""
