@@ -1,6 +1,5 @@
 """The commands and their ``--help``, which shows without importing anything heavy."""
 
-from riskrun.cli.usage import assessment, control, explaining, training
 from riskrun.cli.usage.command import Command
 
 COMMANDS: dict[str, Command] = {
