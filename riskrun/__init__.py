@@ -1,10 +1,22 @@
-"""Train and assess models under any risk of their loss distribution.
+"""Train and assess models under any risk of their loss distribution."""
 
-The functions below load on first use, so that ``import riskrun`` stays cheap.
-"""
+from typing import TYPE_CHECKING
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from riskrun.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from riskrun.commands.assess import assess, complexity
+    from riskrun.commands.calibrate import calibrate
+    from riskrun.commands.control import control
+    from riskrun.commands.explain import explain
+    from riskrun.commands.predict import load, predict
+    from riskrun.commands.pretrained import assess_models
+    from riskrun.commands.report import report
+    from riskrun.commands.train import train
+    from riskrun.commands.trained import assess_runs
+    from riskrun.runs.predictor import Predictor
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,25 +33,3 @@ __all__ = [
     "report",
     "train",
 ]
-
-if TYPE_CHECKING:
-    from riskrun.api import (
-        Predictor,
-        assess,
-        assess_models,
-        assess_runs,
-        calibrate,
-        complexity,
-        control,
-        explain,
-        load,
-        predict,
-        report,
-        train,
-    )
-
-
-def __getattr__(name: str) -> Any:
-    if name in __all__:
-        return getattr(import_module("riskrun.api"), name)
-    raise AttributeError(f"module 'riskrun' has no attribute {name!r}")

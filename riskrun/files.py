@@ -11,22 +11,42 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 from zipfile import ZipFile
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|-inf|[+-]")
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 #: The seconds to wait before each further try at a file that is in use.
 _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 1.0, 2.0)
 
+AnyPath = str | os.PathLike[str]
 T = TypeVar("T")
 
 
 def full_path(path: str | os.PathLike[str]) -> Path:
     """An absolute path with ``~`` expanded. Unlike pathlib, this takes ``~nobody`` as a name."""
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
+def as_paths(folders: AnyPath | Sequence[AnyPath]) -> list[Path]:
+    many = [folders] if isinstance(folders, str | os.PathLike) else folders
+    return [full_path(folder) for folder in many]
+
+
+def files_among(*given: Any) -> list[str]:
+    """The paths among arguments that may also be lists or mappings of paths, or data in memory."""
+    found = []
+    for item in given:
+        parts = list(item.values()) if isinstance(item, Mapping) else item
+        for part in parts if isinstance(parts, list | tuple) else [parts]:
+            # A list of classes is text too, and Path.exists raises on some text.
+            if not isinstance(part, str | os.PathLike) or not os.path.exists(part):  # noqa: PTH110
+                break
+            found.append(os.fspath(part))
+    return found
 
 
 def cache_dir() -> Path:
@@ -85,12 +105,37 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def write_arrays(path: Path, arrays: Mapping[str, "np.ndarray"]) -> None:
     """An ``.npz`` file. Unlike ``numpy.savez``, this takes any name, ``file`` included."""
+    import numpy as np
+
     with atomic(path) as file, ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+def write_tensors(path: Path, value: Any) -> None:
+    """``torch.save``, with a full disk reported as the ``OSError`` that it is."""
+    import torch
+
+    with atomic(path) as file:
+        try:
+            torch.save(value, file)
+        except RuntimeError as error:  # torch hides a failed write behind its own error
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
+
+
+def read_tensors(path: Path) -> Any:
+    """What :func:`write_tensors` wrote, on the CPU. No code in the file is run."""
+    import torch
+
+    with ZipFile(path) as archive:  # torch.load does not verify the checksums that it wrote
+        if archive.testzip() is not None:
+            raise ValueError("a checksum is wrong")
+    return torch.load(path, map_location="cpu", weights_only=True)
 
 
 def as_cell(value: Any) -> Any:

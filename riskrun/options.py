@@ -1,16 +1,19 @@
 """Checked settings: dataclasses whose fields declare each key, and what follows from those."""
 
+# ruff: noqa: RUF009  # TRANSITION
 import copy
 import dataclasses
 import inspect
 import math
 import os
+import re
 import types
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
 from typing import (
+    TYPE_CHECKING,
     Annotated,
     Any,
     ClassVar,
@@ -28,22 +31,26 @@ from typing import (
 from riskrun.errors import InputError, suggest
 from riskrun.files import full_path
 
+if TYPE_CHECKING:
+    import torch
 
-class Rule(NamedTuple):
+
+class Check(NamedTuple):
     """A condition on a number, and how a message words it."""
 
     holds: Callable[[float], bool]
     wording: str
 
 
-Count = Annotated[int, Rule(lambda x: x >= 1, "a whole number of at least 1")]
-Natural = Annotated[int, Rule(lambda x: x >= 0, "a whole number of at least 0")]
-Positive = Annotated[float, Rule(lambda x: x > 0, "a positive number")]
-NonNegative = Annotated[float, Rule(lambda x: x >= 0, "a number of at least 0")]
-AtLeastOne = Annotated[float, Rule(lambda x: x >= 1, "a number of at least 1")]
-Fraction = Annotated[float, Rule(lambda x: 0 <= x < 1, "a fraction in [0, 1)")]
-Probability = Annotated[float, Rule(lambda x: 0 < x < 1, "a fraction in (0, 1)")]
-Share = Annotated[float, Rule(lambda x: 0 < x <= 1, "a fraction in (0, 1]")]
+Rule = Check  # SHIM
+Count = Annotated[int, Check(lambda x: x >= 1, "a whole number of at least 1")]
+Natural = Annotated[int, Check(lambda x: x >= 0, "a whole number of at least 0")]
+Positive = Annotated[float, Check(lambda x: x > 0, "a positive number")]
+NonNegative = Annotated[float, Check(lambda x: x >= 0, "a number of at least 0")]
+AtLeastOne = Annotated[float, Check(lambda x: x >= 1, "a number of at least 1")]
+Fraction = Annotated[float, Check(lambda x: 0 <= x < 1, "a fraction in [0, 1)")]
+Probability = Annotated[float, Check(lambda x: 0 < x < 1, "a fraction in (0, 1)")]
+Share = Annotated[float, Check(lambda x: 0 < x <= 1, "a fraction in (0, 1]")]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _WORDING = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -201,6 +208,15 @@ class Options:
         return {name: simple(getattr(self, name)) for name in self.keys()}
 
 
+def as_typed(value: Any) -> str:
+    """A value as one would write it on the command line."""
+    if isinstance(value, list):
+        return f"[{','.join(map(as_typed, value))}]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
 def check_keys(given: Any, known: list[str], prefix: str = "", owner: str = "") -> None:
     """Refuse the first of ``given`` that is not ``known``."""
     for name in given:
@@ -223,3 +239,65 @@ def takes(*declarations: type[Options]) -> Callable[[Function], Function]:
         return function
 
     return decorate
+
+
+# The keys that several commands take.
+
+
+@dataclasses.dataclass(kw_only=True)
+class Output(Options):
+    output_dir: Path | None = key(None, "an empty or new folder; by default one under outputs/")
+
+
+@dataclasses.dataclass(kw_only=True)
+class RiskList(Options):
+    risks: list[Any] | None = key(
+        None, "what to evaluate, as in 'risks=[mean,cvar_0.1]'; by default 18 risks", literal=True
+    )
+
+
+def _has_own_gpus() -> bool:
+    """Whether Slurm may show this task only the GPUs that are its own, numbered from 0.
+
+    The workers that torchrun starts within one task share those.
+    """
+    bound = "SLURM_GPUS_PER_TASK" in os.environ or "SLURM_GPU_BIND" in os.environ
+    return bound and "TORCHELASTIC_RUN_ID" not in os.environ
+
+
+@dataclasses.dataclass(kw_only=True)
+class Hardware(Options):
+    """Where a model runs, and how many examples it takes at once."""
+
+    device: str = key("auto", "auto, cpu, cuda or cuda:N", resumable=True)
+    precision: Literal["fp32", "tf32", "bf16"] = key("fp32", "fp32, tf32 or bf16")
+    chunk_size: Count = key(4096, "the most examples that go through the model at once")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
+            raise InputError(f"device={self.device} is not valid: use auto, cpu, cuda or cuda:N.")
+
+    def torch_device(self, local_rank: int = 0) -> "torch.device":
+        import torch
+
+        count = 0 if self.device == "cpu" else torch.cuda.device_count()
+        if self.device == "cpu" or (self.device == "auto" and not torch.cuda.is_available()):
+            return torch.device("cpu")
+        if count and _has_own_gpus():
+            local_rank %= count
+        index = int(self.device.partition(":")[2] or 0) + local_rank  # each worker has its own
+        if index >= count or not torch.cuda.is_available():
+            usable = count if torch.cuda.is_available() else 0
+            raise InputError(
+                f"device={self.device} needs GPU {index}, and torch finds {usable} CUDA device(s). "
+                "Use device=cpu" + (", or a lower number." if usable else ".")
+            )
+        return torch.device("cuda", index)
+
+
+@dataclasses.dataclass(kw_only=True)
+class WhichModel(Options):
+    checkpoint: Literal["auto", "final", "best"] = key(
+        "auto", "final, best (chosen by select), or auto: best if the run has one"
+    )

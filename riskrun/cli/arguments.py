@@ -7,7 +7,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from riskrun.cli.usage import COMMANDS
+from riskrun.commands import load_command
 from riskrun.errors import InputError
 from riskrun.files import full_path
 from riskrun.options import Key
@@ -96,7 +96,7 @@ class Arguments:
                 if not (value := value if joined else next(rest, "")):
                     raise InputError(f"{option} needs a value. See riskrun {command} --help.")
                 setattr(parsed, _OPTIONS[option], value)
-            elif COMMANDS[command].takes_folders and _is_folder(
+            elif load_command(command).takes_folders and _is_folder(
                 word, match and is_override and match["key"]
             ):
                 parsed.folders.append(full_path(word))
@@ -121,7 +121,7 @@ class Arguments:
         if command not in ("train", "calibrate") and (parsed.multirun or parsed.show):
             raise InputError("-m and --cfg are for riskrun train and calibrate only.")
         parsed._protect_literals(
-            COMMANDS["train" if command in ("resume", "calibrate") else command].keys
+            load_command("train" if command in ("resume", "calibrate") else command).keys
         )
         return parsed
 

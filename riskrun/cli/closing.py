@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from riskrun.cli import console
+from riskrun import console
 from riskrun.data.preprocessing import TablePreprocessor
 from riskrun.jobs.results import TrainResult
 from riskrun.models.blend import Blend

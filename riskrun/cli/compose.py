@@ -4,7 +4,7 @@ import copy
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -31,17 +31,18 @@ from riskrun.cli.overrides import (
     training_words,
     value_of,
 )
+from riskrun.commands import load_command
 from riskrun.errors import InputError, first_line, require_extra, suggest
 from riskrun.files import full_path
 from riskrun.jobs.search.space import Space
-from riskrun.keys.common import Output, RiskList
 from riskrun.keys.search import SearchKeys
 from riskrun.keys.training import Settings, Shortcuts
+from riskrun.options import Output, RiskList, check_keys
 from riskrun.runs import RunFolder, open_run
 from riskrun.runs.config import targets
 from riskrun.runs.config.changes import flatten, merged
 from riskrun.runs.config.objectives import make_risk, with_own_risks
-from riskrun.runs.config.parts import KINDS, PARTS
+from riskrun.runs.config.parts import KINDS, PARTS, as_spec, make_loss
 from riskrun.runs.config.stages import stages_of
 
 _USUAL_NAMES = ("config", "config.yaml")
@@ -318,3 +319,31 @@ def compose_keys(arguments: Arguments) -> dict[str, Any]:
             if value and parse(key, value).is_sweep_override():
                 raise InputError(f"{key}={value} has several values, and takes one.")
         return _plain(compose(arguments.config_name, [forced(*item) for item in overrides.items()]))
+
+
+def compose_file_keys(arguments: Arguments) -> dict[str, Any]:
+    """Here ``model`` names a column, and Hydra would take it for its group of models."""
+    alias = "column_of_models"
+    renamed = {alias if k == "model" else k: v for k, v in arguments.overrides.items()}
+    keys = compose_keys(replace(arguments, overrides=renamed))
+    return {"model" if name == alias else name: value for name, value in keys.items()}
+
+
+def plain_keys(command: str, arguments: Arguments) -> dict[str, Any]:
+    keys = compose_file_keys(arguments)
+    declared = dict.fromkeys(name.partition(".")[0] for name in load_command(command).keys)
+    check_keys(keys, list(declared), owner="" if declared else f"riskrun {command}")
+    targets.add_import_paths(import_paths(arguments))
+    if keys.get("risks") is not None:
+        specs = with_own_risks(keys["risks"], own_objectives(arguments))
+        keys["risks"] = [make_risk(s, "risks") if isinstance(s, dict) else str(s) for s in specs]
+    if "risk" in keys:
+        (spec,) = with_own_risks([keys["risk"]], own_objectives(arguments))
+        keys["risk"] = make_risk(spec, "risk")
+    if "loss" in keys:
+        spec = as_spec(keys["loss"])
+        is_other_name = list(spec) == ["kind"] and str(spec["kind"]) not in KINDS["loss"]
+        keys["loss"] = str(spec["kind"]) if is_other_name else make_loss(spec)
+    if "dataset" in keys:
+        keys["dataset"] = as_spec(keys["dataset"])
+    return keys

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from riskrun.cli import console
+from riskrun import console
 from riskrun.cli.launch import launch, run_in_environment
 from riskrun.errors import InputError
 from riskrun.runs import SweepFolder

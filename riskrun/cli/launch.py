@@ -22,12 +22,12 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 
 from riskrun.cli.arguments import escaped
-from riskrun.cli.console import logging_to_console
 from riskrun.cli.environment import job_environment, variables
+from riskrun.console import logging_to_console
 from riskrun.data.randomness import derive
 from riskrun.errors import require_extra
 from riskrun.jobs.sweep import record_failure, run_sweep_job
-from riskrun.keys.common import Hardware
+from riskrun.options import Hardware
 from riskrun.progress import Progress, log
 from riskrun.runs import RunFolder, SweepFolder
 from riskrun.runs.config.run import DataCache

@@ -9,12 +9,32 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from importlib import import_module
 from pathlib import Path
 
 from riskrun import __version__
-from riskrun.cli.usage import COMMANDS, OVERVIEW
+from riskrun.commands import Invocation, load_command, summaries
 from riskrun.errors import InputError, RunFailed, suggest
+
+OVERVIEW = """\
+riskrun: train and assess models under any risk of their loss distribution.
+
+usage: riskrun COMMAND [DIR ...] [key=value ...]
+
+commands:
+{commands}
+
+examples:
+  riskrun train objective=cvar alpha=0.05
+  riskrun train -m objective=mean,cvar,hrm alpha=0.05,0.7 seed=0,1,2 output_dir=sweep
+  riskrun assess sweep
+
+riskrun COMMAND --help lists a command's keys and [defaults]. riskrun --version prints the version.
+Exit codes: 0 done, 1 a run failed, 2 bad usage or input, 130 interrupted."""
+
+
+def _overview() -> str:
+    lines = (f"  {name:<12}{summary}" for name, summary in summaries().items())
+    return OVERVIEW.format(commands="\n".join(lines))
 
 
 def _fail(message: object, code: int) -> int:
@@ -53,15 +73,17 @@ def _starting_up() -> Iterator[None]:
         gc.enable()
 
 
-def _dispatch(command: str, words: list[str]) -> int:
+def _dispatch(name: str, words: list[str]) -> int:
     with nullcontext() if "torch" in sys.modules else _starting_up():
         from riskrun.cli.arguments import Arguments
-        from riskrun.cli.console import logging_to_console
+        from riskrun.cli.compose import plain_keys
+        from riskrun.console import logging_to_console
 
-        arguments = Arguments.parse(command, words)
-        module = import_module(f"riskrun.cli.{command}")
+    command, arguments = load_command(name), Arguments.parse(name, words)
+    is_legacy = command.main.__name__ == "legacy"  # TRANSITION
     with logging_to_console():
-        return module.run(arguments) or 0
+        keys = {} if command.composes_runs or is_legacy else plain_keys(name, arguments)
+        return command.main(Invocation(name, keys, arguments.folders, arguments)) or 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -69,15 +91,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     command, *words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help", "help"):
-        print(COMMANDS[words[0]].help() if words and words[0] in COMMANDS else OVERVIEW)
+        print(load_command(words[0]).help() if words and words[0] in summaries() else _overview())
         return 0
     if command == "--version":
         print(f"riskrun {__version__}")
         return 0
-    if command not in COMMANDS:
-        return _fail(f"Unknown command {command!r}. {suggest(command, COMMANDS)}", 2)
+    if command not in summaries():
+        return _fail(f"Unknown command {command!r}. {suggest(command, summaries())}", 2)
     if "-h" in words or "--help" in words:
-        print(COMMANDS[command].help())
+        print(load_command(command).help())
         return 0
     try:
         with _sigterm_interrupts():

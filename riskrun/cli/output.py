@@ -1,29 +1,10 @@
-"""The folder that a command writes to."""
+"""Interruptions."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
-from riskrun.commands.paths import holding
-from riskrun.keys.common import Output
-from riskrun.runs import new_output_dir
-from riskrun.training.world import World
-
-
-@contextmanager
-def output_folder(given: Any, label: str) -> Iterator[Path]:
-    """The user's ``output_dir``, or a new one that is removed again if nothing is put into it."""
-    if path := Output(output_dir=given).output_dir:
-        with holding(path):
-            yield path
-        return
-    made = World.current().lead(lambda: new_output_dir(label))
-    try:
-        yield made
-    finally:
-        with suppress(OSError):
-            made.rmdir()
+from riskrun.jobs.output import output_folder  # noqa: F401  # SHIM
 
 
 @contextmanager

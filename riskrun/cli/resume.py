@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from riskrun.cli import console
+from riskrun import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import compose_keys, compose_launcher, import_paths
 from riskrun.cli.launch import check_launcher

@@ -1,6 +1,6 @@
 """The search that a sweep with ``interval(…)`` keys begins with."""
 
-from riskrun.cli import console
+from riskrun import console
 from riskrun.cli.jobs import run_jobs
 from riskrun.jobs.search.rounds import Rounds
 from riskrun.jobs.search.space import shown

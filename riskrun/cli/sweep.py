@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from riskrun.cli import console
+from riskrun import console
 from riskrun.cli.jobs import run_jobs
 from riskrun.cli.output import resumable
 from riskrun.cli.report import show_report

@@ -9,10 +9,11 @@ from riskrun.cli.closing import show_run
 from riskrun.cli.compose import Plan, compose_training
 from riskrun.cli.environment import job_environment
 from riskrun.cli.launch import runs_here
-from riskrun.cli.output import output_folder, resumable
+from riskrun.cli.output import resumable
 from riskrun.cli.overrides import check_job_count
 from riskrun.cli.sweep import finish_sweep
 from riskrun.errors import Diverged, InputError, listing
+from riskrun.jobs.output import output_folder
 from riskrun.jobs.run import run_configured
 from riskrun.jobs.search.space import Space, with_values
 from riskrun.jobs.search.studies import Search, check_searchable, plan_search, require_val

@@ -1,1 +1,141 @@
-"""The commands. Each is also a Python function."""
+'''The commands. Each file here is one: ``riskrun NAME`` runs the ``COMMAND`` of ``NAME.py``.
+
+A command's file has its help, its own keys, its Python function and what it prints::
+
+    """Count the rows that a run was trained on.
+
+    usage: riskrun count RUN [key=value ...]
+    """
+
+    @dataclass(kw_only=True)
+    class CountKeys(Options):
+        split: Literal["train", "test"] = key("train", "the split to count")
+
+    @takes(CountKeys)
+    def count(run: AnyPath, **keys: Any) -> int:
+        from riskrun.runs import open_run
+        ...
+
+    def main(call: Invocation) -> None:
+        console.say(f"{count(call.folder(), **call.keys)} rows")
+
+    COMMAND = Command(__doc__, main, {"keys": [CountKeys]}, takes_folders=True)
+
+The docstring's first line is the command's entry in ``riskrun --help``, and the rest opens its own
+help. That help must be instant, so anything that needs torch or pandas is imported inside the
+functions. To make the function ``riskrun.count``, export it from ``riskrun/__init__.py``.
+'''
+
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from riskrun.errors import InputError
+from riskrun.jobs.output import output_folder
+from riskrun.options import Key, Options, as_typed
+
+#: The width of the help, and the column in which the keys' meanings start.
+WIDTH, INDENT = 100, 25
+
+
+@dataclass
+class Invocation:
+    """What the user asked of the command called ``name``.
+
+    ``keys`` has only the keys that were given, on the command line or in a ``--config-name`` file,
+    as plain values that the command's Python function accepts. All are declared ones. ``risk``,
+    ``risks`` and ``loss`` are names or ready objects, and the ``dataset.`` keys are one mapping
+    under ``dataset``, with its ``kind``. A user's ``_target_`` modules can be imported.
+
+    A command that composes training runs gets no ``keys``, and works from ``arguments``.
+    """
+
+    name: str
+    keys: dict[str, Any]
+    folders: list[Path]
+    arguments: Any
+
+    def folder(self) -> Path:
+        """The one folder that the command line must name."""
+        if len(self.folders) != 1:
+            raise InputError(
+                f"riskrun {self.name} takes one folder. See riskrun {self.name} --help."
+            )
+        return self.folders[0]
+
+    def output_folder(self) -> AbstractContextManager[Path]:
+        """Take ``output_dir`` out of ``keys`` and reserve it, or else a new folder."""
+        return output_folder(self.keys.pop("output_dir", None), self.name)
+
+
+@dataclass
+class Command:
+    """A subcommand of ``riskrun``."""
+
+    #: A summary line, a blank line, and then the usage and examples.
+    doc: str
+    #: Does the work and prints the result. Returns the exit code, or None for 0.
+    main: Callable[[Invocation], int | None]
+    #: The keys under each heading of the help, as classes of keys or single keys.
+    sections: Mapping[str, Sequence[type[Options] | Key]] = field(default_factory=dict)
+    #: Text that ends the help.
+    epilogue: str = ""
+    takes_folders: bool = False
+    #: Whether the command line configures training runs, rather than giving plain keys.
+    composes_runs: bool = False
+
+    def keys_by_heading(self) -> dict[str, list[Key]]:
+        """The keys of each section, without those that an earlier section describes alike."""
+        found: dict[str, list[Key]] = {}
+        described = set()
+        for heading, entries in self.sections.items():
+            for entry in entries:
+                for key in [entry] if isinstance(entry, Key) else entry.declared():
+                    if (description := (key.name, key.meaning, str(key.default))) not in described:
+                        found.setdefault(heading, []).append(key)
+                        described.add(description)
+        return found
+
+    @property
+    def keys(self) -> dict[str, Key]:
+        return {key.name: key for keys in self.keys_by_heading().values() for key in keys}
+
+    def help(self) -> str:
+        usage = self.doc.partition("\n\n")[2].strip()
+        sections = [
+            "\n".join([f"{heading}:", *map(_help_line, keys)])
+            for heading, keys in self.keys_by_heading().items()
+        ]
+        return "\n\n".join(filter(None, [usage, *sections, self.epilogue]))
+
+
+def _help_line(key: Key) -> str:
+    default = "" if key.default is None else f" [{as_typed(key.default)}]"
+    return textwrap.fill(
+        key.meaning + default,
+        WIDTH,
+        initial_indent=f"  {key.name} ".ljust(INDENT),
+        subsequent_indent=" " * INDENT,
+        break_on_hyphens=False,
+    )
+
+
+def summaries() -> dict[str, str]:
+    """Each command's name and the first line of its docstring. No command is imported."""
+    found = {}
+    here = Path(__file__).parent
+    for path in [*here.glob("../cli/usage/[!_]*.py"), *here.glob("[!_]*.py")]:  # TRANSITION
+        if "\nCOMMAND = " in (text := path.read_text("utf-8")):  # TRANSITION
+            found[path.stem] = text.partition("\n")[0].strip('"')
+    return dict(sorted(found.items()))
+
+
+def load_command(name: str) -> Command:
+    path = Path(__file__).with_name(f"{name}.py")
+    if not (path.exists() and "\nCOMMAND = " in path.read_text("utf-8")):  # TRANSITION
+        return import_module(f"riskrun.cli.usage.{name}").COMMAND
+    return import_module(f"{__name__}.{name}").COMMAND

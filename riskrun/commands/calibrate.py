@@ -1,30 +1,36 @@
-"""Calibrating a trained module or run."""
+"""Adjust a trained run's outputs to a risk, on its val split.
+
+usage: riskrun calibrate DIR [-m] [key=value ...]
+
+Keep a run's model, and fit a small map on its outputs to minimise a risk on the run's val split.
+The result is a new run. No predicted class changes, except under costs or a risk of groups.
+
+examples:
+  riskrun calibrate run objective=cvar alpha=0.7
+  riskrun calibrate run 'costs=[[0,1],[5,0]]'
+  riskrun calibrate run objective=group_max dataset.group=class
+  riskrun calibrate run -m objective=cvar,hrm alpha=0.2,0.7
+"""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from torch import nn
-
-from riskrun.commands.paths import AnyPath, unused_path
-from riskrun.commands.train import warned
-from riskrun.data.sources.own import as_data
-from riskrun.data.split import Data
+from riskrun.commands import Command, Invocation
 from riskrun.errors import InputError
-from riskrun.files import full_path
-from riskrun.jobs.run import Job
-from riskrun.keys.common import Hardware
+from riskrun.files import AnyPath, full_path
+from riskrun.jobs.output import unused_path
+from riskrun.keys.calibration import CALIBRATION_KEYS
 from riskrun.keys.training import Settings
-from riskrun.models.calibration import Calibration
-from riskrun.models.pipeline import Pipeline
-from riskrun.risks import Risk
-from riskrun.runs import open_run
-from riskrun.runs.config.calibration import calibration_config, check_calibration_keys
-from riskrun.runs.config.changes import flatten
-from riskrun.runs.config.parts import as_spec
-from riskrun.training.losses import Loss, LossFunction
-from riskrun.training.placement import returned_home
-from riskrun.training.solvers.calibration import NO_VAL
+from riskrun.options import Hardware
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from riskrun.risks import Risk
+    from riskrun.training.losses import Loss, LossFunction
 
 
 def calibrate(
@@ -45,6 +51,16 @@ def calibrate(
     For a run's folder, its ``val`` split is used, and the result is a ``TrainResult``. ``keys`` are
     those of ``riskrun calibrate``, with ``dataset={"path": ...}`` for data that has moved.
     """
+    from torch import nn
+
+    from riskrun.data.sources.own import as_data
+    from riskrun.data.split import Data
+    from riskrun.jobs.run import Job
+    from riskrun.models.calibration import Calibration
+    from riskrun.models.pipeline import Pipeline
+    from riskrun.training.placement import returned_home
+    from riskrun.training.solvers.calibration import NO_VAL
+
     if isinstance(model, str | os.PathLike):
         if held_out is not None:
             raise InputError("A run is calibrated on its own val split. Leave out held_out.")
@@ -75,6 +91,15 @@ def calibrate(
 def _calibrate_run(
     run: AnyPath, objective: Any, loss: Any, output_dir: AnyPath | None, keys: Mapping[str, Any]
 ) -> Any:
+    from riskrun.commands.train import warned
+    from riskrun.jobs.run import Job
+    from riskrun.risks import Risk
+    from riskrun.runs import open_run
+    from riskrun.runs.config.calibration import calibration_config, check_calibration_keys
+    from riskrun.runs.config.changes import flatten
+    from riskrun.runs.config.parts import as_spec
+    from riskrun.training.placement import returned_home
+
     check_calibration_keys(list(flatten(keys)))
     named = {"objective": objective, "loss": loss}
     if not all(part is None or isinstance(part, str | Mapping | Risk) for part in named.values()):
@@ -88,3 +113,18 @@ def _calibrate_run(
     job = Job.of(config)
     with returned_home(job.model):
         return warned(job.run(unused_path(output_dir)))
+
+
+def main(call: Invocation) -> int:
+    from riskrun.cli.calibrate import run  # TRANSITION
+
+    return run(call.arguments)
+
+
+COMMAND = Command(
+    __doc__,
+    main,
+    {"keys, which default to the run's own": CALIBRATION_KEYS},
+    takes_folders=True,
+    composes_runs=True,
+)

@@ -5,13 +5,12 @@ from typing import Any
 
 from torch import nn
 
-from riskrun.commands.paths import AnyPath
 from riskrun.data import Source
 from riskrun.data.preprocessing import Wanted
 from riskrun.data.sources.own import as_data
 from riskrun.data.sources.table_source import TableSource
 from riskrun.errors import InputError
-from riskrun.files import full_path
+from riskrun.files import AnyPath, full_path
 from riskrun.jobs.results import TrainResult
 from riskrun.jobs.run import Job
 from riskrun.keys.training import Settings
@@ -26,7 +25,7 @@ from riskrun.runs.config.backbones import load_backbone, wanted_by, with_backbon
 from riskrun.runs.config.defaults import dataset_defaults
 from riskrun.runs.config.run import inherited
 from riskrun.runs.config.unused import without_unused
-from riskrun.runs.migration import with_rules_of
+from riskrun.runs.migration import resumed_source
 from riskrun.training.losses import Loss, LossFunction
 from riskrun.training.placement import returned_home
 
@@ -78,7 +77,7 @@ def train(
     elif not isinstance(model, nn.Module):
         raise InputError(f"model must be an nn.Module or a name, not a {type(model).__name__}.")
     if resume and path and RunFolder(path).has_checkpoint():
-        data = with_rules_of(RunFolder(path).config(), data)
+        data = resumed_source(RunFolder(path).config(), data)
     if isinstance(data, Source):
         described["dataset"] = parts.describe("dataset", data)
         keys = dataset_defaults(described["dataset"]["kind"]) | keys

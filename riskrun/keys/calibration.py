@@ -1,9 +1,9 @@
 """The keys of ``calibrate``, which are some of training's. Their defaults are the run's values."""
 
-from riskrun.keys.common import Hardware, Output, RiskList
 from riskrun.keys.control import DecisionKeys
 from riskrun.keys.data import ImageKeys, MetadataKeys, TableKeys
 from riskrun.keys.training import Parts, Settings, Shortcuts
+from riskrun.options import Hardware, Output, RiskList
 
 _NAMES = {"objective", "loss", "loss_bound", "clip", "delta", "method", "tail", "plots", "costs"}
 _NAMES |= {"dataset.root", "dataset.path", "dataset.test_path", "dataset.metadata", "dataset.group"}

@@ -190,7 +190,7 @@ def test_tensorboard(cli):
 
 def test_help_gives_examples_without_importing_torch():
     code = (
-        "import sys; from riskrun.cli.main import main, COMMANDS\n"
+        "import sys; from riskrun.cli.main import main; from riskrun.cli.usage import COMMANDS\n"
         "codes = [main([command, '--help']) for command in COMMANDS] + [main(['--help'])]\n"
         "sys.exit(any(codes) or 'torch' in sys.modules)"
     )

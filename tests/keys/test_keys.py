@@ -9,16 +9,16 @@ from support import ROOT
 
 import riskrun
 from riskrun.cli.usage import COMMANDS
-from riskrun.cli.usage.command import typed
 from riskrun.keys.assessment import AssessSettings
 from riskrun.keys.training import Settings
+from riskrun.options import as_typed as typed
 from riskrun.runs.config.parts import KINDS, PARTS
 from riskrun.runs.config.run import TOP_LEVEL
 
 DECLARED = [
     key
     for name, command in COMMANDS.items()
-    for keys in command.sections.values()
+    for keys in command.keys_by_heading().values()
     for key in keys
     if name != "calibrate"  # it has some of train's keys, and a run's values as their defaults
 ]

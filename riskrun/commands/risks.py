@@ -1,14 +1,23 @@
-"""``riskrun risks``."""
+"""List the risks, their parameters and their meaning.
 
-from riskrun.cli import console
-from riskrun.cli.arguments import Arguments
-from riskrun.options import check_keys
-from riskrun.risks import FAMILIES, MEASURES
-from riskrun.risks.base import shortest
+usage: riskrun risks
+
+List each risk's name, parameters and meaning.
+
+examples:
+  riskrun risks
+  riskrun train objective=extremile objective.order=3
+  riskrun train objective=extremile_3 'risks=[mean,cvar_0.1,entropic_-1]'
+"""
+
+from riskrun import console
+from riskrun.commands import Command, Invocation
 
 
-def run(arguments: Arguments) -> None:
-    check_keys(arguments.overrides, [], owner="riskrun risks")
+def main(call: Invocation) -> None:
+    from riskrun.risks import FAMILIES, MEASURES
+    from riskrun.risks.base import shortest
+
     rows = []
     for family, kind in (FAMILIES | MEASURES).items():
         risk = kind()
@@ -24,3 +33,6 @@ def run(arguments: Arguments) -> None:
         "objective.order=3, or with a full name such as objective=cvar_0.1 or "
         "'objective=0.9*mean+0.1*cvar_0.05'. dataset.group names the groups."
     )
+
+
+COMMAND = Command(__doc__, main)
