@@ -10,7 +10,7 @@ import numpy as np
 
 import riskrun
 from riskrun.data import Cifar10, Data, TableSource
-from riskrun.runs.config.parts import make_model
+from riskrun.runs.parts import make_model
 
 SEEDS = (0, 1, 2)
 #: Target, epochs, and the least cvar_0.02 of a linear model, from a convex solver.

@@ -9,8 +9,8 @@ from timing import peak_megabytes, print_hardware
 
 from riskrun.data import Data
 from riskrun.jobs.run import Job
-from riskrun.keys.training import Settings
 from riskrun.models import VGG16
+from riskrun.training.settings import Settings
 
 
 def step(n: int, width: float) -> None:

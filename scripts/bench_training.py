@@ -20,8 +20,8 @@ from riskrun.data import Data, Split, Task
 from riskrun.data.images.pixels import StoredImages
 from riskrun.data.sources.cifar10 import CLASSES, PREPROCESS
 from riskrun.jobs.run import Job
-from riskrun.keys.training import Settings
 from riskrun.models import VGG16
+from riskrun.training.settings import Settings
 from riskrun.training.trainer import Trainer
 
 BATCH, ROUNDS = 128, 9

@@ -21,16 +21,15 @@ from riskrun.data.preprocessing import ArrayPreprocessor, Preprocessor
 from riskrun.data.split import Data, Task
 from riskrun.evaluation.candidates import candidates_in_run, candidates_of_callback
 from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses, label
-from riskrun.jobs import diagnosis
 from riskrun.keys.assessment import AssessSettings
-from riskrun.keys.common import Hardware
+from riskrun.options import Hardware
 from riskrun.runs import RunFolder
 from riskrun.runs.predictor import Predictor
 from riskrun.runs.records import DatasetRecord
 from riskrun.runs.run import Which, parse_metrics
+from riskrun.training import diagnosis
 from riskrun.training.runner import weights_of
-from riskrun.training.stopping import why_stopped
-from riskrun.training.trainer import Trainer
+from riskrun.training.trainer import Trainer, why_stopped
 
 #: Each split's column, for the final model and for any selected one.
 Models = dict[Which, dict[str, ModelLosses]]

@@ -6,24 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from riskrun import risks as risk_library
 from riskrun.data.preprocessing import restore_preprocessor
-from riskrun.data.split import FITTED, Data, fingerprint
+from riskrun.data.sources.own import items_digest
+from riskrun.data.split import FITTED, Data, digest, fingerprint
 from riskrun.errors import InputError, RunFailed
 from riskrun.jobs.lineage import dataset_record, forerunner, remember, seen_by_backbone
 from riskrun.jobs.results import TrainResult, conclude
-from riskrun.jobs.sameness import (
-    backbone_facts,
-    check_against_folder,
-    check_own_data,
-    check_same_backbone,
-    check_same_data,
-    labels_digest,
-)
-from riskrun.keys.training import Settings
+from riskrun.models.backbones.frozen import backbone_in
 from riskrun.models.fine_tuned import FineTuned
 from riskrun.models.heads import fine_tuning_rate
 from riskrun.models.pipeline import Pipeline
@@ -31,23 +25,20 @@ from riskrun.models.text.features import TextFeatures
 from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.runs import RunFolder, check_unused, open_run
-from riskrun.runs.config.callbacks import check_callback, opened_callbacks
-from riskrun.runs.config.changes import check_unchanged, fixed_settings
-from riskrun.runs.config.objectives import describe_risk, find_risk
-from riskrun.runs.config.parts import FROM_PYTHON
-from riskrun.runs.config.run import DataCache, RunConfig
+from riskrun.runs.configuration import DataCache, RunConfig, check_unchanged, fixed_settings
 from riskrun.runs.loading import load_stages
-from riskrun.runs.shared import SharedFolder
-from riskrun.training.checkpoint import Checkpoint, Identity
+from riskrun.runs.parts import FROM_PYTHON, describe_risk, find_risk
+from riskrun.runs.targets import check_callback, opened_callbacks
+from riskrun.training.caches import SharedFolder
+from riskrun.training.devices import World, local_rank
 from riskrun.training.features import on_features
 from riskrun.training.losses import Loss, LossFunction, resolve_loss
-from riskrun.training.measures import ACCURACIES
+from riskrun.training.metrics import ACCURACIES
 from riskrun.training.runner import ModelRunner
+from riskrun.training.settings import Settings
 from riskrun.training.solver import Problem
 from riskrun.training.solvers.choice import choose_solver
-from riskrun.training.stopping import Callback
-from riskrun.training.trainer import Trainer
-from riskrun.training.world import World, local_rank
+from riskrun.training.trainer import Callback, Checkpoint, Identity, Trainer
 
 
 @dataclass
@@ -262,3 +253,85 @@ def _begin(folder: RunFolder, trainer: Trainer, config: dict[str, Any]) -> None:
         workers=trainer.world.size,
         **backbone_facts(trainer.whole.model),
     )
+
+
+_ADVICE = "Point dataset.path or dataset.root at the original"
+
+
+def _labels(data: Data) -> str:
+    """A hash of what sorts the examples without being an input or a target."""
+    return digest(
+        *(
+            "" if labels is None else "\n".join(map(str, labels.tolist()))
+            for split in data.splits.values()
+            for labels in (split.groups, split.clusters, split.times)
+        )
+    )
+
+
+def _with_items(found: str, data: Data) -> str:
+    """The fingerprint covers only a Dataset's first items, so a hash of all follows a ``+``."""
+    return f"{found}+{items}" if (items := items_digest(data)) else found
+
+
+def labels_digest(data: Data) -> str:
+    """A hash of what the fingerprint leaves out."""
+    return _with_items(_labels(data), data)
+
+
+def whole_digest(data: Data) -> str:
+    return _with_items(digest(data.fingerprint(), _labels(data)), data)
+
+
+def agrees(saved: str | None, current: str | None) -> bool:
+    """Whether a saved hash fits, as far as it goes. Earlier releases saved less, or none."""
+    return saved in (None, current, str(current).partition("+")[0])
+
+
+def changed_data(what: str) -> InputError:
+    return InputError(
+        f"Cannot continue: the data is not what the {what} began with. {_ADVICE}, or start a new "
+        f"{what}."
+    )
+
+
+def check_same_data(saved: Identity, current: Identity) -> None:
+    if saved.data != current.data or not agrees(saved.labels, current.labels):
+        raise changed_data("run")
+
+
+def backbone_facts(model: nn.Module) -> dict[str, Any]:
+    """What ``run.json`` says of a model's backbone, if it has one."""
+    backbone = backbone_in(Pipeline.of(model).features)
+    return {} if backbone is None else {"backbone": backbone.get_extra_state()}
+
+
+def check_same_backbone(model: nn.Module, run: RunFolder) -> None:
+    """A backbone may move between two sittings, but its weights must stay."""
+    backbone, saved = backbone_in(Pipeline.of(model).features), run.record().get("backbone")
+    if backbone is not None and saved:
+        backbone.set_extra_state(saved)
+    elif backbone is not None or saved:
+        began = f"with backbone={saved['name']}" if saved else "without a backbone"
+        raise InputError(f"Cannot resume: the run began {began}. Keep that, or start a new run.")
+
+
+def _has_other_examples(run: RunFolder, data: Data) -> bool:
+    return fingerprint(run.dataset().splits) != data.fingerprint()
+
+
+def check_against_folder(data: Data, run: RunFolder, what: str) -> None:
+    """The same from a run's files, for format 1, whose checkpoints and plans hold less."""
+    if run.has_dataset() and _has_other_examples(run, data):
+        raise changed_data(what)
+    for name, saved in run.splits().items() if run.status() == "done" else ():
+        if not np.array_equal(saved.groups, data.splits[name].groups):  # type: ignore[arg-type]
+            raise changed_data(what)
+
+
+def check_own_data(data: Data, run: RunFolder) -> None:
+    """Other data would be split anew, and its ``val`` would hold the run's test examples."""
+    if _has_other_examples(run, data):
+        raise InputError(
+            f"Cannot calibrate: the data is not what {run.path} was trained with. {_ADVICE}."
+        )

@@ -16,10 +16,10 @@ from riskrun.models.pipeline import Pipeline
 from riskrun.models.text.documents import DocumentInputs, Documents
 from riskrun.models.text.features import TextFeatures
 from riskrun.progress import Progress, log
-from riskrun.training.feature_cache import FeatureCache
+from riskrun.training.caches import FeatureCache
+from riskrun.training.devices import World
 from riskrun.training.runner import ModelRunner, even_slices
 from riskrun.training.solver import Problem
-from riskrun.training.world import World
 
 #: A table's usual chunk of texts would take minutes, with no sign of progress.
 TEXTS_AT_ONCE = 512

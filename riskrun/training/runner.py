@@ -14,12 +14,12 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from riskrun.data.randomness import derive
 from riskrun.data.split import Batch, Split, Task, map_batch, named_parts
 from riskrun.errors import InputError, first_line
-from riskrun.keys.common import Hardware
 from riskrun.models.architecture import main_output
 from riskrun.models.dropout import KeyedDropout
 from riskrun.models.pipeline import Pipeline
+from riskrun.options import Hardware
+from riskrun.training.devices import World, local_rank
 from riskrun.training.losses import Loss
-from riskrun.training.world import World, local_rank
 
 #: What a model raises when its inputs are not of the form that it takes.
 MISFITS = (RuntimeError, TypeError, ValueError, LookupError, AttributeError, AssertionError)

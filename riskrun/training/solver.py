@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from riskrun.data.split import Split
-from riskrun.keys.training import Settings
 from riskrun.risks import Risk
+from riskrun.training.devices import World
 from riskrun.training.runner import Evaluation, ModelRunner
-from riskrun.training.world import World
+from riskrun.training.settings import Settings
 
 if TYPE_CHECKING:
-    from riskrun.runs.shared import SharedFolder
+    from riskrun.training.caches import SharedFolder
 
 
 @dataclass

@@ -1,21 +1,256 @@
-"""The one training loop: let the solver work an epoch, evaluate, select, record, checkpoint."""
+"""The trainer's state: what it has measured, and all that it needs to resume."""
 
 import math
+import signal
+import threading
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from riskrun.data.split import Split
 from riskrun.errors import Diverged, InputError, last_line, require_extra
 from riskrun.files import csv_text
 from riskrun.progress import Progress, log
 from riskrun.risks import Risk
-from riskrun.training.board import Board
-from riskrun.training.checkpoint import Best, Checkpoint, History, Identity
-from riskrun.training.interrupts import Interrupts
-from riskrun.training.measures import ACCURACIES, WORST_GROUP, Measurer, as_cost
+from riskrun.training.devices import World
+from riskrun.training.metrics import ACCURACIES, WORST_GROUP, Measurer, as_cost
 from riskrun.training.runner import Evaluation, weights_of
+from riskrun.training.settings import Settings
 from riskrun.training.solver import Solver
-from riskrun.training.stopping import Callback, Stopping
+
+
+@dataclass
+class Best:
+    """The epoch that ``select`` prefers so far, with each split's losses and predictions."""
+
+    epoch: int
+    value: float
+    weights: dict[str, Any]
+    losses: dict[str, Tensor]
+    predictions: dict[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass
+class History:
+    """What a run has measured so far."""
+
+    #: The last epoch evaluated. Epoch 0 is the initial model.
+    epoch: int = -1
+    #: The text of ``metrics.csv`` and ``theory.csv``, an epoch at a time.
+    logs: dict[str, list[str]] = field(default_factory=dict)
+    #: The training objective at epoch 0, in units of the loss's scale.
+    first_objective: float = 0.0
+    best: Best | None = None
+    #: The first epoch with a test loss outside [0, D], which voids the intervals.
+    out_of_bounds: int | None = None
+    timings: dict[str, float] = field(default_factory=lambda: {"training": 0.0, "evaluation": 0.0})
+    #: The lowest figure on ``val`` that ``patience`` has seen, and its epoch.
+    least: float = math.inf
+    improved: int = 0
+    #: ``patience`` or ``callback``, once that has ended the run early.
+    stopped: str | None = None
+
+    def text(self, log: str) -> str:
+        return "".join(self.logs[log])
+
+
+class Identity(NamedTuple):
+    """What must not change between two sittings: the fixed settings, and the data's hash.
+
+    ``labels`` is the hash of the examples' groups, clusters and times, and of all a ``Dataset``'s
+    items. Format 1 has none.
+    """
+
+    settings: dict[str, Any]
+    data: str
+    labels: str | None = None
+
+
+class Checkpoint(NamedTuple):
+    identity: Identity
+    solver: dict[str, Any]
+    history: History
+
+
+class Interrupts:
+    """Sets ``requested`` at the first signal, and raises at the second, or at once if told to.
+
+    Signals that somebody else handles are left alone: submitit, for one, must ignore Slurm's
+    SIGTERM in order to requeue. Its warning signal is held back until the run has been saved.
+    """
+
+    def __init__(self, defer: bool) -> None:
+        self.requested, self._defer = False, defer
+        self._earlier: dict[int, Any] = {}
+        self._held: int | None = None
+
+    def _handle(self, *_: object) -> None:
+        if self.requested or not self._defer:
+            raise KeyboardInterrupt
+        self.requested = True
+        log.warning("Stopping after this step. Interrupt again to stop at the last checkpoint.")
+
+    def _hold(self, number: int, _: object) -> None:
+        self.requested, self._held = True, number
+
+    def stop(self) -> None:
+        """Act on the request, now that the run is saved."""
+        if self._held is None:
+            raise KeyboardInterrupt
+        number, self._held, self.requested = self._held, None, False
+        self._earlier[number](number, None)
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                handler = signal.getsignal(number)
+                if handler in (signal.SIG_DFL, signal.default_int_handler):
+                    self._earlier[number] = signal.signal(number, self._handle)
+            for name in ("SIGUSR1", "SIGUSR2") if self._defer else ():
+                if (warning := getattr(signal, name, None)) is not None:
+                    owner = getattr(signal.getsignal(warning), "__module__", "")
+                    if owner.startswith("submitit"):
+                        self._earlier[warning] = signal.signal(warning, self._hold)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
+        if self._held is not None:
+            self.stop()
+
+
+#: Takes an epoch's rows of ``metrics.csv``, and returns true to stop the run.
+Callback = Callable[[pd.DataFrame], Any]
+Rows = list[dict[str, Any]]
+
+
+def _is_true(answer: Any) -> bool:
+    """Only a truth value counts, so that the result of a logging call does not stop a run."""
+    if hasattr(answer, "item") and np.prod(answer.shape) == 1:
+        answer = answer.item()
+    return answer is True
+
+
+class Stopping:
+    """Sees each epoch once it is recorded, and notes in the history why the run is to stop."""
+
+    def __init__(self, settings: Settings, world: World, callbacks: Sequence[Callback]) -> None:
+        self._patience, self._watched = settings.patience, settings.select or "objective"
+        self._world, self._callbacks = world, callbacks
+        #: Only the leading worker has the callbacks, and the others must wait for its answer.
+        self._asks = world.lead(lambda: bool(callbacks))
+
+    def see(self, history: History, rows: Rows, is_last: bool) -> None:
+        is_stale = self._is_stale(history, rows)
+        is_asked = self._asks and self._world.lead(lambda: self._call(rows))
+        if not is_last and (is_stale or is_asked):
+            history.stopped = "patience" if is_stale else "callback"
+
+    def _is_stale(self, history: History, rows: Rows) -> bool:
+        if self._patience is None:
+            return False
+        value = next(row[self._watched] for row in rows if row["split"] == "val")
+        if (cost := as_cost(self._watched, value)) < history.least:
+            history.least, history.improved = cost, history.epoch
+        return history.epoch - history.improved >= self._patience
+
+    def _call(self, rows: Rows) -> bool:
+        answers = [callback(pd.DataFrame(rows)) for callback in self._callbacks]
+        return any(map(_is_true, answers))
+
+
+def why_stopped(history: History, settings: Settings, objective: str) -> list[str]:
+    """The closing lines' sentence on a run that stopped early, if it did."""
+    if history.stopped is None:
+        return []
+    if history.stopped == "callback":
+        return [f"The callback stopped the run after epoch {history.epoch}."]
+    watched = objective if settings.select in (None, "objective") else settings.select
+    text = (
+        f"patience={settings.patience} stopped the run after epoch {history.epoch}: {watched} on "
+        f"val was best in epoch {history.improved}."
+    )
+    return [text if settings.select else f"{text} select=objective would keep that epoch's model."]
+
+
+#: A split's largest groups get curves, up to this many.
+MAX_GROUPS = 50
+
+
+class Board:
+    """``settings`` are flat. What an earlier sitting wrote from ``first_epoch`` on is dropped."""
+
+    def __init__(
+        self, path: Path, splits: dict[str, Split], settings: Mapping[str, Any], first_epoch: int
+    ) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+        from torch.utils.tensorboard.summary import hparams
+
+        writer: Any = SummaryWriter(path, purge_step=first_epoch)
+        self._writer = writer
+        self._splits = splits
+        self._groups = {
+            name: _largest(split.groups)
+            for name, split in splits.items()
+            if split.groups is not None
+        }
+        plain = {
+            key: value if isinstance(value, bool | int | float) else str(value)
+            for key, value in settings.items()
+            if value is not None
+        }
+        # add_hparams would put them in a run of their own, apart from the curves.
+        for summary in hparams(plain, {f"objective/{name}": 0 for name in splits}):
+            writer.file_writer.add_summary(summary)
+        lines = [f"    {key}: {value}".replace("\n", " ") for key, value in plain.items()]
+        self._writer.add_text("settings", "\n".join(lines), first_epoch)
+
+    def add(
+        self, rows: list[dict[str, Any]], results: dict[str, Evaluation], rate: float | None
+    ) -> None:
+        """One epoch: its rows of ``metrics.csv``, their losses, and the rate of its last step."""
+        epoch = rows[0]["epoch"]
+        for row in rows:
+            for key in list(row)[2:]:
+                self._writer.add_scalar(f"{key}/{row['split']}", row[key], epoch)
+        if rate is not None:
+            self._writer.add_scalar("lr", rate, epoch)
+        for name in self._groups:
+            losses, predicted = results[name]
+            self._add_groups("loss", name, losses, epoch)
+            targets = self._splits[name].targets
+            if predicted is not None and not targets.is_floating_point():
+                correct = predicted.eq(targets)
+                self._add_groups("accuracy", name, correct.double(), epoch)
+
+    def _add_groups(self, what: str, name: str, values: Tensor, epoch: int) -> None:
+        split = self._splits[name]
+        assert split.group_codes is not None
+        codes = split.group_codes.numpy(force=True)
+        weights = np.ones(len(split)) if split.weights is None else split.weights.numpy(force=True)
+        totals = np.bincount(codes, weights)
+        sums = np.bincount(codes, weights * values.numpy(force=True))
+        for code, group in self._groups[name].items():
+            if totals[code]:
+                mean = sums[code] / totals[code]
+                self._writer.add_scalar(f"{name}_group_{what}/{group}", mean, epoch)
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+def _largest(groups: np.ndarray) -> dict[int, str]:
+    """The names of the groups that get curves, by their codes."""
+    names, sizes = np.unique(groups, return_counts=True)
+    return {int(code): str(names[code]) for code in np.argsort(-sizes, kind="stable")[:MAX_GROUPS]}
+
 
 if TYPE_CHECKING:
     from riskrun.runs import RunFolder

@@ -16,7 +16,7 @@ from support import QUICK, ROOT
 import riskrun
 from riskrun import risks
 from riskrun.errors import InputError
-from riskrun.runs.config import targets
+from riskrun.runs import targets
 
 PARTS = """
 import torch

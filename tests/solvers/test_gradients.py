@@ -15,13 +15,13 @@ from riskrun import risks
 from riskrun.data import Task
 from riskrun.data.sources.own import as_data
 from riskrun.jobs.run import Job
-from riskrun.keys.training import Settings
 from riskrun.models import MLP, VGG16
 from riskrun.models.convolution import Conv3x3
+from riskrun.training import gradient
+from riskrun.training.descent import Noise
 from riskrun.training.losses import resolve_loss
 from riskrun.training.runner import even_slices
-from riskrun.training.solvers import gradient
-from riskrun.training.solvers.noise import Noise
+from riskrun.training.settings import Settings
 
 GENERATOR = torch.Generator().manual_seed(0)
 X, Y = torch.randn(53, 4, dtype=torch.float64, generator=GENERATOR), torch.arange(53) % 3

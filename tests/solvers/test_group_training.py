@@ -14,7 +14,7 @@ import riskrun
 from riskrun import risks
 from riskrun.data import TableSource
 from riskrun.data.sources.own import as_data
-from riskrun.training.solvers.estimators import RunningGroups, choose_estimator
+from riskrun.training.estimators import RunningGroups, choose_estimator
 
 RNG = np.random.default_rng(0)
 GROUPS = np.repeat([0, 1, 2, 3], [150, 40, 6, 4])

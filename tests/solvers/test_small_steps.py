@@ -13,11 +13,11 @@ from riskrun.data import Split
 from riskrun.data.sources.own import as_data
 from riskrun.data.split import TensorInputs
 from riskrun.jobs.run import Job
-from riskrun.keys.training import Settings
 from riskrun.models.dense import Affine
 from riskrun.risks.repeated import Repeated
-from riskrun.training.solvers.estimators import Memory, TabulatedMemory, choose_estimator
-from riskrun.training.solvers.linear import LinearGradient
+from riskrun.training.estimators import Memory, TabulatedMemory, choose_estimator
+from riskrun.training.gradient import LinearGradient
+from riskrun.training.settings import Settings
 
 GENERATOR = torch.Generator().manual_seed(0)
 X, NOISE = torch.randn(90, 2, 3, generator=GENERATOR), torch.randn(90, generator=GENERATOR)

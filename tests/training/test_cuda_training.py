@@ -12,9 +12,9 @@ from torch import nn
 
 import riskrun
 from riskrun.jobs.run import Job
-from riskrun.keys.training import Settings
 from riskrun.models import MLP, VGG16
-from riskrun.training.solvers.noise import Noise
+from riskrun.training.descent import Noise
+from riskrun.training.settings import Settings
 
 pytestmark = pytest.mark.cuda
 QUICK = {"epochs": 1, "noise": 0, "risks": ["mean"]}

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import riskrun
-from riskrun.keys.common import Hardware
+from riskrun.options import Hardware
 from riskrun.training.runner import _fast_kernels
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 import riskrun
-from riskrun.keys.training import Settings
 from riskrun.models import Zoo
 from riskrun.models.heads import head_parameters
-from riskrun.training.solvers.update import learning_rate
+from riskrun.training.descent import learning_rate
+from riskrun.training.settings import Settings
 
 
 def test_the_rate_rises_in_a_line_and_then_follows_its_schedule():

@@ -20,19 +20,19 @@ from riskrun.errors import InputError
 from riskrun.jobs.held_out import HeldOut
 from riskrun.jobs.sweep import check_jobs
 from riskrun.keys.assessment import PredictionKeys
-from riskrun.keys.training import Settings
 from riskrun.models import MLP, Auto, Trees
 from riskrun.models.backbones.frozen import Backbone
 from riskrun.models.pipeline import Pipeline
 from riskrun.risks import Mean
 from riskrun.runs import open_run
-from riskrun.runs.config.backbones import load_backbone
-from riskrun.runs.config.run import RunConfig
+from riskrun.runs.configuration import RunConfig
+from riskrun.runs.parts import load_backbone
+from riskrun.training.devices import World
 from riskrun.training.features import on_features
 from riskrun.training.losses import resolve_loss
 from riskrun.training.runner import ModelRunner
+from riskrun.training.settings import Settings
 from riskrun.training.solver import Problem
-from riskrun.training.world import World
 
 TRAIN = "train dataset=image_folder dataset.root=photos backbone=net plots=false risks=[mean]"
 CLASSES = ["blue", "green", "red"]

@@ -6,10 +6,10 @@ from riskrun.models.calibration import Calibration
 from riskrun.models.pipeline import OutputStage, Pipeline
 from riskrun.models.tabular import Boosted
 from riskrun.risks import require_gradient, require_groups
+from riskrun.training.calibration import Calibrator
+from riskrun.training.descent import Stepper
 from riskrun.training.solver import Problem, Solver
-from riskrun.training.solvers.calibration import Calibrator
 from riskrun.training.solvers.folds.solver import Blender
-from riskrun.training.solvers.stepper import Stepper
 from riskrun.training.solvers.trees import Booster
 
 

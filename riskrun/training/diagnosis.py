@@ -9,7 +9,7 @@ from riskrun.models.blend import Blend
 from riskrun.models.zoo import is_pretrained
 from riskrun.progress import log
 from riskrun.risks import Risk
-from riskrun.training.baseline import baseline_rows
+from riskrun.training.metrics import baseline_rows
 from riskrun.training.runner import MISFITS
 from riskrun.training.solvers.criterion import median, typical
 from riskrun.training.trainer import Trainer

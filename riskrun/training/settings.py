@@ -1,0 +1,197 @@
+"""The keys of a training run, apart from those inside its dataset, model and loss."""
+
+# ruff: noqa: RUF009
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from riskrun.errors import InputError
+from riskrun.files import full_path
+from riskrun.options import (
+    Count,
+    Fraction,
+    Hardware,
+    Natural,
+    NonNegative,
+    Options,
+    Positive,
+    Probability,
+    Share,
+    key,
+)
+
+#: ``epochs=auto`` trains for about this many steps, within these limits on the epochs.
+AUTO_STEPS, AUTO_EPOCHS = 10_000, (5, 2_000)
+
+
+@dataclass(kw_only=True)
+class Parts(Options):
+    """What a run is made of. Each is a kind's name, or a mapping with ``kind`` or ``_target_``."""
+
+    dataset: Any = key(
+        "blobs", "blobs, table, image_folder, cifar10 or imagenet_val; each brings its defaults"
+    )
+    model: Any = key(
+        "linear", "auto, trees, linear, logistic, mlp, vgg16, zoo, or model._target_=file.Class"
+    )
+    objective: Any = key("mean", "a family or a name from `riskrun risks`; see objective.<name>")
+    loss: Any = key(
+        "auto",
+        "cross_entropy, brier, hinge, squared, absolute, power, huber, pinball, or loss._target_",
+    )
+
+
+@dataclass(kw_only=True)
+class Shortcuts(Options):
+    """Parameters of the objective that also work at the top level. The objective checks them."""
+
+    alpha: Any = key(None, "short for objective.alpha, the fraction of examples in the tail")
+    a: Any = key(None, "short for objective.a")
+    b: Any = key(None, "short for objective.b")
+
+
+def _checked_callback(given: Any) -> Any:
+    if isinstance(given, str):
+        return {"_target_": given}
+    if given is None or callable(given) or (isinstance(given, Mapping) and "_target_" in given):
+        return given
+    raise InputError(
+        f"callback={given} is not valid: callback must be a function, as in callback=file.name, or "
+        "have a _target_."
+    )
+
+
+@dataclass(kw_only=True)
+class Settings(Hardware):
+    """How a model is fitted, selected and recorded."""
+
+    seed: Natural = key(0, "of the initial weights, the order, dropout, augmentation and noise")
+    init: Path | None = key(
+        None, "a run whose weights and preprocessing to start from", resumable=True
+    )
+    backbone: str | None = key(
+        None,
+        "a frozen network for images or text: a name, folder or run; model is then its head",
+        literal=True,
+        resumable=True,
+    )
+    epochs: Natural | Literal["auto"] = key(100, "a number, or auto: about 10,000 steps")
+    batch_size: Count | Literal["full"] = key(256, "a number, or full")
+    lr: Positive | Literal["auto"] = key(0.05, "the learning rate, or auto: one for fine-tuning")
+    head_lr: Positive | None = key(None, "the last layer's own learning rate, as for a new head")
+    warmup: Fraction = key(0.0, "the share of the steps over which the rate rises from 0")
+    noise: NonNegative = key(1.0, "the scale of the gradient noise; 0 for none")
+    optimizer: Literal["sgd", "momentum", "adamw", "exact"] = key(
+        "sgd", "sgd, momentum, adamw, or exact: a linear model's optimum, with a proof"
+    )
+    tolerance: Probability = key(1e-6, "the relative gap at which optimizer=exact stops")
+    momentum: Probability = key(0.9, "of optimizer=momentum, and AdamW's first beta")
+    weight_decay: NonNegative = key(0.0, "shrinks the weights at every step")
+    max_step: Positive | None = key(None, "clips the gradient's norm to max_step / lr")
+    schedule: Literal["constant", "cosine", "theory"] = key("cosine", "constant, cosine or theory")
+    beta: Positive | None = key(None, "the risk's smoothness, for schedule=theory")
+    estimator: Literal["batch", "memory"] = key(
+        "batch", "batch or memory: what a minibatch's losses are ranked against"
+    )
+    select: str | None = key(
+        None,
+        "keep the best epoch as best.pt: by a risk, objective, accuracy or worst_group_accuracy",
+    )
+    patience: Count | None = key(
+        None, "stop after this many epochs without a better select, or objective, on val"
+    )
+    callback: Any = key(
+        None,
+        "file.function, or a _target_, to call with each epoch's rows; true stops the run",
+        resumable=True,
+    )
+    delta: Probability = key(0.05, "the chance that any of the run's intervals fails")
+    loss_bound: Positive | None = key(None, "a known limit on the loss, which allows intervals")
+    clip: bool = key(False, "clip the losses to loss_bound for the intervals")
+    method: Literal["band", "dkw", "theorem"] = key("band", "of the intervals: band, dkw, theorem")
+    tail: Share = key(0.05, "the share of examples that counts as the tail", resumable=True)
+    compile: bool = key(False, "apply torch.compile to the model", resumable=True)
+    tensorboard: bool = key(False, "log every risk for TensorBoard", resumable=True)
+    plots: bool = key(True, "draw the plots", resumable=True)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.backbone, os.PathLike):
+            self.backbone = str(full_path(self.backbone))
+        super().__post_init__()
+        self.callback = _checked_callback(self.callback)
+        if self.backbone == "":
+            raise InputError("backbone is empty. Name a network, or leave the key out.")
+        if self.lr == "auto" and self.optimizer != "adamw":
+            raise InputError("lr=auto is for fine-tuning by optimizer=adamw. Set lr to a number.")
+        if self.schedule == "theory" and self.beta is None:
+            raise InputError("schedule=theory needs beta, the risk's smoothness, as in beta=10.")
+        if self.schedule == "theory" and (self.warmup or self.head_lr):
+            raise InputError("schedule=theory has one fixed rate. Leave out warmup and head_lr.")
+        if self.schedule == "theory" and self.optimizer != "sgd":
+            raise InputError("schedule=theory is Corollary 6.1, which needs optimizer=sgd.")
+
+    @property
+    def rate(self) -> float:
+        """``lr``, once a job has put a number in place of ``auto``."""
+        assert self.lr != "auto"
+        return self.lr
+
+    def plain(self) -> dict[str, Any]:
+        """A callback that is a Python object is not recorded."""
+        return super().plain() | ({"callback": None} if callable(self.callback) else {})
+
+    def steps_per_epoch(self, examples: int) -> int:
+        return 1 if self.batch_size == "full" else math.ceil(examples / self.batch_size)
+
+    def resolved(self, examples: int) -> Self:
+        """These settings with a number in place of ``epochs=auto``."""
+        if self.epochs != "auto":
+            return self
+        epochs = math.ceil(AUTO_STEPS / self.steps_per_epoch(examples))
+        return replace(self, epochs=min(max(epochs, AUTO_EPOCHS[0]), AUTO_EPOCHS[1]))
+
+
+@dataclass(kw_only=True)
+class LossKeys(Options):
+    prefix = "loss."
+
+
+@dataclass(kw_only=True)
+class PowerKeys(LossKeys):
+    exponent: Positive = key(1.5, "the power of the error")
+
+
+@dataclass(kw_only=True)
+class HuberKeys(LossKeys):
+    delta: Positive = key(1.0, "the error, in the target's units, beyond which the loss is linear")
+
+
+@dataclass(kw_only=True)
+class PinballKeys(LossKeys):
+    quantile: Probability = key(0.5, "the cost of a unit too low; one too high costs the rest of 1")
+
+
+#: The keys of each loss that has any, under the heading that the help gives them.
+LOSS_KEYS: dict[str, type[Options]] = {
+    "loss=power": PowerKeys,
+    "loss=huber": HuberKeys,
+    "loss=pinball": PinballKeys,
+}
+
+
+@dataclass(kw_only=True)
+class DecisionKeys(Options):
+    """What the losses ``false_negative``, ``false_positive`` and ``cost`` need to know."""
+
+    positive: str | None = key(None, "the positive class; by default the second", literal=True)
+    costs: list[list[NonNegative]] | None = key(
+        None, "by true class, the cost of each predicted one, as in 'costs=[[0,1],[5,0]]'"
+    )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.positive, bool):  # as a frame's targets may be
+            self.positive = str(self.positive)
+        super().__post_init__()
