@@ -27,8 +27,7 @@ from riskrun.reports import paper_bounds, paper_imagenet, paper_training
 from riskrun.reports.collect import Run, collect
 from riskrun.reports.figures import contour_arguments
 from riskrun.runs import RunFolder, SweepFolder, find_runs
-from riskrun.runs.config.changes import fixed_settings
-from riskrun.runs.config.run import DataCache, RunConfig
+from riskrun.runs.configuration import DataCache, RunConfig, fixed_settings
 from riskrun.runs.loading import load_model
 
 #: ImageNet images at ``scale=small``.

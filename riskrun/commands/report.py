@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from riskrun.commands.paths import AnyPath, as_paths, holds_output_dir, unused_path
 from riskrun.errors import InputError
+from riskrun.files import AnyPath, as_paths
+from riskrun.jobs.output import holds_output_dir, unused_path
 from riskrun.keys.assessment import Tuning
 from riskrun.reports.collect import Run, collect
-from riskrun.reports.text_tables import TextTable
+from riskrun.reports.tables import TextTable
 from riskrun.reports.tuning import tune_runs
 from riskrun.risks.catalog import Risks
 from riskrun.runs import find_runs, new_output_dir

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from riskrun.keys.common import Hardware
-from riskrun.options import Count, Options, key
+from riskrun.options import Count, Hardware, Options, key
 
 
 @dataclass(kw_only=True)

@@ -12,9 +12,9 @@ from riskrun.errors import listing
 from riskrun.evaluation.loss_table import LossTable
 from riskrun.reports import change_tables
 from riskrun.reports.answers import best_in_words, in_figures
-from riskrun.reports.text_tables import WARNED, loss_label
+from riskrun.reports.tables import WARNED
 from riskrun.reports.warned import each_once
-from riskrun.reports.wording import MEAN, Units, as_method, leading, were_named
+from riskrun.reports.wording import MEAN, Units, as_method, leading, loss_label, were_named
 
 
 def _counts_errors(table: LossTable) -> bool:

@@ -16,8 +16,7 @@ from riskrun.reports.pictures import Picture, picture_paths
 from riskrun.reports.plots.comparisons import plot_intervals
 from riskrun.reports.plots.distributions import Losses, plot_cdfs, plot_cvar_curves
 from riskrun.reports.plots.reliability import plot_reliability
-from riskrun.reports.text_tables import loss_label
-from riskrun.reports.wording import Units
+from riskrun.reports.wording import Units, loss_label
 from riskrun.runs.sweep import unique_names
 
 #: The most models with a row in a plot, with a curve, and with a shaded band.

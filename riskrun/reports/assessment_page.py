@@ -11,7 +11,7 @@ from riskrun.reports.assessment_answers import Focus
 from riskrun.reports.group_tables import by_group
 from riskrun.reports.pictures import Picture
 from riskrun.reports.rendering import write_page
-from riskrun.reports.text_tables import TextTable
+from riskrun.reports.tables import TextTable
 
 #: The most models in a table, and the most whose change is put into words.
 MODELS, TOLD = 30, 4

@@ -11,9 +11,9 @@ from riskrun.analysis.result import Assessment
 from riskrun.analysis.tail import OWN_COLUMNS
 from riskrun.reports.answers import why_none
 from riskrun.reports.assessment_answers import Focus
-from riskrun.reports.text_tables import TextTable, number_format
+from riskrun.reports.tables import TextTable, number_format
 from riskrun.reports.wording import Units, percent, root
-from riskrun.training.measures import WORST_GROUP
+from riskrun.training.metrics import WORST_GROUP
 
 ABOUT_METHODS = (
     "A method's risk is the mean over its seeds. Its interval is approximate, and allows for the "

@@ -8,7 +8,7 @@ import pandas as pd
 from riskrun.analysis.change import HIGHER, LOWER, UNSURE
 from riskrun.analysis.result import Change
 from riskrun.errors import listing
-from riskrun.reports.text_tables import TextTable
+from riskrun.reports.tables import TextTable
 from riskrun.reports.wording import Units, capital
 
 

@@ -17,11 +17,10 @@ from riskrun.evaluation.scoring.run_columns import saved_columns, share_groups
 from riskrun.keys.search import full_key
 from riskrun.progress import log
 from riskrun.runs import RunFolder
-from riskrun.runs.config.changes import differing
-from riskrun.runs.config.unused import used_settings
+from riskrun.runs.configuration import differing, used_settings
 from riskrun.runs.records import SavedSplit
 from riskrun.runs.sweep import studies_of
-from riskrun.training.measures import WORST_GROUP
+from riskrun.training.metrics import WORST_GROUP
 
 
 @dataclass

@@ -8,7 +8,7 @@ import pandas as pd
 from riskrun.errors import listing
 from riskrun.reports.collect import Run
 from riskrun.reports.winners import scale_of
-from riskrun.training.measures import as_cost
+from riskrun.training.metrics import as_cost
 
 LABEL = "constant prediction"
 

@@ -19,8 +19,8 @@ from riskrun.progress import log
 from riskrun.reports.plots.curves import Curve, plot_curves
 from riskrun.reports.plots.distributions import Losses, plot_cdfs, plot_histogram
 from riskrun.reports.plots.examples import plot_contour, plot_pictures
-from riskrun.reports.text_tables import loss_label
-from riskrun.training.measures import ACCURACIES
+from riskrun.reports.wording import loss_label
+from riskrun.training.metrics import ACCURACIES
 
 PICTURES = 18
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 from riskrun.analysis.compare import BETTER
 from riskrun.reports.assessment_answers import Focus
-from riskrun.reports.text_tables import TextTable
+from riskrun.reports.tables import TextTable
 from riskrun.reports.wording import MEAN, Units, capital
 
 _SHARES = {

@@ -13,10 +13,11 @@ from riskrun.reports.pooling import pool_folds, pooled_table
 from riskrun.reports.rendering import write_page
 from riskrun.reports.risk_tables import TABLE_NAMES, risk_tables, run_table, summary
 from riskrun.reports.study import Study
-from riskrun.reports.text_tables import WARNED, TextTable, loss_label
+from riskrun.reports.tables import WARNED, TextTable
 from riskrun.reports.tradeoff import in_words, tradeoff_table
 from riskrun.reports.tuning import Tuned, search_notes
 from riskrun.reports.winners import one_seed_each
+from riskrun.reports.wording import loss_label
 
 _PLOTS = ("tradeoff", "learning_curves", "loss_distributions")
 _DATA_KEYS = ("dataset.path", "dataset.test_path", "dataset.root", "dataset.metadata")

@@ -12,7 +12,7 @@ from riskrun.errors import listing
 from riskrun.evaluation.folds import are_apart, pool_columns, pooled_warnings
 from riskrun.reports.collect import Run, varied_keys
 from riskrun.reports.tuning import Tuned
-from riskrun.runs.config.changes import INCIDENTAL
+from riskrun.runs.configuration import INCIDENTAL
 from riskrun.runs.sweep import unique_names
 
 FOLD, FOLDS = "dataset.fold", "dataset.folds"

@@ -1,4 +1,4 @@
-"""Self-contained pages."""
+"""Self-contained pages."""  # TRANSITION
 
 import base64
 import datetime

@@ -9,10 +9,10 @@ import pandas as pd
 from riskrun.reports.collect import Run, varied_keys
 from riskrun.reports.constants import constant_rows
 from riskrun.reports.study import Study, objectives_of
-from riskrun.reports.text_tables import ABOUT_WARNED, EXPONENT, TextTable, number_format
+from riskrun.reports.tables import ABOUT_WARNED, EXPONENT, TextTable, number_format
 from riskrun.reports.winners import DELTA, Verdicts, one_seed_each
 from riskrun.reports.wording import MEAN, root, root_name
-from riskrun.training.measures import ACCURACIES, WORST_GROUP
+from riskrun.training.metrics import ACCURACIES, WORST_GROUP
 
 #: The most groups that a table shows, the worst first.
 GROUPS = 12

@@ -7,12 +7,12 @@ from riskrun.bounds.support import MIN_CARRIERS
 from riskrun.errors import InputError, listing
 from riskrun.reports.answers import best_in_words, in_figures
 from riskrun.reports.collect import Run, by_setting
-from riskrun.reports.text_tables import WARNED
+from riskrun.reports.tables import WARNED
 from riskrun.reports.warned import each_once
 from riskrun.reports.winners import DELTA, Verdicts
 from riskrun.reports.wording import MEAN, TAIL, Units, as_method, as_risk, were_named
 from riskrun.risks import CVaR
-from riskrun.training.measures import ACCURACIES
+from riskrun.training.metrics import ACCURACIES
 
 #: The most objectives beside the mean that get a column each, and the most named risks answered.
 OBJECTIVES, ANSWERS = 3, 4

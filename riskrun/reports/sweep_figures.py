@@ -12,11 +12,10 @@ from riskrun.reports.plots.curves import Curve, plot_curves
 from riskrun.reports.plots.distributions import Losses, plot_cdfs
 from riskrun.reports.plots.tradeoff import Series, plot_tradeoff
 from riskrun.reports.study import Study
-from riskrun.reports.text_tables import loss_label
 from riskrun.reports.winners import DELTA, one_seed_each
-from riskrun.reports.wording import MEAN
+from riskrun.reports.wording import MEAN, loss_label
 from riskrun.risks.base import shortest
-from riskrun.training.measures import ACCURACIES
+from riskrun.training.metrics import ACCURACIES
 
 #: The most series in one plot. More would repeat line styles and could not be told apart.
 PLOTTED = 28

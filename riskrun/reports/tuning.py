@@ -8,7 +8,7 @@ import numpy as np
 
 from riskrun.errors import InputError, listing, suggest
 from riskrun.reports.collect import Run, by_setting, varied_keys
-from riskrun.training.measures import as_cost
+from riskrun.training.metrics import as_cost
 
 #: The most values at an edge that a note names.
 EDGES = 4

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from riskrun.reports.text_tables import WARNED
+from riskrun.reports.tables import WARNED
 
 #: The most names that one warning lists.
 NAMED = 6

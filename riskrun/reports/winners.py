@@ -14,7 +14,7 @@ from riskrun.analysis.methods import MethodRisks, compare_methods
 from riskrun.evaluation.loss_table import MAX_MODELS, ModelLosses, same_groups
 from riskrun.reports.collect import Run, by_seed
 from riskrun.reports.wording import as_risk
-from riskrun.training.measures import WORST_GROUP
+from riskrun.training.metrics import WORST_GROUP
 
 DELTA, RESAMPLES = 0.05, 200
 Columns = dict[str, dict[Any, ModelLosses]]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from riskrun import risks
 from riskrun.errors import InputError
-from riskrun.reports.text_tables import WARNED, loss_label, number_format
+from riskrun.reports.tables import WARNED, number_format
 from riskrun.risks import KL, ChiSquare, CVaR, DistortionRisk, Grouped, Risk, Smoothed
 
 MEAN, TAIL = "mean", "cvar_0.05"
@@ -20,6 +20,10 @@ _OF_RULES = {
     f"mean of {loss}": f"the rule's {rate}"
     for loss, rate in (_RATES | {"zero_one": "error rate", "miss": "miss rate"}).items()
 }
+
+
+def loss_label(name: str) -> str:
+    return f"{name.replace('_', ' ')} loss".strip()
 
 
 def as_risk(name: str) -> Risk | None:

@@ -14,8 +14,8 @@ from riskrun.reports.collect import Run
 from riskrun.reports.study import Study
 from riskrun.reports.tradeoff import find_curves
 from riskrun.reports.warned import each_once
-from riskrun.runs.config.changes import flatten
-from riskrun.runs.config.objectives import describe_risk
+from riskrun.runs.configuration import flatten
+from riskrun.runs.parts import describe_risk
 
 ERRORS = np.random.default_rng(0).exponential(size=800)
 EXAMPLES = Examples(np.arange(800))

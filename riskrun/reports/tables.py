@@ -1,0 +1,248 @@
+"""A table of text cells, and its forms as aligned text, Markdown and LaTeX.
+
+Cells hold plain text, much of it the user's own: the names of models, groups and files. Each form
+escapes it, so that no name can turn into markup.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from riskrun.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: Follows the name of a model whose run ended with a warning, and starts the note that quotes it.
+WARNED = "†"
+ABOUT_WARNED = f"{WARNED} A run of this setting ended with a warning."
+#: Numbers of this size or more are written with an exponent.
+EXPONENT = 1e7
+
+
+def number_format(values: Iterable[float], digits: int = 4) -> Callable[[float], str]:
+    """A function that writes all of a column's ``values`` to the same number of places.
+
+    The median value gets ``digits`` significant digits. NaN becomes an empty cell.
+
+    >>> list(map(number_format([0.5, 12.0, 1500.0]), [0.5, 1500.0]))
+    ['0.50', '1,500.00']
+    """
+    sizes = sorted(abs(value) for value in values if math.isfinite(value) and value)
+    typical = sizes[(len(sizes) - 1) // 2] if sizes else 1
+    places = digits - 1 - math.floor(math.log10(typical))
+    has_exponent = places > 8 or typical >= EXPONENT or max(sizes, default=0) >= 1e12
+
+    def write(value: float) -> str:
+        if math.isnan(value):
+            return ""
+        if not sizes:  # a small upper bound on a risk of 0 must not be rounded to 0
+            return f"{value:z.{digits}g}"
+        if has_exponent or abs(value) >= 1e15:
+            return f"{value:.{digits - 1}e}"
+        return f"{value:z,.{max(places, 0)}f}"
+
+    return write
+
+
+def cell_text(value: Any) -> str:
+    """A float to four significant digits, and anything else as ``str`` writes it."""
+    return number_format([value])(value) if isinstance(value, float) else str(value)
+
+
+@dataclass
+class TextTable:
+    """A table whose cells are already formatted. It is one kind of section of a ``Report``."""
+
+    #: The characters that fit across an HTML page, and across a page of a paper.
+    WIDTH: ClassVar[int] = 118
+    PAPER_WIDTH: ClassVar[int] = 108
+    #: On an HTML page, a cell with more characters than this may take several lines.
+    LONG: ClassVar[int] = 36
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    #: The (row, column) of each cell to set in bold.
+    best: set[tuple[int, int]] = field(default_factory=set)
+    #: Paragraphs to show below the table.
+    notes: list[str] = field(default_factory=list)
+    #: The columns that are flush left. The others are flush right.
+    left: Sequence[int] = (0,)
+    #: The stem of the table's own ``.tex`` file, if it has one.
+    name: str = ""
+    #: The columns of the user's own text, which LaTeX must not typeset as the name of a risk.
+    literal: Sequence[int] = ()
+
+    @classmethod
+    def from_frame(cls, frame: "pd.DataFrame", left: Sequence[int] | None = None) -> Self:
+        """An untitled table of a frame's rows. By default its text columns are flush left."""
+        rows = list(frame.itertuples(index=False))
+        if left is None:
+            left = [c for row in rows[:1] for c, value in enumerate(row) if isinstance(value, str)]
+        cells = [list(map(cell_text, row)) for row in rows]
+        return cls("", list(map(str, frame.columns)), cells, left=left)
+
+    def parts(self, width: int = WIDTH) -> list[list[int]]:
+        """Split the columns into parts of at most ``width`` characters. Each repeats column 0."""
+
+        def column_width(column: int) -> int:
+            cells = [*self.header[column].split(), *(row[column] for row in self.rows)]
+            longest = max(map(len, cells), default=0)
+            return 2 + (longest if longest <= self.LONG else 2 * self.LONG // 3)
+
+        parts = [[0]]
+        for column in range(1, len(self.header)):
+            if len(parts[-1]) > 1 and sum(map(column_width, [*parts[-1], column])) > width:
+                parts.append([0])
+            parts[-1].append(column)
+        return parts
+
+    def aligned(self, width: int = WIDTH) -> str:
+        """The header and the rows in columns. A titled table of numbers is split to fit."""
+        widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
+        rows = [self.header, ["-" * size for size in widths], *self.rows]
+
+        def line(row: list[str], columns: Sequence[int]) -> str:
+            cells = [f"{row[c]:{'<' if c in self.left else '>'}{widths[c]}}" for c in columns]
+            return "  ".join(cells).rstrip()
+
+        may_split = self.title and set(self.left) == {0}
+        parts = self.parts(width) if may_split else [list(range(len(self.header)))]
+        return "\n\n".join("\n".join(line(row, columns) for row in rows) for columns in parts)
+
+    def markdown(self) -> str:
+        """A heading, the table, and its notes."""
+        rows = [list(map(_escape_markdown, row)) for row in self.rows]
+        for r, c in self.best:
+            rows[r][c] = f"**{rows[r][c]}**"
+        header = list(map(_escape_markdown, self.header))
+        alignment = [":--"] + ["--:"] * (len(header) - 1)
+        body = "".join(f"| {' | '.join(row)} |\n" for row in [header, alignment, *rows])
+        notes = "".join(f"\n{_escape_markdown(note)}\n" for note in self.notes)
+        return f"## {_escape_markdown(self.title)}\n\n{body}{notes}"
+
+    def latex(self) -> str:
+        """A ``table`` environment, which needs the booktabs package."""
+        header = [
+            _escape_latex(text) if c in self.literal else _latex_label(text)
+            for c, text in enumerate(self.header)
+        ]
+        if 0 in self.literal:
+            rows = [list(map(_escape_latex, row)) for row in self.rows]
+        else:
+            rows = [[_latex_label(first), *map(_latex_numbers, rest)] for first, *rest in self.rows]
+        for r, c in self.best:
+            bold_powers = r"\boldmath " if "^" in rows[r][c] else ""
+            rows[r][c] = rf"\textbf{{{bold_powers}{rows[r][c]}}}"
+
+        lines = [
+            r"\begin{table}",
+            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            rf"\caption{{{_escape_latex(self.title)}}}",
+        ]
+        if self.name:
+            lines.append(rf"\label{{tab:{self.name.replace('_', '-')}}}")
+        for columns in self.parts(self.PAPER_WIDTH):
+            sides = "".join("l" if c in self.left else "r" for c in columns)
+            head, *body = (" & ".join(row[c] for c in columns) + r" \\" for row in [header, *rows])
+            lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule", *body]
+            lines += [r"\bottomrule", r"\end{tabular}\par\smallskip"]
+        # A warning's advice is for the user, and not for the readers of a paper.
+        notes = [ABOUT_WARNED if note.startswith(WARNED) else note for note in self.notes]
+        lines += [rf"{_escape_latex(note)}\par" for note in dict.fromkeys(notes)]
+        return "\n".join([*lines, r"\end{table}", ""])
+
+
+def _escape_markdown(text: str) -> str:
+    # An underscore between letters or digits is not markup, and risk names are full of them.
+    escaped = re.sub(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    return escaped.replace("\n", " ")
+
+
+# LaTeX
+
+_LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "[": "{[}",
+    "†": r"\dag{}",
+    "\n": " ",
+}
+#: How a paper prints a family of risks, where capitalising its name is not enough.
+_PRINTED_FAMILIES = {
+    "cvar": "CVaR",
+    "inverted_cvar": "Inverted CVaR",
+    "value_at_risk": "VaR",
+    "hrm": "HRM",
+    "cpt": "CPT",
+    "kl": "KL",
+    "chi_square": r"$\chi^2$",
+    "mean_variance": "Mean--variance",
+    "group_max": "Worst group",
+    "group_cvar": "Group CVaR",
+}
+_PRINTED_ACCURACIES = {"accuracy": "Accuracy", "worst_group_accuracy": "Worst-group accuracy"}
+#: One term of a risk's name: its family, its parameters, and any smoothing.
+_TERM = re.compile(r"([a-z]+(?:_[a-z]+)*)((?:_-?\d[\d.]*(?:e[+-]\d+)?)*)(?:_smoothed_([\d.e-]+))?")
+_POWER = re.compile(r"(-?\d\.\d+)e([+-]\d+)")
+
+
+def _escape_latex(text: str) -> str:
+    return "".join(_LATEX_ESCAPES.get(character, character) for character in text)
+
+
+def _latex_numbers(text: str) -> str:
+    r"""A cell of numbers, with exponents as powers of ten.
+
+    >>> print(_latex_numbers("1.20e+10 ± 0.5"))
+    $1.20\times10^{10}$ $\pm$ 0.5
+    """
+    escaped = _escape_latex(text)
+    return _POWER.sub(lambda power: rf"${power[1]}\times10^{{{int(power[2])}}}$", escaped)
+
+
+def _latex_label(text: str) -> str:
+    """A heading or a setting's label, with the names of risks as a paper prints them.
+
+    >>> print(_latex_label("cvar_0.05, weight_decay=0.1"))
+    CVaR$_{0.05}$, weight decay = 0.1
+    >>> print(_latex_label("root of hrm_0.3_0.4"))
+    Root of HRM$_{0.3, 0.4}$
+    """
+    parts = []
+    for part in text.split(", "):
+        key, is_setting, value = part.partition("=")
+        if is_setting:
+            parts.append(_escape_latex(f"{re.sub('[._]', ' ', key)} = {value}"))
+        else:
+            words = " ".join(map(_latex_word, part.split(" "))).replace(" Mean", " mean")
+            parts.append(words if parts else words[:1].upper() + words[1:])
+    return ", ".join(parts)
+
+
+def _latex_word(word: str) -> str:
+    from riskrun import risks  # it imports torch, which a table on the terminal does not need
+
+    if word in _PRINTED_ACCURACIES:
+        return _PRINTED_ACCURACIES[word]
+    try:
+        is_risk = risks.parse(word).name == word
+    except InputError:
+        is_risk = False
+    return _TERM.sub(_latex_term, word).replace("*", r"\,") if is_risk else _escape_latex(word)
+
+
+def _latex_term(term: re.Match[str]) -> str:
+    family, parameters, smoothing = term.groups()
+    text = _PRINTED_FAMILIES.get(family, family.replace("_", " ").capitalize())
+    if parameters:
+        text += f"$_{{{parameters[1:].replace('_', ', ')}}}$"
+    return text + (f" (smoothed by {smoothing})" if smoothing else "")
