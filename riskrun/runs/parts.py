@@ -38,6 +38,7 @@ from riskrun.risks.catalog import family_of
 from riskrun.risks.groups import PREFIX
 from riskrun.runs import RunFolder
 from riskrun.runs.fitted import Fitted
+from riskrun.runs.migration import stored_class
 from riskrun.runs.targets import (
     Spec,
     add_import_paths,
@@ -106,12 +107,16 @@ def options_of(part: str, spec: Spec) -> Any:
         raise InputError(f"{part}=custom needs {part}._target_=file.name.")
     if kind not in kinds:
         raise InputError(f"Unknown {part} {kind!r}. {suggest(kind, kinds)}")
-    return kinds[kind].build(keys, f"{part}={kind}")
+    return stored_class(kinds[kind], keys).build(keys, f"{part}={kind}")
 
 
 def describe(part: str, options: Options) -> dict[str, Any]:
     """The configuration of a built-in dataset or model."""
-    kinds = (kind for kind, known in KINDS[part].items() if type(options) is known)
+    kinds = (
+        kind
+        for kind, known in KINDS[part].items()
+        if type(options) is stored_class(known, options.plain())
+    )
     if (kind := next(kinds, None)) is None:
         return {"kind": FROM_PYTHON, "name": type(options).__name__}
     return {"kind": kind, **options.plain()}

@@ -305,7 +305,7 @@ class Stepper(Solver):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step = state["step"]
         # A checkpoint of format 1 has none: every risk's was then the loss's own.
-        self.gradient.unit = state.get("unit", self.runner.loss.unit(self.runner.task))
+        self.gradient.unit = state.get("unit") or self.runner.loss.unit(self.runner.task)
         self.runner.model.load_state_dict(state["model"])
         self.update.load_state_dict(state["update"])
         self.estimator.load_state_dict(state["estimator"])
