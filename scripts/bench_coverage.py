@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy import signal, stats
 
-from riskrun import bounds, risks
+from riskrun import risks
+from riskrun.analysis.intervals import resample
+from riskrun.analysis.keys import IntervalKeys
 from riskrun.analysis.methods import compare_methods
-from riskrun.analysis.resampling import resample
-from riskrun.bounds.bootstrap import Bootstrap
+from riskrun.bounds.approximate import Bootstrap, bootstrap
 from riskrun.bounds.certifier import Certifier
-from riskrun.evaluation.loss_table import Examples, ModelLosses
+from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses
 
 DELTA, TRIALS = 0.2, 400
 GRID = (np.arange(60_000) + 0.5) / 60_000
@@ -82,7 +83,7 @@ def rows() -> None:
         truth = np.array([float(risk(points, -np.diff(above))) for risk in chosen])
         samples = shape.rvs((TRIALS // 10, 10, 1000), random_state=rng)
         ends = np.concatenate(
-            [bounds.bootstrap(x, chosen, seed=k).intervals(0.05) for k, x in enumerate(samples)]
+            [bootstrap(x, chosen, seed=k).intervals(0.05) for k, x in enumerate(samples)]
         )
         missed = ((truth < ends[..., 0]) | (truth > ends[..., 1])).mean(0)
         given = np.isfinite(ends[..., 1]).mean(0)
@@ -100,7 +101,7 @@ def spikes() -> None:
                 spike = (rng.random(n) < 0.02) * rng.lognormal(0, sigma, n)
                 added = np.stack([spike, np.full(n, 0.02 * np.exp(sigma**2 / 2))])
                 losses = 0.1 * rng.exponential(size=n) + added
-                wrong += told_apart(bounds.bootstrap(losses, [risks.Mean()], seed=trial), 0.05)
+                wrong += told_apart(bootstrap(losses, [risks.Mean()], seed=trial), 0.05)
             print(f"  sigma={sigma}, n={n}: {wrong / TRIALS:.1%}")
 
 
@@ -157,10 +158,12 @@ def _over_seeds(levels: np.ndarray, spreads: np.ndarray, delta: float) -> str:
         losses = rng.exponential(size=300) + rng.exponential(size=(len(levels), 1, 300))
         by_seed = levels[:, None] * rng.normal(1, spreads[:, None], (len(levels), 3))
         runs = {
-            str(m): {seed: ModelLosses(x, examples) for seed, x in enumerate(own)}
-            for m, own in enumerate(losses * by_seed[..., None])
+            f"{m} {seed}": ModelLosses(losses[m, 0] * factor, examples)
+            for (m, seed), factor in np.ndenumerate(by_seed)
         }
-        found = compare_methods(runs, chosen, delta, 200, trial)
+        methods = {str(m): {s: f"{m} {s}" for s in range(3)} for m in range(len(levels))}
+        keys = IntervalKeys(delta=delta, resamples=200, seed=trial)
+        found = compare_methods(LossTable(runs), methods, chosen, keys)
         own, pairs = found.values, found.comparisons
         truth = np.outer(levels, unit).ravel()
         gaps = levels[pairs["method_a"].astype(int)] - levels[pairs["method_b"].astype(int)]

@@ -15,12 +15,12 @@ from scipy import signal
 from sklearn.tree import DecisionTreeRegressor
 
 from riskrun import risks
-from riskrun.analysis.methods import compare_methods
+from riskrun.analysis.comparisons import compare
+from riskrun.analysis.intervals import estimate
 from riskrun.data.dependence import Dependence
 from riskrun.data.folds import cut_fold
 from riskrun.evaluation.folds import pool_columns
-from riskrun.evaluation.loss_table import Examples, ModelLosses
-from riskrun.reports.winners import DELTA, RESAMPLES
+from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses
 
 FOLDS, NEW_ROWS, TAIL = 5, 10_000, 0.2
 RISKS = risks.resolve(["mean", f"cvar_{TAIL}"])
@@ -83,11 +83,11 @@ def trial(case: Case, rng: np.random.Generator) -> dict[str, Any]:
             model = case.fit(x[train, half], y[train])
             columns[half].append(ModelLosses((model(x[test, half]) - y[test]) ** 2, examples))
             new_losses[half].append((model(new_x[:, half]) - new_y) ** 2)
-    methods = {str(half): {0: pool_columns(columns[half])} for half in (0, 1)}
-    found = compare_methods(methods, RISKS, DELTA, RESAMPLES, seeds_vary=False)
-    verdicts = found.comparisons.set_index("risk")["verdict"]
+    table = LossTable({str(half): pool_columns(columns[half]) for half in (0, 1)})
+    found = estimate(table, RISKS, compare=True)
+    verdicts = compare(found).set_index("risk")["verdict"]
     return {
-        "ends": found.values[["lower", "upper"]].to_numpy().reshape(2, len(RISKS), 2),
+        "ends": found.ends,
         "truth": [true_risks(np.concatenate(own)) for own in new_losses],
         "told apart": [verdicts[risk.name] == "better" for risk in RISKS],
     }
@@ -112,6 +112,6 @@ def simulate(case: Case, trials: int) -> str:
 
 if __name__ == "__main__":
     count = int(sys.argv[1]) if sys.argv[1:] else 400
-    print(f"{FOLDS} folds, delta={DELTA}, {count} trials: for mean/cvar_{TAIL}")
+    print(f"{FOLDS} folds, delta=0.05, {count} trials: for mean/cvar_{TAIL}")
     for name, case in CASES.items():
         print(f"{name}: {simulate(case, count)}", flush=True)

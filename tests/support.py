@@ -15,6 +15,7 @@ from torchvision import models
 from riskrun.data import Data, Split, Task
 from riskrun.data.images.pixels import StoredImages
 from riskrun.data.sources.cifar10 import BATCHES, PREPROCESS
+from riskrun.evaluation.loss_table import LossTable
 
 ROOT = Path(__file__).parent.parent
 RISKRUN = [sys.executable, "-m", "riskrun"]
@@ -61,6 +62,15 @@ def houses(n=120, seed=0):
     area, rooms = rng.uniform(30, 2000, n).round(2), rng.integers(1, 7, n)
     price = 1500 * area + 9000 * rooms + 50_000 * (town == "Köln") + rng.normal(0, 3000, n)
     return pd.DataFrame({"town": town, "area": area, "rooms": rooms, "price": price.round(1)})
+
+
+def as_table(methods):
+    """``{method: {seed: losses}}`` as a loss table, and the names of each method's runs in it."""
+    names = {
+        method: {seed: f"{method} {seed}" for seed in runs} for method, runs in methods.items()
+    }
+    columns = {names[m][seed]: run for m, runs in methods.items() for seed, run in runs.items()}
+    return LossTable(columns), names
 
 
 def start(*words, **options):

@@ -9,9 +9,9 @@ import pandas as pd
 
 from riskrun import bounds
 from riskrun.analysis.intervals import confine
+from riskrun.analysis.keys import ComplexityKeys
 from riskrun.errors import InputError
 from riskrun.evaluation.loss_table import LossTable
-from riskrun.keys.assessment import ComplexitySettings
 from riskrun.risks import Risk
 
 
@@ -25,12 +25,10 @@ class Complexity:
     statement: str
 
 
-def _measures(
-    losses: np.ndarray, scale: float, settings: ComplexitySettings
-) -> list[tuple[Any, ...]]:
+def _measures(losses: np.ndarray, scale: float, keys: ComplexityKeys) -> list[tuple[Any, ...]]:
     rows: list[tuple[Any, ...]] = [("examples", losses.shape[1], ""), ("models", len(losses), "")]
     for name, measure in (("cdf", bounds.rademacher_cdf), ("mean", bounds.rademacher_mean)):
-        value, error = measure(losses, settings.draws, settings.seed)
+        value, error = measure(losses, keys.draws, keys.seed)
         how = f"Monte Carlo, standard error {error:.2g}" if error else "exact"
         rows.append((f"rademacher_{name}", value, how))
     orderings, exact = bounds.permutation_complexity(losses)
@@ -47,10 +45,10 @@ def _bounds(
     measured: dict[str, Any],
     bound: float | None,
     count: int,
-    settings: ComplexitySettings,
+    keys: ComplexityKeys,
 ) -> list[tuple[Any, ...]]:
     """Rows of (class, bound, Rademacher complexity, the uniform error that follows, note)."""
-    n, delta, rows = losses.shape[1], settings.delta, []
+    n, delta, rows = losses.shape[1], keys.delta, []
 
     def add(target: str, name: str, value: float, empirical: bool, note: str = "") -> None:
         scale = 1.0 if target == "cdf" else bound or math.inf
@@ -67,18 +65,18 @@ def _bounds(
     add("cdf", "empirical", measured["rademacher_cdf"], True, "up to Monte Carlo error")
     add("cdf", "permutation", bounds.permutation_bound(n, measured["permutation_complexity"]), True)
     add("cdf", "finite_class", bounds.permutation_bound(n, count), False)
-    if settings.vc_dimension is None or not np.isin(losses, (0, 1)).all():
+    if keys.vc_dimension is None or not np.isin(losses, (0, 1)).all():
         rows.append(("cdf", "vc", math.inf, math.inf, "needs 0/1 losses and vc_dimension"))
     else:
-        add("cdf", "vc", bounds.vc_bound(n, settings.vc_dimension), False, "for the whole class")
+        add("cdf", "vc", bounds.vc_bound(n, keys.vc_dimension), False, "for the whole class")
     rows.append(("cdf", "dkw", math.nan, bounds.dkw_error(n, count, delta), "needs no complexity"))
 
     add("mean", "empirical", measured["rademacher_mean"], True, "up to Monte Carlo error")
     add("mean", "finite_class", (bound or math.inf) * bounds.finite_class_bound(n, count), False)
     for name, formula in (("covering", bounds.covering_bound), ("chaining", bounds.chaining_bound)):
         add("mean", name, bound * formula(losses / bound) if bound else math.inf, True)
-    mapped = bounds.contraction_bound(measured["rademacher_mean"], settings.lipschitz)
-    note = f"after a {settings.lipschitz:g}-Lipschitz map of the loss that fixes 0"
+    mapped = bounds.contraction_bound(measured["rademacher_mean"], keys.lipschitz)
+    note = f"after a {keys.lipschitz:g}-Lipschitz map of the loss that fixes 0"
     rows.append(("mean", "contraction", mapped, math.nan, note))
     return rows
 
@@ -98,10 +96,8 @@ def _risk_row(
     return row | {"note": "says nothing" if row["error_dkw"] >= most - least else ""}
 
 
-def measure_complexity(
-    table: LossTable, chosen: list[Risk], settings: ComplexitySettings
-) -> Complexity:
-    table, bound, count = confine(table, settings)
+def measure_complexity(table: LossTable, chosen: list[Risk], keys: ComplexityKeys) -> Complexity:
+    table, bound, count = confine(table, keys)
     causes = list(table.reasons().values())
     if any(column.examples.dependent for column in table.columns.values()):
         causes.append("the examples are not independent")
@@ -109,10 +105,10 @@ def measure_complexity(
         causes.append("the models' examples differ")
     if causes:
         raise InputError(f"These bounds do not apply, because {causes[0]}.")
-    losses, delta = table.matrix(list(table.columns)), settings.delta
+    losses, delta = table.matrix(list(table.columns)), keys.delta
     n = losses.shape[1]
-    measures = _measures(losses, bound or float(np.ptp(losses)) or 1.0, settings)
-    rows = _bounds(losses, {name: value for name, value, _ in measures}, bound, count, settings)
+    measures = _measures(losses, bound or float(np.ptp(losses)) or 1.0, keys)
+    rows = _bounds(losses, {name: value for name, value, _ in measures}, bound, count, keys)
     statement = (
         f"Each error holds on its own with probability at least {100 * (1 - delta):.10g}%, for "
         f"{count:,} model(s) at once, if the examples are independent draws and the models were "
@@ -122,7 +118,7 @@ def measure_complexity(
     if bound is None:
         statement += "Bounds on the mean and on risks need loss_bound."
     else:
-        width = settings.width or bound / 10
+        width = keys.width or bound / 10
         per_risk = [_risk_row(risk, n, bound, count, width, delta) for risk in chosen]
         for name, formula in (("finite_class", bounds.theorem_error), ("dkw", bounds.dkw_error)):
             distance = bounds.wasserstein_bound(bound, formula(n, count, delta))

@@ -1,34 +1,55 @@
-"""Every risk of every model with its interval, and what those intervals promise."""
+"""Confidence intervals for the risks in a loss table. All commands get them from :func:`estimate`.
 
-from collections.abc import Mapping
+An interval is *certified* if the loss is bounded and the examples are independent, and else it is
+*approximate*. Models with the same examples form a *cohort*, and only those are compared.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
 from riskrun import bounds, risks
-from riskrun.analysis.resampling import describe_units, resample, within_range
-from riskrun.bounds.bands import Certified
-from riskrun.bounds.bootstrap import MAX_RESAMPLES, resamples_needed
+from riskrun.analysis.keys import ConfidenceKeys, IntervalKeys
+from riskrun.analysis.resampling import describe_units, units_of
+from riskrun.bounds.approximate import (
+    MAX_RESAMPLES,
+    MIN_EXAMPLES,
+    Bootstrap,
+    DeltaMethod,
+    bootstrap,
+    resamples_needed,
+)
+from riskrun.bounds.bands import CertifiedMethod
 from riskrun.bounds.certifier import Certifier
-from riskrun.bounds.single import needs_no_bound
-from riskrun.bounds.support import MIN_CARRIERS
+from riskrun.bounds.means import needs_no_bound
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.loss_table import LossTable, ModelLosses, same_groups
-from riskrun.keys.assessment import AssessSettings, Confidence
 from riskrun.risks import Risk
 
+CANNOT_TELL = "cannot tell"
 DEPENDENT = "the examples are not independent, which only method=bootstrap allows for"
 POOLED = (
     "The folds share training rows, so the intervals are too narrow for a method that overfits "
     "heavily."
 )
-TOO_FEW = f"fewer than {MIN_CARRIERS} examples or too few clusters carry it, or no spread"
+TOO_FEW = f"fewer than {MIN_EXAMPLES} examples or too few clusters determine it, or it never varies"
+#: Above this many examples the delta method agrees with the bootstrap, and is much quicker.
+DELTA_METHOD_FROM = 2000
 
 
-def confine(table: LossTable, keys: Confidence) -> tuple[LossTable, float | None, int]:
-    """The table within its bound, D if it is known, and the number of models to count."""
+class Interval(NamedTuple):
+    """A value and its confidence interval. An end that is not known is infinite."""
+
+    value: float
+    lower: float = -np.inf
+    upper: float = np.inf
+
+
+def confine(table: LossTable, keys: ConfidenceKeys) -> tuple[LossTable, float | None, int]:
+    """The table checked or clipped to its loss bound, that bound, and the models looked at."""
     bound = keys.loss_bound or table.bound
     if bound is None and keys.clip:
         raise InputError("clip=true needs loss_bound, the value to clip at.")
@@ -37,6 +58,7 @@ def confine(table: LossTable, keys: Confidence) -> tuple[LossTable, float | None
 
 
 def level(delta: float) -> str:
+    """The confidence level 1 − ``delta`` in words, such as ``95%``."""
     return f"{100 * (1 - delta):.10g}%"
 
 
@@ -44,9 +66,9 @@ def level(delta: float) -> str:
 class Intervals:
     """``values[model, risk]`` and ``ends[model, risk, 2]``, in the order of ``table``.
 
-    ``uppers[a, b, risk]`` is the upper end for the difference a − b. ``reasons`` says why each
-    model that has no intervals has none. ``methods`` has each risk's own method: beside a
-    bootstrap, those that need no bound on the loss are certified.
+    ``uppers[a, b, risk]`` is the upper end for the difference a − b. ``reasons`` maps each model
+    that gets no intervals to why. ``methods`` has each risk's method, since quantiles and
+    exceedances are certified even when ``method`` is the bootstrap.
     """
 
     table: LossTable
@@ -64,16 +86,25 @@ class Intervals:
     remarks: list[str] = field(default_factory=list)
     #: The floor of the band behind each model's intervals, if there is one.
     floors: dict[str, np.ndarray] = field(default_factory=dict)
-    #: What bounding the groups' means took of delta, and each model's level for one group.
-    on_groups: float = 0.0
+    #: The part of delta that was spent on the groups' means, and that of one group, by model.
+    groups_delta: float = 0.0
     group_deltas: dict[str, float] = field(default_factory=dict)
 
+    def of(self, model: int = 0, risk: int = 0) -> Interval:
+        """One model's risk. Both are given by position."""
+        return Interval(self.values[model, risk], *self.ends[model, risk])
+
+    def difference(self, a: int = 0, b: int = 1, risk: int = 0) -> Interval:
+        """Model ``a``'s risk minus model ``b``'s."""
+        value = self.values[a, risk] - self.values[b, risk]
+        return Interval(value, -self.uppers[b, a, risk], self.uppers[a, b, risk])
+
     def positions(self, certified: bool) -> list[int]:
-        """Those of the risks that are certified, or of those that are not."""
+        """The positions of the certified risks, or of the approximate ones."""
         return [r for r, method in enumerate(self.methods) if (method != "bootstrap") == certified]
 
     def cohorts(self) -> list[list[int]]:
-        """The positions of the models that get intervals, by the examples that they share."""
+        """The positions of the models that get intervals, grouped by their examples."""
         at = {name: m for m, name in enumerate(self.table.columns) if name not in self.reasons}
         found = [[at[name] for name in cohort if name in at] for cohort in self.table.cohorts()]
         return [cohort for cohort in found if cohort]
@@ -83,6 +114,7 @@ class Intervals:
         return [columns[m] for m in cohort]
 
     def _notes(self, risk: int) -> list[str]:
+        """For each model, why its interval is missing, approximate or uninformative."""
         method, least, most = self.methods[risk], -np.inf, np.inf
         if method != "bootstrap" and self.bound is not None:
             least, most = bounds.risk_range(self.risks[risk], self.bound)
@@ -93,7 +125,7 @@ class Intervals:
             if name in self.reasons:
                 return f"not earned: {self.reasons[name]}"
             if method == "bootstrap":
-                return "approximate" if np.isfinite(upper) else f"cannot tell: {TOO_FEW}"
+                return "approximate" if np.isfinite(upper) else f"{CANNOT_TELL}: {TOO_FEW}"
             if not np.isfinite(upper) and self.bound is not None:
                 return "says nothing: this method has no bound for this risk"
             slack = 1e-9 * (most - least) if np.isfinite(most - least) else 0.0
@@ -104,6 +136,7 @@ class Intervals:
         return [note(name, *self.ends[m, risk]) for m, name in enumerate(self.table.columns)]
 
     def frame(self) -> pd.DataFrame:
+        """``risks.csv``."""
         notes = [self._notes(r) for r in range(len(self.risks))]
         rows = [
             (name, risk.name, self.values[m, r], *self.ends[m, r], self.methods[r], notes[r][m])
@@ -114,7 +147,7 @@ class Intervals:
             rows, columns=["model", "risk", "value", "lower", "upper", "method", "note"]
         )
 
-    def _promise(self) -> list[str]:
+    def _guarantee(self) -> list[str]:
         sure = f"probability at least {level(self.delta)}"
         counted = f"at most {self.candidates:,} model(s) were looked at"
         if self.method != "bootstrap":
@@ -150,12 +183,12 @@ class Intervals:
             "were fixed without seeing them.",
             "Leave out method=bootstrap for certified ones."
             if self.bound
-            else "A bounded loss, or loss_bound with clip=true, earns certified ones.",
+            else "A bounded loss, or loss_bound with clip=true, gets certified ones.",
         ]
 
     def statement(self) -> str:
         """What the intervals guarantee and assume, in plain sentences."""
-        sentences = self._promise() if self.cohorts() else []
+        sentences = self._guarantee() if self.cohorts() else []
         for reason in dict.fromkeys(self.reasons.values()):
             names = [name for name in self.reasons if self.reasons[name] == reason]
             whom = "" if len(names) == len(self.values) else f" for {listing(names, 4)}"
@@ -163,15 +196,43 @@ class Intervals:
         return " ".join([*sentences, *self.remarks, *self.table.caveats])
 
 
-def _approximate(result: Intervals, settings: AssessSettings, compared: int) -> None:
-    result.resamples = max(settings.resamples, needed := resamples_needed(result.delta))
-    if needed > settings.resamples:
+def resample(
+    models: Sequence[ModelLosses], chosen: Sequence[Risk], count: int, seed: int
+) -> Bootstrap:
+    """The bootstrap of models that share their examples."""
+    losses, examples = np.stack([model.losses for model in models]), models[0].examples
+    return bootstrap(losses, chosen, count, seed, examples.groups, units_of(examples))
+
+
+def within_range(
+    ends: np.ndarray, models: Sequence[ModelLosses], chosen: Sequence[Risk], bound: float | None
+) -> np.ndarray:
+    """Approximate ``ends[model, risk, 2]``, clipped to what the risks of such losses can be."""
+    ends = ends.copy()
+    if min(model.losses.min() for model in models) >= 0:
+        for r, risk in enumerate(chosen):
+            if risk.monotone and (known := np.isfinite(ends[:, r, 0])).any():
+                least, most = bounds.risk_range(risk, bound or 1.0)
+                ends[known, r] = ends[known, r].clip(least, most if bound else None)
+    return ends
+
+
+def _approximate(result: Intervals, keys: IntervalKeys, compared: int, quick: bool) -> None:
+    """Fill in the approximate intervals. ``compared`` cohorts share delta for their differences."""
+    result.resamples = max(keys.resamples, needed := resamples_needed(result.delta))
+    if needed > keys.resamples:
         result.remarks.append(f"delta={result.delta:g} took {needed:,} resamples.")
     at = result.positions(certified=False)
     chosen = [result.risks[r] for r in at]
+    quick = quick and all(risk.has_gradient and not risk.needs_groups for risk in chosen)
     for cohort in result.cohorts():
         columns = result.columns(cohort)
-        draws = resample(columns, chosen, result.resamples, settings.seed)
+        draws: Bootstrap | DeltaMethod
+        if quick and len(columns[0].losses) > DELTA_METHOD_FROM:
+            losses = np.stack([column.losses for column in columns])
+            draws = DeltaMethod(losses, chosen, units_of(columns[0].examples))
+        else:
+            draws = resample(columns, chosen, result.resamples, keys.seed)
         ends = draws.intervals(result.delta)
         result.ends[np.ix_(cohort, at)] = within_range(ends, columns, chosen, result.bound)
         if compared and len(cohort) > 1:
@@ -183,8 +244,9 @@ def _approximate(result: Intervals, settings: AssessSettings, compared: int) -> 
 def _certify(
     result: Intervals, delta: float, compare: bool, mean_deltas: Mapping[str, float]
 ) -> None:
+    """Fill in the certified intervals."""
     table, at = result.table, result.positions(certified=True)
-    chosen, method = [result.risks[r] for r in at], cast(Certified, result.methods[at[0]])
+    chosen, method = [result.risks[r] for r in at], cast(CertifiedMethod, result.methods[at[0]])
     for cohort in result.cohorts():
         columns, names = result.columns(cohort), [list(table.columns)[m] for m in cohort]
         certifier = Certifier(
@@ -206,52 +268,56 @@ def _certify(
         if (floor := certifier.floor(losses)) is not None:
             result.floors |= dict.fromkeys(names, floor)
         if present:
-            result.on_groups = certifier.share
+            result.groups_delta = certifier.share
             result.group_deltas |= dict.fromkeys(names, certifier.share / len({*present, *absent}))
         if absent:
             result.remarks.append(
-                f"These examples have none of the group(s) {listing(absent, 5)}, which a group "
-                "risk's value leaves out, and its bounds allow to be anything."
+                f"These examples have none of the group(s) {listing(absent, 5)}. A group risk's "
+                "value leaves them out, and its bounds allow for any loss in them."
             )
 
 
-def _methods(
-    table: LossTable, chosen: list[Risk], settings: AssessSettings, is_dependent: bool
-) -> list[str]:
-    """Each risk's method."""
-    if settings.method is None and is_dependent:
-        return ["bootstrap"] * len(chosen)
-    return [
-        "band"
-        if needs_no_bound(risk) and settings.method in (None, "band")
-        else settings.resolve_method(table.bound)
-        for risk in chosen
-    ]
+def _method(risk: Risk, asked: str | None, is_bounded: bool, is_dependent: bool) -> str:
+    if asked is None and is_dependent:
+        return "bootstrap"
+    if asked in (None, "band") and needs_no_bound(risk):
+        return "band"
+    if asked not in (None, "bootstrap") and not is_bounded:
+        raise InputError(
+            f"method={asked} needs loss_bound, a limit on the loss that is known beforehand; the "
+            "largest loss seen is not one. Set loss_bound=D (with clip=true for an unbounded "
+            "loss), or use method=bootstrap."
+        )
+    return asked or ("band" if is_bounded else "bootstrap")
 
 
 def estimate(
     table: LossTable,
     chosen: list[Risk],
-    settings: AssessSettings,
+    keys: IntervalKeys | None = None,
     compare: bool = False,
     tables: int = 1,
     whole: Intervals | None = None,
+    quick: bool = False,
 ) -> Intervals:
-    """With ``compare``, a part of delta goes to the differences between the models.
+    """The ``chosen`` risks of every model in ``table``, with their intervals.
 
-    What holds for all models at once also holds for so many ``tables`` at once. If those are the
-    groups of a ``whole`` that has bounded their means, the means get those same bounds.
+    With ``compare``, the differences between models get intervals too. ``tables`` is the number of
+    such calls that must hold together, as for a table's groups. ``whole`` is then the result for
+    all the groups, whose bounds on the groups' means are reused. ``quick`` allows the delta method
+    in place of the bootstrap on large samples.
     """
-    reasons = table.reasons()
+    keys, reasons = keys or IntervalKeys(), table.reasons()
     dependent = [n for n, c in table.columns.items() if c.examples.dependent and n not in reasons]
-    methods = _methods(table, chosen, settings, bool(dependent))
+    is_bounded = (keys.loss_bound or table.bound) is not None
+    methods = [_method(risk, keys.method, is_bounded, bool(dependent)) for risk in chosen]
     method = "bootstrap" if "bootstrap" in methods else methods[0]
     if method != "bootstrap":
         reasons |= dict.fromkeys(dependent, DEPENDENT)
-    elif resamples_needed(settings.delta) > MAX_RESAMPLES:
-        few = f"no bootstrap of up to {MAX_RESAMPLES:,} resamples supports delta={settings.delta:g}"
+    elif resamples_needed(keys.delta) > MAX_RESAMPLES:
+        few = f"no bootstrap of up to {MAX_RESAMPLES:,} resamples supports delta={keys.delta:g}"
         reasons = dict.fromkeys(table.columns, few) | reasons
-    table, bound, count = confine(table, settings)
+    table, bound, count = confine(table, keys)
     values = np.array(
         [[*map(float, risks.evaluate(chosen, c.sample()).values())] for c in table.columns.values()]
     )
@@ -263,12 +329,12 @@ def estimate(
     ends = np.full((*values.shape, 2), [-np.inf, np.inf])
     uppers = np.full((len(values), *values.shape), np.inf)
     result = Intervals(
-        table, chosen, method, bound, count, settings.delta, values, ends, uppers, reasons, methods
+        table, chosen, method, bound, count, keys.delta, values, ends, uppers, reasons, methods
     )
     compared = sum(len(cohort) > 1 for cohort in result.cohorts()) if compare else 0
     if result.cohorts() and method == "bootstrap":
-        _approximate(result, settings, compared * tables)
+        _approximate(result, keys, compared * tables, quick)
     if result.cohorts() and result.positions(certified=True):
-        spent, mean_deltas = (whole.on_groups, whole.group_deltas) if whole else (0.0, {})
-        _certify(result, (settings.delta - spent) / tables, compared > 0, mean_deltas)
+        spent, mean_deltas = (whole.groups_delta, whole.group_deltas) if whole else (0.0, {})
+        _certify(result, (keys.delta - spent) / tables, compared > 0, mean_deltas)
     return result

@@ -1,28 +1,123 @@
-"""A method's risk: the mean over its seeds, with a margin for the seeds and for the examples."""
+"""Comparing training methods, each of which was run with several seeds.
+
+A method's risk is the mean over its seeds. Its margin of error has two parts, which add in squares:
+the bootstrap's for the examples, and Student's t for the seeds. A ``share`` is one interval's part
+of the failure probability delta.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from riskrun import risks
-from riskrun.analysis.compare import verdicts
-from riskrun.analysis.intervals import TOO_FEW
-from riskrun.analysis.method_gaps import Gap, Judged, judge, over_seeds
-from riskrun.analysis.resampling import resample, within_range
-from riskrun.bounds.bootstrap import Bootstrap, widening
-from riskrun.bounds.gaps import margins_of
-from riskrun.evaluation.loss_table import ModelLosses
+from riskrun.analysis.comparisons import compare, verdicts
+from riskrun.analysis.intervals import TOO_FEW, confine, estimate, resample, within_range
+from riskrun.analysis.keys import IntervalKeys
+from riskrun.bounds.approximate import (
+    MAX_RESAMPLES,
+    Bootstrap,
+    difference_margins,
+    resamples_needed,
+    widening,
+)
+from riskrun.evaluation.loss_table import LossTable, ModelLosses
 from riskrun.risks import Risk
 
-#: Each method's runs, by their seeds.
-Methods = Mapping[str, Mapping[Any, ModelLosses]]
+#: For each method, the names of its models in a loss table, by their seeds.
+Methods = Mapping[str, Mapping[Any, str]]
 ONE_SEED = "one seed shows no spread"
+#: The numbers of seeds that are tried, to find how many would tell two methods apart.
+SEED_COUNTS = np.array([*range(2, 20), *range(20, 100, 5), *range(100, 1001, 50)])
+
+
+def _student(seeds: np.ndarray | int, share: float) -> np.ndarray:
+    """The margin of a mean over this many ``seeds``, in units of their standard deviation."""
+    from scipy.special import stdtrit
+
+    return -stdtrit(np.subtract(seeds, 1), share / 2) / np.sqrt(seeds)
+
+
+@lru_cache(maxsize=16)
+def _student_by_count(share: float) -> np.ndarray:
+    return _student(SEED_COUNTS, share)
+
+
+def _seed_margin(values: np.ndarray, share: float) -> np.ndarray:
+    """Student's margin for the mean of ``values[seed, …]``. It is infinite for one seed."""
+    if len(values) == 1:
+        return np.full(values.shape[1:], np.inf)
+    return _student(len(values), share) * values.std(0, ddof=1)
+
+
+@dataclass
+class _Gap:
+    """One method's risk minus that of a method with a higher one.
+
+    ``by_seed`` has the differences seed by seed if the methods have the same seeds, and else each
+    method's values. ``over_examples(share)`` gives the examples' part of the two margins.
+    """
+
+    difference: float
+    by_seed: Sequence[np.ndarray]
+    over_examples: Callable[[float], np.ndarray]
+
+    def margins(self, share: float) -> np.ndarray:
+        """The margins above and below the difference."""
+        seeds = np.linalg.norm([_seed_margin(values, share) for values in self.by_seed])
+        return np.hypot(seeds, self.over_examples(share))
+
+    def is_shown(self, share: float) -> bool:
+        return bool(self.difference + self.margins(share)[0] < 0)
+
+    def seeds_needed(self, share: float) -> float:
+        """How many seeds of each method would show the gap, if its size and variance stayed.
+
+        It is NaN if the variance is unknown, and infinite if no number would do.
+        """
+        above = self.over_examples(share)[0]
+        if min(map(len, self.by_seed), default=0) < 2 or np.isinf(above):
+            return np.nan
+        deviation = np.linalg.norm([values.std(ddof=1) for values in self.by_seed])
+        margins = np.hypot(deviation * _student_by_count(share), above)
+        is_enough = (self.difference + margins < 0) & (min(map(len, self.by_seed)) <= SEED_COUNTS)
+        return float(SEED_COUNTS[is_enough][0]) if is_enough.any() else np.inf
+
+
+class GapMargins(NamedTuple):
+    """A gap's margins, and how many seeds would show it, which is NaN if it is shown already."""
+
+    above: float
+    below: float
+    seeds_needed: float
+
+
+def all_margins(
+    gaps: Mapping[tuple[int, int], _Gap], leader: int, methods: int, share: float
+) -> dict[tuple[int, int], GapMargins]:
+    """The margins of all ``gaps`` among this many ``methods``, of which ``leader`` is the lowest.
+
+    To beat every other method, a ``leader`` that is not the best has to beat the best. That is one
+    test, not one for each rival, so it may take the shares of all the pairs of those two methods.
+    """
+    pooled = share * (2 * methods - 3)
+    own = [gap for (lower, _), gap in gaps.items() if lower == leader]
+    leads_all = all(gap.is_shown(pooled) for gap in own)
+    to_lead = np.max([gap.seeds_needed(pooled) for gap in own])
+    found = {}
+    for pair, gap in gaps.items():
+        level = pooled if leads_all and pair[0] == leader else share
+        above, below = gap.margins(level)
+        needed = np.nan if gap.difference + above < 0 else gap.seeds_needed(share)
+        if pair[0] == leader and to_lead < needed:
+            needed = to_lead
+        found[pair] = GapMargins(above, below, needed)
+    return found
 
 
 @dataclass
@@ -63,7 +158,7 @@ def _resample_runs(
 
 
 def _influences(runs: Bootstrap, identities: dict[int, str], risk: int) -> np.ndarray:
-    """What each example adds to the mean of some runs, which may have several sets of examples."""
+    """Each example's influence on the mean of some runs, whose examples have these identities."""
     assert runs.influence is not None
     totals: dict[str, Any] = dict.fromkeys(sorted(identities.values()), 0)
     for run, identity in identities.items():
@@ -87,7 +182,10 @@ def _averaged(runs: Bootstrap, members: list[np.ndarray]) -> Bootstrap:
 
 @dataclass
 class _Resampled:
-    """The ``runs``, and each method's ``mean`` of its ``members``, in its seeds' order."""
+    """The bootstrap of all ``runs``, and of each method's ``mean``.
+
+    For each method, ``members`` has the positions of its runs, and ``seeds`` has their seeds.
+    """
 
     runs: Bootstrap
     mean: Bootstrap
@@ -96,13 +194,12 @@ class _Resampled:
     #: The examples of each method's runs.
     identities: list[dict[int, str]]
     incomparable: np.ndarray
-    seeds_vary: bool
 
     def _by_seed(self, a: int, b: int, risk: int) -> list[np.ndarray]:
         first, second = (self.runs.values[self.members[m], risk] for m in (a, b))
         if set(self.seeds[a]) != set(self.seeds[b]):
             return [first, second]
-        return [first - second[[*map(self.seeds[b].index, self.seeds[a])]]]  # one may favour both
+        return [first - second[[*map(self.seeds[b].index, self.seeds[a])]]]  # paired by seed
 
     def _over_examples(
         self, a: int, b: int, risk: int, influences: dict[int, np.ndarray], share: float
@@ -115,10 +212,12 @@ class _Resampled:
         z = -ndtri(share / 2)
         spread = (self.mean.draws[:, a, risk] - self.mean.draws[:, b, risk]).std()
         least = z * spread * widening(z, self.mean.units[[a, b], risk].min())
-        return margins_of(influences[a] - influences[b], spread, z).clip(least)
+        return difference_margins(influences[a] - influences[b], spread, z).clip(least)
 
-    def judged(self, cohort: list[int], risk: int, share: float) -> dict[tuple[int, int], Judged]:
-        """Each pair of these methods, the lower one first."""
+    def margins(
+        self, cohort: list[int], risk: int, share: float
+    ) -> dict[tuple[int, int], GapMargins]:
+        """The margins for each pair of these methods, the one with the lower risk first."""
         values = self.mean.values[:, risk]
         ranked = sorted(cohort, key=values.__getitem__)
         influences = {
@@ -127,14 +226,14 @@ class _Resampled:
             if not self.mean.thin[m, risk]
         }
         gaps = {
-            (a, b): Gap(
+            (a, b): _Gap(
                 values[a] - values[b],
-                self._by_seed(a, b, risk) if self.seeds_vary else [],
+                self._by_seed(a, b, risk),
                 cache(partial(self._over_examples, a, b, risk, influences)),
             )
             for a, b in combinations(ranked, 2)
         }
-        return judge(gaps, ranked[0], len(cohort), share)
+        return all_margins(gaps, ranked[0], len(cohort), share)
 
 
 def _comparisons(
@@ -148,55 +247,99 @@ def _comparisons(
     uppers, needed = np.full((len(methods), *values.shape), np.inf), {}
     for cohort in (cohort for cohort in cohorts if len(cohort) > 1):
         for r, name in enumerate(names):
-            for (a, b), judged in found.judged(cohort, r, share).items():
+            for (a, b), margins in found.margins(cohort, r, share).items():
                 gap = values[a, r] - values[b, r]
-                uppers[a, b, r], uppers[b, a, r] = judged.above + gap, judged.below - gap
-                needed[name, methods[a], methods[b]] = judged.seeds_needed
+                uppers[a, b, r], uppers[b, a, r] = margins.above + gap, margins.below - gap
+                needed[name, methods[a], methods[b]] = margins.seeds_needed
     pairs = verdicts(methods, names, cohorts, values, uppers, "method")
     rows = zip(pairs["risk"], pairs["method_a"], pairs["method_b"], strict=True)
     return pairs.assign(seeds_needed=np.array([needed[row] for row in rows], float))
 
 
-def _why_none(runs: Mapping[Any, ModelLosses], seeds_vary: bool) -> str:
-    """Why a method has no interval, if it has none."""
-    if reason := next(filter(None, (column.why_uncertified() for column in runs.values())), None):
+def _why_no_interval(runs: Sequence[ModelLosses]) -> str:
+    if reason := next(filter(None, (run.why_uncertified() for run in runs)), None):
         return reason
-    return ONE_SEED if seeds_vary and len(runs) == 1 else TOO_FEW
+    return ONE_SEED if len(runs) == 1 else TOO_FEW
 
 
 def compare_methods(
+    table: LossTable,
     methods: Methods,
     chosen: Sequence[Risk],
-    delta: float,
-    resamples: int,
-    seed: int = 0,
-    seeds_vary: bool = True,
-    bound: float | None = None,
+    keys: IntervalKeys | None = None,
+    *old: Any,
+    **older: Any,  # TRANSITION
 ) -> MethodRisks:
-    """Approximate intervals, and verdicts that allow for all pairs of one risk.
-
-    The two margins add in squares. Without ``seeds_vary``, the runs stand for themselves alone.
-    """
-    columns = [column for runs in methods.values() for column in runs.values()]
+    """Approximate intervals for the ``methods``, and verdicts that allow for all their pairs."""
+    if not isinstance(table, LossTable):  # TRANSITION
+        return _transition(table, methods, chosen, keys, *old, **older)
+    keys = keys or IntervalKeys()
+    (table, bound, _), delta, seed = confine(table, keys), keys.delta, keys.seed
+    resamples = max(keys.resamples, min(resamples_needed(delta), MAX_RESAMPLES))
+    columns = [table.columns[name] for runs in methods.values() for name in runs.values()]
     seeds = [list(runs) for runs in methods.values()]
     members = np.split(np.arange(len(columns)), np.cumsum([*map(len, seeds)])[:-1])
     runs = _resample_runs(columns, chosen, resamples, seed)
     mean = _averaged(runs, members)
 
     margins = np.abs(mean.intervals(delta) - mean.values[..., None])
-    if seeds_vary:
-        spread = np.stack([over_seeds(runs.values[at], delta) for at in members])
-        margins = np.hypot(margins, spread[..., None])
+    spread = np.stack([_seed_margin(runs.values[at], delta) for at in members])
+    margins = np.hypot(margins, spread[..., None])
     ends = within_range(mean.values[..., None] + [-1, 1] * margins, columns, chosen, bound)
 
     names, rows = [risk.name for risk in chosen], []
-    for m, (method, own) in enumerate(methods.items()):
+    for m, method in enumerate(methods):
+        own = [columns[k] for k in members[m]]
         for r, name in enumerate(names):
-            note = "" if np.isfinite(ends[m, r, 1]) else _why_none(own, seeds_vary)
+            note = "" if np.isfinite(ends[m, r, 1]) else _why_no_interval(own)
             rows.append((method, len(own), name, mean.values[m, r], *ends[m, r], note))
     identities = [{k: columns[k].examples.identity for k in at} for at in members]
-    found = _Resampled(runs, mean, members, seeds, identities, mean.incomparable(delta), seeds_vary)
+    found = _Resampled(runs, mean, members, seeds, identities, mean.incomparable(delta))
     return MethodRisks(
         pd.DataFrame(rows, columns=["method", "seeds", "risk", "value", "lower", "upper", "note"]),
         _comparisons(found, list(methods), names, delta),
+    )
+
+
+def compare_settings(table: LossTable, methods: Methods, chosen: Sequence[Risk]) -> MethodRisks:
+    """The intervals and verdicts that ``assess`` gives by default for a report's settings.
+
+    If every setting has one seed, they are those of the runs, which allow for the examples only.
+    """
+    if any(len(runs) > 1 for runs in methods.values()):
+        return compare_methods(table, methods, chosen)
+    columns = {name: table.columns[run] for name, runs in methods.items() for run in runs.values()}
+    # A certified interval depends on the risks that share its delta, so these are assess's too.
+    names = [risk.name for risk in chosen]
+    defaults = [name for name in risks.DEFAULT_RISKS if table.bound and name not in names]
+    intervals = estimate(
+        replace(table, columns=columns), risks.resolve([*chosen, *defaults]), compare=True
+    )
+    values = intervals.frame().drop(columns="method").rename(columns={"model": "method"})
+    pairs = compare(intervals).drop(columns=["method", "examples_needed"])
+    pairs = pairs.rename(columns={"model_a": "method_a", "model_b": "method_b"})
+    values.insert(1, "seeds", 1)
+    reasons = values["note"].str.split(": ", n=1).str[-1]
+    values["note"] = reasons.where(np.isinf(values["upper"]), "")
+    return MethodRisks(
+        values[values["risk"].isin(names)].reset_index(drop=True),
+        pairs[pairs["risk"].isin(names)].assign(seeds_needed=np.nan).reset_index(drop=True),
+    )
+
+
+def _transition(
+    runs: Any,
+    chosen: Any,
+    delta: Any,
+    resamples: Any,
+    seed: Any = 0,
+    seeds_vary: Any = True,
+    bound: Any = None,
+) -> MethodRisks:  # TRANSITION
+    table = LossTable({f"{m} {s}": c for m, own in runs.items() for s, c in own.items()}, bound)
+    methods = {m: {s: f"{m} {s}" for s in own} for m, own in runs.items()}
+    if not seeds_vary:
+        return compare_settings(table, methods, chosen)
+    return compare_methods(
+        table, methods, chosen, IntervalKeys(delta=delta, resamples=resamples, seed=seed)
     )

@@ -1,16 +1,13 @@
-"""What the bootstrap draws: single examples, whole clusters, or blocks of time."""
+"""The units that are independent of one another: single examples, clusters, or blocks of time."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from riskrun import bounds
-from riskrun.bounds.bootstrap import Bootstrap
 from riskrun.data.randomness import generator
 from riskrun.errors import InputError
 from riskrun.evaluation.loss_table import Examples, ModelLosses
-from riskrun.risks import Risk
 
 
 def units_of(examples: Examples) -> np.ndarray | None:
@@ -31,7 +28,7 @@ def units_of(examples: Examples) -> np.ndarray | None:
 
 
 def random_share(examples: Examples, share: float, seed: int, source: str) -> np.ndarray:
-    """Marks a share of the examples of ``source``, in whole clusters or blocks of time."""
+    """A mask of a random ``share`` of the examples, in whole units. ``source`` names them."""
     units = units_of(examples)
     units = np.arange(len(examples.ids)) if units is None else units
     order = generator(seed, "set aside").permutation(units.max() + 1)
@@ -40,30 +37,9 @@ def random_share(examples: Examples, share: float, seed: int, source: str) -> np
     return np.isin(units, order[: max(1, round(share * len(order)))])
 
 
-def resample(
-    columns: Sequence[ModelLosses], risks: Sequence[Risk], count: int, seed: int
-) -> Bootstrap:
-    """The bootstrap of models that share their examples."""
-    losses, examples = np.stack([column.losses for column in columns]), columns[0].examples
-    return bounds.bootstrap(losses, risks, count, seed, examples.groups, units_of(examples))
-
-
-def within_range(
-    ends: np.ndarray, columns: Sequence[ModelLosses], risks: Sequence[Risk], bound: float | None
-) -> np.ndarray:
-    """Approximate ``ends[model, risk, 2]``, cut to what the risks of these losses can be."""
-    ends = ends.copy()
-    if min(column.losses.min() for column in columns) >= 0:
-        for r, risk in enumerate(risks):
-            if risk.monotone and (known := np.isfinite(ends[:, r, 0])).any():
-                least, most = bounds.risk_range(risk, bound or 1.0)
-                ends[known, r] = ends[known, r].clip(least, most if bound else None)
-    return ends
-
-
-def describe_units(columns: Sequence[ModelLosses]) -> str:
+def describe_units(models: Sequence[ModelLosses]) -> str:
     """What was resampled for these models, which share their examples, and what that assumes."""
-    examples = columns[0].examples
+    examples = models[0].examples
     if (units := units_of(examples)) is None:
         return ""
     count = units.max() + 1
@@ -74,7 +50,7 @@ def describe_units(columns: Sequence[ModelLosses]) -> str:
         f"{count:,} blocks of time were resampled, which assumes that the losses neither drift "
         "nor depend on one another for longer than a block."
     )
-    means = np.bincount(units, np.mean([c.losses for c in columns], 0)) / np.bincount(units)
+    means = np.bincount(units, np.mean([m.losses for m in models], 0)) / np.bincount(units)
     means -= means.mean()
     if means[1:] @ means[:-1] > 2 / np.sqrt(count) * (means @ means):
         text += " Here neighbouring blocks are alike, so the intervals are probably too narrow."

@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 
 from riskrun import risks
-from riskrun.analysis.rates import error_rates, positive_of
-from riskrun.bounds.support import MIN_CARRIERS
+from riskrun.analysis.classifiers import error_rates, positive_of
+from riskrun.bounds.approximate import MIN_EXAMPLES
 from riskrun.data.described import Part
 from riskrun.errors import listing
 from riskrun.evaluation.loss_table import ModelLosses
@@ -35,7 +35,7 @@ def _labellings(column: ModelLosses) -> dict[str, np.ndarray]:
 
 
 def _with_inputs(own: pd.DataFrame, inputs: pd.DataFrame) -> pd.DataFrame:
-    """An input that has the name of one of the file's own columns repeats it, or is renamed."""
+    """Add the inputs. One named like a column of ``own`` is dropped if equal, and else renamed."""
     for name in (name for name in OWN_COLUMNS if name in inputs):
         if name in own and list(own[name].astype(str)) == list(inputs[name].astype(str)):
             inputs = inputs.drop(columns=name)
@@ -61,7 +61,7 @@ def _worst(column: ModelLosses, loaded: dict[Any, list[Part]]) -> pd.DataFrame:
 
 
 def _shares(column: ModelLosses, tail: float) -> pd.DataFrame:
-    """The tail is weighed as CVaR weighs it, so that ties at its edge count fairly."""
+    """Each class's and group's share of the tail, by CVaR's weights, so that ties count fairly."""
     weights = column.examples.weights
     weights = np.ones(len(column.losses)) if weights is None else weights
     in_tail = CVaR(tail).gradient(torch.tensor(column.losses), torch.tensor(weights)).numpy()
@@ -78,7 +78,7 @@ def _shares(column: ModelLosses, tail: float) -> pd.DataFrame:
 
 
 def within_groups(chosen: list[Risk]) -> list[Risk]:
-    """The risks to show for each group. A group risk is made of the groups' means."""
+    """The risks to show for each group. The mean takes the place of a risk over groups."""
     plain = [risk for risk in chosen if not risk.needs_groups]
     return plain if len(plain) == len(chosen) else risks.resolve(["mean", *plain])
 
@@ -104,13 +104,13 @@ def warn_of_small_groups(column: ModelLosses) -> None:
     if column.examples.groups is None:
         return
     sizes = pd.Series(column.examples.groups).value_counts(ascending=True)
-    if len(small := sizes[sizes < MIN_CARRIERS]):
+    if len(small := sizes[sizes < MIN_EXAMPLES]):
         log.warning(
             "%d of %d groups have fewer than %d examples, too few to judge: %s. Merge them with "
             "others, or hold out more examples.",
             len(small),
             len(sizes),
-            MIN_CARRIERS,
+            MIN_EXAMPLES,
             listing((f"{name} ({size})" for name, size in small.items()), 5),
         )
 
@@ -125,7 +125,7 @@ def describe_tail(
     """The tables ``worst``, and where they apply ``tail_shares`` and ``groups``.
 
     Each starts with a column ``key`` that holds the names of ``columns``. ``positive`` is
-    the class of the error rates, if not the second.
+    the positive class for the error rates; by default, the second.
     """
     parts: dict[str, dict[str, pd.DataFrame]] = {"worst": {}, "tail_shares": {}, "groups": {}}
     loaded: dict[Any, list[Part]] = {}

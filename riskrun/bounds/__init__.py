@@ -1,11 +1,19 @@
-"""Confidence bounds on loss CDFs and risks, and the complexity measures behind them."""
+"""What a sample of losses says about the true risk: confidence bounds and complexity measures.
 
-from riskrun.bounds.bands import cdf_floor, envelopes
-from riskrun.bounds.bootstrap import bootstrap
-from riskrun.bounds.certified import certified_intervals, risk_range
-from riskrun.bounds.covering import chaining_bound, covering_bound, covering_number
-from riskrun.bounds.permutations import permutation_complexity
-from riskrun.bounds.rademacher import rademacher_cdf, rademacher_mean
+``theorems`` and ``complexity`` are the paper's bounds. ``bands``, ``means`` and ``paired`` are
+tighter finite-sample ones, which ``certifier`` combines. ``approximate`` is for unbounded losses
+and dependent examples. docs/bounds.md has the proofs.
+"""
+
+from riskrun.bounds.bands import cdf_floor, certified_intervals, envelopes, risk_range
+from riskrun.bounds.complexity import (
+    chaining_bound,
+    covering_bound,
+    covering_number,
+    permutation_complexity,
+    rademacher_cdf,
+    rademacher_mean,
+)
 from riskrun.bounds.theorems import (
     contraction_bound,
     dkw_error,
@@ -21,7 +29,6 @@ from riskrun.bounds.theorems import (
 )
 
 __all__ = [
-    "bootstrap",
     "cdf_floor",
     "certified_intervals",
     "chaining_bound",

@@ -1,6 +1,11 @@
-"""Confidence bands for a loss CDF, and the best and worst distributions inside them."""
+"""Confidence bands for the CDF of a loss, and the intervals that they give for every risk at once.
+
+A band is stored as its lower edge, the *floor*; its upper edge follows by symmetry. A monotone
+risk lies between its values on the best and the worst distribution inside the band.
+"""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -8,17 +13,18 @@ import numpy as np
 import torch
 
 from riskrun.bounds.means import rate_below
-from riskrun.bounds.theorems import dkw_error, theorem_error
-from riskrun.risks import Sorted
+from riskrun.bounds.theorems import dkw_error, holder_bound, theorem_error
+from riskrun.errors import InputError
+from riskrun.risks import Risk, Sorted
 
-Certified = Literal["band", "dkw", "theorem"]
+CertifiedMethod = Literal["band", "dkw", "theorem"]
 
 #: The gap between tested ranks, in standard deviations of the order statistic.
 SPACING = 0.25
 
 
 def _tested_ranks(n: int) -> np.ndarray:
-    """Every rank in the tails, and ever fewer towards the middle, about 13√n in all.
+    """The ranks whose order statistics are bounded: all in the tails, and about 13√n in total.
 
     Neighbouring order statistics move together, so testing each would waste the union bound.
     """
@@ -28,7 +34,7 @@ def _tested_ranks(n: int) -> np.ndarray:
 
 @lru_cache(maxsize=4)
 def cdf_floor(
-    n: int, models: int = 1, delta: float = 0.05, method: Certified = "band"
+    n: int, models: int = 1, delta: float = 0.05, method: CertifiedMethod = "band"
 ) -> np.ndarray:
     """b with F(xᵢ) ≥ bᵢ at every sorted loss xᵢ. By symmetry, F(xᵢ−) ≤ 1 − b₍ₙ₊₁₋ᵢ₎.
 
@@ -50,7 +56,7 @@ def cdf_floor(
 
 
 def counted_floor(errors: np.ndarray, models: int = 1, delta: float = 0.05) -> np.ndarray:
-    """The same for ``errors[model, example]`` that were known beforehand to be 0 or 1.
+    """:func:`cdf_floor` for ``errors[model, example]`` that were known beforehand to be 0 or 1.
 
     Such a CDF has one unknown value, so Clopper and Pearson's interval for it is a whole band. The
     floor is exact at each model's two counts, which are the only ranks that matter.
@@ -64,8 +70,42 @@ def counted_floor(errors: np.ndarray, models: int = 1, delta: float = 0.05) -> n
 def envelopes(values: np.ndarray, floor: np.ndarray, loss_bound: float) -> tuple[Sorted, Sorted]:
     """The best and the worst distribution in the band around the sorted losses ``values``.
 
-    What the band leaves open goes to 0 in the best, and to ``loss_bound`` in the worst.
+    The mass that the band does not place is put at 0 in the best, and at ``loss_bound`` in the
+    worst.
     """
     mass = torch.from_numpy(np.diff(floor, prepend=0, append=1))
     best = Sorted(torch.from_numpy(np.append(0.0, values)), mass.flip(0))
     return best, Sorted(torch.from_numpy(np.append(values, float(loss_bound))), mass)
+
+
+def risk_range(risk: Risk, loss_bound: float) -> tuple[float, float]:
+    """The least and the most that the risk can be, for any losses in [0, ``loss_bound``]."""
+    best, worst = (Sorted(torch.tensor([x], dtype=torch.float64)) for x in (0.0, loss_bound))
+    return risk.extremes(best, worst)
+
+
+def certified_intervals(
+    losses: np.ndarray,
+    risks: Sequence[Risk],
+    loss_bound: float,
+    method: CertifiedMethod = "band",
+    models: int = 1,
+    delta: float = 0.05,
+) -> np.ndarray:
+    """A (lower, upper) row for each risk of one model's losses, which lie in [0, ``loss_bound``].
+
+    ``models`` counts every model that was looked at on these examples.
+    """
+    values = np.sort(np.asarray(losses, np.float64))
+    if not 0 <= values[0] <= values[-1] <= loss_bound:
+        raise InputError(f"Certified intervals need every loss to lie in [0, {loss_bound:g}].")
+    if method != "theorem":
+        band = envelopes(values, cdf_floor(len(values), models, delta, method), loss_bound)
+        return np.array([risk.extremes(*band) for risk in risks])
+    error, sample = theorem_error(len(values), models, delta), Sorted(torch.from_numpy(values))
+    rows = []
+    for risk in risks:
+        radius = holder_bound(risk, loss_bound, error)
+        ends = float(risk.of_sorted(sample)) + np.array([-radius, radius])
+        rows.append(ends.clip(*risk_range(risk, loss_bound)) if np.isfinite(radius) else ends)
+    return np.array(rows)

@@ -1,4 +1,7 @@
-"""Confidence bounds on a mean of bounded values, by betting against it or by exact counts.
+"""Direct confidence bounds on a mean, a rate or a quantile, which are tighter than a whole band.
+
+Rates get Clopper and Pearson's exact interval, and quantiles get two order statistics. A bounded
+mean gets Waudby-Smith and Ramdas's betting bound:
 
 For values z with the mean μ, and a bet λ that keeps every factor positive, Π(1 + λ(μ − zᵢ)) has
 expectation 1. So has an average over fixed bets, which therefore exceeds 1/δ with probability at
@@ -6,10 +9,15 @@ most δ. Every μ at which it does so can be ruled out. See docs/bounds.md.
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
+import torch
 
-#: Losses are spread over this many equal steps before a group's mean is bounded.
+from riskrun.risks import CVaR, Exceedance, InvertedCVaR, Mean, Risk, Trimmed, ValueAtRisk
+from riskrun.risks.smooth import CPT, HRM, Extremile, Power, Wang
+
+#: Losses are rounded to a grid of this many steps, so that a bet costs the same at any n.
 LEVELS = 128
 
 
@@ -21,6 +29,7 @@ def rate_below(hits: np.ndarray, trials: np.ndarray | int, delta: float) -> np.n
 
 
 def rate_above(hits: np.ndarray, trials: np.ndarray | int, delta: float) -> np.ndarray:
+    """Clopper and Pearson's upper bound on a probability."""
     return 1 - rate_below(trials - hits, trials, delta)
 
 
@@ -37,8 +46,8 @@ def error_differences(errors: np.ndarray, delta: float) -> np.ndarray:
     return sign * np.where(sign > 0, most, least)
 
 
-def _bets(n: int, delta: float, largest: float) -> np.ndarray:
-    """Bets from ``largest`` down to the best one for values of deviation 1."""
+def _bet_grid(n: int, delta: float, largest: float) -> np.ndarray:
+    """Bet sizes up to ``largest``, from the best one for values of standard deviation 1."""
     least = min(math.sqrt(2 * math.log(1 / delta) / n), largest / 8)
     return np.geomspace(least, largest, math.ceil(3 * math.log2(largest / least)) + 1)
 
@@ -46,12 +55,12 @@ def _bets(n: int, delta: float, largest: float) -> np.ndarray:
 def mean_errors(
     n: int, square: np.ndarray, cube: np.ndarray, reach: np.ndarray, delta: float
 ) -> np.ndarray:
-    """How far each true mean may lie above its sample's, for values of deviation about 1 or less.
+    """How far each true mean may lie above its sample mean, for standard deviations up to about 1.
 
     With u the values less their sample mean, ``square`` bounds the sample mean of u², ``cube``
     that of max(u, 0)³, and ``reach`` any u that can occur. These bounds may depend on the sample.
     """
-    bets = _bets(n, delta, 4.0)
+    bets = _bet_grid(n, delta, 4.0)
     stake = bets * reach[..., None]
     c = stake.clip(1e-2, 1 - 1e-9)
     # For y ≥ −c, log(1 + y) ≥ y − y²/2 − κ·max(−y, 0)³, and κ rises with c.
@@ -92,7 +101,8 @@ def _means_above(counts: np.ndarray, delta: float) -> np.ndarray:
 def _level_counts(
     losses: np.ndarray, codes: np.ndarray | int, groups: int, loss_bound: float
 ) -> np.ndarray:
-    # Splitting a loss between its two levels keeps the mean, and can only lower a log's sum.
+    """``[group, level]``: how many losses lie at each point of the grid."""
+    # Splitting a loss between its two neighbours keeps the mean, and only lowers the log wealth.
     place = np.asarray(losses, np.float64) / loss_bound * LEVELS
     level = np.minimum(place.astype(np.int64), LEVELS - 1)
     cells, size = codes * (LEVELS + 1) + level, groups * (LEVELS + 1)
@@ -103,7 +113,7 @@ def _level_counts(
 
 
 def mean_above(losses: np.ndarray, loss_bound: float, delta: float, repeats: float = 1.0) -> float:
-    """A one-sided bound on the mean of losses in [0, ``loss_bound``], each seen so many times."""
+    """An upper bound on the mean of losses in [0, ``loss_bound``], each seen ``repeats`` times."""
     counts = repeats * _level_counts(losses, 0, 1, loss_bound)
     return loss_bound * float(_means_above(counts, delta)[0])
 
@@ -128,3 +138,62 @@ def group_mean_intervals(
     counts = _level_counts(losses, codes, groups, loss_bound)
     lower, upper = 1 - _means_above(counts[:, ::-1], delta), _means_above(counts, delta)
     return loss_bound * np.stack([lower, upper])
+
+
+#: The families that are the mean at some value of their parameters.
+_INCLUDE_THE_MEAN = (CVaR, InvertedCVaR, Trimmed, HRM, Extremile, Power, Wang, CPT)
+
+
+def canonical(risk: Risk, binary: bool = False) -> Risk:
+    """``Mean()`` if the risk equals the mean, and else the risk, so that equal risks get one bound.
+
+    >>> canonical(CVaR(1)), canonical(Exceedance(0.5), binary=True), canonical(CVaR(0.999))
+    (Mean(), Mean(), CVaR(alpha=0.999))
+    """
+    if type(risk) is Exceedance:
+        return Mean() if binary and 0 <= risk.threshold < 1 else risk
+    if isinstance(risk, _INCLUDE_THE_MEAN) and type(risk) in _INCLUDE_THE_MEAN:
+        shares = torch.linspace(0, 1, 5, dtype=torch.float64)
+        return Mean() if (risk.g(shares) - shares).abs().max() < 1e-15 else risk
+    return risk
+
+
+def needs_no_bound(risk: Risk) -> bool:
+    """Whether the risk is bounded by counting, which works for unbounded losses too."""
+    return type(risk) in (Exceedance, ValueAtRisk)
+
+
+def has_direct_test(risk: Risk) -> bool:
+    """Whether :func:`direct_interval` takes the risk."""
+    return type(risk) is Mean or needs_no_bound(risk)
+
+
+@lru_cache(maxsize=1024)
+def binomial_rank(n: int, share: float, delta: float) -> int:
+    """The largest k with P(Binomial(n, ``share``) < k) ≤ ``delta``."""
+    from scipy.special import bdtr
+
+    return int((bdtr(np.arange(math.ceil(share * n)), n, share) <= delta).sum())
+
+
+def _quantile_interval(losses: np.ndarray, alpha: float, delta: float) -> np.ndarray:
+    """Two order statistics, or an infinite end where the sample has none far enough out."""
+    n, ranked = len(losses), np.concatenate([[-math.inf], np.sort(losses), [math.inf]])
+    return ranked[
+        [binomial_rank(n, 1 - alpha, delta / 2), n + 1 - binomial_rank(n, alpha, delta / 2)]
+    ]
+
+
+def direct_interval(
+    risk: Risk, losses: np.ndarray, loss_bound: float | None, delta: float, binary: bool = False
+) -> np.ndarray:
+    """The two ends for a mean, a quantile or an exceedance. Each takes half of ``delta``."""
+    if isinstance(risk, Exceedance):
+        hits, n = np.array((losses > risk.threshold).sum()), len(losses)
+        return np.array([rate_below(hits, n, delta / 2), rate_above(hits, n, delta / 2)])
+    if isinstance(risk, ValueAtRisk):
+        ends = _quantile_interval(losses, risk.alpha, delta)
+        return ends if loss_bound is None else ends.clip(0, loss_bound)
+    assert loss_bound is not None
+    everyone = np.zeros(len(losses), np.int64)
+    return group_mean_intervals(losses, everyone, 1, loss_bound, delta, binary)[:, 0]

@@ -1,10 +1,16 @@
 """Certified bounds on the difference of two models' risks on the same examples.
 
-docs/bounds.md has the argument. Throughout, S is a model's survival function and Ŝ its sample's.
-Both are looked at on the n + 1 stretches between 0, the sorted losses, and the bound D.
+Models make most of their errors on the same examples, so a difference is known far better than
+either risk. A distortion risk is linearised around the true distribution, and the linear part is
+bounded as a mean. "Paired differences" in docs/bounds.md has the proof, and defines ψ and R.
+
+S is a model's true survival function and Ŝ its sample's. Both are taken on the n + 1 segments
+between 0, the sorted losses, and the loss bound D.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,20 +18,88 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from riskrun import risks
 from riskrun.bounds.means import error_differences, mean_errors
-from riskrun.bounds.slopes import Slope, slopes_of
 from riskrun.risks import DistortionRisk, Exceedance, Max, Mean, Risk
+from riskrun.risks.base import WeightedSum
+
+
+@dataclass
+class Slope:
+    """A distortion's right derivative g′, which ``at`` computes.
+
+    It jumps at ``kinks``, and is monotone between those and its local extremes, the ``turns``.
+    """
+
+    risk: DistortionRisk
+    at: Callable[[np.ndarray], np.ndarray]
+    kinks: tuple[float, ...] = ()
+    turns: tuple[float, ...] = ()
+
+    @property
+    def steepest(self) -> float:
+        return float(self.at(np.array([0, 1, *self.kinks, *self.turns], float)).max())
+
+    def g(self, t: np.ndarray) -> np.ndarray:
+        return self.risk.levels(torch.from_numpy(t)).numpy()
+
+    def ranges(self, seen: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """The least and most of g′(S), then of g(Ŝ) − g(S) − g′(S)(Ŝ − S), for S in [low, high].
+
+        Ŝ is ``seen``. The remainder has the derivative g″(S)(S − Ŝ), so its extremes lie at the
+        ends, at Ŝ, or at a kink or a turn.
+        """
+        sides = [side for kink in self.kinks for side in (np.nextafter(kink, 0), kink)]
+        points = np.stack([np.clip(p, low, high) for p in (low, high, seen, *sides, *self.turns)])
+        slopes = self.at(points)
+        rest = self.g(seen) - self.g(points) - slopes * (seen - points)
+        return np.stack([slopes.min(0), slopes.max(0), rest.min(0), rest.max(0)])
+
+
+def _ramp(risk: DistortionRisk, start: float, stop: float) -> Slope:
+    def at(t: np.ndarray) -> np.ndarray:
+        return np.where((t >= start) & ((t < stop) | (stop >= 1)), 1 / (stop - start), 0.0)
+
+    return Slope(risk, at, tuple(kink for kink in (start, stop) if 0 < kink < 1))
+
+
+def _hrm(risk: risks.HRM) -> Slope:
+    a, k = risk.a, 3 * (1 - risk.b) / (risk.a**2 - risk.a + 1)
+    return Slope(risk, lambda t: 1 + k * (3 * t**2 - 2 * (1 + a) * t + a), turns=((1 + a) / 3,))
+
+
+#: By exact type, since a user's subclass may have another g.
+_SLOPES: dict[type, Callable[..., Slope]] = {
+    risks.Mean: lambda risk: _ramp(risk, 0, 1),
+    risks.CVaR: lambda risk: _ramp(risk, 0, risk.alpha),
+    risks.InvertedCVaR: lambda risk: _ramp(risk, 1 - risk.alpha, 1),
+    risks.Trimmed: lambda risk: _ramp(risk, risk.alpha, 1 - risk.alpha),
+    risks.HRM: _hrm,
+    risks.Extremile: lambda risk: Slope(risk, lambda t: risk.order * (1 - t) ** (risk.order - 1)),
+    risks.Exponential: lambda risk: Slope(
+        risk, lambda t: -risk.aversion * np.exp(-risk.aversion * t) / math.expm1(-risk.aversion)
+    ),
+}
+
+
+def slopes_of(risk: Risk) -> list[tuple[float, Slope]] | None:
+    """The risk as a positive sum of distortions with known, bounded slopes, if it is one."""
+    terms = risk.terms if isinstance(risk, WeightedSum) else [(1.0, risk)]
+    if not all(factor > 0 and type(term) in _SLOPES for factor, term in terms):
+        return None
+    return [(factor, _SLOPES[type(term)](term)) for factor, term in terms]
+
 
 #: A model's band is cut into at most this many cases, and all models' into about ``ALL_CASES``.
 CASES, ALL_CASES = 8, 96
-#: The most numbers that the cases may hold, and that one step works on.
+#: Limits on memory: the most numbers in all cases together, and in one block of a product.
 HELD, BLOCK = 1 << 22, 1 << 19
 
 
 class _Case(NamedTuple):
-    """What is known of a model, if S lies in one part of its band.
+    """Bounds on one model's linearisation, given that S lies in one part of its band.
 
-    ``values`` stands in for ψ of each loss, centred, and is within ``off_2`` and ``off_3`` of it
+    ``values`` approximates ψ of each loss, centred, and is within ``off_2`` and ``off_3`` of it
     in the sample's L₂ and L₃ norms. ψ can exceed its sample mean by ``above``, and fall short of it
     by ``below``. The remainder R lies between ``least`` and ``most``.
     """
@@ -50,7 +124,7 @@ def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mixed += np.stack([x @ x.T, square @ x.T, cube @ x.T, square @ square.T])
         own[:, :, 0] += [square.sum(1), cube.sum(1), (square * square).sum(1)]
     (ab, aab, aaab, aabb), (a2, a3, a4) = mixed / n, own / n
-    # The sums cancel for like models, so each gets a little more than its rounding error.
+    # The sums nearly cancel for similar models, so each is padded by its rounding error.
     second = (1 + 1e-12) * (a2 + a2.T) - 2 * ab
     third = a3 - 3 * aab + 3 * aab.T - a3.T
     fourth = (1 + 1e-11) * (a4 + a4.T) - 4 * (aaab + aaab.T) + 6 * aabb
@@ -58,8 +132,9 @@ def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Pairing:
-    """Models' ``losses[model, example]`` in [0, ``loss_bound``], inside the bands of ``floor``.
+    """Bounds the differences among ``losses[model, example]`` in [0, ``loss_bound``].
 
+    The bounds assume that each model's CDF lies in the band of ``floor``.
     ``binary`` says that the losses were known beforehand to be 0 or 1.
     """
 
@@ -72,7 +147,7 @@ class Pairing:
         self.low, self.high = np.append(floor[::-1], 0), 1 - np.append(0, floor)
 
     def upper_bounds(self, risks: Sequence[Risk], delta: float) -> np.ndarray:
-        """``[a, b, risk]``, infinite for a risk that no argument covers.
+        """Upper bounds ``[a, b, risk]`` on a − b. They are infinite for a risk with no paired test.
 
         While the bands hold, an ordered pair's bounds fail with probability ``delta`` in all.
         """
@@ -111,7 +186,7 @@ class Pairing:
         )
 
     def _if_two_valued(self, delta: float) -> np.ndarray:
-        """The counts' bound, for the pairs whose losses all turned out to be 0 or D.
+        """The bound for error rates, for the pairs whose losses all turned out to be 0 or D.
 
         Rounding any loss to 0 or D at random keeps its mean, and leaves such a sample as it is.
         """
@@ -135,7 +210,7 @@ class Pairing:
         whole, spread = self._ranges(terms, slice(None)), self.seen * (1 - self.seen)
         norm_3 = np.cbrt(spread * (self.seen**2 + (1 - self.seen) ** 2))
         kink = min((kink for _, slope in terms for kink in slope.kinks), default=2.0)
-        # The stretches on which S may be on either side. Both edges of the band only fall.
+        # The segments on which S may be on either side. Both edges of the band only fall.
         first, stop = int((self.low >= kink).sum()), int((self.high >= kink).sum())
         before = self._ranges(terms, slice(first, stop), low=kink)
         after = self._ranges(terms, slice(first, stop), high=np.nextafter(kink, 0))
@@ -149,12 +224,12 @@ class Pairing:
                 ranges[:, first:start] = before[:, : start - first]
                 ranges[:, end:stop] = after[:, end - first :]
                 flat, steep, least, most = ranges * lengths
-                doubt, values = (steep - flat) / 2, np.empty(len(order))
-                values[order] = (flat + doubt)[:-1].cumsum()
+                radius, values = (steep - flat) / 2, np.empty(len(order))
+                values[order] = (flat + radius)[:-1].cumsum()
                 yield _Case(
                     values - values.mean(),
-                    float(doubt[:-1].cumsum().std()),
-                    float(doubt @ norm_3),
+                    float(radius[:-1].cumsum().std()),
+                    float(radius @ norm_3),
                     float(steep @ (1 - self.seen)),
                     float(steep @ self.seen),
                     float(least.sum()),
@@ -183,7 +258,7 @@ class Pairing:
 
 
 def pairs_groups(risk: Risk) -> bool:
-    """Whether it is a distortion of the groups' means."""
+    """Whether the risk is a distortion of the groups' means, which has a paired test."""
     plain, of_means = risk.split()
     return plain is None and isinstance(of_means, DistortionRisk)
 
@@ -219,6 +294,7 @@ def from_groups(risk: Risk, differences: np.ndarray, means: np.ndarray) -> np.nd
 
 
 def _follows_rate(risk: Risk) -> bool:
+    """Whether the risk of a 0/1 loss is a rising function of the error rate."""
     return isinstance(risk, DistortionRisk) and not risk.needs_groups
 
 

@@ -21,7 +21,7 @@ def permutation_bound(n: int, orderings: float) -> float:
 
 
 def vc_bound(n: int, dimension: int) -> float:
-    """The same for 0/1 losses of a class of this VC dimension, where N_Π ≤ (n + 1)^ν."""
+    """Theorem 4.2 for 0/1 losses of a class of VC dimension ν, where N_Π ≤ (n + 1)^ν."""
     return math.sqrt(2 * (math.log(4) + dimension * math.log(n + 1)) / n)
 
 

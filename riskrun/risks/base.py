@@ -131,9 +131,12 @@ class Risk(ABC):
             tracked.losses = sample.losses.detach().requires_grad_()
             return torch.autograd.grad(self.of_sample(tracked), tracked.losses)[0]
 
-    def carriers(self, distribution: Sorted) -> float:
+    def effective_size(self, distribution: Sorted) -> float:
         """About how many examples carry the risk: all its weight over the largest one's."""
         return effective_count(self.gradient(distribution.values, distribution.mass))
+
+    def carriers(self, distribution: Sorted) -> float:  # TRANSITION
+        return self.effective_size(distribution)
 
     def influence(self, table: Sorted) -> Influence:
         """How the risk of a whole ``table`` of losses responds to a few of its examples."""
@@ -264,8 +267,8 @@ class WeightedSum(Risk):
         ends = [[c * end for end in risk.extremes(best, worst)] for c, risk in self.terms]
         return sum(map(min, ends)), sum(map(max, ends))
 
-    def carriers(self, distribution: Sorted) -> float:
-        return min(risk.carriers(distribution) for _, risk in self.terms)
+    def effective_size(self, distribution: Sorted) -> float:
+        return min(risk.effective_size(distribution) for _, risk in self.terms)
 
     def influence(self, table: Sorted) -> Influence:
         parts = {id(risk): risk.influence(table) for _, risk in self.terms}

@@ -156,7 +156,7 @@ class DistortionRisk(Risk):
             return distribution.values @ sigma
         return expectation(distribution.values, sigma)
 
-    def carriers(self, distribution: Sorted) -> float:
+    def effective_size(self, distribution: Sorted) -> float:
         return effective_count(self.position_weights(distribution))
 
     def influence(self, table: Sorted) -> Influence:

@@ -44,7 +44,7 @@ class Exceedance(Risk):
     def holder(self, bound: float) -> Holder:
         return Holder(1.0)
 
-    def carriers(self, distribution: Sorted) -> float:
+    def effective_size(self, distribution: Sorted) -> float:
         # A share is as well determined as its rarer side is large.
         above = int((distribution.values > self.threshold).sum())
         return min(above, distribution.values.shape[-1] - above)

@@ -126,7 +126,7 @@ class ValueAtRisk(DistortionRisk):
     def g(self, t: Tensor) -> Tensor:
         return (t > self.alpha * (1 + 100 * ROUNDING)).to(t.dtype)
 
-    def carriers(self, distribution: Sorted) -> float:
+    def effective_size(self, distribution: Sorted) -> float:
         # A quantile is as well determined as its shorter side is long.
         return min(self.alpha, 1 - self.alpha) * distribution.values.shape[-1]
 

@@ -7,6 +7,7 @@ from scipy import stats
 
 import riskrun
 from riskrun import bounds, risks
+from riskrun.bounds.approximate import bootstrap
 
 CERTIFIED = ["band", "dkw", "theorem"]
 EVERY = risks.resolve([*risks.DEFAULT_RISKS, "mean-0.5*variance", "entropic_-2"])
@@ -74,7 +75,7 @@ def test_equally_good_models_are_rarely_told_apart(kind):
     for trial in range(trials):
         losses = rng.exponential(size=300) + rng.exponential(size=(3, 300))
         losses = losses if kind == "continuous" else (losses > 3) * 1.0
-        draws = bounds.bootstrap(losses, chosen, 120, trial)
+        draws = bootstrap(losses, chosen, 120, trial)
         wrong += (draws.values[:, None] - draws.values + draws.margins(0.05) < -1e-10).any()
     assert wrong <= stats.binom.ppf(0.975, trials, 0.05)
 

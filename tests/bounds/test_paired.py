@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 import torch
 from scipy import optimize, stats
+from support import as_table
 
 import riskrun
 from riskrun import bounds, risks
+from riskrun.analysis.keys import IntervalKeys
 from riskrun.analysis.methods import compare_methods
 from riskrun.analysis.resampling import units_of
+from riskrun.bounds.approximate import bootstrap
 from riskrun.bounds.certifier import Certifier
 from riskrun.bounds.means import error_differences, group_mean_intervals, mean_errors
-from riskrun.bounds.paired import Pairing
-from riskrun.bounds.slopes import slopes_of
+from riskrun.bounds.paired import Pairing, slopes_of
 from riskrun.evaluation.loss_table import Examples, ModelLosses
 
 COVERED = risks.resolve(
@@ -78,19 +80,19 @@ def exact_error(z, reach, bets, delta):
 
 @pytest.mark.parametrize("power", [0.2, 1, 8])
 def test_the_bound_from_moments_is_just_above_the_exact_bet(power):
-    from riskrun.bounds.means import _bets
+    from riskrun.bounds.means import _bet_grid
 
     z = np.random.default_rng(0).random(2000) ** power
     u, reach = z - z.mean(), 1 - z.mean()
     known = [np.array([x]) for x in ((u**2).mean(), (u.clip(0) ** 3).mean(), reach)]
-    exact = exact_error(z, reach, _bets(2000, 1e-3, 4.0), 1e-3)
+    exact = exact_error(z, reach, _bet_grid(2000, 1e-3, 4.0), 1e-3)
     assert exact <= mean_errors(2000, *known, 1e-3)[0] <= 1.07 * exact
 
 
 @pytest.mark.parametrize("name", ["alike", "tied at the quantile", "a rare disaster"])
 def test_the_paired_bound_is_above_the_one_that_knows_the_true_distributions(name):
     """The proof in one step: inside the bands, nothing that is unknown can make it larger."""
-    from riskrun.bounds.means import _bets
+    from riskrun.bounds.means import _bet_grid
 
     population, n, delta = POPULATIONS[name], 1500, 0.01
     losses = population[:, np.random.default_rng(1).integers(len(U), size=n)]
@@ -107,7 +109,7 @@ def test_the_paired_bound_is_above_the_one_that_knows_the_true_distributions(nam
         truth = true_risks(population, [risk])[:, 0]
         for a, b in ((0, 1), (1, 0)):
             z = psi[a] - psi[b]
-            error = exact_error(z, ends[a] - z.mean(), _bets(n, delta, 4.0), delta)
+            error = exact_error(z, ends[a] - z.mean(), _bet_grid(n, delta, 4.0), delta)
             slack = error - (means[a] - means[b] - z.mean())
             assert uppers[a, b, r] >= truth[a] - truth[b] + steepest * slack - 1e-9
 
@@ -200,7 +202,7 @@ def test_the_bootstrap_allows_for_tied_groups():
     rng, groups, trials = np.random.default_rng(0), np.arange(400) % 8, 200
     losses = rng.exponential(size=(trials, 400))
     chosen = risks.resolve(["group_max", "group_mean"])
-    ends = bounds.bootstrap(losses, chosen, 100, groups=groups).intervals(0.2)
+    ends = bootstrap(losses, chosen, 100, groups=groups).intervals(0.2)
     misses = ((ends[..., 0] > 1) | (ends[..., 1] < 1)).sum(0)
     assert few(misses.max(), trials) and misses.min() > 0.05 * trials
 
@@ -215,9 +217,7 @@ def test_every_default_risks_bootstrap_interval_covers_or_is_withheld(shape):
     truth = np.array([float(risk(values, -np.diff(above))) for risk in chosen])
     ends = np.concatenate(
         [
-            bounds.bootstrap(shape.rvs((25, 1000), random_state=rng), chosen, 200, k).intervals(
-                0.05
-            )
+            bootstrap(shape.rvs((25, 1000), random_state=rng), chosen, 200, k).intervals(0.05)
             for k in range(4)
         ]
     )
@@ -244,8 +244,8 @@ def test_intervals_over_thirty_clusters_cover_where_rows_do_not():
         losses = rng.exponential(size=(2, 30))[:, clusters] + rng.exponential(
             size=(2, len(clusters))
         )
-        draws = bounds.bootstrap(losses, chosen, 100, trial, clusters=clusters)
-        for_rows = bounds.bootstrap(losses[:1], chosen, 100, trial).intervals(0.2)[0]
+        draws = bootstrap(losses, chosen, 100, trial, clusters=clusters)
+        for_rows = bootstrap(losses[:1], chosen, 100, trial).intervals(0.2)[0]
         ends = draws.intervals(0.2)[0]
         by_clusters += (truth < ends[:, 0]) | (truth > ends[:, 1])
         by_rows += (truth < for_rows[:, 0]) | (truth > for_rows[:, 1])
@@ -278,7 +278,8 @@ def test_methods_over_three_seeds_cover(seed_spread):
             }
             for name, seeds in (("a", (0, 1, 2)), ("b", (0, 1, 2) if trial % 2 else (3, 4, 5)))
         }
-        found = compare_methods(methods, [risks.Mean()], 0.2, 100, trial)
+        keys = IntervalKeys(delta=0.2, resamples=100, seed=trial)
+        found = compare_methods(*as_table(methods), [risks.Mean()], keys)
         misses += not found.values["lower"][0] <= 2 <= found.values["upper"][0]
         wrong += found.comparisons["verdict"][0] == "better"
     assert few(misses, trials) and few(wrong, trials) and misses > 0.05 * trials

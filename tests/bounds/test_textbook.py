@@ -7,7 +7,7 @@ from scipy import stats
 import riskrun
 from riskrun import bounds, risks
 from riskrun.bounds.certifier import Certifier
-from riskrun.bounds.single import own_interval
+from riskrun.bounds.means import direct_interval
 from riskrun.errors import InputError
 
 GRID = (np.arange(20_000) + 0.5) / 20_000
@@ -125,7 +125,9 @@ def test_their_differences_are_certified_too():
 def test_each_own_interval_misses_at_most_delta_of_the_time(name, population, least, n):
     risk, rng, trials = risks.parse(name), np.random.default_rng(0), 60 if name == "mean" else 400
     truth = float(risk(population))
-    ends = np.array([own_interval(risk, rng.choice(population, n), 1, 0.2) for _ in range(trials)])
+    ends = np.array(
+        [direct_interval(risk, rng.choice(population, n), 1, 0.2) for _ in range(trials)]
+    )
     assert least <= ((truth < ends[:, 0]) | (truth > ends[:, 1])).mean() <= 0.2 + 0.04
 
 

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 from riskrun import risks
 from riskrun.risks import Sample, divergence, isotonic, smoothed
-from riskrun.runs.config.objectives import describe_risk, make_risk
+from riskrun.runs.parts import describe_risk, make_risk
 
 BALLS = risks.resolve(["chi_square_0.01", "chi_square_3", "kl_0.001", "kl_0.5", "kl_2.5"])
 SMOOTHED = risks.resolve(

@@ -12,7 +12,7 @@ from scipy import stats
 import riskrun
 from riskrun.cli.main import main
 from riskrun.reports import page
-from riskrun.reports.text_tables import number_format
+from riskrun.reports.tables import number_format
 
 TABLE = "dataset=table dataset.target=y epochs=4 risks=[mean] plots=false"
 

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from support import as_table
 
 import riskrun
-from riskrun import bounds, risks
-from riskrun.analysis.methods import compare_methods
-from riskrun.bounds.gaps import influences
+from riskrun import risks
+from riskrun.analysis.methods import compare_methods, compare_settings
+from riskrun.bounds.approximate import bootstrap, influences
 from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses
 from riskrun.reports.assessment_answers import Focus
 
@@ -18,7 +19,7 @@ def verdicts(a, b, risk="mean", **keys):
     (pair,) = riskrun.assess({"a": a, "b": b}, risks=[risk], **keys).comparisons["verdict"]
     examples = Examples(np.arange(len(a))).annotated(**keys)
     runs = {"a": {0: ModelLosses(a, examples)}, "b": {0: ModelLosses(b, examples)}}
-    found = compare_methods(runs, [risks.parse(risk)], 0.05, 400, seeds_vary=False)
+    found = compare_settings(*as_table(runs), [risks.parse(risk)])
     return {pair, found.comparisons["verdict"].item()}
 
 
@@ -55,7 +56,7 @@ def test_rare_spikes_seldom_give_a_false_verdict(n, most):
     for trial in range(200):
         spike = (rng.random(n) < 0.02) * rng.lognormal(size=n)
         losses = 0.1 * rng.exponential(size=n) + [spike, np.full(n, 0.02 * np.exp(0.5))]
-        draws = bounds.bootstrap(losses, [risks.Mean()], 200, trial)
+        draws = bootstrap(losses, [risks.Mean()], 200, trial)
         wrong += (draws.values[:, None] - draws.values + draws.margins(0.05) < 0).any()
     assert wrong / 200 <= most
 
@@ -97,7 +98,7 @@ def methods_at(levels):
         name: {seed: ModelLosses(level * shape, examples) for seed, level in enumerate(own)}
         for name, own in levels.items()
     }
-    return compare_methods(runs, [risks.Mean()], 0.05, 200)
+    return compare_methods(*as_table(runs), [risks.Mean()])
 
 
 def test_a_method_that_leads_every_other_widely_is_best_with_three_seeds():
@@ -129,5 +130,5 @@ def test_no_number_of_seeds_makes_up_for_too_few_examples():
         "a": {seed: ModelLosses(losses + 1e-4 * seed, examples) for seed in range(3)},
         "b": {seed: ModelLosses(losses[::-1] + 0.01, examples) for seed in range(3)},
     }
-    found = compare_methods(runs, [risks.Mean()], 0.05, 200)
+    found = compare_methods(*as_table(runs), [risks.Mean()])
     assert found.comparisons["seeds_needed"].item() == np.inf
