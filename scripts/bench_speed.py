@@ -24,9 +24,9 @@ from torch import nn
 
 from riskrun.data import Data, Split, TableSource
 from riskrun.jobs.run import Job
-from riskrun.keys.training import Settings
 from riskrun.models import Linear
-from riskrun.runs.config.defaults import dataset_defaults
+from riskrun.runs.configuration import dataset_defaults
+from riskrun.training.settings import Settings
 from riskrun.training.trainer import Trainer
 
 ROOT, RELEASE = Path(__file__).resolve().parents[1], "8a2cadd"

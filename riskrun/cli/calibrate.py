@@ -7,7 +7,7 @@ from riskrun.cli.compose import compose_training
 from riskrun.cli.train import drop_unused_keys, start
 from riskrun.jobs.sweep import name_jobs
 from riskrun.runs import open_run
-from riskrun.runs.config.calibration import calibration_config, check_calibration_keys
+from riskrun.runs.configuration import calibration_config, check_calibration_keys
 
 
 def _changes(config: dict[str, Any], typed: list[str]) -> dict[str, Any]:

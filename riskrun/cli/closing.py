@@ -9,10 +9,10 @@ from riskrun.jobs.results import TrainResult
 from riskrun.models.blend import Blend
 from riskrun.models.pipeline import Pipeline
 from riskrun.progress import log
-from riskrun.reports.text_tables import TextTable, loss_label, number_format
-from riskrun.reports.wording import Units, leading, root, root_name
-from riskrun.training.decisions import RATES
-from riskrun.training.measures import ACCURACIES
+from riskrun.reports.tables import TextTable, number_format
+from riskrun.reports.wording import Units, leading, loss_label, root, root_name
+from riskrun.training.losses import RATES
+from riskrun.training.metrics import ACCURACIES
 
 SHOWN_GROUPS = 20
 

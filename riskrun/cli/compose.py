@@ -36,14 +36,20 @@ from riskrun.errors import InputError, first_line, require_extra, suggest
 from riskrun.files import full_path
 from riskrun.jobs.search.space import Space
 from riskrun.keys.search import SearchKeys
-from riskrun.keys.training import Settings, Shortcuts
 from riskrun.options import Output, RiskList, check_keys
 from riskrun.runs import RunFolder, open_run
 from riskrun.runs.config import targets
-from riskrun.runs.config.changes import flatten, merged
-from riskrun.runs.config.objectives import make_risk, with_own_risks
-from riskrun.runs.config.parts import KINDS, PARTS, as_spec, make_loss
-from riskrun.runs.config.stages import stages_of
+from riskrun.runs.configuration import flatten, merged
+from riskrun.runs.parts import (
+    KINDS,
+    PARTS,
+    as_spec,
+    make_loss,
+    make_risk,
+    stages_of,
+    with_own_risks,
+)
+from riskrun.training.settings import Settings, Shortcuts
 
 _USUAL_NAMES = ("config", "config.yaml")
 

@@ -6,8 +6,8 @@ from riskrun import console
 from riskrun.cli.launch import launch, run_in_environment
 from riskrun.errors import InputError
 from riskrun.runs import SweepFolder
-from riskrun.runs.config.run import DataCache
-from riskrun.training.world import World
+from riskrun.runs.configuration import DataCache
+from riskrun.training.devices import World
 
 
 def run_jobs(sweep: SweepFolder, titles: Mapping[str, str], cache: DataCache) -> None:

@@ -30,8 +30,8 @@ from riskrun.jobs.sweep import record_failure, run_sweep_job
 from riskrun.options import Hardware
 from riskrun.progress import Progress, log
 from riskrun.runs import RunFolder, SweepFolder
-from riskrun.runs.config.run import DataCache
-from riskrun.training.world import World, joined
+from riskrun.runs.configuration import DataCache
+from riskrun.training.devices import World, joined
 
 _PLUGINS = {"JoblibLauncher": "joblib", "LocalLauncher": "submitit_local"}
 _PLUGINS |= {"SlurmLauncher": "submitit_slurm"}

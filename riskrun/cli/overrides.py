@@ -15,9 +15,9 @@ from omegaconf import OmegaConf
 from riskrun.cli.arguments import quote
 from riskrun.errors import InputError
 from riskrun.jobs.search.space import Interval, Space
-from riskrun.keys.training import Settings
-from riskrun.runs.config.parts import PARTS
-from riskrun.runs.config.run import TOP_LEVEL
+from riskrun.runs.configuration import TOP_LEVEL
+from riskrun.runs.parts import PARTS
+from riskrun.training.settings import Settings
 
 MAX_JOBS = 10_000
 Overrides = Mapping[str, str | None]

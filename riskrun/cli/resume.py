@@ -13,8 +13,8 @@ from riskrun.errors import InputError
 from riskrun.jobs.sweep import changed, check_continuation, is_finished
 from riskrun.keys.search import SearchKeys
 from riskrun.runs import RunFolder, SweepFolder, open_folder
-from riskrun.runs.config.run import DataCache
-from riskrun.training.world import joined
+from riskrun.runs.configuration import DataCache
+from riskrun.training.devices import joined
 
 
 def _saved_config(run: RunFolder) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from riskrun.jobs.search.studies import Search
 from riskrun.progress import log
 from riskrun.reports.tuning import WIDEN
 from riskrun.runs import SweepFolder
-from riskrun.runs.config.run import DataCache
-from riskrun.training.world import World
+from riskrun.runs.configuration import DataCache
+from riskrun.training.devices import World
 
 
 def open_search(sweep: SweepFolder) -> Search | None:

@@ -11,8 +11,8 @@ from riskrun.commands.report import report
 from riskrun.jobs.sweep import unfinished
 from riskrun.progress import log
 from riskrun.runs import SweepFolder
-from riskrun.runs.config.run import DataCache
-from riskrun.training.world import World
+from riskrun.runs.configuration import DataCache
+from riskrun.training.devices import World
 
 
 def finish_sweep(sweep: SweepFolder, cache: DataCache | None = None) -> int:

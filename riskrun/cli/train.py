@@ -22,12 +22,10 @@ from riskrun.keys.data import FoldKeys
 from riskrun.keys.search import SearchKeys
 from riskrun.progress import log
 from riskrun.runs import RunFolder, SweepFolder, check_unused
-from riskrun.runs.config.changes import merged
-from riskrun.runs.config.folds import has_folds
-from riskrun.runs.config.parts import PARTS, keys_of
-from riskrun.runs.config.run import SHORTCUTS, DataCache, RunConfig
-from riskrun.runs.config.unused import unused_keys
-from riskrun.training.world import World, joined
+from riskrun.runs.configuration import SHORTCUTS, DataCache, RunConfig, merged, unused_keys
+from riskrun.runs.parts import PARTS, keys_of
+from riskrun.runs.targets import has_folds
+from riskrun.training.devices import World, joined
 
 
 def drop_unused_keys(configs: list[dict[str, Any]]) -> None:

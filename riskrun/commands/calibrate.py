@@ -23,8 +23,8 @@ from riskrun.errors import InputError
 from riskrun.files import AnyPath, full_path
 from riskrun.jobs.output import unused_path
 from riskrun.keys.calibration import CALIBRATION_KEYS
-from riskrun.keys.training import Settings
 from riskrun.options import Hardware
+from riskrun.training.settings import Settings
 
 if TYPE_CHECKING:
     from torch import nn
@@ -58,8 +58,8 @@ def calibrate(
     from riskrun.jobs.run import Job
     from riskrun.models.calibration import Calibration
     from riskrun.models.pipeline import Pipeline
-    from riskrun.training.placement import returned_home
-    from riskrun.training.solvers.calibration import NO_VAL
+    from riskrun.training.calibration import NO_VAL
+    from riskrun.training.devices import returned_home
 
     if isinstance(model, str | os.PathLike):
         if held_out is not None:
@@ -95,10 +95,9 @@ def _calibrate_run(
     from riskrun.jobs.run import Job
     from riskrun.risks import Risk
     from riskrun.runs import open_run
-    from riskrun.runs.config.calibration import calibration_config, check_calibration_keys
-    from riskrun.runs.config.changes import flatten
-    from riskrun.runs.config.parts import as_spec
-    from riskrun.training.placement import returned_home
+    from riskrun.runs.configuration import calibration_config, check_calibration_keys, flatten
+    from riskrun.runs.parts import as_spec
+    from riskrun.training.devices import returned_home
 
     check_calibration_keys(list(flatten(keys)))
     named = {"objective": objective, "loss": loss}

@@ -13,7 +13,6 @@ from riskrun.errors import InputError
 from riskrun.files import AnyPath, full_path
 from riskrun.jobs.results import TrainResult
 from riskrun.jobs.run import Job
-from riskrun.keys.training import Settings
 from riskrun.models import Architecture
 from riskrun.options import takes
 from riskrun.progress import log
@@ -21,13 +20,12 @@ from riskrun.risks import Risk
 from riskrun.risks.catalog import Risks
 from riskrun.runs import RunFolder
 from riskrun.runs.config import parts
-from riskrun.runs.config.backbones import load_backbone, wanted_by, with_backbone
-from riskrun.runs.config.defaults import dataset_defaults
-from riskrun.runs.config.run import inherited
-from riskrun.runs.config.unused import without_unused
+from riskrun.runs.configuration import dataset_defaults, inherited, without_unused
 from riskrun.runs.migration import resumed_source
+from riskrun.runs.parts import load_backbone, wanted_by, with_backbone
+from riskrun.training.devices import returned_home
 from riskrun.training.losses import Loss, LossFunction
-from riskrun.training.placement import returned_home
+from riskrun.training.settings import Settings
 
 
 def warned(result: TrainResult) -> TrainResult:

@@ -13,8 +13,7 @@ from riskrun.data.split import digest
 from riskrun.errors import RunFailed
 from riskrun.jobs.sweep import check_jobs, unfinished
 from riskrun.runs import SweepFolder
-from riskrun.runs.config.changes import fixed_settings
-from riskrun.runs.config.run import DataCache
+from riskrun.runs.configuration import DataCache, fixed_settings
 
 
 def run_experiment(experiment: str, keys: Mapping[str, object], parent: Path) -> SweepFolder:

@@ -28,7 +28,7 @@ def output_folder(output_dir: Any, label: str) -> Iterator[Path]:
     A folder that is still empty at the end is removed again.
     """
     from riskrun.runs import new_output_dir
-    from riskrun.training.world import World
+    from riskrun.training.devices import World
 
     if path := Output(output_dir=output_dir).output_dir:
         with _reserving(path):
@@ -59,7 +59,7 @@ def holds_output_dir(function: Callable[P, T]) -> Callable[P, T]:
 def unused_path(output_dir: AnyPath | None) -> Path | None:
     """``output_dir`` as a full path. It is refused if it holds results or cannot be written."""
     from riskrun.runs import check_unused
-    from riskrun.training.world import World
+    from riskrun.training.devices import World
 
     if output_dir is None:
         return None
@@ -72,7 +72,7 @@ def unused_path(output_dir: AnyPath | None) -> Path | None:
 def _reserving(path: Path) -> Iterator[None]:
     """Keep other commands out of ``path``, which stays empty until the work is done."""
     from riskrun.runs.folder import reserved
-    from riskrun.training.world import World
+    from riskrun.training.devices import World
 
     with ExitStack() as stack:
         if _reserved.get() != path:

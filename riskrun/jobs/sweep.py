@@ -11,17 +11,29 @@ from typing import Any
 from riskrun.data import Data
 from riskrun.data.split import digest
 from riskrun.errors import Diverged, InputError, RunFailed
-from riskrun.jobs.run import Job, run_configured
-from riskrun.jobs.sameness import agrees, changed_data, check_against_folder, whole_digest
+from riskrun.jobs.run import (
+    Job,
+    agrees,
+    changed_data,
+    check_against_folder,
+    run_configured,
+    whole_digest,
+)
 from riskrun.jobs.trial import run_trial
 from riskrun.progress import log, silenced
 from riskrun.runs import RunFolder, SweepFolder
-from riskrun.runs.config.changes import check_unchanged, differing, fixed_settings, merged
-from riskrun.runs.config.run import DataCache, RunConfig
-from riskrun.runs.config.unused import used_settings
-from riskrun.runs.shared import SharedFolder
+from riskrun.runs.configuration import (
+    DataCache,
+    RunConfig,
+    check_unchanged,
+    differing,
+    fixed_settings,
+    merged,
+    used_settings,
+)
 from riskrun.runs.sweep import unique_names
-from riskrun.training.world import World, local_rank
+from riskrun.training.caches import SharedFolder
+from riskrun.training.devices import World, local_rank
 
 
 def _by_dataset(jobs: Mapping[str, RunConfig]) -> list[tuple[str, RunConfig]]:

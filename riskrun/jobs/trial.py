@@ -9,10 +9,10 @@ import pandas as pd
 from riskrun.jobs.run import Job
 from riskrun.jobs.search.pruning import Limits, check_epochs, is_hopeless, progress
 from riskrun.runs import RunFolder
-from riskrun.runs.config.run import DataCache, RunConfig
-from riskrun.training.measures import as_cost
-from riskrun.training.stopping import Callback
-from riskrun.training.world import local_rank
+from riskrun.runs.configuration import DataCache, RunConfig
+from riskrun.training.devices import local_rank
+from riskrun.training.metrics import as_cost
+from riskrun.training.trainer import Callback
 
 
 def val_costs(metrics: pd.DataFrame, select: str | None) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 from riskrun.keys.control import DecisionKeys
 from riskrun.keys.data import ImageKeys, MetadataKeys, TableKeys
-from riskrun.keys.training import Parts, Settings, Shortcuts
 from riskrun.options import Hardware, Output, RiskList
+from riskrun.training.settings import Parts, Settings, Shortcuts
 
 _NAMES = {"objective", "loss", "loss_bound", "clip", "delta", "method", "tail", "plots", "costs"}
 _NAMES |= {"dataset.root", "dataset.path", "dataset.test_path", "dataset.metadata", "dataset.group"}

@@ -13,7 +13,7 @@ from riskrun.errors import InputError
 from riskrun.runs.folder import FORMAT_VERSION, Folder, safe_name
 from riskrun.runs.migration import current_config
 from riskrun.runs.run import RunFolder
-from riskrun.runs.shared import SharedFolder
+from riskrun.training.caches import SharedFolder
 
 
 class SweepFolder(Folder):

@@ -10,10 +10,10 @@ from support import ROOT
 import riskrun
 from riskrun.cli.usage import COMMANDS
 from riskrun.keys.assessment import AssessSettings
-from riskrun.keys.training import Settings
 from riskrun.options import as_typed as typed
-from riskrun.runs.config.parts import KINDS, PARTS
-from riskrun.runs.config.run import TOP_LEVEL
+from riskrun.runs.configuration import TOP_LEVEL
+from riskrun.runs.parts import KINDS, PARTS
+from riskrun.training.settings import Settings
 
 DECLARED = [
     key

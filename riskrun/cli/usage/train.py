@@ -21,8 +21,8 @@ from riskrun.commands import Command
 from riskrun.keys.data import DATASET_KEYS
 from riskrun.keys.models import MODEL_KEYS
 from riskrun.keys.search import SearchKeys
-from riskrun.keys.training import Parts, Settings, Shortcuts
 from riskrun.options import Output, RiskList
+from riskrun.training.settings import Parts, Settings, Shortcuts
 
 COMMAND = Command(
     __doc__,

@@ -13,8 +13,8 @@ from riskrun.jobs.search.space import Interval, Values, shown, with_values
 from riskrun.jobs.search.studies import Search
 from riskrun.jobs.trial import val_costs
 from riskrun.runs import RunFolder
-from riskrun.runs.config.run import RunConfig
-from riskrun.training.measures import as_cost
+from riskrun.runs.configuration import RunConfig
+from riskrun.training.metrics import as_cost
 
 #: A value this near to an end, as a share of its range, lies at the edge.
 EDGE = 0.05

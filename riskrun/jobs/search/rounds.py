@@ -21,7 +21,7 @@ from riskrun.jobs.search.proposals import propose
 from riskrun.jobs.search.space import Values, with_values
 from riskrun.jobs.search.studies import Search
 from riskrun.runs import RunFolder, SweepFolder
-from riskrun.runs.config.run import RunConfig
+from riskrun.runs.configuration import RunConfig
 
 
 def _trial_config(job: Mapping[str, Any], values: Values) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from riskrun.keys.search import full_key
-from riskrun.runs.config.changes import merged
+from riskrun.runs.configuration import merged
 
 Values = dict[str, float]
 #: A value is rounded to about this share of its range, so that it can be read and typed.

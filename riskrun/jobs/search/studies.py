@@ -10,8 +10,7 @@ from riskrun.errors import InputError, require_extra
 from riskrun.jobs.search.space import Interval, Space, with_values
 from riskrun.jobs.sweep import name_jobs
 from riskrun.keys.search import SearchKeys, full_key
-from riskrun.runs.config.run import DataCache, RunConfig
-from riskrun.runs.config.unused import used_settings
+from riskrun.runs.configuration import DataCache, RunConfig, used_settings
 from riskrun.runs.folder import safe_name
 from riskrun.runs.sweep import unique_names
 
