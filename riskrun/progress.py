@@ -1,23 +1,59 @@
-"""Progress: a bar on a terminal, and an occasional plain line anywhere else."""
+"""Telling the user what is going on: riskrun's logger, its console output, and progress bars.
+
+Library code only writes to ``log``. The command line shows those messages by
+:func:`logging_to_console`, and in Python the caller's logging configuration decides.
+"""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Self
 
 from tqdm import tqdm
 
 log = logging.getLogger("riskrun")
 
-#: Seconds between plain lines.
+#: The seconds between status lines where there is no terminal to show a bar.
 LINE_INTERVAL = 2.0
+
+
+class _ConsoleHandler(logging.Handler):
+    """Prints information to standard output, and problems to standard error, around any bar."""
+
+    def __init__(self, prefix: str) -> None:
+        super().__init__()
+        self.prefix = prefix
+
+    def emit(self, record: logging.LogRecord) -> None:
+        is_problem = record.levelno >= logging.WARNING
+        level = f"{record.levelname.lower()}: " if is_problem else ""
+        text = self.prefix + level + record.getMessage()
+        stream = sys.stderr if is_problem else sys.stdout
+        # A closed pipe must not end a long run.
+        with suppress(OSError), tqdm.external_write_mode(stream, nolock=True):
+            print(text, file=stream, flush=True)
+
+
+@contextmanager
+def logging_to_console(prefix: str = "") -> Iterator[None]:
+    """Print riskrun's messages. All distributed workers but the first print only errors."""
+    earlier = log.handlers, log.level, log.propagate
+    is_first = int(os.environ.get("WORLD_SIZE", 1)) <= 1 or os.environ.get("RANK", "0") == "0"
+    log.handlers, log.propagate = [_ConsoleHandler(prefix)], False
+    log.setLevel(logging.INFO if is_first else logging.ERROR)
+    try:
+        yield
+    finally:
+        log.handlers, level, log.propagate = earlier
+        log.setLevel(level)
 
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """For a trial of work that will be done again, and will then say what there is to say."""
+    """Drop all messages, as in a dry run of work whose real run will give them."""
     disabled, log.disabled = log.disabled, True
     try:
         yield
@@ -27,7 +63,7 @@ def silenced() -> Iterator[None]:
 
 @contextmanager
 def only_warnings() -> Iterator[None]:
-    """For work like some that was just described."""
+    """Drop informational messages, as when they would repeat those just given."""
 
     def is_warning(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.WARNING
@@ -40,14 +76,17 @@ def only_warnings() -> Iterator[None]:
 
 
 class Progress:
-    """Counts up to ``total``. Silent unless the ``riskrun`` logger shows INFO messages."""
+    """Counts up to ``total``: as a bar on a terminal, and as an occasional line anywhere else.
+
+    It is silent unless the ``riskrun`` logger shows INFO messages.
+    """
 
     _bars = True
 
     @classmethod
     @contextmanager
     def without_bars(cls) -> Iterator[None]:
-        """For processes that share a terminal, where bars would overwrite each other."""
+        """Print lines only. The bars of processes that share a terminal overwrite each other."""
         earlier, cls._bars = cls._bars, False
         try:
             yield
@@ -86,6 +125,7 @@ class Progress:
             log.info("%s", text)
 
     def _due(self, interval: float) -> bool:
+        """Whether ``interval`` seconds have passed since the last line. If so, start anew."""
         if due := time.monotonic() - self._last_line >= interval:
             self._last_line = time.monotonic()
         return due

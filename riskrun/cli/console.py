@@ -3,7 +3,7 @@
 from riskrun.console import (
     answers,
     frame,
-    logging_to_console,
+   
     number,
     paragraph,
     say,

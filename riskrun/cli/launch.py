@@ -23,12 +23,11 @@ from omegaconf import DictConfig
 
 from riskrun.cli.arguments import escaped
 from riskrun.cli.environment import job_environment, variables
-from riskrun.console import logging_to_console
 from riskrun.data.randomness import derive
 from riskrun.errors import require_extra
 from riskrun.jobs.sweep import record_failure, run_sweep_job
 from riskrun.options import Hardware
-from riskrun.progress import Progress, log
+from riskrun.progress import Progress, log, logging_to_console
 from riskrun.runs import RunFolder, SweepFolder
 from riskrun.runs.configuration import DataCache
 from riskrun.training.devices import World, joined

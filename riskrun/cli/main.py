@@ -77,7 +77,7 @@ def _dispatch(name: str, words: list[str]) -> int:
     with nullcontext() if "torch" in sys.modules else _starting_up():
         from riskrun.cli.arguments import Arguments
         from riskrun.cli.compose import plain_keys
-        from riskrun.console import logging_to_console
+        from riskrun.progress import logging_to_console
 
     command, arguments = load_command(name), Arguments.parse(name, words)
     is_legacy = command.main.__name__ == "legacy"  # TRANSITION
