@@ -1,0 +1,91 @@
+dataset:
+  kind: table
+  seed: 0
+  train_size: 50
+  test_size: 20
+  val_fraction: 0.3
+  label_noise: 0.0
+  imbalance: 1.0
+  test_fraction: 0.2
+  rules: 3
+  folds: null
+  fold: null
+  group: area
+  decimal: auto
+  header: auto
+  sheet: null
+  delimiter: null
+  encoding: null
+  skip: null
+  footer: null
+  missing: null
+  keep: null
+  dates: null
+  day_first: null
+  target: price
+  task: auto
+  split: null
+  weight: null
+  cluster: null
+  cuts: auto
+  path: inputs/table.csv
+  test_path: null
+  columns: null
+  drop:
+  - sold
+  - grade
+  - note
+  - day
+  categorical: null
+  numeric: null
+  time: null
+  text: null
+  max_tokens: null
+model:
+  kind: controlled
+  rule: interval
+  risk: mean
+  loss: miss
+  limit: 0.2
+  delta: 0.05
+  clip: false
+  base:
+    kind: linear
+objective:
+  kind: mean
+loss:
+  kind: auto
+risks:
+- mean
+- cvar_0.2
+device: cpu
+precision: fp32
+chunk_size: 4096
+seed: 0
+init: values
+backbone: null
+epochs: auto
+batch_size: 256
+lr: 0.3
+head_lr: null
+warmup: 0.0
+noise: 0.0
+optimizer: sgd
+tolerance: 1.0e-06
+momentum: 0.9
+weight_decay: 0.0
+max_step: 0.5
+schedule: constant
+beta: null
+estimator: memory
+select: null
+patience: null
+callback: null
+delta: 0.05
+loss_bound: null
+clip: false
+method: band
+tail: 0.05
+compile: false
+tensorboard: false
+plots: false
