@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from riskrun.risks import CVaR, Exceedance, InvertedCVaR, Mean, Risk, Trimmed, ValueAtRisk
-from riskrun.risks.smooth import CPT, HRM, Extremile, Power, Wang
+from riskrun.risks.spectral import CPT, HRM, Extremile, Power, Wang
 
 #: Losses are rounded to a grid of this many steps, so that a bet costs the same at any n.
 LEVELS = 128

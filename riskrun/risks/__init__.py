@@ -13,17 +13,15 @@ tensor([0.0000, 0.2000, 0.4000, 0.4000])
 
 from riskrun.risks.base import Combination, Holder, Risk, evaluate, require_gradient, require_groups
 from riskrun.risks.catalog import DEFAULT_RISKS, FAMILIES, MEASURES, keys_of, parse, resolve
-from riskrun.risks.custom import Distortion, Spectral
+from riskrun.risks.custom import OCE, Distortion, InvertedOCE, Spectral
 from riskrun.risks.distortion import DistortionRisk
 from riskrun.risks.divergence import KL, ChiSquare
-from riskrun.risks.exceedance import Exceedance
 from riskrun.risks.groups import Grouped, group_means
-from riskrun.risks.moments import MeanVariance, Variance
-from riskrun.risks.oce import OCE, Entropic, InvertedOCE
+from riskrun.risks.moments import Entropic, Exceedance, MeanVariance, Variance
 from riskrun.risks.quantile import CVaR, InvertedCVaR, Max, Mean, Trimmed, ValueAtRisk
 from riskrun.risks.sample import Sample, Sorted
-from riskrun.risks.smooth import CPT, HRM, Exponential, Extremile, Power, Wang
 from riskrun.risks.smoothed import Smoothed
+from riskrun.risks.spectral import CPT, HRM, Exponential, Extremile, Power, Wang
 
 __all__ = [
     "CPT",
@@ -67,3 +65,4 @@ __all__ = [
     "require_groups",
     "resolve",
 ]
+from riskrun.risks import sorting as host  # noqa: F401  # isort: skip  # SHIM

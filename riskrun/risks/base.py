@@ -15,7 +15,8 @@ from torch import Tensor
 from riskrun.errors import InputError
 from riskrun.risks.sample import Sample, Sorted
 
-#: (current losses, the same examples' losses in the table, their masses) → ∂ρ/∂ℓ per unit mass.
+#: Maps a batch's current losses, its losses as stored in a table of all examples' losses, and its
+#: masses, to ∂ρ/∂ℓ per unit mass. See :meth:`Risk.influence`.
 Influence = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
@@ -32,7 +33,7 @@ def shortest(number: float) -> str:
 
 
 class Terms(NamedTuple):
-    """A risk as ``plain`` of the losses plus ``of_means`` of the groups' means."""
+    """A risk as a sum: the risk ``plain`` of the losses, and ``of_means`` of the groups' means."""
 
     plain: "Risk | None"
     of_means: "Risk | None"
@@ -44,11 +45,12 @@ class Risk(ABC):
     A subclass implements :meth:`of_sample`. A family is a frozen dataclass whose fields are its
     parameters, which gives it its name. Setting ``monotone`` promises that the risk never falls
     when a loss rises, and gives it certified intervals. One that reads the sample's groups sets
-    ``needs_groups``.
+    ``needs_groups``. ``takes_smoothing`` gives a concave distortion the key ``smoothing``.
     """
 
     family: ClassVar[str] = "custom"
     monotone: ClassVar[bool] = False
+    takes_smoothing: ClassVar[bool] = False
 
     def __call__(self, losses: Any, weights: Any = None, groups: Any = None) -> Tensor:
         """The risk of ``losses`` (shape ``[n]``, or a :class:`Sample`), which stay unchanged.
@@ -96,11 +98,11 @@ class Risk(ABC):
 
     @property
     def loss_power(self) -> int:
-        """The power by which it shrinks with small losses."""
+        """p such that scaling small losses by c scales the risk by c^p: 2 for the variance."""
         return 1
 
     def split(self) -> Terms:
-        """Its part that ignores groups, and its part that sees only their means."""
+        """The term that ignores groups, and the term that depends only on the groups' means."""
         return Terms(self, None)
 
     def holder(self, bound: float) -> Holder | None:
@@ -112,7 +114,7 @@ class Risk(ABC):
         if not self.monotone or self.needs_groups:
             return -math.inf, math.inf
         if not type(self).__module__.startswith("riskrun."):
-            _check_promise(self, float(worst.values[-1]))
+            _check_monotone(self, float(worst.values[-1]))
         return float(self.of_sorted(best)), float(self.of_sorted(worst))
 
     def between(self, lower: Any, upper: Any) -> tuple[float, float]:
@@ -125,24 +127,28 @@ class Risk(ABC):
         return sample.returned(self.shares(sample))
 
     def shares(self, sample: Sample) -> Tensor:
-        """The gradient of a sample. A subclass may know it without autograd."""
+        """∂ρ/∂ℓ for a sample: each example's share of the risk. A closed form may override it."""
         tracked = copy.copy(sample)
         with torch.enable_grad():
             tracked.losses = sample.losses.detach().requires_grad_()
             return torch.autograd.grad(self.of_sample(tracked), tracked.losses)[0]
 
     def effective_size(self, distribution: Sorted) -> float:
-        """About how many examples carry the risk: all its weight over the largest one's."""
+        """About how many examples determine the risk: their total weight over the largest."""
         return effective_count(self.gradient(distribution.values, distribution.mass))
 
     def carriers(self, distribution: Sorted) -> float:  # TRANSITION
         return self.effective_size(distribution)
 
     def influence(self, table: Sorted) -> Influence:
-        """How the risk of a whole ``table`` of losses responds to a few of its examples."""
+        """The gradient of the risk of a whole ``table`` of losses, as a function of one batch.
+
+        ``estimator=memory`` uses it to rank a batch against all the training examples.
+        """
         raise InputError(f"estimator=memory does not support {self.name}. Use estimator=batch.")
 
     def _check(self, parameter: str, allowed: Callable[[float], bool], expected: str) -> None:
+        """Refuse a parameter that is not a finite, ``allowed`` number. ``expected`` words that."""
         value = getattr(self, parameter)
         number = isinstance(value, Real) and not isinstance(value, bool)
         if not (number and math.isfinite(value) and allowed(value)):
@@ -190,8 +196,8 @@ def require_groups(risks: Iterable[Risk], groups: Any) -> None:
             )
 
 
-def _check_promise(risk: Risk, bound: float) -> None:
-    """Try a user's monotone risk on losses in [0, ``bound``]. A slip would give wrong bounds."""
+def _check_monotone(risk: Risk, bound: float) -> None:
+    """Test a user's claim that a risk is monotone, since a false claim would give wrong bounds."""
     draws = torch.rand(8, 12, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     repeats, slack = torch.arange(12) % 4, 1e-9 * bound
     for losses in bound * draws ** torch.tensor([0.2, 1, 3, 9] * 2)[:, None]:

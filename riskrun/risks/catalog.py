@@ -1,44 +1,28 @@
-"""Risks by name."""
+"""Risks by name: the built-in families, and the parser of names such as ``cvar_0.05``."""
 
 import re
 from collections.abc import Iterable, Sequence
 
 from riskrun.errors import InputError, suggest
+from riskrun.risks import divergence, moments, quantile, spectral
 from riskrun.risks.base import Combination, Risk
-from riskrun.risks.divergence import KL, ChiSquare
-from riskrun.risks.exceedance import Exceedance
 from riskrun.risks.groups import PREFIX, Grouped
-from riskrun.risks.moments import MeanVariance, Variance
-from riskrun.risks.oce import Entropic
-from riskrun.risks.quantile import CVaR, InvertedCVaR, Max, Mean, Trimmed, ValueAtRisk
-from riskrun.risks.smooth import CPT, HRM, Exponential, Extremile, Power, Wang
 from riskrun.risks.smoothed import Smoothed
 
-_CLASSES: tuple[type[Risk], ...] = (
-    Mean,
-    CVaR,
-    InvertedCVaR,
-    Trimmed,
-    ValueAtRisk,
-    Max,
-    HRM,
-    Extremile,
-    Exponential,
-    Power,
-    Wang,
-    CPT,
-    Entropic,
-    Variance,
-    MeanVariance,
-    ChiSquare,
-    KL,
-)
+# A class in one of these modules is a built-in family if it sets ``family``.
+_BUILT_IN: list[type[Risk]] = [
+    member
+    for module in (quantile, spectral, moments, divergence)
+    for member in vars(module).values()
+    if isinstance(member, type)
+    and member.__module__ == module.__name__
+    and "family" in vars(member)
+]
 #: The families that can be an objective, and those that can only be evaluated.
-FAMILIES: dict[str, type[Risk]] = {risk.family: risk for risk in _CLASSES}
-MEASURES: dict[str, type[Risk]] = {Exceedance.family: Exceedance}
-_SMOOTHABLE = (CVaR, Max, Extremile, Exponential, Power, Wang)
+FAMILIES = {kind.family: kind for kind in _BUILT_IN if kind().has_gradient}
+MEASURES = {kind.family: kind for kind in _BUILT_IN if kind.family not in FAMILIES}
 
-#: One or more of every distortion and moment family, and all of the paper's.
+#: What is evaluated unless ``risks`` is set. It includes every risk in the paper.
 DEFAULT_RISKS = (
     "mean",
     "cvar_0.05",
@@ -110,14 +94,14 @@ def family_of(kind: str) -> type[Risk] | None:
 
 
 def keys_of(kind: str) -> list[str]:
-    """The parameters that a family's name takes. A whole name takes none.
+    """The keys of ``objective=kind``. A full name such as ``cvar_0.1`` takes none.
 
     >>> keys_of("group_cvar")
     ['alpha', 'smoothing']
     """
     if (family := family_of(kind)) is None:
         return []
-    return [*family().parameters, *(["smoothing"] if family in _SMOOTHABLE else [])]
+    return [*family().parameters, *(["smoothing"] if family.takes_smoothing else [])]
 
 
 def resolve(risks: Iterable[str | Risk] | str | Risk | None) -> list[Risk]:

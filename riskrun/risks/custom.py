@@ -1,15 +1,42 @@
-"""Distortion risks from a user's own distortion or spectrum."""
+"""Risks made from a user's function: a distortion, a spectrum, or the φ of a certainty equivalent.
+
+Each function maps a tensor elementwise, and is checked on a grid when the risk is made.
+"""
 
 import math
+import re
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from riskrun.errors import InputError, first_line
-from riskrun.risks.base import Holder
+from riskrun.risks.base import Holder, Influence, Risk
 from riskrun.risks.distortion import DistortionRisk
-from riskrun.risks.portable import call_anywhere
+from riskrun.risks.sample import Sample, Sorted, expectation
+
+
+def _device_wanted(error: Exception, tried: torch.device) -> torch.device | None:
+    """The other device that torch's error names. A closure's tensors cannot be found otherwise."""
+    message = str(error)
+    named = re.findall(r"\b(?:cpu|cuda:\d+)\b", message) if "device" in message else []
+    return next((torch.device(name) for name in named if name != str(tried)), None)
+
+
+def call_anywhere(function: Callable[..., Any], *tensors: Tensor) -> Any:
+    """Call a user's function, which may hold tensors on another device than its arguments'.
+
+    In that case it is computed there, and the result is moved back.
+    """
+    try:
+        result = function(*tensors)
+    except (RuntimeError, TypeError) as error:
+        if (wanted := _device_wanted(error, tensors[0].device)) is None:
+            raise
+        result = function(*(tensor.to(wanted) for tensor in tensors))
+    return result.to(tensors[0].device) if isinstance(result, Tensor) else result
+
 
 Elementwise = Callable[[Tensor], Tensor]
 
@@ -18,13 +45,13 @@ _NODES = (0.0, 0.5 - math.sqrt(3 / 28), 0.5, 0.5 + math.sqrt(3 / 28), 1.0)
 _WEIGHTS = (1 / 20, 49 / 180, 16 / 45, 49 / 180, 1 / 20)
 
 
-def name_of(function: Elementwise, name: str | None, fallback: str) -> str:
+def _name_of(function: Elementwise, name: str | None, fallback: str) -> str:
     """``name``, else the function's own name, else ``fallback`` (for a lambda)."""
     own = getattr(getattr(function, "func", function), "__name__", "")
     return name or (own if own.isidentifier() else fallback)
 
 
-def probe(function: Elementwise, grid: Tensor, role: str) -> Tensor:
+def _probe(function: Elementwise, grid: Tensor, role: str) -> Tensor:
     """Call a user's function on ``grid``, and explain if it does not work elementwise."""
     advice = f"{role} must map a tensor to a tensor of the same shape, using torch operations"
     try:
@@ -62,9 +89,9 @@ class Distortion(_Custom):
     def __init__(
         self, g: Elementwise, name: str | None = None, lipschitz: float | None = None
     ) -> None:
-        super().__init__(name_of(g, name, "distortion"), lipschitz)
+        super().__init__(_name_of(g, name, "distortion"), lipschitz)
         self._g = g
-        values = probe(g, torch.linspace(0, 1, 4097, dtype=torch.float64), "A distortion")
+        values = _probe(g, torch.linspace(0, 1, 4097, dtype=torch.float64), "A distortion")
         if not (abs(values[0]) < 1e-6 and abs(values[-1] - 1) < 1e-6):
             raise InputError(
                 f"The distortion {self.name} must have g(0) = 0 and g(1) = 1, and has "
@@ -92,9 +119,9 @@ class Spectral(_Custom):
     def __init__(
         self, h: Elementwise, name: str | None = None, lipschitz: float | None = None
     ) -> None:
-        super().__init__(name_of(h, name, "spectral"), lipschitz)
+        super().__init__(_name_of(h, name, "spectral"), lipschitz)
         self._h = h
-        values = probe(h, torch.linspace(0, 1, 4097, dtype=torch.float64)[1:-1], "A spectrum")
+        values = _probe(h, torch.linspace(0, 1, 4097, dtype=torch.float64)[1:-1], "A spectrum")
         if not (values >= 0).all():
             raise InputError(f"The spectrum {self.name} must be non-negative on (0, 1).")
         if lipschitz is not None and values.max() > lipschitz * (1 + 1e-6):
@@ -118,7 +145,7 @@ class Spectral(_Custom):
         return total * (stop - start)
 
     def _mesh(self) -> Tensor:
-        """Halve cells until the rule agrees with itself on each."""
+        """Halve the cells until the quadrature of each equals that of its two halves."""
         edges = torch.linspace(0, 1, 4097, dtype=torch.float64)
         found, start, stop = [edges], edges[:-1], edges[1:]
         for _ in range(40):
@@ -141,3 +168,105 @@ class Spectral(_Custom):
         edges, areas = self._tables[t.device]
         cell = torch.searchsorted(edges, t, right=True) - 1
         return (areas[cell] + self._integral(edges[cell], t)) / self._total
+
+
+#: A fixed count of steps needs no test that would wait for a GPU. It resolves 10⁻²⁴ of the range.
+BISECTIONS = 80
+
+
+class OCE(Risk):
+    """inf over λ of λ + E φ(ℓ − λ), for a convex, non-decreasing ``phi``.
+
+    φ(0) is 0, and 1 is a slope of φ at 0. φ may have kinks; the gradient is still exact.
+
+    >>> cvar = OCE(lambda x: x.relu() / 0.25)
+    >>> round(cvar(torch.arange(1.0, 11.0)).item(), 4)
+    9.2
+    """
+
+    monotone = True
+    _sign = 1.0
+
+    def __init__(self, phi: Elementwise, name: str | None = None) -> None:
+        self._phi = phi
+        self._name = _name_of(phi, name, "oce" if self._sign > 0 else "inverted_oce")
+        grid = torch.arange(-256, 257, dtype=torch.float64) / 256
+        values = _probe(phi, grid, "phi")
+        slack = 1e-9 * (1 + values.abs())
+        convex = (values.diff(n=2) >= -slack[2:]).all() and (values.diff() >= -slack[1:]).all()
+        if not (convex and abs(values[256]) < 1e-9 and (values >= grid - slack).all()):
+            raise InputError(
+                f"phi of {self._name} must be convex and non-decreasing, with phi(0) = 0 and "
+                "phi(x) >= x."
+            )
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def phi(self, x: Tensor) -> Tensor:
+        return call_anywhere(self._phi, x)
+
+    def slopes(self, x: Tensor) -> Tensor:
+        """φ′, elementwise."""
+        with torch.inference_mode(False), torch.enable_grad():
+            leaf = x.detach().clone().requires_grad_()
+            return torch.autograd.grad(self.phi(leaf).sum(), leaf)[0]
+
+    def _solve(self, x: Tensor, mass: Tensor | None) -> list[tuple[Tensor, Tensor]]:
+        """Two λ that bracket the optimum, with the shares that make the mean slope exactly 1.
+
+        At a kink the optimum is one of the losses, and neither side's slopes sum to 1 alone.
+        """
+        x = x.detach()
+
+        def mean_slope(shift: Tensor) -> Tensor:
+            return expectation(self.slopes(x - shift), mass)[..., None]
+
+        finite = x.nan_to_num(0, 0, 0)
+        low, high = finite.amin(-1, True), finite.amax(-1, True)
+        margin = 1e-9 * (low.abs() + high.abs()) + 1e-100
+        low, high = low - margin, high + margin
+        for _ in range(BISECTIONS):
+            middle = (low + high) / 2
+            rises = mean_slope(middle) > 1
+            low, high = torch.where(rises, middle, low), torch.where(rises, high, middle)
+        steep, flat = mean_slope(low), mean_slope(high)
+        share = ((1 - flat) / (steep - flat)).nan_to_num(0.5).clamp(0, 1)
+        return [(share, low), (1 - share, high)]
+
+    def _value(self, losses: Tensor, mass: Tensor | None) -> Tensor:
+        x = self._sign * losses
+        if mass is not None:  # φ must not overflow on an example that does not count
+            x = torch.where((mass == 0) & ~x.isnan(), x.detach().amin(-1, True), x)
+        low, high = (
+            share[..., 0] * (shift[..., 0] + expectation(self.phi(x - shift), mass))
+            for share, shift in self._solve(x, mass)
+        )
+        value = torch.where(low.isinf() | high.isinf(), math.inf, low + high)
+        return torch.where(x.isnan().any(-1), math.nan, self._sign * value)
+
+    def of_sample(self, sample: Sample) -> Tensor:
+        return self._value(sample.losses.double(), sample.mass).to(sample.losses.dtype)
+
+    def of_sorted(self, distribution: Sorted) -> Tensor:
+        return self._value(distribution.values, distribution.mass)
+
+    def holder(self, bound: float) -> Holder | None:
+        constant = float(self.phi(torch.tensor([bound], dtype=torch.float64)))
+        return Holder(constant) if math.isfinite(constant) else None
+
+    def influence(self, table: Sorted) -> Influence:
+        bracket = self._solve(self._sign * table.values, table.mass)
+
+        def slope(current: Tensor, stored: Tensor, mass: Tensor) -> Tensor:
+            low, high = (share * self.slopes(self._sign * current - at) for share, at in bracket)
+            return torch.minimum(low + high, 1 / mass)  # no example's share exceeds 1
+
+        return slope
+
+
+class InvertedOCE(OCE):
+    """sup over λ of λ − E φ(λ − ℓ), the risk-seeking mirror image of :class:`OCE`."""
+
+    _sign = -1.0

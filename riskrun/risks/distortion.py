@@ -7,15 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from riskrun.risks import host
+from riskrun.risks import sorting
 from riskrun.risks.base import Influence, Risk, effective_count
 from riskrun.risks.sample import Sample, Sorted, expectation, is_eager, uniform_survival
 
-#: Sample sizes whose weights a risk keeps: two batch sizes and three splits, and one to spare.
+#: How many sample sizes' weights a risk caches: two batch sizes, three splits, and one more.
 CACHED_SIZES = 6
 _CPU = torch.device("cpu")
-
-
 #: Long vectors of weights are made in blocks that fit the CPU's cache.
 BLOCK = 1 << 16
 
@@ -58,7 +56,7 @@ class DistortionRisk(Risk):
         return torch.where(t <= 0, 0.0, torch.where(t >= 1, 1.0, self.g(t.clamp(0, 1))))
 
     def levels_near(self, t: Tensor) -> Tensor:
-        """The same for sums of masses, which rounding may have moved off 0 or 1."""
+        """:meth:`levels` for sums of masses, which rounding may have moved off 0 or 1."""
         return self.levels(torch.where(t > 1 - 1e-14, 1.0, t * (t > 1e-14)))
 
     @cached_property
@@ -116,17 +114,19 @@ class DistortionRisk(Risk):
         x = sample.losses.numpy(force=True)
         profile = self._profile(x.size, _CPU)
         levels, sigma = profile.arrays
-        if self.is_ramp and x.size > host.SMALL:
-            shares = host.shares_by_selection(x, *profile.window, levels)
+        if self.is_ramp and x.size > sorting.SMALL:
+            shares = sorting.shares_by_selection(x, *profile.window, levels)
             return None if shares is None else torch.from_numpy(shares)
         if "ranking" not in sample.memo:
-            sample.memo["ranking"] = host.rank(x)
+            sample.memo["ranking"] = sorting.rank(x)
         if (ranking := sample.memo["ranking"]) is None:
             return None
-        return torch.from_numpy(host.shares_by_ranking(ranking, sigma[sample.losses.dtype], levels))
+        return torch.from_numpy(
+            sorting.shares_by_ranking(ranking, sigma[sample.losses.dtype], levels)
+        )
 
     def _device_shares(self, sample: Sample) -> Tensor:
-        """The plain path: any device, any input, and no value read on the host."""
+        """The general path: any device and any input, with no wait for a GPU."""
         distribution, order = sample.ranked()
         x, mass = distribution.values, distribution.mass
         start, stop = torch.searchsorted(x, x), torch.searchsorted(x, x, right=True)
@@ -142,7 +142,7 @@ class DistortionRisk(Risk):
     def of_sample(self, sample: Sample) -> Tensor:
         if (shares := self._host_shares(sample)) is None:
             return expectation(sample.losses, self._device_shares(sample))
-        if shares.shape[0] <= host.SMALL:
+        if shares.shape[0] <= sorting.SMALL:
             return torch.dot(sample.losses, shares)
         return (sample.losses * shares).sum()  # more accurate than a long float32 dot product
 

@@ -1,7 +1,8 @@
 """The worst mean over all reweightings q of the examples within a divergence of their masses p.
 
-The best q/p is a rising function of the loss, its *density*, with two or three numbers to find.
-The CPU iterates until they settle. Other devices take a fixed number of steps, and read no value.
+These are the risks of distributionally robust optimisation. The worst q/p, the *density*, is a
+rising function of the loss with two or three parameters. On the CPU they are iterated until they
+converge. A GPU takes a fixed number of steps, so that the host never waits for a value.
 """
 
 import math
@@ -18,14 +19,14 @@ from riskrun.risks.sample import Sample, Sorted, expectation
 
 #: q/p as a function of the standardised loss, which is 0 at the largest loss and −1 at the least.
 Density = Callable[[Tensor], Tensor]
-#: The standardised loss that stands for −∞. Its square is finite.
+#: A standardised loss of −∞ is replaced by −FAR, whose square is finite.
 FAR = 1e100
 #: KL's tilt is sought between e^−TILTS and e^TILTS. The bisections resolve 10⁻¹⁵ of it.
 TILTS, BISECTIONS = 700.0, 60
 
 
 def _average(values: np.ndarray, mass: np.ndarray | None, n: int) -> float:
-    """Σ p·values over some of n examples. BLAS is avoided, as its threads would fight torch's."""
+    """Σ p·values over some of n examples. It avoids BLAS, whose threads slow torch's down."""
     return float(values.sum() / n if mass is None else np.einsum("i,i", values, mass))
 
 
@@ -43,7 +44,7 @@ class _Ball(Risk):
 
     @abstractmethod
     def _on_device(self, z: Tensor, mass: Tensor) -> Density:
-        """The same for any input."""
+        """The density for any losses and masses."""
 
     def _solve(self, sample: Sample) -> tuple[Density, Callable[[Tensor], Tensor], Tensor]:
         """The density, the map that standardises a loss, and the sample's standardised losses."""

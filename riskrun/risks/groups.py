@@ -1,4 +1,4 @@
-"""Risks of the groups' mean losses."""
+"""Risks of the groups' mean losses. ``group_max`` is the objective of group DRO."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ PREFIX = "group_"
 class _Grouping(NamedTuple):
     """Each example's group and weight, each group's weight, and which groups have any.
 
-    ``present`` is None if all do. The others' totals are 1, so that they can divide.
+    ``present`` is None if all groups have weight. An empty group's total is 1, to be divided by.
     """
 
     codes: Tensor
@@ -52,7 +52,7 @@ def _grouping(sample: Sample) -> _Grouping:
     else:
         if groups.ndim != 1:
             raise InputError("Off the CPU, groups must be a 1-D tensor of integers.")
-        # Counting the groups would wait for the device. Each takes the slot of its first rank.
+        # Counting the groups would wait for the GPU, so each is numbered by its first sorted place.
         labels = groups.to(device).long() if groups.dtype == torch.bool else groups.to(device)
         codes, count = torch.searchsorted(labels.sort().values, labels.contiguous()), len(labels)
     mass = torch.ones_like(codes, dtype=torch.float64) if sample.mass is None else sample.mass
@@ -135,5 +135,5 @@ class Grouped(Risk):
         return ((self.risk.shares(means) / totals)[codes] * mass).to(sample.losses.dtype)
 
     def extremes(self, best: Sorted, worst: Sorted) -> tuple[float, float]:
-        """The losses' distribution says of a small group only that it lies within their range."""
+        """A small group's mean could be anywhere in the range of the losses."""
         return self.risk.extremes(Sorted(best.values[:1]), Sorted(worst.values[-1:]))

@@ -67,6 +67,7 @@ class CVaR(_Tail):
     """
 
     family = "cvar"
+    takes_smoothing = True
 
     def g(self, t: Tensor) -> Tensor:
         return _ramp(t, 0.0, self.alpha)
@@ -127,7 +128,7 @@ class ValueAtRisk(DistortionRisk):
         return (t > self.alpha * (1 + 100 * ROUNDING)).to(t.dtype)
 
     def effective_size(self, distribution: Sorted) -> float:
-        # A quantile is as well determined as its shorter side is long.
+        # A quantile is determined by the examples on whichever side of it has fewer.
         return min(self.alpha, 1 - self.alpha) * distribution.values.shape[-1]
 
 
@@ -139,6 +140,7 @@ class Max(DistortionRisk):
     """
 
     family = "max"
+    takes_smoothing = True
     is_ramp = True
 
     def g(self, t: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The same risks of one sample after another, as training needs them at every epoch."""
+"""A fast way to evaluate many risks again and again on small samples, as at every epoch."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,8 +8,7 @@ import torch
 
 from riskrun.risks.base import Risk, WeightedSum
 from riskrun.risks.distortion import DistortionRisk
-from riskrun.risks.moments import Variance
-from riskrun.risks.oce import Entropic
+from riskrun.risks.moments import Entropic, Variance
 from riskrun.risks.sample import Sorted
 
 #: Up to this many losses, torch's cost for each call outweighs the arithmetic. Beyond it, NumPy's

@@ -1,4 +1,8 @@
-"""The two forms in which a risk sees losses. Each sorts at most once, however many risks ask."""
+"""The two forms in which a risk sees losses.
+
+A :class:`Sample` keeps the examples' order and their autograd graph. A :class:`Sorted` is their
+distribution. A sample is sorted at most once, however many risks are evaluated on it.
+"""
 
 import copy
 from dataclasses import dataclass
@@ -9,7 +13,7 @@ import torch
 from torch import Tensor
 
 from riskrun.errors import InputError
-from riskrun.risks import host
+from riskrun.risks import sorting
 
 
 def is_eager(tensor: Tensor) -> bool:
@@ -73,7 +77,7 @@ class Sample:
 
     def __init__(self, losses: Any, weights: Any = None, groups: Any = None) -> None:
         if not isinstance(losses, Tensor):
-            losses = host.as_tensor(losses)
+            losses = sorting.as_tensor(losses)
         self._home: Tensor | None = None
         if losses.is_mps:  # Apple's MPS has no float64, which the risks need
             self._home, losses = losses.new_empty(0, dtype=torch.float32), losses.cpu()
@@ -120,7 +124,7 @@ class Sample:
 
     def _normalise(self, weights: Any) -> Tensor:
         if not isinstance(weights, Tensor):
-            weights = host.as_tensor(weights)
+            weights = sorting.as_tensor(weights)
         mass = weights.detach().to(self.losses.device, torch.float64, non_blocking=not self.on_host)
         if mass.shape != self.losses.shape:
             raise InputError(
@@ -145,5 +149,5 @@ class Sample:
     def sorted(self) -> Sorted:
         """The distribution of the losses, by the quickest sort that the device has."""
         if self.on_host and self.mass is None:
-            return Sorted(torch.from_numpy(host.sorted_values(self.losses.detach().numpy())))
+            return Sorted(torch.from_numpy(sorting.sorted_values(self.losses.detach().numpy())))
         return self.ranked()[0]

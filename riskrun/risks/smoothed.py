@@ -1,14 +1,18 @@
-"""A concave distortion, smoothed by a chi-square penalty on its weights."""
+"""A concave distortion, smoothed by a chi-square penalty on its weights.
+
+The best weights come from an isotonic regression. SciPy solves that on the CPU. On a GPU it is
+solved in a fixed number of tensor operations, so that the host never waits for a value.
+"""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from riskrun.errors import InputError
-from riskrun.risks import isotonic
 from riskrun.risks.base import Holder, Influence, Risk, shortest
 from riskrun.risks.distortion import DistortionRisk
 from riskrun.risks.sample import Sample, Sorted, expectation, is_eager
@@ -56,18 +60,18 @@ class Smoothed(Risk):
         # The most that q/p can be at a position: the risk's weight from there on, over the mass.
         weight_above, mass_above = (part.flip(0).cumsum(0).flip(0) for part in (sigma, mass))
         steepest = torch.where(mass_above > 0, weight_above / mass_above, 0)
-        # Neighbours further apart than this never share a block. Moving them that close keeps a
-        # huge or infinite loss from drowning the others. The unit is 2ν.
+        # Neighbours further apart than this never share a block, so the gaps can be capped. That
+        # keeps a huge or infinite loss from swamping the others in a sum. The unit is 2ν.
         steps = (x.diff() / (2 * nu)).nan_to_num().minimum(2 * steepest[1:])
         near = torch.cat([x.new_zeros(1), steps.cumsum(0)])
         sums = mass * near - sigma
         if x.is_cpu and is_eager(x):
             (rows,) = counts.numpy().nonzero()
             blocks = torch.arange(len(x), device=x.device)
-            found = isotonic.blocks_on_host(sums.numpy()[rows], mass.numpy()[rows])
+            found = blocks_on_host(sums.numpy()[rows], mass.numpy()[rows])
             blocks.numpy()[rows] = rows[found]
         else:
-            blocks = isotonic.blocks_on_device(sums, mass, near[0] - 2, near[-1] + 1)
+            blocks = blocks_on_device(sums, mass, near[0] - 2, near[-1] + 1)
 
         def block_sum(values: Tensor) -> Tensor:
             return torch.zeros_like(values).index_add(0, blocks, values)[blocks]
@@ -115,3 +119,53 @@ class Smoothed(Risk):
             return unsmoothed(current, stored, mass).clamp(least, most)
 
         return slope
+
+
+#: Halvings of the fitted values' range, down to float64's precision.
+BISECTIONS = 52
+#: Up to this many positions, comparing all runs at once takes far fewer operations than bisecting.
+FEW = 1024
+
+
+def blocks_on_host(sums: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    """The blocks of the isotonic regression of ``sums / mass``, with positive weights ``mass``.
+
+    A block is a run of positions with one fitted value. Each position gets its block's first one.
+    """
+    from scipy.optimize import isotonic_regression
+
+    edges = isotonic_regression(sums / mass, weights=mass).blocks
+    return np.repeat(edges[:-1], np.diff(edges))
+
+
+def _blocks_from_all_runs(sums: Tensor, mass: Tensor) -> Tensor:
+    """A block starts where every run that ends before has a lower mean than any that starts."""
+    n = len(sums)
+    weights = mass.expand(n, n).triu().cumsum(1)
+    means = sums.expand(n, n).triu().cumsum(1) / weights
+    ending = torch.where(weights > 0, means, -math.inf).amax(0)
+    starting = torch.where(weights > 0, means, math.inf).amin(1)
+    positions = torch.arange(n, device=sums.device)
+    return torch.where(ending.roll(1) < starting, positions, 0).cummax(0).values
+
+
+def blocks_on_device(sums: Tensor, mass: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Bisect the fitted values, which lie in [``low``, ``high``], with no value read on the host.
+
+    Within a block, the fit exceeds a level from where the running sum of the excess is least.
+    """
+    if (n := len(sums)) <= FEW:
+        return _blocks_from_all_runs(sums, mass)
+    positions = torch.arange(n, device=sums.device)
+    blocks, floor, width = torch.zeros_like(positions), low.expand(n), high - low
+    for _ in range(BISECTIONS):
+        width = width / 2
+        after = (sums - (floor + width) * mass).cumsum(0)
+        before = torch.cat([after.new_zeros(1), after[:-1]])
+        least = torch.full_like(after, math.inf)
+        least = least.scatter_reduce(0, blocks, torch.minimum(before, after), "amin")
+        candidates = torch.where(before == least[blocks], positions, n)
+        cut = torch.full_like(blocks, n).scatter_reduce(0, blocks, candidates, "amin")[blocks]
+        blocks = torch.where(positions >= cut, cut, blocks)
+        floor = torch.where(positions >= cut, floor + width, floor)
+    return blocks

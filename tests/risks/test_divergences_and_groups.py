@@ -10,7 +10,7 @@ from scipy.optimize import isotonic_regression, minimize_scalar
 from scipy.special import logsumexp
 
 from riskrun import risks
-from riskrun.risks import Sample, divergence, isotonic, smoothed
+from riskrun.risks import Sample, divergence, smoothed
 from riskrun.runs.parts import describe_risk, make_risk
 
 BALLS = risks.resolve(["chi_square_0.01", "chi_square_3", "kl_0.001", "kl_0.5", "kl_2.5"])
@@ -65,7 +65,7 @@ def test_heavy_tails_agree_with_the_duals(radius):
     ("risk", "few"), [*((r, 0) for r in BALLS + SMOOTHED), *((r, 100) for r in SMOOTHED)], ids=str
 )
 def test_the_path_for_other_devices_equals_the_cpus(risk, few, monkeypatch):
-    monkeypatch.setattr(isotonic, "FEW", few)
+    monkeypatch.setattr(smoothed, "FEW", few)
     odd = [[2.0], [0.1] * 5, [1e300, -1e300, 0.0], [1e-300, 0.0, 0.0]]
     samples = [(x, w) for x, _, w in cases(6, n=60)] + [(x, None) for x in odd]
     samples.append((draw(0, 60), np.arange(60) % 3))
@@ -90,7 +90,7 @@ def test_a_loss_that_the_worst_weights_leave_out_may_be_infinitely_low():
 
 @pytest.mark.parametrize(("on_cpu", "few"), [(True, 0), (False, 0), (False, 100)])
 def test_smoothing_is_exact_beside_huge_losses(on_cpu, few, monkeypatch):
-    monkeypatch.setattr(isotonic, "FEW", few)
+    monkeypatch.setattr(smoothed, "FEW", few)
     monkeypatch.setattr(smoothed, "is_eager", lambda tensor: on_cpu)
     risk, weights = risks.parse("extremile_3_smoothed_0.5"), draw(1, 12).abs()
     x = draw(0, 10).tolist()
@@ -104,8 +104,8 @@ def test_isotonic_blocks_equal_scipys(n):
     mass = rng.uniform(0.1, 1, n)
     for y in (rng.normal(size=n), np.sort(rng.normal(size=n)) - (np.arange(n) % 500 > 400)):
         ends = torch.tensor([y.min(), y.max()])
-        on_device = isotonic.blocks_on_device(torch.tensor(y * mass), torch.tensor(mass), *ends)
-        for blocks in (isotonic.blocks_on_host(y * mass, mass), on_device.numpy()):
+        on_device = smoothed.blocks_on_device(torch.tensor(y * mass), torch.tensor(mass), *ends)
+        for blocks in (smoothed.blocks_on_host(y * mass, mass), on_device.numpy()):
             fitted = np.bincount(blocks, y * mass)[blocks] / np.bincount(blocks, mass)[blocks]
             np.testing.assert_allclose(fitted, isotonic_regression(y, weights=mass).x, atol=1e-9)
 
@@ -164,7 +164,7 @@ def test_group_gradients_and_weights(risk):
 
 @over(GROUPED)
 def test_group_risks_read_no_value_on_the_host(risk, monkeypatch):
-    for module in (divergence, isotonic):
+    for module in (divergence, smoothed):
         monkeypatch.setattr(module, "BISECTIONS", 1)
     x = torch.empty(50, device="meta", requires_grad=True)
     for groups in (torch.empty(50, dtype=torch.long, device="meta"), np.arange(50) % 3):

@@ -13,15 +13,13 @@ from scipy.optimize import linprog
 
 from riskrun import risks
 from riskrun.errors import InputError
-from riskrun.risks import Sample, divergence, host, isotonic
+from riskrun.risks import Sample, divergence, smoothed, sorting
 
 
 def test_the_suite_covers_every_family():
     assert {risk.family for risk in BUILT_IN} >= set(risks.FAMILIES)
-    assert {risk.family for risk in risks.resolve(None)} == set(risks.FAMILIES) - {
-        "chi_square",
-        "kl",
-    }
+    defaults = risks.resolve(None)
+    assert len(defaults) == 18 and len({risk.family for risk in defaults}) == 15
 
 
 @over(ALL)
@@ -88,7 +86,7 @@ def test_lipschitz_constant_is_the_steepest_slope(risk):
 
 
 @over(ALL)
-@pytest.mark.parametrize("n", [5, host.SMALL + 5])
+@pytest.mark.parametrize("n", [5, sorting.SMALL + 5])
 @pytest.mark.parametrize("nan", [math.nan, -math.nan])
 def test_nan_in_gives_nan_out(risk, n, nan):
     x = draw(0, n, dtype=torch.float32)
@@ -107,9 +105,9 @@ def test_an_example_of_weight_zero_does_not_count(risk):
 @pytest.fixture
 def few_bisections(monkeypatch):
     """Operations on meta tensors are slow, and every bisection is like the first."""
-    for module in (divergence, isotonic):
+    for module in (divergence, smoothed):
         monkeypatch.setattr(module, "BISECTIONS", 2)
-    monkeypatch.setattr(isotonic, "FEW", 0)
+    monkeypatch.setattr(smoothed, "FEW", 0)
 
 
 @over(ALL)
@@ -129,7 +127,7 @@ def test_no_value_is_read_on_the_host(risk, weighted):
 
 @over(DISTORTIONS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("n", [9, host.SMALL + 952, 66_000])
+@pytest.mark.parametrize("n", [9, sorting.SMALL + 952, 66_000])
 def test_the_cpu_fast_paths_equal_the_plain_path(risk, dtype, n):
     zeros = torch.tensor([0.0, -0.0, 1.0], dtype=dtype).repeat(n // 3)
     rounded = draw(0, n, dtype=dtype).round(decimals=2)
@@ -149,10 +147,10 @@ def test_the_radix_sort_hands_over_what_is_not_finite(odd):
 
 
 def test_selection_survives_an_order_that_misleads_its_pilot():
-    x = np.random.default_rng(0).random(8 * host.PILOT)
-    x[:: x.size // host.PILOT | 1] += 5
+    x = np.random.default_rng(0).random(8 * sorting.PILOT)
+    x[:: x.size // sorting.PILOT | 1] += 5
     for position in (1, 500, x.size // 2, x.size - 2):
-        assert host.select(x, position) == np.sort(x)[position]
+        assert sorting.select(x, position) == np.sort(x)[position]
 
 
 @over(DISTORTIONS)
@@ -212,8 +210,8 @@ def test_entropic_extremes():
 def test_many_risks_sort_once(monkeypatch, differentiable):
     calls = []
     for name in ("rank", "sorted_values"):
-        real = getattr(host, name)
-        monkeypatch.setattr(host, name, lambda x, real=real: calls.append(1) or real(x))
+        real = getattr(sorting, name)
+        monkeypatch.setattr(sorting, name, lambda x, real=real: calls.append(1) or real(x))
     values = risks.evaluate(risks.resolve(None), draw(0, 50).requires_grad_(differentiable))
     assert len(calls) == 1
     assert values["hrm_0.3_0.4"].requires_grad == differentiable

@@ -1,4 +1,4 @@
-"""Kernels for unweighted losses on the CPU, where a plain ``torch.sort`` of floats is slow.
+"""Fast sorting and selection for unweighted losses on the CPU, where ``torch.sort`` is slow.
 
 ``levels`` is g(1 − k/n) for k = 0…n, so positions i…j−1 together weigh levels[i] − levels[j].
 """
@@ -102,8 +102,9 @@ def select(x: np.ndarray, position: int) -> Any:
 def shares_by_selection(
     x: np.ndarray, first: int, last: int, levels: np.ndarray
 ) -> np.ndarray | None:
-    """The same in linear time, if only positions first…last weigh, and those between equally.
+    """Each example's weight in linear time, for a distortion that is one ramp.
 
+    Only the positions ``first`` to ``last`` have weight, and those between them have equal weight.
     None if any value is NaN or infinite.
     """
     least, most = x.min(), x.max()

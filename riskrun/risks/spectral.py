@@ -1,4 +1,4 @@
-"""Distortion risks that give every loss some weight."""
+"""Distortion risks with a smooth spectrum, which give every loss some weight."""
 
 import math
 from dataclasses import dataclass
@@ -48,6 +48,7 @@ class Extremile(DistortionRisk):
 
     order: float = 2.0
     family = "extremile"
+    takes_smoothing = True
 
     def __post_init__(self) -> None:
         self._check("order", lambda order: order >= 1, "a number of at least 1")
@@ -68,6 +69,7 @@ class Exponential(DistortionRisk):
 
     aversion: float = 2.0
     family = "exponential"
+    takes_smoothing = True
 
     def __post_init__(self) -> None:
         self._check("aversion", lambda aversion: aversion > 0, "a positive number")
@@ -88,6 +90,7 @@ class Power(DistortionRisk):
 
     exponent: float = 0.5
     family = "power"
+    takes_smoothing = True
 
     def __post_init__(self) -> None:
         self._check("exponent", lambda exponent: 0 < exponent <= 1, "a number in (0, 1]")
@@ -108,6 +111,7 @@ class Wang(DistortionRisk):
 
     aversion: float = 0.5
     family = "wang"
+    takes_smoothing = True
 
     def __post_init__(self) -> None:
         self._check("aversion", lambda aversion: True, "a finite number")
