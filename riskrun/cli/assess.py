@@ -9,25 +9,23 @@ from riskrun import api
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import compose_keys, import_paths, own_objectives
-from riskrun.cli.output import output_folder
 from riskrun.commands.pretrained import Lineup
 from riskrun.data import ImageFolder, ImageNetVal, Texts
 from riskrun.errors import InputError
 from riskrun.evaluation.files.loss_files import LossFile
+from riskrun.jobs.output import output_folder
 from riskrun.keys.assessment import AssessedImages, AssessSettings, Choice, PredictionKeys
-from riskrun.keys.common import Hardware
 from riskrun.keys.control import NewData
-from riskrun.options import check_keys
+from riskrun.options import Hardware, check_keys
 from riskrun.reports import assessment_tables as views
 from riskrun.reports import change_tables
 from riskrun.reports.assessment_answers import Focus
 from riskrun.reports.group_tables import by_group
 from riskrun.risks import Risk
 from riskrun.runs.config import targets
-from riskrun.runs.config.objectives import make_risk, with_own_risks
-from riskrun.runs.config.parts import as_spec, make_loss
+from riskrun.runs.parts import as_spec, make_loss, make_risk, with_own_risks
+from riskrun.training.devices import joined
 from riskrun.training.losses import Loss
-from riskrun.training.world import joined
 
 #: About how many lines the table of risks may take, and how many rows a shorter table.
 LINES, TOP = 16, 8

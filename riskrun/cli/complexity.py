@@ -4,8 +4,8 @@ from riskrun import api
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.assess import compose_file_keys, take_loss_file, take_risks
-from riskrun.cli.output import output_folder
 from riskrun.evaluation.files.loss_files import LossFile
+from riskrun.jobs.output import output_folder
 from riskrun.keys.assessment import ComplexitySettings
 from riskrun.options import check_keys
 

@@ -4,9 +4,9 @@ from riskrun import api
 from riskrun.cli import console
 from riskrun.cli.arguments import Arguments
 from riskrun.cli.compose import compose_keys, import_paths
-from riskrun.cli.output import output_folder
 from riskrun.cli.usage import COMMANDS
 from riskrun.errors import InputError
+from riskrun.jobs.output import output_folder
 from riskrun.options import check_keys
 from riskrun.runs.config import targets
 

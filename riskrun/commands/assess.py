@@ -18,22 +18,20 @@ from riskrun.analysis.rates import among
 from riskrun.analysis.result import Assessment, Change
 from riskrun.analysis.tail import describe_tail, warn_of_small_groups
 from riskrun.bounds.bootstrap import MAX_RESAMPLES, resamples_needed
-from riskrun.commands.paths import AnyPath, files_among, holds_output_dir, unused_path
 from riskrun.commands.sources import gather, is_model, losses_table
 from riskrun.data.arrays import on_host
 from riskrun.errors import InputError
 from riskrun.evaluation.loss_table import LossTable
+from riskrun.files import AnyPath, files_among
+from riskrun.jobs.output import holds_output_dir, unused_path
 from riskrun.keys.assessment import AssessSettings, ComplexitySettings, LossFileKeys, PredictionKeys
-from riskrun.keys.common import Hardware
-from riskrun.options import Options, check_keys, takes
+from riskrun.options import Hardware, Options, check_keys, takes
 from riskrun.risks import Risk
 from riskrun.risks.catalog import Risks
 from riskrun.runs import FORMAT_VERSION
-from riskrun.training.decisions import RATES
-from riskrun.training.losses import Loss, LossFunction, with_decision_keys
-from riskrun.training.measures import WORST_GROUP
-from riskrun.training.placement import returned_home
-from riskrun.training.world import World
+from riskrun.training.devices import World, returned_home
+from riskrun.training.losses import RATES, Loss, LossFunction, with_decision_keys
+from riskrun.training.metrics import WORST_GROUP
 
 __all__ = ["Assessment", "assess", "assess_table", "complexity", "split_keys"]
 

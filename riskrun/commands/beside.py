@@ -24,8 +24,8 @@ from riskrun.keys.assessment import Choice
 from riskrun.progress import silenced
 from riskrun.runs import RunFolder
 from riskrun.runs.config import targets
-from riskrun.runs.config.parts import FROM_PYTHON, make_loss
-from riskrun.runs.config.run import RunConfig
+from riskrun.runs.configuration import RunConfig
+from riskrun.runs.parts import FROM_PYTHON, make_loss
 
 NEW_ROWS = "To assess a run on new rows, use: riskrun assess RUN data=FILE"
 

@@ -17,11 +17,11 @@ from riskrun.errors import InputError, listing
 from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses
 from riskrun.evaluation.scoring.likelihood import Likelihood, Scores
 from riskrun.keys.assessment import AssessSettings, LineupKeys
-from riskrun.keys.common import Hardware
 from riskrun.models.language import LanguageModel
+from riskrun.options import Hardware
 from riskrun.progress import log
 from riskrun.risks import Risk, require_groups
-from riskrun.training.world import World
+from riskrun.training.devices import World
 
 LOSS = "bits_per_byte"
 _FOR_IMAGES = ("weights", "resize", "crop", "classes")

@@ -21,13 +21,12 @@ from riskrun.evaluation.scoring.predictions import AnyLoss, is_auto
 from riskrun.jobs.evidence import Predicting
 from riskrun.jobs.held_out import HeldOut
 from riskrun.keys.assessment import AssessSettings, Choice, PredictionKeys
-from riskrun.keys.common import Hardware
 from riskrun.keys.control import ControlKeys
 from riskrun.models.rules import RuleStage
+from riskrun.options import Hardware
 from riskrun.runs import RunFolder
-from riskrun.runs.config.parts import GIVEN
-from riskrun.runs.config.stages import stages_of
 from riskrun.runs.loading import load_model, load_rule
+from riskrun.runs.parts import GIVEN, stages_of
 from riskrun.training.losses import Loss, resolve_loss
 
 

@@ -7,17 +7,16 @@ from torch import nn
 
 from riskrun import files
 from riskrun.analysis.control.given import GivenPredictor
-from riskrun.commands.paths import AnyPath, holds_output_dir, unused_path
 from riskrun.evaluation.provenance import note_provenance
-from riskrun.files import full_path
-from riskrun.keys.common import Hardware, WhichModel
+from riskrun.files import AnyPath, full_path
+from riskrun.jobs.output import holds_output_dir, unused_path
 from riskrun.keys.data import ReadKeys
-from riskrun.options import check_keys, takes
+from riskrun.options import Hardware, WhichModel, check_keys, takes
 from riskrun.runs import open_run
-from riskrun.runs.config.parts import GIVEN
 from riskrun.runs.loading import load_model, load_rule
+from riskrun.runs.parts import GIVEN
 from riskrun.runs.predictor import Predictor
-from riskrun.training.world import local_rank
+from riskrun.training.devices import local_rank
 
 
 @takes(Hardware)

@@ -10,7 +10,6 @@ import torch
 from riskrun import risks as risk_library
 from riskrun.commands.assess import Assessment, assess_table, split_keys
 from riskrun.commands.language import assess_texts
-from riskrun.commands.paths import AnyPath, files_among, holds_output_dir, unused_path
 from riskrun.data.images.decoding import Preprocess, find_depth
 from riskrun.data.images.pixels import StreamedImages
 from riskrun.data.sources.image_source import ImageSource
@@ -24,13 +23,13 @@ from riskrun.evaluation.scoring.inference import Inference
 from riskrun.evaluation.scoring.labels import check_covered, respell, stated_classes
 from riskrun.evaluation.scoring.origins import Origins
 from riskrun.evaluation.scoring.predictions import AnyLoss
+from riskrun.files import AnyPath, files_among
+from riskrun.jobs.output import holds_output_dir, unused_path
 from riskrun.keys.assessment import AssessSettings, LineupKeys
-from riskrun.keys.common import Hardware
 from riskrun.models.zoo import Zoo
-from riskrun.options import takes
+from riskrun.options import Hardware, takes
 from riskrun.risks.catalog import Risks
-from riskrun.training.decisions import DecisionLoss
-from riskrun.training.losses import resolve_loss, with_decision_keys
+from riskrun.training.losses import DecisionLoss, resolve_loss, with_decision_keys
 
 #: Images or texts in one forward pass, unless ``chunk_size`` is set.
 CHUNK_SIZE = 32

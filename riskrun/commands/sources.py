@@ -30,11 +30,10 @@ from riskrun.evaluation.scoring.predictions import AnyLoss
 from riskrun.evaluation.scoring.reordering import ReorderedRunner
 from riskrun.evaluation.scoring.run_columns import uncertified_reason
 from riskrun.keys.assessment import ClassOrder, LossFileKeys, PredictionKeys
-from riskrun.keys.common import Hardware
-from riskrun.options import check_keys
+from riskrun.options import Hardware, check_keys
+from riskrun.training.devices import World
 from riskrun.training.losses import Loss, resolve_loss
-from riskrun.training.measures import accuracy
-from riskrun.training.world import World
+from riskrun.training.metrics import accuracy
 
 
 def evaluate_model(

@@ -13,7 +13,6 @@ from riskrun.analysis.result import Change
 from riskrun.commands.assess import Assessment, assess_table, split_keys
 from riskrun.commands.beside import RunsAndFiles, reload
 from riskrun.commands.new_data import NewPeriod
-from riskrun.commands.paths import AnyPath, as_paths, files_among, holds_output_dir, unused_path
 from riskrun.commands.sources import evaluate_model
 from riskrun.data.described import Metadata
 from riskrun.data.split import Data
@@ -28,11 +27,12 @@ from riskrun.evaluation.scoring.run_columns import (
     share_groups,
     uncertified_reason,
 )
+from riskrun.files import AnyPath, as_paths, files_among
 from riskrun.jobs.held_out import HeldOut
+from riskrun.jobs.output import holds_output_dir, unused_path
 from riskrun.keys.assessment import AssessSettings, Choice, PredictionKeys
-from riskrun.keys.common import Hardware
 from riskrun.models.rules import RuleStage
-from riskrun.options import takes
+from riskrun.options import Hardware, takes
 from riskrun.progress import log
 from riskrun.reports.collect import by_seed, by_setting, collect
 from riskrun.reports.pooling import PooledRun, pool_folds
@@ -42,9 +42,8 @@ from riskrun.risks import Risk, resolve
 from riskrun.risks.catalog import Risks
 from riskrun.runs import RunFolder, find_runs
 from riskrun.runs.config import targets
-from riskrun.runs.config.objectives import make_risk, own_risks_of, with_own_risks
-from riskrun.runs.config.stages import stages_of
 from riskrun.runs.loading import load_model
+from riskrun.runs.parts import make_risk, own_risks_of, stages_of, with_own_risks
 from riskrun.runs.run import Which
 from riskrun.runs.sweep import studies_of
 from riskrun.training.losses import Loss, LossFunction, resolve_loss, with_decision_keys

@@ -16,7 +16,7 @@ from riskrun.data.split import Split, Task, TensorInputs, digest
 from riskrun.errors import InputError
 from riskrun.risks import Sample
 from riskrun.runs.records import SavedSplit
-from riskrun.training.measures import worst_group_accuracy
+from riskrun.training.metrics import worst_group_accuracy
 
 MAX_MODELS = 200
 WEIGHTED = "sample weights void the guarantees"

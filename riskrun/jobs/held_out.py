@@ -24,13 +24,13 @@ from riskrun.errors import InputError
 from riskrun.evaluation.candidates import candidates_on
 from riskrun.jobs.lineage import overlap
 from riskrun.keys.assessment import PredictionKeys
-from riskrun.keys.common import Hardware
+from riskrun.options import Hardware
 from riskrun.progress import Progress, log, silenced
 from riskrun.runs import RunFolder
 from riskrun.runs.config import parts, targets
 from riskrun.runs.fitted import Fitted
+from riskrun.training.devices import returned_home
 from riskrun.training.losses import resolve_loss
-from riskrun.training.placement import returned_home
 from riskrun.training.runner import ModelRunner
 
 #: The keys that name columns of a run's table, and that new rows inherit.

@@ -13,11 +13,10 @@ from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import Data, Split
 from riskrun.evaluation.candidates import candidates_on
 from riskrun.runs import RunFolder, open_run
-from riskrun.runs.config.backbones import backbone_run
-from riskrun.runs.config.folds import has_folds
-from riskrun.runs.config.parts import reads_raw_text
 from riskrun.runs.fitted import Fitted
+from riskrun.runs.parts import backbone_run, reads_raw_text
 from riskrun.runs.records import DatasetRecord
+from riskrun.runs.targets import has_folds
 
 _USED = "used by the run that this one started from"
 _USED_BY_BACKBONE = "used by the run that is this one's backbone"

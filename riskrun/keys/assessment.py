@@ -6,13 +6,22 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from riskrun.errors import InputError
-from riskrun.keys.common import WhichModel
 from riskrun.keys.control import DecisionKeys
 from riskrun.keys.data import Cuts, ReadKeys
-from riskrun.options import Count, Natural, Options, Positive, Probability, Rule, Share, key
+from riskrun.options import (
+    Check,
+    Count,
+    Natural,
+    Options,
+    Positive,
+    Probability,
+    Share,
+    WhichModel,
+    key,
+)
 
-Resamples = Annotated[int, Rule(lambda x: 100 <= x <= 100_000, "between 100 and 100000")]
-Tokens = Annotated[int, Rule(lambda x: x >= 2, "a whole number of at least 2")]
+Resamples = Annotated[int, Check(lambda x: 100 <= x <= 100_000, "between 100 and 100000")]
+Tokens = Annotated[int, Check(lambda x: x >= 2, "a whole number of at least 2")]
 
 
 @dataclass(kw_only=True)

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from riskrun.keys.common import WhichModel
-from riskrun.options import key
+from riskrun.options import WhichModel, key
 
 
 @dataclass(kw_only=True)

@@ -9,9 +9,7 @@ from riskrun.models.pipeline import Pipeline
 from riskrun.models.rules import RuleStage
 from riskrun.runs import RunFolder
 from riskrun.runs.config import targets
-from riskrun.runs.config.backbones import load_backbone
-from riskrun.runs.config.parts import make_model, with_features
-from riskrun.runs.config.stages import stages_of
+from riskrun.runs.parts import load_backbone, make_model, stages_of, with_features
 from riskrun.runs.run import Which
 
 

@@ -12,13 +12,12 @@ from riskrun.data.arrays import float_type, on_host
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.split import Batch, map_batch
 from riskrun.errors import InputError, first_line, listing
-from riskrun.keys.common import Hardware
 from riskrun.keys.data import ReadKeys
 from riskrun.models.pipeline import Pipeline
-from riskrun.options import takes
+from riskrun.options import Hardware, takes
 from riskrun.progress import Progress, log
+from riskrun.training.devices import device_of, lent, returned_home
 from riskrun.training.losses import resolve_loss
-from riskrun.training.placement import device_of, lent, returned_home
 from riskrun.training.runner import MISFITS, ModelRunner
 
 

@@ -25,7 +25,7 @@ from riskrun.errors import InputError, first_line
 from riskrun.runs.folder import FORMAT_VERSION, Folder, check_version
 from riskrun.runs.migration import current_config
 from riskrun.runs.records import DatasetRecord, SavedSplit
-from riskrun.training.checkpoint import Best, Checkpoint, History, Identity
+from riskrun.training.trainer import Best, Checkpoint, History, Identity
 
 if TYPE_CHECKING:
     import pandas as pd

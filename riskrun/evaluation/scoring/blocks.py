@@ -8,7 +8,7 @@ import numpy as np
 
 from riskrun.files import atomic
 from riskrun.progress import Progress, log
-from riskrun.training.world import World
+from riskrun.training.devices import World
 
 
 def _stored(path: Path, shape: tuple[int, ...]) -> np.ndarray | None:

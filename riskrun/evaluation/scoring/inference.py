@@ -13,8 +13,8 @@ from riskrun.data.split import Task, digest
 from riskrun.errors import InputError
 from riskrun.evaluation.scoring.blocks import Blocks
 from riskrun.files import cache_dir
-from riskrun.keys.common import Hardware
 from riskrun.models.zoo import Zoo, head_size, matches
+from riskrun.options import Hardware
 from riskrun.training.losses import LOSSES
 from riskrun.training.runner import ModelRunner
 

@@ -11,8 +11,8 @@ import torch
 from riskrun.data.split import Task, digest
 from riskrun.evaluation.scoring.blocks import Blocks
 from riskrun.files import cache_dir
-from riskrun.keys.common import Hardware
 from riskrun.models.language import LanguageModel, batches, nats, padded, windows
+from riskrun.options import Hardware
 from riskrun.training.losses import LOSSES
 from riskrun.training.runner import ModelRunner
 

@@ -8,10 +8,10 @@ from riskrun.data.split import Batch, Split
 from riskrun.data.task import Classification, Task
 from riskrun.errors import InputError
 from riskrun.evaluation.scoring.labels import as_number, as_positions, check_covered, respell
-from riskrun.keys.common import Hardware
+from riskrun.options import Hardware
+from riskrun.training.devices import World
 from riskrun.training.losses import Loss
 from riskrun.training.runner import Evaluation, ModelRunner
-from riskrun.training.world import World
 
 
 def _places(classes: list[str] | None, stated: list[str]) -> list[int]:
