@@ -7,28 +7,25 @@ from typing import Any
 
 from riskrun import __version__, files
 from riskrun import risks as risk_library
-from riskrun.analysis.change import compare_periods
-from riskrun.analysis.compare import compare, shortlist
+from riskrun.analysis.classifiers import among, confidence_table
+from riskrun.analysis.comparisons import assess_groups, compare, compare_periods, shortlist
 from riskrun.analysis.complexity import Complexity, measure_complexity
-from riskrun.analysis.confidence import confidence_table
-from riskrun.analysis.groups import assess_groups
 from riskrun.analysis.intervals import Intervals, estimate
 from riskrun.analysis.methods import compare_methods
-from riskrun.analysis.rates import among
 from riskrun.analysis.result import Assessment, Change
 from riskrun.analysis.tail import describe_tail, warn_of_small_groups
-from riskrun.bounds.bootstrap import MAX_RESAMPLES, resamples_needed
+from riskrun.bounds.approximate import MAX_RESAMPLES, resamples_needed
 from riskrun.commands.sources import gather, is_model, losses_table
 from riskrun.data.arrays import on_host
 from riskrun.errors import InputError
-from riskrun.evaluation.loss_table import LossTable
+from riskrun.evaluation.loss_table import LossTable, check_model_count
 from riskrun.files import AnyPath, files_among
 from riskrun.jobs.output import holds_output_dir, unused_path
 from riskrun.keys.assessment import AssessSettings, ComplexitySettings, LossFileKeys, PredictionKeys
 from riskrun.options import Hardware, Options, check_keys, takes
 from riskrun.risks import Risk
 from riskrun.risks.catalog import Risks
-from riskrun.runs import FORMAT_VERSION
+from riskrun.runs.migration import FORMAT_VERSION
 from riskrun.training.devices import World, returned_home
 from riskrun.training.losses import RATES, Loss, LossFunction, with_decision_keys
 from riskrun.training.metrics import WORST_GROUP
@@ -103,6 +100,7 @@ def assess_table(
     change: Change | None = None,
 ) -> Assessment:
     """``methods`` has the names of each method's models, by their seeds."""
+    check_model_count(len(table.columns))
     table = among(table, settings.positive)
     intervals = estimate(table, chosen, settings, compare=True)
     columns, values, pairs = intervals.table.columns, intervals.frame(), compare(intervals)

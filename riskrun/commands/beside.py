@@ -9,38 +9,39 @@ import numpy as np
 
 from riskrun.commands.sources import take_predictions
 from riskrun.data.columns.roles import ORDER
+from riskrun.data.examples import Data, Examples, ModelLosses
+from riskrun.data.examples import Examples as Split
 from riskrun.data.reading.reader import Table
-from riskrun.data.split import Data, Split
 from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.evaluation import checks
 from riskrun.evaluation.files.matching import DESCRIBED_BY, OtherExamples, named_columns
 from riskrun.evaluation.files.prediction_rows import Beside
 from riskrun.evaluation.indexes import Indexes
-from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses
+from riskrun.evaluation.loss_table import LossTable
 from riskrun.evaluation.scoring.predictions import AnyLoss, is_auto
 from riskrun.jobs.held_out import HeldOut
 from riskrun.keys.assessment import Choice
 from riskrun.progress import silenced
-from riskrun.runs import RunFolder
 from riskrun.runs.config import targets
 from riskrun.runs.configuration import RunConfig
 from riskrun.runs.parts import FROM_PYTHON, make_loss
+from riskrun.runs.run import Run
 
 NEW_ROWS = "To assess a run on new rows, use: riskrun assess RUN data=FILE"
 
 
-def reload(run: RunFolder, split: str, loaded: dict[str, Data]) -> tuple[Split, Task]:
+def reload(run: Run, split: str, loaded: dict[str, Data]) -> tuple[Split, Task]:
     """A run's split, which must be as it was. ``loaded`` keeps the data for other runs."""
     with silenced():  # training has said how the data was read
         data = RunConfig(run.config()).load_data(loaded, run)
     found, saved = data.splits[split], run.dataset().splits[split]
-    if (found.identity(), found.inputs.digest()) != (saved.identity, saved.inputs):
+    if (found.digest(), found.inputs.digest()) != (saved.identity, saved.inputs):
         raise InputError(f"The data of {run.path} has changed since it was trained.")
     return found, data.task
 
 
-def _own_table(run: RunFolder, split: str, loaded: dict[str, Data]) -> Table:
+def _own_table(run: Run, split: str, loaded: dict[str, Data]) -> Table:
     """The table that a run was trained on, for columns that the run did not save."""
     if run.config()["dataset"].get("kind") != "table":
         raise InputError(
@@ -51,20 +52,20 @@ def _own_table(run: RunFolder, split: str, loaded: dict[str, Data]) -> Table:
     return HeldOut(run).table(split)
 
 
-def _table_if_any(run: RunFolder, split: str, loaded: dict[str, Data]) -> Table | None:
+def _table_if_any(run: Run, split: str, loaded: dict[str, Data]) -> Table | None:
     with suppress(InputError):
         return _own_table(run, split, loaded)
     return None
 
 
-def own_loss(run: RunFolder) -> AnyLoss:
+def own_loss(run: Run) -> AnyLoss:
     config = run.config()
     targets.add_import_paths(config.get("import_paths", []))
     is_built_in = "_target_" not in config["loss"] and config["loss"]["kind"] != FROM_PYTHON
     return run.record()["loss"] if is_built_in else make_loss(config["loss"])
 
 
-def _spare_ids(run: RunFolder, split: str, examples: Examples) -> np.ndarray:
+def _spare_ids(run: Run, split: str, examples: Examples) -> np.ndarray:
     """The ids of the other splits. There are none if each file numbers its own rows."""
     others = [saved.ids for name, saved in run.splits().items() if name != split]
     if not others or any(np.isin(ids, examples.ids).any() for ids in others):
@@ -76,7 +77,7 @@ def _spare_ids(run: RunFolder, split: str, examples: Examples) -> np.ndarray:
 class RunsAndFiles:
     """Runs, and the keys that bring files to them."""
 
-    runs: dict[str, RunFolder]
+    runs: dict[str, Run]
     choice: Choice
     keys: dict[str, Any]
     loaded: dict[str, Data]

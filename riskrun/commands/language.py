@@ -10,11 +10,12 @@ from riskrun import files
 from riskrun.commands.assess import Assessment, assess_table
 from riskrun.data.columns.roles import read_clusters, read_groups, read_weights
 from riskrun.data.columns.table import Table
-from riskrun.data.described import Metadata, Part
+from riskrun.data.examples import Examples, ModelLosses
+from riskrun.data.inputs import digest
+from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.sources.texts import Texts
-from riskrun.data.split import digest
 from riskrun.errors import InputError, listing
-from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses
+from riskrun.evaluation.loss_table import LossTable
 from riskrun.evaluation.scoring.likelihood import Likelihood, Scores
 from riskrun.keys.assessment import AssessSettings, LineupKeys
 from riskrun.models.language import LanguageModel
@@ -40,7 +41,7 @@ def _names(lineup: LineupKeys, loss: object) -> list[str]:
 
 def _examples(table: Table, rows: np.ndarray, keys: Texts) -> Examples:
     examples = Examples(rows + 1, digest(str(table.path), rows))
-    examples.described = Metadata.by(Part.of(table, [keys.split], rows=rows))
+    examples.described = Metadata.by(TableRows.of(table, [keys.split], rows=rows))
     if keys.weight is not None:
         examples.weights = read_weights(table, table.find(keys.weight, "dataset.weight"), rows)[
             rows

@@ -7,7 +7,7 @@ import pandas as pd
 from torch import nn
 
 from riskrun import risks
-from riskrun.analysis.change import COLUMNS, verdict
+from riskrun.analysis.comparisons import COLUMNS, verdict
 from riskrun.analysis.control import given, wording
 from riskrun.analysis.control.cases import NO_UNITS, Cases
 from riskrun.analysis.control.promise import RiskConstraint, saved_name
@@ -15,8 +15,9 @@ from riskrun.analysis.control.watching import watch
 from riskrun.analysis.result import Change
 from riskrun.commands.beside import own_loss
 from riskrun.commands.sources import evaluate_model, take_predictions
+from riskrun.data.examples import ModelLosses
 from riskrun.errors import InputError, listing
-from riskrun.evaluation.loss_table import LossTable, ModelLosses
+from riskrun.evaluation.loss_table import LossTable
 from riskrun.evaluation.scoring.predictions import AnyLoss, is_auto
 from riskrun.jobs.evidence import Predicting
 from riskrun.jobs.held_out import HeldOut
@@ -24,9 +25,9 @@ from riskrun.keys.assessment import AssessSettings, Choice, PredictionKeys
 from riskrun.keys.control import ControlKeys
 from riskrun.models.rules import RuleStage
 from riskrun.options import Hardware
-from riskrun.runs import RunFolder
 from riskrun.runs.loading import load_model, load_rule
 from riskrun.runs.parts import GIVEN, stages_of
+from riskrun.runs.run import Run
 from riskrun.training.losses import Loss, resolve_loss
 
 
@@ -44,7 +45,7 @@ class _Scored:
 class NewPeriod:
     """``keys`` are those of ``assess``."""
 
-    runs: dict[str, RunFolder]
+    runs: dict[str, Run]
     data: Any
     choice: Choice
     keys: dict[str, Any]
@@ -57,7 +58,7 @@ class NewPeriod:
             )
         self._scored: dict[str, _Scored] = {}
 
-    def _of_model(self, run: RunFolder, loss: Loss, each: list[str] | None) -> _Scored:
+    def _of_model(self, run: Run, loss: Loss, each: list[str] | None) -> _Scored:
         keys, own = dict(self.keys), HeldOut(run)
         head = keys.pop("model") if isinstance(keys.get("model"), nn.Module) else None
         model, task = load_model(run, run.choose(self.choice.checkpoint), head), own.fitted.task
@@ -73,7 +74,7 @@ class NewPeriod:
             cases = predicting.cases(fresh.labelled)
         return _Scored(column, loss, cases, fresh.candidates)
 
-    def _of_predictions(self, run: RunFolder, loss: Loss, each: list[str]) -> _Scored:
+    def _of_predictions(self, run: Run, loss: Loss, each: list[str]) -> _Scored:
         fitted = run.dataset().preprocessor
         stated = {name: value for name, value in self.keys.items() if value is not None}
         keys = given.keys_of(fitted.saved[GIVEN]) | stated | {"predictions": self.data}
@@ -85,7 +86,7 @@ class NewPeriod:
         column.uncertified_reason = next(iter(found.uncertified_reason.values()), None)
         return _Scored(column, loss, cases)
 
-    def _score(self, run: RunFolder, loss: AnyLoss) -> _Scored:
+    def _score(self, run: Run, loss: AnyLoss) -> _Scored:
         config = run.config()
         chosen = own_loss(run) if is_auto(loss) else loss
         resolved = resolve_loss(chosen, run.dataset().preprocessor.task)
@@ -109,7 +110,7 @@ class NewPeriod:
             known_groups=earlier.known_groups if earlier and not self.keys.get("group") else (),
         )
 
-    def _promise(self, run: RunFolder, loss: Loss, cases: Cases) -> RiskConstraint:
+    def _promise(self, run: Run, loss: Loss, cases: Cases) -> RiskConstraint:
         stated = run.config()["model"]
         if loss.task == "any" and saved_name(loss) == stated["loss"]:
             stated = stated | {"loss": loss}

@@ -12,10 +12,10 @@ from riskrun.files import AnyPath, full_path
 from riskrun.jobs.output import holds_output_dir, unused_path
 from riskrun.keys.data import ReadKeys
 from riskrun.options import Hardware, WhichModel, check_keys, takes
-from riskrun.runs import open_run
 from riskrun.runs.loading import load_model, load_rule
 from riskrun.runs.parts import GIVEN
 from riskrun.runs.predictor import Predictor
+from riskrun.runs.sweep import open_run
 from riskrun.training.devices import local_rank
 
 

@@ -10,15 +10,16 @@ import torch
 from riskrun import risks as risk_library
 from riskrun.commands.assess import Assessment, assess_table, split_keys
 from riskrun.commands.language import assess_texts
+from riskrun.data.examples import Examples, ModelLosses, label
 from riskrun.data.images.decoding import Preprocess, find_depth
 from riskrun.data.images.pixels import StreamedImages
 from riskrun.data.sources.image_source import ImageSource
 from riskrun.data.sources.texts import Texts
-from riskrun.data.split import Task
+from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.evaluation.checks import heed
 from riskrun.evaluation.checks.class_order import doubt_of_outputs
-from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses, label
+from riskrun.evaluation.loss_table import LossTable
 from riskrun.evaluation.scoring.inference import Inference
 from riskrun.evaluation.scoring.labels import check_covered, respell, stated_classes
 from riskrun.evaluation.scoring.origins import Origins

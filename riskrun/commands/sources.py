@@ -9,10 +9,12 @@ import pandas as pd
 from torch import nn
 
 from riskrun.data.columns.roles import ORDER
+from riskrun.data.examples import Data, Examples, ModelLosses, label
+from riskrun.data.examples import Examples as Split
 from riskrun.data.reading.frames import as_table
 from riskrun.data.reading.reader import Table
 from riskrun.data.sources.own import as_data
-from riskrun.data.split import Data, Split, Task
+from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.evaluation import checks
 from riskrun.evaluation.checks import bookkeeping
@@ -23,14 +25,14 @@ from riskrun.evaluation.files.loss_files import LossFile
 from riskrun.evaluation.files.prediction_files import PredictionFiles, table_of
 from riskrun.evaluation.files.prediction_rows import Beside
 from riskrun.evaluation.indexes import Indexes
-from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses, label
+from riskrun.evaluation.loss_table import LossTable
 from riskrun.evaluation.scoring import estimators
 from riskrun.evaluation.scoring.labels import stated_classes
 from riskrun.evaluation.scoring.predictions import AnyLoss
 from riskrun.evaluation.scoring.reordering import ReorderedRunner
-from riskrun.evaluation.scoring.run_columns import uncertified_reason
 from riskrun.keys.assessment import ClassOrder, LossFileKeys, PredictionKeys
 from riskrun.options import Hardware, check_keys
+from riskrun.runs.run import uncertified_reason
 from riskrun.training.devices import World
 from riskrun.training.losses import Loss, resolve_loss
 from riskrun.training.metrics import accuracy

@@ -8,25 +8,18 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from riskrun.analysis.change import COLUMNS, compare_periods
+from riskrun.analysis.comparisons import COLUMNS, compare_periods
 from riskrun.analysis.result import Change
 from riskrun.commands.assess import Assessment, assess_table, split_keys
 from riskrun.commands.beside import RunsAndFiles, reload
 from riskrun.commands.new_data import NewPeriod
 from riskrun.commands.sources import evaluate_model
-from riskrun.data.described import Metadata
-from riskrun.data.split import Data
+from riskrun.data.examples import Data, Examples, ModelLosses
+from riskrun.data.metadata import Metadata
 from riskrun.errors import InputError, listing
-from riskrun.evaluation.candidates import candidates_on
-from riskrun.evaluation.folds import with_pools
-from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses, same_groups
+from riskrun.evaluation.loss_table import LossTable, same_groups, share_groups, with_pools
 from riskrun.evaluation.scoring.predictions import AnyLoss, is_auto
-from riskrun.evaluation.scoring.run_columns import (
-    known_groups,
-    saved_columns,
-    share_groups,
-    uncertified_reason,
-)
+from riskrun.evaluation.scoring.run_columns import saved_columns
 from riskrun.files import AnyPath, as_paths, files_among
 from riskrun.jobs.held_out import HeldOut
 from riskrun.jobs.output import holds_output_dir, unused_path
@@ -40,22 +33,30 @@ from riskrun.reports.tuning import tune_runs
 from riskrun.reports.wording import MEAN, as_risk
 from riskrun.risks import Risk, resolve
 from riskrun.risks.catalog import Risks
-from riskrun.runs import RunFolder, find_runs
 from riskrun.runs.config import targets
+from riskrun.runs.lineage import candidates_on
 from riskrun.runs.loading import load_model
 from riskrun.runs.parts import make_risk, own_risks_of, stages_of, with_own_risks
-from riskrun.runs.run import Which
-from riskrun.runs.sweep import studies_of
+from riskrun.runs.run import Run, Which, uncertified_reason
+from riskrun.runs.sweep import find_runs, studies_of
 from riskrun.training.losses import Loss, LossFunction, resolve_loss, with_decision_keys
 
 
-def _pictures(run: RunFolder, split: str, cache: dict[str, Data], rows: np.ndarray) -> np.ndarray:
+def known_groups(runs: Iterable[Run]) -> list[str]:
+    found = [
+        {str(g) for s in run.splits().values() if s.groups is not None for g in set(s.groups)}
+        for run in runs
+    ]
+    return sorted(set.intersection(*[groups for groups in found if groups] or [set()]))
+
+
+def _pictures(run: Run, split: str, cache: dict[str, Data], rows: np.ndarray) -> np.ndarray:
     pictures = Examples.of(*reload(run, split, cache)).pictures
     assert pictures is not None
     return pictures(rows)
 
 
-def _saved_confidence(run: RunFolder, column: ModelLosses) -> np.ndarray | None:
+def _saved_confidence(run: Run, column: ModelLosses) -> np.ndarray | None:
     """Runs save no probabilities, but those of two classes follow from the cross-entropy."""
     classes, errors = run.dataset().preprocessor.task.classes, column.errors()
     is_built_in = run.config()["loss"] in ({"kind": "auto"}, {"kind": "cross_entropy"})
@@ -65,7 +66,7 @@ def _saved_confidence(run: RunFolder, column: ModelLosses) -> np.ndarray | None:
     return np.abs(errors - np.exp(-column.losses))
 
 
-def _saved_column(run: RunFolder, which: Which, split: str, cache: dict[str, Data]) -> ModelLosses:
+def _saved_column(run: Run, which: Which, split: str, cache: dict[str, Data]) -> ModelLosses:
     dataset, metrics = run.dataset(), run.metrics()
     column = saved_columns(run, run.splits(which))[split]
     if dataset.preprocessor.images is not None:
@@ -77,7 +78,7 @@ def _saved_column(run: RunFolder, which: Which, split: str, cache: dict[str, Dat
     return column
 
 
-def _with_own_risks(listed: Risks, runs: Iterable[RunFolder]) -> Risks:
+def _with_own_risks(listed: Risks, runs: Iterable[Run]) -> Risks:
     """``listed``, where a name may be that of a risk of the user's own that a run has."""
     if listed is None:
         return None
@@ -88,7 +89,7 @@ def _with_own_risks(listed: Risks, runs: Iterable[RunFolder]) -> Risks:
     return [make_risk(spec, "risks") for spec in with_own_risks(listed, own)]
 
 
-def _finished(found: dict[str, RunFolder], split: str | None) -> dict[str, RunFolder]:
+def _finished(found: dict[str, Run], split: str | None) -> dict[str, Run]:
     statuses = {name: run.status() for name, run in found.items()}
     others = listing(f"{name} ({status})" for name, status in statuses.items() if status != "done")
     if not (runs := {name: run for name, run in found.items() if statuses[name] == "done"}):
@@ -100,13 +101,13 @@ def _finished(found: dict[str, RunFolder], split: str | None) -> dict[str, RunFo
     return runs
 
 
-def _require_split(runs: dict[str, RunFolder], split: str) -> None:
+def _require_split(runs: dict[str, Run], split: str) -> None:
     for run in runs.values():
         if split not in (splits := list(run.dataset().splits)):
             raise InputError(f"{run.path} has no {split} split. Set split={splits[-1]}.")
 
 
-def _about_rules(runs: dict[str, RunFolder]) -> list[str]:
+def _about_rules(runs: dict[str, Run]) -> list[str]:
     """Of the rules, only a threshold changes the predictions that are assessed."""
     rules = {run.config()["model"].get("rule") for run in runs.values() if _has_rule(run)}
     if not rules - {"threshold"}:
@@ -114,18 +115,18 @@ def _about_rules(runs: dict[str, RunFolder]) -> list[str]:
     return ["These risks are of the model on every case. Those under its rule are in control.csv."]
 
 
-def _has_rule(run: RunFolder) -> bool:
+def _has_rule(run: Run) -> bool:
     return RuleStage in stages_of(run.config()["model"])
 
 
-def _objectives(runs: dict[str, RunFolder]) -> list[Risk]:
+def _objectives(runs: dict[str, Run]) -> list[Risk]:
     """The built-in risks that the runs were trained under, beside the mean, if they are few."""
     names = dict.fromkeys(run.record()["objective"] for run in runs.values())
     found = [risk for name in names if name != MEAN and (risk := as_risk(name)) is not None]
     return found if len(found) <= 2 else []
 
 
-def _own_positive(runs: dict[str, RunFolder]) -> str | None:
+def _own_positive(runs: dict[str, Run]) -> str | None:
     """The class that the runs' cut-offs are about, if all have one and agree."""
     tasks = [run.dataset().preprocessor.task for run in runs.values()]
     named = {t.classes[t.cut_off[0]] if t.classes and t.cut_off else None for t in tasks}
@@ -133,7 +134,7 @@ def _own_positive(runs: dict[str, RunFolder]) -> str | None:
 
 
 def _table(
-    runs: dict[str, RunFolder],
+    runs: dict[str, Run],
     choice: Choice,
     loss: AnyLoss,
     keys: Any,
@@ -172,7 +173,7 @@ def _table(
         column.warnings = record.get("warnings") or []
         if not choice.weighted and examples.weights is not None:
             unweighted = replace(reload(run, choice.split, cache)[0], weights=None)
-            column.examples = replace(examples, weights=None, identity=unweighted.identity())
+            column.examples = replace(examples, weights=None, identity=unweighted.digest())
             errors = column.errors()
             column.accuracy = None if errors is None else 1 - float(errors.mean())
     if len(names := sorted({name for name, _, _ in agreed})) > 1:

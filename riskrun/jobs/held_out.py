@@ -12,23 +12,21 @@ from torch import Tensor, nn
 from riskrun.data.arrays import float_type
 from riskrun.data.columns.roles import ORDER
 from riskrun.data.columns.table import Table
-from riskrun.data.described import Metadata, Part
+from riskrun.data.examples import Data, Examples, fingerprint
+from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.overlap import is_copied, repeats_itself
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.reading.reader import read_table
 from riskrun.data.sources.labelled import Labelled, read_labelled
 from riskrun.data.sources.metadata import Sheet, find_sheets, group_columns
-from riskrun.data.split import Data, Split, fingerprint
 from riskrun.data.task import Task
 from riskrun.errors import InputError
-from riskrun.evaluation.candidates import candidates_on
-from riskrun.jobs.lineage import overlap
 from riskrun.keys.assessment import PredictionKeys
 from riskrun.options import Hardware
 from riskrun.progress import Progress, log, silenced
-from riskrun.runs import RunFolder
 from riskrun.runs.config import parts, targets
-from riskrun.runs.fitted import Fitted
+from riskrun.runs.lineage import candidates_on, overlap
+from riskrun.runs.run import Run, SeenExamples
 from riskrun.training.devices import returned_home
 from riskrun.training.losses import resolve_loss
 from riskrun.training.runner import ModelRunner
@@ -39,7 +37,7 @@ _INHERITED = ("weight", "group", "cluster", "time")
 _LONGEST_LINE = 100
 
 
-def predictions_on(model: nn.Module, split: Split, task: Task, hardware: Hardware) -> Tensor:
+def predictions_on(model: nn.Module, split: Examples, task: Task, hardware: Hardware) -> Tensor:
     """A model's logits or values for a whole split, on the CPU."""
     was_training = model.training
     with returned_home(model), Progress("Predicting", len(split), "examples") as bar:
@@ -68,7 +66,7 @@ class Fresh:
 
 @dataclass
 class HeldOut:
-    run: RunFolder
+    run: Run
 
     @cached_property
     def fitted(self) -> Preprocessor:
@@ -125,7 +123,7 @@ class HeldOut:
         """What the run's table says of a split's examples, if it is still there as it was."""
 
         @cache
-        def load() -> list[Part]:
+        def load() -> list[TableRows]:
             with suppress(InputError):
                 if self._built_in.get("kind") == "table":
                     return (self.data.splits[name].described or Metadata()).parts()
@@ -204,15 +202,17 @@ class HeldOut:
         needs_units = any(own.clusters is not None or own.times is not None for own in saved)
         return Fresh(labelled, uncertified_reason, count, needs_units)
 
-    def _seen(self) -> Fitted | None:
+    def _seen(self) -> SeenExamples | None:
         """Format 1 saved no list, but its data may still be there."""
-        if (saved := Fitted.read(self.run)) is not None:
+        if (saved := SeenExamples.read(self.run)) is not None:
             return saved
         if (data := self.data_if_there) is None or self.run.config().get("init"):
             return None
-        return Fitted.joined([Fitted.of(s) for name, s in data.splits.items() if name != "test"])
+        return SeenExamples.joined(
+            [SeenExamples.of(s) for name, s in data.splits.items() if name != "test"]
+        )
 
-    def _may_hold_test_rows(self, split: Split) -> bool:
+    def _may_hold_test_rows(self, split: Examples) -> bool:
         """Whether new examples may include those on which the run or a forerunner was looked at.
 
         Where that cannot be told, they may.
@@ -227,15 +227,15 @@ class HeldOut:
             if not dataset.inherited:
                 return False
             init = own.run.config().get("init")
-            if not (init and RunFolder(Path(init)).has_dataset()):
+            if not (init and Run(Path(init)).has_dataset()):
                 break
-            own = HeldOut(RunFolder(Path(init)))
+            own = HeldOut(Run(Path(init)))
         return True
 
-    def _may_hold_own_test_rows(self, split: Split) -> bool:
+    def _may_hold_own_test_rows(self, split: Examples) -> bool:
         if (data := self.data_if_there) is not None:
             test = data.splits["test"]
-            return is_copied(Fitted.of(test).examples, Fitted.of(split).examples, split)
+            return is_copied(SeenExamples.of(test).examples, SeenExamples.of(split).examples, split)
         # Without the run's data, only a regression's saved targets can clear the examples.
         saved = self.run.splits()["test"].targets
         return saved is None or bool(np.isin(saved, split.targets.numpy()).any())

@@ -1,4 +1,7 @@
-"""What run and sweep folders share: a fresh place, one writer, and a versioned record."""
+"""Folders of results: choosing an unused one, and locking it against other processes.
+
+Results are never overwritten. :class:`Folder` is the base of a run's and a sweep's folder.
+"""
 
 import itertools
 import json
@@ -14,8 +17,10 @@ from filelock import FileLock, Timeout
 
 from riskrun.errors import InputError, first_line
 from riskrun.files import patiently
-
-FORMAT_VERSION = 3
+from riskrun.runs.migration import (
+    FORMAT_VERSION,  # noqa: F401  # SHIM
+    current_record,
+)
 
 
 def safe_name(text: str) -> str:
@@ -40,7 +45,7 @@ def new_output_dir(label: str) -> Path:
 
 
 def _holds_results(path: Path) -> bool:
-    """Hidden files are none. Nor is the lone record of a run that was killed as it began."""
+    """Hidden files do not count, nor does the ``run.json`` of a run that was killed as it began."""
     shown = [entry.name for entry in path.iterdir() if not entry.name.startswith(".")]
     if shown == ["run.json"]:
         with suppress(OSError, ValueError, KeyError, TypeError):
@@ -55,7 +60,7 @@ def _being_written(path: Path) -> InputError:
 
 @contextmanager
 def reserved(path: Path) -> Iterator[None]:
-    """Keep an unused folder for this command alone. If nothing is put there, no trace stays."""
+    """Lock an unused folder for this command. If it stays empty, it is removed again."""
     check_unused(path)
     made = [place for place in (path, *path.parents) if not place.exists()]
     path.mkdir(parents=True, exist_ok=True)
@@ -77,7 +82,7 @@ def reserved(path: Path) -> Iterator[None]:
 
 
 def check_unused(path: Path) -> None:
-    """Refuse a place that holds results, or that cannot be written."""
+    """Refuse a folder that holds results, or that cannot be written."""
     if path.is_dir() and _holds_results(path):
         resumable = (path / "run.json").exists() or (path / "sweep.json").exists()
         advice = f", or continue with: riskrun resume '{path}'" if resumable else "."
@@ -94,6 +99,7 @@ class Folder:
     """A folder that is described by the JSON file ``record_name``."""
 
     record_name: ClassVar[str]
+    #: The entries that the record must have, with their types.
     required: ClassVar[dict[str, type]]
 
     def __init__(self, path: Path) -> None:
@@ -107,21 +113,22 @@ class Folder:
         return (self.path / self.record_name).is_file()
 
     def record(self) -> dict[str, Any]:
+        """The content of the folder's JSON file, in the current format."""
         path = self.path / self.record_name
         try:
-            record = json.loads(patiently(path.read_bytes))
-            version = int(record["format_version"])
-            for key, kind in self.required.items() if version <= FORMAT_VERSION else ():
+            record = current_record(json.loads(patiently(path.read_bytes)), path)
+            for key, kind in self.required.items():
                 if not isinstance(record[key], kind):
                     raise TypeError(f"{key} is not a {kind.__name__}")
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged or not riskrun's: {first_line(error)}.") from None
-        check_version(version, path)
         return record
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Be the folder's only writer. The system frees the lock when a process dies."""
+        """Lock the folder for writing. The system frees the lock when a process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock", timeout=0.2)
         try:
@@ -136,6 +143,7 @@ class Folder:
             lock.release()
 
     def has_writer(self) -> bool:
+        """Whether a process holds the lock of :meth:`writing`."""
         try:
             with FileLock(self.path / ".lock", timeout=0):
                 return False
@@ -145,9 +153,8 @@ class Folder:
             return False
 
 
-def check_version(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format_version {version}, and this riskrun reads up to {FORMAT_VERSION}. "
-            "Upgrade riskrun."
-        )
+def not_a_run(path: Path) -> InputError:
+    """The error for a path that should have been a run's or a sweep's folder."""
+    if not path.exists():
+        return InputError(f"{path} does not exist. Give the folder of a run or a sweep.")
+    return InputError(f"{path} is not a run or a sweep: it has no run.json or sweep.json.")

@@ -1,4 +1,4 @@
-"""Preprocessing and a fitted model: rows in, predictions out."""
+"""A trained model with its preprocessing: unlabelled rows in, a frame of predictions out."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from riskrun.data.arrays import float_type, on_host
+from riskrun.data.inputs import Batch, map_batch
 from riskrun.data.preprocessing import Preprocessor
-from riskrun.data.split import Batch, map_batch
 from riskrun.errors import InputError, first_line, listing
 from riskrun.keys.data import ReadKeys
 from riskrun.models.pipeline import Pipeline
@@ -24,7 +24,7 @@ from riskrun.training.runner import MISFITS, ModelRunner
 class Predictor:
     """A trained model with the preprocessing that it was trained with. ``module`` is the model.
 
-    The module stays where it is. If it predicts on another device, it goes there for each call.
+    If ``hardware`` names another device than the module's, each call moves it there and back.
     """
 
     def __init__(self, module: nn.Module, preprocessor: Preprocessor, hardware: Hardware) -> None:
@@ -32,7 +32,7 @@ class Predictor:
         task, self._stages = preprocessor.task, Pipeline.of(module).outputs
         with returned_home(module):
             self._runner = ModelRunner(module, task, resolve_loss("auto", task), hardware)
-        self._travels = device_of(module) != self._runner.device
+        self._is_moved = device_of(module) != self._runner.device
 
     @property
     def classes(self) -> list[str] | None:
@@ -52,7 +52,7 @@ class Predictor:
         inputs = encoded.inputs.to(runner.device)
         rows = torch.arange(encoded.size, device=runner.device if inputs.resident else "cpu")
         bar = Progress("Predicting", encoded.size, "inputs")
-        placed = lent(self.module, runner.device) if self._travels else nullcontext()
+        placed = lent(self.module, runner.device) if self._is_moved else nullcontext()
         try:
             self.module.eval()
             with placed, runner.session(seeds=False), torch.no_grad(), bar:
@@ -74,6 +74,7 @@ class Predictor:
         return pd.DataFrame(encoded.ids | columns)
 
     def _columns(self, batch: Batch) -> dict[str, np.ndarray]:
+        """The task's columns of ``predictions.csv``, and those that a rule adds."""
         predictions = self._predictions(batch).cpu()
         columns = self._runner.task.columns(predictions)
         for stage in self._stages:
@@ -84,6 +85,8 @@ class Predictor:
         try:
             return self._runner.predictions(batch)
         except MISFITS as error:
-            if retry and self._runner.task.integers is None:  # whole numbers may stand for floats
+            if (
+                retry and self._runner.task.integers is None
+            ):  # perhaps integers were given for floats
                 return self._predictions(map_batch(lambda x: x.to(self._dtype), batch), False)
             raise InputError(f"The model cannot take this input: {first_line(error)}") from error

@@ -1,21 +1,11 @@
-"""What a run folder holds, as typed objects. Their forms on disk are ``run.py``'s business."""
+"""TRANSITION: use Run.losses() and Run.write_losses()."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from riskrun.data.preprocessing import Preprocessor
-from riskrun.data.split import SplitRecord
 from riskrun.risks import Sample
-
-
-class DatasetRecord(NamedTuple):
-    """``inherited`` counts the models looked at in the runs that this one started from."""
-
-    preprocessor: Preprocessor
-    splits: dict[str, SplitRecord]
-    inherited: int = 0
+from riskrun.runs.run import DatasetRecord  # noqa: F401  # SHIM
 
 
 @dataclass

@@ -1,4 +1,12 @@
-"""One training run's folder."""
+"""A run: the folder that training writes, and the model and data that can be restored from it.
+
+``Run.open(path)`` opens an existing run, and ``Run(path)`` names a folder that may not exist yet.
+Files are read on demand, and pass through :mod:`riskrun.runs.migration`, so callers see only the
+current format. ``docs/files.md`` lists the files.
+
+:mod:`riskrun.runs.parts` and :mod:`riskrun.runs.sweep` open runs themselves, so the methods that
+need them import them when called.
+"""
 
 import io
 import json
@@ -6,29 +14,54 @@ import os
 import platform
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property
 from importlib.metadata import version
+from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
-from zipfile import ZipFile
+from typing import Any, Literal, NamedTuple, TypeVar
+from zipfile import BadZipFile
 
 import numpy as np
+import pandas as pd
 import torch
 import yaml
+from torch import nn
 
 from riskrun import __version__, files
-from riskrun.data.preprocessing import restore_preprocessor
-from riskrun.data.split import FITTED, SPLITS, SplitRecord, Task
-from riskrun.errors import InputError, first_line
-from riskrun.runs.folder import FORMAT_VERSION, Folder, check_version
-from riskrun.runs.migration import current_config
-from riskrun.runs.records import DatasetRecord, SavedSplit
+from riskrun.data.columns.table import Table
+from riskrun.data.dependence import Dependence
+from riskrun.data.examples import SPLITS, Data, Examples, ModelLosses, SplitRecord
+from riskrun.data.hashing import combine, hash_names
+from riskrun.data.images.pixels import ImageInputs
+from riskrun.data.metadata import Metadata, TableRows
+from riskrun.data.preprocessing import Preprocessor, restore_preprocessor
+from riskrun.data.reading.blocks import EXACTLY
+from riskrun.data.reading.reader import read_table
+from riskrun.data.sources.metadata import Sheet, find_sheets
+from riskrun.data.task import Task
+from riskrun.data.text_inputs import TextInputs
+from riskrun.errors import InputError, first_line, last_line
+from riskrun.files import AnyPath, read_tensors
+from riskrun.files import read_tensors as load_tensors  # noqa: F401  # SHIM
+from riskrun.models.pipeline import Pipeline
+from riskrun.models.rules import RuleStage
+from riskrun.options import Hardware
+from riskrun.progress import silenced
+from riskrun.runs.folder import Folder, not_a_run
+from riskrun.runs.migration import (
+    FORMAT_VERSION,
+    current_checkpoint,
+    current_config,
+    current_dataset,
+)
+from riskrun.runs.predictor import Predictor
+from riskrun.runs.targets import add_import_paths
+from riskrun.training.devices import local_rank
+from riskrun.training.losses import Loss, LossFunction
 from riskrun.training.trainer import Best, Checkpoint, History, Identity
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 T = TypeVar("T")
 Status = Literal["running", "done", "failed", "interrupted"]
@@ -37,77 +70,99 @@ Which = Literal["final", "best"]
 
 _WEIGHTS = {"final": "model.pt", "best": "best.pt"}
 _LOSSES = {"final": "losses.npz", "best": "best_losses.npz"}
-_OUT_OF_FOLD = "out_of_fold.npz"
+#: The packages whose versions ``run.json`` records.
 _PACKAGES = ("torch", "torchvision", "numpy", "hydra-core")
-#: A ``SavedSplit``'s fields, as ``<split>_<field>`` beside the losses and in ``examples.npz``.
-_OF_MODEL = ("ids", "predictions")
-_OF_EXAMPLES = ("classes", "groups", "weights", "targets", "clusters", "times")
-#: The fields of ``Identity``, ``History`` and ``Best`` in a checkpoint.
+#: The arrays ``<split>_<name>`` of ``examples.npz``. ``targets`` holds ``Examples.values``.
+_EXAMPLE_ARRAYS = ("classes", "groups", "weights", "targets", "clusters", "times")
+#: The keys under which a checkpoint holds the fields of ``Identity``, ``History`` and ``Best``.
 _IDENTITY = ("settings", "data", "labels")
 _HISTORY: tuple[str, ...] = ("epoch", "logs", "first_objective", "out_of_bounds", "timings")
 _HISTORY += ("least", "improved", "stopped")
 _BEST = ("epoch", "value", "weights", "losses", "predictions")
 
 
-def parse_metrics(text: str, by_epoch: bool = True) -> "pd.DataFrame":
-    """The rows of ``metrics.csv``, without a last line that a crash cut short."""
-    import pandas as pd
+class DatasetRecord(NamedTuple):
+    """The content of ``dataset.json``."""
 
-    from riskrun.data.reading.blocks import EXACTLY
-
-    labels = {"epoch": int, "split": str} if by_epoch else {"split": str}
-    types = defaultdict(lambda: float, labels)
-    frame = pd.read_csv(io.StringIO(text[: text.rfind("\n") + 1]), dtype=types, **EXACTLY)
-    if not {*labels, "objective"} <= set(frame):
-        raise ValueError(f"it lacks the columns {', '.join(labels)} and objective")
-    frame = frame.astype({name: types[name] for name in frame})  # a file of no rows has no types
-    return frame.rename(columns=files.from_cell)
+    preprocessor: Preprocessor
+    splits: dict[str, SplitRecord]
+    #: How many models were evaluated on the test split in this run's parent runs.
+    inherited: int = 0
 
 
-def last_epoch(record: dict[str, Any]) -> int:
-    """Where a finished run ended. In format 1, that was always the epoch asked for."""
-    return record.get("last_epoch", record["epochs"])
+@dataclass
+class SeenExamples:
+    """The content of ``fitted.npz``: the examples that a model was fitted or selected on."""
+
+    #: A hash of each example. For an image file, it is a hash of the file's bytes.
+    examples: np.ndarray
+    #: A hash of each example's id.
+    ids: np.ndarray
+    #: The same for each text column that a network was fine-tuned on. Used as a backbone, that
+    #: network has seen those texts whatever the other columns and the target are.
+    texts: list["SeenExamples"] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, examples: Examples, with_texts: bool = False) -> "SeenExamples":
+        inputs, ids = examples.inputs, hash_names(examples.ids)
+        of_files = inputs.file_hashes if isinstance(inputs, ImageInputs) else None
+        columns = inputs.texts.T if with_texts and isinstance(inputs, TextInputs) else ()
+        texts = [cls(hash_names(column), ids) for column in columns]
+        return cls(examples.hashes() if of_files is None else of_files, ids, texts)
+
+    @classmethod
+    def in_data(cls, data: Data, with_texts: bool = False) -> "SeenExamples":
+        """The examples of every split but ``test``."""
+        splits = [split for name, split in data.splits.items() if name != "test"]
+        return cls.joined([cls.of(split, with_texts) for split in splits])
+
+    @classmethod
+    def joined(cls, parts: list["SeenExamples"]) -> "SeenExamples":
+        """Their union. An example that repeats with the same id is kept once."""
+        examples = np.concatenate([part.examples for part in parts])
+        ids = np.concatenate([part.ids for part in parts])
+        first = np.unique(combine(examples, ids), return_index=True)[1]
+        columns = zip_longest(*(part.texts for part in parts))
+        texts = [cls.joined([*filter(None, column)]) for column in columns]
+        return cls(examples[first], ids[first], texts)
+
+    @classmethod
+    def read(cls, run: "Run") -> "SeenExamples | None":  # TRANSITION
+        return run.seen()
+
+    def write(self, run: "Run") -> None:  # TRANSITION
+        run.write_seen(self)
 
 
-def load_tensors(path: Path) -> Any:
-    with ZipFile(path) as archive:  # torch.load does not verify the checksums that it wrote
-        if archive.testzip() is not None:
-            raise ValueError("a checksum is wrong")
-    return torch.load(path, map_location="cpu", weights_only=True)
+class Run(Folder):
+    """One training run's folder."""
 
-
-def _load_arrays(path: Path) -> dict[str, np.ndarray]:
-    with np.load(path) as arrays:
-        return dict(arrays)
-
-
-def _load_dataset(path: Path) -> DatasetRecord:
-    saved = json.loads(path.read_bytes())
-    for record in saved["splits"].values():
-        if "unearned" in record:
-            record["uncertified_reason"] = record.pop("unearned")
-    splits = {name: SplitRecord(**record) for name, record in saved["splits"].items()}
-    for record in splits.values():  # format 1 gives no reasons
-        if "train" in splits and record.identity == splits["train"].identity:
-            record.uncertified_reason = record.uncertified_reason or FITTED
-    preprocessor = restore_preprocessor(Task(**saved["task"]), saved["preprocessing"])
-    return DatasetRecord(preprocessor, splits, saved.get("inherited_candidates", 0))
-
-
-def _arrays_of(splits: dict[str, SavedSplit], fields: tuple[str, ...]) -> dict[str, np.ndarray]:
-    return {
-        f"{name}_{field}": values
-        for name, split in splits.items()
-        for field in fields
-        if (values := getattr(split, field)) is not None
-    }
-
-
-class RunFolder(Folder):
     record_name = "run.json"
     required = {"status": str}  # noqa: RUF012
 
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        #: The dataset that was loaded last, by its description. See :func:`share_data`.
+        self._loaded: dict[str, Data] = {}
+        self._checked_splits: set[str] = set()
+        self._tables: dict[str, Table] = {}
+
+    @classmethod
+    def open(cls, path: AnyPath) -> "Run":
+        """The run at ``path``. Raises ``InputError`` if there is none, or if it cannot be read."""
+        from riskrun.runs.sweep import SweepFolder
+
+        run = cls(files.full_path(path))
+        if (sweep := SweepFolder(run.path)).exists():
+            example = sweep.runs()[0].path
+            raise InputError(f"{run.path} is a sweep. Choose one run, such as '{example}'.")
+        if not run.exists():
+            raise not_a_run(run.path)
+        run.record()
+        return run
+
     def _read(self, name: str, load: Callable[[Path], T], advice: str = "") -> T:
+        """``load`` a file of the folder. ``advice`` says what to do if it is damaged."""
         path = self.path / name
         if not path.exists():
             done = self.exists() and self.record()["status"] == "done"
@@ -118,17 +173,10 @@ class RunFolder(Folder):
         except Exception as error:  # a damaged file can raise anything
             raise InputError(f"{path} is damaged: {first_line(error)}.{advice}") from None
 
-    def _save(self, name: str, value: Any) -> None:
-        with files.atomic(self.path / name) as file:
-            try:
-                torch.save(value, file)
-            except RuntimeError as error:  # torch hides a failed write behind its own error
-                if isinstance(error.__context__, OSError):
-                    raise error.__context__ from None
-                raise
+    # Status and configuration
 
     def begin(self, config: dict[str, Any], **facts: Any) -> None:
-        """Mark the run as running, and note where and with what."""
+        """Mark the run as running, and save its configuration. ``facts`` go into ``run.json``."""
         earlier = self.record() if self.exists() else {}
         record = {
             "format_version": FORMAT_VERSION,
@@ -150,6 +198,7 @@ class RunFolder(Folder):
         files.write_text(self.path / "config.yaml", text)
 
     def end(self, status: Status, error: str | None = None, **facts: Any) -> None:
+        """Record how the run ended."""
         ended = {"status": status, "error": error, "ended": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
         # On a full disk the error that stopped the run matters more than this one.
         with suppress(*([] if status == "done" else [OSError])):
@@ -175,6 +224,18 @@ class RunFolder(Folder):
         saved = self._read("config.yaml", lambda path: dict(yaml.safe_load(path.read_bytes())))
         return current_config(saved)
 
+    def choose(self, which: Which | Literal["auto"]) -> Which:
+        """Resolve the key ``checkpoint``: ``auto`` is the selected model if the run has one."""
+        selects = bool(self.config().get("select"))
+        if which == "best" and not selects:
+            raise InputError(f"{self.path} was trained without select=, so it has no best model.")
+        return ("best" if selects else "final") if which == "auto" else which
+
+    # What the run records of its dataset
+
+    def has_dataset(self) -> bool:
+        return (self.path / "dataset.json").is_file()
+
     def write_dataset(self, record: DatasetRecord) -> None:
         saved = {
             "task": asdict(record.preprocessor.task),
@@ -184,119 +245,39 @@ class RunFolder(Folder):
         }
         files.write_json(self.path / "dataset.json", saved)
 
-    def has_dataset(self) -> bool:
-        return (self.path / "dataset.json").is_file()
-
     def dataset(self) -> DatasetRecord:
-        return self._read("dataset.json", _load_dataset)
+        def load(path: Path) -> DatasetRecord:
+            saved = current_dataset(json.loads(path.read_bytes()))
+            splits = {name: SplitRecord(**record) for name, record in saved["splits"].items()}
+            preprocessor = restore_preprocessor(Task(**saved["task"]), saved["preprocessing"])
+            return DatasetRecord(preprocessor, splits, saved["inherited_candidates"])
 
-    def write_log(self, name: str, text: str, append: bool) -> None:
-        """Write to ``metrics.csv`` or ``theory.csv``."""
-        (files.append_text if append else files.write_text)(self.path / f"{name}.csv", text)
+        return self._read("dataset.json", load)
 
-    def has_metrics(self) -> bool:
-        return (self.path / "metrics.csv").is_file()
+    @cached_property
+    def preprocessor(self) -> Preprocessor:
+        return self.dataset().preprocessor
 
-    def metrics(self) -> "pd.DataFrame":
-        """The rows so far. Those of a finished run are checked to be all of them."""
-        record = self.record() if self.exists() else {}
-        is_done = record.get("status") == "done"
-        splits = len(self.dataset().splits) if is_done else 0
+    @property
+    def task(self) -> Task:
+        return self.preprocessor.task
 
-        def load(path: Path) -> "pd.DataFrame":
-            frame = parse_metrics(path.read_text("utf-8"))
-            if is_done and len(frame) != (rows := (1 + last_epoch(record)) * splits):
-                raise ValueError(f"it has {len(frame):,} whole rows, and the run wrote {rows:,}")
-            return frame
+    def write_seen(self, seen: SeenExamples) -> None:
+        texts = {f"texts_{k}": np.stack([x.examples, x.ids]) for k, x in enumerate(seen.texts)}
+        arrays = {"examples": seen.examples, "ids": seen.ids, **texts}
+        files.write_arrays(self.path / "fitted.npz", arrays)
 
-        advice = f" This writes it again: riskrun resume '{self.path}'"
-        return self._read("metrics.csv", load, advice)
-
-    def write_table(self, name: str, frame: "pd.DataFrame") -> None:
-        files.write_frame(self.path / f"{name}.csv", frame)
-
-    def baseline(self) -> "pd.DataFrame | None":
-        """The constant prediction's rows, as in :meth:`metrics`. None if the run has none."""
-        if not (self.path / "baseline.csv").is_file():
-            return None
-        return self._read(
-            "baseline.csv", lambda path: parse_metrics(path.read_text("utf-8"), False)
-        )
-
-    def control_table(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return self._read("control.csv", pd.read_csv)
-
-    def write_splits(self, which: Which, splits: dict[str, SavedSplit]) -> None:
-        losses = {name: split.losses for name, split in splits.items()}
-        files.write_arrays(self.path / _LOSSES[which], losses | _arrays_of(splits, _OF_MODEL))
-        if which == "final":
-            files.write_arrays(self.path / "examples.npz", _arrays_of(splits, _OF_EXAMPLES))
-
-    def splits(self, which: Which = "final") -> dict[str, SavedSplit]:
-        """A finished run's losses and examples."""
-        arrays = self._read(_LOSSES[which], _load_arrays) | self._read("examples.npz", _load_arrays)
-        return {
-            name: SavedSplit(
-                arrays[name],
-                **{f: arrays.get(f"{name}_{f}") for f in _OF_MODEL + _OF_EXAMPLES},  # type: ignore[arg-type]
-            )
-            for name in SPLITS
-            if name in arrays
-        }
-
-    def write_out_of_fold(self, predictions: np.ndarray) -> None:
-        files.write_arrays(self.path / _OUT_OF_FOLD, {"train": predictions})
-
-    def out_of_fold(self) -> np.ndarray | None:
-        """A blend's logits or values for its training rows, from members that did not see them."""
-        if not (self.path / _OUT_OF_FOLD).is_file():
-            return None
-        return self._read(_OUT_OF_FOLD, _load_arrays)["train"]
-
-    def write_weights(self, which: Which, state: dict[str, Any]) -> None:
-        self._save(_WEIGHTS[which], state)
-
-    def weights(self, which: Which) -> dict[str, Any]:
-        return self._read(_WEIGHTS[which], load_tensors)
-
-    def choose(self, which: Which | Literal["auto"]) -> Which:
-        """``auto`` is the selected model if the run has one."""
-        selects = bool(self.config().get("select"))
-        if which == "best" and not selects:
-            raise InputError(f"{self.path} was trained without select=, so it has no best model.")
-        return ("best" if selects else "final") if which == "auto" else which
-
-    def write_checkpoint(self, checkpoint: Checkpoint) -> None:
-        identity, solver, history = checkpoint
-        best = history.best and {field: getattr(history.best, field) for field in _BEST}
-        state = {
-            "format_version": FORMAT_VERSION,
-            "identity": {field: getattr(identity, field) for field in _IDENTITY},
-            "stepper": solver,
-            "history": {field: getattr(history, field) for field in _HISTORY} | {"best": best},
-        }
-        self._save("checkpoint.pt", state)
-
-    def has_checkpoint(self) -> bool:
-        return (self.path / "checkpoint.pt").exists()
-
-    def checkpoint(self) -> Checkpoint | None:
-        """The saved state, or None if the run has not reached its first checkpoint."""
-        if not self.has_checkpoint():
+    def seen(self) -> SeenExamples | None:
+        """The examples that the model was fitted or selected on. None if they were not recorded."""
+        try:
+            with np.load(self.path / "fitted.npz") as saved:
+                columns = range(sum(name.startswith("texts_") for name in saved))
+                texts = [SeenExamples(*saved[f"texts_{k}"]) for k in columns]
+                return SeenExamples(saved["examples"], saved["ids"], texts)
+        except (OSError, ValueError, KeyError, EOFError, BadZipFile):
             return None
 
-        def load(path: Path) -> tuple[int, dict[str, Any]]:
-            state = load_tensors(path)
-            return state["format_version"], state
-
-        advice = " Nothing was changed. Restore it, or delete it to train again from epoch 0."
-        found, state = self._read("checkpoint.pt", load, advice)
-        check_version(found, self.path / "checkpoint.pt")
-        best = state["history"]["best"]
-        history = History(**state["history"] | {"best": best and Best(**best)})
-        return Checkpoint(Identity(**state["identity"]), state["stepper"], history)
+    # Results
 
     @property
     def plots(self) -> Path:
@@ -305,3 +286,333 @@ class RunFolder(Folder):
     @property
     def tensorboard(self) -> Path:
         return self.path / "tensorboard"
+
+    def write_log(self, name: str, text: str, append: bool) -> None:
+        """Write to ``metrics.csv`` or ``theory.csv``."""
+        (files.append_text if append else files.write_text)(self.path / f"{name}.csv", text)
+
+    def write_table(self, name: str, frame: pd.DataFrame) -> None:
+        files.write_frame(self.path / f"{name}.csv", frame)
+
+    def has_metrics(self) -> bool:
+        return (self.path / "metrics.csv").is_file()
+
+    def metrics(self) -> pd.DataFrame:
+        """The rows of ``metrics.csv`` so far. A finished run must have all of them."""
+        record = self.record() if self.exists() else {}
+        is_done = record.get("status") == "done"
+        splits = len(self.dataset().splits) if is_done else 0
+
+        def load(path: Path) -> pd.DataFrame:
+            frame = parse_metrics(path.read_text("utf-8"))
+            if is_done and len(frame) != (rows := (1 + record["last_epoch"]) * splits):
+                raise ValueError(f"it has {len(frame):,} whole rows, and the run wrote {rows:,}")
+            return frame
+
+        advice = f" This writes it again: riskrun resume '{self.path}'"
+        return self._read("metrics.csv", load, advice)
+
+    def metrics_of(self, which: Which) -> pd.DataFrame:
+        """One model's rows of :meth:`metrics`, one for each split."""
+        metrics = self.metrics()
+        epoch = self.record()["best_epoch"] if which == "best" else metrics["epoch"].max()
+        return metrics[metrics["epoch"] == epoch]
+
+    def baseline(self) -> pd.DataFrame | None:
+        """The constant prediction's rows, as in :meth:`metrics`. None if the run has none."""
+        if not (self.path / "baseline.csv").is_file():
+            return None
+        return self._read(
+            "baseline.csv", lambda path: parse_metrics(path.read_text("utf-8"), by_epoch=False)
+        )
+
+    def control_table(self) -> pd.DataFrame:
+        return self._read("control.csv", pd.read_csv)
+
+    def write_losses(self, which: Which, splits: Mapping[str, ModelLosses]) -> None:
+        """Save one model's losses on each split. The final model's also save their examples."""
+        of_model = {name: split.losses for name, split in splits.items()}
+        of_examples = {}
+        for name, split in splits.items():
+            examples = split.examples
+            of_model |= _prefixed(name, ids=examples.ids, predictions=split.predictions)
+            arrays = vars(examples) | {"targets": examples.values}
+            of_examples |= _prefixed(name, **{key: arrays[key] for key in _EXAMPLE_ARRAYS})
+        files.write_arrays(self.path / _LOSSES[which], of_model)
+        if which == "final":
+            files.write_arrays(self.path / "examples.npz", of_examples)
+
+    def losses(self, which: Which = "final") -> dict[str, ModelLosses]:
+        """One model's saved losses on each split. Their examples have no inputs."""
+        arrays = self._read(_LOSSES[which], _load_arrays) | self._read("examples.npz", _load_arrays)
+        records, found = self.dataset().splits, {}
+        for name in (name for name in SPLITS if name in arrays):
+            known: dict[str, Any] = {key: arrays.get(f"{name}_{key}") for key in _EXAMPLE_ARRAYS}
+            if (values := known.pop("targets")) is not None:
+                known["targets"] = torch.from_numpy(values)
+            examples = Examples(arrays[f"{name}_ids"], identity=records[name].identity, **known)
+            found[name] = ModelLosses(
+                arrays[name],
+                examples,
+                predictions=arrays.get(f"{name}_predictions"),
+                uncertified_reason=uncertified_reason(records[name], examples),
+            )
+        return found
+
+    def write_splits(self, which: Which, splits: dict[str, Any]) -> None:  # TRANSITION
+        columns = {}
+        for name, saved in splits.items():
+            examples = Examples(saved.ids, **{key: getattr(saved, key) for key in _EXAMPLE_ARRAYS})
+            columns[name] = ModelLosses(saved.losses, examples, predictions=saved.predictions)
+        self.write_losses(which, columns)
+
+    def splits(self, which: Which = "final") -> dict[str, Any]:  # TRANSITION
+        return {name: column.to_saved() for name, column in self.losses(which).items()}
+
+    def write_out_of_fold(self, predictions: np.ndarray) -> None:
+        files.write_arrays(self.path / "out_of_fold.npz", {"train": predictions})
+
+    def out_of_fold(self) -> np.ndarray | None:
+        """A blend's logits or values for its training rows, from members that did not see them."""
+        if (self.path / "out_of_fold.npz").is_file():
+            return self._read("out_of_fold.npz", _load_arrays)["train"]
+        if self.record().get("out_of_fold") and self.task.classes is None:
+            return self.losses()["train"].predictions  # a regression's losses hold the same values
+        return None
+
+    # Checkpoints
+
+    def has_checkpoint(self) -> bool:
+        return (self.path / "checkpoint.pt").exists()
+
+    def write_checkpoint(self, checkpoint: Checkpoint) -> None:
+        identity, solver, history = checkpoint
+        best = history.best and {name: getattr(history.best, name) for name in _BEST}
+        state = {
+            "format_version": FORMAT_VERSION,
+            "identity": {name: getattr(identity, name) for name in _IDENTITY},
+            "stepper": solver,
+            "history": {name: getattr(history, name) for name in _HISTORY} | {"best": best},
+        }
+        files.write_tensors(self.path / "checkpoint.pt", state)
+
+    def checkpoint(self) -> Checkpoint | None:
+        """The state to resume from, or None if the run has not reached its first checkpoint."""
+        if not self.has_checkpoint():
+            return None
+
+        def load(path: Path) -> dict[str, Any]:
+            if "format_version" not in (state := read_tensors(path)):
+                raise ValueError("it is not a checkpoint of riskrun's")
+            return state
+
+        advice = " Nothing was changed. Restore it, or delete it to train again from epoch 0."
+        state = self._read("checkpoint.pt", load, advice)
+        state = current_checkpoint(state, self.path / "checkpoint.pt")
+        best = state["history"]["best"]
+        history = History(**state["history"] | {"best": best and Best(**best)})
+        return Checkpoint(Identity(**state["identity"]), state["stepper"], history)
+
+    # The trained model
+
+    def write_weights(self, which: Which, state: dict[str, Any]) -> None:
+        files.write_tensors(self.path / _WEIGHTS[which], state)
+
+    def weights(self, which: Which) -> dict[str, Any]:
+        """One model's ``state_dict``."""
+        return self._read(_WEIGHTS[which], read_tensors)
+
+    def load_weights(self, which: Which, pipeline: Pipeline) -> None:
+        """Load the trained weights into those stages of ``pipeline`` that this run has too."""
+        from riskrun.runs.parts import stages_of
+
+        state, stages = self.weights(which), stages_of(self.config()["model"])
+        try:
+            pipeline.take_over(state, [stage.name for stage in stages])
+        except RuntimeError as error:
+            cause = last_line(error)
+            raise InputError(f"The weights in {self.path} do not fit the model: {cause}") from None
+
+    def model(self, which: Which, head: nn.Module | None = None) -> nn.Module:
+        """The trained model. ``head`` receives the weights if the model was a Python object."""
+        from riskrun.runs.parts import load_backbone, make_model, stages_of, with_features
+
+        config, task = self.config(), self.task
+        has_features = head is not None and Pipeline.of(head).features is not None
+        backbone = None if has_features else load_backbone(config.get("backbone"), task)
+        if head is None:
+            add_import_paths([*config.get("import_paths", []), str(Path.cwd())])
+            model = make_model(config["model"], task, 0, saved=True, backbone=backbone)
+        else:
+            model = with_features(head, task, backbone)
+            for stage in stages_of(config["model"])[len(Pipeline.of(model).outputs) :]:
+                model = Pipeline.of(model).then(stage(task))
+        self.load_weights(which, Pipeline.of(model))
+        return model.eval()
+
+    def hardware(self, keys: Mapping[str, Any]) -> Hardware:
+        """The hardware keys among ``keys``. ``chunk_size`` defaults to the run's own."""
+        return Hardware.pick({"chunk_size": self.config()["chunk_size"], **keys})
+
+    def predictor(self, which: Which, hardware: Hardware, head: nn.Module | None) -> Predictor:
+        """The trained model with its preprocessing. ``head`` is as for :meth:`model`."""
+        module = self.model(which, head)
+        if head is None:  # the caller holds no reference, so the module can stay on the device
+            module.to(hardware.torch_device(local_rank()))
+        return Predictor(module, self.preprocessor, hardware)
+
+    def has_model(self) -> bool:
+        """False for a rule that was certified on another library's predictions."""
+        from riskrun.runs.parts import GIVEN
+
+        return self.config()["dataset"].get("kind") != GIVEN
+
+    def has_rule(self) -> bool:
+        from riskrun.runs.parts import stages_of
+
+        return RuleStage in stages_of(self.config()["model"])
+
+    def rule(self) -> RuleStage:
+        """The rule that ``control`` added, without the model."""
+        stage = RuleStage(self.task)
+        stage.set_extra_state(self.weights("final")[f"{stage.name}._extra_state"])
+        return stage
+
+    def loss(self) -> str | Loss | LossFunction:
+        """The loss that the run was trained on: a built-in's name, or the user's own, remade."""
+        from riskrun.runs.parts import FROM_PYTHON, make_loss
+
+        config = self.config()
+        add_import_paths(config.get("import_paths", []))
+        is_built_in = "_target_" not in config["loss"] and config["loss"]["kind"] != FROM_PYTHON
+        return self.record()["loss"] if is_built_in else make_loss(config["loss"])
+
+    # The run's data, read again from its source
+
+    @cached_property
+    def dataset_keys(self) -> dict[str, Any]:
+        """The ``dataset.*`` keys. Empty for a user's ``_target_``, whose keys are the user's."""
+        spec = self.config()["dataset"]
+        return {} if "_target_" in spec else spec
+
+    def data(self, splits: Iterable[str] | None = None) -> Data:
+        """The dataset, preprocessed as in training.
+
+        Raises ``InputError`` if it is gone, or if one of ``splits`` (by default, any) has changed.
+        """
+        data, records = self._load_data(), self.dataset().splits
+        for name in {*({*records, *data.splits} if splits is None else splits)}:
+            if name in self._checked_splits:
+                continue
+            found, saved = data.splits.get(name), records.get(name)
+            digests = found and (found.digest(), found.inputs.digest())
+            if saved is None or digests != (saved.identity, saved.inputs):
+                raise InputError(f"The data of {self.path} has changed since it was trained.")
+            self._checked_splits.add(name)
+        return data
+
+    def _load_data(self) -> Data:
+        from riskrun.runs.parts import FROM_PYTHON, load_own, options_of
+
+        config = self.config()
+        if (spec := config["dataset"]).get("kind") == FROM_PYTHON:
+            raise InputError(
+                f"{self.path} was trained on Python objects, so only Python can give it "
+                "examples: pass data=(inputs, targets), and model= if that was an object too."
+            )
+        if (key := repr([spec, self.preprocessor])) not in self._loaded:
+            add_import_paths(config.get("import_paths", []))
+            self._loaded.clear()
+            self._checked_splits.clear()
+            with silenced():  # training has already said how the data was read
+                if "_target_" in spec:
+                    self._loaded[key] = self.preprocessor.adopt(load_own(spec))
+                else:
+                    self._loaded[key] = options_of("dataset", spec).load_for(self.preprocessor)
+        return self._loaded[key]
+
+    def examples(self, split: str, with_table: bool = False) -> Examples:
+        """One split of :meth:`data`. ``with_table`` also reads the table that lists it, if any."""
+        examples = self.data([split]).splits[split]
+        if with_table and self.dataset_keys.get("kind") == "table":
+            return replace(examples, tables=[(self.table(split), examples.ids - 1)])
+        for sheet in self._image_tables if with_table else ():
+            if (rows := sheet.rows_of(examples.ids)) is not None:
+                return replace(examples, tables=[(sheet.table, rows)])
+        return examples
+
+    def table(self, split: str) -> Table:
+        """The whole table that a split's rows come from, for a run with ``dataset=table``."""
+        keys = self._source()
+        key = "test_path" if split == "test" and keys.test_path else "path"
+        if key not in self._tables:
+            with silenced():
+                self._tables[key] = read_table(
+                    getattr(keys, key), keys, rules=self.preprocessor.rules
+                )
+        return self._tables[key]
+
+    def metadata(self, split: str, ids: np.ndarray) -> Metadata:
+        """The cells that describe a split's examples. Empty if their table is gone or changed."""
+
+        @cache
+        def load() -> list[TableRows]:
+            with suppress(InputError):
+                if self.dataset_keys.get("kind") == "table":
+                    return (self.examples(split).metadata or Metadata()).parts()
+                for sheet in self._image_tables:  # this avoids decoding the images
+                    if (rows := sheet.rows_of(ids)) is not None:
+                        return sheet.described(self._source(), rows).parts()
+            return []
+
+        return Metadata(load)
+
+    def _source(self) -> Any:
+        from riskrun.runs.parts import options_of
+
+        return options_of("dataset", self.dataset_keys)
+
+    @cached_property
+    def _image_tables(self) -> list[Sheet]:
+        """The tables that list the run's images, if it has any."""
+        if self.dataset_keys.get("kind") != "image_folder":
+            return []
+        keys = self._source()
+        with silenced():
+            return find_sheets(keys.root, keys) if keys.names_columns else []
+
+
+RunFolder = Run  # SHIM
+
+
+def share_data(runs: Iterable[Run]) -> None:
+    """Let runs with the same dataset load it once. Together they then hold one at a time."""
+    loaded: dict[str, Data] = {}
+    for run in runs:
+        run._loaded = loaded
+
+
+def uncertified_reason(record: SplitRecord, examples: Examples) -> str | None:
+    """Why a split gets no interval of any kind. Clusters and times still allow the bootstrap."""
+    dependent = examples.dependent and Dependence(examples.times, examples.clusters).reason
+    return None if record.uncertified_reason == dependent else record.uncertified_reason
+
+
+def parse_metrics(text: str, by_epoch: bool = True) -> pd.DataFrame:
+    """The rows of ``metrics.csv``, without a last line that a crash cut short."""
+    labels = {"epoch": int, "split": str} if by_epoch else {"split": str}
+    types = defaultdict(lambda: float, labels)
+    frame = pd.read_csv(io.StringIO(text[: text.rfind("\n") + 1]), dtype=types, **EXACTLY)
+    if not {*labels, "objective"} <= set(frame):
+        raise ValueError(f"it lacks the columns {', '.join(labels)} and objective")
+    frame = frame.astype({name: types[name] for name in frame})  # a file of no rows has no types
+    return frame.rename(columns=files.from_cell)
+
+
+def _load_arrays(path: Path) -> dict[str, np.ndarray]:
+    with np.load(path) as arrays:
+        return dict(arrays)
+
+
+def _prefixed(split: str, **arrays: np.ndarray | None) -> dict[str, np.ndarray]:
+    return {f"{split}_{name}": array for name, array in arrays.items() if array is not None}

@@ -11,16 +11,16 @@ import torch
 from riskrun.data.arrays import in_order
 from riskrun.data.columns.roles import ORDER, read_clusters, read_groups, read_times, read_weights
 from riskrun.data.columns.table import Table
-from riskrun.data.described import Metadata, Part
 from riskrun.data.encoding.targets import read_targets
+from riskrun.data.examples import Examples
 from riskrun.data.images.decoding import Preprocess, list_images, subfolders
 from riskrun.data.images.pixels import StreamedImages
+from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.preprocessing import Preprocessor
 from riskrun.data.preprocessing.base import is_path
 from riskrun.data.reading.new_rows import read_new_rows
 from riskrun.data.sources.metadata import Sheet, new_sheet
 from riskrun.data.sources.own import as_split
-from riskrun.data.split import Split
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.files import full_path
@@ -34,7 +34,7 @@ class Labelled:
     ``places`` has their rows in it, unless their ids are those rows' numbers from 1.
     """
 
-    split: Split
+    split: Examples
     table: Table | None = None
     places: np.ndarray | None = None
 
@@ -88,9 +88,9 @@ def _rows(source: Any, fitted: Preprocessor, keys: PredictionKeys) -> Labelled:
     table.dialect.cuts.update(fitted.saved.get("cuts", {}))
     targets, known = _targets(table, keys, fitted.task)
     inputs, ids = fitted.encoder.inputs(table), np.arange(1, len(table) + 1)
-    split = Split(inputs, torch.from_numpy(targets), ids, origin=inputs.digest())
+    split = Examples(inputs, torch.from_numpy(targets), ids, origin=inputs.digest())
     shown = [*names, *fitted.saved.get("ids", ())]
-    split.described = Metadata.by(Part.of(table, [keys.target], shown))
+    split.described = Metadata.by(TableRows.of(table, [keys.target], shown))
     return Labelled(split.take(known), table)
 
 
@@ -101,12 +101,14 @@ def _listed_images(sheet: Sheet, fitted: Preprocessor, keys: PredictionKeys) -> 
     targets, known = _targets(sheet.table, keys, fitted.task)
     refs = [sheet.refs[row] for row in known]
     inputs, names = StreamedImages(refs=refs, preprocess=fitted.images), [r.name for r in refs]
-    split = Split(inputs, torch.from_numpy(targets[known]), np.array(names), origin=inputs.digest())
-    split.described = Metadata.by(Part.of(sheet.table, [keys.target, sheet.file], rows=known))
+    split = Examples(
+        inputs, torch.from_numpy(targets[known]), np.array(names), origin=inputs.digest()
+    )
+    split.described = Metadata.by(TableRows.of(sheet.table, [keys.target, sheet.file], rows=known))
     return Labelled(split, sheet.table, known)
 
 
-def _images(root: Any, classes: list[str], preprocess: Preprocess) -> Split:
+def _images(root: Any, classes: list[str], preprocess: Preprocess) -> Examples:
     if not (isinstance(root, Path) and root.is_dir()):
         raise InputError(
             "This model takes images. Set data= to a table of them, or to a folder with "
@@ -125,10 +127,10 @@ def _images(root: Any, classes: list[str], preprocess: Preprocess) -> Split:
         raise MissingData(f"{root} holds no images.")
     targets = torch.tensor([classes.index(ref.name.partition("/")[0]) for ref in refs])
     inputs = StreamedImages(refs=refs, preprocess=preprocess)
-    return Split(inputs, targets, np.array([ref.name for ref in refs]), origin=inputs.digest())
+    return Examples(inputs, targets, np.array([ref.name for ref in refs]), origin=inputs.digest())
 
 
-def _arrays(source: Any, fitted: Preprocessor, dtype: torch.dtype) -> Split:
+def _arrays(source: Any, fitted: Preprocessor, dtype: torch.dtype) -> Examples:
     if isinstance(source, Path):
         raise InputError(
             "This model was trained on arrays or a Dataset, and not on a file. Give new examples "

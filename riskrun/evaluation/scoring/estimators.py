@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from riskrun.data.examples import Data
 from riskrun.data.reading.reader import Table
-from riskrun.data.split import Data
 from riskrun.errors import InputError, first_line
 from riskrun.evaluation.files.array_files import as_columns
 from riskrun.evaluation.files.prediction_files import table_of

@@ -9,7 +9,8 @@ import torch
 
 from riskrun.data.images.decoding import ImageRef, Preprocess, stamp
 from riskrun.data.images.pixels import StreamedImages
-from riskrun.data.split import Task, digest
+from riskrun.data.inputs import digest
+from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.evaluation.scoring.blocks import Blocks
 from riskrun.files import cache_dir

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from riskrun.data.split import Task, digest
+from riskrun.data.inputs import digest
+from riskrun.data.task import Task
 from riskrun.evaluation.scoring.blocks import Blocks
 from riskrun.files import cache_dir
 from riskrun.models.language import LanguageModel, batches, nats, padded, windows

@@ -6,16 +6,15 @@ import numpy as np
 
 from riskrun.data.images.decoding import ImageRef, hash_files
 from riskrun.errors import InputError, listing
-from riskrun.evaluation.candidates import candidates_on
 from riskrun.models.zoo import Zoo
 from riskrun.progress import log
-from riskrun.runs import RunFolder
-from riskrun.runs.fitted import Fitted
+from riskrun.runs.lineage import candidates_on
+from riskrun.runs.run import Run, SeenExamples
 
 
-def _seen_by(run: RunFolder, refs: list[ImageRef], hashes: np.ndarray) -> np.ndarray | None:
+def _seen_by(run: Run, refs: list[ImageRef], hashes: np.ndarray) -> np.ndarray | None:
     """Which of the images the run was fitted or selected on. None if that cannot be told."""
-    if (fitted := Fitted.read(run)) is not None and run.config()["dataset"].get(
+    if (fitted := SeenExamples.read(run)) is not None and run.config()["dataset"].get(
         "kind"
     ) != "cifar10":
         return np.isin(hashes, fitted.examples)
@@ -34,11 +33,11 @@ def _seen_by(run: RunFolder, refs: list[ImageRef], hashes: np.ndarray) -> np.nda
 class Origins:
     """The run that each model's weights file lies in, for those that lie in one."""
 
-    runs: dict[str, RunFolder]
+    runs: dict[str, Run]
 
     @classmethod
     def of(cls, members: list[Zoo], classes: list[str]) -> "Origins":
-        folders = {z.name: RunFolder(z.weights.resolve().parent) for z in members if z.weights}
+        folders = {z.name: Run(z.weights.resolve().parent) for z in members if z.weights}
         runs = {name: run for name, run in folders.items() if run.exists() and run.has_dataset()}
         for run in runs.values():
             own = run.dataset().preprocessor.task.classes or []

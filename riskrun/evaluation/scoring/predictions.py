@@ -12,7 +12,8 @@ from riskrun.data.task import Task
 from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses
 from riskrun.evaluation.scoring.answers import FLOOR, Classified
 from riskrun.evaluation.scoring.labels import in_order
-from riskrun.training.losses import DECISION_LOSSES, DecisionLoss, Loss, LossFunction, resolve_loss
+from riskrun.training.decisions import DECISION_LOSSES, DecisionLoss
+from riskrun.training.losses import Loss, LossFunction, resolve_loss
 
 AnyLoss = str | Loss | DecisionLoss | LossFunction
 

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskrun.data.split import Batch, Split
+from riskrun.data.examples import Examples
+from riskrun.data.inputs import Batch
 from riskrun.data.task import Classification, Task
 from riskrun.errors import InputError
 from riskrun.evaluation.scoring.labels import as_number, as_positions, check_covered, respell
@@ -44,7 +45,7 @@ class ReorderedRunner(ModelRunner):
         return super().judge(predictions, targets)
 
     def evaluate_with_confidence(
-        self, split: Split, world: World
+        self, split: Examples, world: World
     ) -> tuple[Evaluation, np.ndarray | None]:
         """For classes, the second has each predicted one's probability."""
         self._confidences = [torch.zeros(0, 1, dtype=torch.float64, device=self.device)]

@@ -1,46 +1,22 @@
-"""A trained run's saved losses as columns of a loss table."""
+"""TRANSITION: use Run.losses()."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 
-from riskrun.data.dependence import Dependence
-from riskrun.data.split import SplitRecord
-from riskrun.evaluation.loss_table import Examples, ModelLosses
-from riskrun.runs import RunFolder
+from riskrun.data.examples import Examples, ModelLosses
+from riskrun.evaluation.loss_table import share_groups  # noqa: F401  # SHIM
 from riskrun.runs.records import SavedSplit
+from riskrun.runs.run import (
+    Run,
+    uncertified_reason,  # SHIM
+)
 
 
-def uncertified_reason(record: SplitRecord, examples: Examples) -> str | None:
-    """Why a split gets no interval of any kind. Clusters and times alone leave the bootstrap."""
-    dependent = examples.dependent and Dependence(examples.times, examples.clusters).reason
-    return None if record.uncertified_reason == dependent else record.uncertified_reason
-
-
-def saved_columns(run: RunFolder, splits: Mapping[str, SavedSplit]) -> dict[str, ModelLosses]:
+def saved_columns(run: Run, splits: Mapping[str, SavedSplit]) -> dict[str, ModelLosses]:
     records, columns = run.dataset().splits, {}
     for name, saved in splits.items():
-        column = columns[name] = ModelLosses.from_saved(saved, records[name].identity)
-        column.uncertified_reason = uncertified_reason(records[name], column.examples)
+        names = ("classes", "groups", "weights", "targets", "clusters", "times")
+        known = {key: getattr(saved, key) for key in names}
+        examples = Examples(saved.ids, identity=records[name].identity, **known)
+        columns[name] = ModelLosses(saved.losses, examples, predictions=saved.predictions)
+        columns[name].uncertified_reason = uncertified_reason(records[name], examples)
     return columns
-
-
-def share_groups(columns: Sequence[ModelLosses]) -> None:
-    """A run that was trained without groups takes those of another run on its examples."""
-    known = {
-        c.examples.identity: c.examples.groups for c in columns if c.examples.groups is not None
-    }
-    for examples in (column.examples for column in columns if column.examples.groups is None):
-        examples.groups = known.get(examples.identity)
-
-
-def known_groups(runs: Iterable[RunFolder]) -> list[str]:
-    """The groups that all these runs have, in any of their splits."""
-    found = [
-        {
-            str(group)
-            for split in run.splits().values()
-            if split.groups is not None
-            for group in set(split.groups)
-        }
-        for run in runs
-    ]
-    return sorted(set.intersection(*[groups for groups in found if groups] or [set()]))

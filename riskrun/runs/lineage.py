@@ -1,0 +1,196 @@
+"""What a run's model has already seen, which limits what its held-out examples can certify.
+
+A certificate needs examples that the model was not fitted to, and must count every *candidate*:
+each model that was evaluated on those examples and might have been chosen. A run that builds on a
+parent run, through ``init`` or as its backbone, inherits the parent's examples and candidates.
+"""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from riskrun.data.examples import Data, Examples
+from riskrun.data.folds import STRATIFIED
+from riskrun.data.hashing import combine
+from riskrun.data.overlap import is_copied
+from riskrun.data.preprocessing import Preprocessor
+from riskrun.errors import InputError
+from riskrun.runs.parts import backbone_run, reads_raw_text
+from riskrun.runs.run import DatasetRecord, Run, SeenExamples
+from riskrun.runs.sweep import SweepFolder
+from riskrun.runs.targets import has_folds
+
+_USED_BY_INIT = "used by the run that this one started from"
+_USED_BY_BACKBONE = "used by the run that is this one's backbone"
+#: The most parent runs to follow, in case moved folders form a cycle.
+_MAX_PARENTS = 100
+
+
+def parent_run(config: dict[str, Any]) -> Run | None:
+    """The run named by ``init``, or else by ``backbone``. With both, they share the backbone."""
+    if config.get("init") is not None:
+        return Run(Path(config["init"]))
+    return backbone_run(config.get("backbone"))
+
+
+# Counting candidates
+
+
+def candidates_in_run(split: str, splits: Collection[str], epochs: int, selects: bool) -> int:
+    """How many of one run's models ``split`` may have chosen among. ``epochs`` includes epoch 0.
+
+    A run with a ``val`` split is monitored, stopped and selected on that. It keeps only its final
+    and its selected model, and neither depends on ``test``.
+    """
+    if split == "test" and "val" in splits:
+        return 2 if selects else 1
+    return epochs
+
+
+def candidates_of_callback(planned: int) -> int:
+    """A callback that stopped a run saw every split, and might have stopped it at any epoch."""
+    return planned + 1
+
+
+def candidates_on(split: str, runs: Iterable[Run]) -> int:
+    """The candidates on ``split`` of these runs, of the rest of their sweeps, and of parents."""
+    counted = {run.path.resolve(): run for run in runs}
+    for sweep in map(SweepFolder, {path.parent for path in counted}):
+        if sweep.exists():
+            counted |= {run.path.resolve(): run for run in sweep.runs()}
+    count = 0
+    for run in (run for run in counted.values() if run.has_metrics()):
+        dataset, epochs = run.dataset(), run.metrics()["epoch"].nunique()
+        selects = bool(run.config().get("select"))
+        own = candidates_in_run(split, dataset.splits, epochs, selects)
+        if (record := run.record()).get("stopped") == "callback":
+            own = candidates_of_callback(record["epochs"])
+        count += own + dataset.inherited
+    return count
+
+
+def candidates_on_new(examples: Examples, run: Run) -> int:
+    """1 for examples that are really new. Otherwise, the candidates on the run's test split."""
+    count = candidates_on("test", [run])
+    return count if count > 1 and _may_hold_test_rows(examples, run) else 1
+
+
+def _may_hold_test_rows(examples: Examples, run: Run) -> bool:
+    """Whether ``examples`` may include test rows of the run or a parent. True if unknown."""
+    checked = set[tuple[str, str]]()
+    for _ in range(_MAX_PARENTS):
+        dataset = run.dataset()
+        if (test := dataset.splits.get("test")) and (test.identity, test.inputs) not in checked:
+            checked.add((test.identity, test.inputs))
+            if _overlaps_test_split(examples, run):
+                return True
+        if not dataset.inherited:
+            return False
+        init = run.config().get("init")
+        if not (init and (run := Run(Path(init))).has_dataset()):
+            break
+    return True
+
+
+def _overlaps_test_split(examples: Examples, run: Run) -> bool:
+    with suppress(InputError):
+        test = SeenExamples.of(run.data().splits["test"])
+        return is_copied(test.examples, SeenExamples.of(examples).examples, examples)
+    # Without the run's data, only a regression's saved targets can rule out an overlap.
+    saved = run.losses()["test"].examples.values
+    return saved is None or bool(np.isin(saved, examples.targets.numpy()).any())
+
+
+# Finding examples that the model was fitted to
+
+
+def overlap(name: str, examples: Examples, seen: SeenExamples | None, how: str) -> str | None:
+    """A sentence on how many ``examples`` were ``seen``. None if chance explains any matches.
+
+    The sentence reads "3 of 9 <name> examples were <how>".
+    """
+    if seen is None:
+        return "the model may have been fitted to these examples, as its run does not list its own"
+    whole = SeenExamples.of(examples, with_texts=bool(seen.texts))
+    for held, used in [(whole, seen), *product(whole.texts, seen.texts)]:
+        if _are_same_rows(held, used) or is_copied(used.examples, held.examples, examples):
+            count = np.isin(held.examples, used.examples).sum()
+            return f"{count:,} of {len(examples):,} {name} examples were {how}"
+    return None
+
+
+def _are_same_rows(held: SeenExamples, seen: SeenExamples) -> bool:
+    """Whether examples with equal ids are equal too often for chance, as rows of one file are."""
+    shares_id = np.isin(held.ids, seen.ids)
+    equal = np.isin(combine(held.examples, held.ids), combine(seen.examples, seen.ids))
+    if not equal.any():
+        return False
+    values, counts = np.unique(seen.examples, return_counts=True)
+    at = np.searchsorted(values, held.examples[shares_id]).clip(max=len(values) - 1)
+    expected = (counts[at] * (values[at] == held.examples[shares_id])).sum() / len(seen.examples)
+    # The exponent of Chernoff's bound on ``found`` matches, where chance would give ``expected``.
+    found, tried = equal.sum(), shares_id.sum()
+    exponent = found * np.log(found / expected)
+    if found < tried:
+        exponent += (tried - found) * np.log((tried - found) / max(tried - expected, 1e-9))
+    return bool(found > expected and exponent > np.log(1000))
+
+
+def seen_by_model(examples: Examples, run: Run) -> str | None:
+    """:func:`overlap` of new examples with those that a finished run has used."""
+    seen = run.seen()
+    if seen is None and not run.config().get("init"):  # its data may still tell
+        with suppress(InputError):
+            seen = SeenExamples.in_data(run.data())
+    return overlap("new", examples, seen, "used to fit or select the model")
+
+
+def seen_by_backbone(data: Data, config: dict[str, Any]) -> str | None:
+    """:func:`overlap` of the training examples with those of a run that is the backbone."""
+    if (run := backbone_run(config["backbone"])) is None:
+        return None
+    return overlap("training", data.splits["train"], run.seen(), _USED_BY_BACKBONE)
+
+
+# What a new run records
+
+
+def dataset_record(
+    preprocessor: Preprocessor, data: Data, config: dict[str, Any], resumed: Run | None
+) -> DatasetRecord:
+    """A run's ``dataset.json``. ``resumed`` is the run's own folder, if it is being resumed."""
+    splits = data.records()
+    if has_folds(config["dataset"]) and data.task.classes and "test" in splits:
+        splits["test"].uncertified_reason = splits["test"].uncertified_reason or STRATIFIED
+    if (parent := parent_run(config)) is None:
+        return DatasetRecord(preprocessor, splits)
+    if resumed is not None and resumed.has_dataset():  # the parent may be gone by now
+        saved = resumed.dataset()
+        for name in splits.keys() & saved.splits.keys():
+            splits[name].uncertified_reason = saved.splits[name].uncertified_reason
+        return DatasetRecord(preprocessor, splits, saved.inherited)
+    parent, how = Run.open(parent.path), _USED_BY_INIT if config["init"] else _USED_BY_BACKBONE
+    test, seen = parent.dataset().splits.get("test"), parent.seen()
+    for name, record in splits.items():
+        if test is not None and (test.identity, test.inputs) == (record.identity, record.inputs):
+            record.uncertified_reason = record.uncertified_reason or test.uncertified_reason
+        elif name != "train":
+            found = overlap(name, data.splits[name], seen, how)
+            record.uncertified_reason = found or record.uncertified_reason
+    return DatasetRecord(preprocessor, splits, candidates_on("test", [parent]))
+
+
+def save_seen_examples(run: Run, data: Data, config: dict[str, Any]) -> None:
+    """Record the examples that the model is fitted or selected on, with those of its parents."""
+    if run.seen() is not None:
+        return
+    seen = SeenExamples.in_data(data, with_texts=reads_raw_text(config["model"]))
+    if (parent := parent_run(config)) is not None:
+        if (inherited := parent.seen()) is None:
+            return  # an incomplete list would pass examples that were trained on as new
+        seen = SeenExamples.joined([seen, inherited])
+    run.write_seen(seen)
