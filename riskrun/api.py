@@ -7,8 +7,9 @@ from riskrun.commands.explain import Explanation, explain
 from riskrun.commands.predict import load, predict
 from riskrun.commands.pretrained import assess_models
 from riskrun.commands.report import report
-from riskrun.commands.train import TrainResult, train
+from riskrun.commands.train import train
 from riskrun.commands.trained import assess_runs
+from riskrun.jobs.results import TrainResult
 from riskrun.runs.predictor import Predictor
 
 __all__ = [

@@ -37,6 +37,12 @@ def listing(names: Iterable[object], limit: int = 20) -> str:
     return ", ".join(items[:limit]) + rest
 
 
+def percent(share: float) -> str:
+    """A share as a percentage, with enough decimals that only 0 and 1 read as 0% and 100%."""
+    places = next((k for k in range(6) if 0 < round(100 * share, k) < 100), 0)
+    return f"{100 * share:.{max(places, int(0 < share < 0.1))}f}%"
+
+
 def suggest(word: str, choices: Iterable[str], limit: int = 20) -> str:
     """The end of a message about an unknown ``word``: the nearest choice, then all of them."""
     names = list(choices)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from riskrun.runs import SweepFolder
+from riskrun.runs.sweep import SweepFolder
 
 TABLES = {"concrete": "strength", "kin8nm": "distance", "power_plant": "output"}
 #: A search's runs get half of the epochs that the default settings take, to save time.

@@ -1,4 +1,7 @@
-"""The entry point: picks the subcommand, and turns errors into messages and exit codes."""
+"""The entry point: picks the command, and turns errors into messages and exit codes.
+
+Help is answered here, before Hydra or torch is imported.
+"""
 
 import errno
 import gc
@@ -8,13 +11,15 @@ import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 from riskrun import __version__
-from riskrun.commands import Invocation, load_command, summaries
+from riskrun.commands import load_command, summaries
 from riskrun.errors import InputError, RunFailed, suggest
 
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 OVERVIEW = """\
 riskrun: train and assess models under any risk of their loss distribution.
 
@@ -32,18 +37,73 @@ riskrun COMMAND --help lists a command's keys and [defaults]. riskrun --version 
 Exit codes: 0 done, 1 a run failed, 2 bad usage or input, 130 interrupted."""
 
 
-def _overview() -> str:
-    lines = (f"  {name:<12}{summary}" for name, summary in summaries().items())
-    return OVERVIEW.format(commands="\n".join(lines))
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run ``riskrun`` with these arguments, or with the process's. Returns the exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a letter of a user's text
+        sys.stdout.reconfigure(errors="backslashreplace")
+    name, *words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    commands = summaries()
+    if name in ("-h", "--help", "help") and words and words[0] in commands:
+        print(load_command(words[0]).help())
+    elif name in ("-h", "--help", "help"):
+        lines = (f"  {command:<12}{summary}" for command, summary in commands.items())
+        print(OVERVIEW.format(commands="\n".join(lines)))
+    elif name == "--version":
+        print(f"riskrun {__version__}")
+    elif name not in commands:
+        return _fail(f"Unknown command {name!r}. {suggest(name, commands)}", BAD_INPUT)
+    elif "-h" in words or "--help" in words:
+        print(load_command(name).help())
+    else:
+        return _run_and_report_errors(name, words)
+    return 0
 
 
-def _fail(message: object, code: int) -> int:
-    print(f"riskrun: {message}", file=sys.stderr)
-    return code
+def _run_and_report_errors(name: str, words: list[str]) -> int:
+    try:
+        with _sigterm_as_ctrl_c():
+            return _run(name, words)
+    except KeyboardInterrupt as interrupt:
+        return _fail(f"Interrupted. {interrupt}".strip(), INTERRUPTED)
+    except BrokenPipeError:  # the reader, such as `head`, has gone
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except Exception as error:
+        explained = _explain(error)
+        if explained is None or os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        return _fail(*explained)
+
+
+def _run(name: str, words: list[str]) -> int:
+    if "torch" not in sys.modules:
+        _import_torch()
+    from riskrun.cli.arguments import read_invocation
+    from riskrun.progress import logging_to_console
+
+    command = load_command(name)
+    with logging_to_console():
+        return command.main(read_invocation(name, command, words)) or 0
+
+
+def _import_torch() -> None:
+    """Import torch for the first time in this process, as quickly as it can be."""
+    # Where Linux grants huge pages on request, they spare large tensors most of their page faults.
+    # torch must see one value of this variable throughout, so it is set before the import or never.
+    with suppress(OSError):
+        if "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # What an import creates lasts as long as the process, so the garbage collector is kept off it.
+    gc.disable()
+    try:
+        import_module("torch")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager
-def _sigterm_interrupts() -> Iterator[None]:
+def _sigterm_as_ctrl_c() -> Iterator[None]:
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
@@ -51,80 +111,27 @@ def _sigterm_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGTERM, earlier)
 
 
-def _ask_for_huge_pages() -> None:
-    """Where Linux grants them on request, they spare large tensors most of their page faults."""
-    with suppress(OSError):
-        if "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
-            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-
-
-@contextmanager
-def _starting_up() -> Iterator[None]:
-    """Around a process's first import of torch, which must see one value of its settings.
-
-    What the imports create lasts as long as the process, so the garbage collector is kept off it.
-    """
-    _ask_for_huge_pages()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def _dispatch(name: str, words: list[str]) -> int:
-    with nullcontext() if "torch" in sys.modules else _starting_up():
-        from riskrun.cli.arguments import Arguments
-        from riskrun.cli.compose import plain_keys
-        from riskrun.progress import logging_to_console
-
-    command, arguments = load_command(name), Arguments.parse(name, words)
-    is_legacy = command.main.__name__ == "legacy"  # TRANSITION
-    with logging_to_console():
-        keys = {} if command.composes_runs or is_legacy else plain_keys(name, arguments)
-        return command.main(Invocation(name, keys, arguments.folders, arguments)) or 0
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a letter of a user's text
-        sys.stdout.reconfigure(errors="backslashreplace")
-    command, *words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
-    if command in ("-h", "--help", "help"):
-        print(load_command(words[0]).help() if words and words[0] in summaries() else _overview())
-        return 0
-    if command == "--version":
-        print(f"riskrun {__version__}")
-        return 0
-    if command not in summaries():
-        return _fail(f"Unknown command {command!r}. {suggest(command, summaries())}", 2)
-    if "-h" in words or "--help" in words:
-        print(load_command(command).help())
-        return 0
-    try:
-        with _sigterm_interrupts():
-            return _dispatch(command, words)
-    except KeyboardInterrupt as interrupt:
-        return _fail(f"Interrupted. {interrupt}".strip(), 130)
-    except BrokenPipeError:  # the reader, such as `head`, has gone
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    except (InputError, RunFailed, OSError) as error:
-        if os.environ.get("HYDRA_FULL_ERROR") == "1":
-            raise
-        if not isinstance(error, OSError):
-            return _fail(error, 2 if isinstance(error, InputError) else 1)
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            return _fail(
+def _explain(error: Exception) -> tuple[str, int] | None:
+    """The message and the exit code for an error. None for a bug, whose traceback is shown."""
+    match error:
+        case InputError():
+            return str(error), BAD_INPUT
+        case RunFailed():
+            return str(error), FAILED
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EFBIG):
+            return (
                 f"No space to write {error.filename} ({error.strerror}). Earlier results are "
-                "intact. Free some space; a run or sweep then continues with riskrun resume.",
-                1,
-            )
-        return _fail(error, 2 if error.filename else 1)
-    except (MemoryError, RuntimeError) as error:
-        is_memory = isinstance(error, MemoryError) or re.search(
-            "allocate|out of memory", str(error)
-        )
-        if not is_memory or os.environ.get("HYDRA_FULL_ERROR") == "1":
-            raise
-        return _fail("Out of memory. Lower chunk_size, or use a smaller model or less data.", 1)
+                "intact. Free some space; a run or sweep then continues with riskrun resume."
+            ), FAILED
+        case OSError():
+            return str(error), BAD_INPUT if error.filename else FAILED
+    if isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and re.search("allocate|out of memory", str(error))
+    ):
+        return "Out of memory. Lower chunk_size, or use a smaller model or less data.", FAILED
+    return None
+
+
+def _fail(message: str, code: int) -> int:
+    print(f"riskrun: {message}", file=sys.stderr)
+    return code

@@ -13,7 +13,7 @@ A command's file has its help, its own keys, its Python function and what it pri
 
     @takes(CountKeys)
     def count(run: AnyPath, **keys: Any) -> int:
-        from riskrun.runs import open_run
+        from riskrun.runs.run import Run
         ...
 
     def main(call: Invocation) -> None:
@@ -32,11 +32,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from riskrun.errors import InputError
 from riskrun.jobs.output import output_folder
 from riskrun.options import Key, Options, as_typed
+
+if TYPE_CHECKING:
+    from riskrun.jobs.compose import CommandLine
 
 #: The width of the help, and the column in which the keys' meanings start.
 WIDTH, INDENT = 100, 25
@@ -51,13 +54,16 @@ class Invocation:
     ``risks`` and ``loss`` are names or ready objects, and the ``dataset.`` keys are one mapping
     under ``dataset``, with its ``kind``. A user's ``_target_`` modules can be imported.
 
-    A command that composes training runs gets no ``keys``, and works from ``arguments``.
+    A command that composes training runs gets no ``keys``, and works from the whole ``line``.
     """
 
     name: str
     keys: dict[str, Any]
-    folders: list[Path]
-    arguments: Any
+    line: "CommandLine"
+
+    @property
+    def folders(self) -> list[Path]:
+        return self.line.folders
 
     def folder(self) -> Path:
         """The one folder that the command line must name."""

@@ -19,18 +19,28 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from riskrun.commands import Command, Invocation
+from riskrun.commands.train import COMMAND as TRAIN
+from riskrun.commands.train import print_configs, run_jobs, warned
 from riskrun.errors import InputError
-from riskrun.files import AnyPath, full_path
+from riskrun.files import AnyPath
 from riskrun.jobs.output import unused_path
-from riskrun.keys.calibration import CALIBRATION_KEYS
-from riskrun.options import Hardware
-from riskrun.training.settings import Settings
+from riskrun.options import Hardware, check_keys
+from riskrun.training.settings import DecisionKeys, Settings
 
 if TYPE_CHECKING:
     from torch import nn
 
     from riskrun.risks import Risk
     from riskrun.training.losses import Loss, LossFunction
+
+#: The command's keys. Their meanings are those that they have elsewhere.
+_KEYS = [
+    *("objective", "loss", "alpha", "a", "b", "costs", "risks"),
+    *("delta", "loss_bound", "clip", "method", "tail"),
+    *("dataset.root", "dataset.path", "dataset.test_path", "dataset.metadata", "dataset.group"),
+    *("device", "precision", "chunk_size", "plots", "output_dir"),
+]
+_OFFERED = TRAIN.keys | {key.name: key for key in DecisionKeys.declared()}
 
 
 def calibrate(
@@ -53,8 +63,8 @@ def calibrate(
     """
     from torch import nn
 
+    from riskrun.data.examples import Data
     from riskrun.data.sources.own import as_data
-    from riskrun.data.split import Data
     from riskrun.jobs.run import Job
     from riskrun.models.calibration import Calibration
     from riskrun.models.pipeline import Pipeline
@@ -91,15 +101,14 @@ def calibrate(
 def _calibrate_run(
     run: AnyPath, objective: Any, loss: Any, output_dir: AnyPath | None, keys: Mapping[str, Any]
 ) -> Any:
-    from riskrun.commands.train import warned
     from riskrun.jobs.run import Job
     from riskrun.risks import Risk
-    from riskrun.runs import open_run
-    from riskrun.runs.configuration import calibration_config, check_calibration_keys, flatten
+    from riskrun.runs.configuration import calibration_config, flatten
     from riskrun.runs.parts import as_spec
+    from riskrun.runs.run import Run
     from riskrun.training.devices import returned_home
 
-    check_calibration_keys(list(flatten(keys)))
+    _check_run_keys(list(flatten(keys)))
     named = {"objective": objective, "loss": loss}
     if not all(part is None or isinstance(part, str | Mapping | Risk) for part in named.values()):
         raise InputError("For a run, give the loss by its name, or as a mapping with _target_.")
@@ -108,22 +117,55 @@ def _calibrate_run(
         for name, part in named.items()
         if part is not None
     }
-    config = calibration_config(open_run(full_path(run)), {**keys, **changes})
+    config = calibration_config(Run.open(run), {**keys, **changes})
     job = Job.of(config)
     with returned_home(job.model):
         return warned(job.run(unused_path(output_dir)))
 
 
 def main(call: Invocation) -> int:
-    from riskrun.cli.calibrate import run  # TRANSITION
+    from riskrun.jobs.plan import compose_plan, name_jobs
+    from riskrun.runs.configuration import calibration_config
+    from riskrun.runs.run import Run
 
-    return run(call.arguments)
+    run, given = Run.open(call.folder()), list(call.line.own_overrides)
+    _check_run_keys(given)
+    plan = compose_plan(call.line)
+    configs = [calibration_config(run, _given_part(config, given)) for config in plan.configs]
+    jobs = name_jobs(configs, plan.swept)
+    if plan.space:
+        raise InputError("Only riskrun train searches an interval(…). List the values.")
+    if call.line.prints_config:
+        print_configs(plan, jobs)
+        return 0
+    return run_jobs(plan, jobs, prefix="calibrated_")
+
+
+def _check_run_keys(given: list[str]) -> None:
+    """The keys inside the objective and the loss are left for those to check."""
+    outer = [name for name in given if not name.startswith(("objective.", "loss."))]
+    check_keys(outer, list(COMMAND.keys), owner="calibrate")
+
+
+def _given_part(config: Mapping[str, Any], given: list[str]) -> dict[str, Any]:
+    """The ``given`` keys of a configuration, without training's defaults for all the others.
+
+    If the user chose an objective or a loss, all of its keys are included.
+    """
+    changes = {"import_paths": config["import_paths"]}
+    for name in given:
+        part, _, inner = name.partition(".")
+        if not inner or part in given or f"{part}._target_" in given:
+            changes[part] = config[part]
+        elif inner in config[part]:
+            changes.setdefault(part, {})[inner] = config[part][inner]
+    return changes
 
 
 COMMAND = Command(
     __doc__,
     main,
-    {"keys, which default to the run's own": CALIBRATION_KEYS},
+    {"keys, which default to the run's own": [_OFFERED[n]._replace(default=None) for n in _KEYS]},
     takes_folders=True,
     composes_runs=True,
 )

@@ -1,31 +1,50 @@
-"""Training a model under a risk."""
+"""Train a model under a risk, or a sweep of them with -m.
+
+usage: riskrun train [-m] [--config-dir DIR] [--config-name NAME] [--cfg job] [key=value ...]
+
+Train a model under a risk, and evaluate every risk at every epoch.
+
+examples:
+  riskrun train objective=cvar alpha=0.05
+  riskrun train dataset=cifar10 objective=hrm a=0.3 b=0.4 device=cuda
+  riskrun train dataset=table dataset.path=houses.csv dataset.target=price model=mlp objective=cvar
+  riskrun train dataset=image_folder dataset.root=photos model=zoo model.name=resnet18
+  riskrun train -m objective=mean,cvar,hrm alpha=0.05,0.7 seed=0,1,2
+  riskrun train -m 'lr=tag(log,interval(1e-4,1))' trials=20 dataset.val_fraction=0.2
+  riskrun train -m seed=0,1,2,3 hydra/launcher=joblib
+  torchrun --nproc-per-node 2 -m riskrun train dataset=cifar10
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from torch import nn
-
-from riskrun.data import Source
-from riskrun.data.preprocessing import Wanted
-from riskrun.data.sources.own import as_data
-from riskrun.data.sources.table_source import TableSource
-from riskrun.errors import InputError
+from riskrun.commands import Command, Invocation
+from riskrun.errors import Diverged, InputError, listing
 from riskrun.files import AnyPath, full_path
-from riskrun.jobs.results import TrainResult
-from riskrun.jobs.run import Job
-from riskrun.models import Architecture
-from riskrun.options import takes
+from riskrun.jobs.output import output_folder
+from riskrun.keys.data import DATASET_KEYS
+from riskrun.keys.models import MODEL_KEYS
+from riskrun.keys.search import SearchKeys
+from riskrun.options import Output, RiskList, takes
 from riskrun.progress import log
-from riskrun.risks import Risk
-from riskrun.risks.catalog import Risks
-from riskrun.runs import RunFolder
-from riskrun.runs.config import parts
-from riskrun.runs.configuration import dataset_defaults, inherited, without_unused
-from riskrun.runs.migration import resumed_source
-from riskrun.runs.parts import load_backbone, wanted_by, with_backbone
-from riskrun.training.devices import returned_home
-from riskrun.training.losses import Loss, LossFunction
-from riskrun.training.settings import Settings
+from riskrun.training.settings import Parts, Settings, Shortcuts
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from riskrun.data import Source
+    from riskrun.data.preprocessing import Wanted
+    from riskrun.jobs.plan import TrainingPlan
+    from riskrun.jobs.results import TrainResult
+    from riskrun.jobs.search import SearchPlan
+    from riskrun.models import Architecture
+    from riskrun.risks import Risk
+    from riskrun.risks.catalog import Risks
+    from riskrun.runs.configuration import RunConfig
+    from riskrun.runs.run import Run
+    from riskrun.training.losses import Loss, LossFunction
 
 
 def warned(result: TrainResult) -> TrainResult:
@@ -35,6 +54,10 @@ def warned(result: TrainResult) -> TrainResult:
 
 
 def _wanted(model: nn.Module | Architecture, source: Source, settings: Settings) -> Wanted:
+    from riskrun.data import TableSource
+    from riskrun.models import Architecture
+    from riskrun.runs.parts import wanted_by
+
     architecture = model if isinstance(model, Architecture) else None
     return wanted_by(architecture, settings.backbone, isinstance(source, TableSource), None)
 
@@ -67,6 +90,19 @@ def train(
     Nothing is written without ``output_dir``. With ``resume``, a run found there continues.
     ``description`` records in ``config.yaml`` what the parts were made from.
     """
+    from torch import nn
+
+    from riskrun.data import Source
+    from riskrun.data.sources.own import as_data
+    from riskrun.jobs.run import Job
+    from riskrun.models import Architecture
+    from riskrun.runs.config import parts
+    from riskrun.runs.configuration import dataset_defaults, inherited, without_unused
+    from riskrun.runs.migration import resumed_source
+    from riskrun.runs.parts import load_backbone, with_backbone
+    from riskrun.runs.run import Run
+    from riskrun.training.devices import returned_home
+
     described, path = {}, None if output_dir is None else full_path(output_dir)
     if isinstance(model, str):
         model = parts.options_of("model", {"kind": model})
@@ -74,8 +110,8 @@ def train(
         described["model"] = parts.describe("model", model)
     elif not isinstance(model, nn.Module):
         raise InputError(f"model must be an nn.Module or a name, not a {type(model).__name__}.")
-    if resume and path and RunFolder(path).has_checkpoint():
-        data = resumed_source(RunFolder(path).config(), data)
+    if resume and path and Run(path).has_checkpoint():
+        data = resumed_source(Run(path).config(), data)
     if isinstance(data, Source):
         described["dataset"] = parts.describe("dataset", data)
         keys = dataset_defaults(described["dataset"]["kind"]) | keys
@@ -83,7 +119,7 @@ def train(
         Settings.build({**keys, "select": select}), described.get("model", {})
     )
     settings = with_backbone(settings, described.get("model", {}))
-    fitted = inherited(settings, RunFolder(path) if resume and path else None)
+    fitted = inherited(settings, Run(path) if resume and path else None)
     if isinstance(data, Source):
         data = data.load_for(fitted) if fitted else data.load(_wanted(model, data, settings))
     loaded = as_data(data, model, val=val, test=test)
@@ -96,3 +132,108 @@ def train(
     job = Job(model, loaded, objective, loss, risks, settings, {**described, **(description or {})})
     with returned_home(model):
         return warned(job.run(path, resume))
+
+
+def main(call: Invocation) -> int:
+    from riskrun.jobs.plan import compose_plan
+    from riskrun.jobs.search import plan_search
+
+    plan = compose_plan(call.line)
+    search, jobs = plan_search(plan) if plan.space else (None, plan.make_jobs())
+    given = list(call.line.overrides)
+    _warn_of_unused_keys(given, jobs)
+    if search is None and (misplaced := [key for key in SearchKeys.keys() if key in given]):
+        raise InputError(
+            f"{misplaced[0]} has no effect without a range to search, such as "
+            "'lr=tag(log,interval(1e-4,1))'."
+        )
+    if call.line.prints_config:
+        print_configs(plan, jobs, search)
+        return 0
+    return run_jobs(plan, jobs, search)
+
+
+def _warn_of_unused_keys(given: list[str], jobs: Mapping[str, RunConfig]) -> None:
+    from riskrun.runs.configuration import unused_keys
+    from riskrun.runs.targets import has_folds
+
+    unused = set.intersection(*(unused_keys(job.parts["model"]) for job in jobs.values()))
+    if ignored := [key for key in given if key in unused]:
+        log.warning("This model has no use for: %s.", listing(ignored))
+    all_have_folds = all(has_folds(job.parts["dataset"]) for job in jobs.values())
+    if "dataset.test_fraction" in given and all_have_folds:
+        log.warning("dataset.test_fraction has no effect, since each fold is a test split in turn.")
+
+
+def print_configs(
+    plan: TrainingPlan, jobs: Mapping[str, RunConfig], search: SearchPlan | None = None
+) -> None:
+    """Answer ``--cfg job``, with a YAML document for each job."""
+    import yaml
+
+    from riskrun.jobs.search import with_values
+
+    configs = {name: config.plain() for name, config in jobs.items()}
+    for study in search.studies.values() if search else ():
+        ranges = {key: f"searched from {plan.space[key]}" for key in study.keys}
+        configs |= {job: with_values(configs[job], ranges) for job in study.jobs}
+    print(yaml.safe_dump_all(configs.values(), sort_keys=False, allow_unicode=True))
+
+
+def run_jobs(
+    plan: TrainingPlan,
+    jobs: Mapping[str, RunConfig],
+    search: SearchPlan | None = None,
+    prefix: str = "",
+) -> int:
+    """Do a plan's one run or its sweep, and return the exit code.
+
+    ``prefix`` starts the name of the folder that is made if there is no ``output_dir``.
+    """
+    from riskrun.jobs.sweep import start_sweep
+    from riskrun.runs.run import Run
+    from riskrun.runs.sweep import SweepFolder
+    from riskrun.training.devices import joined
+
+    output_dir = plan.configs[0].get("output_dir")
+    if any(config.get("output_dir") != output_dir for config in plan.configs):
+        raise InputError("output_dir is the whole sweep's folder, so it cannot differ by job.")
+    name, first = next(iter(jobs.items()))
+    with (
+        joined(first.settings.torch_device),
+        output_folder(output_dir, prefix + ("sweep" if plan.is_sweep else name)) as path,
+    ):
+        if plan.is_sweep:
+            return 0 if start_sweep(SweepFolder(path), jobs, plan.launcher, search) else 1
+        with plan.launcher.job_environment(first.plain(), 0):
+            finish_run(first, Run(path), resume=False)
+        return 0
+
+
+def finish_run(config: RunConfig, run: Run, resume: bool) -> None:
+    """Train one run to its end, and print its results."""
+    from riskrun.jobs.run import run_configured
+    from riskrun.jobs.summary import show_run
+    from riskrun.jobs.sweep import advising_resume
+
+    try:
+        with advising_resume(run):
+            show_run(run_configured(config, run.path, resume))
+    except Diverged as error:
+        raise Diverged(f"{error} The earlier epochs are kept in {run.path}.") from None
+
+
+COMMAND = Command(
+    __doc__,
+    main,
+    {
+        "keys": [Parts, Shortcuts, RiskList, Output, Settings, SearchKeys],
+        **{f"with {part}": [keys] for part, keys in (DATASET_KEYS | MODEL_KEYS).items()},
+    },
+    """\
+options:
+  -m, --multirun         sweep over comma-separated values
+  --config-dir DIR       look for YAML files in DIR first, and for _target_ modules there too
+  --cfg job              print every key with its value for the chosen dataset, and stop""",
+    composes_runs=True,
+)

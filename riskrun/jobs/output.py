@@ -27,7 +27,7 @@ def output_folder(output_dir: Any, label: str) -> Iterator[Path]:
 
     A folder that is still empty at the end is removed again.
     """
-    from riskrun.runs import new_output_dir
+    from riskrun.runs.folder import new_output_dir
     from riskrun.training.devices import World
 
     if path := Output(output_dir=output_dir).output_dir:
@@ -58,7 +58,7 @@ def holds_output_dir(function: Callable[P, T]) -> Callable[P, T]:
 
 def unused_path(output_dir: AnyPath | None) -> Path | None:
     """``output_dir`` as a full path. It is refused if it holds results or cannot be written."""
-    from riskrun.runs import check_unused
+    from riskrun.runs.folder import check_unused
     from riskrun.training.devices import World
 
     if output_dir is None:

@@ -1,16 +1,23 @@
-"""A sweep's jobs: naming them, checking them, and bringing each to its end."""
+"""A sweep from start to end: checking its jobs, running them, and reporting on them.
+
+:func:`start_sweep` and :func:`resume_sweep` check all the jobs and record them in ``sweep.json``.
+:func:`finish_sweep` then works from that file alone, so it takes up a new sweep and an interrupted
+one in the same way. Under torchrun, every worker calls these, and the first one touches the files.
+"""
 
 import json
 import traceback
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from riskrun.data import Data
-from riskrun.data.split import digest
+from riskrun.data.inputs import digest
 from riskrun.errors import Diverged, InputError, RunFailed
+from riskrun.jobs.compose import CommandLine, Overrides, quote, require_launcher_plugin
+from riskrun.jobs.launch import Launcher
+from riskrun.jobs.plan import Config, compose_plan
 from riskrun.jobs.run import (
     Job,
     agrees,
@@ -19,178 +26,264 @@ from riskrun.jobs.run import (
     run_configured,
     whole_digest,
 )
-from riskrun.jobs.trial import run_trial
+from riskrun.jobs.search import SearchPlan, finish_search, run_trial
+from riskrun.options import Hardware
 from riskrun.progress import log, silenced
-from riskrun.runs import RunFolder, SweepFolder
-from riskrun.runs.configuration import (
-    DataCache,
-    RunConfig,
-    check_unchanged,
-    differing,
-    fixed_settings,
-    merged,
-    used_settings,
-)
-from riskrun.runs.sweep import unique_names
+from riskrun.runs.configuration import DataCache, RunConfig, check_unchanged, fixed_settings
+from riskrun.runs.folder import check_unused
+from riskrun.runs.run import Run
+from riskrun.runs.sweep import SweepFolder, is_finished
 from riskrun.training.caches import SharedFolder
-from riskrun.training.devices import World, local_rank
+from riskrun.training.devices import World, joined, local_rank
+
+Jobs = Mapping[str, RunConfig]
 
 
-def _by_dataset(jobs: Mapping[str, RunConfig]) -> list[tuple[str, RunConfig]]:
-    """The jobs in an order in which each dataset is loaded once."""
-    return sorted(jobs.items(), key=lambda job: repr(job[1].parts["dataset"]))
+def start_sweep(
+    sweep: SweepFolder, jobs: Jobs, launcher: Launcher, search: SearchPlan | None = None
+) -> bool:
+    """Run a new sweep in an unused folder. Returns whether every job finished."""
+    cache: DataCache = {}
+    hashes = check_jobs(jobs, cache, launcher.is_local)
+    if search is not None:
+        search.require_val_split(jobs, cache)
+
+    def record() -> None:
+        with sweep.writing():
+            check_unused(sweep.path)
+            searched = {"search": asdict(search)} if search else {}
+            sweep.update(launcher=asdict(launcher), jobs=_plain(jobs), data=hashes, **searched)
+
+    World.current().lead(record)
+    return finish_sweep(sweep, cache)
 
 
-class _Hashes:
-    """Hashes data, but not again for consecutive jobs that share theirs."""
+def resume_sweep(sweep: SweepFolder, jobs: Jobs, launcher: Launcher) -> bool:
+    """Continue a sweep with these jobs and this launcher. Returns whether every job finished."""
+    require_launcher_plugin(launcher.plugin)
+    cache: DataCache = {}
 
-    _data: Data | None = None
+    def record() -> None:
+        with sweep.writing():
+            hashes = _check_resumable(sweep, jobs, cache)
+            sweep.update(launcher=asdict(launcher), jobs=_plain(jobs), data=hashes)
 
-    def of(self, data: Data) -> str:
-        if data is not self._data:
-            self._data, self._hash = data, whole_digest(data)
-        return self._hash
+    World.current().lead(record)
+    return finish_sweep(sweep, cache)
 
 
-def check_jobs(jobs: Mapping[str, RunConfig], cache: DataCache, runs_here: bool) -> dict[str, str]:
+def run_experiment(experiment: str, keys: Mapping[str, object], parent: Path) -> SweepFolder:
+    """Finish the sweep of ``configs/experiment/EXPERIMENT.yaml``, or reuse a finished one.
+
+    ``keys`` are those of ``riskrun train -m``: each a value, a ``Path``, text such as
+    ``"range(3)"``, or None to leave the key alone. The sweep's folder is made in ``parent``, and
+    named by a hash of its settings.
+    """
+    overrides: Overrides = {"experiment": experiment}
+    for name, value in keys.items():
+        if value is not None:
+            overrides[name] = quote(str(value)) if isinstance(value, Path) else str(value)
+    plan = compose_plan(CommandLine(overrides, multirun=True))
+    jobs = plan.make_jobs()
+    tag = digest(json.dumps([fixed_settings(config) for config in _plain(jobs).values()]))[:6]
+    sweep = SweepFolder(parent / f"{experiment}_{tag}")
+    if sweep.exists() and not sweep.unfinished():
+        log.info("Reusing the runs in %s", sweep.path)
+        return sweep
+    cache: DataCache = {}
+    next(iter(jobs.values())).load_data(cache)  # missing data is the experiment's, not one job's
+    hashes = check_jobs(jobs, cache, runs_here=True)
+    with sweep.writing():
+        hashes |= sweep.data_hashes() if sweep.exists() else {}
+        sweep.update(launcher=asdict(plan.launcher), jobs=_plain(jobs), data=hashes)
+    if not finish_sweep(sweep, cache):
+        raise RunFailed(f"Some runs in {sweep.path} failed.")
+    return sweep
+
+
+def _plain(jobs: Jobs) -> dict[str, Config]:
+    return {name: config.plain() for name, config in jobs.items()}
+
+
+# Checking the jobs before any starts.
+
+
+def check_jobs(jobs: Jobs, cache: DataCache, runs_here: bool) -> dict[str, str]:
     """Load each job's data and try its model, so that no job fails later for its configuration.
 
-    Returns the hash of each job's data.
+    Devices are checked only if the jobs run on this machine. Returns the hash of each job's data.
     """
-    checked, hashes, found = set(), _Hashes(), {}
-    for name, config in _by_dataset(jobs):
+    tried, hasher, hashes = set(), _DataHasher(), {}
+    for name, config in _in_order_of_dataset(jobs):
+        # Jobs that differ only in these settings need one dry run between them.
         settings = replace(config.settings, device="cpu", compile=False, seed=0, lr=1)
         try:
             if runs_here:
                 config.settings.torch_device(local_rank())
-            found[name] = hashes.of(config.load_data(cache))
-            if (key := json.dumps([config.parts, settings.plain()])) not in checked:
-                checked.add(key)
+            hashes[name] = hasher.hash(config.load_data(cache))
+            if (setup := json.dumps([config.parts, settings.plain()])) not in tried:
+                tried.add(setup)
                 with silenced():
                     job = replace(Job.of(config, cache), settings=settings)
                     job.start_from_init()
                     job.prepare(trial=True)
         except InputError as error:
             raise type(error)(f"{error}\nThis is in job {name}. No job was started.") from error
-    return found
+    return hashes
 
 
-def _check_planned(config: RunConfig, planned: str | None, found: str) -> None:
-    if not agrees(planned, found):
+def _check_resumable(sweep: SweepFolder, jobs: Jobs, cache: DataCache) -> dict[str, str]:
+    """Refuse jobs whose data has changed, or that are past their epochs. Returns the data's hashes.
+
+    A job with no recorded hash is compared with what its run has saved, and then gets one.
+    """
+    hashes, hasher = sweep.data_hashes(), _DataHasher()
+    runs = {name: Run(sweep.path / name) for name in jobs}
+    unfinished = {name for name in jobs if not is_finished(runs[name], jobs[name].plain())}
+    for name, config in _in_order_of_dataset(jobs) if unfinished else ():
+        run = runs[name]
+        if name in unfinished or name not in hashes:
+            data = config.load_data(cache, run)
+            if name not in hashes and "_target_" not in config.parts["dataset"]:
+                check_against_folder(data, run, "sweep")
+            found = hasher.hash(data)
+            _check_same_data(config, hashes.setdefault(name, found), found)
+        if run.has_metrics() and run.has_config():
+            saved, epochs = fixed_settings(run.config()), config.settings.epochs
+            if epochs not in ("auto", saved["epochs"]):
+                check_unchanged(saved, saved | {"epochs": epochs}, _last_epoch(run))
+    return hashes
+
+
+def _in_order_of_dataset(jobs: Jobs) -> list[tuple[str, RunConfig]]:
+    """The jobs in an order in which the cache loads each dataset once."""
+    return sorted(jobs.items(), key=lambda job: repr(job[1].parts["dataset"]))
+
+
+class _DataHasher:
+    """Hashes data, but not again for consecutive jobs that share theirs."""
+
+    _data: Data | None = None
+
+    def hash(self, data: Data) -> str:
+        if data is not self._data:
+            self._data, self._hash = data, whole_digest(data)
+        return self._hash
+
+
+def _check_same_data(config: RunConfig, recorded: str | None, found: str) -> None:
+    """A user's own dataset may be random, so a change in it is only warned of."""
+    if not agrees(recorded, found):
         if "_target_" not in config.parts["dataset"]:
             raise changed_data("sweep")
         log.warning("dataset._target_ gave other data than when the sweep was planned.")
 
 
-def check_continuation(
-    sweep: SweepFolder, jobs: Mapping[str, RunConfig], cache: DataCache
-) -> dict[str, str]:
-    """Refuse to continue a sweep with these jobs, unless they can. Returns their data's hashes."""
-    planned, hashes = sweep.data(), _Hashes()
-    runs = {name: RunFolder(sweep.path / name) for name in jobs}
-    open_jobs = {name for name in jobs if not is_finished(runs[name], jobs[name].plain())}
-    for name, config in _by_dataset(jobs) if open_jobs else ():
-        if name in open_jobs or name not in planned:
-            data = config.load_data(cache, runs[name])
-            if name not in planned and "_target_" not in config.parts["dataset"]:
-                check_against_folder(data, runs[name], "sweep")
-            _check_planned(config, planned.setdefault(name, hashes.of(data)), hashes.of(data))
-        if runs[name].has_metrics() and runs[name].has_config():
-            old, epochs = fixed_settings(runs[name].config()), config.settings.epochs
-            if epochs not in ("auto", old["epochs"]):
-                check_unchanged(old, old | {"epochs": epochs}, _reached(runs[name]))
-    return planned
-
-
-def _reached(run: RunFolder) -> int:
+def _last_epoch(run: Run) -> int:
     with suppress(InputError, ValueError):
         return int(run.metrics()["epoch"].max())
     return 0
 
 
-def name_jobs(configs: Sequence[RunConfig], swept: Sequence[str]) -> dict[str, RunConfig]:
-    """Drop duplicates, and name each job by its objective and the ``swept`` keys that it has."""
-    distinct = list({json.dumps(c.plain(), sort_keys=True): c for c in configs}.values())
-    flat = [used_settings(config.plain()) for config in distinct]
-    keys = [key for key in differing(flat) if key in swept] or differing(flat)
-
-    def shown(key: str, value: Any) -> str:
-        if isinstance(value, str) and Path(value).is_absolute():
-            value = Path(value).name
-        elif isinstance(value, float):
-            value = f"{value:.10g}"
-        return f"{key}={value}".replace(" ", "")
-
-    labels = [
-        ",".join([config.objective.name, *(shown(key, own[key]) for key in keys if key in own)])
-        for config, own in zip(distinct, flat, strict=True)
-    ]
-    return dict(zip(unique_names(labels), distinct, strict=True))
+# Running the jobs.
 
 
-def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> RunConfig:
-    """A saved configuration with a user's changes, if a run can continue under them."""
-    config = RunConfig(merged(saved, changes))
-    check_unchanged(fixed_settings(saved), fixed_settings(config.plain()))
-    return config
+@contextmanager
+def advising_resume(folder: Run | SweepFolder) -> Iterator[None]:
+    """If the work in this folder is interrupted, say how to continue it."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        advice = f"Continue with: riskrun resume '{folder.path}'" if folder.exists() else ""
+        raise KeyboardInterrupt(advice) from None
 
 
-def is_finished(run: RunFolder, config: Mapping[str, Any]) -> bool:
-    """Whether the run is done, and has had at least the epochs that ``config`` asks for."""
-    with suppress(InputError):
-        if run.status() == "done":
-            run.metrics()  # if they are damaged, resuming writes them again
-            has_no_count = config["epochs"] == "auto" or config["optimizer"] == "exact"
-            return has_no_count or run.record()["epochs"] >= config["epochs"]
-    return False
+def finish_sweep(sweep: SweepFolder, cache: DataCache) -> bool:
+    """Run the search and the unfinished jobs, then report. Returns whether every job finished."""
+    from riskrun.cli.report import show_report  # TRANSITION
+    from riskrun.commands.report import report  # TRANSITION
+
+    world = World.current()
+    with ExitStack() as stack, advising_resume(sweep):
+        world.lead(lambda: stack.enter_context(sweep.writing()))
+        skipped = finish_search(sweep, lambda trials, titles: _run_jobs(trials, titles, cache))
+        names = [name for name in world.lead(sweep.unfinished) if name not in skipped]
+        log.info("%d job(s) to run in %s", len(names), sweep.path)
+        titles = {name: f"Job {k} of {len(names)}: {name}" for k, name in enumerate(names, 1)}
+        _run_jobs(sweep, titles, cache)
+        if not world.leads:
+            return True
+        sweep.drop_shared()
+        result, unfinished = report(sweep.path), sweep.unfinished()
+    show_report(result)
+    for run in result.runs:
+        if run.name in skipped:
+            log.error("%s was not run. %s", run.name, skipped[run.name])
+        elif run.name in unfinished:
+            status = "was not extended" if run.status == "done" else run.status
+            log.error("%s %s. %s", run.name, status, run.error)
+    if unfinished:
+        log.error("%d of %d jobs did not finish.", len(unfinished), len(result.runs))
+    return not unfinished
 
 
-def unfinished(sweep: SweepFolder) -> list[str]:
-    jobs = sweep.jobs().items()
-    return [name for name, job in jobs if not is_finished(RunFolder(sweep.path / name), job)]
+def _run_jobs(sweep: SweepFolder, titles: Mapping[str, str], cache: DataCache) -> None:
+    """Run jobs through the sweep's launcher. ``titles`` has a line to announce each, by name."""
+    world = World.current()
+    launcher = world.lead(lambda: Launcher.of(sweep))
+    if launcher.name == "basic":
+        for name, title in titles.items():
+            log.info("\n%s", title)
+            run_job(sweep, name, cache)
+    elif world.size > 1:
+        raise InputError("torchrun runs a sweep's jobs in turn. Set hydra/launcher=basic.")
+    elif titles:
+        cache.clear()  # the jobs load their own data, so free this copy
+        launcher.launch(sweep, list(titles), run_job)
 
 
-def record_failure(run: RunFolder, config: Mapping[str, Any], message: str) -> None:
-    """Note a failure that the run could not note itself. A folder in use is left alone."""
-    with suppress(InputError, OSError), run.writing():
-        if not run.exists():
-            run.begin(dict(config))
-        if run.record()["status"] != "done":
-            run.end("failed", message)
+def run_job(sweep: SweepFolder, name: str, cache: DataCache | None = None) -> None:
+    """Bring one job to its end, from wherever it stands. A failure is recorded, not raised."""
+    configs, launcher = World.current().lead(lambda: (sweep.jobs(), Launcher.of(sweep)))
+    with (
+        launcher.job_environment(configs[name], list(configs).index(name)),
+        joined(Hardware.pick(configs[name]).torch_device) as world,
+    ):
+        try:
+            _train(sweep, configs, name, {} if cache is None else cache)
+        except Exception as error:
+            if world.size > 1 and not isinstance(error, InputError | Diverged):
+                raise  # the workers may no longer be at the same point
+            is_explained = isinstance(error, InputError | RunFailed | OSError)
+            log.error("%s", error if is_explained else traceback.format_exc())
+            if world.leads:
+                kind = "" if is_explained else f"{type(error).__name__}: "
+                sweep.record_failure(name, f"{kind}{error}")
 
 
-def _shared(
-    sweep: SweepFolder, jobs: Mapping[str, Mapping[str, Any]], name: str, data: str
+def _train(sweep: SweepFolder, configs: Mapping[str, Config], name: str, cache: DataCache) -> None:
+    world, run = World.current(), Run(sweep.path / name)
+    if world.lead(lambda: is_finished(run, configs[name])):
+        return
+    config = RunConfig(configs[name])
+    data_hash = whole_digest(config.load_data(cache, run))
+    _check_same_data(config, world.lead(sweep.data_hashes).get(name), data_hash)
+    if trial := world.lead(lambda: sweep.record().get("trials", {}).get(name)):
+        run_trial(config, run, trial["limits"], cache)
+        return
+    shared = _shared_folder(sweep, configs, name, data_hash)
+    for warning in run_configured(config, run.path, True, cache, shared).warnings:
+        log.warning("%s.", warning.split(". ")[0].rstrip("."))  # the report has the advice
+
+
+def _shared_folder(
+    sweep: SweepFolder, configs: Mapping[str, Config], name: str, data_hash: str
 ) -> SharedFolder | None:
-    """The folder that a job shares with those that differ only in their objective, if any do."""
-    settings = {job: {**config, "objective": None} for job, config in jobs.items()}
+    """Where a job shares work with the jobs that differ only in their objective, if any do."""
+    settings = {job: {**config, "objective": None} for job, config in configs.items()}
     if list(settings.values()).count(settings[name]) == 1:
         return None
-    return sweep.shared(digest(json.dumps(settings[name], sort_keys=True), data))
+    return sweep.shared(digest(json.dumps(settings[name], sort_keys=True), data_hash))
 
 
-def run_sweep_job(sweep: SweepFolder, name: str, cache: DataCache | None = None) -> None:
-    """Bring one job to its end, from wherever it stands. A failure is recorded, not raised."""
-    world, run = World.current(), RunFolder(sweep.path / name)
-    jobs = world.lead(sweep.jobs)
-    config = jobs[name]
-    try:
-        if not world.lead(lambda: is_finished(run, config)):
-            configured, cache = RunConfig(config), {} if cache is None else cache
-            found = whole_digest(configured.load_data(cache, run))
-            _check_planned(configured, world.lead(sweep.data).get(name), found)
-            if trial := world.lead(lambda: sweep.record().get("trials", {}).get(name)):
-                run_trial(configured, run, trial["limits"], cache)
-                return
-            shared = _shared(sweep, jobs, name, found)
-            for warning in run_configured(configured, run.path, True, cache, shared).warnings:
-                log.warning("%s.", warning.split(". ")[0].rstrip("."))  # the report has the advice
-    except Exception as error:
-        explained = isinstance(error, InputError | RunFailed | OSError)
-        if world.size > 1 and not isinstance(error, InputError | Diverged):
-            raise  # the workers may no longer be at the same point
-        log.error("%s", error if explained else traceback.format_exc())
-        if world.leads:
-            record_failure(
-                run, config, str(error) if explained else f"{type(error).__name__}: {error}"
-            )
+unfinished = SweepFolder.unfinished  # TRANSITION

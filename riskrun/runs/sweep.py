@@ -3,62 +3,72 @@
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from riskrun import files
 from riskrun.errors import InputError
-from riskrun.runs.folder import FORMAT_VERSION, Folder, safe_name
-from riskrun.runs.migration import current_config
-from riskrun.runs.run import RunFolder
+from riskrun.runs.folder import Folder, not_a_run, safe_name
+from riskrun.runs.migration import FORMAT_VERSION
+from riskrun.runs.run import Run
 from riskrun.training.caches import SharedFolder
 
 
 class SweepFolder(Folder):
-    """``sweep.json`` holds every job's configuration, so that unstarted jobs can be resumed."""
+    """A folder with a run's folder for each job, and ``sweep.json``, whose entries are:
+
+    - ``jobs``: each job's configuration, so that even unstarted jobs can be resumed;
+    - ``launcher``: how they are run;
+    - ``data``: a hash of each job's data;
+    - ``search``, if the sweep has one, or ``trials``, if its jobs are a search's trials.
+    """
 
     record_name = "sweep.json"
     required = {"jobs": dict, "launcher": dict}  # noqa: RUF012
 
-    def plan(
-        self,
-        jobs: dict[str, dict[str, Any]],
-        launcher: dict[str, Any],
-        data: dict[str, str],
-        **more: Any,
-    ) -> None:
-        """``data`` has the hash of each job's data.
-
-        ``more`` is the sweep's ``search``, or what it plans of its ``trials``. Those stay until
-        they are given again.
-        """
+    def update(self, **entries: Any) -> None:
+        """Write ``sweep.json`` with these entries replaced. The caller must be the writer."""
         earlier = self.record() if self.exists() else {}
-        record = {"format_version": FORMAT_VERSION, "launcher": launcher, "jobs": jobs}
-        files.write_json(self.path / self.record_name, earlier | record | {"data": data} | more)
+        record = earlier | {"format_version": FORMAT_VERSION} | entries
+        files.write_json(self.path / self.record_name, record)
 
-    def data(self) -> dict[str, str]:
-        """Each job's hash, as it was planned. Format 1 has none."""
-        return self.record().get("data", {})
+    def data_hashes(self) -> dict[str, str]:
+        """The hash of each job's data when the sweep began, for the jobs that have one."""
+        return self.record()["data"]
 
     def jobs(self) -> dict[str, dict[str, Any]]:
         """Each job's configuration, by the name of its folder."""
         jobs = self.record()["jobs"]
         if odd := [name for name in jobs if Path(name).name != name or name in ("", "..")]:
             raise InputError(f"{self.path / self.record_name} has a job named {odd[0]!r}.")
-        return {name: current_config(config) for name, config in jobs.items()}
+        return jobs
 
-    def runs(self) -> list[RunFolder]:
-        return [RunFolder(self.path / name) for name in self.jobs()]
+    def runs(self) -> list[Run]:
+        return [Run(self.path / name) for name in self.jobs()]
+
+    def unfinished(self) -> list[str]:
+        """The names of the jobs that still have work to do."""
+        jobs = self.jobs().items()
+        return [name for name, job in jobs if not is_finished(Run(self.path / name), job)]
+
+    def record_failure(self, name: str, message: str) -> None:
+        """Mark a job as failed, where its run could not. A folder in use is left alone."""
+        run = Run(self.path / name)
+        with suppress(InputError, OSError), run.writing():
+            if not run.exists():
+                run.begin(self.jobs()[name])
+            if run.record()["status"] != "done":
+                run.end("failed", message)
 
     @property
     def trials(self) -> "SweepFolder":
-        """The trials of its search, which are none of its own jobs."""
+        """The trials of this sweep's search, as a sweep of their own."""
         return SweepFolder(self.path / "trials")
 
     def shared(self, key: str) -> SharedFolder:
-        """For the work that the jobs with this ``key`` have in common."""
+        """A cache for work that several jobs have in common, which ``key`` identifies."""
         return SharedFolder(self.path / ".shared" / key)
 
     def drop_shared(self) -> None:
@@ -69,7 +79,17 @@ class SweepFolder(Folder):
         return self.path / "launcher"
 
 
-def studies_of(runs: Iterable[RunFolder]) -> dict[Path, dict[str, Any]]:
+def is_finished(run: Run, config: Mapping[str, Any]) -> bool:
+    """Whether the run is done, and has had at least the epochs that ``config`` asks for."""
+    with suppress(InputError):
+        if run.status() == "done":
+            run.metrics()  # raises if they are damaged, and resuming then writes them again
+            has_no_count = config["epochs"] == "auto" or config["optimizer"] == "exact"
+            return has_no_count or run.record()["epochs"] >= config["epochs"]
+    return False
+
+
+def studies_of(runs: Iterable[Run]) -> dict[Path, dict[str, Any]]:
     """The study that chose a run's settings, by the run's path, for those runs that have one."""
     places = {run.path.resolve(): run.path for run in runs}
     found: dict[Path, dict[str, Any]] = {}
@@ -81,7 +101,7 @@ def studies_of(runs: Iterable[RunFolder]) -> dict[Path, dict[str, Any]]:
 
 
 def unique_names(labels: Iterable[str]) -> list[str]:
-    """Folder names for these labels that differ even where case does not count."""
+    """Folder names for these labels that are distinct even on a case-insensitive disk."""
     names: list[str] = []
     seen: Counter[str] = Counter()
     for name in map(safe_name, labels):
@@ -90,35 +110,29 @@ def unique_names(labels: Iterable[str]) -> list[str]:
     return names
 
 
-def _not_a_run(path: Path) -> InputError:
-    if not path.exists():
-        return InputError(f"{path} does not exist. Give the folder of a run or a sweep.")
-    return InputError(f"{path} is not a run or a sweep: it has no run.json or sweep.json.")
-
-
-def open_folder(path: Path) -> RunFolder | SweepFolder:
-    for folder in (SweepFolder(path), RunFolder(path)):
+def open_folder(path: Path) -> Run | SweepFolder:
+    for folder in (SweepFolder(path), Run(path)):
         if folder.exists():
             folder.record()
             return folder
-    raise _not_a_run(path)
+    raise not_a_run(path)
 
 
-def _runs_under(path: Path, depth: int = 3) -> list[RunFolder]:
+def _runs_under(path: Path, depth: int = 3) -> list[Run]:
     if (sweep := SweepFolder(path)).exists():
         return sweep.runs()
-    if (run := RunFolder(path)).exists():
+    if (run := Run(path)).exists():
         return [run]
     below = sorted(p for p in path.iterdir() if p.is_dir()) if depth and path.is_dir() else []
     return [run for folder in below for run in _runs_under(folder, depth - 1)]
 
 
-def find_runs(paths: Iterable[Path]) -> dict[str, RunFolder]:
+def find_runs(paths: Iterable[Path]) -> dict[str, Run]:
     """The runs in run folders, sweeps and folders of either, by the shortest distinct names."""
-    runs: dict[Path, RunFolder] = {}
+    runs: dict[Path, Run] = {}
     for path in paths:
         if not (found := _runs_under(path)):
-            raise _not_a_run(path)
+            raise not_a_run(path)
         runs |= {run.path.resolve(): run for run in found}
     if len({path.name for path in runs}) == len(runs):
         return {path.name: run for path, run in runs.items()}
@@ -126,7 +140,5 @@ def find_runs(paths: Iterable[Path]) -> dict[str, RunFolder]:
     return {path.relative_to(common).as_posix(): run for path, run in runs.items()}
 
 
-def open_run(path: Path) -> RunFolder:
-    if isinstance(folder := open_folder(path), SweepFolder):
-        raise InputError(f"{path} is a sweep. Choose one run, such as '{folder.runs()[0].path}'.")
-    return folder
+def open_run(path: Path) -> Run:  # TRANSITION
+    return Run.open(path)

@@ -10,8 +10,8 @@ import pytest
 import yaml
 from support import QUICK, assert_same_run, houses
 
-from riskrun.cli import compose
 from riskrun.cli.main import main
+from riskrun.jobs import plan
 
 TABLE = f"train dataset=table dataset.path=t.csv dataset.target=price {QUICK} risks=[mean]"
 
@@ -46,8 +46,8 @@ def test_a_runs_own_configuration_takes_overrides(cli):
 
 
 def test_a_bad_sweep_is_refused_without_composing_every_job(refused, monkeypatch):
-    calls, original = [], compose.compose
-    monkeypatch.setattr(compose, "compose", lambda *a, **k: calls.append(a) or original(*a, **k))
+    calls, original = [], plan.compose
+    monkeypatch.setattr(plan, "compose", lambda *a, **k: calls.append(a) or original(*a, **k))
     assert "lr must be" in refused("train -m seed=range(100) lr=0.1,-1") and not calls
     assert "alpha=5" in refused("train -m seed=range(20) objective=cvar alpha=0.1,5")
     assert len(calls) == 2

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from support import houses
 
-from riskrun.jobs.search.space import Interval
+from riskrun.jobs.plan import SearchRange
 
 TABLE = "dataset=table dataset.path=houses.csv dataset.target=price dataset.val_fraction=0.25"
 SEARCH = f"train -m {TABLE} epochs=4 risks=[mean] plots=false"
@@ -170,7 +170,7 @@ def test_tpe_names_its_extra(refused, monkeypatch):
 
 def test_a_range_is_covered_evenly_on_its_scale():
     positions = (np.arange(400) + 0.5) / 400
-    whole = [Interval(1, 4, integer=True).at(x) for x in positions]
+    whole = [SearchRange(1, 4, integer=True).at(x) for x in positions]
     assert np.bincount(whole).tolist() == [0, 100, 100, 100, 100]
-    rates = [Interval(1e-4, 1, log=True).at(x) for x in positions]
+    rates = [SearchRange(1e-4, 1, log=True).at(x) for x in positions]
     np.testing.assert_allclose(rates, 10 ** (4 * positions - 4), rtol=0.01)

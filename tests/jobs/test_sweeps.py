@@ -13,7 +13,7 @@ from joblib.externals.loky import get_reusable_executor
 from matplotlib.text import Text
 from support import QUICK, assert_same_run, last_epoch, wait_for
 
-from riskrun.cli.launch import threads_per_job
+from riskrun.jobs.launch import Launcher
 from riskrun.reports.risk_tables import TextTable
 
 
@@ -143,9 +143,7 @@ def test_reports_refuse_what_is_not_a_run(cli, refused):
     ],
 )
 def test_cores_are_shared_among_jobs(name, options, jobs, threads):
-    assert (
-        threads_per_job({"name": name, "options": {"_target_": "", **options}}, jobs, 16) == threads
-    )
+    assert Launcher(name, {"_target_": "", **options}).threads_per_process(jobs, 16) == threads
 
 
 @pytest.mark.on_cpu

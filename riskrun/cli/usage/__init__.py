@@ -8,7 +8,7 @@ from riskrun.commands import Invocation, load_command, summaries
 
 
 def legacy(call: Invocation) -> int | None:
-    return import_module(f"riskrun.cli.{call.name}").run(call.arguments)
+    return import_module(f"riskrun.cli.{call.name}").run(call.line)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,1 +1,0 @@
-"""Searching ranges of settings on the val split, before a sweep runs the chosen ones."""

@@ -1,0 +1,134 @@
+"""What the terminal shows when a run ends: its main risks, its worst groups, and any warnings."""
+
+import numpy as np
+import pandas as pd
+
+from riskrun.data.preprocessing import TablePreprocessor
+from riskrun.jobs.results import TrainResult
+from riskrun.models.blend import Blend
+from riskrun.models.pipeline import Pipeline
+from riskrun.progress import log
+from riskrun.reports.report import Paragraph, Report, Section
+from riskrun.reports.tables import TextTable, number_format
+from riskrun.reports.wording import Units, leading, loss_label, root, root_name
+from riskrun.training.losses import RATES
+from riskrun.training.metrics import ACCURACIES
+
+SHOWN_GROUPS = 20
+
+
+def show_run(result: TrainResult) -> None:
+    sections: list[Section] = [_risk_table(result)]
+    if "groups" in result.tail:
+        sections.append(_group_table(result))
+    sections += map(Paragraph, _remarks(result))
+    Report(sections).show()
+    for warning in result.warnings:
+        log.warning("%s", warning)
+    log.info("\nResults: %s", result.path)
+
+
+def _is_blend(result: TrainResult) -> bool:
+    """Whether the model is a blend. Each of a blend's epochs adds one member."""
+    return isinstance(Pipeline.of(result.model).last, Blend)
+
+
+def _risk_table(result: TrainResult) -> TextTable:
+    """A row for the objective, the mean, a tail and the accuracies, and a column for each split."""
+    units = Units(result.loss, binary=result.loss == "zero_one")
+    evaluated = [name for name in result.metrics.columns[3:] if name not in ACCURACIES]
+    risks = list(dict.fromkeys([result.objective, *leading(evaluated, binary=units.binary)]))
+    accuracies = [name for name in ACCURACIES if name in result.metrics and not units.binary]
+    figures = pd.DataFrame(_columns(result)).reindex([*risks, *accuracies]).astype(float)
+    figures, notes = _with_intervals(result, figures)
+    estimates = [column for column in figures if column not in ("lower", "upper")]
+
+    def row(label: str, metric: str, values: pd.Series) -> list[str]:
+        is_share = metric in ACCURACIES
+        write = "{:.1%}".format if is_share else units.writer(metric, values[estimates])
+        cells = ["" if np.isnan(x) else "none" if np.isinf(x) else write(x) for x in values]
+        return [label, *cells, notes.get(metric, "")]
+
+    rows = [row(units.name(metric), metric, values) for metric, values in figures.iterrows()]
+    for risk in filter(units.has_root, risks):
+        rows.append(row(root_name(risk), risk, figures.loc[risk].map(root).astype(float)))
+
+    glossary = units.glossary(risks)
+    if more := len(set(evaluated) - set(risks)):
+        glossary += f" metrics.csv has {more} more risks."
+    title = f"Risks of the {loss_label(result.loss)}, trained under {result.objective}"
+    if (best := result.best_epoch) is not None:
+        selected = f"{best} member(s)" if _is_blend(result) else f"epoch {best}"
+        title += f".\nThe selected model: {selected}, saved as best.pt"
+    return TextTable(
+        title,
+        ["risk", *figures, ""],
+        rows,
+        notes=[glossary.strip()] if glossary else [],
+        left=(0, len(figures.columns) + 1),
+    )
+
+
+def _columns(result: TrainResult) -> dict[str, pd.Series]:
+    """Each split's metrics for the model that ``predict`` uses, then those to compare it with."""
+    metrics, last = result.metrics, result.metrics["epoch"].max()
+    shown = last if result.best_epoch is None else result.best_epoch
+    columns = dict(metrics[metrics["epoch"] == shown].set_index("split").iterrows())
+    split = list(columns)[-1]  # test, if there is one
+    by_epoch = metrics[metrics["split"] == split].set_index("epoch")
+    if result.facts.get("out_of_fold"):
+        columns = {"out of fold" if name == "train" else name: row for name, row in columns.items()}
+    if shown != last:
+        end = "all members" if _is_blend(result) else "last epoch"
+        columns[f"{split}, {end}"] = by_epoch.loc[last]
+    if result.adjusted:
+        columns[f"{split}, before"] = by_epoch.loc[0]
+    if result.baseline is not None:
+        columns[f"{split}, constant"] = result.baseline.set_index("split").loc[split]
+    return columns
+
+
+def _with_intervals(result: TrainResult, figures: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
+    """``figures`` with the intervals' ends after the test column, and each interval's note."""
+    if result.intervals is None:
+        return figures, pd.Series(dtype=str)
+    model = "final" if result.best_epoch is None else "best"
+    intervals = result.intervals[result.intervals["model"] == model].set_index("risk")
+    ends = intervals[["value", "lower", "upper"] if result.clipped else ["lower", "upper"]]
+    ends = ends.rename(columns={"value": "clipped"}).reindex(figures.index)
+    after = list(figures).index("test") + 1
+    joined = pd.concat([figures.iloc[:, :after], ends, figures.iloc[:, after:]], axis=1)
+    return joined, intervals["note"]
+
+
+def _group_table(result: TrainResult) -> TextTable:
+    """The groups of the last split, or the worst of them."""
+    groups = result.tail["groups"]
+    wanted = ["split", "group", "examples", "accuracy", *RATES, "mean", result.objective]
+    shown = [name for name in dict.fromkeys(wanted) if name in groups]
+    groups = groups.loc[groups["split"] == list(result.losses)[-1], shown]
+    if (more := len(groups) - SHOWN_GROUPS) > 0:
+        groups = groups.nlargest(SHOWN_GROUPS, "mean" if "mean" in shown else result.objective)
+    for name in {"accuracy", *RATES} & set(groups):
+        groups = groups.assign(**{name: groups[name].map("{:.1%}".format, na_action="ignore")})
+    for name in {"mean", result.objective} & set(groups):
+        groups = groups.assign(**{name: groups[name].map(number_format(groups[name]))})
+    table = TextTable.from_frame(groups, left=(0, 1))
+    if more > 0:
+        table.notes.append(f"These are the worst groups. groups.csv has {more:,} more.")
+    return table
+
+
+def _remarks(result: TrainResult) -> list[str]:
+    remarks = [result.statement] if result.statement else []
+    if result.theory is not None:
+        end = result.theory.iloc[-1]
+        remarks.append(
+            f"The mean squared gradient norm is {end['mean_squared_gradient_norm']:.4g}. Corollary "
+            f"6.1 bounds it by {end['bound']:.4g}, for full batches and a beta-smooth risk."
+        )
+    remarks += result.remarks
+    is_table = isinstance(result.preprocessor, TablePreprocessor)
+    if is_table and not (result.adjusted or _is_blend(result)):
+        remarks.append("On a table, model=auto usually has a lower risk on new data.")
+    return remarks
