@@ -12,7 +12,8 @@ from riskrun.analysis.keys import IntervalKeys
 from riskrun.analysis.methods import compare_methods
 from riskrun.bounds.approximate import Bootstrap, bootstrap
 from riskrun.bounds.certifier import Certifier
-from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses
+from riskrun.data.examples import Examples, ModelLosses
+from riskrun.evaluation.loss_table import LossTable
 
 DELTA, TRIALS = 0.2, 400
 GRID = (np.arange(60_000) + 0.5) / 60_000

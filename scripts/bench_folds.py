@@ -18,9 +18,9 @@ from riskrun import risks
 from riskrun.analysis.comparisons import compare
 from riskrun.analysis.intervals import estimate
 from riskrun.data.dependence import Dependence
+from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.folds import cut_fold
-from riskrun.evaluation.folds import pool_columns
-from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses
+from riskrun.evaluation.loss_table import LossTable, pool_columns
 
 FOLDS, NEW_ROWS, TAIL = 5, 10_000, 0.2
 RISKS = risks.resolve(["mean", f"cvar_{TAIL}"])

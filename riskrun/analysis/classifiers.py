@@ -8,8 +8,9 @@ import pandas as pd
 
 from riskrun.analysis.intervals import CANNOT_TELL
 from riskrun.bounds.approximate import MIN_EXAMPLES
+from riskrun.data.examples import ModelLosses
 from riskrun.errors import InputError
-from riskrun.evaluation.loss_table import LossTable, ModelLosses
+from riskrun.evaluation.loss_table import LossTable
 from riskrun.evaluation.scoring.labels import in_order
 from riskrun.training.losses import RATES, positive_class
 

@@ -14,8 +14,9 @@ from riskrun.analysis.intervals import CANNOT_TELL, Intervals, estimate, level
 from riskrun.analysis.keys import IntervalKeys
 from riskrun.analysis.result import Change
 from riskrun.analysis.tail import within_groups
+from riskrun.data.examples import ModelLosses
 from riskrun.errors import InputError, listing
-from riskrun.evaluation.loss_table import LossTable, ModelLosses
+from riskrun.evaluation.loss_table import LossTable
 from riskrun.progress import Progress, log
 from riskrun.risks import Max, Risk
 

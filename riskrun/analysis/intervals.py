@@ -25,8 +25,9 @@ from riskrun.bounds.approximate import (
 from riskrun.bounds.bands import CertifiedMethod
 from riskrun.bounds.certifier import Certifier
 from riskrun.bounds.means import needs_no_bound
+from riskrun.data.examples import ModelLosses
 from riskrun.errors import InputError, listing
-from riskrun.evaluation.loss_table import LossTable, ModelLosses, same_groups
+from riskrun.evaluation.loss_table import LossTable, same_groups
 from riskrun.risks import Risk
 
 CANNOT_TELL = "cannot tell"

@@ -26,7 +26,8 @@ from riskrun.bounds.approximate import (
     resamples_needed,
     widening,
 )
-from riskrun.evaluation.loss_table import LossTable, ModelLosses
+from riskrun.data.examples import ModelLosses
+from riskrun.evaluation.loss_table import LossTable
 from riskrun.risks import Risk
 
 #: For each method, the names of its models in a loss table, by their seeds.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.randomness import generator
 from riskrun.errors import InputError
-from riskrun.evaluation.loss_table import Examples, ModelLosses
 
 
 def units_of(examples: Examples) -> np.ndarray | None:

@@ -10,9 +10,9 @@ import torch
 from riskrun import risks
 from riskrun.analysis.classifiers import error_rates, positive_of
 from riskrun.bounds.approximate import MIN_EXAMPLES
-from riskrun.data.described import Part
+from riskrun.data.examples import ModelLosses
+from riskrun.data.metadata import TableRows
 from riskrun.errors import listing
-from riskrun.evaluation.loss_table import ModelLosses
 from riskrun.progress import log
 from riskrun.risks import CVaR, Risk
 
@@ -47,7 +47,7 @@ def _with_inputs(own: pd.DataFrame, inputs: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([own, inputs], axis=1)
 
 
-def _worst(column: ModelLosses, loaded: dict[Any, list[Part]]) -> pd.DataFrame:
+def _worst(column: ModelLosses, loaded: dict[Any, list[TableRows]]) -> pd.DataFrame:
     rows = worst_rows(column.losses)
     frame = {"rank": np.arange(1, len(rows) + 1), "id": column.examples.ids[rows]}
     labels = {kind: labels[rows] for kind, labels in _labellings(column).items()}
@@ -128,7 +128,7 @@ def describe_tail(
     the positive class for the error rates; by default, the second.
     """
     parts: dict[str, dict[str, pd.DataFrame]] = {"worst": {}, "tail_shares": {}, "groups": {}}
-    loaded: dict[Any, list[Part]] = {}
+    loaded: dict[Any, list[TableRows]] = {}
     for name, column in columns.items():
         parts["worst"][name] = _worst(column, loaded)
         if _labellings(column):

@@ -10,7 +10,8 @@ import riskrun
 from riskrun import risks
 from riskrun.analysis.methods import compare_methods, compare_settings
 from riskrun.bounds.approximate import bootstrap, influences
-from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses
+from riskrun.data.examples import Examples, ModelLosses
+from riskrun.evaluation.loss_table import LossTable
 from riskrun.reports.assessment_answers import Focus
 
 

@@ -15,7 +15,7 @@ from riskrun.bounds.approximate import bootstrap
 from riskrun.bounds.certifier import Certifier
 from riskrun.bounds.means import error_differences, group_mean_intervals, mean_errors
 from riskrun.bounds.paired import Pairing, slopes_of
-from riskrun.evaluation.loss_table import Examples, ModelLosses
+from riskrun.data.examples import Examples, ModelLosses
 
 COVERED = risks.resolve(
     ["mean", "cvar_0.2", "inverted_cvar_0.3", "trimmed_0.1", "hrm", "extremile_3", "exponential"]

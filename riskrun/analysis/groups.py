@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.analysis.comparisons import MAX_CELLS, split_by_group, assess_groups, _has_weight
