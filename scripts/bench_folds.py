@@ -78,7 +78,9 @@ def trial(case: Case, rng: np.random.Generator) -> dict[str, Any]:
     for fold in range(FOLDS):
         order = np.random.default_rng(seed)
         train, test = cut_fold(np.arange(case.rows), FOLDS, fold, None, dependence, order)
-        examples = Examples(test, str(fold), **{name: own[test] for name, own in known.items()})
+        examples = Examples(
+            test, identity=str(fold), **{name: own[test] for name, own in known.items()}
+        )
         for half in (0, 1):
             model = case.fit(x[train, half], y[train])
             columns[half].append(ModelLosses((model(x[test, half]) - y[test]) ** 2, examples))

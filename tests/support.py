@@ -51,7 +51,7 @@ def image_data(n=24):
     generator = torch.Generator().manual_seed(0)
     pixels = torch.randint(256, (n, 32, 32, 3), dtype=torch.uint8, generator=generator)
     images = StoredImages(pixels=pixels, preprocess=PREPROCESS, crop=True, flip=True)
-    split = Split(images, torch.arange(n) % 3, np.arange(n))
+    split = Split(np.arange(n), images, torch.arange(n) % 3)
     return Data({"train": split}, Task([3, 32, 32], ["a", "b", "c"]))
 
 

@@ -55,9 +55,9 @@ def _worst(column: ModelLosses, loaded: dict[Any, list[TableRows]]) -> pd.DataFr
         if values is not None and values.ndim == 1:
             labels[kind] = values[rows]
     own = pd.DataFrame(frame | {"loss": column.losses[rows]} | labels)
-    if (described := column.examples.described) is None:
+    if (metadata := column.examples.metadata) is None:
         return own
-    return _with_inputs(own, described.sharing(loaded).inputs(rows))
+    return _with_inputs(own, metadata.sharing(loaded).inputs(rows))
 
 
 def _shares(column: ModelLosses, tail: float) -> pd.DataFrame:

@@ -88,6 +88,19 @@ def _term(text: str, name: str) -> tuple[float, Risk]:
     return factor, Grouped(risk) if match[3].startswith(PREFIX) else risk
 
 
+def built_in(name: str) -> Risk | None:
+    """The built-in risk of this name. None for any other, such as an accuracy or a user's risk."""
+    try:
+        return parse(name)
+    except InputError:
+        return None
+
+
+def has_defaults(names: Iterable[str]) -> bool:
+    """Whether the ``names`` include all the default risks, as when a user has chosen none."""
+    return set(DEFAULT_RISKS) <= set(names)
+
+
 def family_of(kind: str) -> type[Risk] | None:
     """The class behind a family's name, with or without ``group_``."""
     return (FAMILIES | MEASURES).get(kind.removeprefix(PREFIX))
