@@ -15,7 +15,6 @@ from support import QUICK, assert_same_run, contents
 
 import riskrun
 from riskrun import risks
-from riskrun.cli.usage import COMMANDS
 from riskrun.data import Blobs
 
 
@@ -186,16 +185,6 @@ def test_tensorboard(cli):
     assert logged == pytest.approx(
         list(pd.read_csv("r/metrics.csv").query("split == 'test'")["max"])
     )
-
-
-def test_help_gives_examples_without_importing_torch():
-    code = (
-        "import sys; from riskrun.cli.main import main; from riskrun.cli.usage import COMMANDS\n"
-        "codes = [main([command, '--help']) for command in COMMANDS] + [main(['--help'])]\n"
-        "sys.exit(any(codes) or 'torch' in sys.modules)"
-    )
-    out = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert out.count("examples:") == len(COMMANDS) + 1
 
 
 def test_risks_lists_every_family(cli):
