@@ -1,4 +1,4 @@
-# `riskrun train`. `declared` is every key with its default, from riskrun/keys/training.py. A
+# `riskrun train`. `declared` is every key with its default, from riskrun/training/settings.py. A
 # dataset's file overrides some of those values.
 defaults:
   - declared

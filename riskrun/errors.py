@@ -1,4 +1,4 @@
-"""The errors that riskrun explains to its user, in place of a traceback."""
+"""The errors that riskrun explains in place of a traceback, and helpers to word messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -15,7 +15,7 @@ class MissingData(InputError):
 
 
 class TooLarge(InputError):
-    """A table that is past one of the stated limits."""
+    """A table that exceeds one of the documented size limits."""
 
 
 class RunFailed(RuntimeError):
@@ -23,7 +23,7 @@ class RunFailed(RuntimeError):
 
 
 class NotCertified(RunFailed):
-    """No rule is shown to keep the risk within its limit. The message says what could be."""
+    """No rule can be certified to keep the risk within its limit. The message says what can."""
 
 
 class Diverged(RunFailed):
@@ -58,7 +58,7 @@ def first_line(error: BaseException) -> str:
 
 
 def last_line(error: BaseException) -> str:
-    """The same for ``load_state_dict``, whose errors end with the cause."""
+    """Like :func:`first_line`, for errors that end with their cause, as ``load_state_dict``'s."""
     return str(error).strip().splitlines()[-1].strip()[:200]
 
 

@@ -1,4 +1,7 @@
-"""Writing files so that a crash or a full disk leaves the earlier version whole."""
+"""Paths, and writing files so that a crash or a full disk leaves the earlier version whole.
+
+Every ``--help`` imports this module, so NumPy and torch are imported only where they are used.
+"""
 
 import csv
 import io
@@ -32,12 +35,13 @@ def full_path(path: str | os.PathLike[str]) -> Path:
 
 
 def as_paths(folders: AnyPath | Sequence[AnyPath]) -> list[Path]:
+    """One path or several, as a list of full paths."""
     many = [folders] if isinstance(folders, str | os.PathLike) else folders
     return [full_path(folder) for folder in many]
 
 
 def files_among(*given: Any) -> list[str]:
-    """The paths among arguments that may also be lists or mappings of paths, or data in memory."""
+    """The existing paths among arguments that are paths, lists or mappings of paths, or data."""
     found = []
     for item in given:
         parts = list(item.values()) if isinstance(item, Mapping) else item
@@ -55,14 +59,20 @@ def cache_dir() -> Path:
     return Path(os.environ.get("RISKRUN_CACHE") or default).expanduser()
 
 
-def patiently(action: Callable[[], T]) -> T:
-    """Windows refuses to replace a file while another process reads it, and the reverse."""
+def retry_while_in_use(action: Callable[[], T]) -> T:
+    """Call ``action``, again and again for a few seconds while it raises ``PermissionError``.
+
+    Windows refuses to replace a file while another process reads it, and the reverse.
+    """
     for pause in _PAUSES:
         try:
             return action()
         except PermissionError:
             time.sleep(pause)
     return action()
+
+
+patiently = retry_while_in_use  # SHIM
 
 
 @contextmanager
@@ -75,7 +85,7 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        patiently(lambda: partial.replace(path))
+        retry_while_in_use(lambda: partial.replace(path))
     except OSError as error:
         if error.errno is None or error.filename not in (None, str(partial)):
             raise
@@ -156,6 +166,7 @@ def from_cell(text: str) -> str:
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
+    """Rows as CSV, each value written by :func:`as_cell`."""
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerows(map(as_cell, row) for row in rows)
     return buffer.getvalue()

@@ -1,6 +1,19 @@
-"""Checked settings: dataclasses whose fields declare each key, and what follows from those."""
+"""Declaring keys. A key is a dataclass field with a type, a default and a meaning.
 
-# ruff: noqa: RUF009  # TRANSITION
+>>> @dataclass(kw_only=True)
+... class Resampling(Options):
+...     draws: Count = key(1000, "how many resamples to draw")
+>>> Resampling.build({"draws": 1e4})
+Resampling(draws=10000)
+>>> Resampling(draws=0)
+Traceback (most recent call last):
+riskrun.errors.InputError: draws=0 is not valid: draws must be a whole number of at least 1.
+
+Everything else follows from that one declaration: the check of a value, the line in ``--help``, the
+row in ``docs/configuration.md``, and the keyword of a Python function. Keys are declared beside
+the code that reads them. Only those that many commands share are at the end of this file.
+"""
+
 import copy
 import dataclasses
 import inspect
@@ -9,6 +22,7 @@ import os
 import re
 import types
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
@@ -36,7 +50,7 @@ if TYPE_CHECKING:
 
 
 class Check(NamedTuple):
-    """A condition on a number, and how a message words it."""
+    """A condition on a number, for ``Annotated``. ``wording`` can follow "must be"."""
 
     holds: Callable[[float], bool]
     wording: str
@@ -53,36 +67,9 @@ Probability = Annotated[float, Check(lambda x: 0 < x < 1, "a fraction in (0, 1)"
 Share = Annotated[float, Check(lambda x: 0 < x <= 1, "a fraction in (0, 1]")]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_WORDING = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-_WORDING |= {Path: "a path", type(None): "null"}
-_UNIONS = (Union, types.UnionType)
-
-
-def _wording(hint: Any) -> str:
-    origin, parts = get_origin(hint), get_args(hint)
-    if origin is Annotated:
-        return parts[1].wording
-    if origin is Literal:
-        return " or ".join(map(str, parts))
-    if origin in _UNIONS:
-        return ", or ".join(_wording(part) for part in parts if part is not type(None))
-    if origin is list:
-        return f"a list, such as [a,b], of {_wording(parts[0])}"
-    return _WORDING[hint]
-
-
-def _leaves(hint: Any, listed: bool = False) -> Iterator[tuple[Any, bool]]:
-    """The plain types that ``hint`` admits, each with whether it stands in a list."""
-    origin, parts = get_origin(hint), get_args(hint)
-    if origin in (*_UNIONS, list):
-        for part in parts:
-            yield from _leaves(part, listed or origin is list)
-    elif hint is not type(None):
-        yield hint, listed
-
 
 def key(default: Any, meaning: str, *, literal: bool = False, resumable: bool = False) -> Any:
-    """Declare a key. Its checks, its help, its quoting and its Python keyword follow from this.
+    """Declare a key. ``meaning`` is its help, as a phrase that starts in lower case.
 
     A ``literal`` value, such as a column's name, is taken from the command line as it is typed; so
     is every path. A ``resumable`` key may change when a run is resumed.
@@ -103,11 +90,139 @@ class Key(NamedTuple):
 
     @property
     def takes_one(self) -> bool:
+        """Whether the value may be a single item. It may also admit a list."""
         return any(not listed for _, listed in _leaves(self.hint))
 
     @property
     def takes_list(self) -> bool:
         return any(listed for _, listed in _leaves(self.hint))
+
+
+@dataclass(kw_only=True)
+class Options:
+    """Base of all classes of keys. Values are checked and converted when an instance is made."""
+
+    #: What a user types before each key, such as ``dataset.``.
+    prefix: ClassVar[str] = ""
+
+    def __post_init__(self) -> None:
+        for name in self.keys():
+            setattr(self, name, self.checked(name, getattr(self, name)))
+
+    @classmethod
+    def checked(cls, name: str, value: Any) -> Any:
+        """``value`` as the type of the key ``name``. Raises ``InputError`` if it is not valid."""
+        hint, full = _hints(cast(type, cls))[name], cls.prefix + name
+        try:
+            return _coerce(value, hint)
+        except TypeError:
+            raise InputError(
+                f"{full}={'null' if value is None else value} is not valid: {full} must be "
+                f"{_wording(hint)}."
+            ) from None
+
+    @classmethod
+    def keys(cls) -> list[str]:
+        """The keys' names, without the prefix."""
+        return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def declared(cls) -> list[Key]:
+        found, owner = [], cast(type, cls)
+        for field in dataclasses.fields(cls):
+            hint = _hints(owner)[field.name]
+            declared = Key(cls.prefix + field.name, hint, **field.metadata)
+            is_path = any(leaf is Path for leaf, _ in _leaves(hint))
+            found.append(declared._replace(literal=declared.literal or is_path))
+        return found
+
+    @classmethod
+    def build(cls, values: Mapping[str, Any], owner: str = "") -> Self:
+        """An instance from ``values``, with unknown keys refused as by :func:`check_keys`."""
+        check_keys(values, cls.keys(), cls.prefix, owner)
+        return cls(**values)
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> Self:
+        """An instance from ``values``, with unknown keys ignored."""
+        return cls(**{name: values[name] for name in cls.keys() if name in values})
+
+    def plain(self) -> dict[str, Any]:
+        """The keys and values, in types that YAML and JSON can hold."""
+
+        def simple(value: Any) -> Any:
+            if isinstance(value, list):
+                return [simple(item) for item in value]
+            return str(value) if isinstance(value, Path) else value
+
+        return {name: simple(getattr(self, name)) for name in self.keys()}
+
+
+def as_typed(value: Any) -> str:
+    """A value as one would write it on the command line."""
+    if isinstance(value, list):
+        return f"[{','.join(map(as_typed, value))}]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def check_keys(given: Any, known: list[str], prefix: str = "", owner: str = "") -> None:
+    """Refuse the first of ``given`` that is not ``known``, and suggest the nearest that is.
+
+    ``owner`` names what takes the keys, as in "Unknown key model.width for model=mlp".
+    """
+    for name in given:
+        if name not in known:
+            choices = [prefix + choice for choice in known]
+            advice = suggest(f"{prefix}{name}", choices, 50) if known else "It takes none: omit it."
+            raise InputError(f"Unknown key {prefix}{name}{owner and ' for ' + owner}. {advice}")
+
+
+def takes(*declarations: type[Options]) -> Callable[[Function], Function]:
+    """Show the declared keys in place of a function's ``**keys``, in ``help()`` and notebooks."""
+
+    def decorate(function: Function) -> Function:
+        signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+        found = {name: p for name, p in signature.parameters.items() if p.kind != p.VAR_KEYWORD}
+        for declared in (each for options in declarations for each in options.declared()):
+            parameter = inspect.Parameter(declared.name, keyword, default=declared.default)
+            found.setdefault(declared.name, parameter)
+        setattr(function, "__signature__", signature.replace(parameters=[*found.values()]))  # noqa: B010
+        return function
+
+    return decorate
+
+
+# Reading type hints.
+
+_WORDING = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_WORDING |= {Path: "a path", type(None): "null"}
+_UNIONS = (Union, types.UnionType)
+
+
+def _wording(hint: Any) -> str:
+    """The values that ``hint`` admits, in words that can follow "must be"."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return parts[1].wording
+    if origin is Literal:
+        return " or ".join(map(str, parts))
+    if origin in _UNIONS:
+        return ", or ".join(_wording(part) for part in parts if part is not type(None))
+    if origin is list:
+        return f"a list, such as [a,b], of {_wording(parts[0])}"
+    return _WORDING[hint]
+
+
+def _leaves(hint: Any, listed: bool = False) -> Iterator[tuple[Any, bool]]:
+    """The plain types that ``hint`` admits, each with whether it is a list's item."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin in (*_UNIONS, list):
+        for part in parts:
+            yield from _leaves(part, listed or origin is list)
+    elif hint is not type(None):
+        yield hint, listed
 
 
 def _coerce(value: Any, hint: Any) -> Any:
@@ -149,128 +264,33 @@ def _hints(cls: type) -> dict[str, Any]:
     return get_type_hints(cls, include_extras=True)
 
 
-@dataclasses.dataclass(kw_only=True)
-class Options:
-    """Base of all settings. Values are checked and normalised when an instance is made."""
-
-    #: What a user types before each key, such as ``dataset.``.
-    prefix: ClassVar[str] = ""
-
-    def __post_init__(self) -> None:
-        for name in self.keys():
-            setattr(self, name, self.checked(name, getattr(self, name)))
-
-    @classmethod
-    def checked(cls, name: str, value: Any) -> Any:
-        """One key's value, normalised."""
-        hint, typed = _hints(cast(type, cls))[name], cls.prefix + name
-        try:
-            return _coerce(value, hint)
-        except TypeError:
-            raise InputError(
-                f"{typed}={'null' if value is None else value} is not valid: {typed} must be "
-                f"{_wording(hint)}."
-            ) from None
-
-    @classmethod
-    def keys(cls) -> list[str]:
-        return [field.name for field in dataclasses.fields(cls)]
-
-    @classmethod
-    def declared(cls) -> list[Key]:
-        found, owner = [], cast(type, cls)
-        for field in dataclasses.fields(cls):
-            hint = _hints(owner)[field.name]
-            declared = Key(cls.prefix + field.name, hint, **field.metadata)
-            is_path = any(leaf is Path for leaf, _ in _leaves(hint))
-            found.append(declared._replace(literal=declared.literal or is_path))
-        return found
-
-    @classmethod
-    def build(cls, values: Mapping[str, Any], owner: str = "") -> Self:
-        """An instance from a user's keys. ``owner`` says whose keys they are."""
-        check_keys(values, cls.keys(), cls.prefix, owner)
-        return cls(**values)
-
-    @classmethod
-    def pick(cls, values: Mapping[str, Any]) -> Self:
-        """An instance from those of ``values`` that are its keys."""
-        return cls(**{name: values[name] for name in cls.keys() if name in values})
-
-    def plain(self) -> dict[str, Any]:
-        """The keys and values, in types that YAML and JSON can hold."""
-
-        def simple(value: Any) -> Any:
-            if isinstance(value, list):
-                return [simple(item) for item in value]
-            return str(value) if isinstance(value, Path) else value
-
-        return {name: simple(getattr(self, name)) for name in self.keys()}
-
-
-def as_typed(value: Any) -> str:
-    """A value as one would write it on the command line."""
-    if isinstance(value, list):
-        return f"[{','.join(map(as_typed, value))}]"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def check_keys(given: Any, known: list[str], prefix: str = "", owner: str = "") -> None:
-    """Refuse the first of ``given`` that is not ``known``."""
-    for name in given:
-        if name not in known:
-            choices = [prefix + choice for choice in known]
-            advice = suggest(f"{prefix}{name}", choices, 50) if known else "It takes none: omit it."
-            raise InputError(f"Unknown key {prefix}{name}{owner and ' for ' + owner}. {advice}")
-
-
-def takes(*declarations: type[Options]) -> Callable[[Function], Function]:
-    """Spell out a function's ``**keys`` in its signature, for ``help()`` and for notebooks."""
-
-    def decorate(function: Function) -> Function:
-        signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
-        found = {name: p for name, p in signature.parameters.items() if p.kind != p.VAR_KEYWORD}
-        for declared in (each for options in declarations for each in options.declared()):
-            parameter = inspect.Parameter(declared.name, keyword, default=declared.default)
-            found.setdefault(declared.name, parameter)
-        setattr(function, "__signature__", signature.replace(parameters=[*found.values()]))  # noqa: B010
-        return function
-
-    return decorate
-
-
 # The keys that several commands take.
 
 
-@dataclasses.dataclass(kw_only=True)
+@dataclass(kw_only=True)
 class Output(Options):
-    output_dir: Path | None = key(None, "an empty or new folder; by default one under outputs/")
-
-
-@dataclasses.dataclass(kw_only=True)
-class RiskList(Options):
-    risks: list[Any] | None = key(
-        None, "what to evaluate, as in 'risks=[mean,cvar_0.1]'; by default 18 risks", literal=True
+    output_dir: Path | None = key(
+        None, "an empty or new folder for the results; by default one under outputs/"
     )
 
 
-def _has_own_gpus() -> bool:
-    """Whether Slurm may show this task only the GPUs that are its own, numbered from 0.
+@dataclass(kw_only=True)
+class RiskList(Options):
+    risks: list[Any] | None = key(
+        None,
+        "the risks to evaluate, as in 'risks=[mean,cvar_0.1]'; by default 18 common ones",
+        literal=True,
+    )
 
-    The workers that torchrun starts within one task share those.
-    """
-    bound = "SLURM_GPUS_PER_TASK" in os.environ or "SLURM_GPU_BIND" in os.environ
-    return bound and "TORCHELASTIC_RUN_ID" not in os.environ
 
-
-@dataclasses.dataclass(kw_only=True)
+@dataclass(kw_only=True)
 class Hardware(Options):
     """Where a model runs, and how many examples it takes at once."""
 
-    device: str = key("auto", "auto, cpu, cuda or cuda:N", resumable=True)
-    precision: Literal["fp32", "tf32", "bf16"] = key("fp32", "fp32, tf32 or bf16")
+    device: str = key("auto", "where the model runs: auto, cpu, cuda or cuda:N", resumable=True)
+    precision: Literal["fp32", "tf32", "bf16"] = key(
+        "fp32", "the precision of the model's arithmetic: fp32, tf32 or bf16"
+    )
     chunk_size: Count = key(4096, "the most examples that go through the model at once")
 
     def __post_init__(self) -> None:
@@ -279,6 +299,7 @@ class Hardware(Options):
             raise InputError(f"device={self.device} is not valid: use auto, cpu, cuda or cuda:N.")
 
     def torch_device(self, local_rank: int = 0) -> "torch.device":
+        """The device of the worker with this rank on its machine. Raises if it is not there."""
         import torch
 
         count = 0 if self.device == "cpu" else torch.cuda.device_count()
@@ -296,8 +317,17 @@ class Hardware(Options):
         return torch.device("cuda", index)
 
 
-@dataclasses.dataclass(kw_only=True)
+def _has_own_gpus() -> bool:
+    """Whether Slurm may have hidden the other tasks' GPUs, and numbered this task's from 0.
+
+    False under torchrun, whose workers are all in one task and each need a GPU of that task's.
+    """
+    bound = "SLURM_GPUS_PER_TASK" in os.environ or "SLURM_GPU_BIND" in os.environ
+    return bound and "TORCHELASTIC_RUN_ID" not in os.environ
+
+
+@dataclass(kw_only=True)
 class WhichModel(Options):
     checkpoint: Literal["auto", "final", "best"] = key(
-        "auto", "final, best (chosen by select), or auto: best if the run has one"
+        "auto", "which saved model to use: final, best (by select), or auto: best if there is one"
     )

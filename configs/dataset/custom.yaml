@@ -1,2 +1,2 @@
-# Chosen for you when you set dataset._target_.
+# Your own dataset, named by dataset._target_. Setting that key is enough.
 kind: custom

@@ -1,2 +1,2 @@
-# Chosen for you when you set loss._target_.
+# Your own loss, named by loss._target_. Setting that key is enough.
 kind: custom

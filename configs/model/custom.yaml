@@ -1,2 +1,2 @@
-# Chosen for you when you set model._target_.
+# Your own model, named by model._target_. Setting that key is enough.
 kind: custom

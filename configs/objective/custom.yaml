@@ -1,2 +1,2 @@
-# Chosen for you when you set objective._target_.
+# Your own objective, named by objective._target_. Setting that key is enough.
 kind: custom

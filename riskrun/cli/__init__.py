@@ -1,1 +1,1 @@
-"""The ``riskrun`` command: a file per subcommand, each with a ``run(arguments)``."""
+"""The command line: words in, exit code out. The commands themselves are in ``commands/``."""

@@ -1,8 +1,6 @@
 """``riskrun train`` as a user meets it."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
