@@ -7,12 +7,13 @@ from typing import Any
 
 from riskrun import api
 from riskrun.cli import console
-from riskrun.cli.arguments import Arguments
-from riskrun.cli.compose import compose_keys, import_paths, own_objectives
+from riskrun.cli.arguments import CommandLine
+from riskrun.cli.compose import import_paths, own_objectives
 from riskrun.commands.pretrained import Lineup
 from riskrun.data import ImageFolder, ImageNetVal, Texts
 from riskrun.errors import InputError
 from riskrun.evaluation.files.loss_files import LossFile
+from riskrun.jobs.compose import compose_keys
 from riskrun.jobs.output import output_folder
 from riskrun.keys.assessment import AssessedImages, AssessSettings, Choice, PredictionKeys
 from riskrun.keys.control import NewData
@@ -37,7 +38,7 @@ _DATASETS: dict[str, type[ImageNetVal | ImageFolder | Texts]] = {
 }
 
 
-def take_risks(keys: dict[str, Any], arguments: Arguments) -> list[str | Risk] | None:
+def take_risks(keys: dict[str, Any], arguments: CommandLine) -> list[str | Risk] | None:
     """The risks asked for. Those of the ``--config-dir`` are made, and the others stay names."""
     targets.add_import_paths(import_paths(arguments))
     if (listed := keys.pop("risks", None)) is None:
@@ -46,7 +47,7 @@ def take_risks(keys: dict[str, Any], arguments: Arguments) -> list[str | Risk] |
     return [make_risk(spec, "risks") if isinstance(spec, dict) else str(spec) for spec in specs]
 
 
-def compose_file_keys(arguments: Arguments) -> dict[str, Any]:
+def compose_file_keys(arguments: CommandLine) -> dict[str, Any]:
     """Here ``model`` names a column, and Hydra would take it for its group of models."""
     renamed = {_MODEL if k == "model" else k: v for k, v in arguments.overrides.items()}
     keys = compose_keys(replace(arguments, overrides=renamed))
@@ -57,7 +58,7 @@ def take_loss_file(keys: dict[str, Any]) -> LossFile:
     return LossFile(**{key: keys.pop(key) for key in LossFile.keys() if key in keys})
 
 
-def _source(keys: dict[str, Any], arguments: Arguments) -> Callable[..., api.Assessment]:
+def _source(keys: dict[str, Any], arguments: CommandLine) -> Callable[..., api.Assessment]:
     """The function for the one source that is named. The keys that it leaves are shared ones."""
     named = {
         "predictions=FILE or run folders, or both": "predictions" in keys
@@ -128,7 +129,7 @@ def show_assessment(result: api.Assessment) -> None:
     console.say(f"\nResults: {result.path}")
 
 
-def run(arguments: Arguments) -> None:
+def run(arguments: CommandLine) -> None:
     keys = compose_file_keys(arguments)
     risks, source = take_risks(keys, arguments), _source(keys, arguments)
     given = keys.pop("output_dir", None)

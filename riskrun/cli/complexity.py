@@ -2,7 +2,7 @@
 
 from riskrun import api
 from riskrun.cli import console
-from riskrun.cli.arguments import Arguments
+from riskrun.cli.arguments import CommandLine
 from riskrun.cli.assess import compose_file_keys, take_loss_file, take_risks
 from riskrun.evaluation.files.loss_files import LossFile
 from riskrun.jobs.output import output_folder
@@ -10,7 +10,7 @@ from riskrun.keys.assessment import ComplexitySettings
 from riskrun.options import check_keys
 
 
-def run(arguments: Arguments) -> None:
+def run(arguments: CommandLine) -> None:
     keys = compose_file_keys(arguments)
     check_keys(keys, [*LossFile.keys(), *ComplexitySettings.keys(), "risks", "output_dir"])
     risks, file = take_risks(keys, arguments), take_loss_file(keys)

@@ -2,16 +2,17 @@
 
 from riskrun import api
 from riskrun.cli import console
-from riskrun.cli.arguments import Arguments
-from riskrun.cli.compose import compose_keys, import_paths
+from riskrun.cli.arguments import CommandLine
+from riskrun.cli.compose import import_paths
 from riskrun.cli.usage import COMMANDS
 from riskrun.errors import InputError
+from riskrun.jobs.compose import compose_keys
 from riskrun.jobs.output import output_folder
 from riskrun.options import check_keys
 from riskrun.runs.config import targets
 
 
-def run(arguments: Arguments) -> None:
+def run(arguments: CommandLine) -> None:
     folder, keys = arguments.one_folder("predict"), compose_keys(arguments)
     check_keys(keys, list(COMMANDS["predict"].keys))
     if not keys.get("input"):

@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 from filelock import FileLock, Timeout
 
 from riskrun.errors import InputError, first_line
-from riskrun.files import patiently
+from riskrun.files import retry_while_in_use
 from riskrun.runs.migration import (
     FORMAT_VERSION,  # noqa: F401  # SHIM
     current_record,
@@ -116,7 +116,7 @@ class Folder:
         """The content of the folder's JSON file, in the current format."""
         path = self.path / self.record_name
         try:
-            record = current_record(json.loads(patiently(path.read_bytes)), path)
+            record = current_record(json.loads(retry_while_in_use(path.read_bytes)), path)
             for key, kind in self.required.items():
                 if not isinstance(record[key], kind):
                     raise TypeError(f"{key} is not a {kind.__name__}")
