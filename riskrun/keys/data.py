@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from riskrun.errors import InputError
-from riskrun.options import AtLeastOne, Count, Fraction, Natural, NonNegative, Options, Rule, key
+from riskrun.options import AtLeastOne, Check, Count, Fraction, Natural, NonNegative, Options, key
 
 Decimal = Literal["auto", "point", "comma"]
 Cuts = Literal["auto"] | bool | list[float]
-FoldCount = Annotated[int, Rule(lambda x: x >= 2, "a whole number of at least 2")]
+FoldCount = Annotated[int, Check(lambda x: x >= 2, "a whole number of at least 2")]
 CIFAR10_URL = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
 
 
