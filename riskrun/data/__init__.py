@@ -1,5 +1,7 @@
 """Datasets. Each source turns its keys into the same kind of :class:`Data`."""
 
+from riskrun.data.examples import Data, Examples
+from riskrun.data.examples import Examples as Split  # noqa: F401  # SHIM
 from riskrun.data.source import Source
 from riskrun.data.sources.blobs import Blobs
 from riskrun.data.sources.cifar10 import Cifar10
@@ -7,7 +9,6 @@ from riskrun.data.sources.image_folder import ImageFolder
 from riskrun.data.sources.imagenet import ImageNetVal
 from riskrun.data.sources.table_source import TableSource
 from riskrun.data.sources.texts import Texts
-from riskrun.data.split import Data, Split
 from riskrun.data.task import Task
 
 SOURCES: dict[str, type[Source]] = {
@@ -23,10 +24,10 @@ __all__ = [
     "Blobs",
     "Cifar10",
     "Data",
+    "Examples",
     "ImageFolder",
     "ImageNetVal",
     "Source",
-    "Split",
     "TableSource",
     "Task",
     "Texts",

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskrun.data.split import Batch, named_parts
+from riskrun.data.inputs import Batch, named_parts
 from riskrun.errors import InputError, first_line
 
 

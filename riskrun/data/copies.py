@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from riskrun.data.examples import Examples
 from riskrun.data.hashing import combine, hash_names
-from riskrun.data.split import Split
 
 #: An example with more numbers than this that are not 0, like any image, never repeats by chance.
 WIDEST = 5000
@@ -19,7 +19,7 @@ WIDEST = 5000
 ALWAYS_FEW, LEAST_IN_A_CLASS = 3, 5
 
 
-def _are_many(marked: np.ndarray, split: Split) -> bool:
+def _are_many(marked: np.ndarray, split: Examples) -> bool:
     """Whether they are over √n or a tenth of the split, or a quarter of one of its classes.
 
     √n examples move a CDF by at most 1/√n, which is less than a band's half-width. A rare class
@@ -34,18 +34,18 @@ def _are_many(marked: np.ndarray, split: Split) -> bool:
     return bool((counts >= np.maximum(LEAST_IN_A_CLASS, np.bincount(classes) / 4)).any())
 
 
-def _parts(split: Split, rows: np.ndarray) -> list[torch.Tensor]:
+def _parts(split: Examples, rows: np.ndarray) -> list[torch.Tensor]:
     index = torch.from_numpy(rows).to(split.index_device)
     return [*split.inputs.numbers(index), split.targets[index]]
 
 
-def never_repeats(split: Split) -> bool:
+def never_repeats(split: Examples) -> bool:
     parts = _parts(split, np.arange(1))
     is_image = any(part.ndim > 3 for part in parts)
     return is_image or sum(int(part.count_nonzero()) for part in parts) > WIDEST
 
 
-def values_of(split: Split, rows: np.ndarray) -> np.ndarray:
+def values_of(split: Examples, rows: np.ndarray) -> np.ndarray:
     """``[column, example]``, with the target last."""
     parts = [part.reshape(len(rows), -1).cpu().float() for part in _parts(split, rows)]
     return torch.cat(parts, 1).T.numpy()
@@ -93,7 +93,7 @@ def _cannot_recur(values: np.ndarray) -> np.ndarray:
     return is_rare
 
 
-def has_many_copies(split: Split, repeated: np.ndarray, others: Split) -> bool:
+def has_many_copies(split: Examples, repeated: np.ndarray, others: Examples) -> bool:
     """Whether too many of the ``repeated`` examples are copies.
 
     ``others`` are further examples, which show what values are common.

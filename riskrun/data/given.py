@@ -3,7 +3,7 @@
 import numpy as np
 
 from riskrun.data.columns.table import Table
-from riskrun.data.split import SPLITS, Split
+from riskrun.data.examples import SPLITS
 from riskrun.errors import InputError, listing
 from riskrun.progress import log
 
@@ -49,15 +49,3 @@ def warn_of_unused_split(table: Table) -> None:
             column,
             column,
         )
-
-
-def check_apart(train: Split, held: Split, name: object) -> None:
-    """The user's own split is kept even if it breaks the rules. ``name`` is that of ``held``."""
-    if train.times is not None and held.times is not None:
-        early = (held.times <= train.times.max()).sum()
-        if early:
-            log.warning("%s: %d row(s) are no later than the training rows.", name, early)
-    if train.clusters is not None and held.clusters is not None:
-        shared = np.intersect1d(train.clusters, held.clusters)
-        if named := [cluster for cluster in shared if not cluster.startswith("(row ")]:
-            log.warning("%s shares clusters with training: %s.", name, listing(named, 5))

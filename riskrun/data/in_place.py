@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from riskrun.data.split import TensorInputs
+from riskrun.data.inputs import TensorInputs
 
 #: From this many numbers on, a second copy of the inputs would decide a load's peak memory.
 LARGE = 50_000_000

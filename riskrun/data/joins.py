@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from riskrun.data.copies import never_repeats, values_of
-from riskrun.data.split import Split
+from riskrun.data.examples import Examples
 from riskrun.data.text_inputs import TextInputs
 
 #: A column that tells the joined things apart has at least so many values.
@@ -24,7 +24,7 @@ MANY_ROWS, FEWEST_ROWS = 0.1, 10
 CELLS = 1_000_000
 
 
-def _start(split: Split, share: float) -> np.ndarray:
+def _start(split: Examples, share: float) -> np.ndarray:
     """``[column, example]`` for the table's first rows, as a join keeps its copies together."""
     count = max(int(share * len(split)), 1)
     return np.ascontiguousarray(values_of(split, np.argsort(split.ids, kind="stable")[:count]))
@@ -70,13 +70,13 @@ def _joined_by(column: int, held: np.ndarray, train: np.ndarray) -> float:
     return float((agrees[steady].all(0) & ~agrees.all(0)).sum() / len(rows))
 
 
-def _without_texts(split: Split) -> Split:
+def _without_texts(split: Examples) -> Examples:
     """A text's words go together by themselves, so they would pass for a join."""
     inputs = split.inputs
     return replace(split, inputs=inputs.columns) if isinstance(inputs, TextInputs) else split
 
 
-def is_joined(split: Split, train: Split) -> bool:
+def is_joined(split: Examples, train: Examples) -> bool:
     """Whether many of the split's rows are training rows but for some of their columns."""
     split, train = _without_texts(split), _without_texts(train)
     is_table = split.inputs.resident and train.inputs.resident and split.targets.ndim == 1

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from riskrun.data.copies import has_many_copies
+from riskrun.data.examples import Examples
 from riskrun.data.hashing import occur_in
 from riskrun.data.joins import is_joined
-from riskrun.data.split import Split
+from riskrun.errors import listing
 from riskrun.progress import log
 
 #: At most this share of honest splits is taken for an overlap by :func:`_chance`.
@@ -39,7 +40,7 @@ def _chance(train: np.ndarray, held: np.ndarray) -> float:
     return math.exp(min(0, (logs - tilts * len(np.intersect1d(train, held))).min()))
 
 
-def _measurements(split: Split) -> float:
+def _measurements(split: Examples) -> float:
     """About how many of an example's numbers would each be enough to tell it from the others."""
     distinct = np.unique(split.hashes(), return_index=True)[1]
     index = torch.from_numpy(distinct[:500]).to(split.index_device)
@@ -63,7 +64,7 @@ def _is_excerpt(train: np.ndarray, held: np.ndarray) -> bool:
     return int(np.count_nonzero(np.diff(part))) >= 40 and part.tobytes() in whole.tobytes()
 
 
-def is_copied(train: np.ndarray, held: np.ndarray, split: Split) -> bool:
+def is_copied(train: np.ndarray, held: np.ndarray, split: Examples) -> bool:
     """Whether two sets that came apart share more examples than independent draws would."""
     shared = int(np.isin(held, train).sum())
     if not shared:
@@ -80,12 +81,12 @@ def is_copied(train: np.ndarray, held: np.ndarray, split: Split) -> bool:
     return _chance(train, held) < LEVEL
 
 
-def _told(count: int, split: Split, name: str, noun: str, where: str) -> str:
+def _told(count: int, split: Examples, name: str, noun: str, where: str) -> str:
     return f"{count:,} of {len(split):,} {name} {noun} are {where}"
 
 
 def _shared_with(
-    name: str, split: Split, other: str, used: Split, noun: str, pools: Pools | None
+    name: str, split: Examples, other: str, used: Examples, noun: str, pools: Pools | None
 ) -> str | None:
     """Why ``split`` is not apart from ``used``. It has ``pools`` if the two were given apart."""
     shared = occur_in(split.hashes(), used.hashes())
@@ -104,7 +105,7 @@ def _shared_with(
     return None
 
 
-def _copied_within(name: str, split: Split, train: Split, noun: str) -> str | None:
+def _copied_within(name: str, split: Examples, train: Examples, noun: str) -> str | None:
     """Copies of one another are not independent, even if none was trained on."""
     again = np.ones(len(split), bool)
     again[np.unique(split.hashes(), return_index=True)[1]] = False
@@ -115,7 +116,7 @@ def _copied_within(name: str, split: Split, train: Split, noun: str) -> str | No
     return count
 
 
-def _joined(name: str, split: Split, train: Split, noun: str) -> str | None:
+def _joined(name: str, split: Examples, train: Examples, noun: str) -> str | None:
     """Declared clusters or times already decide what is held out, and how it is resampled."""
     if split.clusters is not None or split.times is not None or not is_joined(split, train):
         return None
@@ -128,13 +129,13 @@ def _joined(name: str, split: Split, train: Split, noun: str) -> str | None:
     return reason
 
 
-def repeats_itself(name: str, split: Split) -> str | None:
+def repeats_itself(name: str, split: Examples) -> str | None:
     """The same for examples that come without any others."""
     return _copied_within(name, split, split, "examples")
 
 
 def find_overlap(
-    splits: Mapping[str, Split],
+    splits: Mapping[str, Examples],
     noun: str = "examples",
     given: Mapping[str, Pools | None] | None = None,
 ) -> dict[str, str]:
@@ -160,3 +161,15 @@ def find_overlap(
             if is_open and (reason := check(name, splits[name], splits["train"], noun)):
                 found[name] = reason
     return found
+
+
+def check_apart(train: Examples, held: Examples, name: object) -> None:
+    """The user's own split is kept even if it breaks the rules. ``name`` is that of ``held``."""
+    if train.times is not None and held.times is not None:
+        early = (held.times <= train.times.max()).sum()
+        if early:
+            log.warning("%s: %d row(s) are no later than the training rows.", name, early)
+    if train.clusters is not None and held.clusters is not None:
+        shared = np.intersect1d(train.clusters, held.clusters)
+        if named := [cluster for cluster in shared if not cluster.startswith("(row ")]:
+            log.warning("%s shares clusters with training: %s.", name, listing(named, 5))

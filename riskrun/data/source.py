@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from riskrun.data.dependence import Dependence
+from riskrun.data.examples import SPLITS, Data, Examples
 from riskrun.data.folds import cut_fold
 from riskrun.data.preprocessing import Preprocessor, Wanted
 from riskrun.data.randomness import generator
-from riskrun.data.split import SPLITS, Data, Split, Task
+from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.keys.data import FoldKeys, GroupKeys, SourceKeys
 from riskrun.progress import log
@@ -127,7 +128,7 @@ class Source(SourceKeys, ABC):
             kept.append(members[: max(1, round(share * len(members)))])
         return np.sort(np.concatenate(kept))
 
-    def divide(self, pool: Split, rows: Rows, task: Task) -> dict[str, Split]:
+    def divide(self, pool: Examples, rows: Rows, task: Task) -> dict[str, Examples]:
         """Cut ``pool`` into splits, and give a share of the training examples another label."""
         splits = {name: pool.take(chosen) for name, chosen in rows.items()}
         if self.label_noise and task.classes:
@@ -138,7 +139,7 @@ class Source(SourceKeys, ABC):
             targets[wrong] = (targets[wrong] + offsets) % len(task.classes)
         return splits
 
-    def split_at(self, pool: Split, first_test_row: int, task: Task) -> dict[str, Split]:
+    def split_at(self, pool: Examples, first_test_row: int, task: Task) -> dict[str, Examples]:
         """The splits of a pool that holds the training examples, then the test examples."""
         train, test = np.split(np.arange(len(pool)), [first_test_row])
         test = test[:0] if self.cross_validation else test
@@ -162,7 +163,7 @@ class ClassSource(GroupKeys, Source):
                 "only choice is dataset.group=class."
             )
 
-    def divide(self, pool: Split, rows: Rows, task: Task) -> dict[str, Split]:
+    def divide(self, pool: Examples, rows: Rows, task: Task) -> dict[str, Examples]:
         splits = super().divide(pool, rows, task)
         if self.group is not None and not self.has_columns:
             for split in splits.values():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from riskrun.data.hashing import combine, hash_names
-from riskrun.data.split import Inputs, TensorInputs, digest
+from riskrun.data.inputs import Inputs, TensorInputs, digest
 
 #: Ends each text. UTF-8 never has this byte.
 _END = b"\xff"

@@ -81,13 +81,6 @@ class PoolKeys(SourceKeys):
 
 
 @dataclass(kw_only=True)
-class FileKeys(PoolKeys):
-    """A dataset in a user's files."""
-
-    rules: Literal[1, 2, 3] = key(3, "1 and 2 read the files as earlier releases did")
-
-
-@dataclass(kw_only=True)
 class ColumnKeys(ReadKeys, GroupKeys):
     """The columns that say what each example is, in a table of inputs or of images."""
 
@@ -104,7 +97,7 @@ class ColumnKeys(ReadKeys, GroupKeys):
 
 
 @dataclass(kw_only=True)
-class TableKeys(ColumnKeys, FileKeys):
+class TableKeys(ColumnKeys, PoolKeys):
     path: Path | None = key(None, "the table's file", resumable=True)
     test_path: Path | None = key(None, "a test file, in place of test_fraction", resumable=True)
     columns: list[str] | None = key(None, "the only columns to use as inputs", literal=True)
@@ -124,7 +117,7 @@ class PictureKeys(GroupKeys):
 
 
 @dataclass(kw_only=True)
-class ImageKeys(PictureKeys, FileKeys):
+class ImageKeys(PictureKeys, PoolKeys):
     image_size: Count | None = key(None, "the side of the images; a zoo model's own, else 64")
     memory_gb: NonNegative = key(2.0, "with more pixels than this, images are streamed")
 

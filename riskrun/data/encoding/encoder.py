@@ -16,8 +16,8 @@ from riskrun.data.encoding.categories import Categorical, Pooled, check_categori
 from riskrun.data.encoding.features import Calendar, Numeric, check_size_of
 from riskrun.data.encoding.text import Text
 from riskrun.data.in_place import LARGE
+from riskrun.data.inputs import TensorInputs
 from riskrun.data.limits import MAX_CATEGORIES, MAX_CELLS, MAX_INDICATORS
-from riskrun.data.split import TensorInputs
 from riskrun.data.text_inputs import TextInputs
 from riskrun.errors import InputError, TooLarge, listing
 

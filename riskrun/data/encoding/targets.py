@@ -7,7 +7,7 @@ from riskrun.data.columns.table import Table
 from riskrun.data.encoding.categories import check_categories, find_labels
 from riskrun.data.encoding.features import check_size_of
 from riskrun.data.limits import MAX_CLASSES
-from riskrun.data.split import Task
+from riskrun.data.task import Task
 from riskrun.errors import InputError, TooLarge, listing
 from riskrun.progress import log
 

@@ -15,7 +15,7 @@ import torch
 from PIL import Image, ImageOps
 
 from riskrun.data.images import depth
-from riskrun.data.split import digest
+from riskrun.data.inputs import digest
 from riskrun.errors import InputError, first_line, listing
 from riskrun.progress import Progress, log
 

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from riskrun.data.hashing import hash_rows
 from riskrun.data.images.decoding import ImageRef, Preprocess, decode_all, decode_batch, hash_files
+from riskrun.data.inputs import Inputs, digest
 from riskrun.data.randomness import derive, keyed_uniform
-from riskrun.data.split import Inputs, digest
 
 
 def augment(pixels: Tensor, draws: Tensor, crop: bool, flip: bool) -> Tensor:

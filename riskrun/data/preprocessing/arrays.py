@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from riskrun.data.arrays import as_batch, in_order
+from riskrun.data.inputs import SeveralInputs, TensorInputs, named_parts
 from riskrun.data.preprocessing.base import Encoded, Preprocessor, existing, is_path, numbered
 from riskrun.data.reading.reader import read_table
-from riskrun.data.split import SeveralInputs, TensorInputs, named_parts
 from riskrun.errors import InputError, first_line, listing
 from riskrun.keys.data import ReadKeys
 

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 
 from riskrun.data.encoding.encoder import Encoder
+from riskrun.data.examples import Data
 from riskrun.data.images.decoding import Preprocess
-from riskrun.data.rules import RULES, Rules
-from riskrun.data.split import Data, Inputs, Task
+from riskrun.data.inputs import Inputs
+from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData
 from riskrun.files import full_path
 from riskrun.keys.data import ReadKeys
@@ -82,11 +83,6 @@ class Preprocessor(ABC):
     def images(self) -> Preprocess | None:
         """How images become inputs."""
         return None
-
-    @property
-    def rules(self) -> Rules:
-        """Format 1 saved a table's delimiter, but not the rules that it was read by."""
-        return RULES[self.saved.get("rules", 1 if "delimiter" in self.saved else 2)]
 
     def axes(self) -> list[tuple[str, float, float]] | None:
         """Each input's name, mean and scale, if the inputs are plain numbers."""

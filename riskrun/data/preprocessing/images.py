@@ -30,7 +30,7 @@ class ImagePreprocessor(Preprocessor):
             raise InputError("The input has no images.")
         if all(map(is_path, items)):
             refs = [ref for item in items for ref in _image_files(existing(item))]
-            unscaled = preprocess.depth is None and self.saved.get("rules", 1) >= 2
+            unscaled = preprocess.depth is None and self.saved.get("scales_depth", False)
             if unscaled and (ends := find_depth(refs)):
                 log.warning("Training saw only 8-bit images, so these are scaled by their range.")
                 preprocess = replace(preprocess, depth=ends)

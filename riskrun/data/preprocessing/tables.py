@@ -1,5 +1,6 @@
 """New rows of a table, read and encoded as the training rows were."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ from riskrun.data.encoding.encoder import Encoder, Numeric
 from riskrun.data.encoding.ranges import warn_of_far_values
 from riskrun.data.preprocessing.base import Encoded, Preprocessor, existing, is_path, numbered
 from riskrun.data.reading.new_rows import id_columns, read_new_rows
+from riskrun.data.reading.reader import READERS, Reader, Table
 from riskrun.keys.data import ReadKeys
 
 
@@ -16,6 +18,19 @@ class TablePreprocessor(Preprocessor):
     @cached_property
     def encoder(self) -> Encoder:
         return Encoder.restore(self.saved["table"])
+
+    @property
+    def reader(self) -> Reader:
+        return READERS[self.saved.get("reader")]
+
+    @property
+    def rules(self) -> Any:  # TRANSITION
+        return self.reader.rules
+
+    def read_rows(self, source: Any, keys: ReadKeys, also: Sequence[str] = ()) -> Table:
+        table = read_new_rows(source, [*self.encoder.names, *also], keys, self.rules, self.saved)
+        table.dialect.cuts.update(self.saved.get("cuts", {}))
+        return table
 
     def axes(self) -> list[tuple[str, float, float]] | None:
         numeric = [f for f in self.encoder.features if isinstance(f, Numeric)]

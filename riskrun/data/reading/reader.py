@@ -176,3 +176,14 @@ def preview(path: Path, keys: ReadKeys, rules: Rules) -> tuple[Table, int] | Non
             return None
         table = _read(path, io.BytesIO(head), dialect)
     return table, lines * len(table) // head.count(b"\n")
+
+
+class Reader:
+    name: str | None = None
+    rules = CURRENT
+
+    def read(self, path: Path, keys: ReadKeys) -> Table:
+        return read_table(path, keys, rules=self.rules)
+
+
+READERS: dict[str | None, Reader] = {None: Reader()}

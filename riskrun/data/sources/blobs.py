@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from riskrun.data.examples import Data, Examples
+from riskrun.data.inputs import TensorInputs
 from riskrun.data.preprocessing import Wanted
 from riskrun.data.source import ClassSource
-from riskrun.data.split import Data, Split, Task, TensorInputs
+from riskrun.data.task import Task
 
 SIZES, CENTRES, SPREADS = (1000, 50), (0.0, 1.0), (1.5, 0.5)
 
@@ -27,7 +29,7 @@ class Blobs(ClassSource):
         drawn = (rng.random_sample(len(train)) < SIZES[1] / len(train)).astype(np.int64)
         centres, spreads = (np.take(values, drawn)[:, None] for values in (CENTRES, SPREADS))
         points = np.concatenate([train, rng.normal(centres, spreads, train.shape)])
-        pool = Split(
+        pool = Examples(
             TensorInputs(torch.from_numpy(points).float()),
             torch.from_numpy(np.concatenate([np.repeat([0, 1], SIZES), drawn])),
             np.tile(np.arange(1, len(train) + 1), 2),

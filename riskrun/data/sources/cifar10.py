@@ -13,6 +13,7 @@ from zipfile import BadZipFile
 import numpy as np
 import torch
 
+from riskrun.data.examples import Data, Examples
 from riskrun.data.images.decoding import ImageRef, Preprocess, decode_all, stamp
 from riskrun.data.images.pixels import StoredImages
 from riskrun.data.overlap import find_overlap
@@ -20,7 +21,7 @@ from riskrun.data.preprocessing import Wanted, for_images
 from riskrun.data.source import ClassSource
 from riskrun.data.sources.download import download
 from riskrun.data.sources.image_folder import find_classes
-from riskrun.data.split import Data, Split, Task
+from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, first_line, listing
 from riskrun.files import cache_dir, write_arrays
 from riskrun.keys.data import CIFAR10_URL, Cifar10Keys
@@ -171,7 +172,7 @@ class Cifar10(Cifar10Keys, ClassSource):
         preprocess = replace(preprocess, resize=preprocess.crop, fit="center")
         pixels = torch.from_numpy(arrays["pixels"])
         inputs = StoredImages(pixels=pixels, preprocess=preprocess, crop=self.crop, flip=self.flip)
-        pool = Split(inputs, torch.from_numpy(arrays["labels"]), arrays["ids"])
+        pool = Examples(inputs, torch.from_numpy(arrays["labels"]), arrays["ids"])
         task = Task([3, preprocess.crop, preprocess.crop], CLASSES)
         splits = self.split_at(pool, int(arrays["train"]), task)
         dependent = find_overlap(splits, "images", {"test": None})

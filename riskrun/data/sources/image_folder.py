@@ -3,9 +3,11 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
+from riskrun.data.examples import SPLITS, Data
 from riskrun.data.given import SPLIT_WORDS
 from riskrun.data.images.decoding import (
     SUFFIXES,
@@ -16,11 +18,9 @@ from riskrun.data.images.decoding import (
     subfolders,
 )
 from riskrun.data.preprocessing import Wanted
-from riskrun.data.rules import CURRENT, RULES, Rules
 from riskrun.data.source import Rows
 from riskrun.data.sources.image_source import ImageSource, Listing
 from riskrun.data.sources.metadata import list_by_metadata, table_in
-from riskrun.data.split import SPLITS, Data
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.keys.data import MetadataKeys
 from riskrun.progress import log
@@ -48,22 +48,6 @@ def _unwrapped(folder: Path) -> Path:
     return folder
 
 
-def _class_folders_of(parts: dict[str, Path], rules: Rules) -> dict[str, Path]:
-    """The folder of each split that holds its classes. Rules 2 left out a wrapped test split."""
-    train = _unwrapped(parts["train"])
-    if train == parts["train"] and not rules.since_3:
-        return parts
-    classes = {folder.name for folder in subfolders(train)}
-
-    def holds_classes(folder: Path) -> bool:
-        return any(sub.name in classes for sub in subfolders(folder))
-
-    inner = {
-        part: _unwrapped(folder) for part, folder in parts.items() if not holds_classes(folder)
-    }
-    return parts | {part: x for part, x in inner.items() if holds_classes(x)} | {"train": train}
-
-
 def _is_unlabelled(folder: Path) -> bool:
     return bool(_UNLABELLED.fullmatch(folder.name)) or folder.name == folder.parent.name
 
@@ -74,25 +58,49 @@ def _loose(folder: Path) -> list[Path]:
     return [file for file in files if file.is_file() and not is_hidden(file.name)]
 
 
-def _find_parts(root: Path, rules: Rules) -> dict[str, Path]:
-    """Each split's folder. Without a training folder, ``root`` holds the classes."""
-    top = subfolders(root)
-    parts = {
-        SPLIT_WORDS[folder.name.lower()]: folder
-        for folder in top
-        if folder.name.lower() in SPLIT_WORDS
-    }
-    if rules.weighs_folders:
+def named_exactly(folders: list[Path]) -> dict[str, Path]:
+    """The folders whose whole name is a split's, such as ``Training``, by that split."""
+    return {SPLIT_WORDS[x.name.lower()]: x for x in folders if x.name.lower() in SPLIT_WORDS}
+
+
+class FolderLayout:
+    """Tells which folders are splits, and which are classes."""
+
+    def split_folders(self, top: list[Path]) -> dict[str, Path]:
+        """Those of the ``top`` folders that are splits, by the split's name."""
+        parts = named_exactly(top)
         loose = [(part, folder) for folder in top if (part := _part_named(folder))]
         if len(dict(loose)) == len(loose) > 1:
             parts = dict(loose) | parts
         if list(parts) == ["train"] and len(top) > 1 and not subfolders(parts["train"]):
-            parts = {}  # trains are a class, beside cars
+            return {}  # trains are a class, beside cars
+        return parts
+
+    def class_roots(self, parts: dict[str, Path]) -> dict[str, Path]:
+        """For each split's folder, the folder in it that holds the class folders."""
+        train = _unwrapped(parts["train"])
+        classes = {folder.name for folder in subfolders(train)}
+
+        def holds_classes(folder: Path) -> bool:
+            return any(sub.name in classes for sub in subfolders(folder))
+
+        inner = {part: _unwrapped(x) for part, x in parts.items() if not holds_classes(x)}
+        return parts | {part: x for part, x in inner.items() if holds_classes(x)} | {"train": train}
+
+    def class_folders(self, root: Path) -> list[Path]:
+        """The class folders in ``root``, in the order of their class numbers."""
+        return subfolders(root)
+
+
+def _find_parts(root: Path, layout: FolderLayout) -> dict[str, Path]:
+    """Each split's folder. Without a training folder, ``root`` holds the classes."""
+    top = subfolders(root)
+    parts = layout.split_folders(top)
     if "train" not in parts:
         return {"train": root}
     if others := [folder.name for folder in top if folder not in parts.values()]:
         log.warning("Folders beside the training folder are left out: %s.", listing(others))
-    parts = _class_folders_of(parts, rules)
+    parts = layout.class_roots(parts)
     classes = {folder.name for folder in subfolders(parts["train"])}
     for part, folder in list(parts.items()):
         names = [sub.name for sub in subfolders(folder)]
@@ -106,7 +114,7 @@ def _find_parts(root: Path, rules: Rules) -> dict[str, Path]:
     return parts
 
 
-def find_classes(root: Path, rules: Rules = CURRENT) -> Listing:
+def find_classes(root: Path, layout: FolderLayout) -> Listing:
     """The images under ``root``. Class numbers follow the training folders' sorted names."""
     if not root.is_dir():
         raise InputError(f"dataset.root={root} is a file. Unpack it, and give the folder.")
@@ -115,15 +123,14 @@ def find_classes(root: Path, rules: Rules = CURRENT) -> Listing:
     top = root if is_train_alone else _unwrapped(root)
     if top != root:
         log.info("%s holds just one folder, so the images are those in %s.", root, top)
-    parts = _find_parts(top, rules)
+    parts = _find_parts(top, layout)
     table = table_in(parts["train"])
     hint = f" To go by {table}, name its column of targets in dataset.target." if table else ""
     if "val" in parts and "test" not in parts:
         log.info("%s is the test split, as there is no test folder.", parts["val"])
         parts["test"] = parts.pop("val")
 
-    folders_in = subfolders if rules.weighs_folders else lambda part: sorted(subfolders(part))
-    classes = [folder.name for folder in folders_in(parts["train"])]
+    classes = [folder.name for folder in layout.class_folders(parts["train"])]
     if len(classes) < 2:
         raise MissingData(
             f"{parts['train']} has {len(classes)} class folder(s), and at least two are needed. "
@@ -142,7 +149,7 @@ def find_classes(root: Path, rules: Rules = CURRENT) -> Listing:
         start = len(refs)
         if loose := _loose(parts[part]):
             raise InputError(f"The image {loose[0]} has no class. Move it into a class's folder.")
-        for folder in folders_in(parts[part]):
+        for folder in layout.class_folders(parts[part]):
             if folder.name not in classes:
                 raise InputError(f"{folder} is not a training class. Those are {listing(classes)}.")
             images = list_images(folder, root)
@@ -160,6 +167,8 @@ def find_classes(root: Path, rules: Rules = CURRENT) -> Listing:
 class ImageFolder(MetadataKeys, ImageSource):
     """``test_fraction`` applies only when neither folders nor ``split`` give the splits."""
 
+    layout: ClassVar[FolderLayout] = FolderLayout()
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.task == "regression" and not self.has_columns:
@@ -172,7 +181,7 @@ class ImageFolder(MetadataKeys, ImageSource):
     def find(self, root: Path) -> Listing:
         if self.has_columns:
             return list_by_metadata(root, self)
-        found = find_classes(root, RULES[self.rules])
+        found = find_classes(root, self.layout)
         classes = found.classes or []
         log.info(
             "%d images in %d classes: %s.", len(found.refs), len(classes), listing(classes, 10)

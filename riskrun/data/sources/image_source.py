@@ -3,20 +3,20 @@
 from abc import abstractmethod
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import torch
 
 from riskrun.data.dependence import Dependence
-from riskrun.data.described import Metadata
-from riskrun.data.given import check_apart
+from riskrun.data.examples import SPLITS, Data, Examples
 from riskrun.data.images.decoding import ImageRef, Preprocess, find_depth
 from riskrun.data.images.pixels import ImageInputs, StreamedImages
-from riskrun.data.overlap import find_overlap
+from riskrun.data.metadata import Metadata
+from riskrun.data.overlap import check_apart, find_overlap
 from riskrun.data.preprocessing import Preprocessor, Wanted, for_images
-from riskrun.data.rules import RULES
 from riskrun.data.source import ClassSource, Rows
-from riskrun.data.split import SPLITS, Data, Split, Task
+from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData
 from riskrun.keys.data import ImageKeys
 from riskrun.progress import log
@@ -50,10 +50,10 @@ class Listing:
     def class_labels(self) -> np.ndarray | None:
         return self.labels if self.classes else None
 
-    def as_split(self, inputs: StreamedImages) -> Split:
+    def as_split(self, inputs: StreamedImages) -> Examples:
         targets, names = torch.from_numpy(self.labels), np.array([ref.name for ref in self.refs])
         weights = None if self.weights is None else torch.from_numpy(self.weights)
-        split = Split(inputs, targets, names, weights, self.groups, clusters=self.clusters)
+        split = Examples(inputs, targets, names, weights, self.groups, clusters=self.clusters)
         return replace(split, described=self.described)
 
     def task(self, side: int, train: np.ndarray) -> Task:
@@ -66,7 +66,7 @@ class Listing:
         return Task([3, side, side], shift=float(seen.mean()), scale=float(seen.std()))
 
 
-def _warn_if_alike(splits: list[Split]) -> None:
+def _warn_if_alike(splits: list[Examples]) -> None:
     """Decoding can wipe out a picture, as with white on a transparent background."""
     first, count = None, 0
     for split in splits:
@@ -90,6 +90,9 @@ def _warn_if_alike(splits: list[Split]) -> None:
 class ImageSource(ImageKeys, ClassSource):
     """Image files under ``root``: in memory if they fit in ``memory_gb``, and else streamed."""
 
+    #: Whether images of more than 8 bits are scaled by their range, or else keep their upper 8.
+    scales_depth: ClassVar[bool] = True
+
     @abstractmethod
     def find(self, root: Path) -> Listing:
         """The images under ``root``."""
@@ -107,12 +110,10 @@ class ImageSource(ImageKeys, ClassSource):
 
     def load(self, preprocess: Wanted = None) -> Data:
         preprocess = self.adapt(for_images(preprocess))
-        if not RULES[self.rules].follows_crop_mode:
-            preprocess = replace(preprocess, fit="center")
         if size := self.image_size:
             resize = round(size * preprocess.resize / preprocess.crop)
             preprocess = replace(preprocess, resize=resize, crop=size)
-        return self._load(preprocess, RULES[self.rules].scales_depth)
+        return self._load(preprocess, self.scales_depth)
 
     def load_for(self, fitted: Preprocessor) -> Data:
         return fitted.adopt(self._load(fitted.images) if fitted.images else self.load())
@@ -160,5 +161,5 @@ class ImageSource(ImageKeys, ClassSource):
         reason = found.dependence.reason if found.dependence else found.uncertified_reason
         dependent = dict.fromkeys(splits, reason) if reason else {}
         dependent |= find_overlap(splits, "images", dict.fromkeys(given))
-        saved = {"images": asdict(preprocess), "rules": self.rules}
+        saved = {"images": asdict(preprocess), "scales_depth": self.scales_depth}
         return Data(splits, task, saved | ({"cuts": found.cuts} if found.cuts else {}), dependent)

@@ -3,7 +3,7 @@
 import io
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -20,7 +20,6 @@ from riskrun.data.images.decoding import (
     subfolders,
 )
 from riskrun.data.reading.reader import read_table
-from riskrun.data.rules import RULES, Rules
 from riskrun.data.sources.image_source import ImageSource, Listing
 from riskrun.errors import InputError, MissingData, first_line
 from riskrun.keys.data import ImageNetKeys
@@ -68,7 +67,7 @@ def _is_other_part(folder: Path) -> bool:
     return not any(_VAL.search(inner.name) for inner in folder.iterdir())
 
 
-def _walk(root: Path, rules: Rules, depth: int = 5) -> Iterator[Path]:
+def _walk(root: Path, skips: Callable[[Path], bool], depth: int = 5) -> Iterator[Path]:
     """Folders from the top down, without those that hold the training or test images."""
     level = [root]
     for _ in range(depth):
@@ -79,7 +78,7 @@ def _walk(root: Path, rules: Rules, depth: int = 5) -> Iterator[Path]:
             for folder in subfolders(parent)
             if folder.name.lower() not in ("train", "test", "annotations")
             and not _WNID.fullmatch(folder.name)
-            and not (rules.weighs_folders and _is_other_part(folder))
+            and not skips(folder)
         ]
 
 
@@ -96,7 +95,7 @@ def _tar_images(path: Path) -> list[ImageRef]:
     return [ImageRef(Path(m.name).name, str(path), m.offset_data, m.size) for m in images]
 
 
-def _flat_images(folders: list[Path]) -> list[ImageRef]:
+def flat_images(folders: list[Path]) -> list[ImageRef]:
     for folder in folders:
         found = [p for p in folder.iterdir() if _IMAGE.match(p.name)]
         if images := [ImageRef(p.name, str(p)) for p in found if p.suffix.lower() in SUFFIXES]:
@@ -158,17 +157,22 @@ class ImageNetVal(ImageNetKeys, ImageSource):
             raise MissingData(f"ImageNet cannot be downloaded automatically. {_HOW}")
         return super().listing()
 
+    def skips(self, folder: Path) -> bool:
+        """Whether the search for validation images passes over this folder."""
+        return _is_other_part(folder)
+
+    def labelled(self, root: Path, folders: list[Path]) -> list[tuple[ImageRef, str]]:
+        """The validation images in ``folders``, or in the archive ``root``, with their classes."""
+        if root.is_file() and root.suffix == ".tar" and "devkit" not in root.name:
+            return by_label_file(_tar_images(root), folders)
+        found = by_class_folder(folders)
+        if not found or _from_training(found):
+            return by_label_file(flat_images(folders), folders) or found
+        return found
+
     def find(self, root: Path) -> Listing:
-        rules = RULES[self.rules]
-        folders = list(_walk(root if root.is_dir() else root.parent, rules))
-        names_tar = root.is_file() and root.suffix == ".tar" and "devkit" not in root.name
-        if rules.weighs_folders and names_tar:
-            labelled = _by_label_file(_tar_images(root), folders)
-        else:
-            labelled = _by_class_folder(folders)
-            if not labelled or (rules.weighs_folders and _from_training(labelled)):
-                labelled = _by_label_file(_flat_images(folders), folders) or labelled
-        if not labelled:
+        folders = list(_walk(root if root.is_dir() else root.parent, self.skips))
+        if not (labelled := self.labelled(root, folders)):
             raise MissingData(f"Found no ImageNet validation images under {root}. {_HOW}")
         labelled.sort()
         index = {wnid: position for position, wnid in enumerate(wordnet_ids())}
@@ -196,7 +200,7 @@ def _from_training(labelled: list[tuple[ImageRef, str]]) -> int:
     return sum(bool(_TRAINING_IMAGE.match(ref.name)) for ref, _ in labelled)
 
 
-def _by_class_folder(folders: list[Path]) -> list[tuple[ImageRef, str]]:
+def by_class_folder(folders: list[Path]) -> list[tuple[ImageRef, str]]:
     for folder in sorted(folders, key=lambda folder: "val" not in folder.name.lower()):
         classes = [c for c in subfolders(folder) if _WNID.fullmatch(c.name)]
         if labelled := [(ref, c.name) for c in classes for ref in list_images(c, c)]:
@@ -206,7 +210,7 @@ def _by_class_folder(folders: list[Path]) -> list[tuple[ImageRef, str]]:
     return []
 
 
-def _by_label_file(refs: list[ImageRef], folders: list[Path]) -> list[tuple[ImageRef, str]]:
+def by_label_file(refs: list[ImageRef], folders: list[Path]) -> list[tuple[ImageRef, str]]:
     wnids = _wnid_by_number(folders) if refs else {}
     numbers = (int(match[1]) if (match := _IMAGE.match(ref.name)) else 0 for ref in refs)
     return [(ref, wnids.get(number, "")) for ref, number in zip(refs, numbers, strict=True)]

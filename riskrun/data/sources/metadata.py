@@ -10,13 +10,13 @@ import numpy as np
 
 from riskrun.data.columns.roles import read_clusters, read_groups, read_weights
 from riskrun.data.columns.table import Table
-from riskrun.data.described import Metadata, Part
 from riskrun.data.encoding.targets import describe_task, find_classes, read_targets
+from riskrun.data.examples import SPLITS
 from riskrun.data.given import SPLIT_WORDS, read_splits, warn_of_unused_split
 from riskrun.data.images.decoding import SUFFIXES, ImageRef, subfolders
+from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.reading.reader import read_table
 from riskrun.data.sources.image_source import Listing
-from riskrun.data.split import SPLITS
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.keys.assessment import PredictionKeys
 from riskrun.keys.data import MetadataKeys
@@ -47,7 +47,7 @@ class Sheet:
 
     def described(self, keys: MetadataKeys, rows: np.ndarray) -> Metadata:
         without = [self.file, keys.target, keys.split, keys.cluster]
-        return Metadata.by(Part.of(self.table, without, rows=rows))
+        return Metadata.by(TableRows.of(self.table, without, rows=rows))
 
 
 def _file_column(table: Table, named: str | None) -> str:

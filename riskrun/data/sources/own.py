@@ -20,25 +20,23 @@ from riskrun.data.arrays import (
     float_type,
     in_order,
 )
-from riskrun.data.described import Metadata
+from riskrun.data.examples import SPLITS, Data, Examples
 from riskrun.data.hashing import combine, hash_rows
-from riskrun.data.overlap import find_overlap
-from riskrun.data.preprocessing import Wanted
-from riskrun.data.randomness import derive
-from riskrun.data.source import Source
-from riskrun.data.split import (
-    SPLITS,
+from riskrun.data.inputs import (
     Batch,
-    Data,
     Inputs,
     SeveralInputs,
-    Split,
-    Task,
     TensorInputs,
     digest,
     map_batch,
     named_parts,
 )
+from riskrun.data.metadata import Metadata
+from riskrun.data.overlap import find_overlap
+from riskrun.data.preprocessing import Wanted
+from riskrun.data.randomness import derive
+from riskrun.data.source import Source
+from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.keys.data import FoldKeys, PoolKeys
 
@@ -160,7 +158,7 @@ def _scan(dataset: Any, dtype: torch.dtype) -> tuple[Tensor, np.ndarray]:
     return torch.stack(targets), np.concatenate(hashes)
 
 
-def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
+def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Examples:
     """``(inputs, targets[, weights[, groups]])`` or a ``Dataset``, as a split.
 
     ``weights`` may be None. A ``Dataset`` gives its groups in an attribute ``groups``.
@@ -200,10 +198,10 @@ def as_split(source: Any, dtype: torch.dtype = torch.float32) -> Split:
     targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
     groups = None if groups is None else _as_groups(groups, len(targets))
     ids = np.arange(len(targets))
-    return Split(inputs, targets, ids, weights, groups, inputs.digest(), described=described)
+    return Examples(inputs, targets, ids, weights, groups, inputs.digest(), described=described)
 
 
-def infer_task(splits: Mapping[str, Split], classes: list[str] | None = None) -> Task:
+def infer_task(splits: Mapping[str, Examples], classes: list[str] | None = None) -> Task:
     """Integer targets are class indices, and floating-point targets are regressed."""
     first = next(iter(splits.values()))
     parts = named_parts(first.inputs.fetch(torch.tensor([0])))

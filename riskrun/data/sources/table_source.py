@@ -18,19 +18,20 @@ from riskrun.data.columns.roles import (
 )
 from riskrun.data.columns.table import Table
 from riskrun.data.dependence import Dependence
-from riskrun.data.described import Metadata, Part, is_kept
 from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.encoding.leaks import warn_of_leaks
 from riskrun.data.encoding.ranges import training_ranges
 from riskrun.data.encoding.targets import describe_task, find_classes, make_task, read_targets
 from riskrun.data.encoding.text import Text
-from riskrun.data.given import check_apart, read_splits, warn_of_unused_split
-from riskrun.data.overlap import Pools, find_overlap
+from riskrun.data.examples import Data, Examples
+from riskrun.data.given import read_splits, warn_of_unused_split
+from riskrun.data.inputs import TensorInputs
+from riskrun.data.metadata import Metadata, TableRows, is_kept
+from riskrun.data.overlap import Pools, check_apart, find_overlap
 from riskrun.data.preprocessing import KeepMissing, OnlyText, Preprocessor, Wanted
 from riskrun.data.randomness import generator
 from riskrun.data.reading.new_rows import read_new_rows, style_of
-from riskrun.data.reading.reader import preview, read_table
-from riskrun.data.rules import RULES
+from riskrun.data.reading.reader import Reader, preview, read_table
 from riskrun.data.source import Rows, Source
 from riskrun.data.sources.table_columns import (
     Chosen,
@@ -38,7 +39,7 @@ from riskrun.data.sources.table_columns import (
     choose_columns,
     declared_categories,
 )
-from riskrun.data.split import Data, Split, Task, TensorInputs
+from riskrun.data.task import Task
 from riskrun.errors import InputError, TooLarge, listing
 from riskrun.keys.data import TableKeys
 from riskrun.progress import log, silenced
@@ -47,7 +48,7 @@ from riskrun.progress import log, silenced
 _COMPARED = 20_000
 
 
-def _given_pools(pool: Split, given: Rows) -> dict[str, Pools]:
+def _given_pools(pool: Examples, given: Rows) -> dict[str, Pools]:
     """For each held-out split that a column gives: all that comes before it, and itself."""
     pools = {}
     for place, name in enumerate(given):
@@ -61,6 +62,8 @@ def _given_pools(pool: Split, given: Rows) -> dict[str, Pools]:
 class TableSource(TableKeys, Source):
     """A table in a file. ``test_path`` or ``split`` takes the place of ``test_fraction``."""
 
+    reader = Reader()
+
     def load(self, preprocess: Wanted = None) -> Data:
         return self._load(preprocess)
 
@@ -68,21 +71,23 @@ class TableSource(TableKeys, Source):
         if fitted.encoder is None:
             raise InputError("The run to start from was not trained on a table.")
         missing = fitted.saved.get("missing") if self.missing is None else self.missing
-        rules = fitted.rules.version
-        return replace(self, missing=missing, rules=rules)._load(fitted=fitted)  # type: ignore[arg-type]
+        source = replace(self, missing=missing)
+        source.reader = fitted.reader
+        return source._load(fitted=fitted)
 
     def _load(self, wanted: Wanted = None, fitted: Preprocessor | None = None) -> Data:
         if self.path is None:
             raise InputError("dataset=table needs dataset.path=FILE and dataset.target=COLUMN.")
         if fitted is None and self.path.is_file():
             self._refuse_early(self.path)
-        table = read_table(self.path, self, rules=RULES[self.rules])
+        table = read_table(self.path, self, rules=self.reader.rules)
         if self.target is None:
             raise InputError(f"Set dataset.target to one of: {listing(table.columns, 50)}.")
         if fitted and table.dialect.delimiter == fitted.saved.get("delimiter"):
             table.dialect.usual_mark = fitted.saved["decimal_mark"]
         target = table.find(self.target, "dataset.target")
-        saved: dict[str, Any] = {"target": target, "rules": self.rules, **style_of(table)}
+        saved: dict[str, Any] = {"target": target, **style_of(table)}
+        saved |= {"reader": self.reader.name} if self.reader.name else {}
         other = self._test_table(self.test_path, table, saved) if self.test_path else None
         classes = fitted.task.classes if fitted else find_classes(table, target, self.task, other)
 
@@ -111,7 +116,7 @@ class TableSource(TableKeys, Source):
         if cuts := table.dialect.cuts:
             saved["cuts"] = cuts
         shown = [*encoder.names, *saved["ids"]]
-        read = partial(read_table, self.path, self, rules=RULES[self.rules])
+        read = partial(read_table, self.path, self, rules=self.reader.rules)
         pool.described = Metadata.by_file(self._part(table, target, shown), read)
         self._report(table, target, encoder, task, pool, rows["train"])
         del table  # so that the file's cells and two copies of the inputs are never held at once
@@ -133,8 +138,8 @@ class TableSource(TableKeys, Source):
         dependent |= find_overlap(splits, "rows", given=files)
         return Data(splits, task, {"table": encoder.plain(), **saved}, dependent)
 
-    def _part(self, table: Table, target: str, shown: list[str]) -> Part:
-        return Part.of(table, [target, self.split, self.cluster], shown)
+    def _part(self, table: Table, target: str, shown: list[str]) -> TableRows:
+        return TableRows.of(table, [target, self.split, self.cluster], shown)
 
     def _encoder(self, table: Table, chosen: Chosen, rows: np.ndarray, wanted: Wanted) -> Encoder:
         keeps_missing = isinstance(wanted, KeepMissing)
@@ -169,7 +174,9 @@ class TableSource(TableKeys, Source):
             known, test = self.hold_out(known, self.test_fraction, "test", dependence)
         return self.choose(known, test, labels, dependence)
 
-    def _use_up(self, pool: Split, rows: dict[str, np.ndarray], task: Task) -> dict[str, Split]:
+    def _use_up(
+        self, pool: Examples, rows: dict[str, np.ndarray], task: Task
+    ) -> dict[str, Examples]:
         """As :meth:`divide`, but a large pool's inputs are not kept."""
         inputs = pool.inputs
         if not isinstance(inputs, TensorInputs):
@@ -184,7 +191,7 @@ class TableSource(TableKeys, Source):
         """Refuse a long file whose first rows already show that it is past a limit."""
         try:
             with silenced():
-                if (found := preview(path, self, RULES[self.rules])) is None:
+                if (found := preview(path, self, self.reader.rules)) is None:
                     return
                 table, rows = found
                 target = table.find(str(self.target), "dataset.target")
@@ -209,9 +216,9 @@ class TableSource(TableKeys, Source):
             return  # the whole file may settle it, and is reported on better
 
     def _test_table(self, path: Path, table: Table, saved: dict[str, Any]) -> Table:
-        if self.rules == 1:
-            return read_table(path, self, rules=RULES[1])
-        return read_new_rows(path, list(table.columns), self, RULES[self.rules], saved)
+        if self.reader.rules.version == 1:
+            return read_table(path, self, rules=self.reader.rules)
+        return read_new_rows(path, list(table.columns), self, self.reader.rules, saved)
 
     def _counted(self, table: Table, rows: np.ndarray) -> np.ndarray:
         """The training rows that the encoding is fitted on."""
@@ -225,7 +232,7 @@ class TableSource(TableKeys, Source):
         target: str,
         encoder: Encoder,
         task: Task,
-        pool: Split,
+        pool: Examples,
         rows: np.ndarray,
     ) -> None:
         """Say what each column is used as, and warn of inputs that give the target away."""
@@ -264,7 +271,7 @@ class TableSource(TableKeys, Source):
         rows: dict[str, np.ndarray],
         dependence: Dependence | None,
         is_fitted_on: bool = False,
-    ) -> Split:
+    ) -> Examples:
         weights = None
         if self.weight is not None:
             column = table.find(self.weight, "dataset.weight")
@@ -274,7 +281,7 @@ class TableSource(TableKeys, Source):
         if is_fitted_on and not is_kept(table):  # the encoder has read the text that it needs
             table.forget_file()
         ids = np.arange(1, len(table) + 1)
-        pool = Split(encoder.inputs(table), torch.from_numpy(targets), ids)
+        pool = Examples(encoder.inputs(table), torch.from_numpy(targets), ids)
         pool.weights, pool.groups = weights, groups
         if dependence is not None:
             pool.times, pool.clusters = dependence.times, dependence.clusters

@@ -8,11 +8,12 @@ import pytest
 import torch
 
 import riskrun
-from riskrun.data import Split, TableSource, Task
+from riskrun.data import TableSource, Task
 from riskrun.data.encoding import encoder
 from riskrun.data.encoding.encoder import Encoder
+from riskrun.data.examples import Examples
+from riskrun.data.inputs import TensorInputs
 from riskrun.data.reading.frames import as_table
-from riskrun.data.split import TensorInputs
 from riskrun.errors import TooLarge
 from riskrun.models import Auto
 from riskrun.risks import Mean
@@ -142,7 +143,7 @@ def test_no_target_reaches_the_inputs_of_its_own_row_or_of_a_model_judged_on_it(
     codes, fold = torch.arange(120)[:, None] % 7 + 1.0, np.arange(120) % 3
 
     def inputs(y):
-        split = Split(TensorInputs(codes), y, np.arange(120))
+        split = Examples(TensorInputs(codes), y, np.arange(120))
         criterion = Criterion(split, Task([1]), LOSSES["squared"], Mean())
         return effects.EffectMember().dataset(Folds.of(codes, criterion, fold, [0]), 0, seed=0)
 

@@ -148,7 +148,7 @@ def test_deep_images_are_scaled_by_one_rule(dim, bright, dtype, suffix):
         assert (greys[split.targets == 0] > 170).all() and (greys[split.targets == 1] < 70).all()
 
 
-def test_the_scale_is_saved_with_the_run_and_format_1_keeps_its_own():
+def test_the_scale_is_saved_with_the_run():
     shaded("d", (100, 900), (3000, 4000), np.uint16, "png")
     source = ImageFolder(root="d", image_size=8)
     riskrun.train("linear", source, epochs=5, risks=[], plots=False, output_dir="r")
@@ -156,8 +156,6 @@ def test_the_scale_is_saved_with_the_run_and_format_1_keeps_its_own():
     for name in ("dim", "bright"):  # a scale of each folder's own would make the two alike
         assert set(model.predict(f"d/{name}")["prediction"]) == {name}
     assert model.predict(np.full((8, 8), 500, np.uint16))["prediction"][0] == "dim"
-    old = ImageFolder(root="d", image_size=8, rules=1).load().splits["train"]
-    assert old.inputs.pixels.max() == 4000 >> 8
 
 
 def write_tiff(path, values, compressed):
@@ -210,7 +208,6 @@ def test_folder_names(caplog):
     data = ImageFolder(root="d", image_size=8).load()
     assert data.task.classes == ["Zebra", "ant", "bee"]
     assert [len(split) for split in data.splits.values()] == [15, 6]
-    assert ImageFolder(root="d", rules=1).listing().classes == ["Test Images", "train_set"]
 
     make_images(Path("vehicles"), ["car", "train"], 2, 8)
     assert ImageFolder(root="vehicles").listing().classes == ["car", "train"]
@@ -235,12 +232,9 @@ def test_folders_that_unpacking_leaves_are_passed_through(train, test):
     make_images(Path("d", test), ["a", "b"], 3, 9)
     found = ImageFolder(root="d").listing()
     assert found.classes == ["a", "b"] and list(map(len, found.parts.values())) == [10, 6]
-    if train == "train":
-        assert list(ImageFolder(root="d", rules=2).listing().parts) == ["train"]
 
 
 def test_classes_have_one_order_where_paths_ignore_case(monkeypatch):
     make_images(Path("d"), ["Zebra", "ant"], 1, 8)
     monkeypatch.setattr(type(Path()), "__lt__", lambda a, b: str(a).lower() < str(b).lower())
     assert ImageFolder(root="d").listing().classes == ["Zebra", "ant"]
-    assert ImageFolder(root="d", rules=1).listing().classes == ["ant", "Zebra"]

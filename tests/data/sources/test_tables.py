@@ -168,7 +168,7 @@ def test_label_noise_and_imbalance_touch_only_the_training_split():
     assert (noisy.splits["train"].targets != clean.splits["train"].targets).sum() == 180
     kept = thin.splits["train"].targets.bincount() / clean.splits["train"].targets.bincount()
     assert kept.tolist() == pytest.approx([1, 0.5, 0.25], abs=0.01)
-    assert len({data.splits["test"].identity() for data in (clean, noisy, thin)}) == 1
+    assert len({data.splits["test"].digest() for data in (clean, noisy, thin)}) == 1
 
 
 @pytest.mark.parametrize("scale", [1e-7, 1e9])
