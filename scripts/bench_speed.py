@@ -16,7 +16,8 @@ import torch
 from timing import measure_process, print_hardware, race, show
 from torch import nn
 
-from riskrun.data import Data, Split, TableSource
+from riskrun.data import Data, TableSource
+from riskrun.data.examples import Examples
 from riskrun.jobs.run import Job
 from riskrun.models import Linear
 from riskrun.runs.configuration import dataset_defaults
@@ -28,7 +29,7 @@ TARGETS = {"concrete": "strength", "abalone": "rings", "california": "median_hou
 OBJECTIVES = "mean,cvar_0.1,cvar_0.3,hrm_0.3_0.4,extremile_2"
 
 
-def plain_epoch(split: Split, batch_size: int, alpha: float) -> Callable[[], None]:
+def plain_epoch(split: Examples, batch_size: int, alpha: float) -> Callable[[], None]:
     """What a PyTorch user would write: tensors in memory, the batch's worst losses, and SGD."""
     inputs, targets = split.inputs.values, split.targets.float()
     targets = (targets - targets.mean()) / targets.std()
