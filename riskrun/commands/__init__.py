@@ -17,7 +17,7 @@ A command's file has its help, its own keys, its Python function and what it pri
         ...
 
     def main(call: Invocation) -> None:
-        console.say(f"{count(call.folder(), **call.keys)} rows")
+        log.info("%d rows", count(call.folder(), **call.keys))  # or show a Report
 
     COMMAND = Command(__doc__, main, {"keys": [CountKeys]}, takes_folders=True)
 

@@ -10,11 +10,12 @@ examples:
   riskrun train objective=extremile_3 'risks=[mean,cvar_0.1,entropic_-1]'
 """
 
-from riskrun import console
 from riskrun.commands import Command, Invocation
 
 
 def main(call: Invocation) -> None:
+    from riskrun.reports.report import Report
+    from riskrun.reports.tables import TextTable
     from riskrun.risks import FAMILIES, MEASURES
     from riskrun.risks.base import shortest
 
@@ -27,12 +28,13 @@ def main(call: Invocation) -> None:
         ["group_<risk>", "the risk's", "group_max", "A risk of the groups' mean losses."],
         ["<risk>", "smoothing", "cvar_0.05_smoothed_0.1", "A concave distortion, smoothed."],
     ]
-    console.table(["objective", "defaults", "name", "meaning"], rows, left=range(4))
-    console.paragraph(
+    advice = (
         "Higher is worse. Train with objective=cvar alpha=0.1, with objective=extremile "
         "objective.order=3, or with a full name such as objective=cvar_0.1 or "
         "'objective=0.9*mean+0.1*cvar_0.05'. dataset.group names the groups."
     )
+    header = ["objective", "defaults", "name", "meaning"]
+    Report([TextTable("", header, rows, notes=[advice], left=range(4))]).show()
 
 
 COMMAND = Command(__doc__, main)

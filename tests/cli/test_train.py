@@ -50,7 +50,7 @@ def test_the_default_cvar_run_and_its_folder(cli):
     np.testing.assert_allclose(losses["train"], torch.nn.functional.softplus(-margins), rtol=1e-6)
 
     record = json.loads((folder / "run.json").read_text())
-    assert (record["format_version"], record["status"], record["error"]) == (3, "done", None)
+    assert (record["format_version"], record["status"], record["error"]) == (4, "done", None)
     assert yaml.safe_load((folder / "config.yaml").read_text())["objective"] == {
         "kind": "cvar",
         "alpha": 0.05,
