@@ -12,7 +12,8 @@ import torch
 from PIL import Image
 from torchvision import models
 
-from riskrun.data import Data, Split, Task
+from riskrun.data import Data, Task
+from riskrun.data.examples import Examples
 from riskrun.data.images.pixels import StoredImages
 from riskrun.data.sources.cifar10 import BATCHES, PREPROCESS
 from riskrun.evaluation.loss_table import LossTable
@@ -51,7 +52,7 @@ def image_data(n=24):
     generator = torch.Generator().manual_seed(0)
     pixels = torch.randint(256, (n, 32, 32, 3), dtype=torch.uint8, generator=generator)
     images = StoredImages(pixels=pixels, preprocess=PREPROCESS, crop=True, flip=True)
-    split = Split(np.arange(n), images, torch.arange(n) % 3)
+    split = Examples(np.arange(n), images, torch.arange(n) % 3)
     return Data({"train": split}, Task([3, 32, 32], ["a", "b", "c"]))
 
 
