@@ -123,10 +123,11 @@ def all_margins(
 
 @dataclass
 class MethodRisks:
-    """``methods.csv`` and ``method_comparisons.csv``."""
+    """``methods.csv`` and ``method_comparisons.csv``, and whether all intervals are certified."""
 
     values: pd.DataFrame
     comparisons: pd.DataFrame
+    certified: bool = False
 
 
 def _resample_runs(
@@ -325,6 +326,7 @@ def compare_settings(table: LossTable, methods: Methods, chosen: Sequence[Risk])
     return MethodRisks(
         values[values["risk"].isin(names)].reset_index(drop=True),
         pairs[pairs["risk"].isin(names)].assign(seeds_needed=np.nan).reset_index(drop=True),
+        certified=intervals.method != "bootstrap",
     )
 
 
