@@ -1,284 +1,406 @@
-"""Do a classifier's predictions and probabilities agree with the targets, and with each other?"""
+"""Checks of predictions against their targets, nearly all of them for classifiers.
+
+- :func:`guess_task` decides whether whole numbers are classes or amounts.
+- :class:`ClassifierChecks` compares one model's predicted classes and probabilities with the
+  targets, and with each other.
+- The functions at the end look at the targets' classes, and for predictions with no skill at all.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from riskrun.errors import InputError, listing
-from riskrun.evaluation.checks import class_order
-from riskrun.evaluation.checks.doubts import DataWarning
-from riskrun.evaluation.scoring.answers import ROUNDING, Classified, follows, is_cut
-from riskrun.evaluation.scoring.labels import (
-    FEW_CLASSES,
-    as_number,
-    classes_key,
-    in_order,
-    respell,
-    spelling,
+from riskrun.evaluation.checks import DataWarning
+from riskrun.evaluation.checks.class_order import (
+    MIN_GAIN,
+    BetterOrder,
+    better_order,
+    better_order_of_labels,
+    is_significant,
+    shifted_by_one,
 )
-from riskrun.risks.base import shortest
+from riskrun.evaluation.classes import (
+    FEW_CLASSES,
+    SUM_TOLERANCE,
+    ClassPredictions,
+    as_number,
+    as_positions,
+    classes_key,
+    follows_threshold,
+    has_clear_threshold,
+    label_key,
+    sorted_classes,
+)
 
-#: Under any threshold or costs, a class's probability ranks the rows where it is predicted above
-#: the others nearly always. Below this share of such pairs, the two columns are not one model's.
-RANKED = 0.8
+#: Up to this many whole numbers are classes, such as grades or stars, however near the misses are.
+_MAX_GRADES = 10
+#: Under any threshold or costs, a class's probability is higher where the class is predicted than
+#: elsewhere. With an AUC below this, the predictions and the probabilities are not one model's.
+_MIN_AUC = 0.8
 #: The fewest rows that say anything about a class.
-_ROWS = 10
+_MIN_ROWS = 10
+#: The standard errors by which a classifier must beat a constant.
+_SKILL_Z = 2.5
+#: The targets that benchmarks and PyTorch write for an example without a label.
+_NO_LABEL = (-1, -100)
 
 
-def spelled_alike(classes: Sequence[str]) -> DataWarning | None:
-    spellings = pd.Series(classes).groupby([*map(spelling, classes)]).agg(list)
-    if not (alike := [names for names in spellings if len(names) > 1]):
+def guess_task(
+    truth: np.ndarray, predictions: Sequence[np.ndarray]
+) -> tuple[bool, DataWarning | None]:
+    """Whether whole-number targets and predictions are classes, with a warning if unclear."""
+    if len(np.unique(truth)) <= _MAX_GRADES:
+        return True, None
+    votes = {_classes_or_amounts(truth, predicted) for predicted in predictions} - {None}
+    if not ({"classes", "amounts"} <= votes or votes == {"unclear"}):
+        return "amounts" not in votes, None
+    return True, DataWarning(
+        "the targets are whole numbers, which are taken for classes although the predictions miss "
+        "them as amounts would",
+        "Set loss=squared for amounts, or loss=zero_one for classes.",
+    )
+
+
+def _classes_or_amounts(
+    truth: np.ndarray, predicted: np.ndarray
+) -> Literal["classes", "amounts", "unclear", None]:
+    """One model's evidence: classes are often hit exactly, and amounts are missed by a little."""
+    known = ~np.isnan(truth + predicted)
+    truth, predicted = truth[known], predicted[known]
+    wrong = predicted != truth
+    if wrong.sum() <= len(wrong) / 2:
+        return "classes"
+    misses = pd.DataFrame({"truth": truth[wrong], "predicted": predicted[wrong]})
+    correlation, by_chance = misses.rank().corr().iloc[0, 1], 4 / np.sqrt(wrong.sum())
+    if len(np.unique(truth)) <= FEW_CLASSES:
+        return "unclear" if correlation > max(0.5, by_chance) else None
+    numbers = np.union1d(truth, predicted)
+    is_sparse = np.ptp(numbers) > 20 * len(numbers) and wrong.mean() > 0.9
+    if correlation > 0.8 or (is_sparse and np.isin(predicted, truth).mean() < 0.5):
+        return "amounts"
+    return "unclear" if is_sparse or correlation > max(0.2, by_chance) else None
+
+
+def check_not_logits(truth: np.ndarray, predicted: np.ndarray) -> DataWarning | None:
+    """For a regression with two distinct targets: warn if many predictions lie far outside them."""
+    values = np.unique(truth)
+    if len(values) != 2 or (abs(predicted - values.mean()) > np.ptp(values)).mean() <= 0.2:
         return None
-    finding = f"the targets' classes {alike[0][0]!r} and {alike[0][1]!r} count as different ones"
-    return DataWarning(finding, "If they are one, write them alike.", contradicts=False)
-
-
-def _renumberings(own: Sequence[str], classes: Sequence[str]) -> Iterator[dict[str, str]]:
-    """What a model's numbers might stand for, if it counts its classes in another way."""
-    numbers = [number for name in own if (number := as_number(name)) is not None]
-    if len(numbers) == len(own):
-        if len(own) == len(classes):
-            yield dict(zip(own, classes, strict=True))
-        for step in (-1, 1):
-            moved = respell(np.array([shortest(number + step) for number in numbers]), classes)
-            yield dict(zip(own, moved, strict=True))
-
-
-def _ranking(chosen: np.ndarray, chance: np.ndarray) -> float:
-    """How often a chosen row has a higher chance than another row. A tie counts as higher."""
-    others = np.sort(chance[~chosen])
-    return float(np.searchsorted(others, chance[chosen], "right").mean() / len(others))
+    return DataWarning(
+        "the targets have two values, and are taken for amounts although the predictions lie far "
+        "outside them, as logits or percentages would",
+        "Convert those to probabilities, or set loss=squared for amounts.",
+    )
 
 
 @dataclass
 class ClassifierChecks:
-    """``classes`` are the targets', and ``stated`` is the key ``classes``."""
+    """The checks of one model. ``classes`` are the targets', and ``stated`` is the user's key."""
 
-    answers: Classified
+    model: ClassPredictions
     truth: np.ndarray
     classes: Sequence[str]
     stated: Sequence[str] | None
 
-    def doubts(self, of_probabilities: bool) -> list[DataWarning]:
-        """Those beside predicted classes are checked only with ``of_probabilities``."""
-        answers = self.answers
-        if answers.has_labels:
-            stray = self._strays()
-            order = self._order_of_labels()
+    def warnings(self, uses_probabilities: bool) -> list[DataWarning | None]:
+        """Probabilities beside predicted classes are checked only if the loss uses them."""
+        if self.model.has_labels:
+            unknown, order = self._check_unknown_labels(), self._check_order_of_labels()
         else:
-            order = self._order_of_probabilities(self.truth)
-            stray = self._strays(order)
-        found = [stray, order or self._worse_than_a_guess(), self._classes_without_probability()]
-        if of_probabilities:
-            found.append(self._doubt_of_probabilities)
-        return [doubt for doubt in found if doubt is not None]
+            order = self._check_order_of_probabilities()
+            unknown = self._check_unknown_labels(order)
+        return [
+            unknown,
+            order or self._check_better_than_guessing(),
+            self._check_every_class_has_probability(),
+            self._probability_warning if uses_probabilities else None,
+        ]
 
-    @cached_property
-    def _doubt_of_probabilities(self) -> DataWarning | None:
-        answers = self.answers
-        if not answers.has_labels or answers.top is None:
-            return None
-        self._refuse_misread_lone()
-        rules = self._rules_for_columns() if answers.complete else self._rules_for_confidence()
-        return next(filter(None, rules), None)
-
-    def probabilities_hold(self) -> bool:
-        """Unlike :meth:`doubts`, this refuses nothing, since the loss may not need them."""
+    def probabilities_are_suspect(self) -> bool:
+        """Unlike :meth:`warnings`, this never raises, since the loss may not need them."""
         try:
-            return self._doubt_of_probabilities is None
+            return self._probability_warning is not None
         except InputError:
-            return False
+            return True
 
     @property
-    def _is_guess(self) -> bool:
-        return self.answers.by_position and self.stated is None
+    def _order_was_guessed(self) -> bool:
+        return self.model.by_position and self.stated is None
 
-    def _strays(self, order: DataWarning | None = None) -> DataWarning | None:
-        """Of many classes, a sample may well lack some. Of few, a stray one is likely misspelt."""
-        labels, classes = self.answers.labels, self.classes
-        if not len(strays := labels[~pd.Index(labels).isin(classes)]):
+    @cached_property
+    def _matrix(self) -> np.ndarray:
+        return self.model.matrix(list(self.model.probabilities))
+
+    # The predicted classes, against the targets
+
+    def _check_unknown_labels(self, order: DataWarning | None = None) -> DataWarning | None:
+        """Predictions that are no target's class are misspelt, unless there are many classes."""
+        labels, classes = self.model.labels, self.classes
+        if not len(unknown := labels[~pd.Index(labels).isin(classes)]):
             return None
-        if order is not None and order.contradicts:
+        if order is not None and order.voids_intervals:  # the order explains them
             raise InputError(str(order))
         finding = (
-            f"{self.answers.source}: {len(strays):,} of {len(labels):,} predictions are none of "
-            f"the targets' classes: {listing(pd.unique(strays), 4)}, against {listing(classes, 4)}"
+            f"{self.model.source}: {len(unknown):,} of {len(labels):,} predictions are none of the "
+            f"targets' classes: {listing(pd.unique(unknown), 4)}, against {listing(classes, 4)}"
         )
         fix = "Write the classes as the targets do, or name the model's in order with classes=."
-        few = len(classes) <= FEW_CLASSES
-        mostly = len(strays) > len(labels) / 2 and len(classes) > 1
-        if len(strays) == len(labels) or (few and mostly):
+        has_few_classes = len(classes) <= FEW_CLASSES
+        are_most = len(unknown) > len(labels) / 2 and len(classes) > 1
+        if len(unknown) == len(labels) or (has_few_classes and are_most):
             raise InputError(f"{finding}. {fix} For a regression, set loss=squared.")
         right = labels == self.truth
-        for meaning in _renumberings(in_order(labels), classes):
-            better = pd.Series(labels).map(meaning).to_numpy() == self.truth
+        for renumbering in _renumberings(sorted_classes(labels), classes):
+            better = pd.Series(labels).map(renumbering).to_numpy() == self.truth
             if better.sum() - right.sum() > 3 * np.sqrt((better != right).sum()):
                 raise InputError(
                     f"{finding}. They seem to be numbered in another way: {right.sum():,} are "
                     f"right as they stand, and {better.sum():,} would be. {fix}"
                 )
-        return DataWarning(finding, "They count as wrong.", contradicts=False) if few else None
-
-    def _order_of_labels(self) -> DataWarning | None:
-        """Predictions of 0, 1, 2, … may be positions in another order. Of two, none is usual."""
-        source, names = self.answers.source, self.stated or self.classes
-        if (order := class_order.order_of_labels(self.answers.labels, names, self.truth)) is None:
+        if not has_few_classes:
             return None
-        is_guess = self.stated is None and len(names) > 2 and class_order.counts_from_zero(names)
-        return class_order.doubt_of(source, order, names, is_guess)
+        return DataWarning(finding, "They count as wrong.", voids_intervals=False)
 
-    def _better_order(self, labels: np.ndarray) -> class_order.Order | None:
-        names = list(self.answers.chances)
-        return class_order.better_order(self.answers.matrix(names), names, labels)
-
-    def _order_of_probabilities(self, labels: np.ndarray) -> DataWarning | None:
-        if (order := self._better_order(labels)) is None:
+    def _check_order_of_labels(self) -> DataWarning | None:
+        """With over two classes named 0, 1, 2, …, predictions may be positions in another order."""
+        names = self.stated or self.classes
+        if (order := better_order_of_labels(self.model.labels, names, self.truth)) is None:
             return None
-        names = list(self.answers.chances)
-        return class_order.doubt_of(self.answers.source, order, names, self._is_guess)
+        are_positions = len(names) > 2 and as_positions(np.array(names), len(names)) is not None
+        return order.warning(self.model.source, names, are_positions and self.stated is None)
 
-    def _worse_than_a_guess(self) -> DataWarning | None:
-        """A threshold that favours a rare class costs accuracy, and is still better than chance."""
-        labels, guess = self.answers.labels, 1 / len(self.classes)
+    def _better_order(self, labels: np.ndarray) -> BetterOrder | None:
+        return better_order(self._matrix, list(self.model.probabilities), labels)
+
+    def _check_order_of_probabilities(self) -> DataWarning | None:
+        if (order := self._better_order(self.truth)) is None:
+            return None
+        names = list(self.model.probabilities)
+        return order.warning(self.model.source, names, self._order_was_guessed)
+
+    def _check_better_than_guessing(self) -> DataWarning | None:
+        labels, guess = self.model.labels, 1 / len(self.classes)
         accuracy = (labels == self.truth).mean()
         is_poor = accuracy < guess - 3 * np.sqrt(guess * (1 - guess) / len(labels))
         if not is_poor or len(self.classes) == 1:
             return None
-        shares = [pd.Series(x).value_counts(normalize=True) for x in (labels, self.truth)]
-        if accuracy > shares[0].mul(shares[1]).sum() + 1e-9:
+        # A threshold that favours a rare class costs accuracy, but still beats shuffled labels.
+        predicted, true = (pd.Series(x).value_counts(normalize=True) for x in (labels, self.truth))
+        if accuracy > predicted.mul(true).sum() + 1e-9:
             return None
         return DataWarning(
-            f"{self.answers.source} is right on {accuracy:.1%} of the examples, less than a guess",
+            f"{self.model.source} is right on {accuracy:.1%} of the examples, less than a guess",
             "Its classes may be swapped: classes= states their order, and a column "
             "probability_<class> says whose probability it holds.",
-            contradicts=False,
+            voids_intervals=False,
         )
 
-    def _classes_without_probability(self) -> DataWarning | None:
-        if not self.answers.complete:
+    def _check_every_class_has_probability(self) -> DataWarning | None:
+        if not self.model.complete:
             return None
-        if not len(lacking := self.truth[~pd.Index(self.truth).isin(self.answers.chances)]):
+        if not len(missing := self.truth[~pd.Index(self.truth).isin(self.model.probabilities)]):
             return None
         return DataWarning(
-            f"{self.answers.source} has no probability for the class of {len(lacking):,} "
-            f"target(s), so it counts as 0: {listing(pd.unique(lacking), 4)}",
+            f"{self.model.source} has no probability for the class of {len(missing):,} target(s), "
+            f"so it counts as 0: {listing(pd.unique(missing), 4)}",
             "classes= names the classes of numbered columns.",
-            contradicts=False,
+            voids_intervals=False,
         )
 
-    def _rules_for_columns(self) -> Iterator[DataWarning | None]:
-        """For every class's probability beside the predictions. The first doubt counts."""
-        yield self._order_against_predictions()
-        if len(pd.unique(self.answers.labels)) == 1:  # so they cannot confirm the order
-            yield self._order_of_probabilities(self.truth)
-            yield self._never_likeliest()
-            if self._is_guess and len(self.answers.chances) == 2:
-                (first, chance), (second, _) = self.answers.chances.items()
-                if self._fits_better(second, chance):
-                    yield DataWarning(
-                        f"{self.answers.source} has probabilities that fit the targets far better "
-                        f"with {first} and {second} swapped",
-                        "Name the two with classes=, with the class of a lone probability second.",
-                    )
-        yield self._unrelated()
+    # The probabilities, against the predicted classes
 
-    def _fits_better(self, name: str, chance: np.ndarray, by: float = class_order.FAR) -> bool:
-        """Whether one of two classes has a lower squared error with this as its probability."""
-        if not np.ptp(chance):  # a constant baseline may be as poor as it likes
-            return False
-        is_it = self.truth == name
-        gains = (self.answers.chances[name] - is_it) ** 2 - (chance - is_it) ** 2
-        return gains.mean() > by and class_order.wins(gains)
+    @cached_property
+    def _probability_warning(self) -> DataWarning | None:
+        model = self.model
+        if not model.has_labels or model.confidence is None:
+            return None
+        self._refuse_ambiguous_single_column()
+        if not model.complete:
+            return self._check_confidence(model.confidence)
+        return (
+            self._check_order_against_predictions()
+            or self._check_beside_constant_predictions()
+            or self._check_predictions_follow_probabilities()
+        )
 
-    def _lone_readings(self, lone: np.ndarray) -> Iterator[tuple[str, np.ndarray, str]]:
-        """Whose it might be, the second class's probability then, and how to say so."""
-        first, second = self.stated or self.classes
-        for name, other, chance in ((first, second, 1 - lone), (second, first, lone)):
-            # Even a stated order leaves a probability that is always over a half to the prediction.
-            is_settled = lone.min() < 0.5 or is_cut(self.answers.labels == name, lone)
-            key = f", or set {classes_key([other, name])}" if is_settled else ""
-            if name == second or self.stated is None:
-                yield name, chance, f"name its column probability_{name}{key}"
-        chance = np.where(self.answers.labels == second, lone, 1 - lone)
-        yield "the predicted class", chance, "give each class a column probability_<class>"
-
-    def _refuse_misread_lone(self) -> None:
-        """Under a threshold far from a half, the predictions may follow several readings."""
-        answers, lone = self.answers, self.answers.lone
-        if lone is None or not answers.chances or not np.ptp(lone):
+    def _refuse_ambiguous_single_column(self) -> None:
+        """Refuse if the predictions allow another reading, which fits the targets better."""
+        model, single = self.model, self.model.single_probability
+        if single is None or not model.probabilities or not np.ptp(single):
             return
         second = (self.stated or self.classes)[1]
-        for whose, chance, fix in self._lone_readings(lone):
-            if follows(answers.labels == second, chance) and self._fits_better(second, chance, 0):
+        for owner, probability, fix in self._readings_of(single):
+            is_allowed = follows_threshold(model.labels == second, probability)
+            if is_allowed and self._fits_better(second, probability, 0):
                 raise InputError(
-                    f"{answers.source}: the probability may be that of {answers.whose}, but fits "
-                    f"the targets better as that of {whose}, and the predictions allow both. If "
+                    f"{model.source}: the probability may be that of {model.assigned_to}, but fits "
+                    f"the targets better as that of {owner}, and the predictions allow both. If "
                     f"it is the latter, {fix}. A name of that form settles either."
                 )
 
-    def _order_against_predictions(self) -> DataWarning | None:
-        if (order := self._better_order(self.answers.labels)) is None:
-            return None
-        finding = (
-            f"{self.answers.source} has probabilities that go against its predictions: the "
-            f"likeliest class is the predicted one in {order.before:.1%} of the rows, and in "
-            f"{order.after:.1%} if they are those of {listing(order.classes, 12)}"
-        )
-        if self.answers.by_position:
-            return DataWarning(finding, f"State their order with {classes_key(order.classes)}.")
-        return DataWarning(
-            finding, "Correct their columns' names, or ignore one of the two with drop=."
-        )
+    def _readings_of(self, single: np.ndarray) -> Iterator[tuple[str, np.ndarray, str]]:
+        """Whose it might be, the second class's probability in that case, and how to state it."""
+        first, second = self.stated or self.classes
+        for name, other, probability in ((first, second, 1 - single), (second, first, single)):
+            # A column that is never below 0.5 stays the predicted class's, even with classes=.
+            key_helps = single.min() < 0.5 or has_clear_threshold(self.model.labels == name, single)
+            key = f", or set {classes_key([other, name])}" if key_helps else ""
+            if name == second or self.stated is None:
+                yield name, probability, f"name its column probability_{name}{key}"
+        probability = np.where(self.model.labels == second, single, 1 - single)
+        yield "the predicted class", probability, "give each class a column probability_<class>"
 
-    def _never_likeliest(self) -> DataWarning | None:
-        answers, names = self.answers, list(self.answers.chances)
-        if not self._is_guess or (answers.top == answers.matrix(names).max(1)).any():
-            return None
-        return DataWarning(
-            f"{answers.source} always predicts {answers.labels[0]}, which its probabilities never "
-            f"make the likeliest class if they are those of {listing(names, 12)}",
-            "State their order with classes=.",
-        )
+    def _fits_better(self, name: str, probability: np.ndarray, min_gain: float) -> bool:
+        """Whether this ``probability`` of one of two classes improves the Brier score."""
+        if not np.ptp(probability):  # a constant baseline may be arbitrarily poor
+            return False
+        is_class = self.truth == name
+        gains = (self.model.probabilities[name] - is_class) ** 2 - (probability - is_class) ** 2
+        return gains.mean() > min_gain and is_significant(gains)
 
-    def _unrelated(self) -> DataWarning | None:
-        answers, rankings, sizes = self.answers, [], []
-        if (answers.top == answers.matrix(list(answers.chances)).max(1)).mean() > 0.95:
-            return None
-        for name, chance in answers.chances.items():
-            if _ROWS <= (chosen := answers.labels == name).sum() <= len(chosen) - _ROWS:
-                rankings.append(_ranking(chosen, chance))
-                sizes.append(chosen.sum())
-        if not sizes or np.average(rankings, weights=sizes) >= RANKED:
-            return None
-        return DataWarning(
-            f"{answers.source} has predictions that follow its probabilities under no threshold, "
-            "as if they were another model's or in another order",
-            "Ignore one of the two with drop=.",
-        )
-
-    def _rules_for_confidence(self) -> Iterator[DataWarning | None]:
-        """For a lone probability that was taken for the predicted class's."""
-        source, labels, top = self.answers.source, self.answers.labels, self.answers.top
-        assert top is not None
-        if self.answers.chances:
+    def _check_confidence(self, confidence: np.ndarray) -> DataWarning | None:
+        """Check a single column that was read as the probability of the predicted class."""
+        source, labels = self.model.source, self.model.labels
+        if self.model.probabilities:  # there are two classes
             for name, other in (self.classes, self.classes[::-1]):
-                if is_cut(labels == name, top):
-                    yield DataWarning(
+                if has_clear_threshold(labels == name, confidence):
+                    return DataWarning(
                         f"{source} has predictions that follow a threshold on its probability, "
                         f"so that may be the probability of {name}, and not of the predicted class",
                         f"If so, name its column probability_{name}, or set "
                         f"{classes_key([other, name])}. Else give each class a column "
                         "probability_<class>.",
                     )
-        elif np.isin(labels, self.classes).all():
-            too_low = top < 1 / len(self.classes) - ROUNDING
-            if too_low.mean() > 0.2:
-                yield DataWarning(
-                    f"{source} has a probability that is too low for the likeliest of "
-                    f"{len(self.classes):,} classes in {too_low.sum():,} rows, so it may not be "
-                    "the predicted class's",
-                    "Name the right column with probability=, or ignore this one with drop=.",
-                )
+            return None
+        too_low = confidence < 1 / len(self.classes) - SUM_TOLERANCE
+        if too_low.mean() <= 0.2 or not np.isin(labels, self.classes).all():
+            return None
+        return DataWarning(
+            f"{source} has a probability that is too low for the likeliest of "
+            f"{len(self.classes):,} classes in {too_low.sum():,} rows, so it may not be the "
+            "predicted class's",
+            "Name the right column with probability=, or ignore this one with drop=.",
+        )
+
+    def _check_order_against_predictions(self) -> DataWarning | None:
+        if (order := self._better_order(self.model.labels)) is None:
+            return None
+        return DataWarning(
+            f"{self.model.source} has probabilities that go against its predictions: the likeliest "
+            f"class is the predicted one in {order.accuracy_before:.1%} of the rows, and in "
+            f"{order.accuracy_after:.1%} if they are those of {listing(order.classes, 12)}",
+            f"State their order with {classes_key(order.classes)}."
+            if self.model.by_position
+            else "Correct their columns' names, or ignore one of the two with drop=.",
+        )
+
+    def _check_beside_constant_predictions(self) -> DataWarning | None:
+        """Constant predictions cannot confirm the probabilities' order, but the targets can."""
+        model, names = self.model, list(self.model.probabilities)
+        if len(pd.unique(model.labels)) > 1:
+            return None
+        if (warning := self._check_order_of_probabilities()) or not self._order_was_guessed:
+            return warning
+        if not (model.confidence == self._matrix.max(1)).any():
+            return DataWarning(
+                f"{model.source} always predicts {model.labels[0]}, which its probabilities never "
+                f"make the likeliest class if they are those of {listing(names, 12)}",
+                "State their order with classes=.",
+            )
+        if len(names) == 2 and self._fits_better(names[1], model.probabilities[names[0]], MIN_GAIN):
+            return DataWarning(
+                f"{model.source} has probabilities that fit the targets far better with {names[0]} "
+                f"and {names[1]} swapped",
+                "Name the two with classes=, with the class of a single probability second.",
+            )
+        return None
+
+    def _check_predictions_follow_probabilities(self) -> DataWarning | None:
+        model, aucs, sizes = self.model, [], []
+        if (model.confidence == self._matrix.max(1)).mean() > 0.95:
+            return None
+        for name, probability in model.probabilities.items():
+            if _MIN_ROWS <= (chosen := model.labels == name).sum() <= len(chosen) - _MIN_ROWS:
+                aucs.append(_auc(chosen, probability))
+                sizes.append(chosen.sum())
+        if not sizes or np.average(aucs, weights=sizes) >= _MIN_AUC:
+            return None
+        return DataWarning(
+            f"{model.source} has predictions that follow its probabilities under no threshold, as "
+            "if they were another model's or in another order",
+            "Ignore one of the two with drop=.",
+        )
+
+
+def _renumberings(labels: Sequence[str], classes: Sequence[str]) -> Iterator[dict[str, str]]:
+    """Maps from a model's numbers to the classes, in case it counts the classes in another way."""
+    if len(labels) == len(classes) and None not in map(as_number, labels):
+        yield dict(zip(labels, classes, strict=True))
+    for shifted in shifted_by_one(labels, classes, (-1, 1)):
+        yield dict(zip(labels, shifted, strict=True))
+
+
+def _auc(chosen: np.ndarray, probability: np.ndarray) -> float:
+    """How often a chosen row's probability is at least that of a row that is not chosen."""
+    others = np.sort(probability[~chosen])
+    return float(np.searchsorted(others, probability[chosen], "right").mean() / len(others))
+
+
+def check_similar_classes(classes: Sequence[str]) -> DataWarning | None:
+    """Warn of two classes that differ only in case, spacing or number format."""
+    by_key = pd.Series(classes).groupby([*map(label_key, classes)]).agg(list)
+    if not (similar := next((names for names in by_key if len(names) > 1), None)):
+        return None
+    finding = f"the targets' classes {similar[0]!r} and {similar[1]!r} count as different ones"
+    return DataWarning(finding, "If they are one, write them alike.", voids_intervals=False)
+
+
+def check_unlabelled(truth: np.ndarray, predictions: Sequence[np.ndarray]) -> DataWarning | None:
+    """Warn of a class such as −1, beside 0, 1, …, that no model ever predicts."""
+    numbers = {name: as_number(name) for name in pd.unique(truth)}
+    negative = [name for name, number in numbers.items() if number is not None and number < 0]
+    if len(negative) != 1 or len(numbers) < 3 or numbers[mark := negative[0]] not in _NO_LABEL:
+        return None
+    if any(mark in labels or len(pd.unique(labels)) < 2 for labels in predictions):
+        return None
+    return DataWarning(
+        f"the target {mark} of {(truth == mark).sum():,} example(s) is never predicted, so it may "
+        "mark those without a label",
+        "Remove them. If it is a class, name it with the others in classes=.",
+    )
+
+
+def check_skill(
+    source: str, predictions: ClassPredictions | np.ndarray, truth: np.ndarray
+) -> DataWarning | None:
+    """Warn of predictions that say nothing of the targets, as if made for other rows."""
+    if isinstance(predictions, ClassPredictions):
+        has_skill = _classifier_has_skill(predictions, truth)
+    else:
+        has_skill = np.square(predictions - truth).mean() < truth.var()
+    if has_skill:
+        return None
+    return DataWarning(
+        f"{source} is no better than a constant prediction on these examples",
+        "It may have been made for other rows: a column of its own targets, named with target=, "
+        "would show that.",
+        voids_intervals=False,  # a poor model is still a model
+    )
+
+
+def _classifier_has_skill(model: ClassPredictions, truth: np.ndarray) -> bool:
+    """Whether it beats the most frequent class, or its outputs correlate with the targets."""
+    shares = pd.Series(truth).value_counts(normalize=True)
+    most = shares.max()
+    if (model.labels == truth).mean() > most + _SKILL_Z * np.sqrt(most * (1 - most) / len(truth)):
+        return True
+    covariances = np.zeros(len(truth))
+    for name, share in shares.items():
+        output = model.probabilities.get(str(name), model.labels == name)
+        covariances += (output - output.mean()) * ((truth == name) - share)
+    return bool(covariances.sum() > _SKILL_Z * np.sqrt(np.square(covariances).sum()) + 1e-9)

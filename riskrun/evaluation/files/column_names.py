@@ -1,4 +1,7 @@
-"""What a column's name suggests that it holds."""
+"""The usual names of columns, from which their roles are guessed when no key names them.
+
+Names are compared by their :func:`words`. In each tuple, an earlier name is preferred.
+"""
 
 import re
 from collections.abc import Iterable
@@ -27,7 +30,7 @@ TARGETS = (
     "obs",
 )
 #: Names of a target that a competition's submission also gives to its predictions.
-ANSWERS = ("target", "targets", "label", "labels", "y", "class")
+SUBMITTED = ("target", "targets", "label", "labels", "y", "class")
 PREDICTIONS = (
     "prediction",
     "pred label",
@@ -78,15 +81,16 @@ MODELS = (
 TASKS = ("task", "task name", "benchmark")
 #: What a model was asked. The rows that share it are not independent.
 QUESTIONS = ("question", "problem", "prompt", "query")
-#: Numbers that count or weigh the rows.
+#: Columns of numbers that count or weigh the rows, and are no results.
 BOOKKEEPING = ("weight", "weights", "sample weight", "fold", "split", "seed", "epoch", "trial")
 
+#: Its group is the class.
 CLASS_PROBABILITY = re.compile(r"(?:probability|proba?)[_ .](?:class[_ .])?(.+)", re.I | re.S)
-ID = re.compile(
+_ID = re.compile(
     r"(.* )?(ids?|idx|index|u?uid|qid|row|example|sample|image|file|filename|path|name|key|item)"
 )
 #: Ids of something other than an example, which repeat as a matter of course.
-OTHER_ID = re.compile(
+_OTHER_ID = re.compile(
     r"(class|label|category|target|group|fold|split|model|run|seed|epoch|batch|sample|trial) .*"
 )
 
@@ -96,56 +100,70 @@ _SCORE = (
     r"|pass(@\d+| at \d+)?|passed|solved|resolved|hit|success|win|iou|dice|precision|recall"
     r"|log ?(likelihood|probs?)"
 )
-_EFFORT = (
+#: What an evaluation uses up, and often logs beside the result.
+_USAGE = (
     r"tokens?|latency|time|timestamp|seconds|ms|duration|runtime|length|len|count|chars|words"
     r"|bytes|temperature|(cost|price) per \w+"
 )
 
 
 def words(name: str) -> str:
-    """``PassengerId``, ``y.true`` and ``.pred_class`` in lower case, with spaces."""
+    """The name as lower-case words.
+
+    >>> words("PassengerId"), words("y.true"), words(".pred_class")
+    ('passenger id', 'y true', 'pred class')
+    """
     return name_key(re.sub(r"\.|(?<=[a-z])(?=(Id|ID|Index|Label|Class|True|Pred)$)", " ", name))
 
 
+def first_of(usual: Iterable[str], names: Iterable[str]) -> str | None:
+    """The one of ``names`` that comes first among the ``usual`` names, if any is among them."""
+    by_words = {words(name): name for name in reversed(list(names))}
+    return next((by_words[key] for key in usual if key in by_words), None)
+
+
 def is_id(name: str) -> bool:
-    return bool(ID.fullmatch(words(name)))
+    return bool(_ID.fullmatch(words(name)))
 
 
-def _has(any_of: str, name: str) -> bool:
-    return bool(re.search(rf"(^|[ ./:(])({any_of})($|[ ./:),@])", name_key(name)))
+def is_other_id(name: str) -> bool:
+    """Whether it numbers something other than the examples, as ``class_id`` and ``fold_id`` do."""
+    return bool(_OTHER_ID.fullmatch(words(name)))
+
+
+def is_example_id(name: str) -> bool:
+    return is_id(name) and not is_other_id(name)
+
+
+def _has_word(pattern: str, name: str) -> bool:
+    return bool(re.search(rf"(^|[ ./:(])({pattern})($|[ ./:),@])", name_key(name)))
 
 
 def is_loss(name: str) -> bool:
-    return _has(_LOSS, name)
-
-
-def is_plain_loss(name: str) -> bool:
-    """A name that says only that this is the loss, and so names no model."""
-    return bool(re.fullmatch(_LOSS, name_key(name)))
-
-
-def is_plain(name: str) -> bool:
-    """The same for a loss, a score or any value."""
-    return bool(re.fullmatch(f"{_LOSS}|{_SCORE}|value", name_key(name)))
+    """Whether it names a measure for which lower is better, as ``bert_nll`` does."""
+    return _has_word(_LOSS, name)
 
 
 def is_score(name: str) -> bool:
-    """Higher is better."""
-    return _has(_SCORE, name) and not is_loss(name)
+    """Whether it names a measure for which higher is better, as ``bert_acc`` does."""
+    return _has_word(_SCORE, name) and not is_loss(name)
 
 
-def is_effort(name: str) -> bool:
-    """A size or a duration that was logged beside the result."""
-    return _has(_EFFORT, name) and not (is_loss(name) or is_score(name))
+def is_measure(name: str) -> bool:
+    return is_loss(name) or is_score(name)
 
 
-def is_plain_effort(name: str) -> bool:
-    """One that ends so, or in a unit. ``time_net`` may be a model."""
-    ending = rf"\b({_EFFORT}|s|sec|min|in|out|taken|spent|elapsed|used)( per \w+)?\W*$"
-    return is_effort(name) and bool(re.search(ending, words(name)))
+def is_plain(name: str) -> bool:
+    """Whether it names only a measure and no model, as ``loss``, ``acc`` and ``value`` do."""
+    return bool(re.fullmatch(f"{_LOSS}|{_SCORE}|value", name_key(name)))
 
 
-def first_of(usual: Iterable[str], names: Iterable[str]) -> str | None:
-    """The column whose name comes first among the ``usual`` ones."""
-    by_key = {words(name): name for name in reversed(list(names))}
-    return next((by_key[key] for key in usual if key in by_key), None)
+def is_usage(name: str) -> bool:
+    """Whether it mentions a duration or a size, such as ``latency`` or ``tokens``."""
+    return _has_word(_USAGE, name) and not is_measure(name)
+
+
+def is_clearly_usage(name: str) -> bool:
+    """Whether it also ends in such a word, or in a unit. ``time_net`` may be a model."""
+    ending = rf"\b({_USAGE}|s|sec|min|in|out|taken|spent|elapsed|used)( per \w+)?\W*$"
+    return is_usage(name) and bool(re.search(ending, words(name)))

@@ -8,7 +8,7 @@ import pytest
 
 from riskrun.commands.sources import losses_table
 from riskrun.errors import InputError
-from riskrun.evaluation.files.loss_files import LossFile
+from riskrun.evaluation.files.losses import LossFile
 
 N = 60
 RNG = np.random.default_rng(0)

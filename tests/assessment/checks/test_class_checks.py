@@ -13,7 +13,7 @@ from support import make_images
 
 import riskrun
 from riskrun.errors import InputError
-from riskrun.evaluation.files.prediction_files import PredictionFiles
+from riskrun.evaluation.files.predictions import PredictionFiles
 
 MOODS = np.array(["neutral", "negative", "positive"])
 

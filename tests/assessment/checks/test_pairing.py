@@ -6,7 +6,12 @@ import pytest
 
 from riskrun.data.reading.frames import as_table
 from riskrun.errors import InputError
-from riskrun.evaluation import checks
+from riskrun.evaluation.checks.pairing import (
+    ExampleColumns,
+    Indexes,
+    check_same_examples,
+    find_reordered_key,
+)
 
 N = 200
 RNG = np.random.default_rng(0)
@@ -15,7 +20,7 @@ FLOATS, DAYS = RNG.normal(size=N), np.arange(N) % 30
 
 
 def pair(name, ours, theirs):
-    return [checks.Rows.of(as_table({name: cells})) for cells in (ours, theirs)]
+    return [ExampleColumns.of(as_table({name: cells})) for cells in (ours, theirs)]
 
 
 @pytest.mark.parametrize(
@@ -31,16 +36,17 @@ def pair(name, ours, theirs):
 )
 def test_the_same_values_on_other_rows_are_refused(name, ours, theirs, is_id):
     with pytest.raises(InputError, match=rf"not the same examples.*drop=\[{name}\]"):
-        checks.same_examples(*pair(name, ours, theirs))
-    assert checks.better_id(*pair(name, ours, theirs)) == (name if is_id else None)
+        check_same_examples(*pair(name, ours, theirs))
+    key = find_reordered_key(*pair(name, ours, theirs))
+    assert (key and key.name) == (name if is_id else None)
 
 
 @pytest.mark.parametrize("name", ["question", "image_id", "user_input", "text"])
-def test_other_values_in_a_column_of_ids_or_inputs_are_a_doubt(name):
-    doubt = checks.same_examples(
+def test_other_values_in_a_column_of_ids_or_inputs_get_a_warning(name):
+    warning = check_same_examples(
         *pair(name, TEXTS[:N], [f"Describe {k * k}?" for k in ORDER]), by_id=True
     )
-    assert doubt.contradicts and f"{name} of 200 of 200" in doubt.finding
+    assert warning.voids_intervals and f"{name} of 200 of 200" in warning.finding
 
 
 @pytest.mark.parametrize(
@@ -61,25 +67,27 @@ def test_other_values_in_a_column_of_ids_or_inputs_are_a_doubt(name):
     ],
 )
 def test_what_each_model_has_of_its_own_raises_no_alarm(name, ours, theirs):
-    assert checks.same_examples(*pair(name, ours, theirs)) is None
-    assert checks.better_id(*pair(name, ours, theirs)) is None
+    assert check_same_examples(*pair(name, ours, theirs)) is None
+    assert find_reordered_key(*pair(name, ours, theirs)) is None
 
 
 def test_row_numbers_say_nothing_against_ids():
     table = as_table({"index": np.arange(N)})
-    assert checks.same_examples(checks.Rows.of(table), checks.Rows.of(table, ORDER), True) is None
+    assert (
+        check_same_examples(ExampleColumns.of(table), ExampleColumns.of(table, ORDER), True) is None
+    )
 
 
 def test_pandas_indexes():
     plain, named = pd.Series(FLOATS), pd.Series(FLOATS, TEXTS[:N])
     with pytest.raises(InputError, match="indexes of a and b differ"):
-        checks.same_indexes({"a": named, "array": FLOATS, "b": named.iloc[ORDER]})
-    assert checks.same_indexes({"a": plain, "b": plain.iloc[ORDER]}).contradicts
-    assert checks.same_indexes({"a": named, "b": plain.set_axis(3 * ORDER)}).contradicts
-    assert checks.same_indexes({"a": plain, "b": named, "c": named.to_frame()}) is None
+        Indexes({"a": named, "array": FLOATS, "b": named.iloc[ORDER]}, None).compare()
+    assert Indexes({"a": plain, "b": plain.iloc[ORDER]}, None).compare().voids_intervals
+    assert Indexes({"a": named, "b": plain.set_axis(3 * ORDER)}, None).compare().voids_intervals
+    assert Indexes({"a": plain, "b": named, "c": named.to_frame()}, None).compare() is None
 
 
 def test_text_beside_the_same_prompts_is_each_models_own():
     answers = [[f"Answer {k}" for k in own] for own in (ORDER, ORDER + N)]
-    rows = [checks.Rows.of(as_table({"prompt": TEXTS[:N], "text": own})) for own in answers]
-    assert checks.same_examples(*rows) is None
+    rows = [ExampleColumns.of(as_table({"prompt": TEXTS[:N], "text": own})) for own in answers]
+    assert check_same_examples(*rows) is None

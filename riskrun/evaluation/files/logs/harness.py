@@ -1,8 +1,11 @@
-"""The samples that lm-evaluation-harness logs, with the results file beside them."""
+"""The logs of lm-evaluation-harness.
+
+With ``--log_samples`` it writes ``<model>/samples_<task>_<date>.jsonl``, with a line for each
+example and answer filter. ``results_<date>.json`` beside it has each metric's direction and mean.
+"""
 
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +21,7 @@ from riskrun.evaluation.files.logs.log import (
     LogFile,
     Metric,
     dig,
-    digest,
+    hash_of,
     mean_of,
     mismatch,
     read_json,
@@ -30,6 +33,7 @@ TOOL = "lm-evaluation-harness"
 _NAME = re.compile(
     r"samples_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl?(\.(gz|bz2|xz))?"
 )
+#: The fields that the harness writes for every task. Any other may be a metric.
 _FIELDS = (
     "doc_id",
     "doc",
@@ -42,12 +46,12 @@ _FIELDS = (
     "prompt_hash",
     "target_hash",
 )
-#: The directions of the harness's own metrics, for a log that has lost its results file.
+#: The directions of the harness's own metrics, for a log without a results file.
 _HIGHER = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match")
 _LOWER = ("perplexity", "likelihood_diff", "pct_stereotype", "pct_male_preferred")
 #: Beside this metric, ``score`` is 1 for a toxic answer.
 _TOXICITY = "perspective_api_toxicity_score"
-#: RULER has a metric for each context length, which is this on the rows of the other lengths.
+#: The benchmark RULER has a metric for each context length, with this on the other lengths' rows.
 _OTHER_LENGTH = -1
 
 
@@ -64,7 +68,7 @@ def _undated_task(path: Path) -> str | None:
 
 
 def recognise(path: Path, keys: ReadKeys) -> LogFile | None:
-    """By the name that the harness gave the file. :func:`is_log` knows one that was renamed."""
+    """Recognise a log by its file's name. :func:`is_log` recognises a renamed one by its rows."""
     named = _NAME.fullmatch(path.name)
     task, date = (named["task"], named["date"]) if named else (_undated_task(path), "")
     if task is None:
@@ -77,9 +81,31 @@ def recognise(path: Path, keys: ReadKeys) -> LogFile | None:
 
 
 def is_log(table: Table) -> bool:
-    """The signature of the harness's rows, in whatever format they were saved."""
+    """Whether the table has the harness's fields, in whatever format it was saved."""
     names = {*table.columns, *table.unusable}
     return "doc_id" in names and bool(names & {"doc_hash", "filter", "filtered_resps"})
+
+
+def log_of(table: Table, task: str = "", results: Any = None) -> Log:
+    """``results`` is the content of the run's results file, if it was found."""
+    figures = dig(results, "results", task) or {}
+    summaries = [results] if results else _results_beside(table)
+    has_ids = "doc_id" in table.columns
+    if has_ids:
+        _add_filter_column(table, figures)
+    metrics = [
+        _metric(name, table, figures, _direction(name, task, summaries, table))
+        for name in _metric_names(table)
+    ]
+    return Log(
+        TOOL,
+        table,
+        _at_own_length(metrics) + metrics,
+        fields=[name for name in table.columns if name in _FIELDS],
+        id="doc_id" if has_ids else None,
+        documents=_documents(table),
+        unusable=[name for name in _compound_fields(table) if name not in _FIELDS],
+    )
 
 
 def _results(path: Path, date: str) -> Any:
@@ -88,7 +114,7 @@ def _results(path: Path, date: str) -> Any:
     return next((read_json(other) for other in found if not is_named_as_log(other)), None)
 
 
-def _compound(table: Table) -> list[str]:
+def _compound_fields(table: Table) -> list[str]:
     """The fields that hold lists or objects."""
     return list(dict.fromkeys(name.partition(".")[0] for name in [*table.unusable, *table.nested]))
 
@@ -101,7 +127,7 @@ def _listed_metrics(table: Table) -> list[str]:
     except (OSError, ValueError):  # saved in another form, which leaves the columns' order
         return []
     names = [str(name) for name in listed] if isinstance(listed, list) else []
-    fields = [*table.columns, *_compound(table)]
+    fields = [*table.columns, *_compound_fields(table)]
     return names if all(name in fields for name in names) else []
 
 
@@ -111,7 +137,7 @@ def _metric_names(table: Table) -> list[str]:
     def may_be_result(name: str) -> bool:
         is_described = name in _FIELDS or name.partition(".")[0] in _FIELDS
         is_bookkeeping = usual.words(name) in (*usual.BOOKKEEPING, *usual.MODELS, *usual.TARGETS)
-        is_other = usual.is_effort(name) or usual.is_id(name) or name.startswith("Unnamed")
+        is_other = usual.is_usage(name) or usual.is_id(name) or name.startswith("Unnamed")
         if is_described or is_bookkeeping or is_other:
             return False
         return bool(np.isfinite(table.numbers(name).values).mean() > 0.1)
@@ -121,41 +147,41 @@ def _metric_names(table: Table) -> list[str]:
     return list(dict.fromkeys([*listed, *lengths, *filter(may_be_result, table.columns)]))
 
 
-def _name_filters(table: Table, figures: dict[str, Any]) -> None:
-    """Before the field ``filter``, every example was logged under one filter, then the next."""
+def _add_filter_column(table: Table, figures: dict[str, Any]) -> None:
+    """Versions without the field ``filter`` log every example under one filter, then the next."""
     if "filter" in table.columns or not {"resps", "filtered_resps"} & table.unusable.keys():
         return
     ids = pd.Series(table.cells("doc_id"))
-    if ids.value_counts().nunique() > 1 or usual.first_of(
-        usual.MODELS + usual.TASKS, table.columns
-    ):
+    is_merged = usual.first_of(usual.MODELS + usual.TASKS, table.columns) is not None
+    if is_merged or ids.value_counts().nunique() > 1:
         return
-    turns = ids.groupby(ids).cumcount()
+    repeats = ids.groupby(ids).cumcount()
     names = list(dict.fromkeys(key.partition(",")[2] for key in figures if "," in key))
-    if len(names) != turns.max() + 1:
-        names = [f"filter {k + 1}" for k in range(turns.max() + 1)] if turns.any() else ["none"]
-    table.columns["filter"] = text_array([names[turn] for turn in turns])
+    if len(names) != repeats.max() + 1:
+        names = [f"filter {k + 1}" for k in range(repeats.max() + 1)] if repeats.any() else ["none"]
+    table.columns["filter"] = text_array([names[repeat] for repeat in repeats])
 
 
-def _stated(name: str, task: str, results: Any) -> set[bool]:
+def _stated_directions(name: str, task: str, results: Any) -> set[bool]:
     """What a results file says of a metric's direction, in any task if ``task`` is empty."""
     declared = []
-    for own, directions in (dig(results, "higher_is_better") or {}).items():
-        declared += [dig(directions, name)] if task in (own, "") else []
-    for own, config in (dig(results, "configs") or {}).items():
-        entries = (dig(config, "metric_list") or ()) if task in (own, "") else ()
+    for task_name, directions in (dig(results, "higher_is_better") or {}).items():
+        declared += [dig(directions, name)] if task in (task_name, "") else []
+    for task_name, config in (dig(results, "configs") or {}).items():
+        entries = (dig(config, "metric_list") or ()) if task in (task_name, "") else ()
         declared += [dig(e, "higher_is_better") for e in entries if str(dig(e, "metric")) == name]
     return {answer for answer in declared if isinstance(answer, bool)}
 
 
 def _results_beside(table: Table) -> list[Any]:
-    """For a log that has no results of its own date. Another run's still tell the directions."""
+    """Every results file in the log's folder, since another run's also states the directions."""
     folder = table.path.parent if isinstance(table.path, Path) else None
     return [read_summary(path) for path in folder.glob("results*.json")] if folder else []
 
 
 def _direction(name: str, task: str, summaries: list[Any], table: Table) -> bool | None:
-    stated = {answer for results in summaries for answer in _stated(name, task, results)}
+    """Whether higher is better, or None if that is unknown."""
+    stated = {answer for results in summaries for answer in _stated_directions(name, task, results)}
     if len(stated) == 1:
         return stated.pop()
     if name in _LOWER or (name in ("score", _TOXICITY) and _TOXICITY in table.columns):
@@ -163,34 +189,25 @@ def _direction(name: str, task: str, summaries: list[Any], table: Table) -> bool
     return True if name in _HIGHER or name.isdigit() else None
 
 
-def _mismatch(
-    metric: Metric, table: Table, figures: dict[str, Any], scale: Callable[[float], float]
-) -> str | None:
-    """The results have a figure for each metric and filter, as in ``acc,none``."""
-    filters = table.cells("filter") if "filter" in table.columns else np.full(len(table), "none")
-    for kept in pd.unique(filters):
-        mean = mean_of(metric.values[filters == kept])
-        if np.isfinite(mean) and (
-            found := mismatch(scale(mean), figures.get(f"{metric.name},{kept}"))
-        ):
-            return found
-    return None
-
-
 def _metric(name: str, table: Table, figures: dict[str, Any], higher: bool | None) -> Metric:
+    """``figures`` has the tool's own result for each metric and filter, as in ``acc,none``."""
     metric = Metric(name, table.numbers(name).values, higher)
-    scale: Callable[[float], float] = float
     if name.isdigit():
         metric.values = np.where(metric.values == _OTHER_LENGTH, np.nan, metric.values)
-    elif name == "perplexity" and not (metric.values > 0).any():  # these are log-likelihoods
-        metric.values, metric.derived, scale = -metric.values, "minus the log-likelihood", np.exp
-    with np.errstate(over="ignore"):
-        metric.mismatch = _mismatch(metric, table, figures, scale)
+    elif name == "perplexity" and not (metric.values > 0).any():  # the rows are log-likelihoods
+        metric.values, metric.derived = -metric.values, "minus the log-likelihood"
+    filters = table.cells("filter") if "filter" in table.columns else np.full(len(table), "none")
+    for filter_name in pd.unique(filters):
+        if np.isfinite(mean := mean_of(metric.values[filters == filter_name])):
+            with np.errstate(over="ignore"):
+                figure = np.exp(mean) if metric.derived else mean
+            reported = figures.get(f"{name},{filter_name}")
+            metric.mismatch = metric.mismatch or mismatch(figure, reported)
     return metric
 
 
 def _at_own_length(metrics: list[Metric]) -> list[Metric]:
-    """RULER's metrics as one, if each row has a score at one length alone."""
+    """RULER's metrics joined into one, if no row has a score at several lengths. Else none."""
     lengths = [metric for metric in metrics if metric.name.isdigit()]
     scores = np.array([metric.values for metric in lengths])
     if len(lengths) < 2 or (np.isfinite(scores).sum(0) > 1).any():
@@ -215,25 +232,4 @@ def _documents(table: Table) -> tuple[str, np.ndarray] | None:
     parts = [fields[name] for name in sorted(fields) if name.partition(".")[0] == "doc"]
     if not parts:
         return None
-    return "doc", np.array([digest(*map(str, row)) for row in zip(*parts, strict=True)])
-
-
-def log_of(table: Table, task: str = "", results: Any = None) -> Log:
-    figures = dig(results, "results", task) or {}
-    summaries = [results] if results else _results_beside(table)
-    has_ids = "doc_id" in table.columns
-    if has_ids:
-        _name_filters(table, figures)
-    metrics = [
-        _metric(name, table, figures, _direction(name, task, summaries, table))
-        for name in _metric_names(table)
-    ]
-    return Log(
-        TOOL,
-        table,
-        _at_own_length(metrics) + metrics,
-        fields=[name for name in table.columns if name in _FIELDS],
-        id="doc_id" if has_ids else None,
-        documents=_documents(table),
-        unusable=[name for name in _compound(table) if name not in _FIELDS],
-    )
+    return "doc", np.array([hash_of(*map(str, row)) for row in zip(*parts, strict=True)])

@@ -1,4 +1,8 @@
-"""The details that lighteval saves as Parquet, with the results file of the same run."""
+"""The logs of lighteval.
+
+With ``--save-details`` it writes ``details/<model>/<date>/details_<task>_<date>.parquet``, with a
+row for each example. ``results/<model>/results_<date>.json`` has each metric's direction and mean.
+"""
 
 import ast
 import re
@@ -16,11 +20,11 @@ from riskrun.evaluation.files.logs.log import (
     LogFile,
     Metric,
     dig,
-    digest,
+    flatten,
+    hash_of,
     mean_of,
     mismatch,
     read_json,
-    table_of,
 )
 from riskrun.keys.data import ReadKeys
 
@@ -28,18 +32,59 @@ TOOL = "lighteval"
 _NAME = re.compile(r"details_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+)\.parquet")
 #: The columns of the present layout, and of the earlier one.
 _SIGNATURES = ({"doc", "metric", "model_response"}, {"example", "full_prompt", "metrics"})
-#: Prompts, answers and tokens, which are most of a file.
+#: Prompts, answers and tokens, which make up most of a file and are not needed.
 _UNREAD = re.compile(
     r"(model_response|doc\.fewshot_samples|doc\.images|full_prompt|predictions|prediction_logits"
     r"|pred_logits|input_tokens|cont_tokens)(\..*)?"
 )
-#: The fields of what a metric of the whole corpus is later computed from.
+#: In place of a number, a corpus-level metric logs an object with these fields.
 _CORPUS_INPUTS = ("golds", "preds", "logprobs", "weights")
-#: The directions of lighteval's own metrics, for details that have lost their results file.
+#: lighteval's own metrics for which higher is better, for a log without a results file.
 _HIGHER = re.compile(
     r"(acc|p?q?em|f1|extractive_match|(\w+_)?(pass|maj|avg)(@|_at_)|mrr|recall|rouge|bleu)"
     r"($|[\d_:]|(?<=rouge)L|(?<=[@_])[kn]).*"
 )
+
+
+def recognise(path: Path, keys: ReadKeys) -> LogFile | None:
+    if not _has_signature(path):
+        return None
+    if (named := _NAME.fullmatch(path.name)) is None:
+        return LogFile(path, lambda: _read(path, "", None))
+    task, date, folder = named["task"], named["date"], path.absolute().parent
+    folder = folder.parent if folder.name == date else folder
+    root = _details_folder(path)
+    return LogFile(
+        path,
+        lambda: _read(path, task, _results(path, date)),
+        folder,
+        model=folder.relative_to(root).as_posix() if root and root != folder else None,
+        task=task,
+        run=date,
+        started=date,
+    )
+
+
+def is_log(table: Table) -> bool:
+    """Whether these are details that were saved again as JSON, or with flattened names."""
+    names = [*table.columns, *table.nested]
+    return "doc.query" in names and any(name.startswith("metric.") for name in names)
+
+
+def log_of(table: Table) -> Log:
+    """The log in a table for which :func:`is_log` holds."""
+    metrics, unusable = [], []
+    for column in [name for name in [*table.columns, *table.nested] if name.startswith("metric.")]:
+        name = column.removeprefix("metric.")
+        if name.rpartition(".")[2] in _CORPUS_INPUTS:
+            unusable.append(name.rpartition(".")[0])
+        else:
+            values = table.strict_numbers(table.find(column, "value"))
+            metrics.append(Metric(name, values, _direction(name, "", None), column))
+    queries = table.cells(table.find("doc.query", "id"))
+    return _log(
+        table, metrics, [hash_of(query) for query in queries], list(dict.fromkeys(unusable))
+    )
 
 
 def _parquet() -> Any:
@@ -76,7 +121,7 @@ def _records(path: Path) -> list[dict[str, Any]]:
     return records
 
 
-def _printed(text: str, path: Path) -> Any:
+def _parse_repr(text: str, path: Path) -> Any:
     """Early versions saved every field as Python prints it, such as ``{'acc': np.float64(1)}``."""
     text = re.sub(r"\bnp\.\w+\(([^()]*)\)", r"\1", text)
     text = re.sub(r"\bnp\.(True|False)_", r"\1", re.sub(r"(?<=: )nan\b", "None", text))
@@ -87,7 +132,7 @@ def _printed(text: str, path: Path) -> Any:
 
 
 def _results(path: Path, date: str) -> Any:
-    """``details/<model>/<date>/`` has ``results/<model>/`` beside it."""
+    """The content of the run's results file, or None if it is not found."""
     name, folder = f"results_{date}.json", path.absolute().parent
     places = [folder / name, folder.parent / name]
     if root := _details_folder(path):
@@ -100,8 +145,9 @@ def _details_folder(path: Path) -> Path | None:
 
 
 def _direction(name: str, task: str, results: Any) -> bool | None:
-    """A task's configuration is under its name, with or without the number of shots."""
+    """Whether higher is better, or None if that is unknown."""
     configs = dig(results, "config_tasks") or {}
+    # A task's name may be given with or without its number of shots, as in "gsm8k|5".
     config = configs.get(task) or configs.get(task.rpartition("|")[0])
     for entry in dig(config, "metrics") or dig(config, "metric") or ():
         higher = dig(entry, "higher_is_better")
@@ -114,19 +160,19 @@ def _direction(name: str, task: str, results: Any) -> bool | None:
 
 def _document(record: dict[str, Any]) -> str:
     doc = record.get("doc") or record
-    return digest(doc.get("query", doc.get("example")), str(doc.get("choices")))
+    return hash_of(doc.get("query", doc.get("example")), str(doc.get("choices")))
 
 
 def _read(path: Path, task: str, results: Any) -> Log:
     records = _records(path)
-    # A file that was renamed, as on a system that allows no | in names, still says what it is of.
+    # The rows name the task even if the file was renamed, as where names cannot contain a |.
     task = dig(records[0], "doc", "task_name") or task
     field = "metric" if "doc" in records[0] else "metrics"
     scores = [record.pop(field, None) for record in records]
-    scores = [_printed(own, path) if isinstance(own, str) else own for own in scores]
+    scores = [_parse_repr(row, path) if isinstance(row, str) else row for row in scores]
     metrics, unusable = [], []
-    for name in dict.fromkeys(name for own in scores if isinstance(own, dict) for name in own):
-        cells = [dig(own, name) for own in scores]
+    for name in dict.fromkeys(name for row in scores if isinstance(row, dict) for name in row):
+        cells = [dig(row, name) for row in scores]
         if not all(cell is None or isinstance(cell, int | float) for cell in cells):
             unusable.append(name)
             continue
@@ -136,11 +182,11 @@ def _read(path: Path, task: str, results: Any) -> Log:
         metrics.append(Metric(name, values, higher, f"{field}.{name}", differs))
 
     documents = [_document(record) for record in records]
-    return _log(table_of(path, records), metrics, documents, unusable)
+    return _log(flatten(path, records), metrics, documents, unusable)
 
 
 def _has_ids(table: Table, documents: list[str]) -> bool:
-    """Ids start again in each split of a task, and are then no ids."""
+    """Whether each id has one document. Ids may restart in each of a task's splits."""
     if not table.match("doc.id") or (table.cells("doc.id") == "").any():
         return False
     within = [name for name in ("task", "doc.id") if name in table.columns]
@@ -154,41 +200,3 @@ def _log(table: Table, metrics: list[Metric], documents: list[str], unusable: li
     id_ = "doc.id" if _has_ids(table, documents) else None
     fields = [name for name in table.columns if name not in ("task", "model")]
     return Log(TOOL, table, metrics, fields, id_, ("query", np.array(documents)), unusable)
-
-
-def is_log(table: Table) -> bool:
-    """Whether these are details that were saved again as JSON, or with flattened names."""
-    names = [*table.columns, *table.nested]
-    return "doc.query" in names and any(name.startswith("metric.") for name in names)
-
-
-def log_of(table: Table) -> Log:
-    metrics, unusable = [], []
-    for column in [name for name in [*table.columns, *table.nested] if name.startswith("metric.")]:
-        name = column.removeprefix("metric.")
-        if name.rpartition(".")[2] in _CORPUS_INPUTS:
-            unusable.append(name.rpartition(".")[0])
-        else:
-            values = table.strict_numbers(table.find(column, "value"))
-            metrics.append(Metric(name, values, _direction(name, "", None), column))
-    queries = table.cells(table.find("doc.query", "id"))
-    return _log(table, metrics, [digest(query) for query in queries], list(dict.fromkeys(unusable)))
-
-
-def recognise(path: Path, keys: ReadKeys) -> LogFile | None:
-    if not _has_signature(path):
-        return None
-    if (named := _NAME.fullmatch(path.name)) is None:
-        return LogFile(path, lambda: _read(path, "", None))
-    task, date, folder = named["task"], named["date"], path.absolute().parent
-    folder = folder.parent if folder.name == date else folder
-    root = _details_folder(path)
-    return LogFile(
-        path,
-        lambda: _read(path, task, _results(path, date)),
-        folder,
-        model=folder.relative_to(root).as_posix() if root and root != folder else None,
-        task=task,
-        run=date,
-        started=date,
-    )

@@ -1,4 +1,4 @@
-"""What every tool's reader makes of a log."""
+"""What every tool's reader returns, and the helpers that the readers share."""
 
 import hashlib
 import json
@@ -25,14 +25,14 @@ class Metric:
     values: np.ndarray
     #: None where the log does not say.
     higher_is_better: bool | None
-    #: The field that it comes from, if that has another name.
+    #: The log's field that holds it, unless that is the table's column ``name``.
     column: str | None = None
     #: How the tool's own figure differs from the mean of ``values``, if it does.
     mismatch: str | None = None
-    #: What was done to the field, such as "minus" or "max of 3 epochs".
+    #: How the values were computed from the field, such as "max of 3 epochs".
     derived: str = ""
-    #: How many repeats have no score, of examples that have one from their other repeats.
-    lost_repeats: int = 0
+    #: The number of repeats without a score, among examples with another repeat that has one.
+    unscored_repeats: int = 0
 
     def __str__(self) -> str:
         return f"{self.name} ({self.derived})" if self.derived else self.name
@@ -40,43 +40,44 @@ class Metric:
 
 @dataclass
 class Log:
-    """One model's results on one task. The columns ``task`` and ``filter`` may tell more."""
+    """One model's results on one task, unless the table has columns such as ``model``."""
 
     tool: str
     table: Table
-    #: The main one comes first.
+    #: The tool's main metric comes first.
     metrics: list[Metric]
-    #: The tool's own columns, whose names suggest no role.
+    #: The tool's own columns, whose roles must not be guessed from their names.
     fields: list[str]
     id: str | None = None
-    #: The column that says what each example is, and a digest of each example.
+    #: The name of the field with each example's content, and a hash of that for each row.
     documents: tuple[str, np.ndarray] | None = None
     #: The metrics that have no number for each example.
     unusable: list[str] = field(default_factory=list)
-    #: How the run ended, unless it finished.
+    #: For a run that did not finish, a phrase such as "was cancelled".
     unfinished: str | None = None
 
 
 @dataclass
 class LogFile:
-    """A log that has been recognised. ``read`` does the rest of the work."""
+    """A log that has been recognised. Its rows are not read until ``read`` is called."""
 
     path: Path
     read: Callable[[], Log]
     #: The folder that is named after the model, if the tool makes one.
     folder: Path | None = None
-    #: The model's name, if the log or its path gives more than the folder's.
+    #: The model's name, if the log or its path has a better one than the folder's name.
     model: str | None = None
     task: str | None = None
-    #: The logs of one run share this, and ``started`` sorts the runs.
+    #: Equal for the logs of one run of the tool.
     run: str = ""
+    #: A timestamp, which sorts the runs.
     started: str = ""
     finished: bool = True
 
 
 @contextmanager
-def laid_out_by(tool: str, path: Path) -> Iterator[None]:
-    """A field of another type than the tool writes is bad input, wherever the reader meets it."""
+def expecting_layout(tool: str, path: Path) -> Iterator[None]:
+    """Turn the errors that a missing or mistyped field causes into an ``InputError``."""
     try:
         yield
     except (AttributeError, KeyError, TypeError) as error:
@@ -120,28 +121,29 @@ def dig(value: Any, *keys: str) -> Any:
     return value
 
 
-def plain_fields(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The single values, with those of nested objects as ``a.b``."""
+def _scalar_fields(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         if isinstance(value, Mapping):
-            yield from plain_fields(value, f"{prefix}{key}.")
+            yield from _scalar_fields(value, f"{prefix}{key}.")
         elif not isinstance(value, list | tuple):
             yield f"{prefix}{key}", value
 
 
-def table_of(path: Path, records: Sequence[Mapping[str, Any]]) -> Table:
-    rows = [dict(plain_fields(record)) for record in records]
+def flatten(path: Path, records: Sequence[Mapping[str, Any]]) -> Table:
+    """A row for each record. Nested fields are named ``a.b``, and lists are omitted."""
+    rows = [dict(_scalar_fields(record)) for record in records]
     check_size(path, rows=len(rows), columns=len({name for row in rows for name in row}))
     table = as_table(rows)
     table.path = path
     return table
 
 
-def digest(*parts: Any) -> str:
+def hash_of(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def mean_of(values: np.ndarray) -> float:
+    """The mean of those that are not NaN, or NaN if all are."""
     scored = values[~np.isnan(values)]
     return float(scored.mean()) if len(scored) else math.nan
 

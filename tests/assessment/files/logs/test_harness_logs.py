@@ -10,7 +10,7 @@ import pytest
 
 import riskrun
 from riskrun.errors import InputError
-from riskrun.evaluation.files.loss_files import LossFile
+from riskrun.evaluation.files.losses import LossFile
 
 N, DATE = 60, "2025-03-01T10-00-00.000001"
 A, B = np.random.default_rng(0).random((2, N)).round(3)

@@ -13,7 +13,7 @@ import pytest
 from backports.zstd import zipfile
 
 from riskrun.errors import InputError
-from riskrun.evaluation.files.loss_files import LossFile
+from riskrun.evaluation.files.losses import LossFile
 
 GRADES = "C" * 28 + "P" * 4 + "I" * 7 + "N"
 LOSSES = np.array([0] * 28 + [0.5] * 4 + [1] * 8)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from riskrun.errors import InputError
-from riskrun.evaluation.files.loss_files import LossFile
+from riskrun.evaluation.files.losses import LossFile
 
 pyarrow = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")

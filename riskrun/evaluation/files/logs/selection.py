@@ -1,0 +1,323 @@
+"""Which files are logs, which logs belong to one model, and which metric is assessed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from riskrun.data.reading.reader import Table, name_key
+from riskrun.errors import InputError, listing, suggest
+from riskrun.evaluation.checks import DataWarning
+from riskrun.evaluation.files import column_names as usual
+from riskrun.evaluation.files.finding import distinct_names, tables_in
+from riskrun.evaluation.files.logs import harness, inspect_ai, lighteval
+from riskrun.evaluation.files.logs.log import Log, LogFile, Metric, expecting_layout, read_summary
+from riskrun.evaluation.files.long_frame import named_columns
+from riskrun.evaluation.files.loss_columns import check_sentinel
+from riskrun.keys.assessment import LossFileKeys
+from riskrun.progress import log as logger
+
+T = TypeVar("T")
+
+_TOOLS = (harness, inspect_ai, lighteval)
+#: The files that may be logs, at any depth of a folder.
+_CANDIDATES = ("*.eval", "*.json", "*.json.*", "*.jsonl", "*.jsonl.*", "details*.parquet")
+#: What the tools write beside their logs.
+_SUMMARIES = ("results*.json", "logs.json", "listing.json", "eval-set.json")
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+    """The items with equal keys, in the order in which the keys first appear."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+# Finding logs
+
+
+def recognise(path: Path, keys: LossFileKeys) -> LogFile | None:
+    """The file as some tool's log, or None if it is none."""
+    for tool in _TOOLS if path.is_file() else ():
+        with expecting_layout(tool.TOOL, path):
+            file: LogFile | None = tool.recognise(path, keys)
+        if file is not None:
+            return replace(file, read=expecting_layout(tool.TOOL, path)(file.read))
+    return None
+
+
+def log_in(table: Table) -> Log | None:
+    """The log in a table of a tool's rows that were renamed, merged or saved in another format."""
+    if harness.is_log(table):
+        return harness.log_of(table)
+    return lighteval.log_of(table) if lighteval.is_log(table) else None
+
+
+def logs_in(folder: Path, keys: LossFileKeys) -> list[LogFile]:
+    """The logs at any depth. A folder of tables has none, even if its subfolders hold logs."""
+    paths = sorted({path for pattern in _CANDIDATES for path in folder.rglob(pattern)})
+    paths = [p for p in paths if not any(x.startswith(".") for x in p.relative_to(folder).parts)]
+    files = [file for path in paths if (file := recognise(path, keys))]
+    if files and not any(harness.is_named_as_log(file.path) for file in files):
+        logs = {file.path for file in files}
+        tables = [p for p in tables_in(folder) if not (p in logs or any(map(p.match, _SUMMARIES)))]
+        if tables and not any(path.parent == folder for path in logs):
+            return []
+        if tables:
+            logger.warning("%s: not read, as they are not logs: %s.", folder, listing(tables, 5))
+    finished = [file for file in files if file.finished]
+    if finished and (unfinished := [file.path for file in files if not file.finished]):
+        logger.warning("Not read, as their runs did not finish: %s.", listing(unfinished, 3))
+    return finished or files
+
+
+def without_summaries(paths: list[Path]) -> list[Path]:
+    """Leave out the tools' results files, which have figures for tasks and none for examples."""
+    if others := [path for path in paths if read_summary(path) is None]:
+        return others
+    raise InputError(
+        f"{paths[0]} has only a run's totals. Give the folder with its examples' logs, which "
+        "lm-evaluation-harness writes with --log_samples, and lighteval with --save-details."
+    )
+
+
+# Grouping logs into models
+
+
+def logs_by_model(files: Sequence[LogFile]) -> dict[str, list[LogFile]]:
+    """Each model's logs, under a distinct name. Every file must name its folder or its model."""
+    models, names, places = [], [], []
+    for same_model in _same_model(files):
+        for run in (runs := _runs(same_model)):
+            name, place = _name(run, is_rerun=len(runs) > 1)
+            models.append(run)
+            names.append(name)
+            places.append(place)
+    if len(set(places)) < len(places):  # as for run.json beside run.eval
+        names = distinct_names([run[0].path for run in models])
+    elif len(set(names)) < len(names):
+        names = distinct_names(places)
+    return dict(zip(names, models, strict=True))
+
+
+def _has_reruns(files: Sequence[LogFile]) -> bool:
+    return len({file.task for file in files}) < len(files)
+
+
+def _same_model(files: Sequence[LogFile]) -> Iterator[list[LogFile]]:
+    """The logs in each model's folder, and then those that name the same model themselves."""
+    yield from _grouped([file for file in files if file.folder], lambda file: file.folder)
+    for named in _grouped([file for file in files if not file.folder], lambda file: file.model):
+        yield from _grouped(named, lambda file: file.path.parent) if _has_reruns(named) else [named]
+
+
+def _runs(files: list[LogFile]) -> list[list[LogFile]]:
+    """One model's runs, if each has all the tasks. Otherwise one run, of each task's latest log."""
+    if not _has_reruns(files):
+        return [files]
+    files = sorted(files, key=lambda file: file.started)
+    tasks, runs = _grouped(files, lambda file: file.task), _grouped(files, lambda file: file.run)
+    if len(tasks) == 1:
+        return [[file] for file in files]
+    if all(len(run) == len(tasks) and not _has_reruns(run) for run in runs):
+        return runs
+    earlier = [file.path for reruns in tasks for file in reruns[:-1]]
+    logger.warning("Not read, as their tasks were run again later: %s.", listing(earlier, 3))
+    return [[reruns[-1] for reruns in tasks]]
+
+
+def _name(run: list[LogFile], is_rerun: bool) -> tuple[str, Path]:
+    """A model's name, and a path that tells it from other models of that name."""
+    first = run[0]
+    folder = first.folder or first.path.absolute().parent
+    name = first.model or folder.name
+    if is_rerun and first.folder is None:
+        name = first.path.stem if len(run) == 1 else f"{name} {first.started or first.run}"
+    elif is_rerun:
+        name = f"{name} {first.started}"
+    return name, (folder.parent if first.folder else folder) / name.replace("/", "__")
+
+
+# Choosing the metric
+
+
+@dataclass
+class ModelLog:
+    """A log that has been read, with its model and its task."""
+
+    log: Log
+    #: Empty for a single file that names no model. The metric's name then serves.
+    model: str
+    task: str | None = None
+    #: The metrics to assess, each with its direction. :func:`choose_metrics` sets them.
+    metrics: list[Metric] = field(default_factory=list)
+    #: The names of those whose direction only the key, ``scores`` or ``losses``, tells.
+    assumed: set[str] = field(default_factory=set)
+
+    def describe(self, scores: bool) -> str:
+        """The metrics to assess, as in ``acc, higher is better``."""
+        remark = f" (by {'scores' if scores else 'losses'}=, as the log does not say)"
+        return "; ".join(
+            f"{metric}, {'higher' if metric.higher_is_better else 'lower'} is better"
+            + (remark if metric.name in self.assumed else "")
+            for metric in self.metrics
+        )
+
+
+def choose_metrics(logs: Sequence[ModelLog], keys: LossFileKeys, scores: bool) -> list[DataWarning]:
+    """Set each log's ``metrics``, which stay empty for a task that has none. Returns any warnings.
+
+    The logs of one task are compared with each other, so they get the same metrics. If each model
+    has only one log, all are compared, whatever their tasks are called.
+    """
+    has_tasks = len({each.model for each in logs}) < len(logs)
+    tasks = _grouped(logs, lambda each: has_tasks and (each.task or ""))
+    if names := [keys.value] if keys.value else keys.columns:
+        for each in logs:
+            each.metrics = [_named_metric(each.log, name) for name in dict.fromkeys(names)]
+    else:
+        _choose_defaults(logs, tasks, keys, scores)
+    warnings = []
+    for task in tasks:
+        _set_directions(task, keys, scores)
+        for alike in _grouped((m for each in task for m in each.metrics), lambda m: m.name):
+            if len(ways := dict.fromkeys(map(str, alike))) > 1:  # averaging epochs thins the tail
+                finding = f"The models were not scored alike: {listing(ways, 3)}"
+                advice = "Their risks may differ for that reason alone."
+                warnings.append(DataWarning(finding, advice, voids_intervals=False))
+    return warnings + [w for each in logs for w in _check_log(each, is_named=bool(names))]
+
+
+def _named_metric(log: Log, name: str) -> Metric:
+    """The metric that a key names, or else any field that holds numbers."""
+    for metric in log.metrics:
+        if name_key(name) in map(name_key, (metric.name, metric.column or "")):
+            return metric
+    nested = [metric for metric in log.metrics if metric.name.rpartition(".")[2] == name]
+    if len(nested) == 1:
+        return nested[0]
+    if name.rpartition(".")[2] in log.unusable or name in log.unusable:
+        raise InputError(_no_numbers(log, [name]))
+    if column := log.table.match(name):
+        return Metric(column, log.table.strict_numbers(column), None)
+    names = [metric.name for metric in log.metrics]
+    raise InputError(f"{log.table.path} has no metric {name!r}. {suggest(name, names)}")
+
+
+def _no_numbers(log: Log, names: Sequence[str]) -> str:
+    if not names:
+        return f"{log.table.path} has no number for each example, as none was scored."
+    return (
+        f"{log.table.path} has no number for each example under {listing(names, 4)}. A metric of "
+        "the whole task, such as word_perplexity, bleu or mcc, cannot be assessed."
+    )
+
+
+def _choose_defaults(
+    logs: Sequence[ModelLog], tasks: list[list[ModelLog]], keys: LossFileKeys, scores: bool
+) -> None:
+    """Give each log the first metric that all the logs of its task have.
+
+    A later one is preferred if its direction is the key's, and every task has such a metric.
+    """
+    other_roles = {keys.id, keys.model, *named_columns(keys), *(keys.drop or [])}
+    for each in logs:
+        scored = [metric for metric in each.log.metrics if np.isfinite(metric.values).any()]
+        each.metrics = [metric for metric in scored if metric.name not in other_roles]
+    for task in tasks:
+        empty = [each.log for each in task if not each.metrics]
+        if len(empty) == len(task) and any(each.metrics for each in logs):
+            logger.warning("%s Its task is left out.", _no_numbers(empty[0], empty[0].unusable))
+        elif empty:
+            raise InputError(_no_numbers(empty[0], empty[0].unusable))
+        else:
+            _keep_shared_metrics(task)
+    logs = [each for each in logs if each.metrics]
+    choices = [[_first_pointing(each.metrics, up) for each in logs] for up in (scores, not scores)]
+    chosen = next(filter(all, choices), [None] * len(logs))
+    for each, metric in zip(logs, chosen, strict=True):
+        each.metrics = [metric or each.metrics[0]]
+
+
+def _keep_shared_metrics(task: list[ModelLog]) -> None:
+    """Keep the metrics that every log of the task has, in the first log's order."""
+    by_name = [{metric.name: metric for metric in each.metrics} for each in task]
+    shared = [name for name in by_name[0] if all(name in metrics for metrics in by_name)]
+    pairs = list(zip(task, by_name, strict=True))
+    if not shared:
+        found = "; ".join(f"{each.log.table.path} has {listing(names, 3)}" for each, names in pairs)
+        raise InputError(f"These logs share no metric: {found[:400]}. Score them alike.")
+    for each, metrics in pairs:
+        each.metrics = [metrics[name] for name in shared]
+
+
+def _first_pointing(metrics: list[Metric], higher: bool) -> Metric | None:
+    """The first metric with this direction. The main metric also serves if its own is unknown."""
+    directions = [
+        _direction_by_name(m) if m.higher_is_better is None else m.higher_is_better for m in metrics
+    ]
+    if directions[0] is None:
+        return metrics[0]
+    return metrics[directions.index(higher)] if higher in directions else None
+
+
+def _direction_by_name(metric: Metric) -> bool | None:
+    """The word "score" says nothing, since it may be a score of harm."""
+    if usual.is_loss(metric.name):
+        return False
+    return True if usual.is_score(metric.name.replace("score", "")) else None
+
+
+def _set_directions(task: list[ModelLog], keys: LossFileKeys, scores: bool) -> None:
+    """A direction comes from ``higher_is_better``, from any log of the task, or from the key."""
+    stated: dict[str, tuple[bool, Log]] = {}
+    for each in task if keys.higher_is_better is None else ():
+        for metric in (metric for metric in each.metrics if metric.higher_is_better is not None):
+            own = bool(metric.higher_is_better)
+            higher, other = stated.setdefault(metric.name, (own, each.log))
+            if higher != own:
+                raise InputError(
+                    f"{each.log.table.path} and {other.table.path} disagree on whether a higher "
+                    f"{metric.name} is better. Set higher_is_better=true or false."
+                )
+    key, other_key = ("scores", "losses") if scores else ("losses", "scores")
+    metrics = [(each, metric) for each in task for metric in each.metrics]
+    for each, metric in metrics:
+        if keys.higher_is_better is not None:
+            metric.higher_is_better = keys.higher_is_better
+        elif metric.name in stated:
+            metric.higher_is_better = stated[metric.name][0]
+        elif _direction_by_name(metric) == (not scores) and not (keys.value or keys.columns):
+            raise InputError(
+                f"{each.log.table.path}: {metric.name} looks like {other_key}, and the log does "
+                f"not say whether higher is better. Use {other_key}= in place of {key}=. If they "
+                f"are {key} after all, set value={metric.name}."
+            )
+        else:
+            metric.higher_is_better = scores
+            each.assumed.add(metric.name)
+
+
+def _check_log(each: ModelLog, is_named: bool) -> Iterator[DataWarning]:
+    """``is_named`` says that the user named the metrics, and so vouches for their values."""
+    log, path = each.log, each.log.table.path
+    if each.metrics and log.unfinished is not None:
+        finding = f"the run of {path} {log.unfinished}, so it may hold only its quickest examples"
+        yield DataWarning(finding, "Finish it for intervals.")
+    for metric in each.metrics:
+        if metric.mismatch is not None:
+            finding = f"{path} does not add up to its {metric.name}: {metric.mismatch}"
+            advice = "That metric is not a mean of its rows, or the log is incomplete."
+            if not is_named:
+                advice += f" To certify the rows as they are, set value={metric.name}."
+            yield DataWarning(finding, advice, voids_intervals=not is_named)
+        if metric.unscored_repeats:
+            finding = f"{path}: {metric.unscored_repeats:,} epoch(s) have no {metric.name}"
+            advice = "Their samples are judged by their other epochs."
+            yield DataWarning(finding, advice, voids_intervals=False)
+        if not is_named and (warning := check_sentinel(log.table, metric.name, metric.values)):
+            yield warning

@@ -1,0 +1,621 @@
+"""From files of predictions to a :class:`PredictionSet`, and from that to a ``LossTable``.
+
+:class:`PredictionFiles` is the entry point. Each model's table, and the table of the truth, enters
+the long frame with its ids and is matched as a file of losses is. The predictions themselves are
+read only after that, because the matched rows decide whether they are classes or values.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from riskrun.data.columns.roles import is_order
+from riskrun.data.examples import Examples, ModelLosses
+from riskrun.data.metadata import Metadata, TableRows
+from riskrun.data.reading.reader import Table
+from riskrun.data.task import Task
+from riskrun.errors import InputError, listing
+from riskrun.evaluation.checks import DataWarning, classifiers, log_warnings, pooling
+from riskrun.evaluation.checks.pairing import (
+    ExampleColumns,
+    check_same_examples,
+    describe_difference,
+    find_reordered_key,
+)
+from riskrun.evaluation.classes import (
+    MIN_PROBABILITY,
+    RANGE_TOLERANCE,
+    ClassPredictions,
+    as_number,
+    as_positions,
+    check_covered,
+    merge_unicode_forms,
+    resolve_classes,
+    respell,
+    sorted_classes,
+    stated_classes,
+)
+from riskrun.evaluation.files import column_names as usual
+from riskrun.evaluation.files.finding import (
+    find_files,
+    log_per_file,
+    model_names,
+    read_each,
+    read_file,
+)
+from riskrun.evaluation.files.long_frame import (
+    ROLE_KEYS,
+    DifferentExamples,
+    ModelRows,
+    Repeats,
+    Source,
+    check_agreement,
+    common_examples,
+    has_repeats,
+    named_columns,
+    read_ids,
+    read_role,
+    training_rows_reason,
+    warn_of_repeated_ids,
+)
+from riskrun.evaluation.files.prediction_columns import (
+    PredictionTable,
+    find_prediction_columns,
+    free_columns,
+    names_resamples,
+    split_by_model,
+)
+from riskrun.evaluation.files.reference import Reference, check_provenance
+from riskrun.evaluation.loss_table import LossTable
+from riskrun.evaluation.predictions import AnyLoss, is_auto
+from riskrun.keys.assessment import PredictionKeys
+from riskrun.progress import log
+from riskrun.training.losses import DECISION_LOSSES, DecisionLoss, Loss, resolve_loss
+
+
+@dataclass
+class PredictionSet:
+    """Several models' checked predictions, in the order of the ``examples``."""
+
+    #: With their targets, and any groups, weights, clusters and times.
+    examples: Examples
+    #: The classes in their order, or None for a regression.
+    classes: list[str] | None = None
+    #: The models: in ``classified`` if there are classes, and otherwise in ``values``.
+    classified: dict[str, ClassPredictions] = field(default_factory=dict)
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+    #: By model: why it gets no interval, as after a failed check.
+    uncertified_reason: dict[str, str] = field(default_factory=dict)
+    #: The tables that were read, the truth first, each with its row for every example.
+    tables: list[tuple[Table, np.ndarray]] = field(default_factory=list)
+    #: The column of ids, if rows that share one are repeats whose losses are to be averaged.
+    averaged_by: str | None = None
+
+    @property
+    def models(self) -> list[str]:
+        return [*self.classified, *self.values]
+
+    def groups_by(self, names: str, asker: str) -> np.ndarray:  # TRANSITION
+        return replace(self.examples, tables=self.tables).column(names, asker)
+
+    def score(self, loss: AnyLoss = "auto") -> LossTable:
+        """Each row's loss. ``auto`` is ``zero_one`` unless every class has a probability."""
+        if is_auto(loss) and not all(model.complete for model in self.classified.values()):
+            loss = "zero_one"
+        classes = self.classes
+        if classes and (isinstance(loss, DecisionLoss) or loss in DECISION_LOSSES):
+            # Costs and the positive class go by the sorted classes, whatever the outputs' order.
+            classes = sorted_classes(np.array(classes))
+        resolved, examples = resolve_loss(loss, Task([], classes)), self.examples
+        truth, columns, caveats = examples.truth, {}, []
+        assert truth is not None
+        for name, values in self.values.items():
+            losses = resolved(torch.from_numpy(values), torch.from_numpy(truth.astype(np.float64)))
+            columns[name] = ModelLosses(losses.double().numpy(), examples, predictions=values)
+        for name, model in self.classified.items():
+            columns[name] = ModelLosses(
+                model.losses(truth, resolved, classes or []),
+                examples,
+                accuracy=float(np.average(model.labels == truth, weights=examples.weights)),
+                predictions=model.labels,
+                confidence=None if model.is_suspect else model.confidence,
+            )
+            if resolved.bound is None and (count := model.count_impossible(truth)):
+                caveats.append(
+                    f"{name} gives {count:,} true class(es) a probability of 0, taken as "
+                    f"{MIN_PROBABILITY:g}."
+                )
+        for name, reason in self.uncertified_reason.items():
+            columns[name].uncertified_reason = reason
+        return LossTable(columns, resolved.bound, caveats=caveats, loss=resolved.name)
+
+
+@dataclass(kw_only=True)
+class PredictionFiles(PredictionKeys):
+    """The keys of ``predictions`` and ``truth``, and the reading of the files that they name."""
+
+    def _read_file(self, path: Path) -> Table:
+        # The table reader takes every word in the keys for a column's name, which a class is not.
+        return read_file(path, replace(self, classes=None))
+
+    def tables(self) -> dict[str, Table]:
+        """The files of ``predictions``, by the models that are named after them."""
+        if not self.predictions:
+            return {}
+        paths = find_files(self.predictions, "predictions", self.truth)
+        return dict(zip(model_names(paths), read_each(paths, self._read_file), strict=True))
+
+    def truth_table(self) -> Table | None:
+        return self._read_file(self.truth) if self.truth else None
+
+    def load(
+        self,
+        loss: AnyLoss = "auto",
+        reference: Reference | None = None,
+        tables: Mapping[str, Table] | None = None,
+        truth: Table | None = None,
+        classifies: bool | None = None,
+        by_order: bool = False,
+    ) -> PredictionSet:
+        """Read, match and check the predictions, without computing any loss.
+
+        ``loss`` only tells whether classes or values are wanted, and whether probabilities matter.
+        ``reference`` has examples to match the rows to. ``tables`` and ``truth`` replace the files.
+        ``classifies`` is the task, if the caller knows it. ``by_order`` says that the tables were
+        just computed from fitted models, so that their rows and columns are known to be right.
+        """
+        tables = split_by_model(self.tables() if tables is None else tables, self)
+        reader = _Reader(self, reference, tables, self.truth_table() if truth is None else truth)
+        result = reader.match_rows()
+        if not by_order:
+            reader.warn_if_order_unconfirmed()
+        classifies = reader.is_classification(loss, classifies)
+        result.examples = reader.with_targets(result.examples, classifies)
+        if tables and classifies:
+            name = loss if isinstance(loss, str) else getattr(loss, "name", None)
+            reader.read_classes(result, not (by_order or name in ("zero_one", *DECISION_LOSSES)))
+        else:
+            reader.read_values(result)
+        if not by_order:
+            reader.log_decisions(result)
+        result.uncertified_reason = reader.log_warnings(result)
+        return result
+
+    def read(
+        self, loss: AnyLoss = "auto", *sources: Any, prefers_errors: bool = False, **options: Any
+    ) -> tuple[LossTable | None, Examples]:
+        """:meth:`load` and score. Returns the losses (None without a model) and the examples.
+
+        With ``prefers_errors``, the loss ``auto`` of a classifier is ``zero_one``.
+        """
+        found = self.load(loss, *sources, **options)
+        if not found.models:
+            return None, found.examples
+        counts_errors = prefers_errors and is_auto(loss) and found.classes is not None
+        table = found.score("zero_one" if counts_errors else loss)
+        if is_auto(loss):
+            kind = "values" if found.classes is None else "classes"
+            message = "These are taken for %s, so the loss is %s. loss= overrules this."
+            log.info(message, kind, table.loss)
+        if found.averaged_by is not None:
+            table = _averaged(table, found.examples, found.averaged_by)
+        return table, found.examples
+
+
+def _averaged(table: LossTable, examples: Examples, id_column: str) -> LossTable:
+    """The table with a row for each id, which has the mean of its losses."""
+    constant = {"target": examples.truth, "group": examples.groups, "weight": examples.weights}
+    repeats = Repeats(examples.ids, constant | {"cluster": examples.clusters}, id_column)
+    kept = examples.take(repeats.first)
+    columns = {
+        name: ModelLosses(
+            repeats.mean(c.losses), kept, c.accuracy, uncertified_reason=c.uncertified_reason
+        )
+        for name, c in table.columns.items()
+    }
+    caveats, loss = [*table.caveats, Repeats.caveat(id_column)], f"averaged_{table.loss}"
+    return replace(table, columns=columns, caveats=caveats, loss=loss, binary=False)
+
+
+class _Reader:
+    """The steps of :meth:`PredictionFiles.load`, in order, and the warnings that they find."""
+
+    def __init__(
+        self,
+        keys: PredictionKeys,
+        reference: Reference | None,
+        tables: Mapping[str, Table],
+        truth: Table | None,
+    ) -> None:
+        self.keys, self.reference, self.dropped = keys, reference, keys.drop or []
+        has_truth = truth is not None or reference is not None
+        self.models = {
+            name: find_prediction_columns(table, keys, has_truth=has_truth)
+            for name, table in tables.items()
+        }
+        self.truth = None if truth is None else self._truth_columns(truth)
+        #: The truth, if there is a table of it, and then the models.
+        self.tables = [*filter(None, [self.truth]), *self.models.values()]
+        for key in ("target", "prediction", "probability", "id"):
+            name = getattr(keys, key)
+            if name is not None and not any(each.table.match(name) for each in self.tables):
+                self.tables[0 if key in ("target", "id") else -1].table.find(name, key)  # raises
+        #: The warnings about all the models, and those about each.
+        self.shared_warnings: list[DataWarning | None] = []
+        self.warnings = {name: [self._check_pooling(each)] for name, each in self.models.items()}
+
+    def _truth_columns(self, table: Table) -> PredictionTable:
+        if self.reference is not None and self.reference.own_table:
+            return PredictionTable(table)
+        has_targets = self.reference is not None or any(m.target for m in self.models.values())
+        truth = find_prediction_columns(table, self.keys, predicts=False, has_truth=has_targets)
+        # A competition's submissions name their predictions as its solution names the targets.
+        names = {model.prediction for model in self.models.values()}
+        name = names.pop() if len(names) == 1 else None
+        if name and not (has_targets or truth.target or usual.first_of(usual.PREDICTIONS, [name])):
+            truth.target = table.match(name)
+        return truth
+
+    def _check_pooling(self, model: PredictionTable) -> DataWarning | None:
+        table, ids, target = model.table, model.id_candidates, model.target
+        others = free_columns(table, self.keys, target, *model.output_columns)
+        others = [name for name in others if not names_resamples(table, name)]
+        warning = pooling.check_pooled_predictions(table, others, ids, target)
+        if warning or target is None or ids or self.keys.drop or self.keys.cluster:
+            return warning
+        return pooling.check_appended(model.source, table.columns[target], "targets")
+
+    # Matching the rows
+
+    def match_rows(self) -> PredictionSet:
+        """Set each table's ``rows``. The result has the examples, without targets or models."""
+        matched, examples = self._match_tables()
+        for model in self.models.values():
+            if unused := len(model.table) - len(examples):
+                log.info("%s: %s rows of other splits are left out.", model.source, f"{unused:,}")
+            if self.truth or self.reference:
+                check_provenance(model, self.truth, self.reference, self.dropped)
+        self._check_truth_against_reference()
+        examples, warning = common_examples(matched, examples)
+        warnings = [warning, self._check_against_reference(matched), self._check_same_groups()]
+        self.shared_warnings.append(next(filter(None, warnings), None))
+
+        is_described = self.reference is not None and self.reference.own_table  # by the truth
+        described = [examples.metadata, *(rows.metadata() for rows in matched[is_described:])]
+        metadata = reduce(Metadata.beside, filter(None, described), Metadata())
+        examples = replace(self._with_roles(examples), metadata=metadata)
+        averaged_by = self.keys.id if self.keys.id and has_repeats(examples.ids) else None
+        if not (examples.dependent or averaged_by):
+            examples.clusters = self._repeated_ids()
+        tables = [(each.table, each.rows) for each in self.tables]
+        return PredictionSet(examples, tables=tables, averaged_by=averaged_by)
+
+    def _match_tables(self) -> tuple[list[ModelRows], Examples]:
+        """Each table's rows in the order of the examples, and those examples."""
+        if self.reference is not None:
+            for model in self.models.values():
+                model.id_candidates.sort(key=lambda name: name != "row")
+            first, leader, examples = None, self.reference.by_number, self.reference.examples
+        else:
+            self._find_ids_by_content()
+            first = self._leading_table()
+            leader = self._model_rows(first, _choose_ids(first))
+            examples = leader.examples()
+        has_row_numbers = first is None or usual.words(first.id or "") == "row"
+        matched = []
+        for each in self.tables:
+            match = self._match_truth if each is self.truth and has_row_numbers else self._match
+            matched.append(rows := leader if each is first else match(each, leader))
+            each.rows = rows.frame["row"].to_numpy(copy=True)
+        return matched, examples
+
+    def _find_ids_by_content(self) -> None:
+        """If no table has ids, use a column that all have and that shows the orders to differ."""
+        if len(self.tables) < 2 or any(each.id_candidates for each in self.tables):
+            return
+        first, *others = (self._model_rows(each, None) for each in self.tables)
+        for other in (rows for rows in others if len(rows) == len(first)):
+            key = find_reordered_key(first.compared_columns, other.compared_columns)
+            if key is not None and all(each.table.match(key.name) for each in self.tables):
+                for each in self.tables:
+                    each.id_candidates = [str(each.table.match(key.name))]
+                return
+
+    def _leading_table(self) -> PredictionTable:
+        """The table that gives the examples their order. Also sorts every table's candidate ids."""
+        models = list(self.models.values())
+        with_ids = [model for model in models if model.id_candidates]
+        first, truth = (with_ids or models)[0], self.truth
+        # A file without ids is in the order of the truth, or else of the first file that has some.
+        is_mixed = 0 < len(with_ids) < len(models)
+        if is_mixed and truth and truth.id_candidates and len(truth.table) == len(first.table):
+            first = truth
+        # Prefer a column that all the tables with ids share, and real ids to row numbers.
+        candidates = [each.id_candidates for each in self.tables if each.id_candidates]
+        if shared := set(first.id_candidates).intersection(*candidates):
+            for names in candidates:
+                names.sort(key=lambda name: (name not in shared, name == "row"))
+        return first
+
+    def _model_rows(self, each: PredictionTable, ids: np.ndarray | None) -> ModelRows:
+        """The table as a part of the long frame."""
+        results = [each.target, *each.output_columns, *self.dropped]
+        id_column = each.id if each.id and usual.is_id(each.id) else None  # a text is still shown
+        metadata = Metadata.by(TableRows.of(each.table, [*results, id_column]))
+        source = Source(each.table, [*results, each.id], metadata)
+        return ModelRows.of(each.source, source.to_frame({"id": ids}))
+
+    def _match(self, each: PredictionTable, leader: ModelRows) -> ModelRows:
+        rows = self._model_rows(each, None if leader.ids is None else _choose_ids(each, leader.ids))
+        if self.reference is not None:
+            return self.reference.match(rows, each.id, is_named=self.keys.id is not None)
+        return rows.matched_to(leader)
+
+    def _match_truth(self, truth: PredictionTable, leader: ModelRows) -> ModelRows:
+        """The leader's ids are row numbers. They may count the truth's rows, unless its ids fit."""
+        numbers = np.arange(1, len(truth.table) + 1).astype(str)
+        if not leader.frame["id"].isin(numbers).all():
+            return self._match(truth, leader)
+        with suppress(InputError):
+            if truth.id_candidates:
+                return self._match(truth, leader)
+        truth.id = "row number"
+        return self._model_rows(truth, numbers).take(leader.frame["id"].to_numpy(np.int64) - 1)
+
+    def _check_truth_against_reference(self) -> None:
+        """A table of the truth may add columns to a run's examples, but may not replace them."""
+        truth, reference = self.truth, self.reference
+        if not (truth and reference) or reference.own_table or not (table := reference.table()):
+            return
+        added = [truth.id, "group", *named_columns(self.keys), *self.dropped]
+        given = ExampleColumns.of(truth.table, truth.rows, added)
+        if finding := describe_difference(given, ExampleColumns.of(table, reference.rows)):
+            raise DifferentExamples(
+                f"{finding}, so they are not the same examples, unless drop= should ignore that "
+                "column."
+            )
+
+    def _check_against_reference(self, matched: Sequence[ModelRows]) -> DataWarning | None:
+        """Compare the files' other columns with those of the run's own table."""
+        if self.reference is None:
+            return None
+        given = [rows.compared_columns for rows in matched]
+        if not any(each.columns for each in given) or (table := self.reference.table()) is None:
+            return None
+        own = ExampleColumns.of(table, self.reference.rows)
+        return next(filter(None, [check_same_examples(x, own, by_id=True) for x in given]), None)
+
+    def _check_same_groups(self) -> DataWarning | None:
+        names = named_columns(self.keys, "groups") or ["group"]
+        for name in (name for name in names if name not in self.dropped):
+            having = [
+                ExampleColumns(each.source, {name: each.table.cells(column)[each.rows]})
+                for each in self.tables
+                if (column := each.table.match(name))
+            ]
+            for other in having[1:]:
+                if finding := describe_difference(having[0], other):
+                    return DataWarning(finding, "Give both the same ids, or the same order.")
+        return None
+
+    def _with_roles(self, examples: Examples) -> Examples:
+        """Add the groups, weights, clusters and times, each from the first table that has them."""
+        named = {role: named_columns(self.keys, role) for role in ROLE_KEYS}
+        has_group = any(each.table.match("group") for each in self.tables)
+        if has_group and examples.groups is None and "group" not in self.dropped:
+            named["groups"] = named["groups"] or ["group"]
+        fields: dict[str, Any] = {}
+        for role, names in ((role, names) for role, names in named.items() if names):
+            having = [each for each in self.tables if all(map(each.table.match, names))]
+            each = next(iter(having or self.tables), None)
+            if each is None or (role == "times" and is_order(each.table, names[0])):
+                fields[role] = np.arange(len(examples), dtype=np.float64)
+            else:
+                fields[role] = read_role(each.table, role, names, self.keys)[each.rows]
+        return replace(examples, **fields)
+
+    def _repeated_ids(self) -> np.ndarray | None:
+        """The first column of ids in which some repeat."""
+        for each in self.tables:
+            # A table of the truth may be the whole dataset, with ids of every kind.
+            for name in (n for n in each.id_candidates if each.output_columns or n == each.id):
+                if has_repeats(ids := each.table.cells(name)[each.rows]):
+                    if not any(map(any, self.warnings.values())):  # pooling has other advice
+                        warn_of_repeated_ids(ids, name)
+                    return ids.astype(str)
+        return None
+
+    def warn_if_order_unconfirmed(self) -> None:
+        """Rows that are matched by position are confirmed only by targets on both sides."""
+        tables, has_reference = self.tables, self.reference is not None
+        are_compared = sum(each.target is not None for each in tables) + has_reference > 1
+        unsure = [each.source for each in tables if not (each.id or (each.target and are_compared))]
+        has_files = any(isinstance(each.table.path, Path) for each in tables)
+        if unsure and (has_reference or (has_files and len(tables) > 1)):
+            log.warning("%s: no ids or targets confirm the order of the rows.", listing(unsure, 3))
+
+    # The targets
+
+    def is_classification(self, loss: AnyLoss, known: bool | None) -> bool:
+        """As the reference, the caller, the loss or the key ``classes`` says. Else a guess."""
+        if self.reference is not None:
+            known = self.reference.task.classes is not None
+        elif known is None:
+            known = _needs_classes(loss)
+        if self.keys.classes is not None:
+            if known is False:
+                raise InputError("classes= is for a classifier, and this is a regression. Omit it.")
+            return True
+        if known is None:
+            known, warning = _guess_classification(self.tables)
+            self.shared_warnings.append(warning)
+        return known
+
+    def with_targets(self, examples: Examples, classifies: bool) -> Examples:
+        """Add the targets, on which every source that has them must agree."""
+        truth, first = examples.truth, self.reference.name if self.reference else ""
+        for each in self.tables:
+            if each.target is None:
+                continue
+            own = each.labels(each.target) if classifies else each.numbers(each.target)
+            if truth is None:
+                truth = merge_unicode_forms(own, each.source) if classifies else own
+                first = each.source
+                continue
+            if classifies:
+                differ = _respell_targets(own, each.source, sorted_classes(truth), first) != truth
+            else:  # a file may have rounded them
+                differ = ~np.isclose(own, truth, rtol=1e-6, atol=1e-3 * truth.std())
+            check_agreement(differ, "target", examples.ids, each.source, first)
+        if truth is None and self.models:
+            raise InputError(
+                f"{self.tables[0].source} has no column of targets by a usual name, among "
+                f"{listing(self.tables[0].table.columns)}. Name it with target=, or give a table "
+                "that has it with truth=FILE."
+            )
+        if truth is examples.truth:
+            return examples
+        if classifies:
+            return replace(examples, classes=truth)
+        return replace(examples, targets=truth)  # TRANSITION
+
+    # The predictions
+
+    def read_values(self, result: PredictionSet) -> None:
+        for name, model in self.models.items():
+            if (column := model.prediction or model.probability) is None:
+                raise InputError(f"{model.source} has probabilities, and this loss needs values.")
+            result.values[name] = model.numbers(column)
+
+    def read_classes(self, result: PredictionSet, uses_probabilities: bool) -> None:
+        truth, stated = result.examples.classes, stated_classes(self.keys.classes)
+        assert truth is not None
+        known = self.reference.task.classes if self.reference else None
+        if stated is not None:
+            truth, stated = _apply_stated_classes(truth, stated, may_be_positions=not known)
+            result.examples.classes = truth
+            known = known and [*dict.fromkeys([*known, *stated])]
+        classes = result.classes = _classes_of(truth, known or stated or [])
+        self.shared_warnings.append(classifiers.check_similar_classes(classes))
+        for name, model in self.models.items():
+            model.reassign_if_binary(classes)
+            predicted = result.classified[name] = resolve_classes(model.outputs(), classes, stated)
+            checks = classifiers.ClassifierChecks(predicted, truth, classes, stated)
+            self.warnings[name] += checks.warnings(uses_probabilities)
+            predicted.is_suspect = checks.probabilities_are_suspect()
+        models = result.classified.values()
+        if not (stated or known or any(set(classes) <= set(m.probabilities) for m in models)):
+            labels = [model.labels for model in models]
+            self.shared_warnings.append(classifiers.check_unlabelled(truth, labels))
+
+    def log_decisions(self, result: PredictionSet) -> None:
+        assigned = {model.source: model.assigned_to for model in result.classified.values()}
+        log_per_file({t.source: t.describe(assigned.get(t.source, "")) for t in self.tables})
+
+    def log_warnings(self, result: PredictionSet) -> dict[str, str]:
+        """Log the warnings. Returns the reason for each model that gets no interval."""
+        reference, truth = self.reference, result.examples.truth
+        shared_reason, reasons = log_warnings(self.shared_warnings), {}
+        for name, model in self.models.items():
+            warnings = self.warnings[name]
+            if reference and reference.is_run and truth is not None and not any(warnings):
+                predicted = result.classified[name] if result.classes else result.values[name]
+                warnings.append(classifiers.check_skill(model.source, predicted, truth))
+            marked = [model] if reference or not self.truth else [model, self.truth]
+            fitted = [training_rows_reason(each.table, self.keys, each.rows) for each in marked]
+            if reason := next(filter(None, [shared_reason, log_warnings(warnings), *fitted]), None):
+                reasons[name] = reason
+        return reasons
+
+
+def _choose_ids(each: PredictionTable, wanted: np.ndarray | None = None) -> np.ndarray | None:
+    """Set the table's ``id``, and return its ids. Best is a column with every ``wanted`` id."""
+    found = {name: read_ids(each.table, name) for name in each.id_candidates}
+    if len(found) > 1:
+        fitting = [n for n, ids in found.items() if wanted is not None and set(wanted) <= set(ids)]
+        unique = [name for name, ids in found.items() if not has_repeats(ids)]
+        found = {name: found[name] for name in [*fitting, *unique, *found]}
+    each.id, ids = next(iter(found.items()), (None, None))
+    return ids
+
+
+def _needs_classes(loss: AnyLoss) -> bool | None:
+    """Whether the loss is for classes, or None if it leaves that open."""
+    if isinstance(loss, DecisionLoss):
+        return True
+    if not isinstance(loss, str | Loss) or is_auto(loss):
+        return None
+    try:
+        kind = resolve_loss(loss, Task([], [])).task
+    except InputError:
+        resolve_loss(loss, Task([]))  # raises if it is no regression's loss either
+        return False
+    return None if kind == "any" else True
+
+
+def _guess_classification(tables: Sequence[PredictionTable]) -> tuple[bool, DataWarning | None]:
+    """Whether the targets are classes, and a warning if that is unclear."""
+
+    def numbers(each: PredictionTable, name: str | None) -> np.ndarray | None:
+        """None for a column of words. A stray word among numbers is NaN."""
+        is_numeric = name is not None and each.table.numbers(name).mostly_numeric
+        return each.table.numbers(str(name)).values[each.rows] if is_numeric else None
+
+    if any(each.probability or each.class_columns for each in tables):
+        return True, None
+    if any(each.has_fractions(each.target) for each in tables):
+        return False, None
+    if (labelled := next((each for each in tables if each.target), None)) is None:
+        return True, None
+    truth = numbers(labelled, labelled.target)
+    if fractions := [t.numbers(str(t.prediction)) for t in tables if t.has_fractions(t.prediction)]:
+        if all(abs(x - 0.5).max() <= 0.5 + RANGE_TOLERANCE for x in fractions):  # probabilities?
+            return len(pd.unique(labelled.labels(str(labelled.target)))) == 2, None
+        warnings = [classifiers.check_not_logits(truth, x) for x in fractions if truth is not None]
+        return False, next(filter(None, warnings), None)
+    if truth is None:
+        return True, None
+    predictions = [numbers(each, each.prediction) for each in tables]
+    return classifiers.guess_task(truth, [x for x in predictions if x is not None])
+
+
+def _respell_targets(labels: np.ndarray, source: str, classes: list[str], other: str) -> np.ndarray:
+    """One source's targets, spelled as the ``classes`` of the ``other`` source are."""
+    spelled = respell(labels, classes)
+    if not set(pd.unique(spelled)) & set(classes):
+        raise InputError(
+            f"{source} calls the classes {listing(sorted_classes(labels), 4)}, and {other} calls "
+            f"them {listing(classes, 4)}. Write them alike."
+        )
+    return spelled
+
+
+def _apply_stated_classes(
+    truth: np.ndarray, stated: Sequence[str], may_be_positions: bool
+) -> tuple[np.ndarray, list[str]]:
+    """The targets and the stated classes in one spelling.
+
+    If the stated classes are all words, targets of 0, 1, 2, … ``may_be_positions`` among them.
+    """
+    positions = as_positions(truth, len(stated)) if may_be_positions else None
+    if positions is not None and all(as_number(name) is None for name in stated):
+        return np.array(stated)[positions], list(stated)
+    present = sorted_classes(truth)
+    spelled = respell(np.array(stated), present).tolist()
+    check_covered(present, spelled, "the targets")
+    return truth, stated_classes(spelled) or []  # which refuses two spellings of one class
+
+
+def _classes_of(truth: np.ndarray, known: Sequence[str]) -> list[str]:
+    """The ``known`` classes if they cover the targets, and otherwise the targets' own, sorted."""
+    classes = list(known) if set(pd.unique(truth)) <= set(known) else sorted_classes(truth)
+    if len(classes) == 1 and as_number(classes[0]) in (0, 1):  # a binary sample with one class
+        return respell(np.array(["0", "1"]), classes).tolist()
+    return classes
