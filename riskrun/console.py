@@ -14,7 +14,7 @@ from tqdm import tqdm
 from riskrun.progress import log
 
 if TYPE_CHECKING:
-    from riskrun.reports.text_tables import TextTable
+    from riskrun.reports.tables import TextTable
 
 
 class _Console(logging.Handler):
@@ -72,7 +72,7 @@ def answers(sentences: Mapping[str, str]) -> None:
 
 def number(value: Any) -> str:
     """A float as the pages write it. Anything else is shown as it is."""
-    from riskrun.reports.text_tables import number_format
+    from riskrun.reports.tables import number_format
 
     return number_format([value])(value) if isinstance(value, float) else str(value)
 

@@ -1,34 +1,55 @@
-"""One report on any runs and sweeps."""
+"""Write summary.csv and report.html for runs and sweeps.
+
+usage: riskrun report DIR ... [key=value ...]
+
+Write report.html, summary.csv, and each table and plot for a paper. A report on one folder goes
+into it.
+
+examples:
+  riskrun report sweep 'tune=[lr]'
+  riskrun report sweep 'risks=[accuracy,mean,cvar_0.1]'
+  riskrun report run_a run_b output_dir=comparison
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
-
+from riskrun.commands import Command, Invocation
 from riskrun.errors import InputError
 from riskrun.files import AnyPath, as_paths
-from riskrun.jobs.output import holds_output_dir, unused_path
+from riskrun.jobs.output import holds_output_dir, output_folder, unused_path
 from riskrun.keys.assessment import Tuning
-from riskrun.reports.collect import Run, collect
-from riskrun.reports.tables import TextTable
-from riskrun.reports.tuning import tune_runs
-from riskrun.risks.catalog import Risks
-from riskrun.runs import find_runs, new_output_dir
+from riskrun.options import Output, RiskList
+from riskrun.progress import log
+
+if TYPE_CHECKING:
+    from riskrun.reports.sweep import SweepReport
+    from riskrun.risks.catalog import Risks
 
 
-@dataclass
-class Report:
-    """``path`` is the folder that holds ``report.html``, and ``answers`` what that page leads with.
+@holds_output_dir
+def report(
+    folders: AnyPath | Sequence[AnyPath],
+    *,
+    tune: Sequence[str] | None = None,
+    risks: Risks = None,
+    output_dir: AnyPath | None = None,
+) -> SweepReport:
+    """Write ``report.html`` and ``summary.csv``, and the page's tables and plots as files.
 
-    ``tradeoff`` is ``tradeoff.csv``, if the runs have several settings.
+    A report on one folder goes into it, and replaces an earlier report there. A report on several
+    goes into a new folder. ``tune`` names settings to choose on ``val``, and ``risks`` the
+    columns of the main tables.
     """
+    from riskrun.reports.sweep import write_sweep_report
 
-    runs: list[Run]
-    tables: list[TextTable]
-    path: Path
-    answers: dict[str, str] = field(default_factory=dict)
-    tradeoff: pd.DataFrame | None = None
+    paths, tune, names = as_paths(folders), Tuning.build({"tune": tune}).tune, _names(risks)
+    if output_dir is None and len(paths) != 1:
+        with output_folder(None, "report") as path:
+            return write_sweep_report(paths, path, tune, names)
+    return write_sweep_report(paths, unused_path(output_dir) or paths[0], tune, names)
 
 
 def _names(risks: Risks) -> list[str] | None:
@@ -40,27 +61,16 @@ def _names(risks: Risks) -> list[str] | None:
     return [str(risk) for risk in listed]
 
 
-@holds_output_dir
-def report(
-    folders: AnyPath | Sequence[AnyPath],
-    *,
-    tune: Sequence[str] | None = None,
-    risks: Risks = None,
-    output_dir: AnyPath | None = None,
-) -> Report:
-    """Write ``report.html`` and ``summary.csv``, and the page's tables and plots as files.
+def main(call: Invocation) -> None:
+    from riskrun.reports.sweep import show_sweep_report
 
-    A report on one folder goes into it, and replaces an earlier report there. A report on several
-    goes into a new folder. ``tune`` names settings to choose on ``val``, and ``risks`` the
-    columns of the main tables.
-    """
-    from riskrun.reports.page import write_report
+    if not call.folders:
+        raise InputError("riskrun report takes one or more folders of runs or sweeps.")
+    result = report(call.folders, **call.keys)
+    show_sweep_report(result)
+    for run in result.runs:
+        if run.status not in ("done", "unreadable"):  # reading has warned of the unreadable ones
+            log.warning("%s: %s. %s", run.name, run.status, run.error)
 
-    paths = as_paths(folders)
-    runs = collect(find_runs(paths))
-    keys = Tuning(tune=tune).tune  # type: ignore[arg-type]
-    tuning = tune_runs(runs, keys) if keys else None
-    target = unused_path(output_dir) or (paths[0] if len(paths) == 1 else new_output_dir("report"))
-    title = ", ".join(path.resolve().name for path in paths[:4]) + (", …" if paths[4:] else "")
-    found = write_report(runs, target, title, tuning, _names(risks), paths)
-    return Report(runs, found.tables, target, found.answers, found.tradeoff)
+
+COMMAND = Command(__doc__, main, {"keys": [Tuning, RiskList, Output]}, takes_folders=True)

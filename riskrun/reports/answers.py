@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskrun.analysis.compare import shortlist
+from riskrun.analysis.comparisons import shortlist
 from riskrun.analysis.methods import ONE_SEED
 from riskrun.reports.wording import Units
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from riskrun.analysis.confidence import OVER, UNDER
+from riskrun.analysis.classifiers import OVER, UNDER
 from riskrun.analysis.intervals import level
 from riskrun.analysis.result import Assessment
 from riskrun.errors import listing
@@ -13,8 +13,15 @@ from riskrun.evaluation.loss_table import LossTable
 from riskrun.reports import change_tables
 from riskrun.reports.answers import best_in_words, in_figures
 from riskrun.reports.tables import WARNED
-from riskrun.reports.warned import each_once
-from riskrun.reports.wording import MEAN, Units, as_method, leading, loss_label, were_named
+from riskrun.reports.wording import (
+    MEAN,
+    Units,
+    leading_risks,
+    loss_label,
+    merge_warnings,
+    method_label,
+)
+from riskrun.risks.catalog import has_defaults
 
 
 def _counts_errors(table: LossTable) -> bool:
@@ -42,11 +49,11 @@ class Focus:
         self.result, table = result, result.table
         self.units = Units(table.loss, _counts_errors(table))
         every = list(result.risks["risk"].unique())
-        self.risks = leading(every, table.objectives, self.units.binary)
+        self.risks = leading_risks(every, table.objectives, self.units.binary)
         rest = [name for name in every if name not in self.risks]
         self.further = [] if self.units.binary else rest
         self.about_rest = f"risks.csv has {len(rest)} more risks." if rest else ""
-        if self.units.binary and not were_named(every):
+        if self.units.binary and has_defaults(every):
             self.about_rest += f" They all follow from the {self.units.name(MEAN)}."
 
     @cached_property
@@ -103,7 +110,7 @@ class Focus:
         """What the runs warned of, those on a shortlist first."""
         columns, listed = self.result.table.columns, set(self.result.shortlist["model"])
         ranked = sorted(columns, key=lambda name: name not in listed)
-        return each_once({name: columns[name].warnings for name in ranked})[:limit]
+        return merge_warnings({name: columns[name].warnings for name in ranked})[:limit]
 
     def by_risk(self, kind: str, risks: list[str]) -> dict[str, str]:
         """The best ``model`` or ``method`` in each of the ``risks``, or the only one's figures."""
@@ -113,7 +120,9 @@ class Focus:
             sure = level(self.result.delta)
             found = {row["risk"]: in_figures(row, self.units, sure) for _, row in values.iterrows()}
         else:
-            names = {n: as_method(x) if n in self.result.members else x for n, x in names.items()}
+            names = {
+                n: method_label(x) if n in self.result.members else x for n, x in names.items()
+            }
             found = best_in_words(values, pairs, kind, names, self.units)
         return {risk: found[risk] for risk in risks}
 

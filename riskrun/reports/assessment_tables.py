@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from riskrun.analysis.compare import BETTER, shortlist
+from riskrun.analysis.comparisons import BETTER, shortlist
 from riskrun.analysis.intervals import level
 from riskrun.analysis.result import Assessment
 from riskrun.analysis.tail import OWN_COLUMNS

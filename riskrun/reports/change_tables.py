@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from riskrun.analysis.change import HIGHER, LOWER, UNSURE
+from riskrun.analysis.comparisons import CANNOT_TELL, HIGHER, LOWER
 from riskrun.analysis.result import Change
 from riskrun.errors import listing
 from riskrun.reports.tables import TextTable
@@ -15,7 +15,7 @@ from riskrun.reports.wording import Units, capital
 def _in_figures(row: pd.Series, units: Units) -> str:
     name, figures = units.plain(row["risk"], row[["before", "after"]])
     before, after = map(units.writer(row["risk"], figures), figures)
-    chance = ", which may be chance" if row["verdict"] == UNSURE else ""
+    chance = ", which may be chance" if row["verdict"] == CANNOT_TELL else ""
     if np.isinf([row["lower"], row["upper"]]).all():
         chance = ", with no interval"
     return f"The {name} went from {before} to {after}{chance}."

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from riskrun.analysis.compare import BETTER
+from riskrun.analysis.comparisons import BETTER
 from riskrun.reports.assessment_answers import Focus
 from riskrun.reports.tables import TextTable
 from riskrun.reports.wording import MEAN, Units, capital

@@ -1,5 +1,6 @@
 """What an assessment leads with, on the terminal and on its page."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,7 @@ import torch
 from scipy import special, stats
 
 import riskrun
-from riskrun.analysis.confidence import reliability
-from riskrun.reports.assessment_answers import Focus
+from riskrun.analysis.classifiers import reliability
 
 RNG = np.random.default_rng(0)
 CHANCE = RNG.uniform(0.4, 0.9, 1000)
@@ -63,8 +63,9 @@ def test_a_run_has_the_confidence_of_its_predictions_and_leads_with_its_objectiv
     table.to_csv("t.csv", index=False)
     keys = "objective=cvar alpha=0.8 epochs=2 plots=false risks=[mean] output_dir=r"
     cli(f"train dataset=table dataset.path=t.csv dataset.target=y {keys}")
-    saved = riskrun.assess_runs("r", resamples=100)
-    assert Focus(saved).risks == ["mean", "cvar_0.8", "cvar_0.05"]
+    saved = riskrun.assess_runs("r", resamples=100, plots=False, output_dir="a")
+    topics = re.findall("<dt>(.*?)</dt>", unfolded("a"))
+    assert topics == ["mean", "cvar_0.8", "cvar_0.05", "Confidence"]
     rows = saved.table.columns["r"].examples.ids - 1
     expected = riskrun.predict("r", table.iloc[rows])["probability"]
     for result in (saved, riskrun.assess_runs("r", loss="zero_one", risks=["mean"])):

@@ -8,9 +8,9 @@ import pytest
 from support import contents, make_cifar, make_images, save_weights
 
 from riskrun import risks
+from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.sources.imagenet import wordnet_ids
-from riskrun.evaluation.loss_table import Examples, ModelLosses
-from riskrun.reports import paper_bounds, paper_imagenet
+from riskrun.reports.paper import simulate_cdf_error, table1_value
 
 FOLDER = Path("outputs/figures")
 
@@ -18,7 +18,7 @@ FOLDER = Path("outputs/figures")
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
     """Those of each sweep's own report are not looked at here."""
-    monkeypatch.setattr("riskrun.reports.page._figures", lambda runs: [])
+    monkeypatch.setattr("riskrun.reports.sweep.plot_sweep", lambda *_: [])
 
 
 def test_figure_1_shows_what_the_paper_shows_and_reuses_its_runs(cli):
@@ -62,14 +62,12 @@ def test_table_1_runs_inception_at_both_sizes(cli):
 def test_the_other_reading_of_hrm_distorts_the_cdf():
     losses = np.random.default_rng(0).exponential(size=50)
     on_cdf = risks.Distortion(lambda t: 1 - risks.HRM().g(1 - t))
-    value = paper_imagenet._value(
-        "hrm_0.3_0.4 on the CDF", ModelLosses(losses, Examples(np.arange(50)))
-    )
+    value = table1_value("hrm_0.3_0.4 on the CDF", ModelLosses(losses, Examples(np.arange(50))))
     assert value == pytest.approx(on_cdf(losses).item())
 
 
 def test_the_simulated_error_lies_under_every_bound():
-    row = paper_bounds._simulate(200, 3000, np.random.default_rng(0))
+    row = simulate_cdf_error(200, 3000, np.random.default_rng(0))
     assert row["simulated"] == pytest.approx(row["dkw"], rel=0.04)  # DKW is all but exact here
     assert row["simulated"] < row["band"] < row["theorem"]
     assert row["simulated"] < row["theorem_empirical"]

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from riskrun.reports.plots.style import canvas
+from riskrun.reports.plots.canvas import subplots
 
 
 def test_a_plot_has_the_pixels_and_the_resolution_that_matplotlib_would_write():
-    with canvas(Path("ours.png"), size=(2.1, 1.3)) as (figure, (axes,)):
+    with subplots(Path("ours.png"), size=(2.1, 1.3)) as (axes,):
         axes.plot([0, 1, 3], [2, 0, 1], alpha=0.5)
-    figure.savefig("theirs.png")
+    axes.figure.savefig("theirs.png")
     with Image.open("ours.png") as ours:
         ours.verify()
     with Image.open("ours.png") as ours, Image.open("theirs.png") as theirs:

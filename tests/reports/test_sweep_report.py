@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import riskrun
 from riskrun import risks
+from riskrun.analysis.sweep import SweepAnalysis, tradeoff_table
+from riskrun.data.examples import Examples, ModelLosses
 from riskrun.errors import InputError
-from riskrun.evaluation.loss_table import Examples, ModelLosses
-from riskrun.reports import page
-from riskrun.reports.collect import Run
-from riskrun.reports.study import Study
-from riskrun.reports.tradeoff import find_curves
-from riskrun.reports.warned import each_once
+from riskrun.evaluation.summaries import RunSummary
+from riskrun.reports.sweep import report_on_runs
+from riskrun.reports.wording import merge_warnings
 from riskrun.runs.configuration import flatten
 from riskrun.runs.parts import describe_risk
 
@@ -28,31 +28,34 @@ def run(objective, shift=0.0, seed=0, loss="squared", constant=9.0, **settings):
     values = {r.name: float(r(column.losses)) for r in risks.resolve(["mean", risk])}
     row = {"epoch": 1, "split": "test", "objective": values[risk.name], **values}
     baseline = [{"split": s, "objective": 0, "mean": constant} for s in ("train", "test")]
-    return Run(
+    return RunSummary(
         f"{objective},{seed},{settings}",
         "done",
         objective=risk.name,
         loss=loss,
         settings=flatten({"objective": describe_risk(risk), "seed": seed, "loss": loss} | settings),
         metrics=pd.DataFrame([row]),
-        splits={"test": column.to_saved()},
         models={"final": {"test": column}},
         baseline=pd.DataFrame(baseline),
     )
 
 
-@pytest.fixture
-def report(monkeypatch):
-    monkeypatch.setattr(page, "_figures", lambda found: [])
-    return lambda runs, **keys: page.write_report(runs, Path(), "sweep", **keys)
+@pytest.fixture(autouse=True)
+def no_plots(monkeypatch):
+    monkeypatch.setattr("riskrun.reports.sweep.plot_sweep", lambda *_: [])
+
+
+def report(runs, **keys):
+    return report_on_runs(runs, [Path("sweep")], Path(), **keys)
 
 
 def curves(*runs):
-    found = find_curves(Study(runs))
-    return {name: [(p.parameter, p.value) for p in points] for name, points in found.items()}
+    table = tradeoff_table(SweepAnalysis(runs, None, [])).query("curve != ''")
+    by_curve = table.set_index(["parameter", "value"]).groupby("curve")
+    return {name: list(points.index) for name, points in by_curve}
 
 
-def test_the_tradeoff_has_each_alphas_mean_and_tail_with_intervals(report):
+def test_the_tradeoff_has_each_alphas_mean_and_tail_with_intervals():
     shifts = {"cvar_0.1": 0.8, "mean": 0.0, "cvar_0.5": 0.3, "hrm_0.3_0.4": 0.1}
     found = report([run(name, shift, seed) for name, shift in shifts.items() for seed in range(3)])
     table = pd.read_csv("tradeoff.csv").set_index("setting")
@@ -85,21 +88,21 @@ def test_any_one_parameter_makes_a_curve_and_other_settings_make_several():
     assert curves(run("mean", lr=1), run("mean", lr=2), run("entropic_1")) == {}
 
 
-def test_a_table_has_one_constant_for_each_loss(report):
+def test_a_table_has_one_constant_for_each_loss():
     runs = [run("mean", constant=4), run("cvar_0.5", constant=5)]
     (*_, constant) = rows = report(runs).tables[0].rows
     assert len(rows) == 3 and constant[0] == "constant prediction" and float(constant[2]) == 4
     assert len(report([*runs, run("mean", loss="absolute")]).tables[0].rows) == 5
 
 
-def test_a_missing_interval_has_its_reason(report):
+def test_a_missing_interval_has_its_reason():
     report([run("cvar_0.01"), run("cvar_0.02", 0.5)])
     table = pd.read_csv("tradeoff.csv")
     assert np.isinf(table["tail_upper"]).all() and np.isfinite(table["mean_upper"]).all()
     assert "cvar_0.02 has no interval: fewer than 30 examples" in table["note"][0]
 
 
-def test_risks_picks_the_columns_and_a_new_report_leaves_nothing_stale(report):
+def test_risks_picks_the_columns_and_a_new_report_leaves_nothing_stale():
     runs = [run("mean"), run("cvar_0.5", 0.3)]
     found = report(runs, risks=["CVaR_.2", "variance"])
     assert found.tables[0].header[2:] == ["cvar_0.2", "variance", "root of cvar_0.2"]
@@ -120,8 +123,33 @@ def test_each_warning_is_said_once():
         "b": ["It is poor (cvar_0.1 3.5 against 4). Under cvar_0.1, wait. Try less."],
         "c": ["It is flat. Try more."],
     }
-    assert each_once(warned) == [
+    assert merge_warnings(warned) == [
         "† a: It is poor (mean 1 against 2). Likewise b. Under mean, wait. Try more. For b: Try "
         "less.",
         "† c: It is flat.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "kind"),
+    [
+        ("seed=0", "an approximate"),
+        ("seed=0,1,2", "an approximate"),
+        ("seed=0 loss=brier", "a certified"),
+        ("seed=0,1,2 loss=brier", "an approximate"),
+    ],
+)
+def test_report_and_assess_give_one_interval(cli, keys, kind):
+    cli(f"train -m {keys} epochs=2 plots=false output_dir=sweep")
+    said = riskrun.report("sweep").answers["mean"]
+    assert f"with {kind} 95% interval" in said
+    assert said in " ".join(cli("assess sweep plots=false").out.split())
+
+
+def test_the_tradeoff_has_the_very_ends_that_assess_gives(cli):
+    cli("train -m objective=mean,cvar alpha=0.5 loss=brier epochs=2 plots=false output_dir=sweep")
+    tradeoff = pd.read_csv("sweep/tradeoff.csv").set_index("setting")
+    assessed = riskrun.assess_runs("sweep").risks.set_index(["risk", "model"])
+    for side, risk in (("mean", "mean"), ("tail", "cvar_0.5")):
+        expected = assessed.loc[risk].loc[tradeoff.index, ["lower", "upper"]]
+        np.testing.assert_allclose(tradeoff[[f"{side}_lower", f"{side}_upper"]], expected, 1e-12)

@@ -1,0 +1,463 @@
+"""A sweep's settings compared: the numbers behind ``riskrun report``.
+
+``SweepAnalysis`` groups the runs into settings and picks the risks to compare them in.
+``SettingVerdicts`` has their intervals and says which are best. The rest builds the report's CSV
+files, among them the trade-off between the mean and the tail.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from riskrun import risks
+from riskrun.analysis.comparisons import BETTER
+from riskrun.analysis.methods import MethodRisks, compare_settings
+from riskrun.bounds.approximate import MIN_EXAMPLES
+from riskrun.data.examples import ModelLosses
+from riskrun.errors import InputError, listing
+from riskrun.evaluation.loss_table import MAX_MODELS, LossTable, same_groups
+from riskrun.evaluation.summaries import PooledFolds, RunSummary, by_seed, by_setting, varied_keys
+from riskrun.risks import Combination, CVaR
+from riskrun.risks.base import shortest
+from riskrun.risks.catalog import built_in, has_defaults
+from riskrun.runs.lineage import candidates_on
+from riskrun.runs.run import Run
+from riskrun.training.metrics import ACCURACIES, WORST_GROUP, as_cost
+
+MEAN, TAIL = "mean", "cvar_0.05"
+#: The most objectives, apart from the mean, that each get a column in the main tables.
+MAX_OBJECTIVES = 3
+#: The largest share of the examples that counts as a tail.
+WIDEST_TAIL = 0.25
+
+#: Each setting's runs, by its label.
+Settings = Mapping[str, Sequence[RunSummary]]
+#: Each setting's losses on one split, by its label and then by seed.
+SeedLosses = dict[str, dict[Any, ModelLosses]]
+
+
+class SweepAnalysis:
+    """The finished ``runs``, of which there is at least one, compared by setting.
+
+    ``named`` has the risks that the user asked the report for, if any. ``folders`` are those of
+    all the runs that were read, including any that tuning has dropped.
+    """
+
+    def __init__(
+        self, runs: Sequence[RunSummary], named: Sequence[str] | None, folders: Iterable[Run]
+    ) -> None:
+        self.settings = by_setting(runs)
+        self.runs = [run for own in self.settings.values() for run in own]
+        self.objectives = _objectives(self.runs)
+        present = {split for run in self.runs for split in run.metrics["split"].unique()}
+        self.splits = [split for split in ("test", "val", "train") if split in present]
+        #: The split that the settings are compared on: a held-out one, if any run has one.
+        self.split = self.splits[0]
+        losses = {run.loss for run in self.runs}
+        #: The name of the runs' loss, or an empty string if they differ in it.
+        self.loss = losses.pop() if len(losses) == 1 else ""
+        #: Every risk and accuracy that some run evaluated.
+        self.evaluated = list(dict.fromkeys(name for run in self.runs for name in run.evaluated))
+        self.named = None if named is None else [self._canonical(name) for name in named]
+        self._folders = list(folders)
+
+    def _canonical(self, name: str) -> str:
+        """The usual spelling of a risk that the user named, if these runs can give it."""
+        if name in self.evaluated:
+            return name
+        if (risk := built_in(name)) is None:
+            raise InputError(
+                f"risks has {name!r}, which is no risk of `riskrun risks`, and none that these "
+                f"runs evaluated: {listing(self.evaluated, 8)}."
+            )
+        if not any(risk.name in run.results(self.split, [risk.name]) for run in self.runs):
+            raise InputError(f"risks has {risk.name}, which needs runs with dataset.group.")
+        return risk.name
+
+    @property
+    def is_binary(self) -> bool:
+        return self.loss == "zero_one"
+
+    @property
+    def has_selected_models(self) -> bool:
+        return any(run.best_epoch is not None for run in self.runs)
+
+    @property
+    def has_several_seeds(self) -> bool:
+        return any(len(by_seed(runs)) > 1 for runs in self.settings.values())
+
+    @cached_property
+    def _requested(self) -> list[str]:
+        """The risks that the user named: to the report, or else when training the runs."""
+        if self.named is not None:
+            return self.named
+        lists = [[*map(str, run.settings.get("risks") or [])] for run in self.runs]
+        names = dict.fromkeys(name for own in lists if not has_defaults(own) for name in own)
+        return [name for name in names if name in self.evaluated]
+
+    @cached_property
+    def tail(self) -> str:
+        """The risk to set against the mean: one that was named, trained under, or the default."""
+        if named := [name for name in self.named or () if name not in (MEAN, *ACCURACIES)]:
+            return named[0]
+        for run in self.runs:  # a search over the objective's parameters aimed at ``select``
+            is_searched = any(key.startswith("objective.") for key in run.tuned_keys)
+            if is_searched and run.settings["select"] not in (MEAN, *ACCURACIES):
+                return run.settings["select"]
+        trained = [risk for name in self.objectives if (risk := built_in(name)) is not None]
+        if any(risk.needs_groups for risk in trained):
+            return "group_max"
+        alphas = sorted(risk.alpha for risk in trained if type(risk) is CVaR and risk.alpha < 1)
+        if not alphas:
+            return next((name for name in self._requested if name.startswith("cvar_0")), TAIL)
+        # The narrowest tail that still holds enough examples for an interval.
+        tails = [alpha for alpha in alphas if alpha <= WIDEST_TAIL] or alphas[:1]
+        columns = [run.losses().get(self.split) for run in self.runs]
+        size = min(0 if column is None else len(column.losses) for column in columns)
+        return CVaR(next((a for a in tails if a * size >= MIN_EXAMPLES), tails[-1])).name
+
+    @property
+    def other_objectives(self) -> list[str]:
+        """The objectives apart from the mean."""
+        return [name for name in self.objectives if name not in (MEAN, "cvar_1")]
+
+    @cached_property
+    def risks(self) -> list[str]:
+        """The risks of the main tables."""
+        if self.named is not None:
+            return [name for name in dict.fromkeys(self.named) if name not in ACCURACIES]
+        tail = [] if self.is_binary else [self.tail]
+        objectives = self.other_objectives if len(self.other_objectives) <= MAX_OBJECTIVES else []
+        return list(dict.fromkeys([MEAN, *tail, *objectives, *self._requested]))
+
+    @cached_property
+    def verdicts(self) -> "SettingVerdicts":
+        """Those on ``split``, of the selected models where runs have them."""
+        names = [*self.risks, MEAN, self.tail]
+        return SettingVerdicts(self.settings, self.split, names, True, self._candidates())
+
+    def _candidates(self) -> int | None:
+        """How many models a certificate must allow for, or None if there can be no certificate."""
+        if self.split == "test" and all(run.loss_bound for run in self.runs):
+            with suppress(InputError):  # a damaged run's models cannot be counted
+                return candidates_on("test", self._folders)
+        return None
+
+
+def _objectives(runs: Sequence[RunSummary]) -> list[str]:
+    return list(dict.fromkeys(run.objective for run in runs if run.objective))
+
+
+def _cohort(run: RunSummary, split: str) -> str:
+    """A key that is equal for runs whose values can be compared: same examples, same loss."""
+    column = run.losses().get(split)
+    loss_settings = [value for key, value in run.settings.items() if key.startswith("loss.")]
+    return f"{'' if column is None else column.examples.identity} {run.loss} {loss_settings}"
+
+
+class SettingVerdicts:
+    """Settings compared in the risks ``names`` on one split, by ``selected`` or final models.
+
+    The intervals can be certified only if the ``candidates`` on that split are counted.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        split: str,
+        names: Sequence[str],
+        selected: bool,
+        candidates: int | None = None,
+    ) -> None:
+        self.split, self.selected = split, selected
+        self._names, self._candidates = list(dict.fromkeys(names)), candidates or 0
+        bounds = {(run.loss, run.loss_bound) for runs in settings.values() for run in runs}
+        self._bound = bounds.pop()[1] if len(bounds) == 1 and candidates is not None else None
+        self._losses: SeedLosses = {}
+        for label, runs in settings.items():
+            for seed, run in by_seed(runs).items():
+                if (column := run.losses(selected).get(split)) is not None:
+                    # Only models of one identity are paired, so it must cover the loss too.
+                    examples = replace(column.examples, identity=_cohort(run, split))
+                    self._losses.setdefault(label, {})[seed] = replace(column, examples=examples)
+        self._columns = [column for own in self._losses.values() for column in own.values()]
+
+    @cached_property
+    def _has_groups(self) -> bool:
+        return same_groups(self._columns)
+
+    @cached_property
+    def intervals(self) -> MethodRisks | None:
+        """Each setting's interval and each pair's verdict, in the built-in risks.
+
+        None on the training split, and for more settings than an assessment takes.
+        """
+        known = [risk for name in self._names if (risk := built_in(name)) is not None]
+        chosen = [risk for risk in known if not risk.needs_groups or self._has_groups]
+        if self.split == "train" or not chosen or not 0 < len(self._losses) <= MAX_MODELS:
+            return None
+        bound = self._bound
+        if bound and any(c.losses.min() < 0 or c.losses.max() > bound for c in self._columns):
+            bound = None  # a user's loss_bound that does not hold on this split
+        return _compare(self._losses, chosen, bound, self._candidates)
+
+    @cached_property
+    def best(self) -> dict[str, set[str]]:
+        """For each risk and accuracy that has verdicts, the settings that no other beats."""
+        if len(self._losses) < 2 or (compared := self.intervals) is None:
+            return {}
+        best = {name: _unbeaten(compared, name) for name in compared.values["risk"].unique()}
+        if len(errors := _errors(self._losses)) == len(self._losses):
+            as_risks = {"accuracy": MEAN} | ({WORST_GROUP: "group_max"} if self._has_groups else {})
+            compared = _compare(errors, risks.resolve(list(as_risks.values())))
+            best |= {name: _unbeaten(compared, risk) for name, risk in as_risks.items()}
+        return best
+
+    def ranked_groups(self) -> list[str]:
+        """The groups by their mean loss over all runs, the worst first."""
+        means = [
+            pd.Series(column.losses).groupby(column.examples.groups).mean()
+            for column in self._columns
+            if column.examples.groups is not None
+        ]
+        if not means or len(self._losses) > MAX_MODELS:
+            return []
+        overall = pd.concat(means, axis=1).mean(axis=1)
+        return list(overall.sort_values(ascending=False, kind="stable").index)
+
+    def in_group(self, group: str, errors: bool) -> tuple[pd.DataFrame, set[str]]:
+        """Each setting's mean loss in a group, or its rate of ``errors``, and the best settings.
+
+        The frame has ``value``, ``lower``, ``upper`` and ``note``, by the settings' labels.
+        """
+        inside: SeedLosses = {}
+        for label, own in (_errors(self._losses) if errors else self._losses).items():
+            for seed, column in own.items():
+                examples = column.examples
+                rows = np.flatnonzero(examples.groups == group)
+                if len(rows) and (examples.weights is None or examples.weights[rows].any()):
+                    inside.setdefault(label, {})[seed] = column.take(rows)
+        if not inside:
+            return pd.DataFrame(columns=["value", "lower", "upper", "note"], dtype=float), set()
+        compared = _compare(inside, [risks.Mean()])
+        return compared.values.set_index("method"), _unbeaten(compared, MEAN)
+
+
+def _compare(
+    losses: SeedLosses, chosen: list[risks.Risk], bound: float | None = None, candidates: int = 0
+) -> MethodRisks:
+    names = {
+        label: {seed: f"{label}, seed={seed}" for seed in own} for label, own in losses.items()
+    }
+    columns = {names[label][seed]: own[seed] for label, own in losses.items() for seed in own}
+    return compare_settings(LossTable(columns, bound, candidates), names, chosen)
+
+
+def _unbeaten(compared: MethodRisks, risk: str) -> set[str]:
+    """The settings that no other is shown to beat. Empty if that is all of them."""
+    pairs = compared.comparisons
+    beaten = set(pairs["method_b"][(pairs["risk"] == risk) & (pairs["verdict"] == BETTER)])
+    return set(compared.values["method"]) - beaten if beaten else set()
+
+
+def _errors(losses: SeedLosses) -> SeedLosses:
+    """The 0/1 losses of the settings whose runs all saved their predicted classes."""
+    converted = {}
+    for label, own in losses.items():
+        errors = {seed: x for seed, column in own.items() if (x := column.errors()) is not None}
+        if len(errors) == len(own):
+            converted[label] = {seed: replace(own[seed], losses=errors[seed]) for seed in own}
+    return converted
+
+
+# summary.csv, pooled.csv, and the constant prediction
+
+
+def summary_table(runs: Sequence[RunSummary]) -> pd.DataFrame:
+    """A row for each run and split, at its last epoch. A run without results has one empty row."""
+    keys, wanted, rows = [*varied_keys(runs), "seed"], [*_objectives(runs), WORST_GROUP], []
+    for run in runs:
+        head = {"run": run.name, "status": run.status, "trained_under": run.objective}
+        head |= {key: str(run.settings.get(key, "")) for key in keys}
+        splits = [] if run.status == "failed" else run.metrics["split"].unique()
+        results = [{"split": split} | run.results(split, wanted) for split in splits]
+        for result in results or [{"split": "", "epoch": None}]:
+            rows.append(head | result | {"best_epoch": run.best_epoch, "error": run.error})
+    frame = pd.DataFrame(rows, dtype=object)
+    last = [key for key in ("best_epoch", "error", WORST_GROUP) if key in frame]
+    frame = frame[[key for key in frame if key not in last] + last]
+    return frame if frame["best_epoch"].notna().any() else frame.drop(columns="best_epoch")
+
+
+def pooled_table(runs: Sequence[RunSummary]) -> pd.DataFrame | None:
+    """The test results of each pooled cross-validation, of the selected models if it has any."""
+    if not (pools := [run for run in runs if isinstance(run, PooledFolds)]):
+        return None
+    keys, rows = [*varied_keys(pools), "seed"], []
+    for run in pools:
+        head = {"run": run.name, "trained_under": run.objective, "folds": len(run.folds)}
+        head |= {key: str(run.settings.get(key, "")) for key in keys}
+        rows.append(head | run.results("test", [*run.evaluated, *_objectives(pools)], True))
+    return pd.DataFrame(rows, dtype=object)
+
+
+def constant_results(settings: Settings, split: str) -> dict[str, pd.DataFrame]:
+    """The constant prediction's results on ``split``, by the label of its row in a table.
+
+    There is one entry, unless the settings differ in their examples or their loss.
+    """
+    cohorts: dict[frozenset[str], dict[str, list[RunSummary]]] = {}
+    for label, runs in settings.items():
+        if usable := [run for run in runs if run.baseline is not None and split in run.losses()]:
+            cohorts.setdefault(frozenset(_cohort(run, split) for run in usable), {})[label] = usable
+    results = {}
+    for own in cohorts.values():
+        whose = f" for {listing(own, 1)}" if len(cohorts) > 1 else ""
+        results[f"constant prediction{whose}"] = _best_constants(own, split)
+    return results
+
+
+def _best_constants(settings: Settings, split: str) -> pd.DataFrame:
+    """A column for each risk and a row for each run, or one row if all the runs' are the same.
+
+    Every objective has its own constant. A column has the one that did best at it in training.
+    """
+    costs: dict[str, float] = {}
+    columns: dict[str, pd.Series] = {}
+    for runs in settings.values():
+        rows = pd.concat([run.baseline for run in runs])
+        keys = [key for key in rows if key not in ("epoch", "split", "objective")]
+        values = rows[keys].to_numpy(float)
+        in_training, on_split = (values[rows["split"] == name] for name in ("train", split))
+        for key, mean, by_run in zip(keys, in_training.mean(0), on_split.T, strict=True):
+            if as_cost(key, mean) < costs.get(key, np.inf):
+                costs[key], columns[key] = as_cost(key, mean), pd.Series(by_run)
+    frame = pd.DataFrame(columns)
+    is_same = len(frame) > 1 and np.allclose(frame.min(), frame.max(), atol=0, equal_nan=True)
+    return frame[:1] if is_same else frame
+
+
+# tradeoff.csv
+
+
+class _CurvePoint(NamedTuple):
+    setting: str
+    #: The parameter of the objective that varies along the curve, and its value here.
+    parameter: str
+    value: float
+
+
+def tradeoff_table(sweep: SweepAnalysis) -> pd.DataFrame:
+    """Each setting's mean and tail, with their intervals.
+
+    Settings that differ in one parameter of their objective form a ``curve``. The curves' points
+    come first, in the order of that parameter, and then the settings that are on none.
+    """
+    curves: dict[str, list[_CurvePoint]] = {}
+    for family, parameters in _parameters_by_family(sweep.settings).items():
+        curves |= _curves(sweep, family, parameters)
+    rows = [(name, *point) for name, points in curves.items() for point in points]
+    on_curves = {row[1] for row in rows}
+    rows += [("", label, "", np.nan) for label in sweep.settings if label not in on_curves]
+    points = pd.DataFrame(rows, columns=["curve", "setting", "parameter", "value"])
+    estimates = pd.DataFrame([_mean_and_tail(sweep, label) for label in points["setting"]])
+    return pd.concat([points.assign(split=sweep.split), estimates], axis=1)
+
+
+def _parameters_by_family(settings: Settings) -> dict[str, dict[str, dict[str, float]]]:
+    """For each family of objectives, the numeric parameters of each of its settings."""
+    families: dict[str, dict[str, dict[str, float]]] = {}
+    for label, (run, *_) in settings.items():
+        family, parameters = _family_and_parameters(run)
+        numbers = {name: float(x) for name, x in parameters.items() if type(x) in (int, float)}
+        families.setdefault(family, {})[label] = numbers
+    cvars = families.get("cvar", {})
+    if cvars and all(own["alpha"] < 1 and "smoothing" not in own for own in cvars.values()):
+        cvars |= {label: {"alpha": 1.0} for label in families.pop(MEAN, {})}  # the mean is CVaR 1
+    return families
+
+
+def _family_and_parameters(run: RunSummary) -> tuple[str, dict[str, Any]]:
+    """Those of a run's objective. A sum of risks has each term's weight and parameters."""
+    parameters: dict[str, Any] = {}
+    if isinstance(risk := built_in(run.objective), Combination):
+        for k, (weight, term) in enumerate(risk.terms, start=1):
+            own = {"weight": weight, **term.parameters}
+            parameters |= {f"{name} of term {k}": value for name, value in own.items()}
+        return "+".join(term.family for _, term in risk.terms), parameters
+    for key, value in run.settings.items():
+        if key.startswith("objective."):
+            parameters[key.removeprefix("objective.")] = value
+    return str(parameters.get("_target_") or run.settings.get("objective")), parameters
+
+
+def _curves(
+    sweep: SweepAnalysis, family: str, by_label: dict[str, dict[str, float]]
+) -> dict[str, list[_CurvePoint]]:
+    """One family's curves by name, along the parameter that takes the most values.
+
+    The points of a curve agree in the other parameters, their cohort, and their other settings.
+    """
+    parameters = pd.DataFrame(list(by_label.values()), index=list(by_label)).fillna(0)
+    counts = parameters.nunique()
+    if counts.empty or counts.max() < 2:
+        return {}
+    swept, runs = counts.idxmax(), [sweep.settings[label] for label in by_label]
+    fixed = [name for name in parameters if counts[name] > 1 and name != swept]
+    cohorts = [frozenset(_cohort(run, sweep.split) for run in own) for own in runs]
+    positions = parameters[[swept, *fixed]].assign(_cohort=cohorts)
+    keys = [key for key in varied_keys(sweep.runs) if key != "seed"]
+    rows = [{key: str(own[0].settings.get(key, "")) for key in keys} for own in runs]
+    others = pd.DataFrame(rows, index=positions.index)
+    separating = _separating_keys(others, positions)
+
+    curves: dict[tuple[str, frozenset[str]], list[_CurvePoint]] = {}
+    for label, position in positions.iterrows():
+        parts = [family, *(f"{name}={shortest(position[name])}" for name in fixed)]
+        parts += [f"{key}={value}" for key in separating if (value := others.loc[label, key])]
+        curve = curves.setdefault((", ".join(parts), position["_cohort"]), [])
+        curve.append(_CurvePoint(label, swept, position[swept]))
+    names, named = [name for name, _ in curves], {}
+    for k, (name, points) in enumerate(zip(names, curves.values(), strict=True), start=1):
+        if len(points) > 1:
+            unique = name if names.count(name) == 1 else f"{name}, set {k}"
+            named[unique] = sorted(points, key=lambda point: point.value)
+    return named
+
+
+def _separating_keys(others: pd.DataFrame, positions: pd.DataFrame) -> list[str]:
+    """The fewest columns of ``others`` that tell apart the settings with equal ``positions``.
+
+    The rest may vary along a curve, as does a learning rate that was tuned for each of its points.
+    """
+    kept = list(others.nunique().sort_values(ascending=False, kind="stable").index)
+    for key in list(kept):
+        rest = [other for other in kept if other != key]
+        if not pd.concat([others[rest], positions], axis=1).duplicated().any():
+            kept = rest
+    return [key for key in others if key in kept]
+
+
+def _mean_and_tail(sweep: SweepAnalysis, label: str) -> dict[str, Any]:
+    """One setting's columns of the trade-off, from ``runs`` to ``note``."""
+    sides = {"mean": MEAN, "tail": sweep.tail}
+    results = [run.results(sweep.split, [MEAN, sweep.tail], True) for run in sweep.settings[label]]
+    means = pd.DataFrame(results).reindex(columns=list({MEAN, sweep.tail})).mean(skipna=False)
+    compared, notes = sweep.verdicts.intervals, []
+    row: dict[str, Any] = {"runs": len(results), "tail_risk": sweep.tail}
+    for side, risk in sides.items():
+        value, lower, upper = means[risk], -np.inf, np.inf
+        note = "it needs held-out losses, and a built-in risk"
+        if compared is not None:
+            values = compared.values
+            own = values[(values["method"] == label) & (values["risk"] == risk)]
+            if len(own):
+                value, lower, upper, note = own[["value", "lower", "upper", "note"]].iloc[0]
+        row |= {side: value, f"{side}_lower": lower, f"{side}_upper": upper}
+        notes += [f"{risk} has no interval: {note}"] if note else []
+    return row | {"note": "; ".join(notes)}

@@ -1,0 +1,147 @@
+"""The plots in a run's folder. Assessments and the paper's figures borrow some of them."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from riskrun import risks
+from riskrun.analysis.tail import worst_rows
+from riskrun.data.examples import Data, ModelLosses
+from riskrun.data.inputs import TensorInputs
+from riskrun.data.preprocessing import restore_preprocessor
+from riskrun.errors import InputError
+from riskrun.progress import log
+from riskrun.reports.plots.curves import Curve, plot_curves
+from riskrun.reports.plots.distributions import (
+    Contour,
+    LossSample,
+    plot_cdfs,
+    plot_contour,
+    plot_histogram,
+    plot_images,
+)
+from riskrun.reports.wording import loss_label
+from riskrun.training.metrics import ACCURACIES
+
+#: How many images a grid of the worst examples has.
+WORST_IMAGES = 18
+
+
+def plot_run(
+    folder: Path,
+    metrics: pd.DataFrame,
+    losses: Mapping[str, ModelLosses],
+    objective: str,
+    loss: str,
+    contour: Contour | None,
+    *,
+    selected_epoch: int | None = None,
+    baseline: pd.DataFrame | None = None,
+    out_of_fold: bool = False,
+) -> None:
+    """Draw a run's learning curves, its loss distributions, and any contour or worst images.
+
+    ``losses`` has each split's, at ``selected_epoch`` or else at the last epoch, with the held-out
+    split last. ``baseline`` has the constant prediction's metrics. ``out_of_fold`` says that the
+    model is a blend, whose steps add members and whose training losses are out of fold.
+    """
+    held_out, step = list(losses)[-1], "members" if out_of_fold else "epoch"
+    by_split = list(metrics.groupby("split", sort=False))
+    constant = None if baseline is None else baseline[baseline["split"] == held_out]
+
+    def label(split: str) -> str:
+        return f"{split} (out of fold)" if out_of_fold and split == "train" else split
+
+    def curves(key: str) -> dict[str, Curve]:
+        found = {
+            label(split): Curve(rows["epoch"].to_numpy(), rows[key].to_numpy())
+            for split, rows in by_split
+        }
+        if constant is not None and key in constant and len(constant):
+            span = np.array([metrics["epoch"].min(), metrics["epoch"].max()])
+            level = np.full(2, constant[key].iloc[0])
+            found[f"constant prediction, {held_out}"] = Curve(span, level)
+        return found
+
+    panels = {f"objective: {objective}": curves("objective")}
+    panels |= {name: curves(name) for name in ACCURACIES if name in metrics}
+    plot_curves(folder / "objective.png", panels, selected=selected_epoch, step=step)
+
+    names = [key for key in metrics if key not in ("epoch", "split", "objective", *ACCURACIES)]
+    panels = {name: curves(name) for name in names}
+    caption = f"Risks of the {loss_label(loss)}, trained under {objective}"
+    plot_curves(folder / "risk_curves.png", panels, 5, caption, selected_epoch, step)
+
+    samples = {label(name): LossSample(c.losses, c.examples.weights) for name, c in losses.items()}
+    reached = f"{selected_epoch} member(s)" if out_of_fold else f"epoch {selected_epoch}"
+    caption = "" if selected_epoch is None else f"The selected model, of {reached}"
+    plot_histogram(folder / "loss_histogram.png", samples, loss_label(loss), caption)
+    plot_cdfs(folder / "loss_cdf.png", samples, loss_label(loss), caption)
+    if contour is not None:
+        plot_contour(folder / "prediction_contour.png", contour)
+    plot_worst_images(folder / "worst.png", f"{held_out} split", losses[held_out])
+
+
+def prediction_contour(data: Data, predict: Callable[[Tensor], Tensor]) -> Contour | None:
+    """The contour of a model over its training examples, or None unless it has two numeric inputs.
+
+    ``predict`` maps standardised inputs ``[n, 2]`` to logits, or to a regression's values.
+    """
+    train, task = data.splits["train"], data.task
+    if not isinstance(train.inputs, TensorInputs) or task.input_shape != [2]:
+        return None
+    inputs, axes = train.inputs.values, restore_preprocessor(task, data.preprocessing).axes()
+    if not inputs.is_floating_point() or task.target_width > 1 or axes is None:
+        return None
+    names, (mean, std) = [axis[0] for axis in axes], np.array([axis[1:] for axis in axes]).T
+
+    def predict_from_original_units(points: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            predictions = predict(torch.tensor((points - mean) / std, dtype=inputs.dtype)).cpu()
+        return (predictions.softmax(1) if task.classes else predictions).numpy()
+
+    is_complete = ~inputs.isnan().any(1).numpy()
+    if not is_complete.any():
+        return None
+    points, targets = inputs.numpy()[is_complete] * std + mean, train.targets.numpy()[is_complete]
+    return Contour(predict_from_original_units, points, targets, task.classes, names)
+
+
+def plot_worst_images(path: Path, name: str, column: ModelLosses) -> None:
+    """Draw the examples with the largest losses, if they are images."""
+    examples = column.examples
+    if examples.pictures is None:
+        return
+    rows = worst_rows(column.losses, WORST_IMAGES)
+    facts = {"target": examples.truth, "predicted": column.predictions}
+    titles = [
+        [
+            str(examples.ids[row]),
+            *(f"{k} {_short(v[row])}" for k, v in facts.items() if v is not None and v.ndim == 1),
+            f"loss {column.losses[row]:.3g}",
+        ]
+        for row in rows
+    ]
+    try:
+        plot_images(path, examples.pictures(rows), titles, f"The largest losses: {name}")
+    except InputError as error:  # a run's images may have moved since it was trained
+        log.warning("No picture grid for %s: %s", name, error)
+
+
+def _short(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+
+
+def cvar_curves(columns: Mapping[str, ModelLosses]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Levels α from 0.001 to 1, and each model's CVaR at them."""
+    alphas = np.unique(np.append(np.geomspace(0.001, 0.05, 18), np.arange(1, 21) / 20).round(4))
+    curves = {}
+    for name, column in columns.items():
+        sample = column.sample().sorted()
+        curves[name] = np.array([float(risks.CVaR(alpha).of_sorted(sample)) for alpha in alphas])
+    return alphas, curves

@@ -1,0 +1,550 @@
+"""The report on runs and sweeps: ``report.html``, its tables and plots as files, and the CSV files.
+
+``analysis.sweep`` has the numbers. This module turns them into the answer, the tables and the
+plots, in that order.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from riskrun import files
+from riskrun.analysis.comparisons import BETTER
+from riskrun.analysis.intervals import level
+from riskrun.analysis.keys import IntervalKeys
+from riskrun.analysis.sweep import (
+    MEAN,
+    SettingVerdicts,
+    SweepAnalysis,
+    constant_results,
+    pooled_table,
+    summary_table,
+    tradeoff_table,
+)
+from riskrun.evaluation.summaries import (
+    DATA_KEYS,
+    RunSummary,
+    pool_folds,
+    read_summaries,
+    search_notes,
+    tune_runs,
+    varied_keys,
+)
+from riskrun.reports.plots.comparisons import TradeoffSeries, plot_tradeoff
+from riskrun.reports.plots.curves import Curve, plot_curves
+from riskrun.reports.plots.distributions import LossSample, plot_cdfs
+from riskrun.reports.report import (
+    Answers,
+    Folded,
+    Paragraph,
+    Picture,
+    Report,
+    Section,
+    Warnings,
+    picture_paths,
+)
+from riskrun.reports.tables import ABOUT_WARNED, EXPONENT, WARNED, TextTable, number_format
+from riskrun.reports.wording import (
+    Units,
+    describe_best,
+    describe_values,
+    loss_label,
+    merge_warnings,
+    method_label,
+    root,
+    root_name,
+)
+from riskrun.risks.base import shortest
+from riskrun.runs.sweep import find_runs
+from riskrun.training.metrics import ACCURACIES
+
+#: The most risks that get an answer if the user named them, and the most trade-offs that get one.
+MAX_ANSWERS, MAX_TRADEOFFS = 4, 3
+#: The most groups in a table, and the most runs that are listed as unfinished.
+MAX_GROUPS, MAX_UNFINISHED = 12, 4
+#: The most series in one plot. More would repeat line styles.
+MAX_SERIES = 28
+#: The heading of the column that has each run's risk under the objective it was trained with.
+OWN_OBJECTIVE = "own objective"
+#: The files that only some reports have. A new report removes an earlier one's.
+_OPTIONAL_FILES = [
+    "tradeoff.csv",
+    "pooled.csv",
+    *(f"tables/risks_{which}.tex" for which in ("test", "val", "train", "last")),
+    *(f"tables/{name}.tex" for name in ("all_risks", "group_mean", "group_accuracy")),
+    *(
+        f"plots/{name}.{suffix}"
+        for name in ("tradeoff", "learning_curves", "loss_distributions")
+        for suffix in ("png", "pdf")
+    ),
+]
+_LEVEL = level(IntervalKeys().delta)
+
+
+@dataclass(kw_only=True)
+class SweepReport(Report):
+    """What :func:`riskrun.report` returns."""
+
+    #: The folder that holds ``report.html``.
+    path: Path
+    runs: list[RunSummary]
+    #: The sentences that the page leads with, by topic.
+    answers: dict[str, str] = field(default_factory=dict)
+    #: The tables of risks. The first is the main one.
+    tables: list[TextTable] = field(default_factory=list)
+    #: ``tradeoff.csv``, if the runs have several settings.
+    tradeoff: pd.DataFrame | None = None
+
+
+def show_sweep_report(report: SweepReport) -> None:
+    """Print the answer and the main table."""
+    where = Paragraph(f"Report: {report.path / 'report.html'}", wrap=False)
+    Report([Answers(report.answers), *report.tables[:1], where]).show()
+
+
+def write_sweep_report(
+    folders: Sequence[Path],
+    path: Path,
+    tune: Sequence[str] | None = None,
+    risks: Sequence[str] | None = None,
+) -> SweepReport:
+    """Report on the runs and sweeps in ``folders``, replacing any earlier report in ``path``.
+
+    ``tune`` names settings to choose on ``val``, and ``risks`` the columns of the main tables.
+    """
+    return report_on_runs(read_summaries(find_runs(folders)), folders, path, tune, risks)
+
+
+def report_on_runs(
+    runs: list[RunSummary],
+    folders: Sequence[Path],
+    path: Path,
+    tune: Sequence[str] | None = None,
+    risks: Sequence[str] | None = None,
+) -> SweepReport:
+    """:func:`write_sweep_report`, for ``runs`` that have been read from ``folders``."""
+    chosen, about_tuning = tune_runs(runs, tune) if tune else (runs, [])
+    compared, about_folds = pool_folds(chosen)
+    title = ", ".join(f.resolve().name for f in folders[:4]) + (", …" if folders[4:] else "")
+    data = [file for key in DATA_KEYS for run in runs if (file := run.settings.get(key))]
+    report, sweep = SweepReport([], title, [*folders, *data], path=path, runs=runs), None
+    if any(run.status == "done" for run in compared):
+        sweep = SweepAnalysis(compared, risks, [run.folder for run in runs if run.folder])
+        report.tables = _tables(sweep, [*about_folds, *about_tuning, *search_notes(runs)])
+        report.answers = _answers(sweep)
+        if len(sweep.settings) > 1 and not sweep.is_binary:
+            report.tradeoff = tradeoff_table(sweep)
+            report.answers |= _tradeoff_answers(sweep, report.tradeoff)
+    summary = summary_table(runs)
+    if tune:
+        summary.insert(2, "chosen", summary["run"].isin([run.name for run in chosen]))
+
+    for name in _OPTIONAL_FILES:
+        (path / name).unlink(missing_ok=True)
+    frames = {"summary": summary, "pooled": pooled_table(compared), "tradeoff": report.tradeoff}
+    for name, frame in frames.items():
+        if frame is not None:
+            files.write_frame(path / f"{name}.csv", frame)
+    pictures = [] if sweep is None else plot_sweep(path / "plots", sweep, report.tradeoff)
+    report.sections = _page(report, sweep, pictures)
+    report.write_tables(path)
+    report.write_page(path)
+    return report
+
+
+def _page(
+    report: SweepReport, sweep: SweepAnalysis | None, pictures: list[Picture]
+) -> list[Section]:
+    """``sweep`` is None if no run is done."""
+    sections: list[Section] = [
+        Answers(report.answers),
+        Paragraph(_scope(report.runs, sweep)),
+        _unfinished(report.runs),
+        *pictures[:1],
+    ]
+    if sweep is not None and report.tables:
+        main, *others = report.tables
+        groups = [table for table in others if table.name.startswith("group")]
+        sections += [main, Paragraph(_about_main_table(sweep)), *groups]
+        sections += Folded.each(table for table in others if table not in groups)
+    return [*sections, *Folded.each([*pictures[1:], _run_table(report.runs)])]
+
+
+def _units(sweep: SweepAnalysis) -> Units:
+    return Units(sweep.loss, sweep.is_binary)
+
+
+def _scope(runs: Sequence[RunSummary], sweep: SweepAnalysis | None) -> str:
+    text = f"{sum(run.status == 'done' for run in runs)} of {len(runs)} runs are done."
+    if sweep is not None:
+        text += f" Risks are of the {loss_label(sweep.loss)}, on the {sweep.split} split."
+        text += f" {_units(sweep).glossary(sweep.risks)}".rstrip()
+        if any(run.warnings for run in sweep.runs):
+            text += f" {WARNED} marks a warning, which stands under the table."
+    return text
+
+
+def _unfinished(runs: Sequence[RunSummary]) -> Warnings:
+    items = [
+        Paragraph(run.error, lead=f"{run.name}: {run.status}.")
+        for run in runs
+        if run.status != "done"
+    ]
+    if (more := len(items) - MAX_UNFINISHED) > 0:
+        rest = Paragraph(f"{more} more are not done. summary.csv has each one's error.")
+        items[MAX_UNFINISHED:] = [rest]
+    return Warnings(items)
+
+
+def _marked(sweep: SweepAnalysis, label: str, remark: str = "") -> str:
+    """A setting's label and any ``remark``, with a mark if one of its runs has a warning."""
+    has_warning = any(run.warnings for run in sweep.settings[label])
+    return label + remark + (f" {WARNED}" if has_warning else "")
+
+
+def _variation(sweep: SweepAnalysis) -> str:
+    """What the intervals allow for."""
+    return "the seeds and the examples" if sweep.has_several_seeds else "the examples"
+
+
+def _which_models(sweep: SweepAnalysis, selected: bool = True) -> str:
+    """The end of a title, which says whether the selected or the final models are shown."""
+    if _has_only_blends(sweep):
+        if not sweep.has_selected_models:
+            return ""
+        return ", selected members" if selected else ", all members"
+    if not (selected and sweep.has_selected_models):
+        return ", last epoch"
+    is_mixed = any(run.best_epoch is None for run in sweep.runs)
+    return ", selected epoch" + (", or else the last" if is_mixed else "")
+
+
+def _has_only_blends(sweep: SweepAnalysis) -> bool:
+    """A blend's steps are not epochs: each one adds a member."""
+    return all(run.out_of_fold for run in sweep.runs)
+
+
+# The answer
+
+
+def _answers(sweep: SweepAnalysis) -> dict[str, str]:
+    """The best setting in each of the first risks, or the values of the only setting."""
+    if (compared := sweep.verdicts.intervals) is None:
+        return {}
+    units, first = _units(sweep), sweep.risks[: 2 if sweep.named is None else MAX_ANSWERS]
+    values = compared.values[compared.values["risk"].isin(first)]
+    if values["method"].nunique() <= 1:
+        described = describe_values(values, units, _LEVEL, [compared.certified] * len(values))
+        return {units.name(risk): text for risk, text in described.items()}
+    labels = {label: method_label(_marked(sweep, label)) for label in sweep.settings}
+    best = describe_best(values, compared.comparisons, "method", labels, units)
+    return {f"Lowest {units.name(risk)}": text for risk, text in best.items()}
+
+
+def _tradeoff_answers(sweep: SweepAnalysis, tradeoff: pd.DataFrame) -> dict[str, str]:
+    """What going from one end of each curve to the other does, starting at the lower mean."""
+    on_curves = tradeoff[tradeoff["curve"] != ""].dropna(subset=["mean", "tail"])
+    curves, answers = list(on_curves.groupby("curve", sort=False)), {}
+    for name, points in curves[:MAX_TRADEOFFS]:
+        ends = points.iloc[[0, -1]].sort_values("mean", kind="stable")
+        parameter, (start, end) = ends["parameter"].iloc[0], map(shortest, ends["value"])
+        if all(math.isclose(*ends[side], rel_tol=1e-6) for side in ("mean", "tail")):
+            effect = "changes neither figure"
+        else:
+            tail = _describe_step(sweep, sweep.tail, ends["tail"], list(ends["setting"]))
+            mean = _describe_step(sweep, MEAN, ends["mean"], list(ends["setting"]))
+            effect = f"takes {tail}, and {mean}"
+        topic = "Trade-off" if len(curves) == 1 else f"Trade-off, {name}"
+        answers[topic] = f"Going from {parameter}={start} to {end} {effect}."
+    return answers
+
+
+def _describe_step(sweep: SweepAnalysis, risk: str, values: pd.Series, settings: list[str]) -> str:
+    """Two ``settings``' values of a risk, as in "mean from 1.0 to 1.1 (+10%)"."""
+    units = _units(sweep)
+    start, end = units.plain_values(risk, values)
+    write = units.writer(risk, [start, end])
+    remarks = [f"{end / start - 1:+z.0%}"] if start > 0 else []
+    if (compared := sweep.verdicts.intervals) is not None:
+        pairs = compared.comparisons[compared.comparisons["risk"] == risk]
+        pair = pairs[pairs[["method_a", "method_b"]].isin(settings).all(axis=1)]
+        remarks += [] if (pair["verdict"] == BETTER).any() else ["which may be chance"]
+    remark = f" ({', '.join(remarks)})" if remarks else ""
+    return f"{units.plain_name(risk)} from {write(start)} to {write(end)}{remark}"
+
+
+# Tables
+
+
+def _tables(sweep: SweepAnalysis, notes: Sequence[str]) -> list[TextTable]:
+    """The main table, the groups, the other splits, the last epoch, and all risks.
+
+    ``notes`` say how the runs were chosen, and go under the main table.
+    """
+    if sweep.named is None:
+        columns = [*([] if sweep.is_binary else ACCURACIES), *sweep.risks]
+        if not set(sweep.other_objectives) <= set(sweep.risks):  # too many for a column each
+            columns.append(OWN_OBJECTIVE)
+    else:
+        columns = sweep.named
+    rooted = [key for key in sweep.named or [MEAN, sweep.tail] if _units(sweep).has_root(key)]
+
+    def table_on(split: str, selected: bool) -> TextTable:
+        verdicts = SettingVerdicts(sweep.settings, split, columns, selected)
+        return _risk_table(sweep, verdicts, columns, rooted)
+
+    main = _risk_table(sweep, sweep.verdicts, columns, rooted)
+    main.notes = [*notes, *_warnings(sweep)]
+    if len(sweep.objectives) > 1 and len(main.rows) > len(sweep.settings):
+        main.notes.append("Each objective has its own constant. Each column has the best of them.")
+    tables = [main, *_group_tables(sweep), *(table_on(split, True) for split in sweep.splits[1:])]
+    if sweep.has_selected_models:
+        tables.append(replace(table_on(sweep.split, False), name="risks_last"))
+    full = _risk_table(sweep, sweep.verdicts, [*sweep.objectives, *sweep.evaluated], [])
+    title = full.title.replace("Risks", "All risks", 1)
+    tables.append(replace(full, title=title, name="all_risks", best=set()))
+    return [table for table in tables if table.rows]
+
+
+def _about_main_table(sweep: SweepAnalysis) -> str:
+    text = "Lower is better, except for accuracy. "
+    if sweep.has_several_seeds:
+        text += "Cells are the mean ± the standard deviation over seeds, which is no confidence "
+        text += "interval. "
+    text += (
+        "On held-out splits, the settings that no other is shown to beat are bold, unless that is "
+        f"all of them. The verdicts aim at {_LEVEL} for all pairs in one column, and allow for "
+        f"{_variation(sweep)}."
+    )
+    if not sweep.has_several_seeds:
+        text += " Each setting has one run, so another seed may turn out differently."
+    return text
+
+
+def _warnings(sweep: SweepAnalysis) -> list[str]:
+    """Notes from the warnings of each setting's first run that has any."""
+    warnings = {}
+    for label, runs in sweep.settings.items():
+        if warned := [run for run in runs if run.warnings]:
+            share = f" ({len(warned)} of {len(runs)} runs)" if len(runs) > 1 else ""
+            warnings[label + share] = warned[0].warnings
+    return merge_warnings(warnings)
+
+
+def _about_marks(sweep: SweepAnalysis) -> list[str]:
+    return [ABOUT_WARNED] if any(run.warnings for run in sweep.runs) else []
+
+
+def _risk_table(
+    sweep: SweepAnalysis, verdicts: SettingVerdicts, wanted: Sequence[str], rooted: Sequence[str]
+) -> TextTable:
+    """A row for each setting and for the constant prediction, and a column for each wanted risk.
+
+    The ``rooted`` risks get a second column, of their roots.
+    """
+    split, units = verdicts.split, _units(sweep)
+    results, rows = {}, []  # each setting's frame has a row for each run
+    for label, runs in sweep.settings.items():
+        if found := [row for run in runs if (row := run.results(split, wanted, verdicts.selected))]:
+            results[label] = pd.DataFrame(found).rename(columns={"objective": OWN_OBJECTIVE})
+            is_out_of_fold = split == "train" and any(run.out_of_fold for run in runs)
+            remark = " (out of fold)" if is_out_of_fold else ""
+            rows.append([_marked(sweep, label, remark), str(len(found))])
+    constants = constant_results(sweep.settings, split)
+    rows += [[label, ""] for label in constants]
+    is_by_objective = len(sweep.objectives) > 1 or sweep.objectives == [*sweep.settings]
+    table = TextTable(
+        f"Risks on the {split} split{_which_models(sweep, verdicts.selected)}",
+        ["trained under" if is_by_objective else "setting", "runs"],
+        rows,
+        notes=_about_marks(sweep),
+        name=f"risks_{split}",
+    )
+
+    keys = [key for key in dict.fromkeys(wanted) if any(key in f for f in results.values())]
+    plain, roots = [(key, False) for key in keys], [(key, True) for key in keys if key in rooted]
+    # Where the squares are too large to read, their roots come first.
+    are_large = any(f[k].mean() >= EXPONENT for f in results.values() for k in rooted if k in f)
+    for c, (key, as_root) in enumerate(roots + plain if are_large else plain + roots, start=2):
+        values = [_column(frame, key).to_numpy(float) for frame in results.values()]
+        values += [_column(frame, key).dropna().to_numpy(float) for frame in constants.values()]
+        is_share = key in ACCURACIES or units.is_rate(key)
+        for row, cell in zip(rows, _mean_cells(values, is_share, as_root), strict=True):
+            row.append(cell)
+        table.header.append(root_name(key) if as_root else units.name(key))
+        best = verdicts.best.get(key, ())
+        table.best |= {(r, c) for r, label in enumerate(results) if label in best}
+    return table
+
+
+def _column(frame: pd.DataFrame, key: str) -> pd.Series:
+    """A frame's column, or NaN throughout if it has no such column."""
+    return frame.reindex(columns=[key])[key]
+
+
+def _mean_cells(samples: Sequence[np.ndarray], is_share: bool, as_root: bool) -> list[str]:
+    """The mean ± the standard deviation of each sample, all to the same number of places."""
+    shown = root if as_root else np.asarray
+    means = [float(shown(values.mean())) if len(values) else np.nan for values in samples]
+    write = (lambda x: f"{100 * x:.1f}") if is_share else number_format(means)
+
+    def cell(mean: float, values: np.ndarray) -> str:
+        if np.isnan(mean):
+            return ""
+        text = write(mean) + ("%" if is_share else "")
+        if len(values) == 1:
+            return text
+        spread = shown(values).std(ddof=1)
+        return f"{text} ± {f'{spread:.1e}' if 'e' in text else write(spread)}"
+
+    return list(map(cell, means, samples))
+
+
+def _group_tables(sweep: SweepAnalysis) -> list[TextTable]:
+    """Each setting's mean loss and accuracy in the worst groups, with approximate intervals."""
+    if not (all_groups := sweep.verdicts.ranked_groups()):
+        return []
+    units, groups = _units(sweep), all_groups[:MAX_GROUPS]
+    titles = {MEAN: f"{units.plain_name(MEAN)} loss", "accuracy": "accuracy"}
+    if units.binary:
+        titles = {MEAN: units.name(MEAN)}
+    note = f"In brackets: approximate {_LEVEL} intervals, which allow for {_variation(sweep)}."
+    if len(all_groups) > MAX_GROUPS:
+        note += f" These are the {MAX_GROUPS} worst of {len(all_groups):,} groups."
+    tables = []
+    for key, what in titles.items():
+        found = [sweep.verdicts.in_group(group, errors=key == "accuracy") for group in groups]
+        labels = [x for x in sweep.settings if any(x in values.index for values, _ in found)]
+        table = TextTable(
+            f"{what.capitalize()} by group on the {sweep.split} split",
+            ["setting", *groups],
+            [[_marked(sweep, label)] for label in labels],
+            notes=[note, *_about_marks(sweep)],
+            name=f"group_{key}",
+            literal=range(1, len(groups) + 1),
+        )
+        for c, (values, best) in enumerate(found, start=1):
+            cells = _group_cells(values.reindex(labels), units, as_accuracy=key == "accuracy")
+            for row, cell in zip(table.rows, cells, strict=True):
+                row.append(cell)
+            table.best |= {(r, c) for r, label in enumerate(labels) if label in best}
+        tables.append(table)
+    return tables
+
+
+def _group_cells(rows: pd.DataFrame, units: Units, as_accuracy: bool) -> list[str]:
+    """One group's value for each setting, with its interval or the reason that it has none."""
+    if as_accuracy:  # the rows are error rates
+        numbers = 1 - rows[["value", "upper", "lower"]].to_numpy(float)
+    else:
+        numbers = units.plain_values(MEAN, rows[["value", "lower", "upper"]])
+    is_share = as_accuracy or units.binary
+    write = (lambda x: f"{np.clip(x, 0, 1):.1%}") if is_share else number_format(numbers[:, 0], 3)
+
+    def cell(value: float, lower: float, upper: float, note: str) -> str:
+        if np.isnan(value):
+            return ""
+        interval = f"no interval: {note}" if note else f"{write(lower)} to {write(upper)}"
+        return f"{write(value)} [{interval}]"
+
+    return list(map(cell, *numbers.T, rows["note"]))
+
+
+def _run_table(runs: Sequence[RunSummary]) -> TextTable:
+    keys = varied_keys(runs)
+    header = ["run", "status", "objective", *keys]
+    rows = [
+        [run.name, run.status, run.objective, *(str(run.settings.get(key, "")) for key in keys)]
+        for run in runs
+    ]
+    every = range(len(header))
+    title = "Runs, and the settings that differ"
+    return TextTable(title, header, rows, left=every, name="runs", literal=every)
+
+
+# Plots
+
+
+def plot_sweep(folder: Path, sweep: SweepAnalysis, tradeoff: pd.DataFrame | None) -> list[Picture]:
+    """Draw every plot into ``folder``. The most telling one comes first."""
+    pictures = [] if tradeoff is None else [_tradeoff_plot(folder, sweep, tradeoff)]
+    pictures.append(_learning_curves(folder, sweep))
+    return pictures if sweep.is_binary else [*pictures, _distributions(folder, sweep)]
+
+
+def _cut_note(count: int, what: str = "settings") -> str:
+    return f" The first {MAX_SERIES} of {count} {what} are drawn." if count > MAX_SERIES else ""
+
+
+def _tradeoff_plot(folder: Path, sweep: SweepAnalysis, tradeoff: pd.DataFrame) -> Picture:
+    units, sides = _units(sweep), {"mean": MEAN, "tail": sweep.tail}
+    estimates = [
+        units.plain_values(risk, tradeoff[[side, f"{side}_lower", f"{side}_upper"]])
+        for side, risk in sides.items()
+    ]
+    points, series = np.stack(estimates, 1), []
+    for name, own in tradeoff[tradeoff["curve"] != ""].groupby("curve", sort=False):
+        label = f"{name}, by {own['parameter'].iloc[0]}"
+        series.append(TradeoffSeries(label, points[own.index], [*map(shortest, own["value"])]))
+    for row, setting in tradeoff.loc[tradeoff["curve"] == "", "setting"].items():
+        series.append(TradeoffSeries(_marked(sweep, setting), points[[row]]))
+    where = f"({loss_label(sweep.loss)}, {sweep.split})"
+    x_label, y_label = (f"{units.plain_name(risk)} {where}" for risk in sides.values())
+    paths = picture_paths(folder, "tradeoff")
+    plot_tradeoff(paths, series[:MAX_SERIES], x_label, y_label)
+
+    note, compared = "Lower left is better.", sweep.verdicts.intervals
+    if compared is not None and np.isfinite(tradeoff[["mean_upper", "tail_upper"]]).any(axis=None):
+        note += (
+            f" Bars are {'certified' if compared.certified else 'approximate'} {_LEVEL} intervals, "
+            f"which allow for {_variation(sweep)}. Settings that share their examples may be shown "
+            "to differ although their bars overlap."
+        )
+    if reason := next(filter(None, tradeoff["note"]), ""):
+        note += f" Where a bar is missing, {reason}."
+    return Picture("The mean against the tail", note + _cut_note(len(series), "series"), paths[0])
+
+
+def mean_curve(runs: Sequence[RunSummary], split: str, key: str) -> Curve:
+    """The mean and the standard deviation of one column of the runs' metrics, at each epoch."""
+    rows = pd.concat([run.metrics.reindex(columns=["epoch", "split", key]) for run in runs])
+    by_epoch = rows[rows["split"] == split].groupby("epoch")[key]
+    mean = by_epoch.mean()
+    return Curve(mean.index.to_numpy(), mean.to_numpy(), by_epoch.std().fillna(0).to_numpy())
+
+
+def _learning_curves(folder: Path, sweep: SweepAnalysis) -> Picture:
+    settings = list(sweep.settings.items())[:MAX_SERIES]
+    shown = [(split, "objective") for split in dict.fromkeys(["train", sweep.split])]
+    shown += [(sweep.split, key) for key in (*ACCURACIES, sweep.tail) if key in sweep.evaluated]
+    panels = {
+        f"{split} {key}": {label: mean_curve(runs, split, key) for label, runs in settings}
+        for split, key in shown
+    }
+    paths = picture_paths(folder, "learning_curves")
+    plot_curves(paths, panels, columns=2, step="members" if _has_only_blends(sweep) else "epoch")
+    note = "Each setting's objective is its own. Shading is one standard deviation over seeds."
+    if any(run.out_of_fold for run in sweep.runs):
+        note += " For a model that was fitted in folds, train is out of fold."
+    return Picture("Learning curves", note + _cut_note(len(sweep.settings)), paths[0])
+
+
+def _distributions(folder: Path, sweep: SweepAnalysis) -> Picture:
+    units, split, samples = _units(sweep), sweep.split, dict[str, LossSample]()
+    for label, runs in sweep.settings.items():
+        columns = [run.losses(selected=True)[split] for run in runs if split in run.losses()]
+        if columns and len(samples) < MAX_SERIES:
+            losses = units.plain_losses(np.concatenate([column.losses for column in columns]))
+            weights = [
+                np.ones(len(c.losses)) if c.examples.weights is None else c.examples.weights
+                for c in columns
+            ]
+            samples[_marked(sweep, label)] = LossSample(losses, np.concatenate(weights))
+    paths = picture_paths(folder, "loss_distributions")
+    plot_cdfs(paths, samples, units.plain_loss_name)
+    note = f"On the {split} split{_which_models(sweep)}, pooled over seeds."
+    return Picture("Loss distributions", note + _cut_note(len(sweep.settings)), paths[0])
