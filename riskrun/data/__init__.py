@@ -1,26 +1,30 @@
-"""Datasets. Each source turns its keys into the same kind of :class:`Data`."""
+"""Files in, labelled examples out.
 
-from riskrun.data.examples import Data, Examples
-from riskrun.data.examples import Examples as Split  # noqa: F401  # SHIM
-from riskrun.data.source import Source
-from riskrun.data.sources.blobs import Blobs
-from riskrun.data.sources.cifar10 import Cifar10
-from riskrun.data.sources.image_folder import ImageFolder
-from riskrun.data.sources.imagenet import ImageNetVal
-from riskrun.data.sources.table_source import TableSource
-from riskrun.data.sources.texts import Texts
-from riskrun.data.task import Task
+Each kind of dataset is a ``Source``, whose ``load()`` gives the splits as ``Examples``. A trained
+run keeps a ``Preprocessor``, which turns new rows, images or arrays into inputs in the same way.
+"""
 
-SOURCES: dict[str, type[Source]] = {
-    "blobs": Blobs,
-    "cifar10": Cifar10,
-    "imagenet_val": ImageNetVal,
-    "table": TableSource,
-    "image_folder": ImageFolder,
-}
+from typing import TYPE_CHECKING
+
+from riskrun.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from riskrun.data.blobs import Blobs
+    from riskrun.data.catalog import SOURCES  # SHIM
+    from riskrun.data.corpus import Texts
+    from riskrun.data.examples import Data, Examples
+    from riskrun.data.examples import Examples as Split  # SHIM
+    from riskrun.data.images.cifar10 import Cifar10
+    from riskrun.data.images.folder import ImageFolder
+    from riskrun.data.images.imagenet import ImageNetVal
+    from riskrun.data.source import Source
+    from riskrun.data.sources.table_source import TableSource
+    from riskrun.data.task import Task
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = [
-    "SOURCES",
+    "SOURCES",  # SHIM
     "Blobs",
     "Cifar10",
     "Data",
@@ -28,6 +32,7 @@ __all__ = [
     "ImageFolder",
     "ImageNetVal",
     "Source",
+    "Split",  # SHIM
     "TableSource",
     "Task",
     "Texts",

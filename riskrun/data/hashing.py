@@ -19,7 +19,7 @@ def _mix(words: np.ndarray) -> np.ndarray:
 
 
 def combine(*hashes: np.ndarray) -> np.ndarray:
-    """One hash for each row of several, in which their order counts."""
+    """Combine several arrays of hashes into one, row by row. Their order matters."""
     total = hashes[0]
     for other in hashes[1:]:
         total = _mix(total) + other
@@ -27,7 +27,7 @@ def combine(*hashes: np.ndarray) -> np.ndarray:
 
 
 def hash_names(names: np.ndarray) -> np.ndarray:
-    """Of row numbers or file names."""
+    """A hash of each whole number or text."""
     if names.dtype.kind in "iu":
         return _mix(names.astype(np.uint64))
     digests = (hashlib.blake2b(ascii(str(name)).encode(), digest_size=8).digest() for name in names)
@@ -48,7 +48,7 @@ def _factors(count: int) -> np.ndarray:
 
 
 def hash_rows(values: Tensor) -> np.ndarray:
-    """Floats count as float32, since a copy in another format may have lost its last digits."""
+    """A hash of each row. Floats count as float32, since a copy may have lost its last digits."""
     rows = values.detach().cpu().reshape(len(values), -1)
     size = rows.shape[1] * (4 if rows.is_floating_point() else rows.element_size())
     factors = _factors(-(-size // 8))

@@ -1,19 +1,206 @@
-"""Held-out examples that were trained on, told apart from examples that repeat by chance."""
+"""Finding leaks between splits: held-out examples that a model has in effect been trained on.
+
+:func:`find_overlap` says why a split gets no certificate. It looks for three things:
+
+- **Overlap.** Splits that the user gave separately share more examples than chance explains.
+- **Copies.** Independent draws also repeat where examples are common, and there they also nearly
+  repeat. So a repeat counts as a copy only if its values are rare, and no other example differs
+  from it in just one column.
+- **Joins.** A customer's rows, one for each order, share that customer's income, age and target.
+  A model can look the target up by those inputs, although no two rows are equal.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from riskrun.data.copies import has_many_copies
 from riskrun.data.examples import Examples
-from riskrun.data.hashing import occur_in
-from riskrun.data.joins import is_joined
+from riskrun.data.hashing import combine, hash_names, occur_in
+from riskrun.data.text_inputs import TextInputs
 from riskrun.errors import listing
 from riskrun.progress import log
 
-#: At most this share of honest splits is taken for an overlap by :func:`_chance`.
+#: An example with more numbers than this that are not 0, like any image, never repeats by chance.
+WIDEST = 5000
+#: The number of copies that never matters, and the number that it takes to matter in one class.
+ALWAYS_FEW, LEAST_IN_A_CLASS = 3, 5
+
+
+def _are_many(marked: np.ndarray, split: Examples) -> bool:
+    """Whether the ``marked`` examples exceed √n or a tenth of the split, or a quarter of a class.
+
+    √n examples move a CDF by at most 1/√n, which is less than a band's half-width. A rare class
+    may hold all the errors that there are, and it is the one that gets oversampled.
+    """
+    if marked.sum() > max(ALWAYS_FEW, min(math.sqrt(len(split)), len(split) / 10)):
+        return True
+    if split.targets.is_floating_point() or split.targets.ndim > 1:
+        return False
+    classes = np.unique(split.targets.cpu().numpy(), return_inverse=True)[1]
+    counts = np.bincount(classes, marked)
+    return bool((counts >= np.maximum(LEAST_IN_A_CLASS, np.bincount(classes) / 4)).any())
+
+
+def _parts(split: Examples, rows: np.ndarray) -> list[torch.Tensor]:
+    index = torch.from_numpy(rows).to(split.index_device)
+    return [*split.inputs.numbers(index), split.targets[index]]
+
+
+def _never_repeats(split: Examples) -> bool:
+    """Whether the examples are images, or otherwise too wide ever to be equal by chance."""
+    parts = _parts(split, np.arange(1))
+    is_image = any(part.ndim > 3 for part in parts)
+    return is_image or sum(int(part.count_nonzero()) for part in parts) > WIDEST
+
+
+def _values_of(split: Examples, rows: np.ndarray) -> np.ndarray:
+    """The inputs of these rows as ``[column, example]``, with the target as the last column."""
+    parts = [part.reshape(len(rows), -1).cpu().float() for part in _parts(split, rows)]
+    return torch.cat(parts, 1).T.numpy()
+
+
+def _columns(values: np.ndarray) -> Iterator[np.ndarray]:
+    """Each column's values, numbered from 0. The indicators of one category count as one column."""
+    category = np.zeros(values.shape[1], np.int64)
+    for number, column in enumerate(values, start=1):
+        distinct, codes = np.unique(column, return_inverse=True)
+        if len(distinct) != 2:
+            yield codes
+            continue
+        if category[codes == 1].any():  # two indicators are set, so a new category starts
+            yield category
+            category = np.zeros_like(category)
+        category[codes == 1] = number
+    yield category
+
+
+def _is_too_rare_to_repeat(values: np.ndarray) -> np.ndarray:
+    """For each of m distinct examples, whether an equal one would have to be a copy.
+
+    Its values are rare if, with the columns taken as independent, the chance of an equal example
+    among m is below 1/√m. Correlated columns make that estimate too low, but they also give
+    examples that differ in just one column, and such an example does not count as rare.
+    """
+    count = values.shape[1]
+    columns = [codes.astype(np.int32) for codes in _columns(values)]
+    surprise = np.zeros(count)
+    for codes in columns:
+        surprise += np.log(count / np.bincount(codes)[codes])
+    is_rare = surprise > 1.5 * math.log(max(count, 30))
+
+    def hashed(position: int) -> np.ndarray:
+        return hash_names(
+            combine(hash_names(np.array([position + 1])), hash_names(columns[position]))
+        )
+
+    whole = sum(map(hashed, range(len(columns))))
+    for position in range(len(columns)):
+        _, rest, alike = np.unique(
+            whole - hashed(position), return_inverse=True, return_counts=True
+        )
+        is_rare &= alike[rest] == 1
+    return is_rare
+
+
+def _has_many_copies(split: Examples, repeated: np.ndarray, others: Examples) -> bool:
+    """Whether too many of the ``repeated`` examples are copies.
+
+    ``others`` are further examples, which show what values are common.
+    """
+    if not _are_many(repeated, split):
+        return False
+    if _never_repeats(split):
+        return True
+    hashes = np.concatenate([split.hashes(), others.hashes()])
+    first = np.sort(np.unique(hashes, return_index=True)[1])
+    rows = [(split, first[first < len(split)]), (others, first[first >= len(split)] - len(split))]
+    values = np.concatenate([_values_of(part, own) for part, own in rows if len(own)], axis=1)
+    copies = hashes[first[_is_too_rare_to_repeat(values)]]
+    return _are_many(repeated & np.isin(split.hashes(), copies), split)
+
+
+#: The fewest distinct values in a column that could identify a joined entity, such as a customer.
+MANY_VALUES = 30
+#: A column follows another if sharing the other's value removes this share of its disagreements.
+AGREEMENT = 0.8
+#: The share of a split above which joined rows matter, and the fewest rows that are evidence.
+MANY_ROWS, FEWEST_ROWS = 0.1, 10
+#: The most cells of the training rows that are searched for a join.
+CELLS = 1_000_000
+
+
+def _first_values(split: Examples, share: float) -> np.ndarray:
+    """``[column, example]`` for the first rows, since a join's related rows are adjacent."""
+    count = max(int(share * len(split)), 1)
+    return np.ascontiguousarray(_values_of(split, np.argsort(split.ids, kind="stable")[:count]))
+
+
+def _follows(own: np.ndarray, same: np.ndarray, near: np.ndarray) -> np.ndarray:
+    """Whether a column's values are determined by a key column.
+
+    ``own`` has some rows' values, ``same`` those of training rows with the same key, and ``near``
+    those of rows with the next lower key. A column that only varies slowly with the key agrees
+    with both, and does not count.
+    """
+    apart = (own != near).sum(-1)
+    return (apart >= FEWEST_ROWS) & ((own != same).sum(-1) <= (1 - AGREEMENT) * apart)
+
+
+def _first_rows(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """As ``np.unique``'s ``return_index``, without its slow stable sort."""
+    return np.minimum.reduceat(values.argsort(), counts.cumsum() - counts)
+
+
+def _places(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """As ``among.searchsorted(values)``, which is far quicker for values in order."""
+    order, places = values.argsort(), np.empty(len(values), int)
+    places[order] = among.searchsorted(values[order])
+    return places
+
+
+def _joined_by(column: int, held: np.ndarray, train: np.ndarray) -> float:
+    """The share of ``held`` rows that match a training row's target, ``column`` and one more."""
+    distinct, counts = np.unique(train[column], return_counts=True)
+    if len(distinct) < MANY_VALUES:
+        return 0
+    first = _first_rows(train[column], counts)
+    at = _places(held[column], distinct).clip(max=len(distinct) - 1)
+    rows = (distinct[at] == held[column]) & (counts[at] <= train.shape[1] / MANY_VALUES)
+    same, near = first[at[rows]], first[at[rows] - 1]
+    if not _follows(held[-1, rows], train[-1, same], train[-1, near]):
+        return 0
+    own = held[:, rows]
+    follows, agrees = _follows(own, train[:, same], train[:, near]), own == train[:, same]
+    if follows[:-1].sum() < 2:
+        return 0
+    # Rows that are equal throughout are judged as copies.
+    return float((agrees[follows].all(0) & ~agrees.all(0)).sum() / len(rows))
+
+
+def _without_texts(split: Examples) -> Examples:
+    """Drop free text, whose words are so correlated that they would look like a join."""
+    inputs = split.inputs
+    return replace(split, inputs=inputs.columns) if isinstance(inputs, TextInputs) else split
+
+
+def _is_joined(split: Examples, train: Examples) -> bool:
+    """Whether many of the split's rows are training rows but for some of their columns."""
+    split, train = _without_texts(split), _without_texts(train)
+    is_table = split.inputs.resident and train.inputs.resident and split.targets.ndim == 1
+    if not is_table or len(train) < MANY_VALUES or _never_repeats(split):
+        return False
+    share = min(CELLS / (len(_values_of(train, np.arange(1))) * len(train)), 1)
+    held, used = _first_values(split, share), _first_values(train, share)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        shares = pool.map(lambda column: _joined_by(column, held, used), range(len(held) - 1))
+        return any(joined > MANY_ROWS for joined in shares)
+
+
+#: The false alarm rate of the test for overlap.
 LEVEL = 1e-3
 
 _COPIED = (
@@ -21,7 +208,7 @@ _COPIED = (
     "or a join leaves them. For an interval, remove the copies, or oversample after splitting."
 )
 
-#: The hashes of all that the training examples, and the held-out ones, were drawn from.
+#: The hashes of all training and all held-out examples, before any subsets were drawn.
 Pools = tuple[np.ndarray, np.ndarray]
 
 
@@ -40,7 +227,7 @@ def _chance(train: np.ndarray, held: np.ndarray) -> float:
     return math.exp(min(0, (logs - tilts * len(np.intersect1d(train, held))).min()))
 
 
-def _measurements(split: Examples) -> float:
+def _identifying_columns(split: Examples) -> float:
     """About how many of an example's numbers would each be enough to tell it from the others."""
     distinct = np.unique(split.hashes(), return_index=True)[1]
     index = torch.from_numpy(distinct[:500]).to(split.index_device)
@@ -65,7 +252,7 @@ def _is_excerpt(train: np.ndarray, held: np.ndarray) -> bool:
 
 
 def is_copied(train: np.ndarray, held: np.ndarray, split: Examples) -> bool:
-    """Whether two sets that came apart share more examples than independent draws would."""
+    """Whether two sets of hashes share more than independent draws like ``split`` would."""
     shared = int(np.isin(held, train).sum())
     if not shared:
         return False
@@ -76,28 +263,28 @@ def is_copied(train: np.ndarray, held: np.ndarray, split: Examples) -> bool:
     if not (_repeats(train) or _repeats(held)):  # so nothing suggests that examples can repeat
         if shared >= max(len(held) / 4, min(3, len(held))):
             return True
-        if shared >= len(held) / 100 and _measurements(split) > (1.8 if shared > 1 else 3.5):
+        if shared >= len(held) / 100 and _identifying_columns(split) > (1.8 if shared > 1 else 3.5):
             return True
     return _chance(train, held) < LEVEL
 
 
-def _told(count: int, split: Examples, name: str, noun: str, where: str) -> str:
+def _count_sentence(count: int, split: Examples, name: str, noun: str, where: str) -> str:
     return f"{count:,} of {len(split):,} {name} {noun} are {where}"
 
 
 def _shared_with(
     name: str, split: Examples, other: str, used: Examples, noun: str, pools: Pools | None
 ) -> str | None:
-    """Why ``split`` is not apart from ``used``. It has ``pools`` if the two were given apart."""
+    """Why ``split`` overlaps ``used``, if it does. Only splits given separately have ``pools``."""
     shared = occur_in(split.hashes(), used.hashes())
     if not shared.any():
         return None
     place = "in training" if other == "train" else "in the val split"
-    count = _told(shared.sum(), split, name, noun, place)
+    count = _count_sentence(shared.sum(), split, name, noun, place)
     if pools is not None and is_copied(*pools, used):
         log.warning("%s, so their risks say little about new data.", count)
         return count
-    if has_many_copies(split, shared, used):
+    if _has_many_copies(split, shared, used):
         log.warning("%s, so their risks say little about new data. %s", count, _COPIED)
         return count
     if pools is not None and shared.sum() <= len(split) / 10 and not _repeats(used.hashes()):
@@ -109,16 +296,16 @@ def _copied_within(name: str, split: Examples, train: Examples, noun: str) -> st
     """Copies of one another are not independent, even if none was trained on."""
     again = np.ones(len(split), bool)
     again[np.unique(split.hashes(), return_index=True)[1]] = False
-    if not has_many_copies(split, again, train):
+    if not _has_many_copies(split, again, train):
         return None
-    count = _told(again.sum(), split, name, noun, "repeats of others among them")
-    log.warning("%s, so they are no independent draws. %s", count, _COPIED)
+    count = _count_sentence(again.sum(), split, name, noun, "repeats of others among them")
+    log.warning("%s, so they are not independent draws. %s", count, _COPIED)
     return count
 
 
 def _joined(name: str, split: Examples, train: Examples, noun: str) -> str | None:
-    """Declared clusters or times already decide what is held out, and how it is resampled."""
-    if split.clusters is not None or split.times is not None or not is_joined(split, train):
+    """Why the split looks joined, if it does. Declared clusters or times already allow for that."""
+    if split.clusters is not None or split.times is not None or not _is_joined(split, train):
         return None
     reason = f"many {name} {noun} share their target and several rare inputs with training's"
     log.warning(
@@ -130,7 +317,7 @@ def _joined(name: str, split: Examples, train: Examples, noun: str) -> str | Non
 
 
 def repeats_itself(name: str, split: Examples) -> str | None:
-    """The same for examples that come without any others."""
+    """Why new examples are not independent, if many are copies of one another."""
     return _copied_within(name, split, split, "examples")
 
 
@@ -141,7 +328,7 @@ def find_overlap(
 ) -> dict[str, str]:
     """Why held-out splits cannot be certified, for those that repeat training, val or themselves.
 
-    ``given`` names the splits that the user supplied apart, with the pools that subsets were drawn
+    ``given`` names the splits that the user gave separately, with the pools that subsets were drawn
     from, if any were. The others were drawn at random, so only copies in the data can spoil them.
     """
     found: dict[str, str] = {}
@@ -164,7 +351,7 @@ def find_overlap(
 
 
 def check_apart(train: Examples, held: Examples, name: object) -> None:
-    """The user's own split is kept even if it breaks the rules. ``name`` is that of ``held``."""
+    """Warn if a user's split, ``held``, shares clusters with training or is not later in time."""
     if train.times is not None and held.times is not None:
         early = (held.times <= train.times.max()).sum()
         if early:

@@ -1,6 +1,8 @@
-"""What is predicted. Each kind owns its default loss, its prediction and its output columns."""
+"""What is predicted: classes or values. The task says what a model's outputs mean."""
 
 from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -14,9 +16,9 @@ LISTED_CLASSES = 100
 
 @dataclass
 class Task:
-    """Making one gives a :class:`Classification` if it has ``classes``, else a :class:`Regression`.
+    """``Task(...)`` is a :class:`Classification` if it has ``classes``, else a :class:`Regression`.
 
-    A regression model's output o stands for the value ``shift + scale·o``. ``parts`` has the
+    A regression model's output o means the value ``shift + scale·o``. ``parts`` has the
     shape of each input, if a model takes several. ``integers`` names the inputs that are whole
     numbers, such as token ids, as :func:`named_parts` does; None if that was not recorded.
     """
@@ -32,7 +34,7 @@ class Task:
     costs: list[list[float]] | None = None
     #: A class's number, and the least probability at which it is predicted.
     cut_off: tuple[int, float] | None = None
-    #: How many columns of free text there are beside the inputs, and where each is cut.
+    #: The number of free-text columns beside the inputs, and the most tokens read of each.
     texts: int = 0
     max_tokens: int | None = None
 
@@ -49,7 +51,7 @@ class Task:
 
     @property
     def score_width(self) -> int:
-        """The same, for a model that has one logit for two classes."""
+        """As :attr:`outputs`, but 1 for two classes, which need only one logit."""
         raise NotImplementedError
 
     def predictions(self, outputs: Tensor) -> Tensor:
@@ -131,24 +133,43 @@ class Classification(Task):
         """Each predicted class's number: the likeliest, unless costs or a cut-off say otherwise."""
         if self.cut_off is None and self.costs is None:
             return predictions.argmax(1)
-        chances = predictions.double().softmax(1)[:, : self.outputs]
+        probabilities = predictions.double().softmax(1)[:, : self.outputs]
         if self.cut_off is not None:
             positive, least = self.cut_off
-            return torch.where(chances[:, positive] >= least, positive, 1 - positive)
-        return (chances @ chances.new_tensor(self.costs)).argmin(1)
+            return torch.where(probabilities[:, positive] >= least, positive, 1 - positive)
+        return (probabilities @ probabilities.new_tensor(self.costs)).argmin(1)
 
     def predicted(self, predictions: Tensor) -> Tensor:
         return self.decide(predictions).double()
 
     def names(self, width: int) -> np.ndarray:
-        """A name for each of ``width`` logits. Those beyond the classes go by their number."""
+        """A name for each of ``width`` logits. Those beyond the classes are numbered."""
         return np.array([*self.classes, *map(str, range(len(self.classes), width))])
 
     def columns(self, predictions: Tensor) -> dict[str, np.ndarray]:
-        chances = predictions.double().softmax(1).numpy()
-        names = self.names(chances.shape[1])
+        probabilities = predictions.double().softmax(1).numpy()
+        names = self.names(probabilities.shape[1])
         chosen = self.decide(predictions).numpy()
-        columns = {"prediction": names[chosen], "probability": chances[range(len(chosen)), chosen]}
+        columns = {
+            "prediction": names[chosen],
+            "probability": probabilities[range(len(chosen)), chosen],
+        }
         if len(names) <= LISTED_CLASSES:
-            columns |= {f"probability_{name}": chances[:, k] for k, name in enumerate(names)}
+            columns |= {f"probability_{name}": probabilities[:, k] for k, name in enumerate(names)}
         return columns
+
+
+@cache
+def wordnet_ids() -> list[str]:
+    """ImageNet's 1,000 classes. A class's index is its position in this sorted list."""
+    return files("riskrun.data").joinpath("imagenet_wnids.txt").read_text().split()
+
+
+def readable_names(classes: list[str]) -> list[str]:
+    """ImageNet's WordNet ids with their English names, and any other classes as they are."""
+    if classes != wordnet_ids():
+        return classes
+    from torchvision.models import ResNet18_Weights
+
+    names = ResNet18_Weights.DEFAULT.meta["categories"]
+    return [f"{name} ({wnid})" for name, wnid in zip(names, classes, strict=True)]

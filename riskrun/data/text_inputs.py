@@ -13,7 +13,7 @@ from riskrun.data.inputs import Inputs, TensorInputs, digest
 
 #: Ends each text. UTF-8 never has this byte.
 _END = b"\xff"
-#: In the search for copies, a text counts as so many words, and the rest of it as one more.
+#: The search for copies compares this many of a text's words, and the rest as one more word.
 _WORDS = 12
 
 
@@ -30,7 +30,7 @@ def unpack(packed: Tensor, columns: int = 1) -> np.ndarray:
 
 
 def _word_codes(text: str) -> list[int]:
-    """Each fits a float32 exactly."""
+    """A hash of each word, small enough for a float32 to hold exactly."""
     words = text.encode(errors="replace").split(maxsplit=_WORDS)
     return [zlib.crc32(word) % 2**24 for word in words] + [0] * (_WORDS + 1 - len(words))
 

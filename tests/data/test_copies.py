@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from riskrun.data import TableSource
-from riskrun.data.sources.own import as_data
+from riskrun.data.arrays import as_data
 
 
 def measured(n, rare=0.12, seed=0):

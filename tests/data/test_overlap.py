@@ -11,8 +11,8 @@ from support import houses
 
 import riskrun
 from riskrun.data import ImageFolder, TableSource
+from riskrun.data.arrays import as_data, as_examples
 from riskrun.data.overlap import is_copied
-from riskrun.data.sources.own import as_data, as_split
 
 CERTIFIED = {"epochs": 1, "plots": False, "loss_bound": 1, "clip": True, "risks": ["mean"]}
 
@@ -73,7 +73,7 @@ def test_chance_repeats_cost_nothing():
 
 @pytest.mark.parametrize("values", [4, 60, 1000, 20_000])
 def test_honest_draws_are_almost_never_taken_for_copies(values):
-    rng, split = np.random.default_rng(values), as_split((np.zeros((9, 1)), np.zeros(9)))
+    rng, split = np.random.default_rng(values), as_examples((np.zeros((9, 1)), np.zeros(9)))
     chances = rng.dirichlet(np.ones(values))
     draws = rng.choice(values, (200, 250), p=chances).astype(np.uint64)
     assert sum(is_copied(draw[:200], draw[200:], split) for draw in draws) <= 1

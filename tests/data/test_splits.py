@@ -7,7 +7,7 @@ import torch
 from support import houses, make_cifar
 
 from riskrun.data import Blobs, Cifar10, ImageFolder, TableSource
-from riskrun.data.sources.own import as_split
+from riskrun.data.arrays import as_examples
 from riskrun.errors import InputError
 
 RNG = np.random.default_rng(0)
@@ -77,8 +77,8 @@ def test_classes_are_groups(photos, tmp_path):
 
 def test_groups_of_a_users_own_data():
     x, y = torch.zeros(4, 2), torch.arange(4)
-    assert list(as_split((x, y, None, ["a", "b", "a", "c"])).take([1, 3]).groups) == ["b", "c"]
-    assert as_split((x, y, torch.ones(4), torch.stack([y, y], 1))).groups[2] == "2 / 2"
-    assert as_split([[row, label] for row, label in zip(x, y, strict=True)]).groups is None
+    assert list(as_examples((x, y, None, ["a", "b", "a", "c"])).take([1, 3]).groups) == ["b", "c"]
+    assert as_examples((x, y, torch.ones(4), torch.stack([y, y], 1))).groups[2] == "2 / 2"
+    assert as_examples([[row, label] for row, label in zip(x, y, strict=True)]).groups is None
     with pytest.raises(InputError, match="for 4 examples"):
-        as_split((x, y, None, [1, 2]))
+        as_examples((x, y, None, [1, 2]))

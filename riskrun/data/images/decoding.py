@@ -1,20 +1,25 @@
-"""Finding image files, and decoding them in parallel to bytes of one size."""
+"""Finding image files, and decoding them in parallel to bytes of one size.
+
+A *deep* image has more than 8 bits, or signed values. All of a dataset's deep images are brought to
+bytes by one linear map, so that their brightness stays comparable.
+"""
 
 import hashlib
 import io
 import os
-from collections.abc import Iterator, Sequence
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from riskrun.data.images import depth
 from riskrun.data.inputs import digest
 from riskrun.errors import InputError, first_line, listing
 from riskrun.progress import Progress, log
@@ -32,7 +37,7 @@ SUFFIXES = (
     ".ppm",
     ".pgm",
     ".avif",
-    ".heic",  # a file that Pillow cannot decode is then named, not passed over
+    ".heic",  # listed so that it gives an error, and is not skipped, if Pillow lacks it
 )
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 #: How many images are looked at to find the range of their values.
@@ -40,7 +45,7 @@ _DEPTH_SAMPLE = 2000
 
 
 @dataclass
-class Preprocess:
+class ImageTransform:
     """Scale the shorter side to ``resize``, cut out the central ``crop``, and normalise."""
 
     resize: int = 256
@@ -138,27 +143,27 @@ def opened(ref: ImageRef) -> Iterator[Image.Image]:
 
 
 def find_depth(refs: Sequence[ImageRef]) -> list[float] | None:
-    """The values that become black and white in those images that are not plain bytes."""
-    refs = [ref for ref in refs if ref.name.lower().endswith(depth.SUFFIXES)]
+    """The values that become black and white in the deep images. None if there are none."""
+    refs = [ref for ref in refs if ref.name.lower().endswith(_DEEP_SUFFIXES)]
 
     def deep() -> Iterator[np.ndarray]:
         for ref in refs[:: len(refs) // _DEPTH_SAMPLE + 1]:
             with opened(ref) as image:
-                if depth.is_deep(image):
-                    yield depth.values_of(image)
+                if _is_deep(image):
+                    yield _deep_values(image)
 
-    if ends := depth.find_range(deep()):
+    if ends := find_range(deep()):
         log.info("Images of more than 8 bits are scaled so that %g is black and %g white.", *ends)
     return ends
 
 
-def decode(ref: ImageRef, preprocess: Preprocess) -> np.ndarray:
+def decode(ref: ImageRef, preprocess: ImageTransform) -> np.ndarray:
     """One image as uint8 of shape ``[crop, crop, 3]``."""
     with opened(ref) as image:
         return as_pixels(image, preprocess)
 
 
-def _scaled_size(size: tuple[int, int], preprocess: Preprocess) -> tuple[int, ...]:
+def _scaled_size(size: tuple[int, int], preprocess: ImageTransform) -> tuple[int, ...]:
     if preprocess.fit == "squash":
         return preprocess.resize, preprocess.resize
     if preprocess.fit == "border":
@@ -166,10 +171,10 @@ def _scaled_size(size: tuple[int, int], preprocess: Preprocess) -> tuple[int, ..
     return tuple(int(side * preprocess.resize / min(size)) for side in size)
 
 
-def as_pixels(image: Image.Image, preprocess: Preprocess) -> np.ndarray:
+def as_pixels(image: Image.Image, preprocess: ImageTransform) -> np.ndarray:
     """An open image, scaled and cut to uint8 of shape ``[crop, crop, 3]``."""
-    if preprocess.depth is not None and depth.is_deep(image):
-        image = depth.as_bytes(image, preprocess.depth)
+    if preprocess.depth is not None and _is_deep(image):
+        image = _as_bytes(image, preprocess.depth)
     if preprocess.upright:
         image = ImageOps.exif_transpose(image)
     image, crop = _as_rgb(image), preprocess.crop
@@ -186,7 +191,7 @@ def as_pixels(image: Image.Image, preprocess: Preprocess) -> np.ndarray:
     return np.asarray(canvas)
 
 
-def decode_batch(refs: Sequence[ImageRef], preprocess: Preprocess) -> np.ndarray:
+def decode_batch(refs: Sequence[ImageRef], preprocess: ImageTransform) -> np.ndarray:
     """Images as uint8 of shape ``[n, crop, crop, 3]``, on as many threads as torch uses."""
     pixels = np.empty((len(refs), preprocess.crop, preprocess.crop, 3), np.uint8)
     # Tiny images spend their time in Python, where threads only get in each other's way.
@@ -201,7 +206,7 @@ def decode_batch(refs: Sequence[ImageRef], preprocess: Preprocess) -> np.ndarray
     return pixels
 
 
-def decode_all(refs: Sequence[ImageRef], preprocess: Preprocess) -> np.ndarray:
+def decode_all(refs: Sequence[ImageRef], preprocess: ImageTransform) -> np.ndarray:
     """:func:`decode_batch` for a whole dataset, with progress."""
     pixels = np.empty((len(refs), preprocess.crop, preprocess.crop, 3), np.uint8)
     with Progress("Decoding", len(refs), "images") as progress:
@@ -209,3 +214,104 @@ def decode_all(refs: Sequence[ImageRef], preprocess: Preprocess) -> np.ndarray:
             pixels[start : start + 256] = decode_batch(refs[start : start + 256], preprocess)
             progress.advance(min(256, len(refs) - start))
     return pixels
+
+
+#: The formats that can hold deep images.
+_DEEP_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".ppm")
+#: The ranges that deep images are usually meant to fill.
+_USUAL = ([0.0, 1.0], [0.0, 255.0], [0.0, 65535.0])
+_BITS, _ORIENTATION, _SAMPLE_FORMAT = 258, 274, 339
+_UNSIGNED, _SIGNED = 1, 2
+
+
+def _sample_format(image: Image.Image) -> int | None:
+    """What a TIFF file says its values are. Pillow's modes do not tell in every case."""
+    tags = getattr(image, "tag_v2", None)
+    return None if tags is None else int(np.ravel(tags.get(_SAMPLE_FORMAT, _UNSIGNED))[0])
+
+
+def _layout(tile: Any) -> str:
+    """How Pillow will unpack a part of the image, such as ``RGB;16B``."""
+    return str(tile.args if isinstance(tile.args, str) else (tile.args or [""])[0])
+
+
+def _set_byte_order(image: Any, order: str) -> None:
+    for at, tile in enumerate(image.tile):
+        layout = re.sub(r"(?<=;\d\d)[BLN]", order, _layout(tile))
+        args = layout if isinstance(tile.args, str) else (layout, *tile.args[1:])
+        image.tile[at] = tile._replace(args=args)
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Whether it has 16-bit colour. Pillow forgets that once the pixels have been read."""
+    if image.mode not in ("RGB", "RGBA") or not (tiles := getattr(image, "tile", None)):
+        return False
+    if _layout(tiles[0]) == "R" and getattr(image, "tag_v2", {}).get(_BITS, (8,))[0] > 8:
+        raise InputError("its 16-bit colours are stored as separate planes")
+    return bool(re.fullmatch(r"RGB[AX]?;16[BLN]", _layout(tiles[0])))
+
+
+def _reopened(image: Any) -> Any:
+    image.fp.seek(0)
+    return Image.open(io.BytesIO(image.fp.read()))
+
+
+def _is_deep(image: Image.Image) -> bool:
+    is_signed = image.mode == "L" and _sample_format(image) == _SIGNED
+    return is_signed or image.mode == "F" or image.mode.startswith("I") or _is_deep_colour(image)
+
+
+def _deep_values(image: Image.Image) -> np.ndarray:
+    """The grey or colour values, without any transparency."""
+    if _is_deep_colour(image):
+        # Pillow keeps each value's upper byte. Told of the other byte order, it gives the lower.
+        upper, lower = _reopened(image), _reopened(image)
+        order = _layout(lower.tile[0])[-1].replace("N", sys.byteorder[0].upper())
+        _set_byte_order(lower, "B" if order == "L" else "L")
+        return (np.asarray(upper).astype(np.uint16) << 8 | np.asarray(lower))[..., :3]
+    if any(tile.codec_name == "libtiff" for tile in getattr(image, "tile", ())):
+        _set_byte_order(image, "N")  # libtiff has swapped the bytes, and Pillow would again
+    values = np.asarray(image)
+    if image.mode == "L":
+        return values.view(np.int8)
+    is_unsigned = image.mode == "I" and _sample_format(image) == _UNSIGNED
+    return values.view(np.uint32) if is_unsigned else values
+
+
+def find_range(images: Iterable[np.ndarray]) -> list[float] | None:
+    """The values that become black and white, or None if there are no images."""
+    ends, samples = [], []
+    for values in images:
+        if len(values := values[np.isfinite(values)].astype(np.float64)):
+            ends += [values.min(), values.max()]
+            samples.append(values[:: len(values) // 2000 | 1])
+    if not ends:
+        return None
+    low, high = float(min(ends)), float(max(ends))
+    bulk = np.quantile(np.concatenate(samples), [0.002, 0.998]).tolist()
+    if 0 < bulk[1] - bulk[0] < (high - low) / 16:  # a few wild pixels would flatten all others
+        low, high = bulk
+    for usual in _USUAL:
+        if usual[0] <= low and high <= usual[1] and (high - low > usual[1] / 4 or low == high):
+            return list(usual)
+    return [low, max(high, low + abs(low) * 1e-9, low + 1e-300)]
+
+
+def scaled(values: np.ndarray, ends: list[float]) -> np.ndarray:
+    low, high = ends
+    shares = np.nan_to_num((values.astype(np.float64) - low) / (high - low))
+    return (255 * shares.clip(0, 1)).round().astype(np.uint8)
+
+
+def _as_bytes(image: Image.Image, ends: list[float]) -> Image.Image:
+    """The image in 8 bits, with its transparency and its orientation."""
+    plain = Image.fromarray(scaled(_deep_values(image), ends))
+    image = _reopened(image) if _is_deep_colour(image) else image  # keep the caller's unread
+    if image.mode == "RGBA":
+        plain.putalpha(image.getchannel("A"))
+    if _ORIENTATION in (exif := image.getexif()):
+        plain.getexif()[_ORIENTATION] = exif[_ORIENTATION]
+    return plain
+
+
+Preprocess = ImageTransform  # SHIM

@@ -15,9 +15,9 @@ from torchvision import transforms
 
 import riskrun
 from riskrun.data import ImageFolder
-from riskrun.data.images import depth
-from riskrun.data.images.decoding import ImageRef, Preprocess, as_pixels, decode, find_depth
-from riskrun.data.images.pixels import StoredImages, StreamedImages, augment
+from riskrun.data.images import decoding
+from riskrun.data.images.decoding import ImageRef, ImageTransform, as_pixels, decode, find_depth
+from riskrun.data.images.inputs import StoredImages, StreamedImages, augment
 from riskrun.data.randomness import keyed_uniform
 from riskrun.errors import InputError
 
@@ -28,7 +28,7 @@ TRAIN = "train dataset=image_folder dataset.image_size=16 model=mlp batch_size=8
 def test_preprocessing_equals_torchvisions(size):
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), dtype=np.uint8))
     image.save("x.png")
-    own = Preprocess(27, 24)
+    own = ImageTransform(27, 24)
     steps = [transforms.Resize(27), transforms.CenterCrop(24), transforms.ToTensor()]
     expected = transforms.Compose([*steps, transforms.Normalize(own.mean, own.std)])(image)
     images = StreamedImages(refs=[ImageRef("x", "x.png")], preprocess=own)
@@ -44,14 +44,15 @@ def test_unusual_images_load_whatever_their_name(mode, kind):
     (Image.new(mode, (9, 9), 102 << 8) if mode == "I;16" else grey.convert(mode)).save(
         "x.JPEG", kind
     )
-    np.testing.assert_allclose(decode(ImageRef("x", "x.JPEG"), Preprocess(8, 8)), 102, atol=2)
+    np.testing.assert_allclose(decode(ImageRef("x", "x.JPEG"), ImageTransform(8, 8)), 102, atol=2)
 
 
 def test_a_transparent_background_is_white_and_a_float_image_is_scaled():
     Image.new("RGBA", (9, 9), (0, 0, 0, 0)).save("clear.png")
     Image.new("F", (9, 9), 0.4).save("float.tif")
     greys = [
-        decode(ImageRef("x", name), Preprocess(8, 8)).mean() for name in ("clear.png", "float.tif")
+        decode(ImageRef("x", name), ImageTransform(8, 8)).mean()
+        for name in ("clear.png", "float.tif")
     ]
     assert greys == [255, 102]
 
@@ -179,7 +180,7 @@ def write_tiff(path, values, compressed):
 def test_deep_colour_and_either_byte_order(dtype, bands, compressed):
     values = np.random.default_rng(0).integers(0, 1021, (8, 8, *bands))
     write_tiff("x.tif", values.astype(dtype), compressed)
-    preprocess, expected = Preprocess(8, 8, depth=[0, 1020]), values.reshape(8, 8, -1) / 4
+    preprocess, expected = ImageTransform(8, 8, depth=[0, 1020]), values.reshape(8, 8, -1) / 4
     assert find_depth([ImageRef("x.tif", "x.tif")])[1] == values.max()
     with Image.open("x.tif") as image:
         for _ in range(2):
@@ -189,7 +190,7 @@ def test_deep_colour_and_either_byte_order(dtype, bands, compressed):
 def test_a_few_wild_pixels_do_not_flatten_the_others():
     values = np.random.default_rng(0).uniform(10, 20, (5, 30, 30))
     values[0, 0, :2] = -9999, np.nan
-    assert depth.find_range(values) == pytest.approx([10, 20], abs=0.1)
+    assert decoding.find_range(values) == pytest.approx([10, 20], abs=0.1)
 
 
 def test_images_that_decode_alike_get_a_warning(caplog):

@@ -7,7 +7,7 @@ import torch
 
 from riskrun.data.examples import Data, Examples
 from riskrun.data.inputs import TensorInputs
-from riskrun.data.preprocessing import Wanted
+from riskrun.data.preprocessor import InputFormat
 from riskrun.data.source import ClassSource
 from riskrun.data.task import Task
 
@@ -18,8 +18,8 @@ SIZES, CENTRES, SPREADS = (1000, 50), (0.0, 1.0), (1.5, 0.5)
 class Blobs(ClassSource):
     """Two Gaussian blobs. ``seed=0`` gives the paper's training points."""
 
-    def load(self, preprocess: Wanted = None) -> Data:
-        # These are make_blobs' own draws, without the second that importing scikit-learn takes.
+    def load(self, preprocess: InputFormat = None) -> Data:
+        # These are the draws of scikit-learn's make_blobs, which takes a second to import.
         rng = np.random.RandomState(self.seed % 2**32)
         train = np.concatenate(
             [rng.normal(c, s, (n, 2)) for n, c, s in zip(SIZES, CENTRES, SPREADS, strict=True)]
@@ -30,9 +30,9 @@ class Blobs(ClassSource):
         centres, spreads = (np.take(values, drawn)[:, None] for values in (CENTRES, SPREADS))
         points = np.concatenate([train, rng.normal(centres, spreads, train.shape)])
         pool = Examples(
+            np.tile(np.arange(1, len(train) + 1), 2),
             TensorInputs(torch.from_numpy(points).float()),
             torch.from_numpy(np.concatenate([np.repeat([0, 1], SIZES), drawn])),
-            np.tile(np.arange(1, len(train) + 1), 2),
             origin=f"blobs {self.seed}",
         )
         task = Task([2], ["0", "1"])

@@ -14,7 +14,7 @@ from PIL import Image
 from support import make_cifar
 
 from riskrun.data import Cifar10
-from riskrun.data.sources import cifar10
+from riskrun.data.images import cifar10
 from riskrun.errors import InputError
 
 
@@ -53,7 +53,7 @@ def test_class_folders_are_decoded_once(monkeypatch):
     assert train.inputs.pixels[:, 0, 0, 0].tolist() == train.targets.tolist() == list(range(10))
     with monkeypatch.context() as patch:
         patch.delattr(cifar10, "decode_all")
-        assert Cifar10(root="c").load().splits["train"].digest() == train.identity()
+        assert Cifar10(root="c").load().splits["train"].digest() == train.digest()
     Path("c/train/cat/0.png").write_bytes(b"damaged")
     with pytest.raises(InputError, match="cat/0.png"):
         Cifar10(root="c").load()

@@ -12,8 +12,9 @@ from scipy.io import loadmat, savemat
 
 import riskrun
 from riskrun.data import ImageNetVal
-from riskrun.data.images.decoding import Preprocess, decode_batch
-from riskrun.data.sources.imagenet import GROUND_TRUTH, KAGGLE, META, wordnet_ids
+from riskrun.data.images.decoding import ImageTransform, decode_batch
+from riskrun.data.images.imagenet import GROUND_TRUTH, KAGGLE, META
+from riskrun.data.task import wordnet_ids
 from riskrun.errors import InputError, MissingData
 
 LAYOUTS = ["flat", "wordnet", "tar", "kaggle"]
@@ -71,7 +72,7 @@ def test_each_layout_gives_the_same_images_and_labels(flat, layout):
         root=arrange(flat, layout, [wordnet_ids()[k] for k in (7, 999, 7)])
     ).listing()
     assert found.labels.tolist() == [7, 999, 7]
-    assert decode_batch(found.refs, Preprocess(8, 8))[:, 0, 0, 0].tolist() == [80, 120, 200]
+    assert decode_batch(found.refs, ImageTransform(8, 8))[:, 0, 0, 0].tolist() == [80, 120, 200]
 
 
 @pytest.mark.parametrize("root", ["tar", "tar/ILSVRC2012_img_val.tar"])
@@ -112,10 +113,10 @@ def test_resnet18_matches_the_reference_in_each_layout(unpack):
     assert result.table.columns["timm/resnet18.a1_in1k"].accuracy == pytest.approx(0.8033, rel=0.01)
     # The same pixels and labels give the same losses, so one pass of inference serves all.
     first = ImageNetVal(root=flat).listing()
-    pixels = decode_batch(first.refs, Preprocess(32, 32))
+    pixels = decode_batch(first.refs, ImageTransform(32, 32))
     for layout in LAYOUTS[1:]:
         found = ImageNetVal(
             root=arrange(flat, layout, np.take(wordnet_ids(), first.labels))
         ).listing()
         np.testing.assert_array_equal(found.labels, first.labels)
-        np.testing.assert_array_equal(decode_batch(found.refs, Preprocess(32, 32)), pixels)
+        np.testing.assert_array_equal(decode_batch(found.refs, ImageTransform(32, 32)), pixels)

@@ -1,0 +1,46 @@
+"""A table's column of texts, for language models to be assessed on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskrun.data.columns.table import Table
+from riskrun.data.given import read_splits
+from riskrun.data.reading.reader import read_table
+from riskrun.data.source import random_subset
+from riskrun.errors import InputError, listing
+from riskrun.keys.assessment import TextKeys
+from riskrun.progress import log
+
+
+@dataclass(kw_only=True)
+class Texts(TextKeys):
+    """A table with a text in each row."""
+
+    def read(self) -> tuple[Table, np.ndarray, list[str]]:
+        """The table, the rows to assess, and their texts. ``NA`` is a text like any other."""
+        if self.path is None:
+            raise InputError("dataset=table needs dataset.path=FILE and dataset.text=COLUMN.")
+        table = read_table(self.path, self)
+        if self.text is None:
+            raise InputError(f"Set dataset.text to one of: {listing(table.columns, 50)}.")
+        column = table.find(self.text, "dataset.text")
+        cells = [str(cell) for cell in table.cells(column)]
+        has_text = np.array([bool(cell.strip()) for cell in cells])
+        if not has_text.any():
+            raise InputError(f"{table.path}: column {column!r} is empty. Check dataset.text.")
+        if len(empty := np.flatnonzero(~has_text)):
+            where = listing(empty + 1, 5)
+            log.warning(
+                "%s: left out %d row(s) with no text: row %s.", table.path, len(empty), where
+            )
+        rows = self._test_rows(table, np.flatnonzero(has_text))
+        rows = random_subset(rows, self.test_size, self.seed, "test")
+        return table, rows, [cells[row] for row in rows]
+
+    def _test_rows(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        if self.split is None:
+            return rows
+        if "test" not in (given := read_splits(table, self.split, rows)):
+            raise InputError(f"{table.path} has no test row. Leave out dataset.split to use all.")
+        return given["test"]
