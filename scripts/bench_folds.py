@@ -17,9 +17,8 @@ from sklearn.tree import DecisionTreeRegressor
 from riskrun import risks
 from riskrun.analysis.comparisons import compare
 from riskrun.analysis.intervals import estimate
-from riskrun.data.dependence import Dependence
 from riskrun.data.examples import Examples, ModelLosses
-from riskrun.data.folds import cut_fold
+from riskrun.data.source import Dependence, cut_fold
 from riskrun.evaluation.loss_table import LossTable, pool_columns
 
 FOLDS, NEW_ROWS, TAIL = 5, 10_000, 0.2

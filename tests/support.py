@@ -14,8 +14,8 @@ from torchvision import models
 
 from riskrun.data import Data, Task
 from riskrun.data.examples import Examples
-from riskrun.data.images.pixels import StoredImages
-from riskrun.data.sources.cifar10 import BATCHES, PREPROCESS
+from riskrun.data.images.cifar10 import BATCHES, PREPROCESS
+from riskrun.data.images.inputs import StoredImages
 from riskrun.evaluation.loss_table import LossTable
 
 ROOT = Path(__file__).parent.parent

@@ -10,8 +10,8 @@ from riskrun.analysis.intervals import CANNOT_TELL
 from riskrun.bounds.approximate import MIN_EXAMPLES
 from riskrun.data.examples import ModelLosses
 from riskrun.errors import InputError
+from riskrun.evaluation.classes import sorted_classes
 from riskrun.evaluation.loss_table import LossTable
-from riskrun.evaluation.scoring.labels import in_order
 from riskrun.training.losses import RATES, positive_class
 
 
@@ -20,7 +20,7 @@ def _classes(column: ModelLosses) -> list[str]:
     truth, predicted = column.examples.classes, column.predictions
     if truth is None or predicted is None or column.errors() is None:
         return []
-    return in_order(np.append(truth, predicted))
+    return sorted_classes(np.append(truth, predicted))
 
 
 def positive_of(column: ModelLosses, named: str | None = None) -> str | None:
