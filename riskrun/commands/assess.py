@@ -1,49 +1,61 @@
-"""Assessing a table of losses, wherever it came from."""
+"""Compare models under every risk, with confidence intervals.
 
-from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+usage: riskrun assess (predictions=FILES | losses=FILES | scores=FILES | DIR ...) [key=value ...]
+       riskrun assess dataset=... models=[...] [key=value ...]
 
-from riskrun import __version__, files
-from riskrun import risks as risk_library
-from riskrun.analysis.classifiers import among, confidence_table
-from riskrun.analysis.comparisons import assess_groups, compare, compare_periods, shortlist
-from riskrun.analysis.complexity import Complexity, measure_complexity
-from riskrun.analysis.intervals import Intervals, estimate
-from riskrun.analysis.methods import compare_methods
-from riskrun.analysis.result import Assessment, Change
-from riskrun.analysis.tail import describe_tail, warn_of_small_groups
-from riskrun.bounds.approximate import MAX_RESAMPLES, resamples_needed
-from riskrun.commands.sources import gather, is_model, losses_table
-from riskrun.data.arrays import on_host
+Every risk of every model with an interval, and the best model or a shortlist. Lower is better.
+
+examples:
+  riskrun assess predictions=DIR loss=zero_one 'risks=[mean]'
+  riskrun assess run predictions=lightgbm.csv
+  riskrun assess run data=october.csv
+  riskrun assess losses=losses.csv loss_bound=1
+  riskrun assess losses=long.csv model=model id=example value=loss
+  riskrun assess scores=judge.jsonl score_max=10
+  riskrun assess sweep loss=brier 'risks=[mean,cvar_0.1]' 'tune=[lr]'
+  riskrun assess dataset=imagenet_val dataset.root=DIR 'models=[resnet18,timm/resnet50.a1_in1k]'
+  riskrun assess dataset=table dataset.path=texts.csv dataset.text=text models=my/folder
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from riskrun.analysis.result import Assessment  # SHIM
+from riskrun.commands import Command, Invocation
+from riskrun.commands.complexity import complexity  # noqa: F401  # SHIM
 from riskrun.errors import InputError
-from riskrun.evaluation.loss_table import LossTable, check_model_count
-from riskrun.files import AnyPath, files_among
+from riskrun.evaluation.keys import (
+    ExampleKeys,
+    LossFileKeys,
+    NewData,
+    PredictionKeys,
+    PretrainedKeys,
+    RunKeys,
+)
+from riskrun.files import AnyPath, as_paths
 from riskrun.jobs.output import holds_output_dir, unused_path
-from riskrun.keys.assessment import AssessSettings, ComplexitySettings, LossFileKeys, PredictionKeys
-from riskrun.options import Hardware, Options, check_keys, takes
-from riskrun.risks import Risk
-from riskrun.risks.catalog import Risks
-from riskrun.runs.migration import FORMAT_VERSION
-from riskrun.training.devices import World, returned_home
-from riskrun.training.losses import RATES, Loss, LossFunction, with_decision_keys
-from riskrun.training.metrics import WORST_GROUP
+from riskrun.keys.assessment import AssessedImages, AssessKeys, TextKeys
+from riskrun.options import Hardware, Options, Output, RiskList, check_keys, key, takes
 
-__all__ = ["Assessment", "assess", "assess_table", "complexity", "split_keys"]
+if TYPE_CHECKING:
+    from riskrun.data import Texts
+    from riskrun.data.images.source import ImageSource
+    from riskrun.risks.catalog import Risks
+    from riskrun.training.losses import Loss, LossFunction
 
 
-def split_keys(
-    keys: Mapping[str, Any], *others: type[Options], **hardware: Any
-) -> tuple[AssessSettings, Hardware]:
-    """Check an assessment's keys, which may include the ``others``. ``hardware`` holds defaults."""
-    declared: list[type[Options]] = [AssessSettings, Hardware, *others]
-    known = [name for options in declared for name in options.keys()]
-    check_keys(keys, list(dict.fromkeys(known)))
-    return AssessSettings.pick(keys), Hardware.pick({**hardware, **keys})
+@dataclass(kw_only=True)
+class AssessedLoss(Options):
+    loss: Any = key(
+        "auto", "the loss of predictions, or another than the models' own, such as zero_one"
+    )
 
 
-@takes(AssessSettings, Hardware, LossFileKeys, PredictionKeys)
+@takes(AssessKeys, Hardware, LossFileKeys, PredictionKeys)
 @holds_output_dir
 def assess(
     losses: Any = None,
@@ -58,128 +70,167 @@ def assess(
 ) -> Assessment:
     """Every risk of every model, with intervals, the comparison of each pair, and a shortlist.
 
-    ``losses`` is a mapping or frame of per-example losses by model, an array with a column per
-    model, or files. With held-out ``data``, as :func:`riskrun.train` takes it, it is instead a
-    model or a mapping of models, which are run on the data under ``loss``: modules, or fitted
-    models with a ``predict`` method. In its place, ``scores`` takes the same where higher is
-    better, and ``predictions`` takes files or a mapping of frames or arrays. With any of
-    those three, ``data`` is the same for a later period, which is assessed and compared with them.
+    Give one of these:
+
+    - ``losses``: a mapping or frame of per-example losses by model, an array with a column per
+      model, or files.
+    - ``scores``: the same, where higher is better.
+    - ``predictions``: files, or a mapping of frames or arrays.
+    - A model or a mapping of models as ``losses``, with held-out ``data`` as :func:`riskrun.train`
+      takes it. They are modules, or fitted models with a ``predict`` method.
+
+    With the first three, ``data`` holds the same for a later period, which is then assessed and
+    compared with the earlier one.
 
     ``keys`` are those of ``riskrun assess``. ``truth``, ``cluster`` and ``time`` may also hold a
     value for each example. Nothing is written without ``output_dir``.
     """
-    settings, hardware = split_keys(keys, LossFileKeys, PredictionKeys)
-    chosen, path = risk_library.resolve(risks), unused_path(output_dir)
-    given = on_host({"weights": weights, "groups": groups})
-    models = losses.values() if isinstance(losses, Mapping) else [losses]
-    loss = with_decision_keys(loss, settings)
-    losses, data, keys = map(on_host, (losses, data, keys))
-    read = files_among(losses, *map(keys.get, ("scores", "predictions", "truth")), data)
-    if data is None or any(map(is_model, models)):
-        with returned_home(*models):
-            table = gather(losses, data, loss, hardware, given, keys)
-        return assess_table(replace(table, sources=read), chosen, settings, path)
-    if any(value is not None for value in (weights, groups, keys.get("truth"))):
-        raise InputError(
-            "With data= as a later period, each period needs its own targets, weights and groups. "
-            "Give them as columns of both."
-        )
-    earlier = gather(losses, None, loss, hardware, dict(given), keys)
-    replaced = {kind: data for kind in ("scores", "predictions") if keys.get(kind) is not None}
-    later = gather(None if replaced else data, None, loss, hardware, given, keys | replaced)
-    change = compare_periods(earlier, later, chosen, settings)
-    return assess_table(replace(later, sources=read), chosen, settings, path, change=change)
+    from riskrun.jobs.assessment import assess_given
+
+    _check_keys(keys, Hardware, LossFileKeys, PredictionKeys)
+    arrays = {"weights": weights, "groups": groups}
+    return assess_given(losses, data, loss, risks, arrays, keys, unused_path(output_dir))
 
 
-def assess_table(
-    table: LossTable,
-    chosen: list[Risk],
-    settings: AssessSettings,
-    path: Path | None,
-    methods: Mapping[str, Mapping[Any, str]] | None = None,
-    change: Change | None = None,
-) -> Assessment:
-    """``methods`` has the names of each method's models, by their seeds."""
-    check_model_count(len(table.columns))
-    table = among(table, settings.positive)
-    intervals = estimate(table, chosen, settings, compare=True)
-    columns, values, pairs = intervals.table.columns, intervals.frame(), compare(intervals)
-    tail = describe_tail(columns, "model", chosen, settings.tail, settings.positive)
-    result = Assessment(
-        values, pairs, tail, intervals.statement(), table, path, shortlist=shortlist(values, pairs)
-    )
-    result.periods, result.delta = change, settings.delta
-    result.confidence = confidence_table(table, settings.delta)
-    if "groups" in tail:
-        warn_of_small_groups(next(c for c in columns.values() if c.examples.groups is not None))
-        tail["groups"], result.group_comparisons, promise = assess_groups(
-            intervals, tail["groups"], settings
-        )
-        tail["groups"] = tail["groups"][sorted(tail["groups"], key=RATES.__contains__)]
-        result.statement = f"{result.statement} {promise}".rstrip()
-    if methods:
-        runs = {m: {seed: columns[n] for seed, n in own.items()} for m, own in methods.items()}
-        count = max(settings.resamples, min(resamples_needed(settings.delta), MAX_RESAMPLES))
-        found = compare_methods(
-            runs, chosen, settings.delta, count, settings.seed, bound=intervals.bound
-        )
-        result.methods, result.method_comparisons = found.values, found.comparisons
-        result.members = {method: list(own.values()) for method, own in methods.items()}
-    if path is not None and World.current().leads:
-        _write(path, result, intervals, settings)
-    return result
-
-
-def _write(path: Path, result: Assessment, intervals: Intervals, settings: AssessSettings) -> None:
-    from riskrun.reports.assessment_answers import Focus
-    from riskrun.reports.assessment_page import write_assessment_page
-
-    columns = result.table.columns
-    files.write_arrays(path / "loss_table.npz", {name: c.losses for name, c in columns.items()})
-    for name, frame in result.frames().items():
-        files.write_frame(path / f"{name}.csv", frame)
-    used = {
-        "method": intervals.method,
-        "loss_bound": intervals.bound,
-        "candidates": intervals.candidates,
-        "resamples": intervals.resamples or settings.resamples,
-    }
-    record = {
-        "format_version": FORMAT_VERSION,
-        "riskrun": __version__,
-        "statement": result.statement,
-        "loss": result.table.loss or None,
-        "settings": settings.plain() | used,
-        "models": {
-            name: {"examples": len(column.losses), "accuracy": column.accuracy}
-            | ({} if (worst := column.worst_group_accuracy()) is None else {WORST_GROUP: worst})
-            for name, column in columns.items()
-        },
-    }
-    files.write_json(path / "assessment.json", record)
-    focus, pictures = Focus(result), []
-    if settings.plots:
-        from riskrun.reports.assessment_figures import plot_assessment
-
-        pictures = plot_assessment(path / "plots", focus, intervals)
-    write_assessment_page(path, focus, pictures)
-
-
-@takes(ComplexitySettings)
+@takes(AssessKeys, Hardware, RunKeys, PredictionKeys)
 @holds_output_dir
-def complexity(
-    losses: Any,
+def assess_runs(
+    folders: AnyPath | Sequence[AnyPath],
     *,
+    checkpoint: Literal["auto", "final", "best"] = "auto",
+    split: Literal["test", "val", "train"] = "test",
+    loss: str | Loss | LossFunction = "auto",
+    risks: Risks = None,
+    data: Any = None,
+    output_dir: AnyPath | None = None,
+    **keys: Any,
+) -> Assessment:
+    """:func:`riskrun.assess` for run and sweep folders, and for ``predictions`` on their examples.
+
+    The saved losses are used, unless ``loss`` asks for another. A ``loss_bound`` and ``clip``
+    that all the runs were trained with apply here too. Runs that differ only in their seed are one
+    method, and ``tune`` names settings to choose on ``val``.
+
+    With new labelled ``data``, the runs are assessed and compared on that. The result's ``change``
+    then compares it with their own ``split``.
+    """
+    from riskrun.jobs.assessment import assess_folders
+
+    _check_keys(keys, Hardware, RunKeys, PredictionKeys)
+    keys |= {"checkpoint": checkpoint, "split": split}
+    return assess_folders(as_paths(folders), data, loss, risks, keys, unused_path(output_dir))
+
+
+@takes(AssessKeys, Hardware)
+@holds_output_dir
+def assess_models(
+    models: Sequence[str],
+    dataset: ImageSource | Texts,
+    *,
+    weights: AnyPath | Sequence[AnyPath] | None = None,
+    resize: int | None = None,
+    crop: int | None = None,
+    classes: AnyPath | Sequence[str] | None = None,
+    context: int | None = None,
+    loss: str = "auto",
     risks: Risks = None,
     output_dir: AnyPath | None = None,
     **keys: Any,
-) -> Complexity:
-    """Complexity measures and generalisation bounds of ``losses``, given as to :func:`assess`."""
-    settings = ComplexitySettings.build(keys)
-    chosen, path = risk_library.resolve(risks), unused_path(output_dir)
-    result = measure_complexity(losses_table(on_host(losses)), chosen, settings)
-    frames = {"complexity": result.measures, "bounds": result.bounds, "risk_bounds": result.risks}
-    for name, frame in frames.items():
-        if path is not None and len(frame):
-            files.write_frame(path / f"{name}.csv", frame)
-    return result
+) -> Assessment:
+    """:func:`riskrun.assess` for torchvision and ``timm/…`` models by name.
+
+    ``dataset`` is ``riskrun.data.ImageNetVal(root=…)`` or ``riskrun.data.ImageFolder(root=…)``.
+    With ``riskrun.data.Texts(path=…, text=…)``, the models are language models.
+    """
+    from riskrun.evaluation.pretrained import Lineup
+    from riskrun.jobs.assessment import assess_pretrained
+
+    _check_keys(keys, Hardware)
+    sizes = {"resize": resize, "crop": crop, "context": context}
+    lineup = Lineup.build({"models": models, "weights": weights, "classes": classes, **sizes})
+    return assess_pretrained(lineup, dataset, loss, risks, keys, unused_path(output_dir))
+
+
+def _check_keys(keys: Mapping[str, Any], *others: type[Options]) -> None:
+    check_keys(keys, _names(AssessKeys, *others))
+    Hardware.pick(keys)
+
+
+def _names(*declarations: type[Options]) -> list[str]:
+    return [*dict.fromkeys(name for options in declarations for name in options.keys())]
+
+
+def main(call: Invocation) -> None:
+    from riskrun.reports.assessment import show_assessment
+    from riskrun.training.devices import joined
+
+    function = _function_for(call)
+    with joined(Hardware.pick(call.keys).torch_device), call.output_folder() as path:
+        show_assessment(function(output_dir=path, **call.keys))
+
+
+def _function_for(call: Invocation) -> Callable[..., Assessment]:
+    """The function for the one source that is named. Keys that it has no use for are refused."""
+    keys, shared = call.keys, (AssessKeys, RiskList, Output)
+    named = {
+        "predictions=FILE or run folders, or both": "predictions" in keys or bool(call.folders),
+        "losses=FILE": "losses" in keys,
+        "scores=FILE": "scores" in keys,
+        "dataset= with models=": "models" in keys or "dataset" in keys,
+    }
+    if sum(named.values()) != 1:
+        raise InputError(f"Give exactly one of: {'; '.join(named)}. See riskrun assess --help.")
+    if "losses" in keys or "scores" in keys:
+        check_keys(keys, _names(*shared, LossFileKeys, NewData), owner="a file of losses or scores")
+        return assess
+    if call.folders:
+        known = _names(*shared, Hardware, AssessedLoss, RunKeys, PredictionKeys, NewData)
+        check_keys(keys, known, owner="trained runs")
+        return partial(assess_runs, call.folders)
+    if "predictions" in keys:
+        check_keys(
+            keys, _names(*shared, PredictionKeys, AssessedLoss, NewData), owner="predictions"
+        )
+        return assess
+    known = _names(*shared, Hardware, AssessedLoss, PretrainedKeys)
+    check_keys(keys, [*known, "dataset"], owner="pretrained models")
+    dataset = _dataset(dict(keys.pop("dataset", {})), keys.get("loss", "auto"))
+    return partial(assess_models, keys.pop("models", []), dataset)
+
+
+def _dataset(spec: dict[str, Any], loss: Any) -> ImageSource | Texts:
+    """What pretrained models are run on, from the ``dataset.`` keys."""
+    from riskrun.data import ImageFolder, ImageNetVal, Texts
+    from riskrun.training.losses import Loss
+
+    kinds: dict[str, Any] = {
+        "imagenet_val": ImageNetVal,
+        "image_folder": ImageFolder,
+        "table": Texts,
+    }
+    if (kind := spec.pop("kind", "imagenet_val")) not in kinds or not isinstance(loss, str | Loss):
+        raise InputError(
+            "Pretrained models are assessed on imagenet_val or image_folder under a built-in loss, "
+            "or on a table of texts. For other data, train with model=zoo, and assess the run."
+        )
+    if kind != "table":
+        check_keys(spec, AssessedImages.keys(), "dataset.", "an assessment of images")
+    return kinds[kind].build(spec, f"an assessment on dataset={kind}")
+
+
+COMMAND = Command(
+    __doc__,
+    main,
+    {
+        "keys": [RiskList, AssessKeys, AssessedLoss, Output],
+        "to compare two periods": [NewData],
+        "with any file": [ExampleKeys],
+        "with predictions": [PredictionKeys],
+        "with losses or scores": [LossFileKeys],
+        "with runs or sweeps": [RunKeys],
+        "with pretrained models": [PretrainedKeys, AssessedImages],
+        "with language models": [TextKeys],
+        "with runs or pretrained models": [Hardware],
+    },
+    takes_folders=True,
+)

@@ -1,22 +1,38 @@
-"""A trained run's predictions for new rows or images."""
+"""Apply a trained run to new rows or images.
 
-from typing import Any, Literal
+usage: riskrun predict DIR input=PATH [key=value ...]
 
-import pandas as pd
-from torch import nn
+Apply a trained run, with its saved preprocessing, and write predictions.csv.
 
-from riskrun import files
-from riskrun.analysis.control.given import GivenPredictor
-from riskrun.evaluation.provenance import note_provenance
-from riskrun.files import AnyPath, full_path
+examples:
+  riskrun predict run input=new_houses.csv
+  riskrun predict run input=photos output_dir=labelled
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from riskrun.commands import Command, Invocation
+from riskrun.data.keys import ReadKeys
+from riskrun.errors import InputError
+from riskrun.files import AnyPath, write_frame
 from riskrun.jobs.output import holds_output_dir, unused_path
-from riskrun.keys.data import ReadKeys
-from riskrun.options import Hardware, WhichModel, check_keys, takes
-from riskrun.runs.loading import load_model, load_rule
-from riskrun.runs.parts import GIVEN
-from riskrun.runs.predictor import Predictor
-from riskrun.runs.sweep import open_run
-from riskrun.training.devices import local_rank
+from riskrun.options import Hardware, Output, WhichModel, check_keys, key, takes
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import nn
+
+    from riskrun.analysis.control.given import GivenPredictor
+    from riskrun.runs.predictor import Predictor
+
+
+@dataclass(kw_only=True)
+class PredictKeys(WhichModel):
+    input: Path | None = key(None, "a table, an image, or a folder of images")
 
 
 @takes(Hardware)
@@ -27,18 +43,21 @@ def load(
     model: nn.Module | None = None,
     **keys: Any,
 ) -> Predictor | GivenPredictor:
-    """A run's trained model with its preprocessing, ready to predict again and again.
+    """A run's trained model with its preprocessing, ready to predict many times.
 
     ``model`` receives the saved weights. It is needed only if the run's model was a Python object.
     """
-    folder = open_run(full_path(run))
-    if folder.config()["dataset"].get("kind") == GIVEN:
-        return GivenPredictor(load_rule(folder), folder.dataset().preprocessor.saved[GIVEN])
-    hardware = Hardware.build({"chunk_size": folder.config()["chunk_size"], **keys})
-    module = load_model(folder, folder.choose(WhichModel(checkpoint=checkpoint).checkpoint), model)
-    if model is None:  # nobody else holds it, so it need not travel for each prediction
-        module.to(hardware.torch_device(local_rank()))
-    return Predictor(module, folder.dataset().preprocessor, hardware)
+    from riskrun.runs.parts import GIVEN
+    from riskrun.runs.run import Run
+
+    opened = Run.open(run)
+    if not opened.has_model():
+        from riskrun.analysis.control.given import GivenPredictor
+
+        return GivenPredictor(opened.rule(), opened.preprocessor.saved[GIVEN])
+    check_keys(keys, Hardware.keys())
+    which = opened.choose(WhichModel(checkpoint=checkpoint).checkpoint)
+    return opened.predictor(which, opened.hardware(keys), model)
 
 
 @takes(ReadKeys, Hardware)
@@ -53,13 +72,36 @@ def predict(
     **keys: Any,
 ) -> pd.DataFrame:
     """:func:`load` a run and :meth:`Predictor.predict`, writing to ``output_dir`` if it is set."""
+    from riskrun.evaluation.files.reference import note_provenance
+    from riskrun.runs.run import Run
+
     check_keys(keys, ReadKeys.keys() + Hardware.keys())
     reading = {name: keys.pop(name) for name in ReadKeys.keys() if name in keys}
     path = unused_path(output_dir)
     frame = load(run, checkpoint=checkpoint, model=model, **keys).predict(input, **reading)
     if path is not None:
-        files.write_frame(path / "predictions.csv", frame)
-        folder = open_run(full_path(run))
-        which = str(folder.choose(checkpoint))
-        note_provenance(path / "predictions.csv", folder.path, which, input, reading)
+        file, opened = path / "predictions.csv", Run.open(run)
+        write_frame(file, frame)
+        note_provenance(file, opened.path, opened.choose(checkpoint), input, reading)
     return frame
+
+
+def main(call: Invocation) -> None:
+    from riskrun.reports.report import Paragraph, Report
+    from riskrun.reports.tables import TextTable
+
+    folder = call.folder()
+    if not call.keys.get("input"):
+        raise InputError("Set input= to a table, an image or a folder of images.")
+    with call.output_folder() as path:
+        frame = predict(folder, output_dir=path, **call.keys)
+    written = Paragraph(f"{len(frame):,} predictions: {path / 'predictions.csv'}", wrap=False)
+    Report([TextTable.from_frame(frame.iloc[:10, :8]), written]).show()
+
+
+COMMAND = Command(
+    __doc__,
+    main,
+    {"keys": [PredictKeys, Hardware, Output], "with a table": [ReadKeys]},
+    takes_folders=True,
+)

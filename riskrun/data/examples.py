@@ -252,7 +252,7 @@ Examples.__init__ = _old_spellings(Examples.__init__)  # type: ignore[method-ass
 
 def label(values: Tensor, task: Task) -> np.ndarray:
     """Class numbers as the classes' names, and a regression's values as they are."""
-    from riskrun.data.sources.imagenet import readable_names  # that module imports this one
+    from riskrun.data.task import readable_names
 
     array = values.cpu().numpy()
     if task.classes is None:

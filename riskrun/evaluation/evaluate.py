@@ -17,13 +17,13 @@ from torch import Tensor, nn
 from riskrun.data.arrays import float_type
 from riskrun.data.examples import Examples
 from riskrun.data.overlap import repeats_itself
-from riskrun.data.preprocessing.base import is_path
+from riskrun.data.preprocessor import is_path
 from riskrun.data.task import Task
 from riskrun.errors import InputError
+from riskrun.evaluation.classes import as_number, as_positions, check_covered, respell
+from riskrun.evaluation.keys import PredictionKeys
 from riskrun.evaluation.new_data import read_new_data, with_roles
 from riskrun.evaluation.predictions import Predictions
-from riskrun.evaluation.scoring.labels import as_number, as_positions, check_covered, respell
-from riskrun.keys.assessment import PredictionKeys
 from riskrun.options import Hardware, WhichModel
 from riskrun.progress import Progress
 from riskrun.runs.lineage import candidates_on, candidates_on_new, seen_by_model

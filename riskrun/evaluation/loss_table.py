@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 from riskrun.data.examples import ARRAY_FIELDS, WEIGHTED, Examples, ModelLosses, as_floats, label  # noqa: F401  # SHIM
-from riskrun.data.folds import STRATIFIED
 from riskrun.data.inputs import digest
 from riskrun.data.metadata import Metadata
+from riskrun.data.source import STRATIFIED
 from riskrun.errors import InputError
 
 #: The most models in one assessment, which compares every pair.

@@ -15,24 +15,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from riskrun.data.arrays import in_order
+from riskrun.data.arrays import as_examples, in_order
 from riskrun.data.columns.roles import ORDER, read_clusters, read_groups, read_times, read_weights
 from riskrun.data.columns.table import Table
 from riskrun.data.encoding.targets import read_targets
 from riskrun.data.examples import Examples
-from riskrun.data.images.decoding import Preprocess, list_images, subfolders
-from riskrun.data.images.pixels import StreamedImages
+from riskrun.data.images.decoding import ImageTransform, list_images, subfolders
+from riskrun.data.images.folder import ImageTable, group_columns, new_image_table
+from riskrun.data.images.inputs import StreamedImages
 from riskrun.data.inputs import digest
 from riskrun.data.metadata import Metadata, TableRows
-from riskrun.data.preprocessing import Preprocessor
-from riskrun.data.preprocessing.base import is_path
-from riskrun.data.reading.new_rows import read_new_rows
-from riskrun.data.sources.metadata import Sheet, group_columns, new_sheet
-from riskrun.data.sources.own import as_split
+from riskrun.data.preprocessing.tables import TablePreprocessor
+from riskrun.data.preprocessor import Preprocessor, is_path
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
+from riskrun.evaluation.keys import ExampleKeys, PredictionKeys
 from riskrun.files import full_path
-from riskrun.keys.assessment import ExampleKeys, PredictionKeys
 from riskrun.progress import log
 from riskrun.runs.run import Run
 
@@ -46,11 +44,11 @@ def read_new_data(
     fitted, keys = run.preprocessor, replace(keys, target=target_column(run, keys))
     if is_path(source) and not (source := full_path(source)).exists():
         raise MissingData(f"data={source} does not exist.")
-    if fitted.encoder is not None:
+    if isinstance(fitted, TablePreprocessor):
         examples = _table_rows(source, fitted, keys)
     elif fitted.images is None:
         examples = _arrays(source, fitted, dtype)
-    elif (sheet := new_sheet(source, keys, run.dataset_keys)) is not None:
+    elif (sheet := new_image_table(source, keys, run.dataset_keys)) is not None:
         examples = _listed_images(sheet, fitted, keys)
     else:
         examples = _class_folders(source, fitted.task.classes or [], fitted.images)
@@ -75,13 +73,11 @@ def _identity(examples: Examples, target: str | None) -> str:
 # The four kinds of data
 
 
-def _table_rows(source: Any, fitted: Preprocessor, keys: PredictionKeys) -> Examples:
-    assert fitted.encoder is not None and keys.target is not None
-    names = fitted.encoder.names
-    table = read_new_rows(source, [*names, keys.target], keys, fitted.rules, fitted.saved)
-    table.dialect.cuts.update(fitted.saved.get("cuts", {}))
+def _table_rows(source: Any, fitted: TablePreprocessor, keys: PredictionKeys) -> Examples:
+    assert keys.target is not None
+    table = fitted.read_rows(source, keys, also=[keys.target])
     targets, labelled = _targets(table, keys.target, fitted.task)
-    rows, shown = np.arange(len(table)), [*names, *fitted.saved.get("ids", ())]
+    rows, shown = np.arange(len(table)), [*fitted.encoder.names, *fitted.saved.get("ids", ())]
     return Examples(
         rows + 1,
         fitted.encoder.inputs(table),
@@ -91,7 +87,7 @@ def _table_rows(source: Any, fitted: Preprocessor, keys: PredictionKeys) -> Exam
     ).take(labelled)
 
 
-def _listed_images(sheet: Sheet, fitted: Preprocessor, keys: PredictionKeys) -> Examples:
+def _listed_images(sheet: ImageTable, fitted: Preprocessor, keys: PredictionKeys) -> Examples:
     """Images that a table lists."""
     assert fitted.images is not None
     table, target = sheet.table, keys.target or "target"
@@ -117,7 +113,7 @@ def _targets(table: Table, target: str, task: Task) -> tuple[np.ndarray, ...]:
     return read_targets(table, target, task.classes)
 
 
-def _class_folders(root: Any, classes: list[str], preprocess: Preprocess) -> Examples:
+def _class_folders(root: Any, classes: list[str], preprocess: ImageTransform) -> Examples:
     """Images in a folder for each class."""
     if not (isinstance(root, Path) and root.is_dir()):
         raise InputError(
@@ -150,7 +146,7 @@ def _arrays(source: Any, fitted: Preprocessor, dtype: torch.dtype) -> Examples:
         )
     if isinstance(source, tuple | list) and len(source) >= 2:
         source = (in_order(source[0], fitted.saved.get("columns", [])), *source[1:])
-    examples, task = as_split(source, dtype), fitted.task
+    examples, task = as_examples(source, dtype), fitted.task
     if task.classes is None:
         return replace(examples, targets=examples.targets.double())
     targets = examples.targets

@@ -13,15 +13,15 @@ from riskrun.data.arrays import float_type
 from riskrun.data.columns.roles import ORDER
 from riskrun.data.columns.table import Table
 from riskrun.data.examples import Data, Examples, fingerprint
+from riskrun.data.images.folder import ImageTable, find_image_tables, group_columns
 from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.overlap import is_copied, repeats_itself
-from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.preprocessor import Preprocessor
 from riskrun.data.reading.reader import read_table
 from riskrun.data.sources.labelled import Labelled, read_labelled
-from riskrun.data.sources.metadata import Sheet, find_sheets, group_columns
 from riskrun.data.task import Task
 from riskrun.errors import InputError
-from riskrun.keys.assessment import PredictionKeys
+from riskrun.evaluation.keys import PredictionKeys
 from riskrun.options import Hardware
 from riskrun.progress import Progress, log, silenced
 from riskrun.runs.config import parts, targets
@@ -136,12 +136,12 @@ class HeldOut:
         return Metadata(load)
 
     @cached_property
-    def _sheets(self) -> list[Sheet]:
+    def _sheets(self) -> list[ImageTable]:
         if self._spec.get("kind") != "image_folder":
             return []
         keys = parts.options_of("dataset", self._spec)
         with silenced():
-            return find_sheets(keys.root, keys) if keys.names_columns else []
+            return find_image_tables(keys.root, keys) if keys.names_columns else []
 
     def _read(self, path_key: str) -> Table:
         keys = parts.options_of("dataset", self._spec)

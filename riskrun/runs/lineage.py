@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from riskrun.data.examples import Data, Examples
-from riskrun.data.folds import STRATIFIED
 from riskrun.data.hashing import combine
 from riskrun.data.overlap import is_copied
-from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.preprocessor import Preprocessor
+from riskrun.data.source import STRATIFIED
 from riskrun.errors import InputError
 from riskrun.runs.parts import backbone_run, reads_raw_text
 from riskrun.runs.run import DatasetRecord, Run, SeenExamples

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from riskrun.data.arrays import float_type, on_host
 from riskrun.data.inputs import Batch, map_batch
-from riskrun.data.preprocessing import Preprocessor
+from riskrun.data.keys import ReadKeys
+from riskrun.data.preprocessor import Preprocessor
 from riskrun.errors import InputError, first_line, listing
-from riskrun.keys.data import ReadKeys
 from riskrun.models.pipeline import Pipeline
 from riskrun.options import Hardware, takes
 from riskrun.progress import Progress, log

@@ -31,16 +31,17 @@ import yaml
 from torch import nn
 
 from riskrun import __version__, files
+from riskrun.data.catalog import restore_preprocessor
 from riskrun.data.columns.table import Table
-from riskrun.data.dependence import Dependence
 from riskrun.data.examples import SPLITS, Data, Examples, ModelLosses, SplitRecord
 from riskrun.data.hashing import combine, hash_names
-from riskrun.data.images.pixels import ImageInputs
+from riskrun.data.images.folder import ImageTable, find_image_tables
+from riskrun.data.images.inputs import ImageInputs
 from riskrun.data.metadata import Metadata, TableRows
-from riskrun.data.preprocessing import Preprocessor, restore_preprocessor
+from riskrun.data.preprocessing.tables import TablePreprocessor
+from riskrun.data.preprocessor import Preprocessor
 from riskrun.data.reading.blocks import EXACTLY
-from riskrun.data.reading.reader import read_table
-from riskrun.data.sources.metadata import Sheet, find_sheets
+from riskrun.data.source import Dependence
 from riskrun.data.task import Task
 from riskrun.data.text_inputs import TextInputs
 from riskrun.errors import InputError, first_line, last_line
@@ -546,10 +547,9 @@ class Run(Folder):
         keys = self._source()
         key = "test_path" if split == "test" and keys.test_path else "path"
         if key not in self._tables:
+            assert isinstance(self.preprocessor, TablePreprocessor)
             with silenced():
-                self._tables[key] = read_table(
-                    getattr(keys, key), keys, rules=self.preprocessor.rules
-                )
+                self._tables[key] = self.preprocessor.reader.read(getattr(keys, key), keys)
         return self._tables[key]
 
     def metadata(self, split: str, ids: np.ndarray) -> Metadata:
@@ -573,13 +573,13 @@ class Run(Folder):
         return options_of("dataset", self.dataset_keys)
 
     @cached_property
-    def _image_tables(self) -> list[Sheet]:
+    def _image_tables(self) -> list[ImageTable]:
         """The tables that list the run's images, if it has any."""
         if self.dataset_keys.get("kind") != "image_folder":
             return []
         keys = self._source()
         with silenced():
-            return find_sheets(keys.root, keys) if keys.names_columns else []
+            return find_image_tables(keys.root, keys) if keys.names_columns else []
 
 
 RunFolder = Run  # SHIM

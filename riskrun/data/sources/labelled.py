@@ -8,23 +8,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from riskrun.data.arrays import in_order
+from riskrun.data.arrays import as_examples, in_order
 from riskrun.data.columns.roles import ORDER, read_clusters, read_groups, read_times, read_weights
 from riskrun.data.columns.table import Table
 from riskrun.data.encoding.targets import read_targets
 from riskrun.data.examples import Examples
-from riskrun.data.images.decoding import Preprocess, list_images, subfolders
-from riskrun.data.images.pixels import StreamedImages
+from riskrun.data.images.decoding import ImageTransform, list_images, subfolders
+from riskrun.data.images.folder import ImageTable, new_image_table
+from riskrun.data.images.inputs import StreamedImages
 from riskrun.data.metadata import Metadata, TableRows
-from riskrun.data.preprocessing import Preprocessor
-from riskrun.data.preprocessing.base import is_path
+from riskrun.data.preprocessor import Preprocessor, is_path
 from riskrun.data.reading.new_rows import read_new_rows
-from riskrun.data.sources.metadata import Sheet, new_sheet
-from riskrun.data.sources.own import as_split
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
+from riskrun.evaluation.keys import ExampleKeys, PredictionKeys
 from riskrun.files import full_path
-from riskrun.keys.assessment import ExampleKeys, PredictionKeys
 
 
 @dataclass
@@ -94,7 +92,7 @@ def _rows(source: Any, fitted: Preprocessor, keys: PredictionKeys) -> Labelled:
     return Labelled(split.take(known), table)
 
 
-def _listed_images(sheet: Sheet, fitted: Preprocessor, keys: PredictionKeys) -> Labelled:
+def _listed_images(sheet: ImageTable, fitted: Preprocessor, keys: PredictionKeys) -> Labelled:
     assert fitted.images is not None
     keys = replace(keys, target=keys.target or "target")
     sheet.table.dialect.cuts.update(fitted.saved.get("cuts", {}))
@@ -108,7 +106,7 @@ def _listed_images(sheet: Sheet, fitted: Preprocessor, keys: PredictionKeys) -> 
     return Labelled(split, sheet.table, known)
 
 
-def _images(root: Any, classes: list[str], preprocess: Preprocess) -> Examples:
+def _images(root: Any, classes: list[str], preprocess: ImageTransform) -> Examples:
     if not (isinstance(root, Path) and root.is_dir()):
         raise InputError(
             "This model takes images. Set data= to a table of them, or to a folder with "
@@ -138,7 +136,7 @@ def _arrays(source: Any, fitted: Preprocessor, dtype: torch.dtype) -> Examples:
         )
     if isinstance(source, tuple | list) and len(source) >= 2:
         source = (in_order(source[0], fitted.saved.get("columns", [])), *source[1:])
-    split = as_split(source, dtype)
+    split = as_examples(source, dtype)
     return replace(split, targets=_as_targets(split.targets, fitted.task))
 
 
@@ -163,7 +161,7 @@ def read_labelled(
         raise MissingData(f"data={source} does not exist.")
     if fitted.encoder is not None:
         return _rows(source, fitted, keys)
-    if fitted.images is not None and (sheet := new_sheet(source, keys, spec)) is not None:
+    if fitted.images is not None and (sheet := new_image_table(source, keys, spec)) is not None:
         return _listed_images(sheet, fitted, keys)
     if fitted.images is None:
         return Labelled(_arrays(source, fitted, dtype))

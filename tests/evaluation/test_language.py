@@ -12,7 +12,7 @@ import torch
 import riskrun
 from riskrun.data import Texts
 from riskrun.errors import InputError
-from riskrun.evaluation.scoring import likelihood
+from riskrun.evaluation import pretrained
 
 CONTEXT, START = 32, "<|endoftext|>"
 TEXTS = ["NA", 'He said "no", twice.', "Grüße, 世界 🙂", "two\nlines", "007", f"a {START} b", "x"]
@@ -94,7 +94,7 @@ def test_real_models_agree_with_transformers(transformers, real_data, name):
 
 def test_finished_blocks_are_not_scored_again(transformers, monkeypatch):
     save_model(transformers, "tiny")
-    seen, compute = [], likelihood.Likelihood._compute
+    seen, compute = [], pretrained.TextScorer._compute
 
     def counting(self, texts):
         seen.append(len(texts))
@@ -102,8 +102,8 @@ def test_finished_blocks_are_not_scored_again(transformers, monkeypatch):
             raise KeyboardInterrupt
         return compute(self, texts)
 
-    monkeypatch.setattr(likelihood, "BLOCK", 4)
-    monkeypatch.setattr(likelihood.Likelihood, "_compute", counting)
+    monkeypatch.setattr(pretrained, "BLOCK", 4)
+    monkeypatch.setattr(pretrained.TextScorer, "_compute", counting)
     with pytest.raises(KeyboardInterrupt):
         losses("tiny", TEXTS)
     first = losses("tiny", TEXTS)

@@ -13,13 +13,13 @@ from support import make_images, save_weights
 from torchvision import models
 
 import riskrun
-from riskrun.commands.pretrained import Lineup
 from riskrun.data import ImageNetVal, Task
 from riskrun.data.images.decoding import ImageRef
-from riskrun.data.images.pixels import StreamedImages
-from riskrun.data.sources.imagenet import wordnet_ids
+from riskrun.data.images.inputs import StreamedImages
+from riskrun.data.task import wordnet_ids
 from riskrun.errors import InputError
-from riskrun.evaluation.scoring import inference
+from riskrun.evaluation import pretrained
+from riskrun.evaluation.pretrained import Lineup
 from riskrun.models import Zoo
 
 SMALL = "shufflenet_v2_x0_5"
@@ -61,7 +61,7 @@ def test_local_weights_give_torchvisions_own_losses(images, name):
 
 def test_finished_inference_is_not_repeated(images, monkeypatch):
     save_weights(SMALL)
-    seen, compute = [], inference.Inference._compute
+    seen, compute = [], pretrained.PretrainedClassifier._compute
 
     def counting(self, refs, labels):
         seen.append(len(refs))
@@ -69,8 +69,8 @@ def test_finished_inference_is_not_repeated(images, monkeypatch):
             raise KeyboardInterrupt
         return compute(self, refs, labels)
 
-    monkeypatch.setattr(inference, "BLOCK", 4)
-    monkeypatch.setattr(inference.Inference, "_compute", counting)
+    monkeypatch.setattr(pretrained, "BLOCK", 4)
+    monkeypatch.setattr(pretrained.PretrainedClassifier, "_compute", counting)
 
     def assess(**keys):
         return riskrun.assess_models(

@@ -43,6 +43,40 @@ def test_a_run_on_new_rows_with_its_own_target_and_groups(cli, trained):
     assert list(same["verdict"]) == ["cannot tell"] * 2 and np.isfinite(same["upper"]).all()
 
 
+@pytest.mark.parametrize("target, loss", [("amount", "squared"), ("paid", "zero_one")])
+def test_any_runs_that_can_read_a_file_are_compared_on_it(cli, target, loss):
+    """They have other training rows, input columns, target scales and numberings of the classes."""
+    first, second, new = loans(600, 0), loans(300, 1), loans(800, 2)
+    second["amount"] *= 3
+    second.loc[:9, "paid"] = "deferred"
+    first.to_csv("a.csv", index=False)
+    second[["sex", target]].to_csv("b.csv", index=False)
+    new.to_csv("new.csv", index=False)
+    for name in "ab":
+        cli(f"{TRAIN} dataset.path={name}.csv dataset.target={target} epochs=30 output_dir={name}")
+    out = cli(f"assess a b data=new.csv loss={loss} risks=[mean] plots=false output_dir=both").out
+    assert "same examples" not in out
+    (pair,) = pd.read_csv("both/comparisons.csv").itertuples()
+    a, b = (riskrun.predict(name, new)["prediction"] for name in "ab")
+    a, b = (p != new["paid"] if target == "paid" else (p - new["amount"]) ** 2 for p in (a, b))
+    assert (pair.model_a, pair.model_b, pair.verdict) == ("a", "b", "better")
+    assert pair.difference == pytest.approx(a.mean() - b.mean())
+
+
+@pytest.mark.parametrize("role", ["weight", "cluster"])
+def test_runs_that_differ_in_their_weights_or_clusters_are_compared_alike(cli, role):
+    rows = loans(900, 0).assign(branch=np.arange(900) // 6 + 1)
+    rows[:600].to_csv("t.csv", index=False)
+    train = f"{TRAIN} dataset.path=t.csv dataset.target=amount epochs=5"
+    cli(f"{train} dataset.drop=[branch] output_dir=a")
+    cli(f"{train} dataset.{role}=branch output_dir=b")
+    result = riskrun.assess_runs(["a", "b"], data=rows[600:], **QUICK)
+    assert len(result.comparisons) == 1 and np.isfinite(result.comparisons["upper"]).all()
+    for column in result.table.columns.values():
+        assert column.examples.weights is None
+        assert (column.examples.clusters is not None) == (role == "cluster")
+
+
 def test_rows_that_were_trained_on_get_no_verdict(refused, trained):
     run = trained / "amount"
     result = riskrun.assess_runs(run, data=trained / "t.csv", risks=["mean"])

@@ -11,7 +11,7 @@ from support import QUICK
 
 import riskrun
 from riskrun import bounds, risks
-from riskrun.evaluation.files.loss_files import LossFile
+from riskrun.evaluation.files.losses import LossFile
 
 RNG = np.random.default_rng(0)
 LOSSES = pd.DataFrame({"good": RNG.beta(1, 9, 900).round(4), "bad": RNG.beta(2, 3, 900).round(4)})
@@ -185,7 +185,7 @@ def test_a_run_whose_loss_leaves_its_bound_earns_nothing(cli):
 
 
 def test_runs_are_paired_only_on_the_same_examples(cli, monkeypatch):
-    monkeypatch.setattr("riskrun.reports.page._figures", lambda runs: [])
+    monkeypatch.setattr("riskrun.reports.sweep.plot_sweep", lambda *_: [])
     cli(f"train -m {QUICK} risks=[mean] seed=0,1 dataset.seed=0,1 output_dir=s")
     out = cli("assess s loss=zero_one risks=[mean] plots=false output_dir=a").out
     pairs = pd.read_csv("a/comparisons.csv")

@@ -28,7 +28,7 @@ def folded(folds):
 
 @pytest.fixture(autouse=True)
 def table(monkeypatch):
-    monkeypatch.setattr("riskrun.reports.page._figures", lambda found: [])
+    monkeypatch.setattr("riskrun.reports.sweep.plot_sweep", lambda *_: [])
     rng = np.random.default_rng(0)
     made = houses(150).assign(street=rng.integers(0, 25, 150), day=rng.integers(0, 40, 150))
     made.to_csv("houses.csv", index=False)

@@ -1,0 +1,412 @@
+"""An assessment, from its source to its folder.
+
+Each kind of source becomes a :class:`LossTable`, and :func:`assess_table` does the rest: intervals,
+comparisons, groups and the tail, and then the files. With ``data=``, there are two tables, and the
+later period is also compared with the earlier one.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from torch import nn
+
+from riskrun import __version__, files
+from riskrun.analysis.classifiers import among, confidence_table
+from riskrun.analysis.comparisons import (
+    COLUMNS,
+    assess_groups,
+    compare,
+    compare_periods,
+    shortlist,
+    verdict,
+)
+from riskrun.analysis.intervals import Intervals, estimate
+from riskrun.analysis.methods import compare_methods
+from riskrun.analysis.result import Assessment, Change
+from riskrun.analysis.tail import describe_tail, warn_of_small_groups
+from riskrun.data.arrays import on_host
+from riskrun.data.corpus import Texts
+from riskrun.data.images.source import ImageSource
+from riskrun.data.task import Task
+from riskrun.errors import InputError, listing
+from riskrun.evaluation.evaluate import RunModel, evaluate
+from riskrun.evaluation.keys import PredictionKeys, RunKeys
+from riskrun.evaluation.loss_table import LossTable, check_model_count, same_groups, share_groups
+from riskrun.evaluation.new_data import common_roles, target_column
+from riskrun.evaluation.predictions import AnyLoss, Predictions, is_auto
+from riskrun.evaluation.pretrained import Lineup, losses_on_images, losses_on_texts
+from riskrun.evaluation.run_losses import RunsAndFiles, losses_of_runs
+from riskrun.evaluation.sources import is_model, to_loss_table
+from riskrun.evaluation.summaries import (
+    PooledFolds,
+    by_seed,
+    by_setting,
+    pool_folds,
+    read_summaries,
+    tune_runs,
+)
+from riskrun.files import files_among
+from riskrun.jobs.rule_check import check_rule, read_later_predictions
+from riskrun.keys.assessment import AssessKeys
+from riskrun.options import Hardware
+from riskrun.progress import log
+from riskrun.reports.assessment import write_assessment_page
+from riskrun.risks import Risk, resolve
+from riskrun.risks.catalog import Risks, built_in
+from riskrun.runs.lineage import candidates_on
+from riskrun.runs.migration import FORMAT_VERSION
+from riskrun.runs.parts import make_risk, own_risks_of, with_own_risks
+from riskrun.runs.run import Run
+from riskrun.runs.sweep import find_runs
+from riskrun.runs.targets import add_import_paths
+from riskrun.training.devices import World, returned_home
+from riskrun.training.losses import RATES, DecisionLoss, Loss, resolve_loss, with_decision_keys
+from riskrun.training.metrics import WORST_GROUP
+
+#: Images or texts in one forward pass of a pretrained model, unless ``chunk_size`` is set.
+PRETRAINED_CHUNK_SIZE = 32
+
+
+def assess_table(
+    table: LossTable,
+    chosen: list[Risk],
+    settings: AssessKeys,
+    path: Path | None,
+    methods: Mapping[str, Mapping[Any, str]] | None = None,
+    change: Change | None = None,
+) -> Assessment:
+    """Analyse ``table``, and write to ``path``. ``methods`` has each method's models by seed."""
+    check_model_count(len(table.columns))
+    table = among(table, settings.positive)
+    intervals = estimate(table, chosen, settings, compare=True)
+    columns, values, pairs = intervals.table.columns, intervals.frame(), compare(intervals)
+    tail = describe_tail(columns, "model", chosen, settings.tail, settings.positive)
+    result = Assessment(values, pairs, tail, intervals.statement(), table, path)
+    result.shortlist, result.periods, result.delta = (
+        shortlist(values, pairs),
+        change,
+        settings.delta,
+    )
+    result.confidence = confidence_table(table, settings.delta)
+    if "groups" in tail:
+        warn_of_small_groups(next(c for c in columns.values() if c.examples.groups is not None))
+        groups, result.group_comparisons, guarantee = assess_groups(
+            intervals, tail["groups"], settings
+        )
+        tail["groups"] = groups[sorted(groups, key=RATES.__contains__)]  # the rates come last
+        result.statement = f"{result.statement} {guarantee}".rstrip()
+    if methods:
+        found = compare_methods(table, methods, chosen, settings)
+        result.methods, result.method_comparisons = found.values, found.comparisons
+        result.members = {method: list(own.values()) for method, own in methods.items()}
+    if path is not None and World.current().leads:
+        _write(path, result, intervals, settings)
+    return result
+
+
+def _write(path: Path, result: Assessment, intervals: Intervals, settings: AssessKeys) -> None:
+
+    columns = result.table.columns
+    files.write_arrays(path / "loss_table.npz", {name: c.losses for name, c in columns.items()})
+    for name, frame in result.frames().items():
+        files.write_frame(path / f"{name}.csv", frame)
+    used = {
+        "method": intervals.method,
+        "loss_bound": intervals.bound,
+        "candidates": intervals.candidates,
+        "resamples": intervals.resamples or settings.resamples,
+    }
+    record = {
+        "format_version": FORMAT_VERSION,
+        "riskrun": __version__,
+        "statement": result.statement,
+        "loss": result.table.loss or None,
+        "settings": settings.plain() | used,
+        "models": {
+            name: {"examples": len(column.losses), "accuracy": column.accuracy}
+            | ({} if (worst := column.worst_group_accuracy()) is None else {WORST_GROUP: worst})
+            for name, column in columns.items()
+        },
+    }
+    files.write_json(path / "assessment.json", record)
+    write_assessment_page(path, result, intervals, settings.plots)
+
+
+# Files, arrays and models in Python
+
+
+def assess_given(
+    losses: Any,
+    data: Any,
+    loss: AnyLoss,
+    risks: Risks,
+    arrays: dict[str, Any],
+    keys: dict[str, Any],
+    path: Path | None,
+) -> Assessment:
+    """:func:`riskrun.assess`. ``arrays`` has its ``weights`` and ``groups``."""
+    settings, hardware, chosen = AssessKeys.pick(keys), Hardware.pick(keys), resolve(risks)
+    models = losses.values() if isinstance(losses, Mapping) else [losses]
+    loss = with_decision_keys(loss, settings)
+    losses, data, arrays, keys = map(on_host, (losses, data, arrays, keys))
+    read = files_among(losses, *map(keys.get, ("scores", "predictions", "truth")), data)
+    if data is None or any(map(is_model, models)):
+        with returned_home(*models):
+            table = to_loss_table(losses, data, loss, hardware, arrays, keys)
+        return assess_table(replace(table, sources=read), chosen, settings, path)
+
+    # ``data`` holds a later period's losses, scores or predictions.
+    if any(value is not None for value in (*arrays.values(), keys.get("truth"))):
+        raise InputError(
+            "With data= as a later period, each period needs its own targets, weights and groups. "
+            "Give them as columns of both."
+        )
+    earlier = to_loss_table(losses, None, loss, hardware, arrays, keys)
+    replaced = {kind: data for kind in ("scores", "predictions") if keys.get(kind) is not None}
+    later = to_loss_table(None if replaced else data, None, loss, hardware, arrays, keys | replaced)
+    change = compare_periods(earlier, later, chosen, settings, settings.positive)
+    return assess_table(replace(later, sources=read), chosen, settings, path, change=change)
+
+
+# Pretrained models
+
+
+def assess_pretrained(
+    lineup: Lineup,
+    dataset: ImageSource | Texts,
+    loss: AnyLoss,
+    risks: Risks,
+    keys: dict[str, Any],
+    path: Path | None,
+) -> Assessment:
+    """:func:`riskrun.assess_models`. Keys are checked before the inference, which is slow."""
+    settings, chosen = AssessKeys.pick(keys), resolve(risks)
+    hardware = Hardware.pick({"chunk_size": PRETRAINED_CHUNK_SIZE} | keys)
+    hardware.torch_device()
+    if isinstance(dataset, Texts):
+        _check_method(settings, None)
+        table = losses_on_texts(lineup, dataset, loss, hardware, chosen)
+        result = assess_table(table, chosen, settings, path)
+        if path is not None and World.current().leads:
+            ids = next(iter(table.columns.values())).examples.ids
+            losses = {name: column.losses for name, column in table.columns.items()}
+            files.write_frame(path / "losses.csv", pd.DataFrame({"id": ids, **losses}))
+        return result
+    if not isinstance(dataset, ImageSource):
+        raise InputError("dataset must be riskrun.data's ImageFolder, ImageNetVal or Texts.")
+    if lineup.context is not None:
+        raise InputError("context is for language models. Leave it out.")
+    if not isinstance(loss := with_decision_keys(loss, settings), DecisionLoss):
+        _check_method(settings, resolve_loss(loss, Task([], [])).bound)
+    table = losses_on_images(lineup, dataset, loss, hardware)
+    table.sources = files_among(dataset.root, getattr(dataset, "metadata", None), lineup.weights)
+    return assess_table(table, chosen, settings, path)
+
+
+def _check_method(settings: AssessKeys, bound: float | None) -> None:
+    if settings.method not in (None, "bootstrap") and (settings.loss_bound or bound) is None:
+        raise InputError(
+            f"method={settings.method} needs loss_bound, a limit on the loss that is known "
+            "beforehand; the largest loss seen is not one. Set loss_bound=D (with clip=true "
+            "for an unbounded loss), or use method=bootstrap."
+        )
+
+
+# Runs
+
+
+def assess_folders(
+    folders: Sequence[Path],
+    data: Any,
+    loss: AnyLoss,
+    risks: Risks,
+    keys: dict[str, Any],
+    path: Path | None,
+) -> Assessment:
+    """:func:`riskrun.assess_runs`."""
+    settings, choice = AssessKeys.pick(keys), RunKeys.pick(keys)
+    loss, found = with_decision_keys(loss, settings), find_runs(folders)
+    chosen, runs, notes = resolve(_with_own_risks(risks, found.values())), _finished(found), []
+    if data is None:
+        _require_split(runs, choice.split)
+
+    # Runs that differ only in their seed are one method, and a set of folds is one model.
+    summaries = read_summaries(runs) if len(runs) > 1 or choice.tune else []
+    if choice.tune:
+        summaries, notes = tune_runs(summaries, choice.tune, choice.checkpoint != "final")
+        runs = {run.name: runs[run.name] for run in summaries}
+        if choice.split == "val":
+            notes.append("The settings were chosen on these examples, which flatters the methods.")
+    if data is None and choice.split == "test":
+        summaries, about_folds = pool_folds(summaries)
+        notes += about_folds
+    pools = {r.name: [f.name for f in r.folds] for r in summaries if isinstance(r, PooledFolds)}
+    methods = {
+        label: {seed: run.name for seed, run in by_seed(members).items()}
+        for label, members in by_setting(summaries).items()
+    }
+
+    keys = keys | {"positive": settings.positive or _positive_class(runs)}
+    objectives = _objectives(runs) if risks is None and is_auto(loss) else []
+    chosen = resolve([*chosen, *(risk for risk in objectives if not risk.needs_groups)])
+    candidates = candidates_on(choice.split, found.values())
+    if data is None:
+        table, clip = losses_of_runs(runs, choice, loss, keys, pools)
+        runs = {name: runs[pools.get(name, [name])[0]] for name in table.columns}
+        table, change = RunsAndFiles(runs, choice, keys).join(table, loss), None
+        table.candidates = candidates + len(table.columns) - len(runs)
+        settings = _settings_of_runs(keys, clip)
+        chosen = resolve([*chosen, *objectives]) if same_groups(table.columns.values()) else chosen
+    else:
+        table, change, settings = _on_new_data(runs, data, loss, chosen, keys, candidates)
+    table.caveats[:0] = notes + _about_rules(runs)
+    table.sources = files_among(folders, keys.get("predictions"), keys.get("truth"), data)
+    table.objectives = [risk.name for risk in objectives]
+    return assess_table(table, chosen, settings, path, methods, change)
+
+
+def _with_own_risks(listed: Risks, runs: Iterable[Run]) -> Risks:
+    """``listed``, where a name may also be that of a user's own risk in a run's configuration."""
+    if listed is None:
+        return None
+    configs = [run.config() for run in runs if run.has_config()]
+    add_import_paths(path for config in configs for path in config.get("import_paths", []))
+    own = [spec for config in configs for spec in own_risks_of(config)]
+    listed = [listed] if isinstance(listed, str | Risk) else listed
+    return [make_risk(spec, "risks") for spec in with_own_risks(listed, own)]
+
+
+def _finished(found: dict[str, Run]) -> dict[str, Run]:
+    statuses = {name: run.status() for name, run in found.items()}
+    others = listing(f"{name} ({status})" for name, status in statuses.items() if status != "done")
+    if not (runs := {name: run for name, run in found.items() if statuses[name] == "done"}):
+        raise InputError(f"No run is done: {others}. Finish one with riskrun resume.")
+    if others:
+        log.warning("Runs that are not done are left out: %s.", others)
+    return runs
+
+
+def _require_split(runs: dict[str, Run], split: str) -> None:
+    for run in runs.values():
+        if split not in (splits := list(run.dataset().splits)):
+            raise InputError(f"{run.path} has no {split} split. Set split={splits[-1]}.")
+
+
+def _positive_class(runs: dict[str, Run]) -> str | None:
+    """The class that the runs' cut-offs are about, if all have one and agree."""
+    tasks = [run.task for run in runs.values()]
+    named = {t.classes[t.cut_off[0]] if t.classes and t.cut_off else None for t in tasks}
+    return named.pop() if len(named) == 1 else None
+
+
+def _objectives(runs: dict[str, Run]) -> list[Risk]:
+    """The built-in risks other than the mean that the runs were trained under, if at most two."""
+    names = dict.fromkeys(run.record()["objective"] for run in runs.values())
+    found = [risk for name in names if name != "mean" and (risk := built_in(name)) is not None]
+    return found if len(found) <= 2 else []
+
+
+def _settings_of_runs(keys: dict[str, Any], runs_clip: bool) -> AssessKeys:
+    """Runs that all clipped their loss are assessed so too, unless ``keys`` set another bound."""
+    return AssessKeys.pick({"clip": runs_clip and "loss_bound" not in keys} | keys)
+
+
+def _about_rules(runs: dict[str, Run]) -> list[str]:
+    """A caveat for runs with a rule. Only ``threshold`` changes the predictions assessed here."""
+    rules = {run.config()["model"].get("rule") for run in runs.values() if run.has_rule()}
+    if not rules - {"threshold"}:
+        return []
+    return ["These risks are of the model on every case. Those under its rule are in control.csv."]
+
+
+# Runs on new data
+
+
+@dataclass
+class _OnNewData:
+    """One run's predictions on the new examples, and the loss that they are assessed under."""
+
+    run: Run
+    predictions: Predictions
+    loss: Loss
+    #: The column of true answers, if the examples come from a table.
+    target: str | None
+
+
+def _on_new_data(
+    runs: dict[str, Run],
+    data: Any,
+    loss: AnyLoss,
+    chosen: list[Risk],
+    keys: dict[str, Any],
+    candidates: int,
+) -> tuple[LossTable, Change, AssessKeys]:
+    """The runs' losses on ``data``, their change since the runs' own split, and the settings."""
+    if keys.get("predictions") is not None:
+        raise InputError(
+            "With data=, only runs are assessed. To set another library's predictions beside "
+            "a run on new rows, run riskrun predict, and give both files as predictions=."
+        )
+    has_head, choice = isinstance(keys.get("model"), nn.Module), RunKeys.pick(keys)
+    columns = PredictionKeys.pick(keys | {"model": None} if has_head else keys)
+    columns, choice.weighted = common_roles(runs.values(), columns, choice.weighted)
+    try:
+        _require_split(runs, choice.split)
+        earlier, clip = losses_of_runs(runs, choice, loss, keys)
+        earlier.candidates, missing = candidates, ""
+    except InputError as error:  # the new rows are still worth assessing
+        earlier, clip, missing = None, False, f"There is no earlier period to compare with: {error}"
+
+    later, controlled, losses, count = {}, {}, {}, 1
+    for name, run in runs.items():
+        own = resolve_loss(run.loss() if is_auto(loss) else loss, run.task)
+        if run.has_model():
+            model = RunModel.load(run, keys, loss=own, world=World.current())
+            predictions = evaluate(model, data, columns=columns, weighted=choice.weighted)
+        else:
+            predictions = read_later_predictions(run, data, own, keys)
+        later[name], losses[own.name] = predictions.score(own), own
+        count = max(count, predictions.candidates)
+        if run.has_rule():
+            controlled[name] = _OnNewData(run, predictions, own, target_column(run, columns))
+    if len(losses) > 1:
+        raise InputError(f"These runs have different losses ({listing(losses)}). Set loss=.")
+    share_groups(list(later.values()))
+
+    settings = _settings_of_runs(keys, clip)
+    if earlier is None:
+        (own,) = losses.values()
+        table = LossTable(later, own.bound, count, loss=own.name)
+        change = Change(pd.DataFrame(columns=COLUMNS), missing)
+    else:  # a bound on the earlier losses holds for these too
+        table = LossTable(later, earlier.bound, count, loss=earlier.loss)
+        table.known_groups = () if keys.get("group") else earlier.known_groups
+        change = compare_periods(earlier, table, chosen, settings, settings.positive)
+    return table, _with_rules(change, controlled, chosen, settings), settings
+
+
+def _with_rules(
+    change: Change, controlled: dict[str, _OnNewData], chosen: list[Risk], settings: AssessKeys
+) -> Change:
+    """``change`` with a row for each rule's risk, whose limit is its earlier upper bound."""
+    if not controlled:
+        return change
+    rows, frames, sentences = [], {}, []
+    for name, own in controlled.items():
+        delta = settings.delta / len(controlled) / own.predictions.candidates
+        keys = replace(settings, delta=delta)
+        check = check_rule(own.run, own.predictions, own.loss, chosen, keys, target=own.target)
+        overall, before = check.table.iloc[0], own.run.control_table()["value"][0]
+        ends = overall["lower"] - check.limit, overall["upper"]
+        rows.append((name, check.risk_name, before, overall["value"], *ends, verdict(*ends)))
+        frames[name] = check.table
+        sentences.append(f"{name}: {check.sentence}")
+    return replace(
+        change,
+        risks=pd.concat([pd.DataFrame(rows, columns=COLUMNS), change.risks], ignore_index=True),
+        rules=pd.concat(frames, names=["model"]).reset_index(0).reset_index(drop=True),
+        about_rules=sentences,
+    )
