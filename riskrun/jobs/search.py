@@ -26,13 +26,13 @@ import pandas as pd
 from riskrun import files
 from riskrun.data.randomness import derive, generator
 from riskrun.errors import InputError, RunFailed, listing, require_extra
+from riskrun.evaluation.summaries import WIDEN
 from riskrun.jobs.plan import SearchRange, Space, TrainingPlan, check_job_count, name_jobs
 from riskrun.jobs.run import Job
 from riskrun.keys.search import full_key
 from riskrun.progress import log
 from riskrun.reports.report import Paragraph, Report
 from riskrun.reports.tables import cell_text
-from riskrun.reports.tuning import WIDEN
 from riskrun.runs.configuration import DataCache, RunConfig, merged, used_settings
 from riskrun.runs.folder import safe_name
 from riskrun.runs.run import Run

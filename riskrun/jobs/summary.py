@@ -10,7 +10,7 @@ from riskrun.models.pipeline import Pipeline
 from riskrun.progress import log
 from riskrun.reports.report import Paragraph, Report, Section
 from riskrun.reports.tables import TextTable, number_format
-from riskrun.reports.wording import Units, leading, loss_label, root, root_name
+from riskrun.reports.wording import Units, leading_risks, loss_label, root, root_name
 from riskrun.training.losses import RATES
 from riskrun.training.metrics import ACCURACIES
 
@@ -37,7 +37,7 @@ def _risk_table(result: TrainResult) -> TextTable:
     """A row for the objective, the mean, a tail and the accuracies, and a column for each split."""
     units = Units(result.loss, binary=result.loss == "zero_one")
     evaluated = [name for name in result.metrics.columns[3:] if name not in ACCURACIES]
-    risks = list(dict.fromkeys([result.objective, *leading(evaluated, binary=units.binary)]))
+    risks = list(dict.fromkeys([result.objective, *leading_risks(evaluated, binary=units.binary)]))
     accuracies = [name for name in ACCURACIES if name in result.metrics and not units.binary]
     figures = pd.DataFrame(_columns(result)).reindex([*risks, *accuracies]).astype(float)
     figures, notes = _with_intervals(result, figures)

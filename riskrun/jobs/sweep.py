@@ -200,8 +200,8 @@ def advising_resume(folder: Run | SweepFolder) -> Iterator[None]:
 
 def finish_sweep(sweep: SweepFolder, cache: DataCache) -> bool:
     """Run the search and the unfinished jobs, then report. Returns whether every job finished."""
-    from riskrun.cli.report import show_report  # TRANSITION
     from riskrun.commands.report import report  # TRANSITION
+    from riskrun.reports.sweep import show_sweep_report
 
     world = World.current()
     with ExitStack() as stack, advising_resume(sweep):
@@ -215,7 +215,7 @@ def finish_sweep(sweep: SweepFolder, cache: DataCache) -> bool:
             return True
         sweep.drop_shared()
         result, unfinished = report(sweep.path), sweep.unfinished()
-    show_report(result)
+    show_sweep_report(result)
     for run in result.runs:
         if run.name in skipped:
             log.error("%s was not run. %s", run.name, skipped[run.name])

@@ -14,7 +14,7 @@ from matplotlib.text import Text
 from support import QUICK, assert_same_run, last_epoch, wait_for
 
 from riskrun.jobs.launch import Launcher
-from riskrun.reports.risk_tables import TextTable
+from riskrun.reports.tables import TextTable
 
 
 @pytest.fixture

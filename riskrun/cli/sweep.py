@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.jobs.sweep import finish_sweep
