@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING
 from riskrun.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from riskrun.commands.assess import assess, complexity
+    from riskrun.commands.assess import assess, assess_models, assess_runs
     from riskrun.commands.calibrate import calibrate
+    from riskrun.commands.complexity import complexity
     from riskrun.commands.control import control
     from riskrun.commands.explain import explain
     from riskrun.commands.predict import load, predict
-    from riskrun.commands.pretrained import assess_models
     from riskrun.commands.report import report
     from riskrun.commands.train import train
-    from riskrun.commands.trained import assess_runs
     from riskrun.runs.predictor import Predictor
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

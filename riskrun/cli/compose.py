@@ -8,7 +8,6 @@ from riskrun.jobs.compose import (
     compose_keys,  # noqa: F401  # SHIM
 )
 from riskrun.jobs.compose import compose_keys as compose_file_keys  # noqa: F401  # SHIM
-from riskrun.jobs.plan import compose_plan as compose_training  # noqa: F401  # SHIM
 
 
 def import_paths(line: CommandLine) -> list[str]:

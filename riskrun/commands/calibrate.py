@@ -63,8 +63,8 @@ def calibrate(
     """
     from torch import nn
 
+    from riskrun.data.arrays import as_data
     from riskrun.data.examples import Data
-    from riskrun.data.sources.own import as_data
     from riskrun.jobs.run import Job
     from riskrun.models.calibration import Calibration
     from riskrun.models.pipeline import Pipeline

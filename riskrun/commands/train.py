@@ -21,10 +21,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from riskrun.commands import Command, Invocation
+from riskrun.data.keys import DATASET_KEYS
 from riskrun.errors import Diverged, InputError, listing
 from riskrun.files import AnyPath, full_path
 from riskrun.jobs.output import output_folder
-from riskrun.keys.data import DATASET_KEYS
 from riskrun.keys.models import MODEL_KEYS
 from riskrun.keys.search import SearchKeys
 from riskrun.options import Output, RiskList, takes
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from riskrun.data import Source
-    from riskrun.data.preprocessing import Wanted
+    from riskrun.data.preprocessor import InputFormat
     from riskrun.jobs.plan import TrainingPlan
     from riskrun.jobs.results import TrainResult
     from riskrun.jobs.search import SearchPlan
@@ -53,7 +53,7 @@ def warned(result: TrainResult) -> TrainResult:
     return result
 
 
-def _wanted(model: nn.Module | Architecture, source: Source, settings: Settings) -> Wanted:
+def _wanted(model: nn.Module | Architecture, source: Source, settings: Settings) -> InputFormat:
     from riskrun.data import TableSource
     from riskrun.models import Architecture
     from riskrun.runs.parts import wanted_by
@@ -93,7 +93,7 @@ def train(
     from torch import nn
 
     from riskrun.data import Source
-    from riskrun.data.sources.own import as_data
+    from riskrun.data.arrays import as_data
     from riskrun.jobs.run import Job
     from riskrun.models import Architecture
     from riskrun.runs.config import parts

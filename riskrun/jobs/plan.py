@@ -25,6 +25,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
+from riskrun.data.keys import FoldKeys
 from riskrun.errors import InputError
 from riskrun.jobs.compose import (
     CommandLine,
@@ -37,7 +38,6 @@ from riskrun.jobs.compose import (
     to_plain,
 )
 from riskrun.jobs.launch import Launcher
-from riskrun.keys.data import FoldKeys
 from riskrun.keys.search import SearchKeys
 from riskrun.options import Output, RiskList
 from riskrun.risks import DEFAULT_RISKS

@@ -200,8 +200,7 @@ def advising_resume(folder: Run | SweepFolder) -> Iterator[None]:
 
 def finish_sweep(sweep: SweepFolder, cache: DataCache) -> bool:
     """Run the search and the unfinished jobs, then report. Returns whether every job finished."""
-    from riskrun.commands.report import report  # TRANSITION
-    from riskrun.reports.sweep import show_sweep_report
+    from riskrun.reports.sweep import show_sweep_report, write_sweep_report  # loads matplotlib
 
     world = World.current()
     with ExitStack() as stack, advising_resume(sweep):
@@ -214,7 +213,7 @@ def finish_sweep(sweep: SweepFolder, cache: DataCache) -> bool:
         if not world.leads:
             return True
         sweep.drop_shared()
-        result, unfinished = report(sweep.path), sweep.unfinished()
+        result, unfinished = write_sweep_report([sweep.path], sweep.path), sweep.unfinished()
     show_sweep_report(result)
     for run in result.runs:
         if run.name in skipped:
@@ -284,6 +283,3 @@ def _shared_folder(
     if list(settings.values()).count(settings[name]) == 1:
         return None
     return sweep.shared(digest(json.dumps(settings[name], sort_keys=True), data_hash))
-
-
-unfinished = SweepFolder.unfinished  # TRANSITION

@@ -1,7 +1,7 @@
 """The keys of ``calibrate``, which are some of training's. Their defaults are the run's values."""
 
+from riskrun.data.keys import ImageKeys, MetadataKeys, TableKeys
 from riskrun.keys.control import DecisionKeys
-from riskrun.keys.data import ImageKeys, MetadataKeys, TableKeys
 from riskrun.options import Hardware, Output, RiskList
 from riskrun.training.settings import Parts, Settings, Shortcuts
 

@@ -31,7 +31,7 @@ def take(rows, output_dir):
 @pytest.fixture(autouse=True)
 def table(monkeypatch):
     houses().to_csv("houses.csv", index=False)
-    monkeypatch.setattr("riskrun.reports.page._figures", lambda found: [])
+    monkeypatch.setattr("riskrun.reports.sweep.plot_sweep", lambda *_: [])
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     sys.modules.pop("snapshot", None)

@@ -19,7 +19,7 @@ from riskrun.reports.tables import TextTable
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("riskrun.reports.page._figures", lambda runs: [])
+    monkeypatch.setattr("riskrun.reports.sweep.plot_sweep", lambda *_: [])
 
 
 def folders(sweep):
