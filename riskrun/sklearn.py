@@ -16,10 +16,11 @@ from riskrun import risks
 from riskrun.api import train
 from riskrun.data.arrays import as_tensor
 from riskrun.data.encoding.encoder import Encoder
+from riskrun.data.examples import Data, Examples
 from riskrun.data.preprocessing import KeepMissing
 from riskrun.data.reading.frames import as_table
 from riskrun.data.reading.reader import Table
-from riskrun.data.split import Data, Split, Task
+from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.models import Architecture, Auto
 from riskrun.options import check_keys
@@ -138,7 +139,7 @@ class _RiskEstimator(BaseEstimator):
         coded = isinstance(wanted, KeepMissing) and wanted.codes
         self.encoder_ = Encoder.fit(table, self._columns, [], rows, keeps_missing, coded=coded)
         self.task_ = replace(task, input_shape=[self.encoder_.width])
-        split = Split(
+        split = Examples(
             self.encoder_.inputs(table),
             as_tensor(targets, "targets"),
             np.arange(len(y)),

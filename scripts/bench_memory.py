@@ -21,7 +21,7 @@ def step(n: int, width: float) -> None:
     trainer = Job(
         VGG16(width=width).create(TASK), data, "cvar_0.05", "auto", None, settings
     ).prepare()
-    next(trainer.solver.finish_epoch())
+    next(trainer.solver.advance(1))
     print(peak_megabytes() - n * 3072 / 1e6)
 
 

@@ -17,19 +17,18 @@ from torch import Tensor, nn
 
 from riskrun.analysis.intervals import estimate
 from riskrun.analysis.tail import describe_tail, warn_of_small_groups
-from riskrun.data.preprocessing import ArrayPreprocessor, Preprocessor
-from riskrun.data.split import Data, Task
-from riskrun.evaluation.candidates import candidates_in_run, candidates_of_callback
-from riskrun.evaluation.loss_table import Examples, LossTable, ModelLosses, label
+from riskrun.data.examples import Data, Examples, ModelLosses, label
+from riskrun.data.preprocessing import ArrayPreprocessor, Preprocessor, TablePreprocessor
+from riskrun.data.task import Task
+from riskrun.evaluation.loss_table import LossTable
 from riskrun.keys.assessment import AssessSettings
 from riskrun.options import Hardware
-from riskrun.runs import RunFolder
+from riskrun.runs.lineage import candidates_in_run, candidates_of_callback
 from riskrun.runs.predictor import Predictor
-from riskrun.runs.records import DatasetRecord
-from riskrun.runs.run import Which, parse_metrics
-from riskrun.training import diagnosis
+from riskrun.runs.run import DatasetRecord, Run, Which, parse_metrics
+from riskrun.training.diagnosis import constant_baseline, diagnose
 from riskrun.training.runner import weights_of
-from riskrun.training.trainer import Trainer, why_stopped
+from riskrun.training.trainer import Trainer
 
 #: Each split's column, for the final model and for any selected one.
 Models = dict[Which, dict[str, ModelLosses]]
@@ -143,13 +142,12 @@ def _selected(trainer: Trainer) -> Iterator[None]:
 
 
 def conclude(
-    trainer: Trainer, data: Data, record: DatasetRecord, folder: RunFolder | None, path: Path | None
+    trainer: Trainer, data: Data, record: DatasetRecord, folder: Run | None, path: Path | None
 ) -> TrainResult:
     history, model, models = trainer.history, trainer.whole.model, _columns(trainer, data)
     model.zero_grad()
     metrics, leading = parse_metrics(history.text("metrics")), models.get("best", models["final"])
-    members = [trainer.as_begun(row) for row in trainer.solver.members(trainer.risks)]
-    stopped = why_stopped(history, trainer.settings, trainer.objective.name)
+    members = [trainer.with_logged_columns(row) for row in trainer.solver.members(trainer.risks)]
     result = TrainResult(
         model,
         metrics,
@@ -157,10 +155,10 @@ def conclude(
         describe_tail(leading, "split", trainer.risks, trainer.settings.tail),
         path,
         objective=trainer.objective.name,
-        baseline=diagnosis.baseline(trainer),
+        baseline=constant_baseline(trainer),
         members=pd.DataFrame(members) if members else None,
         facts=trainer.solver.facts(),
-        remarks=stopped + trainer.solver.remarks(),
+        remarks=trainer.remarks(),
         preprocessor=record.preprocessor,
         hardware=replace(trainer.settings, callback=None),
         clipped=trainer.settings.clip,
@@ -182,7 +180,9 @@ def conclude(
     with _selected(trainer):
         epoch = history.epoch if result.best_epoch is None else result.best_epoch
         shown = metrics[metrics["epoch"] == epoch]
-        result.warnings = diagnosis.diagnose(trainer, record.preprocessor, shown, result.baseline)
+        result.warnings = diagnose(
+            trainer, shown, result.baseline, isinstance(record.preprocessor, TablePreprocessor)
+        )
         if folder is not None and trainer.settings.plots:
             _plot(folder, trainer, data, leading, result)
     history.timings["writing"] = time.perf_counter() - started
@@ -198,7 +198,7 @@ def _changed_labels(data: Data) -> pd.DataFrame | None:
     return frame[train.originals != train.targets.cpu().numpy()]
 
 
-def _write(folder: RunFolder, data: Data, models: Models, result: TrainResult) -> None:
+def _write(folder: Run, data: Data, models: Models, result: TrainResult) -> None:
     folder.write_weights("final", weights_of(result.model))
     for which, columns in models.items():
         folder.write_splits(which, {name: column.to_saved() for name, column in columns.items()})
@@ -211,7 +211,7 @@ def _write(folder: RunFolder, data: Data, models: Models, result: TrainResult) -
 
 
 def _plot(
-    folder: RunFolder,
+    folder: Run,
     trainer: Trainer,
     data: Data,
     columns: dict[str, ModelLosses],

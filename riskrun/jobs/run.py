@@ -11,11 +11,11 @@ import torch
 from torch import nn
 
 from riskrun import risks as risk_library
+from riskrun.data.examples import FITTED, Data, fingerprint
+from riskrun.data.inputs import digest
 from riskrun.data.preprocessing import restore_preprocessor
 from riskrun.data.sources.own import items_digest
-from riskrun.data.split import FITTED, Data, digest, fingerprint
 from riskrun.errors import InputError, RunFailed
-from riskrun.jobs.lineage import dataset_record, forerunner, remember, seen_by_backbone
 from riskrun.jobs.results import TrainResult, conclude
 from riskrun.models.backbones.frozen import backbone_in
 from riskrun.models.fine_tuned import FineTuned
@@ -24,10 +24,13 @@ from riskrun.models.pipeline import Pipeline
 from riskrun.models.text.features import TextFeatures
 from riskrun.progress import log
 from riskrun.risks import Risk
-from riskrun.runs import RunFolder, check_unused, open_run
 from riskrun.runs.configuration import DataCache, RunConfig, check_unchanged, fixed_settings
+from riskrun.runs.folder import check_unused
+from riskrun.runs.lineage import dataset_record, parent_run, save_seen_examples, seen_by_backbone
 from riskrun.runs.loading import load_stages
 from riskrun.runs.parts import FROM_PYTHON, describe_risk, find_risk
+from riskrun.runs.run import Run
+from riskrun.runs.sweep import open_run
 from riskrun.runs.targets import check_callback, opened_callbacks
 from riskrun.training.caches import SharedFolder
 from riskrun.training.devices import World, local_rank
@@ -36,8 +39,7 @@ from riskrun.training.losses import Loss, LossFunction, resolve_loss
 from riskrun.training.metrics import ACCURACIES
 from riskrun.training.runner import ModelRunner
 from riskrun.training.settings import Settings
-from riskrun.training.solver import Problem
-from riskrun.training.solvers.choice import choose_solver
+from riskrun.training.solver import Problem, choose_solver
 from riskrun.training.trainer import Callback, Checkpoint, Identity, Trainer
 
 
@@ -59,9 +61,7 @@ class Job:
     shared: SharedFolder | None = None
 
     @classmethod
-    def of(
-        cls, config: RunConfig, cache: DataCache | None = None, run: RunFolder | None = None
-    ) -> "Job":
+    def of(cls, config: RunConfig, cache: DataCache | None = None, run: Run | None = None) -> "Job":
         """``run`` is the job's folder, if it may have begun there."""
         data = config.deciding(config.load_data(cache, run))
         model = config.make_model(data.task, saved=run is not None and run.has_checkpoint())
@@ -122,7 +122,7 @@ class Job:
                 check_own_data(self.data, earlier)
             load_stages(earlier, earlier.choose("auto"), pipeline)
 
-    def _ready_to_resume(self, run: RunFolder) -> None:
+    def _ready_to_resume(self, run: Run) -> None:
         """Some stages are needed before the checkpoint is restored, and have no shape till then."""
         pipeline = Pipeline.of(self.model)
         is_hollow = isinstance(pipeline.head, FineTuned) and pipeline.head.network is None
@@ -143,7 +143,7 @@ class Job:
 
     def run(self, path: Path | None = None, resume: bool = False) -> TrainResult:
         """Train, and write to ``path`` if there is one. With ``resume``, a run there continues."""
-        earlier = RunFolder(path) if resume and path is not None else None
+        earlier = Run(path) if resume and path is not None else None
         if not (earlier and earlier.has_checkpoint()):
             self.start_from_init()
         else:
@@ -155,7 +155,7 @@ class Job:
         record = dataset_record(preprocessor, data, config, earlier)
         test = record.splits.get("test")
         if (
-            forerunner(config)
+            parent_run(config)
             and test
             and test.uncertified_reason not in (None, data.dependent.get("test"))
         ):
@@ -164,7 +164,7 @@ class Job:
             log.warning("The out-of-fold figures may be too good, because %s.", seen)
         record.splits[trainer.solver.fits_on].uncertified_reason = FITTED
         identity = Identity(fixed_settings(config), fingerprint(record.splits), labels_digest(data))
-        folder = RunFolder(path) if path is not None and trainer.world.leads else None
+        folder = Run(path) if path is not None and trainer.world.leads else None
         with ExitStack() as stack:
             saved = trainer.world.lead(lambda: _claim(folder, resume, stack) if folder else None)
             if saved is not None:
@@ -181,7 +181,7 @@ class Job:
                 return conclude(trainer, data, record, None, path)
             _begin(folder, trainer, config)
             folder.write_dataset(record)
-            remember(folder, data, config)
+            save_seen_examples(folder, data, config)
             try:
                 with opened as callbacks:
                     trainer.run(folder, identity, [*callbacks, *self.watchers])
@@ -214,11 +214,11 @@ def run_configured(
     shared: SharedFolder | None = None,
 ) -> TrainResult:
     config.settings.torch_device(local_rank())
-    job = Job.of(config, cache, RunFolder(path) if resume else None)
+    job = Job.of(config, cache, Run(path) if resume else None)
     return replace(job, shared=shared).run(path, resume)
 
 
-def _claim(folder: RunFolder, resume: bool, stack: ExitStack) -> Checkpoint | None:
+def _claim(folder: Run, resume: bool, stack: ExitStack) -> Checkpoint | None:
     """Become the folder's writer, and return the checkpoint to continue from, if any."""
     continues = resume and folder.exists()
     if not continues:
@@ -238,7 +238,7 @@ def _check_resumable(saved: Checkpoint, identity: Identity, trainer: Trainer) ->
     check_same_data(saved.identity, identity)
 
 
-def _begin(folder: RunFolder, trainer: Trainer, config: dict[str, Any]) -> None:
+def _begin(folder: Run, trainer: Trainer, config: dict[str, Any]) -> None:
     runner, asked = trainer.runner, trainer.settings.epochs
     on_cuda = runner.device.type == "cuda"
     folder.begin(
@@ -306,7 +306,7 @@ def backbone_facts(model: nn.Module) -> dict[str, Any]:
     return {} if backbone is None else {"backbone": backbone.get_extra_state()}
 
 
-def check_same_backbone(model: nn.Module, run: RunFolder) -> None:
+def check_same_backbone(model: nn.Module, run: Run) -> None:
     """A backbone may move between two sittings, but its weights must stay."""
     backbone, saved = backbone_in(Pipeline.of(model).features), run.record().get("backbone")
     if backbone is not None and saved:
@@ -316,11 +316,11 @@ def check_same_backbone(model: nn.Module, run: RunFolder) -> None:
         raise InputError(f"Cannot resume: the run began {began}. Keep that, or start a new run.")
 
 
-def _has_other_examples(run: RunFolder, data: Data) -> bool:
+def _has_other_examples(run: Run, data: Data) -> bool:
     return fingerprint(run.dataset().splits) != data.fingerprint()
 
 
-def check_against_folder(data: Data, run: RunFolder, what: str) -> None:
+def check_against_folder(data: Data, run: Run, what: str) -> None:
     """The same from a run's files, for format 1, whose checkpoints and plans hold less."""
     if run.has_dataset() and _has_other_examples(run, data):
         raise changed_data(what)
@@ -329,7 +329,7 @@ def check_against_folder(data: Data, run: RunFolder, what: str) -> None:
             raise changed_data(what)
 
 
-def check_own_data(data: Data, run: RunFolder) -> None:
+def check_own_data(data: Data, run: Run) -> None:
     """Other data would be split anew, and its ``val`` would hold the run's test examples."""
     if _has_other_examples(run, data):
         raise InputError(

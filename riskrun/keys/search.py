@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from riskrun.keys.training import Shortcuts
 from riskrun.options import Count, Options, key
+from riskrun.training.settings import Shortcuts
 
 
 @dataclass(kw_only=True)

@@ -21,7 +21,6 @@ from riskrun.keys.search import SearchKeys
 from riskrun.models.calibration import Calibration
 from riskrun.options import check_keys
 from riskrun.progress import only_warnings
-from riskrun.runs import RunFolder, open_run
 from riskrun.runs.parts import (
     FROM_PYTHON,
     PARTS,
@@ -45,6 +44,8 @@ from riskrun.runs.parts import (
     with_backbone,
     with_own_risks,
 )
+from riskrun.runs.run import Run
+from riskrun.runs.sweep import open_run
 from riskrun.runs.targets import Spec, add_import_paths, has_target, locate
 from riskrun.training.calibration import NO_VAL
 from riskrun.training.losses import check_costs
@@ -192,7 +193,7 @@ def _fold_shortcuts(values: Mapping[str, Any], objective: dict[str, Any]) -> dic
     return objective
 
 
-def inherited(settings: Settings, run: RunFolder | None) -> Preprocessor | None:
+def inherited(settings: Settings, run: Run | None) -> Preprocessor | None:
     """The preprocessing that a run takes over from ``init``. Once begun, it has its own copy."""
     if settings.init is None:
         return None
@@ -239,7 +240,7 @@ class RunConfig:
         values = {**self.parts, "risks": self._risk_specs, **self.settings.plain()}
         return values | ({"import_paths": self.import_paths} if has_target(values) else {})
 
-    def load_data(self, cache: DataCache | None = None, run: RunFolder | None = None) -> Data:
+    def load_data(self, cache: DataCache | None = None, run: Run | None = None) -> Data:
         """``cache`` keeps the latest dataset. ``run`` is this configuration's own folder."""
         dataset, model = self.parts["dataset"], head_of(self.parts["model"])
         fitted, cache = inherited(self.settings, run), {} if cache is None else cache
@@ -308,7 +309,7 @@ def check_calibration_keys(names: list[str]) -> None:
     check_keys(set(names) - set(inner), [key.name for key in CALIBRATION_KEYS], owner="calibrate")
 
 
-def calibration_config(run: RunFolder, changes: Mapping[str, Any]) -> RunConfig:
+def calibration_config(run: Run, changes: Mapping[str, Any]) -> RunConfig:
     """A part in ``changes`` replaces the run's if it has a kind or a target, else amends it."""
     run.require_done()
     saved = run.config()

@@ -36,9 +36,8 @@ from riskrun.risks import Risk
 from riskrun.risks.base import shortest
 from riskrun.risks.catalog import family_of
 from riskrun.risks.groups import PREFIX
-from riskrun.runs import RunFolder
-from riskrun.runs.fitted import Fitted
 from riskrun.runs.migration import stored_class
+from riskrun.runs.run import Run, SeenExamples
 from riskrun.runs.targets import (
     Spec,
     add_import_paths,
@@ -84,8 +83,7 @@ GIVEN = "predictions"
 KINDS: dict[str, Mapping[str, type[Options]]] = {
     "dataset": SOURCES,
     "model": ARCHITECTURES,
-    "loss": dict.fromkeys(losses.NAMES, losses.LossKeys)
-    | {name: keys for name, (keys, _) in losses.FAMILIES.items()},
+    "loss": losses.LOSS_KINDS,
 }
 
 
@@ -136,7 +134,7 @@ def make_loss(spec: Spec) -> str | Loss | LossFunction:
     if "_target_" in spec:
         return function_or_product(spec, "loss")
     keys, kind = options_of("loss", spec), spec["kind"]
-    return losses.of_family(kind, keys) if kind in losses.FAMILIES else kind
+    return losses.loss_of_family(kind, keys) if keys.keys() else kind
 
 
 def _check_size(parameters: float) -> None:
@@ -321,7 +319,7 @@ _WHOLE_NETWORKS = ("zoo", "vgg16")
 class RunOrigin(Origin):
     """A finished run's network: the selected one, if it has one."""
 
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: Run) -> None:
         super().__init__(str(run.path))
         run.require_done()
         self.run, self.config, self.fitted = run, run.config(), run.dataset().preprocessor
@@ -339,7 +337,7 @@ class RunOrigin(Origin):
                 f"{run.path} was not trained on images, nor fine-tuned on text, so it cannot be a "
                 "backbone."
             )
-        if Fitted.read(run) is None:
+        if SeenExamples.read(run) is None:
             raise InputError(
                 f"{run.path} does not list the examples that it was trained on, so none could "
                 "count as held out from it. Train it again to use it as a backbone."
@@ -370,11 +368,11 @@ class RunOrigin(Origin):
         return without_head(model, probe, self.name)
 
 
-def backbone_run(name: str | None) -> RunFolder | None:
+def backbone_run(name: str | None) -> Run | None:
     """The run that a saved ``backbone`` names, if it names one."""
     if name is None or not Path(name).is_absolute():
         return None
-    return run if (run := RunFolder(Path(name))).exists() else None
+    return run if (run := Run(Path(name))).exists() else None
 
 
 def _is_timm_folder(folder: Path) -> bool:
@@ -407,7 +405,7 @@ def load_backbone(name: str | None, task: Task) -> Backbone | None:
 
 
 def wanted_by(
-    model: Architecture | None, backbone: str | None, is_table: bool, begun: RunFolder | None
+    model: Architecture | None, backbone: str | None, is_table: bool, begun: Run | None
 ) -> Wanted:
     """How a run wants its inputs. Once it has ``begun``, no other place need say so again."""
     if is_table:
@@ -423,7 +421,7 @@ def wanted_by(
 def with_backbone(settings: Settings, model: Mapping[str, Any]) -> Settings:
     """``settings`` with a local backbone's full path. A run from ``init`` keeps that one's."""
     name = settings.backbone
-    if name is None and settings.init and (earlier := RunFolder(settings.init)).has_config():
+    if name is None and settings.init and (earlier := Run(settings.init)).has_config():
         name = earlier.config().get("backbone")
     if name is None:
         return settings

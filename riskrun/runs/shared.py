@@ -1,3 +1,3 @@
 # SHIM
 # ruff: noqa
-from riskrun.training.caches import PAUSE, SharedFolder
+from riskrun.training.caches import SharedFolder

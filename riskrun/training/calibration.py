@@ -1,4 +1,4 @@
-"""Fitting a calibration to minimise the objective on held-out examples."""
+"""Fitting a small map on a trained model's outputs, to minimise a risk on held-out examples."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from riskrun.bounds.support import MIN_CARRIERS
+from riskrun.bounds.approximate import MIN_EXAMPLES
 from riskrun.errors import InputError
 from riskrun.models.blend import HOLD_ROWS, Blend
 from riskrun.models.calibration import LEAST_SLOPE, Calibration
 from riskrun.models.pipeline import Pipeline
 from riskrun.training.minimise import minimise
-from riskrun.training.runner import Evaluation, ModelRunner
+from riskrun.training.runner import AfterChunk, Evaluation, ModelRunner
 from riskrun.training.solver import Problem, Solver
 from riskrun.training.solvers.criterion import carriers, median, typical
 
@@ -21,65 +21,16 @@ NO_VAL = (
     "Calibration needs examples that the model was not fitted to, and this run has no val split. "
     "The test split is never used for it. Train again with dataset.val_fraction=0.2."
 )
-#: For classes, the penalties on changes of slope, on added confidence, and on offsets.
-BENT, SHARPENED, SHIFTED = 1.0, 3.0, 0.02
+#: A classifier's calibration is penalised for changes of slope between its pieces, for a mean slope
+#: above 1, which adds confidence, and for class offsets. See :func:`penalty_unit`.
+BEND_PENALTY, CONFIDENCE_PENALTY, OFFSET_PENALTY = 1.0, 3.0, 0.02
 
-
-def one_example(risk: Callable[[Tensor], Tensor], logits: Tensor) -> float:
-    """One example's part in the risk of equal probabilities: the unit of a penalty on parameters.
-
-    Without a penalty, examples that are all classified rightly ask for infinite confidence, and
-    the first error on new data costs any amount.
-    """
-    return abs(float(risk(torch.zeros_like(logits)).nan_to_num(0, 0, 0))) / len(logits)
-
-
-def _fit_line(calibration: Calibration, outputs: Tensor, risk: Callable[[Tensor], Tensor]) -> None:
-    """The line turns about the outputs' centre, and moves in units of their spread."""
-    columns = outputs.double().reshape(len(outputs), -1)
-    centre = median(columns)
-    spread = torch.stack([typical(column) for column in (columns - centre).T])
-    spread = torch.where(spread > 0, spread, centre.abs().clamp(min=1))
-
-    def parts(point: Tensor) -> tuple[Tensor, Tensor]:
-        turns, moves = point.to(outputs.device).chunk(2)
-        return 1 + turns, spread * moves - centre * turns
-
-    start = torch.zeros(2 * len(centre), dtype=torch.float64)
-    best = minimise(lambda point: risk(calibration.mapped(outputs, *parts(point))), [start])
-    calibration.slopes[:], calibration.offsets[:] = parts(best)
-
-
-def fit_calibration(
-    calibration: Calibration, outputs: Tensor, risk: Callable[[Tensor], Tensor], offsets: bool
-) -> None:
-    """``risk`` takes calibrated outputs. Classes get their ``offsets`` only if that is set."""
-    if not calibration.has_classes:
-        return _fit_line(calibration, outputs, risk)
-    count, fixed = len(calibration.slopes), torch.zeros_like(calibration.offsets, device="cpu")
-    free, unit = len(fixed) if offsets else 0, one_example(risk, outputs)
-
-    def parts(point: Tensor) -> tuple[Tensor, Tensor]:
-        return point[:count], point[count:] if free else fixed
-
-    def value(point: Tensor) -> Tensor:
-        slopes, shifts = (part.to(outputs.device) for part in parts(point))
-        penalty = (
-            BENT * slopes.diff().square().sum()
-            + SHARPENED * slopes.mean().clamp(min=1).log().square()
-            + SHIFTED * shifts.square().sum()
-        )
-        return risk(calibration.mapped(outputs, slopes, shifts)) + unit * penalty
-
-    start = torch.cat([torch.ones(count), fixed[:free]])
-    lower = torch.cat([torch.full((count,), LEAST_SLOPE), fixed[:free] - torch.inf])
-    # A strong aversion has its optimum near equal probabilities, far from the identity.
-    best = minimise(value, [start, start / 10], lower)
-    calibration.slopes[:], calibration.offsets[:] = parts(best)
+#: From a model's outputs on the held-out examples to the risk of their losses.
+RiskOfOutputs = Callable[[Tensor], Tensor]
 
 
 class Calibrator(Solver):
-    """Epoch 0 is the model as it came, and epoch 1 the calibrated one."""
+    """Fits on ``val``. Epoch 0 is the model as it came, and epoch 1 the calibrated one."""
 
     epochs = total = 1
     fits_on = "val"
@@ -89,16 +40,19 @@ class Calibrator(Solver):
         super().__init__(problem)
         if "val" not in problem.splits:
             raise InputError(NO_VAL)
-        runner, self.calibration, self.held = self.runner, calibration, problem.splits["val"]
+        runner, self.calibration, self.val = self.runner, calibration, problem.splits["val"]
         base = Pipeline.of(runner.model).before(calibration)
         self._base = ModelRunner(base, runner.task, runner.loss, runner.hardware)
-        self._base.check(self.held, trains=False)
-        first = torch.zeros(1, dtype=torch.long, device=self.held.index_device)
-        outputs = self._base.outputs(self.held.inputs.fetch(first)).detach().requires_grad_()
-        runner.check_loss(runner.task.predictions(outputs), self.held.targets[:1], trains=True)
         self._outputs: dict[str, Tensor] = {}
 
-    def _base_outputs(self, name: str, after_chunk: Callable[[int], None]) -> Tensor:
+        # The base needs no gradient, but the loss does.
+        self._base.check(self.val, trains=False)
+        first = torch.zeros(1, dtype=torch.long, device=self.val.index_device)
+        outputs = self._base.outputs(self.val.inputs.fetch(first)).detach().requires_grad_()
+        runner.check_loss(runner.task.predictions(outputs), self.val.targets[:1], trains=True)
+
+    def _base_outputs(self, name: str, after_chunk: AfterChunk = lambda count: None) -> Tensor:
+        """A split's outputs before the calibration, which are computed once."""
         if name not in self._outputs:
             self._outputs[name] = self._base.all_outputs(self.problem.splits[name], after_chunk)
         return self._outputs[name]
@@ -107,25 +61,24 @@ class Calibrator(Solver):
         objective = self.problem.objective
 
         def risk(outputs: Tensor) -> Tensor:
-            losses = self.runner.loss(self.runner.task.predictions(outputs), self.held.targets)
-            return objective(self.held.sample(losses))
+            losses = self.runner.loss(self.runner.task.predictions(outputs), self.val.targets)
+            return objective(self.val.sample(losses))
 
-        outputs = self._base_outputs("val", lambda count: None)
-        fit_calibration(self.calibration, outputs, risk, objective.needs_groups)
+        fit_calibration(self.calibration, self._base_outputs("val"), risk, objective.needs_groups)
         self.step = 1
         yield
 
-    def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
+    def evaluate(self, name: str, after_chunk: AfterChunk) -> Evaluation:
         outputs = self.calibration(self._base_outputs(name, after_chunk))
         result, task = self.judge(name, outputs), self.runner.task
-        if self.step == 0:  # as the model came, it did not decide by this run's costs
-            plain = replace(task, costs=None)
-            return result._replace(predicted=plain.predicted(task.predictions(outputs)))
+        if self.step == 0:  # the uncalibrated model did not choose its classes by this run's costs
+            without_costs = replace(task, costs=None)
+            return result._replace(predicted=without_costs.predicted(task.predictions(outputs)))
         return result
 
     def remarks(self) -> list[str]:
         objective, remarks = self.problem.objective, []
-        if (count := carriers(objective, self.held)) < MIN_CARRIERS:
+        if (count := carriers(objective, self.val)) < MIN_EXAMPLES:
             remarks.append(
                 f"{objective.name} rests on about {count:.0f} val example(s), so the calibration "
                 "may follow their noise. Hold out more, or choose a milder risk."
@@ -140,3 +93,74 @@ class Calibrator(Solver):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.runner.model.load_state_dict(state["model"])
         self.step = state.get("step", 0)
+
+
+def fit_calibration(
+    calibration: Calibration, outputs: Tensor, risk: RiskOfOutputs, offsets: bool
+) -> None:
+    """Set ``calibration`` to minimise ``risk(calibration(outputs))``.
+
+    A classifier's class offsets are fitted only with ``offsets``, since they change predictions.
+    """
+    if calibration.has_classes:
+        _fit_pieces(calibration, outputs, risk, offsets)
+    else:
+        _fit_line(calibration, outputs, risk)
+
+
+def _fit_line(calibration: Calibration, outputs: Tensor, risk: RiskOfOutputs) -> None:
+    """The line turns about the median output, and moves in units of the outputs' spread."""
+    columns = outputs.double().reshape(len(outputs), -1)
+    centre = median(columns)
+    spread = torch.stack([typical(column) for column in (columns - centre).T])
+    spread = torch.where(spread > 0, spread, centre.abs().clamp(min=1))
+
+    def slopes_and_offsets(point: Tensor) -> tuple[Tensor, Tensor]:
+        turns, moves = point.to(outputs.device).chunk(2)
+        return 1 + turns, spread * moves - centre * turns
+
+    def value(point: Tensor) -> Tensor:
+        return risk(calibration.mapped(outputs, *slopes_and_offsets(point)))
+
+    best = minimise(value, [torch.zeros(2 * len(centre), dtype=torch.float64)])
+    calibration.slopes[:], calibration.offsets[:] = slopes_and_offsets(best)
+
+
+def _fit_pieces(
+    calibration: Calibration, logits: Tensor, risk: RiskOfOutputs, fits_offsets: bool
+) -> None:
+    """A point of the search has each piece's slope, followed by any class offsets."""
+    pieces, zeros = len(calibration.slopes), torch.zeros_like(calibration.offsets, device="cpu")
+    free_offsets = zeros if fits_offsets else zeros[:0]
+    unit = penalty_unit(risk, logits)
+
+    def slopes_and_offsets(point: Tensor) -> tuple[Tensor, Tensor]:
+        return point[:pieces], point[pieces:] if fits_offsets else zeros
+
+    def value(point: Tensor) -> Tensor:
+        slopes, offsets = (part.to(logits.device) for part in slopes_and_offsets(point))
+        penalty = (
+            BEND_PENALTY * slopes.diff().square().sum()
+            + CONFIDENCE_PENALTY * slopes.mean().clamp(min=1).log().square()
+            + OFFSET_PENALTY * offsets.square().sum()
+        )
+        return risk(calibration.mapped(logits, slopes, offsets)) + unit * penalty
+
+    identity = torch.cat([torch.ones(pieces), free_offsets])
+    lower = torch.cat([torch.full((pieces,), LEAST_SLOPE), free_offsets - torch.inf])
+    # A strong aversion has its optimum near equal probabilities, far from the identity.
+    best = minimise(value, [identity, identity / 10], lower)
+    calibration.slopes[:], calibration.offsets[:] = slopes_and_offsets(best)
+
+
+def penalty_unit(risk: RiskOfOutputs, logits: Tensor) -> float:
+    """The unit of a penalty on parameters: one example's part in the risk of equal probabilities.
+
+    Without a penalty, examples that are all classified correctly ask for infinite confidence, and
+    the first error on new data costs any amount.
+    """
+    return abs(float(risk(torch.zeros_like(logits)).nan_to_num(0, 0, 0))) / len(logits)
+
+
+one_example = penalty_unit  # SHIM
+SHIFTED = OFFSET_PENALTY  # SHIM

@@ -1,5 +1,11 @@
-"""What a batch's losses are ranked against. An estimator turns them into ∂ρ/∂ℓ."""
+"""Estimating, from a minibatch, each example's share ∂ρ/∂ℓ in the gradient of a risk.
 
+A share depends on how the example's loss ranks among all the training losses, and a batch shows
+only a few of those. The estimators differ in what they rank a loss against: the rest of its batch,
+a table of every example's latest loss, or running means of the groups' losses.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -8,43 +14,65 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from riskrun.data.split import Split
-from riskrun.risks import (
-    Combination,
-    DistortionRisk,
-    Mean,
-    Risk,
-    Sample,
-    Smoothed,
-    Sorted,
-    host,
-)
+from riskrun.data.examples import Examples
+from riskrun.risks import Combination, DistortionRisk, Mean, Risk, Sample, Smoothed, Sorted, sorting
 from riskrun.risks.base import Influence
 from riskrun.risks.sample import uniform_survival
 
-#: What remains, after a step, of the earlier batches' part in a group's running mean.
+#: The factor by which a step discounts the earlier batches in a group's running mean.
 RETENTION = 0.9
-#: A step moves a group's weight, as a multiple of an equal one, by this much times √groups for each
-#: mean loss by which the group is worse than the others. More groups have further to go.
-ASCENT = 0.01
+#: The step size of the groups' weights. A weight, as a multiple of the uniform one, moves by this
+#: times √groups times the group's excess loss over the mean loss. More groups have further to go.
+GROUP_STEP_SIZE = 0.01
 #: The most examples for which a distortion's levels are tabulated, at 64 bytes each.
-TABULATED = 500_000
+MAX_TABULATED = 500_000
 
 
-class WithinBatch:
-    """The risk of the batch itself. It is exact for the full batch, and milder for small ones."""
+class Estimator(ABC):
+    """Turns the losses of a batch from ``split`` into their shares in the gradient of ``risk``."""
 
-    def __init__(self, risk: Risk, split: Split) -> None:
+    def __init__(self, risk: Risk, split: Examples) -> None:
         self.risk, self.split = risk, split
 
-    def prepare(self, step: int, all_losses: Callable[[], Tensor]) -> None:
-        """Get ready for a step. ``all_losses`` computes every training example's loss."""
+    def prepare(self, step: int, all_losses: Callable[[], Tensor]) -> None:  # noqa: B027
+        """Called before each step. ``all_losses`` computes every training example's loss."""
+
+    @abstractmethod
+    def shares(self, losses: Tensor, index: Tensor) -> Tensor:
+        """``[batch]``: the weight of each example's gradient. ``index`` has their rows."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Continue from what :meth:`state_dict` returned."""
+
+
+def choose_estimator(
+    objective: Risk, split: Examples, kind: str, steps_per_epoch: int
+) -> Estimator:
+    """``kind`` is the key ``estimator``. It applies to the objective's terms that ignore groups."""
+    if steps_per_epoch == 1:
+        return WithinBatch(objective, split)
+    plain, of_means = objective.split() if objective.needs_groups else (objective, None)
+    if of_means is not None:
+        rest = None if plain is None else choose_estimator(plain, split, kind, steps_per_epoch)
+        return RunningGroups(objective, split, rest)
+    if kind == "batch":
+        return WithinBatch(objective, split)
+    objective.influence(Sorted(torch.zeros(1, dtype=torch.float64)))  # a risk without one refuses
+    if isinstance(objective, DistortionRisk) and TabulatedMemory.suits(objective, split):
+        return TabulatedMemory(objective, split, steps_per_epoch)
+    return Memory(objective, split, steps_per_epoch)
+
+
+class WithinBatch(Estimator):
+    """The risk of the batch itself. It is exact for the full batch, and milder for small ones."""
 
     def shares(self, losses: Tensor, index: Tensor) -> Tensor:
-        """The weight of each example's gradient."""
         if self.split.weights is None:
             return self.risk.shares(self.split.sample(losses, index))
-        # A batch without weight has no risk. Asking whether this is one would wait for a GPU.
+        # A batch whose weights are all 0 has no risk. An ``if`` on that would wait for a GPU.
         weights, groups = self.split.weights[index], self.split.group_codes
         weightless = weights.sum() == 0
         sample = Sample(
@@ -52,49 +80,43 @@ class WithinBatch:
         )
         return torch.where(weightless, 0, self.risk.shares(sample))
 
-    def state_dict(self) -> dict[str, Any]:
-        return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Take over a saved state."""
-
-
-class Memory(WithinBatch):
+class Memory(Estimator):
     """Ranks each current loss against a table of every example's latest loss.
 
-    The table is copied and sorted every ``refresh`` steps. For OCE and moment risks the copy
-    gives their statistics: the optimal shift, the normaliser, the mean.
+    The ranks come from a snapshot of the table, which is taken and sorted every few steps. OCE and
+    moment risks take their statistics from it: the optimal shift, the normaliser, the mean.
     """
 
-    def __init__(self, risk: Risk, split: Split, steps: int) -> None:
+    def __init__(self, risk: Risk, split: Examples, steps_per_epoch: int) -> None:
         super().__init__(risk, split)
         n, weights = len(split), split.weights
         uniform = torch.full((n,), 1 / n, dtype=torch.float64, device=split.targets.device)
         self._mass = uniform if weights is None else weights / weights.sum()
-        self._refresh = max(1, min(steps // 4, 4), steps // 64)
-        self._table = self._copy = uniform[:0]
+        self._steps_per_snapshot = max(1, min(steps_per_epoch // 4, 4), steps_per_epoch // 64)
+        self._table = self._snapshot = uniform[:0]
         self._influence: Influence | None = None
 
-    def _rank_against(self, copy: Tensor) -> None:
-        self._copy = copy
-        self._influence = self.risk.influence(self.split.sample(copy).sorted())
+    def _rank_against(self, snapshot: Tensor) -> None:
+        self._snapshot = snapshot
+        self._influence = self.risk.influence(self.split.sample(snapshot).sorted())
 
     def prepare(self, step: int, all_losses: Callable[[], Tensor]) -> None:
         if step == 0:
             self._table = all_losses().double()
-        if step % self._refresh == 0:
+        if step % self._steps_per_snapshot == 0:
             self._rank_against(self._table.clone())
 
     def shares(self, losses: Tensor, index: Tensor) -> Tensor:
         assert self._influence is not None
         current, mass = losses.double(), self._mass[index]
         self._table[index] = current
-        slopes = self._influence(current, self._copy[index], mass)
+        slopes = self._influence(current, self._snapshot[index], mass)
         shares = slopes * mass * (len(self._table) / len(index))
         return shares if self.split.weights is None else torch.where(mass > 0, shares, 0)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"table": self._table, "copy": self._copy}
+        return {"table": self._table, "copy": self._snapshot}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._table = state["table"].to(self._mass.device)
@@ -105,62 +127,67 @@ class Memory(WithinBatch):
 class TabulatedMemory(Memory):
     """The same numbers in a third of the time, for a distortion of unweighted losses on the CPU.
 
-    An example's slope then depends only on its ranks, so the levels at all ranks are made once.
+    An example's share is then the slope of the distortion g between two levels that depend only on
+    the example's ranks. So g is tabulated once, at every rank.
     """
 
-    def __init__(self, risk: DistortionRisk, split: Split, steps: int) -> None:
-        super().__init__(risk, split, steps)
+    def __init__(self, risk: DistortionRisk, split: Examples, steps_per_epoch: int) -> None:
+        super().__init__(risk, split, steps_per_epoch)
         survival, mass = uniform_survival(len(split), self._mass.device), 1 / len(split)
-        # The mass of the other examples from each rank on: first if the example's own entry in the
-        # table lies below, and then if it is among them.
+        # The mass of the other examples from each rank up. The first half is for an example whose
+        # own entry in the snapshot lies below that rank, and the second for one whose does not.
         others = torch.cat([survival, survival - mass])
-        self._tops, self._bottoms = (
-            torch.stack([risk.levels_near(ends), ends], 1).numpy()
-            for ends in (others + mass, others)
+        # Rows of (g(level), level), at the upper and the lower end of the example's own mass.
+        self._upper_ends, self._lower_ends = (
+            torch.stack([risk.levels_near(levels), levels], 1).numpy()
+            for levels in (others + mass, others)
         )
 
     @staticmethod
-    def suits(risk: Risk, split: Split) -> bool:
-        is_plain = split.targets.is_cpu and split.weights is None and len(split) <= TABULATED
+    def suits(risk: Risk, split: Examples) -> bool:
+        is_plain = split.targets.is_cpu and split.weights is None and len(split) <= MAX_TABULATED
         return is_plain and type(risk).influence is DistortionRisk.influence
 
-    def _rank_against(self, copy: Tensor) -> None:
-        self._copy, self._ordered = copy, host.sorted_values(copy.numpy())
+    def _rank_against(self, snapshot: Tensor) -> None:
+        self._snapshot, self._ordered = snapshot, sorting.sorted_values(snapshot.numpy())
 
     def shares(self, losses: Tensor, index: Tensor) -> Tensor:
         rows, ordered, n = index.numpy(), self._ordered, len(self._ordered)
-        current, stored = losses.numpy().astype(np.float64, copy=False), self._copy.numpy()[rows]
+        current = losses.numpy().astype(np.float64, copy=False)
+        stored = self._snapshot.numpy()[rows]
         self._table.numpy()[rows] = current
         at = ordered.searchsorted(current) + (n + 1) * (stored >= current)
         above = ordered.searchsorted(current, "right") + (n + 1) * (stored > current)
-        rise, run = (self._tops.take(at, 0) - self._bottoms.take(above, 0)).T
+        rise, run = (self._upper_ends.take(at, 0) - self._lower_ends.take(above, 0)).T
         return torch.from_numpy(rise / run * (1 / n) * (n / len(rows)))
 
 
-class RunningGroups(WithinBatch):
-    """Weighs the groups by running means of their losses, since a batch's own are noisy or absent.
+class RunningGroups(Estimator):
+    """Group DRO: weighs the groups by running means of their losses, as a batch's own are noisy.
 
-    An example's weight is its group's, over the number of that group's examples that a batch holds
-    on average. ``rest`` estimates the objective's terms that ignore groups.
+    An example's share is its group's weight, over the number of that group's examples in an
+    average batch. ``rest`` estimates the objective's terms that ignore groups.
     """
 
-    def __init__(self, risk: Risk, split: Split, rest: WithinBatch | None) -> None:
+    def __init__(self, risk: Risk, split: Examples, rest: Estimator | None) -> None:
         super().__init__(risk, split)
+        self._rest = rest
         of_means, codes = risk.split().of_means, split.group_codes
         assert of_means is not None and codes is not None
+        self._terms = of_means.terms if isinstance(of_means, Combination) else [(1.0, of_means)]
         ones = torch.ones_like(codes, dtype=torch.float64)
         mass = ones if split.weights is None else split.weights.double()
         # CUDA has no deterministic bincount with weights.
-        self._rest, totals = rest, torch.bincount(codes.cpu(), mass.cpu()).to(mass.device)
+        totals = torch.bincount(codes.cpu(), mass.cpu()).to(mass.device)
+        #: Each example's share of its group's mass.
         self._within = torch.where(mass > 0, mass / totals[codes], 0)
-        # Groups without weight are left out. Their examples, which get none, join any other.
+        # Groups without mass are left out. Their examples, which get no share, join another.
         self._codes = ((totals > 0).cumsum(0) - 1).clamp(min=0)[codes]
-        self._terms = of_means.terms if isinstance(of_means, Combination) else [(1.0, of_means)]
         zeros = totals.new_zeros(count := int(totals.count_nonzero()))
         self._state = {
-            "means": zeros,
-            "seen": zeros,
-            "weights": zeros.expand(len(self._terms), count) + 1 / count,
+            "means": zeros,  # [groups]: the running mean losses
+            "seen": zeros,  # [groups]: the discounted mass behind each mean
+            "weights": zeros.expand(len(self._terms), count) + 1 / count,  # [terms, groups]
         }
 
     def prepare(self, step: int, all_losses: Callable[[], Tensor]) -> None:
@@ -170,37 +197,39 @@ class RunningGroups(WithinBatch):
         if self._rest is not None:
             self._rest.prepare(step, all_losses)
 
-    def _sums(self, values: Tensor, codes: Tensor, within: Tensor) -> Tensor:
-        terms = torch.where(within > 0, values * within, 0)
-        return torch.zeros_like(self._state["seen"]).index_add(0, codes, terms)
-
-    def _moved(self, risk: Risk, weights: Tensor, means: Tensor) -> Tensor:
-        """One term's group weights after a step.
-
-        Those of a concave distortion jump when two groups change places, which at the optimum they
-        do all the time. So they climb toward the worse groups instead, and are projected back
-        among the weights that the risk allows. Smoothing by ½ is that projection.
-        """
-        if not (isinstance(risk, DistortionRisk) and risk.is_concave):
-            return torch.lerp(risk.shares(Sample(means)), weights, RETENTION)
-        if isinstance(risk, Mean):
-            return weights
-        rise = ASCENT * len(means) ** 0.5 * means / means.abs().mean().clamp(min=1e-300)
-        return Smoothed(risk, 0.5).shares(Sample(weights * len(means) + rise))
-
     def shares(self, losses: Tensor, index: Tensor) -> Tensor:
         state, codes, within = self._state, self._codes[index], self._within[index]
         seen = RETENTION * state["seen"] + self._sums(torch.ones_like(within), codes, within)
         changes = self._sums(losses.double() - state["means"][codes], codes, within)
         means = state["means"] + changes / seen.clamp(min=1e-300)
         weights = [
-            self._moved(risk, before, means)
+            self._next_weights(risk, before, means)
             for (_, risk), before in zip(self._terms, state["weights"], strict=True)
         ]
         self._state = {"means": means, "seen": seen, "weights": torch.stack(weights)}
         total = torch.stack([c * w for (c, _), w in zip(self._terms, weights, strict=True)]).sum(0)
         shares = total[codes] * within * (len(self.split) / len(index))
         return shares if self._rest is None else shares + self._rest.shares(losses, index)
+
+    def _sums(self, values: Tensor, codes: Tensor, within: Tensor) -> Tensor:
+        """``[groups]``: each group's sum of ``values`` times ``within``."""
+        terms = torch.where(within > 0, values * within, 0)
+        return torch.zeros_like(self._state["seen"]).index_add(0, codes, terms)
+
+    @staticmethod
+    def _next_weights(risk: Risk, weights: Tensor, means: Tensor) -> Tensor:
+        """One term's group weights after a step.
+
+        A concave distortion's own weights jump when two groups change places, which at the optimum
+        they do all the time. So these climb toward the worse groups instead, and are projected back
+        among the weights that the risk allows. Smoothing by ½ is that projection.
+        """
+        if not (isinstance(risk, DistortionRisk) and risk.is_concave):
+            return torch.lerp(risk.shares(Sample(means)), weights, RETENTION)
+        if isinstance(risk, Mean):
+            return weights
+        rise = GROUP_STEP_SIZE * len(means) ** 0.5 * means / means.abs().mean().clamp(min=1e-300)
+        return Smoothed(risk, 0.5).shares(Sample(weights * len(means) + rise))
 
     def state_dict(self) -> dict[str, Any]:
         return {**self._state, "rest": {} if self._rest is None else self._rest.state_dict()}
@@ -209,19 +238,3 @@ class RunningGroups(WithinBatch):
         self._state = {name: state[name].to(self._codes.device) for name in self._state}
         if self._rest is not None:
             self._rest.load_state_dict(state["rest"])
-
-
-def choose_estimator(objective: Risk, split: Split, kind: str, steps: int) -> WithinBatch:
-    """The estimator for epochs of so many ``steps``. ``kind`` is the ``estimator`` key."""
-    if steps == 1:
-        return WithinBatch(objective, split)
-    plain, of_means = objective.split() if objective.needs_groups else (objective, None)
-    if of_means is not None:
-        rest = None if plain is None else choose_estimator(plain, split, kind, steps)
-        return RunningGroups(objective, split, rest)
-    if kind == "batch":
-        return WithinBatch(objective, split)
-    objective.influence(Sorted(torch.zeros(1, dtype=torch.float64)))  # refuses early
-    if isinstance(objective, DistortionRisk) and TabulatedMemory.suits(objective, split):
-        return TabulatedMemory(objective, split, steps)
-    return Memory(objective, split, steps)

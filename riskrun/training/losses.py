@@ -1,11 +1,17 @@
-"""Per-example losses."""
+"""Per-example losses: the built-in ones by name, and a user's own function or module.
 
+:func:`resolve_loss` turns whatever a user gave into a :class:`Loss` for a task. Classification
+losses take logits ``[n, classes]`` and class numbers ``[n]``. Regression losses take predictions
+and targets of one shape, in the target's units, and add up over an example's several targets.
+"""
+
+import copy
 import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -14,51 +20,40 @@ from torch.nn import functional
 from riskrun.data.task import Classification, Task
 from riskrun.errors import InputError, listing, suggest
 from riskrun.risks.base import shortest
-from riskrun.risks.portable import call_anywhere
-from riskrun.training.devices import with_buffers_on
+from riskrun.risks.custom import call_anywhere
 from riskrun.training.settings import DecisionKeys, HuberKeys, LossKeys, PinballKeys, PowerKeys
 
-#: (predictions, targets) → one loss per example.
+#: (predictions, targets) → one loss for each example.
 LossFunction = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Loss:
-    """A per-example loss. ``bound`` is D, if the loss is known to lie in [0, D].
-
-    ``parameter`` is the number in a built-in loss's name, such as Huber's delta.
-    """
+    """A per-example loss, with what is known about it. Calling it checks the result's shape."""
 
     name: str
     function: LossFunction
+    #: The kind of task that it is for. A user's own loss counts as for ``any``.
     task: Literal["classification", "regression", "any"] = "any"
+    #: D, if the loss is known to lie in [0, D].
     bound: float | None = None
+    #: The number in a built-in loss's name, such as Huber's delta.
     parameter: float | None = None
-    #: The loss of a decision alone, from (predicted classes, targets), if that is all it needs.
+    #: The same loss from (predicted classes, targets), if it needs no probabilities.
     of_decisions: LossFunction | None = None
-    #: The true classes among which it is a rate. Examples of the others do not count.
+    #: For an error rate, the true classes that it is a rate among. Other examples do not count.
     among: tuple[str, ...] | None = None
 
-    @cached_property
-    def _modules(self) -> dict[torch.device, nn.Module]:
-        return {}
-
-    def _function_on(self, device: torch.device) -> LossFunction:
-        """A module's class weights are copied to each device once. The module itself stays put."""
-        if not isinstance(self.function, nn.Module):
-            return self.function
-        if device not in self._modules:
-            self._modules[device] = with_buffers_on(self.function, device)
-        return self._modules[device]
-
     def __call__(self, predictions: Tensor, targets: Tensor) -> Tensor:
+        """``[n]`` losses, in float32 or float64."""
         function = self._function_on(predictions.device)
         try:
             losses = call_anywhere(function, predictions, targets)
         except RuntimeError:
             if targets.is_floating_point() or predictions.dtype != torch.float64:
                 raise
-            losses = call_anywhere(function, predictions.float(), targets)  # for float32 weights
+            # A module's float32 class weights do not mix with float64 logits.
+            losses = call_anywhere(function, predictions.float(), targets)
         n = len(targets)
         if not isinstance(losses, Tensor) or losses.shape not in ((n,), (n, 1)):
             found = f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else "no tensor"
@@ -69,9 +64,27 @@ class Loss:
         losses = losses if losses.ndim == 1 else losses[:, 0]
         return losses if losses.dtype == torch.float64 else losses.float()
 
+    @cached_property
+    def _module_by_device(self) -> dict[torch.device, nn.Module]:
+        return {}
+
+    def _function_on(self, device: torch.device) -> LossFunction:
+        """The function, or for a module whose buffers are elsewhere, a copy of it on ``device``.
+
+        A module with parameters is never copied: they may be the model's, and need their gradient.
+        """
+        if not isinstance(module := self.function, nn.Module):
+            return module
+        if device not in self._module_by_device:
+            has_parameters = next(module.parameters(), None) is not None
+            if not has_parameters and any(buffer.device != device for buffer in module.buffers()):
+                module = copy.deepcopy(module).to(device)
+            self._module_by_device[device] = module
+        return self._module_by_device[device]
+
     @property
     def starts_at_zero(self) -> bool:
-        """The built-in losses do. A user's, which is for any task, may hold a constant."""
+        """Whether a perfect prediction is known to lose 0. A user's loss may add a constant."""
         return self.task != "any"
 
     def unit(self, task: Task) -> float:
@@ -92,31 +105,32 @@ def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def _brier(logits: Tensor, targets: Tensor) -> Tensor:
-    truth = torch.zeros_like(logits).scatter_(1, targets[:, None], 1)
-    return (logits.softmax(1) - truth).square().sum(1).clamp(max=2)
+    one_hot = torch.zeros_like(logits).scatter_(1, targets[:, None], 1)
+    return (logits.softmax(1) - one_hot).square().sum(1).clamp(max=2)
 
 
 def _top_brier(logits: Tensor, targets: Tensor) -> Tensor:
-    right = (logits.argmax(1) == targets).to(logits.dtype)
-    return (logits.softmax(1).amax(1) - right).square()
+    correct = (logits.argmax(1) == targets).to(logits.dtype)
+    return (logits.softmax(1).amax(1) - correct).square()
 
 
 def _hinge(logits: Tensor, targets: Tensor) -> Tensor:
-    rival = logits.scatter(1, targets[:, None], -math.inf).amax(1)
-    return (1 + rival - logits.gather(1, targets[:, None])[:, 0]).relu()
+    best_other = logits.scatter(1, targets[:, None], -math.inf).amax(1)
+    return (1 + best_other - logits.gather(1, targets[:, None])[:, 0]).relu()
 
 
 def _zero_one(logits: Tensor, targets: Tensor) -> Tensor:
-    return _of_logits(_is_wrong, lambda x: x.argmax(1), logits, targets)
+    return _decision_loss(_is_wrong, lambda x: x.argmax(1), logits, targets)
 
 
 def _is_wrong(decisions: Tensor, targets: Tensor) -> Tensor:
     return (decisions != targets).float()
 
 
-def _of_logits(
+def _decision_loss(
     of_decisions: LossFunction, decide: Callable[[Tensor], Tensor], logits: Tensor, targets: Tensor
 ) -> Tensor:
+    """The loss of the classes that ``decide`` picks. It is NaN where a logit is."""
     return torch.where(logits.isnan().any(1), math.nan, of_decisions(decide(logits), targets))
 
 
@@ -139,98 +153,91 @@ def _huber(delta: float, predictions: Tensor, targets: Tensor) -> Tensor:
 
 
 def _pinball(quantile: float, predictions: Tensor, targets: Tensor) -> Tensor:
-    short = targets - predictions
-    return _per_example(torch.maximum(quantile * short, (quantile - 1) * short))
+    shortfall = targets - predictions
+    return _per_example(torch.maximum(quantile * shortfall, (quantile - 1) * shortfall))
 
 
+#: The losses that have no parameter, by name.
 LOSSES = {
     loss.name: loss
     for loss in (
         Loss("cross_entropy", _cross_entropy, "classification"),
-        Loss("brier", _brier, "classification", 2.0),
-        Loss("top_brier", _top_brier, "classification", 1.0),
+        Loss("brier", _brier, "classification", bound=2.0),
+        Loss("top_brier", _top_brier, "classification", bound=1.0),
         Loss("hinge", _hinge, "classification"),
-        Loss("zero_one", _zero_one, "classification", 1.0, of_decisions=_is_wrong),
+        Loss("zero_one", _zero_one, "classification", bound=1.0, of_decisions=_is_wrong),
         Loss("squared", partial(_power, 2), "regression"),
         Loss("absolute", partial(_power, 1), "regression"),
     )
 }
-
-
-#: The regression losses with one parameter: its declaration, and a function that takes it first.
-FAMILIES: dict[str, tuple[type[LossKeys], Callable[[float, Tensor, Tensor], Tensor]]] = {
+#: The regression losses that have one parameter: its key, and a function that takes it first.
+_FAMILIES: dict[str, tuple[type[LossKeys], Callable[[float, Tensor, Tensor], Tensor]]] = {
     "power": (PowerKeys, _power),
     "huber": (HuberKeys, _huber),
     "pinball": (PinballKeys, _pinball),
 }
 RATES = ("false_negative", "false_positive")
+#: The losses that weigh a classifier's mistakes unequally. See :class:`DecisionLoss`.
 DECISION_LOSSES = ("cost", *RATES)
-NAMES = ["auto", *LOSSES, *DECISION_LOSSES, *FAMILIES]
+#: Every value of ``loss=``, with the keys that it takes.
+LOSS_KINDS: dict[str, type[LossKeys]] = {
+    **dict.fromkeys(["auto", *LOSSES, *DECISION_LOSSES], LossKeys),
+    **{name: keys for name, (keys, _) in _FAMILIES.items()},
+}
 
 
-def of_family(family: str, keys: LossKeys) -> Loss:
-    (value,) = keys.plain().values()
-    function = partial(FAMILIES[family][1], value)
-    return Loss(f"{family}_{shortest(value)}", function, "regression", parameter=value)
+@dataclass(frozen=True)
+class DecisionLoss:
+    """One of ``DECISION_LOSSES`` with its keys. It becomes a ``Loss`` when the task is known."""
 
+    name: str
+    keys: DecisionKeys
 
-def with_decision_keys(loss: Any, keys: DecisionKeys) -> Any:
-    """``loss``, with ``keys`` if it names one that takes them."""
-    if isinstance(loss, str) and loss in DECISION_LOSSES:
-        return DecisionLoss(loss, keys)
-    if keys.costs is not None:
-        raise InputError("costs needs loss=cost. To predict by them, use riskrun calibrate.")
-    return loss
+    def for_task(self, task: Task) -> Loss:
+        if not isinstance(task, Classification):
+            raise InputError(f"loss={self.name} is for classification, and this is a regression.")
+        among = None
+        if self.name == "cost":
+            of_decisions, bound = self._cost(task)
+        else:
+            (of_decisions, among), bound = self._rate(task), 1.0
+        function = partial(_decision_loss, of_decisions, task.decide)
+        return Loss(self.name, function, "classification", bound, None, of_decisions, among)
 
+    def _cost(self, task: Classification) -> tuple[LossFunction, float]:
+        """The cost of each decision, and the largest cost."""
+        if (costs := self.keys.costs or task.costs) is None:
+            raise InputError("loss=cost needs costs, as in 'costs=[[0,1],[5,0]]'.")
+        check_costs(costs, task)
+        matrix = torch.tensor(costs, dtype=torch.float64)
+        # A model may have more outputs than there are classes. Predicting one of those costs most.
+        matrix = torch.cat([matrix, matrix.amax(1, keepdim=True)], 1)
 
-def _decided(loss: Loss, task: Task) -> Loss:
-    """A loss of decisions judges the task's own, which may follow costs or a cut-off."""
-    if loss.of_decisions is None or not isinstance(task, Classification):
-        return loss
-    if loss is LOSSES["zero_one"] and task.costs is None and task.cut_off is None:
-        return loss
-    return replace(loss, function=partial(_of_logits, loss.of_decisions, task.decide))
+        def cost(decisions: Tensor, targets: Tensor) -> Tensor:
+            return matrix.to(targets.device)[targets, decisions.clamp(max=len(matrix))]
 
+        return cost, float(matrix.max())
 
-def resolve_loss(loss: "str | Loss | DecisionLoss | LossFunction", task: Task) -> Loss:
-    """A loss by name (``power_3`` sets the exponent) or a user's function, checked for the task."""
-    if isinstance(loss, str) and loss in DECISION_LOSSES:
-        loss = DecisionLoss(loss, DecisionKeys())
-    if isinstance(loss, DecisionLoss):
-        function, bound, among = loss.on(task)
-        loss = Loss(loss.name, function, "classification", bound, None, function, among)
-    if not isinstance(loss, str | Loss):
-        inner = getattr(loss, "func", loss)
-        return Loss(getattr(inner, "__name__", type(inner).__name__), loss)
-    if loss == "auto":
-        loss = task.default_loss
-    if isinstance(loss, str):
-        loss = _named(loss)
-    if loss.task not in (task.kind, "any"):
-        fitting = [name for name, other in LOSSES.items() if other.task == task.kind]
-        raise InputError(
-            f"loss={loss.name} is for {loss.task}, and this is a {task.kind}. Use "
-            f"{', '.join(fitting)}. If a table's target was misjudged, set "
-            f"dataset.task={loss.task}."
-        )
-    return _decided(loss, task)
+    def _rate(self, task: Classification) -> tuple[LossFunction, tuple[str, ...]]:
+        """The 0/1 loss of positive against negative, and the classes that the rate is among."""
+        if self.keys.positive is None and task.cut_off is not None:
+            positive = task.cut_off[0]
+        else:
+            positive = positive_class(self.keys.positive, task.classes)
+        of_positives = self.name == "false_negative"
+        among = [name for k, name in enumerate(task.classes) if (k == positive) == of_positives]
 
+        def is_wrong(decisions: Tensor, targets: Tensor) -> Tensor:
+            return _is_wrong(decisions == positive, targets == positive)
 
-def _named(name: str) -> Loss:
-    family, _, number = name.partition("_")
-    if family in FAMILIES and re.fullmatch(r"((\d+\.?\d*|\.\d+)(e[-+]?\d+)?)?", number):
-        keys = FAMILIES[family][0]
-        return of_family(family, keys.build({keys.keys()[0]: float(number)} if number else {}))
-    if name not in LOSSES:
-        raise InputError(f"Unknown loss {name!r}. {suggest(name, NAMES)}")
-    return LOSSES[name]
+        return is_wrong, tuple(among)
 
 
 def positive_class(name: str | None, classes: list[str]) -> int:
-    """The number of the class that ``positive=`` names."""
+    """The number of the class that ``positive=`` names. Of two, the default is the second."""
     if name is None and len(classes) == 2:
         return 1
-    # Python's True and 1.0 stand for a table's true and 1.
+    # Python's True and 1.0 match a table's true and 1.
     spellings = [name, name.casefold(), name.removesuffix(".0")] if name else []
     for known in (classes, [label.casefold() for label in classes]):
         if found := [known.index(spelling) for spelling in spellings if spelling in known]:
@@ -240,6 +247,7 @@ def positive_class(name: str | None, classes: list[str]) -> int:
 
 
 def check_costs(costs: list[list[float]], task: Task) -> None:
+    """Refuse a cost matrix that does not suit the task's classes."""
     if task.classes is None:
         raise InputError("costs needs classes. For values, train with loss=pinball.")
     count = len(task.classes)
@@ -252,48 +260,55 @@ def check_costs(costs: list[list[float]], task: Task) -> None:
         raise InputError("Every entry of costs is 0, so no prediction is better than another.")
 
 
-class Judge(NamedTuple):
-    """``function`` takes (predicted classes, targets). A rate counts only the classes ``among``."""
+def with_decision_keys(loss: Any, keys: DecisionKeys) -> Any:
+    """A :class:`DecisionLoss` if ``loss`` names one, and otherwise ``loss`` itself."""
+    if isinstance(loss, str) and loss in DECISION_LOSSES:
+        return DecisionLoss(loss, keys)
+    if keys.costs is not None:
+        raise InputError("costs needs loss=cost. To predict by them, use riskrun calibrate.")
+    return loss
 
-    function: Callable[[Tensor, Tensor], Tensor]
-    bound: float
-    among: tuple[str, ...] | None = None
+
+def loss_of_family(family: str, keys: LossKeys) -> Loss:
+    """The loss ``power``, ``huber`` or ``pinball``, with the parameter that ``keys`` holds."""
+    (value,) = keys.plain().values()
+    function = partial(_FAMILIES[family][1], value)
+    return Loss(f"{family}_{shortest(value)}", function, "regression", parameter=value)
 
 
-@dataclass(frozen=True)
-class DecisionLoss:
-    """One of ``DECISION_LOSSES``, before its classes are known."""
+def resolve_loss(loss: str | Loss | DecisionLoss | LossFunction, task: Task) -> Loss:
+    """The loss for ``task``, from a name such as ``auto`` or ``power_3``, or a user's function.
 
-    name: str
-    keys: DecisionKeys
+    A loss of decisions scores the task's own decisions, which may follow costs or a cut-off.
+    """
+    if isinstance(loss, str) and loss in DECISION_LOSSES:
+        loss = DecisionLoss(loss, DecisionKeys())
+    if isinstance(loss, DecisionLoss):
+        return loss.for_task(task)
+    if isinstance(loss, str):
+        loss = _parse(task.default_loss if loss == "auto" else loss)
+    if not isinstance(loss, Loss):
+        inner = getattr(loss, "func", loss)  # a functools.partial has no name of its own
+        return Loss(getattr(inner, "__name__", type(inner).__name__), loss)
+    if loss.task not in (task.kind, "any"):
+        fitting = [name for name, other in LOSSES.items() if other.task == task.kind]
+        raise InputError(
+            f"loss={loss.name} is for {loss.task}, and this is a {task.kind}. Use "
+            f"{', '.join(fitting)}. If a table's target was misjudged, set "
+            f"dataset.task={loss.task}."
+        )
+    if loss.of_decisions is None or not isinstance(task, Classification):
+        return loss
+    if loss is LOSSES["zero_one"] and task.costs is None and task.cut_off is None:
+        return loss
+    return replace(loss, function=partial(_decision_loss, loss.of_decisions, task.decide))
 
-    def on(self, task: Task) -> Judge:
-        if task.classes is None:
-            raise InputError(f"loss={self.name} is for classification, and this is a regression.")
-        return self._cost(task) if self.name == "cost" else self._rate(task, task.classes)
 
-    def _cost(self, task: Task) -> Judge:
-        if (costs := self.keys.costs or task.costs) is None:
-            raise InputError("loss=cost needs costs, as in 'costs=[[0,1],[5,0]]'.")
-        check_costs(costs, task)
-        matrix = torch.tensor(costs, dtype=torch.float64)
-        # A model may have more outputs than there are classes. Those cost the most.
-        matrix = torch.cat([matrix, matrix.amax(1, keepdim=True)], 1)
-
-        def cost(decisions: Tensor, targets: Tensor) -> Tensor:
-            return matrix.to(targets.device)[targets, decisions.clamp(max=len(matrix))]
-
-        return Judge(cost, float(matrix.max()))
-
-    def _rate(self, task: Task, classes: list[str]) -> Judge:
-        if self.keys.positive is None and task.cut_off is not None:
-            positive = task.cut_off[0]
-        else:
-            positive = positive_class(self.keys.positive, classes)
-        of_positives = self.name == "false_negative"
-        among = tuple(name for k, name in enumerate(classes) if (k == positive) == of_positives)
-
-        def is_wrong(decisions: Tensor, targets: Tensor) -> Tensor:
-            return ((decisions == positive) != (targets == positive)).float()
-
-        return Judge(is_wrong, 1.0, among)
+def _parse(name: str) -> Loss:
+    family, _, number = name.partition("_")
+    if family in _FAMILIES and re.fullmatch(r"((\d+\.?\d*|\.\d+)(e[-+]?\d+)?)?", number):
+        keys = _FAMILIES[family][0]
+        return loss_of_family(family, keys.build({keys.keys()[0]: float(number)} if number else {}))
+    if name not in LOSSES:
+        raise InputError(f"Unknown loss {name!r}. {suggest(name, list(LOSS_KINDS))}")
+    return LOSSES[name]

@@ -1,12 +1,9 @@
 # SHIM
 # ruff: noqa
-from riskrun.training.metrics import (
-    WORST_GROUP,
-    ACCURACIES,
-    as_cost,
-    Measures,
-    accuracy,
-    worst_group_accuracy,
-    Measurer,
-    measure,
-)
+from riskrun.training.metrics import WORST_GROUP
+from riskrun.training.metrics import ACCURACIES
+from riskrun.training.metrics import as_cost
+from riskrun.training.metrics import Measures
+from riskrun.training.metrics import accuracy
+from riskrun.training.metrics import worst_group_accuracy
+from riskrun.training.metrics import measure

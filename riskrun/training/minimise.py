@@ -8,17 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-#: Up to this many parameters, a full quasi-Newton matrix is cheap. It copes best with kinks.
-DENSE = 64
+#: Up to this many parameters SLSQP's full quasi-Newton matrix is cheap. It copes best with kinks.
+MAX_DENSE_PARAMETERS = 64
+#: What the optimiser is told where the function is NaN or infinite.
+_NOT_FINITE = 1e30
 
 
 def minimise(
     function: Callable[[Tensor], Tensor], starts: Sequence[Tensor], lower: Tensor | None = None
 ) -> Tensor:
-    """The best float64 point met on the way down from any of ``starts``, none below ``lower``.
+    """The lowest point of ``function`` that a search from each of ``starts`` visits, in float64.
 
-    A risk has kinks, and may be neither convex nor finite everywhere. So no line search is trusted
-    to end well, and the result is never worse than the best start.
+    ``lower`` bounds each coordinate from below. A risk has kinks, and may be neither convex nor
+    finite everywhere, so a search may end badly. The result is never worse than the best start.
     """
     from scipy.optimize import Bounds, minimize
 
@@ -31,19 +33,19 @@ def minimise(
         with torch.enable_grad():
             leaf = torch.tensor(point, requires_grad=True)
             result = function(leaf)
-            slope = torch.autograd.grad(result, leaf)[0] if result.requires_grad else 0 * leaf
+            gradient = torch.autograd.grad(result, leaf)[0] if result.requires_grad else 0 * leaf
         if not math.isfinite(value := float(result.detach())):
-            return 1e30, np.zeros_like(point)
+            return _NOT_FINITE, np.zeros_like(point)
         if value < least:
             best, least = point, value
-        return value / scale, slope.detach().nan_to_num(0, 0, 0).numpy() / scale
+        return value / scale, gradient.detach().nan_to_num(0, 0, 0).numpy() / scale
 
-    method = "SLSQP" if len(floor) <= DENSE else "L-BFGS-B"
+    method = "SLSQP" if len(floor) <= MAX_DENSE_PARAMETERS else "L-BFGS-B"
     options = {"maxiter": 100, "ftol": 1e-9}
     for start in starts:
         point = start.double().numpy()
-        value, slope = evaluate(point)
-        if (scale := max(abs(value), float(np.abs(slope).max()))) and value < 1e30:
+        value, gradient = evaluate(point)
+        if (scale := max(abs(value), float(np.abs(gradient).max()))) and value < _NOT_FINITE:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", RuntimeWarning)  # about steps cut at the bounds
                 minimize(

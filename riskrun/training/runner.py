@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,101 +11,40 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from riskrun.data.examples import Examples
+from riskrun.data.inputs import Batch, map_batch, named_parts
 from riskrun.data.randomness import derive
-from riskrun.data.split import Batch, Split, Task, map_batch, named_parts
+from riskrun.data.task import Task
 from riskrun.errors import InputError, first_line
 from riskrun.models.architecture import main_output
 from riskrun.models.dropout import KeyedDropout
 from riskrun.models.pipeline import Pipeline
 from riskrun.options import Hardware
-from riskrun.training.devices import World, local_rank
+from riskrun.training.devices import World, fast_cuda_kernels, local_rank
 from riskrun.training.losses import Loss
 
-#: What a model raises when its inputs are not of the form that it takes.
-MISFITS = (RuntimeError, TypeError, ValueError, LookupError, AttributeError, AssertionError)
+#: What a model or a loss may raise when its arguments are not of the form that it takes.
+MISMATCH_ERRORS = (RuntimeError, TypeError, ValueError, LookupError, AttributeError, AssertionError)
 
-
-def even_slices(start: int, stop: int, limit: int) -> list[slice]:
-    """The fewest slices of at most ``limit`` items, with sizes that differ by at most one.
-
-    A short last batch would estimate a tail badly, and can break batch norm.
-    """
-    parts = math.ceil((stop - start) / limit)
-    edges = [start + (stop - start) * k // parts for k in range(parts + 1)] if parts else []
-    return [slice(*pair) for pair in pairwise(edges)]
+#: Called with the number of examples in each chunk that has been through the model.
+AfterChunk = Callable[[int], None]
 
 
 class Evaluation(NamedTuple):
-    """Per-example losses, and each predicted class or value. None if an example has several."""
+    """A model's results on n examples, in float64."""
 
+    #: ``[n]``
     losses: Tensor
+    #: ``[n]``: each predicted value, or class number. None if an example has several targets.
     predicted: Tensor | None
 
 
-def weights_of(model: nn.Module) -> dict[str, Any]:
-    """A copy of the ``state_dict`` on the CPU, in the plain memory layout."""
-    state = model.state_dict()
-    for name, value in state.items():
-        if isinstance(value, Tensor):
-            state[name] = value.detach().to("cpu", copy=True).contiguous()
-    return state
-
-
-def _parameters(model: nn.Module) -> list[inspect.Parameter]:
-    try:
-        return list(inspect.signature(Pipeline.of(model).first.forward).parameters.values())
-    except ValueError:  # a TorchScript module does not tell
-        return []
-
-
-def _arguments(model: nn.Module, inputs: Batch) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Several inputs are spread over ``forward``'s parameters, unless it wants them as one."""
-    parameters = _parameters(model)
-    named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    required = [p.name for p in named if p.default is p.empty]
-    if isinstance(inputs, dict):
-        whole = len(required) == 1 and required[0] not in inputs
-        return ((inputs,), {}) if whole else ((), inputs)
-    if isinstance(inputs, tuple):
-        spreads = len(named) > 1 or any(p.kind == p.VAR_POSITIONAL for p in parameters)
-        return (inputs if spreads else (inputs,)), {}
-    stacked = len(required) > 1 and inputs.shape[1:2] == (len(required),)
-    return (inputs.unbind(1) if stacked else (inputs,)), {}
-
-
-def _describe(inputs: Batch) -> str:
-    return ", ".join(
-        f"{name} shape {list(part.shape[1:])} and type {part.dtype}".strip()
-        for name, part in named_parts(inputs).items()
-    )
-
-
-@contextmanager
-def _fast_kernels(tf32: bool) -> Iterator[None]:
-    """cuDNN times its algorithms and takes the fastest, unless the program wants repeatability.
-
-    torch has two switches for TF32, and refuses a mix. This uses the program's own. A switch that
-    is on already is left alone, as another thread's call may be about to put it back.
-    """
-    with ExitStack() as restore:
-        cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-        repeatable = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
-        if not (repeatable or cudnn.benchmark):
-            restore.callback(setattr, cudnn, "benchmark", False)
-            cudnn.benchmark = True
-        if tf32 and matmul.fp32_precision != "tf32":
-            try:
-                earlier = torch.get_float32_matmul_precision()
-            except RuntimeError:
-                restore.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
-                matmul.fp32_precision = "tf32"
-            else:
-                restore.callback(torch.set_float32_matmul_precision, earlier)
-                torch.set_float32_matmul_precision("high")
-        yield
-
-
 class ModelRunner:
+    """Calls a model in the precision and the chunks that ``hardware`` asks for.
+
+    Making one moves ``model`` to the device. Use it inside :meth:`session`.
+    """
+
     def __init__(
         self, model: nn.Module, task: Task, loss: Loss, hardware: Hardware, compile: bool = False
     ) -> None:
@@ -116,7 +55,7 @@ class ModelRunner:
         if self._channels_last:
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._call: Callable[..., Any] = torch.compile(model) if compile else model
-        self._takes_one = len(_parameters(model)) <= 1
+        self._takes_one_input = len(_forward_parameters(model)) <= 1
         self._dropouts = [part for part in model.modules() if isinstance(part, KeyedDropout)]
         if compile:  # the masks' keys change every step, and their hash relies on overflow
             for part in self._dropouts:
@@ -128,13 +67,13 @@ class ModelRunner:
 
     @contextmanager
     def session(self, seeds: bool = True) -> Iterator[None]:
-        """Switch on the device's fast kernels, and leave the caller's global state as it was.
+        """Switch on the device's fast kernels, and on exit restore torch's global state.
 
-        Work that ``seeds`` nothing leaves the random stream alone, since putting that back would
-        make other threads draw the same numbers again.
+        Pass ``seeds=False`` for work that seeds nothing. The random state is then not restored,
+        which would make other threads draw the same numbers again.
         """
         on_cuda = self.device.type == "cuda"
-        kernels = _fast_kernels(self.hardware.precision == "tf32") if on_cuda else nullcontext()
+        kernels = fast_cuda_kernels(self.hardware.precision == "tf32") if on_cuda else nullcontext()
         with torch.random.fork_rng([self.device] if on_cuda else [], enabled=seeds), kernels:
             try:
                 yield
@@ -148,21 +87,30 @@ class ModelRunner:
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
 
     def outputs(self, inputs: Batch) -> Tensor:
+        """The model's raw outputs for a batch."""
         if not self._channels_last:
             inputs = map_batch(Tensor.contiguous, inputs)
-        usual = self._takes_one and isinstance(inputs, Tensor)
-        positional, named = ((inputs,), {}) if usual else _arguments(self.model, inputs)
+        is_usual = self._takes_one_input and isinstance(inputs, Tensor)
+        positional, named = ((inputs,), {}) if is_usual else _forward_arguments(self.model, inputs)
         half = self.hardware.precision == "bf16"
         with torch.autocast(self.device.type, torch.bfloat16) if half else nullcontext():
             return main_output(self._call(*positional, **named))
 
     def predictions(self, inputs: Batch) -> Tensor:
+        """The outputs as a loss takes them: logits, or values in the target's units."""
         return self.task.predictions(self.outputs(inputs))
 
-    def training_losses(self, split: Split, index: Tensor, key: int, position: int) -> Tensor:
-        """Losses with augmentation and dropout. The same arguments give the same random draws.
+    def judge(self, predictions: Tensor, targets: Tensor) -> Evaluation:
+        """The losses and the predicted classes or values, from predictions already made."""
+        return Evaluation(
+            self.loss(predictions, targets).double(), self.task.predicted(predictions)
+        )
 
-        ``key`` stands for the step, and ``position`` is where ``index`` starts in its batch.
+    def training_losses(self, split: Examples, index: Tensor, key: int, position: int) -> Tensor:
+        """The losses of the examples ``index``, with augmentation and dropout.
+
+        ``key`` is the step's random seed, and ``position`` is where ``index`` starts in the step's
+        batch. The same arguments give the same random draws.
         """
         inputs = split.inputs.fetch(index, key)
         for layer, part in enumerate(self._dropouts):
@@ -170,19 +118,25 @@ class ModelRunner:
         self._seed(key ^ position)
         return self.loss(self.predictions(inputs), split.targets[index])
 
-    @torch.no_grad()
-    def evaluate(
-        self, split: Split, world: World, after_chunk: Callable[[int], None] = lambda count: None
-    ) -> Evaluation:
-        """The whole split in evaluation mode, without augmentation. The workers share it."""
+    def _chunks(self, split: Examples, start: int, stop: int) -> Iterator[tuple[slice, Batch]]:
+        """Switch to evaluation mode, and yield the inputs of these rows, without augmentation.
+
+        Each chunk comes with its place, counted from ``start``.
+        """
         self.model.eval()
         self._seed(0)
-        start, stop = world.share(len(split))
         rows = torch.arange(start, stop, device=split.index_device)
         chunks = even_slices(0, stop - start, self.hardware.chunk_size)
+        return zip(chunks, split.inputs.batches(rows[chunk] for chunk in chunks), strict=True)
+
+    @torch.no_grad()
+    def evaluate(
+        self, split: Examples, world: World, after_chunk: AfterChunk = lambda count: None
+    ) -> Evaluation:
+        """The model's results on a whole split. Each worker computes its share, and gets all."""
+        start, stop = world.share(len(split))
         results = torch.zeros(stop - start, 2, dtype=torch.float64, device=self.device)
-        batches = split.inputs.batches(rows[chunk] for chunk in chunks)
-        for chunk, inputs in zip(chunks, batches, strict=True):
+        for chunk, inputs in self._chunks(split, start, stop):
             predictions, targets = self.predictions(inputs), split.targets[start:stop][chunk]
             results[chunk, 0], predicted = self.judge(predictions, targets)
             results[chunk, 1] = math.nan if predicted is None else predicted
@@ -191,27 +145,19 @@ class ModelRunner:
         return Evaluation(losses, predicted if self.task.target_width == 1 else None)
 
     @torch.no_grad()
-    def all_outputs(
-        self, split: Split, after_chunk: Callable[[int], None] = lambda count: None
-    ) -> Tensor:
-        """The model's outputs on a whole split, in evaluation mode, on this worker alone."""
-        self.model.eval()
-        self._seed(0)
-        rows, parts = torch.arange(len(split), device=split.index_device), []
-        chunks = even_slices(0, len(split), self.hardware.chunk_size)
-        for inputs in split.inputs.batches(rows[chunk] for chunk in chunks):
+    def all_outputs(self, split: Examples, after_chunk: AfterChunk = lambda count: None) -> Tensor:
+        """The model's raw outputs on a whole split, computed by this worker alone."""
+        parts = []
+        for _, inputs in self._chunks(split, 0, len(split)):
             parts.append(self.outputs(inputs))
             after_chunk(len(parts[-1]))
         return torch.cat(parts)
 
-    def judge(self, predictions: Tensor, targets: Tensor) -> Evaluation:
-        """The evaluation of predictions that are at hand."""
-        return Evaluation(
-            self.loss(predictions, targets).double(), self.task.predicted(predictions)
-        )
+    def check(self, split: Examples, trains: bool = True, seed: int = 0) -> None:
+        """Try three examples, to refuse a model or a loss that does not fit before work starts.
 
-    def check(self, split: Split, trains: bool = True, seed: int = 0) -> None:
-        """Try a few examples, so that parts that do not fit are named before any work starts."""
+        With ``trains``, both must also have a gradient. ``seed`` initialises any lazy modules.
+        """
         name = type(self.model).__name__
         rows = torch.arange(3, device=split.index_device) % len(split)
         inputs, targets = split.inputs.fetch(rows), split.targets[rows]
@@ -219,7 +165,7 @@ class ModelRunner:
         self._seed(derive(seed, "lazy modules"))
         try:
             outputs = self.outputs(inputs)
-        except MISFITS as error:
+        except MISMATCH_ERRORS as error:
             raise InputError(
                 f"The model {name} does not fit this dataset, whose inputs have "
                 f"{_describe(inputs)}: {first_line(error)}"
@@ -239,6 +185,7 @@ class ModelRunner:
         self.check_loss(predictions, targets, trains)
 
     def check_loss(self, predictions: Tensor, targets: Tensor, trains: bool) -> None:
+        """The part of :meth:`check` that tries the loss."""
         try:
             losses = self.loss(predictions, targets)
         except (RuntimeError, TypeError, IndexError) as error:
@@ -252,3 +199,57 @@ class ModelRunner:
                 f"loss={self.loss.name} has no gradient, so it can only assess a model. Train "
                 "with another."
             )
+
+
+def even_slices(start: int, stop: int, limit: int) -> list[slice]:
+    """The fewest slices of at most ``limit`` items, with sizes that differ by at most one.
+
+    A short last batch would estimate a tail badly, and can break batch norm.
+    """
+    parts = math.ceil((stop - start) / limit)
+    edges = [start + (stop - start) * k // parts for k in range(parts + 1)] if parts else []
+    return [slice(*pair) for pair in pairwise(edges)]
+
+
+def weights_of(model: nn.Module) -> dict[str, Any]:
+    """A copy of the ``state_dict`` on the CPU, in the plain memory layout."""
+    state = model.state_dict()
+    for name, value in state.items():
+        if isinstance(value, Tensor):
+            state[name] = value.detach().to("cpu", copy=True).contiguous()
+    return state
+
+
+def _forward_parameters(model: nn.Module) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(Pipeline.of(model).first.forward).parameters.values())
+    except ValueError:  # a TorchScript module has no signature
+        return []
+
+
+def _forward_arguments(model: nn.Module, inputs: Batch) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The positional and keyword arguments with which to call ``model``.
+
+    Several inputs are spread over the parameters of ``forward``, unless it takes them as one.
+    """
+    parameters = _forward_parameters(model)
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    required = [p.name for p in named if p.default is p.empty]
+    if isinstance(inputs, dict):
+        takes_dict = len(required) == 1 and required[0] not in inputs
+        return ((inputs,), {}) if takes_dict else ((), inputs)
+    if isinstance(inputs, tuple):
+        spreads = len(named) > 1 or any(p.kind == p.VAR_POSITIONAL for p in parameters)
+        return (inputs if spreads else (inputs,)), {}
+    is_stacked = len(required) > 1 and inputs.shape[1:2] == (len(required),)
+    return (inputs.unbind(1) if is_stacked else (inputs,)), {}
+
+
+def _describe(inputs: Batch) -> str:
+    return ", ".join(
+        f"{name} shape {list(part.shape[1:])} and type {part.dtype}".strip()
+        for name, part in named_parts(inputs).items()
+    )
+
+
+MISFITS = MISMATCH_ERRORS  # SHIM

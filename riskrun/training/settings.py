@@ -1,4 +1,4 @@
-"""The keys of a training run, apart from those inside its dataset, model and loss."""
+"""The keys of a training run and of its loss. Importing them does not import torch."""
 
 # ruff: noqa: RUF009
 import math
@@ -68,7 +68,9 @@ def _checked_callback(given: Any) -> Any:
 class Settings(Hardware):
     """How a model is fitted, selected and recorded."""
 
-    seed: Natural = key(0, "of the initial weights, the order, dropout, augmentation and noise")
+    seed: Natural = key(
+        0, "the seed of the initial weights, order, dropout, augmentation and noise"
+    )
     init: Path | None = key(
         None, "a run whose weights and preprocessing to start from", resumable=True
     )
@@ -78,8 +80,10 @@ class Settings(Hardware):
         literal=True,
         resumable=True,
     )
-    epochs: Natural | Literal["auto"] = key(100, "a number, or auto: about 10,000 steps")
-    batch_size: Count | Literal["full"] = key(256, "a number, or full")
+    epochs: Natural | Literal["auto"] = key(
+        100, "the number of epochs, or auto: about 10,000 steps"
+    )
+    batch_size: Count | Literal["full"] = key(256, "the most examples in a step, or full")
     lr: Positive | Literal["auto"] = key(0.05, "the learning rate, or auto: one for fine-tuning")
     head_lr: Positive | None = key(None, "the last layer's own learning rate, as for a new head")
     warmup: Fraction = key(0.0, "the share of the steps over which the rate rises from 0")
@@ -88,10 +92,12 @@ class Settings(Hardware):
         "sgd", "sgd, momentum, adamw, or exact: a linear model's optimum, with a proof"
     )
     tolerance: Probability = key(1e-6, "the relative gap at which optimizer=exact stops")
-    momentum: Probability = key(0.9, "of optimizer=momentum, and AdamW's first beta")
+    momentum: Probability = key(0.9, "the momentum of optimizer=momentum, and AdamW's first beta")
     weight_decay: NonNegative = key(0.0, "shrinks the weights at every step")
     max_step: Positive | None = key(None, "clips the gradient's norm to max_step / lr")
-    schedule: Literal["constant", "cosine", "theory"] = key("cosine", "constant, cosine or theory")
+    schedule: Literal["constant", "cosine", "theory"] = key(
+        "cosine", "the learning rate's schedule: constant, cosine or theory"
+    )
     beta: Positive | None = key(None, "the risk's smoothness, for schedule=theory")
     estimator: Literal["batch", "memory"] = key(
         "batch", "batch or memory: what a minibatch's losses are ranked against"
@@ -111,7 +117,9 @@ class Settings(Hardware):
     delta: Probability = key(0.05, "the chance that any of the run's intervals fails")
     loss_bound: Positive | None = key(None, "a known limit on the loss, which allows intervals")
     clip: bool = key(False, "clip the losses to loss_bound for the intervals")
-    method: Literal["band", "dkw", "theorem"] = key("band", "of the intervals: band, dkw, theorem")
+    method: Literal["band", "dkw", "theorem"] = key(
+        "band", "the intervals' method: band, dkw or theorem"
+    )
     tail: Share = key(0.05, "the share of examples that counts as the tail", resumable=True)
     compile: bool = key(False, "apply torch.compile to the model", resumable=True)
     tensorboard: bool = key(False, "log every risk for TensorBoard", resumable=True)
@@ -135,27 +143,27 @@ class Settings(Hardware):
 
     @property
     def rate(self) -> float:
-        """``lr``, once a job has put a number in place of ``auto``."""
+        """``lr`` as a number. A job replaces ``auto`` before any solver reads this."""
         assert self.lr != "auto"
         return self.lr
 
     def plain(self) -> dict[str, Any]:
-        """A callback that is a Python object is not recorded."""
+        """The keys as ``config.yaml`` has them. A callback that is a Python object is left out."""
         return super().plain() | ({"callback": None} if callable(self.callback) else {})
 
-    def steps_per_epoch(self, examples: int) -> int:
-        return 1 if self.batch_size == "full" else math.ceil(examples / self.batch_size)
-
     def resolved(self, examples: int) -> Self:
-        """These settings with a number in place of ``epochs=auto``."""
+        """These settings with a number in place of ``epochs=auto``, for so many examples."""
         if self.epochs != "auto":
             return self
-        epochs = math.ceil(AUTO_STEPS / self.steps_per_epoch(examples))
+        steps_per_epoch = 1 if self.batch_size == "full" else math.ceil(examples / self.batch_size)
+        epochs = math.ceil(AUTO_STEPS / steps_per_epoch)
         return replace(self, epochs=min(max(epochs, AUTO_EPOCHS[0]), AUTO_EPOCHS[1]))
 
 
 @dataclass(kw_only=True)
 class LossKeys(Options):
+    """The keys of a built-in loss. Most have none."""
+
     prefix = "loss."
 
 
@@ -171,7 +179,7 @@ class HuberKeys(LossKeys):
 
 @dataclass(kw_only=True)
 class PinballKeys(LossKeys):
-    quantile: Probability = key(0.5, "the cost of a unit too low; one too high costs the rest of 1")
+    quantile: Probability = key(0.5, "the quantile to predict, and so the cost of a unit too low")
 
 
 #: The keys of each loss that has any, under the heading that the help gives them.

@@ -1,20 +1,23 @@
-"""What the trainer asks of a way to fit a model."""
+"""What the trainer asks of a way to fit a model, and which way fits which model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
-from riskrun.data.split import Split
-from riskrun.risks import Risk
+from riskrun.data.examples import Examples
+from riskrun.errors import InputError
+from riskrun.models.blend import Blend
+from riskrun.models.calibration import Calibration
+from riskrun.models.pipeline import OutputStage, Pipeline
+from riskrun.models.tabular import Boosted
+from riskrun.risks import Risk, require_gradient, require_groups
+from riskrun.training.caches import SharedFolder
 from riskrun.training.devices import World
-from riskrun.training.runner import Evaluation, ModelRunner
+from riskrun.training.runner import AfterChunk, Evaluation, ModelRunner
 from riskrun.training.settings import Settings
-
-if TYPE_CHECKING:
-    from riskrun.training.caches import SharedFolder
 
 
 @dataclass
@@ -26,13 +29,13 @@ class Problem:
     """
 
     runner: ModelRunner
-    splits: dict[str, Split]
+    splits: dict[str, Examples]
     objective: Risk
     settings: Settings
     world: World
     whole: ModelRunner | None = None
-    #: For work in common with the jobs that differ from this one only in their objective.
-    shared: "SharedFolder | None" = None
+    #: Holds work in common with a sweep's jobs that differ from this one only in their objective.
+    shared: SharedFolder | None = None
 
 
 class Solver(ABC):
@@ -44,7 +47,7 @@ class Solver(ABC):
 
     #: The epochs that it takes. One that ends early lowers this, and saves it with its state.
     epochs: int
-    #: Its progress, which :meth:`advance` raises before it yields.
+    #: Its progress, of ``total`` in this ``unit``. :meth:`advance` raises it before each yield.
     step = 0
     total: int
     unit = "steps"
@@ -56,7 +59,7 @@ class Solver(ABC):
     adjusts = False
     #: Whether an epoch is worth a checkpoint, however long that takes to write.
     saves_every_epoch = False
-    #: What the progress lines count.
+    #: What the progress lines call an epoch.
     epoch_name = "epoch"
 
     def __init__(self, problem: Problem) -> None:
@@ -73,18 +76,18 @@ class Solver(ABC):
 
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Take over a saved state."""
+        """Continue from what :meth:`state_dict` returned."""
 
     def epochs_begun(self, state: dict[str, Any]) -> int:
         """How many epochs a saved state has worked on, if that can be more than were evaluated."""
         return 0
 
-    def evaluate(self, name: str, after_chunk: Callable[[int], None]) -> Evaluation:
-        """The current model on a split."""
+    def evaluate(self, name: str, after_chunk: AfterChunk) -> Evaluation:
+        """The current model's evaluation on the split of this name."""
         return self.runner.evaluate(self.problem.splits[name], self.world, after_chunk)
 
     def judge(self, name: str, outputs: Tensor) -> Evaluation:
-        """The same, for a solver that has the model's outputs at hand."""
+        """The evaluation on a split, from the model's raw ``outputs`` for all of it."""
         predictions = self.runner.task.predictions(outputs.to(self.runner.device))
         return self.runner.judge(predictions, self.problem.splits[name].targets)
 
@@ -113,5 +116,36 @@ class Solver(ABC):
         return []
 
     def remarks(self) -> list[str]:
-        """What the closing lines should say of the finished fit."""
+        """Sentences about the finished fit, which ``riskrun train`` prints last."""
         return []
+
+
+def choose_solver(problem: Problem) -> Solver:
+    """The solver for the last stage of the problem's model.
+
+    The solvers are imported here, because each imports this module, and some take long to load.
+    """
+    require_gradient(problem.objective)
+    require_groups([problem.objective], problem.splits["train"].groups)
+    stage = Pipeline.of(problem.runner.model).last
+    if isinstance(stage, Calibration):
+        from riskrun.training.calibration import Calibrator
+
+        return Calibrator(problem, stage)
+    if isinstance(stage, OutputStage):
+        raise InputError(f"A {stage.kind} run cannot be trained or resumed. Run its command again.")
+    if problem.settings.optimizer == "exact":
+        from riskrun.training.solvers.exact.solver import Exact
+
+        return Exact(problem)
+    if isinstance(stage, Blend):
+        from riskrun.training.solvers.folds.solver import Blender
+
+        return Blender(problem, stage)
+    if isinstance(stage, Boosted):
+        from riskrun.training.solvers.trees import Booster
+
+        return Booster(problem, stage)
+    from riskrun.training.descent import GradientDescent
+
+    return GradientDescent(problem)

@@ -14,7 +14,7 @@ import torch
 from support import QUICK, ROOT, assert_same_run, contents, last_epoch, make_cifar, start, wait_for
 
 import riskrun
-from riskrun.runs import RunFolder
+from riskrun.runs.run import Run
 
 # Noise, dropout, augmentation, momentum and the memory estimator all have state or randomness.
 RANDOM = (
@@ -47,7 +47,7 @@ def test_a_run_killed_at_random_moments_and_moved(cli):
         if number != "SIGKILL":
             assert (process.returncode, status("cut")) == (130, "interrupted")
             assert "riskrun resume" in message and "Traceback" not in message
-        assert RunFolder(Path("cut")).status() == "interrupted"
+        assert Run(Path("cut")).status() == "interrupted"
         words = ["resume", "cut"]
     Path("cut").rename("moved")
     Path("c").rename("elsewhere")
@@ -183,7 +183,7 @@ def test_a_cosine_schedule_and_changed_data_cannot_be_continued(cli, refused):
 
 def test_a_folder_has_one_writer(cli, refused):
     cli(f"train schedule=constant {QUICK} output_dir=r")
-    with RunFolder(Path("r")).writing():
+    with Run(Path("r")).writing():
         assert "Another process" in refused("resume r epochs=5")
 
 

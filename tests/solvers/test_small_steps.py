@@ -10,8 +10,8 @@ from torch.nn import functional
 import riskrun
 from riskrun import risks
 from riskrun.data import Split
+from riskrun.data.inputs import TensorInputs
 from riskrun.data.sources.own import as_data
-from riskrun.data.split import TensorInputs
 from riskrun.jobs.run import Job
 from riskrun.models.dense import Affine
 from riskrun.risks.repeated import Repeated

@@ -9,7 +9,7 @@ from cuda_support import deterministic_algorithms
 from support import houses
 
 import riskrun
-from riskrun.runs import open_run
+from riskrun.runs.sweep import open_run
 
 pytestmark = pytest.mark.cuda
 TABLE = "train dataset=table dataset.path=houses.csv plots=false risks=[mean,cvar_0.5]"

@@ -64,9 +64,9 @@ def test_an_epoch_does_not_synchronise(keys, objective):
     model = VGG16(width=1 / 32).create(data.task)
     stepper = Job(model, data, objective, "auto", None, settings).prepare().solver
     with stepper.runner.session():
-        list(stepper.finish_epoch())
+        list(stepper.advance(1))
         with no_synchronisation():
-            list(stepper.finish_epoch())
+            list(stepper.advance(2))
     assert stepper.step == 4 and stepper.is_finite()
 
 

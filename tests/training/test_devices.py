@@ -6,7 +6,7 @@ import torch
 
 import riskrun
 from riskrun.options import Hardware
-from riskrun.training.runner import _fast_kernels
+from riskrun.training.devices import fast_cuda_kernels
 
 
 def test_the_new_switch_for_tf32_is_no_obstacle():
@@ -16,7 +16,7 @@ def test_the_new_switch_for_tf32_is_no_obstacle():
         for setting in ("tf32", "ieee"):
             matmul.fp32_precision = setting
             riskrun.train("linear", (np.eye(3), np.ones(3)), epochs=1, risks=[])
-            with _fast_kernels(tf32=True):
+            with fast_cuda_kernels(tf32=True):
                 assert matmul.fp32_precision == "tf32"
             assert matmul.fp32_precision == setting
     finally:

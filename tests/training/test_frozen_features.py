@@ -15,7 +15,9 @@ from torch import nn
 
 import riskrun
 from riskrun.data import ImageFolder
-from riskrun.data.split import Split, Task, TensorInputs
+from riskrun.data.examples import Examples
+from riskrun.data.inputs import TensorInputs
+from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.jobs.held_out import HeldOut
 from riskrun.jobs.sweep import check_jobs
@@ -24,9 +26,9 @@ from riskrun.models import MLP, Auto, Trees
 from riskrun.models.backbones.frozen import Backbone
 from riskrun.models.pipeline import Pipeline
 from riskrun.risks import Mean
-from riskrun.runs import open_run
 from riskrun.runs.configuration import RunConfig
 from riskrun.runs.parts import load_backbone
+from riskrun.runs.sweep import open_run
 from riskrun.training.devices import World
 from riskrun.training.features import on_features
 from riskrun.training.losses import resolve_loss
@@ -152,7 +154,7 @@ def test_workers_each_compute_their_share(net, computed, monkeypatch):
     model = Pipeline(nn.Linear(12, 2), features=load_backbone(str(Path("net").absolute()), task))
     settings = Settings(device="cpu")
     runner = ModelRunner(model, task, resolve_loss("auto", task), settings)
-    splits = {"train": Split(TensorInputs(images), torch.zeros(7).long(), np.arange(7))}
+    splits = {"train": Examples(TensorInputs(images), torch.zeros(7).long(), np.arange(7))}
     monkeypatch.setattr(torch.distributed, "all_reduce", lambda part: None)  # summed below
     problems = [Problem(runner, splits, Mean(), settings, World(rank, 2)) for rank in range(2)]
     found = sum(on_features(problem).splits["train"].inputs.values for problem in problems)

@@ -15,8 +15,8 @@ from support import assert_same_run, houses
 
 import riskrun
 from riskrun.errors import InputError
-from riskrun.evaluation.candidates import candidates_on
-from riskrun.runs import RunFolder
+from riskrun.runs.lineage import candidates_on
+from riskrun.runs.run import Run
 
 HOOKS = """
 seen, closed = [], []
@@ -115,10 +115,10 @@ def test_a_python_callback_gets_the_rows_of_metrics_and_only_true_stops():
 def test_a_stop_by_callback_makes_every_planned_epoch_a_candidate(hooks):
     noisy(loss="brier", callback="hooks.until", output_dir="r")
     assert hooks.seen == [Path("r").resolve()] * 3
-    assert candidates_on("test", [RunFolder(Path("r"))]) == 26
+    assert candidates_on("test", [Run(Path("r"))]) == 26
     assert "26" in record("r")["guarantee"]
     noisy(loss="brier", patience=1, output_dir="p")
-    assert candidates_on("test", [RunFolder(Path("p"))]) == 1
+    assert candidates_on("test", [Run(Path("p"))]) == 1
 
 
 def test_a_class_is_made_and_closed_and_its_failure_can_be_resumed(cli, hooks):

@@ -14,7 +14,7 @@ from riskrun.reports.collect import collect
 from riskrun.reports.risk_tables import risk_tables, summary
 from riskrun.reports.study import Study
 from riskrun.reports.tuning import tune_runs
-from riskrun.runs import open_run
+from riskrun.runs.sweep import open_run
 
 WORST = "worst_group_accuracy"
 TRAIN = "train dataset=table dataset.path=rows.csv dataset.target=y plots=false risks=[mean]"

@@ -1,12 +1,8 @@
 # SHIM
 # ruff: noqa
-from riskrun.runs.parts import (
-    _WHOLE_NETWORKS,
-    RunOrigin,
-    backbone_run,
-    _is_timm_folder,
-    origin_of,
-    load_backbone,
-    wanted_by,
-    with_backbone,
-)
+from riskrun.runs.parts import RunOrigin
+from riskrun.runs.parts import backbone_run
+from riskrun.runs.parts import origin_of
+from riskrun.runs.parts import load_backbone
+from riskrun.runs.parts import wanted_by
+from riskrun.runs.parts import with_backbone

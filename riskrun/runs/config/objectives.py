@@ -1,12 +1,7 @@
 # SHIM
 # ruff: noqa
-from riskrun.runs.parts import (
-    _RESERVED,
-    _built_in,
-    make_risk,
-    describe_risk,
-    find_risk,
-    with_own_risks,
-    _is_reserved,
-    own_risks_of,
-)
+from riskrun.runs.parts import make_risk
+from riskrun.runs.parts import describe_risk
+from riskrun.runs.parts import find_risk
+from riskrun.runs.parts import with_own_risks
+from riskrun.runs.parts import own_risks_of

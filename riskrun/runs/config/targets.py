@@ -1,17 +1,10 @@
 # SHIM
 # ruff: noqa
-from riskrun.runs.targets import (
-    Spec,
-    _SPECIAL,
-    _CONVERSIONS,
-    has_target,
-    add_import_paths,
-    locate,
-    arguments,
-    _is_special,
-    _argument,
-    _value,
-    parameters,
-    instantiate,
-    function_or_product,
-)
+from riskrun.runs.targets import Spec
+from riskrun.runs.targets import has_target
+from riskrun.runs.targets import add_import_paths
+from riskrun.runs.targets import locate
+from riskrun.runs.targets import arguments
+from riskrun.runs.targets import parameters
+from riskrun.runs.targets import instantiate
+from riskrun.runs.targets import function_or_product

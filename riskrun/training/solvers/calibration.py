@@ -1,12 +1,7 @@
 # SHIM
 # ruff: noqa
-from riskrun.training.calibration import (
-    NO_VAL,
-    BENT,
-    SHARPENED,
-    SHIFTED,
-    one_example,
-    _fit_line,
-    fit_calibration,
-    Calibrator,
-)
+from riskrun.training.calibration import NO_VAL
+from riskrun.training.calibration import SHIFTED
+from riskrun.training.calibration import one_example
+from riskrun.training.calibration import fit_calibration
+from riskrun.training.calibration import Calibrator

@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.training.trainer import Best, History, Identity, Checkpoint

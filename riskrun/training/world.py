@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.training.devices import T, local_rank, _talking, World, joined
