@@ -1,4 +1,8 @@
-"""Estimators that minimise a risk of the loss, in place of its mean."""
+"""riskrun for scikit-learn's pipelines and searches.
+
+:class:`RiskRegressor` and :class:`RiskClassifier` minimise a risk of the loss in place of its mean.
+:class:`RiskScorer` scores any estimator by any risk.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -13,7 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from riskrun import risks
-from riskrun.api import train
+from riskrun.commands.train import train
 from riskrun.data.arrays import as_tensor
 from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.examples import Data, Examples
@@ -31,8 +35,12 @@ from riskrun.training.losses import resolve_loss
 from riskrun.training.settings import Settings
 from riskrun.training.solvers.folds.cutting import FOLD_ROWS
 
-#: Rows in one call of the model.
+__all__ = ["RiskClassifier", "RiskRegressor", "RiskScorer"]
+
+#: The rows in one call of the model.
 CHUNK_SIZE = 4096
+#: A probability of 0 counts as this, as in scikit-learn's ``log_loss``.
+LEAST_PROBABILITY = np.finfo(np.float64).eps
 
 
 class _RiskEstimator(BaseEstimator):
@@ -47,7 +55,7 @@ class _RiskEstimator(BaseEstimator):
     random_state : the seed.
 
     ``X`` is an array, or a frame that may hold text, categories and dates. Values may be missing.
-    After ``fit``, ``metrics_``, ``baseline_`` and ``members_`` are the frames of a run's files.
+    After ``fit``, ``metrics_``, ``baseline_`` and ``members_`` are the frames of a run's CSV files.
     """
 
     def __init__(
@@ -93,6 +101,7 @@ class _RiskEstimator(BaseEstimator):
         return self
 
     def _table(self, X: Any, reset: bool) -> Table:
+        """``X`` as a table. ``reset`` is true in ``fit``; later, columns get the fitted names."""
         if hasattr(X, "iloc") and X.ndim == 2:
             validate_data(self, X, reset=reset, skip_check_array=True)
             X = X.reset_index(drop=True)
@@ -101,6 +110,7 @@ class _RiskEstimator(BaseEstimator):
         return as_table(X, [f"x{k}" for k in range(X.shape[1])] if reset else self._columns)
 
     def _targets(self, y: Any) -> tuple[np.ndarray, Task]:
+        """The targets as a loss takes them, and their task, whose input shape is still empty."""
         raise NotImplementedError
 
     def _given_model(self) -> Architecture:
@@ -139,41 +149,37 @@ class _RiskEstimator(BaseEstimator):
         coded = isinstance(wanted, KeepMissing) and wanted.codes
         self.encoder_ = Encoder.fit(table, self._columns, [], rows, keeps_missing, coded=coded)
         self.task_ = replace(task, input_shape=[self.encoder_.width])
-        split = Examples(
+        examples = Examples(
+            np.arange(len(y)),
             self.encoder_.inputs(table),
             as_tensor(targets, "targets"),
-            np.arange(len(y)),
-            None if weights is None else as_tensor(weights, "weights"),
-            None if groups is None else np.asarray(groups).astype(str),
+            weights=None if weights is None else as_tensor(weights, "weights"),
+            groups=None if groups is None else np.asarray(groups).astype(str),
         )
-        seed = self.random_state
+        self._train(architecture, examples, rows)
+        return self
+
+    def _train(self, architecture: Architecture, examples: Examples, rows: np.ndarray) -> None:
+        """Fit on these ``rows`` of the examples, which are those of non-zero weight."""
+        seed, settings = self.random_state, self.settings or {}
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         keys: dict[str, Any] = dataset_defaults("table") | {"seed": int(seed), "risks": ["mean"]}
-        splits, share = {"train": split.take(rows)}, self.validation_fraction
-        if share:
-            fitted, held = train_test_split(
-                rows, test_size=share, random_state=keys["seed"] % 2**32
-            )
-            splits = {"train": split.take(np.sort(fitted)), "val": split.take(np.sort(held))}
+        rows_by_split = {"train": rows}
+        if share := self.validation_fraction:
+            kept, held = train_test_split(rows, test_size=share, random_state=int(seed) % 2**32)
+            rows_by_split = {"train": np.sort(kept), "val": np.sort(held)}
             keys["select"] = "objective"
-        check_keys(self.settings or {}, [*Settings.keys(), "risks"], owner="settings")
-        if "val" not in splits and (self.settings or {}).get("select"):
+        check_keys(settings, [*Settings.keys(), "risks"], owner="settings")
+        if not share and settings.get("select"):
             raise InputError("select needs held-out rows. Set validation_fraction=0.2.")
-        result = train(
-            architecture,
-            Data(splits, self.task_),
-            objective=self.objective,
-            loss=self.loss,
-            **keys | (self.settings or {}),
-        )
+        data = Data({name: examples.take(own) for name, own in rows_by_split.items()}, self.task_)
+        keys |= settings
+        result = train(architecture, data, objective=self.objective, loss=self.loss, **keys)
         self.module_ = result.predictor.module.cpu().double().eval()
-        self.metrics_, self.baseline_, self.members_ = (
-            result.metrics,
-            result.baseline,
-            result.members,
-        )
-        return self
+        self.metrics_ = result.metrics
+        self.baseline_ = result.baseline
+        self.members_ = result.members
 
     def _predictions(self, X: Any) -> torch.Tensor:
         check_is_fitted(self, "module_")
@@ -220,12 +226,8 @@ class RiskClassifier(ClassifierMixin, _RiskEstimator):
         return self._predictions(X).softmax(1).numpy()
 
     def predict(self, X: Any) -> np.ndarray:
-        chances = self.predict_proba(X)
-        return self.classes_[chances.argmax(1)]
-
-
-#: A probability of 0 counts as this, as in scikit-learn's ``log_loss``.
-LEAST_PROBABILITY = np.finfo(np.float64).eps
+        probabilities = self.predict_proba(X)
+        return self.classes_[probabilities.argmax(1)]
 
 
 @dataclass
@@ -263,14 +265,17 @@ class RiskScorer:
         return True
 
     def _classified(self, estimator: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, Task]:
+        """A classifier's logits ``[n, classes]``, the true classes' numbers, and their task."""
         # A class that the training fold lacked has the probability 0.
         classes = np.union1d(estimator.classes_, y)
-        chances = np.zeros((len(y), len(classes)))
+        probabilities = np.zeros((len(y), len(classes)))
         if self.loss == "zero_one":
-            chances[np.arange(len(y)), np.searchsorted(classes, estimator.predict(X))] = 1
+            probabilities[np.arange(len(y)), np.searchsorted(classes, estimator.predict(X))] = 1
         else:
-            chances[:, np.searchsorted(classes, estimator.classes_)] = estimator.predict_proba(X)
-        logits = np.log(chances.clip(LEAST_PROBABILITY))
+            probabilities[:, np.searchsorted(classes, estimator.classes_)] = (
+                estimator.predict_proba(X)
+            )
+        logits = np.log(probabilities.clip(LEAST_PROBABILITY))
         return logits, np.searchsorted(classes, y), Task([], [str(name) for name in classes])
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from riskrun.data import Data, Split, Task
+from riskrun.data import Data, Task
+from riskrun.data.examples import Examples
 from riskrun.data.images.pixels import StoredImages
 from riskrun.data.sources.cifar10 import CLASSES, PREPROCESS
 from riskrun.jobs.run import Job
@@ -28,16 +29,16 @@ BATCH, ROUNDS = 128, 9
 TASK = Task([3, 32, 32], CLASSES)
 
 
-def random_images(n: int) -> Split:
+def random_images(n: int) -> Examples:
     pixels = torch.randint(256, (n, 32, 32, 3), dtype=torch.uint8)
     images = StoredImages(pixels=pixels, preprocess=PREPROCESS, crop=True, flip=True)
-    return Split(images, torch.randint(10, (n,)), np.arange(n))
+    return Examples(images, torch.randint(10, (n,)), np.arange(n))
 
 
 class PlainImages(Dataset):
     """What torchvision's CIFAR10 class does, with the usual crop and flip."""
 
-    def __init__(self, split: Split) -> None:
+    def __init__(self, split: Examples) -> None:
         self.pixels, self.labels = split.inputs.pixels.numpy(), split.targets.tolist()
         self.transform = transforms.Compose(
             [
@@ -55,7 +56,7 @@ class PlainImages(Dataset):
         return self.transform(Image.fromarray(self.pixels[row])), self.labels[row]
 
 
-def plain_step(split: Split) -> Callable[[], None]:
+def plain_step(split: Examples) -> Callable[[], None]:
     """The same network from stock modules: a DataLoader, the mean loss, SGD, and no noise."""
     layers, channels = [], 3
     for width, depth in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
@@ -78,19 +79,19 @@ def plain_step(split: Split) -> Callable[[], None]:
     return step
 
 
-def trainer(splits: dict[str, Split], objective: str, norm: str, **keys: object) -> Trainer:
+def trainer(splits: dict[str, Examples], objective: str, norm: str, **keys: object) -> Trainer:
     settings = Settings(**{"batch_size": BATCH, "lr": 0.001, "device": "cpu", **keys})
     model = VGG16(norm=norm).create(TASK)
     return Job(model, Data(splits, TASK), objective, "auto", None, settings).prepare()
 
 
 def our_step(
-    split: Split, objective: str, norm: str, dense: bool = False, **keys: object
+    split: Examples, objective: str, norm: str, dense: bool = False, **keys: object
 ) -> Callable[[], None]:
     stepper = trainer({"train": split}, objective, norm, **keys).solver
     if dense:
         stepper.gradient.prefers_two_passes = stepper.gradient.skips_zeros = False
-    steps = (step for _ in itertools.count() for step in stepper.finish_epoch())
+    steps = (step for epoch in itertools.count(1) for step in stepper.advance(epoch))
     return lambda: next(steps)
 
 

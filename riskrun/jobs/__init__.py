@@ -1,1 +1,1 @@
-"""Runs and sweeps: checking, starting, continuing, and recording how each ended."""
+"""Runs, sweeps and searches: checking, starting and continuing them, and recording their ends."""

@@ -1,4 +1,4 @@
-"""What a finished run returns, and what it leaves in its folder."""
+"""What a finished run returns, and the results that it leaves in its folder."""
 
 import copy
 import io
@@ -16,12 +16,12 @@ import torch
 from torch import Tensor, nn
 
 from riskrun.analysis.intervals import estimate
+from riskrun.analysis.keys import IntervalKeys
 from riskrun.analysis.tail import describe_tail, warn_of_small_groups
-from riskrun.data.examples import Data, Examples, ModelLosses, label
+from riskrun.data.examples import Data, ModelLosses, label
 from riskrun.data.preprocessing import ArrayPreprocessor, Preprocessor, TablePreprocessor
 from riskrun.data.task import Task
 from riskrun.evaluation.loss_table import LossTable
-from riskrun.keys.assessment import AssessSettings
 from riskrun.options import Hardware
 from riskrun.runs.lineage import candidates_in_run, candidates_of_callback
 from riskrun.runs.predictor import Predictor
@@ -30,33 +30,38 @@ from riskrun.training.diagnosis import constant_baseline, diagnose
 from riskrun.training.runner import weights_of
 from riskrun.training.trainer import Trainer
 
-#: Each split's column, for the final model and for any selected one.
-Models = dict[Which, dict[str, ModelLosses]]
+#: The losses on each split, of the final model and of any selected one.
+_LossesByModel = dict[Which, dict[str, ModelLosses]]
 
 
 @dataclass
 class TrainResult:
-    """``model`` is the one trained, after the last epoch. The frames match the run's CSV files.
+    """A finished run. Each frame matches the CSV file of its name in the run's folder."""
 
-    ``tail`` describes the selected model, if there is one. ``warnings`` says if that model is of no
-    use. ``facts`` is what the solver adds to ``run.json``, and ``remarks`` to the closing lines.
-    """
-
+    #: The trained model, after the last epoch.
     model: nn.Module
     metrics: pd.DataFrame
+    #: That model's per-example losses, by split.
     losses: dict[str, np.ndarray]
+    #: The frames that describe the worst examples of the selected model, or else of the final one.
     tail: dict[str, pd.DataFrame]
     path: Path | None = None
+    #: The epoch that ``select`` chose, and its model's ``state_dict``.
     best_epoch: int | None = None
     best_state: dict[str, Any] | None = None
+    #: Intervals for the test risks, if the loss is bounded, and what they guarantee, in words.
     intervals: pd.DataFrame | None = None
     statement: str | None = None
     theory: pd.DataFrame | None = None
+    #: The objective's name.
     objective: str = ""
     baseline: pd.DataFrame | None = None
     members: pd.DataFrame | None = None
+    #: Reasons to think that the model is of no use.
     warnings: list[str] = field(default_factory=list)
+    #: What the solver adds to ``run.json``.
     facts: dict[str, Any] = field(default_factory=dict)
+    #: Sentences about how the fit ended.
     remarks: list[str] = field(default_factory=list)
     preprocessor: Preprocessor = field(
         default_factory=lambda: ArrayPreprocessor(Task([])), repr=False
@@ -64,7 +69,7 @@ class TrainResult:
     hardware: Hardware = field(default_factory=Hardware, repr=False)
     #: Whether ``intervals`` are for a clipped loss.
     clipped: bool = False
-    #: Whether epoch 0 was a finished model, which this run only adjusted.
+    #: Whether epoch 0 was a finished model, which this run only calibrated.
     adjusted: bool = False
     #: The loss's name.
     loss: str = ""
@@ -83,76 +88,22 @@ class TrainResult:
         return self.predictor.predict(input, **keys)
 
 
-def _columns(trainer: Trainer, data: Data) -> Models:
-    examples = {name: Examples.of(split, data.task) for name, split in data.splits.items()}
-
-    def column(name: str, losses: Tensor, predicted: Tensor | None) -> ModelLosses:
-        predictions = None if predicted is None else label(predicted, data.task)
-        return ModelLosses(losses.cpu().numpy(), examples[name], predictions=predictions)
-
-    models: Models = {"final": {name: column(name, *x) for name, x in trainer.latest.items()}}
-    if (best := trainer.history.best) is not None:
-        models["best"] = {
-            name: column(name, losses, best.predictions.get(name))
-            for name, losses in best.losses.items()
-        }
-    return models
-
-
-def _intervals(trainer: Trainer, models: Models, record: DatasetRecord) -> tuple[pd.DataFrame, str]:
-    """Test intervals that count every model that the test split may have chosen among."""
-    settings, history = trainer.settings, trainer.history
-    columns: dict[str, ModelLosses] = {which: splits["test"] for which, splits in models.items()}
-    epochs = {"final": history.epoch, "best": history.best and history.best.epoch}
-    count = candidates_in_run("test", trainer.splits, history.epoch + 1, "best" in models)
-    if history.stopped == "callback":
-        count = candidates_of_callback(trainer.solver.epochs)
-    groups = [split.groups for split in trainer.splits.values() if split.groups is not None]
-    known = sorted({str(group) for own in groups for group in set(own)})
-    table = LossTable(columns, trainer.loss_bound, count + record.inherited, known_groups=known)
-    options = AssessSettings(delta=settings.delta, clip=settings.clip, method=settings.method)
-    if history.out_of_bounds is not None:
-        reason = f"a test loss left [0, loss_bound] in epoch {history.out_of_bounds}"
-        table, options = LossTable(columns, uncertified_reason=reason), AssessSettings()
-    table.uncertified_reason = record.splits["test"].uncertified_reason or table.uncertified_reason
-    intervals = estimate(table, trainer.risks, options)
-    if options.clip:  # unlike an assessment, a run has figures for the whole loss too
-        intervals.table.caveats = [
-            f"The intervals are for the loss clipped to [0, {trainer.loss_bound:g}], and so are "
-            "the values that come with them. All other figures are for the whole loss."
-        ]
-    frame = intervals.frame().assign(method=settings.method)
-    frame.insert(1, "epoch", [epochs[which] for which in frame["model"]])
-    return frame, intervals.statement()
-
-
-@contextmanager
-def _selected(trainer: Trainer) -> Iterator[None]:
-    """Give the model the selected weights for a while, if it has any."""
-    model, best = trainer.whole.model, trainer.history.best
-    if best is None:
-        yield
-        return
-    final = weights_of(model)
-    try:
-        model.load_state_dict(best.weights)
-        yield
-    finally:
-        model.load_state_dict(final)
-
-
 def conclude(
     trainer: Trainer, data: Data, record: DatasetRecord, folder: Run | None, path: Path | None
 ) -> TrainResult:
-    history, model, models = trainer.history, trainer.whole.model, _columns(trainer, data)
+    """The result of a trainer that has run. It is also written to ``folder``, if there is one.
+
+    ``path`` is the folder's, which every worker knows although only the leader has ``folder``.
+    """
+    history, model, losses = trainer.history, trainer.whole.model, _model_losses(trainer, data)
     model.zero_grad()
-    metrics, leading = parse_metrics(history.text("metrics")), models.get("best", models["final"])
+    chosen_losses = losses.get("best", losses["final"])
     members = [trainer.with_logged_columns(row) for row in trainer.solver.members(trainer.risks)]
     result = TrainResult(
         model,
-        metrics,
-        {name: column.losses for name, column in models["final"].items()},
-        describe_tail(leading, "split", trainer.risks, trainer.settings.tail),
+        parse_metrics(history.text("metrics")),
+        {name: split.losses for name, split in losses["final"].items()},
+        describe_tail(chosen_losses, "split", trainer.risks, trainer.settings.tail),
         path,
         objective=trainer.objective.name,
         baseline=constant_baseline(trainer),
@@ -170,26 +121,117 @@ def conclude(
     if "theory" in history.logs:
         result.theory = pd.read_csv(io.StringIO(history.text("theory")))
     if trainer.loss_bound is not None and "test" in data.splits:
-        result.intervals, result.statement = _intervals(trainer, models, record)
-    warn_of_small_groups(list(leading.values())[-1])
+        result.intervals, result.statement = _test_intervals(trainer, losses, record)
+    warn_of_small_groups(list(chosen_losses.values())[-1])
+
     started = time.perf_counter()
     if folder is not None:
-        _write(folder, data, models, result)
-        if (outputs := trainer.solver.out_of_fold()) is not None:
-            folder.write_out_of_fold(data.task.predictions(outputs).cpu().numpy())
-    with _selected(trainer):
+        _write(folder, trainer, data, losses, result)
+    with _holding_selected_weights(trainer):
         epoch = history.epoch if result.best_epoch is None else result.best_epoch
-        shown = metrics[metrics["epoch"] == epoch]
-        result.warnings = diagnose(
-            trainer, shown, result.baseline, isinstance(record.preprocessor, TablePreprocessor)
-        )
+        metrics = result.metrics[result.metrics["epoch"] == epoch]
+        is_table = isinstance(record.preprocessor, TablePreprocessor)
+        result.warnings = diagnose(trainer, metrics, result.baseline, is_table)
         if folder is not None and trainer.settings.plots:
-            _plot(folder, trainer, data, leading, result)
+            _plot(folder, trainer, data, chosen_losses, result)
     history.timings["writing"] = time.perf_counter() - started
     return result
 
 
+def _model_losses(trainer: Trainer, data: Data) -> _LossesByModel:
+    examples = {
+        name: split.for_evaluation(data.task).without_inputs()
+        for name, split in data.splits.items()
+    }
+
+    def on_split(name: str, losses: Tensor, predicted: Tensor | None) -> ModelLosses:
+        predictions = None if predicted is None else label(predicted, data.task)
+        return ModelLosses(losses.cpu().numpy(), examples[name], predictions=predictions)
+
+    found: _LossesByModel = {
+        "final": {name: on_split(name, *result) for name, result in trainer.latest.items()}
+    }
+    if (best := trainer.history.best) is not None:
+        found["best"] = {
+            name: on_split(name, losses, best.predictions.get(name))
+            for name, losses in best.losses.items()
+        }
+    return found
+
+
+def _test_intervals(
+    trainer: Trainer, losses: _LossesByModel, record: DatasetRecord
+) -> tuple[pd.DataFrame, str]:
+    """The frame of ``intervals.csv``, and its guarantee in words.
+
+    The intervals allow for every model that the test split may have chosen among.
+    """
+    settings, history = trainer.settings, trainer.history
+    columns: dict[str, ModelLosses] = {which: splits["test"] for which, splits in losses.items()}
+    if history.out_of_bounds is None:
+        candidates = candidates_in_run("test", trainer.splits, history.epoch + 1, "best" in losses)
+        if history.stopped == "callback":
+            candidates = candidates_of_callback(trainer.solver.epochs)
+        groups = [split.groups for split in trainer.splits.values() if split.groups is not None]
+        known = sorted({str(group) for of_split in groups for group in set(of_split)})
+        candidates += record.inherited
+        table = LossTable(columns, trainer.loss_bound, candidates, known_groups=known)
+        keys = IntervalKeys(delta=settings.delta, clip=settings.clip, method=settings.method)
+    else:
+        reason = f"a test loss left [0, loss_bound] in epoch {history.out_of_bounds}"
+        table, keys = LossTable(columns, uncertified_reason=reason), IntervalKeys()
+    table.uncertified_reason = record.splits["test"].uncertified_reason or table.uncertified_reason
+    intervals = estimate(table, trainer.risks, keys)
+    if keys.clip:  # unlike an assessment, a run has figures for the whole loss too
+        intervals.table.caveats = [
+            f"The intervals are for the loss clipped to [0, {trainer.loss_bound:g}], and so are "
+            "the values that come with them. All other figures are for the whole loss."
+        ]
+    epochs = {"final": history.epoch, "best": history.best and history.best.epoch}
+    frame = intervals.frame().assign(method=settings.method)
+    frame.insert(1, "epoch", [epochs[which] for which in frame["model"]])
+    return frame, intervals.statement()
+
+
+@contextmanager
+def _holding_selected_weights(trainer: Trainer) -> Iterator[None]:
+    """Until exit, give the trainer's model the weights that ``select`` chose, if it chose any."""
+    model, best = trainer.whole.model, trainer.history.best
+    if best is None:
+        yield
+        return
+    final = weights_of(model)
+    try:
+        model.load_state_dict(best.weights)
+        yield
+    finally:
+        model.load_state_dict(final)
+
+
+def _write(
+    folder: Run, trainer: Trainer, data: Data, losses: _LossesByModel, result: TrainResult
+) -> None:
+    folder.write_weights("final", weights_of(result.model))
+    for which, splits in losses.items():
+        folder.write_losses(which, splits)
+    ids = [pd.DataFrame({"id": split.ids, "split": name}) for name, split in data.splits.items()]
+    tables = {
+        **result.tail,
+        "intervals": result.intervals,
+        "baseline": result.baseline,
+        "members": result.members,
+        "label_noise": _changed_labels(data),
+        "splits": pd.concat(ids),
+    }
+    for name, frame in tables.items():
+        if frame is not None:
+            folder.write_table(name, frame)
+    if (outputs := trainer.solver.out_of_fold()) is not None:
+        folder.write_out_of_fold(data.task.predictions(outputs).cpu().numpy())
+
+
 def _changed_labels(data: Data) -> pd.DataFrame | None:
+    """The training examples whose labels ``dataset.label_noise`` changed."""
     train = data.splits["train"]
     if train.originals is None:
         return None
@@ -198,32 +240,16 @@ def _changed_labels(data: Data) -> pd.DataFrame | None:
     return frame[train.originals != train.targets.cpu().numpy()]
 
 
-def _write(folder: Run, data: Data, models: Models, result: TrainResult) -> None:
-    folder.write_weights("final", weights_of(result.model))
-    for which, columns in models.items():
-        folder.write_splits(which, {name: column.to_saved() for name, column in columns.items()})
-    rows = [pd.DataFrame({"id": split.ids, "split": name}) for name, split in data.splits.items()]
-    tables = {"intervals": result.intervals, "baseline": result.baseline, "members": result.members}
-    tables["label_noise"] = _changed_labels(data)
-    for name, frame in {**result.tail, **tables, "splits": pd.concat(rows)}.items():
-        if frame is not None:
-            folder.write_table(name, frame)
-
-
 def _plot(
-    folder: Run,
-    trainer: Trainer,
-    data: Data,
-    columns: dict[str, ModelLosses],
-    result: TrainResult,
+    folder: Run, trainer: Trainer, data: Data, losses: dict[str, ModelLosses], result: TrainResult
 ) -> None:
-    from riskrun.reports.figures import contour_arguments, plot_run
+    from riskrun.reports.figures import contour_arguments, plot_run  # matplotlib is slow to import
 
     runner = trainer.whole
     plot_run(
         folder.plots,
         result.metrics,
-        columns,
+        losses,
         trainer.objective.name,
         runner.loss.name,
         contour_arguments(data, lambda x: runner.predictions(x.to(runner.device))),

@@ -1,7 +1,11 @@
-"""One run, from its parts to its finished folder."""
+"""One run, from its parts to its finished folder.
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+A :class:`Job` is made from a configuration or from Python objects. Running it checks that the parts
+fit together, claims the folder, continues from any checkpoint, trains, and records how it ended.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +15,14 @@ import torch
 from torch import nn
 
 from riskrun import risks as risk_library
+from riskrun.data import Source, TableSource
 from riskrun.data.examples import FITTED, Data, fingerprint
 from riskrun.data.inputs import digest
 from riskrun.data.preprocessing import restore_preprocessor
-from riskrun.data.sources.own import items_digest
+from riskrun.data.sources.own import as_data, items_digest
 from riskrun.errors import InputError, RunFailed
 from riskrun.jobs.results import TrainResult, conclude
+from riskrun.models import Architecture
 from riskrun.models.backbones.frozen import backbone_in
 from riskrun.models.fine_tuned import FineTuned
 from riskrun.models.heads import fine_tuning_rate
@@ -24,14 +30,31 @@ from riskrun.models.pipeline import Pipeline
 from riskrun.models.text.features import TextFeatures
 from riskrun.progress import log
 from riskrun.risks import Risk
-from riskrun.runs.configuration import DataCache, RunConfig, check_unchanged, fixed_settings
+from riskrun.runs.configuration import (
+    DataCache,
+    RunConfig,
+    check_unchanged,
+    dataset_defaults,
+    fixed_settings,
+    inherited_preprocessor,
+    settings_for_model,
+)
 from riskrun.runs.folder import check_unused
 from riskrun.runs.lineage import dataset_record, parent_run, save_seen_examples, seen_by_backbone
-from riskrun.runs.loading import load_stages
-from riskrun.runs.parts import FROM_PYTHON, describe_risk, find_risk
-from riskrun.runs.run import Run
-from riskrun.runs.sweep import open_run
-from riskrun.runs.targets import check_callback, opened_callbacks
+from riskrun.runs.migration import resumed_source
+from riskrun.runs.parts import (
+    FROM_PYTHON,
+    describe,
+    describe_risk,
+    load_backbone,
+    make_model,
+    options_of,
+    selected_risk,
+    wanted_by,
+    with_features,
+)
+from riskrun.runs.run import DatasetRecord, Run
+from riskrun.runs.targets import locate, opened_callbacks
 from riskrun.training.caches import SharedFolder
 from riskrun.training.devices import World, local_rank
 from riskrun.training.features import on_features
@@ -42,13 +65,14 @@ from riskrun.training.settings import Settings
 from riskrun.training.solver import Problem, choose_solver
 from riskrun.training.trainer import Callback, Checkpoint, Identity, Trainer
 
+#: The columns of ``metrics.csv`` whose names no risk may have.
+_OTHER_COLUMNS = {"epoch", "split", "objective", *ACCURACIES}
+_FIND_THE_DATA = "Point dataset.path or dataset.root at the original"
+
 
 @dataclass
 class Job:
-    """A run's parts. ``description`` is the configuration of those that were made from one.
-
-    ``watchers`` are riskrun's own callbacks, which come after the user's.
-    """
+    """A run's parts. ``risks`` are those to evaluate, and None stands for the default ones."""
 
     model: nn.Module
     data: Data
@@ -56,154 +80,209 @@ class Job:
     loss: str | Loss | LossFunction
     risks: Sequence[str | Risk] | None
     settings: Settings
+    #: For ``config.yaml``: the specs of those parts that were made from one.
     description: Mapping[str, Any] | None = None
-    watchers: Sequence[Callback] = ()
+    #: Called after the user's callback, as a search's pruning is.
+    extra_callbacks: Sequence[Callback] = ()
     shared: SharedFolder | None = None
+    watchers: Sequence[Callback] = ()  # TRANSITION
 
     @classmethod
     def of(cls, config: RunConfig, cache: DataCache | None = None, run: Run | None = None) -> "Job":
-        """``run`` is the job's folder, if it may have begun there."""
-        data = config.deciding(config.load_data(cache, run))
+        """The job of a configuration. ``run`` is its folder, if it is to be resumed there."""
+        data = config.with_own_decisions(config.load_data(cache, run))
         model = config.make_model(data.task, saved=run is not None and run.has_checkpoint())
         parts = (config.objective, config.loss, config.risks, config.settings)
         return cls(model, data, *parts, config.plain())
 
-    def _evaluated(self, objective: Risk) -> tuple[list[Risk], Risk | None]:
-        """The risks to evaluate, and the one among them that ``select`` names."""
-        listed = self.risks is None or len(self.risks)
-        evaluated = risk_library.resolve(self.risks) if listed else []
-        name = self.settings.select
-        selected = find_risk(name, [objective, *evaluated]) if name else None
+    @classmethod
+    def from_objects(
+        cls,
+        model: nn.Module | Architecture | str,
+        data: Any,
+        *,
+        val: Any,
+        test: Any,
+        objective: str | Risk,
+        loss: str | Loss | LossFunction,
+        risks: Sequence[str | Risk] | None,
+        keys: Mapping[str, Any],
+        description: Mapping[str, Any] | None,
+        run: Run | None,
+    ) -> "Job":
+        """The job of :func:`riskrun.train`'s arguments. ``run`` is as for :meth:`of`."""
+        specs: dict[str, Any] = {}
+        given = options_of("model", {"kind": model}) if isinstance(model, str) else model
+        architecture = given if isinstance(given, Architecture) else None
+        if architecture is not None:
+            specs["model"] = describe("model", architecture)
+        elif not isinstance(given, nn.Module):
+            raise InputError(f"model must be an nn.Module or a name, not a {type(model).__name__}.")
+        if run is not None and run.has_checkpoint():
+            data = resumed_source(run.config(), data)
+        if isinstance(data, Source):
+            specs["dataset"] = describe("dataset", data)
+            keys = {**dataset_defaults(specs["dataset"]["kind"]), **keys}
+        settings = settings_for_model(Settings.build(keys), specs.get("model", {}))
+
+        fitted = inherited_preprocessor(settings, run)
+        if isinstance(data, Source) and fitted:
+            data = data.load_for(fitted)
+        elif isinstance(data, Source):
+            is_table = isinstance(data, TableSource)
+            data = data.load(wanted_by(architecture, settings.backbone, is_table, None))
+        data = as_data(data, given, val=val, test=test)
+        data = fitted.adopt(data) if fitted else data
+
+        backbone = load_backbone(settings.backbone, data.task)
+        if isinstance(given, Architecture):
+            module = make_model(given, data.task, settings.seed, fitted is not None, backbone)
+        else:
+            module = with_features(given, data.task, backbone)
+        return cls(module, data, objective, loss, risks, settings, specs | {**(description or {})})
+
+    def check(self) -> None:
+        """Refuse now what :meth:`run` would, without computing any features. It spoils the job."""
+        self.start_from_init()
+        self.prepare(dry_run=True)
+
+    def prepare(self, dry_run: bool = False, trial: bool = False) -> Trainer:
+        """A trainer, if all the parts fit together. That of a ``dry_run`` is not fit for use."""
+        dry_run = dry_run or trial  # TRANSITION
+        (objective,), settings = risk_library.resolve(self.objective), self.settings
+        if isinstance(settings.callback, Mapping):
+            locate(settings.callback, "callback")
+        has_risks = self.risks is None or len(self.risks)
+        evaluated = risk_library.resolve(self.risks) if has_risks else []
+        if selected := selected_risk(settings.select or None, objective, evaluated):
+            settings = replace(settings, select=selected.name)
         for risk in filter(None, [objective, selected]):
             if risk.name not in {other.name for other in evaluated}:
                 evaluated.append(risk)
-        if taken := {risk.name for risk in evaluated} & {
-            "epoch",
-            "split",
-            "objective",
-            *ACCURACIES,
-        }:
-            raise InputError(f"A risk cannot be named {taken.pop()}. Give it another name=.")
-        losses = torch.linspace(0, 1, 101, dtype=torch.float64) ** 2
-        probe = risk_library.Sample(losses, groups=torch.arange(101) // 20)
-        for risk in evaluated:
-            if risk.name == objective.name and not torch.allclose(risk(probe), objective(probe)):
-                raise InputError(
-                    f"The objective is not the risk {risk.name}. Give it another name=."
-                )
-        return evaluated, selected
-
-    def prepare(self, trial: bool = False) -> Trainer:
-        """A trainer, if all the parts fit together. That of a ``trial`` is not for use."""
-        (objective,), task = risk_library.resolve(self.objective), self.data.task
-        check_callback(self.settings.callback)
-        evaluated, selected = self._evaluated(objective)
-        settings = replace(self.settings, select=selected.name) if selected else self.settings
+        _check_risk_names(evaluated, objective)
         if settings.lr == "auto":
             settings = replace(settings, lr=fine_tuning_rate(self.model))
-            if not trial:
+            if not dry_run:
                 log.info("lr=auto is %g for this network. A number overrules it.", settings.lr)
+
+        task = self.data.task
         loss = resolve_loss(self.loss, task)
         runner = ModelRunner(self.model, task, loss, settings, settings.compile)
         splits = {name: split.to(runner.device) for name, split in self.data.splits.items()}
         for split in splits.values():
             risk_library.require_groups(evaluated, split.groups)
+        problem = Problem(runner, splits, objective, settings, World.current(), shared=self.shared)
         with runner.session():
-            problem = Problem(runner, splits, objective, settings, World.current())
-            problem.shared = self.shared
-            solver = choose_solver(on_features(problem, trial))
+            solver = choose_solver(on_features(problem, dry_run))
         return Trainer(solver, evaluated)
 
-    def start_from_init(self) -> None:
-        if self.settings.init is not None:
-            earlier = open_run(self.settings.init)
-            pipeline = Pipeline.of(self.model)
-            if pipeline.outputs:
-                check_own_data(self.data, earlier)
-            load_stages(earlier, earlier.choose("auto"), pipeline)
+    def run(self, path: Path | None = None, resume: bool = False) -> TrainResult:
+        """Train, and write to ``path`` if there is one. With ``resume``, a run there continues."""
+        resumed = Run(path) if resume and path is not None else None
+        if resumed is not None and resumed.has_checkpoint():
+            self._shape_for_checkpoint(resumed)
+        else:
+            self.start_from_init()
+        trainer = self.prepare()
+        config = self._config(trainer)
+        record = self._dataset_record(trainer, config, resumed)
+        identity = Identity(
+            fixed_settings(config), fingerprint(record.splits), _labels_digest(self.data)
+        )
+        # Only the leading worker writes the folder and calls the callbacks.
+        world = trainer.world
+        folder = Run(path) if path is not None and world.leads else None
+        callback = self.settings.callback if world.leads else None
+        with ExitStack() as stack:
+            checkpoint = world.lead(lambda: _claim(folder, resume, stack) if folder else None)
+            if checkpoint is not None and resumed is not None:
+                self._check_resumable(checkpoint, resumed, identity, trainer)
+                trainer.restore(checkpoint, folder)
+                log.info("Resuming after epoch %d.", max(trainer.history.epoch, 0))
+            extra_callbacks: Sequence[Callback] = ()
+            if folder is not None:
+                folder.begin(config, **_opening_facts(trainer))
+                folder.write_dataset(record)
+                save_seen_examples(folder, self.data, config)
+                extra_callbacks = [*self.extra_callbacks, *self.watchers]
+            with _recording_failure(folder, trainer):
+                with opened_callbacks(callback, {"config": config, "output_dir": path}) as own:
+                    trainer.run(folder, identity, [*own, *extra_callbacks])
+                result = conclude(trainer, self.data, record, folder, path)
+            if folder is not None:
+                folder.end("done", **_closing_facts(trainer, result))
+        return result
 
-    def _ready_to_resume(self, run: Run) -> None:
-        """Some stages are needed before the checkpoint is restored, and have no shape till then."""
+    def start_from_init(self) -> None:
+        """Load the weights of the parent run that ``init`` names, if it names one."""
+        if self.settings.init is None:
+            return
+        parent, pipeline = Run.open(self.settings.init), Pipeline.of(self.model)
+        # Other data would be split anew, and its val split would hold the parent's test examples.
+        if pipeline.outputs and _has_other_examples(parent, self.data):
+            raise InputError(
+                f"Cannot calibrate: the data is not what {parent.path} was trained with. "
+                f"{_FIND_THE_DATA}."
+            )
+        parent.load_weights(parent.choose("auto"), pipeline)
+
+    def _shape_for_checkpoint(self, run: Run) -> None:
+        """Load those stages that :meth:`prepare` needs, before the checkpoint is restored.
+
+        A fine-tuned network and fitted text features get their very shape from saved weights.
+        """
         pipeline = Pipeline.of(self.model)
-        is_hollow = isinstance(pipeline.head, FineTuned) and pipeline.head.network is None
-        if is_hollow and not pipeline.outputs and (saved := run.checkpoint()):
-            pipeline.head.load_state_dict(saved.solver["model"])
-        elif is_hollow or isinstance(pipeline.features, TextFeatures):
+        # A backbone's path may change when a run is resumed, but its weights may not.
+        backbone, saved = backbone_in(pipeline.features), run.record().get("backbone")
+        if backbone is not None and saved:
+            backbone.set_extra_state(saved)
+        elif backbone is not None or saved:
+            began = f"with backbone={saved['name']}" if saved else "without a backbone"
+            raise InputError(
+                f"Cannot resume: the run began {began}. Keep that, or start a new run."
+            )
+        lacks_network = isinstance(pipeline.head, FineTuned) and pipeline.head.network is None
+        if lacks_network and not pipeline.outputs and (checkpoint := run.checkpoint()):
+            pipeline.head.load_state_dict(checkpoint.solver["model"])
+        elif lacks_network or isinstance(pipeline.features, TextFeatures):
             self.start_from_init()
 
     def _config(self, trainer: Trainer) -> dict[str, Any]:
-        described = {
+        """The content of ``config.yaml``."""
+        from_python = {
             "dataset": {"kind": FROM_PYTHON},
             "model": {"kind": FROM_PYTHON, "name": type(self.model).__name__},
             "objective": describe_risk(trainer.objective),
             "loss": {"kind": trainer.runner.loss.name},
             "risks": [risk.name for risk in trainer.risks],
         }
-        return {**described, **(self.description or {}), **trainer.settings.plain()}
+        return {**from_python, **(self.description or {}), **trainer.settings.plain()}
 
-    def run(self, path: Path | None = None, resume: bool = False) -> TrainResult:
-        """Train, and write to ``path`` if there is one. With ``resume``, a run there continues."""
-        earlier = Run(path) if resume and path is not None else None
-        if not (earlier and earlier.has_checkpoint()):
-            self.start_from_init()
-        else:
-            check_same_backbone(self.model, earlier)
-            self._ready_to_resume(earlier)
-        trainer, data = self.prepare(), self.data
-        config = self._config(trainer)
+    def _dataset_record(
+        self, trainer: Trainer, config: dict[str, Any], resumed: Run | None
+    ) -> DatasetRecord:
+        """The content of ``dataset.json``. It warns of examples that a parent run has seen."""
+        data = self.data
         preprocessor = restore_preprocessor(data.task, data.preprocessing)
-        record = dataset_record(preprocessor, data, config, earlier)
-        test = record.splits.get("test")
-        if (
-            parent_run(config)
-            and test
-            and test.uncertified_reason not in (None, data.dependent.get("test"))
-        ):
-            log.warning("The test figures may be too good, because %s.", test.uncertified_reason)
+        record = dataset_record(preprocessor, data, config, resumed)
+        reason = record.splits["test"].uncertified_reason if "test" in record.splits else None
+        if parent_run(config) and reason not in (None, data.dependent.get("test")):
+            log.warning("The test figures may be too good, because %s.", reason)
         if trainer.solver.facts().get("out_of_fold") and (seen := seen_by_backbone(data, config)):
             log.warning("The out-of-fold figures may be too good, because %s.", seen)
         record.splits[trainer.solver.fits_on].uncertified_reason = FITTED
-        identity = Identity(fixed_settings(config), fingerprint(record.splits), labels_digest(data))
-        folder = Run(path) if path is not None and trainer.world.leads else None
-        with ExitStack() as stack:
-            saved = trainer.world.lead(lambda: _claim(folder, resume, stack) if folder else None)
-            if saved is not None:
-                _check_resumable(saved, identity, trainer)
-                if saved.identity.labels is None and earlier is not None:
-                    check_against_folder(data, earlier, "run")
-                trainer.restore(saved, folder)
-                log.info("Resuming after epoch %d.", max(trainer.history.epoch, 0))
-            callback = self.settings.callback if trainer.world.leads else None
-            opened = opened_callbacks(callback, {"config": config, "output_dir": path})
-            if folder is None:
-                with opened as callbacks:
-                    trainer.run(callbacks=callbacks)
-                return conclude(trainer, data, record, None, path)
-            _begin(folder, trainer, config)
-            folder.write_dataset(record)
-            save_seen_examples(folder, data, config)
-            try:
-                with opened as callbacks:
-                    trainer.run(folder, identity, [*callbacks, *self.watchers])
-                result = conclude(trainer, data, record, folder, path)
-            except Exception as error:
-                explained = isinstance(error, InputError | RunFailed)
-                message = str(error) if explained else f"{type(error).__name__}: {error}"
-                folder.end("failed", message, timings=trainer.history.timings)
-                raise
-            except BaseException:
-                folder.end("interrupted", timings=trainer.history.timings)
-                raise
-            facts = {"best_epoch": result.best_epoch, "guarantee": result.statement, **result.facts}
-            facts |= {"warnings": result.warnings, "last_epoch": trainer.history.epoch}
-            if trainer.history.stopped:
-                facts["stopped"] = trainer.history.stopped
-            if (
-                trainer.history.out_of_bounds is not None
-            ):  # disproved, so assess must not inherit it
-                facts["loss_bound"] = trainer.runner.loss.bound
-            folder.end("done", timings=trainer.history.timings, **facts)
-        return result
+        return record
+
+    def _check_resumable(
+        self, checkpoint: Checkpoint, run: Run, current: Identity, trainer: Trainer
+    ) -> None:
+        saved = checkpoint.identity
+        reached = max(checkpoint.history.epoch, trainer.solver.epochs_begun(checkpoint.solver))
+        check_unchanged(saved.settings, current.settings, reached, trainer.runner.has_batch_norm)
+        if saved.data != current.data or not digest_matches(saved.labels, current.labels):
+            raise changed_data_error("run")
+        if saved.labels is None:
+            check_data_against_files(self.data, run, "run")
 
 
 def run_configured(
@@ -213,13 +292,25 @@ def run_configured(
     cache: DataCache | None = None,
     shared: SharedFolder | None = None,
 ) -> TrainResult:
-    config.settings.torch_device(local_rank())
+    """Make a configuration's job and run it."""
+    config.settings.torch_device(local_rank())  # refuses a missing GPU before the data is read
     job = Job.of(config, cache, Run(path) if resume else None)
     return replace(job, shared=shared).run(path, resume)
 
 
+def _check_risk_names(evaluated: list[Risk], objective: Risk) -> None:
+    """Each risk has a column of ``metrics.csv``, and the objective's must be the objective."""
+    if taken := {risk.name for risk in evaluated} & _OTHER_COLUMNS:
+        raise InputError(f"A risk cannot be named {taken.pop()}. Give it another name=.")
+    losses = torch.linspace(0, 1, 101, dtype=torch.float64) ** 2
+    probe = risk_library.Sample(losses, groups=torch.arange(101) // 20)
+    for risk in evaluated:
+        if risk.name == objective.name and not torch.allclose(risk(probe), objective(probe)):
+            raise InputError(f"The objective is not the risk {risk.name}. Give it another name=.")
+
+
 def _claim(folder: Run, resume: bool, stack: ExitStack) -> Checkpoint | None:
-    """Become the folder's writer, and return the checkpoint to continue from, if any."""
+    """Be the folder's writer until ``stack`` closes. Returns any checkpoint to continue from."""
     continues = resume and folder.exists()
     if not continues:
         check_unused(folder.path)
@@ -227,39 +318,74 @@ def _claim(folder: Run, resume: bool, stack: ExitStack) -> Checkpoint | None:
     if not continues:
         check_unused(folder.path)  # another process may have come and gone since the first look
         return None
-    folder.record()
+    folder.record()  # refuses a damaged run.json
     return folder.checkpoint()
 
 
-def _check_resumable(saved: Checkpoint, identity: Identity, trainer: Trainer) -> None:
-    reached = max(saved.history.epoch, trainer.solver.epochs_begun(saved.solver))
-    has_batch_norm = trainer.runner.has_batch_norm
-    check_unchanged(saved.identity.settings, identity.settings, reached, has_batch_norm)
-    check_same_data(saved.identity, identity)
+def _opening_facts(trainer: Trainer) -> dict[str, Any]:
+    """What ``run.json`` says from the start."""
+    runner, epochs = trainer.runner, trainer.settings.epochs
+    facts = {
+        "objective": trainer.objective.name,
+        "loss": runner.loss.name,
+        "loss_bound": trainer.loss_bound,
+        "epochs": trainer.solver.epochs if epochs == "auto" else epochs,
+        "device": str(runner.device),
+        "gpu": torch.cuda.get_device_name(runner.device) if runner.device.type == "cuda" else None,
+        "threads": torch.get_num_threads(),
+        "workers": trainer.world.size,
+    }
+    backbone = backbone_in(Pipeline.of(trainer.whole.model).features)
+    return facts if backbone is None else facts | {"backbone": backbone.get_extra_state()}
 
 
-def _begin(folder: Run, trainer: Trainer, config: dict[str, Any]) -> None:
-    runner, asked = trainer.runner, trainer.settings.epochs
-    on_cuda = runner.device.type == "cuda"
-    folder.begin(
-        config,
-        objective=trainer.objective.name,
-        loss=runner.loss.name,
-        loss_bound=trainer.loss_bound,
-        epochs=trainer.solver.epochs if asked == "auto" else asked,
-        device=str(runner.device),
-        gpu=torch.cuda.get_device_name(runner.device) if on_cuda else None,
-        threads=torch.get_num_threads(),
-        workers=trainer.world.size,
-        **backbone_facts(trainer.whole.model),
-    )
+def _closing_facts(trainer: Trainer, result: TrainResult) -> dict[str, Any]:
+    """What ``run.json`` gains when the run is done."""
+    history = trainer.history
+    facts = {
+        "timings": history.timings,
+        "best_epoch": result.best_epoch,
+        "guarantee": result.statement,
+        **result.facts,
+        "warnings": result.warnings,
+        "last_epoch": history.epoch,
+    }
+    if history.stopped:
+        facts["stopped"] = history.stopped
+    if history.out_of_bounds is not None:  # the user's bound was wrong, so assess must not take it
+        facts["loss_bound"] = trainer.runner.loss.bound
+    return facts
 
 
-_ADVICE = "Point dataset.path or dataset.root at the original"
+@contextmanager
+def _recording_failure(folder: Run | None, trainer: Trainer) -> Iterator[None]:
+    """Note an error or an interruption in ``run.json``, and let it pass."""
+    try:
+        yield
+    except BaseException as error:
+        if folder is not None and isinstance(error, Exception):
+            is_explained = isinstance(error, InputError | RunFailed)
+            message = str(error) if is_explained else f"{type(error).__name__}: {error}"
+            folder.end("failed", message, timings=trainer.history.timings)
+        elif folder is not None:
+            folder.end("interrupted", timings=trainer.history.timings)
+        raise
 
 
-def _labels(data: Data) -> str:
-    """A hash of what sorts the examples without being an input or a target."""
+# Whether the data is what a run, or a sweep, began with
+
+
+def data_digest(data: Data) -> str:
+    """A hash of everything in ``data``, which a sweep saves for each job."""
+    return _with_items(digest(data.fingerprint(), _groupings_digest(data)), data)
+
+
+def _labels_digest(data: Data) -> str:
+    """A hash of what ``data.fingerprint()`` leaves out, which a checkpoint saves beside that."""
+    return _with_items(_groupings_digest(data), data)
+
+
+def _groupings_digest(data: Data) -> str:
     return digest(
         *(
             "" if labels is None else "\n".join(map(str, labels.tolist()))
@@ -269,69 +395,38 @@ def _labels(data: Data) -> str:
     )
 
 
-def _with_items(found: str, data: Data) -> str:
-    """The fingerprint covers only a Dataset's first items, so a hash of all follows a ``+``."""
-    return f"{found}+{items}" if (items := items_digest(data)) else found
+def _with_items(hashed: str, data: Data) -> str:
+    """The fingerprint covers only a torch ``Dataset``'s first items, so add ``+`` a hash of all."""
+    return f"{hashed}+{items}" if (items := items_digest(data)) else hashed
 
 
-def labels_digest(data: Data) -> str:
-    """A hash of what the fingerprint leaves out."""
-    return _with_items(_labels(data), data)
-
-
-def whole_digest(data: Data) -> str:
-    return _with_items(digest(data.fingerprint(), _labels(data)), data)
-
-
-def agrees(saved: str | None, current: str | None) -> bool:
-    """Whether a saved hash fits, as far as it goes. Earlier releases saved less, or none."""
+def digest_matches(saved: str | None, current: str | None) -> bool:
+    """Whether a saved hash fits as far as it goes. It may be missing, or end before the ``+``."""
     return saved in (None, current, str(current).partition("+")[0])
 
 
-def changed_data(what: str) -> InputError:
-    return InputError(
-        f"Cannot continue: the data is not what the {what} began with. {_ADVICE}, or start a new "
-        f"{what}."
-    )
-
-
-def check_same_data(saved: Identity, current: Identity) -> None:
-    if saved.data != current.data or not agrees(saved.labels, current.labels):
-        raise changed_data("run")
-
-
-def backbone_facts(model: nn.Module) -> dict[str, Any]:
-    """What ``run.json`` says of a model's backbone, if it has one."""
-    backbone = backbone_in(Pipeline.of(model).features)
-    return {} if backbone is None else {"backbone": backbone.get_extra_state()}
-
-
-def check_same_backbone(model: nn.Module, run: Run) -> None:
-    """A backbone may move between two sittings, but its weights must stay."""
-    backbone, saved = backbone_in(Pipeline.of(model).features), run.record().get("backbone")
-    if backbone is not None and saved:
-        backbone.set_extra_state(saved)
-    elif backbone is not None or saved:
-        began = f"with backbone={saved['name']}" if saved else "without a backbone"
-        raise InputError(f"Cannot resume: the run began {began}. Keep that, or start a new run.")
+def check_data_against_files(data: Data, run: Run, what: str) -> None:
+    """Compare ``data`` with a run's own files, where the ``what`` has saved no hash of it."""
+    if run.has_dataset() and _has_other_examples(run, data):
+        raise changed_data_error(what)
+    for name, saved in run.losses().items() if run.status() == "done" else ():
+        if not np.array_equal(saved.examples.groups, data.splits[name].groups):  # type: ignore[arg-type]
+            raise changed_data_error(what)
 
 
 def _has_other_examples(run: Run, data: Data) -> bool:
     return fingerprint(run.dataset().splits) != data.fingerprint()
 
 
-def check_against_folder(data: Data, run: Run, what: str) -> None:
-    """The same from a run's files, for format 1, whose checkpoints and plans hold less."""
-    if run.has_dataset() and _has_other_examples(run, data):
-        raise changed_data(what)
-    for name, saved in run.splits().items() if run.status() == "done" else ():
-        if not np.array_equal(saved.groups, data.splits[name].groups):  # type: ignore[arg-type]
-            raise changed_data(what)
+def changed_data_error(what: str) -> InputError:
+    """``what`` is ``"run"`` or ``"sweep"``."""
+    return InputError(
+        f"Cannot continue: the data is not what the {what} began with. {_FIND_THE_DATA}, or start "
+        f"a new {what}."
+    )
 
 
-def check_own_data(data: Data, run: Run) -> None:
-    """Other data would be split anew, and its ``val`` would hold the run's test examples."""
-    if _has_other_examples(run, data):
-        raise InputError(
-            f"Cannot calibrate: the data is not what {run.path} was trained with. {_ADVICE}."
-        )
+agrees = digest_matches  # SHIM
+changed_data = changed_data_error  # SHIM
+check_against_folder = check_data_against_files  # SHIM
+whole_digest = data_digest  # SHIM

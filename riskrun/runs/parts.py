@@ -1,4 +1,8 @@
-"""A model's stages in its configuration: an output stage's ``base`` is what comes before it."""
+"""Making a run's parts from their configurations: the dataset, loss, objective, model and backbone.
+
+A part's configuration, its *spec*, is a mapping. A built-in part's has its ``kind`` and that kind's
+keys. A user's own part's has a ``_target_``; see :mod:`riskrun.runs.targets`.
+"""
 
 import json
 import math
@@ -14,10 +18,10 @@ from torch import Tensor, nn
 
 from riskrun import risks
 from riskrun.data import SOURCES, Data, Task
-from riskrun.data.preprocessing import Wanted
+from riskrun.data.preprocessing import Preprocessor, Wanted
 from riskrun.data.randomness import derive
 from riskrun.data.sources.own import FoldedOwnSource, OwnSource, own_randomness
-from riskrun.errors import InputError, MissingData, last_line, suggest
+from riskrun.errors import InputError, MissingData, suggest
 from riskrun.files import full_path
 from riskrun.models import ARCHITECTURES
 from riskrun.models.architecture import Architecture
@@ -37,62 +41,57 @@ from riskrun.risks.base import shortest
 from riskrun.risks.catalog import family_of
 from riskrun.risks.groups import PREFIX
 from riskrun.runs.migration import stored_class
-from riskrun.runs.run import Run, SeenExamples
+from riskrun.runs.run import Run
 from riskrun.runs.targets import (
     Spec,
-    add_import_paths,
-    function_or_product,
     has_folds,
     instantiate,
     locate,
+    make_callable,
     parameters,
 )
-from riskrun.training import losses
-from riskrun.training.losses import Loss, LossFunction
+from riskrun.training.losses import LOSS_KINDS, Loss, LossFunction, loss_of_family
 from riskrun.training.metrics import ACCURACIES
 from riskrun.training.settings import Parts, Settings
 
-#: The output stages by their kind, in the order in which they apply.
-STAGES: dict[str, type[OutputStage]] = {stage.kind: stage for stage in (Calibration, RuleStage)}
-
-
-def stages_of(model: Spec) -> list[type[OutputStage]]:
-    """The output stages of a model's configuration, in order."""
-    stage = STAGES.get(model.get("kind", ""))
-    return [] if stage is None else [*stages_of(model["base"]), stage]
-
-
-def head_of(model: Spec) -> Spec:
-    return head_of(model["base"]) if stages_of(model) else model
-
-
-def ending_with(stage: type[OutputStage], model: Spec, **keys: Any) -> dict[str, Any]:
-    """``model`` up to the place of ``stage``, followed by that. Later stages no longer hold."""
-    order = list(STAGES.values())
-    while (own := stages_of(model)) and order.index(own[-1]) >= order.index(stage):
-        model = model["base"]
-    return {"kind": stage.kind, **keys, "base": model}
-
-
 PARTS = Parts.keys()
-#: The kind of a part that was handed to ``riskrun.train`` as a Python object.
+#: The kind of a part that was passed to ``riskrun.train`` as a Python object.
 FROM_PYTHON = "python"
-#: The kind of the dataset and the model of a rule on another library's predictions.
+#: The kind of the dataset and the model of a run that only has a rule for given predictions.
 GIVEN = "predictions"
-#: The kinds of each part but the objective, with their keys.
+#: The built-in kinds of each part but the objective, with the classes that declare their keys.
 KINDS: dict[str, Mapping[str, type[Options]]] = {
     "dataset": SOURCES,
     "model": ARCHITECTURES,
-    "loss": losses.LOSS_KINDS,
+    "loss": LOSS_KINDS,
 }
+#: The output stages by their kind, in the order in which they apply. The spec of a model that ends
+#: with one has that kind, and under ``base`` the spec of all that comes before it.
+STAGES: dict[str, type[OutputStage]] = {stage.kind: stage for stage in (Calibration, RuleStage)}
 
 
 def as_spec(value: Any) -> dict[str, Any]:
+    """A spec, from a mapping or from a kind's name."""
     return dict(value) if isinstance(value, Mapping) else {"kind": value}
 
 
+def checked_spec(part: str, value: Any) -> dict[str, Any]:
+    """A part's spec, checked, with riskrun's defaults. :func:`make_risk` checks an objective's."""
+    spec = as_spec(value)
+    if part == "model" and (stage := STAGES.get(spec.get("kind", ""))):
+        check_keys(spec, ["kind", "base", *stage.described_by], "model.", f"a {stage.kind} model")
+        return spec | {"base": checked_spec(part, spec.get("base"))}
+    if "_target_" in spec:
+        spec.pop("kind", None)
+        locate(spec, part)
+        return spec | _own_source(spec).plain() if part == "dataset" else spec
+    if part == "objective":
+        return spec
+    return {"kind": spec.get("kind"), **options_of(part, spec).plain()}
+
+
 def options_of(part: str, spec: Spec) -> Any:
-    """The checked keys of a built-in dataset, model or loss."""
+    """A built-in dataset, model or loss as an instance of its class in ``KINDS``."""
     keys, kinds = dict(spec), KINDS[part]
     if (kind := str(keys.pop("kind", None))) == FROM_PYTHON:
         raise InputError(
@@ -109,15 +108,12 @@ def options_of(part: str, spec: Spec) -> Any:
 
 
 def describe(part: str, options: Options) -> dict[str, Any]:
-    """The configuration of a built-in dataset or model."""
-    kinds = (
-        kind
-        for kind, known in KINDS[part].items()
-        if type(options) is stored_class(known, options.plain())
-    )
-    if (kind := next(kinds, None)) is None:
-        return {"kind": FROM_PYTHON, "name": type(options).__name__}
-    return {"kind": kind, **options.plain()}
+    """The inverse of :func:`options_of`. A user's subclass is described as a Python object."""
+    keys = options.plain()
+    for kind, known in KINDS[part].items():
+        if type(options) is stored_class(known, keys):
+            return {"kind": kind, **keys}
+    return {"kind": FROM_PYTHON, "name": type(options).__name__}
 
 
 def keys_of(part: str, spec: Spec) -> list[str] | None:
@@ -130,96 +126,55 @@ def keys_of(part: str, spec: Spec) -> list[str] | None:
     return KINDS[part][kind].keys() if kind in KINDS[part] else []
 
 
-def make_loss(spec: Spec) -> str | Loss | LossFunction:
+# Datasets and losses
+
+
+def load_dataset(spec: Spec, fitted: Preprocessor | None, wanted: Wanted = None) -> Data:
+    """The data, under the preprocessing that a run has ``fitted``, or else as a model wants it."""
     if "_target_" in spec:
-        return function_or_product(spec, "loss")
-    keys, kind = options_of("loss", spec), spec["kind"]
-    return losses.loss_of_family(kind, keys) if keys.keys() else kind
-
-
-def _check_size(parameters: float) -> None:
-    """Training holds at least the float32 weights and their gradients."""
-    if not hasattr(os, "sysconf"):  # Windows
-        return
-    if 8 * parameters > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
-        raise InputError(
-            f"This model would have {parameters:.2g} parameters, too many for this machine's "
-            f"{memory / 1e9:.0f} GB of memory. Lower model.hidden or model.width."
-        )
-
-
-def reads_raw_text(spec: Any) -> bool:
-    """Whether a model takes texts as they are. Any other is a head on their features."""
-    return (
-        isinstance(spec, Zoo) if isinstance(spec, Options) else head_of(spec).get("kind") == "zoo"
-    )
-
-
-def with_features(model: nn.Module, task: Task, backbone: Backbone | None) -> nn.Module:
-    """``model``, after the features stage that the task and the backbone call for, if any."""
-    rest = Pipeline.of(model)
-    if rest.features is not None or isinstance(rest.head, FineTuned):
-        return model
-    if task.texts:
-        text = TextFeatures(task, backbone, reads_ngrams=isinstance(rest.head, Blend))
-        return Pipeline(rest.head, rest.outputs, text)
-    return model if backbone is None else Pipeline(rest.head, rest.outputs, backbone)
-
-
-def make_model(
-    spec: Any, task: Task, seed: int, saved: bool = False, backbone: Backbone | None = None
-) -> nn.Module:
-    """A model initialised by ``seed``, from its configuration or from an ``Architecture``.
-
-    With ``saved``, no pretrained weights are fetched. With a ``backbone``, the model is its head.
-    """
-    if task.texts and not reads_raw_text(spec):
-        head = make_model(spec, head_task(task, [width_with_text(task, backbone)]), seed, saved)
-        return with_features(head, task, backbone)
-    if backbone is not None:
-        head = make_model(spec, head_task(task, [backbone.width]), seed, saved)
-        return with_features(head, task, backbone)
-    if isinstance(spec, Mapping) and (stages := stages_of(spec)):
-        head = make_model(head_of(spec), task, seed, saved)
-        return Pipeline(head, [stage(task) for stage in stages])
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(derive(seed, "initialisation"))
-        if isinstance(spec, Options) or "_target_" not in spec:
-            architecture: Any = spec if isinstance(spec, Options) else options_of("model", spec)
-            _check_size(architecture.size(task))
-            return architecture.skeleton(task) if saved else architecture.create(task)
-        offered = {
-            "input_shape": tuple(task.input_shape),
-            "in_features": math.prod(task.input_shape),
-        }
-        model = instantiate(
-            spec, "model", offered | dict.fromkeys(("out_features", "num_classes"), task.outputs)
-        )
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model._target_ must make an nn.Module, and made {type(model).__name__}.")
-    return model
-
-
-def own_source(spec: Spec) -> OwnSource:
-    """Those keys of a user's dataset that are riskrun's."""
-    return (FoldedOwnSource if has_folds(spec) else OwnSource).pick(spec)
+        data = load_own(spec)
+        return fitted.adopt(data) if fitted else data
+    source = options_of("dataset", spec)
+    return source.load_for(fitted) if fitted else source.load(wanted)
 
 
 def load_own(spec: Spec) -> Data:
-    """The shared dataset keys are riskrun's. The target also gets ``seed``, if it asks."""
-    source = own_source(spec)
+    """A user's dataset. Its target gets all keys but riskrun's, and ``seed`` if it takes that."""
+    source = _own_source(spec)
     own = {key: value for key, value in spec.items() if key not in source.keys()}
     with own_randomness(derive(source.seed, "dataset")):
         return source.adopt(instantiate(own, "dataset", {"seed": source.seed}))
 
 
-#: The families whose names a user's own risk cannot take over. Those added later give way.
-_RESERVED = {risks.parse(name).family for name in risks.DEFAULT_RISKS}
+def _own_source(spec: Spec) -> OwnSource:
+    """Those keys of a user's dataset that are riskrun's, such as ``test_fraction``."""
+    return (FoldedOwnSource if has_folds(spec) else OwnSource).pick(spec)
 
 
-def _built_in(kind: str, keys: dict[str, Any]) -> Risk:
-    smoothing = keys.pop("smoothing", None)
-    if (family := family_of(kind)) is None:
+def make_loss(spec: Spec) -> str | Loss | LossFunction:
+    """The loss as ``resolve_loss`` takes it: just its name, if it has no parameter."""
+    if "_target_" in spec:
+        return make_callable(spec, "loss")
+    keys = options_of("loss", spec)
+    return loss_of_family(spec["kind"], keys) if keys.keys() else spec["kind"]
+
+
+# Risks
+
+
+def make_risk(spec: Any, key: str) -> Risk:
+    """A risk from its name or its spec. ``key`` is its place in the configuration, for messages."""
+    if isinstance(spec, Risk):
+        return spec
+    if not isinstance(spec, Mapping):
+        return risks.parse(str(spec))
+    return _own_risk(spec, key) if "_target_" in spec else _built_in_risk(spec)
+
+
+def _built_in_risk(spec: Spec) -> Risk:
+    keys = dict(spec)
+    kind, smoothing = str(keys.pop("kind", None)), keys.pop("smoothing", None)
+    if (family := family_of(kind)) is None:  # a whole name, such as cvar_0.1
         risk = risks.parse(kind)
         check_keys(keys, [], "objective.", f"objective={risk}")
     else:
@@ -232,27 +187,22 @@ def _built_in(kind: str, keys: dict[str, Any]) -> Risk:
     return risks.Smoothed(risk, smoothing)
 
 
-def make_risk(spec: Any, key: str) -> Risk:
-    """A risk from its name, from its family and parameters, or from a user's target."""
-    if isinstance(spec, Risk):
-        return spec
-    if not isinstance(spec, Mapping):
-        return risks.parse(str(spec))
-    if "_target_" not in spec:
-        return _built_in(str(spec.get("kind")), {k: v for k, v in spec.items() if k != "kind"})
-    target = locate(spec, key)
-    ours = [name for name in ("name", "lipschitz") if name not in (parameters(target) or ())]
-    made = function_or_product({k: v for k, v in spec.items() if k not in ours}, key)
+def _own_risk(spec: Spec, key: str) -> Risk:
+    """The ``Risk`` that a target makes, or the risk of a distortion function."""
+    # These two keys describe a distortion, unless the target takes them itself.
+    reserved = {"name", "lipschitz"} - set(parameters(locate(spec, key)) or ())
+    for_target = {k: value for k, value in spec.items() if k not in reserved}
+    made = make_callable(for_target, key)
     if isinstance(made, Risk):
         return made
-    values = [shortest(v) for k, v in spec.items() if k not in ours and isinstance(v, int | float)]
-    name = "_".join([str(spec["_target_"]).rpartition(".")[2], *values])
-    own = {key: spec[key] for key in ours if key in spec}
-    return risks.Distortion(made, own.get("name", name), own.get("lipschitz"))
+    numbers = [shortest(value) for value in for_target.values() if isinstance(value, int | float)]
+    default_name = "_".join([str(spec["_target_"]).rpartition(".")[2], *numbers])
+    stated = {k: value for k, value in spec.items() if k in reserved}
+    return risks.Distortion(made, stated.get("name", default_name), stated.get("lipschitz"))
 
 
 def describe_risk(risk: Risk) -> dict[str, Any]:
-    """A built-in risk as its family and parameters, and any other by its name."""
+    """A spec with a built-in risk's family and parameters, or with any other risk's name."""
     if isinstance(risk, risks.Grouped | risks.Smoothed):
         inner = describe_risk(risk.risk)
         if family_of(inner["kind"]) is type(getattr(risk.risk, "risk", risk.risk)):
@@ -264,125 +214,200 @@ def describe_risk(risk: Risk) -> dict[str, Any]:
     return {"kind": risk.name}
 
 
-def find_risk(name: str, known: list[Risk]) -> Risk | None:
-    """The risk that ``select`` names: one of ``known``, ``objective`` (the first), or a new one.
-
-    None if it names an accuracy.
-    """
-    if name in ACCURACIES:
+def selected_risk(select: str | None, objective: Risk, evaluated: list[Risk]) -> Risk | None:
+    """The risk that ``select`` names, which may be a new one. None for an accuracy, or no name."""
+    if select is None or select in ACCURACIES:
         return None
-    by_name = {"objective": known[0]} | {risk.name: risk for risk in known}
+    by_name = {"objective": objective} | {risk.name: risk for risk in [objective, *evaluated]}
     try:
-        return by_name.get(name) or risks.parse(name)
+        return by_name.get(select) or risks.parse(select)
     except InputError as error:
-        raise InputError(f"select={name} is not valid. {error}") from None
+        raise InputError(f"select={select} is not valid. {error}") from None
 
 
 def with_own_risks(listed: Iterable[Any], own: Iterable[tuple[str, Spec]]) -> list[Any]:
-    """``listed``, with each name of a user's own risk replaced by its configuration.
+    """``listed``, with each name of a user's own risk replaced by that risk's spec.
 
-    ``own`` has those configurations, each with the name of its file or ``""``. A risk answers to
-    that and to its own name. They are made only if some name is not a reserved one.
+    ``own`` has those specs, each with the name of its YAML file or ``""``. A risk answers to its
+    file's name. It also answers to its own, unless that belongs to a default risk's family.
     """
     listed = list(listed)
-    open_names = {name for name in listed if isinstance(name, str) and not _is_reserved(name)}
+    names = {name for name in listed if isinstance(name, str)}
+    free_names = {name for name in names if not _is_of_default_family(name)}
     found: dict[str, Spec] = {}
-    for file, spec in own if open_names else ():
-        if file in open_names:
+    for file, spec in own:
+        if file in names:
             found.setdefault(file, spec)
         with suppress(InputError):  # one broken file must not hide the others
-            found.setdefault(make_risk(spec, "risks").name, spec)
-    return [
-        found.get(name, name) if isinstance(name, str) and name in open_names else name
-        for name in listed
-    ]
+            if free_names and (name := make_risk(spec, "risks").name) in free_names:
+                found.setdefault(name, spec)
+    return [found.get(name, name) if isinstance(name, str) else name for name in listed]
 
 
-def _is_reserved(name: str) -> bool:
+_DEFAULT_FAMILIES = {risks.parse(name).family for name in risks.DEFAULT_RISKS}
+
+
+def _is_of_default_family(name: str) -> bool:
     try:
-        return risks.parse(name).family in _RESERVED
+        return risks.parse(name).family in _DEFAULT_FAMILIES
     except InputError:
         return False
 
 
-def own_risks_of(config: Spec) -> list[tuple[str, Spec]]:
+def own_risks_of(config: Mapping[str, Any]) -> list[tuple[str, Spec]]:
     """The user's own risks in a run's configuration, as :func:`with_own_risks` takes them."""
     listed = config.get("risks")
     specs = [config.get("objective"), *(listed if isinstance(listed, list) else [])]
     return [("", spec) for spec in specs if isinstance(spec, Mapping) and "_target_" in spec]
 
 
-#: These models take images themselves, so they are no heads.
-_WHOLE_NETWORKS = ("zoo", "vgg16")
+# Models
 
 
-class RunOrigin(Origin):
-    """A finished run's network: the selected one, if it has one."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__(str(run.path))
-        run.require_done()
-        self.run, self.config, self.fitted = run, run.config(), run.dataset().preprocessor
-        self.max_tokens: int | None = None
-        if own := self.config.get("backbone"):
-            raise InputError(f"{run.path} is only a head. Use its own: backbone={own}")
-        if head_of(self.config["model"]).get("kind") == FROM_PYTHON:
-            raise InputError(
-                f"The model of {run.path} was a Python object, so it cannot be a backbone. Train "
-                "it with model._target_=file.Class."
-            )
-        task = self.fitted.task
-        if len(task.input_shape) != 3 and not (task.texts and reads_raw_text(self.config["model"])):
-            raise InputError(
-                f"{run.path} was not trained on images, nor fine-tuned on text, so it cannot be a "
-                "backbone."
-            )
-        if SeenExamples.read(run) is None:
-            raise InputError(
-                f"{run.path} does not list the examples that it was trained on, so none could "
-                "count as held out from it. Train it again to use it as a backbone."
-            )
-
-    def preprocess(self) -> Wanted:
-        if self.fitted.images is None and self.fitted.task.texts:
-            raise InputError(f"backbone={self.name} reads text, so it needs dataset.text.")
-        return self.fitted.images
-
-    def for_texts(self, task: Task) -> Origin:
-        if not self.fitted.task.texts:
-            return super().for_texts(task)
-        self.max_tokens = task.max_tokens
-        return self
-
-    def network(self, probe: Tensor) -> nn.Module:
-        add_import_paths([*self.config.get("import_paths", []), str(Path.cwd())])
-        spec = self.config["model"]
-        model = make_model(head_of(spec), self.fitted.task, 0, saved=True)
-        state = self.run.weights(self.run.choose("auto"))
-        try:
-            Pipeline(model).take_over(state, [stage.name for stage in stages_of(spec)])
-        except RuntimeError as error:
-            raise InputError(f"The weights in {self.name} do not fit: {last_line(error)}") from None
-        if self.max_tokens is not None and isinstance(model, FineTuned) and model.tokeniser:
-            model.tokeniser = model.tokeniser.cut_at(self.max_tokens, self.name)
-        return without_head(model, probe, self.name)
+def stages_of(model: Spec) -> list[type[OutputStage]]:
+    """The output stages in a model's spec, in order."""
+    stage = STAGES.get(model.get("kind", ""))
+    return [] if stage is None else [*stages_of(model["base"]), stage]
 
 
-def backbone_run(name: str | None) -> Run | None:
-    """The run that a saved ``backbone`` names, if it names one."""
-    if name is None or not Path(name).is_absolute():
+def head_of(model: Spec) -> Spec:
+    """A model's spec without its output stages."""
+    return head_of(model["base"]) if stages_of(model) else model
+
+
+def ending_with(stage: type[OutputStage], model: Spec, **keys: Any) -> dict[str, Any]:
+    """``model`` with ``stage`` added, in place of any such stage and of all later ones."""
+    order = list(STAGES.values())
+    while (stages := stages_of(model)) and order.index(stages[-1]) >= order.index(stage):
+        model = model["base"]
+    return {"kind": stage.kind, **keys, "base": model}
+
+
+def reads_raw_text(model: Spec | Options) -> bool:
+    """Whether a model takes texts as they are. Any other is a head on their features."""
+    if isinstance(model, Options):
+        return isinstance(model, Zoo)
+    return head_of(model).get("kind") == "zoo"
+
+
+def make_model(
+    spec: Spec | Architecture,
+    task: Task,
+    seed: int,
+    saved: bool = False,
+    backbone: Backbone | None = None,
+) -> nn.Module:
+    """A whole model, with its features and output stages, initialised by ``seed``.
+
+    ``saved`` says that saved weights will be loaded into it, so no pretrained ones are fetched.
+    """
+    if task.texts and not reads_raw_text(spec):
+        features = width_with_text(task, backbone)
+    else:
+        features = None if backbone is None else backbone.width
+    if features is not None:
+        rest = make_model(spec, head_task(task, [features]), seed, saved)
+        return with_features(rest, task, backbone)
+    if isinstance(spec, Mapping) and (stages := stages_of(spec)):
+        head = _make_head(head_of(spec), task, seed, saved)
+        return Pipeline(head, [stage(task) for stage in stages])
+    return _make_head(spec, task, seed, saved)
+
+
+def with_features(model: nn.Module, task: Task, backbone: Backbone | None) -> nn.Module:
+    """``model`` behind the features stage that the task and the backbone call for, if any."""
+    rest = Pipeline.of(model)
+    if rest.features is not None or isinstance(rest.head, FineTuned):
+        return model
+    if task.texts:
+        text = TextFeatures(task, backbone, reads_ngrams=isinstance(rest.head, Blend))
+        return Pipeline(rest.head, rest.outputs, text)
+    return model if backbone is None else Pipeline(rest.head, rest.outputs, backbone)
+
+
+def _make_head(spec: Spec | Architecture, task: Task, seed: int, saved: bool) -> nn.Module:
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(derive(seed, "initialisation"))
+        if isinstance(spec, Mapping) and "_target_" in spec:
+            return _own_model(spec, task)
+        architecture = options_of("model", spec) if isinstance(spec, Mapping) else spec
+        _check_fits_in_memory(architecture.size(task))
+        return architecture.skeleton(task) if saved else architecture.create(task)
+
+
+def _own_model(spec: Spec, task: Task) -> nn.Module:
+    offered = {
+        "input_shape": tuple(task.input_shape),
+        "in_features": math.prod(task.input_shape),
+        "out_features": task.outputs,
+        "num_classes": task.outputs,
+    }
+    model = instantiate(spec, "model", offered)
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model._target_ must make an nn.Module, and made {type(model).__name__}.")
+    return model
+
+
+def _check_fits_in_memory(count: float) -> None:
+    """Training so many parameters holds at least their float32 values and gradients."""
+    if not hasattr(os, "sysconf"):  # Windows
+        return
+    if 8 * count > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+        raise InputError(
+            f"This model would have {count:.2g} parameters, too many for this machine's "
+            f"{memory / 1e9:.0f} GB of memory. Lower model.hidden or model.width."
+        )
+
+
+def wanted_by(
+    model: Architecture | None, backbone: str | None, is_table: bool, resumed: Run | None
+) -> Wanted:
+    """The preprocessing that a model and its backbone want. ``model`` is None if it is a user's.
+
+    A ``resumed`` run has saved the answer, so a network stored elsewhere is not asked again.
+    """
+    if is_table:
+        return None if model is None else model.for_tables()
+    is_elsewhere = backbone is not None or (isinstance(model, Zoo) and model.may_be_transformers)
+    if is_elsewhere and resumed and resumed.has_dataset():
+        return resumed.dataset().preprocessor.images
+    if backbone is not None:
+        return origin_of(backbone).preprocess()
+    return None if model is None else model.preprocess()
+
+
+# Backbones
+
+
+def backbone_name(settings: Settings, model: Spec) -> str | None:
+    """The key ``backbone`` as a run saves it, with a path made absolute.
+
+    A run that starts from ``init`` and names no backbone has that of its parent.
+    """
+    name = settings.backbone
+    if name is None and settings.init and (parent := Run(settings.init)).has_config():
+        name = parent.config().get("backbone")
+    if name is None:
         return None
-    return run if (run := Run(Path(name))).exists() else None
+    if (kind := head_of(model).get("kind")) in ("zoo", "vgg16"):
+        raise InputError(
+            f"With a backbone, model is the head on its features, and model={kind} is a whole "
+            "network. Use model=linear, mlp, trees or auto; or leave out backbone to train it all."
+        )
+    is_path = name.startswith((".", "~")) or name.count("/") > 1 or full_path(name).exists()
+    return str(full_path(name)) if is_path and not is_torchvision(name) else name
 
 
-def _is_timm_folder(folder: Path) -> bool:
-    with suppress(OSError, ValueError, TypeError):
-        return "architecture" in json.loads((folder / "config.json").read_bytes())
-    return False
+def load_backbone(name: str | None, task: Task) -> Backbone | None:
+    """``name``, here and below, is what :func:`backbone_name` returned."""
+    if name is None:
+        return None
+    origin = origin_of(name)
+    return Backbone(origin.for_texts(task) if task.texts else origin, task)
 
 
 def origin_of(name: str) -> Origin:
-    """``name`` is as :func:`with_backbone` leaves it, so a path is absolute."""
+    """Where a backbone comes from: a published network, a local one, or a run."""
     if not (path := Path(name)).is_absolute():
         return ZooOrigin(name) if name.startswith("timm/") or "/" not in name else HuggingFace(name)
     if not path.exists():
@@ -397,40 +422,62 @@ def origin_of(name: str) -> Origin:
     return TimmFolder(name) if _is_timm_folder(path) else HuggingFace(name)
 
 
-def load_backbone(name: str | None, task: Task) -> Backbone | None:
-    if name is None:
+def backbone_run(name: str | None) -> Run | None:
+    """The run that is the backbone, if one is."""
+    if name is None or not Path(name).is_absolute():
         return None
-    origin = origin_of(name)
-    return Backbone(origin.for_texts(task) if task.texts else origin, task)
+    return run if (run := Run(Path(name))).exists() else None
 
 
-def wanted_by(
-    model: Architecture | None, backbone: str | None, is_table: bool, begun: Run | None
-) -> Wanted:
-    """How a run wants its inputs. Once it has ``begun``, no other place need say so again."""
-    if is_table:
-        return None if model is None else model.for_tables()
-    is_elsewhere = backbone is not None or (isinstance(model, Zoo) and model.may_be_transformers)
-    if is_elsewhere and begun and begun.has_dataset():
-        return begun.dataset().preprocessor.images
-    if backbone is not None:
-        return origin_of(backbone).preprocess()
-    return None if model is None else model.preprocess()
+def _is_timm_folder(folder: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError):
+        return "architecture" in json.loads((folder / "config.json").read_bytes())
+    return False
 
 
-def with_backbone(settings: Settings, model: Mapping[str, Any]) -> Settings:
-    """``settings`` with a local backbone's full path. A run from ``init`` keeps that one's."""
-    name = settings.backbone
-    if name is None and settings.init and (earlier := Run(settings.init)).has_config():
-        name = earlier.config().get("backbone")
-    if name is None:
-        return settings
-    if (kind := head_of(model).get("kind")) in _WHOLE_NETWORKS:
-        raise InputError(
-            f"With a backbone, model is the head on its features, and model={kind} is a whole "
-            "network. Use model=linear, mlp, trees or auto; or leave out backbone to train it all."
-        )
-    is_path = name.startswith((".", "~")) or name.count("/") > 1 or full_path(name).exists()
-    if is_path and not is_torchvision(name):
-        name = str(full_path(name))
-    return replace(settings, backbone=name)
+class RunOrigin(Origin):
+    """A finished run's network as a backbone. It is the selected model, if the run has one."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(str(run.path))
+        run.require_done()
+        self.run, config, task = run, run.config(), run.task
+        self.max_tokens: int | None = None
+        if own := config.get("backbone"):
+            raise InputError(f"{run.path} is only a head. Use its own: backbone={own}")
+        if head_of(config["model"]).get("kind") == FROM_PYTHON:
+            raise InputError(
+                f"The model of {run.path} was a Python object, so it cannot be a backbone. Train "
+                "it with model._target_=file.Class."
+            )
+        if len(task.input_shape) != 3 and not (task.texts and reads_raw_text(config["model"])):
+            raise InputError(
+                f"{run.path} was not trained on images, nor fine-tuned on text, so it cannot be a "
+                "backbone."
+            )
+        if run.seen() is None:
+            raise InputError(
+                f"{run.path} does not list the examples that it was trained on, so none could "
+                "count as held out from it. Train it again to use it as a backbone."
+            )
+
+    def preprocess(self) -> Wanted:
+        if self.run.preprocessor.images is None and self.run.task.texts:
+            raise InputError(f"backbone={self.name} reads text, so it needs dataset.text.")
+        return self.run.preprocessor.images
+
+    def for_texts(self, task: Task) -> Origin:
+        if not self.run.task.texts:
+            return super().for_texts(task)
+        self.max_tokens = task.max_tokens
+        return self
+
+    def network(self, probe: Tensor) -> nn.Module:
+        model = Pipeline.of(self.run.model(self.run.choose("auto"))).head
+        if self.max_tokens is not None and isinstance(model, FineTuned) and model.tokeniser:
+            model.tokeniser = model.tokeniser.cut_at(self.max_tokens, self.name)
+        return without_head(model, probe, self.name)
+
+
+def with_backbone(settings: Settings, model: Spec) -> Settings:  # TRANSITION
+    return replace(settings, backbone=backbone_name(settings, model))

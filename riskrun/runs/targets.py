@@ -1,4 +1,9 @@
-"""A user's own parts, named by ``_target_`` as in Hydra, which need not be loaded for it."""
+"""A user's own parts, which a configuration names by ``_target_``.
+
+The rules are those of Hydra's ``instantiate``, but Hydra need not be loaded, and every failure is
+an ``InputError`` that names the key. In this module ``spec`` is a mapping with a ``_target_``, and
+``key`` is its place in the configuration, such as ``model``, for messages.
+"""
 
 import functools
 import inspect
@@ -12,13 +17,15 @@ from riskrun.errors import InputError, first_line, listing, suggest
 from riskrun.progress import log
 from riskrun.training.trainer import Callback
 
+#: One part of a configuration: a ``kind`` or a ``_target_``, and that part's own keys.
 Spec = Mapping[str, Any]
-_SPECIAL = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
+
+_SPECIAL_KEYS = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
 _CONVERSIONS = ("none", "partial", "object", "all")
 
 
 def has_target(value: Any) -> bool:
-    """Whether a ``_target_`` stands anywhere in this configuration."""
+    """Whether there is a ``_target_`` anywhere in this configuration."""
     if isinstance(value, Mapping):
         return "_target_" in value or any(map(has_target, value.values()))
     return isinstance(value, list) and any(map(has_target, value))
@@ -30,6 +37,7 @@ def add_import_paths(paths: Iterable[str]) -> None:
 
 
 def locate(spec: Spec, key: str) -> Callable[..., Any]:
+    """Import the class or function that ``_target_`` names."""
     name = str(spec["_target_"])
     try:
         found = pkgutil.resolve_name(name)
@@ -43,49 +51,8 @@ def locate(spec: Spec, key: str) -> Callable[..., Any]:
     return found
 
 
-def arguments(spec: Spec, key: str) -> dict[str, Any]:
-    """The keys beside ``_target_``, with any targets among them made."""
-    for name in spec:
-        if _is_special(name) and name not in _SPECIAL:
-            log.warning("%s.%s is ignored. %s", key, name, suggest(name, _SPECIAL))
-    return {
-        name: _argument(value, spec, f"{key}.{name}")
-        for name, value in spec.items()
-        if not _is_special(name)
-    }
-
-
-def _is_special(name: Any) -> bool:
-    return isinstance(name, str) and name.startswith("_") and name.endswith("_")
-
-
-def _argument(value: Any, spec: Spec, key: str) -> Any:
-    """``value`` as ``spec``'s target gets it. Containers are plain unless ``_convert_=none``."""
-    recursive, convert = spec.get("_recursive_", True), spec.get("_convert_", "all")
-    if not isinstance(recursive, bool) or convert not in _CONVERSIONS:
-        raise InputError(
-            f"Beside {key}, _recursive_ must be true or false, and _convert_ one of "
-            f"{listing(_CONVERSIONS)}."
-        )
-    made = _value(value, key, convert) if recursive else value
-    is_container = isinstance(value, list | Mapping) and type(made) in (list, dict)
-    if convert == "none" and is_container:
-        from omegaconf import OmegaConf
-
-        return OmegaConf.create(made, flags={"allow_objects": True})
-    return made
-
-
-def _value(value: Any, key: str, convert: str) -> Any:
-    if isinstance(value, Mapping):
-        if "_target_" in value:
-            return instantiate({"_convert_": convert, **value}, key)
-        return {name: _value(item, f"{key}.{name}", convert) for name, item in value.items()}
-    return [_value(item, key, convert) for item in value] if isinstance(value, list) else value
-
-
 def parameters(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter] | None:
-    """The target's parameters, or None for a built-in function that does not tell."""
+    """The target's parameters, or None for a built-in function that has no signature."""
     try:
         return inspect.signature(target).parameters
     except (TypeError, ValueError):
@@ -93,15 +60,15 @@ def parameters(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter] | 
 
 
 def instantiate(spec: Spec, key: str, offered: Mapping[str, Any] | None = None) -> Any:
-    """Call the target. It also gets those ``offered`` values that it names and ``spec`` lacks."""
-    target, given = locate(spec, key), arguments(spec, key)
+    """Call the target. It also gets those ``offered`` values that it takes and ``spec`` lacks."""
+    target, given = locate(spec, key), _keywords(spec, key)
     positional = [_argument(item, spec, f"{key}._args_") for item in spec.get("_args_", [])]
     if spec.get("_partial_"):
         return functools.partial(target, *positional, **given)
-    open_names = list(parameters(target) or ())[len(positional) :]
-    extra = {name: value for name, value in (offered or {}).items() if name in open_names}
+    unfilled = list(parameters(target) or ())[len(positional) :]
+    taken = {name: value for name, value in (offered or {}).items() if name in unfilled}
     try:
-        return target(*positional, **(extra | given))
+        return target(*positional, **(taken | given))
     except InputError:
         raise
     except Exception as error:  # a user's code can raise anything
@@ -110,10 +77,11 @@ def instantiate(spec: Spec, key: str, offered: Mapping[str, Any] | None = None) 
         ) from error
 
 
-def function_or_product(spec: Spec, key: str) -> Any:
-    """A function with its other arguments bound, or what a class or a factory makes.
+def make_callable(spec: Spec, key: str) -> Any:
+    """A loss, a risk or a callback, whose target is either the function itself or its factory.
 
-    The target counts as the function itself if ``spec`` leaves its first argument open.
+    The target is the function itself if ``spec`` gives no value for its first, required argument.
+    The other keys are then bound to it. Any other target, such as a class, is called.
     """
     target = locate(spec, key)
     if inspect.isclass(target) or spec.get("_partial_"):
@@ -126,7 +94,7 @@ def function_or_product(spec: Spec, key: str) -> Any:
         first is None or first.name in spec or first.default is not first.empty
     ):
         return instantiate(spec, key)
-    given = arguments(spec, key)
+    given = _keywords(spec, key)
     try:
         if known is not None:
             inspect.signature(target).bind_partial(**given)
@@ -135,36 +103,78 @@ def function_or_product(spec: Spec, key: str) -> Any:
     return functools.partial(target, **given) if given else target
 
 
-def check_callback(given: Any) -> None:
-    if isinstance(given, Mapping):
-        locate(given, "callback")
+def _is_special(name: Any) -> bool:
+    return isinstance(name, str) and name.startswith("_") and name.endswith("_")
 
 
-def _from_target(spec: Spec, offered: Mapping[str, Any]) -> Any:
-    target = locate(spec, "callback")
-    first = next(iter(parameters(target) or ()), None)
-    if inspect.isclass(target) or first in offered:
-        return instantiate(spec, "callback", offered)
-    made = function_or_product(spec, "callback")
-    named = (parameters(made) or {}) if callable(made) else {}
-    wanted = {name: value for name, value in offered.items() if name in named and name not in spec}
-    return functools.partial(made, **wanted) if wanted else made
+def _keywords(spec: Spec, key: str) -> dict[str, Any]:
+    """The target's keyword arguments: the keys of ``spec`` that are not special."""
+    for name in spec:
+        if _is_special(name) and name not in _SPECIAL_KEYS:
+            log.warning("%s.%s is ignored. %s", key, name, suggest(name, _SPECIAL_KEYS))
+    return {
+        name: _argument(value, spec, f"{key}.{name}")
+        for name, value in spec.items()
+        if not _is_special(name)
+    }
+
+
+def _argument(value: Any, spec: Spec, key: str) -> Any:
+    """``value`` as the target of ``spec`` gets it. Containers are plain unless _convert_=none."""
+    recursive, convert = spec.get("_recursive_", True), spec.get("_convert_", "all")
+    if not isinstance(recursive, bool) or convert not in _CONVERSIONS:
+        raise InputError(
+            f"Beside {key}, _recursive_ must be true or false, and _convert_ one of "
+            f"{listing(_CONVERSIONS)}."
+        )
+    made = _instantiate_nested(value, key, convert) if recursive else value
+    is_container = isinstance(value, list | Mapping) and type(made) in (list, dict)
+    if convert == "none" and is_container:
+        from omegaconf import OmegaConf
+
+        return OmegaConf.create(made, flags={"allow_objects": True})
+    return made
+
+
+def _instantiate_nested(value: Any, key: str, convert: str) -> Any:
+    """``value``, with each mapping in it that has a ``_target_`` replaced by what that makes."""
+    if isinstance(value, list):
+        return [_instantiate_nested(item, key, convert) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    if "_target_" in value:
+        return instantiate({"_convert_": convert, **value}, key)
+    return {k: _instantiate_nested(item, f"{key}.{k}", convert) for k, item in value.items()}
+
+
+def has_folds(dataset: Spec) -> bool:
+    """Whether riskrun is to cross-validate this dataset.
+
+    It does not if a user's target could take ``folds`` or ``fold`` itself, which then gets both.
+    """
+    if dataset.get("folds") is None or "_target_" not in dataset:
+        return dataset.get("folds") is not None
+    known = parameters(locate(dataset, "dataset"))
+    return known is not None and not any(
+        name in ("folds", "fold") or each.kind is each.VAR_KEYWORD for name, each in known.items()
+    )
 
 
 @contextmanager
-def opened_callbacks(given: Any, offered: Mapping[str, Any]) -> Iterator[list[Callback]]:
-    """The callback, if there is one. A target gets those ``offered`` values that it names.
+def opened_callbacks(callback: Any, offered: Mapping[str, Any]) -> Iterator[list[Callback]]:
+    """A list with the callback that the key ``callback`` gives, or an empty one.
 
-    What a target made is closed afterwards, if it can be. An object from Python is its owner's.
+    A target gets those ``offered`` values that it takes, and what it makes is closed on exit if it
+    has ``close``. A Python object is left for its owner to close.
     """
-    if not isinstance(given, Mapping):
-        yield [] if given is None else [given]
+    if not isinstance(callback, Mapping):
+        yield [] if callback is None else [callback]
         return
-    made = _from_target(given, offered)
+    made = _make_callback(callback, offered)
     if not callable(made):
         raise InputError(
-            f"callback._target_={given['_target_']} made a {type(made).__name__}, which cannot be "
-            "called. Name a function of an epoch's rows, or a class with __call__."
+            f"callback._target_={callback['_target_']} made a {type(made).__name__}, which cannot "
+            "be called. Name a function of an epoch's rows, or a class with __call__."
         )
     try:
         yield [made]
@@ -173,14 +183,12 @@ def opened_callbacks(given: Any, offered: Mapping[str, Any]) -> Iterator[list[Ca
             made.close()
 
 
-FOLD_KEYS = ("folds", "fold")
-
-
-def has_folds(dataset: Spec) -> bool:
-    """A user's target that takes ``folds`` or ``fold`` itself receives both."""
-    if dataset.get("folds") is None or "_target_" not in dataset:
-        return dataset.get("folds") is not None
-    known = parameters(locate(dataset, "dataset"))
-    return known is not None and not any(
-        name in FOLD_KEYS or each.kind is each.VAR_KEYWORD for name, each in known.items()
-    )
+def _make_callback(spec: Spec, offered: Mapping[str, Any]) -> Any:
+    target = locate(spec, "callback")
+    first = next(iter(parameters(target) or ()), None)
+    if inspect.isclass(target) or first in offered:  # it is a factory
+        return instantiate(spec, "callback", offered)
+    made = make_callable(spec, "callback")
+    known = (parameters(made) or {}) if callable(made) else {}
+    taken = {name: value for name, value in offered.items() if name in known and name not in spec}
+    return functools.partial(made, **taken) if taken else made

@@ -335,5 +335,5 @@ def _tail_share(risk: Risk, n: int) -> float:
             # A smooth distortion is resolved to a thousandth, as its top weight may have no limit.
             size = 100_000 if distortion.is_ramp else 1000
             ties = Sorted(torch.zeros(size, dtype=torch.float64))
-            share = min(share, distortion.carriers(ties) / size)
+            share = min(share, distortion.effective_size(ties) / size)
     return share

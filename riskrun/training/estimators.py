@@ -70,10 +70,10 @@ class WithinBatch(Estimator):
     """The risk of the batch itself. It is exact for the full batch, and milder for small ones."""
 
     def shares(self, losses: Tensor, index: Tensor) -> Tensor:
-        if self.split.weights is None:
+        if self.split.weight_tensor is None:
             return self.risk.shares(self.split.sample(losses, index))
         # A batch whose weights are all 0 has no risk. An ``if`` on that would wait for a GPU.
-        weights, groups = self.split.weights[index], self.split.group_codes
+        weights, groups = self.split.weight_tensor[index], self.split.group_codes
         weightless = weights.sum() == 0
         sample = Sample(
             losses, torch.where(weightless, 1, weights), None if groups is None else groups[index]
@@ -90,7 +90,7 @@ class Memory(Estimator):
 
     def __init__(self, risk: Risk, split: Examples, steps_per_epoch: int) -> None:
         super().__init__(risk, split)
-        n, weights = len(split), split.weights
+        n, weights = len(split), split.weight_tensor
         uniform = torch.full((n,), 1 / n, dtype=torch.float64, device=split.targets.device)
         self._mass = uniform if weights is None else weights / weights.sum()
         self._steps_per_snapshot = max(1, min(steps_per_epoch // 4, 4), steps_per_epoch // 64)
@@ -176,7 +176,7 @@ class RunningGroups(Estimator):
         assert of_means is not None and codes is not None
         self._terms = of_means.terms if isinstance(of_means, Combination) else [(1.0, of_means)]
         ones = torch.ones_like(codes, dtype=torch.float64)
-        mass = ones if split.weights is None else split.weights.double()
+        mass = ones if split.weight_tensor is None else split.weight_tensor.double()
         # CUDA has no deterministic bincount with weights.
         totals = torch.bincount(codes.cpu(), mass.cpu()).to(mass.device)
         #: Each example's share of its group's mass.

@@ -5,5 +5,4 @@ from riskrun.training.metrics import ACCURACIES
 from riskrun.training.metrics import as_cost
 from riskrun.training.metrics import Measures
 from riskrun.training.metrics import accuracy
-from riskrun.training.metrics import worst_group_accuracy
 from riskrun.training.metrics import measure

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from riskrun import risks
-from riskrun.data.examples import Examples
+from riskrun.data.examples import Examples, worst_group_accuracy
 from riskrun.data.inputs import TensorInputs
 from riskrun.data.task import Task
-from riskrun.risks import Risk, Sample
+from riskrun.risks import Risk
 from riskrun.risks.repeated import FEW, Repeated
 from riskrun.training.losses import Loss
 from riskrun.training.minimise import minimise
@@ -39,11 +39,6 @@ def accuracy(result: Evaluation, split: Examples, task: Task) -> Tensor | None:
         return None
     correct = (result.predicted == split.targets).double()
     return split.sample(correct).mean(correct)
-
-
-def worst_group_accuracy(errors: Sample) -> Tensor:
-    """The lowest accuracy among the groups that have any weight, from 0/1 losses."""
-    return 1 - risks.parse("group_max")(errors)
 
 
 class Measures(NamedTuple):
@@ -139,7 +134,7 @@ def best_constant(split: Examples, task: Task, loss: Loss, objective: Risk) -> T
         return objective(split.sample(_constant_losses(constant, split, task, loss)))
 
     if task.classes is not None:
-        counts = split.targets.bincount(split.weights, task.outputs).double()
+        counts = split.targets.bincount(split.weight_tensor, task.outputs).double()
         log_shares = (counts / counts.sum() + 1e-6).log()
         # The tiny term makes the largest class the predicted one among equal probabilities.
         return minimise(risk, [log_shares, 1e-9 * log_shares]) + 1e-9 * log_shares

@@ -1,6 +1,5 @@
 """The keys of a training run and of its loss. Importing them does not import torch."""
 
-# ruff: noqa: RUF009
 import math
 import os
 from collections.abc import Mapping
@@ -32,15 +31,16 @@ class Parts(Options):
     """What a run is made of. Each is a kind's name, or a mapping with ``kind`` or ``_target_``."""
 
     dataset: Any = key(
-        "blobs", "blobs, table, image_folder, cifar10 or imagenet_val; each brings its defaults"
+        "blobs", "the data: blobs, table, image_folder, cifar10 or imagenet_val, with its defaults"
     )
     model: Any = key(
-        "linear", "auto, trees, linear, logistic, mlp, vgg16, zoo, or model._target_=file.Class"
+        "linear", "the model: auto, trees, linear, logistic, mlp, vgg16, zoo, or model._target_"
     )
-    objective: Any = key("mean", "a family or a name from `riskrun risks`; see objective.<name>")
+    objective: Any = key("mean", "the risk to minimise: a family or a name from `riskrun risks`")
     loss: Any = key(
         "auto",
-        "cross_entropy, brier, hinge, squared, absolute, power, huber, pinball, or loss._target_",
+        "each example's loss: cross_entropy, brier, hinge, squared, absolute, power, huber, "
+        "pinball, or loss._target_",
     )
 
 
@@ -89,18 +89,20 @@ class Settings(Hardware):
     warmup: Fraction = key(0.0, "the share of the steps over which the rate rises from 0")
     noise: NonNegative = key(1.0, "the scale of the gradient noise; 0 for none")
     optimizer: Literal["sgd", "momentum", "adamw", "exact"] = key(
-        "sgd", "sgd, momentum, adamw, or exact: a linear model's optimum, with a proof"
+        "sgd", "the update: sgd, momentum, adamw, or exact for a linear model's proven optimum"
     )
     tolerance: Probability = key(1e-6, "the relative gap at which optimizer=exact stops")
     momentum: Probability = key(0.9, "the momentum of optimizer=momentum, and AdamW's first beta")
-    weight_decay: NonNegative = key(0.0, "shrinks the weights at every step")
-    max_step: Positive | None = key(None, "clips the gradient's norm to max_step / lr")
+    weight_decay: NonNegative = key(0.0, "the rate at which every step shrinks the weights")
+    max_step: Positive | None = key(
+        None, "the longest step: the gradient is clipped to max_step / lr"
+    )
     schedule: Literal["constant", "cosine", "theory"] = key(
         "cosine", "the learning rate's schedule: constant, cosine or theory"
     )
     beta: Positive | None = key(None, "the risk's smoothness, for schedule=theory")
     estimator: Literal["batch", "memory"] = key(
-        "batch", "batch or memory: what a minibatch's losses are ranked against"
+        "batch", "what a minibatch's losses are ranked against: batch, or memory for all examples"
     )
     select: str | None = key(
         None,
@@ -203,3 +205,20 @@ class DecisionKeys(Options):
         if isinstance(self.positive, bool):  # as a frame's targets may be
             self.positive = str(self.positive)
         super().__post_init__()
+
+
+@dataclass(kw_only=True)
+class SearchKeys(Options):
+    """The keys of a search over ``interval(…)`` settings."""
+
+    trials: Count = key(
+        20, "how many values of the interval(...) keys to try, for each combination of the others"
+    )
+    search: Literal["random", "tpe"] = key(
+        "random", "how to pick values: random (quasi-random), or tpe, which learns and needs optuna"
+    )
+
+
+def full_key(key: str) -> str:
+    """The key as a flat configuration has it, where ``alpha`` is ``objective.alpha``."""
+    return f"objective.{key}" if key in Shortcuts.keys() else key

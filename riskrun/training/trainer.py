@@ -470,7 +470,8 @@ class _TensorBoardLog:
         split = self._splits[name]
         assert split.group_codes is not None
         codes = split.group_codes.numpy(force=True)
-        weights = np.ones(len(split)) if split.weights is None else split.weights.numpy(force=True)
+        weights = split.weight_tensor  # TRANSITION
+        weights = np.ones(len(split)) if weights is None else weights.numpy(force=True)
         totals = np.bincount(codes, weights)
         sums = np.bincount(codes, weights * values.numpy(force=True))
         for code, group in self._groups[name].items():

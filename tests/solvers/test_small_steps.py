@@ -9,7 +9,7 @@ from torch.nn import functional
 
 import riskrun
 from riskrun import risks
-from riskrun.data import Split
+from riskrun.data.examples import Examples
 from riskrun.data.inputs import TensorInputs
 from riskrun.data.sources.own import as_data
 from riskrun.jobs.run import Job
@@ -80,7 +80,7 @@ def test_a_linear_run_is_the_one_that_autograd_gives_to_the_last_bit(task, objec
     assert runs[0].history.text("metrics") == runs[1].history.text("metrics")
 
 
-def test_a_linear_models_hooks_are_heeded():
+def test_a_linear_models_hooks_are_called():
     masked, without_bias = Affine(6, 1), Affine(6, 1, bias=False)
     masked.weight.register_hook(lambda gradient: gradient * torch.arange(6).lt(2))
     for model, moved in ((masked, [True] * 2 + [False] * 4), (without_bias, [True] * 6)):
@@ -94,7 +94,7 @@ def test_a_linear_models_hooks_are_heeded():
 def test_memory_gives_the_slope_in_a_table_that_holds_the_current_loss(risk, tied):
     stored, current, rows = draw(0, 24, tied), draw(1, 6, tied), torch.arange(6) * 4
     current[0] = stored[0]
-    split = Split(TensorInputs(X[:24]), stored, np.arange(24))
+    split = Examples(np.arange(24), TensorInputs(X[:24]), stored)
     expected = []
     for row, loss in zip(rows, current, strict=True):
         expected.append(4 * risk.gradient(stored.index_put((row,), loss))[row])

@@ -154,7 +154,7 @@ def test_workers_each_compute_their_share(net, computed, monkeypatch):
     model = Pipeline(nn.Linear(12, 2), features=load_backbone(str(Path("net").absolute()), task))
     settings = Settings(device="cpu")
     runner = ModelRunner(model, task, resolve_loss("auto", task), settings)
-    splits = {"train": Examples(TensorInputs(images), torch.zeros(7).long(), np.arange(7))}
+    splits = {"train": Examples(np.arange(7), TensorInputs(images), torch.zeros(7).long())}
     monkeypatch.setattr(torch.distributed, "all_reduce", lambda part: None)  # summed below
     problems = [Problem(runner, splits, Mean(), settings, World(rank, 2)) for rank in range(2)]
     found = sum(on_features(problem).splits["train"].inputs.values for problem in problems)

@@ -12,5 +12,4 @@ from riskrun.runs.parts import make_loss
 from riskrun.runs.parts import reads_raw_text
 from riskrun.runs.parts import with_features
 from riskrun.runs.parts import make_model
-from riskrun.runs.parts import own_source
 from riskrun.runs.parts import load_own

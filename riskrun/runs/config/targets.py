@@ -4,7 +4,5 @@ from riskrun.runs.targets import Spec
 from riskrun.runs.targets import has_target
 from riskrun.runs.targets import add_import_paths
 from riskrun.runs.targets import locate
-from riskrun.runs.targets import arguments
 from riskrun.runs.targets import parameters
 from riskrun.runs.targets import instantiate
-from riskrun.runs.targets import function_or_product
