@@ -21,7 +21,7 @@ from riskrun.commands.train import train
 from riskrun.data.arrays import as_tensor
 from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.examples import Data, Examples
-from riskrun.data.preprocessing import KeepMissing
+from riskrun.data.preprocessor import KeepMissing
 from riskrun.data.reading.frames import as_table
 from riskrun.data.reading.reader import Table
 from riskrun.data.task import Task

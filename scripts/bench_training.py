@@ -18,8 +18,8 @@ from torchvision import transforms
 
 from riskrun.data import Data, Task
 from riskrun.data.examples import Examples
-from riskrun.data.images.pixels import StoredImages
-from riskrun.data.sources.cifar10 import CLASSES, PREPROCESS
+from riskrun.data.images.cifar10 import CLASSES, PREPROCESS
+from riskrun.data.images.inputs import StoredImages
 from riskrun.jobs.run import Job
 from riskrun.models import VGG16
 from riskrun.training.settings import Settings

@@ -18,8 +18,10 @@ from torch import Tensor, nn
 from riskrun.analysis.intervals import estimate
 from riskrun.analysis.keys import IntervalKeys
 from riskrun.analysis.tail import describe_tail, warn_of_small_groups
+from riskrun.data.arrays import ArrayPreprocessor
 from riskrun.data.examples import Data, ModelLosses, label
-from riskrun.data.preprocessing import ArrayPreprocessor, Preprocessor, TablePreprocessor
+from riskrun.data.preprocessing.tables import TablePreprocessor
+from riskrun.data.preprocessor import Preprocessor
 from riskrun.data.task import Task
 from riskrun.evaluation.loss_table import LossTable
 from riskrun.options import Hardware
@@ -243,7 +245,7 @@ def _changed_labels(data: Data) -> pd.DataFrame | None:
 def _plot(
     folder: Run, trainer: Trainer, data: Data, losses: dict[str, ModelLosses], result: TrainResult
 ) -> None:
-    from riskrun.reports.figures import contour_arguments, plot_run  # matplotlib is slow to import
+    from riskrun.reports.run_plots import plot_run, prediction_contour
 
     runner = trainer.whole
     plot_run(
@@ -252,7 +254,7 @@ def _plot(
         losses,
         trainer.objective.name,
         runner.loss.name,
-        contour_arguments(data, lambda x: runner.predictions(x.to(runner.device))),
+        prediction_contour(data, lambda x: runner.predictions(x.to(runner.device))),
         selected_epoch=result.best_epoch,
         baseline=result.baseline,
         out_of_fold=bool(result.facts.get("out_of_fold")),

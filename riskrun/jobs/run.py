@@ -16,10 +16,10 @@ from torch import nn
 
 from riskrun import risks as risk_library
 from riskrun.data import Source, TableSource
+from riskrun.data.arrays import as_data, items_digest
+from riskrun.data.catalog import restore_preprocessor
 from riskrun.data.examples import FITTED, Data, fingerprint
 from riskrun.data.inputs import digest
-from riskrun.data.preprocessing import restore_preprocessor
-from riskrun.data.sources.own import as_data, items_digest
 from riskrun.errors import InputError, RunFailed
 from riskrun.jobs.results import TrainResult, conclude
 from riskrun.models import Architecture

@@ -17,9 +17,9 @@ from torch import nn
 
 from riskrun import risks
 from riskrun.data import Data, Task
-from riskrun.data.preprocessing import Preprocessor, Wanted
+from riskrun.data.keys import DATASET_KEYS
+from riskrun.data.preprocessor import InputFormat, Preprocessor
 from riskrun.errors import InputError
-from riskrun.keys.data import DATASET_KEYS
 from riskrun.keys.models import MODEL_KEYS
 from riskrun.models.calibration import Calibration
 from riskrun.options import check_keys
@@ -105,7 +105,7 @@ class RunConfig:
         """The preprocessed dataset. ``run`` is its folder, if it is to be resumed there."""
         dataset, model = self.parts["dataset"], head_of(self.parts["model"])
         fitted, cache = inherited_preprocessor(self.settings, run), {} if cache is None else cache
-        wanted: Wanted = None
+        wanted: InputFormat = None
         if fitted is None:
             architecture = None if "_target_" in model else options_of("model", model)
             is_table = dataset.get("kind") == "table"
@@ -256,7 +256,7 @@ _DECLARED = [
 #: The keys that may change on a resume. They say where things are, or what is written.
 _RESUMABLE = {"import_paths"} | {key.name for key in _DECLARED if key.resumable}
 #: A run that does not record a key ran as with its default.
-_DEFAULTS = [(key.name, key.default) for key in _DECLARED] + [("dataset.rules", 1)]  # TRANSITION
+_DEFAULTS = [(key.name, key.default) for key in _DECLARED]
 
 
 def merged(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

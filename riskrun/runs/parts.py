@@ -17,10 +17,11 @@ import torch
 from torch import Tensor, nn
 
 from riskrun import risks
-from riskrun.data import SOURCES, Data, Task
-from riskrun.data.preprocessing import Preprocessor, Wanted
+from riskrun.data import Data, Task
+from riskrun.data.arrays import CustomSource, FoldedCustomSource, isolated_rng
+from riskrun.data.catalog import SOURCES
+from riskrun.data.preprocessor import InputFormat, Preprocessor
 from riskrun.data.randomness import derive
-from riskrun.data.sources.own import FoldedOwnSource, OwnSource, own_randomness
 from riskrun.errors import InputError, MissingData, suggest
 from riskrun.files import full_path
 from riskrun.models import ARCHITECTURES
@@ -129,7 +130,7 @@ def keys_of(part: str, spec: Spec) -> list[str] | None:
 # Datasets and losses
 
 
-def load_dataset(spec: Spec, fitted: Preprocessor | None, wanted: Wanted = None) -> Data:
+def load_dataset(spec: Spec, fitted: Preprocessor | None, wanted: InputFormat = None) -> Data:
     """The data, under the preprocessing that a run has ``fitted``, or else as a model wants it."""
     if "_target_" in spec:
         data = load_own(spec)
@@ -142,13 +143,13 @@ def load_own(spec: Spec) -> Data:
     """A user's dataset. Its target gets all keys but riskrun's, and ``seed`` if it takes that."""
     source = _own_source(spec)
     own = {key: value for key, value in spec.items() if key not in source.keys()}
-    with own_randomness(derive(source.seed, "dataset")):
+    with isolated_rng(derive(source.seed, "dataset")):
         return source.adopt(instantiate(own, "dataset", {"seed": source.seed}))
 
 
-def _own_source(spec: Spec) -> OwnSource:
+def _own_source(spec: Spec) -> CustomSource:
     """Those keys of a user's dataset that are riskrun's, such as ``test_fraction``."""
-    return (FoldedOwnSource if has_folds(spec) else OwnSource).pick(spec)
+    return (FoldedCustomSource if has_folds(spec) else CustomSource).pick(spec)
 
 
 def make_loss(spec: Spec) -> str | Loss | LossFunction:
@@ -361,7 +362,7 @@ def _check_fits_in_memory(count: float) -> None:
 
 def wanted_by(
     model: Architecture | None, backbone: str | None, is_table: bool, resumed: Run | None
-) -> Wanted:
+) -> InputFormat:
     """The preprocessing that a model and its backbone want. ``model`` is None if it is a user's.
 
     A ``resumed`` run has saved the answer, so a network stored elsewhere is not asked again.
@@ -461,7 +462,7 @@ class RunOrigin(Origin):
                 "count as held out from it. Train it again to use it as a backbone."
             )
 
-    def preprocess(self) -> Wanted:
+    def preprocess(self) -> InputFormat:
         if self.run.preprocessor.images is None and self.run.task.texts:
             raise InputError(f"backbone={self.name} reads text, so it needs dataset.text.")
         return self.run.preprocessor.images

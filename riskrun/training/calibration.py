@@ -92,7 +92,7 @@ class Calibrator(Solver):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.runner.model.load_state_dict(state["model"])
-        self.step = state.get("step", 0)
+        self.step = state["step"]
 
 
 def fit_calibration(

@@ -144,7 +144,7 @@ class GradientDescent(Solver):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step = state["step"]
         # A state that records no unit was trained in the loss's own.
-        self.gradient.unit = state.get("unit") or self.runner.loss.unit(self.runner.task)
+        self.gradient.unit = state["unit"] or self.runner.loss.unit(self.runner.task)
         self.runner.model.load_state_dict(state["model"])
         self.update.load_state_dict(state["update"])
         self.estimator.load_state_dict(state["estimator"])

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from riskrun.data.encoding.encoder import CodedInputs
 from riskrun.data.examples import Examples
-from riskrun.data.images.pixels import ImageInputs
+from riskrun.data.images.inputs import ImageInputs
 from riskrun.data.inputs import Inputs, TensorInputs, digest
 from riskrun.data.text_inputs import Strings, TextInputs
 from riskrun.errors import InputError

@@ -53,7 +53,7 @@ class RiskGradient:
         )
         losses, groups = torch.linspace(0, 1, 1000, dtype=torch.float64), torch.zeros(1000)
         shares = estimator.risk.gradient(losses, groups=groups)
-        self._prefers_two_passes = (
+        self.prefers_two_passes = (
             self.skips_zeros
             and float((shares != 0).float().mean()) <= SPARSE_SHARE
             and sum(p.numel() for p in self.parameters) * batch_size >= SPARSE_WORK
@@ -68,7 +68,7 @@ class RiskGradient:
             parameter.grad = None
         start, stop = self.world.share(len(batch))
         size = self.runner.hardware.chunk_size
-        if 0 < stop - start <= size and not self._prefers_two_passes:
+        if 0 < stop - start <= size and not self.prefers_two_passes:
             own = self.runner.training_losses(self.split, batch[start:stop], key, start)
             losses = self.world.assemble(own.detach(), len(batch))
             self._backward(own, self.estimator.shares(losses, batch)[start:stop])

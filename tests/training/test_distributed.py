@@ -18,7 +18,7 @@ from torchvision import models
 import riskrun
 from riskrun.cli.main import main
 from riskrun.data import ImageNetVal
-from riskrun.data.sources.imagenet import wordnet_ids
+from riskrun.data.task import wordnet_ids
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
 # 45 training and 9 test images divide evenly neither over two workers nor into batches.

@@ -19,9 +19,9 @@ from riskrun.data.examples import Examples
 from riskrun.data.inputs import TensorInputs
 from riskrun.data.task import Task
 from riskrun.errors import InputError
+from riskrun.evaluation.keys import PredictionKeys
 from riskrun.jobs.held_out import HeldOut
 from riskrun.jobs.sweep import check_jobs
-from riskrun.keys.assessment import PredictionKeys
 from riskrun.models import MLP, Auto, Trees
 from riskrun.models.backbones.frozen import Backbone
 from riskrun.models.pipeline import Pipeline

@@ -10,10 +10,9 @@ import pytest
 import torch
 
 import riskrun
-from riskrun.reports.collect import collect
-from riskrun.reports.risk_tables import risk_tables, summary
-from riskrun.reports.study import Study
-from riskrun.reports.tuning import tune_runs
+from riskrun.analysis.sweep import summary_table
+from riskrun.evaluation.summaries import read_summaries, tune_runs
+from riskrun.reports.study import Study, risk_tables
 from riskrun.runs.sweep import open_run
 
 WORST = "worst_group_accuracy"
@@ -51,9 +50,9 @@ def test_every_table_has_the_least_accuracy_of_a_group(cli, rows):
     assert f"{expected:.1%}" in next(line for line in shown.splitlines() if WORST in line)
     assert pd.read_csv("run/baseline.csv")[WORST].eq(0).all()
 
-    runs = collect({"run": open_run(Path("run"))})
-    assert list(summary(runs))[-2:] == ["error", WORST]
-    assert summary(runs)[WORST].iloc[-1] == pytest.approx(expected)
+    runs = read_summaries({"run": open_run(Path("run"))})
+    assert list(summary_table(runs))[-2:] == ["error", WORST]
+    assert summary_table(runs)[WORST].iloc[-1] == pytest.approx(expected)
     first = risk_tables(Study(runs))[0]
     assert first.rows[0][first.header.index(WORST)] == f"{expected:.1%}"
 
@@ -75,7 +74,7 @@ def test_select_keeps_the_first_epoch_of_the_highest_accuracy(cli, rows, name):
 def test_tuning_keeps_the_more_accurate_setting(cli):
     for lr in ("0.000001", "1"):
         cli(f"{GROUPED} select=accuracy epochs=6 lr={lr} output_dir=lr{lr}")
-    runs = collect({path.name: open_run(path) for path in sorted(Path().glob("lr*"))})
+    runs = read_summaries({path.name: open_run(path) for path in sorted(Path().glob("lr*"))})
     assert tune_runs(runs, ["lr"]).notes == ["Chosen on val: lr=1.0, by accuracy."]
 
 
@@ -96,5 +95,5 @@ def test_a_run_begun_without_the_column_keeps_its_own_and_its_report_gains_it(cl
     metrics = pd.read_csv("run/metrics.csv")
     assert list(metrics) == ["epoch", "split", "objective", "accuracy", "mean"]
     assert metrics["epoch"].max() == 5 and WORST not in pd.read_csv("run/baseline.csv")
-    reported = summary(collect({"run": open_run(Path("run"))}))
+    reported = summary_table(read_summaries({"run": open_run(Path("run"))}))
     assert reported[WORST].iloc[-1] == pytest.approx(by_hand("run", rows))

@@ -9,9 +9,9 @@ from torch.nn import functional
 
 import riskrun
 from riskrun import risks
+from riskrun.data.arrays import as_data
 from riskrun.data.examples import Examples
 from riskrun.data.inputs import TensorInputs
-from riskrun.data.sources.own import as_data
 from riskrun.jobs.run import Job
 from riskrun.models.dense import Affine
 from riskrun.risks.repeated import Repeated

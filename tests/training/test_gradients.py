@@ -13,7 +13,7 @@ from torch.nn import functional
 import riskrun
 from riskrun import risks
 from riskrun.data import Task
-from riskrun.data.sources.own import as_data
+from riskrun.data.arrays import as_data
 from riskrun.jobs.run import Job
 from riskrun.models import MLP, VGG16
 from riskrun.models.convolution import Conv3x3

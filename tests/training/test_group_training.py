@@ -13,7 +13,7 @@ from torch import nn
 import riskrun
 from riskrun import risks
 from riskrun.data import TableSource
-from riskrun.data.sources.own import as_data
+from riskrun.data.arrays import as_data
 from riskrun.training.estimators import RunningGroups, choose_estimator
 
 RNG = np.random.default_rng(0)
