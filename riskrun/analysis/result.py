@@ -1,4 +1,4 @@
-"""What an assessment returns."""
+"""What an assessment returns: its tables as frames, and what they guarantee."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,16 +10,16 @@ from riskrun.evaluation.loss_table import LossTable
 
 @dataclass
 class Change:
-    """A later period against an earlier one. ``risks`` is ``change.csv``.
+    """A later period compared with an earlier one."""
 
-    ``rules`` is ``control.csv``, if any model has a rule, and ``about_rules`` says how each stands.
-    ``before`` and ``after`` have each period's risks, with the intervals behind the verdicts.
-    """
-
+    #: ``change.csv``. Each rule's own risk comes first.
     risks: pd.DataFrame
+    #: What the intervals of the changes guarantee.
     statement: str
+    #: ``control.csv``, if any model has a rule, and a sentence on whether each limit is kept.
     rules: pd.DataFrame | None = None
     about_rules: list[str] = field(default_factory=list)
+    #: Each period's risks, with the intervals that the verdicts come from.
     before: pd.DataFrame | None = None
     after: pd.DataFrame | None = None
 
@@ -30,18 +30,20 @@ class Change:
 
     @property
     def of_models(self) -> pd.DataFrame:
-        """``risks`` without the rules' own, which come first."""
+        """``risks`` without the rules' rows."""
         return self.risks[len(self.controlled) :]
 
 
 @dataclass
 class Assessment:
-    """The frames match an assessment's CSV files. ``statement`` says what the intervals promise."""
+    """The frames match an assessment's CSV files. ``statement`` says what the intervals mean."""
 
     risks: pd.DataFrame
     comparisons: pd.DataFrame
+    #: ``worst``, and where they apply ``tail_shares`` and ``groups``.
     tail: dict[str, pd.DataFrame]
     statement: str
+    #: The losses that were assessed, before any clipping.
     table: LossTable
     path: Path | None = None
     shortlist: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["risk", "model"]))
@@ -50,6 +52,7 @@ class Assessment:
     method_comparisons: pd.DataFrame | None = None
     #: The names of each method's models.
     members: dict[str, list[str]] = field(default_factory=dict)
+    #: With ``data=``, the comparison with the earlier period.
     periods: Change | None = None
     confidence: pd.DataFrame | None = None
     delta: float = 0.05
@@ -64,7 +67,7 @@ class Assessment:
 
     @property
     def compares_methods(self) -> bool:
-        """Whether some method has several seeds, so that methods are more than their runs."""
+        """Whether some method has several seeds, so that comparing methods adds something."""
         return self.methods is not None and bool((self.methods["seeds"] > 1).any())
 
     def frames(self) -> dict[str, pd.DataFrame]:

@@ -162,10 +162,10 @@ def _names(*declarations: type[Options]) -> list[str]:
 
 def main(call: Invocation) -> None:
     from riskrun.reports.assessment import show_assessment
-    from riskrun.training.devices import joined
+    from riskrun.training.devices import process_group
 
     function = _function_for(call)
-    with joined(Hardware.pick(call.keys).torch_device), call.output_folder() as path:
+    with process_group(Hardware.pick(call.keys).torch_device), call.output_folder() as path:
         show_assessment(function(output_dir=path, **call.keys))
 
 

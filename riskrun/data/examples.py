@@ -21,7 +21,7 @@ from riskrun.data.hashing import combine, hash_rows
 from riskrun.data.inputs import Inputs, NoInputs, TensorInputs, digest
 from riskrun.data.metadata import Metadata
 from riskrun.data.reading.frames import as_table
-from riskrun.data.task import Task
+from riskrun.data.task import Task, readable_names
 from riskrun.errors import InputError
 from riskrun.risks import Sample
 
@@ -252,8 +252,6 @@ Examples.__init__ = _old_spellings(Examples.__init__)  # type: ignore[method-ass
 
 def label(values: Tensor, task: Task) -> np.ndarray:
     """Class numbers as the classes' names, and a regression's values as they are."""
-    from riskrun.data.task import readable_names
-
     array = values.cpu().numpy()
     if task.classes is None:
         return array

@@ -28,7 +28,7 @@ from riskrun.options import Hardware, WhichModel
 from riskrun.progress import Progress
 from riskrun.runs.lineage import candidates_on, candidates_on_new, seen_by_model
 from riskrun.runs.run import Run, Which, uncertified_reason
-from riskrun.training.devices import World, returned_home
+from riskrun.training.devices import World, restoring_devices
 from riskrun.training.losses import Loss, resolve_loss
 from riskrun.training.runner import ModelRunner
 
@@ -65,7 +65,7 @@ class Network:
         world = self.world if len(examples) >= self.world.size else World()
         own = examples.take(np.arange(*world.share(len(examples)))) if world.size > 1 else examples
         loss, was_training = self.loss or resolve_loss("auto", self.task), self.module.training
-        with returned_home(self.module), Progress("Predicting", len(own), "examples") as bar:
+        with restoring_devices(self.module), Progress("Predicting", len(own), "examples") as bar:
             runner = ModelRunner(self.module, self.task, loss, self.hardware)
             own = own.to(runner.device)
             try:

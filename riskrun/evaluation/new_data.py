@@ -48,8 +48,8 @@ def read_new_data(
         examples = _table_rows(source, fitted, keys)
     elif fitted.images is None:
         examples = _arrays(source, fitted, dtype)
-    elif (sheet := new_image_table(source, keys, run.dataset_keys)) is not None:
-        examples = _listed_images(sheet, fitted, keys)
+    elif (listed := new_image_table(source, keys, run.dataset_keys)) is not None:
+        examples = _listed_images(listed, fitted, keys)
     else:
         examples = _class_folders(source, fitted.task.classes or [], fitted.images)
     examples = _with_roles_of_run(examples, run, keys, weighted)
@@ -87,18 +87,18 @@ def _table_rows(source: Any, fitted: TablePreprocessor, keys: PredictionKeys) ->
     ).take(labelled)
 
 
-def _listed_images(sheet: ImageTable, fitted: Preprocessor, keys: PredictionKeys) -> Examples:
+def _listed_images(listed: ImageTable, fitted: Preprocessor, keys: PredictionKeys) -> Examples:
     """Images that a table lists."""
     assert fitted.images is not None
-    table, target = sheet.table, keys.target or "target"
+    table, target = listed.table, keys.target or "target"
     table.dialect.cuts.update(fitted.saved.get("cuts", {}))
     targets, labelled = _targets(table, target, fitted.task)
-    refs = [sheet.refs[row] for row in labelled]
+    refs = [listed.refs[row] for row in labelled]
     return Examples(
         np.array([ref.name for ref in refs]),
         StreamedImages(refs=refs, preprocess=fitted.images),
         torch.from_numpy(targets[labelled]),
-        metadata=Metadata.by(TableRows.of(table, [target, sheet.file], rows=labelled)),
+        metadata=Metadata.by(TableRows.of(table, [target, listed.file], rows=labelled)),
         tables=[(table, labelled)],
     )
 

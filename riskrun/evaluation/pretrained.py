@@ -168,7 +168,7 @@ def losses_on_images(
     # The report's pictures use this size. Each model decodes the files again, at its own.
     shown = dataset.adapt(ImageTransform(160, 160, depth=depth))
     images = StreamedImages(refs=found.refs, preprocess=shown)
-    examples, columns = found.as_split(images).take(rows).for_evaluation(task), {}
+    examples, columns = found.as_examples(images).take(rows).for_evaluation(task), {}
     for zoo, preprocess in members:
         preprocess = replace(preprocess, depth=_depth(runs.get(zoo.name), depth))
         classifier = PretrainedClassifier(zoo, preprocess, classes, hardware, stated is not None)

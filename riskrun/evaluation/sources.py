@@ -123,7 +123,7 @@ def losses_table(given: Any, kind: str = "losses", **keys: Any) -> LossTable:
         if not names_columns:  # every array is a model, whatever its name
             given = {n: c.losses for n, c in LossTable.from_arrays(given).columns.items()}
             keys["columns"] = list(given)
-    return LossFile(**keys).read_table(replace(as_table(given), path=kind), kind == "scores")
+    return LossFile(**keys).read_table(as_table(given), kind == "scores")
 
 
 def _has_ids_or_text(given: Any) -> bool:

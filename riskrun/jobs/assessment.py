@@ -62,7 +62,7 @@ from riskrun.runs.parts import make_risk, own_risks_of, with_own_risks
 from riskrun.runs.run import Run
 from riskrun.runs.sweep import find_runs
 from riskrun.runs.targets import add_import_paths
-from riskrun.training.devices import World, returned_home
+from riskrun.training.devices import World, restoring_devices
 from riskrun.training.losses import RATES, DecisionLoss, Loss, resolve_loss, with_decision_keys
 from riskrun.training.metrics import WORST_GROUP
 
@@ -154,7 +154,7 @@ def assess_given(
     losses, data, arrays, keys = map(on_host, (losses, data, arrays, keys))
     read = files_among(losses, *map(keys.get, ("scores", "predictions", "truth")), data)
     if data is None or any(map(is_model, models)):
-        with returned_home(*models):
+        with restoring_devices(*models):
             table = to_loss_table(losses, data, loss, hardware, arrays, keys)
         return assess_table(replace(table, sources=read), chosen, settings, path)
 

@@ -27,7 +27,7 @@ from riskrun.progress import Progress, log, silenced
 from riskrun.runs.config import parts, targets
 from riskrun.runs.lineage import candidates_on, overlap
 from riskrun.runs.run import Run, SeenExamples
-from riskrun.training.devices import returned_home
+from riskrun.training.devices import restoring_devices
 from riskrun.training.losses import resolve_loss
 from riskrun.training.runner import ModelRunner
 
@@ -40,7 +40,7 @@ _LONGEST_LINE = 100
 def predictions_on(model: nn.Module, split: Examples, task: Task, hardware: Hardware) -> Tensor:
     """A model's logits or values for a whole split, on the CPU."""
     was_training = model.training
-    with returned_home(model), Progress("Predicting", len(split), "examples") as bar:
+    with restoring_devices(model), Progress("Predicting", len(split), "examples") as bar:
         runner = ModelRunner(model, task, resolve_loss("auto", task), hardware)
         on_device = split.to(runner.device)
         try:

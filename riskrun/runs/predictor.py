@@ -16,9 +16,9 @@ from riskrun.errors import InputError, first_line, listing
 from riskrun.models.pipeline import Pipeline
 from riskrun.options import Hardware, takes
 from riskrun.progress import Progress, log
-from riskrun.training.devices import device_of, lent, returned_home
+from riskrun.training.devices import device_of, restoring_devices, temporarily_on
 from riskrun.training.losses import resolve_loss
-from riskrun.training.runner import MISFITS, ModelRunner
+from riskrun.training.runner import MISMATCH_ERRORS, ModelRunner
 
 
 class Predictor:
@@ -30,7 +30,7 @@ class Predictor:
     def __init__(self, module: nn.Module, preprocessor: Preprocessor, hardware: Hardware) -> None:
         self.module, self.preprocessor, self._dtype = module, preprocessor, float_type(module)
         task, self._stages = preprocessor.task, Pipeline.of(module).outputs
-        with returned_home(module):
+        with restoring_devices(module):
             self._runner = ModelRunner(module, task, resolve_loss("auto", task), hardware)
         self._is_moved = device_of(module) != self._runner.device
 
@@ -52,7 +52,7 @@ class Predictor:
         inputs = encoded.inputs.to(runner.device)
         rows = torch.arange(encoded.size, device=runner.device if inputs.resident else "cpu")
         bar = Progress("Predicting", encoded.size, "inputs")
-        placed = lent(self.module, runner.device) if self._is_moved else nullcontext()
+        placed = temporarily_on(self.module, runner.device) if self._is_moved else nullcontext()
         try:
             self.module.eval()
             with placed, runner.session(seeds=False), torch.no_grad(), bar:
@@ -84,7 +84,7 @@ class Predictor:
     def _predictions(self, batch: Batch, retry: bool = True) -> Tensor:
         try:
             return self._runner.predictions(batch)
-        except MISFITS as error:
+        except MISMATCH_ERRORS as error:
             if (
                 retry and self._runner.task.integers is None
             ):  # perhaps integers were given for floats

@@ -537,9 +537,9 @@ class Run(Folder):
         examples = self.data([split]).splits[split]
         if with_table and self.dataset_keys.get("kind") == "table":
             return replace(examples, tables=[(self.table(split), examples.ids - 1)])
-        for sheet in self._image_tables if with_table else ():
-            if (rows := sheet.rows_of(examples.ids)) is not None:
-                return replace(examples, tables=[(sheet.table, rows)])
+        for listed in self._image_tables if with_table else ():
+            if (rows := listed.rows_of(examples.ids)) is not None:
+                return replace(examples, tables=[(listed.table, rows)])
         return examples
 
     def table(self, split: str) -> Table:
@@ -560,9 +560,9 @@ class Run(Folder):
             with suppress(InputError):
                 if self.dataset_keys.get("kind") == "table":
                     return (self.examples(split).metadata or Metadata()).parts()
-                for sheet in self._image_tables:  # this avoids decoding the images
-                    if (rows := sheet.rows_of(ids)) is not None:
-                        return sheet.described(self._source(), rows).parts()
+                for listed in self._image_tables:  # this avoids decoding the images
+                    if (rows := listed.rows_of(ids)) is not None:
+                        return listed.metadata(self._source(), rows).parts()
             return []
 
         return Metadata(load)

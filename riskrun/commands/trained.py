@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.commands.assess import assess_runs
