@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun.data.examples import ModelLosses
-from riskrun.data.sources.imagenet import readable_names
+from riskrun.data.task import readable_names
 from riskrun.errors import listing
 from riskrun.evaluation.checks import DataWarning
 from riskrun.evaluation.classes import as_number, classes_key, respell

@@ -13,13 +13,13 @@ from zipfile import BadZipFile
 import numpy as np
 import torch
 
+from riskrun.data.keys import ReadKeys
 from riskrun.data.reading.delimited import MAX_ROWS
 from riskrun.data.reading.frames import as_table
 from riskrun.data.reading.reader import SUFFIXES, Table, read_table
 from riskrun.errors import InputError, MissingData, first_line, listing
 from riskrun.evaluation.loss_table import check_model_count, check_shapes
 from riskrun.keys.assessment import PredictionKeys
-from riskrun.keys.data import ReadKeys
 from riskrun.progress import log
 
 T = TypeVar("T")

@@ -19,6 +19,7 @@ import numpy as np
 
 from riskrun import files
 from riskrun.data.examples import Examples
+from riskrun.data.keys import ReadKeys
 from riskrun.data.reading.reader import Table, read_table
 from riskrun.data.task import Task
 from riskrun.errors import InputError
@@ -30,7 +31,6 @@ from riskrun.evaluation.files.long_frame import (
     read_ids,
 )
 from riskrun.evaluation.files.prediction_columns import PredictionTable
-from riskrun.keys.data import ReadKeys
 from riskrun.progress import silenced
 
 #: The note's file. It is hidden, so that the predictions' folder holds no second table.

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun.data.columns.cells import text_array
+from riskrun.data.keys import ReadKeys
 from riskrun.data.reading.reader import Table, read_table
 from riskrun.errors import listing
 from riskrun.evaluation.files import column_names as usual
@@ -27,7 +28,6 @@ from riskrun.evaluation.files.logs.log import (
     read_json,
     read_summary,
 )
-from riskrun.keys.data import ReadKeys
 
 TOOL = "lm-evaluation-harness"
 _NAME = re.compile(

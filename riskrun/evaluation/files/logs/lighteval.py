@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from riskrun.data.keys import ReadKeys
 from riskrun.data.limits import check_size
 from riskrun.data.reading.reader import Table
 from riskrun.errors import InputError, first_line, require_extra
@@ -26,7 +27,6 @@ from riskrun.evaluation.files.logs.log import (
     mismatch,
     read_json,
 )
-from riskrun.keys.data import ReadKeys
 
 TOOL = "lighteval"
 _NAME = re.compile(r"details_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+)\.parquet")
