@@ -18,8 +18,8 @@ from riskrun.data.reading.delimited import MAX_ROWS
 from riskrun.data.reading.frames import as_table
 from riskrun.data.reading.reader import SUFFIXES, Table, read_table
 from riskrun.errors import InputError, MissingData, first_line, listing
+from riskrun.evaluation.keys import PredictionKeys
 from riskrun.evaluation.loss_table import check_model_count, check_shapes
-from riskrun.keys.assessment import PredictionKeys
 from riskrun.progress import log
 
 T = TypeVar("T")

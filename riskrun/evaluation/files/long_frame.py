@@ -35,7 +35,7 @@ from riskrun.evaluation.checks.pairing import (
     find_reordered_key,
 )
 from riskrun.evaluation.files import column_names as usual
-from riskrun.keys.assessment import ExampleKeys
+from riskrun.evaluation.keys import ExampleKeys
 from riskrun.progress import log
 
 #: The fields of ``Examples`` that a user may name a column for, each with its key.

@@ -18,8 +18,8 @@ from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks import DataWarning, pooling
 from riskrun.evaluation.files import column_names as usual
 from riskrun.evaluation.files.long_frame import ROLE_KEYS, has_fractions, has_repeats, named_columns
+from riskrun.evaluation.keys import LossFileKeys
 from riskrun.evaluation.loss_table import check_model_count
-from riskrun.keys.assessment import LossFileKeys
 
 _CLASS_NAMES = ("label", "labels", "class", "target", "y", "y true", "true label")
 #: A column of questions with no more values than this holds templates, and not examples.

@@ -56,8 +56,8 @@ from riskrun.evaluation.files.long_frame import (
     warn_of_repeated_ids,
 )
 from riskrun.evaluation.files.loss_columns import LossColumns, find_log_columns, find_loss_columns
+from riskrun.evaluation.keys import LossFileKeys
 from riskrun.evaluation.loss_table import LossTable, check_model_count
-from riskrun.keys.assessment import LossFileKeys
 from riskrun.progress import log
 
 #: The prefixes of the fields in which the tools keep an example's own data.

@@ -35,8 +35,8 @@ from riskrun.evaluation.files.long_frame import (
     read_names,
     read_settings,
 )
+from riskrun.evaluation.keys import PredictionKeys
 from riskrun.evaluation.loss_table import MAX_MODELS, check_model_count
-from riskrun.keys.assessment import PredictionKeys
 from riskrun.progress import log
 
 _LIKELIEST_IDS = ("id", "doc id", "example id")

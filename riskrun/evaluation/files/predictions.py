@@ -73,9 +73,9 @@ from riskrun.evaluation.files.prediction_columns import (
     split_by_model,
 )
 from riskrun.evaluation.files.reference import Reference, check_provenance
+from riskrun.evaluation.keys import PredictionKeys
 from riskrun.evaluation.loss_table import LossTable
 from riskrun.evaluation.predictions import AnyLoss, is_auto
-from riskrun.keys.assessment import PredictionKeys
 from riskrun.progress import log
 from riskrun.training.losses import DECISION_LOSSES, DecisionLoss, Loss, resolve_loss
 

@@ -35,7 +35,7 @@ from riskrun.evaluation.files.logs.log import (
     mismatch,
     parse_json,
 )
-from riskrun.keys.assessment import LossFileKeys
+from riskrun.evaluation.keys import LossFileKeys
 
 TOOL = "Inspect"
 

@@ -17,7 +17,7 @@ from riskrun.evaluation.files.logs import harness, inspect_ai, lighteval
 from riskrun.evaluation.files.logs.log import Log, LogFile, Metric, expecting_layout, read_summary
 from riskrun.evaluation.files.long_frame import named_columns
 from riskrun.evaluation.files.loss_columns import check_sentinel
-from riskrun.keys.assessment import LossFileKeys
+from riskrun.evaluation.keys import LossFileKeys
 from riskrun.progress import log as logger
 
 T = TypeVar("T")

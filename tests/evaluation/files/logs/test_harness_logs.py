@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from file_support import losses, read
 
 import riskrun
 from riskrun.errors import InputError
-from riskrun.evaluation.files.losses import LossFile
 
 N, DATE = 60, "2025-03-01T10-00-00.000001"
 A, B = np.random.default_rng(0).random((2, N)).round(3)
@@ -37,10 +37,6 @@ def write(model, records, task="t", higher=None, figures=None):
         results = {"results": {task: figures or {}}, "higher_is_better": {task: higher or {}}}
         (folder / f"results_{DATE}.json").write_text(json.dumps(results))
     return path
-
-
-def losses(**keys):
-    return {name: column.losses for name, column in LossFile(**keys).read().columns.items()}
 
 
 def without(records, *fields):
@@ -95,7 +91,7 @@ def test_the_key_chooses_between_metrics_of_both_kinds():
     figures = {"perplexity,none": np.exp(A.mean()), "acc,none": MANY.mean()}
     write("m", rows({"perplexity": -A, "acc": MANY}), figures=figures)
     for key, expected in {"losses": A, "scores": 1 - MANY}.items():
-        table = LossFile(**{key: "logs"}).read()
+        table = read(**{key: "logs"})
         np.testing.assert_array_equal(table.columns["m"].losses, expected)
         assert not table.reasons()
 
@@ -104,7 +100,7 @@ def test_each_row_counts_at_its_own_context_length():
     is_long = np.arange(N) >= 20
     records = rows({"4096": np.where(is_long, -1, A), "8192": A})
     write("m", without(records[:20], "8192") + records[20:])
-    table = LossFile(scores="logs").read()
+    table = read(scores="logs")
     np.testing.assert_array_equal(table.columns["m"].losses, 1 - A)
     assert table.bound == 1
     np.testing.assert_array_equal(losses(scores="logs", value="4096")["m"], 1 - A[:20])
@@ -124,13 +120,13 @@ def test_metrics_of_a_whole_task(caplog):
 
 def test_rows_that_do_not_give_the_tools_figure_are_not_certified(caplog):
     write("m", rows({"worst": A, "acc": MANY}), figures={"worst,none": A.min()})
-    assert "does not add up to its worst" in LossFile(scores="logs").read().reasons()["m"]
+    assert "does not add up to its worst" in read(scores="logs").reasons()["m"]
     write("m", rows({"acc": MANY})[:40], figures={"acc,none": MANY.mean()})
-    assert "the tool reports 0.8667" in LossFile(scores="logs").read().reasons()["m"]
+    assert "the tool reports 0.8667" in read(scores="logs").reasons()["m"]
     assert "set value=acc" in caplog.text
-    assert not LossFile(scores="logs", value="acc").read().reasons()
+    assert not read(scores="logs", value="acc").reasons()
     write("m", rows({"acc": MANY}), figures={"acc,none": 100 * MANY.mean()})
-    assert not LossFile(scores="logs").read().reasons()
+    assert not read(scores="logs").reasons()
 
 
 def test_filters_of_versions_that_do_not_name_them():
@@ -196,9 +192,9 @@ def test_a_results_file_alone_is_refused(refused):
 
 def test_tasks_that_share_their_documents_are_not_independent(caplog):
     write("m", rows({"acc": FEW}), "plain"), write("m", rows({"acc": MANY}), "cot")
-    assert len(set(LossFile(scores="logs").read().columns["m"].examples.clusters)) == N
+    assert len(set(read(scores="logs").columns["m"].examples.clusters)) == N
     assert "60 examples recur in another task" in caplog.text
-    assert not LossFile(scores="logs", drop=["doc_hash"]).read().columns["m"].examples.dependent
+    assert not read(scores="logs", drop=["doc_hash"]).columns["m"].examples.dependent
 
 
 def test_words_matter_only_in_the_metric_that_is_assessed():

@@ -1,34 +1,17 @@
 """In files of losses or scores: columns that are no models, pooled models, and unpaired rows."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
+from file_support import losses, read, save
 
-from riskrun.commands.sources import losses_table
 from riskrun.errors import InputError
-from riskrun.evaluation.files.losses import LossFile
 
 N = 60
 RNG = np.random.default_rng(0)
 A, B = RNG.random((2, N)).round(3)
 COUNTS = RNG.integers(2, 30, N)
 TWICE = {"id": np.tile(np.arange(N), 2), "loss": np.r_[A, B]}
-
-
-def save(name="f.csv", **columns):
-    Path(name).parent.mkdir(exist_ok=True)
-    pd.DataFrame(columns).to_csv(name, index=False)
-    return name
-
-
-def read(**keys):
-    return LossFile(**keys).read()
-
-
-def losses(**keys):
-    return {name: column.losses for name, column in read(**keys).columns.items()}
 
 
 @pytest.mark.parametrize(
@@ -187,10 +170,10 @@ def test_columns_that_describe_the_examples_are_left_out_beside_a_plain_name(cap
 
 def test_a_frame_of_numbers_is_checked_too():
     frame = pd.DataFrame({"forest": A, "net": B, "age": COUNTS})
-    assert losses_table(frame).reasons() and not losses_table(frame[["forest", "net"]]).reasons()
-    assert not losses_table(frame, columns=list(frame)).reasons()
+    assert read(losses=frame).reasons() and not read(losses=frame[["forest", "net"]]).reasons()
+    assert not read(losses=frame, columns=list(frame)).reasons()
     with pytest.raises(InputError, match="not models"):
-        losses_table(pd.DataFrame({"total_time": A, "working_time": B}))
+        read(losses=pd.DataFrame({"total_time": A, "working_time": B}))
 
 
 def test_epochs_of_training_are_no_repeats(caplog):
@@ -205,3 +188,17 @@ def test_epochs_of_training_are_no_repeats(caplog):
 def test_what_a_judge_spent_is_no_model(name):
     found = losses(scores=save(preference=1 + A, **{name: B}), score_max=2)
     assert list(found) == ["preference"]
+
+
+def test_later_files_are_compared_on_a_column_that_the_first_lacks():
+    ids = np.arange(N) + 100
+    save("j/a.csv", id=ids, preference=1 + A)
+    judged("b", np.arange(N), id=ids), judged("c", np.arange(N)[::-1], id=ids)
+    with pytest.raises(InputError, match="b and c disagree on the instruction"):
+        read(scores="j", score_max=2)
+
+
+def test_a_missing_cluster_column_is_named(refused):
+    assert "no column 'site', which cluster" in refused(
+        f"assess losses={save(loss=A)} cluster=site"
+    )

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from backports.zstd import zipfile
+from file_support import losses, read
 
 from riskrun.errors import InputError
-from riskrun.evaluation.files.losses import LossFile
 
 GRADES = "C" * 28 + "P" * 4 + "I" * 7 + "N"
 LOSSES = np.array([0] * 28 + [0.5] * 4 + [1] * 8)
@@ -63,10 +63,6 @@ def figures(**means):
         for name, value in means.items()
     ]
     return {"scores": entries}
-
-
-def losses(**keys):
-    return {name: column.losses for name, column in LossFile(**keys).read().columns.items()}
 
 
 def epochs():
@@ -122,7 +118,7 @@ def test_a_real_log(real_data):
 )
 def test_epochs_are_reduced_as_the_log_says(reducer, expected):
     write("e.eval", epochs(), config={"epochs": 3, "epochs_reducer": reducer and [reducer]})
-    table = LossFile(scores="e.eval").read()
+    table = read(scores="e.eval")
     np.testing.assert_allclose(table.columns["org/m"].losses, 1 - 1.0 * expected, atol=1e-12)
     assert not table.columns["org/m"].examples.dependent and "of 3 epochs" in table.caveats[1]
     np.testing.assert_allclose(losses(scores="e.eval", filter="mean")["org/m"], 1 - PASSED.mean(0))
@@ -171,11 +167,11 @@ def test_the_first_logs_had_one_score():
     rows = [row | {"score": row.pop("scores")["match"]} for row in samples(match=GRADES)]
     rows = [{key: value for key, value in row.items() if key != "scores"} for row in rows]
     results = {"scorer": {"name": "match"}, "metrics": {"accuracy": {"value": 0.75}}}
-    table = LossFile(scores=write("old.json", rows, results=results)).read()
+    table = read(scores=write("old.json", rows, results=results))
     np.testing.assert_array_equal(table.columns["org/m"].losses, LOSSES)
     assert not table.reasons()
     results["metrics"]["accuracy"]["value"] = 0.5
-    assert LossFile(scores=write("old.json", rows, results=results)).read().reasons()
+    assert read(scores=write("old.json", rows, results=results)).reasons()
 
 
 def test_samples_without_a_score_are_left_out_for_every_model(caplog):
@@ -183,7 +179,7 @@ def test_samples_without_a_score_are_left_out_for_every_model(caplog):
     rows[0] |= {"scores": None, "error": {"message": "timeout"}}
     rows[1]["scores"]["match"]["value"] = float("nan")
     write("logs/a.eval", rows, "a"), write("logs/b.json", samples(match=GRADES), "b")
-    table = LossFile(scores="logs").read()
+    table = read(scores="logs")
     np.testing.assert_array_equal(table.matrix(["a", "b"]), [LOSSES[2:]] * 2)
     assert "2 of 40 examples lack a score (a 2)" in caplog.text and "2 of 40" in table.caveats[-1]
     assert table.columns["a"].examples.ids[0] == "3"
@@ -198,7 +194,7 @@ def test_a_sample_is_judged_by_the_epochs_that_have_a_score(caplog):
 @pytest.mark.parametrize("status", ["cancelled", "error", "started"])
 def test_an_unfinished_run_is_not_certified_and_yields_to_finished_ones(caplog, status):
     write("logs/cut.eval", samples(match=GRADES)[:25], created="2", status=status)
-    assert "quickest" in LossFile(scores="logs").read().reasons()["org/m"]
+    assert "quickest" in read(scores="logs").reasons()["org/m"]
     write("logs/whole.eval", samples(match=GRADES))
     np.testing.assert_equal(losses(scores="logs"), {"org/m": LOSSES})
     assert "did not finish" in caplog.text
@@ -209,10 +205,10 @@ def test_a_folder_has_a_model_for_each_and_their_tasks_are_groups(caplog):
         for task in ("math", "law"):
             write(f"logs/{task}/{model[2:]}.eval", samples(salt=task, match=grades), model, task)
     Path("logs/logs.json").write_text(json.dumps({"a.eval": {"eval": {"task": "math"}}}))
-    table = LossFile(scores="logs").read()
+    table = read(scores="logs")
     np.testing.assert_array_equal(table.matrix(["x/good", "x/bad"]), [[*LOSSES] * 2, [1] * 80])
     assert set(table.columns["x/bad"].examples.groups) == {"math", "law"} and not caplog.text
-    groups = LossFile(scores="logs", group="metadata.topic").read().columns["x/bad"].examples.groups
+    groups = read(scores="logs", group="metadata.topic").columns["x/bad"].examples.groups
     assert list(groups[:2]) == ["a", "b"]
 
 
@@ -243,7 +239,7 @@ def test_long_samples_are_folders_of_parts():
             archive.writestr(f"{folder}/metadata.json", json.dumps(row.pop("metadata")))
             archive.writestr(f"{folder}/sample.json", json.dumps(row))
             archive.writestr(f"{folder}/messages/0.json", "[]")
-    (column,) = LossFile(scores="parts.eval", group="metadata.topic").read().columns.values()
+    (column,) = read(scores="parts.eval", group="metadata.topic").columns.values()
     np.testing.assert_array_equal(column.losses, LOSSES)
     assert set(column.examples.groups) == {"a", "b"}
 
@@ -261,5 +257,5 @@ def test_damaged_logs_are_refused(refused, name):
 
 def test_a_scorers_mark_for_a_failure_is_not_certified_as_a_score(caplog):
     write("a.json", samples(accuracy=np.where(A > 0.9, -1, A > 0.3).tolist()))
-    assert LossFile(scores="a.json").read().reasons() and "may mark a missing" in caplog.text
-    assert not LossFile(scores="a.json", value="accuracy").read().reasons()
+    assert read(scores="a.json").reasons() and "may mark a missing" in caplog.text
+    assert not read(scores="a.json", value="accuracy").reasons()

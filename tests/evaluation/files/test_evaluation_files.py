@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from file_support import losses, save
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
@@ -25,18 +26,8 @@ LOG_LOSS = -np.log(np.where(BINARY == 1, SECOND, 1 - SECOND))
 A, B = RNG.random((2, N)).round(3)
 
 
-def save(name, **columns):
-    Path(name).parent.mkdir(exist_ok=True, parents=True)
-    pd.DataFrame(columns).to_csv(name, index=False)
-    return name
-
-
 def assessed(**keys):
     return riskrun.assess(**{"risks": ["mean"], "resamples": 200} | keys)
-
-
-def losses(**keys):
-    return {name: column.losses for name, column in assessed(**keys).table.columns.items()}
 
 
 def by_class(pattern):

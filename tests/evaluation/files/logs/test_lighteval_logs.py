@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from file_support import losses, read
 
 from riskrun.errors import InputError
-from riskrun.evaluation.files.losses import LossFile
 
 pyarrow = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")
@@ -44,17 +44,13 @@ def run(model, rows, task="t|0", results=None, date=DATE):
         Path("out/results", model, f"results_{date}.json").write_text(json.dumps(results))
 
 
-def losses(**keys):
-    return {name: column.losses for name, column in LossFile(**keys).read().columns.items()}
-
-
 @pytest.mark.parametrize("key", ["scores", "losses"])
 def test_the_metric_is_assessed_and_no_field_of_the_document(cli, key):
     good = save("runs/good/details.parquet", details(acc=GOOD)[::-1])
     bad = save("runs/bad/details.parquet", details(acc=BAD))
     outcome = cli(f"assess {key}=[{good},{bad}] risks=[mean] plots=false")
     assert "good is better than bad" in outcome.out and not outcome.err
-    table = LossFile(**{key: "runs"}).read()
+    table = read(**{key: "runs"})
     np.testing.assert_array_equal(table.matrix(["good", "bad"]), [1 - GOOD, 1 - BAD])
     assert not table.columns["good"].examples.dependent
     np.testing.assert_equal(losses(**{key: good}, value="metric.acc"), {"details": 1 - GOOD[::-1]})
@@ -63,11 +59,11 @@ def test_the_metric_is_assessed_and_no_field_of_the_document(cli, key):
 def test_an_output_folder_has_a_model_for_each_and_their_tasks_are_groups():
     for model, acc in {"org/good": GOOD, "org/bad": BAD}.items():
         run(model, details("x", acc=acc), "x"), run(model, details("y", em=acc[::-1]), "y")
-    table = LossFile(scores="out").read()
+    table = read(scores="out")
     np.testing.assert_array_equal(table.columns["org/good"].losses, 1 - np.r_[GOOD, GOOD[::-1]])
     assert set(table.columns["org/bad"].examples.groups) == {"x", "y"}
     run("org/bad", details("x", acc=GOOD), "x", date="2025-12-01T00-00-00.1")
-    table = LossFile(scores="out/details", group="doc.specific.level").read()
+    table = read(scores="out/details", group="doc.specific.level")
     np.testing.assert_array_equal(table.columns["org/bad"].losses, 1 - np.r_[GOOD, BAD[::-1]])
     assert set(table.columns["org/bad"].examples.groups) == {"0", "1", "2"}
 
@@ -83,12 +79,12 @@ def test_an_output_folder_has_a_model_for_each_and_their_tasks_are_groups():
 def test_the_results_give_the_direction_and_the_figure(declared):
     results = {"config_tasks": declared, "results": {"t|0": {"drift": A.mean()}}}
     run("m", details(drift=A), results=results)
-    table = LossFile(scores="out").read()
+    table = read(scores="out")
     np.testing.assert_array_equal(table.columns["m"].losses, A)
     assert not table.reasons()
     results["results"]["t|0"]["drift"] = A.min()
     run("m", details(drift=A), results=results)
-    assert "does not add up" in LossFile(scores="out").read().reasons()["m"]
+    assert "does not add up" in read(scores="out").reasons()["m"]
 
 
 def test_metrics_of_the_whole_corpus_are_no_scores():
@@ -104,7 +100,7 @@ def test_details_that_were_saved_in_another_format():
     rows = details(f1=[{"golds": 1, "preds": 0}] * N, acc=GOOD)
     Path("a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     pd.json_normalize(rows[::-1]).to_csv("b.csv")
-    table = LossFile(losses=["a.jsonl", "b.csv"]).read()
+    table = read(losses=["a.jsonl", "b.csv"])
     np.testing.assert_array_equal(table.matrix(["a", "b"]), [1 - GOOD] * 2)
     assert not table.columns["a"].examples.dependent
 
@@ -117,7 +113,7 @@ def test_details_of_other_documents_are_not_paired():
 
 def test_ids_that_start_again_in_each_split_are_no_repeats():
     run("m", details(acc=GOOD) + details(salt=" of the second split", acc=BAD))
-    (column,) = LossFile(scores="out").read().columns.values()
+    (column,) = read(scores="out").columns.values()
     assert len(column.losses) == 2 * N and not column.examples.dependent
 
 

@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.evaluation.checks.pairing import Indexes

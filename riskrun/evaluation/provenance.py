@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.evaluation.files.reference import note_provenance
