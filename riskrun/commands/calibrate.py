@@ -69,7 +69,7 @@ def calibrate(
     from riskrun.models.calibration import Calibration
     from riskrun.models.pipeline import Pipeline
     from riskrun.training.calibration import NO_VAL
-    from riskrun.training.devices import returned_home
+    from riskrun.training.devices import restoring_devices
 
     if isinstance(model, str | os.PathLike):
         if held_out is not None:
@@ -91,7 +91,7 @@ def calibrate(
     calibrated = Pipeline.of(model).then(Calibration(data.task))
     held = Data({"train": split, "val": split}, data.task)
     settings = Settings(**Hardware.build(keys).plain())
-    with returned_home(calibrated):  # the new stage goes where the model is
+    with restoring_devices(calibrated):  # the new stage goes where the model is
         trainer = Job(calibrated, held, objective or "mean", loss or "auto", [], settings).prepare()
         with trainer.runner.session():
             list(trainer.solver.advance(1))
@@ -106,7 +106,7 @@ def _calibrate_run(
     from riskrun.runs.configuration import calibration_config, flatten
     from riskrun.runs.parts import as_spec
     from riskrun.runs.run import Run
-    from riskrun.training.devices import returned_home
+    from riskrun.training.devices import restoring_devices
 
     _check_run_keys(list(flatten(keys)))
     named = {"objective": objective, "loss": loss}
@@ -119,7 +119,7 @@ def _calibrate_run(
     }
     config = calibration_config(Run.open(run), {**keys, **changes})
     job = Job.of(config)
-    with returned_home(job.model):
+    with restoring_devices(job.model):
         return warned(job.run(unused_path(output_dir)))
 
 

@@ -19,9 +19,8 @@ from riskrun.commands import Command, Invocation
 from riskrun.commands.train import COMMAND as TRAIN
 from riskrun.commands.train import finish_run
 from riskrun.errors import InputError
-from riskrun.keys.search import SearchKeys
 from riskrun.progress import log
-from riskrun.training.settings import Parts
+from riskrun.training.settings import Parts, SearchKeys
 
 if TYPE_CHECKING:
     from riskrun.jobs.compose import CommandLine
@@ -49,10 +48,10 @@ def main(call: Invocation) -> int:
 
 def _resume_run(run: Run, changes: Mapping[str, Any], line: CommandLine) -> None:
     from riskrun.runs.sweep import is_finished
-    from riskrun.training.devices import joined
+    from riskrun.training.devices import process_group
 
     config = _changed(_saved_config(run), changes, line)
-    with joined(config.settings.torch_device):
+    with process_group(config.settings.torch_device):
         # Fewer epochs than a finished run has had go on to be refused.
         if is_finished(run, config.plain()) and (
             config.settings.epochs in ("auto", run.record()["epochs"])
@@ -66,7 +65,7 @@ def _resume_sweep(sweep: SweepFolder, changes: Mapping[str, Any], line: CommandL
     from riskrun.jobs.launch import Launcher
     from riskrun.jobs.search import SearchPlan
     from riskrun.jobs.sweep import resume_sweep
-    from riskrun.training.devices import joined
+    from riskrun.training.devices import process_group
 
     if "epochs" in changes and SearchPlan.unfinished_in(sweep):
         raise InputError(
@@ -74,7 +73,7 @@ def _resume_sweep(sweep: SweepFolder, changes: Mapping[str, Any], line: CommandL
             "without it first."
         )
     jobs = {name: _changed(saved, changes, line) for name, saved in sweep.jobs().items()}
-    with joined(next(iter(jobs.values())).settings.torch_device):
+    with process_group(next(iter(jobs.values())).settings.torch_device):
         return resume_sweep(sweep, jobs, Launcher.of(sweep).overridden(line))
 
 

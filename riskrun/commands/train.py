@@ -26,10 +26,9 @@ from riskrun.errors import Diverged, InputError, listing
 from riskrun.files import AnyPath, full_path
 from riskrun.jobs.output import output_folder
 from riskrun.keys.models import MODEL_KEYS
-from riskrun.keys.search import SearchKeys
 from riskrun.options import Output, RiskList, takes
 from riskrun.progress import log
-from riskrun.training.settings import Parts, Settings, Shortcuts
+from riskrun.training.settings import Parts, SearchKeys, Settings, Shortcuts
 
 if TYPE_CHECKING:
     from torch import nn
@@ -97,11 +96,15 @@ def train(
     from riskrun.jobs.run import Job
     from riskrun.models import Architecture
     from riskrun.runs.config import parts
-    from riskrun.runs.configuration import dataset_defaults, inherited, without_unused
+    from riskrun.runs.configuration import (
+        dataset_defaults,
+        inherited_preprocessor,
+        settings_for_model,
+    )
     from riskrun.runs.migration import resumed_source
     from riskrun.runs.parts import load_backbone, with_backbone
     from riskrun.runs.run import Run
-    from riskrun.training.devices import returned_home
+    from riskrun.training.devices import restoring_devices
 
     described, path = {}, None if output_dir is None else full_path(output_dir)
     if isinstance(model, str):
@@ -115,11 +118,11 @@ def train(
     if isinstance(data, Source):
         described["dataset"] = parts.describe("dataset", data)
         keys = dataset_defaults(described["dataset"]["kind"]) | keys
-    settings = without_unused(
+    settings = settings_for_model(
         Settings.build({**keys, "select": select}), described.get("model", {})
     )
     settings = with_backbone(settings, described.get("model", {}))
-    fitted = inherited(settings, Run(path) if resume and path else None)
+    fitted = inherited_preprocessor(settings, Run(path) if resume and path else None)
     if isinstance(data, Source):
         data = data.load_for(fitted) if fitted else data.load(_wanted(model, data, settings))
     loaded = as_data(data, model, val=val, test=test)
@@ -130,7 +133,7 @@ def train(
     else:
         model = parts.with_features(model, loaded.task, backbone)
     job = Job(model, loaded, objective, loss, risks, settings, {**described, **(description or {})})
-    with returned_home(model):
+    with restoring_devices(model):
         return warned(job.run(path, resume))
 
 
@@ -193,14 +196,14 @@ def run_jobs(
     from riskrun.jobs.sweep import start_sweep
     from riskrun.runs.run import Run
     from riskrun.runs.sweep import SweepFolder
-    from riskrun.training.devices import joined
+    from riskrun.training.devices import process_group
 
     output_dir = plan.configs[0].get("output_dir")
     if any(config.get("output_dir") != output_dir for config in plan.configs):
         raise InputError("output_dir is the whole sweep's folder, so it cannot differ by job.")
     name, first = next(iter(jobs.items()))
     with (
-        joined(first.settings.torch_device),
+        process_group(first.settings.torch_device),
         output_folder(output_dir, prefix + ("sweep" if plan.is_sweep else name)) as path,
     ):
         if plan.is_sweep:

@@ -38,7 +38,6 @@ from riskrun.jobs.compose import (
     to_plain,
 )
 from riskrun.jobs.launch import Launcher
-from riskrun.keys.search import SearchKeys
 from riskrun.options import Output, RiskList
 from riskrun.risks import DEFAULT_RISKS
 from riskrun.runs.configuration import (
@@ -54,7 +53,7 @@ from riskrun.runs.parts import KINDS, PARTS, keys_of, make_risk, stages_of, with
 from riskrun.runs.run import Run
 from riskrun.runs.sweep import unique_names
 from riskrun.runs.targets import add_import_paths, has_folds
-from riskrun.training.settings import Settings, Shortcuts
+from riskrun.training.settings import SearchKeys, Settings, Shortcuts
 
 MAX_JOBS = 10_000
 #: A searched value is rounded to about this share of its range, so that it can be read and typed.

@@ -29,7 +29,6 @@ from riskrun.errors import InputError, RunFailed, listing, require_extra
 from riskrun.evaluation.summaries import WIDEN
 from riskrun.jobs.plan import SearchRange, Space, TrainingPlan, check_job_count, name_jobs
 from riskrun.jobs.run import Job
-from riskrun.keys.search import full_key
 from riskrun.progress import log
 from riskrun.reports.report import Paragraph, Report
 from riskrun.reports.tables import cell_text
@@ -39,6 +38,7 @@ from riskrun.runs.run import Run
 from riskrun.runs.sweep import SweepFolder, unique_names
 from riskrun.training.devices import World, local_rank
 from riskrun.training.metrics import as_cost
+from riskrun.training.settings import full_key
 from riskrun.training.trainer import Callback
 
 #: TPE starts with this share of the trials, and spends the rest in up to this many rounds.

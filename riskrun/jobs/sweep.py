@@ -20,11 +20,11 @@ from riskrun.jobs.launch import Launcher
 from riskrun.jobs.plan import Config, compose_plan
 from riskrun.jobs.run import (
     Job,
-    agrees,
-    changed_data,
-    check_against_folder,
+    changed_data_error,
+    check_data_against_files,
+    data_digest,
+    digest_matches,
     run_configured,
-    whole_digest,
 )
 from riskrun.jobs.search import SearchPlan, finish_search, run_trial
 from riskrun.options import Hardware
@@ -34,7 +34,7 @@ from riskrun.runs.folder import check_unused
 from riskrun.runs.run import Run
 from riskrun.runs.sweep import SweepFolder, is_finished
 from riskrun.training.caches import SharedFolder
-from riskrun.training.devices import World, joined, local_rank
+from riskrun.training.devices import World, local_rank, process_group
 
 Jobs = Mapping[str, RunConfig]
 
@@ -145,7 +145,7 @@ def _check_resumable(sweep: SweepFolder, jobs: Jobs, cache: DataCache) -> dict[s
         if name in unfinished or name not in hashes:
             data = config.load_data(cache, run)
             if name not in hashes and "_target_" not in config.parts["dataset"]:
-                check_against_folder(data, run, "sweep")
+                check_data_against_files(data, run, "sweep")
             found = hasher.hash(data)
             _check_same_data(config, hashes.setdefault(name, found), found)
         if run.has_metrics() and run.has_config():
@@ -167,15 +167,15 @@ class _DataHasher:
 
     def hash(self, data: Data) -> str:
         if data is not self._data:
-            self._data, self._hash = data, whole_digest(data)
+            self._data, self._hash = data, data_digest(data)
         return self._hash
 
 
 def _check_same_data(config: RunConfig, recorded: str | None, found: str) -> None:
     """A user's own dataset may be random, so a change in it is only warned of."""
-    if not agrees(recorded, found):
+    if not digest_matches(recorded, found):
         if "_target_" not in config.parts["dataset"]:
-            raise changed_data("sweep")
+            raise changed_data_error("sweep")
         log.warning("dataset._target_ gave other data than when the sweep was planned.")
 
 
@@ -246,7 +246,7 @@ def run_job(sweep: SweepFolder, name: str, cache: DataCache | None = None) -> No
     configs, launcher = World.current().lead(lambda: (sweep.jobs(), Launcher.of(sweep)))
     with (
         launcher.job_environment(configs[name], list(configs).index(name)),
-        joined(Hardware.pick(configs[name]).torch_device) as world,
+        process_group(Hardware.pick(configs[name]).torch_device) as world,
     ):
         try:
             _train(sweep, configs, name, {} if cache is None else cache)
@@ -265,7 +265,7 @@ def _train(sweep: SweepFolder, configs: Mapping[str, Config], name: str, cache: 
     if world.lead(lambda: is_finished(run, configs[name])):
         return
     config = RunConfig(configs[name])
-    data_hash = whole_digest(config.load_data(cache, run))
+    data_hash = data_digest(config.load_data(cache, run))
     _check_same_data(config, world.lead(sweep.data_hashes).get(name), data_hash)
     if trial := world.lead(lambda: sweep.record().get("trials", {}).get(name)):
         run_trial(config, run, trial["limits"], cache)
