@@ -55,8 +55,12 @@ def epochs_on(name: str, data: Data, epochs: int) -> None:
     stepper = linear_trainer(data, 1_000_000).solver
     plain = plain_epoch(data.splits["train"], stepper.batch_size, 0.05)
     trainers = iter([linear_trainer(data, epochs) for _ in range(10)])
+
+    def our_epoch() -> None:
+        list(stepper.advance(stepper.step // stepper.per_epoch + 1))
+
     rivals = {
-        "riskrun": lambda: [list(stepper.finish_epoch()) for _ in range(epochs)],
+        "riskrun": lambda: [our_epoch() for _ in range(epochs)],
         "plain loop": lambda: [plain() for _ in range(epochs)],
         "riskrun with 18 risks of both splits": lambda: next(trainers).run(),
     }

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from riskrun.commands import Command, Invocation
 from riskrun.commands.train import COMMAND as TRAIN
-from riskrun.commands.train import print_configs, run_jobs, warned
+from riskrun.commands.train import print_configs, run_jobs, with_warnings_logged
 from riskrun.errors import InputError
 from riskrun.files import AnyPath
 from riskrun.jobs.output import unused_path
@@ -120,7 +120,7 @@ def _calibrate_run(
     config = calibration_config(Run.open(run), {**keys, **changes})
     job = Job.of(config)
     with restoring_devices(job.model):
-        return warned(job.run(unused_path(output_dir)))
+        return with_warnings_logged(job.run(unused_path(output_dir)))
 
 
 def main(call: Invocation) -> int:

@@ -33,8 +33,6 @@ from riskrun.training.settings import Parts, SearchKeys, Settings, Shortcuts
 if TYPE_CHECKING:
     from torch import nn
 
-    from riskrun.data import Source
-    from riskrun.data.preprocessor import InputFormat
     from riskrun.jobs.plan import TrainingPlan
     from riskrun.jobs.results import TrainResult
     from riskrun.jobs.search import SearchPlan
@@ -44,21 +42,6 @@ if TYPE_CHECKING:
     from riskrun.runs.configuration import RunConfig
     from riskrun.runs.run import Run
     from riskrun.training.losses import Loss, LossFunction
-
-
-def warned(result: TrainResult) -> TrainResult:
-    for warning in result.warnings:
-        log.warning("%s", warning)
-    return result
-
-
-def _wanted(model: nn.Module | Architecture, source: Source, settings: Settings) -> InputFormat:
-    from riskrun.data import TableSource
-    from riskrun.models import Architecture
-    from riskrun.runs.parts import wanted_by
-
-    architecture = model if isinstance(model, Architecture) else None
-    return wanted_by(architecture, settings.backbone, isinstance(source, TableSource), None)
 
 
 @takes(Settings)
@@ -89,52 +72,31 @@ def train(
     Nothing is written without ``output_dir``. With ``resume``, a run found there continues.
     ``description`` records in ``config.yaml`` what the parts were made from.
     """
-    from torch import nn
-
-    from riskrun.data import Source
-    from riskrun.data.arrays import as_data
     from riskrun.jobs.run import Job
-    from riskrun.models import Architecture
-    from riskrun.runs.config import parts
-    from riskrun.runs.configuration import (
-        dataset_defaults,
-        inherited_preprocessor,
-        settings_for_model,
-    )
-    from riskrun.runs.migration import resumed_source
-    from riskrun.runs.parts import load_backbone, with_backbone
     from riskrun.runs.run import Run
     from riskrun.training.devices import restoring_devices
 
-    described, path = {}, None if output_dir is None else full_path(output_dir)
-    if isinstance(model, str):
-        model = parts.options_of("model", {"kind": model})
-    if isinstance(model, Architecture):
-        described["model"] = parts.describe("model", model)
-    elif not isinstance(model, nn.Module):
-        raise InputError(f"model must be an nn.Module or a name, not a {type(model).__name__}.")
-    if resume and path and Run(path).has_checkpoint():
-        data = resumed_source(Run(path).config(), data)
-    if isinstance(data, Source):
-        described["dataset"] = parts.describe("dataset", data)
-        keys = dataset_defaults(described["dataset"]["kind"]) | keys
-    settings = settings_for_model(
-        Settings.build({**keys, "select": select}), described.get("model", {})
+    path = None if output_dir is None else full_path(output_dir)
+    job = Job.from_objects(
+        model,
+        data,
+        val=val,
+        test=test,
+        objective=objective,
+        loss=loss,
+        risks=risks,
+        keys={**keys, "select": select},
+        description=description,
+        run=Run(path) if resume and path else None,
     )
-    settings = with_backbone(settings, described.get("model", {}))
-    fitted = inherited_preprocessor(settings, Run(path) if resume and path else None)
-    if isinstance(data, Source):
-        data = data.load_for(fitted) if fitted else data.load(_wanted(model, data, settings))
-    loaded = as_data(data, model, val=val, test=test)
-    loaded = fitted.adopt(loaded) if fitted else loaded
-    backbone = load_backbone(settings.backbone, loaded.task)
-    if isinstance(model, Architecture):
-        model = parts.make_model(model, loaded.task, settings.seed, fitted is not None, backbone)
-    else:
-        model = parts.with_features(model, loaded.task, backbone)
-    job = Job(model, loaded, objective, loss, risks, settings, {**described, **(description or {})})
-    with restoring_devices(model):
-        return warned(job.run(path, resume))
+    with restoring_devices(job.model):
+        return with_warnings_logged(job.run(path, resume))
+
+
+def with_warnings_logged(result: TrainResult) -> TrainResult:
+    for warning in result.warnings:
+        log.warning("%s", warning)
+    return result
 
 
 def main(call: Invocation) -> int:

@@ -529,7 +529,7 @@ def run_trial(config: RunConfig, run: Run, limits: CheckCosts, loaded: DataCache
     kept = {name: split for name, split in job.data.splits.items() if name != "test"}
     job.data = replace(job.data, splits=kept)
     if any(limit is not None for limit in limits):
-        job.watchers = [_pruner(run, config.settings.select, limits)]
+        job.extra_callbacks = [_pruner(run, config.settings.select, limits)]
     job.run(run.path, resume=True)
 
 

@@ -124,9 +124,7 @@ def check_jobs(jobs: Jobs, cache: DataCache, runs_here: bool) -> dict[str, str]:
             if (setup := json.dumps([config.parts, settings.plain()])) not in tried:
                 tried.add(setup)
                 with silenced():
-                    job = replace(Job.of(config, cache), settings=settings)
-                    job.start_from_init()
-                    job.prepare(trial=True)
+                    replace(Job.of(config, cache), settings=settings).check()
         except InputError as error:
             raise type(error)(f"{error}\nThis is in job {name}. No job was started.") from error
     return hashes
