@@ -17,8 +17,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskrun.data import TableSource, limits
-from riskrun.data.columns.roles import MAX_GROUPS
+from riskrun.data import TableSource
+from riskrun.data.tables.encoder import MAX_CATEGORIES
+from riskrun.data.tables.roles import MAX_GROUPS
+from riskrun.data.tables.unpacking import MAX_COLUMNS, MAX_ROWS
 from riskrun.errors import InputError
 
 
@@ -82,7 +84,7 @@ TIMED: dict[str, Callable[[], pd.DataFrame]] = {
 }
 #: The least bytes of a file whose memory is measured.
 LARGE = 500_000_000
-WIDE, LONG = limits.MAX_COLUMNS + 1, limits.MAX_ROWS + 2
+WIDE, LONG = MAX_COLUMNS + 1, MAX_ROWS + 2
 NAMES = ",".join(f"c{k}" for k in range(WIDE)) + "\n"
 PAST_A_LIMIT: dict[str, Callable[[Path], None]] = {
     "columns.csv": lambda path: repeat(path, NAMES, "1.25," * (WIDE - 1) + "1\n", 4300),
@@ -91,9 +93,9 @@ PAST_A_LIMIT: dict[str, Callable[[Path], None]] = {
     "rows.jsonl": lambda path: repeat(path, "", '{"c0":1.25,"c1":2}\n', LONG),
     "rows.json": lambda path: repeat(path, "[", '{"c0":1.25,"c1":2},', LONG),
     "bytes.csv.gz": lambda path: repeat(path, "c0,c1\n", "1," + "a" * 1000 + "\n", 600_000),
-    "categories.csv": lambda path: categories(path, 4_000_000, 2 * limits.MAX_CATEGORIES),
+    "categories.csv": lambda path: categories(path, 4_000_000, 2 * MAX_CATEGORIES),
     "encoded.csv": lambda path: categories(path, 4_000_000, 50, copies=4),
-    "categories.parquet": lambda path: categories(path, 4_000_000, 2 * limits.MAX_CATEGORIES),
+    "categories.parquet": lambda path: categories(path, 4_000_000, 2 * MAX_CATEGORIES),
     "by_time.csv": lambda path: categories(path, 4_000_000, 50, copies=4),
     "groups.csv": lambda path: categories(path, 4_000_000, MAX_GROUPS + 1),
 }

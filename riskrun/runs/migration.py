@@ -11,18 +11,41 @@ those ways, as subclasses that override what has changed since. A migrated confi
 one by ``dataset.stored_format``, and a migrated preprocessing by ``reader``.
 """
 
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
+import numpy as np
+
 from riskrun.data.examples import FITTED
-from riskrun.data.images.decoding import ImageRef, Preprocess, subfolders
-from riskrun.data.reading.reader import READERS, Reader
-from riskrun.data.rules import RULES
-from riskrun.data.sources.image_folder import FolderLayout, ImageFolder, named_exactly
-from riskrun.data.sources.imagenet import ImageNetVal, by_class_folder, by_label_file, flat_images
-from riskrun.data.sources.table_source import TableSource
+from riskrun.data.images.decoding import ImageRef, ImageTransform, subfolders
+from riskrun.data.images.folder import FolderLayout, ImageFolder, named_exactly
+from riskrun.data.images.imagenet import ImageNetVal, by_class_folder, by_label_file, flat_images
+from riskrun.data.keys import ReadKeys
+from riskrun.data.tables.cells import Factorized, is_padded, label_numbers
+from riskrun.data.tables.delimited import most_regular_delimiter
+from riskrun.data.tables.dialect import Dialect
+from riskrun.data.tables.header import HeaderVerdict, is_all_decimals
+from riskrun.data.tables.labels import (
+    KnownLabels,
+    Spellings,
+    counts_from_start,
+    float_key,
+    fold_case,
+    is_counter,
+    is_named_as_id_or_index,
+    is_text_id,
+)
+from riskrun.data.tables.layout import Layout, closing_rows, count_titles, usually_filled
+from riskrun.data.tables.numbers import match_number, parse_numbers, to_number
+from riskrun.data.tables.reader import READERS, TableReader
+from riskrun.data.tables.rows import SAMPLE, RawRows, Row
+from riskrun.data.tables.source import TableSource
+from riskrun.data.tables.table import Kind, Table
+from riskrun.data.tables.unpacking import check_size
 from riskrun.errors import InputError
 from riskrun.options import Options, key
 
@@ -86,6 +109,9 @@ def current_dataset(saved: Saved) -> Saved:
     if "table" in preprocessing and rules != 3:
         rules = rules or (1 if "delimiter" in preprocessing else 2)
         preprocessing["reader"] = f"format_{rules}"
+        for feature in preprocessing["table"]:
+            if "categories" in feature:
+                feature.setdefault("matching", "loose")
     if "images" in preprocessing:
         preprocessing["scales_depth"] = rules in (2, 3)
     return {"inherited_candidates": 0} | saved
@@ -124,15 +150,211 @@ def resumed_source(config: Saved, data: Any) -> Any:
 with_rules_of = resumed_source  # SHIM
 
 
-# How formats 1 and 2 read tables
+# How format 2 read tables
 
 
-class _Reader2(Reader):
-    name, rules = "format_2", RULES[2]
+class _Spellings2(Spellings):
+    """Kinds of quotes and dashes, and invisible marks, tell categories apart."""
+
+    def canonical(self, label: str) -> str:
+        return fold_case(label).rstrip(". ") or label
+
+    def with_plain_digits(self, label: str) -> str:
+        return label
 
 
-class _Reader1(Reader):
-    name, rules = "format_1", RULES[1]
+def _parse_numbers_2(cells: np.ndarray, mark: str) -> np.ndarray:
+    """``--5`` is −5, and a percentage with an exponent is not divided by 100."""
+    values = parse_numbers(cells, mark)
+    for k, cell in enumerate(cells):
+        may_differ = math.isnan(values[k]) or not {"%", "％"}.isdisjoint(cell)
+        if may_differ and (match := match_number(cell, mark)):
+            has_percent = match["percent"] and "e" not in match["body"].lower()
+            value = to_number(match["body"] + ("%" if has_percent else ""), mark)
+            is_negative = match["open"] or "-" in match.group("sign", "inner", "after")
+            values[k] = -value if is_negative else value
+    return values
+
+
+class _Table2(Table):
+    spellings: Spellings = _Spellings2()
+    parse_numbers = staticmethod(_parse_numbers_2)
+
+    def date_hint(self, name: str) -> str:
+        """Numbers near 45,000 are dates under any name that ends in ``date``."""
+        return name
+
+    def are_row_numbers(self, name: str, values: np.ndarray) -> bool:
+        """A counter may have lost only a tenth of its rows."""
+        return is_counter(name, values, 0.9)
+
+    def are_amounts(self, name: str, values: np.ndarray) -> bool:
+        """Each value of a numeric group column is a group."""
+        return False
+
+
+class _Reader2(TableReader):
+    name: str | None = "format_2"
+    table_class = _Table2
+
+
+# How format 1 read tables
+
+
+class _Table1(_Table2):
+    """Dates and booleans are text, numbers are never codes, and each spelling is a category."""
+
+    def infer_kind(self, name: str) -> Kind:
+        if name in self.named_in("dates"):
+            return "date"
+        if self.numbers(name).gaps.all():
+            return "empty"
+        return "number" if self.numbers(name).mostly_numeric else "category"
+
+    def is_exact(self, name: str) -> bool:
+        return False
+
+    def is_boolean(self, name: str) -> bool:
+        return False
+
+    def codes_among_gaps(self, name: str, gaps: set[str], others: np.ndarray) -> set[str]:
+        return set()
+
+    def warn_if_no_amount(self, name: str) -> None:
+        pass
+
+    def read_labels(self, name: str, exact: bool) -> Factorized:
+        """2.10 is the category 2.1."""
+        text, numbers = self.coded_text(name), self.numbers(name)
+        if numbers.words.any() or any(map(is_padded, text.values)):
+            return text
+        return Factorized.of(label_numbers(numbers.values))
+
+    def find_labels(self, name: str, known: KnownLabels) -> tuple[np.ndarray, list[str]]:
+        """A new spelling matches by its value, or else without case and a final full stop."""
+
+        def key(label: str) -> str:
+            return float_key(label) or fold_case(label).rstrip(".")
+
+        text, by_key = self.column(name).text, {key(x): k for x, k in known.positions.items()}
+        is_gap = text.among(self.dialect.gaps)
+        labels = np.where(is_gap, "", self.labels(name)[text.example_rows()])
+        positions = np.array([known.positions.get(x, by_key.get(key(x), -1)) for x in labels])
+        return positions[text.codes], sorted(set(labels[positions < 0]) - {""})
+
+    def find_classes(self, name: str, classes: list[str]) -> tuple[np.ndarray, list[str]]:
+        """A class matches only in its own spelling."""
+        index, labels = {label: k for k, label in enumerate(classes)}, self.labels(name)
+        return np.array([index.get(x, -1) for x in labels]), sorted(set(labels) - {"", *classes})
+
+    def looks_like_id(self, name: str) -> bool:
+        """By its values only a counter from 0 or 1 is an id, but by its name any ``…_index`` is."""
+        if name in self.named_in("keep"):
+            return False
+        numbers, has_name = self.numbers(name), is_named_as_id_or_index(name)
+        if not numbers.mostly_numeric:
+            return is_text_id(self.coded_text(name), has_name)
+        values = numbers.values[~numbers.gaps]
+        if (values != values.round()).any():
+            return False
+        if counts_from_start(values):
+            return True
+        distinct = len(np.unique(values)) / len(values)
+        return distinct > 0.5 if has_name else distinct == 1 and name.lower().endswith("id")
+
+    def may_measure(self, name: str) -> bool:
+        return False
+
+    def id_columns(
+        self, inputs: Collection[str], target: str, ids: Collection[str]
+    ) -> dict[str, np.ndarray]:
+        used, skipped = (
+            set(map(self.match, inputs)),
+            ("Unnamed", "row", "prediction", "probability"),
+        )
+        others = (x for x in self.columns if x not in used and not x.startswith(skipped))
+        return {name: self.text(name) for name in others if self.looks_like_id(name)}
+
+
+_SUMMARY_1 = re.compile(
+    r"((grand )?totals?|sum|count|average|mean|median|std|st\.? ?dev|min|max)( ?:)?", re.IGNORECASE
+)
+
+
+class _Layout1(Layout):
+    """The first row below any title is the header, unless it is all numbers with decimals."""
+
+    def __init__(self, path: Path, raw: RawRows, dialect: Dialect) -> None:
+        super().__init__(path, raw, dialect)
+        self.filled = self.width = usually_filled(self.rows[:SAMPLE])
+
+    def first_row(self) -> int:
+        return count_titles(self.rows, self.filled)
+
+    def judge(self, at: int) -> HeaderVerdict:
+        return HeaderVerdict(not is_all_decimals(self.rows[at].cells), sure=True)
+
+    def names_in(self, header: Row) -> list[str]:
+        return header.cells
+
+    def names_above(self, start: int) -> None:
+        return None
+
+    def is_comment(self, row: Row) -> bool:
+        return row.cells[0].startswith("# ") and row.filled < max(self.filled, 2)
+
+    def cannot_be_data(self, header: list[str], rows: list[Row]) -> bool:
+        return True
+
+    def dashed_lines(self, rows: list[Row]) -> set[int]:
+        return set()
+
+    def footer(self, raw: RawRows, dropped: set[int]) -> list[Row]:
+        """Any closing row that starts as a total does, even if it could be data."""
+        if (count := self.dialect.keys.footer) is None:
+            return closing_rows(raw, self.filled, _SUMMARY_1)
+        return raw.rows[max(len(raw.rows) - count, 0) :]
+
+    def align_names(self, names: list[str], data: RawRows) -> list[str]:
+        return names
+
+    def numbered_columns(self, filled: list[int]) -> list[int]:
+        return filled
+
+
+class _Reader1(TableReader):
+    name: str | None = "format_1"
+    table_class = _Table1
+    layout_class = _Layout1
+
+    @staticmethod
+    def find_delimiter(lines: list[str], dialect: Dialect) -> str:
+        return most_regular_delimiter(lines)
+
+    @staticmethod
+    def tidy_spaces(text: bytes) -> bytes:
+        return text
+
+    @staticmethod
+    def load_parquet(path: Path, opened: Any, dialect: Dialect) -> Table:
+        """Every number as a float, and everything else as pandas prints it."""
+        check_size(path, rows=opened.metadata.num_rows)
+        columns = {
+            str(name).strip(): column.to_numpy(np.float64, na_value=np.nan)
+            if column.dtype.kind in "iuf"
+            else column.astype(str).str.strip().where(column.notna(), "").to_numpy(object)
+            for name, column in opened.read().to_pandas().items()
+        }
+        return Table(path, columns, None, dialect)
+
+    def preview(self, path: Path, keys: ReadKeys) -> None:
+        return None
+
+    def read_test_file(
+        self, path: Path, train: Table, keys: ReadKeys, saved: Mapping[str, Any]
+    ) -> Table:
+        """A test file takes nothing over from the training file."""
+        return self.read(path, keys)
 
 
 READERS.update({reader.name: reader for reader in (_Reader1(), _Reader2())})
@@ -170,12 +392,17 @@ class _Stored(Options):
 
 @dataclass(kw_only=True)
 class _TableSource2(TableSource, _Stored):
-    reader = _Reader2()
+    reader: ClassVar[TableReader] = _Reader2()
+    pools_if_large: ClassVar[bool] = False
 
 
 @dataclass(kw_only=True)
-class _TableSource1(TableSource, _Stored):
-    reader = _Reader1()
+class _TableSource1(_TableSource2):
+    reader: ClassVar[TableReader] = _Reader1()
+
+    def rows_to_fit(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        """Rows of weight 0 count in the encoding."""
+        return rows
 
 
 @dataclass(kw_only=True)
@@ -188,7 +415,7 @@ class _ImageFolder1(ImageFolder, _Stored):
     layout: ClassVar[FolderLayout] = _FolderLayout1()
     scales_depth: ClassVar[bool] = False
 
-    def adapt(self, preprocess: Preprocess | None) -> Preprocess:
+    def adapt(self, preprocess: ImageTransform | None) -> ImageTransform:
         """A pretrained model's own way to squash or pad an image is not followed."""
         return replace(super().adapt(preprocess), fit="center")
 
@@ -210,7 +437,7 @@ class _ImageNetVal1(ImageNetVal, _Stored):
     def labelled(self, root: Path, folders: list[Path]) -> list[tuple[ImageRef, str]]:
         return by_class_folder(folders) or by_label_file(flat_images(folders), folders)
 
-    def adapt(self, preprocess: Preprocess | None) -> Preprocess:
+    def adapt(self, preprocess: ImageTransform | None) -> ImageTransform:
         return replace(super().adapt(preprocess), fit="center")
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from support import houses, make_images
@@ -11,10 +12,29 @@ import riskrun
 from riskrun.data import ImageFolder, TableSource
 from riskrun.runs.migration import resumed_source
 
+ROWS = 300
+RNG = np.random.default_rng(0)
+BASE = pd.DataFrame(RNG.normal(size=(ROWS, 2)).round(3), columns=["x", "y"])
+
 
 def as_in(version, source):
     """``source`` as a run of this format reads it."""
     return resumed_source({"dataset": {"stored_format": version}}, source)
+
+
+def load(version, columns, **keys):
+    BASE.assign(**columns).to_csv("t.csv", index=False)
+    return as_in(version, TableSource(path="t.csv", target="y", test_fraction=0, **keys)).load()
+
+
+def features(version, columns, **keys):
+    return {x["name"]: x for x in load(version, columns, **keys).preprocessing["table"]}
+
+
+def read(version, text):
+    Path("t.csv").write_text(text, "utf-8")
+    source = as_in(version, TableSource())
+    return source.reader.read(Path("t.csv"), source)
 
 
 @pytest.mark.parametrize("version", [1, 2, None])
@@ -27,6 +47,68 @@ def test_python_resumes_a_run_as_it_began(version):
     assert result.metrics["epoch"].max() == 2
     saved = Path("r/config.yaml").read_text("utf-8")
     assert f"stored_format: {version}" in saved if version else "stored_format" not in saved
+
+
+def test_format_1_takes_the_first_row_for_the_header_and_the_last_for_a_total():
+    table = read(1, "P,11\nQ,12\nP,11\nMax,13\n")
+    assert {name: table.cells(name).tolist() for name in table.columns} == {
+        "P": ["Q"],
+        "11": ["12"],
+    }
+
+
+def test_format_1_reads_codes_as_numbers():
+    codes = {"zip": ["01010", "20200"], "version": ["2.1", "2.10", "2.2", "2.20"]}
+    found = features(1, {k: np.resize(x, ROWS) for k, x in codes.items()}, categorical=["version"])
+    assert "mean" in found["zip"] and sorted(found["version"]["categories"]) == ["2.1", "2.2"]
+
+
+def test_format_1_has_its_own_ids():
+    values = RNG.permutation(9000)[:ROWS]
+    columns = {"record": np.arange(ROWS) + 1001, "year": np.arange(ROWS) + 1700}
+    columns |= dict.fromkeys(["userid", "air_quality_index", "amount_paid"], values)
+    assert list(features(1, columns)) == ["x", "record", "year"]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("X", np.sort(RNG.permutation(10 * ROWS)[:ROWS])),
+        ("...1", RNG.permutation(ROWS)),
+        ("record", np.sort(RNG.permutation(ROWS + 60)[:ROWS])),
+    ],
+)
+def test_format_2_keeps_the_row_numbers_of_an_earlier_table(name, values):
+    assert list(features(2, {"first": np.arange(ROWS), name: values})) == ["x", name]
+
+
+@pytest.mark.parametrize(
+    "name", ["sales_to_date", "votes_candidate", "SpendToDate", "revenue by date", "mandate"]
+)
+def test_format_2_takes_any_name_that_ends_in_date_for_a_date(name):
+    assert "parts" in features(2, {name: RNG.integers(44_000, 46_000, ROWS)})[name]
+
+
+def test_format_2_reads_its_own_numbers():
+    table = read(2, "a,b\n1e-2%,0\n2.5E1%,0\n-7e+0 %,0\n--5,0\n(7%),0\n")
+    assert table.strict_numbers("a").tolist() == [0.01, 25, -7, -5, -0.07]
+
+
+def test_format_2_keeps_typography_apart():
+    table = read(2, "a,b\nmen's,1\nmen’s,2\n")
+    assert len(set(table.labels("a"))) == 2
+    assert table.find_classes("a", ["men's"])[0].tolist() == [0, -1]
+
+
+def test_format_2_has_a_group_for_each_amount():
+    groups = load(2, {}, group="x").splits["train"].groups
+    assert len(set(groups)) == BASE["x"].nunique()
+
+
+def test_format_2_does_not_pool_a_long_table_sooner(monkeypatch):
+    monkeypatch.setattr("riskrun.data.tables.encoder.LARGE", 10_000)
+    hosts = {"host": [f"h{k % 250}x" for k in range(ROWS)]}
+    assert [load(version, hosts).task.input_shape for version in (2, None)] == [[251], [3]]
 
 
 def test_format_1_keeps_the_upper_bits_of_deep_images():

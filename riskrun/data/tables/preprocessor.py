@@ -1,0 +1,84 @@
+"""What a run keeps of its table, in order to read and encode new rows as it did its own."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from riskrun.data.keys import ReadKeys
+from riskrun.data.preprocessor import Encoded, Preprocessor, existing, is_path, numbered
+from riskrun.data.tables.encoder import Encoder, Numeric
+from riskrun.data.tables.reader import READERS, TableReader
+from riskrun.data.tables.table import Table
+from riskrun.errors import listing
+from riskrun.progress import log
+
+
+class TablePreprocessor(Preprocessor):
+    """Reads and encodes new rows as the training rows were."""
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder.restore(self.saved["table"])
+
+    @property
+    def reader(self) -> TableReader:
+        return READERS[self.saved.get("reader")]
+
+    rules = reader  # TRANSITION
+
+    def axes(self) -> list[tuple[str, float, float]] | None:
+        numeric = [f for f in self.encoder.features if isinstance(f, Numeric)]
+        if len(numeric) < len(self.encoder.features):
+            return None
+        return [(f.name, f.mean, f.std or 1) for f in numeric]
+
+    def read_rows(self, source: Any, keys: ReadKeys, also: Sequence[str] = ()) -> Table:
+        """A path, or rows in memory, that should have the inputs and ``also`` these columns."""
+        table = self.reader.read_like(source, [*self.encoder.names, *also], keys, self.saved)
+        table.dialect.cuts.update(self.saved.get("cuts", {}))
+        return table
+
+    def encode(self, source: Any, reading: ReadKeys, dtype: torch.dtype) -> Encoded:
+        table = self.read_rows(existing(source) if is_path(source) else source, reading)
+        inputs, saved = self.encoder.inputs(table), self.saved
+        self._warn_of_far_values(table)
+        ids = table.id_columns(self.encoder.names, saved.get("target", ""), saved.get("ids", ()))
+        return Encoded(inputs, numbered(len(table)) | ids)
+
+    def _warn_of_far_values(self, table: Table) -> None:
+        """Warn of numbers that pass an end of their training range by more than half of it."""
+        examples, is_far = [], np.zeros(len(table), bool)
+        for name, (least, most) in self.saved.get("ranges", {}).items():
+            values = table.numbers(table.find(name, "the training table")).values
+            margin = (most - least) / 2
+            if (outside := (values < least - margin) | (values > most + margin)).any():
+                is_far |= outside
+                value = values[outside.argmax()]
+                examples.append(f"{name!r} is {value:g} where training had {least:g} to {most:g}")
+        if examples:
+            log.warning(
+                "%s: %d row(s) lie far outside the training data, so their predictions may be far "
+                "off: row %s. For example, %s.",
+                table.path,
+                is_far.sum(),
+                listing(np.flatnonzero(is_far) + 1, 5),
+                listing(examples, 3),
+            )
+
+
+def training_ranges(
+    table: Table, encoder: Encoder, rows: np.ndarray, earlier: dict[str, list[float]]
+) -> dict[str, list[float]]:
+    """The least and greatest value of each varying number, in ``rows`` or a parent run's rows."""
+    ranges = {}
+    for feature in encoder.features:
+        if isinstance(feature, Numeric) and feature.std:
+            own = table.numbers(table.find(feature.name, "the training table")).values[rows]
+            ends = [end.reduce(own, initial=np.nan) for end in (np.fmin, np.fmax)]
+            ends += earlier.get(feature.name, [])
+            if known := [float(value) for value in ends if not np.isnan(value)]:
+                ranges[feature.name] = [min(known), max(known)]
+    return ranges

@@ -1,0 +1,336 @@
+"""A user's table as a dataset.
+
+:class:`TableSource` reads the file, splits its rows, fits the encoder to the training rows, and
+saves all that it decided, so that a ``TablePreprocessor`` can treat new rows in the same way.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+
+from riskrun.data.examples import Data, Examples
+from riskrun.data.inputs import TensorInputs
+from riskrun.data.keys import TableKeys
+from riskrun.data.metadata import Metadata, TableRows, is_kept
+from riskrun.data.overlap import Pools, check_apart, find_overlap
+from riskrun.data.preprocessor import InputFormat, KeepMissing, OnlyText, Preprocessor
+from riskrun.data.randomness import generator
+from riskrun.data.source import Dependence, Rows, Source
+from riskrun.data.tables.encoder import LARGE, Encoder, Text
+from riskrun.data.tables.inputs import (
+    InputColumns,
+    check_same_inputs,
+    choose_inputs,
+    declared_categories,
+    warn_of_leaks,
+)
+from riskrun.data.tables.preprocessor import TablePreprocessor, training_ranges
+from riskrun.data.tables.reader import TableReader, inherit_decimal_mark
+from riskrun.data.tables.roles import (
+    describe_task,
+    find_classes,
+    is_order,
+    read_clusters,
+    read_groups,
+    read_splits,
+    read_targets,
+    read_times,
+    read_weights,
+    warn_of_unused_split,
+)
+from riskrun.data.tables.table import Table
+from riskrun.data.task import Task
+from riskrun.errors import InputError, TooLarge, listing
+from riskrun.progress import log, silenced
+
+#: About how many training rows the search for leaks draws its distinct ones from.
+_LEAK_SAMPLE = 20_000
+_ROWS_AT_ONCE = 50_000
+
+
+class _Targets(NamedTuple):
+    """Every row's target in one file, and the rows that have one."""
+
+    values: np.ndarray
+    known: np.ndarray
+
+
+@dataclass(kw_only=True)
+class TableSource(TableKeys, Source):
+    """A table in a file. ``test_path`` or ``split`` takes the place of ``test_fraction``."""
+
+    reader: ClassVar[TableReader] = TableReader()
+    #: Whether a large table has its categories pooled sooner than a small one.
+    pools_if_large: ClassVar[bool] = True
+
+    def load(self, preprocess: InputFormat = None) -> Data:
+        return self._load(self.reader, preprocess)
+
+    def load_for(self, fitted: Preprocessor) -> Data:
+        if not isinstance(fitted, TablePreprocessor):
+            raise InputError("The run to start from was not trained on a table.")
+        missing = fitted.saved.get("missing") if self.missing is None else self.missing
+        return replace(self, missing=missing)._load(fitted.reader, fitted=fitted)
+
+    def _load(
+        self,
+        reader: TableReader,
+        wanted: InputFormat = None,
+        fitted: TablePreprocessor | None = None,
+    ) -> Data:
+        """Encode the table as the model ``wanted`` it, or as the ``fitted`` preprocessing does."""
+        if self.path is None:
+            raise InputError("dataset=table needs dataset.path=FILE and dataset.target=COLUMN.")
+        if fitted is None and self.path.is_file():
+            self._refuse_early(self.path)
+        table, inherited = reader.read(self.path, self), fitted.saved if fitted else {}
+        if self.target is None:
+            raise InputError(f"Set dataset.target to one of: {listing(table.columns, 50)}.")
+        inherit_decimal_mark(table, inherited)
+        target = table.find(self.target, "dataset.target")
+        saved: dict[str, Any] = {"target": target, **reader.style_of(table)}
+        test_table = self.test_path and reader.read_test_file(self.test_path, table, self, saved)
+
+        # The targets, and the rows of each split.
+        if fitted is None:
+            classes = find_classes(table, target, self.task, test_table)
+        else:
+            classes = fitted.task.classes
+        targets = _Targets(*read_targets(table, self.target, classes))
+        dependence = self._dependence(table, targets.known)
+        given, test = self._given_splits(table, targets.known), None
+        if test_table is not None:
+            test = _Targets(*read_targets(test_table, self.target, classes))
+        rows = self._split_rows(targets, bool(classes), given, test, dependence)
+
+        # The encoding.
+        seen = self.rows_to_fit(table, rows["train"])
+        if fitted is None:
+            columns = choose_inputs(self, table, target, isinstance(wanted, OnlyText))
+            encoder, saved["ids"] = self._fit_encoder(table, columns, seen, wanted), columns.ids
+            task = self._task(table, target, encoder, classes, targets.values[seen])
+        else:
+            encoder, task, saved["ids"] = fitted.encoder, fitted.task, inherited.get("ids", [])
+            check_same_inputs(self, table, target, encoder, task)
+        saved["ranges"] = training_ranges(table, encoder, seen, inherited.get("ranges", {}))
+
+        # The examples.
+        test_rows = {} if test is None else {"test": rows.pop("test")}
+        pool = self._examples(table, encoder, targets, rows, dependence, frees_text=fitted is None)
+        if cuts := table.dialect.cuts:
+            saved["cuts"] = cuts
+        hidden, shown = [target, self.split, self.cluster], [*encoder.names, *saved["ids"]]
+        read_again = partial(reader.read, self.path, self)
+        pool.metadata = Metadata.by_file(TableRows.of(table, hidden, shown), read_again)
+        self._report(table, target, encoder, task, pool, rows["train"])
+        del table  # so that the file's cells and two copies of the inputs are never held at once
+        pools = _given_pools(pool, given)
+        splits = (self._divide_in_place if test is None else self.divide)(pool, rows, task)
+        for name in pools:
+            check_apart(splits["train"], splits[name], f"The {name} split")
+        if test_table is not None and test is not None:
+            later = self._dependence(test_table, test_rows["test"], rows_before=len(pool))
+            test_table.dialect.cuts = cuts
+            test_pool = self._examples(test_table, encoder, test, test_rows, later)
+            test_pool.metadata = Metadata.by(TableRows.of(test_table, hidden, shown))
+            splits["test"] = test_pool.take(test_rows["test"])
+            check_apart(splits["train"], splits["test"], test_table.path)
+            pools["test"] = pool.hashes()[targets.known], test_pool.hashes()[test.known]
+        dependent = dict.fromkeys(splits, dependence.reason) if dependence else {}
+        dependent |= find_overlap(splits, "rows", given=pools)
+        return Data(splits, task, {"table": encoder.plain(), **saved}, dependent)
+
+    def _refuse_early(self, path: Path) -> None:
+        """Refuse a long file whose first rows already show that it is past a limit."""
+        try:
+            with silenced():
+                if (found := self.reader.preview(path, self)) is None:
+                    return
+                table, length = found
+                target = table.find(str(self.target), "dataset.target")
+                columns = choose_inputs(self, table, target)
+                # So small a share that a category among them is all but sure to be trained on.
+                share = (1 - self.test_fraction) * (1 - self.val_fraction) / self.imbalance / 4
+                train = np.arange(len(table))
+                if self.split is not None:
+                    train = read_splits(table, self.split, train).get("train", train[:0])
+                count = int(share * min(len(train), self.train_size or length))
+                seen = self.rows_to_fit(table, generator("preview").permutation(train)[:count])
+                if len(seen):
+                    self._fit_encoder(table, columns, seen, None, length).check_size(table, length)
+                if self.group:
+                    read_groups(table, self.group, "dataset.group", self.cuts)
+                find_classes(table, target, self.task, None)
+        except TooLarge:
+            raise
+        except ValueError:
+            return  # the whole file may settle it, and gives a better message if not
+
+    def _dependence(
+        self, table: Table, rows: np.ndarray, rows_before: int = 0
+    ) -> Dependence | None:
+        """Each row's time and cluster. A test file's order continues the training file's."""
+        if self.time is None and self.cluster is None:
+            return None
+        found = Dependence()
+        if self.time is not None:
+            times = read_times(table, self.time, "dataset.time", rows)
+            found.times = times + (rows_before if is_order(table, self.time) else 0)
+        if self.cluster is not None:
+            found.clusters = read_clusters(table, self.cluster, "dataset.cluster")
+        return found
+
+    def _given_splits(self, table: Table, known: np.ndarray) -> Rows:
+        """The rows that the column ``split`` puts in each split. Empty without that key."""
+        if self.split is None:
+            warn_of_unused_split(table)
+            return {}
+        given = read_splits(table, self.split, known)
+        if "test" in given and self.test_path:
+            raise InputError(
+                "dataset.split and dataset.test_path both give test rows. Leave out one of them."
+            )
+        return given
+
+    def _split_rows(
+        self,
+        targets: _Targets,
+        has_classes: bool,
+        given: Rows,
+        test: _Targets | None,
+        dependence: Dependence | None,
+    ) -> Rows:
+        """Each split's rows. With a ``test`` file, the test split's rows are rows of that file."""
+        labels = targets.values if has_classes else None
+        if given:
+            test_file = {} if test is None else {"test": test.known}
+            return self.follow(given | test_file, labels, dependence)
+        if test is not None:
+            return self.choose(targets.known, test.known, labels, dependence)
+        train, held_out = self.hold_out(targets.known, self.test_fraction, "test", dependence)
+        return self.choose(train, held_out, labels, dependence)
+
+    def rows_to_fit(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        """The training ``rows`` that the encoding is fitted to: all but those of weight 0."""
+        if self.weight is None:
+            return rows
+        return rows[read_weights(table, table.find(self.weight, "dataset.weight"), rows)[rows] > 0]
+
+    def _fit_encoder(
+        self,
+        table: Table,
+        columns: InputColumns,
+        rows: np.ndarray,
+        wanted: InputFormat,
+        length: int | None = None,
+    ) -> Encoder:
+        encoder = Encoder.fit(
+            table,
+            columns.encoded,
+            declared_categories(self, table),
+            rows,
+            keeps_missing=isinstance(wanted, KeepMissing),
+            length=length,
+            coded=wanted == KeepMissing(codes=True),
+            pools_if_large=self.pools_if_large,
+        )
+        return Encoder([*encoder.features, *map(Text, columns.texts)])
+
+    def _task(
+        self,
+        table: Table,
+        target: str,
+        encoder: Encoder,
+        classes: list[str] | None,
+        seen: np.ndarray,
+    ) -> Task:
+        """``seen`` holds the training rows' targets."""
+        if not np.ptp(seen):
+            raise InputError(
+                f"{table.path}: column {target!r} has only one {'class' if classes else 'value'} "
+                "in the training rows, so there is nothing to learn. Check dataset.target."
+            )
+        task = Task([encoder.width], classes, texts=len(encoder.texts), max_tokens=self.max_tokens)
+        return task if classes else replace(task, shift=float(seen.mean()), scale=float(seen.std()))
+
+    def _examples(
+        self,
+        table: Table,
+        encoder: Encoder,
+        targets: _Targets,
+        rows: Rows,
+        dependence: Dependence | None,
+        frees_text: bool = False,
+    ) -> Examples:
+        """An example for every row. The weights are checked in each split's ``rows``."""
+        weights = None
+        if self.weight is not None:
+            column = table.find(self.weight, "dataset.weight")
+            for chosen in rows.values():
+                weights = torch.from_numpy(read_weights(table, column, chosen))
+        groups = read_groups(table, self.group, "dataset.group", self.cuts) if self.group else None
+        if frees_text and not is_kept(table):  # fitting has read all the text that encoding needs
+            table.forget_file()
+        return Examples(
+            np.arange(1, len(table) + 1),
+            encoder.inputs(table),
+            torch.from_numpy(targets.values),
+            weights=weights,
+            groups=groups,
+            clusters=None if dependence is None else dependence.clusters,
+            times=None if dependence is None else dependence.times,
+        )
+
+    def _report(
+        self,
+        table: Table,
+        target: str,
+        encoder: Encoder,
+        task: Task,
+        pool: Examples,
+        train: np.ndarray,
+    ) -> None:
+        """Log what each column is used as, and warn of inputs that give the target away."""
+        roles = {"Weights": self.weight, "Groups": self.group, "Time": self.time}
+        roles |= {"Clusters": self.cluster, "Dropped": self.drop}
+        named = {role: [x] if isinstance(x, str) else x for role, x in roles.items() if x}
+        log.info(
+            "%s, from %s.%s",
+            describe_task(table, target, task.classes),
+            encoder.describe(),
+            "".join(f" {role}: {listing(names, 8)}." for role, names in named.items()),
+        )
+        rows = train[:: 1 + len(train) // _LEAK_SAMPLE]
+        distinct = np.sort(np.unique(pool.take(rows).hashes(), return_index=True)[1])
+        # Repeats would make any column seem to determine the target, unless rows cannot differ.
+        rows = rows[distinct] if len(distinct) > len(rows) / 10 + 10 else rows
+        warn_of_leaks(table, encoder, target, pool.targets.numpy(), self.rows_to_fit(table, rows))
+
+    def _divide_in_place(self, pool: Examples, rows: Rows, task: Task) -> dict[str, Examples]:
+        """As :meth:`divide`, but a large pool's inputs are overwritten by the training rows'."""
+        inputs, train = pool.inputs, rows["train"]
+        is_large = isinstance(inputs, TensorInputs) and inputs.values.numel() >= LARGE
+        if not is_large or (np.diff(train) <= 0).any():
+            return self.divide(pool, rows, task)
+        assert isinstance(inputs, TensorInputs)
+        values = inputs.values
+        splits = self.divide(replace(pool, inputs=TensorInputs(values[:, :0])), rows, task)
+        taken = {name: inputs.take(chosen) for name, chosen in rows.items() if name != "train"}
+        for start in range(0, len(train), _ROWS_AT_ONCE):  # as the rows rise, each only moves up
+            part = train[start : start + _ROWS_AT_ONCE]
+            values[start : start + len(part)] = values[part]
+        taken["train"] = replace(inputs, values=values[: len(train)])
+        return {name: replace(split, inputs=taken[name]) for name, split in splits.items()}
+
+
+def _given_pools(pool: Examples, given: Rows) -> dict[str, Pools]:
+    """For each held-out split that a column gives, the hashes of all earlier splits and its own."""
+    pools = {}
+    for count, name in list(enumerate(given))[1:]:
+        earlier = np.sort(np.concatenate([*given.values()][:count]))
+        pools[name] = pool.hashes()[earlier], pool.hashes()[given[name]]
+    return pools
