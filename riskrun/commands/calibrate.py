@@ -63,14 +63,6 @@ def calibrate(
     """
     from torch import nn
 
-    from riskrun.data.arrays import as_data
-    from riskrun.data.examples import Data
-    from riskrun.jobs.run import Job
-    from riskrun.models.calibration import Calibration
-    from riskrun.models.pipeline import Pipeline
-    from riskrun.training.calibration import NO_VAL
-    from riskrun.training.devices import restoring_devices
-
     if isinstance(model, str | os.PathLike):
         if held_out is not None:
             raise InputError("A run is calibrated on its own val split. Leave out held_out.")
@@ -84,17 +76,31 @@ def calibrate(
         raise InputError("A module needs held_out examples to calibrate on, and no output_dir.")
     if "costs" in keys:
         raise InputError("costs changes a run's predicted class. A module gives only its outputs.")
+    return _calibrate_module(model, held_out, objective or "mean", loss or "auto", keys)
+
+
+def _calibrate_module(
+    model: nn.Module, held_out: Any, objective: Any, loss: Any, keys: Mapping[str, Any]
+) -> nn.Module:
+    from riskrun.data.arrays import as_data
+    from riskrun.data.examples import Data
+    from riskrun.jobs.run import Job
+    from riskrun.models.calibration import Calibration
+    from riskrun.models.pipeline import Pipeline
+    from riskrun.training.calibration import NO_VAL
+    from riskrun.training.devices import restoring_devices
+
     data = as_data(held_out, model)
     if isinstance(held_out, Data) and "val" not in data.splits:
         raise InputError(NO_VAL)
     split, was_training = data.splits.get("val", data.splits["train"]), model.training
     calibrated = Pipeline.of(model).then(Calibration(data.task))
-    held = Data({"train": split, "val": split}, data.task)
+    only_val = Data({"train": split, "val": split}, data.task)
     settings = Settings(**Hardware.build(keys).plain())
     with restoring_devices(calibrated):  # the new stage goes where the model is
-        trainer = Job(calibrated, held, objective or "mean", loss or "auto", [], settings).prepare()
+        trainer = Job(calibrated, only_val, objective, loss, [], settings).prepare()
         with trainer.runner.session():
-            list(trainer.solver.advance(1))
+            list(trainer.solver.advance(1))  # one epoch is the whole fit
     return calibrated.train(was_training)
 
 
@@ -131,7 +137,7 @@ def main(call: Invocation) -> int:
     run, given = Run.open(call.folder()), list(call.line.own_overrides)
     _check_run_keys(given)
     plan = compose_plan(call.line)
-    configs = [calibration_config(run, _given_part(config, given)) for config in plan.configs]
+    configs = [calibration_config(run, _given_keys(config, given)) for config in plan.configs]
     jobs = name_jobs(configs, plan.swept)
     if plan.space:
         raise InputError("Only riskrun train searches an interval(…). List the values.")
@@ -147,7 +153,7 @@ def _check_run_keys(given: list[str]) -> None:
     check_keys(outer, list(COMMAND.keys), owner="calibrate")
 
 
-def _given_part(config: Mapping[str, Any], given: list[str]) -> dict[str, Any]:
+def _given_keys(config: Mapping[str, Any], given: list[str]) -> dict[str, Any]:
     """The ``given`` keys of a configuration, without training's defaults for all the others.
 
     If the user chose an objective or a loss, all of its keys are included.

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from riskrun.data.preprocessing.tables import TablePreprocessor
+from riskrun.data.tables.preprocessor import TablePreprocessor
 from riskrun.jobs.results import TrainResult
 from riskrun.models.blend import Blend
 from riskrun.models.pipeline import Pipeline
