@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 
 from riskrun import risks
-from riskrun.data.columns.roles import ORDER, read_groups, read_times
-from riskrun.data.columns.table import Table
 from riskrun.data.hashing import combine, hash_rows
 from riskrun.data.inputs import Inputs, NoInputs, TensorInputs, digest
 from riskrun.data.metadata import Metadata
-from riskrun.data.reading.frames import as_table
+from riskrun.data.tables.formats import as_table
+from riskrun.data.tables.roles import ORDER, read_groups, read_times
+from riskrun.data.tables.table import Table
 from riskrun.data.task import Task, readable_names
 from riskrun.errors import InputError
 from riskrun.risks import Sample

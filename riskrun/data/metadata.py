@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskrun.data.columns.column import ParsedColumn
-from riskrun.data.columns.spellings import is_padded
-from riskrun.data.columns.table import Table
-from riskrun.data.reading.frames import as_table
+from riskrun.data.tables.cells import ParsedColumn, is_padded
+from riskrun.data.tables.formats import as_table
+from riskrun.data.tables.table import Table
 from riskrun.errors import InputError
 from riskrun.progress import log, silenced
 

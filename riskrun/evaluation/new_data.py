@@ -16,17 +16,23 @@ import numpy as np
 import torch
 
 from riskrun.data.arrays import as_examples, in_order
-from riskrun.data.columns.roles import ORDER, read_clusters, read_groups, read_times, read_weights
-from riskrun.data.columns.table import Table
-from riskrun.data.encoding.targets import read_targets
 from riskrun.data.examples import Examples
 from riskrun.data.images.decoding import ImageTransform, list_images, subfolders
 from riskrun.data.images.folder import ImageTable, group_columns, new_image_table
 from riskrun.data.images.inputs import StreamedImages
 from riskrun.data.inputs import digest
 from riskrun.data.metadata import Metadata, TableRows
-from riskrun.data.preprocessing.tables import TablePreprocessor
 from riskrun.data.preprocessor import Preprocessor, is_path
+from riskrun.data.tables.preprocessor import TablePreprocessor
+from riskrun.data.tables.roles import (
+    ORDER,
+    read_clusters,
+    read_groups,
+    read_targets,
+    read_times,
+    read_weights,
+)
+from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.evaluation.keys import ExampleKeys, PredictionKeys

@@ -16,8 +16,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from riskrun.data.columns.roles import read_clusters, read_groups, read_weights
-from riskrun.data.columns.table import Table
 from riskrun.data.corpus import Texts
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.images.decoding import ImageRef, ImageTransform, find_depth, hash_files, stamp
@@ -25,6 +23,8 @@ from riskrun.data.images.inputs import StreamedImages
 from riskrun.data.images.source import ImageSource
 from riskrun.data.inputs import digest
 from riskrun.data.metadata import Metadata, TableRows
+from riskrun.data.tables.roles import read_clusters, read_groups, read_weights
+from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.evaluation.checks import apply_warnings

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from riskrun.data.columns.roles import ORDER
-from riskrun.data.columns.table import Table
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.metadata import Metadata
+from riskrun.data.tables.roles import ORDER
+from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks import apply_warnings
 from riskrun.evaluation.checks.pairing import Indexes

@@ -16,10 +16,10 @@ import torch
 from torch import nn
 
 from riskrun.data.arrays import as_data
-from riskrun.data.columns.roles import ORDER
-from riskrun.data.columns.table import Table
 from riskrun.data.examples import Data, Examples
-from riskrun.data.reading.frames import as_table
+from riskrun.data.tables.formats import as_table
+from riskrun.data.tables.roles import ORDER
+from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, first_line, listing
 from riskrun.evaluation.checks import apply_warnings
 from riskrun.evaluation.checks.class_order import check_output_order

@@ -10,15 +10,15 @@ import numpy as np
 from torch import Tensor, nn
 
 from riskrun.data.arrays import float_type
-from riskrun.data.columns.roles import ORDER
-from riskrun.data.columns.table import Table
 from riskrun.data.examples import Data, Examples, fingerprint
 from riskrun.data.images.folder import ImageTable, find_image_tables, group_columns
 from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.overlap import is_copied, repeats_itself
 from riskrun.data.preprocessor import Preprocessor
-from riskrun.data.reading.reader import read_table
 from riskrun.data.sources.labelled import Labelled, read_labelled
+from riskrun.data.tables.reader import read_table
+from riskrun.data.tables.roles import ORDER
+from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.evaluation.keys import PredictionKeys

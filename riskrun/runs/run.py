@@ -32,16 +32,16 @@ from torch import nn
 
 from riskrun import __version__, files
 from riskrun.data.catalog import restore_preprocessor
-from riskrun.data.columns.table import Table
 from riskrun.data.examples import SPLITS, Data, Examples, ModelLosses, SplitRecord
 from riskrun.data.hashing import combine, hash_names
 from riskrun.data.images.folder import ImageTable, find_image_tables
 from riskrun.data.images.inputs import ImageInputs
 from riskrun.data.metadata import Metadata, TableRows
-from riskrun.data.preprocessing.tables import TablePreprocessor
 from riskrun.data.preprocessor import Preprocessor
-from riskrun.data.reading.blocks import EXACTLY
 from riskrun.data.source import Dependence
+from riskrun.data.tables.preprocessor import TablePreprocessor
+from riskrun.data.tables.rows import EXACT_FLOATS
+from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.data.text_inputs import TextInputs
 from riskrun.errors import InputError, first_line, last_line
@@ -513,7 +513,7 @@ class Run(Folder):
         return data
 
     def _load_data(self) -> Data:
-        from riskrun.runs.parts import FROM_PYTHON, load_own, options_of
+        from riskrun.runs.parts import FROM_PYTHON, load_dataset
 
         config = self.config()
         if (spec := config["dataset"]).get("kind") == FROM_PYTHON:
@@ -526,10 +526,7 @@ class Run(Folder):
             self._loaded.clear()
             self._checked_splits.clear()
             with silenced():  # training has already said how the data was read
-                if "_target_" in spec:
-                    self._loaded[key] = self.preprocessor.adopt(load_own(spec))
-                else:
-                    self._loaded[key] = options_of("dataset", spec).load_for(self.preprocessor)
+                self._loaded[key] = load_dataset(spec, self.preprocessor)
         return self._loaded[key]
 
     def examples(self, split: str, with_table: bool = False) -> Examples:
@@ -602,7 +599,7 @@ def parse_metrics(text: str, by_epoch: bool = True) -> pd.DataFrame:
     """The rows of ``metrics.csv``, without a last line that a crash cut short."""
     labels = {"epoch": int, "split": str} if by_epoch else {"split": str}
     types = defaultdict(lambda: float, labels)
-    frame = pd.read_csv(io.StringIO(text[: text.rfind("\n") + 1]), dtype=types, **EXACTLY)
+    frame = pd.read_csv(io.StringIO(text[: text.rfind("\n") + 1]), dtype=types, **EXACT_FLOATS)
     if not {*labels, "objective"} <= set(frame):
         raise ValueError(f"it lacks the columns {', '.join(labels)} and objective")
     frame = frame.astype({name: types[name] for name in frame})  # a file of no rows has no types

@@ -9,16 +9,22 @@ import numpy as np
 import torch
 
 from riskrun.data.arrays import as_examples, in_order
-from riskrun.data.columns.roles import ORDER, read_clusters, read_groups, read_times, read_weights
-from riskrun.data.columns.table import Table
-from riskrun.data.encoding.targets import read_targets
 from riskrun.data.examples import Examples
 from riskrun.data.images.decoding import ImageTransform, list_images, subfolders
 from riskrun.data.images.folder import ImageTable, new_image_table
 from riskrun.data.images.inputs import StreamedImages
 from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.preprocessor import Preprocessor, is_path
-from riskrun.data.reading.new_rows import read_new_rows
+from riskrun.data.tables.reader import read_new_rows
+from riskrun.data.tables.roles import (
+    ORDER,
+    read_clusters,
+    read_groups,
+    read_targets,
+    read_times,
+    read_weights,
+)
+from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.evaluation.keys import ExampleKeys, PredictionKeys
