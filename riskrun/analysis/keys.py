@@ -1,9 +1,10 @@
-"""The keys of confidence intervals and of complexity measures."""
+"""The keys of confidence intervals, complexity measures, risk control and slices."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from riskrun.options import Check, Count, Natural, Options, Positive, Probability, key
+from riskrun.options import Check, Count, Natural, Options, Positive, Probability, Share, key
+from riskrun.training.settings import DecisionKeys
 
 Resamples = Annotated[int, Check(lambda x: 100 <= x <= 100_000, "between 100 and 100000")]
 
@@ -28,8 +29,55 @@ class IntervalKeys(ConfidenceKeys):
 
 
 @dataclass(kw_only=True)
+class AssessKeys(DecisionKeys, IntervalKeys):
+    tail: Share = key(0.05, "the share of examples that counts as the tail")
+    plots: bool = key(True, "draw the plots")
+
+
+@dataclass(kw_only=True)
 class ComplexityKeys(ConfidenceKeys):
     draws: Count = key(1000, "of the random signs")
     width: Positive | None = key(None, "the wanted interval width; by default D/10")
     vc_dimension: Count | None = key(None, "of the model class, for 0/1 losses")
     lipschitz: Positive = key(1.0, "of a map applied to the losses, for the contraction bound")
+
+
+@dataclass(kw_only=True)
+class ControlKeys(DecisionKeys):
+    """What ``control`` must guarantee."""
+
+    rule: str | None = key(None, "the kind of rule, such as abstain, set or interval")
+    limit: Positive | None = key(None, "the most that the risk may be")
+    risk: Any = key("mean", "any monotone risk, such as cvar_0.2")
+    loss: Any = key("auto", "the loss; by default an error, a miss or a false negative")
+    each: list[str] | None = key(
+        None, "columns, or class: keep the limit within every value of each", literal=True
+    )
+    delta: Probability = key(0.05, "the chance that the promise fails")
+    loss_bound: Positive | None = key(None, "D, a limit on the loss that is known beforehand")
+    clip: bool = key(False, "clip the losses to [0, D]")
+    candidates: Count | None = key(None, "how many models were looked at on these examples")
+    weighted: bool = key(True, "false ignores sample weights, which void the promise")
+    seed: Natural = key(0, "the seed that picks any rows that are set aside for tuning")
+    plots: bool = key(True, "draw the plots")
+
+
+SliceCount = Annotated[int, Check(lambda x: 1 <= x <= 20, "between 1 and 20")]
+ConditionCount = Annotated[int, Check(lambda x: 1 <= x <= 6, "between 1 and 6")]
+UnderHalf = Annotated[float, Check(lambda x: 0 < x < 0.5, "a fraction in (0, 0.5)")]
+
+
+@dataclass(kw_only=True)
+class ExplainKeys(DecisionKeys, ConfidenceKeys):
+    """What ``explain`` looks for."""
+
+    risk: Any = key("mean", "any monotone risk, such as cvar_0.2")
+    loss: Any = key("auto", "the loss; by default zero_one for classes, else the run's or squared")
+    by: list[str] | None = key(None, "the only columns to make slices of", literal=True)
+    slices: SliceCount = key(5, "the most slices to look for")
+    conditions: ConditionCount = key(3, "the most conditions in a slice")
+    min_share: UnderHalf = key(0.02, "the smallest share of the rows in a slice")
+    tail: Probability = key(0.05, "the share of examples that counts as the tail")
+    importance: bool = key(True, "shuffle each input of a run, to see which matter")
+    weighted: bool = key(True, "false ignores sample weights, which void the intervals")
+    plots: bool = key(True, "draw the plots")

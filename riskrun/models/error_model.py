@@ -1,62 +1,151 @@
-"""How far off each predicted value may be: three quantiles of its error, as boosted trees."""
+"""Small boosted models of how wrong another model will be, fitted on held-out rows.
+
+:class:`ErrorModel` predicts three quantiles of a regression's error, for intervals and abstention.
+:func:`expected_losses` ranks rows by their loss, for ``explain``.
+"""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from riskrun.data.split import Batch
-from riskrun.models.forest import Forest
+from riskrun.data.inputs import Batch
+from riskrun.models.forest import Forest, lightgbm, trees_of
+from riskrun.training.solvers.criterion import typical
 
 #: Wider inputs are pixels or the like, in which a few trees find nothing.
-MOST_INPUTS = 2000
+MAX_FEATURES = 2000
+#: More rows than this add little, and take time.
+MAX_ROWS = 30_000
+ROUNDS = 100
+#: A leaf is large enough to hold about this many rows beyond its quantile.
+TAIL_ROWS_PER_LEAF = 3
+#: Two quantiles are at least this share of a typical error apart.
+MIN_GAP_SHARE = 0.02
+
+_LIGHTGBM_OPTIONS = {
+    "learning_rate": 0.08,
+    "num_leaves": 8,
+    "feature_fraction": 0.6,
+    "num_threads": 1,
+    "verbosity": -1,
+    "deterministic": True,
+    "force_col_wise": True,
+}
 
 
 def as_columns(inputs: Batch) -> np.ndarray | None:
-    """A model's inputs as the error model takes them, if they are a table's or like them."""
+    """A model's inputs as the error model's float32 ``[n, d]``, or None unless they are tabular."""
     if isinstance(inputs, dict) and inputs.keys() == {"columns", "texts"}:
         inputs = inputs["columns"]
     if not isinstance(inputs, torch.Tensor) or inputs.ndim > 2:
         return None
-    if not 0 < math.prod(inputs.shape[1:]) <= MOST_INPUTS:
+    if not 0 < math.prod(inputs.shape[1:]) <= MAX_FEATURES:
         return None
     return inputs.detach().cpu().reshape(len(inputs), -1).float().numpy()
 
 
 @dataclass
 class ErrorModel:
-    """``forests`` give a low quantile of target − prediction, its median and a high quantile.
+    """Three ``forests``, for a low quantile of target − prediction, its median and a high quantile.
 
-    They see the prediction, in units of ``scale`` from ``centre``, and then any inputs.
-    ``least`` is the least distance between two of the quantiles.
+    They see the prediction, standardised by ``centre`` and ``scale``, and then any features. The
+    quantiles are kept at least ``min_gap`` apart.
     """
 
     forests: list[Forest]
     centre: float
     scale: float
-    least: float
-
-    def rows(self, values: np.ndarray, inputs: np.ndarray | None) -> np.ndarray:
-        own = ((values - self.centre) / self.scale)[:, None].astype(np.float32)
-        return own if inputs is None else np.hstack([own, inputs])
-
-    def quantiles(self, values: np.ndarray, inputs: np.ndarray | None) -> np.ndarray:
-        """``[row, 3]``: the low, the middle and the high value of each target."""
-        rows = torch.from_numpy(self.rows(values, inputs if self.forests[0].inputs > 1 else None))
-        errors = torch.cat([forest(rows) for forest in self.forests], 1).numpy()
-        low, middle, high = np.sort(errors, 1).T
-        low, high = np.minimum(low, middle - self.least), np.maximum(high, middle + self.least)
-        return values[:, None] + np.stack([low, middle, high], 1)
-
-    def plain(self) -> dict[str, Any]:
-        forests = [forest.get_extra_state() for forest in self.forests]
-        return {"forests": forests, "numbers": [self.centre, self.scale, self.least]}
+    min_gap: float
 
     @classmethod
-    def restore(cls, saved: dict[str, Any]) -> "ErrorModel":
-        forests = [Forest(state["inputs"], 1) for state in saved["forests"]]
-        for forest, state in zip(forests, saved["forests"], strict=True):
-            forest.set_extra_state(state)
-        return cls(forests, *saved["numbers"])
+    def fit(
+        cls, values: np.ndarray, features: np.ndarray | None, targets: np.ndarray, outside: float
+    ) -> "ErrorModel":
+        """Fit to predicted ``values``, with the share ``outside`` beyond the outer quantiles."""
+        centre = float(np.median(values))
+        typical_error = _typical_size(targets - values) or _typical_size(values - centre) or 1.0
+        scale = _typical_size(values - centre) or 1.0
+        model = cls([], centre, scale, MIN_GAP_SHARE * typical_error)
+        rows, tail = _subsample(len(values)), outside / 2
+        inputs, errors = model._inputs(values, features)[rows], (targets - values)[rows]
+        leaf_rows = max(40, round(TAIL_ROWS_PER_LEAF / tail))
+
+        def fit_level(level: float) -> Forest:
+            return _fit_quantile(inputs, errors, level, leaf_rows)
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            model.forests = list(pool.map(fit_level, (tail, 0.5, 1 - tail)))
+        return model
+
+    def quantiles(self, values: np.ndarray, features: np.ndarray | None) -> np.ndarray:
+        """``[n, 3]``: the low, median and high quantile of each row's target."""
+        uses_features = self.forests[0].inputs > 1
+        inputs = torch.from_numpy(self._inputs(values, features if uses_features else None))
+        errors = torch.cat([forest(inputs) for forest in self.forests], 1).numpy()
+        low, median, high = np.sort(errors, 1).T
+        low, high = np.minimum(low, median - self.min_gap), np.maximum(high, median + self.min_gap)
+        return values[:, None] + np.stack([low, median, high], 1)
+
+    def _inputs(self, values: np.ndarray, features: np.ndarray | None) -> np.ndarray:
+        standardised = ((values - self.centre) / self.scale)[:, None].astype(np.float32)
+        return standardised if features is None else np.hstack([standardised, features])
+
+    def state(self) -> dict[str, Any]:
+        """The model as ``model.pt`` holds it."""
+        forests = [forest.get_extra_state() for forest in self.forests]
+        return {"forests": forests, "numbers": [self.centre, self.scale, self.min_gap]}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "ErrorModel":
+        forests = [Forest(saved["inputs"], 1) for saved in state["forests"]]
+        for forest, saved in zip(forests, state["forests"], strict=True):
+            forest.set_extra_state(saved)
+        return cls(forests, *state["numbers"])
+
+
+def expected_losses(
+    features: np.ndarray, losses: np.ndarray, new_features: np.ndarray, categorical: list[int]
+) -> np.ndarray:
+    """Fit to ``features`` and ``losses``, and predict new rows' losses up to a constant factor.
+
+    ``categorical`` has the indices of the features that are codes of categories.
+    """
+    rows = _subsample(len(features))
+    options = {"objective": "l2", "min_data_in_leaf": max(10, len(rows) // 100)}
+    scaled = losses[rows] / (losses.std() or 1)
+    booster = _boost(features[rows], scaled, options, categorical_feature=categorical)
+    return booster.predict(new_features, num_threads=1) if booster else np.zeros(len(new_features))
+
+
+def _fit_quantile(inputs: np.ndarray, errors: np.ndarray, level: float, leaf_rows: int) -> Forest:
+    """Trees that start from the errors' overall quantile. With few rows, that is all there is."""
+    forest, start = Forest(inputs.shape[1], 1), float(np.quantile(errors, level))
+    forest.offset, forest.factor = [start], _typical_size(errors - start) or 1.0
+    if len(inputs) < 2 * leaf_rows:
+        return forest
+    options = {"objective": "quantile", "alpha": level, "min_data_in_leaf": leaf_rows}
+    if booster := _boost(inputs, (errors - start) / forest.factor, options):
+        forest.extend(trees_of(booster))
+    return forest
+
+
+def _boost(inputs: np.ndarray, targets: np.ndarray, options: dict[str, Any], **keys: Any) -> Any:
+    """A LightGBM booster, or None if no column can be split, which LightGBM would refuse."""
+    options = _LIGHTGBM_OPTIONS | options
+    dataset = lightgbm().Dataset(inputs, targets, params=options, **keys).construct()
+    if not any(map(dataset.feature_num_bin, range(dataset.num_feature()))):
+        return None
+    return lightgbm().train(options, dataset, ROUNDS)
+
+
+def _subsample(count: int) -> np.ndarray:
+    """The indices of at most ``MAX_ROWS`` evenly spaced rows."""
+    return np.unique(np.linspace(0, count - 1, MAX_ROWS).astype(int))
+
+
+def _typical_size(errors: np.ndarray) -> float:
+    return float(typical(torch.from_numpy(errors)))

@@ -1,289 +1,495 @@
-"""Rules that turn a model's outputs into a decision, through one threshold."""
+"""Rules: decisions that are made from a model's outputs through one threshold.
+
+A rule turns predictions into sets, intervals or abstentions, as in conformal prediction and risk
+control. ``riskrun control`` finds its least conservative threshold that keeps a risk within a
+limit.
+
+All that is particular to a rule is in its class. To add one, subclass :class:`Rule` and give it a
+``name``. That registers it, and ``rule=NAME``, the help, saving, loading, ``predict`` and
+``assess`` follow. :class:`ConformalSet` is the example to copy.
+
+``riskrun control --help`` imports this module, so it must not import torch or pandas at the top.
+"""
+
+from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
-from torch import Tensor
 
-from riskrun.data.split import Batch
-from riskrun.data.task import Classification, Task
-from riskrun.models.error_model import ErrorModel, as_columns
-from riskrun.models.pipeline import OutputStage
+from riskrun.errors import InputError, listing, percent
 
-#: (predicted values, targets) → a loss for each.
-ValueLoss = Callable[[np.ndarray, np.ndarray], np.ndarray]
+if TYPE_CHECKING:
+    from riskrun.data.task import Task
+    from riskrun.models.error_model import ErrorModel
+    from riskrun.training.losses import Loss
+
+#: The 0/1 loss of a set or an interval that does not contain the target.
+MISS = "miss"
+#: A threshold is made more conservative by this fraction, so that rounding cannot undo a tie.
+TIE_MARGIN = 1e-6
+
+#: The rules by their names in ``rule=``, and all their classes by their names in ``model.pt``.
+RULES: dict[str, type[Rule]] = {}
+SAVED_RULES: dict[str, type[Rule]] = {}
 
 
 @dataclass
-class Outputs:
-    """What is known of a model's predictions, a row for each example.
+class ModelOutputs:
+    """What a rule decides from: NumPy arrays with a row for each example, or None if not known."""
 
-    For classes, ``confidence`` is the predicted one's probability, and ``chances`` has all of them.
-    For ``values``, ``inputs`` may help the error model to their ``quantiles``.
-    """
-
-    confidence: np.ndarray | None = None
-    chances: np.ndarray | None = None
-    values: np.ndarray | None = None
-    inputs: np.ndarray | None = None
-    quantiles: np.ndarray | None = None
-
-    @classmethod
-    def of(cls, predictions: Tensor, task: Task, inputs: np.ndarray | None = None) -> "Outputs":
-        if not isinstance(task, Classification):
-            return cls(values=predictions.numpy(), inputs=inputs)
-        chances = predictions.double().softmax(1)
-        confidence = chances.gather(1, task.decide(predictions)[:, None])[:, 0]
-        return cls(confidence.numpy(), chances.numpy())
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        """A part that the rule at hand is known to have."""
-        part = getattr(self, name)
-        assert part is not None
-        return part
-
-    def take(self, rows: np.ndarray) -> "Outputs":
-        return Outputs(*(None if part is None else part[rows] for part in vars(self).values()))
+    #: ``[n]``, the probability of the predicted class.
+    confidence: Any = None
+    #: ``[n, classes]``. A file of predictions may have only the confidence.
+    probabilities: Any = None
+    #: ``[n]``, a regression's predictions.
+    values: Any = None
+    #: ``[n, 3]``, the error model's low, median and high quantile of the target.
+    quantiles: Any = None
+    #: ``[n, d]``, the encoded inputs for the error model, if they are a table's.
+    features: Any = None
 
 
 @dataclass
 class Rule(ABC):
-    """Thresholds run from ``cautious`` to ``boldest``, and none is negative.
+    """A family of decisions, indexed by a threshold that is at least 0.
 
-    ``positive`` numbers the positive class. The rules for values have an ``error_model``.
-    ``groups`` has each column's values within which the limit was certified.
+    A subclass sets the class attributes that have no default, and writes the abstract methods. The
+    first line of its docstring is its entry in the help. Only the fields below are saved, except
+    for ``loss``.
     """
 
+    #: The loss that is limited, or None for a miss. It is needed only to test the rule.
+    loss: Loss | None = None
+    #: A number, or one for each class. It is NaN until the rule is certified.
     threshold: Any = math.nan
+    #: The index of the positive class, for a rule that has one.
     positive: int = 1
+    #: Fitted on the tuning rows, if the rule ``needs`` quantiles.
     error_model: ErrorModel | None = None
+    #: For each column of ``each=``, the values within which the limit was certified.
     groups: dict[str, list[str]] = field(default_factory=dict)
 
-    cautious: ClassVar[float]
-    boldest: ClassVar[float]
-    #: What its price is called in ``control.csv``.
-    price_name: ClassVar[str]
-    #: The part of the outputs that it decides by.
-    needs: ClassVar[str]
+    #: Its name in ``rule=``. A subclass that :meth:`create` picks as a variant sets none.
+    name: ClassVar[str]
+    #: Its name in ``model.pt``, which is ``name`` unless it is set.
+    saved_as: ClassVar[str]
+    #: The tasks that it takes.
+    takes: ClassVar[Literal["classes", "two classes", "values", "classes or values"]]
+    #: The field of :class:`ModelOutputs` that it decides from.
+    needs: ClassVar[Literal["confidence", "probabilities", "values", "quantiles"]]
+    #: The two ends of the threshold's range, in either order of size.
+    most_conservative: ClassVar[float]
+    least_conservative: ClassVar[float]
+    #: Whether no row's loss ever falls as the threshold gets less conservative. If not, the rule
+    #: also needs a :meth:`grid`.
+    is_monotone: ClassVar[bool] = True
+    #: Whether ``each=class`` gives it a threshold for each class.
+    has_class_thresholds: ClassVar[bool] = False
+    #: Whether it changes the predicted class, through :meth:`apply_to`.
+    changes_predictions: ClassVar[bool] = False
+    #: The mean of :meth:`costs`: its column in ``control.csv``, and its label in a plot.
+    cost_name: ClassVar[str] = "size"
+    cost_label: ClassVar[str] = "mean size"
+    cost_is_share: ClassVar[bool] = False
 
-    def completed(self, outputs: Outputs) -> Outputs:
-        """``outputs`` with their quantiles, if this rule needs them."""
+    def __init_subclass__(cls) -> None:
+        declared = dict(vars(cls))  # without what it inherits
+        if "name" in declared:
+            RULES[cls.name] = cls
+        if saved_as := declared.get("saved_as", declared.get("name")):
+            cls.saved_as, SAVED_RULES[saved_as] = saved_as, cls
+
+    @property
+    def needs_tuning(self) -> bool:
+        """Whether it needs tuning rows, for an error model or for a grid."""
+        return self.needs == "quantiles" or not self.is_monotone
+
+    @classmethod
+    def accepts(cls, classes: list[str] | None) -> bool:
+        """Whether it takes a task with these ``classes``, which are None for a regression."""
+        if cls.takes == "two classes":
+            return classes is not None and len(classes) == 2
+        return ("values" if classes is None else "classes") in cls.takes
+
+    @classmethod
+    def create(cls, classes: list[str] | None, loss: Any, resolve: Callable[[Any], Loss]) -> Rule:
+        """The rule for the user's ``loss=``, without a threshold. By default it takes only a miss.
+
+        ``loss`` is ``"auto"``, a name or a function, and ``resolve`` makes a ``Loss`` of those.
+        """
+        if not _asks_for_miss(loss):
+            raise InputError(f"rule={cls.name} limits how often it misses. Leave out loss.")
+        return cls()
+
+    @abstractmethod
+    def scores(
+        self, outputs: ModelOutputs, targets: np.ndarray, model_losses: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        """``[n, ...]``: all that each row's loss depends on, such as its conformity score.
+
+        It is called once, so any slow work belongs here. ``targets`` are class indices or values.
+        ``model_losses()`` gives each row's ``loss`` without any rule.
+        """
+
+    @abstractmethod
+    def losses(self, scores: np.ndarray, threshold: Any) -> np.ndarray:
+        """``[n]`` floats: each row's loss at this threshold, or NaN if the row does not count."""
+
+    @abstractmethod
+    def costs(self, outputs: ModelOutputs, threshold: Any) -> np.ndarray:
+        """``[n]``: what being conservative costs on each row, such as the size of its set."""
+
+    @abstractmethod
+    def columns(self, outputs: ModelOutputs, classes: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns that it adds to ``predictions.csv``. ``classes`` names the probabilities."""
+
+    def grid(self, outputs: ModelOutputs) -> tuple[list[float], np.ndarray]:
+        """For a rule that is not monotone: the thresholds to test, from the tuning rows' outputs.
+
+        They run from the most conservative to ``least_conservative``. Also returns the share of the
+        rows that count at each, which must rise to 1.
+        """
+        raise NotImplementedError
+
+    def apply_to(self, task: Task) -> Task:
+        """The task of the model with this rule. It differs if the rule ``changes_predictions``."""
+        return task
+
+    def with_quantiles(self, outputs: ModelOutputs) -> ModelOutputs:
+        """``outputs`` with the error model's quantiles, if the rule has an error model."""
         if self.error_model is None:
             return outputs
-        quantiles = self.error_model.quantiles(outputs["values"], outputs.inputs)
+        quantiles = self.error_model.quantiles(outputs.values, outputs.features)
         return replace(outputs, quantiles=quantiles)
 
-    @abstractmethod
-    def evidence(self, outputs: Outputs, targets: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """``[row, k]``: all that a row's loss depends on. ``own`` is its loss without any rule."""
+    # The rest is wording. ``outputs`` and ``targets`` are those of the calibration rows.
 
     @abstractmethod
-    def losses(self, evidence: np.ndarray, threshold: float) -> np.ndarray:
-        """Each row's loss, or NaN if the row does not count."""
+    def describe(self, outputs: ModelOutputs, classes: list[str]) -> str:
+        """A sentence on how the rule decides, at its threshold."""
 
-    @abstractmethod
-    def price(self, outputs: Outputs, threshold: Any) -> np.ndarray:
-        """For each row, the number whose mean says what the caution costs."""
+    def describe_rate(self, limit: str) -> str:
+        """The guarantee on the mean of a 0/1 loss, as a clause. ``limit`` is such as "5%"."""
+        return f"the {self.name} misses in at most {limit} of the cases"
 
-    @abstractmethod
-    def columns(self, outputs: Outputs, classes: np.ndarray) -> dict[str, np.ndarray]:
-        """The decisions, as columns of ``predictions.csv``."""
+    def describe_scope(self) -> str:
+        """Any words that follow the name of the loss, such as " among the answered cases"."""
+        return ""
 
-
-class Abstain(Rule):
-    """Answers where the predicted class's probability is at least the threshold."""
-
-    cautious, boldest, price_name = math.inf, 0.0, "answered"
-    needs = "confidence"
-
-    def score(self, outputs: Outputs) -> np.ndarray:
-        return outputs["confidence"]
-
-    def answers(self, scores: np.ndarray, threshold: float) -> np.ndarray:
-        return scores >= threshold
-
-    def evidence(self, outputs: Outputs, targets: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return np.stack([self.score(outputs), own], 1)
-
-    def losses(self, evidence: np.ndarray, threshold: float) -> np.ndarray:
-        return np.where(self.answers(evidence[:, 0], threshold), evidence[:, 1], np.nan)
-
-    def price(self, outputs: Outputs, threshold: Any) -> np.ndarray:
-        return self.answers(self.score(outputs), threshold)
-
-    def columns(self, outputs: Outputs, classes: np.ndarray) -> dict[str, np.ndarray]:
-        return {"abstain": ~self.price(outputs, self.threshold)}
+    def describe_cost(self, cost: float, outputs: ModelOutputs, targets: np.ndarray) -> str:
+        """What the guarantee costs, as a clause. ``cost`` is the mean of :meth:`costs`."""
+        return f"its {self.cost_label} is {format_amount(cost)}"
 
 
-class AbstainOnValues(Abstain):
-    """Answers where neither outer quantile is further from the prediction than the threshold."""
-
-    cautious, boldest, needs = 0.0, math.inf, "values"
-
-    def score(self, outputs: Outputs) -> np.ndarray:
-        return np.abs(outputs["quantiles"] - outputs["values"][:, None]).max(1)
-
-    def answers(self, scores: np.ndarray, threshold: float) -> np.ndarray:
-        return scores <= threshold
+def rule_named(name: str) -> type[Rule]:
+    if name not in RULES:
+        raise InputError(f"rule={name} is not valid: rule must be {' or '.join(RULES)}.")
+    return RULES[name]
 
 
-class Set(Rule):
-    """Keeps the classes whose probability is at least the threshold, or their own threshold."""
-
-    cautious, boldest, price_name = 0.0, 1.0, "size"
-    needs = "chances"
-
-    def evidence(self, outputs: Outputs, targets: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(outputs["chances"], targets[:, None], 1)
-
-    def losses(self, evidence: np.ndarray, threshold: float) -> np.ndarray:
-        return (evidence[:, 0] < threshold).astype(np.float64)
-
-    @staticmethod
-    def kept(chances: np.ndarray, threshold: Any) -> np.ndarray:
-        """An output beyond the classes has no threshold of its own, and is then left out."""
-        if np.ndim(threshold):
-            spare = chances.shape[1] - len(threshold)
-            threshold = np.append(threshold, [math.inf] * spare)
-        return chances >= threshold
-
-    def price(self, outputs: Outputs, threshold: Any) -> np.ndarray:
-        return self.kept(outputs["chances"], threshold).sum(1)
-
-    def columns(self, outputs: Outputs, classes: np.ndarray) -> dict[str, np.ndarray]:
-        """The likeliest class comes first."""
-        chances = outputs["chances"]
-        sets = np.empty(len(chances), dtype=object)
-        for row, is_kept in enumerate(self.kept(chances, self.threshold)):
-            order = np.argsort(-chances[row, is_kept], kind="stable")
-            sets[row] = classes[is_kept][order].tolist()
-        return {"set": sets}
+def create_rule(
+    name: str, classes: list[str] | None, loss: Any, resolve: Callable[[Any], Loss]
+) -> Rule:
+    """:meth:`Rule.create` for the rule called ``name``, which must take this task."""
+    rule = rule_named(name)
+    if not rule.accepts(classes):
+        others = " or ".join(f"rule={other}" for other in RULES if RULES[other].accepts(classes))
+        raise InputError(f"rule={name} needs {rule.takes}. For this model, use {others}.")
+    return rule.create(classes, loss, resolve)
 
 
-@dataclass
-class Interval(Rule):
-    """The threshold scales the distances from the error model's median to its outer quantiles.
+def describe_rules() -> str:
+    """The list of rules for ``riskrun control --help``."""
+    summaries = {name: (rule.__doc__ or "").partition("\n")[0] for name, rule in RULES.items()}
+    return "\n".join(["rules:", *(f"  {name:<11}{text}" for name, text in summaries.items())])
 
-    ``loss`` judges the interval's nearest point. Without one, a miss counts 1.
+
+def __getattr__(name: str) -> Any:  # TRANSITION
+    if name != "RuleStage":
+        raise AttributeError(name)
+    from riskrun.models.rule_stage import RuleStage
+
+    return RuleStage
+
+
+def format_amount(number: float) -> str:
+    """A number in the target's units, with three significant digits or as a whole number."""
+    return f"{number:,.0f}" if 1000 <= number < 1e12 else f"{number:.3g}"
+
+
+def _asks_for_miss(loss: Any) -> bool:
+    return loss in ("auto", MISS, "zero_one")
+
+
+def _describe_class_rate(loss: Loss, limit: str, cases: str) -> str:
+    """The guarantee on a false-negative or false-positive rate among some ``cases``."""
+    outcome = "missed" if loss.name == "false_negative" else "flagged wrongly"
+    classes = listing(map(repr, loss.among or ()), 3)
+    return f"at most {limit} of the {cases} of class {classes} are {outcome}"
+
+
+class ConformalSet(Rule):
+    """A set of classes that seldom misses the true one.
+
+    It holds the classes whose probability is at least the threshold, and may be empty.
     """
 
-    loss: ValueLoss | None = None
-    cautious, boldest, price_name = math.inf, 0.0, "size"
-    needs = "values"
+    name, takes, needs = "set", "classes", "probabilities"
+    most_conservative, least_conservative = 0.0, 1.0
+    has_class_thresholds = True
+    cost_label = "mean size of the set"
+
+    def scores(
+        self, outputs: ModelOutputs, targets: np.ndarray, model_losses: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        return outputs.probabilities[np.arange(len(targets)), targets]
+
+    def losses(self, scores: np.ndarray, threshold: Any) -> np.ndarray:
+        return (scores < threshold).astype(np.float64)
+
+    def costs(self, outputs: ModelOutputs, threshold: Any) -> np.ndarray:
+        return self._members(outputs.probabilities, threshold).sum(1)
+
+    def columns(self, outputs: ModelOutputs, classes: np.ndarray) -> dict[str, np.ndarray]:
+        """Each set is a list, with its likeliest class first."""
+        sets = np.empty(len(outputs.probabilities), dtype=object)
+        for row, is_member in enumerate(self._members(outputs.probabilities, self.threshold)):
+            order = np.argsort(-outputs.probabilities[row, is_member], kind="stable")
+            sets[row] = classes[is_member][order].tolist()
+        return {"set": sets}
 
     @staticmethod
-    def ends(quantiles: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-        low, middle, high = quantiles.T
-        with np.errstate(over="ignore"):
-            return middle - threshold * (middle - low), middle + threshold * (high - middle)
+    def _members(probabilities: np.ndarray, threshold: Any) -> np.ndarray:
+        if np.ndim(threshold):  # a model's spare outputs have no threshold, and are left out
+            spare = probabilities.shape[1] - len(threshold)
+            threshold = np.append(threshold, [math.inf] * spare)
+        return probabilities >= threshold
 
-    def evidence(self, outputs: Outputs, targets: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return np.column_stack([outputs["quantiles"], targets])
+    def describe(self, outputs: ModelOutputs, classes: list[str]) -> str:
+        threshold = "its own threshold" if np.ndim(self.threshold) else f"{self.threshold:.4g}"
+        text = f"A class is in the set if its probability is at least {threshold}."
+        empty = (self.costs(outputs, self.threshold) == 0).mean()
+        return text + (f" {percent(empty)} of the sets are empty." if empty else "")
 
-    def losses(self, evidence: np.ndarray, threshold: float) -> np.ndarray:
-        targets = evidence[:, 3]
-        nearest = targets.clip(*self.ends(evidence[:, :3], threshold))
+    def describe_rate(self, limit: str) -> str:
+        return f"the set misses the class in at most {limit} of the cases"
+
+    def describe_cost(self, cost: float, outputs: ModelOutputs, targets: np.ndarray) -> str:
+        return f"it has {cost:.2f} classes on average"
+
+
+class ConformalInterval(Rule):
+    """An interval that seldom misses the target, or that misses it by little.
+
+    The threshold scales the distances from the error model's median to its outer quantiles. Any
+    loss but a miss is taken between the target and the interval's nearest point.
+    """
+
+    name, takes, needs = "interval", "values", "quantiles"
+    most_conservative, least_conservative = math.inf, 0.0
+    cost_label = "mean width"
+
+    @classmethod
+    def create(cls, classes: list[str] | None, loss: Any, resolve: Callable[[Any], Loss]) -> Rule:
+        if _asks_for_miss(loss):
+            return cls()
+        if (resolved := resolve(loss)).task == "any":
+            raise InputError(
+                "An interval's loss must not rise as the interval grows, and that is not known of "
+                "a custom loss. Use loss=miss, or a built-in one such as loss=absolute."
+            )
+        return cls(resolved)
+
+    def scores(
+        self, outputs: ModelOutputs, targets: np.ndarray, model_losses: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        return np.column_stack([outputs.quantiles, targets])
+
+    def losses(self, scores: np.ndarray, threshold: Any) -> np.ndarray:
+        import torch
+
+        quantiles, targets = scores[:, :3], scores[:, 3]
+        nearest = targets.clip(*self._ends(quantiles, threshold))
         if self.loss is None:
             return (nearest != targets).astype(np.float64)
-        return self.loss(nearest, targets)
+        return self.loss(torch.from_numpy(nearest), torch.from_numpy(targets)).numpy()
 
-    def price(self, outputs: Outputs, threshold: Any) -> np.ndarray:
-        lower, upper = self.ends(outputs["quantiles"], threshold)
+    def costs(self, outputs: ModelOutputs, threshold: Any) -> np.ndarray:
+        lower, upper = self._ends(outputs.quantiles, threshold)
         return upper - lower
 
-    def columns(self, outputs: Outputs, classes: np.ndarray) -> dict[str, np.ndarray]:
-        lower, upper = self.ends(outputs["quantiles"], self.threshold)
+    def columns(self, outputs: ModelOutputs, classes: np.ndarray) -> dict[str, np.ndarray]:
+        lower, upper = self._ends(outputs.quantiles, self.threshold)
         return {"lower": lower, "upper": upper}
+
+    @staticmethod
+    def _ends(quantiles: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+        low, median, high = quantiles.T
+        with np.errstate(over="ignore"):
+            return median - threshold * (median - low), median + threshold * (high - median)
+
+    def describe(self, outputs: ModelOutputs, classes: list[str]) -> str:
+        return "A row's interval is wider where similar rows had larger errors."
+
+    def describe_scope(self) -> str:
+        return "" if self.loss is None else " beyond the interval"
 
 
 class CutOff(Rule):
-    """Predicts the positive class where its probability is at least the threshold.
+    """A cut-off on the positive class's probability, to limit false negatives or positives.
 
-    A lower threshold misses fewer positives. The task carries it, so it adds no column.
+    This class limits false negatives, so a lower threshold is more conservative.
     """
 
-    cautious, boldest, price_name = 0.0, 1.0, "flagged"
-    needs = "chances"
+    name, saved_as, takes, needs = "threshold", "cut_off", "two classes", "probabilities"
+    most_conservative, least_conservative = 0.0, 1.0
+    changes_predictions = True
+    cost_name, cost_label, cost_is_share = "flagged", "cases predicted positive", True
 
-    def evidence(self, outputs: Outputs, targets: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return np.stack([outputs["chances"][:, self.positive], targets == self.positive], 1)
+    @classmethod
+    def create(cls, classes: list[str] | None, loss: Any, resolve: Callable[[Any], Loss]) -> Rule:
+        if loss not in ("auto", "false_negative", "false_positive"):
+            raise InputError("rule=threshold limits loss=false_negative or loss=false_positive.")
+        rate = resolve("false_negative" if loss == "auto" else loss)
+        assert classes is not None and rate.among is not None
+        counted = classes.index(rate.among[0])  # the class among which the rate is taken
+        if loss == "false_positive":
+            return FalsePositiveCutOff(rate, positive=1 - counted)
+        return cls(rate, positive=counted)
 
-    def losses(self, evidence: np.ndarray, threshold: float) -> np.ndarray:
-        return ((evidence[:, 0] >= threshold) != evidence[:, 1]).astype(np.float64)
+    def scores(
+        self, outputs: ModelOutputs, targets: np.ndarray, model_losses: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        return np.stack([outputs.probabilities[:, self.positive], targets == self.positive], 1)
 
-    def price(self, outputs: Outputs, threshold: Any) -> np.ndarray:
-        return outputs["chances"][:, self.positive] >= threshold
+    def losses(self, scores: np.ndarray, threshold: Any) -> np.ndarray:
+        probability, is_positive = scores.T
+        return ((probability >= threshold) != is_positive).astype(np.float64)
 
-    def columns(self, outputs: Outputs, classes: np.ndarray) -> dict[str, np.ndarray]:
+    def costs(self, outputs: ModelOutputs, threshold: Any) -> np.ndarray:
+        return outputs.probabilities[:, self.positive] >= threshold
+
+    def columns(self, outputs: ModelOutputs, classes: np.ndarray) -> dict[str, np.ndarray]:
         return {}
 
+    def apply_to(self, task: Task) -> Task:
+        return replace(task, cut_off=(self.positive, self.threshold))
 
-class HighCutOff(CutOff):
-    """The same where false positives are limited, so that a higher threshold is more cautious."""
+    def describe(self, outputs: ModelOutputs, classes: list[str]) -> str:
+        positive = classes[self.positive]
+        return f"{positive!r} is predicted if its probability is at least {self.threshold:.4g}."
 
-    cautious, boldest = 2.0, 0.0
+    def describe_rate(self, limit: str) -> str:
+        assert self.loss is not None
+        return _describe_class_rate(self.loss, limit, "cases")
+
+    def describe_cost(self, cost: float, outputs: ModelOutputs, targets: np.ndarray) -> str:
+        """The error rate of the class that is not limited."""
+        assert self.loss is not None
+        is_positive, limits_negatives = targets == self.positive, self.loss.name == "false_negative"
+        is_wrong = self.costs(outputs, self.threshold) != is_positive
+        others = is_wrong[is_positive != limits_negatives]
+        share = percent(others.mean()) if len(others) else "none"
+        return f"{share} of the others are {'flagged wrongly' if limits_negatives else 'missed'}"
 
 
-#: The rules by their names in ``model.pt``.
-RULES: dict[str, type[Rule]] = {
-    "abstain": Abstain,
-    "abstain_on_values": AbstainOnValues,
-    "set": Set,
-    "interval": Interval,
-    "cut_off": CutOff,
-    "high_cut_off": HighCutOff,
-}
+class FalsePositiveCutOff(CutOff):
+    """The variant that limits false positives, so a higher threshold is more conservative."""
+
+    saved_as = "high_cut_off"
+    most_conservative, least_conservative = 2.0, 0.0
 
 
-class RuleStage(OutputStage):
-    """Leaves the outputs as they are, and adds a rule's decisions to the predictions."""
+class Abstention(Rule):
+    """No answer where the model is unsure, to limit the loss among the answered cases.
 
-    name, kind = "rule", "controlled"
-    described_by: ClassVar[tuple[str, ...]] = (
-        "rule",
-        "risk",
-        "loss",
-        "limit",
-        "each",
-        "delta",
-        "positive",
-        "costs",
-        "loss_bound",
-        "clip",
-    )
+    This class answers where the predicted class's probability is at least the threshold.
+    """
 
-    def __init__(self, task: Task, rule: Rule | None = None) -> None:
-        super().__init__()
-        self.task, self.rule = task, rule or Abstain()
+    name, takes, needs = "abstain", "classes or values", "confidence"
+    most_conservative, least_conservative = math.inf, 0.0
+    is_monotone = False  # answering more rows may lower their risk
+    cost_name, cost_label, cost_is_share = "answered", "cases answered", True
+    #: The most thresholds that are tested.
+    grid_size: ClassVar[int] = 100
 
-    def forward(self, outputs: Tensor) -> Tensor:
-        return outputs
+    @classmethod
+    def create(cls, classes: list[str] | None, loss: Any, resolve: Callable[[Any], Loss]) -> Rule:
+        if classes is None:
+            return ValueAbstention(resolve("absolute" if loss == "auto" else loss))
+        return cls(resolve("zero_one" if loss == "auto" else loss))
 
-    def columns(self, inputs: Batch, predictions: Tensor) -> dict[str, np.ndarray]:
-        seen = None if self.rule.error_model is None else as_columns(inputs)
-        return self.decisions(Outputs.of(predictions, self.task, seen))
+    def signal(self, outputs: ModelOutputs) -> np.ndarray:
+        """``[n]``: the number that is compared with the threshold."""
+        return outputs.confidence
 
-    def decisions(self, outputs: Outputs) -> dict[str, np.ndarray]:
-        classes = np.array([])
-        if isinstance(self.task, Classification) and outputs.chances is not None:
-            classes = self.task.names(outputs.chances.shape[1])
-        return self.rule.columns(self.rule.completed(outputs), classes)
+    def is_answered(self, signal: np.ndarray, threshold: float) -> np.ndarray:
+        return signal >= threshold
 
-    def get_extra_state(self) -> dict[str, Any]:
-        rule = self.rule
-        return {
-            "kind": next(name for name, kind in RULES.items() if type(rule) is kind),
-            "threshold": np.asarray(rule.threshold).tolist(),
-            "positive": rule.positive,
-            "error_model": rule.error_model and rule.error_model.plain(),
-            "groups": rule.groups,
-        }
+    def scores(
+        self, outputs: ModelOutputs, targets: np.ndarray, model_losses: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        return np.stack([self.signal(outputs), model_losses()], 1)
 
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        error_model = state["error_model"] and ErrorModel.restore(state["error_model"])
-        kind = RULES[state["kind"]]
-        self.rule = kind(state["threshold"], state["positive"], error_model, state["groups"])
+    def losses(self, scores: np.ndarray, threshold: Any) -> np.ndarray:
+        signal, model_losses = scores.T
+        return np.where(self.is_answered(signal, threshold), model_losses, np.nan)
+
+    def costs(self, outputs: ModelOutputs, threshold: Any) -> np.ndarray:
+        return self.is_answered(self.signal(outputs), threshold)
+
+    def columns(self, outputs: ModelOutputs, classes: np.ndarray) -> dict[str, np.ndarray]:
+        return {"abstain": ~self.is_answered(self.signal(outputs), self.threshold)}
+
+    def grid(self, outputs: ModelOutputs) -> tuple[list[float], np.ndarray]:
+        """The signal's percentiles, each moved a little so that it answers the rows tied at it."""
+        signal = self.signal(outputs)
+        direction = math.copysign(1, self.least_conservative - self.most_conservative)
+        surest_first = direction * np.sort(direction * signal)
+        ranks = np.ceil(np.arange(1, self.grid_size) / self.grid_size * len(signal)).astype(int) - 1
+        percentiles = surest_first[ranks] * (1 + direction * TIE_MARGIN)
+        grid = [*dict.fromkeys(percentiles), self.least_conservative]
+        return grid, np.array([self.is_answered(signal, threshold).mean() for threshold in grid])
+
+    def describe(self, outputs: ModelOutputs, classes: list[str]) -> str:
+        if self.threshold == self.least_conservative:
+            return "Every case is answered."
+        return f"A case is answered if {self.describe_condition()}."
+
+    def describe_condition(self) -> str:
+        return f"its class's probability is at least {self.threshold:.4g}"
+
+    def describe_rate(self, limit: str) -> str:
+        if self.loss is not None and self.loss.among is not None:
+            return _describe_class_rate(self.loss, limit, "answered cases")
+        return f"at most {limit} of the answered cases are wrong"
+
+    def describe_scope(self) -> str:
+        return " among the answered cases"
+
+    def describe_cost(self, cost: float, outputs: ModelOutputs, targets: np.ndarray) -> str:
+        return f"{percent(cost)} are answered"
+
+
+class ValueAbstention(Abstention):
+    """The variant for values, which answers where the predicted error is at most the threshold.
+
+    That error is the distance from the prediction to the further of the outer quantiles.
+    """
+
+    saved_as, needs = "abstain_on_values", "quantiles"
+    most_conservative, least_conservative = 0.0, math.inf
+
+    def signal(self, outputs: ModelOutputs) -> np.ndarray:
+        return np.abs(outputs.quantiles - outputs.values[:, None]).max(1)
+
+    def is_answered(self, signal: np.ndarray, threshold: float) -> np.ndarray:
+        return signal <= threshold
+
+    def describe_condition(self) -> str:
+        return f"its error is predicted to be within {format_amount(self.threshold)}"

@@ -1,57 +1,94 @@
-"""The boldest threshold that passes. docs/control.md has the argument for why it is valid."""
+"""Finding the least conservative threshold that passes its test, or saying why none does.
+
+A threshold *passes at level d* if an upper bound on its risk, which fails with probability at most
+d, is within the limit in every group. :class:`Bisection` and :class:`FixedSequence` try many
+thresholds, and yet a bad one passes with probability at most delta. docs/control.md has the proofs.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from riskrun.analysis.control.trial import Group, Trial
-from riskrun.models.rules import Abstain
+from riskrun.analysis.control.constraint import ALL, EmpiricalRisk, RowGroup
+from riskrun.bounds import risk_range
+from riskrun.errors import listing
+from riskrun.models.rules import TIE_MARGIN
 
-#: A threshold is this much more cautious than it need be, so that rounding cannot undo a tie.
-SLACK = 1e-6
 #: Another batch size or device moves a float32 logit, or a scaled error, by less than this.
-JITTER = 5e-5
-#: The thresholds of an abstention's grid.
-STEPS = 100
-#: The first start has this many times the rows with which a faultless rule could pass.
-FIRST_START = 4
-#: Starts lie within these shares of answered rows. The first is at most a half.
-LEAST_SHARE, MOST_SHARE = 0.02, 0.8
+DEVICE_NOISE = 5e-5
+#: A fixed sequence first starts where this many times the rows count that zero losses would need.
+FIRST_START_FACTOR = 4
+#: Its starts lie between these shares of the rows that count.
+MIN_START_SHARE, MAX_START_SHARE = 0.02, 0.8
+#: How often the limit is raised in looking for the lowest that passes.
+MAX_LIMIT_RAISES = 30
 
 
-class Test(NamedTuple):
+class ThresholdTest(NamedTuple):
     """A threshold, and the level at which it is tested."""
 
     threshold: float
     delta: float
 
 
-class Search(ABC):
-    """Over the thresholds of ``trial``'s rule, for some of its groups at once."""
+class ThresholdSearch(ABC):
+    """A search for one threshold that keeps the limit in all of ``groups``, with one ``delta``."""
 
-    trial: Trial
-    groups: Sequence[Group]
-    delta: float
-
-    @abstractmethod
-    def boldest(self, limit: float) -> Test | None:
-        """The boldest test that passed, or None if none did."""
+    def __init__(self, risk: EmpiricalRisk, groups: Sequence[RowGroup], delta: float) -> None:
+        self.risk, self.groups, self.delta = risk, groups, delta
 
     @abstractmethod
-    def starts(self, limit: float) -> list[Test]:
-        """The tests of which one must pass if any is to."""
+    def least_conservative(self, limit: float) -> ThresholdTest | None:
+        """The least conservative test that passes, or None if none does."""
 
-    def passes(self, test: Test, limit: float) -> bool:
-        return self.trial.passes(self.groups, test.threshold, test.delta, limit)
+    @abstractmethod
+    def starts(self, limit: float) -> list[ThresholdTest]:
+        """The tests at which the search starts. If none of them passes, no other does."""
+
+    def upper(self, test: ThresholdTest) -> float:
+        """The worst group's bound. All must pass, so each is tested at the full level."""
+        return max(self.risk.upper(group, *test) for group in self.groups)
+
+
+class Bisection(ThresholdSearch):
+    """For a monotone rule. The bad thresholds lie beyond one point, so each gets all of delta."""
+
+    def starts(self, limit: float) -> list[ThresholdTest]:
+        return [ThresholdTest(self.risk.rule.most_conservative, self.delta)]
+
+    def least_conservative(self, limit: float) -> ThresholdTest | None:
+        rule = self.risk.rule
+        if self._passes(rule.least_conservative, limit):
+            return ThresholdTest(rule.least_conservative, self.delta)
+        if not self._passes(rule.most_conservative, limit):
+            return None
+        # Non-negative floats are in the order of their bits, so this suits any range, up to inf.
+        passed, failed = _bits(rule.most_conservative), _bits(rule.least_conservative)
+        while abs(passed - failed) > 2**28:  # a relative gap of 10⁻⁷
+            middle = (passed + failed) // 2
+            if self._passes(_from_bits(middle), limit):
+                passed = middle
+            else:
+                failed = middle
+        return ThresholdTest(self._with_margin(_from_bits(passed)), self.delta)
+
+    def _passes(self, threshold: float, limit: float) -> bool:
+        return all(self.risk.upper(group, threshold, self.delta) <= limit for group in self.groups)
+
+    def _with_margin(self, threshold: float) -> float:
+        """A slightly more conservative threshold, so that rounding cannot uncover a tied row."""
+        rule = self.risk.rule
+        # A logit that moves by e moves its probability p by the fraction (1 − p)·e.
+        sensitivity = max(1 - threshold, 0) if rule.needs == "probabilities" else 1
+        direction = rule.most_conservative - rule.least_conservative
+        return threshold * (1 + math.copysign(TIE_MARGIN + DEVICE_NOISE * sensitivity, direction))
 
 
 def _bits(number: float) -> int:
-    """Non-negative floats are in the order of their bits."""
     return int(np.float64(number).view(np.int64))
 
 
@@ -59,103 +96,153 @@ def _from_bits(bits: int) -> float:
     return float(np.int64(bits).view(np.float64))
 
 
-@dataclass
-class Bisection(Search):
-    """Where no loss falls as the rule gets bolder, one start with all of delta is exact."""
+class FixedSequence(ThresholdSearch):
+    """For any other rule: fixed-sequence testing with several starts (Wiens's fallback procedure).
 
-    trial: Trial
-    groups: Sequence[Group]
-    delta: float
-
-    def starts(self, limit: float) -> list[Test]:
-        return [Test(self.trial.rule.cautious, self.delta)]
-
-    def boldest(self, limit: float) -> Test | None:
-        rule = self.trial.rule
-        if self.passes(boldest := Test(rule.boldest, self.delta), limit):
-            return boldest
-        if not self.passes(self.starts(limit)[0], limit):
-            return None
-        passed, failed = _bits(rule.cautious), _bits(rule.boldest)
-        while abs(passed - failed) > 2**28:  # a relative gap of 10⁻⁷
-            middle = (passed + failed) // 2
-            if self.passes(Test(_from_bits(middle), self.delta), limit):
-                passed = middle
-            else:
-                failed = middle
-        threshold = _from_bits(passed)
-        moves = max(1 - threshold, 0) if rule.needs == "chances" else 1  # as a logit moves a chance
-        nudge = math.copysign(SLACK + JITTER * moves, rule.cautious - rule.boldest)
-        return Test(threshold * (1 + nudge), self.delta)
-
-
-class Walk(Search):
-    """Wiens's fallback procedure: a threshold that passes hands its level to the next.
-
-    The grid and its starts come from ``planning`` and from the number of rows in ``trial`` alone.
+    Delta is shared among a few starts on the rule's grid. From the most conservative threshold on,
+    one that passes hands its level to the next, and one that fails loses it. The grid and the
+    starts depend only on the ``tuning`` rows and on the number of calibration rows.
     """
 
-    def __init__(self, trial: Trial, planning: Trial, delta: float) -> None:
-        self.trial, self.groups, self.planning, self.delta = trial, trial.groups, planning, delta
-        rule = trial.rule
-        assert isinstance(rule, Abstain)
-        direction = math.copysign(1, rule.boldest - rule.cautious)
-        scores = rule.score(planning.cases.outputs)
-        ranked = direction * np.sort(direction * scores)
-        places = np.ceil(np.arange(1, STEPS) / STEPS * len(ranked)).astype(int) - 1
-        # Each threshold answers the rows that tie with its own score.
-        self.grid = [*dict.fromkeys(ranked[places] * (1 + direction * SLACK)), rule.boldest]
-        self._outlook = cache(self._expected_bound)
-        #: For each step, the worst group's bound at every level that was tried.
+    def __init__(self, risk: EmpiricalRisk, tuning: EmpiricalRisk, delta: float) -> None:
+        super().__init__(risk, risk.groups, delta)
+        self.tuning = tuning
+        self.grid, self.shares = risk.rule.grid(tuning.outputs)
+        self._expected_bound = cache(self._estimate_bound)
+        #: For each step of the grid, its bound at every level that has been tried.
         self._bounds: list[dict[float, float]] = [{} for _ in self.grid]
-        self.shares = np.array([rule.answers(scores, threshold).mean() for threshold in self.grid])
 
-    def _at(self, share: float) -> int:
-        return int(np.searchsorted(self.shares, share - 1e-9))
+    def starts(self, limit: float) -> list[ThresholdTest]:
+        tests = map(ThresholdTest, self.grid, self._start_levels(limit))
+        return [test for test in tests if test.delta]
 
-    def _expected_bound(self, step: int) -> float:
-        """The worst group's bound to expect at a step. One bad loss is added, against luck."""
-        planning, upper, worst = self.planning, self.trial.promise.upper, 0.0
-        repeats = len(self.trial.cases) / len(planning.cases)
-        for group in planning.groups:
-            losses = planning.losses(group, self.grid[step])
-            bad = upper.loss_bound if math.isfinite(upper.loss_bound) else losses.max(initial=0)
-            size = repeats * max(len(losses), 1)
-            worst = max(worst, upper(np.append(losses, bad), self.delta / 2, size))
-        return worst
-
-    def _levels(self, limit: float) -> np.ndarray:
-        """Half of delta goes to starts at doubling shares, and half to the most promising one."""
-        planning = self.planning
-        fewest = self.trial.promise.upper.size_needed(np.zeros(1), limit, self.delta) or math.inf
-        smallest = min(max(len(group.counted), 1) for group in planning.groups)
-        rows = smallest * len(self.trial.cases) / len(planning.cases)
-        share, steps = min(max(FIRST_START * fewest / rows, LEAST_SHARE), 0.5), []
-        while share < MOST_SHARE:
-            steps.append(self._at(share))
-            share *= 2
-        levels = np.bincount(steps, minlength=len(self.grid)) / len(steps)
-        levels[min([*steps, self._at(MOST_SHARE), self._at(1)], key=self._outlook)] += 1
-        return levels * self.delta / 2
-
-    def starts(self, limit: float) -> list[Test]:
-        return [Test(*test) for test in zip(self.grid, self._levels(limit), strict=True) if test[1]]
-
-    def _step_passes(self, step: int, level: float, limit: float) -> bool:
-        """What passed at a lower level passes here too, which spares further limits most tests."""
-        tried = self._bounds[step]
-        if any(bound <= limit for lower, bound in tried.items() if lower <= level):
-            return True
-        if level not in tried:
-            tried[level] = max(self.trial.upper(g, self.grid[step], level) for g in self.groups)
-        return tried[level] <= limit
-
-    def boldest(self, limit: float) -> Test | None:
-        found, level = None, 0.0
-        for step, own in enumerate(self._levels(limit)):
-            level += own
-            if level and self._step_passes(step, level, limit):
-                found = Test(float(self.grid[step]), level)
+    def least_conservative(self, limit: float) -> ThresholdTest | None:
+        last_passed, level = None, 0.0
+        for step, start_level in enumerate(self._start_levels(limit)):
+            level += start_level
+            if level and self._passes(step, level, limit):
+                last_passed = ThresholdTest(float(self.grid[step]), level)
             else:
                 level = 0.0
-        return found
+        return last_passed
+
+    def _passes(self, step: int, level: float, limit: float) -> bool:
+        """What passed at a lower level passes at this one, which saves time on further limits."""
+        bounds = self._bounds[step]
+        if any(bound <= limit for tried, bound in bounds.items() if tried <= level):
+            return True
+        if level not in bounds:
+            bounds[level] = self.upper(ThresholdTest(self.grid[step], level))
+        return bounds[level] <= limit
+
+    def _start_levels(self, limit: float) -> np.ndarray:
+        """Each step's share of delta: half at doubling shares of rows, and half at the best."""
+        upper_bound, tuning = self.risk.constraint.upper_bound, self.tuning
+        needed = upper_bound.size_needed(np.zeros(1), limit, self.delta) or math.inf
+        smallest_group = min(max(len(group.counted), 1) for group in tuning.groups)
+        available = smallest_group * len(self.risk) / len(tuning)
+        share, steps = min(max(FIRST_START_FACTOR * needed / available, MIN_START_SHARE), 0.5), []
+        while share < MAX_START_SHARE:
+            steps.append(self._step_at(share))
+            share *= 2
+        levels = np.bincount(steps, minlength=len(self.grid)) / len(steps)
+        options = [*steps, self._step_at(MAX_START_SHARE), self._step_at(1)]
+        levels[min(options, key=self._expected_bound)] += 1
+        return levels * self.delta / 2
+
+    def _step_at(self, share: float) -> int:
+        return int(np.searchsorted(self.shares, share - 1e-9))
+
+    def _estimate_bound(self, step: int) -> float:
+        """A step's bound as the tuning rows predict it, with one worst loss added to each group."""
+        upper_bound, tuning, worst = self.risk.constraint.upper_bound, self.tuning, 0.0
+        loss_bound, scale = upper_bound.loss_bound, len(self.risk) / len(tuning)
+        for group in tuning.groups:
+            losses = tuning.losses(group, self.grid[step])
+            largest = loss_bound if math.isfinite(loss_bound) else losses.max(initial=0)
+            size = scale * max(len(losses), 1)
+            worst = max(worst, upper_bound(np.append(losses, largest), self.delta / 2, size))
+        return worst
+
+
+class Shortfall(NamedTuple):
+    """A ``group`` that fails a test, and would pass it with ``factor`` times as many rows."""
+
+    factor: float
+    group: RowGroup
+    #: Its risk on the rows that it has.
+    value: float
+    #: Whether ``factor`` assumes zero losses, because the group is too small to estimate from.
+    is_minimum: bool = False
+
+
+def describe_failure(searches: Sequence[ThresholdSearch], limit: float) -> str:
+    """Advice when ``limit`` fails: the lowest that would pass, and the rows that it needs."""
+    shortfalls = [shortfall for search in searches for shortfall in _shortfalls(search, limit)]
+    shortfalls.sort(key=lambda s: (len(s.group.counted) > 0, -s.factor))  # empty groups come first
+    lowest = _lowest_limit(searches, limit)
+    sentences = [
+        "Nor can any other." if lowest is None else f"The lowest that can is limit={lowest:g}.",
+        _describe_shortfall(shortfalls[0], limit, len(searches[0].risk)),
+    ]
+    if others := [s.group.name for s in shortfalls[1:] if s.group.name != ALL]:
+        sentences.append(f"Other groups that fail: {listing(others, 5)}.")
+    return " ".join(sentences)
+
+
+def _lowest_limit(searches: Sequence[ThresholdSearch], limit: float) -> float | None:
+    """The starts depend on the limit, so it is raised to their bound until that is within it."""
+    constraint = searches[0].risk.constraint
+    is_bounded = math.isfinite(constraint.loss_bound)
+    largest = risk_range(constraint.risk, constraint.loss_bound)[1] if is_bounded else math.inf
+    for _ in range(MAX_LIMIT_RAISES):
+        bound = max(min(map(search.upper, search.starts(limit))) for search in searches)
+        if bound <= limit:
+            return limit
+        if math.isinf(bound) or (limit := _round_up(bound)) >= largest:
+            return None
+    return None
+
+
+def _shortfalls(search: ThresholdSearch, limit: float) -> list[Shortfall]:
+    """The groups that fail at the start that is nearest to passing."""
+    risk = search.risk
+    by_start = [
+        [_shortfall(risk, g, test, limit) for g in search.groups if risk.upper(g, *test) > limit]
+        for test in search.starts(limit)
+    ]
+    # Among starts that no number of rows would pass, the one with the lowest risk is nearest.
+    return min(
+        by_start, key=lambda failed: max(((s.factor, s.value) for s in failed), default=(0, 0))
+    )
+
+
+def _shortfall(
+    risk: EmpiricalRisk, group: RowGroup, test: ThresholdTest, limit: float
+) -> Shortfall:
+    size_needed = risk.constraint.upper_bound.size_needed
+    size, value = max(risk.effective_size(group, *test), 1), risk.value(group, test.threshold)
+    if needed := size_needed(risk.losses(group, test.threshold), limit, test.delta):
+        return Shortfall(needed / size, group, value)
+    if (needed := size_needed(np.zeros(1), limit, test.delta) or 0) > size:
+        return Shortfall(needed / size, group, value, is_minimum=True)
+    return Shortfall(math.inf, group, value)
+
+
+def _describe_shortfall(shortfall: Shortfall, limit: float, total_rows: int) -> str:
+    factor, group, value, is_minimum = shortfall
+    in_group = "" if group.name == ALL else f" in the group {group.name!r}"
+    if math.isinf(factor):
+        outcome = f"is {value:.3g}" if value > limit else "has no bound below the limit"
+        best = "under the most promising rule"
+        return f"More rows may not help: {best}, the risk{in_group} {outcome}."
+    rows = len(group.counted) if in_group else total_rows
+    needed = f"{'at least' if is_minimum else 'about'} {_round_up(factor * max(rows, 1)):,.0f}"
+    where = f"{in_group}, which has {rows:,}" if in_group else ""
+    return f"limit={limit:g} needs {needed} rows{where}."
+
+
+def _round_up(number: float) -> float:
+    """Round up to two significant digits."""
+    unit = 10.0 ** (math.floor(math.log10(number)) - 1)
+    return float(f"{math.ceil(number / unit) * unit:.2g}")

@@ -1,4 +1,4 @@
-"""From losses and their rows' columns to an explanation."""
+"""From losses and their rows' columns to an :class:`Explanation`: search, then confirm."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -6,100 +6,73 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
-from riskrun.analysis.control.cases import CLASS
-from riskrun.analysis.explain.description import Rows, choose_features
-from riskrun.analysis.explain.features import Feature
-from riskrun.analysis.explain.foresight import Side, foresight, too_low
-from riskrun.analysis.explain.margins import Bounder, Estimate
-from riskrun.analysis.explain.search import Search, Slice, burden, capped
-from riskrun.analysis.explain.verdicts import Trial
-from riskrun.analysis.intervals import confine
-from riskrun.analysis.resampling import random_share
-from riskrun.bounds.support import MIN_CARRIERS, carriers
-from riskrun.data.described import Part
-from riskrun.data.randomness import generator
-from riskrun.errors import InputError, listing
-from riskrun.evaluation.loss_table import LossTable, ModelLosses
-from riskrun.keys.explaining import ExplainKeys
+from riskrun.analysis.explain.foresight import foresight, share_too_low
+from riskrun.analysis.explain.queries import queries_of
+from riskrun.analysis.explain.rows import ExplainedRows, split_rows
+from riskrun.analysis.explain.search import find_slices, risk_contributions
+from riskrun.analysis.explain.slices import Slice, SliceFeature, choose_features
+from riskrun.analysis.intervals import Interval
+from riskrun.analysis.keys import ExplainKeys
+from riskrun.bounds.approximate import MIN_EXAMPLES, effective_sample_size
 from riskrun.progress import log
-from riskrun.risks import Risk
+from riskrun.risks import CVaR, Risk
 
-#: A search gains little from more rows than this, or from more cells.
-SEARCHED_ROWS, SEARCHED_CELLS = 50_000, 5_000_000
-#: With fewer rows than this on either side, nothing could be found or shown.
-FEWEST_ROWS = 20
-#: A slice's size varies between samples, so it is made larger than it need be, up to this share.
-SPARE, LARGEST_MIN_SHARE = 1.25, 0.4
+#: When ``min_share`` is raised for approximate intervals, it gets this factor to spare, since a
+#: slice's size varies between samples. It is never raised above the second number.
+SIZE_MARGIN, MAX_MIN_SHARE = 1.25, 0.4
+#: The rows that a slice adds to earlier slices must stand out by this many standard errors.
+MIN_ADDED_Z = 2.0
 
-
-@dataclass
-class Losses:
-    """One or two models' losses on the same rows, which ``name`` describes.
-
-    ``inputs`` has a run's encoded inputs, for the error model. Rows that were chosen ``by_truth``
-    let a prediction give its own error away, so nothing is foreseen on them.
-    """
-
-    table: LossTable
-    name: str
-    inputs: np.ndarray | None = None
-    by_truth: bool = False
-
-    @property
-    def first(self) -> ModelLosses:
-        return next(iter(self.table.columns.values()))
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.table.columns)
-
-    def __len__(self) -> int:
-        return len(self.first.losses)
-
-    def take(self, rows: np.ndarray) -> "Losses":
-        columns = {name: column.take(rows) for name, column in self.table.columns.items()}
-        inputs = None if self.inputs is None else self.inputs[rows]
-        return replace(self, table=replace(self.table, columns=columns), inputs=inputs)
+#: The columns of ``slices.csv`` for one model, and for two.
+_FIRST = ["slice", "query", "examples", "share", "value", "lower", "upper", "rest", "tail_share"]
+_SLICE_COLUMNS = [*_FIRST, "rest_upper", "new_share", "new_tail_share", "method"]
+_PAIR_COLUMNS = [*_FIRST, "new_share", "new_tail_share", "method"]
+_PAIR_COLUMNS += ["worse", "better", "worse_value", "better_value"]
 
 
 @dataclass
 class Explanation:
-    """The frames match the CSV files. ``statement`` is the answer, and ``answers`` has it by topic.
-
-    ``overall`` is the risk of all the rows that certified. For two models it is the first's less
-    the second's, on the ``whole`` of the rows before any were set aside. ``too_low`` is the share
-    of the worst errors that lie below their targets. ``dropped`` has the columns in use that a
-    run's model does not see, and ``columns`` those of each slice.
-    """
+    """What :func:`riskrun.explain` found. Each public frame is the CSV file of the same name."""
 
     slices: pd.DataFrame
     unconfirmed: pd.DataFrame
     rows: pd.DataFrame
     risk: Risk
-    overall: Estimate
+    #: The risk on the confirmation rows. For two models, their difference on all the rows.
+    overall: Interval
     keys: ExplainKeys = field(repr=False)
-    held: Losses = field(repr=False)
-    searched: Losses = field(repr=False)
-    whole: Losses = field(repr=False)
-    is_certified: bool = False
-    classes_unused: bool = field(default=False, repr=False)
-    columns: list[list[str]] = field(default_factory=list, repr=False)
+    all_rows: ExplainedRows = field(repr=False)
+    search_rows: ExplainedRows = field(repr=False)
+    confirmation_rows: ExplainedRows = field(repr=False)
+    #: The columns that each confirmed slice tests.
+    slice_columns: list[list[str]] = field(repr=False)
+    #: The searched columns that a run's model does not see.
     dropped: list[str] = field(default_factory=list, repr=False)
+    #: Whether the true classes are known and were not searched.
+    classes_unused: bool = field(default=False, repr=False)
     foresight: pd.DataFrame | None = None
-    curves: pd.DataFrame | None = field(default=None, repr=False)
-    too_low: Estimate | None = None
+    foresight_curves: pd.DataFrame | None = field(default=None, repr=False)
+    #: For values, the share of the worst errors in which the prediction is too low.
+    too_low: Interval | None = None
     importance: pd.DataFrame | None = None
+    #: The findings in words, by topic, and what they rest on.
     answers: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     path: Path | None = None
 
     @property
     def models(self) -> list[str]:
-        return self.held.names
+        return self.all_rows.models
+
+    @property
+    def is_certified(self) -> bool:
+        return self.all_rows.can_certify(self.risk)
 
     @property
     def statement(self) -> str:
+        """All the findings in words."""
         return " ".join(self.answers.values())
 
     def frames(self) -> dict[str, pd.DataFrame]:
@@ -108,141 +81,171 @@ class Explanation:
         return {name: frame for name in names if (frame := getattr(self, name)) is not None}
 
 
-def _check_models(table: LossTable) -> None:
-    if len(table.columns) > 2:
-        raise InputError(
-            f"explain takes one model, or two to compare, and these are {len(table.columns)}: "
-            f"{listing(table.columns, 8)}. Give fewer runs or files. In one file, name the losses "
-            "with value=COLUMN or 'columns=[A,B]', and the other columns describe the rows."
-        )
-    if len(table.cohorts()) > 1:
-        raise InputError(
-            "These two models were evaluated on different examples, so no slice can compare them. "
-            "Give the same new rows to both with data=."
-        )
+def explain_losses(
+    all_rows: ExplainedRows,
+    other_rows: ExplainedRows | None,
+    risk: Risk,
+    keys: ExplainKeys,
+    drop: list[str],
+) -> Explanation:
+    """Explain ``all_rows``, searching any ``other_rows``. The columns ``drop`` make no slices."""
+    all_rows, search, confirmation = split_rows(all_rows, other_rows, keys)
+    features = choose_features(search.columns, confirmation.columns, search.losses, keys.by, drop)
+    if confirmation is all_rows and search.first.examples.times is not None:
+        # The confirmation rows are all later than the search rows, so no date cut divides them.
+        features = [feature for feature in features if feature.kind != "date"] or features
+
+    search_keys = keys
+    if not confirmation.can_certify(risk):
+        search_keys = _with_raised_min_share(keys, risk, search.first.losses, len(confirmation))
+    slices = find_slices(features, search.columns, search.losses, risk, search_keys)
+
+    test = SliceTest(confirmation, risk, slices, keys)
+    figures, confirmed = test.run()
+    is_confirmed = figures.index.isin(confirmed)
+    result = Explanation(
+        slices=figures[is_confirmed].reset_index(drop=True),
+        unconfirmed=figures[~is_confirmed].reset_index(drop=True),
+        rows=_rows_frame(confirmation, [test.masks[k] for k in confirmed]),
+        risk=risk,
+        overall=test.overall(all_rows),
+        keys=keys,
+        all_rows=all_rows,
+        search_rows=search,
+        confirmation_rows=confirmation,
+        slice_columns=[slices[k].columns for k in confirmed],
+    )
+    if not confirmation.selected_by_class:  # within one class, a prediction gives its error away
+        _add_other_findings(result, features)
+    return result
 
 
-def _confined(losses: Losses, keys: ExplainKeys) -> Losses:
-    table, bound, count = confine(losses.table, keys)
-    return replace(losses, table=replace(table, bound=bound, candidates=count))
-
-
-def _loaded(losses: Losses, loaded: dict[Any, list[Part]]) -> Losses:
-    """A large table is read once, for all the rows that come from it."""
-    examples = losses.first.examples
-    if examples.described is not None:
-        examples = replace(examples, described=examples.described.sharing(loaded))
-    columns = losses.table.columns | {losses.names[0]: replace(losses.first, examples=examples)}
-    return replace(losses, table=replace(losses.table, columns=columns))
-
-
-def _halves(whole: Losses, seed: int) -> tuple[Losses, Losses]:
-    share = min(0.5, SEARCHED_ROWS / len(whole))
-    is_searched = random_share(whole.first.examples, share, seed, whole.name)
-    searched = whole.take(np.flatnonzero(is_searched))
-    searched.name = "others that were set aside at random"
-    return searched, whole.take(np.flatnonzero(~is_searched))
-
-
-def _thinned(searched: Losses, seed: int) -> Losses:
-    width = len(Rows.of(searched.first.examples).own)
-    most = int(np.clip(SEARCHED_CELLS / max(width, 1), 5000, SEARCHED_ROWS))
-    if len(searched) <= most:
-        return searched
-    return searched.take(np.sort(generator(seed, "searched").permutation(len(searched))[:most]))
-
-
-def _large_enough(keys: ExplainKeys, risk: Risk, searched: Losses, held: int) -> ExplainKeys:
-    """An approximate interval needs enough of the ``held`` rows in a slice's own tail."""
-    ranked = np.sort(searched.first.losses).astype(np.float64)
-    carrying = carriers(risk, ranked) / len(ranked) * held
-    share = min(SPARE * MIN_CARRIERS / max(carrying, 1), LARGEST_MIN_SHARE)
+def _with_raised_min_share(
+    keys: ExplainKeys, risk: Risk, losses: np.ndarray, confirmation_size: int
+) -> ExplainKeys:
+    """An approximate interval needs a large enough effective sample size within a slice."""
+    ranked = np.sort(losses).astype(np.float64)
+    effective_size = effective_sample_size(risk, ranked) / len(ranked) * confirmation_size
+    share = min(SIZE_MARGIN * MIN_EXAMPLES / max(effective_size, 1), MAX_MIN_SHARE)
     if share > 2 * keys.min_share:
         log.info("A slice needs %.0f%% of these rows for an interval of its %s.", 100 * share, risk)
     return replace(keys, min_share=max(share, keys.min_share))
 
 
-def _search(
-    searched: Losses, rows: Rows, features: list[Feature], risk: Risk, keys: ExplainKeys
-) -> list[Slice]:
-    """For two models, the slices in which either is worse, and more so than elsewhere."""
-    losses = [column.losses for column in searched.table.columns.values()]
-    if len(losses) == 1:
-        target = capped(burden(risk, losses[0]))
-        return list(Search(features, rows, target, keys).slices(target))
-    first, second = np.split(burden(risk, np.concatenate(losses)), 2)  # on one scale
-    gaps = capped(first - second)
-    search = Search(features, rows, gaps, keys)
-    found = [replace(own, worse=k) for k in (0, 1) for own in search.slices(gaps * (-1) ** k, True)]
-    return sorted(found, key=lambda own: -own.evidence)[: keys.slices]
+def _rows_frame(rows: ExplainedRows, masks: list[np.ndarray]) -> pd.DataFrame:
+    """``rows.csv``: each confirmation row's loss, and whether it is in each confirmed slice."""
+    names = ["loss"] if len(rows.models) == 1 else ["loss_a", "loss_b"]
+    losses = dict(zip(names, rows.losses, strict=True))
+    marks = {f"slice_{k}": mask.astype(int) for k, mask in enumerate(masks, 1)}
+    return pd.DataFrame({"id": rows.first.examples.ids} | losses | marks)
 
 
-def _listed(held: Losses, members: list[np.ndarray]) -> pd.DataFrame:
-    """``rows.csv``: the rows that certified, with a mark for each slice that they are in."""
-    losses = [column.losses for column in held.table.columns.values()]
-    names = ["loss"] if len(losses) == 1 else ["loss_a", "loss_b"]
-    marks = {f"slice_{k}": inside.astype(int) for k, inside in enumerate(members, 1)}
-    return pd.DataFrame(
-        {"id": held.first.examples.ids, **dict(zip(names, losses, strict=True))} | marks
-    )
-
-
-def _divided(
-    whole: Losses, others: Losses | None, keys: ExplainKeys
-) -> tuple[Losses, Losses, Losses]:
-    """The ``whole``, the rows to search and those to judge on. Without ``others``, it is halved."""
-    _check_models(whole.table)
-    if len(whole) < 2 * FEWEST_ROWS:
-        raise InputError(
-            f"{len(whole):,} rows are too few to explain. Give {2 * FEWEST_ROWS} or more."
-        )
-    loaded: dict[Any, list[Part]] = {}
-    whole = _confined(_loaded(whole, loaded), keys)
-    # Whatever voids the intervals of all the rows, such as weights, voids those of any of them.
-    whole.table.uncertified_reason = Bounder(whole.table, keys.seed).uncertified_reason
-    if others is None or len(others) < FEWEST_ROWS:
-        searched, held = _halves(whole, keys.seed)
-    else:
-        searched, held = _confined(_loaded(others, loaded), keys), whole
-    return whole, _thinned(searched, keys.seed), held
-
-
-def _look_further(result: Explanation, known: Side, new: Side, features: list[Feature]) -> None:
-    """Adds what is said besides the slices."""
-    held, keys = result.held, result.keys
-    if held.by_truth:
-        return
+def _add_other_findings(result: Explanation, features: list[SliceFeature]) -> None:
+    search, confirmation, keys = result.search_rows, result.confirmation_rows, result.keys
     used = dict.fromkeys(feature.column for feature in features)
-    if known.rows.is_true_class(CLASS) and not keys.by and CLASS not in used:
-        result.classes_unused = held.first.predictions is not None
-    if len(held.names) == 1:
-        bounder = Bounder(held.table, keys.seed)
-        result.dropped = [name for name in used if known.rows.is_dropped(name)]
-        found = foresight(known, new, features, bounder, keys.tail, keys.delta)
-        result.foresight, result.curves = found
-        result.too_low = too_low(bounder, keys.tail, keys.delta)
+    if search.columns.is_true_class("class") and not keys.by and "class" not in used:
+        result.classes_unused = confirmation.first.predictions is not None
+    if len(result.models) == 1:
+        result.dropped = [name for name in used if search.columns.is_dropped(name)]
+        result.foresight, result.foresight_curves = foresight(search, confirmation, features, keys)
+        result.too_low = share_too_low(confirmation, keys)
 
 
-def explain_losses(
-    whole: Losses, others: Losses | None, risk: Risk, keys: ExplainKeys, drop: list[str]
-) -> Explanation:
-    """``others`` are searched, if there are any. The columns ``drop`` make no slices."""
-    whole, searched, held = _divided(whole, others, keys)
-    known, new = (Side(x.first, Rows.of(x.first.examples), x.inputs) for x in (searched, held))
-    losses = [column.losses for column in searched.table.columns.values()]
-    features = choose_features(known.rows, new.rows, losses, keys.by, drop)
-    if held is whole and searched.first.examples.times is not None:
-        # The held rows are all later than the searched ones, and so than any cut among those.
-        features = [feature for feature in features if feature.kind != "date"] or features
+def is_zero_one(losses: np.ndarray) -> bool:
+    return bool(np.isin(losses, (0, 1)).all())
 
-    bounder = Bounder(held.table, keys.seed)
-    is_certified = bounder.certifies(risk)
-    limits = keys if is_certified else _large_enough(keys, risk, searched, len(held))
-    slices = _search(searched, known.rows, features, risk, limits)
-    trial = Trial(bounder, risk, slices, keys.delta, keys.tail)
-    verdicts, overall = trial.judge(new.rows), trial.overall(Bounder(whole.table, keys.seed))
-    frames = verdicts.shown, verdicts.unconfirmed, _listed(held, verdicts.members)
-    result = Explanation(*frames, risk, overall, keys, held, searched, whole, is_certified)
-    result.columns = verdicts.columns
-    _look_further(result, known, new, features)
-    return result
+
+def _tail_weights(losses: np.ndarray, tail: float) -> np.ndarray:
+    """Each row's share of the worst ``tail``. For 0/1 losses, its share of the errors."""
+    if is_zero_one(losses) and losses.any():
+        return losses / losses.sum(dtype=np.float64)
+    return CVaR(tail).gradient(torch.tensor(losses, dtype=torch.float64)).numpy()
+
+
+class SliceTest:
+    """Tests the proposed ``slices`` on the confirmation ``rows``, with a Bonferroni correction."""
+
+    def __init__(
+        self, rows: ExplainedRows, risk: Risk, slices: list[Slice], keys: ExplainKeys
+    ) -> None:
+        self.rows, self.risk, self.slices, self.keys = rows, risk, slices, keys
+        self.is_pair = len(rows.models) == 2
+        self.masks = [found.mask(rows.columns) for found in slices]
+        # One model has an interval inside and outside each slice. Two have one for each slice's
+        # difference, and one for the overall difference.
+        self.delta = keys.delta / max(len(slices) + 1 if self.is_pair else 2 * len(slices), 1)
+
+    def run(self) -> tuple[pd.DataFrame, list[int]]:
+        """Every slice's row of ``slices.csv``, and the indices of the confirmed slices."""
+        rows, records, confirmed = self.rows, [], []
+        method = "certified" if rows.can_certify(self.risk) else "approximate"
+        method = "none" if rows.table.uncertified_reason else method
+        tails = [_tail_weights(losses, self.keys.tail) for losses in rows.losses]
+        covered = np.zeros((len(rows.models), len(rows)), bool)  # by confirmed slices so far
+        for k, query in enumerate(queries_of(self.slices, rows.columns)):
+            inside, worse = self.masks[k], self.slices[k].worse
+            figures, holds = self._test_pair(inside, worse) if self.is_pair else self._test(inside)
+            added = inside & ~covered[worse]
+            figures |= {
+                "slice": str(self.slices[k]),
+                "query": query,
+                "examples": int(inside.sum()),
+                "share": inside.mean(),
+                "tail_share": tails[worse][inside].sum(),
+                "new_share": added.mean(),
+                "new_tail_share": tails[worse][added].sum(),
+                "method": method,
+            }
+            records.append(figures)
+            if holds and (inside & covered[worse]).any():
+                holds = self._stands_out(added, ~inside & ~covered[worse], worse)
+            if holds:
+                confirmed.append(k)
+                covered[worse] |= inside
+        columns = _PAIR_COLUMNS if self.is_pair else _SLICE_COLUMNS
+        return pd.DataFrame(records, columns=columns), confirmed
+
+    def overall(self, all_rows: ExplainedRows) -> Interval:
+        """See ``Explanation.overall``. No search picks this test, so it may use the search rows."""
+        if not self.is_pair:
+            return Interval(float(self.risk(self.rows.first.losses)))
+        return all_rows.interval(self.risk, np.arange(len(all_rows)), self.delta, self.keys.seed)
+
+    def _interval(self, mask: np.ndarray) -> Interval:
+        return self.rows.interval(self.risk, np.flatnonzero(mask), self.delta, self.keys.seed)
+
+    def _test(self, inside: np.ndarray) -> tuple[dict[str, Any], bool]:
+        """A slice's figures, and whether its risk is shown to exceed that of the other rows."""
+        within, rest = self._interval(inside), self._interval(~inside)
+        figures = within._asdict() | {"rest": rest.value, "rest_upper": rest.upper}
+        return figures, within.lower > rest.upper
+
+    def _test_pair(self, inside: np.ndarray, worse: int) -> tuple[dict[str, Any], bool]:
+        """A slice's figures, and whether the model ``worse`` is shown to be worse in it."""
+
+        def risk(model: int, mask: np.ndarray) -> float:
+            return float(self.risk(self.rows.losses[model][mask])) if mask.any() else np.nan
+
+        difference, better = self._interval(inside), 1 - worse
+        if worse == 1:
+            difference = Interval(-difference.value, -difference.upper, -difference.lower)
+        figures = difference._asdict() | {
+            "rest": risk(worse, ~inside) - risk(better, ~inside),
+            "worse": self.rows.models[worse],
+            "better": self.rows.models[better],
+            "worse_value": risk(worse, inside),
+            "better_value": risk(better, inside),
+        }
+        return figures, difference.lower > 0
+
+    def _stands_out(self, added: np.ndarray, others: np.ndarray, worse: int) -> bool:
+        """Whether the rows that a slice adds are worse than the ``others``, by a z-test.
+
+        This can only remove a slice, so it costs no delta.
+        """
+        if added.sum() < 2 or others.sum() < 2:
+            return False
+        by_model = [risk_contributions(self.risk, losses) for losses in self.rows.losses]
+        signal = by_model[worse] - (by_model[1 - worse] if self.is_pair else 0)
+        error = np.sqrt(signal[added].var() / added.sum() + signal[others].var() / others.sum())
+        return bool(signal[added].mean() - signal[others].mean() > MIN_ADDED_Z * error)

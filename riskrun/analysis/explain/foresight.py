@@ -1,146 +1,155 @@
-"""How much of the tail can be told beforehand, and on which side the worst errors lie."""
+"""How much of the tail can be predicted, and on which side of the target the worst errors lie.
 
-from dataclasses import dataclass, replace
+The confirmation rows are ranked by how risky they look, in up to three ways. The mean loss of the
+top rows lies between the mean of all and the mean of the worst in hindsight. How far along it lies
+is the share of the tail that can be foreseen.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from riskrun.analysis.control.errors import fit_error_model, foresee
-from riskrun.analysis.explain.description import Rows
-from riskrun.analysis.explain.features import Feature
-from riskrun.analysis.explain.margins import Bounder, Estimate
-from riskrun.analysis.explain.offers import word_counts, words_in
-from riskrun.analysis.explain.search import capped
+from riskrun.analysis.explain.rows import ExplainedRows
+from riskrun.analysis.explain.search import common_words, winsorised, words_in
+from riskrun.analysis.explain.slices import SliceFeature
+from riskrun.analysis.intervals import Interval
+from riskrun.analysis.keys import ExplainKeys
 from riskrun.data.randomness import generator
 from riskrun.evaluation.files import column_names as usual
-from riskrun.evaluation.loss_table import ModelLosses
-from riskrun.models.rules import AbstainOnValues, Outputs
+from riskrun.models.error_model import ErrorModel, expected_losses
+from riskrun.models.rules import ModelOutputs, ValueAbstention
 from riskrun.risks import CVaR, Mean
 
-#: What ranks the rows: ``control``'s signal, the columns, or those with a run's dropped ones.
+#: The rankings: by the signal of ``rule=abstain``, by trees on the columns that the model sees, and
+#: by trees on those and the columns that a run dropped.
 CONTROL, COLUMNS, DROPPED = "control", "columns", "dropped"
-#: How many of a text's words the trees see.
-WORDS = 200
+#: How many of a text column's commonest words the trees see.
+MAX_WORDS = 200
 #: The shares of the rows at which the curves are taken.
-SHARES = np.geomspace(0.01, 1, 40)
+CURVE_SHARES = np.geomspace(0.01, 1, 40)
 
 
-@dataclass
-class Side:
-    """The searched or the held rows: their losses, their columns, and a run's encoded inputs."""
+def foresight(
+    search: ExplainedRows,
+    confirmation: ExplainedRows,
+    features: list[SliceFeature],
+    keys: ExplainKeys,
+) -> tuple[pd.DataFrame, pd.DataFrame] | tuple[None, None]:
+    """``foresight.csv``, and each ranking's curve of the mean loss in its top rows, by their share.
 
-    column: ModelLosses
-    rows: Rows
-    inputs: np.ndarray | None = None
+    Given the score of the first row that is left out, the top rows are independent draws from above
+    that score. So they get an interval as a slice does.
+    """
+    if not (scores := _risk_scores(search, confirmation, features)):
+        return None, None
+    rankings = {by: _ranking(scores[by], keys.seed) for by in scores}
+    losses = confirmation.first.losses.astype(np.float64)
+    count = max(round(keys.tail * len(losses)), 1)
+    mean, tail = losses.mean(), float(CVaR(count / len(losses))(losses))
+    records = []
+    for by, ranking in rankings.items():
+        rows = np.sort(ranking[:count])
+        top = confirmation.interval(Mean(), rows, keys.delta / len(rankings), keys.seed)
+        share = (top.value - mean) / (tail - mean) if tail > mean else np.nan
+        records.append((by, count, *top, mean, tail, float(np.clip(share, 0, 1))))
+    columns = ["by", "examples", "value", "lower", "upper", "mean", "tail", "foreseen"]
+    curves = {"share": CURVE_SHARES, "hindsight": _running_mean(np.sort(losses)[::-1])}
+    curves |= {by: _running_mean(losses[ranking]) for by, ranking in rankings.items()}
+    return pd.DataFrame(records, columns=columns), pd.DataFrame(curves)
 
 
-def _as_control_does(searched: Side, held: Side) -> np.ndarray | None:
-    """The order in which ``rule=abstain`` would refuse the rows. Higher is sooner."""
-    known, new = searched.column, held.column
-    if new.confidence is not None:
-        return -new.confidence
-    if known.examples.targets is None or known.predictions is None or new.predictions is None:
+def share_too_low(rows: ExplainedRows, keys: ExplainKeys) -> Interval | None:
+    """For values, the share of the worst ``keys.tail`` in which the prediction is too low."""
+    model, targets = rows.first, rows.first.examples.values
+    if targets is None or model.predictions is None:
         return None
-    if known.examples.folds:  # the inputs that its error model would see are not at hand
+    worst = _ranking(model.losses, keys.seed)[: max(round(keys.tail * len(rows)), 1)]
+    if not len(worst := worst[model.predictions[worst] != targets[worst]]):
         return None
-    model = fit_error_model(known.predictions, searched.inputs, known.examples.targets, 0.1)
-    rule = AbstainOnValues(error_model=model)
-    return rule.score(rule.completed(Outputs(values=new.predictions, inputs=held.inputs)))
+    is_low = replace(model, losses=1.0 * (model.predictions < targets))
+    table = replace(rows.table, columns={rows.models[0]: is_low}, bound=1.0, binary=True)
+    return replace(rows, table=table).interval(Mean(), np.sort(worst), keys.delta, keys.seed)
 
 
-def _encoded(feature: Feature, known: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
-    """The searched and the held values as ``[row, k]`` numbers. A category becomes its number."""
-    if feature.kind == "words":
-        words = word_counts(known)[1][:WORDS]
-        return [words_in(texts, words).T.toarray() for texts in (known, new)]
-    if feature.kind == "category":
-        labels = pd.Index(pd.unique(known))
-        return [labels.get_indexer(values)[:, None] for values in (known, new)]
-    centre = np.nan_to_num(pd.Series(known).median())  # float32 cannot tell moments apart
-    return [(values - centre)[:, None] for values in (known, new)]
-
-
-def _by_columns(searched: Side, held: Side, features: list[Feature]) -> np.ndarray:
-    """The loss that trees expect from the columns, and from the model's own output if known."""
-    blocks = [_encoded(f, searched.rows.values(f), held.rows.values(f)) for f in features]
-    starts = np.cumsum([0, *(block[0].shape[1] for block in blocks)])
-    codes = [int(at) for at, f in zip(starts, features, strict=False) if f.kind == "category"]
-    outputs = [side.column.confidence for side in (searched, held)]
-    if searched.column.examples.targets is not None:
-        outputs = [side.column.predictions for side in (searched, held)]
-    if all(output is not None for output in outputs):
-        blocks.append([np.asarray(output)[:, None] for output in outputs])
-    known, new = (np.hstack(side, dtype=np.float32) for side in zip(*blocks, strict=True))
-    return foresee(known, capped(searched.column.losses.astype(np.float64)), new, codes)
-
-
-def _is_truth(side: Side, name: str) -> bool:
-    """A file of losses does not say which column is the target, so there its name does."""
-    if side.column.predictions is None:
-        return usual.words(name) in usual.TARGETS
-    return side.rows.is_true_class(name)
-
-
-def _scores(searched: Side, held: Side, features: list[Feature]) -> dict[str, np.ndarray]:
-    """No new row comes with its truth. A dropped column may give that away, so it counts apart."""
-    usable = [feature for feature in features if not _is_truth(searched, feature.column)]
-    seen = [feature for feature in usable if not searched.rows.is_dropped(feature.column)]
-    scores = {}
-    if (own := _as_control_does(searched, held)) is not None:
-        scores[CONTROL] = own
-    if seen:
-        scores[COLUMNS] = _by_columns(searched, held, seen)
-    if len(usable) > len(seen):
-        scores[DROPPED] = _by_columns(searched, held, usable)
-    return scores
-
-
-def _ranked(scores: np.ndarray, seed: int) -> np.ndarray:
-    """The rows from the highest score down. Ties fall at random, and not by the file's order."""
+def _ranking(scores: np.ndarray, seed: int) -> np.ndarray:
+    """The rows from the highest score down. Ties are broken at random, not by the file's order."""
     shuffled = generator(seed, "ties").permutation(len(scores))
     return shuffled[np.argsort(-scores[shuffled], kind="stable")]
 
 
-def _curve(losses: np.ndarray) -> np.ndarray:
-    counts = np.ceil(SHARES * len(losses)).astype(int).clip(1, len(losses))
+def _running_mean(losses: np.ndarray) -> np.ndarray:
+    counts = np.ceil(CURVE_SHARES * len(losses)).astype(int).clip(1, len(losses))
     return np.cumsum(losses, dtype=np.float64)[counts - 1] / counts
 
 
-def foresight(
-    searched: Side, held: Side, features: list[Feature], bounder: Bounder, tail: float, delta: float
-) -> tuple[pd.DataFrame, pd.DataFrame] | tuple[None, None]:
-    """``foresight.csv``, and the mean loss of each share of the rows that look worst, or are so.
+def _risk_scores(
+    search: ExplainedRows, confirmation: ExplainedRows, features: list[SliceFeature]
+) -> dict[str, np.ndarray]:
+    """For each ranking that is possible, how risky each confirmation row looks.
 
-    Given the score of the first row that is left out, the others are independent draws from above
-    that score. So they get an interval as any slice does.
+    None uses the target. A dropped column may give the target away, so those are ranked apart.
     """
-    losses = held.column.losses.astype(np.float64)
-    orders = {
-        by: _ranked(own, bounder.seed) for by, own in _scores(searched, held, features).items()
-    }
-    if not orders:
-        return None, None
-    count = max(round(tail * len(losses)), 1)
-    mean, worst = losses.mean(), float(CVaR(count / len(losses))(losses))
-    rows = []
-    for by, order in orders.items():
-        found = bounder.interval(Mean(), np.sort(order[:count]), delta / len(orders))
-        share = (found.value - mean) / (worst - mean) if worst > mean else np.nan
-        rows.append({"by": by, "examples": count, **found._asdict()})
-        rows[-1] |= {"mean": mean, "tail": worst, "foreseen": float(np.clip(share, 0, 1))}
-    curves = {"share": SHARES, "hindsight": _curve(np.sort(losses)[::-1])}
-    curves |= {by: _curve(losses[order]) for by, order in orders.items()}
-    return pd.DataFrame(rows), pd.DataFrame(curves)
+    usable = [feature for feature in features if not _is_target(search, feature.column)]
+    seen = [feature for feature in usable if not search.columns.is_dropped(feature.column)]
+    scores = {}
+    if (signal := _abstention_scores(search, confirmation)) is not None:
+        scores[CONTROL] = signal
+    if seen:
+        scores[COLUMNS] = _tree_scores(search, confirmation, seen)
+    if len(usable) > len(seen):
+        scores[DROPPED] = _tree_scores(search, confirmation, usable)
+    return scores
 
 
-def too_low(bounder: Bounder, tail: float, delta: float) -> Estimate | None:
-    """For values, the share of the worst ``tail`` whose predictions lie below their targets."""
-    ((name, column),) = bounder.table.columns.items()
-    if column.examples.targets is None or column.predictions is None:
+def _is_target(rows: ExplainedRows, column: str) -> bool:
+    """A file of losses does not say which column is the target, so there the name decides."""
+    if rows.first.predictions is None:
+        return usual.words(column) in usual.TARGETS
+    return rows.columns.is_true_class(column)
+
+
+def _abstention_scores(search: ExplainedRows, confirmation: ExplainedRows) -> np.ndarray | None:
+    """Higher for the rows that ``rule=abstain`` would refuse first. None if it cannot be told."""
+    known, new = search.first, confirmation.first
+    if new.confidence is not None:
+        return -new.confidence
+    if known.examples.values is None or known.predictions is None or new.predictions is None:
         return None
-    rows = _ranked(column.losses, bounder.seed)[: max(round(tail * len(column.losses)), 1)]
-    if not len(rows := rows[column.predictions[rows] != column.examples.targets[rows]]):
+    if known.examples.folds:  # each fold encodes its inputs differently
         return None
-    is_low = replace(column, losses=1.0 * (column.predictions < column.examples.targets))
-    table = replace(bounder.table, columns={name: is_low}, bound=1.0, binary=True)
-    return replace(bounder, table=table).interval(Mean(), np.sort(rows), delta)
+    model = ErrorModel.fit(known.predictions, search.features, known.examples.values, outside=0.1)
+    rule = ValueAbstention(error_model=model)
+    outputs = ModelOutputs(values=new.predictions, features=confirmation.features)
+    return rule.signal(rule.with_quantiles(outputs))
+
+
+def _tree_scores(
+    search: ExplainedRows, confirmation: ExplainedRows, features: list[SliceFeature]
+) -> np.ndarray:
+    """The loss that boosted trees expect, from the features and the model's output if known."""
+    blocks = [
+        _encoded(f, search.columns.values(f), confirmation.columns.values(f)) for f in features
+    ]
+    starts = np.cumsum([0, *(known.shape[1] for known, _ in blocks)])
+    categorical = [int(starts[k]) for k, f in enumerate(features) if f.kind == "category"]
+    is_regression = search.first.examples.values is not None
+    models = search.first, confirmation.first
+    outputs = [model.predictions if is_regression else model.confidence for model in models]
+    if all(output is not None for output in outputs):
+        blocks.append([np.asarray(output)[:, None] for output in outputs])
+    known, new = (np.hstack(block, dtype=np.float32) for block in zip(*blocks, strict=True))
+    losses = winsorised(search.first.losses.astype(np.float64))
+    return expected_losses(known, losses, new, categorical)
+
+
+def _encoded(feature: SliceFeature, known: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
+    """A feature's values on the search and confirmation rows, each as ``[n, k]`` numbers."""
+    if feature.kind == "words":
+        words = common_words(known)[1][:MAX_WORDS]
+        return [words_in(texts, words).T.toarray() for texts in (known, new)]
+    if feature.kind == "category":
+        labels = pd.Index(pd.unique(known))
+        return [labels.get_indexer(values)[:, None] for values in (known, new)]
+    centre = np.nan_to_num(pd.Series(known).median())  # or float32 would merge nearby dates
+    return [(values - centre)[:, None] for values in (known, new)]

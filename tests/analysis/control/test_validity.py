@@ -8,28 +8,41 @@ import torch
 from scipy import stats
 
 from riskrun import risks
-from riskrun.analysis.control.cases import Cases, Evidence
-from riskrun.analysis.control.choosing import choose
-from riskrun.analysis.control.promise import RiskConstraint
-from riskrun.analysis.control.trial import Trial
-from riskrun.bounds.limits import UpperBound
+from riskrun.analysis.control.certify import RuleData, certify
+from riskrun.analysis.control.constraint import EmpiricalRisk, GroupedPredictions, RiskConstraint
+from riskrun.analysis.keys import ControlKeys
+from riskrun.bounds.certifier import UpperBound
 from riskrun.data import Task
+from riskrun.data.examples import Examples
+from riskrun.data.inputs import TensorInputs
 from riskrun.errors import NotCertified
-from riskrun.evaluation.loss_table import Examples
-from riskrun.keys.control import ControlKeys
+from riskrun.evaluation.predictions import Predictions
 
 DELTA, POPULATION = 0.2, 4000
 
 
+def predicted(task, outputs, targets, inputs=None, clusters=None, candidates=1):
+    examples = Examples(np.arange(len(targets)), targets=torch.tensor(targets), clusters=clusters)
+    if inputs is not None:
+        examples.inputs = TensorInputs(torch.tensor(inputs))
+    outputs = torch.from_numpy(outputs)
+    predictions = Predictions.from_outputs(task, examples, outputs, candidates=candidates)
+    return GroupedPredictions(predictions)
+
+
+def certified(rows, **keys):
+    constraint = RiskConstraint.of(ControlKeys(delta=DELTA, **keys), rows.predictions.task)
+    return certify(constraint, RuleData(rows))
+
+
 def population(kind, classes=2):
-    """Cases to draw from with replacement, so that their own risk is the true one."""
+    """Rows to draw from with replacement, so that their own risk is the true one."""
     rng, n = np.random.default_rng(0), POPULATION
     u, a, b = rng.random(n), rng.random(n) < 0.5, rng.random(n) < 0.4
     labels = {"a": np.where(a, "x", "y"), "b": np.where(b, "x", "y")}
-    examples = Examples(np.arange(n))
     if kind == "values":
         targets = 3 * u + rng.exponential(0.2 + u * (1 + a))
-        cases = Cases.of(Task([]), examples, targets, torch.from_numpy(3 * u), u[:, None])
+        rows = predicted(Task([]), 3 * u, targets, u[:, None])
     else:
         u = np.round(4 * u) / 4 if kind == "ties" else u
         wrong = {"wavy": 0.2 + 0.18 * np.cos(9 * u), "flat": 0.22 + 0 * u}.get(kind, 0.45 * u)
@@ -38,18 +51,15 @@ def population(kind, classes=2):
         targets = (chosen + is_wrong * rng.integers(1, classes, n)) % classes
         logits = 4 * (1.01 - u)[:, None] * np.eye(classes)[chosen]
         logits += 0 if classes == 2 else 0.01 * rng.random((n, classes))
-        task = Task([], [*"abc"[:classes]])
-        cases = Cases.of(task, examples, targets, torch.from_numpy(logits))
-    cases.labels = labels if kind == "groups" else {}
-    return cases
+        rows = predicted(Task([], [*"abc"[:classes]]), logits, targets)
+    rows.labels = labels if kind == "groups" else {}
+    return rows
 
 
-def true_risk(chosen, everyone):
+def true_risk(result, everyone):
     """In the worst group."""
-    everyone.outputs = chosen.rule.completed(everyone.outputs)
-    trial, thresholds = Trial(chosen.promise, everyone, {}), chosen.table["threshold"]
-    found = [trial.value(g, t) for g, t in zip(trial.groups, thresholds, strict=True) if t == t]
-    return max(found)
+    risk, thresholds = EmpiricalRisk(result.constraint, everyone, {}), result.table["threshold"]
+    return max(risk.value(g, t) for g, t in zip(risk.groups, thresholds, strict=True) if t == t)
 
 
 def assert_rarely(broken, trials):
@@ -85,14 +95,14 @@ def assert_rarely(broken, trials):
 )
 def test_the_true_risk_seldom_exceeds_the_limit(kind, n, keys):
     everyone = population(kind, 3 if keys["rule"] == "set" else 2)
-    everyone = everyone.with_classes() if "each" in keys else everyone
+    if "each" in keys:
+        everyone = GroupedPredictions.of(everyone.predictions, keys["each"])
     is_slow = keys.get("loss") in ("brier", "absolute") or kind == "values"
     rng, found, trials = np.random.default_rng(1), [], 20 if is_slow else 40
     for seed in range(trials):
-        promise = RiskConstraint.of(ControlKeys(delta=DELTA, seed=seed, **keys), everyone.task)
-        evidence = Evidence(everyone.take(rng.integers(POPULATION, size=n)), "a sample")
+        sample = everyone.take(rng.integers(POPULATION, size=n))
         try:
-            found.append(true_risk(choose(promise, evidence), everyone))
+            found.append(true_risk(certified(sample, seed=seed, **keys), everyone))
         except NotCertified:
             continue
     assert_rarely((np.array(found) > keys["limit"]).sum(), trials)
@@ -103,31 +113,25 @@ def test_the_true_risk_seldom_exceeds_the_limit(kind, n, keys):
 def test_where_every_threshold_breaks_the_limit_one_seldom_passes():
     everyone, rng, passed = population("flat"), np.random.default_rng(2), 0
     for _ in range(80):
-        promise = RiskConstraint.of(
-            ControlKeys(rule="abstain", limit=0.2, delta=DELTA), everyone.task
-        )
         try:
-            choose(promise, Evidence(everyone.take(rng.integers(POPULATION, size=1000)), ""))
+            certified(everyone.take(rng.integers(POPULATION, size=1000)), rule="abstain", limit=0.2)
             passed += 1
         except NotCertified:
             pass
     assert 0 < passed <= DELTA * 80
 
 
-def test_a_model_that_was_selected_on_the_rows_counts_its_rivals():
+def test_a_model_that_was_selected_on_the_rows_counts_the_other_candidates():
     """Twenty models with uniform probabilities of the truth. The one that looks best is kept."""
     rng, task, trials = np.random.default_rng(3), Task([], ["a", "b"]), 60
     broken = {1: 0, 20: 0}
     for _ in range(trials):
-        chances = rng.random((20, 200))
-        best = chances[np.quantile(chances, 0.08, axis=1).argmax()]
-        logits = torch.from_numpy(np.log(np.stack([best, 1 - best], 1)))
-        cases = Cases.of(task, Examples(np.arange(200)), np.zeros(200, int), logits)
+        probabilities = rng.random((20, 200))
+        best = probabilities[np.quantile(probabilities, 0.08, axis=1).argmax()]
+        logits = np.log(np.stack([best, 1 - best], 1))
         for count in broken:
-            promise = RiskConstraint.of(ControlKeys(rule="set", limit=0.1, delta=DELTA), task)
-            broken[count] += (
-                choose(promise, Evidence(cases, "", candidates=count)).rule.threshold > 0.1
-            )
+            rows = predicted(task, logits, np.zeros(200, int), candidates=count)
+            broken[count] += certified(rows, rule="set", limit=0.1).rule.threshold > 0.1
     assert_rarely(broken[20], trials)
     assert broken[1] > 0.6 * trials
 
@@ -137,13 +141,14 @@ def test_clusters_get_an_approximate_rule_that_allows_for_them():
     broken = {"approximate": 0, "certified": 0}
     clusters = np.arange(1200) // 20
     for _ in range(trials):
-        chance = stats.norm.cdf(0.8 * rng.normal(size=60)[clusters] + 0.6 * rng.normal(size=1200))
-        logits = torch.from_numpy(np.log(np.stack([chance, 1 - chance], 1)))
-        for own in (clusters, None):
-            cases = Cases.of(task, Examples(np.arange(1200), clusters=own), 0 * clusters, logits)
-            promise = RiskConstraint.of(ControlKeys(rule="set", limit=0.1, delta=DELTA), task)
-            chosen = choose(promise, Evidence(cases, ""))
-            broken[chosen.table["method"][0]] += chosen.rule.threshold > 0.1
+        probability = stats.norm.cdf(
+            0.8 * rng.normal(size=60)[clusters] + 0.6 * rng.normal(size=1200)
+        )
+        logits = np.log(np.stack([probability, 1 - probability], 1))
+        for stated in (clusters, None):
+            rows = predicted(task, logits, 0 * clusters, clusters=stated)
+            result = certified(rows, rule="set", limit=0.1)
+            broken[result.table["method"][0]] += result.rule.threshold > 0.1
     assert_rarely(broken["approximate"], trials)
     assert broken["certified"] > 1.5 * broken["approximate"]
 

@@ -59,7 +59,7 @@ def test_an_interval_adapts_covers_and_is_a_run_like_any_other(cli, refused, tra
 def test_abstention_holds_in_overlapping_groups(cli, trained):
     run = trained / "paid"
     out = cli("control rule=abstain limit=0.05 each=[sex,region] plots=false output_dir=c", run).out
-    closing = " ".join(out.partition("RiskConstraint")[2].partition("Rule")[0].split())
+    closing = " ".join(out.partition("Promise")[2].partition("Rule")[0].split())
     assert re.fullmatch(
         r"With 95% confidence, at most 5% of the answered cases are wrong, for each sex and each "
         r"region; \d\d% are answered\.",
@@ -162,7 +162,7 @@ def test_weights_void_the_promise_and_time_makes_it_approximate(cli, trained):
         assert result.statement.startswith("Approximately") and "no guarantee" in result.notes[1]
 
 
-def test_a_blend_plans_on_its_out_of_fold_rows(cli, small_members):
+def test_a_blend_tunes_on_its_out_of_fold_rows(cli, small_members):
     loans(400, 0).to_csv("t.csv", index=False)
     keys = "dataset.path=t.csv dataset.target=paid dataset.drop=[amount] model=auto"
     cli(f"{TRAIN} {keys} output_dir=r")

@@ -1,4 +1,4 @@
-"""Ways in which a promise could be false without a word: lost groups, keys, rivals and orders."""
+"""Ways in which a promise could be silently false: lost groups, keys, candidates and orders."""
 
 from pathlib import Path
 
@@ -23,7 +23,7 @@ def test_a_group_that_new_rows_lack_is_neither_certified_nor_kept(trained):
     result = riskrun.assess_runs("c", data=sure, loss="zero_one", risks=["mean"])
     verdicts = dict(result.control[["group", "verdict"]].to_numpy())
     assert verdicts == {"all": "kept", "f": "cannot tell", "m": "kept"}
-    assert "No row is of 'f'" in result.periods.about_rules[0]
+    assert "No row is in the group 'f'" in result.periods.about_rules[0]
 
 
 def test_a_rule_that_new_rows_cannot_check_says_why(trained):
@@ -56,7 +56,7 @@ def test_new_rows_may_lack_the_groups_but_not_the_weights_or_clusters(cli, caplo
     assert result.statement.startswith("Approximately") and "group column 'kind'" in caplog.text
 
 
-def test_rivals_count_on_a_forerunners_test_rows_and_where_the_table_is_gone(cli):
+def test_candidates_count_on_a_parent_runs_test_rows_and_where_the_table_is_gone(cli):
     for name, seed in (("t", 0), ("u", 1)):
         loans(400, seed).to_csv(f"{name}.csv", index=False)
     train = f"{TRAIN} dataset.target=paid dataset.drop=[amount]"
@@ -77,7 +77,7 @@ def module():
     return torch.nn.Linear(3, 4), (inputs, (inputs[:, 0] > 0).long())
 
 
-def test_clusters_and_times_of_arrays_are_heeded_or_refused(module):
+def test_clusters_and_times_of_arrays_are_used_or_refused(module):
     for units in ({"cluster": np.arange(900) // 30}, {"time": "order"}):
         assert riskrun.control(*module, **units, **SETS).statement.startswith("Approximately")
     with pytest.raises(InputError, match="no columns"):

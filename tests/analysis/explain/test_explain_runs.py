@@ -118,6 +118,13 @@ def test_a_run_is_compared_with_a_run_and_with_a_file(runs):
     assert found["worse"] == "other" and found["worse_value"] == pytest.approx(400, rel=0.05)
 
 
+def test_two_runs_with_different_inputs_are_compared_on_new_rows(cli, runs):
+    plots(1000, seed=1).to_csv("new.csv", index=False)
+    cli("explain data=new.csv plots=false output_dir=out", runs / "seeing", runs / "blind")
+    found = pd.read_csv("out/slices.csv").iloc[0]
+    assert found["worse"] == "blind" and "town == 'c'" in found["query"]
+
+
 def test_predictions_take_their_columns_from_the_truth(cli):
     truth = plots(800).assign(id=np.arange(800) * 3)
     truth["label"] = np.where(truth["idle"] > 0, "<b>", "no")

@@ -1,0 +1,376 @@
+"""Certifying a rule on calibration rows, and checking later whether it still keeps its limit.
+
+:func:`certify` fits what the rule needs on *tuning rows*, and then tests thresholds on separate
+*calibration rows*, so that nothing is tested on the rows that shaped it. :func:`check_rule` is the
+monitoring of ``riskrun assess RUN data=FILE``.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from riskrun import risks
+from riskrun.analysis.control.constraint import (
+    CLASS,
+    EmpiricalRisk,
+    GroupedPredictions,
+    RiskConstraint,
+    RowGroup,
+    outputs_of,
+    saved_loss_name,
+)
+from riskrun.analysis.control.search import (
+    Bisection,
+    FixedSequence,
+    ThresholdSearch,
+    ThresholdTest,
+    describe_failure,
+)
+from riskrun.analysis.intervals import CANNOT_TELL, Interval, estimate, level
+from riskrun.analysis.keys import ControlKeys, IntervalKeys
+from riskrun.analysis.resampling import random_share
+from riskrun.data.examples import WEIGHTED, ModelLosses
+from riskrun.errors import InputError, NotCertified, listing
+from riskrun.evaluation.loss_table import LossTable
+from riskrun.evaluation.predictions import NO_DEPENDENCE, Predictions
+from riskrun.models.error_model import ErrorModel
+from riskrun.models.rules import Rule, format_amount
+from riskrun.risks import Risk
+from riskrun.runs.run import Run
+from riskrun.training.losses import Loss
+
+#: If there are no tuning rows, this share of the calibration rows is set aside for tuning.
+TUNING_SHARE = 1 / 10
+#: An error model gets this larger share, if there are enough rows for it to learn from that.
+ERROR_MODEL_SHARE, ERROR_MODEL_MIN_ROWS = 1 / 3, 300
+#: ``limits.csv`` has the cost at these multiples of the limit.
+LIMIT_FACTORS = (1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1, 5 / 4, 3 / 2, 2, 3, 4)
+#: The verdicts of a later check, besides ``CANNOT_TELL``.
+KEPT, BROKEN = "kept", "broken"
+
+
+@dataclass
+class RuleData:
+    """The held-out rows for a rule."""
+
+    calibration: GroupedPredictions
+    #: Other held-out rows, if there are any.
+    tuning: GroupedPredictions | None = None
+    #: Values of the columns of ``each=`` that other rows have, such as the training rows.
+    other_groups: dict[str, list[str]] = field(default_factory=dict)
+
+    def groups(self) -> dict[str, list[str]]:
+        """Each column's values in any of the rows. The limit must hold within all of them."""
+        tuning, groups = {} if self.tuning is None else self.tuning.labels, {}
+        for column, labels in self.calibration.labels.items():
+            values = {*self.other_groups.get(column, ()), *tuning.get(column, ()), *labels}
+            groups[column] = sorted(map(str, values))
+        if CLASS in groups:  # in the task's order, which a threshold for each class follows
+            classes = self.calibration.predictions.task.classes or []
+            groups[CLASS] = self.other_groups.get(CLASS) or list(classes)
+        return groups
+
+    def split(self, share: float, seed: int) -> "RuleData":
+        """Set a random share of the calibration rows aside, in whole clusters or blocks of time."""
+        predictions = self.calibration.predictions
+        is_tuning = random_share(predictions.examples, share, seed, predictions.source)
+        tuning = self.calibration.take(np.flatnonzero(is_tuning))
+        tuning.predictions.source = "others that were set aside at random"
+        calibration = self.calibration.take(np.flatnonzero(~is_tuning))
+        return replace(self, calibration=calibration, tuning=tuning)
+
+
+@dataclass
+class CertifiedRule:
+    """A ``rule`` with its threshold, and how that was found."""
+
+    rule: Rule
+    constraint: RiskConstraint
+    data: RuleData
+    #: How many models were looked at on the calibration rows. Delta is divided among them.
+    candidates: int
+    #: One search, or one for each class, and the test that passed in each.
+    searches: list[ThresholdSearch]
+    tests: list[ThresholdTest]
+
+    @property
+    def risk(self) -> EmpiricalRisk:
+        return self.searches[0].risk
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.risk.predictions.examples.dependent
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """``control.csv``: the figures on all the calibration rows, and then in each group."""
+        risk = self.risk
+        rows = [
+            (group, test.threshold, risk.value(group, test.threshold), risk.upper(group, *test))
+            for search, test in zip(self.searches, self.tests, strict=True)
+            for group in search.groups
+        ]
+        if (
+            len(self.searches) > 1
+        ):  # the overall rate is a mean of the classes', so the worst bounds it
+            losses = np.concatenate(
+                [risk.losses(group, threshold) for group, threshold, *_ in rows]
+            )
+            value, upper = float(self.constraint.risk(losses)), max(row[3] for row in rows)
+            rows.insert(0, (risk.groups[0], np.nan, value, upper))
+        table = pd.DataFrame(
+            [(group.name, len(group.rows), *figures) for group, *figures in rows],
+            columns=["group", "examples", "threshold", "value", "upper"],
+        )
+        costs = risk.costs(self.rule.threshold)
+        table["limit"] = self.constraint.limit
+        table[self.rule.cost_name] = [float(costs[group.rows].mean()) for group, *_ in rows]
+        return table.assign(method="approximate" if self.is_approximate else "certified")
+
+    def cost_curve(self) -> pd.DataFrame:
+        """``limits.csv``: the cost at other limits. A limit that does not pass has no row."""
+        rows = []
+        for limit in (self.constraint.limit * factor for factor in LIMIT_FACTORS):
+            if (tests := _run_searches(self.searches, limit)) is not None:
+                rows.append((limit, float(self.risk.costs(_threshold_of(tests)).mean())))
+        return pd.DataFrame(rows, columns=["limit", self.rule.cost_name])
+
+    @cached_property
+    def statement(self) -> str:
+        """The guarantee and its cost, in one sentence."""
+        keys, risk = self.constraint.keys, self.risk
+        opening = "Approximately, aiming at" if self.is_approximate else "With"
+        each = f", for each {' and each '.join(keys.each)}" if keys.each else ""
+        mean_cost = self.table[self.rule.cost_name][0]
+        cost = self.rule.describe_cost(mean_cost, risk.outputs, risk.predictions.targets)
+        return (
+            f"{opening} {level(keys.delta)} confidence, {self.constraint.describe()}{each}; {cost}."
+        )
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """How the rule decides, and what its guarantee rests on."""
+        predictions, tuning = self.risk.predictions, self.data.tuning
+        rows = f"It was tested on {len(predictions):,} rows of {predictions.source}"
+        if tuning is not None:
+            rows += f", and tuned on {len(tuning):,} {tuning.predictions.source}"
+        if self.candidates > 1:
+            rows += f", allowing for {self.candidates:,} models that may have been tried on them"
+        assumption = (
+            "The promise is about new cases drawn independently from the same distribution."
+        )
+        if self.is_approximate:
+            units = "clusters" if predictions.examples.times is None else "blocks of time"
+            assumption = (
+                "Those rows are not independent, so there is no guarantee. The test uses their "
+                f"effective sample size, from how much their {units} differ, and assumes no drift."
+            )
+        decision = self.rule.describe(self.risk.outputs, predictions.task.classes or [])
+        return [decision, f"{rows}. {assumption}"]
+
+
+def certify(constraint: RiskConstraint, data: RuleData) -> CertifiedRule:
+    """The least conservative rule that passes. Raises ``NotCertified`` if none does."""
+    constraint.check()
+    _check_rows(constraint, data.calibration.predictions)
+    keys, limit = constraint.keys, constraint.limit
+    candidates = max(data.calibration.predictions.candidates, keys.candidates or 1)
+    data = _with_tuning_rows(constraint.rule, data, keys.seed)
+    if constraint.rule.needs == "quantiles":
+        constraint = _with_error_model(constraint, data)
+    groups = data.groups()
+    searches = _searches(constraint, data, groups, keys.delta / candidates)
+    if (tests := _run_searches(searches, limit)) is None:
+        raise NotCertified(
+            f"limit={limit:g} cannot be certified on {len(data.calibration):,} rows of "
+            f"{data.calibration.predictions.source}. {describe_failure(searches, limit)}"
+        )
+    rule = replace(constraint.rule, threshold=_threshold_of(tests), groups=groups)
+    return CertifiedRule(rule, constraint, data, candidates, searches, tests)
+
+
+def _check_rows(constraint: RiskConstraint, predictions: Predictions) -> None:
+    """Refuse calibration rows that lack what the rule needs, or that can certify nothing."""
+    needs, source, examples = constraint.rule.needs, predictions.source, predictions.examples
+    if needs != "quantiles" and getattr(outputs_of(predictions), needs) is None:
+        which = "the predicted" if needs == "confidence" else "every"
+        raise InputError(
+            f"rule={constraint.keys.rule} needs {which} class's probability, which {source} lacks. "
+            "Name its column with probability=, or add probability_<class> for each class."
+        )
+    if reason := predictions.uncertified_reason:
+        raise NotCertified(
+            f"No rule can be certified on {source}, because {reason}. Give new labelled examples "
+            "with data=."
+        )
+    if predictions.needs_dependence and not examples.dependent:
+        raise InputError(f"No rule can be tested, because {NO_DEPENDENCE}. Set cluster= or time=.")
+    if constraint.keys.weighted and examples.weights is not None and np.ptp(examples.weights) > 0:
+        raise NotCertified(
+            f"No rule can be certified, because {WEIGHTED}. Set weighted=false for a promise "
+            "about the unweighted examples."
+        )
+
+
+def _with_tuning_rows(rule: Rule, data: RuleData, seed: int) -> RuleData:
+    """``data`` with tuning rows if the rule needs them, and otherwise without."""
+    if not rule.needs_tuning:
+        return replace(data, tuning=None)
+    if data.tuning is not None:
+        return data
+    uses_more = rule.needs == "quantiles" and len(data.calibration) >= ERROR_MODEL_MIN_ROWS
+    return data.split(ERROR_MODEL_SHARE if uses_more else TUNING_SHARE, seed)
+
+
+def _with_error_model(constraint: RiskConstraint, data: RuleData) -> RiskConstraint:
+    assert data.tuning is not None
+    outside = min(max(constraint.limit, 0.02), 0.5) if constraint.is_rate else 0.1
+    outputs, targets = outputs_of(data.tuning.predictions), data.tuning.predictions.targets
+    model = ErrorModel.fit(outputs.values, outputs.features, targets, outside)
+    return replace(constraint, rule=replace(constraint.rule, error_model=model))
+
+
+def _searches(
+    constraint: RiskConstraint, data: RuleData, groups: dict[str, list[str]], delta: float
+) -> list[ThresholdSearch]:
+    """One search for all the groups together, or one for each class, which then share ``delta``."""
+    rule, risk = constraint.rule, EmpiricalRisk(constraint, data.calibration, groups)
+    if not rule.is_monotone:
+        assert data.tuning is not None
+        return [FixedSequence(risk, EmpiricalRisk(constraint, data.tuning, {}), delta)]
+    if rule.has_class_thresholds and list(groups) == [CLASS]:
+        classes = risk.groups[1:]
+        return [Bisection(risk, [group], delta / len(classes)) for group in classes]
+    return [Bisection(risk, risk.groups, delta)]
+
+
+def _run_searches(searches: list[ThresholdSearch], limit: float) -> list[ThresholdTest] | None:
+    tests = []
+    for search in searches:
+        if (test := search.least_conservative(limit)) is None:
+            return None
+        tests.append(test)
+    return tests
+
+
+def _threshold_of(tests: list[ThresholdTest]) -> float | np.ndarray:
+    return tests[0].threshold if len(tests) == 1 else np.array([test.threshold for test in tests])
+
+
+class RuleCheck(NamedTuple):
+    """Whether a run's rule keeps its limit on new rows."""
+
+    #: The run's rows of an assessment's ``control.csv``: all the new rows, and then each group.
+    table: pd.DataFrame
+    #: The verdict as a sentence, which starts in lower case.
+    sentence: str
+    #: What is limited, such as "mean of miss".
+    risk_name: str
+    limit: float
+
+
+def check_rule(
+    run: Run,
+    predictions: Predictions,
+    loss: Loss,
+    custom_risks: Sequence[Risk],
+    keys: IntervalKeys,
+    target: str | None = None,
+) -> RuleCheck:
+    """Test a controlled run's limit on new rows, with two-sided intervals that hold together.
+
+    A custom loss or risk cannot be remade from the run's folder, so it must be ``loss``, or be
+    among ``custom_risks``. ``target`` names the target's column. Every certified group gets a
+    verdict, even if these rows lack it.
+    """
+    rows = GroupedPredictions.of(predictions, run.config()["model"].get("each", []), target)
+    constraint = _saved_constraint(run, predictions, loss, custom_risks)
+    rule, reason = constraint.rule, predictions.why_uncertified()
+    risk, records = EmpiricalRisk(constraint, rows, rule.groups), []
+    costs, limit = risk.costs(rule.threshold), constraint.limit
+    for group in risk.groups:
+        value, lower, upper = _group_interval(risk, group, keys, has_interval=not reason)
+        cost = float(costs[group.rows].mean()) if len(group.rows) else np.nan
+        verdict = BROKEN if lower > limit else KEPT if upper <= limit else CANNOT_TELL
+        records.append((group.name, len(group.rows), value, lower, upper, limit, cost, verdict))
+    columns = ["group", "examples", "value", "lower", "upper", "limit", rule.cost_name, "verdict"]
+    table = pd.DataFrame(records, columns=columns)
+    sentence = _describe_check(constraint, table, reason, predictions.examples.dependent)
+    return RuleCheck(table, sentence, f"{constraint.risk} of {constraint.loss_name}", limit)
+
+
+def _saved_constraint(
+    run: Run, predictions: Predictions, loss: Loss, custom_risks: Sequence[Risk]
+) -> RiskConstraint:
+    """The constraint in a run's configuration, whose rule is the run's certified one."""
+    saved = run.config()["model"]
+    is_custom = loss.task == "any" and saved_loss_name(loss) == saved["loss"]
+    risk = next((risk for risk in custom_risks if risk.name == saved["risk"]), None)
+    try:
+        remade = {
+            "risk": risk or risks.parse(saved["risk"]),
+            "loss": loss if is_custom else saved["loss"],
+        }
+        constraint = RiskConstraint.of(ControlKeys.pick(saved | remade), predictions.task)
+    except InputError:
+        raise InputError(
+            f"The rule of {run.path} limits the risk {saved['risk']} of the loss {saved['loss']}. "
+            "Give a loss of your own as loss=, and a risk of your own in risks=."
+        ) from None
+    return replace(constraint, rule=replace(run.rule().rule, loss=constraint.rule.loss))
+
+
+def _group_interval(
+    risk: EmpiricalRisk, group: RowGroup, keys: IntervalKeys, has_interval: bool
+) -> Interval:
+    constraint, threshold = risk.constraint, risk.rule.threshold
+    if np.ndim(threshold):  # each row takes its true class's threshold
+        threshold = np.asarray(threshold)[risk.predictions.targets[group.counted]]
+    losses, rows = risk.sample(group, threshold)
+    value = float(constraint.risk(losses)) if len(losses) else np.nan
+    if not (len(losses) and has_interval):
+        return Interval(value)
+    # A promise is about unweighted examples.
+    examples = risk.predictions.examples.without_inputs().take(rows)
+    model = ModelLosses(losses, replace(examples, groups=None, weights=None))
+    bound = constraint.loss_bound if np.isfinite(constraint.loss_bound) else None
+    table = LossTable({"": model}, bound, binary=constraint.is_binary)
+    keys = IntervalKeys(delta=keys.delta, seed=keys.seed, resamples=keys.resamples)
+    return (
+        estimate(table, [constraint.risk], keys, tables=len(risk.groups)).of()._replace(value=value)
+    )
+
+
+def _describe_check(
+    constraint: RiskConstraint,
+    table: pd.DataFrame,
+    uncertified_reason: str | None,
+    is_approximate: bool,
+) -> str:
+    promise, verdicts = f"the promise that {constraint.describe()}", table["verdict"]
+    verb = "seems, by an approximate test, to be" if is_approximate else "is"
+    if uncertified_reason:
+        return f"these rows cannot check {promise}, because {uncertified_reason}."
+    if (verdicts == BROKEN).any():
+        return f"{promise} {verb} broken. {_describe_worst(constraint, table[verdicts == BROKEN])}"
+    worst = _describe_worst(constraint, table)
+    if (verdicts == KEPT).all():
+        return f"{promise} {verb} kept. {worst}"
+    empty = table.loc[table["examples"] == 0, "group"]
+    absent = f" No row is in the group {listing(map(repr, empty), 3)}." if len(empty) else ""
+    return f"these rows neither confirm nor disprove {promise}. {worst}{absent}"
+
+
+def _describe_worst(constraint: RiskConstraint, table: pd.DataFrame) -> str:
+    """The highest risk among some rows of a check's table, whose row 0 is all the examples."""
+    if (measured := table.dropna(subset="value")).empty:
+        return "None of these rows counts towards it."
+    worst = measured.loc[measured["value"].idxmax()]
+    where = "" if worst.name == 0 else f" in the group {worst['group']!r}"
+    write = "{:.2%}".format if constraint.is_rate else format_amount
+    at_least = f", and at least {write(worst['lower'])}" if worst["verdict"] == BROKEN else ""
+    return f"The risk{where} is now {write(worst['value'])}{at_least}."

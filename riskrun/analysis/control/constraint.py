@@ -1,0 +1,342 @@
+"""What ``control`` must guarantee, and how that is measured on labelled rows.
+
+A :class:`RiskConstraint` is the user's request, checked against the task. An :class:`EmpiricalRisk`
+gives its risk on some :class:`GroupedPredictions`, with an upper bound, for any group and
+threshold.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from riskrun import risks
+from riskrun.analysis.keys import ControlKeys
+from riskrun.analysis.resampling import units_of
+from riskrun.bounds import risk_range
+from riskrun.bounds.certifier import UpperBound, design_effect, independent_size
+from riskrun.bounds.means import needs_no_bound
+from riskrun.data.examples import Examples
+from riskrun.data.task import Task
+from riskrun.errors import InputError
+from riskrun.evaluation.predictions import Predictions
+from riskrun.models.error_model import as_columns
+from riskrun.models.rules import MISS, ModelOutputs, Rule, create_rule
+from riskrun.risks import Risk
+from riskrun.training.losses import Loss, resolve_loss, with_decision_keys
+from riskrun.training.settings import DecisionKeys
+
+#: In ``each=``, these name the true class, and the groups of examples that have no columns.
+CLASS, GROUP = "class", "group"
+#: The name of the group of all the rows.
+ALL = "all"
+
+_COUNTED_BY_LOSS = {
+    MISS: "misses",
+    "zero_one": "errors",
+    "false_negative": "false negatives",
+    "false_positive": "false positives",
+}
+
+
+@dataclass
+class RiskConstraint:
+    """With probability 1 − ``keys.delta``, ``risk`` of the rule's loss is at most ``limit``.
+
+    ``rule`` has no threshold yet.
+    """
+
+    keys: ControlKeys
+    rule: Rule
+    risk: Risk
+    limit: float
+
+    @classmethod
+    def of(cls, keys: ControlKeys, task: Task) -> "RiskConstraint":
+        """Raises ``InputError`` unless the rule, the loss, the risk and the task go together."""
+        assert keys.rule is not None and keys.limit is not None
+
+        def resolve(loss: Any) -> Loss:
+            return resolve_loss(with_decision_keys(loss, DecisionKeys.pick(vars(keys))), task)
+
+        rule = create_rule(keys.rule, task.classes, keys.loss, resolve)
+        if rule.loss is None:
+            with_decision_keys(MISS, keys)  # refuses costs=
+        elif rule.loss.among is not None and CLASS in (keys.each or ()):
+            raise InputError(
+                f"loss={rule.loss.name} is already a rate within classes. Leave out each."
+            )
+        return cls(keys, rule, _monotone_risk(keys.risk), keys.limit)
+
+    @property
+    def loss_name(self) -> str:
+        return MISS if self.rule.loss is None else self.rule.loss.name
+
+    @property
+    def loss_bound(self) -> float:
+        built_in = 1.0 if self.rule.loss is None else self.rule.loss.bound
+        return min(self.keys.loss_bound or math.inf, built_in or math.inf)
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether the loss is known beforehand to be 0 or 1."""
+        loss = self.rule.loss
+        counts_errors = loss is None or (loss.of_decisions is not None and loss.name != "cost")
+        return counts_errors and (self.keys.loss_bound or 1) >= 1
+
+    @property
+    def is_rate(self) -> bool:
+        """Whether the limit is on a share of the cases."""
+        return self.is_binary and self.risk.name == "mean"
+
+    @cached_property
+    def upper_bound(self) -> UpperBound:
+        return UpperBound(self.risk, self.loss_bound, self.is_binary)
+
+    def check(self) -> None:
+        """Refuse a limit that no sample could certify, or that holds whatever the rule does."""
+        if self.keys.clip and self.keys.loss_bound is None:
+            raise InputError("clip=true needs loss_bound, the value to clip at.")
+        if math.isinf(self.loss_bound) and not needs_no_bound(self.risk):
+            raise InputError(
+                f"{self.risk} of loss={self.loss_name} cannot be certified, since that loss has no "
+                "upper limit. Set loss_bound=D, with clip=true if a loss may exceed it. Or use "
+                "risk=value_at_risk_0.1, which needs none, to keep 90% of them within the limit."
+            )
+        largest = risk_range(self.risk, min(self.loss_bound, np.finfo(float).max))[1]
+        if self.limit >= largest:
+            advice = f" For {self.limit:g}%, set limit={self.limit / 100:g}." * (largest == 1)
+            raise InputError(
+                f"limit={self.limit:g} guarantees nothing: {self.risk} of loss={self.loss_name} "
+                f"cannot exceed {largest:g}.{advice}"
+            )
+
+    def describe(self) -> str:
+        """The guarantee as a clause, such as "at most 5% of the answered cases are wrong"."""
+        if self.is_rate:
+            return self.rule.describe_rate(f"{100 * self.limit:.10g}%")
+        loss = MISS if self.rule.loss is None else f"{self.loss_name} loss"
+        if self.keys.clip:
+            loss += f", clipped to [0, {self.loss_bound:g}],"
+        return (
+            f"the {self.risk} of the {loss}{self.rule.describe_scope()} is at most {self.limit:g}"
+        )
+
+    def describe_risk(self) -> str:
+        """What is limited, in a few words for an axis."""
+        if not self.is_rate:
+            return f"the {self.risk} of the {self.loss_name} loss"
+        return f"the rate of {_COUNTED_BY_LOSS[self.loss_name]}{self.rule.describe_scope()}"
+
+
+def saved_loss_name(loss: Loss | None) -> str:
+    """A rule's loss in ``config.yaml``. A custom loss is marked, as it may share a name."""
+    if loss is None:
+        return MISS
+    return f"own {loss.name}" if loss.task == "any" else loss.name
+
+
+def is_monotone(risk: Risk) -> bool:
+    """Whether ``risk``, which may be a weighted sum, never falls when a loss rises."""
+    terms = getattr(risk, "terms", [(1.0, risk)])
+    return all(factor > 0 and term.monotone for factor, term in terms)
+
+
+def _monotone_risk(given: str | Risk) -> Risk:
+    (risk,) = risks.resolve(given if isinstance(given, Risk) else str(given))
+    if risk.needs_groups:
+        raise InputError(f"risk={risk} is about groups. To keep a limit in each, set each=COLUMN.")
+    if not is_monotone(risk):
+        raise InputError(
+            f"risk={risk} may fall when a loss rises, so no rule can be certified under it. Use a "
+            "monotone risk, such as mean, cvar_0.2 or value_at_risk_0.1."
+        )
+    return risk
+
+
+@dataclass
+class GroupedPredictions:
+    """A model's predictions on labelled rows, and each row's value in the columns of ``each=``."""
+
+    predictions: Predictions
+    labels: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, predictions: Predictions, each: Sequence[str], target: str | None = None
+    ) -> "GroupedPredictions":
+        """``target`` is the name of the target's column, which also means the class in ``each``."""
+        check_predictions(predictions)
+        examples, task = predictions.examples, predictions.task
+        return cls(predictions, dict(_labels(examples, task, name, target) for name in each))
+
+    def __len__(self) -> int:
+        return len(self.predictions)
+
+    def take(self, rows: np.ndarray) -> "GroupedPredictions":
+        labels = {column: values[rows] for column, values in self.labels.items()}
+        return GroupedPredictions(self.predictions.take(rows), labels)
+
+
+def group_values(
+    examples: Examples, task: Task, each: Sequence[str], target: str | None = None
+) -> dict[str, list[str]]:
+    """The distinct values in those columns of ``each`` that ``examples`` have, except the class."""
+    values = {}
+    for name in each:
+        with suppress(InputError):
+            column, labels = _labels(examples, task, name, target)
+            if column != CLASS:
+                values[column] = np.unique(labels).tolist()
+    return values
+
+
+def _labels(
+    examples: Examples, task: Task, name: str, target: str | None
+) -> tuple[str, np.ndarray]:
+    """For one entry of ``each=``, the name to report it by, and each example's value."""
+    if not examples.has_inputs and name != CLASS:  # a file of predictions
+        return name, examples.column(name, "each")
+    # In a run's table, a column that is called "class" or "group" wins over the special meaning.
+    table = examples.tables[0][0] if examples.tables and examples.has_inputs else None
+    if table is None or (column := table.match(name)) is None:
+        if name == GROUP and examples.groups is not None:
+            return name, examples.groups.astype(str)
+        is_class = name == CLASS
+    else:
+        is_class = task.classes is not None and column == table.match(target or "")
+    if is_class:
+        if task.classes is None:
+            raise InputError(f"each={CLASS} needs classes, and this is a regression.")
+        return CLASS, np.array(task.classes)[examples.targets.numpy()]
+    if table is None:
+        raise InputError(
+            f"each={name} is not valid: these examples have no columns. Use each={CLASS}, or "
+            f"each={GROUP} if they come with groups."
+        )
+    return f"{name} (column)" if name == CLASS else name, examples.column(name, "each")
+
+
+def check_predictions(predictions: Predictions) -> None:
+    """Refuse predictions that are not one finite value, or one class, for each example."""
+    if predictions.decisions is None:
+        raise InputError("A rule needs one target for each example, and these have several.")
+    numbers = predictions.decisions if predictions.confidence is None else predictions.confidence
+    if len(bad := np.flatnonzero(~np.isfinite(numbers))):
+        example = predictions.examples.ids[bad[0]]
+        raise InputError(f"The prediction for example {example} is not finite.")
+
+
+def outputs_of(predictions: Predictions) -> ModelOutputs:
+    """The part of ``predictions`` that a rule decides from."""
+    if predictions.task.classes is None:
+        features = None if predictions.features is None else as_columns(predictions.features)
+        return ModelOutputs(values=predictions.decisions, features=features)
+    return ModelOutputs(predictions.confidence, predictions.probabilities)
+
+
+@dataclass
+class RowGroup:
+    """A group's ``rows``, as indices. The limit is on those that are ``counted``.
+
+    That is all of them, unless the loss is a rate within some classes, such as false negatives.
+    """
+
+    name: str
+    rows: np.ndarray
+    counted: np.ndarray
+
+
+class EmpiricalRisk:
+    """A constraint's risk on some rows, for any group and threshold.
+
+    ``groups`` has all the rows first, and then each value of each column of ``each=``. A value that
+    ``known_groups`` lists and no row has is an empty group.
+    """
+
+    def __init__(
+        self,
+        constraint: RiskConstraint,
+        rows: GroupedPredictions,
+        known_groups: Mapping[str, Sequence[str]],
+    ) -> None:
+        self.constraint, self.rule, self.predictions = constraint, constraint.rule, rows.predictions
+        self.outputs = self.rule.with_quantiles(outputs_of(self.predictions))
+        self.groups = list(self._groups(rows.labels, known_groups))
+        #: Each row's cluster or block of time, or None if the rows are independent.
+        self.units = units_of(self.predictions.examples)
+        self._scores = self.rule.scores(self.outputs, self.predictions.targets, self._model_losses)
+        if not constraint.keys.clip:
+            self._check_loss_bound()
+
+    def __len__(self) -> int:
+        return len(self.predictions)
+
+    def sample(self, group: RowGroup, threshold: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The group's losses that count at this threshold, and their rows."""
+        losses = self.rule.losses(self._scores[group.counted], threshold)
+        counts = ~np.isnan(losses)
+        return losses[counts].clip(0, self.constraint.loss_bound), group.counted[counts]
+
+    def losses(self, group: RowGroup, threshold: float) -> np.ndarray:
+        return self.sample(group, threshold)[0]
+
+    def value(self, group: RowGroup, threshold: float) -> float:
+        """The risk on these rows, or NaN if none counts."""
+        losses = self.losses(group, threshold)
+        return float(self.constraint.risk(losses)) if len(losses) else np.nan
+
+    def upper(self, group: RowGroup, threshold: float, delta: float) -> float:
+        """An upper bound on the true risk, which fails with probability at most ``delta``."""
+        size = None if self.units is None else self.effective_size(group, threshold, delta)
+        return self.constraint.upper_bound(self.losses(group, threshold), delta, size)
+
+    def effective_size(self, group: RowGroup, threshold: float, delta: float) -> float:
+        """The number of losses that count or, for dependent rows, their effective sample size."""
+        losses, rows = self.sample(group, threshold)
+        if self.units is None:
+            return len(losses)
+        units = self.units[rows]
+        if (losses == losses[:1]).all():  # equal losses show no dependence, but larger ones may
+            losses, rows = self.sample(group, self.rule.least_conservative)
+        return independent_size(units, design_effect(losses, self.units[rows]), delta)
+
+    def costs(self, threshold: Any) -> np.ndarray:
+        return self.rule.costs(self.outputs, threshold)
+
+    def _groups(
+        self, labels: dict[str, np.ndarray], known: Mapping[str, Sequence[str]]
+    ) -> Iterator[RowGroup]:
+        loss, predictions = self.rule.loss, self.predictions
+        counts = np.ones(len(predictions), bool)
+        if loss is not None and loss.among is not None:
+            counts = np.isin(predictions.task.classes or [], loss.among)[predictions.targets]
+        yield RowGroup(ALL, np.arange(len(predictions)), np.flatnonzero(counts))
+        for column, values in labels.items():
+            rows_by_value = pd.Series(values).groupby(values).indices
+            for value in dict.fromkeys([*known.get(column, ()), *rows_by_value]):
+                rows = rows_by_value.get(value, np.arange(0))
+                name = str(value) if len(labels) == 1 and value != ALL else f"{column}={value}"
+                yield RowGroup(name, rows, rows[counts[rows]])
+
+    def _model_losses(self) -> np.ndarray:
+        assert self.rule.loss is not None
+        losses, ids = self.predictions.losses(self.rule.loss), self.predictions.examples.ids
+        if len(bad := np.flatnonzero(~np.isfinite(losses))):
+            raise InputError(f"Example {ids[bad[0]]} has the loss {losses[bad[0]]}.")
+        return losses
+
+    def _check_loss_bound(self) -> None:
+        largest = self.rule.losses(self._scores, self.rule.least_conservative)
+        bound, ids = self.constraint.loss_bound, self.predictions.examples.ids
+        if len(outside := np.flatnonzero((largest < 0) | (largest > bound))):
+            raise InputError(
+                f"Example {ids[outside[0]]}: the loss {largest[outside[0]]:g} is outside "
+                f"[0, loss_bound={bound:g}], as {len(outside):,} are. Set clip=true to limit the "
+                "clipped loss, or give a bound that truly holds."
+            )

@@ -1,0 +1,327 @@
+"""The work of ``control``: find the held-out rows, certify a rule on them, and write a run.
+
+The model is a run, a module in Python, or a file of another library's predictions. In each case the
+result can be written as a run that has the model's figures without the rule as its epoch 0.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from riskrun import risks
+from riskrun.analysis.control.certify import CertifiedRule, RuleData, certify
+from riskrun.analysis.control.constraint import (
+    CLASS,
+    GroupedPredictions,
+    RiskConstraint,
+    group_values,
+    saved_loss_name,
+)
+from riskrun.analysis.control.external import ExternalPredictor, read_first_predictions
+from riskrun.analysis.keys import ControlKeys
+from riskrun.data.arrays import ArrayPreprocessor, as_data
+from riskrun.data.catalog import restore_preprocessor
+from riskrun.data.examples import FITTED, Data, ModelLosses, SplitRecord
+from riskrun.data.overlap import repeats_itself
+from riskrun.data.preprocessor import Preprocessor
+from riskrun.errors import InputError
+from riskrun.evaluation.evaluate import OUT_OF_FOLD, Network, RunModel, evaluate
+from riskrun.evaluation.keys import ExampleKeys, PredictionKeys
+from riskrun.evaluation.new_data import target_column, with_roles
+from riskrun.evaluation.predictions import Predictions
+from riskrun.models.pipeline import Pipeline
+from riskrun.models.rule_stage import RuleStage
+from riskrun.models.rules import rule_named
+from riskrun.options import Hardware
+from riskrun.reports.control import control_summary, write_control_page
+from riskrun.reports.report import Section
+from riskrun.runs.folder import check_unused
+from riskrun.runs.lineage import candidates_on
+from riskrun.runs.parts import FROM_PYTHON, GIVEN, ending_with
+from riskrun.runs.predictor import Predictor
+from riskrun.runs.run import DatasetRecord, Run, SeenExamples, Which, uncertified_reason
+from riskrun.training.losses import resolve_loss
+from riskrun.training.metrics import ACCURACIES, WORST_GROUP
+from riskrun.training.runner import weights_of
+from riskrun.training.settings import Settings
+
+#: The entries of ``run.json`` that a controlled run copies from the model's run.
+_COPIED_FACTS = ("objective", "loss", "loss_bound", "warnings", "out_of_fold", "backbone")
+
+
+@dataclass
+class ControlResult:
+    """What :func:`riskrun.control` returns."""
+
+    #: ``control.csv``.
+    table: pd.DataFrame
+    #: The promise, in one sentence.
+    statement: str
+    #: How the rule decides, and what the promise rests on.
+    notes: list[str]
+    #: The model with its rule.
+    predictor: Predictor | ExternalPredictor = field(repr=False)
+    #: What the command prints.
+    summary: list[Section] = field(repr=False)
+    path: Path | None = None
+
+    def predict(self, input: Any, **keys: Any) -> pd.DataFrame:
+        """See :meth:`riskrun.Predictor.predict`."""
+        return self.predictor.predict(input, **keys)
+
+
+@dataclass
+class BaseModelFiles:
+    """What a controlled run saves about its model, apart from the rule."""
+
+    config: dict[str, Any]
+    dataset: DatasetRecord
+    metrics: pd.DataFrame
+    losses: dict[str, ModelLosses]
+    #: Entries of ``run.json``.
+    facts: dict[str, Any]
+    seen: SeenExamples | None = None
+    #: The model's own run, if it has one.
+    run: Run | None = None
+
+    @classmethod
+    def of_run(cls, run: Run, which: Which, preprocessor: Preprocessor) -> "BaseModelFiles":
+        record, splits = run.record(), dict(run.dataset().splits)
+        if "val" in splits:  # it may have tuned the rule
+            splits["val"] = replace(splits["val"], uncertified_reason=FITTED)
+        return cls(
+            run.config() | {"init": str(run.path), "select": None, "epochs": "auto"},
+            DatasetRecord(preprocessor, splits, candidates_on("test", [run]) - 1),
+            run.metrics_of(which).assign(epoch=0),
+            run.losses(which),
+            {name: record[name] for name in _COPIED_FACTS if name in record},
+            run.seen(),
+            run,
+        )
+
+    @classmethod
+    def without_run(
+        cls, certified: CertifiedRule, preprocessor: Preprocessor, kind: str
+    ) -> "BaseModelFiles":
+        """The calibration rows become the ``test`` split. ``kind`` says where they came from."""
+        predictions = certified.data.calibration.predictions
+        loss = resolve_loss("zero_one" if predictions.outputs is None else "auto", predictions.task)
+        losses = predictions.score(loss)
+        values = risks.evaluate(risks.resolve(None), losses.sample())
+        metrics = {"epoch": 0, "split": "test", "objective": float(values["mean"])}
+        if losses.accuracy is not None:
+            metrics["accuracy"] = losses.accuracy
+        metrics |= {name: float(value) for name, value in values.items()}
+        if (worst := losses.worst_group_accuracy()) is not None:
+            metrics[WORST_GROUP] = worst
+        config = {
+            "dataset": {"kind": kind},
+            "model": {"kind": kind},
+            "objective": {"kind": "mean"},
+            "loss": {"kind": loss.name},
+            "risks": list(values),
+        }
+        test = SplitRecord(len(predictions), predictions.examples.identity, "")
+        return cls(
+            config | Settings(epochs="auto").plain(),
+            DatasetRecord(preprocessor, {"test": test}, certified.candidates - 1),
+            pd.DataFrame([metrics]),
+            {"test": losses},
+            {"objective": "mean", "loss": loss.name, "loss_bound": loss.bound},
+        )
+
+    def without_predictions(self) -> "BaseModelFiles":
+        """Without the predicted classes and the accuracies, for a rule that changes them."""
+        losses = {name: replace(split, predictions=None) for name, split in self.losses.items()}
+        metrics = self.metrics.drop(columns=[*ACCURACIES], errors="ignore")
+        return replace(self, losses=losses, metrics=metrics)
+
+
+@dataclass
+class ControlledModel:
+    """A model with its certified rule: the ``pipeline`` to save, and a ``predictor`` to use."""
+
+    certified: CertifiedRule
+    base: BaseModelFiles
+    pipeline: Pipeline
+    predictor: Predictor | ExternalPredictor
+
+    @classmethod
+    def of_network(
+        cls, network: Network, certified: CertifiedRule, base: BaseModelFiles
+    ) -> "ControlledModel":
+        preprocessor = base.dataset.preprocessor
+        pipeline = Pipeline.of(network.module).then(RuleStage(preprocessor.task, certified.rule))
+        return cls(certified, base, pipeline, Predictor(pipeline, preprocessor, network.hardware))
+
+    def result(self, path: Path | None) -> ControlResult:
+        rule = self.certified
+        summary = control_summary(rule)
+        return ControlResult(rule.table, rule.statement, rule.notes, self.predictor, summary, path)
+
+    def write(self, path: Path, inputs: list[str]) -> None:
+        """Write the run. ``inputs`` are the files and folders that its page names."""
+        certified, base, constraint = self.certified, self.base, self.certified.constraint
+        if certified.rule.changes_predictions:
+            base = base.without_predictions()
+        keys = constraint.keys.plain()
+        keys |= {"risk": constraint.risk.name, "loss": saved_loss_name(constraint.rule.loss)}
+        keys = {name: keys[name] for name in RuleStage.described_by if keys[name] is not None}
+        config = base.config | {"model": ending_with(RuleStage, base.config["model"], **keys)}
+        run, curve = Run(path), certified.cost_curve()
+        tables = {"metrics": base.metrics, "control": certified.table, "limits": curve}
+        with run.writing():
+            check_unused(path)
+            run.begin(config, epochs=0, **base.facts)
+            run.write_dataset(base.dataset)
+            run.write_weights("final", weights_of(self.pipeline))
+            run.write_losses("final", base.losses)
+            if base.seen is not None:
+                run.write_seen(base.seen)
+            if base.run is not None:
+                tables["splits"] = pd.concat(
+                    pd.DataFrame({"id": split.examples.ids, "split": name})
+                    for name, split in base.losses.items()
+                )
+                if (baseline := base.run.baseline()) is not None:
+                    tables["baseline"] = baseline
+                if (predictions := base.run.out_of_fold()) is not None:
+                    run.write_out_of_fold(predictions)
+            for name, table in tables.items():
+                run.write_table(name, table)
+            write_control_page(path, certified, curve, inputs)
+            run.end("done", last_epoch=0, best_epoch=None, guarantee=certified.statement)
+
+
+def control_run(run: Run, data: Any, keys: dict[str, Any]) -> ControlledModel:
+    """Certify a rule for a run's model, on ``data`` or else on its test split."""
+    keys, dependence = _without_arrays(keys)
+    run.require_done()
+    if not run.has_model():
+        raise InputError(f"{run.path} has a rule and no model. Give the file, with predictions=.")
+    request, columns = ControlKeys.pick(keys), column_keys(keys)
+    task = replace(run.task, cut_off=None)  # the new rule replaces any that the run has
+    constraint = RiskConstraint.of(request, task)
+    constraint.check()
+    if not isinstance(keys.get("model"), nn.Module | None):
+        raise InputError("With a run, model= is the nn.Module that receives its weights.")
+    if data is None and columns.target is not None:
+        raise InputError("target= names a column of data=. A run's test split has its own.")
+
+    model, each, target = (
+        RunModel.load(run, keys, task=task),
+        request.each or [],
+        target_column(run, columns),
+    )
+    predictions = held_out_predictions(model, data, columns, request.weighted, bool(each))
+    rows = RuleData(GroupedPredictions.of(_annotated(predictions, dependence), each, target))
+    # The run's other splits only help. They may be gone, or may lack the columns of each=.
+    if each:  # the promise must cover a group that training has, even if these rows lack it
+        with suppress(InputError):
+            run.data()
+            train = run.examples("train", with_table=True)
+            train = with_roles(train, ExampleKeys(group=columns.group, cuts=columns.cuts))
+            rows.other_groups = group_values(train, task, each, target)
+    if constraint.rule.needs_tuning:
+        with suppress(InputError):
+            if (tuning := tuning_predictions(model, columns, bool(each))) is not None:
+                rows.tuning = GroupedPredictions.of(tuning, each, target)
+
+    certified = certify(constraint, rows)
+    preprocessor = replace(run.preprocessor, task=certified.rule.apply_to(task))
+    base = BaseModelFiles.of_run(run, model.which, preprocessor)
+    return ControlledModel.of_network(model, certified, base)
+
+
+def column_keys(keys: dict[str, Any]) -> PredictionKeys:
+    """The keys that name columns. With a run, ``model=`` may be a module, and not one of them."""
+    is_module = isinstance(keys.get("model"), nn.Module)
+    return PredictionKeys.pick(keys | {"model": None} if is_module else keys)
+
+
+def held_out_predictions(
+    model: RunModel, data: Any, columns: PredictionKeys, weighted: bool, with_table: bool = False
+) -> Predictions:
+    """A run's predictions on ``data`` or on its test split, whose dataset must be unchanged."""
+    if data is None and "test" in model.run.dataset().splits:
+        model.run.data()
+    return evaluate(model, data, columns=columns, weighted=weighted, with_table=with_table)
+
+
+def tuning_predictions(
+    model: RunModel, columns: PredictionKeys, with_table: bool = False
+) -> Predictions | None:
+    """A run's predictions on its other held-out rows: a blend's out-of-fold rows, or ``val``."""
+    splits, is_blend = model.run.data().splits, model.run.out_of_fold() is not None
+    if not is_blend and "val" not in splits:
+        return None
+    groups = PredictionKeys(group=columns.group, cuts=columns.cuts)  # no other role matters here
+    split = OUT_OF_FOLD if is_blend else "val"
+    predictions = evaluate(model, split=split, columns=groups, with_table=with_table)
+    return predictions if is_blend else replace(predictions, source="rows of the val split")
+
+
+def control_module(module: nn.Module, data: Any, keys: dict[str, Any]) -> ControlledModel:
+    """Certify a rule for a module, on the test split of a ``Data``, or else on all of ``data``."""
+    keys, dependence = _without_arrays(keys)
+    if data is None:
+        raise InputError("A module needs examples that it was not fitted to, as data=.")
+    if isinstance(data, Data) and "test" not in data.splits:
+        raise InputError("This data has no test split to certify a rule on.")
+    data, request = as_data(data, module), ControlKeys.pick(keys)
+    network, each = Network(module, data.task, Hardware.pick(keys)), request.each or []
+    constraint = RiskConstraint.of(request, data.task)
+
+    # as_data puts examples that come without splits into ``train``.
+    has_test, train = "test" in data.splits, data.splits["train"]
+    examples = data.splits.get("test", train)
+    predictions = network.predict(with_roles(examples, ExampleKeys.pick(keys)))
+    if has_test:
+        predictions.uncertified_reason = uncertified_reason(data.records()["test"], examples)
+    else:
+        predictions.uncertified_reason = repeats_itself("held-out", examples)
+    rows = RuleData(GroupedPredictions.of(_annotated(predictions, dependence), each))
+    rows.other_groups = group_values(train, data.task, each)
+    if not has_test and data.task.classes is not None:  # the targets may lack the last classes
+        rows.other_groups[CLASS] = data.task.names(predictions.outputs.shape[1]).tolist()
+    if "val" in data.splits:
+        tuning = replace(network.predict(data.splits["val"]), source="rows of the val split")
+        rows.tuning = GroupedPredictions.of(tuning, each)
+
+    certified = certify(constraint, rows)
+    preprocessor = restore_preprocessor(certified.rule.apply_to(data.task), data.preprocessing)
+    base = BaseModelFiles.without_run(certified, preprocessor, FROM_PYTHON)
+    # Without splits, nothing is known of what the module has seen, and its user answers for that.
+    base.seen = (
+        SeenExamples.in_data(data) if has_test else SeenExamples(*np.zeros((2, 0), np.uint64))
+    )
+    return ControlledModel.of_network(network, certified, base)
+
+
+def control_predictions(keys: dict[str, Any]) -> ControlledModel:
+    """Certify a rule on the file or frame ``keys["predictions"]``."""
+    keys, dependence = _without_arrays(keys)
+    request = ControlKeys.pick(keys)
+    predictions, layout = read_first_predictions(rule_named(keys["rule"]), request.loss, keys)
+    rows = GroupedPredictions.of(_annotated(predictions, dependence), request.each or [])
+    certified = certify(RiskConstraint.of(request, predictions.task), RuleData(rows))
+    task = certified.rule.apply_to(predictions.task)
+    base = BaseModelFiles.without_run(certified, ArrayPreprocessor(task, {GIVEN: layout}), GIVEN)
+    stage = RuleStage(task, certified.rule)
+    pipeline = Pipeline(nn.Identity(), [stage])
+    return ControlledModel(certified, base, pipeline, ExternalPredictor(stage, layout))
+
+
+def _without_arrays(keys: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split off any ``cluster`` or ``time`` that is an array, and not the name of a column."""
+    arrays = {n: keys[n] for n in ("cluster", "time") if not isinstance(keys.get(n), str | None)}
+    return {name: value for name, value in keys.items() if name not in arrays}, arrays
+
+
+def _annotated(predictions: Predictions, arrays: dict[str, Any]) -> Predictions:
+    return replace(predictions, examples=predictions.examples.annotated(**arrays))
