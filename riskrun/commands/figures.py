@@ -146,8 +146,8 @@ def _imagenet_losses(keys: FigureKeys, dataset: FigureDataKeys) -> dict[str, Mod
     The paper's five models see images resized to 256 and cropped to 224, as in the paper, and any
     others see their own sizes. Inception was trained at 299, so it is run both ways.
     """
-    from riskrun.commands.pretrained import Lineup, run_models
     from riskrun.data import ImageNetVal
+    from riskrun.evaluation.pretrained import Lineup, losses_on_images
     from riskrun.reports.paper import IMAGENET_MODELS
 
     source = ImageNetVal(root=keys.imagenet_root or dataset.root)
@@ -161,7 +161,7 @@ def _imagenet_losses(keys: FigureKeys, dataset: FigureDataKeys) -> dict[str, Mod
         if model.name == "inception_v3":
             lineups["inception_v3 at 299"] = own_size
         for label, lineup in lineups.items():
-            losses[label] = run_models(lineup, source, "auto", keys).columns[model.name]
+            losses[label] = losses_on_images(lineup, source, "auto", keys).columns[model.name]
     return losses
 
 

@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING
 
 from riskrun.commands import Command, Invocation
 from riskrun.errors import InputError
+from riskrun.evaluation.keys import TuneKeys
 from riskrun.files import AnyPath, as_paths
 from riskrun.jobs.output import holds_output_dir, output_folder, unused_path
-from riskrun.keys.assessment import Tuning
 from riskrun.options import Output, RiskList
 from riskrun.progress import log
 
@@ -45,7 +45,7 @@ def report(
     """
     from riskrun.reports.sweep import write_sweep_report
 
-    paths, tune, names = as_paths(folders), Tuning.build({"tune": tune}).tune, _names(risks)
+    paths, tune, names = as_paths(folders), TuneKeys.build({"tune": tune}).tune, _names(risks)
     if output_dir is None and len(paths) != 1:
         with output_folder(None, "report") as path:
             return write_sweep_report(paths, path, tune, names)
@@ -73,4 +73,4 @@ def main(call: Invocation) -> None:
             log.warning("%s: %s. %s", run.name, run.status, run.error)
 
 
-COMMAND = Command(__doc__, main, {"keys": [Tuning, RiskList, Output]}, takes_folders=True)
+COMMAND = Command(__doc__, main, {"keys": [TuneKeys, RiskList, Output]}, takes_folders=True)

@@ -21,13 +21,13 @@ import pandas as pd
 from riskrun.data.examples import ModelLosses, fingerprint
 from riskrun.errors import InputError, listing, suggest
 from riskrun.evaluation.loss_table import are_disjoint, pool_columns, pooled_warnings, share_groups
-from riskrun.keys.search import full_key
 from riskrun.progress import log
 from riskrun.risks.catalog import built_in
 from riskrun.runs.configuration import INCIDENTAL, differing, used_settings
 from riskrun.runs.run import Run
 from riskrun.runs.sweep import studies_of, unique_names
 from riskrun.training.metrics import WORST_GROUP, as_cost
+from riskrun.training.settings import full_key
 
 #: The keys that say where a run's data lies.
 DATA_KEYS = ("dataset.path", "dataset.test_path", "dataset.root", "dataset.metadata")

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from riskrun import risks
 from riskrun.analysis.tail import worst_rows
+from riskrun.data.catalog import restore_preprocessor
 from riskrun.data.examples import Data, ModelLosses
 from riskrun.data.inputs import TensorInputs
-from riskrun.data.preprocessing import restore_preprocessor
 from riskrun.errors import InputError
 from riskrun.progress import log
 from riskrun.reports.plots.curves import Curve, plot_curves

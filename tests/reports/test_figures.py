@@ -9,7 +9,7 @@ from support import contents, make_cifar, make_images, save_weights
 
 from riskrun import risks
 from riskrun.data.examples import Examples, ModelLosses
-from riskrun.data.sources.imagenet import wordnet_ids
+from riskrun.data.task import wordnet_ids
 from riskrun.reports.paper import simulate_cdf_error, table1_value
 
 FOLDER = Path("outputs/figures")

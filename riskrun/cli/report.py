@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.reports.sweep import show_sweep_report as show_report

@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.evaluation.summaries import WIDEN, tune_runs
