@@ -63,7 +63,7 @@ _GROUP_SHARES = {
 def show_assessment(result: Assessment) -> None:
     """Print the answer and the main tables."""
     view = AssessmentView(result)
-    sections: list[Section] = [Answers(_answers(view)), Warnings(view.warnings[:4])]
+    sections: list[Section] = [Answers(assessment_answers(view)), Warnings(view.warnings[:4])]
     sections += _leading_changes(view, TERMINAL_RISK_ROWS)
     for kind in () if view.is_only_change else view.kinds:
         sections += [Paragraph(view.scope), _short_ranking(view, kind)]
@@ -89,7 +89,7 @@ def write_assessment_page(
     # Where only methods are compared, the tables of their single runs are folded away.
     runs = [] if "model" in view.kinds else _page_rankings(view, "model", view.risks)
     sections: list[Section] = [
-        Answers(_answers(view)),
+        Answers(assessment_answers(view)),
         Paragraph(view.scope),
         Warnings(view.warnings[:MAX_MODELS]),
         *pictures[:1],
@@ -218,7 +218,7 @@ def _title(view: AssessmentView) -> str:
 # The answer
 
 
-def _answers(view: AssessmentView) -> dict[str, str]:
+def assessment_answers(view: AssessmentView) -> dict[str, str]:
     """By topic: any change since an earlier period, the best in each risk, and confidence."""
     answers = _change_answers(view)
     for kind in () if view.is_only_change else view.kinds:

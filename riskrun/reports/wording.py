@@ -21,7 +21,6 @@ from riskrun.analysis.sweep import MEAN, TAIL
 from riskrun.reports.tables import WARNED, number_format
 from riskrun.risks import KL, ChiSquare, CVaR, DistortionRisk, Grouped, Smoothed
 from riskrun.risks.catalog import built_in, has_defaults
-from riskrun.risks.catalog import built_in as as_risk  # noqa: F401  # SHIM
 
 ABOUT_ROOTS = "A root is in the target's own units. The root of the mean is the RMSE."
 #: What the mean of a 0/1 loss is called, if it is not the error rate.
@@ -47,9 +46,6 @@ def leading_risks(
     added = [name for name in names if name not in risks.DEFAULT_RISKS]
     tails = [] if binary else [*(name for name in objectives if name in names), TAIL]
     return list(dict.fromkeys([MEAN, *tails, *added]))
-
-
-leading = leading_risks  # SHIM
 
 
 def loss_label(loss: str) -> str:
@@ -111,9 +107,6 @@ class Units:
     def writer(self, risk: str, values: Iterable[float], digits: int = 4) -> Callable[[float], str]:
         """A function that formats values of the risk, to a precision that suits ``values``."""
         return percent if self.is_rate(risk) else number_format(values, digits)
-
-    def plain(self, risk: str, values: ArrayLike) -> tuple[str, np.ndarray]:  # TRANSITION
-        return self.plain_name(risk), self.plain_values(risk, values)
 
     def plain_name(self, risk: str) -> str:
         """What to call the result of :meth:`plain_values`."""

@@ -1,4 +1,0 @@
-# TRANSITION
-# ruff: noqa
-def plot_assessment(folder, focus, intervals):
-    return intervals
