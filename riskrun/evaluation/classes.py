@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from riskrun.data.reading.reader import name_key
+from riskrun.data.tables.dialect import name_key
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.progress import log
 from riskrun.risks.base import shortest

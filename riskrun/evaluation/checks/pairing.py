@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskrun.data.columns.spellings import label_numbers
 from riskrun.data.examples import Examples
-from riskrun.data.reading.reader import Table
+from riskrun.data.tables.cells import label_numbers
+from riskrun.data.tables.table import Table
 from riskrun.errors import InputError
 from riskrun.evaluation.checks import DataWarning
 from riskrun.evaluation.files import column_names as usual
@@ -265,8 +265,6 @@ class Indexes:
         pairs = combinations((self._leading | self._by_position).items(), 2)
         warnings = [_compare_indexes(*first, *second) for first, second in pairs]
         return next(filter(None, warnings), None)
-
-    doubt = compare  # TRANSITION
 
     def check_against(
         self, source: str, ids: np.ndarray, arguments: tuple[str, ...] = ("",)

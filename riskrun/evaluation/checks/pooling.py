@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from riskrun.data.reading.reader import Table
+from riskrun.data.tables.table import Table
 from riskrun.errors import listing
 from riskrun.evaluation.checks import DataWarning
 from riskrun.evaluation.files import column_names as usual

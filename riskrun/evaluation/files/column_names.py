@@ -6,7 +6,7 @@ Names are compared by their :func:`words`. In each tuple, an earlier name is pre
 import re
 from collections.abc import Iterable
 
-from riskrun.data.reading.reader import name_key
+from riskrun.data.tables.dialect import name_key
 
 TARGETS = (
     "true label",

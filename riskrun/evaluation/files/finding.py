@@ -14,9 +14,10 @@ import numpy as np
 import torch
 
 from riskrun.data.keys import ReadKeys
-from riskrun.data.reading.delimited import MAX_ROWS
-from riskrun.data.reading.frames import as_table
-from riskrun.data.reading.reader import SUFFIXES, Table, read_table
+from riskrun.data.tables.formats import as_table
+from riskrun.data.tables.reader import SUFFIXES, read_table
+from riskrun.data.tables.table import Table
+from riskrun.data.tables.unpacking import MAX_ROWS
 from riskrun.errors import InputError, MissingData, first_line, listing
 from riskrun.evaluation.keys import PredictionKeys
 from riskrun.evaluation.loss_table import check_model_count, check_shapes
@@ -84,7 +85,8 @@ def distinct_names(paths: Sequence[Path]) -> list[str]:
 
 def read_each(paths: Sequence[Path], read: Callable[[Path], T]) -> list[T]:
     """Read the files, and merge what the reader logs about those that are alike into one line."""
-    results, messages = [], defaultdict[str, list[str]](list)
+    results: list[T] = []
+    messages: dict[str, list[str]] = defaultdict(list)
 
     def hold_back(record: logging.LogRecord) -> bool:
         path, text = str(paths[len(results)]), record.getMessage()

@@ -23,10 +23,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskrun.data.columns import roles
 from riskrun.data.examples import Examples
 from riskrun.data.metadata import Metadata
-from riskrun.data.reading.reader import Table
+from riskrun.data.tables.roles import read_clusters, read_groups, read_times, read_weights
+from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks import DataWarning
 from riskrun.evaluation.checks.pairing import (
@@ -61,10 +61,10 @@ def named_columns(keys: ExampleKeys, role: str | None = None) -> list[str]:
 def read_role(table: Table, role: str, names: Sequence[str], keys: ExampleKeys) -> np.ndarray:
     """Every row's value for one of :data:`ROLE_KEYS`, from the columns ``names``."""
     if role == "weights":
-        return roles.read_weights(table, table.find(names[0], "weight"), np.arange(len(table)))
+        return read_weights(table, table.find(names[0], "weight"), np.arange(len(table)))
     if role == "groups":
-        return roles.read_groups(table, names, cuts=keys.cuts)
-    return (roles.read_clusters if role == "clusters" else roles.read_times)(table, names[0])
+        return read_groups(table, names, cuts=keys.cuts)
+    return (read_clusters if role == "clusters" else read_times)(table, names[0])
 
 
 def read_ids(table: Table, name: str) -> np.ndarray:

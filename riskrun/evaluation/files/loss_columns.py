@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from riskrun.data.reading.reader import Table, name_key
+from riskrun.data.tables.dialect import name_key
+from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks import DataWarning, pooling
 from riskrun.evaluation.files import column_names as usual

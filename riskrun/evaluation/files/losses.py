@@ -7,8 +7,6 @@ logs all become one long frame. To its usual columns this module adds:
 - ``section``: the task within which a filter is chosen.
 - ``loss_0``, ``loss_1``, …: the loss for each assessed column. A wide file stays wide, since its
   models share their rows and need no matching.
-
-The frame is then split by model and filter, repeats are averaged, and the models are matched.
 """
 
 import logging
@@ -21,11 +19,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from riskrun.data.columns.cells import text_array
-from riskrun.data.columns.roles import NO_GROUP, is_order
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.metadata import Metadata, TableRows
-from riskrun.data.reading.reader import Table
+from riskrun.data.tables.roles import NO_GROUP, is_order
+from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing, suggest
 from riskrun.evaluation.checks import DataWarning, apply_warnings
 from riskrun.evaluation.checks.pooling import check_appended
@@ -99,9 +96,6 @@ class LossFile(LossFileKeys):
         """Read a table in memory as a single file would be read."""
         return _loss_table([_table_or_log(table, "")], self, scores)
 
-    def interpret(self, sources: Any, scores: bool) -> LossTable:  # TRANSITION
-        return self.read_table(next(iter(sources))[1], scores)
-
     def _find(self, given: list[Path], key: str) -> dict[Path, tuple[str, LogFile | None]]:
         """The files to read, each with its model's name, and as a log if it is one."""
         found: dict[Path, LogFile | None] = {}
@@ -129,6 +123,7 @@ def _table_or_log(table: Table, model: str) -> _ModelTable | ModelLog:
 def _loss_table(
     files: Sequence[_ModelTable | ModelLog], keys: LossFileKeys, scores: bool
 ) -> LossTable:
+    """Build the long frame, split it by model, average the repeats, and match the models."""
     if keys.value and keys.columns:
         raise InputError("Set value= for one column or columns= for several, not both.")
     tables = [file for file in files if isinstance(file, _ModelTable)]
@@ -218,12 +213,12 @@ class _FrameBuilder:
         keys, path = self.keys, str(table.path)
         scores = self.scores if keys.higher_is_better is None else keys.higher_is_better
         columns = find_loss_columns(table, keys, scores, self.alone)
-        not_of_examples = [*columns.of_models, *(keys.drop or [])]
-        results = [name for name in table.columns if usual.is_measure(name) or usual.is_usage(name)]
+        results = [*columns.of_models, *(keys.drop or [])]
+        measured = [n for n in table.columns if usual.is_measure(n) or usual.is_usage(n)]
         source = _LossSource(
             table,
-            not_compared=[*not_of_examples, *results, columns.id],
-            metadata=Metadata.by(TableRows.of(table, not_of_examples)),
+            not_compared=[*results, *measured, columns.id],
+            metadata=Metadata.by(TableRows.of(table, results)),
             values=[_table_values(table, name, scores) for name in columns.values],
             id_column=columns.id,
         )
@@ -237,36 +232,37 @@ class _FrameBuilder:
 
     def add_logs(self, logs: Sequence[ModelLog]) -> None:
         self.warnings += selection.choose_metrics(logs, self.keys, self.scores)
-        self._metrics = [*dict.fromkeys(str(metric) for each in logs for metric in each.metrics)]
-        for each in (each for each in logs if each.metrics):
-            self._add_log(each)
+        self._metrics = [*dict.fromkeys(str(metric) for entry in logs for metric in entry.metrics)]
+        for entry in (entry for entry in logs if entry.metrics):
+            self._add_log(entry)
 
-    def _add_log(self, each: ModelLog) -> None:
-        keys, table, metrics = self.keys, each.log.table, each.log.metrics
-        document, hashes = each.log.documents or (None, np.empty(0))
-        known = [*each.log.fields, *(metric.name for metric in metrics if metric.column is None)]
+    def _add_log(self, entry: ModelLog) -> None:
+        keys, table, metrics = self.keys, entry.log.table, entry.log.metrics
+        document, hashes = entry.log.documents or (None, np.empty(0))
+        known = [*entry.log.fields, *(metric.name for metric in metrics if metric.column is None)]
         if document is not None:  # as a column, drop= and cluster= can name it
-            table.columns.setdefault(document, text_array(hashes.tolist()))
+            table.columns.setdefault(document, hashes.astype(object))
             known.append(document)
-        columns = find_log_columns(table, keys, self.alone, known, each.log.id)
+        columns = find_log_columns(table, keys, self.alone, known, entry.log.id)
         # Only the example's own fields describe it, and not the model's answers or their scores.
         shown = replace(table, nested={})
-        shown.columns.update(
-            {n: x for n, x in table.nested.items() if n.startswith(_EXAMPLE_FIELDS)}
-        )
-        hidden = [name for name in each.log.fields if not name.startswith(_EXAMPLE_FIELDS)]
+        nested = {n: x for n, x in table.nested.items() if n.startswith(_EXAMPLE_FIELDS)}
+        shown.columns.update(nested)
+        hidden = [name for name in entry.log.fields if not name.startswith(_EXAMPLE_FIELDS)]
         hidden += [*(metric.column or metric.name for metric in metrics), *(keys.drop or [])]
         metadata = Metadata.by(TableRows.of(shown, [*columns.of_models, *hidden, document]))
         if document in map(table.match, keys.drop or []):
             document = None
         not_compared = [name for name in table.columns if name != document]
-        source = _LossSource(table, not_compared, metadata, document, _log_values(each), columns.id)
-        self._add(source, columns, each.model, each.task, hashes if document else None)
+        source = _LossSource(
+            table, not_compared, metadata, document, _log_values(entry), columns.id
+        )
+        self._add(source, columns, entry.model, entry.task, hashes if document else None)
 
-        chosen = {metric.name for metric in each.metrics}
+        chosen = {metric.name for metric in entry.metrics}
         others = [metric.name for metric in metrics if metric.name not in chosen]
         self.decisions[str(table.path)] = (
-            f"{each.log.tool}: {each.describe(self.scores)}{columns.describe()}."
+            f"{entry.log.tool}: {entry.describe(self.scores)}{columns.describe()}."
             + (f" value= chooses another metric: {listing(others, 5)}." if others else "")
         )
 
@@ -316,9 +312,9 @@ def _table_values(table: Table, name: str, scores: bool) -> _Values:
     return _Values(name, name, numbers, scores, table.is_boolean(name))
 
 
-def _log_values(each: ModelLog) -> list[_Values]:
-    table, values = each.log.table, {}
-    for metric in each.metrics:
+def _log_values(entry: ModelLog) -> list[_Values]:
+    table, values = entry.log.table, {}
+    for metric in entry.metrics:
         name, higher = metric.name, bool(metric.higher_is_better)
         if is_column := metric.column is None and name in table.columns:
             table.strict_numbers(name)  # refuses a word, which is not a missing score
@@ -367,7 +363,8 @@ def _split_models(frame: pd.DataFrame, wanted: str | None) -> _Models:
     if wanted is not None and wanted not in (names := frame["filter"].unique()):
         raise InputError(f"No row has the filter {wanted!r}. {suggest(wanted, names)}")
 
-    models, substitutes = {}, {}
+    models: _Models = {}
+    substitutes: dict[str, str] = {}
     for model, sections in tree.items():
         choices = _filter_choices(sections, wanted)
         for name, filters in choices.items():

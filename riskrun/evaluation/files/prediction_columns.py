@@ -14,8 +14,8 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from riskrun.data.columns.column import Columns
-from riskrun.data.reading.reader import Table
+from riskrun.data.tables.cells import Columns
+from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks.pooling import suggest_model_column
 from riskrun.evaluation.classes import (

@@ -16,10 +16,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from riskrun.data.columns.roles import is_order
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.metadata import Metadata, TableRows
-from riskrun.data.reading.reader import Table
+from riskrun.data.tables.roles import is_order
+from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks import DataWarning, classifiers, log_warnings, pooling
@@ -245,11 +245,11 @@ class _Reader:
         self.tables = [*filter(None, [self.truth]), *self.models.values()]
         for key in ("target", "prediction", "probability", "id"):
             name = getattr(keys, key)
-            if name is not None and not any(each.table.match(name) for each in self.tables):
+            if name is not None and not any(file.table.match(name) for file in self.tables):
                 self.tables[0 if key in ("target", "id") else -1].table.find(name, key)  # raises
         #: The warnings about all the models, and those about each.
         self.shared_warnings: list[DataWarning | None] = []
-        self.warnings = {name: [self._check_pooling(each)] for name, each in self.models.items()}
+        self.warnings = {name: [self._check_pooling(file)] for name, file in self.models.items()}
 
     def _truth_columns(self, table: Table) -> PredictionTable:
         if self.reference is not None and self.reference.own_table:
@@ -294,7 +294,7 @@ class _Reader:
         averaged_by = self.keys.id if self.keys.id and has_repeats(examples.ids) else None
         if not (examples.dependent or averaged_by):
             examples.clusters = self._repeated_ids()
-        tables = [(each.table, each.rows) for each in self.tables]
+        tables = [(file.table, file.rows) for file in self.tables]
         return PredictionSet(examples, tables=tables, averaged_by=averaged_by)
 
     def _match_tables(self) -> tuple[list[ModelRows], Examples]:
@@ -310,22 +310,22 @@ class _Reader:
             examples = leader.examples()
         has_row_numbers = first is None or usual.words(first.id or "") == "row"
         matched = []
-        for each in self.tables:
-            match = self._match_truth if each is self.truth and has_row_numbers else self._match
-            matched.append(rows := leader if each is first else match(each, leader))
-            each.rows = rows.frame["row"].to_numpy(copy=True)
+        for file in self.tables:
+            match = self._match_truth if file is self.truth and has_row_numbers else self._match
+            matched.append(rows := leader if file is first else match(file, leader))
+            file.rows = rows.frame["row"].to_numpy(copy=True)
         return matched, examples
 
     def _find_ids_by_content(self) -> None:
         """If no table has ids, use a column that all have and that shows the orders to differ."""
-        if len(self.tables) < 2 or any(each.id_candidates for each in self.tables):
+        if len(self.tables) < 2 or any(file.id_candidates for file in self.tables):
             return
-        first, *others = (self._model_rows(each, None) for each in self.tables)
+        first, *others = (self._model_rows(file, None) for file in self.tables)
         for other in (rows for rows in others if len(rows) == len(first)):
             key = find_reordered_key(first.compared_columns, other.compared_columns)
-            if key is not None and all(each.table.match(key.name) for each in self.tables):
-                for each in self.tables:
-                    each.id_candidates = [str(each.table.match(key.name))]
+            if key is not None and all(file.table.match(key.name) for file in self.tables):
+                for file in self.tables:
+                    file.id_candidates = [str(file.table.match(key.name))]
                 return
 
     def _leading_table(self) -> PredictionTable:
@@ -338,24 +338,24 @@ class _Reader:
         if is_mixed and truth and truth.id_candidates and len(truth.table) == len(first.table):
             first = truth
         # Prefer a column that all the tables with ids share, and real ids to row numbers.
-        candidates = [each.id_candidates for each in self.tables if each.id_candidates]
+        candidates = [file.id_candidates for file in self.tables if file.id_candidates]
         if shared := set(first.id_candidates).intersection(*candidates):
             for names in candidates:
                 names.sort(key=lambda name: (name not in shared, name == "row"))
         return first
 
-    def _model_rows(self, each: PredictionTable, ids: np.ndarray | None) -> ModelRows:
+    def _model_rows(self, file: PredictionTable, ids: np.ndarray | None) -> ModelRows:
         """The table as a part of the long frame."""
-        results = [each.target, *each.output_columns, *self.dropped]
-        id_column = each.id if each.id and usual.is_id(each.id) else None  # a text is still shown
-        metadata = Metadata.by(TableRows.of(each.table, [*results, id_column]))
-        source = Source(each.table, [*results, each.id], metadata)
-        return ModelRows.of(each.source, source.to_frame({"id": ids}))
+        results = [file.target, *file.output_columns, *self.dropped]
+        id_column = file.id if file.id and usual.is_id(file.id) else None  # a text is still shown
+        metadata = Metadata.by(TableRows.of(file.table, [*results, id_column]))
+        source = Source(file.table, [*results, file.id], metadata)
+        return ModelRows.of(file.source, source.to_frame({"id": ids}))
 
-    def _match(self, each: PredictionTable, leader: ModelRows) -> ModelRows:
-        rows = self._model_rows(each, None if leader.ids is None else _choose_ids(each, leader.ids))
+    def _match(self, file: PredictionTable, leader: ModelRows) -> ModelRows:
+        rows = self._model_rows(file, None if leader.ids is None else _choose_ids(file, leader.ids))
         if self.reference is not None:
-            return self.reference.match(rows, each.id, is_named=self.keys.id is not None)
+            return self.reference.match(rows, file.id, is_named=self.keys.id is not None)
         return rows.matched_to(leader)
 
     def _match_truth(self, truth: PredictionTable, leader: ModelRows) -> ModelRows:
@@ -387,7 +387,7 @@ class _Reader:
         if self.reference is None:
             return None
         given = [rows.compared_columns for rows in matched]
-        if not any(each.columns for each in given) or (table := self.reference.table()) is None:
+        if not any(file.columns for file in given) or (table := self.reference.table()) is None:
             return None
         own = ExampleColumns.of(table, self.reference.rows)
         return next(filter(None, [check_same_examples(x, own, by_id=True) for x in given]), None)
@@ -396,9 +396,9 @@ class _Reader:
         names = named_columns(self.keys, "groups") or ["group"]
         for name in (name for name in names if name not in self.dropped):
             having = [
-                ExampleColumns(each.source, {name: each.table.cells(column)[each.rows]})
-                for each in self.tables
-                if (column := each.table.match(name))
+                ExampleColumns(file.source, {name: file.table.cells(column)[file.rows]})
+                for file in self.tables
+                if (column := file.table.match(name))
             ]
             for other in having[1:]:
                 if finding := describe_difference(having[0], other):
@@ -408,25 +408,25 @@ class _Reader:
     def _with_roles(self, examples: Examples) -> Examples:
         """Add the groups, weights, clusters and times, each from the first table that has them."""
         named = {role: named_columns(self.keys, role) for role in ROLE_KEYS}
-        has_group = any(each.table.match("group") for each in self.tables)
+        has_group = any(file.table.match("group") for file in self.tables)
         if has_group and examples.groups is None and "group" not in self.dropped:
             named["groups"] = named["groups"] or ["group"]
         fields: dict[str, Any] = {}
         for role, names in ((role, names) for role, names in named.items() if names):
-            having = [each for each in self.tables if all(map(each.table.match, names))]
-            each = next(iter(having or self.tables), None)
-            if each is None or (role == "times" and is_order(each.table, names[0])):
+            having = [file for file in self.tables if all(map(file.table.match, names))]
+            file = next(iter(having or self.tables), None)
+            if file is None or (role == "times" and is_order(file.table, names[0])):
                 fields[role] = np.arange(len(examples), dtype=np.float64)
             else:
-                fields[role] = read_role(each.table, role, names, self.keys)[each.rows]
+                fields[role] = read_role(file.table, role, names, self.keys)[file.rows]
         return replace(examples, **fields)
 
     def _repeated_ids(self) -> np.ndarray | None:
         """The first column of ids in which some repeat."""
-        for each in self.tables:
+        for file in self.tables:
             # A table of the truth may be the whole dataset, with ids of every kind.
-            for name in (n for n in each.id_candidates if each.output_columns or n == each.id):
-                if has_repeats(ids := each.table.cells(name)[each.rows]):
+            for name in (n for n in file.id_candidates if file.output_columns or n == file.id):
+                if has_repeats(ids := file.table.cells(name)[file.rows]):
                     if not any(map(any, self.warnings.values())):  # pooling has other advice
                         warn_of_repeated_ids(ids, name)
                     return ids.astype(str)
@@ -435,9 +435,9 @@ class _Reader:
     def warn_if_order_unconfirmed(self) -> None:
         """Rows that are matched by position are confirmed only by targets on both sides."""
         tables, has_reference = self.tables, self.reference is not None
-        are_compared = sum(each.target is not None for each in tables) + has_reference > 1
-        unsure = [each.source for each in tables if not (each.id or (each.target and are_compared))]
-        has_files = any(isinstance(each.table.path, Path) for each in tables)
+        are_compared = sum(file.target is not None for file in tables) + has_reference > 1
+        unsure = [file.source for file in tables if not (file.id or (file.target and are_compared))]
+        has_files = any(isinstance(file.table.path, Path) for file in tables)
         if unsure and (has_reference or (has_files and len(tables) > 1)):
             log.warning("%s: no ids or targets confirm the order of the rows.", listing(unsure, 3))
 
@@ -461,19 +461,19 @@ class _Reader:
     def with_targets(self, examples: Examples, classifies: bool) -> Examples:
         """Add the targets, on which every source that has them must agree."""
         truth, first = examples.truth, self.reference.name if self.reference else ""
-        for each in self.tables:
-            if each.target is None:
+        for file in self.tables:
+            if file.target is None:
                 continue
-            own = each.labels(each.target) if classifies else each.numbers(each.target)
+            own = file.labels(file.target) if classifies else file.numbers(file.target)
             if truth is None:
-                truth = merge_unicode_forms(own, each.source) if classifies else own
-                first = each.source
+                truth = merge_unicode_forms(own, file.source) if classifies else own
+                first = file.source
                 continue
             if classifies:
-                differ = _respell_targets(own, each.source, sorted_classes(truth), first) != truth
+                differ = _respell_targets(own, file.source, sorted_classes(truth), first) != truth
             else:  # a file may have rounded them
                 differ = ~np.isclose(own, truth, rtol=1e-6, atol=1e-3 * truth.std())
-            check_agreement(differ, "target", examples.ids, each.source, first)
+            check_agreement(differ, "target", examples.ids, file.source, first)
         if truth is None and self.models:
             raise InputError(
                 f"{self.tables[0].source} has no column of targets by a usual name, among "
@@ -529,20 +529,20 @@ class _Reader:
                 predicted = result.classified[name] if result.classes else result.values[name]
                 warnings.append(classifiers.check_skill(model.source, predicted, truth))
             marked = [model] if reference or not self.truth else [model, self.truth]
-            fitted = [training_rows_reason(each.table, self.keys, each.rows) for each in marked]
+            fitted = [training_rows_reason(file.table, self.keys, file.rows) for file in marked]
             if reason := next(filter(None, [shared_reason, log_warnings(warnings), *fitted]), None):
                 reasons[name] = reason
         return reasons
 
 
-def _choose_ids(each: PredictionTable, wanted: np.ndarray | None = None) -> np.ndarray | None:
+def _choose_ids(file: PredictionTable, wanted: np.ndarray | None = None) -> np.ndarray | None:
     """Set the table's ``id``, and return its ids. Best is a column with every ``wanted`` id."""
-    found = {name: read_ids(each.table, name) for name in each.id_candidates}
+    found = {name: read_ids(file.table, name) for name in file.id_candidates}
     if len(found) > 1:
         fitting = [n for n, ids in found.items() if wanted is not None and set(wanted) <= set(ids)]
         unique = [name for name, ids in found.items() if not has_repeats(ids)]
         found = {name: found[name] for name in [*fitting, *unique, *found]}
-    each.id, ids = next(iter(found.items()), (None, None))
+    file.id, ids = next(iter(found.items()), (None, None))
     return ids
 
 
@@ -563,16 +563,16 @@ def _needs_classes(loss: AnyLoss) -> bool | None:
 def _guess_classification(tables: Sequence[PredictionTable]) -> tuple[bool, DataWarning | None]:
     """Whether the targets are classes, and a warning if that is unclear."""
 
-    def numbers(each: PredictionTable, name: str | None) -> np.ndarray | None:
+    def numbers(file: PredictionTable, name: str | None) -> np.ndarray | None:
         """None for a column of words. A stray word among numbers is NaN."""
-        is_numeric = name is not None and each.table.numbers(name).mostly_numeric
-        return each.table.numbers(str(name)).values[each.rows] if is_numeric else None
+        is_numeric = name is not None and file.table.numbers(name).mostly_numeric
+        return file.table.numbers(str(name)).values[file.rows] if is_numeric else None
 
-    if any(each.probability or each.class_columns for each in tables):
+    if any(file.probability or file.class_columns for file in tables):
         return True, None
-    if any(each.has_fractions(each.target) for each in tables):
+    if any(file.has_fractions(file.target) for file in tables):
         return False, None
-    if (labelled := next((each for each in tables if each.target), None)) is None:
+    if (labelled := next((file for file in tables if file.target), None)) is None:
         return True, None
     truth = numbers(labelled, labelled.target)
     if fractions := [t.numbers(str(t.prediction)) for t in tables if t.has_fractions(t.prediction)]:
@@ -582,7 +582,7 @@ def _guess_classification(tables: Sequence[PredictionTable]) -> tuple[bool, Data
         return False, next(filter(None, warnings), None)
     if truth is None:
         return True, None
-    predictions = [numbers(each, each.prediction) for each in tables]
+    predictions = [numbers(file, file.prediction) for file in tables]
     return classifiers.guess_task(truth, [x for x in predictions if x is not None])
 
 

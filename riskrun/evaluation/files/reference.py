@@ -20,7 +20,8 @@ import numpy as np
 from riskrun import files
 from riskrun.data.examples import Examples
 from riskrun.data.keys import ReadKeys
-from riskrun.data.reading.reader import Table, read_table
+from riskrun.data.tables.reader import read_table
+from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.evaluation.checks.pairing import ExampleColumns, describe_difference

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from riskrun.data.reading.frames import as_table
+from riskrun.data.tables.formats import as_table
 from riskrun.errors import InputError
 from riskrun.evaluation.checks.pairing import (
     ExampleColumns,

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskrun.data.columns.cells import text_array
 from riskrun.data.keys import ReadKeys
-from riskrun.data.reading.reader import Table, read_table
+from riskrun.data.tables.cells import text_array
+from riskrun.data.tables.reader import read_table
+from riskrun.data.tables.table import Table
 from riskrun.errors import listing
 from riskrun.evaluation.files import column_names as usual
 from riskrun.evaluation.files.logs.log import (

@@ -20,9 +20,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from backports.zstd import ZstdError, zipfile  # the standard one reads Zstandard from Python 3.14
 
-from riskrun.data.dialect import Dialect
-from riskrun.data.limits import check_size
-from riskrun.data.reading.formats.packing import peek, read_all, unpacked
+from riskrun.data.tables.dialect import Dialect
+from riskrun.data.tables.unpacking import check_size, peek, read_all, unpacked
 from riskrun.errors import InputError, first_line, suggest
 from riskrun.evaluation.files.logs.log import (
     Log,
@@ -86,7 +85,7 @@ def recognise(path: Path, keys: LossFileKeys) -> LogFile | None:
         path,
         read,
         model=str(spec.get("model") or path.stem),
-        task=spec.get("task"),
+        task=str(spec.get("task") or "") or None,
         run=str(spec.get("run_id") or path.stem),
         started=str(spec.get("created") or ""),
         finished=_why_unfinished(header) is None,

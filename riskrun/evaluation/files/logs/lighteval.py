@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from riskrun.data.keys import ReadKeys
-from riskrun.data.limits import check_size
-from riskrun.data.reading.reader import Table
+from riskrun.data.tables.table import Table
+from riskrun.data.tables.unpacking import check_size
 from riskrun.errors import InputError, first_line, require_extra
 from riskrun.evaluation.files.logs.log import (
     Log,

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from riskrun.data.limits import check_size
-from riskrun.data.reading.frames import as_table
-from riskrun.data.reading.reader import Table
+from riskrun.data.tables.formats import as_table
+from riskrun.data.tables.table import Table
+from riskrun.data.tables.unpacking import check_size
 from riskrun.errors import InputError, first_line
 
 

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from riskrun.data.reading.reader import Table, name_key
+from riskrun.data.tables.dialect import name_key
+from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing, suggest
 from riskrun.evaluation.checks import DataWarning
 from riskrun.evaluation.files import column_names as usual
@@ -174,22 +175,22 @@ def choose_metrics(logs: Sequence[ModelLog], keys: LossFileKeys, scores: bool) -
     The logs of one task are compared with each other, so they get the same metrics. If each model
     has only one log, all are compared, whatever their tasks are called.
     """
-    has_tasks = len({each.model for each in logs}) < len(logs)
-    tasks = _grouped(logs, lambda each: has_tasks and (each.task or ""))
+    has_tasks = len({entry.model for entry in logs}) < len(logs)
+    tasks = _grouped(logs, lambda entry: has_tasks and (entry.task or ""))
     if names := [keys.value] if keys.value else keys.columns:
-        for each in logs:
-            each.metrics = [_named_metric(each.log, name) for name in dict.fromkeys(names)]
+        for entry in logs:
+            entry.metrics = [_named_metric(entry.log, name) for name in dict.fromkeys(names)]
     else:
         _choose_defaults(logs, tasks, keys, scores)
     warnings = []
     for task in tasks:
         _set_directions(task, keys, scores)
-        for alike in _grouped((m for each in task for m in each.metrics), lambda m: m.name):
+        for alike in _grouped((m for entry in task for m in entry.metrics), lambda m: m.name):
             if len(ways := dict.fromkeys(map(str, alike))) > 1:  # averaging epochs thins the tail
                 finding = f"The models were not scored alike: {listing(ways, 3)}"
                 advice = "Their risks may differ for that reason alone."
                 warnings.append(DataWarning(finding, advice, voids_intervals=False))
-    return warnings + [w for each in logs for w in _check_log(each, is_named=bool(names))]
+    return warnings + [w for entry in logs for w in _check_log(entry, is_named=bool(names))]
 
 
 def _named_metric(log: Log, name: str) -> Metric:
@@ -225,34 +226,38 @@ def _choose_defaults(
     A later one is preferred if its direction is the key's, and every task has such a metric.
     """
     other_roles = {keys.id, keys.model, *named_columns(keys), *(keys.drop or [])}
-    for each in logs:
-        scored = [metric for metric in each.log.metrics if np.isfinite(metric.values).any()]
-        each.metrics = [metric for metric in scored if metric.name not in other_roles]
+    for entry in logs:
+        scored = [metric for metric in entry.log.metrics if np.isfinite(metric.values).any()]
+        entry.metrics = [metric for metric in scored if metric.name not in other_roles]
     for task in tasks:
-        empty = [each.log for each in task if not each.metrics]
-        if len(empty) == len(task) and any(each.metrics for each in logs):
+        empty = [entry.log for entry in task if not entry.metrics]
+        if len(empty) == len(task) and any(entry.metrics for entry in logs):
             logger.warning("%s Its task is left out.", _no_numbers(empty[0], empty[0].unusable))
         elif empty:
             raise InputError(_no_numbers(empty[0], empty[0].unusable))
         else:
             _keep_shared_metrics(task)
-    logs = [each for each in logs if each.metrics]
-    choices = [[_first_pointing(each.metrics, up) for each in logs] for up in (scores, not scores)]
+    logs = [entry for entry in logs if entry.metrics]
+    choices = [
+        [_first_pointing(entry.metrics, up) for entry in logs] for up in (scores, not scores)
+    ]
     chosen = next(filter(all, choices), [None] * len(logs))
-    for each, metric in zip(logs, chosen, strict=True):
-        each.metrics = [metric or each.metrics[0]]
+    for entry, metric in zip(logs, chosen, strict=True):
+        entry.metrics = [metric or entry.metrics[0]]
 
 
 def _keep_shared_metrics(task: list[ModelLog]) -> None:
     """Keep the metrics that every log of the task has, in the first log's order."""
-    by_name = [{metric.name: metric for metric in each.metrics} for each in task]
+    by_name = [{metric.name: metric for metric in entry.metrics} for entry in task]
     shared = [name for name in by_name[0] if all(name in metrics for metrics in by_name)]
     pairs = list(zip(task, by_name, strict=True))
     if not shared:
-        found = "; ".join(f"{each.log.table.path} has {listing(names, 3)}" for each, names in pairs)
+        found = "; ".join(
+            f"{entry.log.table.path} has {listing(names, 3)}" for entry, names in pairs
+        )
         raise InputError(f"These logs share no metric: {found[:400]}. Score them alike.")
-    for each, metrics in pairs:
-        each.metrics = [metrics[name] for name in shared]
+    for entry, metrics in pairs:
+        entry.metrics = [metrics[name] for name in shared]
 
 
 def _first_pointing(metrics: list[Metric], higher: bool) -> Metric | None:
@@ -275,40 +280,40 @@ def _direction_by_name(metric: Metric) -> bool | None:
 def _set_directions(task: list[ModelLog], keys: LossFileKeys, scores: bool) -> None:
     """A direction comes from ``higher_is_better``, from any log of the task, or from the key."""
     stated: dict[str, tuple[bool, Log]] = {}
-    for each in task if keys.higher_is_better is None else ():
-        for metric in (metric for metric in each.metrics if metric.higher_is_better is not None):
+    for entry in task if keys.higher_is_better is None else ():
+        for metric in (metric for metric in entry.metrics if metric.higher_is_better is not None):
             own = bool(metric.higher_is_better)
-            higher, other = stated.setdefault(metric.name, (own, each.log))
+            higher, other = stated.setdefault(metric.name, (own, entry.log))
             if higher != own:
                 raise InputError(
-                    f"{each.log.table.path} and {other.table.path} disagree on whether a higher "
+                    f"{entry.log.table.path} and {other.table.path} disagree on whether a higher "
                     f"{metric.name} is better. Set higher_is_better=true or false."
                 )
     key, other_key = ("scores", "losses") if scores else ("losses", "scores")
-    metrics = [(each, metric) for each in task for metric in each.metrics]
-    for each, metric in metrics:
+    metrics = [(entry, metric) for entry in task for metric in entry.metrics]
+    for entry, metric in metrics:
         if keys.higher_is_better is not None:
             metric.higher_is_better = keys.higher_is_better
         elif metric.name in stated:
             metric.higher_is_better = stated[metric.name][0]
         elif _direction_by_name(metric) == (not scores) and not (keys.value or keys.columns):
             raise InputError(
-                f"{each.log.table.path}: {metric.name} looks like {other_key}, and the log does "
+                f"{entry.log.table.path}: {metric.name} looks like {other_key}, and the log does "
                 f"not say whether higher is better. Use {other_key}= in place of {key}=. If they "
                 f"are {key} after all, set value={metric.name}."
             )
         else:
             metric.higher_is_better = scores
-            each.assumed.add(metric.name)
+            entry.assumed.add(metric.name)
 
 
-def _check_log(each: ModelLog, is_named: bool) -> Iterator[DataWarning]:
+def _check_log(entry: ModelLog, is_named: bool) -> Iterator[DataWarning]:
     """``is_named`` says that the user named the metrics, and so vouches for their values."""
-    log, path = each.log, each.log.table.path
-    if each.metrics and log.unfinished is not None:
+    log, path = entry.log, entry.log.table.path
+    if entry.metrics and log.unfinished is not None:
         finding = f"the run of {path} {log.unfinished}, so it may hold only its quickest examples"
         yield DataWarning(finding, "Finish it for intervals.")
-    for metric in each.metrics:
+    for metric in entry.metrics:
         if metric.mismatch is not None:
             finding = f"{path} does not add up to its {metric.name}: {metric.mismatch}"
             advice = "That metric is not a mean of its rows, or the log is incomplete."

@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.evaluation.files.finding import read_file

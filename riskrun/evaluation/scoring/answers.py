@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.evaluation.classes import MIN_PROBABILITY as FLOOR, ClassPredictions as Classified, resolve_classes as classify, ClassifierOutputs as Outputs
