@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.jobs.output import output_folder

@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.options import Hardware, Output, RiskList, WhichModel
