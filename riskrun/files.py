@@ -72,9 +72,6 @@ def retry_while_in_use(action: Callable[[], T]) -> T:
     return action()
 
 
-patiently = retry_while_in_use  # SHIM
-
-
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` only once it is completely on disk."""

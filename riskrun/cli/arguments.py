@@ -43,8 +43,6 @@ def read_invocation(name: str, command: Command, words: list[str]) -> Invocation
         return Invocation(name, {}, line)
     if line.multirun or line.prints_config:
         raise InputError("-m and --cfg are for riskrun train and calibrate only.")
-    if command.main.__name__ == "legacy":  # TRANSITION
-        return Invocation(name, {}, line)
     keys = compose_keys(line)
     declared = list(dict.fromkeys(key.partition(".")[0] for key in command.keys))
     check_keys(keys, declared, owner="" if declared else f"riskrun {name}")
@@ -177,6 +175,3 @@ def _quote_items(text: str) -> str:
     """Quote the items between those commas that are outside quotes."""
     items = re.findall(r"""\s*('[^']*'|"[^"]*"|[^,]+)""", text)
     return ",".join(quote(item.strip()) for item in items)
-
-
-Arguments = CommandLine  # SHIM

@@ -132,16 +132,10 @@ def _help_line(key: Key) -> str:
 
 def summaries() -> dict[str, str]:
     """Each command's name and the first line of its docstring. No command is imported."""
-    found = {}
-    here = Path(__file__).parent
-    for path in [*here.glob("../cli/usage/[!_]*.py"), *here.glob("[!_]*.py")]:  # TRANSITION
-        if "\nCOMMAND = " in (text := path.read_text("utf-8")):  # TRANSITION
-            found[path.stem] = text.partition("\n")[0].strip('"')
-    return dict(sorted(found.items()))
+    paths = sorted(Path(__file__).parent.glob("[!_.]*.py"))
+    paths = [path for path in paths if "\nCOMMAND = " in path.read_text("utf-8")]  # TRANSITION
+    return {path.stem: path.read_text("utf-8").partition("\n")[0].strip('"') for path in paths}
 
 
 def load_command(name: str) -> Command:
-    path = Path(__file__).with_name(f"{name}.py")
-    if not (path.exists() and "\nCOMMAND = " in path.read_text("utf-8")):  # TRANSITION
-        return import_module(f"riskrun.cli.usage.{name}").COMMAND
     return import_module(f"{__name__}.{name}").COMMAND

@@ -79,11 +79,6 @@ class CommandLine:
                 if isinstance(config := OmegaConf.load(path), DictConfig):
                     yield path.stem, to_plain(config)
 
-    def one_folder(self, command: str) -> Path:  # TRANSITION
-        if len(self.folders) != 1:
-            raise InputError(f"riskrun {command} takes one folder. See riskrun {command} --help.")
-        return self.folders[0]
-
 
 def compose_keys(line: CommandLine, parts: Collection[str] = ("dataset", "loss")) -> dict[str, Any]:
     """The command line's keys, over those of its ``--config-name`` file, with no defaults.
