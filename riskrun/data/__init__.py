@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from riskrun.data.images.folder import ImageFolder
     from riskrun.data.images.imagenet import ImageNetVal
     from riskrun.data.source import Source
-    from riskrun.data.sources.table_source import TableSource
+    from riskrun.data.tables.source import TableSource
     from riskrun.data.task import Task
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -39,8 +39,8 @@ from riskrun.data.preprocessor import (
     numbered,
 )
 from riskrun.data.randomness import derive
-from riskrun.data.reading.reader import read_table
 from riskrun.data.source import Source
+from riskrun.data.tables.reader import read_table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, first_line, listing
 

@@ -8,10 +8,10 @@ from riskrun.data.images.cifar10 import Cifar10
 from riskrun.data.images.folder import ImageFolder
 from riskrun.data.images.imagenet import ImageNetVal
 from riskrun.data.images.inputs import ImagePreprocessor
-from riskrun.data.preprocessing.tables import TablePreprocessor
 from riskrun.data.preprocessor import Preprocessor
 from riskrun.data.source import Source
-from riskrun.data.sources.table_source import TableSource
+from riskrun.data.tables.preprocessor import TablePreprocessor
+from riskrun.data.tables.source import TableSource
 from riskrun.data.task import Task
 
 #: The values of ``dataset=``.

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.examples import Data
 from riskrun.data.images.decoding import ImageTransform
 from riskrun.data.inputs import Inputs
 from riskrun.data.keys import ReadKeys
+from riskrun.data.tables.encoder import Encoder
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData
 from riskrun.files import full_path

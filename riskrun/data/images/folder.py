@@ -13,11 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from riskrun.data.columns.roles import read_clusters, read_groups, read_weights
-from riskrun.data.columns.table import Table
-from riskrun.data.encoding.targets import describe_task, find_classes, read_targets
 from riskrun.data.examples import SPLITS, Data
-from riskrun.data.given import SPLIT_WORDS, read_splits, warn_of_unused_split
 from riskrun.data.images.decoding import (
     SUFFIXES,
     ImageRef,
@@ -30,10 +26,22 @@ from riskrun.data.images.source import ImageSource, Listing
 from riskrun.data.keys import MetadataKeys
 from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.preprocessor import InputFormat
-from riskrun.data.reading.reader import read_table
 from riskrun.data.source import Rows
+from riskrun.data.tables.reader import read_table
+from riskrun.data.tables.roles import (
+    SPLIT_WORDS,
+    describe_task,
+    find_classes,
+    read_clusters,
+    read_groups,
+    read_splits,
+    read_targets,
+    read_weights,
+    warn_of_unused_split,
+)
+from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, MissingData, listing
-from riskrun.keys.assessment import PredictionKeys
+from riskrun.evaluation.keys import PredictionKeys
 from riskrun.progress import log
 
 #: The names under which a folder holds its own table.

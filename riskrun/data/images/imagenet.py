@@ -19,7 +19,7 @@ from riskrun.data.images.decoding import (
 )
 from riskrun.data.images.source import ImageSource, Listing
 from riskrun.data.keys import ImageNetKeys
-from riskrun.data.reading.reader import read_table
+from riskrun.data.tables.reader import read_table
 from riskrun.data.task import wordnet_ids
 from riskrun.errors import InputError, MissingData, first_line
 from riskrun.progress import log
