@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from riskrun.data.keys import TextKeys
 from riskrun.data.source import random_subset
 from riskrun.data.tables.reader import read_table
 from riskrun.data.tables.roles import read_splits
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing
-from riskrun.keys.assessment import TextKeys
 from riskrun.progress import log
 
 

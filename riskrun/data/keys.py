@@ -148,6 +148,37 @@ class Cifar10Keys(PictureKeys):
     url: str = key(CIFAR10_URL, "where to download CIFAR-10", literal=True, resumable=True)
 
 
+@dataclass(kw_only=True)
+class AssessedExamples(ReadKeys):
+    """What pretrained models are run on, and the columns of a table that describes it."""
+
+    prefix = "dataset."
+
+    test_size: Count | None = key(None, "a random subset of the images or texts")
+    seed: Natural = key(0, "the random seed of that subset")
+    split: str | None = key(None, "a column of splits: only test is assessed", literal=True)
+    group: str | list[str] | None = key(
+        None, "a column of groups, or a list of columns to combine", literal=True
+    )
+    weight: str | None = key(None, "a column of sample weights", literal=True)
+    cluster: str | None = key(None, "resample together the rows that share it", literal=True)
+    cuts: Cuts = key("auto", "where to cut a group column of numbers into ranges; true, or false")
+
+
+@dataclass(kw_only=True)
+class AssessedImages(AssessedExamples):
+    root: Path | None = key(None, "the images, of dataset=imagenet_val or dataset=image_folder")
+    metadata: Path | None = key(None, "a table with a row for each image")
+    file: str | None = key(None, "that table's column of paths below dataset.root", literal=True)
+    target: str | None = key(None, "that table's column of classes", literal=True)
+
+
+@dataclass(kw_only=True)
+class TextKeys(AssessedExamples):
+    path: Path | None = key(None, "the file of dataset=table, for language models")
+    text: str | None = key(None, "that file's column of texts", literal=True)
+
+
 #: Each dataset's keys, under the heading that the help gives them.
 DATASET_KEYS: dict[str, type[Options]] = {
     "any dataset": GroupKeys,

@@ -67,9 +67,6 @@ class ImageTable:
         row_of = {ref.name: row for row, ref in enumerate(self.refs)}
         return np.array([row_of[name] for name in names]) if row_of.keys() >= {*names} else None
 
-    def described(self, keys: MetadataKeys, rows: np.ndarray) -> Metadata:  # TRANSITION
-        return self.metadata(keys, rows)
-
     def metadata(self, keys: MetadataKeys, rows: np.ndarray) -> Metadata:
         without = [self.file, keys.target, keys.split, keys.cluster]
         return Metadata.by(TableRows.of(self.table, without, rows=rows))

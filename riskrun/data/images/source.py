@@ -56,9 +56,6 @@ class Listing:
             names, inputs, targets, weights, self.groups, self.clusters, metadata=self.metadata
         )
 
-    def as_split(self, inputs: StreamedImages) -> Examples:  # TRANSITION
-        return self.as_examples(inputs)
-
     def task(self, side: int, train: np.ndarray) -> Task:
         """The task for images of this ``side``. A regression is scaled by the ``train`` rows."""
         if self.classes:
