@@ -19,11 +19,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from riskrun import risks
 from riskrun.commands.train import train
 from riskrun.data.arrays import as_tensor
-from riskrun.data.encoding.encoder import Encoder
 from riskrun.data.examples import Data, Examples
 from riskrun.data.preprocessor import KeepMissing
-from riskrun.data.reading.frames import as_table
-from riskrun.data.reading.reader import Table
+from riskrun.data.tables.encoder import Encoder
+from riskrun.data.tables.formats import as_table
+from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.models import Architecture, Auto

@@ -32,7 +32,7 @@ TASK = Task([3, 32, 32], CLASSES)
 def random_images(n: int) -> Examples:
     pixels = torch.randint(256, (n, 32, 32, 3), dtype=torch.uint8)
     images = StoredImages(pixels=pixels, preprocess=PREPROCESS, crop=True, flip=True)
-    return Examples(images, torch.randint(10, (n,)), np.arange(n))
+    return Examples(np.arange(n), images, torch.randint(10, (n,)))
 
 
 class PlainImages(Dataset):

@@ -20,8 +20,8 @@ from riskrun.analysis.keys import IntervalKeys
 from riskrun.analysis.tail import describe_tail, warn_of_small_groups
 from riskrun.data.arrays import ArrayPreprocessor
 from riskrun.data.examples import Data, ModelLosses, label
-from riskrun.data.preprocessing.tables import TablePreprocessor
 from riskrun.data.preprocessor import Preprocessor
+from riskrun.data.tables.preprocessor import TablePreprocessor
 from riskrun.data.task import Task
 from riskrun.evaluation.loss_table import LossTable
 from riskrun.options import Hardware

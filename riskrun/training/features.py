@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskrun.data.encoding.encoder import CodedInputs
 from riskrun.data.examples import Examples
 from riskrun.data.images.inputs import ImageInputs
 from riskrun.data.inputs import Inputs, TensorInputs, digest
+from riskrun.data.tables.encoder import CodedInputs
 from riskrun.data.text_inputs import Strings, TextInputs
 from riskrun.errors import InputError
 from riskrun.models.backbones.frozen import Backbone, head_task

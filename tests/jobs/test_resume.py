@@ -151,7 +151,7 @@ def replace(old, new):
     [
         ("checkpoint.pt", lambda path: path.write_bytes(path.read_bytes()[:500]), "", "is damaged"),
         ("checkpoint.pt", flip_a_byte, "", "checksum is wrong"),
-        ("run.json", replace('"format_version": 3', '"format_version": 4'), "", "Upgrade riskrun"),
+        ("run.json", replace('"format_version": ', '"format_version": 9'), "", "Upgrade riskrun"),
         ("run.json", replace("{", ""), "", "is damaged"),
         ("run.json", Path.unlink, "", "not a run"),
         ("config.yaml", replace("lr: 0.1", "lr: 0.2"), "", "began with lr=0.1"),

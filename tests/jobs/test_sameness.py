@@ -42,16 +42,14 @@ def test_a_format_1_sweep_does_not_either(refused):
     assert "not what the sweep began with" in refused("resume sweep")
 
 
-def test_data_that_changes_while_a_sweep_runs_fails_the_later_jobs(cli, monkeypatch):
-    from riskrun.cli import jobs
-
-    def run(folder, name, cache, original=jobs.run_in_environment):
-        original(folder, name)
-        houses(seed=1).to_csv("t.csv", index=False)
-
+def test_data_that_changes_while_a_sweep_runs_fails_the_later_jobs(cli):
     houses().to_csv("t.csv", index=False)
-    monkeypatch.setattr(jobs, "run_in_environment", run)
-    assert "seed=1 failed. Cannot continue" in cli(f"{TABLE} -m seed=0,1 output_dir=s", code=1).err
+    houses(seed=1).to_csv("other.csv", index=False)
+    Path("swap.py").write_text(
+        "import shutil\n\ndef table(rows):\n    shutil.copy('other.csv', 't.csv')\n"
+    )
+    failed = cli(f"{TABLE} -m dataset.seed=0,1 callback=swap.table output_dir=s", code=1)
+    assert "seed=1 failed. Cannot continue" in failed.err
 
 
 @pytest.mark.parametrize("cut", [1, 30, 150])

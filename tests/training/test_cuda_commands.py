@@ -1,5 +1,6 @@
 """The commands on CUDA, against the CPU. A run made on one device is used on the other."""
 
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +10,6 @@ from cuda_support import deterministic_algorithms
 from support import houses
 
 import riskrun
-from riskrun.runs.sweep import open_run
 
 pytestmark = pytest.mark.cuda
 TABLE = "train dataset=table dataset.path=houses.csv plots=false risks=[mean,cvar_0.5]"
@@ -39,7 +39,7 @@ def test_a_table_trains_and_predicts(cli, small_members, keys):
     for device in DEVICES:
         with deterministic_algorithms():
             cli(f"{TABLE} {keys} device={device} output_dir={device}")
-    assert open_run(Path("cuda")).record()["gpu"] == torch.cuda.get_device_name()
+    assert json.loads(Path("cuda/run.json").read_text())["gpu"] == torch.cuda.get_device_name()
     assert_agree("metrics")
     assert_agree("baseline")
     cli("predict cpu input=houses.csv device=cuda output_dir=on_gpu")

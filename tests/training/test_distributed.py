@@ -62,7 +62,7 @@ def work(environment, command):
 def start_workers(port, command):
     """Two workers with torchrun's variables. Forking spares each the import of torch."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["riskrun.cli.train", "torchvision", "pytest"])
+    context.set_forkserver_preload(["riskrun.jobs.sweep", "torchvision", "pytest"])
     shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
     workers = [
         context.Process(target=work, args=(shared | {"RANK": rank, "LOCAL_RANK": rank}, command))

@@ -19,8 +19,7 @@ from riskrun.data.examples import Examples
 from riskrun.data.inputs import TensorInputs
 from riskrun.data.task import Task
 from riskrun.errors import InputError
-from riskrun.evaluation.keys import PredictionKeys
-from riskrun.jobs.held_out import HeldOut
+from riskrun.evaluation.evaluate import evaluate
 from riskrun.jobs.sweep import check_jobs
 from riskrun.models import MLP, Auto, Trees
 from riskrun.models.backbones.frozen import Backbone
@@ -28,7 +27,7 @@ from riskrun.models.pipeline import Pipeline
 from riskrun.risks import Mean
 from riskrun.runs.configuration import RunConfig
 from riskrun.runs.parts import load_backbone
-from riskrun.runs.sweep import open_run
+from riskrun.runs.run import Run
 from riskrun.training.devices import World
 from riskrun.training.features import on_features
 from riskrun.training.losses import resolve_loss
@@ -77,10 +76,10 @@ def train(model="linear", source=None, **keys):
 )
 def test_any_head_predicts_from_raw_images_what_it_was_scored_on(head, keys):
     train(head, output_dir="run", **keys)
-    run = open_run(Path("run"))
-    saved = run.splits(run.choose("auto"))["test"]
-    found = riskrun.predict("run", [Path("photos", name) for name in saved.ids])
-    chances = [found[f"probability_{name}"][k] for k, name in enumerate(saved.classes)]
+    run = Run.open("run")
+    saved = run.losses(run.choose("auto"))["test"]
+    found = riskrun.predict("run", [Path("photos", name) for name in saved.examples.ids])
+    chances = [found[f"probability_{name}"][k] for k, name in enumerate(saved.examples.classes)]
     np.testing.assert_allclose(-np.log(chances), saved.losses, atol=1e-4)
     assert [key for key in run.weights("final") if not key.startswith("base.")] == [
         "features._extra_state"
@@ -170,7 +169,7 @@ def test_a_run_resumes_and_is_continued_only_with_its_own_backbone():
     train(**parts, epochs=2)
     assert_same_run("whole", "parts")
     train(init="whole", backbone=None, epochs=0, output_dir="next")
-    losses = [open_run(Path(run)).splits()["test"].losses for run in ("whole", "next")]
+    losses = [Run.open(run).losses()["test"].losses for run in ("whole", "next")]
     np.testing.assert_array_equal(*losses)
 
     save_resnet("net", seed=1)
@@ -190,19 +189,18 @@ def test_what_a_runs_own_backbone_has_seen_is_not_held_out(caplog):
     train(source=half, **keys, output_dir="same")
     train(source=half | {"seed": 1}, **keys, output_dir="other")
     assert "used by the run that is this one's backbone" in caplog.text
-    own, same, other = (open_run(Path(name)) for name in ("own", "same", "other"))
+    own, same, other = (Run.open(name) for name in ("own", "same", "other"))
     assert same.record()["backbone"]["features"] == 6
     assert (
         same.dataset().splits["test"].uncertified_reason is None and same.dataset().inherited == 2
     )
     assert np.isinf(pd.read_csv("other/intervals.csv")["upper"]).all()
 
-    seen = set(own.splits()["train"].ids) - set(other.splits()["train"].ids)
+    seen = set(own.losses()["train"].examples.ids) - set(other.losses()["train"].examples.ids)
     for name in seen:
         Path("new", name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(Path("photos", name), Path("new", name))
-    fresh = HeldOut(other).fresh("new", PredictionKeys(), riskrun.load("other").module, True)
-    assert "used to fit or select" in fresh.uncertified_reason
+    assert "used to fit or select" in evaluate(other, "new").uncertified_reason
 
     paired = riskrun.assess_runs(["own", "same"], risks=["mean"])  # their inputs differ
     assert len(paired.comparisons)
@@ -223,7 +221,7 @@ def test_the_commands_take_such_a_run(cli):
     keys = {"data": "new", "device": "cuda"}
     riskrun.control("calibrated", rule="set", limit=0.3, plots=False, output_dir="ruled", **keys)
     assessed = riskrun.assess_runs("calibrated", risks=["mean"], **keys)
-    assert open_run(Path("ruled")).record()["backbone"]["features"] == 12
+    assert Run.open("ruled").record()["backbone"]["features"] == 12
     found = riskrun.predict("ruled", "new", device="cpu")
     truth = found["file"].str.partition("/")[0]
     assert (found["prediction"] == truth).all() and "set" in found

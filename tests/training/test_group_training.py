@@ -1,5 +1,6 @@
 """Minibatches under risks of groups and of shifted data, against the exact solver."""
 
+import itertools
 import signal
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import riskrun
 from riskrun import risks
 from riskrun.data import TableSource
 from riskrun.data.arrays import as_data
-from riskrun.training.estimators import RunningGroups, choose_estimator
+from riskrun.training.estimators import choose_estimator
 
 RNG = np.random.default_rng(0)
 GROUPS = np.repeat([0, 1, 2, 3], [150, 40, 6, 4])
@@ -63,20 +64,29 @@ def test_on_fixed_losses_an_epochs_weights_settle_at_the_gradient(objective):
     torch.testing.assert_close(shares, risk.gradient(losses, WEIGHTS, GROUPS))
 
 
-def test_a_run_interrupted_within_an_epoch_resumes_to_the_same_end(cli, monkeypatch):
+def test_a_run_interrupted_within_an_epoch_resumes_to_the_same_end():
     houses().to_csv("h.csv", index=False)
-    command = f"{HOUSES} objective=cvar+group_max batch_size=16 risks=[mean] {QUICK}"
-    cli(f"{command} output_dir=whole")
-    prepare = RunningGroups.prepare
+    source = TableSource(path="h.csv", target="price", group="town")
+    keys = {"objective": "cvar+group_max", "batch_size": 16, "epochs": 3, "plots": False}
 
-    def interrupted(self, step, all_losses):
-        if step == 8:
-            signal.raise_signal(signal.SIGINT)
-        prepare(self, step, all_losses)
+    def run(name, interrupt_at=None):
+        passes = itertools.count()
 
-    monkeypatch.setattr(RunningGroups, "prepare", interrupted)
-    cli(f"{command} output_dir=cut", code=130)
-    cli("resume cut")
+        def loss(predictions, targets):
+            if predictions.requires_grad and next(passes) == interrupt_at:
+                signal.raise_signal(signal.SIGINT)
+            return (predictions - targets).square()
+
+        riskrun.train(
+            "linear", source, loss=loss, risks=["mean"], output_dir=name, resume=True, **keys
+        )
+
+    run("whole")
+    with pytest.raises(KeyboardInterrupt):
+        run("cut", interrupt_at=9)
+    steps = [torch.load(f"{name}/checkpoint.pt")["stepper"]["step"] for name in ("cut", "whole")]
+    assert steps[0] % (steps[1] // 3) > 0
+    run("cut")
     assert_same_run("whole", "cut")
 
 

@@ -10,10 +10,6 @@ import pytest
 import torch
 
 import riskrun
-from riskrun.analysis.sweep import summary_table
-from riskrun.evaluation.summaries import read_summaries, tune_runs
-from riskrun.reports.study import Study, risk_tables
-from riskrun.runs.sweep import open_run
 
 WORST = "worst_group_accuracy"
 TRAIN = "train dataset=table dataset.path=rows.csv dataset.target=y plots=false risks=[mean]"
@@ -50,10 +46,9 @@ def test_every_table_has_the_least_accuracy_of_a_group(cli, rows):
     assert f"{expected:.1%}" in next(line for line in shown.splitlines() if WORST in line)
     assert pd.read_csv("run/baseline.csv")[WORST].eq(0).all()
 
-    runs = read_summaries({"run": open_run(Path("run"))})
-    assert list(summary_table(runs))[-2:] == ["error", WORST]
-    assert summary_table(runs)[WORST].iloc[-1] == pytest.approx(expected)
-    first = risk_tables(Study(runs))[0]
+    first, summary = riskrun.report("run").tables[0], pd.read_csv("run/summary.csv")
+    assert list(summary)[-2:] == ["error", WORST]
+    assert summary[WORST].iloc[-1] == pytest.approx(expected)
     assert first.rows[0][first.header.index(WORST)] == f"{expected:.1%}"
 
     assessed = cli("assess run risks=[mean] resamples=100 plots=false output_dir=seen").out
@@ -74,8 +69,8 @@ def test_select_keeps_the_first_epoch_of_the_highest_accuracy(cli, rows, name):
 def test_tuning_keeps_the_more_accurate_setting(cli):
     for lr in ("0.000001", "1"):
         cli(f"{GROUPED} select=accuracy epochs=6 lr={lr} output_dir=lr{lr}")
-    runs = read_summaries({path.name: open_run(path) for path in sorted(Path().glob("lr*"))})
-    assert tune_runs(runs, ["lr"]).notes == ["Chosen on val: lr=1.0, by accuracy."]
+    report = riskrun.report(sorted(Path().glob("lr*")), tune=["lr"], output_dir="both")
+    assert report.tables[0].notes[0] == "Chosen on val: lr=1.0, by accuracy."
 
 
 def test_an_accuracy_needs_classes_and_the_worst_group_needs_groups(cli, refused):
@@ -95,5 +90,6 @@ def test_a_run_begun_without_the_column_keeps_its_own_and_its_report_gains_it(cl
     metrics = pd.read_csv("run/metrics.csv")
     assert list(metrics) == ["epoch", "split", "objective", "accuracy", "mean"]
     assert metrics["epoch"].max() == 5 and WORST not in pd.read_csv("run/baseline.csv")
-    reported = summary_table(read_summaries({"run": open_run(Path("run"))}))
+    cli("report run")
+    reported = pd.read_csv("run/summary.csv")
     assert reported[WORST].iloc[-1] == pytest.approx(by_hand("run", rows))
