@@ -417,18 +417,3 @@ def has_clear_threshold(chosen: np.ndarray, probability: np.ndarray) -> bool:
     if min(len(above), len(below)) < _MIN_PER_SIDE:
         return False
     return bool(0 <= above[0] - below[-1] < np.ptp(probability) / _MIN_PER_SIDE)
-
-
-def _old_names(cls, **names):  # type: ignore  # noqa: ANN001, ANN003, ANN202  # TRANSITION
-    init = cls.__init__
-    cls.__init__ = lambda self, *a, **k: init(
-        self, *a, **{names.get(n, n): v for n, v in sorted(k.items(), key=lambda i: i[0] in names)}
-    )
-    for old, new in names.items():
-        setattr(
-            cls, old, property(lambda s, n=new: getattr(s, n), lambda s, v, n=new: setattr(s, n, v))
-        )
-
-
-_old_names(ClassifierOutputs, lone="single_probability", chances="probabilities")  # TRANSITION
-_old_names(ClassPredictions, top="confidence", chances="probabilities")  # TRANSITION

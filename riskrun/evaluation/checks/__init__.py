@@ -48,6 +48,3 @@ def apply_warnings(warnings: Iterable[DataWarning | None], models: Iterable[Mode
     reason = log_warnings(warnings)
     for model in models:
         model.uncertified_reason = model.uncertified_reason or reason
-
-
-heed = apply_warnings  # SHIM

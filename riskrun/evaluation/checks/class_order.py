@@ -200,6 +200,3 @@ def _name_outputs(order: np.ndarray, classes: Sequence[str], names: Sequence[str
     spare = iter([name for name in names if name not in set(classes)])
     invented = (f"other{number}" for number in count(1))
     return [assigned.get(k) or next(spare, None) or next(invented) for k in range(len(names))]
-
-
-doubt_of_outputs = check_output_order  # SHIM

@@ -139,7 +139,7 @@ class ClassifierChecks:
     # The predicted classes, against the targets
 
     def _check_unknown_labels(self, order: DataWarning | None = None) -> DataWarning | None:
-        """Predictions that are no target's class are misspelt, unless there are many classes."""
+        """A predicted class that no target has is likely misspelt, unless classes are many."""
         labels, classes = self.model.labels, self.classes
         if not len(unknown := labels[~pd.Index(labels).isin(classes)]):
             return None
@@ -273,7 +273,7 @@ class ClassifierChecks:
                         f"{source} has predictions that follow a threshold on its probability, "
                         f"so that may be the probability of {name}, and not of the predicted class",
                         f"If so, name its column probability_{name}, or set "
-                        f"{classes_key([other, name])}. Else give each class a column "
+                        f"{classes_key([other, name])}. If not, give each class a column "
                         "probability_<class>.",
                     )
             return None

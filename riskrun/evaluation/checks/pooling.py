@@ -2,8 +2,8 @@
 
 The sign is that every example appears once for each value of some column, which is then said to be
 *crossed* with the examples. Such a column may be a setting (``temperature``), whose values are
-different models. It may number one model's repeats (``seed``). Any other gets a warning, since a
-risk of pooled models is no model's risk.
+different models. It may number one model's repeats (``seed``). Any other gets a warning, since the
+risk of the pooled rows describes none of the models.
 """
 
 import re
@@ -86,7 +86,7 @@ def suggest_model_column(table: Table, name: str) -> None:
 
 
 def is_setting(table: Table, name: str) -> bool:
-    """Whether the column is named as a setting. ``k`` is none if it counts 0, 1, 2, …"""
+    """Whether the column is named as a setting. A ``k`` of 0, 1, 2, … numbers repeats."""
     if usual.words(name) in _AMBIGUOUS_SETTINGS:
         values = table.numbers(name).values
         return not (values.min() == 0 and _are_consecutive(values))

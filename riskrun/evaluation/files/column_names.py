@@ -81,7 +81,7 @@ MODELS = (
 TASKS = ("task", "task name", "benchmark")
 #: What a model was asked. The rows that share it are not independent.
 QUESTIONS = ("question", "problem", "prompt", "query")
-#: Columns of numbers that count or weigh the rows, and are no results.
+#: Columns of numbers that count or weigh the rows, and are never results.
 BOOKKEEPING = ("weight", "weights", "sample weight", "fold", "split", "seed", "epoch", "trial")
 
 #: Its group is the class.

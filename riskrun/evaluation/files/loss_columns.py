@@ -180,7 +180,7 @@ class _ColumnFinder:
             found.classes = self._claim(name)
 
     def _model_column(self) -> str | None:
-        """Numbers under ``model`` name the models beside a plain ``loss``, and are else a model."""
+        """A numeric column ``model`` holds a model's losses, unless there is a plain ``loss``."""
         is_long = self.found.values or any(map(usual.is_plain, self.free))
         numbered = self._free_discrete(usual.MODELS) if is_long else None
         return self._free_text(usual.MODELS) or numbered
@@ -289,7 +289,7 @@ class _ColumnFinder:
 
 
 def _is_text(table: Table, name: str) -> bool:
-    """Whether the column has words, and hardly any numbers. With more, it is a damaged model."""
+    """Whether it has words and hardly any numbers. Otherwise its words are damaged cells."""
     numbers = table.numbers(name)
     return bool(numbers.words.any()) and np.isfinite(numbers.values).mean() < 0.1
 
@@ -380,7 +380,7 @@ def check_are_models(table: Table, names: Sequence[str], scores: bool) -> DataWa
 
 
 def _refuse_only_usage(table: Table, names: Sequence[str], scores: bool) -> None:
-    """A duration may be a loss. But it is no score, and two kinds of it are not two models."""
+    """A duration may be a loss, but never a score. Two kinds of duration are not two models."""
     counts = [name for name in names if _is_count(table, name)]
     if not all(name in counts or usual.is_usage(name) for name in names):
         return
@@ -405,7 +405,7 @@ def _names_no_model(name: str) -> bool:
 
 
 def _check_beside_plain_name(table: Table, names: Sequence[str]) -> DataWarning | None:
-    """Beside ``mse``, which names no model, ``mae`` is another measure, and ``age`` no model."""
+    """Beside a plain ``mse``, neither the measure ``mae`` nor ``age`` is likely to be a model."""
     plain = next(filter(usual.is_plain, names), None)
     others = [n for n in names if n != plain and (usual.is_plain(n) or not usual.is_measure(n))]
     if plain is None or not others:
@@ -429,7 +429,7 @@ def _check_large_whole_numbers(
             return DataWarning(
                 f"{table.path}: {name} counts as a model, but holds whole numbers far above the "
                 "others' values",
-                f"If it is none, set 'drop=[{name}]'. If it is, name all the models in columns=.",
+                f"If it is not a model, set 'drop=[{name}]'. If it is, name them all in columns=.",
             )
     return None
 
@@ -445,7 +445,7 @@ def _check_booleans(
     return DataWarning(
         f"{table.path}: {listing(boolean, 5)} hold(s) True and False, and {listing(fractional, 5)} "
         "fractions, yet all count as models",
-        f"Leave out those that are none, as with 'drop=[{fewer[0]}]', or name all in columns=.",
+        f"Leave out any non-model, as with 'drop=[{fewer[0]}]', or name them all in columns=.",
     )
 
 

@@ -304,7 +304,7 @@ def _table_values(table: Table, name: str, scores: bool) -> _Values:
     numbers, kind = table.strict_numbers(name), "score" if scores else "loss"
     if len(gaps := np.flatnonzero(np.isnan(numbers))):
         cell = str(table.columns[name][gaps[0]])
-        fault = f"{cell!r} is no {kind}" if cell else "the value is missing"
+        fault = f"{cell!r} is not a {kind}" if cell else "the value is missing"
         raise InputError(
             f"{table.where(gaps[0], name)}: {fault}. "
             f"Every model needs a {kind} for every example: fill it in, or remove the row."

@@ -79,9 +79,6 @@ class PredictionTable:
         """The columns of predictions and probabilities. A table of the truth has none."""
         return [*filter(None, [self.prediction, self.probability]), *self.class_columns.values()]
 
-    chances = property(lambda self: self.class_columns)  # TRANSITION
-    ids = property(lambda self: self.id_candidates)  # TRANSITION
-
     @property
     def source(self) -> str:
         return str(self.table.path)
@@ -104,8 +101,8 @@ class PredictionTable:
         if (outside := (values < -RANGE_TOLERANCE) | (values > 1 + RANGE_TOLERANCE)).any():
             raise InputError(
                 f"{self.table.where(self.rows[outside.argmax()], name)}: "
-                f"{values[outside.argmax()]:g} is no probability, as it is outside [0, 1]. Convert "
-                f"logits or percentages first, or ignore the column with 'drop=[{name}]'."
+                f"{values[outside.argmax()]:g} is not a probability, as it is outside [0, 1]. "
+                f"Convert logits or percentages first, or ignore the column with 'drop=[{name}]'."
             )
         return values.clip(0, 1)
 

@@ -102,9 +102,6 @@ class PredictionSet:
     def models(self) -> list[str]:
         return [*self.classified, *self.values]
 
-    def groups_by(self, names: str, asker: str) -> np.ndarray:  # TRANSITION
-        return replace(self.examples, tables=self.tables).column(names, asker)
-
     def score(self, loss: AnyLoss = "auto") -> LossTable:
         """Each row's loss. ``auto`` is ``zero_one`` unless every class has a probability."""
         if is_auto(loss) and not all(model.complete for model in self.classified.values()):
@@ -287,8 +284,9 @@ class _Reader:
         warnings = [warning, self._check_against_reference(matched), self._check_same_groups()]
         self.shared_warnings.append(next(filter(None, warnings), None))
 
-        is_described = self.reference is not None and self.reference.own_table  # by the truth
-        described = [examples.metadata, *(rows.metadata() for rows in matched[is_described:])]
+        if self.reference and self.reference.own_table:
+            matched = matched[1:]  # the examples already have that table's cells
+        described = [examples.metadata, *(rows.metadata() for rows in matched)]
         metadata = reduce(Metadata.beside, filter(None, described), Metadata())
         examples = replace(self._with_roles(examples), metadata=metadata)
         averaged_by = self.keys.id if self.keys.id and has_repeats(examples.ids) else None
@@ -444,7 +442,7 @@ class _Reader:
     # The targets
 
     def is_classification(self, loss: AnyLoss, known: bool | None) -> bool:
-        """As the reference, the caller, the loss or the key ``classes`` says. Else a guess."""
+        """As the reference, the caller, the loss or ``classes`` says, and otherwise a guess."""
         if self.reference is not None:
             known = self.reference.task.classes is not None
         elif known is None:
@@ -480,11 +478,11 @@ class _Reader:
                 f"{listing(self.tables[0].table.columns)}. Name it with target=, or give a table "
                 "that has it with truth=FILE."
             )
-        if truth is examples.truth:
+        if truth is None or examples.truth is not None:
             return examples
         if classifies:
             return replace(examples, classes=truth)
-        return replace(examples, targets=truth)  # TRANSITION
+        return replace(examples, targets=torch.from_numpy(truth))
 
     # The predictions
 
@@ -555,7 +553,7 @@ def _needs_classes(loss: AnyLoss) -> bool | None:
     try:
         kind = resolve_loss(loss, Task([], [])).task
     except InputError:
-        resolve_loss(loss, Task([]))  # raises if it is no regression's loss either
+        resolve_loss(loss, Task([]))  # raises unless it is a loss for values
         return False
     return None if kind == "any" else True
 
@@ -576,7 +574,7 @@ def _guess_classification(tables: Sequence[PredictionTable]) -> tuple[bool, Data
         return True, None
     truth = numbers(labelled, labelled.target)
     if fractions := [t.numbers(str(t.prediction)) for t in tables if t.has_fractions(t.prediction)]:
-        if all(abs(x - 0.5).max() <= 0.5 + RANGE_TOLERANCE for x in fractions):  # probabilities?
+        if all(abs(x - 0.5).max() <= 0.5 + RANGE_TOLERANCE for x in fractions):  # so, probabilities
             return len(pd.unique(labelled.labels(str(labelled.target)))) == 2, None
         warnings = [classifiers.check_not_logits(truth, x) for x in fractions if truth is not None]
         return False, next(filter(None, warnings), None)

@@ -89,8 +89,8 @@ class Reference:
         if not (is_named or numbered is None or numbered.frame.index.equals(matched.frame.index)):
             raise InputError(
                 f"{rows.name}: the column {column} may be that of the run's table, or hold row "
-                f"numbers as splits.csv does. For the table's, set id={column}. Else rename it to "
-                "row."
+                f"numbers as splits.csv does. For the table's, set id={column}. Otherwise "
+                "rename it to row."
             )
         return matched
 

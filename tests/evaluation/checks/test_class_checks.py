@@ -1,6 +1,7 @@
 """Which class each probability and prediction belongs to."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -188,7 +189,7 @@ def test_smoothed_probabilities():
     expected = -np.log(smoothed[np.arange(100), truth].clip(max=1)).mean()
     assert assessed(predictions=smoothed, truth=truth) == (pytest.approx(expected, 1e-9), True)
     assert assessed({"y": truth, **numbered(smoothed)})[0] == pytest.approx(expected, 1e-9)
-    with pytest.raises(InputError, match="is no probability"):
+    with pytest.raises(InputError, match="is not a probability"):
         assessed(predictions=chances + 0.1, truth=truth)
 
 
@@ -248,4 +249,5 @@ def test_predictions_are_read_without_a_loss():
     assert list(answers.labels) == list(MOODS[chances.argmax(1)]) and not found.uncertified_reason
     assert list(found.examples.truth) == list(MOODS[truth])
     assert list(found.examples.groups) == [str(k % 3) for k in range(50)]
-    assert list(found.groups_by("sex", "each")) == [str(k % 2) for k in range(50)]
+    with_tables = replace(found.examples, tables=found.tables)
+    assert list(with_tables.column("sex", "each")) == [str(k % 2) for k in range(50)]

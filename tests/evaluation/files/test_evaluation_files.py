@@ -117,7 +117,7 @@ def test_files_are_matched_by_id_and_take_targets_and_groups_from_the_truth(cli)
         ({"y": TRUTH, "pred": BINARY}, "", "60 of 60 predictions are none of the targets' classes"),
         ({"y": CODES, "pred": CODES}, "", "calls the classes 0, 1, 2"),
         ({"y": TRUTH, "pred": ["", *TRUTH[1:]]}, "", "row 1 (line 2), column 'pred'"),
-        ({"y": TRUTH, "pred": TRUTH, "confidence": 100 * TOP}, "", "is no probability"),
+        ({"y": TRUTH, "pred": TRUTH, "confidence": 100 * TOP}, "", "is not a probability"),
         ({"y": TRUTH, "probability": TOP}, "", "enough for two classes"),
         ({"y": TRUTH, "prob_cat": A, "prob_dog": B}, "", "other than 1"),
         ({"y": TRUTH, "u": A, "v": B}, "", "Name it with prediction="),

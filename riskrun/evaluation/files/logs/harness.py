@@ -208,7 +208,7 @@ def _metric(name: str, table: Table, figures: dict[str, Any], higher: bool | Non
 
 
 def _at_own_length(metrics: list[Metric]) -> list[Metric]:
-    """RULER's metrics joined into one, if no row has a score at several lengths. Else none."""
+    """RULER's metrics joined into one. Empty if some row has a score at several lengths."""
     lengths = [metric for metric in metrics if metric.name.isdigit()]
     scores = np.array([metric.values for metric in lengths])
     if len(lengths) < 2 or (np.isfinite(scores).sum(0) > 1).any():

@@ -366,7 +366,7 @@ def _by_sample(epochs: Iterable[_Epoch]) -> list[list[_Epoch]]:
 
 
 def _as_number(value: Any) -> float:
-    """A scorer's value, with NaN for none. Raises ValueError if it is no number and no grade."""
+    """A scorer's value, or NaN if it is missing. Raises ValueError unless a number or a grade."""
     if value is None:
         return math.nan
     if isinstance(value, str):

@@ -42,7 +42,7 @@ def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
 
 
 def recognise(path: Path, keys: LossFileKeys) -> LogFile | None:
-    """The file as some tool's log, or None if it is none."""
+    """The file as some tool's log, or None if no tool recognises it."""
     for tool in _TOOLS if path.is_file() else ():
         with expecting_layout(tool.TOOL, path):
             file: LogFile | None = tool.recognise(path, keys)
