@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.data.tables.cells import Factorized as Coded

@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.data.tables.dialect import Dialect, name_key

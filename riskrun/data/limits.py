@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.data.tables.unpacking import check_size, MAX_ROWS

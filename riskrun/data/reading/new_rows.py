@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.data.tables.reader import read_new_rows
