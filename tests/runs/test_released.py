@@ -60,6 +60,17 @@ def test_it_predicts(case):
     assert_predicts(case)
 
 
+def test_opening_it_changes_no_file(case):
+    def contents():
+        return {
+            path: path.read_bytes() for path in Path(case["name"]).rglob("*.*") if path.is_file()
+        }
+
+    before = contents()
+    riskrun.predict(case["run"], case["input"])
+    assert contents() == before
+
+
 def test_it_is_assessed_from_its_saved_losses_and_from_its_data(case):
     for loss, expected in case["assessed"].items():
         result = riskrun.assess_runs(case["name"], loss=loss, risks=RISKS)

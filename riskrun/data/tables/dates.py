@@ -79,7 +79,7 @@ _QUARTER = re.compile(r"(\d{4})[- ]?q([1-4])|q([1-4])[-/ ]?(\d{4})")
 
 
 class Dates(NamedTuple):
-    """Seconds since 1970 on the local ``clock`` and in ``utc``. NaN where a cell is no date."""
+    """Seconds since 1970 on the local ``clock`` and in ``utc``. NaN where a cell is not a date."""
 
     clock: np.ndarray
     utc: np.ndarray
@@ -96,7 +96,7 @@ class _Moment(NamedTuple):
 
 
 def to_seconds(cell: str, day_first: bool) -> tuple[float, float]:
-    """Seconds since 1970 on the local clock and in UTC, or NaN if ``cell`` is no date.
+    """Seconds since 1970 on the local clock and in UTC, or NaN if ``cell`` is not a date.
 
     >>> to_seconds("2 Jan 1970, 1:00 am +01:00", True)
     (90000.0, 86400.0)
@@ -298,7 +298,7 @@ def looks_like_date(cell: str) -> bool:
 
 
 def without_false_date(name: str) -> str:
-    """A column's name without a "date" that makes it no date, as in ``sales_to_date``."""
+    """A column's name without a "date" that does not mean a date, as in ``sales_to_date``."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return _FALSE_DATE.sub(" ", spaced) if _FALSE_DATE.search(spaced) else name
 
@@ -319,7 +319,7 @@ def _first_filled(table: "Table", name: str, count: int) -> list[str]:
 
 
 def _are_written_dates(filled: Factorized) -> bool:
-    """Up to 30% of a sample may be no dates, such as "unknown", but only 10% with digits."""
+    """Up to 30% of a sample may be other cells, such as "unknown", but only 10% with digits."""
     sample = filled.values[filled.codes[:: math.ceil(len(filled) / 300)]]
     others = [cell for cell in sample if not looks_like_date(cell)]
     with_digits = sum(any(map(str.isdigit, cell)) for cell in others)
@@ -485,7 +485,7 @@ def _check_day_first_key(table: "Table", name: str, invalid: np.ndarray) -> None
     for row in np.flatnonzero(invalid).tolist():
         if not math.isnan(to_seconds(cell := table.cells(name)[row], not day_first)[0]):
             raise InputError(
-                f"{table.where(row, name)}: {cell!r} is no date with "
+                f"{table.where(row, name)}: {cell!r} is not a date with "
                 f"{table.dialect.key('day_first')}={str(day_first).lower()}. Correct the cell or "
                 "the key."
             )

@@ -1,8 +1,8 @@
 """Delimited text: which character separates the cells, and the walk that gathers the rows.
 
 The walk takes the first rows one by one, and they decide how pandas is to parse the bulk of the
-file, in blocks and on several threads. It takes the last rows one by one too, for the footer. So
-it does with a block that pandas finds irregular, since only then can a message name the line.
+file, in blocks and on several threads. It takes the last rows one by one too, for the footer, and
+those of any irregular block, since pandas silently pads short rows and reports no line numbers.
 """
 
 import csv
@@ -35,7 +35,7 @@ _SPACED_CELL = re.compile(r' ((?:"[^"]*")+|[^ ]*)')
 _R_NAMES = re.compile(r'"[^"]*"( "[^"]*")+\s*')
 _R_ONE_COLUMN = re.compile(r'"[^"]*"\s*"[^"]*" \S+\s*')
 
-#: The header and the footer are found among so many first and last rows.
+#: The header and the footer are found among this many first and last rows.
 _HEAD, _TAIL = 2 * SAMPLE + 50, SAMPLE + 50
 #: A block has this many bytes, or more for a wide table, since each column costs pandas time.
 _BLOCK_BYTES, _BYTES_PER_COLUMN = 4 * 2**20, 20_000

@@ -20,6 +20,11 @@ def is_gap(cell: str) -> bool:
     return cell.lower() in GAPS
 
 
+def tidy_name(name: object) -> str:
+    """A column's name as text, with single spaces."""
+    return " ".join(str(name).split())
+
+
 def name_key(name: str) -> str:
     """The form in which column names are compared: neither case nor spacing counts."""
     return _SPACING.sub(" ", name).strip().casefold()

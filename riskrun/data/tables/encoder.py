@@ -138,7 +138,7 @@ class Calendar:
         dates, _, invalid = table.dates(column, self.day_first)
         if invalid.any():
             cell = table.cells(column)[row := int(invalid.argmax())][:60]
-            problem = f"{table.where(row, column)}: {cell!r} is no date."
+            problem = f"{table.where(row, column)}: {cell!r} is not a date."
             if invalid.all():
                 raise InputError(f"{problem} Correct it.")
             log.warning("%s %d such cell(s) count as missing.", problem, invalid.sum())
@@ -390,7 +390,7 @@ class Encoder:
         return "; ".join(f"{word} {listing(names, 15)}" for word, names in found.items() if names)
 
     def check_size(self, table: Table, rows: int) -> None:
-        """Refuse a table if so many of its rows would become too many numbers."""
+        """Refuse a table if this many of its rows would become too many numbers."""
         if rows * self.width > MAX_CELLS:
             widest = sorted(self.features, key=lambda feature: -feature.width)
             names = [feature.name for feature in widest if feature.width > 2]

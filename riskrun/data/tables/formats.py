@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from riskrun.data.tables.cells import Columns, StoredNumber, as_cell, as_column, text_array
-from riskrun.data.tables.dialect import Dialect, name_key
+from riskrun.data.tables.dialect import Dialect, name_key, tidy_name
 from riskrun.data.tables.rows import Row
 from riskrun.data.tables.table import Table
 from riskrun.data.tables.unpacking import MAX_COLUMNS, check_size
@@ -147,7 +147,7 @@ def _pyarrow_parquet() -> Any:
 def read_parquet(
     path: Path, file: IO[bytes], dialect: Dialect, load: Callable[[Path, Any, Dialect], Table]
 ) -> Table:
-    """Open the file and explain any failure. ``load`` is :func:`load_parquet`, or stands in."""
+    """Open the file and explain any failure. ``load`` reads it, as :func:`load_parquet` does."""
     parquet = _pyarrow_parquet()
     dialect.notes.append("Parquet")
     try:
@@ -194,7 +194,7 @@ def _from_arrow(path: Path, stored: Any, dialect: Dialect) -> Table:
     while any(types.is_struct(kind) for kind in stored.schema.types):
         stored = stored.flatten()
     for given, column in zip(stored.column_names, stored.columns, strict=True):
-        name, kind = " ".join(given.split()), column.type
+        name, kind = tidy_name(given), column.type
         if name in table.columns:
             raise InputError(f"{path} has more than one column named {name}. Rename one.")
         if name.startswith("__index_level_"):  # pandas' unnamed index
@@ -238,7 +238,7 @@ def _arrow_cells(column: Any) -> np.ndarray:
     except (OverflowError, ValueError):
         if not re.match("date|timestamp", str(coded.dictionary.type)):
             raise
-        # Python's dates end with the year 9999. Later ones stay text, which is then no date.
+        # Python's dates end with the year 9999. Later ones stay text, which is then not a date.
         values = np.datetime_as_string(coded.dictionary.to_numpy(zero_copy_only=False)).tolist()
         for k, value in enumerate(coded.dictionary):
             with suppress(OverflowError, ValueError):
@@ -351,7 +351,7 @@ def as_table(rows: Any, names: Sequence[str] = (), dialect: Dialect | None = Non
 
     A ``dialect`` marks new rows for a trained model, for which a frame's own types do not count.
     """
-    columns = {_tidy_name(k): as_column(v) for k, v in _values_by_name(rows, names).items()}
+    columns = {tidy_name(k): as_column(v) for k, v in _values_by_name(rows, names).items()}
     lengths = {name: len(cells) for name, cells in columns.items()}
     if len(set(lengths.values())) > 1:
         found = listing(f"{name} ({length})" for name, length in lengths.items())
@@ -361,12 +361,8 @@ def as_table(rows: Any, names: Sequence[str] = (), dialect: Dialect | None = Non
     table = Table(_IN_MEMORY, columns, None, dialect, typed=True, frame=rows)
     if dialect is None and hasattr(rows, "index") and hasattr(rows, "columns"):
         kinds = zip(rows.columns, rows.dtypes, strict=True)
-        table.categories = {_tidy_name(name) for name, kind in kinds if str(kind) == "category"}
+        table.categories = {tidy_name(name) for name, kind in kinds if str(kind) == "category"}
     return table
-
-
-def _tidy_name(name: Any) -> str:
-    return " ".join(str(name).split())
 
 
 def _values_by_name(rows: Any, names: Sequence[str]) -> Mapping[Any, Any]:

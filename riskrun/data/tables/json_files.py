@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from riskrun.data.tables.cells import StoredNumber, as_cell, clean, text_array
-from riskrun.data.tables.dialect import Dialect, name_key
+from riskrun.data.tables.dialect import Dialect, name_key, tidy_name
 from riskrun.data.tables.rows import Row
 from riskrun.data.tables.table import Table
 from riskrun.data.tables.unpacking import check_size
@@ -130,7 +130,7 @@ def _top_level_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _leaves(record: _Object, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any, int]]:
-    """Each value that is no object, with its name, such as ``doc.subject``, and its depth."""
+    """Each value that is not an object, with its name, such as ``doc.subject``, and its depth."""
     for key, value in record.items():
         if isinstance(value, dict) and depth < _DEPTH:
             yield from _leaves(value, f"{prefix}{key}.", depth + 1)
@@ -147,7 +147,7 @@ def _holds_only_objects(value: _Object) -> bool:
 
 
 class _Layouts:
-    """The ways in which one object can hold a table. Each gives records, or None if it misfits."""
+    """The ways in which one object can hold a table. Each gives records, or else None."""
 
     def __init__(self, path: Path, dialect: Dialect) -> None:
         self.path, self.dialect = path, dialect
@@ -294,7 +294,7 @@ class _Records:
 
     def _column_for(self, key: str, record: _Object) -> str:
         """A new spelling of a key continues its column, unless the record has both spellings."""
-        name = " ".join(clean(key).split())
+        name = tidy_name(clean(key))
         earlier = self.first_alike.setdefault(name_key(name), name)
         if earlier == name or earlier in record:
             return name
@@ -314,7 +314,7 @@ class _Records:
 
     def _set_nested_aside(self, table: Table) -> None:
         columns, nested = table.columns, self.nested
-        # An object that is null in some rows is no column.
+        # An object that is null in some rows is not a column.
         for parent in {name.rsplit(".", k)[0] for name in nested for k in range(1, _DEPTH + 1)}:
             if parent in columns and not any(columns[parent]):
                 del columns[parent]

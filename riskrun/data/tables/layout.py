@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 
 from riskrun.data.tables.cells import Column, ParsedColumn
-from riskrun.data.tables.dialect import NUMERIC_GAPS, Dialect, is_gap
+from riskrun.data.tables.dialect import NUMERIC_GAPS, Dialect, is_gap, tidy_name
 from riskrun.data.tables.header import ColumnSample, HeaderVerdict, cell_type, judge_header
 from riskrun.data.tables.numbers import is_number, to_number
 from riskrun.data.tables.rows import SAMPLE, Block, RawRows, Row
@@ -355,7 +355,7 @@ class Layout:
             kept = self.numbered_columns(kept)
             names = [f"column_{number}" for number in range(1, len(kept) + 1)]
         else:
-            names = _tidy_names([header[at] for at in kept])
+            names = _column_names([header[at] for at in kept])
         times, seen = Counter(names), Counter[str]()
         for name, at in zip(names, kept, strict=True):
             seen[name] += 1
@@ -394,7 +394,7 @@ def count_titles(rows: list[Row], filled: int) -> int:
 
 
 def _is_title_of_name(row: Row, below: Row) -> bool:
-    """Whether ``row`` is a phrase above one column's name. A damaged number is no such name."""
+    """Whether ``row`` is a phrase above one column's name. A damaged number is not a name."""
     name = below.cells[0]
     is_name = re.fullmatch(r"[^\W\d][\w ./-]*", name) and not any(map(is_number, name.split()))
     is_name = is_name and name.lower() not in {*NUMERIC_GAPS, "inf", "infinity"}
@@ -462,9 +462,9 @@ def _is_filled(column: Column) -> bool:
     return isinstance(column, ParsedColumn) or any(column.head(20)) or any(column.text.values)
 
 
-def _tidy_names(header: list[str]) -> list[str]:
+def _column_names(header: list[str]) -> list[str]:
     """The names with single spaces. An empty one becomes ``Unnamed: 0``, as in pandas."""
-    names = [" ".join(name.split()) for name in header]
+    names = list(map(tidy_name, header))
     taken = set(names)
     spare = (name for n in count() if (name := f"Unnamed: {n}") not in taken)
     return [name or next(spare) for name in names]

@@ -7,6 +7,7 @@ that named the column, for messages.
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -66,8 +67,15 @@ def _is_classification(table: Table, target: str, task: str) -> bool:
     return are_few and bool((distinct == distinct.round()).all())
 
 
-def read_targets(table: Table, name: str, classes: list[str] | None) -> tuple[np.ndarray, ...]:
-    """Each row's value or class number, and the rows that have one."""
+class TargetColumn(NamedTuple):
+    #: Each row's value, or its class number.
+    values: np.ndarray
+    #: The rows that have a target.
+    known: np.ndarray
+
+
+def read_targets(table: Table, name: str, classes: list[str] | None) -> TargetColumn:
+    """``classes`` is None for a regression."""
     target = table.find(name, "dataset.target")
     if classes is None:
         values = table.strict_numbers(target, "A regression needs numbers.")
@@ -92,7 +100,7 @@ def read_targets(table: Table, name: str, classes: list[str] | None) -> tuple[np
             listing(np.flatnonzero(~known) + 1, 5),
             f" If {gaps[0]} is a class, set 'dataset.missing=[]'." if gaps and classes else "",
         )
-    return values, np.flatnonzero(known)
+    return TargetColumn(values, np.flatnonzero(known))
 
 
 def describe_task(table: Table, target: str, classes: list[str] | None) -> str:
@@ -123,8 +131,8 @@ def read_splits(table: Table, name: str, rows: np.ndarray) -> dict[str, np.ndarr
     if len(bad := rows[numbers < 0]):
         more = f", like {len(bad) - 1:,} more in the column" if len(bad) > 1 else ""
         raise InputError(
-            f"{table.where(bad[0], column)}: {str(table.cells(column)[bad[0]])[:60]!r} is no "
-            f"split{more}. Write train, val or test, or 0, 1 or 2, or remove the row."
+            f"{table.where(bad[0], column)}: {str(table.cells(column)[bad[0]])[:60]!r} is not "
+            f"a split{more}. Write train, val or test, or 0, 1 or 2, or remove the row."
         )
     found = {split: rows[numbers == k] for k, split in enumerate(_NUMBERED) if k in numbers}
     sizes = listing(f"{len(own):,} {split}" for split, own in found.items())
@@ -192,7 +200,9 @@ def read_times(
         dates, _, invalid = table.dates(column)
         if invalid.any():
             cell = table.cells(column)[row := int(invalid.argmax())]
-            raise InputError(f"{table.where(row, column)}: {cell[:60]!r} is no date. Correct it.")
+            raise InputError(
+                f"{table.where(row, column)}: {cell[:60]!r} is not a date. Correct it."
+            )
         times = dates.utc
     else:
         times = table.strict_numbers(column, f"{asker} needs dates or numbers.")
@@ -210,7 +220,7 @@ def read_times(
 MAX_GROUPS = 1000
 #: The group of the rows whose cell is empty.
 NO_GROUP = "(none)"
-#: A column of amounts is cut into so many ranges, unless it has at most ``_FEW_VALUES`` values.
+#: A column of amounts is cut into this many ranges, unless it has at most ``_FEW_VALUES`` values.
 _RANGES, _FEW_VALUES = 5, 20
 
 

@@ -7,7 +7,7 @@ saves all that it decided, so that a ``TablePreprocessor`` can treat new rows in
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -31,6 +31,7 @@ from riskrun.data.tables.inputs import (
 from riskrun.data.tables.preprocessor import TablePreprocessor, training_ranges
 from riskrun.data.tables.reader import TableReader, inherit_decimal_mark
 from riskrun.data.tables.roles import (
+    TargetColumn,
     describe_task,
     find_classes,
     is_order,
@@ -50,13 +51,6 @@ from riskrun.progress import log, silenced
 #: About how many training rows the search for leaks draws its distinct ones from.
 _LEAK_SAMPLE = 20_000
 _ROWS_AT_ONCE = 50_000
-
-
-class _Targets(NamedTuple):
-    """Every row's target in one file, and the rows that have one."""
-
-    values: np.ndarray
-    known: np.ndarray
 
 
 @dataclass(kw_only=True)
@@ -93,18 +87,20 @@ class TableSource(TableKeys, Source):
         inherit_decimal_mark(table, inherited)
         target = table.find(self.target, "dataset.target")
         saved: dict[str, Any] = {"target": target, **reader.style_of(table)}
-        test_table = self.test_path and reader.read_test_file(self.test_path, table, self, saved)
+        test_table = None
+        if self.test_path is not None:
+            test_table = reader.read_test_file(self.test_path, table, self, saved)
 
         # The targets, and the rows of each split.
         if fitted is None:
             classes = find_classes(table, target, self.task, test_table)
         else:
             classes = fitted.task.classes
-        targets = _Targets(*read_targets(table, self.target, classes))
+        targets = read_targets(table, self.target, classes)
         dependence = self._dependence(table, targets.known)
         given, test = self._given_splits(table, targets.known), None
         if test_table is not None:
-            test = _Targets(*read_targets(test_table, self.target, classes))
+            test = read_targets(test_table, self.target, classes)
         rows = self._split_rows(targets, bool(classes), given, test, dependence)
 
         # The encoding.
@@ -123,9 +119,9 @@ class TableSource(TableKeys, Source):
         pool = self._examples(table, encoder, targets, rows, dependence, frees_text=fitted is None)
         if cuts := table.dialect.cuts:
             saved["cuts"] = cuts
-        hidden, shown = [target, self.split, self.cluster], [*encoder.names, *saved["ids"]]
+        left_out, shown = [target, self.split, self.cluster], [*encoder.names, *saved["ids"]]
         read_again = partial(reader.read, self.path, self)
-        pool.metadata = Metadata.by_file(TableRows.of(table, hidden, shown), read_again)
+        pool.metadata = Metadata.by_file(TableRows.of(table, left_out, shown), read_again)
         self._report(table, target, encoder, task, pool, rows["train"])
         del table  # so that the file's cells and two copies of the inputs are never held at once
         pools = _given_pools(pool, given)
@@ -136,7 +132,7 @@ class TableSource(TableKeys, Source):
             later = self._dependence(test_table, test_rows["test"], rows_before=len(pool))
             test_table.dialect.cuts = cuts
             test_pool = self._examples(test_table, encoder, test, test_rows, later)
-            test_pool.metadata = Metadata.by(TableRows.of(test_table, hidden, shown))
+            test_pool.metadata = Metadata.by(TableRows.of(test_table, left_out, shown))
             splits["test"] = test_pool.take(test_rows["test"])
             check_apart(splits["train"], splits["test"], test_table.path)
             pools["test"] = pool.hashes()[targets.known], test_pool.hashes()[test.known]
@@ -198,10 +194,10 @@ class TableSource(TableKeys, Source):
 
     def _split_rows(
         self,
-        targets: _Targets,
+        targets: TargetColumn,
         has_classes: bool,
         given: Rows,
-        test: _Targets | None,
+        test: TargetColumn | None,
         dependence: Dependence | None,
     ) -> Rows:
         """Each split's rows. With a ``test`` file, the test split's rows are rows of that file."""
@@ -261,7 +257,7 @@ class TableSource(TableKeys, Source):
         self,
         table: Table,
         encoder: Encoder,
-        targets: _Targets,
+        targets: TargetColumn,
         rows: Rows,
         dependence: Dependence | None,
         frees_text: bool = False,

@@ -1,7 +1,7 @@
 """A table: named columns, each of which can be read as text, numbers, dates or labels.
 
 Nothing is interpreted until it is asked for, and then only once. So a column that is never used
-costs no time, and a mistake in it is no error.
+costs no time, and a mistake in it stops nothing.
 """
 
 import re
@@ -69,7 +69,7 @@ _PREDICTED = re.compile(r"row|prediction(_\d+)?|probability(_.*)?")
 class Numbers(NamedTuple):
     """A column read as numbers, with two masks of the rows where ``values`` is NaN.
 
-    ``gaps`` marks the missing values, and ``words`` the other cells that are no finite numbers.
+    ``gaps`` marks the missing values, and ``words`` the other cells that are not finite numbers.
     """
 
     values: np.ndarray

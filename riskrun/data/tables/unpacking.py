@@ -33,7 +33,7 @@ MAX_CELLS = 500_000_000
 
 #: How much is read at a time.
 _CHUNK = 8 * 2**20
-#: So many bytes stay in the processor's cache.
+#: NumPy scans text in pieces of this size, which stay in the processor's cache.
 CACHED_BYTES = 2**18
 
 #: Each compression's first bytes, and the function that opens it.
@@ -57,7 +57,7 @@ _FENCE = re.compile(rb"\A```.*|```\s*\Z")
 
 
 def check_size(path: object, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
-    """Refuse a table that is known to have at least so many bytes, rows or columns."""
+    """Refuse a table that is known to have at least this many bytes, rows or columns."""
     if size > MAX_BYTES:
         raise TooLarge(
             f"{path} holds more than {MAX_BYTES >> 20} MiB, the limit for a table. Use a sample."

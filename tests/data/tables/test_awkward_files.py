@@ -1,4 +1,4 @@
-"""Files that were once misread or refused, through training and assessment."""
+"""Files that are easily misread or refused, through training and assessment."""
 
 import gzip
 import logging

@@ -84,7 +84,7 @@ def test_an_open_order_of_day_and_month(caplog):
     assert features(table)["day"]["day_first"] is False
     assert "ambiguous" in caplog.text and "dataset.day_first=" in caplog.text
     assert features(table.assign(paid=cycle("13/01/2020", "14/01/2020")))["day"]["day_first"]
-    with pytest.raises(InputError, match="row 1 .*'13/01/2020' is no date"):
+    with pytest.raises(InputError, match="row 1 .*'13/01/2020' is not a date"):
         features(BASE.assign(day=cycle("13/01/2020", "01/01/2020")), day_first=False)
     caplog.clear()
     model = trained(source(table, day_first=True))
@@ -111,7 +111,7 @@ def test_numbers_named_as_dates_and_words_among_dates(caplog):
     features(BASE.assign(at=MOMENTS.strftime("%y/%m/%d")))
     assert "year last" in caplog.text
     assert "parts" in features(BASE.assign(at=["unknown", *MOMENTS[1:]]))["at"]
-    assert "'unknown' is no date" in caplog.text
+    assert "'unknown' is not a date" in caplog.text
 
 
 def test_codes_keep_their_text():

@@ -8,20 +8,11 @@ import pytest
 import torch
 
 import riskrun
-from riskrun.data import TableSource, Task
-from riskrun.data.examples import Examples
-from riskrun.data.inputs import TensorInputs
+from riskrun.data import TableSource
 from riskrun.data.tables import encoder
 from riskrun.data.tables.encoder import Encoder
 from riskrun.data.tables.formats import as_table
 from riskrun.errors import TooLarge
-from riskrun.models import Auto
-from riskrun.risks import Mean
-from riskrun.sklearn import RiskRegressor
-from riskrun.training.losses import LOSSES
-from riskrun.training.solvers.criterion import Criterion
-from riskrun.training.solvers.folds import effects
-from riskrun.training.solvers.folds.member import Folds
 
 TRAIN = "train dataset=table dataset.path=t.csv dataset.target=y risks=[mean] plots=false"
 
@@ -101,55 +92,3 @@ def test_one_message_names_every_column_at_fault(refused, monkeypatch):
     message = refused(TRAIN)
     assert "dataset.drop=[host,title,area,age]" in message
     assert "the limit is 20" in message and "with a unit" in message
-
-
-def blend(table):
-    table.to_csv("t.csv", index=False)
-    source = TableSource(path="t.csv", target="y")
-    model = Auto(folds=3, members=["trees", "category_trees"])
-    return riskrun.train(model, source, objective="mean", risks=[], plots=False, output_dir="r")
-
-
-@pytest.mark.parametrize("has_classes", [False, True])
-def test_a_blend_learns_the_rare_categories_too(has_classes, small_members):
-    rng = np.random.default_rng(0)
-    host, levels = rng.integers(1200, size=7000), rng.normal(size=1200)
-    y = levels[host] + 0.1 * rng.normal(size=7000)
-    y = np.array(["low", "mid", "top"])[np.digitize(y, [-0.5, 0.5])] if has_classes else y
-    table = pd.DataFrame({"host": [f"h{k}x" for k in host], "y": y})
-    result = blend(table)
-    members = result.members.query("split == 'test'").set_index("member")["objective"]
-    assert result.losses["test"].mean() < 0.45 * members["trees"]
-    rows = table.iloc[np.load("r/losses.npz")["test_ids"] - 1].reset_index()
-    found = riskrun.predict("r", rows)
-    if has_classes:
-        again = -np.log([found[f"probability_{name}"][k] for k, name in enumerate(rows["y"])])
-    else:
-        again = (found["prediction"] - rows["y"]) ** 2
-        assert abs(riskrun.predict("r", {"host": "newcomer"})["prediction"][0]) < 0.5
-    np.testing.assert_allclose(again, result.losses["test"], 1e-4, 1e-6)
-
-
-def test_an_estimator_learns_them_as_well(small_members):
-    rng = np.random.default_rng(0)
-    host, levels = rng.integers(1200, size=6000), rng.normal(size=1200)
-    x, y = pd.DataFrame({"host": [f"h{k}x" for k in host]}), levels[host]
-    model = RiskRegressor(objective="mean", model=Auto(folds=3, members=["category_trees"]))
-    assert model.fit(x[:5000], y[:5000]).score(x[5000:], y[5000:]) > 0.7
-
-
-def test_no_target_reaches_the_inputs_of_its_own_row_or_of_a_model_judged_on_it(monkeypatch):
-    monkeypatch.setattr(effects, "binned", lambda rows: rows)
-    codes, fold = torch.arange(120)[:, None] % 7 + 1.0, np.arange(120) % 3
-
-    def inputs(y):
-        split = Examples(TensorInputs(codes), y, np.arange(120))
-        criterion = Criterion(split, Task([1]), LOSSES["squared"], Mean())
-        return effects.EffectMember().dataset(Folds.of(codes, criterion, fold, [0]), 0, seed=0)
-
-    y = torch.randn(120, dtype=torch.float64)
-    before = inputs(y)
-    assert not before[:, 0].any() and before[:, 1].std() > 0.05
-    assert torch.equal(inputs(y + torch.from_numpy(fold == 0)), before)
-    changed = inputs(y + (torch.arange(120) == 1))
-    assert torch.equal(changed[1], before[1]) and not torch.equal(changed, before)

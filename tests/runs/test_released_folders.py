@@ -4,7 +4,7 @@ Each ``expected.json`` holds, for each folder, some commands and columns of the 
 write. Intervals and verdicts may improve, so none is frozen. Never regenerate any of it.
 
 ``format3`` comes from commit 89eced8. The other two hold files that later releases read in another
-way, so their numbers are right only if a run keeps the rules that it was trained by.
+way, so their numbers are right only if the migration keeps the old way to read them.
 
 ``format2_rules``, from commit 8a2cadd:
 
@@ -32,7 +32,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = Path(__file__).parent.parent / "released"
 # Another processor rounds float32 arithmetic differently.
 CLOSE = {"rtol": 5e-4, "atol": 5e-5}
 STEPS = {
