@@ -139,7 +139,7 @@ class DecimalMarks:
     _needs_mark: dict[ParsedColumn, bool] = field(default_factory=dict)
 
     def read(self, column: Column) -> np.ndarray:
-        """The cells' values, with NaN for what is not a number. May raise :class:`AmbiguousMark`."""
+        """The cells' values, or NaN for what is not a number. May raise :class:`AmbiguousMark`."""
         if self.dialect.keys.decimal != "auto":
             return self._values(column, str(self.settled()))
         if isinstance(column, ParsedColumn) and (column.only_digits or self._proves_mark(column)):
