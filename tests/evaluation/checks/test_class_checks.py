@@ -245,7 +245,7 @@ def test_predictions_are_read_without_a_loss():
     found = PredictionFiles(predictions="m.csv", truth="t.csv", classes=MOODS).load()
     answers = found.classified["m"]
     np.testing.assert_allclose(answers.matrix(found.classes), chances)
-    np.testing.assert_allclose(answers.top, chances.max(1))
+    np.testing.assert_allclose(answers.confidence, chances.max(1))
     assert list(answers.labels) == list(MOODS[chances.argmax(1)]) and not found.uncertified_reason
     assert list(found.examples.truth) == list(MOODS[truth])
     assert list(found.examples.groups) == [str(k % 3) for k in range(50)]
