@@ -121,11 +121,3 @@ COMMAND = Command(
     epilogue=describe_rules(),
     takes_folders=True,
 )
-
-
-def __getattr__(name: str) -> Any:  # TRANSITION
-    if name != "ControlResult":
-        raise AttributeError(name)
-    from riskrun.jobs.control import ControlResult
-
-    return ControlResult

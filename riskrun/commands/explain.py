@@ -104,7 +104,7 @@ def _file_source(data: Any, keys: dict[str, Any]) -> str:
 
 
 def _key_names(*others: type[Options]) -> list[str]:
-    return list(dict.fromkeys(name for keys in (ExplainKeys, *others) for name in keys.keys()))
+    return list(dict.fromkeys(ExplainKeys.keys() + [k for other in others for k in other.keys()]))
 
 
 def main(call: Invocation) -> None:
@@ -126,11 +126,3 @@ COMMAND = Command(
     },
     takes_folders=True,
 )
-
-
-def __getattr__(name: str) -> Any:  # TRANSITION
-    if name != "Explanation":
-        raise AttributeError(name)
-    from riskrun.analysis.explain.explanation import Explanation
-
-    return Explanation

@@ -288,6 +288,7 @@ def control_module(module: nn.Module, data: Any, keys: dict[str, Any]) -> Contro
     rows = RuleData(GroupedPredictions.of(_annotated(predictions, dependence), each))
     rows.other_groups = group_values(train, data.task, each)
     if not has_test and data.task.classes is not None:  # the targets may lack the last classes
+        assert predictions.outputs is not None
         rows.other_groups[CLASS] = data.task.names(predictions.outputs.shape[1]).tolist()
     if "val" in data.splits:
         tuning = replace(network.predict(data.splits["val"]), source="rows of the val split")

@@ -38,6 +38,9 @@ RULES: dict[str, type[Rule]] = {}
 SAVED_RULES: dict[str, type[Rule]] = {}
 
 
+OutputName = Literal["confidence", "probabilities", "values", "quantiles"]
+
+
 @dataclass
 class ModelOutputs:
     """What a rule decides from: NumPy arrays with a row for each example, or None if not known."""
@@ -81,7 +84,7 @@ class Rule(ABC):
     #: The tasks that it takes.
     takes: ClassVar[Literal["classes", "two classes", "values", "classes or values"]]
     #: The field of :class:`ModelOutputs` that it decides from.
-    needs: ClassVar[Literal["confidence", "probabilities", "values", "quantiles"]]
+    needs: ClassVar[OutputName]
     #: The two ends of the threshold's range, in either order of size.
     most_conservative: ClassVar[float]
     least_conservative: ClassVar[float]
@@ -411,7 +414,8 @@ class Abstention(Rule):
     This class answers where the predicted class's probability is at least the threshold.
     """
 
-    name, takes, needs = "abstain", "classes or values", "confidence"
+    name, takes = "abstain", "classes or values"
+    needs: ClassVar[OutputName] = "confidence"
     most_conservative, least_conservative = math.inf, 0.0
     is_monotone = False  # answering more rows may lower their risk
     cost_name, cost_label, cost_is_share = "answered", "cases answered", True

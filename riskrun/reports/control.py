@@ -25,7 +25,7 @@ def write_control_page(
     """Write ``report.html``, with a plot of ``curve``, which is ``limits.csv``."""
     keys = certified.constraint.keys
     pictures = [_cost_picture(folder / "plots", certified, curve)] if keys.plots else []
-    sections = [_answers(certified), *pictures, _group_table(certified, PAGE_GROUPS)]
+    sections: list[Section] = [_answers(certified), *pictures, _group_table(certified, PAGE_GROUPS)]
     Report(sections, f"rule={keys.rule}, limit={keys.limit:g}", inputs).write_page(folder)
 
 

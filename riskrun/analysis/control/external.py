@@ -128,7 +128,8 @@ def _one_model(loaded: PredictionSet, rule_task: Task | None = None) -> Predicti
     (name,), examples = loaded.models, replace(loaded.examples, tables=loaded.tables)
     if loaded.averaged_by is not None:  # a rule decides on each repeat, and those are dependent
         examples = replace(examples, clusters=examples.ids)
-    known = {"source": "the predictions", "uncertified_reason": loaded.uncertified_reason.get(name)}
+    known: dict[str, Any] = {"source": "the predictions"}
+    known["uncertified_reason"] = loaded.uncertified_reason.get(name)
     if loaded.classes is None:
         assert examples.values is not None
         examples = replace(examples, targets=torch.tensor(examples.values, dtype=torch.float64))
