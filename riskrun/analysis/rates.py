@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.analysis.classifiers import _classes, positive_of, among, error_rates

@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.bounds.approximate import MAX_RESAMPLES, resamples_needed, widening

@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.bounds.means import needs_no_bound
