@@ -11,7 +11,6 @@ from scipy import stats
 
 import riskrun
 from riskrun.cli.main import main
-from riskrun.reports import page
 from riskrun.reports.tables import number_format
 
 TABLE = "dataset=table dataset.target=y epochs=4 risks=[mean] plots=false"
@@ -20,7 +19,7 @@ TABLE = "dataset=table dataset.target=y epochs=4 risks=[mean] plots=false"
 @pytest.fixture(scope="module")
 def no_figures():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(page, "_figures", lambda runs: [])
+        patch.setattr("riskrun.reports.sweep.plot_sweep", lambda *_: [])
         yield
 
 

@@ -12,7 +12,7 @@ from riskrun.analysis.methods import compare_methods, compare_settings
 from riskrun.bounds.approximate import bootstrap, influences
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.evaluation.loss_table import LossTable
-from riskrun.reports.assessment_answers import Focus
+from riskrun.reports.assessment import AssessmentView, assessment_answers
 
 
 def verdicts(a, b, risk="mean", **keys):
@@ -25,7 +25,8 @@ def verdicts(a, b, risk="mean", **keys):
 
 
 def answer(losses, **keys):
-    return Focus(riskrun.assess(losses, risks=["mean"], **keys)).by_risk("model", ["mean"])["mean"]
+    view = AssessmentView(riskrun.assess(losses, risks=["mean"], **keys))
+    return assessment_answers(view)["Lowest mean"]
 
 
 def test_losses_that_never_vary_get_no_verdict(cli):
