@@ -351,7 +351,8 @@ class _SearchRounds:
 
         Returns the jobs of the studies whose trials all failed, each with the reason.
         """
-        chosen, failed = [], {}
+        chosen: list[TrialResult] = []
+        failed: dict[str, str] = {}
         for name, study in self.search.open_studies().items():
             results = self.results(name)
             if not (candidates := [result for result in results if result.can_be_chosen]):
