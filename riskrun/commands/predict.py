@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
 
-    from riskrun.analysis.control.given import GivenPredictor
+    from riskrun.analysis.control.external import ExternalPredictor
     from riskrun.runs.predictor import Predictor
 
 
@@ -42,7 +42,7 @@ def load(
     checkpoint: Literal["auto", "final", "best"] = "auto",
     model: nn.Module | None = None,
     **keys: Any,
-) -> Predictor | GivenPredictor:
+) -> Predictor | ExternalPredictor:
     """A run's trained model with its preprocessing, ready to predict many times.
 
     ``model`` receives the saved weights. It is needed only if the run's model was a Python object.
@@ -52,9 +52,9 @@ def load(
 
     opened = Run.open(run)
     if not opened.has_model():
-        from riskrun.analysis.control.given import GivenPredictor
+        from riskrun.analysis.control.external import ExternalPredictor
 
-        return GivenPredictor(opened.rule(), opened.preprocessor.saved[GIVEN])
+        return ExternalPredictor(opened.rule(), opened.preprocessor.saved[GIVEN])
     check_keys(keys, Hardware.keys())
     which = opened.choose(WhichModel(checkpoint=checkpoint).checkpoint)
     return opened.predictor(which, opened.hardware(keys), model)

@@ -23,6 +23,8 @@ from riskrun.analysis.comparisons import (
     shortlist,
     verdict,
 )
+from riskrun.analysis.control.certify import check_rule
+from riskrun.analysis.control.external import read_later_predictions
 from riskrun.analysis.intervals import Intervals, estimate
 from riskrun.analysis.methods import compare_methods
 from riskrun.analysis.result import Assessment, Change
@@ -49,7 +51,6 @@ from riskrun.evaluation.summaries import (
     tune_runs,
 )
 from riskrun.files import files_among
-from riskrun.jobs.rule_check import check_rule, read_later_predictions
 from riskrun.keys.assessment import AssessKeys
 from riskrun.options import Hardware
 from riskrun.progress import log

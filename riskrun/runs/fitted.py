@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.runs.run import SeenExamples as Fitted
