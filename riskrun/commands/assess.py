@@ -24,9 +24,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from riskrun.analysis.result import Assessment  # SHIM
+from riskrun.analysis.keys import AssessKeys
 from riskrun.commands import Command, Invocation
-from riskrun.commands.complexity import complexity  # noqa: F401  # SHIM
+from riskrun.data.keys import AssessedImages, TextKeys
 from riskrun.errors import InputError
 from riskrun.evaluation.keys import (
     ExampleKeys,
@@ -38,10 +38,10 @@ from riskrun.evaluation.keys import (
 )
 from riskrun.files import AnyPath, as_paths
 from riskrun.jobs.output import holds_output_dir, unused_path
-from riskrun.keys.assessment import AssessedImages, AssessKeys, TextKeys
 from riskrun.options import Hardware, Options, Output, RiskList, check_keys, key, takes
 
 if TYPE_CHECKING:
+    from riskrun.analysis.result import Assessment
     from riskrun.data import Texts
     from riskrun.data.images.source import ImageSource
     from riskrun.risks.catalog import Risks

@@ -219,11 +219,6 @@ class Examples:
 
     # TRANSITION from here to the end of the class
 
-    @classmethod
-    def of(cls, split: "Examples", task: Task) -> "Examples":
-        found = split.for_evaluation(task).without_inputs()
-        return replace(found, targets=found.values if task.classes is None else None)
-
     @property
     def described(self) -> Metadata | None:
         return self.metadata
@@ -374,14 +369,6 @@ class ModelLosses:
         if examples.groups is None or (errors := self.errors()) is None:
             return None
         return float(worst_group_accuracy(Sample(errors, examples.weights, examples.groups)))
-
-    def to_saved(self) -> Any:  # TRANSITION
-        from riskrun.runs.records import SavedSplit
-
-        names = ("ids", "classes", "groups", "weights", "clusters", "times")
-        shared = {name: getattr(self.examples, name) for name in names}
-        values = self.examples.values
-        return SavedSplit(self.losses, predictions=self.predictions, targets=values, **shared)
 
 
 def worst_group_accuracy(errors: Sample) -> Tensor:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from riskrun.data.examples import ARRAY_FIELDS, WEIGHTED, Examples, ModelLosses, as_floats, label  # noqa: F401  # SHIM
+from riskrun.data.examples import ARRAY_FIELDS, Examples, ModelLosses, as_floats
 from riskrun.data.inputs import digest
 from riskrun.data.metadata import Metadata
 from riskrun.data.source import STRATIFIED
@@ -242,8 +242,7 @@ def _pooled_examples(parts: Sequence[Examples], order: np.ndarray) -> Examples:
         **{name: _joined(parts, name, order) for name in ARRAY_FIELDS},
     )
     if (values := _joined(parts, "values", order)) is not None:
-        is_old = isinstance(parts[0].targets, np.ndarray)  # TRANSITION
-        pooled.targets = values if is_old else torch.from_numpy(values)
+        pooled.targets = torch.from_numpy(values)
     return pooled
 
 

@@ -7,13 +7,14 @@ The examples' ``identity`` depends only on the rows that were read, and not on a
 any runs that can read one file are compared on it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from riskrun.data.arrays import as_examples, in_order
 from riskrun.data.examples import Examples
@@ -60,6 +61,12 @@ def read_new_data(
         examples = _class_folders(source, fitted.task.classes or [], fitted.images)
     examples = _with_roles_of_run(examples, run, keys, weighted)
     return replace(examples, identity=_identity(examples, keys.target))
+
+
+def column_keys(keys: Mapping[str, Any]) -> PredictionKeys:
+    """Those of ``keys`` that name columns. With a run, ``model`` may be a module instead."""
+    is_module = isinstance(keys.get("model"), nn.Module)
+    return PredictionKeys.pick({**keys, "model": None} if is_module else keys)
 
 
 def target_column(run: Run, keys: PredictionKeys) -> str | None:

@@ -152,7 +152,6 @@ class RunsAndFiles:
     runs: Mapping[str, Run]
     choice: RunKeys
     keys: Mapping[str, Any]
-    loaded: Any = None  # TRANSITION
 
     def __post_init__(self) -> None:
         self._files, self._tables, self._truth = take_predictions(dict(self.keys))

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from torch import nn
 
 from riskrun import __version__, files
 from riskrun.analysis.classifiers import among, confidence_table
@@ -26,6 +25,7 @@ from riskrun.analysis.comparisons import (
 from riskrun.analysis.control.certify import check_rule
 from riskrun.analysis.control.external import read_later_predictions
 from riskrun.analysis.intervals import Intervals, estimate
+from riskrun.analysis.keys import AssessKeys
 from riskrun.analysis.methods import compare_methods
 from riskrun.analysis.result import Assessment, Change
 from riskrun.analysis.tail import describe_tail, warn_of_small_groups
@@ -35,9 +35,9 @@ from riskrun.data.images.source import ImageSource
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.evaluate import RunModel, evaluate
-from riskrun.evaluation.keys import PredictionKeys, RunKeys
+from riskrun.evaluation.keys import RunKeys
 from riskrun.evaluation.loss_table import LossTable, check_model_count, same_groups, share_groups
-from riskrun.evaluation.new_data import common_roles, target_column
+from riskrun.evaluation.new_data import column_keys, common_roles, target_column
 from riskrun.evaluation.predictions import AnyLoss, Predictions, is_auto
 from riskrun.evaluation.pretrained import Lineup, losses_on_images, losses_on_texts
 from riskrun.evaluation.run_losses import RunsAndFiles, losses_of_runs
@@ -51,7 +51,6 @@ from riskrun.evaluation.summaries import (
     tune_runs,
 )
 from riskrun.files import files_among
-from riskrun.keys.assessment import AssessKeys
 from riskrun.options import Hardware
 from riskrun.progress import log
 from riskrun.reports.assessment import write_assessment_page
@@ -316,9 +315,8 @@ def _settings_of_runs(keys: dict[str, Any], runs_clip: bool) -> AssessKeys:
 
 
 def _about_rules(runs: dict[str, Run]) -> list[str]:
-    """A caveat for runs with a rule. Only ``threshold`` changes the predictions assessed here."""
-    rules = {run.config()["model"].get("rule") for run in runs.values() if run.has_rule()}
-    if not rules - {"threshold"}:
+    """A caveat if some run has a rule that the assessed predictions do not reflect."""
+    if all(run.rule().rule.changes_predictions for run in runs.values() if run.has_rule()):
         return []
     return ["These risks are of the model on every case. Those under its rule are in control.csv."]
 
@@ -351,8 +349,7 @@ def _on_new_data(
             "With data=, only runs are assessed. To set another library's predictions beside "
             "a run on new rows, run riskrun predict, and give both files as predictions=."
         )
-    has_head, choice = isinstance(keys.get("model"), nn.Module), RunKeys.pick(keys)
-    columns = PredictionKeys.pick(keys | {"model": None} if has_head else keys)
+    choice, columns = RunKeys.pick(keys), column_keys(keys)
     columns, choice.weighted = common_roles(runs.values(), columns, choice.weighted)
     try:
         _require_split(runs, choice.split)

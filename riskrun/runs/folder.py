@@ -18,7 +18,6 @@ from filelock import FileLock, Timeout
 from riskrun.errors import InputError, first_line
 from riskrun.files import retry_while_in_use
 from riskrun.runs.migration import (
-    FORMAT_VERSION,  # noqa: F401  # SHIM
     current_record,
 )
 

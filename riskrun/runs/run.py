@@ -46,9 +46,8 @@ from riskrun.data.task import Task
 from riskrun.data.text_inputs import TextInputs
 from riskrun.errors import InputError, first_line, last_line
 from riskrun.files import AnyPath, read_tensors
-from riskrun.files import read_tensors as load_tensors  # noqa: F401  # SHIM
 from riskrun.models.pipeline import Pipeline
-from riskrun.models.rules import RuleStage
+from riskrun.models.rule_stage import RuleStage
 from riskrun.options import Hardware
 from riskrun.progress import silenced
 from riskrun.runs.folder import Folder, not_a_run
@@ -126,13 +125,6 @@ class SeenExamples:
         columns = zip_longest(*(part.texts for part in parts))
         texts = [cls.joined([*filter(None, column)]) for column in columns]
         return cls(examples[first], ids[first], texts)
-
-    @classmethod
-    def read(cls, run: "Run") -> "SeenExamples | None":  # TRANSITION
-        return run.seen()
-
-    def write(self, run: "Run") -> None:  # TRANSITION
-        run.write_seen(self)
 
 
 class Run(Folder):
@@ -360,16 +352,6 @@ class Run(Folder):
             )
         return found
 
-    def write_splits(self, which: Which, splits: dict[str, Any]) -> None:  # TRANSITION
-        columns = {}
-        for name, saved in splits.items():
-            examples = Examples(saved.ids, **{key: getattr(saved, key) for key in _EXAMPLE_ARRAYS})
-            columns[name] = ModelLosses(saved.losses, examples, predictions=saved.predictions)
-        self.write_losses(which, columns)
-
-    def splits(self, which: Which = "final") -> dict[str, Any]:  # TRANSITION
-        return {name: column.to_saved() for name, column in self.losses(which).items()}
-
     def write_out_of_fold(self, predictions: np.ndarray) -> None:
         files.write_arrays(self.path / "out_of_fold.npz", {"train": predictions})
 
@@ -577,9 +559,6 @@ class Run(Folder):
         keys = self._source()
         with silenced():
             return find_image_tables(keys.root, keys) if keys.names_columns else []
-
-
-RunFolder = Run  # SHIM
 
 
 def share_data(runs: Iterable[Run]) -> None:

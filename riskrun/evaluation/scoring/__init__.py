@@ -1,1 +1,0 @@
-"""From predictions, models and runs to losses."""
