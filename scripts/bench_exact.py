@@ -17,9 +17,9 @@ from timing import print_hardware, race, show
 import riskrun
 from riskrun.data import Data, TableSource
 from riskrun.jobs.run import Job
-from riskrun.keys.training import Settings
-from riskrun.runs.config.defaults import dataset_defaults
-from riskrun.runs.config.parts import make_model
+from riskrun.runs.configuration import dataset_defaults
+from riskrun.runs.parts import make_model
+from riskrun.training.settings import Settings
 
 TABLES = {"power_plant": "output", "california": "median_house_value"}
 ALPHA = 0.05

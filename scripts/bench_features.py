@@ -27,10 +27,10 @@ from timing import print_hardware
 import riskrun
 from riskrun.data import Data, ImageFolder
 from riskrun.jobs.run import Job
-from riskrun.keys.training import Settings
 from riskrun.models.pipeline import Pipeline
-from riskrun.runs.config.backbones import load_backbone, origin_of
-from riskrun.runs.config.defaults import dataset_defaults
+from riskrun.runs.configuration import dataset_defaults
+from riskrun.runs.parts import load_backbone, origin_of
+from riskrun.training.settings import Settings
 
 BACKBONE, SIZE, SEEDS = "facebook/dinov2-small", 112, (0, 1, 2)
 CLASSES, COLOURS, FRAME = ("cat", "dog"), {"red": (200, 40, 40), "blue": (40, 80, 200)}, 3

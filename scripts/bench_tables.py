@@ -25,7 +25,7 @@ import riskrun
 from riskrun import risks
 from riskrun.cli.main import main
 from riskrun.data import TableSource
-from riskrun.runs import SweepFolder
+from riskrun.runs.sweep import SweepFolder
 from riskrun.sklearn import RiskClassifier
 
 LEAKS = ["instant", "casual", "registered"]

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from riskrun.errors import InputError, listing, suggest
-from riskrun.options import Count, Fraction, Options, Positive, Probability, Rule, key
+from riskrun.options import Check, Count, Fraction, Options, Positive, Probability, key
 
-Several = Annotated[int, Rule(lambda x: 2 <= x <= 100_000, "a whole number from 2 to 100000")]
-FoldCount = Annotated[int, Rule(lambda x: 2 <= x <= 50, "a whole number from 2 to 50")]
-Tilt = Annotated[float, Rule(lambda x: 0 <= x <= 1, "a number in [0, 1]")]
+Several = Annotated[int, Check(lambda x: 2 <= x <= 100_000, "a whole number from 2 to 100000")]
+FoldCount = Annotated[int, Check(lambda x: 2 <= x <= 50, "a whole number from 2 to 50")]
+Tilt = Annotated[float, Check(lambda x: 0 <= x <= 1, "a number in [0, 1]")]
 #: The members that ``model=auto`` can blend.
 MEMBERS = (
     "ngrams",

@@ -17,7 +17,7 @@ from typing import Any
 from torch import nn
 
 from riskrun.data.preprocessing import Wanted
-from riskrun.data.split import Task
+from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.keys.models import ModelKeys
 

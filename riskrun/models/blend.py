@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from riskrun.data.split import Task
+from riskrun.data.task import Task
 from riskrun.keys.models import AutoKeys
 from riskrun.models.calibration import Calibration
 from riskrun.models.effects import EffectForests

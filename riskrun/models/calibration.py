@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from riskrun.data.split import Task
+from riskrun.data.task import Task
 from riskrun.models.pipeline import OutputStage
 
 #: Where the 12 pieces start, in −log probability. Most examples' classes lie near 0.

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from riskrun.data.split import Task
+from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.keys.models import MLPKeys
 from riskrun.models.architecture import Architecture

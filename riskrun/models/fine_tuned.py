@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from riskrun.data.split import Task
+from riskrun.data.task import Task
 from riskrun.data.text_inputs import unpack
 from riskrun.errors import InputError, require_extra
 from riskrun.models.architecture import require_images

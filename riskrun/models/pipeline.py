@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from riskrun.data.split import Batch
+from riskrun.data.inputs import Batch
 from riskrun.models.architecture import main_output
 
 

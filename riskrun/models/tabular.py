@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from riskrun.data.preprocessing import KeepMissing, Wanted
-from riskrun.data.split import Task
+from riskrun.data.task import Task
 from riskrun.keys.models import AutoKeys, TreeKeys
 from riskrun.models.architecture import Architecture
 from riskrun.models.blend import Blend

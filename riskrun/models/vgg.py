@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from riskrun.data.split import Task
+from riskrun.data.task import Task
 from riskrun.keys.models import VGGKeys
 from riskrun.models.architecture import Architecture, require_images
 from riskrun.models.convolution import Conv3x3

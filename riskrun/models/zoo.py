@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from riskrun.data.images.decoding import Preprocess
 from riskrun.data.preprocessing import OnlyText, Wanted
 from riskrun.data.sources.imagenet import wordnet_ids
-from riskrun.data.split import Task
+from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, first_line, last_line, require_extra, suggest
 from riskrun.files import full_path
 from riskrun.keys.models import ZooKeys

@@ -18,7 +18,7 @@ from riskrun.data.images.decoding import as_pixels
 from riskrun.data.images.pixels import StoredImages
 from riskrun.errors import InputError
 from riskrun.models.backbones.classifiers import without_head
-from riskrun.runs.config.backbones import load_backbone, origin_of
+from riskrun.runs.parts import load_backbone, origin_of
 
 TASK = Task([3, 32, 32], ["a", "b"])
 

@@ -14,8 +14,9 @@ from support import assert_same_run
 
 import riskrun
 from riskrun import risks
-from riskrun.data import Split, TableSource, Task
-from riskrun.data.split import TensorInputs
+from riskrun.data import TableSource, Task
+from riskrun.data.examples import Examples
+from riskrun.data.inputs import TensorInputs
 from riskrun.models import Auto, Trees
 from riskrun.models.kernel import similarity
 from riskrun.training.losses import LOSSES, Loss
@@ -39,7 +40,7 @@ def curved(n=400, seed=0):
 
 
 def rows(n, **more):
-    return Split(TensorInputs(torch.empty(n, 0)), torch.arange(n) % 2, np.arange(n), **more)
+    return Examples(TensorInputs(torch.empty(n, 0)), torch.arange(n) % 2, np.arange(n), **more)
 
 
 def test_a_blend_predicts_what_it_reports_and_works_like_any_run(cli, monkeypatch):
@@ -141,7 +142,7 @@ def test_the_weights_minimise_the_risk_as_a_convex_solver_does(monkeypatch):
         truth + rng.exponential(size=500),
         truth[:, None] * [1, 1, -1] + rng.normal(size=(500, 3)),
     )
-    split = Split(TensorInputs(torch.empty(500, 0)), torch.tensor(y), np.arange(500))
+    split = Examples(TensorInputs(torch.empty(500, 0)), torch.tensor(y), np.arange(500))
     criterion = Criterion(split, Task([1]), LOSSES["squared"], risks.CVaR(0.1))
     members = list(torch.tensor(scores).split(1, 1))
     weights, intercept, _ = blending.fit_weights(members, criterion)
@@ -154,7 +155,7 @@ def test_the_weights_minimise_the_risk_as_a_convex_solver_does(monkeypatch):
 
 
 def blended(scores, targets, task, loss, objective):
-    split = Split(TensorInputs(torch.empty(len(targets), 0)), targets, np.arange(len(targets)))
+    split = Examples(TensorInputs(torch.empty(len(targets), 0)), targets, np.arange(len(targets)))
     criterion = Criterion(split, task, LOSSES[loss], objective)
     return torch.cat(blending.fit_weights(list(scores.split(1, 1)), criterion)[:2])
 
@@ -184,7 +185,7 @@ def test_neither_an_outlier_nor_a_constant_in_the_loss_moves_the_weights(outlier
     y = torch.randn(400, dtype=torch.float64)
     scores = [y[:, None] + size * torch.randn(400, 1) for size in (0.1, 3, 3)]
     y[0] += outlier
-    split = Split(TensorInputs(torch.empty(400, 0)), y, np.arange(400))
+    split = Examples(TensorInputs(torch.empty(400, 0)), y, np.arange(400))
     loss = Loss("own", lambda predicted, true: (predicted - true).abs() + constant)
     weights = blending.fit_weights(scores, Criterion(split, Task([1]), loss, risks.Mean()))[0]
     assert weights.tolist() == pytest.approx([1, 0, 0], abs=0.03)
@@ -230,7 +231,7 @@ def test_effects_that_multiply_get_a_member_on_the_logarithm(cli):
 def test_the_kernels_out_of_fold_scores_are_those_of_refitting():
     x = torch.randn(60, 2, generator=torch.Generator().manual_seed(0))
     y, fold = x[:, 0].sin().double() + 0.1 * x[:, 1].sign(), np.arange(60) % 3
-    split = Split(TensorInputs(x), y, np.arange(60))
+    split = Examples(TensorInputs(x), y, np.arange(60))
     folds = member.Folds(x, Criterion(split, Task([2]), LOSSES["squared"], risks.Mean()), fold)
     fitting = KernelMember(steps=6).fit(folds, 0, member.Allowance())
     with pytest.raises(StopIteration) as end:

@@ -19,7 +19,7 @@ import riskrun
 from riskrun import risks
 from riskrun.data import TableSource
 from riskrun.errors import InputError
-from riskrun.runs import RunFolder
+from riskrun.runs.run import Run
 from riskrun.training.solvers.exact import newton, program
 
 KINK = risks.OCE(lambda x: 4 * x.relu(), "kink")
@@ -352,7 +352,7 @@ def test_the_bound_is_true_of_the_files_own_numbers(cli, longest, decay):
     stacked = np.r_[x, np.sqrt(300 * decay / 2) * np.eye(2)], np.r_[y, 0, 0]
     least = np.linalg.lstsq(*stacked)[1][0] / 300 * rows["y"].var(ddof=0)
     reached, bound = map(float, re.search(r"is (\S+), and .* less than (\S+),", said).groups())
-    assert bound <= least and RunFolder(Path("r")).record()["lower_bound"] <= least
+    assert bound <= least and Run(Path("r")).record()["lower_bound"] <= least
     if longest == 100_000:
         assert bound > 0.8 * least
     else:

@@ -13,8 +13,9 @@ from sklearn.metrics import log_loss
 from support import ROOT, houses
 
 import riskrun
-from riskrun.data import Split, Task
-from riskrun.data.split import TensorInputs
+from riskrun.data import Task
+from riskrun.data.examples import Examples
+from riskrun.data.inputs import TensorInputs
 from riskrun.keys.models import MEMBERS
 from riskrun.models import Auto
 from riskrun.risks import Mean
@@ -37,7 +38,7 @@ def blobs(classes, n, seed=0):
 
 
 def folds_of(classes, n):
-    split = Split(TensorInputs(torch.empty(n, 0)), torch.arange(n) % classes, np.arange(n))
+    split = Examples(TensorInputs(torch.empty(n, 0)), torch.arange(n) % classes, np.arange(n))
     task = Task([8], [*map(str, range(classes))])
     criterion = Criterion(split, task, LOSSES["cross_entropy"], Mean())
     return Folds(torch.zeros(n, 8), criterion, np.arange(n) % 5)

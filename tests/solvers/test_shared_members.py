@@ -10,7 +10,7 @@ import pytest
 from support import houses
 
 import riskrun
-from riskrun.runs.shared import SharedFolder
+from riskrun.training.caches import SharedFolder
 from riskrun.training.solvers.folds.solver import Blender
 
 TRAIN = (

@@ -20,7 +20,7 @@ from riskrun.errors import InputError
 from riskrun.models.text import features
 from riskrun.models.text.members import Design
 from riskrun.models.text.ngrams import Vocabulary, count_ngrams
-from riskrun.runs.config.backbones import load_backbone
+from riskrun.runs.parts import load_backbone
 from riskrun.training.solvers.folds import sparse_line, text
 
 MOOD = f"{REVIEWS} dataset.target=mood dataset.text=review"

@@ -9,8 +9,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from riskrun.data.inputs import digest
 from riskrun.data.preprocessing import Wanted
-from riskrun.data.split import Task, digest
+from riskrun.data.task import Task
 from riskrun.data.text_inputs import pack
 from riskrun.errors import InputError, first_line
 from riskrun.models.architecture import main_output

@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from riskrun.data.images.decoding import Preprocess
-from riskrun.data.split import Task
+from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.models.backbones.frozen import Origin
 from riskrun.models.backbones.texts import TextOrigin

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from riskrun.data.split import Task, digest
+from riskrun.data.inputs import digest
+from riskrun.data.task import Task
 from riskrun.data.text_inputs import unpack
 from riskrun.errors import InputError, listing
 from riskrun.models.backbones.frozen import Origin

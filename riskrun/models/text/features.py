@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskrun.data.split import Task
+from riskrun.data.task import Task
 from riskrun.data.text_inputs import pack, unpack
 from riskrun.errors import TooLarge
 from riskrun.models.backbones.frozen import Backbone

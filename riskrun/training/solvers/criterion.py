@@ -8,16 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from riskrun.data.split import Split, Task, TensorInputs
+from riskrun.data.examples import Examples
+from riskrun.data.inputs import TensorInputs
+from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.risks import Mean, Risk
 from riskrun.risks.base import effective_count
-from riskrun.training.baseline import best_constant, without_inputs
 from riskrun.training.losses import LOSSES, Loss
+from riskrun.training.metrics import best_constant, without_inputs
 from riskrun.training.solver import Problem
 
 
-def table_of(split: Split, model: str) -> Tensor:
+def table_of(split: Examples, model: str) -> Tensor:
     """A split's inputs as float32 rows on the CPU."""
     if not isinstance(split.inputs, TensorInputs):
         raise InputError(f"model={model} needs a table, or arrays in memory. Try model=mlp.")
@@ -42,7 +44,7 @@ def typical(errors: Tensor) -> Tensor:
     return sizes.clamp(max=outlier_cap(sizes)).mean()
 
 
-def carriers(objective: Risk, rows: Split) -> float:
+def carriers(objective: Risk, rows: Examples) -> float:
     """About how many rows the objective rests on."""
     losses = torch.rand(len(rows), generator=torch.Generator().manual_seed(0)).double()
     return effective_count(objective.shares(rows.sample(losses)))
@@ -55,7 +57,7 @@ class Criterion:
     ``rows`` has targets, weights and groups, but no inputs. ``task`` says what a score stands for.
     """
 
-    rows: Split
+    rows: Examples
     task: Task
     loss: Loss
     objective: Risk

@@ -9,9 +9,9 @@ from torch import Tensor
 from riskrun.data.randomness import generator
 from riskrun.models.blend import Blend, weighted_sum
 from riskrun.risks import Mean
+from riskrun.training.calibration import SHIFTED, fit_calibration, one_example
 from riskrun.training.losses import LOSSES
 from riskrun.training.minimise import minimise
-from riskrun.training.solvers.calibration import SHIFTED, fit_calibration, one_example
 from riskrun.training.solvers.criterion import Criterion, outlier_cap
 from riskrun.training.solvers.folds.member import Folds
 

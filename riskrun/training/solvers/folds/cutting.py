@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from riskrun.data.examples import Examples
 from riskrun.data.randomness import generator
-from riskrun.data.split import Split
 from riskrun.errors import InputError
 
 #: The fewest rows in a fold, on average.
 FOLD_ROWS = 2
 
 
-def _units(split: Split) -> tuple[np.ndarray, str]:
+def _units(split: Examples) -> tuple[np.ndarray, str]:
     """The number of the cluster or the time that each row must stay with."""
     labels, name = (
         (split.times, "times") if split.clusters is None else (split.clusters, "clusters")
@@ -26,7 +26,7 @@ def _too_few(found: int, what: str, folds: int, needed: int) -> InputError:
     )
 
 
-def cut_folds(split: Split, folds: int, seed: int, has_classes: bool) -> np.ndarray:
+def cut_folds(split: Examples, folds: int, seed: int, has_classes: bool) -> np.ndarray:
     """Each row's fold.
 
     A cluster stays whole, and rows with times form blocks of time, so that no member is judged on

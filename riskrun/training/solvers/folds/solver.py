@@ -16,7 +16,7 @@ from riskrun.models.blend import HOLD_ROWS, Blend, restore_member, scores_of
 from riskrun.models.text.documents import DocumentInputs
 from riskrun.progress import log
 from riskrun.risks import Mean, Risk
-from riskrun.training.measures import measure
+from riskrun.training.metrics import measure
 from riskrun.training.runner import Evaluation
 from riskrun.training.solver import Problem, Solver
 from riskrun.training.solvers.criterion import Criterion, table_of
