@@ -109,18 +109,18 @@ def photos(tmp_path_factory):
 @pytest.fixture
 def small_members(monkeypatch):
     """Every member of ``model=auto``, with a fraction of its steps."""
-    from riskrun.training.solvers.folds import solver
+    from riskrun.training.blend import solver
 
-    def shortened(folds, wanted, roster=solver.roster):
+    def shortened(folds, wanted, choose_members=solver.choose_members):
         limits = {"steps": 60, "rounds": 40}
         return {
             name: next(
                 (replace(member, **{k: v}) for k, v in limits.items() if hasattr(member, k)), member
             )
-            for name, member in roster(folds, wanted).items()
+            for name, member in choose_members(folds, wanted).items()
         }
 
-    monkeypatch.setattr(solver, "roster", shortened)
+    monkeypatch.setattr(solver, "choose_members", shortened)
 
 
 @pytest.fixture(scope="session")

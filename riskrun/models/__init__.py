@@ -1,29 +1,18 @@
-"""Models. Each architecture is a set of keys that builds an ``nn.Module`` for a task."""
+"""Models: the modules that a run fits and saves. Fitting them is the job of ``riskrun.training``.
 
-from riskrun.models.architecture import Architecture
-from riskrun.models.dense import MLP, Linear, Logistic
-from riskrun.models.tabular import Auto, Trees
-from riskrun.models.vgg import VGG16
-from riskrun.models.zoo import Zoo
+This package exports the built-in models, each as a set of keys that builds an ``nn.Module``.
+"""
 
-ARCHITECTURES: dict[str, type[Architecture]] = {
-    "auto": Auto,
-    "trees": Trees,
-    "logistic": Logistic,
-    "linear": Linear,
-    "mlp": MLP,
-    "vgg16": VGG16,
-    "zoo": Zoo,
-}
+from riskrun.models.architectures import (
+    ARCHITECTURES,  # noqa: F401  # SHIM
+    MLP,
+    VGG16,
+    Architecture,
+    Auto,
+    Linear,
+    Logistic,
+    Trees,
+    Zoo,
+)
 
-__all__ = [
-    "ARCHITECTURES",
-    "MLP",
-    "VGG16",
-    "Architecture",
-    "Auto",
-    "Linear",
-    "Logistic",
-    "Trees",
-    "Zoo",
-]
+__all__ = ["MLP", "VGG16", "Architecture", "Auto", "Linear", "Logistic", "Trees", "Zoo"]

@@ -1,109 +1,349 @@
-"""A weighted sum of fitted members, with its calibration."""
+"""``model=auto`` as a module: a weighted sum of members' scores, followed by a calibration.
 
-from typing import Any
+A *score* is a raw output ``[rows, width]``: a standardised value, or logits. Each member was fitted
+once for each fold of the training rows, and its module here averages those fits.
+``riskrun.training.blend`` does the fitting. Everything is computed on the CPU.
+"""
 
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import silu
 
 from riskrun.data.task import Task
-from riskrun.keys.models import AutoKeys
-from riskrun.models.calibration import Calibration
-from riskrun.models.effects import EffectForests
-from riskrun.models.fold_networks import FoldNetworks
+from riskrun.models.architectures import Auto
 from riskrun.models.forest import Forest
-from riskrun.models.kernel import KernelCells
-from riskrun.models.text.documents import Documents
-from riskrun.models.text.members import NGramModel, TextForests
+from riskrun.models.pipeline import Calibration
+from riskrun.models.scaling import Scaling, scaled
+from riskrun.models.text import Documents, Sparse
 
+#: What to tell the user about a blend that ``holds_rows``.
 HOLD_ROWS = "model.pt and checkpoint.pt hold the training rows' inputs, in the kernel member."
-
-
-def scores_of(member: nn.Module, rows: Tensor, documents: Documents | None) -> Tensor:
-    return member(rows, documents) if getattr(member, "reads_ngrams", False) else member(rows)
-
-
-class FromLogarithm(nn.Module):
-    """The scores of a member whose ``inner`` model predicts logarithms, none above ``most``."""
-
-    def __init__(self, inner: nn.Module, most: float, shift: float, scale: float) -> None:
-        super().__init__()
-        self.inner, self.most, self.shift, self.scale = inner, most, shift, scale
-
-    @property
-    def reads_ngrams(self) -> bool:
-        return getattr(self.inner, "reads_ngrams", False)
-
-    def undone(self, logs: Tensor) -> Tensor:
-        return (logs.clamp(max=self.most).exp() - self.shift) / self.scale
-
-    def forward(self, inputs: Tensor, documents: Documents | None = None) -> Tensor:
-        return self.undone(scores_of(self.inner, inputs, documents))
-
-    def get_extra_state(self) -> dict[str, Any]:
-        numbers = [self.most, self.shift, self.scale]
-        return {"inner": self.inner.get_extra_state(), "numbers": numbers}
-
-
-def _forest(state: dict[str, Any]) -> Forest:
-    forest = Forest(state["inputs"], len(state["offset"]))
-    forest.set_extra_state(state)
-    return forest
-
-
-def restore_member(state: dict[str, Any]) -> nn.Module:
-    """A member from its ``get_extra_state()``."""
-    if "inner" in state:
-        return FromLogarithm(restore_member(state["inner"]), *state["numbers"])
-    if "ngram_weights" in state:
-        return NGramModel(state)
-    if "lines" in state:
-        return TextForests(state["scales"], state["lines"], [*map(_forest, state["forests"])])
-    if "effects" in state:
-        return EffectForests(state["codes"], state["effects"], [*map(_forest, state["forests"])])
-    if "trees" in state:
-        return _forest(state)
-    return KernelCells(state) if "cells" in state else FoldNetworks(state)
-
-
-def weighted_sum(scores: list[Tensor], weights: Tensor, intercept: Tensor, rows: int) -> Tensor:
-    if not scores:
-        return intercept.expand(rows, -1)
-    return torch.stack(scores, 2) @ weights + intercept
+#: Networks predict in blocks that fit the processor's cache: this many hidden units in all, but at
+#: least this many rows.
+_BLOCK_UNITS, _MIN_BLOCK_ROWS = 1 << 17, 128
+#: The kernel predicts in blocks of this many pairs of rows, for the same reason.
+_BLOCK_PAIRS = 1 << 16
 
 
 class Blend(nn.Module):
-    """It has no members until it is fitted, and computes on the CPU."""
+    """The whole model. It has no members until it is fitted, or given a state."""
 
-    def __init__(self, task: Task, keys: AutoKeys) -> None:
+    def __init__(self, task: Task, keys: Auto) -> None:
         super().__init__()
         self.keys, self.calibration = keys, Calibration(task)
-        self.members: dict[str, Any] = {}
+        self.members: dict[str, MemberModel] = {}
         self.weights = torch.zeros(0, dtype=torch.float64)
         self.intercept = torch.zeros(task.score_width, dtype=torch.float64)
 
     @property
     def holds_rows(self) -> bool:
-        """Whether its state has the training rows' inputs in it."""
-        return any(isinstance(member, KernelCells) for member in self.members.values())
-
-    def combine(self, scores: list[Tensor], rows: int) -> Tensor:
-        """The outputs, from each member's scores."""
-        total = weighted_sum(scores, self.weights, self.intercept, rows)
-        return self.calibration(total.to(self.calibration.slopes.device))
+        """Whether the training rows' inputs are part of its state."""
+        return any(isinstance(member, KernelModel) for member in self.members.values())
 
     def forward(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
-        """A table with text comes as a batch of :class:`Documents`."""
+        """``inputs`` is ``[rows, columns]``, or for a table with text a ``Documents.batch``."""
         if isinstance(inputs, Tensor):
             rows, documents = inputs.cpu(), None
         else:
-            rows, documents = inputs["rows"].cpu(), Documents.of(inputs)
-        scores = [scores_of(member, rows, documents) for member in self.members.values()]
+            rows, documents = inputs["rows"].cpu(), Documents.from_batch(inputs)
+        scores = [member(rows, documents) for member in self.members.values()]
         return self.combine(scores, len(rows))
 
+    def weighted_sum(self, scores: list[Tensor], count: int) -> Tensor:
+        """The blend before calibration, from each member's scores for ``count`` rows."""
+        if not scores:
+            return self.intercept.expand(count, -1)
+        return torch.stack(scores, 2) @ self.weights + self.intercept
+
+    def combine(self, scores: list[Tensor], count: int) -> Tensor:
+        """The blend's outputs, from each member's scores for ``count`` rows."""
+        total = self.weighted_sum(scores, count)
+        return self.calibration(total.to(self.calibration.slopes.device))
+
     def get_extra_state(self) -> dict[str, Any]:
-        members = {name: member.get_extra_state() for name, member in self.members.items()}
+        members = {name: member.state for name, member in self.members.items()}
         return {"members": members, "weights": self.weights, "intercept": self.intercept}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.members = {name: restore_member(saved) for name, saved in state["members"].items()}
         self.weights, self.intercept = state["weights"], state["intercept"]
+
+
+class MemberModel(ABC):
+    """A fitted member. It is built from its ``state``, which holds only tensors and plain types."""
+
+    #: An entry that only this class's states have, by which :func:`restore_member` knows them.
+    marker: ClassVar[str]
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        self.state = state
+
+    @abstractmethod
+    def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
+        """The float64 scores ``[rows, width]``. A table with text also has ``documents``."""
+
+
+def restore_member(state: dict[str, Any]) -> MemberModel:
+    """The member that has this ``state``."""
+    kinds: list[Any] = MemberModel.__subclasses__()
+    for kind in kinds:
+        if kind.marker in state:
+            return kind(state)
+    raise RuntimeError("a member of the blend is of an unknown kind")
+
+
+# Trees
+
+
+class TreeModel(MemberModel):
+    """The trees of all folds as one forest. The state is that of the :class:`Forest`."""
+
+    marker = "trees"
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        super().__init__(state)
+        self.forest = Forest.from_state(state)
+
+    def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
+        return self.forest(rows)
+
+
+class TargetEncodedTreeModel(MemberModel):
+    """Trees that also see each category's mean target, for columns of very many categories.
+
+    The state has the positions of those columns (``codes``), and for each fold a forest
+    (``forests``) and its tables of mean targets (``effects``).
+    """
+
+    marker = "effects"
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        super().__init__(state)
+        self.forests = [*map(Forest.from_state, state["forests"])]
+
+    def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
+        codes = rows[:, self.state["codes"]]
+        scores = [
+            forest(torch.cat([rows, target_encoded(codes, tables)], 1))
+            for forest, tables in zip(self.forests, self.state["effects"], strict=True)
+        ]
+        return torch.stack(scores).mean(0)
+
+
+def target_encoded(codes: Tensor, tables: list[Tensor]) -> Tensor:
+    """Look up each column of ``codes`` in its table, and put the results side by side.
+
+    Categories are numbered from 1. Row 0 of a table is for categories that training did not have.
+    """
+    found = [
+        table[torch.where(code < len(table), code, 0)]
+        for code, table in zip(codes.long().T, tables, strict=True)
+    ]
+    return torch.cat(found, 1)
+
+
+class LogTargetModel(MemberModel):
+    """A member whose ``inner`` model predicts the target's logarithm.
+
+    The state's ``numbers`` are a cap on that logarithm, and the shift and the scale that turn its
+    exponential into a score.
+    """
+
+    marker = "inner"
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        super().__init__(state)
+        self.inner = restore_member(state["inner"])
+
+    def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
+        return self.from_logs(self.inner(rows, documents))
+
+    def from_logs(self, logs: Tensor) -> Tensor:
+        cap, shift, scale = self.state["numbers"]
+        return (logs.clamp(max=cap).exp() - shift) / scale
+
+
+# Networks and linear models
+
+
+class NetworkModel(MemberModel):
+    """A small network for each fold, all computed in one batched product.
+
+    The state has the columns' ``scaling``, and the ``waves`` and the ``parameters`` that
+    :func:`network_scores` takes.
+    """
+
+    marker = "parameters"
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        super().__init__(state)
+        # In float32, a row's prediction would depend on the size of its batch.
+        self._parameters = [part.double() for part in state["parameters"]]
+
+    @classmethod
+    def linear(cls, scaling: Scaling, weights: Tensor, biases: Tensor) -> Self:
+        """Networks of one layer: ``weights[folds, inputs, width]``, ``biases[folds, 1, width]``."""
+        no_waves = torch.empty(len(weights), 1, 0, 0)
+        parameters = [no_waves, no_waves, weights.float(), biases.float()]
+        return cls({"scaling": scaling, "waves": torch.arange(0), "parameters": parameters})
+
+    def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
+        features, parameters = scaled(rows, self.state["scaling"]).double(), self._parameters
+        folds, widest = len(parameters[0]), max(max(part.shape[1:]) for part in parameters)
+        blocks = [
+            network_scores(block.expand(folds, -1, -1), self.state["waves"], parameters)
+            for block in features.split(max(_MIN_BLOCK_ROWS, _BLOCK_UNITS // (folds * widest)))
+        ]
+        return torch.cat(blocks, 1).mean(0)
+
+
+def network_scores(features: Tensor, waves: Tensor, parameters: list[Tensor]) -> Tensor:
+    """The outputs ``[folds, rows, width]`` of SiLU networks on ``features[folds, rows, inputs]``.
+
+    The features at the positions ``waves`` also enter through sines, as periodic embeddings.
+    ``parameters`` holds the sines' frequencies and phases, then each layer's weights and biases.
+    """
+    frequencies, phases, *layers = parameters
+    hidden = features
+    if len(waves):
+        angles = torch.addcmul(phases, features[..., waves, None], frequencies)
+        hidden = torch.cat([features, angles.sin().flatten(2)], 2)
+    for k in range(0, len(layers), 2):
+        hidden = torch.baddbmm(layers[k + 1], silu(hidden) if k else hidden, layers[k])
+    return hidden
+
+
+# Kernel regression
+
+
+class KernelModel(MemberModel):
+    """Kernel regression in cells: a row is predicted from the training rows of its own cell.
+
+    The state has the columns' ``scaling``, their inverse length scales (``metric``), the kernel's
+    roughness (``rough``), and a binary tree of ``cells``. An inner node has a ``direction``, a
+    ``threshold`` and two ``children``. A leaf has its training ``points``, their ``coefficients``
+    and a constant ``level``.
+    """
+
+    marker = "cells"
+
+    def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
+        return self._predict(self.state["cells"], self.points(rows))[:, None]
+
+    def points(self, rows: Tensor) -> Tensor:
+        """The rows in the space in which the kernel measures distances."""
+        return scaled(rows, self.state["scaling"]).double() * self.state["metric"]
+
+    def _predict(self, node: dict[str, Any], points: Tensor) -> Tensor:
+        if "direction" not in node:
+            known, roughness = node["points"].double(), self.state["rough"]
+            return node["level"] + matern_times(points, known, roughness, node["coefficients"])
+        is_above = points @ node["direction"] > node["threshold"]
+        values = torch.empty_like(points[:, 0])
+        for side, child in zip((~is_above, is_above), node["children"], strict=True):
+            if side.any():
+                values[side] = self._predict(child, points[side])
+        return values
+
+
+def matern(first: Tensor, second: Tensor, roughness: Tensor | float) -> Tensor:
+    """The kernel matrix of two sets of points: Matérn 3/2 at roughness 0, and Matérn 1/2 at 1."""
+    squares = first.square().sum(1)[:, None] + second.square().sum(1)
+    distances = squares.addmm(first, second.T, alpha=-2).clamp(min=1e-12).sqrt()
+    return (1 + (1 - roughness) * distances) * (-distances).exp()
+
+
+def matern_times(first: Tensor, second: Tensor, roughness: float, vector: Tensor) -> Tensor:
+    """``matern(first, second, roughness) @ vector``, without holding the whole matrix."""
+    norms, other_norms = (points.square().sum(1, keepdim=True) for points in (first, second))
+    # The product of these two matrices is the squared distances.
+    rows = torch.cat([-2 * first, norms, torch.ones_like(norms)], 1)
+    columns = torch.cat([second, torch.ones_like(other_norms), other_norms], 1).T.contiguous()
+    sums = []
+    for block in rows.split(math.ceil(_BLOCK_PAIRS / len(second))):
+        minus_distances = (block @ columns).clamp_(min=1e-12).sqrt_().neg_()
+        decay = minus_distances.exp()
+        sums.append(decay.addcmul_(decay, minus_distances, value=roughness - 1) @ vector)
+    return torch.cat(sums)
+
+
+# Text
+
+
+@dataclass
+class TextDesign:
+    """The design matrix of a linear model on text: ``sparse`` n-grams, then ``dense`` columns.
+
+    The dense columns are ``embedding_width`` of embeddings, the table's other columns, and ones.
+    """
+
+    sparse: Sparse
+    dense: Tensor
+    embedding_width: int
+
+    @classmethod
+    def of(cls, rows: Tensor, documents: Documents | None, scales: dict[str, Any]) -> "TextDesign":
+        """The design of these rows and their texts.
+
+        ``scales`` has the embeddings' ``centre`` and ``size``, and the other columns' ``scaling``
+        and ``means``. Without a ``scaling``, those columns are left out.
+        """
+        assert documents is not None
+        parts = [(documents.embeddings - scales["centre"]) / scales["size"]]
+        if scales["scaling"] is not None:
+            parts.append(scaled(rows, scales["scaling"]) - scales["means"])
+        dense = torch.cat([*parts, torch.ones(len(rows), 1)], 1)
+        return cls(documents.ngrams, dense, documents.embeddings.shape[1])
+
+    def take(self, rows: np.ndarray) -> "TextDesign":
+        return TextDesign(self.sparse[rows], self.dense[rows], self.embedding_width)
+
+    def scores(self, weights: Tensor) -> Tensor:
+        """The scores ``[rows, width]`` of the linear model with ``weights[inputs, width]``."""
+        return self.tree_inputs(weights)[:, : weights.shape[1]].contiguous()
+
+    def tree_inputs(self, weights: Tensor) -> Tensor:
+        """``[rows, 2·width]``: those scores, and beside them the part that is due to the texts."""
+        on_ngrams, on_dense = weights.split([self.sparse.shape[1], self.dense.shape[1]])
+        dense, on_dense, end = self.dense.double(), on_dense.double(), self.embedding_width
+        of_ngrams = torch.from_numpy(self.sparse @ on_ngrams.numpy())
+        of_text = of_ngrams + dense[:, :end] @ on_dense[:end]
+        return torch.cat([of_text + dense[:, end:] @ on_dense[end:], of_text], 1)
+
+
+class NGramModel(MemberModel):
+    """A linear model on text: the design's ``scales``, and the folds' mean ``ngram_weights``."""
+
+    marker = "ngram_weights"
+
+    def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
+        design = TextDesign.of(rows, documents, self.state["scales"])
+        return design.scores(self.state["ngram_weights"])
+
+
+class TextTreeModel(MemberModel):
+    """Trees that also see the scores of a linear model on the texts.
+
+    The state has the design's ``scales``, and for each fold a forest (``forests``) and the linear
+    model's weights (``lines``).
+    """
+
+    marker = "lines"
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        super().__init__(state)
+        self.forests = [*map(Forest.from_state, state["forests"])]
+
+    def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
+        design = TextDesign.of(rows, documents, self.state["scales"])
+        scores = [
+            forest(torch.cat([rows, design.tree_inputs(weights)], 1).float())
+            for forest, weights in zip(self.forests, self.state["lines"], strict=True)
+        ]
+        return torch.stack(scores).mean(0)

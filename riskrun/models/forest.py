@@ -1,24 +1,30 @@
-"""Boosted trees as a module. Its state is LightGBM's text format, so nothing is pickled."""
+"""Boosted trees as a module. They are saved in LightGBM's text format, so nothing is pickled.
 
+A few rows are predicted by LightGBM itself. Many rows go through :class:`LeafTables`, which gives
+the same sums to the last bit, and is faster.
+"""
+
+import math
 import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from riskrun.errors import InputError, first_line
-from riskrun.models.leaf_tables import LeafTables
+from riskrun.models.architectures import Trees
 
-#: What the text says of each tree's training, which prediction does not need.
+#: The lines of LightGBM's text that describe a tree's training, which prediction does not need.
 _STATISTICS = re.compile(r"^(split_gain|leaf_weight|leaf_count|internal_\w+)=.*\n", re.M)
-#: Fewer rows than this are not worth a second thread.
-_SHARED_FROM = 256
-#: The fewest rows that are worth making tables of the leaves, and worth using those that are made.
-_TABULATED_FROM, _LOOKED_UP_FROM = 1000, 32
+#: The fewest rows that are worth a thread.
+_ROWS_PER_THREAD = 256
+#: The fewest rows that are worth building leaf tables for, and worth using existing tables for.
+_ROWS_TO_BUILD_TABLES, _ROWS_TO_USE_TABLES = 1000, 32
 
 
 def lightgbm() -> ModuleType:
@@ -34,13 +40,16 @@ def lightgbm() -> ModuleType:
 
 
 def trees_of(booster: Any, rounds: int | None = None) -> list[str]:
-    """The text of each of a booster's trees, up to ``rounds``."""
+    """The text of each tree in a LightGBM booster's first ``rounds``, or in all."""
     text = booster.model_to_string(num_iteration=rounds).partition("end of trees")[0]
     return re.split(r"^Tree=\d+\n", _STATISTICS.sub("", text), flags=re.M)[1:]
 
 
 class Forest(nn.Module):
-    """``offset + factor ×`` the sum of the trees. A round has a tree for each output in turn."""
+    """Gives ``offset + factor ×`` the sum of its trees, as float64 ``[rows, outputs]``.
+
+    ``trees`` holds each boosting round's trees in turn, one for each output.
+    """
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -48,11 +57,19 @@ class Forest(nn.Module):
         self.trees: list[str] = []
         self._booster: Any = None
         self._tables: LeafTables | None = None
-        self._is_tabulated = False
+        self._tried_tables = False
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Forest":
+        """The forest whose ``get_extra_state()`` is ``state``."""
+        forest = Forest(state["inputs"], len(state["offset"]))
+        forest.set_extra_state(state)
+        return forest
 
     def extend(self, trees: Iterable[str]) -> "Forest":
+        """Append these trees, and return the forest."""
         self.trees = [*self.trees, *trees]
-        self._booster, self._tables, self._is_tabulated = None, None, False
+        self._booster, self._tables, self._tried_tables = None, None, False
         return self
 
     def text(self) -> str:
@@ -67,31 +84,31 @@ class Forest(nn.Module):
         body = "".join(f"Tree={k}\n{tree}" for k, tree in enumerate(self.trees))
         return f"{header}{body}end of trees\n"
 
-    def _walked(self, rows: np.ndarray) -> np.ndarray:
-        # Each call has one thread: on macOS, LightGBM crashes if it starts any beside torch's.
-        return self._booster.predict(rows, raw_score=True, num_threads=1).reshape(len(rows), -1)
-
-    def _summer(self, rows: int) -> Callable[[np.ndarray], np.ndarray]:
-        """The quicker of two ways to the same sums of the trees, for so many rows."""
-        if rows >= _TABULATED_FROM and not self._is_tabulated:
-            self._tables, self._is_tabulated = LeafTables.of(self.trees, len(self.offset)), True
-        if rows >= _LOOKED_UP_FROM and self._tables is not None:
-            return self._tables.sums
-        if self._booster is None:
-            self._booster = lightgbm().Booster(model_str=self.text())
-        return self._walked
-
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.detach().cpu().reshape(len(inputs), -1).float().numpy()
         sums = np.zeros((len(rows), len(self.offset)))
         if self.trees:
-            summer = self._summer(len(rows))
-            if (threads := min(torch.get_num_threads(), len(rows) // _SHARED_FROM)) > 1:
+            predict = self._fastest_method(len(rows))
+            if (threads := min(torch.get_num_threads(), len(rows) // _ROWS_PER_THREAD)) > 1:
                 with ThreadPoolExecutor(threads) as pool:
-                    sums = np.concatenate(list(pool.map(summer, np.array_split(rows, threads))))
+                    sums = np.concatenate(list(pool.map(predict, np.array_split(rows, threads))))
             else:
-                sums = summer(rows)
+                sums = predict(rows)
         return torch.from_numpy(self.offset + self.factor * sums).to(inputs.device)
+
+    def _fastest_method(self, count: int) -> Callable[[np.ndarray], np.ndarray]:
+        """The function that sums the trees fastest for ``count`` rows."""
+        if count >= _ROWS_TO_BUILD_TABLES and not self._tried_tables:
+            self._tables, self._tried_tables = LeafTables.of(self.trees, len(self.offset)), True
+        if count >= _ROWS_TO_USE_TABLES and self._tables is not None:
+            return self._tables.sums
+        if self._booster is None:
+            self._booster = lightgbm().Booster(model_str=self.text())
+        return self._lightgbm_sums
+
+    def _lightgbm_sums(self, rows: np.ndarray) -> np.ndarray:
+        # Each call has one thread: on macOS, LightGBM crashes if it starts any beside torch's.
+        return self._booster.predict(rows, raw_score=True, num_threads=1).reshape(len(rows), -1)
 
     def get_extra_state(self) -> dict[str, Any]:
         shape = {"inputs": self.inputs, "offset": list(self.offset), "factor": self.factor}
@@ -102,3 +119,168 @@ class Forest(nn.Module):
             raise RuntimeError("the trees have other inputs or outputs")
         self.offset, self.factor, self.trees = list(state["offset"]), state["factor"], []
         self.extend(state["trees"])
+
+
+class BoostedTrees(Forest):
+    """``model=trees``: a forest, with the ``keys`` that tell its solver how to grow it."""
+
+    def __init__(self, inputs: int, outputs: int, keys: Trees) -> None:
+        super().__init__(inputs, outputs)
+        self.keys = keys
+
+
+# Prediction by table look-up
+
+#: Blocks of this many trees and rows keep the tables and the masks in the processor's cache.
+_BLOCK_TREES, _BLOCK_ROWS = 128, 512
+#: A row costs one look-up for each column that is split on. With more, LightGBM is as fast.
+_MAX_COLUMNS = 200
+#: The most leaves in a tree, since each is a bit of an integer, and in the forest, since the tables
+#: take up to 512 bytes a leaf (twice that if a tree has over 32).
+_MAX_TREE_LEAVES, _MAX_FOREST_LEAVES = 64, 400_000
+#: LightGBM reads values up to this size as 0.
+_ZERO = np.float32(1e-35)
+#: LightGBM's ``decision_type`` for numeric splits: NaN is read as 0, or goes right, or goes left.
+_NAN_AS_ZERO, _NAN_RIGHT, _NAN_LEFT = (0, 2), 8, 10
+
+
+class _Splits(NamedTuple):
+    """Arrays with an entry for each inner node of the trees."""
+
+    tree: np.ndarray
+    column: np.ndarray
+    threshold: np.ndarray
+    nan_goes_right: np.ndarray
+    #: A bit for each leaf of the tree that a row can still reach if this split sends it right.
+    mask: np.ndarray
+
+    def take(self, index: np.ndarray | slice) -> "_Splits":
+        return _Splits._make(part[index] for part in self)
+
+
+class _ColumnTable(NamedTuple):
+    """The leaves of a block of trees that remain reachable, for any value of one column."""
+
+    column: int
+    #: The row of ``masks`` for each rank that a value can have among the forest's thresholds.
+    row_of_rank: np.ndarray
+    #: ``[rows, trees]``, with a row for the values up to each threshold, above them all, and NaN.
+    masks: np.ndarray
+
+    @classmethod
+    def of(cls, column: int, block: _Splits, trees: int, ranked: np.ndarray) -> "_ColumnTable":
+        """``ranked`` holds the whole forest's thresholds on this column, in increasing order."""
+        splits = block.take(block.column == column)
+        thresholds, rank = np.unique(splits.threshold, return_inverse=True)
+        masks = ~np.zeros((len(thresholds) + 2, trees), splits.mask.dtype)
+        np.bitwise_and.at(masks, (rank + 1, splits.tree), splits.mask)
+        np.bitwise_and.accumulate(masks[:-1], out=masks[:-1])
+        on_nan = splits.take(splits.nan_goes_right)
+        np.bitwise_and.at(masks[-1], on_nan.tree, on_nan.mask)
+        rows = np.append(thresholds.searchsorted(ranked), [len(masks) - 2, len(masks) - 1])
+        return cls(column, rows, masks)
+
+
+class LeafTables:
+    """Many rows through many trees by look-up, as in QuickScorer (Lucchese et al., SIGIR 2015).
+
+    A tree's leaves are the bits of an integer, from left to right. A split that sends a row to the
+    right rules out the leaves on its left, and the row ends in the first leaf that remains. A table
+    for each column says what any value of it rules out in every tree, so no tree is walked. The
+    leaves' values are added in LightGBM's order, so that they round alike.
+    """
+
+    def __init__(self, splits: _Splits, values: np.ndarray, outputs: int) -> None:
+        """``values[trees, leaves]`` has each tree's leaf values from left to right."""
+        self._outputs, self._mask_type = outputs, splits.mask.dtype
+        self._thresholds = {
+            int(column): np.unique(splits.threshold[splits.column == column])
+            for column in np.unique(splits.column)
+        }
+        self._blocks, size = [], outputs * max(1, _BLOCK_TREES // outputs)
+        for start in range(0, len(values), size):
+            block = splits.take(slice(*splits.tree.searchsorted([start, start + size])))
+            block, leaves = block._replace(tree=block.tree - start), values[start : start + size]
+            tables = [
+                _ColumnTable.of(column, block, len(leaves), self._thresholds[column])
+                for column in np.unique(block.column).tolist()
+            ]
+            self._blocks.append((tables, leaves))
+
+    @classmethod
+    def of(cls, trees: list[str], outputs: int) -> "LeafTables | None":
+        """The tables for a :class:`Forest`'s trees, or None if tables do not suit them."""
+        text = "\n" + "".join(trees)
+        leaves, kinds = _field(text, "num_leaves", int), _field(text, "decision_type", int)
+        column = _field(text, "split_feature", int)
+        if (
+            leaves.max() > _MAX_TREE_LEAVES
+            or leaves.sum() > _MAX_FOREST_LEAVES
+            or len(np.unique(column)) > _MAX_COLUMNS
+            or not np.isin(kinds, [*_NAN_AS_ZERO, _NAN_RIGHT, _NAN_LEFT]).all()
+        ):
+            return None
+        children = (_field(text, name, int) for name in ("left_child", "right_child"))
+        position, first, on_left = _leaf_order(leaves, *children)
+        numbers, threshold = np.arange(len(leaves)), _field(text, "threshold", float)
+        values = np.zeros((len(leaves), leaves.max()))
+        values[np.repeat(numbers, leaves), position] = _field(text, "leaf_value", float)
+        # All bits but those of the ``on_left`` leaves from ``first`` on.
+        bits = np.min_scalar_type(2 ** int(leaves.max()) - 1).type
+        mask = ~(((bits(1) << on_left.astype(bits)) - bits(1)) << first.astype(bits))
+        nan_goes_right = np.where(np.isin(kinds, _NAN_AS_ZERO), threshold < 0, kinds == _NAN_RIGHT)
+        splits = _Splits(np.repeat(numbers, leaves - 1), column, threshold, nan_goes_right, mask)
+        return cls(splits, values, outputs)
+
+    def sums(self, rows: np.ndarray) -> np.ndarray:
+        """The sum of each output's trees ``[rows, outputs]``, for two or more float32 rows."""
+        ranks, sums = self._ranks(rows), np.zeros((self._outputs, len(rows)))
+        edges = np.linspace(0, len(rows), math.ceil(len(rows) / _BLOCK_ROWS) + 1).astype(int)
+        for tables, leaves in self._blocks:
+            lookups = [(t.masks, t.row_of_rank.take(ranks[t.column])) for t in tables]
+            # Where each tree's values start among all, less one as the bits are counted from 1.
+            offsets = np.arange(len(leaves))[:, None] * leaves.shape[1] - 1
+            for start, stop in pairwise(edges):
+                remaining = ~np.zeros((stop - start, len(leaves)), self._mask_type)
+                for masks, at in lookups:
+                    remaining &= masks.take(at[start:stop], 0)
+                remaining ^= remaining - 1  # the bits up to the first leaf that remains
+                reached = np.add(np.bitwise_count(remaining).T, offsets, order="C")
+                # No index wraps: that mode is only faster than the default.
+                terms = leaves.take(reached, mode="wrap").reshape(-1, self._outputs, stop - start)
+                terms[0] += sums[:, start:stop]
+                terms.sum(0, out=sums[:, start:stop])
+        return sums.T
+
+    def _ranks(self, rows: np.ndarray) -> dict[int, np.ndarray]:
+        """By column, how many thresholds each value exceeds. NaN ranks after all other values."""
+        ranks = {}
+        for column, thresholds in self._thresholds.items():
+            values = np.where(np.abs(rows[:, column]) <= _ZERO, 0, rows[:, column])
+            ranks[column] = thresholds.searchsorted(values) + np.isnan(values)
+        return ranks
+
+
+def _field(text: str, name: str, kind: type) -> np.ndarray:
+    """The numbers that the trees in ``text`` list under ``name``, one tree after another."""
+    return np.array(" ".join(re.findall(f"\n{name}=(.*)", text)).split(), dtype=kind)
+
+
+def _leaf_order(leaves: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Lay out each tree's leaves from left to right.
+
+    ``leaves`` counts each tree's leaves. ``left`` and ``right`` give each inner node's children, as
+    a later node's number or as ``~`` a leaf's. Returns each leaf's position, the position of each
+    node's first leaf, and the number of leaves under each node's left child.
+    """
+    nodes, roots = len(left), (leaves - 1).cumsum() - (leaves - 1)
+    tree = np.repeat(np.arange(len(leaves)), leaves - 1)
+    first_leaf = nodes + leaves.cumsum() - leaves
+    left, right = (np.where(x < 0, first_leaf[tree] + ~x, roots[tree] + x) for x in (left, right))
+    steps = [roots[leaves - 1 > number] + number for number in range(leaves.max() - 1)]
+    size, first = np.ones(nodes + leaves.sum(), int), np.zeros(nodes + leaves.sum(), int)
+    for step in reversed(steps):
+        size[step] = size[left[step]] + size[right[step]]
+    for step in steps:
+        first[left[step]], first[right[step]] = first[step], first[step] + size[left[step]]
+    return first[nodes:], first[:nodes], size[left]

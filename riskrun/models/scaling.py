@@ -1,15 +1,37 @@
-"""A table's columns on one scale, for the members that are not trees."""
+"""Measures of scale that outliers cannot distort, and a table's columns scaled by them."""
 
 import math
 
 import torch
 from torch import Tensor
 
+#: What :func:`fit_scaling` gives, as it is saved with a model.
+Scaling = dict[str, Tensor]
 
-def fit_scaling(rows: Tensor, limit: float = 3.0) -> dict[str, Tensor]:
-    """Medians and robust scales, so that an outlier squashes no column. Values stay in ±``limit``.
 
-    ``flagged`` numbers the columns with missing values, and ``graded`` those with over two values.
+def median(values: Tensor) -> Tensor:
+    """The lower median along the first axis. It is taken on the CPU, to be deterministic."""
+    return values.cpu().median(0).values.to(values.device)
+
+
+def outlier_cap(sizes: Tensor) -> Tensor:
+    """The 90th percentile of a vector. It is taken on the CPU, to be deterministic."""
+    rank = max(1, len(sizes) * 9 // 10)
+    return sizes.cpu().kthvalue(rank).values.to(sizes.device)
+
+
+def typical_error(errors: Tensor) -> Tensor:
+    """The mean absolute value of the nonzero errors, with the largest tenth capped."""
+    if not len(sizes := errors[errors != 0].abs()):
+        return errors.new_zeros(())
+    return sizes.clamp(max=outlier_cap(sizes)).mean()
+
+
+def fit_scaling(rows: Tensor, limit: float = 3.0) -> Scaling:
+    """Each column's median (``centre``) and robust ``scale``, from ``rows[n, columns]``.
+
+    Scaled values will stay within ±``limit``. ``flagged`` lists the columns with missing values,
+    and ``graded`` those with more than two distinct values.
     """
     sample = rows[:: math.ceil(len(rows) / 20_000)]
     levels = torch.tensor([0.0, 0.1, 0.5, 0.9, 1.0])
@@ -27,11 +49,11 @@ def fit_scaling(rows: Tensor, limit: float = 3.0) -> dict[str, Tensor]:
     }
 
 
-def scaled(inputs: Tensor, scaling: dict[str, Tensor]) -> Tensor:
-    """Each column centred, scaled and softly clipped, then the indicators of missing values."""
+def scaled(inputs: Tensor, scaling: Scaling) -> Tensor:
+    """Each column centred, scaled and softly clipped, followed by indicators of missing values."""
     rows = inputs.detach().cpu().reshape(len(inputs), -1).float()
     values = ((rows - scaling["centre"]) / scaling["scale"]).nan_to_num(0)
-    farthest = 1e4 if scaling["limit"].isfinite() else 1e7  # so that squares stay computable
+    farthest = 1e4 if scaling["limit"].isfinite() else 1e7  # so that squares do not overflow
     values = values.clamp(-farthest, farthest)
     clipped = values * torch.rsqrt(1 + (values / scaling["limit"]) ** 2)
     return torch.cat([clipped, rows[:, scaling["flagged"]].isnan().float()], 1)

@@ -1,4 +1,4 @@
-"""Each origin of a backbone gives the features that its own library gives."""
+"""Each kind of backbone gives the features that its own library gives."""
 
 import json
 import sys
@@ -15,9 +15,9 @@ from torchvision import models
 import riskrun
 from riskrun.data import Blobs, Task
 from riskrun.data.images.decoding import as_pixels
-from riskrun.data.images.pixels import StoredImages
+from riskrun.data.images.inputs import StoredImages
 from riskrun.errors import InputError
-from riskrun.models.backbones.classifiers import without_head
+from riskrun.models.backbones import without_head
 from riskrun.runs.parts import load_backbone, origin_of
 
 TASK = Task([3, 32, 32], ["a", "b"])

@@ -1,4 +1,4 @@
-"""The quick ways of a blend's members for many rows, against LightGBM and scikit-learn."""
+"""The fast paths for predicting many rows, against LightGBM and scikit-learn."""
 
 import lightgbm
 import numpy as np
@@ -6,9 +6,8 @@ import pytest
 import torch
 from sklearn.gaussian_process.kernels import Matern
 
-from riskrun.models.forest import Forest
-from riskrun.models.kernel import similarity_times
-from riskrun.models.leaf_tables import LeafTables
+from riskrun.models.blend import matern_times
+from riskrun.models.forest import Forest, LeafTables
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1500, 5)).astype(np.float32)
@@ -60,7 +59,7 @@ def test_a_forest_gives_lightgbms_sums_to_the_last_bit(keys, rounds, is_tabulate
         np.testing.assert_array_equal(forest(torch.from_numpy(rows[:count])), expected[:count])
 
 
-def test_a_forest_that_has_predicted_heeds_new_trees():
+def test_a_forest_that_has_predicted_uses_trees_added_later():
     booster = lightgbm.train({"verbose": -1, "num_threads": 1}, lightgbm.Dataset(X, Y), 6)
     trees, rows = forest_of(booster).trees, torch.from_numpy(X)
     forest = Forest(5, 1).extend(trees[:2])
@@ -74,5 +73,5 @@ def test_a_forest_that_has_predicted_heeds_new_trees():
 @pytest.mark.parametrize(("rough", "kernel"), [(0, Matern(3**0.5, nu=1.5)), (1, Matern(nu=0.5))])
 def test_the_kernels_sums_are_those_of_a_matern_kernel(rough, kernel):
     new, known, vector = X[:400].astype(float), X[350:900].astype(float), Y[:550]
-    found = similarity_times(torch.tensor(new), torch.tensor(known), rough, torch.tensor(vector))
+    found = matern_times(torch.tensor(new), torch.tensor(known), rough, torch.tensor(vector))
     np.testing.assert_allclose(found, kernel(new, known) @ vector, atol=1e-4)

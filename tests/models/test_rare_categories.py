@@ -9,13 +9,13 @@ import riskrun
 from riskrun.data import TableSource, Task
 from riskrun.data.examples import Examples
 from riskrun.data.inputs import TensorInputs
-from riskrun.models import Auto
+from riskrun.models.architectures import Auto
 from riskrun.risks import Mean
 from riskrun.sklearn import RiskRegressor
+from riskrun.training.blend.member import Folds
+from riskrun.training.criterion import Criterion
 from riskrun.training.losses import LOSSES
-from riskrun.training.solvers.criterion import Criterion
 from riskrun.training.solvers.folds import effects
-from riskrun.training.solvers.folds.member import Folds
 
 
 def blend(table):

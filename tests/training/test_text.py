@@ -17,11 +17,11 @@ import riskrun
 from riskrun.data import TableSource, Task
 from riskrun.data.text_inputs import pack
 from riskrun.errors import InputError
-from riskrun.models.text import features
-from riskrun.models.text.members import Design
-from riskrun.models.text.ngrams import Vocabulary, count_ngrams
+from riskrun.models import text
+from riskrun.models.blend import TextDesign
+from riskrun.models.text import Vocabulary, count_ngrams
 from riskrun.runs.parts import load_backbone
-from riskrun.training.solvers.folds import sparse_line, text
+from riskrun.training.blend import linear
 
 MOOD = f"{REVIEWS} dataset.target=mood dataset.text=review"
 STARS = f"{REVIEWS} dataset.target=stars dataset.text=review"
@@ -29,8 +29,8 @@ STARS = f"{REVIEWS} dataset.target=stars dataset.text=review"
 
 @pytest.fixture
 def short_fits(monkeypatch, small_members):
-    monkeypatch.setattr(sparse_line, "STEPS", 12)
-    monkeypatch.setattr(text, "JUDGING_ROWS", 1)
+    monkeypatch.setattr(linear, "TEXT_STEPS", 12)
+    monkeypatch.setattr(linear, "TUNING_ROWS", 1)
 
 
 def accuracy_on_new(run):
@@ -43,9 +43,9 @@ def final(run, split="test"):
     return metrics[metrics["split"] == split].iloc[-1]
 
 
-def weighed(texts):
+def tf_idf(texts):
     counts = count_ngrams(texts)
-    return Vocabulary.fit(counts, 10**6).weigh(counts)
+    return Vocabulary.fit(counts, 10**6).tf_idf(counts)
 
 
 def test_ngrams_ignore_case_curled_quotation_marks_and_the_kind_of_space():
@@ -59,21 +59,21 @@ def test_ngrams_agree_with_scikit_learns_tf_idf():
         TfidfVectorizer(ngram_range=(1, 2), **common),
         TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), **common),
     ).fit_transform(texts)
-    ours = weighed(texts)
+    ours = tf_idf(texts)
     np.testing.assert_allclose((ours @ ours.T).toarray(), (theirs @ theirs.T).toarray(), atol=1e-5)
 
 
-def test_the_sparse_lines_agree_with_scikit_learn():
+def test_the_sparse_linear_models_agree_with_scikit_learn():
     frame, mass = reviews(80), torch.linspace(0.5, 1.5, 80)
-    ngrams = weighed(frame["review"])
-    design, start = Design(ngrams, torch.zeros(80, 1), 0), torch.zeros(ngrams.shape[1] + 1, 1)
+    ngrams = tf_idf(frame["review"])
+    design, start = TextDesign(ngrams, torch.zeros(80, 1), 0), torch.zeros(ngrams.shape[1] + 1, 1)
     values, is_good = torch.tensor(frame["delay"]).float(), torch.tensor(frame["mood"] == "good")
 
-    ours = sparse_line.fit_line(design, values[:, None], mass, sparse_line.squared, 2.0, start)
+    ours = linear.fit_sparse(design, values[:, None], mass, linear.squared_error, 2.0, start)
     theirs = Ridge(2.0, fit_intercept=False, tol=1e-8).fit(ngrams, values, mass.numpy())
     np.testing.assert_allclose(ours[:-1, 0], theirs.coef_, atol=5e-3)
 
-    ours = sparse_line.fit_line(design, is_good.long(), mass, sparse_line.cross_entropy, 0.5, start)
+    ours = linear.fit_sparse(design, is_good.long(), mass, linear.logistic_loss, 0.5, start)
     theirs = LogisticRegression(C=2, fit_intercept=False, tol=1e-8).fit(ngrams, is_good, mass)
     np.testing.assert_allclose(ours[:-1, 0], theirs.coef_[0], atol=5e-3)
 
@@ -139,7 +139,7 @@ def test_a_run_from_another_keeps_its_ngrams_when_it_is_resumed(cli):
 def test_too_much_text_is_refused_and_max_tokens_cuts_it(cli, monkeypatch):
     frame = reviews()[["review", "mood"]]
     frame.assign(review="a b " + frame["review"]).to_csv("reviews.csv", index=False)
-    monkeypatch.setattr(features, "MOST_CHARACTERS", 2000)
+    monkeypatch.setattr(text, "MAX_CHARACTERS", 2000)
     assert "the limit for n-grams is 2,000" in cli(MOOD, code=2).err
     cli(f"{MOOD} epochs=20 dataset.max_tokens=2 output_dir=run")
     assert final("run")["accuracy"] < 0.6

@@ -1,0 +1,111 @@
+"""Kernel regression as a member. It is the strongest on small tables, and cheap on large ones."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from riskrun.models.blend import KernelModel, matern
+from riskrun.models.scaling import fit_scaling, scaled
+from riskrun.training.blend.member import FittedMember, Fitting, Folds, Member, TimeBudget
+
+#: The most rows among which a batch of neighbours is sought.
+NEIGHBOUR_POOL = 50_000
+
+
+@dataclass(frozen=True)
+class KernelMember(Member):
+    """A Gaussian process, which minimises the squared error whatever the loss is.
+
+    Its hyperparameters maximise the marginal likelihood, by ``steps`` on batches of ``batch`` rows.
+    The rows are then halved until each cell has at most ``cell``, so the time is linear in their
+    number. One matrix inverse gives both a cell's fit and all its out-of-fold predictions.
+    """
+
+    cell: int = 2000
+    batch: int = 400
+    steps: int = 80
+
+    def requirements(self, folds: Folds) -> dict[str, bool]:
+        return {"a regression": folds.criterion.is_regression}
+
+    def fit(self, folds: Folds, seed: int, budget: TimeBudget) -> Fitting:
+        scaling, rng = fit_scaling(folds.rows), torch.Generator().manual_seed(seed)
+        features, targets = scaled(folds.rows, scaling).double(), folds.criterion.scaled_targets
+        metric, roughness, noise = yield from self._tune(features, targets, rng, budget)
+        # The points are saved in float32, so they are fitted as they will be read.
+        points, fold = (features * metric).float().double(), torch.from_numpy(folds.fold)
+        scores, done = torch.zeros_like(targets), 0
+
+        def fit_cell(rows: Tensor) -> dict[str, Any]:
+            cell = points[rows]
+            kernel = matern(cell, cell, roughness) + 1
+            kernel.diagonal().add_(noise / folds.criterion.weights[rows].clamp(min=1e-9))
+            inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
+            coefficients = inverse @ targets[rows]
+            for held in (fold[rows] == k for k in fold[rows].unique()):
+                residuals = torch.linalg.solve(inverse[held][:, held], coefficients[held])
+                scores[rows[held]] = targets[rows[held]] - residuals
+            level = float(coefficients.sum())
+            return {"points": cell.float(), "coefficients": coefficients, "level": level}
+
+        def fit_node(rows: Tensor) -> Generator[float, None, dict[str, Any]]:
+            """A cell, or else a split at the median along the rows' first principal axis."""
+            nonlocal done
+            if len(rows) <= self.cell:
+                leaf, done = fit_cell(rows), done + len(rows)
+                yield 0.5 + 0.5 * done / len(points)
+                return leaf
+            node = points[rows]
+            centred, half = node - node.mean(0), len(rows) // 2
+            direction = torch.linalg.eigh(centred.T @ centred)[1][:, -1]
+            positions, order = (node @ direction).sort(stable=True)
+            below = yield from fit_node(rows[order[:half]])
+            above = yield from fit_node(rows[order[half:]])
+            threshold = float(positions[half - 1 : half + 1].mean())
+            return {"direction": direction, "threshold": threshold, "children": [below, above]}
+
+        cells = yield from fit_node(torch.arange(len(points)))
+        state = {"scaling": scaling, "metric": metric, "rough": roughness, "cells": cells}
+        return FittedMember(KernelModel(state), scores[:, None])
+
+    def _tune(
+        self, features: Tensor, targets: Tensor, rng: torch.Generator, budget: TimeBudget
+    ) -> Generator[float, None, tuple[Tensor, float, float]]:
+        """Each column's inverse length scale, the roughness, and the noise-to-signal ratio.
+
+        Adam works on one vector: the logarithms of the first, then a logit, then a logarithm.
+        """
+        width, size = features.shape[1], min(self.batch, len(features))
+        point = torch.tensor([-0.5 * math.log(width)] * width + [0.0, -3.0], dtype=torch.float64)
+        mean, square = torch.zeros_like(point), torch.zeros_like(point)
+        steps = self.steps if size < len(features) else self.steps // 2
+        for step in range(1, steps + 1):
+            rows = torch.randperm(len(features), generator=rng)
+            if step % 4:  # one row's neighbours show the fine scales, and a random batch the coarse
+                pool = features[rows[:NEIGHBOUR_POOL]] * point[:-2].exp()
+                rows = rows[(pool - pool[0]).square().sum(1).argsort()]
+            gradient = _likelihood_gradient(point, features[rows[:size]], targets[rows[:size]])
+            mean, square = mean.lerp(gradient, 0.3), square.lerp(gradient.square(), 0.1)
+            move = mean / (1 - 0.7**step) / ((square / (1 - 0.9**step)).sqrt() + 1e-3)
+            point = point - 0.3 * (1 - step / (steps + 1)) * move
+            yield 0.5 * step / steps
+            if budget.used > 0.4:
+                break
+        return point[:-2].exp(), float(point[-2].sigmoid()), float(point[-1].exp()) + 1e-5
+
+
+@torch.enable_grad()
+def _likelihood_gradient(hyperparameters: Tensor, features: Tensor, targets: Tensor) -> Tensor:
+    """The gradient of −2·log marginal likelihood, with the signal's variance at its optimum."""
+    leaf, size = hyperparameters.clone().requires_grad_(), len(features)
+    points = features * leaf[:-2].exp()
+    kernel = matern(points, points, leaf[-2].sigmoid()) + 1
+    kernel = kernel + (leaf[-1].exp() + 1e-5) * torch.eye(size, dtype=torch.float64)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel.detach()))
+    solved = inverse @ targets
+    signal = (solved @ targets / size).clamp(min=1e-12)
+    return torch.autograd.grad((kernel * (inverse - solved.outer(solved) / signal)).sum(), leaf)[0]

@@ -1,1 +1,0 @@
-"""Linear models solved to a proved accuracy."""

@@ -1,1 +1,0 @@
-"""Members fitted in folds, and blended on their out-of-fold predictions."""
