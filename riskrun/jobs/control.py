@@ -160,9 +160,10 @@ class ControlledModel:
         return cls(certified, base, pipeline, Predictor(pipeline, preprocessor, network.hardware))
 
     def result(self, path: Path | None) -> ControlResult:
-        rule = self.certified
-        summary = control_summary(rule)
-        return ControlResult(rule.table, rule.statement, rule.notes, self.predictor, summary, path)
+        certified, summary = self.certified, control_summary(self.certified)
+        return ControlResult(
+            certified.table, certified.statement, certified.notes, self.predictor, summary, path
+        )
 
     def write(self, path: Path, inputs: list[str]) -> None:
         """Write the run. ``inputs`` are the files and folders that its page names."""
@@ -213,11 +214,8 @@ def control_run(run: Run, data: Any, keys: dict[str, Any]) -> ControlledModel:
     if data is None and columns.target is not None:
         raise InputError("target= names a column of data=. A run's test split has its own.")
 
-    model, each, target = (
-        RunModel.load(run, keys, task=task),
-        request.each or [],
-        target_column(run, columns),
-    )
+    model = RunModel.load(run, keys, task=task)
+    each, target = request.each or [], target_column(run, columns)
     predictions = held_out_predictions(model, data, columns, request.weighted, bool(each))
     rows = RuleData(GroupedPredictions.of(_annotated(predictions, dependence), each, target))
     # The run's other splits only help. They may be gone, or may lack the columns of each=.
@@ -297,10 +295,10 @@ def control_module(module: nn.Module, data: Any, keys: dict[str, Any]) -> Contro
     certified = certify(constraint, rows)
     preprocessor = restore_preprocessor(certified.rule.apply_to(data.task), data.preprocessing)
     base = BaseModelFiles.without_run(certified, preprocessor, FROM_PYTHON)
-    # Without splits, nothing is known of what the module has seen, and its user answers for that.
-    base.seen = (
-        SeenExamples.in_data(data) if has_test else SeenExamples(*np.zeros((2, 0), np.uint64))
-    )
+    if has_test:
+        base.seen = SeenExamples.in_data(data)
+    else:  # nothing is known of what the module was fitted to, so its user answers for that
+        base.seen = SeenExamples(*np.zeros((2, 0), np.uint64))
     return ControlledModel.of_network(network, certified, base)
 
 

@@ -153,13 +153,10 @@ class ExplainedRun:
                 "beside their rows' columns, and give that as losses=."
             )
         self.run, self.model, record = run, RunModel.load(run, keys), run.record()
-        if is_auto(loss):
-            trained_on = run.loss()
-            self.loss = resolve_loss(
-                "zero_one" if trained_on in SURROGATE_LOSSES else trained_on, run.task
-            )
-        else:
-            self.loss = resolve_loss(loss, run.task)
+        chosen = run.loss() if is_auto(loss) else loss
+        if is_auto(loss) and chosen in SURROGATE_LOSSES:
+            chosen = "zero_one"
+        self.loss = resolve_loss(chosen, run.task)
         #: The loss's bound, and whether the run clipped its loss to that.
         self.bound, self.was_clipped = self.loss.bound, False
         if is_auto(loss) and self.loss.name == record["loss"]:

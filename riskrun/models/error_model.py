@@ -14,7 +14,7 @@ import torch
 
 from riskrun.data.inputs import Batch
 from riskrun.models.forest import Forest, lightgbm, trees_of
-from riskrun.training.solvers.criterion import typical
+from riskrun.models.scaling import typical_error as typical
 
 #: Wider inputs are pixels or the like, in which a few trees find nothing.
 MAX_FEATURES = 2000

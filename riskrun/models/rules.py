@@ -91,7 +91,8 @@ class Rule(ABC):
     #: Whether no row's loss ever falls as the threshold gets less conservative. If not, the rule
     #: also needs a :meth:`grid`.
     is_monotone: ClassVar[bool] = True
-    #: Whether ``each=class`` gives it a threshold for each class.
+    #: Whether ``each=class`` gives it a threshold for each class. ``costs`` then gets an array with
+    #: one for each class, and ``losses`` may get one for each row.
     has_class_thresholds: ClassVar[bool] = False
     #: Whether it changes the predicted class, through :meth:`apply_to`.
     changes_predictions: ClassVar[bool] = False

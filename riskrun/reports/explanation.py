@@ -187,10 +187,8 @@ def _describe_pair(result: Explanation) -> dict[str, str]:
 def _describe_foresight(result: Explanation, foresight: pd.DataFrame) -> str:
     if foresight["foreseen"].isna().all():
         return "All the losses are equal, so there is no tail."
-    available, about_dropped = (
-        foresight[foresight["by"] != DROPPED],
-        _dropped_advice(result, foresight),
-    )
+    available = foresight[foresight["by"] != DROPPED]
+    about_dropped = _dropped_advice(result, foresight)
     if available.empty:
         return about_dropped or "These columns foresee little of the tail."
     mean, best = RiskFormat.of(result, "mean"), available.loc[available["value"].idxmax()]

@@ -114,12 +114,9 @@ class CertifiedRule:
             for search, test in zip(self.searches, self.tests, strict=True)
             for group in search.groups
         ]
-        if (
-            len(self.searches) > 1
-        ):  # the overall rate is a mean of the classes', so the worst bounds it
-            losses = np.concatenate(
-                [risk.losses(group, threshold) for group, threshold, *_ in rows]
-            )
+        # With a threshold for each class, the overall rate is a mean of the classes' rates.
+        if len(self.searches) > 1:
+            losses = np.concatenate([risk.losses(group, t) for group, t, _, _ in rows])
             value, upper = float(self.constraint.risk(losses)), max(row[3] for row in rows)
             rows.insert(0, (risk.groups[0], np.nan, value, upper))
         table = pd.DataFrame(
@@ -147,9 +144,8 @@ class CertifiedRule:
         each = f", for each {' and each '.join(keys.each)}" if keys.each else ""
         mean_cost = self.table[self.rule.cost_name][0]
         cost = self.rule.describe_cost(mean_cost, risk.outputs, risk.predictions.targets)
-        return (
-            f"{opening} {level(keys.delta)} confidence, {self.constraint.describe()}{each}; {cost}."
-        )
+        promise = self.constraint.describe()
+        return f"{opening} {level(keys.delta)} confidence, {promise}{each}; {cost}."
 
     @cached_property
     def notes(self) -> list[str]:
@@ -340,9 +336,8 @@ def _group_interval(
     bound = constraint.loss_bound if np.isfinite(constraint.loss_bound) else None
     table = LossTable({"": model}, bound, binary=constraint.is_binary)
     keys = IntervalKeys(delta=keys.delta, seed=keys.seed, resamples=keys.resamples)
-    return (
-        estimate(table, [constraint.risk], keys, tables=len(risk.groups)).of()._replace(value=value)
-    )
+    _, lower, upper = estimate(table, [constraint.risk], keys, tables=len(risk.groups)).of()
+    return Interval(value, lower, upper)
 
 
 def _describe_check(

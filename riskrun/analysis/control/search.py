@@ -211,10 +211,12 @@ def _shortfalls(search: ThresholdSearch, limit: float) -> list[Shortfall]:
         [_shortfall(risk, g, test, limit) for g in search.groups if risk.upper(g, *test) > limit]
         for test in search.starts(limit)
     ]
-    # Among starts that no number of rows would pass, the one with the lowest risk is nearest.
-    return min(
-        by_start, key=lambda failed: max(((s.factor, s.value) for s in failed), default=(0, 0))
-    )
+
+    def distance(failed: list[Shortfall]) -> tuple[float, float]:
+        """Among starts that no number of rows would pass, the lowest risk is nearest."""
+        return max(((shortfall.factor, shortfall.value) for shortfall in failed), default=(0, 0))
+
+    return min(by_start, key=distance)
 
 
 def _shortfall(

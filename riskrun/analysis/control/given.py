@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.analysis.control.external import ExternalPredictor as GivenPredictor
