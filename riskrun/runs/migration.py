@@ -79,12 +79,14 @@ def current_record(record: Saved, path: Path) -> Saved:
 
 
 def _current_dataset_keys(keys: Saved, prefix: str = "") -> Saved:
-    """Replace ``rules``, by which formats 2 and 3 named the format whose way to read they used.
+    """Replace the key ``rules``, which formats 2 and 3 set to the format that a run began in.
 
-    Format 1 has no such key, and differs from the current format in having no ``folds`` either.
+    Format 1 has no such key. It differs from the current format in having no ``folds`` either, so
+    the result always has that key, and migrating it again changes nothing.
     """
     keys = dict(keys)
     rules = keys.pop(f"{prefix}rules", 3 if f"{prefix}folds" in keys else 1)
+    keys.setdefault(f"{prefix}folds", None)
     return keys if rules == 3 else keys | {f"{prefix}stored_format": rules}
 
 

@@ -10,7 +10,7 @@ from support import houses, make_images
 
 import riskrun
 from riskrun.data import ImageFolder, TableSource
-from riskrun.runs.migration import resumed_source
+from riskrun.runs.migration import current_config, resumed_source
 
 ROWS = 300
 RNG = np.random.default_rng(0)
@@ -35,6 +35,14 @@ def read(version, text):
     Path("t.csv").write_text(text, "utf-8")
     source = as_in(version, TableSource())
     return source.reader.read(Path("t.csv"), source)
+
+
+@pytest.mark.parametrize(
+    ("saved", "version"), [({}, 1), ({"rules": 1}, 1), ({"rules": 2}, 2), ({"rules": 3}, None)]
+)
+def test_a_migrated_configuration_that_is_saved_again_keeps_its_meaning(saved, version):
+    once = current_config({"dataset": {"kind": "table", **saved}})
+    assert once["dataset"].get("stored_format") == version and current_config(once) == once
 
 
 @pytest.mark.parametrize("version", [1, 2, None])

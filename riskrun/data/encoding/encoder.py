@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.data.tables.encoder import Calendar, Categorical, CodedInputs, Encoder, Numeric
