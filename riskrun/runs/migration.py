@@ -127,8 +127,9 @@ def current_checkpoint(state: Saved, path: Path) -> Saved:
     identity.setdefault("labels", None)
     if identity["settings"].get("dataset") in _FILE_DATASETS:
         identity["settings"] = _current_dataset_keys(identity["settings"], "dataset.")
-    if "members" in solver:  # a blend that format 2 began ends with the members of that release
-        solver.setdefault("as_released", True)
+    if "members" in solver:  # a blend that format 2 began is finished as that release would have
+        recipe = {"linear_limit": 1e3, "prefers_linear": False, "few_classes": math.inf}
+        solver["recipe"] = recipe if solver.pop("as_released", True) else {}
     else:
         solver.setdefault("step", 0)
     if "update" in solver:  # format 1 measured every risk in the loss's own unit
@@ -147,9 +148,6 @@ def resumed_source(config: Saved, data: Any) -> Any:
     if (stored := stored_class(type(data), spec)) is type(data):
         return data
     return stored(**data.plain(), stored_format=spec["stored_format"])
-
-
-with_rules_of = resumed_source  # SHIM
 
 
 # How format 2 read tables

@@ -27,8 +27,6 @@ class TablePreprocessor(Preprocessor):
     def reader(self) -> TableReader:
         return READERS[self.saved.get("reader")]
 
-    rules = reader  # TRANSITION
-
     def axes(self) -> list[tuple[str, float, float]] | None:
         numeric = [f for f in self.encoder.features if isinstance(f, Numeric)]
         if len(numeric) < len(self.encoder.features):

@@ -52,18 +52,12 @@ _UNREADABLE = {
 }
 
 
-def read_table(
-    path: Path,
-    keys: ReadKeys | None = None,
-    *,
-    asked: Iterable[str] = (),
-    rules: Any = None,  # TRANSITION
-) -> Table:
+def read_table(path: Path, keys: ReadKeys | None = None, *, asked: Iterable[str] = ()) -> Table:
     """Read a table, and log what was decided about it. ``keys`` override those decisions.
 
     ``asked`` names columns that the caller will look for, besides any that ``keys`` name.
     """
-    return (rules or TableReader()).read(path, keys or ReadKeys(), asked)
+    return TableReader().read(path, keys or ReadKeys(), asked)
 
 
 class TableReader:
@@ -243,9 +237,3 @@ def _without_garbage_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def read_new_rows(
-    source: Any, names: Any, keys: Any, rules: Any, saved: Any
-) -> Table:  # TRANSITION
-    return rules.read_like(source, names, keys, saved)
