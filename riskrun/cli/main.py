@@ -42,27 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a letter of a user's text
         sys.stdout.reconfigure(errors="backslashreplace")
     name, *words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
-    commands = summaries()
-    if name in ("-h", "--help", "help") and words and words[0] in commands:
-        print(load_command(words[0]).help())
-    elif name in ("-h", "--help", "help"):
-        lines = (f"  {command:<12}{summary}" for command, summary in commands.items())
-        print(OVERVIEW.format(commands="\n".join(lines)))
-    elif name == "--version":
-        print(f"riskrun {__version__}")
-    elif name not in commands:
-        return _fail(f"Unknown command {name!r}. {suggest(name, commands)}", BAD_INPUT)
-    elif "-h" in words or "--help" in words:
-        print(load_command(name).help())
-    else:
-        return _run_and_report_errors(name, words)
-    return 0
-
-
-def _run_and_report_errors(name: str, words: list[str]) -> int:
     try:
-        with _sigterm_as_ctrl_c():
-            return _run(name, words)
+        return _dispatch(name, words)
     except KeyboardInterrupt as interrupt:
         return _fail(f"Interrupted. {interrupt}".strip(), INTERRUPTED)
     except BrokenPipeError:  # the reader, such as `head`, has gone
@@ -73,6 +54,25 @@ def _run_and_report_errors(name: str, words: list[str]) -> int:
         if explained is None or os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
         return _fail(*explained)
+
+
+def _dispatch(name: str, words: list[str]) -> int:
+    commands = summaries()
+    if name in ("-h", "--help", "help") and words and words[0] in commands:
+        print(load_command(words[0]).help())
+    elif name in ("-h", "--help", "help"):
+        lines = (f"  {command:<12}{summary}" for command, summary in commands.items())
+        print(OVERVIEW.format(commands="\n".join(lines)))
+    elif name == "--version":
+        print(f"riskrun {__version__}")
+    elif name not in commands:
+        raise InputError(f"Unknown command {name!r}. {suggest(name, commands)}")
+    elif "-h" in words or "--help" in words:
+        print(load_command(name).help())
+    else:
+        with _sigterm_as_ctrl_c():
+            return _run(name, words)
+    return 0
 
 
 def _run(name: str, words: list[str]) -> int:

@@ -133,7 +133,6 @@ def _help_line(key: Key) -> str:
 def summaries() -> dict[str, str]:
     """Each command's name and the first line of its docstring. No command is imported."""
     paths = sorted(Path(__file__).parent.glob("[!_.]*.py"))
-    paths = [path for path in paths if "\nCOMMAND = " in path.read_text("utf-8")]  # TRANSITION
     return {path.stem: path.read_text("utf-8").partition("\n")[0].strip('"') for path in paths}
 
 

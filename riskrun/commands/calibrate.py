@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from riskrun.commands import Command, Invocation
 from riskrun.commands.train import COMMAND as TRAIN
-from riskrun.commands.train import print_configs, run_jobs, with_warnings_logged
+from riskrun.commands.train import run_jobs, with_warnings_logged
 from riskrun.errors import InputError
 from riskrun.files import AnyPath
 from riskrun.jobs.output import unused_path
@@ -85,8 +85,7 @@ def _calibrate_module(
     from riskrun.data.arrays import as_data
     from riskrun.data.examples import Data
     from riskrun.jobs.run import Job
-    from riskrun.models.calibration import Calibration
-    from riskrun.models.pipeline import Pipeline
+    from riskrun.models.pipeline import Calibration, Pipeline
     from riskrun.training.calibration import NO_VAL
     from riskrun.training.devices import restoring_devices
 
@@ -141,10 +140,7 @@ def main(call: Invocation) -> int:
     jobs = name_jobs(configs, plan.swept)
     if plan.space:
         raise InputError("Only riskrun train searches an interval(…). List the values.")
-    if call.line.prints_config:
-        print_configs(plan, jobs)
-        return 0
-    return run_jobs(plan, jobs, prefix="calibrated_")
+    return run_jobs(call, plan, jobs, prefix="calibrated_")
 
 
 def _check_run_keys(given: list[str]) -> None:

@@ -25,7 +25,7 @@ from riskrun.data.keys import DATASET_KEYS
 from riskrun.errors import Diverged, InputError, listing
 from riskrun.files import AnyPath, full_path
 from riskrun.jobs.output import output_folder
-from riskrun.keys.models import MODEL_KEYS
+from riskrun.models.architectures import MODEL_KEYS
 from riskrun.options import Output, RiskList, takes
 from riskrun.progress import log
 from riskrun.training.settings import Parts, SearchKeys, Settings, Shortcuts
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from riskrun.jobs.plan import TrainingPlan
     from riskrun.jobs.results import TrainResult
     from riskrun.jobs.search import SearchPlan
-    from riskrun.models import Architecture
+    from riskrun.models.architectures import Architecture
     from riskrun.risks import Risk
     from riskrun.risks.catalog import Risks
     from riskrun.runs.configuration import RunConfig
@@ -112,10 +112,7 @@ def main(call: Invocation) -> int:
             f"{misplaced[0]} has no effect without a range to search, such as "
             "'lr=tag(log,interval(1e-4,1))'."
         )
-    if call.line.prints_config:
-        print_configs(plan, jobs, search)
-        return 0
-    return run_jobs(plan, jobs, search)
+    return run_jobs(call, plan, jobs, search)
 
 
 def _warn_of_unused_keys(given: list[str], jobs: Mapping[str, RunConfig]) -> None:
@@ -130,8 +127,8 @@ def _warn_of_unused_keys(given: list[str], jobs: Mapping[str, RunConfig]) -> Non
         log.warning("dataset.test_fraction has no effect, since each fold is a test split in turn.")
 
 
-def print_configs(
-    plan: TrainingPlan, jobs: Mapping[str, RunConfig], search: SearchPlan | None = None
+def _print_configs(
+    plan: TrainingPlan, jobs: Mapping[str, RunConfig], search: SearchPlan | None
 ) -> None:
     """Answer ``--cfg job``, with a YAML document for each job."""
     import yaml
@@ -146,12 +143,13 @@ def print_configs(
 
 
 def run_jobs(
+    call: Invocation,
     plan: TrainingPlan,
     jobs: Mapping[str, RunConfig],
     search: SearchPlan | None = None,
     prefix: str = "",
 ) -> int:
-    """Do a plan's one run or its sweep, and return the exit code.
+    """Do a plan's one run or its sweep, or only print them for ``--cfg``. Returns the exit code.
 
     ``prefix`` starts the name of the folder that is made if there is no ``output_dir``.
     """
@@ -160,6 +158,9 @@ def run_jobs(
     from riskrun.runs.sweep import SweepFolder
     from riskrun.training.devices import process_group
 
+    if call.line.prints_config:
+        _print_configs(plan, jobs, search)
+        return 0
     output_dir = plan.configs[0].get("output_dir")
     if any(config.get("output_dir") != output_dir for config in plan.configs):
         raise InputError("output_dir is the whole sweep's folder, so it cannot differ by job.")

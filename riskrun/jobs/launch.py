@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
-from pathlib import Path
 from typing import Any, Self
 
 import hydra
@@ -44,7 +43,7 @@ _PLUGIN_BY_CLASS = {
     "LocalLauncher": "submitit_local",
     "SlurmLauncher": "submitit_slurm",
 }
-#: Runs the job of a sweep that has this name. It is pickled, so it must be a module's function.
+#: Runs the job of a sweep that has this name.
 JobRunner = Callable[[SweepFolder, str], None]
 
 
@@ -160,13 +159,20 @@ class Launcher:
         """Run the jobs as one Hydra multirun. Returns False if the launcher itself failed."""
         threads = torch.get_num_threads()
         share = self.threads_per_process(len(sweep.jobs()) * self.workers_per_job, threads)
-        restored = {}
-        if self.plugin == "submitit_local" and not self.options.get("gpus_per_node"):
-            restored["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES")
-        task = _LaunchedJob(run_job, sweep.path, names, share, restored, self.workers_per_job > 1)
+        visible_gpus = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
 
-        def main(config: DictConfig) -> None:  # hydra.main takes only a function
-            task(config.job)
+        def main(config: DictConfig) -> None:
+            """One job. The launcher pickles this function, and calls it in another process."""
+            name = names[config.job]
+            variables: dict[str, str | None] = {}
+            if self.plugin == "submitit_local" and not self.options.get("gpus_per_node"):
+                variables |= visible_gpus  # which submitit has hidden
+            if self.workers_per_job > 1:
+                variables |= _torchrun_variables()
+            if share is not None:
+                torch.set_num_threads(share)
+            with _environment(variables), logging_to_console(f"[{name}] "), Progress.without_bars():
+                run_job(sweep, name)
 
         ConfigStore.instance().store("riskrun_job", self._hydra_config(sweep))
         numbers = ",".join(map(str, range(len(names))))
@@ -201,30 +207,6 @@ class Launcher:
                 "job": {"name": "riskrun"},
             },
         }
-
-
-@dataclass
-class _LaunchedJob:
-    """What is sent to a launcher's process. Calling it with a number runs that one of ``names``."""
-
-    run_job: JobRunner
-    sweep_path: Path
-    names: list[str]
-    threads: int | None
-    #: Environment variables to put back: submitit_local hides all GPUs unless some are asked for.
-    restored: dict[str, str | None]
-    is_distributed: bool
-
-    def __call__(self, number: int) -> None:
-        name = self.names[number]
-        if self.threads is not None:
-            torch.set_num_threads(self.threads)
-        with (
-            _environment(self.restored | (_torchrun_variables() if self.is_distributed else {})),
-            logging_to_console(f"[{name}] "),
-            Progress.without_bars(),
-        ):
-            self.run_job(SweepFolder(self.sweep_path), name)
 
 
 def _torchrun_variables() -> dict[str, str | None]:

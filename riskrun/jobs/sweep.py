@@ -89,14 +89,7 @@ def run_experiment(experiment: str, keys: Mapping[str, object], parent: Path) ->
     sweep = SweepFolder(parent / f"{experiment}_{tag}")
     if sweep.exists() and not sweep.unfinished():
         log.info("Reusing the runs in %s", sweep.path)
-        return sweep
-    cache: DataCache = {}
-    next(iter(jobs.values())).load_data(cache)  # missing data is the experiment's, not one job's
-    hashes = check_jobs(jobs, cache, runs_here=True)
-    with sweep.writing():
-        hashes |= sweep.data_hashes() if sweep.exists() else {}
-        sweep.update(launcher=asdict(plan.launcher), jobs=_plain(jobs), data=hashes)
-    if not finish_sweep(sweep, cache):
+    elif not (resume_sweep if sweep.exists() else start_sweep)(sweep, jobs, plan.launcher):
         raise RunFailed(f"Some runs in {sweep.path} failed.")
     return sweep
 
