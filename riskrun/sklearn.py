@@ -26,14 +26,14 @@ from riskrun.data.tables.formats import as_table
 from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError
-from riskrun.models import Architecture, Auto
+from riskrun.models.architectures import Architecture, Auto
 from riskrun.options import check_keys
 from riskrun.risks import Risk
 from riskrun.runs.configuration import dataset_defaults
 from riskrun.runs.parts import options_of
+from riskrun.training.blend.member import FOLD_ROWS
 from riskrun.training.losses import resolve_loss
 from riskrun.training.settings import Settings
-from riskrun.training.solvers.folds.cutting import FOLD_ROWS
 
 __all__ = ["RiskClassifier", "RiskRegressor", "RiskScorer"]
 

@@ -9,7 +9,7 @@ from timing import peak_megabytes, print_hardware
 
 from riskrun.data import Data
 from riskrun.jobs.run import Job
-from riskrun.models import VGG16
+from riskrun.models.architectures import VGG16
 from riskrun.training.settings import Settings
 
 

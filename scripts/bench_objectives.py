@@ -16,7 +16,7 @@ from bench_tables import LEAKS, SPLITS, TABLES
 
 import riskrun
 from riskrun.data import Cifar10, TableSource
-from riskrun.models import VGG16
+from riskrun.models.architectures import VGG16
 
 OBJECTIVES = ("cvar_0.1", "cvar_0.5", "extremile_2", "chi_square_1", "kl_0.1", "kl_1")
 

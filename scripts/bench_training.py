@@ -21,7 +21,7 @@ from riskrun.data.examples import Examples
 from riskrun.data.images.cifar10 import CLASSES, PREPROCESS
 from riskrun.data.images.inputs import StoredImages
 from riskrun.jobs.run import Job
-from riskrun.models import VGG16
+from riskrun.models.architectures import VGG16
 from riskrun.training.settings import Settings
 from riskrun.training.trainer import Trainer
 

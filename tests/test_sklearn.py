@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from support import houses
 
 from riskrun.errors import InputError
-from riskrun.models import Trees
+from riskrun.models.architectures import Trees
 from riskrun.sklearn import RiskClassifier, RiskRegressor, RiskScorer
 
 EXPECTED_FAILURES = {

@@ -22,12 +22,12 @@ from riskrun.data.examples import FITTED, Data, fingerprint
 from riskrun.data.inputs import digest
 from riskrun.errors import InputError, RunFailed
 from riskrun.jobs.results import TrainResult, conclude
-from riskrun.models import Architecture
-from riskrun.models.backbones.frozen import backbone_in
-from riskrun.models.fine_tuned import FineTuned
-from riskrun.models.heads import fine_tuning_rate
+from riskrun.models.architectures import Architecture
+from riskrun.models.backbones import backbone_in
+from riskrun.models.hugging_face import FineTuned
 from riskrun.models.pipeline import Pipeline
-from riskrun.models.text.features import TextFeatures
+from riskrun.models.text import TextFeatures
+from riskrun.models.zoo import fine_tuning_rate
 from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.runs.configuration import (

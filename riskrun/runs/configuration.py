@@ -20,8 +20,8 @@ from riskrun.data import Data, Task
 from riskrun.data.keys import DATASET_KEYS
 from riskrun.data.preprocessor import InputFormat, Preprocessor
 from riskrun.errors import InputError
-from riskrun.keys.models import MODEL_KEYS
-from riskrun.models.calibration import Calibration
+from riskrun.models.architectures import MODEL_KEYS
+from riskrun.models.pipeline import Calibration
 from riskrun.options import check_keys
 from riskrun.progress import only_warnings
 from riskrun.runs.parts import (

@@ -24,18 +24,22 @@ from riskrun.data.preprocessor import InputFormat, Preprocessor
 from riskrun.data.randomness import derive
 from riskrun.errors import InputError, MissingData, suggest
 from riskrun.files import full_path
-from riskrun.models import ARCHITECTURES
-from riskrun.models.architecture import Architecture
-from riskrun.models.backbones.classifiers import TimmFolder, ZooOrigin, without_head
-from riskrun.models.backbones.frozen import Backbone, Origin, head_task
-from riskrun.models.backbones.hugging_face import HuggingFace
+from riskrun.models.architectures import ARCHITECTURES, Architecture, Zoo
+from riskrun.models.backbones import (
+    Backbone,
+    BackboneLoader,
+    HubLoader,
+    TimmFolderLoader,
+    ZooLoader,
+    head_task,
+    without_head,
+)
 from riskrun.models.blend import Blend
-from riskrun.models.calibration import Calibration
-from riskrun.models.fine_tuned import FineTuned
-from riskrun.models.pipeline import OutputStage, Pipeline
+from riskrun.models.hugging_face import FineTuned
+from riskrun.models.pipeline import Calibration, OutputStage, Pipeline
 from riskrun.models.rules import RuleStage
-from riskrun.models.text.features import TextFeatures, width_with_text
-from riskrun.models.zoo import Zoo, is_torchvision
+from riskrun.models.text import TextFeatures, width_with_text
+from riskrun.models.zoo import is_torchvision
 from riskrun.options import Options, check_keys
 from riskrun.risks import Risk
 from riskrun.risks.base import shortest
@@ -407,10 +411,10 @@ def load_backbone(name: str | None, task: Task) -> Backbone | None:
     return Backbone(origin.for_texts(task) if task.texts else origin, task)
 
 
-def origin_of(name: str) -> Origin:
+def origin_of(name: str) -> BackboneLoader:
     """Where a backbone comes from: a published network, a local one, or a run."""
     if not (path := Path(name)).is_absolute():
-        return ZooOrigin(name) if name.startswith("timm/") or "/" not in name else HuggingFace(name)
+        return ZooLoader(name) if name.startswith("timm/") or "/" not in name else HubLoader(name)
     if not path.exists():
         raise MissingData(
             f"backbone={name} does not exist. If a run's backbone has moved, put it back, or give "
@@ -419,8 +423,8 @@ def origin_of(name: str) -> Origin:
     if run := backbone_run(name):
         return RunOrigin(run)
     if path.is_file():
-        return ZooOrigin(name, path)
-    return TimmFolder(name) if _is_timm_folder(path) else HuggingFace(name)
+        return ZooLoader(name, path)
+    return TimmFolderLoader(name) if _is_timm_folder(path) else HubLoader(name)
 
 
 def backbone_run(name: str | None) -> Run | None:
@@ -436,7 +440,7 @@ def _is_timm_folder(folder: Path) -> bool:
     return False
 
 
-class RunOrigin(Origin):
+class RunOrigin(BackboneLoader):
     """A finished run's network as a backbone. It is the selected model, if the run has one."""
 
     def __init__(self, run: Run) -> None:
@@ -467,7 +471,7 @@ class RunOrigin(Origin):
             raise InputError(f"backbone={self.name} reads text, so it needs dataset.text.")
         return self.run.preprocessor.images
 
-    def for_texts(self, task: Task) -> Origin:
+    def for_texts(self, task: Task) -> BackboneLoader:
         if not self.run.task.texts:
             return super().for_texts(task)
         self.max_tokens = task.max_tokens

@@ -10,12 +10,12 @@ from torch import Tensor
 from riskrun.bounds.approximate import MIN_EXAMPLES
 from riskrun.errors import InputError
 from riskrun.models.blend import HOLD_ROWS, Blend
-from riskrun.models.calibration import LEAST_SLOPE, Calibration
-from riskrun.models.pipeline import Pipeline
+from riskrun.models.pipeline import MIN_SLOPE, Calibration, Pipeline
+from riskrun.models.scaling import median, typical_error
+from riskrun.training.criterion import effective_rows
 from riskrun.training.minimise import minimise
 from riskrun.training.runner import AfterChunk, Evaluation, ModelRunner
 from riskrun.training.solver import Problem, Solver
-from riskrun.training.solvers.criterion import carriers, median, typical
 
 NO_VAL = (
     "Calibration needs examples that the model was not fitted to, and this run has no val split. "
@@ -78,7 +78,7 @@ class Calibrator(Solver):
 
     def remarks(self) -> list[str]:
         objective, remarks = self.problem.objective, []
-        if (count := carriers(objective, self.val)) < MIN_EXAMPLES:
+        if (count := effective_rows(objective, self.val)) < MIN_EXAMPLES:
             remarks.append(
                 f"{objective.name} rests on about {count:.0f} val example(s), so the calibration "
                 "may follow their noise. Hold out more, or choose a milder risk."
@@ -112,7 +112,7 @@ def _fit_line(calibration: Calibration, outputs: Tensor, risk: RiskOfOutputs) ->
     """The line turns about the median output, and moves in units of the outputs' spread."""
     columns = outputs.double().reshape(len(outputs), -1)
     centre = median(columns)
-    spread = torch.stack([typical(column) for column in (columns - centre).T])
+    spread = torch.stack([typical_error(column) for column in (columns - centre).T])
     spread = torch.where(spread > 0, spread, centre.abs().clamp(min=1))
 
     def slopes_and_offsets(point: Tensor) -> tuple[Tensor, Tensor]:
@@ -147,7 +147,7 @@ def _fit_pieces(
         return risk(calibration.mapped(logits, slopes, offsets)) + unit * penalty
 
     identity = torch.cat([torch.ones(pieces), free_offsets])
-    lower = torch.cat([torch.full((pieces,), LEAST_SLOPE), free_offsets - torch.inf])
+    lower = torch.cat([torch.full((pieces,), MIN_SLOPE), free_offsets - torch.inf])
     # A strong aversion has its optimum near equal probabilities, far from the identity.
     best = minimise(value, [identity, identity / 10], lower)
     calibration.slopes[:], calibration.offsets[:] = slopes_and_offsets(best)

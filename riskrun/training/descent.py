@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from riskrun.data.randomness import derive, generator
 from riskrun.errors import InputError
-from riskrun.models.heads import head_parameters
+from riskrun.models.zoo import head_parameters
 from riskrun.progress import log
 from riskrun.risks import KL, ChiSquare, DistortionRisk, Risk, Smoothed, Sorted
 from riskrun.training.estimators import choose_estimator

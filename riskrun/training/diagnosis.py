@@ -8,12 +8,12 @@ import pandas as pd
 import torch
 
 from riskrun.models.blend import Blend
+from riskrun.models.scaling import median, typical_error
 from riskrun.models.zoo import is_pretrained
 from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.training.metrics import baseline_rows
 from riskrun.training.runner import MISMATCH_ERRORS
-from riskrun.training.solvers.criterion import median, typical
 from riskrun.training.trainer import Trainer
 
 #: A model must beat the constant's risk by this share of it, if the loss starts at 0.
@@ -147,7 +147,7 @@ def _predicts_constant(trainer: Trainer, name: str, value_spread: float = VALUE_
         centred = predictions - predictions.mean(1, keepdim=True)
         return bool(centred.std(0).max() < LOGIT_SPREAD)
     targets = split.targets.double()
-    spread = typical(targets - median(targets))
+    spread = typical_error(targets - median(targets))
     return bool(predictions.std(0).max() < value_spread * spread)
 
 

@@ -16,10 +16,9 @@ from riskrun.data.inputs import Inputs, TensorInputs, digest
 from riskrun.data.tables.encoder import CodedInputs
 from riskrun.data.text_inputs import Strings, TextInputs
 from riskrun.errors import InputError
-from riskrun.models.backbones.frozen import Backbone, head_task
+from riskrun.models.backbones import Backbone, head_task
 from riskrun.models.pipeline import Pipeline
-from riskrun.models.text.documents import DocumentInputs, Documents
-from riskrun.models.text.features import TextFeatures
+from riskrun.models.text import DocumentInputs, Documents, TextFeatures
 from riskrun.progress import Progress, log
 from riskrun.training.caches import FeatureCache
 from riskrun.training.devices import World

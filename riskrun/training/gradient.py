@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from riskrun.data.examples import Examples
 from riskrun.data.inputs import TensorInputs
 from riskrun.data.task import Task
-from riskrun.models.dense import Affine
+from riskrun.models.networks import Affine
 from riskrun.training.devices import World
 from riskrun.training.estimators import Estimator
 from riskrun.training.losses import LOSSES

@@ -16,9 +16,8 @@ from riskrun.data.inputs import Batch, map_batch, named_parts
 from riskrun.data.randomness import derive
 from riskrun.data.task import Task
 from riskrun.errors import InputError, first_line
-from riskrun.models.architecture import main_output
-from riskrun.models.dropout import KeyedDropout
-from riskrun.models.pipeline import Pipeline
+from riskrun.models.networks import KeyedDropout
+from riskrun.models.pipeline import Pipeline, main_output
 from riskrun.options import Hardware
 from riskrun.training.devices import World, fast_cuda_kernels, local_rank
 from riskrun.training.losses import Loss

@@ -10,9 +10,8 @@ from torch import Tensor
 from riskrun.data.examples import Examples
 from riskrun.errors import InputError
 from riskrun.models.blend import Blend
-from riskrun.models.calibration import Calibration
-from riskrun.models.pipeline import OutputStage, Pipeline
-from riskrun.models.tabular import Boosted
+from riskrun.models.forest import BoostedTrees
+from riskrun.models.pipeline import Calibration, OutputStage, Pipeline
 from riskrun.risks import Risk, require_gradient, require_groups
 from riskrun.training.caches import SharedFolder
 from riskrun.training.devices import World
@@ -135,17 +134,17 @@ def choose_solver(problem: Problem) -> Solver:
     if isinstance(stage, OutputStage):
         raise InputError(f"A {stage.kind} run cannot be trained or resumed. Run its command again.")
     if problem.settings.optimizer == "exact":
-        from riskrun.training.solvers.exact.solver import Exact
+        from riskrun.training.exact.solver import ExactSolver
 
-        return Exact(problem)
+        return ExactSolver(problem)
     if isinstance(stage, Blend):
-        from riskrun.training.solvers.folds.solver import Blender
+        from riskrun.training.blend.solver import BlendSolver
 
-        return Blender(problem, stage)
-    if isinstance(stage, Boosted):
-        from riskrun.training.solvers.trees import Booster
+        return BlendSolver(problem, stage)
+    if isinstance(stage, BoostedTrees):
+        from riskrun.training.boosting import BoostingSolver
 
-        return Booster(problem, stage)
+        return BoostingSolver(problem, stage)
     from riskrun.training.descent import GradientDescent
 
     return GradientDescent(problem)

@@ -12,7 +12,7 @@ from torch import nn
 
 import riskrun
 from riskrun.jobs.run import Job
-from riskrun.models import MLP, VGG16
+from riskrun.models.architectures import MLP, VGG16
 from riskrun.training.descent import Noise
 from riskrun.training.settings import Settings
 

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import riskrun
-from riskrun.models import Zoo
-from riskrun.models.heads import head_parameters
+from riskrun.models.architectures import Zoo
+from riskrun.models.zoo import head_parameters
 from riskrun.training.descent import learning_rate
 from riskrun.training.settings import Settings
 

@@ -21,8 +21,8 @@ from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.evaluation.evaluate import evaluate
 from riskrun.jobs.sweep import check_jobs
-from riskrun.models import MLP, Auto, Trees
-from riskrun.models.backbones.frozen import Backbone
+from riskrun.models.architectures import MLP, Auto, Trees
+from riskrun.models.backbones import Backbone
 from riskrun.models.pipeline import Pipeline
 from riskrun.risks import Mean
 from riskrun.runs.configuration import RunConfig

@@ -15,8 +15,8 @@ from riskrun import risks
 from riskrun.data import Task
 from riskrun.data.arrays import as_data
 from riskrun.jobs.run import Job
-from riskrun.models import MLP, VGG16
-from riskrun.models.convolution import Conv3x3
+from riskrun.models.architectures import MLP, VGG16
+from riskrun.models.networks import Conv3x3
 from riskrun.training import gradient
 from riskrun.training.descent import Noise
 from riskrun.training.losses import resolve_loss

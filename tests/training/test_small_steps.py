@@ -13,7 +13,7 @@ from riskrun.data.arrays import as_data
 from riskrun.data.examples import Examples
 from riskrun.data.inputs import TensorInputs
 from riskrun.jobs.run import Job
-from riskrun.models.dense import Affine
+from riskrun.models.networks import Affine
 from riskrun.risks.repeated import Repeated
 from riskrun.training.estimators import Memory, TabulatedMemory, choose_estimator
 from riskrun.training.gradient import LinearGradient

@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.runs.configuration import dataset_defaults
