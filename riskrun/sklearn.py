@@ -153,7 +153,7 @@ class _RiskEstimator(BaseEstimator):
             np.arange(len(y)),
             self.encoder_.inputs(table),
             as_tensor(targets, "targets"),
-            weights=None if weights is None else as_tensor(weights, "weights"),
+            weights=weights,
             groups=None if groups is None else np.asarray(groups).astype(str),
         )
         self._train(architecture, examples, rows)

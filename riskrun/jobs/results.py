@@ -18,11 +18,9 @@ from torch import Tensor, nn
 from riskrun.analysis.intervals import estimate
 from riskrun.analysis.keys import IntervalKeys
 from riskrun.analysis.tail import describe_tail, warn_of_small_groups
-from riskrun.data.arrays import ArrayPreprocessor
 from riskrun.data.examples import Data, ModelLosses, label
 from riskrun.data.preprocessor import Preprocessor
 from riskrun.data.tables.preprocessor import TablePreprocessor
-from riskrun.data.task import Task
 from riskrun.evaluation.loss_table import LossTable
 from riskrun.options import Hardware
 from riskrun.runs.lineage import candidates_in_run, candidates_of_callback
@@ -47,7 +45,22 @@ class TrainResult:
     losses: dict[str, np.ndarray]
     #: The frames that describe the worst examples of the selected model, or else of the final one.
     tail: dict[str, pd.DataFrame]
-    path: Path | None = None
+    path: Path | None
+    #: The names of the objective and of the loss.
+    objective: str
+    loss: str
+    baseline: pd.DataFrame | None
+    members: pd.DataFrame | None
+    #: What the solver adds to ``run.json``.
+    facts: dict[str, Any]
+    #: Sentences about how the fit ended.
+    remarks: list[str]
+    #: Whether ``intervals`` are for a clipped loss.
+    clipped: bool
+    #: Whether epoch 0 was a finished model, which this run only calibrated.
+    adjusted: bool
+    preprocessor: Preprocessor = field(repr=False)
+    hardware: Hardware = field(repr=False)
     #: The epoch that ``select`` chose, and its model's ``state_dict``.
     best_epoch: int | None = None
     best_state: dict[str, Any] | None = None
@@ -55,26 +68,8 @@ class TrainResult:
     intervals: pd.DataFrame | None = None
     statement: str | None = None
     theory: pd.DataFrame | None = None
-    #: The objective's name.
-    objective: str = ""
-    baseline: pd.DataFrame | None = None
-    members: pd.DataFrame | None = None
     #: Reasons to think that the model is of no use.
     warnings: list[str] = field(default_factory=list)
-    #: What the solver adds to ``run.json``.
-    facts: dict[str, Any] = field(default_factory=dict)
-    #: Sentences about how the fit ended.
-    remarks: list[str] = field(default_factory=list)
-    preprocessor: Preprocessor = field(
-        default_factory=lambda: ArrayPreprocessor(Task([])), repr=False
-    )
-    hardware: Hardware = field(default_factory=Hardware, repr=False)
-    #: Whether ``intervals`` are for a clipped loss.
-    clipped: bool = False
-    #: Whether epoch 0 was a finished model, which this run only calibrated.
-    adjusted: bool = False
-    #: The loss's name.
-    loss: str = ""
 
     @cached_property
     def predictor(self) -> Predictor:

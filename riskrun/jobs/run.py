@@ -50,6 +50,7 @@ from riskrun.runs.parts import (
     make_model,
     options_of,
     selected_risk,
+    stages_of,
     wanted_by,
     with_features,
 )
@@ -72,7 +73,7 @@ _FIND_THE_DATA = "Point dataset.path or dataset.root at the original"
 
 @dataclass
 class Job:
-    """A run's parts. ``risks`` are those to evaluate, and None stands for the default ones."""
+    """A run's parts. ``risks`` are those to evaluate, or None for the default ones."""
 
     model: nn.Module
     data: Data
@@ -85,14 +86,18 @@ class Job:
     #: Called after the user's callback, as a search's pruning is.
     extra_callbacks: Sequence[Callback] = ()
     shared: SharedFolder | None = None
-    watchers: Sequence[Callback] = ()  # TRANSITION
 
     @classmethod
     def of(cls, config: RunConfig, cache: DataCache | None = None, run: Run | None = None) -> "Job":
         """The job of a configuration. ``run`` is its folder, if it is to be resumed there."""
-        data = config.with_own_decisions(config.load_data(cache, run))
-        model = config.make_model(data.task, saved=run is not None and run.has_checkpoint())
-        parts = (config.objective, config.loss, config.risks, config.settings)
+        data, spec, settings = config.load_data(cache, run), config.parts["model"], config.settings
+        # A parent run's costs or cut-off came with its preprocessing. Only this run's own apply.
+        costs = spec.get("costs") if stages_of(spec) else None
+        data = replace(data, task=replace(data.task, costs=costs, cut_off=None))
+        saved = settings.init is not None or (run is not None and run.has_checkpoint())
+        backbone = load_backbone(settings.backbone, data.task)
+        model = make_model(spec, data.task, settings.seed, saved, backbone)
+        parts = (config.objective, config.loss, config.risks, settings)
         return cls(model, data, *parts, config.plain())
 
     @classmethod
@@ -142,13 +147,12 @@ class Job:
         return cls(module, data, objective, loss, risks, settings, specs | {**(description or {})})
 
     def check(self) -> None:
-        """Refuse now what :meth:`run` would, without computing any features. It spoils the job."""
+        """Refuse now what :meth:`run` would, without computing features. Discard the job then."""
         self.start_from_init()
         self.prepare(dry_run=True)
 
-    def prepare(self, dry_run: bool = False, trial: bool = False) -> Trainer:
+    def prepare(self, dry_run: bool = False) -> Trainer:
         """A trainer, if all the parts fit together. That of a ``dry_run`` is not fit for use."""
-        dry_run = dry_run or trial  # TRANSITION
         (objective,), settings = risk_library.resolve(self.objective), self.settings
         if isinstance(settings.callback, Mapping):
             locate(settings.callback, "callback")
@@ -204,7 +208,7 @@ class Job:
                 folder.begin(config, **_opening_facts(trainer))
                 folder.write_dataset(record)
                 save_seen_examples(folder, self.data, config)
-                extra_callbacks = [*self.extra_callbacks, *self.watchers]
+                extra_callbacks = self.extra_callbacks
             with _recording_failure(folder, trainer):
                 with opened_callbacks(callback, {"config": config, "output_dir": path}) as own:
                     trainer.run(folder, identity, [*own, *extra_callbacks])
@@ -424,9 +428,3 @@ def changed_data_error(what: str) -> InputError:
         f"Cannot continue: the data is not what the {what} began with. {_FIND_THE_DATA}, or start "
         f"a new {what}."
     )
-
-
-agrees = digest_matches  # SHIM
-changed_data = changed_data_error  # SHIM
-check_against_folder = check_data_against_files  # SHIM
-whole_digest = data_digest  # SHIM

@@ -13,10 +13,9 @@ from importlib.resources import files
 from typing import Any
 
 import yaml
-from torch import nn
 
 from riskrun import risks
-from riskrun.data import Data, Task
+from riskrun.data import Data
 from riskrun.data.keys import DATASET_KEYS
 from riskrun.data.preprocessor import InputFormat, Preprocessor
 from riskrun.errors import InputError
@@ -34,15 +33,12 @@ from riskrun.runs.parts import (
     ending_with,
     head_of,
     keys_of,
-    load_backbone,
     load_dataset,
     make_loss,
-    make_model,
     make_risk,
     options_of,
     own_risks_of,
     selected_risk,
-    stages_of,
     wanted_by,
     with_own_risks,
 )
@@ -117,17 +113,6 @@ class RunConfig:
             with only_warnings() if is_next_fold else nullcontext():
                 cache[key] = load_dataset(dataset, fitted, wanted)
         return cache[key]
-
-    def with_own_decisions(self, data: Data) -> Data:
-        """``data`` with this run's costs, and without any costs or cut-off of its parent run."""
-        costs = self.parts["model"].get("costs") if stages_of(self.parts["model"]) else None
-        return replace(data, task=replace(data.task, costs=costs, cut_off=None))
-
-    def make_model(self, task: Task, saved: bool = False) -> nn.Module:
-        """The initial model. ``saved`` says that a checkpoint's weights will be loaded into it."""
-        saved = saved or self.settings.init is not None
-        backbone = load_backbone(self.settings.backbone, task)
-        return make_model(self.parts["model"], task, self.settings.seed, saved, backbone)
 
 
 def _spec(values: Mapping[str, Any], part: str) -> dict[str, Any]:
@@ -250,7 +235,7 @@ def used_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 INCIDENTAL = ("output_dir", "import_paths", "plots", "tensorboard", "compile", "risks")
 _DECLARED = [
     key
-    for keys in (*DATASET_KEYS.values(), *MODEL_KEYS.values(), *LOSS_KEYS.values(), Settings)
+    for keys in (DATASET_KEYS | MODEL_KEYS | LOSS_KEYS | {"": Settings}).values()
     for key in keys.declared()
 ]
 #: The keys that may change on a resume. They say where things are, or what is written.
@@ -325,7 +310,3 @@ def check_unchanged(
                 f"Cannot resume with {key}={new.get(key)}: the run began {began}, and {reason}. "
                 "Keep it as it was, or start a new run."
             )
-
-
-inherited = inherited_preprocessor  # SHIM
-without_unused = settings_for_model  # SHIM

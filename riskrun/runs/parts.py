@@ -9,7 +9,6 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +36,7 @@ from riskrun.models.backbones import (
 from riskrun.models.blend import Blend
 from riskrun.models.hugging_face import FineTuned
 from riskrun.models.pipeline import Calibration, OutputStage, Pipeline
-from riskrun.models.rules import RuleStage
+from riskrun.models.rule_stage import RuleStage
 from riskrun.models.text import TextFeatures, width_with_text
 from riskrun.models.zoo import is_torchvision
 from riskrun.options import Options, check_keys
@@ -136,19 +135,15 @@ def keys_of(part: str, spec: Spec) -> list[str] | None:
 
 def load_dataset(spec: Spec, fitted: Preprocessor | None, wanted: InputFormat = None) -> Data:
     """The data, under the preprocessing that a run has ``fitted``, or else as a model wants it."""
-    if "_target_" in spec:
-        data = load_own(spec)
-        return fitted.adopt(data) if fitted else data
-    source = options_of("dataset", spec)
-    return source.load_for(fitted) if fitted else source.load(wanted)
-
-
-def load_own(spec: Spec) -> Data:
-    """A user's dataset. Its target gets all keys but riskrun's, and ``seed`` if it takes that."""
+    if "_target_" not in spec:
+        source = options_of("dataset", spec)
+        return source.load_for(fitted) if fitted else source.load(wanted)
+    # A user's target gets all keys but riskrun's, and ``seed`` if it takes that.
     source = _own_source(spec)
     own = {key: value for key, value in spec.items() if key not in source.keys()}
     with isolated_rng(derive(source.seed, "dataset")):
-        return source.adopt(instantiate(own, "dataset", {"seed": source.seed}))
+        data = source.adopt(instantiate(own, "dataset", {"seed": source.seed}))
+    return fitted.adopt(data) if fitted else data
 
 
 def _own_source(spec: Spec) -> CustomSource:
@@ -306,12 +301,11 @@ def make_model(
 
     ``saved`` says that saved weights will be loaded into it, so no pretrained ones are fetched.
     """
+    width = None if backbone is None else backbone.width
     if task.texts and not reads_raw_text(spec):
-        features = width_with_text(task, backbone)
-    else:
-        features = None if backbone is None else backbone.width
-    if features is not None:
-        rest = make_model(spec, head_task(task, [features]), seed, saved)
+        width = width_with_text(task, backbone)
+    if width is not None:  # the rest of the model takes so many features as its inputs
+        rest = make_model(spec, head_task(task, [width]), seed, saved)
         return with_features(rest, task, backbone)
     if isinstance(spec, Mapping) and (stages := stages_of(spec)):
         head = _make_head(head_of(spec), task, seed, saved)
@@ -482,7 +476,3 @@ class RunOrigin(BackboneLoader):
         if self.max_tokens is not None and isinstance(model, FineTuned) and model.tokeniser:
             model.tokeniser = model.tokeniser.cut_at(self.max_tokens, self.name)
         return without_head(model, probe, self.name)
-
-
-def with_backbone(settings: Settings, model: Spec) -> Settings:  # TRANSITION
-    return replace(settings, backbone=backbone_name(settings, model))

@@ -70,7 +70,7 @@ class Calibrator(Solver):
 
     def evaluate(self, name: str, after_chunk: AfterChunk) -> Evaluation:
         outputs = self.calibration(self._base_outputs(name, after_chunk))
-        result, task = self.judge(name, outputs), self.runner.task
+        result, task = self.score_outputs(name, outputs), self.runner.task
         if self.step == 0:  # the uncalibrated model did not choose its classes by this run's costs
             without_costs = replace(task, costs=None)
             return result._replace(predicted=without_costs.predicted(task.predictions(outputs)))
@@ -160,7 +160,3 @@ def penalty_unit(risk: RiskOfOutputs, logits: Tensor) -> float:
     the first error on new data costs any amount.
     """
     return abs(float(risk(torch.zeros_like(logits)).nan_to_num(0, 0, 0))) / len(logits)
-
-
-one_example = penalty_unit  # SHIM
-SHIFTED = OFFSET_PENALTY  # SHIM

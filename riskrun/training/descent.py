@@ -8,7 +8,7 @@ at the :func:`learning_rate` η.
 import math
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -150,15 +150,6 @@ class GradientDescent(Solver):
         self.estimator.load_state_dict(state["estimator"])
 
 
-class _RateGroup(NamedTuple):
-    """Parameters that share a learning rate, which is ``factor`` times the schedule's."""
-
-    parameters: list[Tensor]
-    #: Their positions in the list of all parameters.
-    positions: list[int]
-    factor: float
-
-
 class Update:
     """Moves ``parameters`` by their gradients, at each of ``total`` steps.
 
@@ -173,19 +164,20 @@ class Update:
         head: Collection[nn.Parameter] = frozenset(),
     ) -> None:
         self._settings, self._total = settings, total
-        self._groups = []
+        #: The parameters that share a learning rate, with its ratio to the schedule's.
+        self._groups: list[tuple[list[Any], float]] = []
         for is_head, rate in ((False, settings.rate), (True, settings.head_lr or settings.rate)):
-            if positions := [k for k, own in enumerate(parameters) if (own in head) == is_head]:
-                members: list[Tensor] = [parameters[k] for k in positions]
-                self._groups.append(_RateGroup(members, positions, rate / settings.rate))
+            if members := [own for own in parameters if (own in head) == is_head]:
+                self._groups.append((members, rate / settings.rate))
         self._noise = Noise(parameters, settings.noise, settings.seed) if settings.noise else None
+        self._largest_step_size = torch.finfo(parameters[0].dtype).max  # torch refuses an overflow
         self._optimizer = self._make_optimizer(parameters[0].is_cuda)
         #: Σ‖∇ρ‖² so far, for ``schedule=theory``. It stays on the device.
         self.squared_norms = torch.zeros((), dtype=torch.float64, device=parameters[0].device)
 
     def _make_optimizer(self, on_cuda: bool) -> "torch.optim.Optimizer | None":
         """None for plain SGD: torch.optim's import and step cost more than a small model's."""
-        settings, groups = self._settings, [{"params": group.parameters} for group in self._groups]
+        settings, groups = self._settings, [{"params": members} for members, _ in self._groups]
         options: dict[str, Any] = {"weight_decay": settings.weight_decay}
         options["fused" if on_cuda else "foreach"] = True
         if settings.optimizer == "momentum":
@@ -205,20 +197,20 @@ class Update:
         if self._noise is not None:
             self._noise.add_to(gradients, step)
         if self._optimizer is None:
-            self._plain_step(gradients, rate)
+            self._plain_step(rate)
         else:
-            for options, group in zip(self._optimizer.param_groups, self._groups, strict=True):
-                options["lr"] = rate * group.factor
+            for options, (_, factor) in zip(
+                self._optimizer.param_groups, self._groups, strict=True
+            ):
+                options["lr"] = rate * factor
             self._optimizer.step()
 
-    def _plain_step(self, gradients: list[Tensor], rate: float) -> None:
-        decay = self._settings.weight_decay
-        largest = torch.finfo(gradients[0].dtype).max  # torch refuses a factor that overflows
-        for parameters, positions, factor in self._groups:
-            if decay:
-                torch._foreach_mul_(parameters, 1 - rate * factor * decay)
-            own = [gradients[k] for k in positions]
-            torch._foreach_add_(parameters, own, alpha=-min(rate * factor, largest))
+    def _plain_step(self, rate: float) -> None:
+        for members, factor in self._groups:
+            if decay := self._settings.weight_decay:
+                torch._foreach_mul_(members, 1 - rate * factor * decay)
+            step_size = min(rate * factor, self._largest_step_size)
+            torch._foreach_add_(members, [own.grad for own in members], alpha=-step_size)
 
     def state_dict(self) -> dict[str, Any]:
         moments = {} if self._optimizer is None else self._optimizer.state_dict()["state"]

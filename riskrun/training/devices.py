@@ -176,8 +176,3 @@ def fast_cuda_kernels(tf32: bool) -> Iterator[None]:
                 restore.callback(torch.set_float32_matmul_precision, earlier)
                 torch.set_float32_matmul_precision("high")
         yield
-
-
-joined = process_group  # SHIM
-returned_home = restoring_devices  # SHIM
-lent = temporarily_on  # SHIM

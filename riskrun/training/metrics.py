@@ -33,14 +33,6 @@ def as_cost(metric: str, value: float) -> float:
     return -value if metric in ACCURACIES else value
 
 
-def accuracy(result: Evaluation, split: Examples, task: Task) -> Tensor | None:
-    """The weighted share of correct predictions. None for a regression."""
-    if task.classes is None or result.predicted is None:
-        return None
-    correct = (result.predicted == split.targets).double()
-    return split.sample(correct).mean(correct)
-
-
 class Measures(NamedTuple):
     #: ``objective``, any ``accuracy``, each risk, and any ``worst_group_accuracy``, in that order.
     row: dict[str, Any]
@@ -67,8 +59,10 @@ class SplitMetrics:
 
     def _with_torch(self, result: Evaluation) -> Measures:
         values = risks.evaluate(self.evaluated, self.split.sample(result.losses))
-        if (share := accuracy(result, self.split, self.task)) is not None:
-            values = {"accuracy": share} | values | self._worst_group(result)
+        if self.task.classes is not None and result.predicted is not None:
+            correct = (result.predicted == self.split.targets).double()
+            accuracy = self.split.sample(correct).mean(correct)
+            values = {"accuracy": accuracy} | values | self._worst_group(result)
         # One transfer from the device.
         *numbers, least, most = torch.stack([*values.values(), *result.losses.aminmax()]).tolist()
         return Measures(dict(zip(values, numbers, strict=True)), least, most)
@@ -97,12 +91,6 @@ class SplitMetrics:
             return {}
         errors = self.split.targets.ne(result.predicted).double()
         return {WORST_GROUP: worst_group_accuracy(self.split.sample(errors))}
-
-
-def measure(  # TRANSITION
-    result: Evaluation, split: Examples, task: Task, objective: Risk, evaluated: list[Risk]
-) -> Measures:
-    return SplitMetrics(split, task, objective, evaluated)(result)
 
 
 def baseline_rows(

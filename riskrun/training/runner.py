@@ -99,11 +99,13 @@ class ModelRunner:
         """The outputs as a loss takes them: logits, or values in the target's units."""
         return self.task.predictions(self.outputs(inputs))
 
-    def judge(self, predictions: Tensor, targets: Tensor) -> Evaluation:
+    def score(self, predictions: Tensor, targets: Tensor) -> Evaluation:
         """The losses and the predicted classes or values, from predictions already made."""
         return Evaluation(
             self.loss(predictions, targets).double(), self.task.predicted(predictions)
         )
+
+    judge = score  # TRANSITION
 
     def training_losses(self, split: Examples, index: Tensor, key: int, position: int) -> Tensor:
         """The losses of the examples ``index``, with augmentation and dropout.
@@ -137,7 +139,7 @@ class ModelRunner:
         results = torch.zeros(stop - start, 2, dtype=torch.float64, device=self.device)
         for chunk, inputs in self._chunks(split, start, stop):
             predictions, targets = self.predictions(inputs), split.targets[start:stop][chunk]
-            results[chunk, 0], predicted = self.judge(predictions, targets)
+            results[chunk, 0], predicted = self.score(predictions, targets)
             results[chunk, 1] = math.nan if predicted is None else predicted
             after_chunk(len(targets))
         losses, predicted = world.assemble(results, len(split)).T.contiguous()
@@ -249,6 +251,3 @@ def _describe(inputs: Batch) -> str:
         f"{name} shape {list(part.shape[1:])} and type {part.dtype}".strip()
         for name, part in named_parts(inputs).items()
     )
-
-
-MISFITS = MISMATCH_ERRORS  # SHIM

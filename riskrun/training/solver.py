@@ -85,10 +85,12 @@ class Solver(ABC):
         """The current model's evaluation on the split of this name."""
         return self.runner.evaluate(self.problem.splits[name], self.world, after_chunk)
 
-    def judge(self, name: str, outputs: Tensor) -> Evaluation:
+    def score_outputs(self, name: str, outputs: Tensor) -> Evaluation:
         """The evaluation on a split, from the model's raw ``outputs`` for all of it."""
         predictions = self.runner.task.predictions(outputs.to(self.runner.device))
-        return self.runner.judge(predictions, self.problem.splits[name].targets)
+        return self.runner.score(predictions, self.problem.splits[name].targets)
+
+    judge = score_outputs  # TRANSITION
 
     def is_finite(self) -> bool:
         """Whether every training loss so far was finite."""

@@ -433,8 +433,8 @@ class _TensorBoardLog:
         from torch.utils.tensorboard import SummaryWriter
         from torch.utils.tensorboard.summary import hparams
 
-        self._writer: Any = SummaryWriter(path, purge_step=first_epoch)
-        self._splits = splits
+        writer: Any = SummaryWriter(path, purge_step=first_epoch)
+        self._writer, self._splits = writer, splits
         self._groups = {
             name: _largest_groups(split.groups)
             for name, split in splits.items()
@@ -447,9 +447,9 @@ class _TensorBoardLog:
         }
         # add_hparams would put the settings in a run of their own, apart from the curves.
         for summary in hparams(plain, {f"objective/{name}": 0 for name in splits}):
-            self._writer.file_writer.add_summary(summary)
+            writer.file_writer.add_summary(summary)
         lines = [f"    {key}: {value}".replace("\n", " ") for key, value in plain.items()]
-        self._writer.add_text("settings", "\n".join(lines), first_epoch)
+        writer.add_text("settings", "\n".join(lines), first_epoch)
 
     def add(self, rows: list[Row], results: dict[str, Evaluation], rate: float | None) -> None:
         """Log an epoch's rows of ``metrics.csv``, its evaluations, and its last learning rate."""
@@ -470,8 +470,8 @@ class _TensorBoardLog:
         split = self._splits[name]
         assert split.group_codes is not None
         codes = split.group_codes.numpy(force=True)
-        weights = split.weight_tensor  # TRANSITION
-        weights = np.ones(len(split)) if weights is None else weights.numpy(force=True)
+        mass = split.weight_tensor
+        weights = np.ones(len(split)) if mass is None else mass.numpy(force=True)
         totals = np.bincount(codes, weights)
         sums = np.bincount(codes, weights * values.numpy(force=True))
         for code, group in self._groups[name].items():

@@ -1,1 +1,0 @@
-"""From plain configurations to the parts of a run, without Hydra."""
