@@ -43,7 +43,7 @@ class Examples:
     inputs: Inputs = field(default_factory=NoInputs)
     #: What a loss takes: class numbers ``[n]``, or float64 values ``[n, ...]`` in their own units.
     #: Empty if they are unknown, or if only the ``classes`` are known.
-    targets: Tensor = None  # type: ignore[assignment]  # TRANSITION
+    targets: Tensor = field(default_factory=lambda: torch.empty(0))
     weights: np.ndarray | None = None
     #: Each example's group, by name.
     groups: np.ndarray | None = None
@@ -77,11 +77,8 @@ class Examples:
     @property
     def values(self) -> np.ndarray | None:
         """A regression's true values ``[n]``. None for classes, and for several values each."""
-        if self.targets is None or isinstance(self.targets, np.ndarray):  # TRANSITION
-            return self.targets
-        if self.targets.shape != (len(self),) or not self.targets.is_floating_point():
-            return None
-        return self.targets.numpy(force=True)
+        is_known = len(self.targets) and self.targets.ndim == 1 and self.targets.is_floating_point()
+        return self.targets.numpy(force=True) if is_known else None
 
     @property
     def truth(self) -> np.ndarray | None:
@@ -100,7 +97,7 @@ class Examples:
         return replace(
             self,
             inputs=self.inputs.take(rows),
-            targets=self.targets[rows] if self.targets is not None else self.targets,
+            targets=self.targets[rows] if len(self.targets) else self.targets,
             metadata=None if self.metadata is None else self.metadata.take(rows),
             tables=[(table, own[rows]) for table, own in self.tables],
             pictures=None,
@@ -183,8 +180,7 @@ class Examples:
 
     def without_inputs(self) -> "Examples":
         """A light copy on the CPU, for a result to keep."""
-        targets = self.targets.cpu() if isinstance(self.targets, Tensor) else self.targets
-        return replace(self, inputs=NoInputs(), targets=targets, tables=())
+        return replace(self, inputs=NoInputs(), targets=self.targets.cpu(), tables=())
 
     def column(self, names: str | Sequence[str], key: str) -> np.ndarray:
         """Each example's group by a column of ``tables``, or by several. ``key`` names them."""

@@ -57,7 +57,7 @@ class LossTable:
             self.binary = all(np.isin(c.losses, (0, 1)).all() for c in self.columns.values())
 
     @classmethod
-    def from_arrays(cls, losses: Any, weights: Any = None, groups: Any = None) -> "LossTable":
+    def from_arrays(cls, losses: Any) -> "LossTable":
         """From a mapping or frame of 1-D arrays, or from one array with a column per model."""
         if hasattr(losses, "items"):
             arrays = {str(name): as_floats(value, name) for name, value in losses.items()}
@@ -68,7 +68,7 @@ class LossTable:
             arrays = {"model_1": array}
         check_shapes(arrays, "losses")
         check_model_count(len(arrays))
-        examples = Examples(np.arange(len(next(iter(arrays.values()))))).annotated(weights, groups)
+        examples = Examples(np.arange(len(next(iter(arrays.values())))))
         table = cls({name: ModelLosses(array, examples) for name, array in arrays.items()})
         given = [value for _, value in losses.items()] if hasattr(losses, "items") else [losses]
         is_boolean = all(str(getattr(value, "dtype", "")).endswith("bool") for value in given)

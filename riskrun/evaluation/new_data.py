@@ -22,6 +22,7 @@ from riskrun.data.images.decoding import ImageTransform, list_images, subfolders
 from riskrun.data.images.folder import ImageTable, group_columns, new_image_table
 from riskrun.data.images.inputs import StreamedImages
 from riskrun.data.inputs import digest
+from riskrun.data.keys import AssessedExamples
 from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.preprocessor import Preprocessor, is_path
 from riskrun.data.tables.preprocessor import TablePreprocessor
@@ -171,25 +172,25 @@ def _arrays(source: Any, fitted: Preprocessor, dtype: torch.dtype) -> Examples:
 # Weights, groups, clusters and times
 
 
-def with_roles(examples: Examples, keys: ExampleKeys) -> Examples:
+def with_roles(examples: Examples, keys: ExampleKeys | AssessedExamples) -> Examples:
     """The examples with the roles that ``keys`` name, from the first of their ``tables``."""
+    time = getattr(keys, "time", None)
     if not examples.tables:
         for role in ROLES:
             if (name := getattr(keys, role)) and (role, name) != ("time", ORDER):
                 raise InputError(f"{role}={name} is not valid: these examples have no columns.")
-        if keys.time is None:
-            return examples
-        return replace(examples, times=np.arange(1.0, len(examples) + 1))
+        return replace(examples, times=np.arange(1.0, len(examples) + 1)) if time else examples
     (table, rows), found = examples.tables[0], dict[str, Any]()
     if keys.weight is not None:
-        found["weights"] = read_weights(table, table.find(keys.weight, "weight"), rows)[rows]
+        column = table.find(keys.weight, f"{keys.prefix}weight")
+        found["weights"] = read_weights(table, column, rows)
     if keys.group:
-        found["groups"] = read_groups(table, keys.group, cuts=keys.cuts)[rows]
+        found["groups"] = read_groups(table, keys.group, f"{keys.prefix}group", keys.cuts)
     if keys.cluster is not None:
-        found["clusters"] = read_clusters(table, keys.cluster)[rows]
-    if keys.time is not None:
-        found["times"] = read_times(table, keys.time, rows=rows)[rows]
-    return replace(examples, **found)
+        found["clusters"] = read_clusters(table, keys.cluster, f"{keys.prefix}cluster")
+    if time is not None:
+        found["times"] = read_times(table, time, rows=rows)
+    return replace(examples, **{name: values[rows] for name, values in found.items()})
 
 
 def _with_roles_of_run(

@@ -11,7 +11,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,8 +22,6 @@ from riskrun.data.images.inputs import StreamedImages
 from riskrun.data.images.source import ImageSource
 from riskrun.data.inputs import digest
 from riskrun.data.metadata import Metadata, TableRows
-from riskrun.data.tables.roles import read_clusters, read_groups, read_weights
-from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.evaluation.checks import apply_warnings
@@ -33,10 +30,12 @@ from riskrun.evaluation.classes import check_covered, respell, stated_classes
 from riskrun.evaluation.evaluate import evaluate
 from riskrun.evaluation.keys import PretrainedKeys
 from riskrun.evaluation.loss_table import LossTable
+from riskrun.evaluation.new_data import with_roles
 from riskrun.evaluation.predictions import AnyLoss, Predictions
 from riskrun.files import atomic, cache_dir
+from riskrun.models.architectures import Zoo
 from riskrun.models.language import LanguageModel, batches, nats, padded, windows
-from riskrun.models.zoo import Zoo, head_size, matches
+from riskrun.models.zoo import head_size, predicts_classes
 from riskrun.options import Hardware
 from riskrun.progress import Progress, log
 from riskrun.risks import Risk, require_groups
@@ -52,36 +51,35 @@ BLOCK = 128
 #: no inference, and then the predicted class.
 _LOSS_NAMES = [name for name, loss in LOSSES.items() if loss.task == "classification"]
 _IMAGE_RESULTS = [*_LOSS_NAMES, "predicted"]
+#: Those for a text: its negative log-likelihood, its tokens, and 1 if they spell it exactly.
+_TEXT_RESULTS = ["nats", "tokens", "is_exact"]
 
 
-@dataclass
-class _Cache:
-    """The results of the model ``name``: ``width`` numbers for each of its images or texts."""
+def _cached(
+    name: str,
+    unit: str,
+    shape: tuple[int, int],
+    file_of: Callable[[slice], Path],
+    compute: Callable[[slice], np.ndarray],
+) -> np.ndarray:
+    """The results of the model ``name``, with a row for each of its ``unit`` (images or texts).
 
-    folder: Path
-    name: str
-    unit: str
-    width: int
-
-    def results(
-        self, count: int, key: Callable[[slice], str], compute: Callable[[slice], np.ndarray]
-    ) -> np.ndarray:
-        """An array ``[count, width]``. ``key`` hashes a block's content. Workers take turns."""
-        world, own, computed = World.current(), np.zeros((count, self.width)), 0
-        starts = range(0, count, BLOCK)[world.rank :: world.size]
-        blocks = [slice(start, start + BLOCK) for start in starts]
-        with Progress(self.name, sum(len(own[block]) for block in blocks), self.unit) as progress:
-            for block in blocks:
-                path = self.folder / f"{key(block)}.npy"
-                if (values := _read_block(path, own[block].shape)) is None:
-                    _write_block(path, values := compute(block))
-                    computed += len(values)
-                own[block] = values
-                progress.advance(len(values))
-        parts, counts = zip(*world.gather((own, computed)), strict=True)
-        cached = count - sum(counts)
-        log.info("%s: %s %s, %s of them cached.", self.name, f"{count:,}", self.unit, f"{cached:,}")
-        return np.sum(parts, axis=0)
+    Each block of rows is read from its file, or else computed and saved. Workers take turns.
+    """
+    world, own, computed = World.current(), np.zeros(shape), 0
+    starts = range(0, len(own), BLOCK)[world.rank :: world.size]
+    blocks = [slice(start, start + BLOCK) for start in starts]
+    with Progress(name, sum(len(own[block]) for block in blocks), unit) as progress:
+        for block in blocks:
+            if (values := _read_block(path := file_of(block), own[block].shape)) is None:
+                _write_block(path, values := compute(block))
+                computed += len(values)
+            own[block] = values
+            progress.advance(len(values))
+    parts, counts = zip(*world.gather((own, computed)), strict=True)
+    cached = len(own) - sum(counts)
+    log.info("%s: %s %s, %s of them cached.", name, f"{len(own):,}", unit, f"{cached:,}")
+    return np.sum(parts, axis=0)
 
 
 def _read_block(path: Path, shape: tuple[int, ...]) -> np.ndarray | None:
@@ -201,10 +199,12 @@ class PretrainedClassifier:
 
     def predict(self, examples: Examples) -> Predictions:
         assert isinstance(examples.inputs, StreamedImages)
-        refs, labels = examples.inputs.refs, examples.targets.numpy()
-        results = self._cache().results(
-            len(refs),
-            lambda block: digest(stamp(refs[block]), labels[block]),
+        refs, labels, folder = examples.inputs.refs, examples.targets.numpy(), self._cache_folder()
+        results = _cached(
+            self.zoo.name,
+            "images",
+            (len(refs), len(_IMAGE_RESULTS)),
+            lambda block: folder / f"{digest(stamp(refs[block]), labels[block])}.npy",
             lambda block: self._compute(refs[block], labels[block]),
         )
         losses = dict(zip(_IMAGE_RESULTS, results.T, strict=True))
@@ -214,15 +214,15 @@ class PretrainedClassifier:
         task = Task([], self.classes)
         return Predictions(task, examples, decisions, confidence=confidence, cached_losses=losses)
 
-    def _cache(self) -> _Cache:
+    def _cache_folder(self) -> Path:
+        """Its name is a hash of everything that the results depend on, but the images."""
         zoo, weights = self.zoo, ""
         if zoo.weights is not None and zoo.weights.is_file():
             weights = stamp([ImageRef("", str(zoo.weights))])
         library = version("timm" if zoo.name.startswith("timm/") else "torchvision")
         preprocess, precision = asdict(self.preprocess), self.hardware.precision
         recipe = (zoo.plain(), weights, library, preprocess, precision, _IMAGE_RESULTS)
-        folder = cache_dir() / "losses" / digest(repr(recipe), *self.classes)
-        return _Cache(folder, zoo.name, "images", len(_IMAGE_RESULTS))
+        return cache_dir() / "losses" / digest(repr(recipe), *self.classes)
 
     @cached_property
     def _runner(self) -> ModelRunner:
@@ -233,7 +233,7 @@ class PretrainedClassifier:
                 f"{name} has {head_size(model):,} outputs for classes, and classes names "
                 f"{task.outputs:,}. Name one for each output."
             )
-        if not (self.is_stated or matches(model, self.classes)):
+        if not (self.is_stated or predicts_classes(model, self.classes)):
             raise InputError(
                 f"{name} does not predict this dataset's {task.outputs} classes. "
                 "Use dataset=imagenet_val, pass fine-tuned weights=FILE, name its own classes with "
@@ -327,47 +327,28 @@ def losses_on_texts(
     if loss != "auto":
         raise InputError("Language models are assessed in bits per byte. Leave out loss.")
     table, rows, texts = dataset.read()
-    examples = _text_examples(table, rows, dataset)
+    metadata = Metadata.by(TableRows.of(table, [dataset.split], rows=rows))
+    examples = Examples(rows + 1, metadata=metadata, identity=digest(str(table.path), rows))
+    examples = with_roles(replace(examples, tables=[(table, rows)]), dataset).without_inputs()
     require_groups(risks, examples.groups)
     scorers = [TextScorer(LanguageModel(name), keys.context, hardware) for name in names]
     sizes = np.array([len(text.encode(errors="replace")) for text in texts])
     columns, caveats = {}, []
     for name in names:
         scorer = scorers.pop(0)  # so that one model's weights are held at a time
-        scores = scorer.scores(texts)
-        bits = scores.nats / math.log(2)
+        nats_of_texts, tokens, is_exact = scorer.scores(texts).T
+        bits = nats_of_texts / math.log(2)
         columns[name] = ModelLosses(bits / sizes, examples)
         log.info("%s: %.4f bits per byte over all the texts.", name, bits.sum() / sizes.sum())
-        if long := (scores.tokens >= scorer.context).sum():
+        if long := (tokens >= scorer.context).sum():
             told = "%s: %s text(s) are scored in windows of %d tokens."
             log.info(told, scorer.model.name, f"{long:,}", scorer.context)
-        if len(changed := examples.ids[scores.is_exact == 0]):
+        if len(changed := examples.ids[is_exact == 0]):
             caveats.append(
                 f"The tokeniser of {scorer.model.name} changes {len(changed):,} text(s), as by "
                 f"dropping characters or case, which can flatter it: row {listing(changed, 5)}."
             )
     return LossTable(columns, caveats=caveats, loss="bits_per_byte", sources=[str(dataset.path)])
-
-
-def _text_examples(table: Table, rows: np.ndarray, keys: Texts) -> Examples:
-    metadata = Metadata.by(TableRows.of(table, [keys.split], rows=rows))
-    examples = Examples(rows + 1, metadata=metadata, identity=digest(str(table.path), rows))
-    if keys.weight is not None:
-        column = table.find(keys.weight, "dataset.weight")
-        examples.weights = read_weights(table, column, rows)[rows]
-    if keys.group:
-        examples.groups = read_groups(table, keys.group, "dataset.group", keys.cuts)[rows]
-    if keys.cluster is not None:
-        examples.clusters = read_clusters(table, keys.cluster, "dataset.cluster")[rows]
-    return examples
-
-
-class TextScores(NamedTuple):
-    """Each text's negative log-likelihood, its number of tokens, and 1 if they spell it exactly."""
-
-    nats: np.ndarray
-    tokens: np.ndarray
-    is_exact: np.ndarray
 
 
 class TextScorer:
@@ -376,16 +357,17 @@ class TextScorer:
     def __init__(self, model: LanguageModel, context: int | None, hardware: Hardware) -> None:
         self.model, self.context, self.hardware = model, model.context(context), hardware
         recipe = (model.revision(), version("transformers"), self.context, hardware.precision)
-        folder = cache_dir() / "losses" / digest(repr(recipe), *TextScores._fields)
-        self._cache = _Cache(folder, model.name, "texts", len(TextScores._fields))
+        self._folder = cache_dir() / "losses" / digest(repr(recipe), *_TEXT_RESULTS)
 
-    def scores(self, texts: list[str]) -> TextScores:
-        results = self._cache.results(
-            len(texts),
-            lambda block: digest(json.dumps(texts[block])),
+    def scores(self, texts: list[str]) -> np.ndarray:
+        """A row of ``_TEXT_RESULTS`` for each text."""
+        return _cached(
+            self.model.name,
+            "texts",
+            (len(texts), len(_TEXT_RESULTS)),
+            lambda block: self._folder / f"{digest(json.dumps(texts[block]))}.npy",
             lambda block: self._compute(texts[block]),
         )
-        return TextScores(*results.T)
 
     @cached_property
     def _runner(self) -> ModelRunner:

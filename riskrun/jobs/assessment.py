@@ -6,7 +6,7 @@ later period is also compared with the earlier one.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from riskrun.analysis.comparisons import (
     shortlist,
     verdict,
 )
-from riskrun.analysis.control.certify import check_rule
+from riskrun.analysis.control.certify import RuleCheck, check_rule
 from riskrun.analysis.control.external import read_later_predictions
 from riskrun.analysis.intervals import Intervals, estimate
 from riskrun.analysis.keys import AssessKeys
@@ -38,7 +38,7 @@ from riskrun.evaluation.evaluate import RunModel, evaluate
 from riskrun.evaluation.keys import RunKeys
 from riskrun.evaluation.loss_table import LossTable, check_model_count, same_groups, share_groups
 from riskrun.evaluation.new_data import column_keys, common_roles, target_column
-from riskrun.evaluation.predictions import AnyLoss, Predictions, is_auto
+from riskrun.evaluation.predictions import AnyLoss, is_auto
 from riskrun.evaluation.pretrained import Lineup, losses_on_images, losses_on_texts
 from riskrun.evaluation.run_losses import RunsAndFiles, losses_of_runs
 from riskrun.evaluation.sources import is_model, to_loss_table
@@ -63,7 +63,7 @@ from riskrun.runs.run import Run
 from riskrun.runs.sweep import find_runs
 from riskrun.runs.targets import add_import_paths
 from riskrun.training.devices import World, restoring_devices
-from riskrun.training.losses import RATES, DecisionLoss, Loss, resolve_loss, with_decision_keys
+from riskrun.training.losses import RATES, DecisionLoss, resolve_loss, with_decision_keys
 from riskrun.training.metrics import WORST_GROUP
 
 #: Images or texts in one forward pass of a pretrained model, unless ``chunk_size`` is set.
@@ -324,17 +324,6 @@ def _about_rules(runs: dict[str, Run]) -> list[str]:
 # Runs on new data
 
 
-@dataclass
-class _OnNewData:
-    """One run's predictions on the new examples, and the loss that they are assessed under."""
-
-    run: Run
-    predictions: Predictions
-    loss: Loss
-    #: The column of true answers, if the examples come from a table.
-    target: str | None
-
-
 def _on_new_data(
     runs: dict[str, Run],
     data: Any,
@@ -358,7 +347,8 @@ def _on_new_data(
     except InputError as error:  # the new rows are still worth assessing
         earlier, clip, missing = None, False, f"There is no earlier period to compare with: {error}"
 
-    later, controlled, losses, count = {}, {}, {}, 1
+    settings, rules = _settings_of_runs(keys, clip), sum(run.has_rule() for run in runs.values())
+    later, checks, losses, count = {}, {}, {}, 1
     for name, run in runs.items():
         own = resolve_loss(run.loss() if is_auto(loss) else loss, run.task)
         if run.has_model():
@@ -369,12 +359,13 @@ def _on_new_data(
         later[name], losses[own.name] = predictions.score(own), own
         count = max(count, predictions.candidates)
         if run.has_rule():
-            controlled[name] = _OnNewData(run, predictions, own, target_column(run, columns))
+            share = replace(settings, delta=settings.delta / rules / predictions.candidates)
+            target = target_column(run, columns)
+            checks[name] = check_rule(run, predictions, own, chosen, share, target=target)
     if len(losses) > 1:
         raise InputError(f"These runs have different losses ({listing(losses)}). Set loss=.")
     share_groups(list(later.values()))
 
-    settings = _settings_of_runs(keys, clip)
     if earlier is None:
         (own,) = losses.values()
         table = LossTable(later, own.bound, count, loss=own.name)
@@ -383,28 +374,20 @@ def _on_new_data(
         table = LossTable(later, earlier.bound, count, loss=earlier.loss)
         table.known_groups = () if keys.get("group") else earlier.known_groups
         change = compare_periods(earlier, table, chosen, settings, settings.positive)
-    return table, _with_rules(change, controlled, chosen, settings), settings
+    return table, _with_rules(change, checks, runs) if checks else change, settings
 
 
-def _with_rules(
-    change: Change, controlled: dict[str, _OnNewData], chosen: list[Risk], settings: AssessKeys
-) -> Change:
+def _with_rules(change: Change, checks: dict[str, RuleCheck], runs: dict[str, Run]) -> Change:
     """``change`` with a row for each rule's risk, whose limit is its earlier upper bound."""
-    if not controlled:
-        return change
-    rows, frames, sentences = [], {}, []
-    for name, own in controlled.items():
-        delta = settings.delta / len(controlled) / own.predictions.candidates
-        keys = replace(settings, delta=delta)
-        check = check_rule(own.run, own.predictions, own.loss, chosen, keys, target=own.target)
-        overall, before = check.table.iloc[0], own.run.control_table()["value"][0]
+    rows = []
+    for name, check in checks.items():
+        overall, before = check.table.iloc[0], runs[name].control_table()["value"][0]
         ends = overall["lower"] - check.limit, overall["upper"]
         rows.append((name, check.risk_name, before, overall["value"], *ends, verdict(*ends)))
-        frames[name] = check.table
-        sentences.append(f"{name}: {check.sentence}")
+    tables = pd.concat({name: check.table for name, check in checks.items()}, names=["model"])
     return replace(
         change,
         risks=pd.concat([pd.DataFrame(rows, columns=COLUMNS), change.risks], ignore_index=True),
-        rules=pd.concat(frames, names=["model"]).reset_index(0).reset_index(drop=True),
-        about_rules=sentences,
+        rules=tables.reset_index(0).reset_index(drop=True),
+        about_rules=[f"{name}: {check.sentence}" for name, check in checks.items()],
     )

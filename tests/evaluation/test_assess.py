@@ -176,7 +176,7 @@ def test_a_selected_checkpoint_keeps_its_bound_when_assessed_later(cli):
 
 
 def test_a_run_whose_loss_leaves_its_bound_earns_nothing(cli):
-    assert "earns no intervals" in cli(f"train {QUICK} loss_bound=0.5 output_dir=r").err
+    assert "gets no intervals" in cli(f"train {QUICK} loss_bound=0.5 output_dir=r").err
     assert (pd.read_csv("r/intervals.csv")["upper"] == np.inf).all()
     assert riskrun.assess_runs("r", risks=["mean"]).risks["method"][0] == "bootstrap"
     assert "one run's splits" in cli("assess losses=r/losses.npz", code=2).err
