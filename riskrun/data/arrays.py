@@ -297,10 +297,8 @@ def as_examples(source: Any, dtype: torch.dtype = torch.float32) -> Examples:
     targets = targets.double() if targets.is_floating_point() else targets.long()
     targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
     groups = None if groups is None else _as_groups(groups, len(targets))
-    ids = np.arange(len(targets))
-    return Examples(
-        ids, inputs, targets, weights, groups, metadata=metadata, origin=inputs.digest()
-    )
+    ids, masses = np.arange(len(targets)), None if weights is None else weights.numpy(force=True)
+    return Examples(ids, inputs, targets, masses, groups, metadata=metadata, origin=inputs.digest())
 
 
 def infer_task(splits: Mapping[str, Examples], classes: list[str] | None = None) -> Task:

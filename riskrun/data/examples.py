@@ -110,8 +110,6 @@ class Examples:
     def to(self, device: torch.device) -> "Examples":
         """The same examples, with their tensors on ``device``."""
         moved = replace(self, inputs=self.inputs.to(device), targets=self.targets.to(device))
-        if isinstance(self.weights, Tensor):  # TRANSITION
-            moved.weights = self.weights.to(device)
         _ = moved.weight_tensor  # copied now, so that no training step waits for the device
         return moved
 
@@ -168,10 +166,8 @@ class Examples:
             def pictures(rows: np.ndarray) -> np.ndarray:
                 return pixels(torch.tensor(rows, device=device)).cpu().numpy()
 
-        weights = self.weights  # TRANSITION
         return replace(
             self,
-            weights=weights.cpu().numpy() if isinstance(weights, Tensor) else weights,
             classes=None if task.classes is None else label(self.targets, task),
             metadata=metadata,
             pictures=pictures,
@@ -233,7 +229,11 @@ def _old_spellings(init: Any) -> Any:  # TRANSITION
             keys, args = keys | dict(zip(names, args, strict=False)), ()
         elif len(args) > 1 and isinstance(args[1], str):
             keys, args = keys | {"identity": args[1]}, args[:1]
+        if isinstance(keys.get("weights"), Tensor):
+            keys["weights"] = keys["weights"].numpy(force=True)
         init(self, *args, **keys)
+        if isinstance(self.weights, Tensor):
+            self.weights = self.weights.numpy(force=True)
 
     return wrapped
 

@@ -34,8 +34,8 @@ from riskrun.evaluation.new_data import with_roles
 from riskrun.evaluation.predictions import AnyLoss, Predictions
 from riskrun.files import atomic, cache_dir
 from riskrun.models.architectures import Zoo
-from riskrun.models.language import LanguageModel, batches, nats, padded, windows
-from riskrun.models.zoo import head_size, predicts_classes
+from riskrun.models.language import LanguageModel, negative_log_likelihoods
+from riskrun.models.zoo import adapt_to_task, head_size, predicts_classes
 from riskrun.options import Hardware
 from riskrun.progress import Progress, log
 from riskrun.risks import Risk, require_groups
@@ -108,7 +108,10 @@ class Lineup(PretrainedKeys):
         """Each model, with its file among ``weights`` if it has one."""
         names, paths = _names(self, "resnet18,timm/resnet50.a1_in1k"), self.weights or []
         if len(paths) == 1 and paths[0].is_dir():
-            found = [[paths[0] / file for file in Zoo(name=name).file_names()] for name in names]
+            found = [
+                [paths[0] / file for file in Zoo(name=name).classifier.file_names()]
+                for name in names
+            ]
             files = [next((path for path in own if path.is_file()), None) for own in found]
             if not any(files):
                 raise MissingData(
@@ -226,7 +229,7 @@ class PretrainedClassifier:
 
     @cached_property
     def _runner(self) -> ModelRunner:
-        model, name, side = self.zoo.load(), self.zoo.name, self.preprocess.crop
+        model, name, side = self.zoo.classifier.load(), self.zoo.name, self.preprocess.crop
         task = Task([3, side, side], self.classes)
         if self.is_stated and head_size(model) != task.outputs:
             raise InputError(
@@ -239,7 +242,7 @@ class PretrainedClassifier:
                 "Use dataset=imagenet_val, pass fine-tuned weights=FILE, name its own classes with "
                 f"classes=, or fine-tune it with: riskrun train model=zoo model.name={name}"
             )
-        model = self.zoo.fit(model, task, keep_head=True).eval()
+        model = adapt_to_task(model, task, keep_head=True).eval()
         return ModelRunner(model, task, LOSSES["cross_entropy"], self.hardware)
 
     @torch.no_grad()
@@ -336,8 +339,8 @@ def losses_on_texts(
     columns, caveats = {}, []
     for name in names:
         scorer = scorers.pop(0)  # so that one model's weights are held at a time
-        nats_of_texts, tokens, is_exact = scorer.scores(texts).T
-        bits = nats_of_texts / math.log(2)
+        nats, tokens, is_exact = scorer.scores(texts).T
+        bits = nats / math.log(2)
         columns[name] = ModelLosses(bits / sizes, examples)
         log.info("%s: %.4f bits per byte over all the texts.", name, bits.sum() / sizes.sum())
         if long := (tokens >= scorer.context).sum():
@@ -376,11 +379,9 @@ class TextScorer:
     @torch.no_grad()
     def _compute(self, texts: list[str]) -> np.ndarray:
         tokens, is_exact = zip(*map(self.model.tokens, texts), strict=True)
-        pending = [w for k, own in enumerate(tokens) for w in windows(k, own, self.context)]
-        runner, totals = self._runner, np.zeros(len(texts))
+        runner, size = self._runner, self.hardware.chunk_size
         with runner.session():
-            for batch in batches(pending, self.hardware.chunk_size):
-                ids, mask = (part.to(runner.device) for part in padded(batch))
-                found = map(nats, batch, ids, runner.outputs((ids, mask)))
-                np.add.at(totals, [w.text for w in batch], torch.stack([*found]).cpu().numpy())
+            totals = negative_log_likelihoods(
+                runner.outputs, tokens, self.context, size, runner.device
+            )
         return np.column_stack([totals, [len(own) - 1 for own in tokens], is_exact])

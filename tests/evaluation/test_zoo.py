@@ -169,5 +169,5 @@ def test_a_timm_model_loads_with_or_without_a_head(monkeypatch, name, outputs):
     saved = timm.create_model(name, num_classes=outputs).eval()
     torch.save(saved.state_dict(), "w.pt")
     zoo, batch = Zoo(name=f"timm/{name}", weights="w.pt"), torch.randn(1, 3, 224, 224)
-    assert torch.equal(zoo.load().eval()(batch), saved(batch))
+    assert torch.equal(zoo.classifier.load().eval()(batch), saved(batch))
     assert zoo.create(Task([3, 224, 224], ["a", "b"])).eval()(batch).shape == (1, 2)

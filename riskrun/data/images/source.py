@@ -51,9 +51,8 @@ class Listing:
 
     def as_examples(self, inputs: StreamedImages) -> Examples:
         targets, names = torch.from_numpy(self.labels), np.array([ref.name for ref in self.refs])
-        weights = None if self.weights is None else torch.from_numpy(self.weights)
         return Examples(
-            names, inputs, targets, weights, self.groups, self.clusters, metadata=self.metadata
+            names, inputs, targets, self.weights, self.groups, self.clusters, metadata=self.metadata
         )
 
     def task(self, side: int, train: np.ndarray) -> Task:
