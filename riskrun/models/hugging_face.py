@@ -48,6 +48,8 @@ class HubModel:
     #: What messages call it, such as ``backbone=NAME``.
     label: str
     inputs: Literal["images", "text"]
+    #: What messages say it is loaded as, if that is more than a model for those inputs.
+    role: str | None = None
 
     def load(self, auto_class: str, **options: Any) -> Any:
         """``transformers.<auto_class>.from_pretrained``."""
@@ -57,14 +59,12 @@ class HubModel:
                 loader = getattr(transformers, auto_class).from_pretrained
                 return loader(self.name, trust_remote_code=False, **options)
         except Exception as error:  # downloads, configurations and weights share no error type
-            raise MissingData(self._load_failure(first_line(error))) from None
-
-    def _load_failure(self, cause: str) -> str:
-        advice = "Check the name, or download the model and give its folder."
-        if Path(self.name).is_dir():
             files = "its tokeniser's files" if self.inputs == "text" else "preprocessor_config.json"
-            advice = f"It needs config.json, {files} and the weights."
-        return f"Could not load {self.label} as a model for {self.inputs}: {cause}\n{advice}"
+            role = self.role or f"a model for {self.inputs}"
+            raise MissingData(
+                f"Could not load {self.label} as {role}: {first_line(error)}\nGive its name on "
+                f"Hugging Face, or a folder with config.json, {files} and the weights."
+            ) from None
 
     @cached_property
     def config(self) -> Any:

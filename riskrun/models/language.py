@@ -25,21 +25,13 @@ MAX_CONTEXT = 2048
 BATCH_TOKENS = 1024
 
 
-class _CausalHubModel(HubModel):
-    def _load_failure(self, cause: str) -> str:
-        return (
-            f"Could not load {self.label} as a causal language model: {cause}\nGive its name on "
-            "Hugging Face, or a folder with its configuration, tokeniser and weights."
-        )
-
-
 class LanguageModel:
     """``name`` is a name on Hugging Face, or a folder. Each part is loaded when it is needed."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self._folder: Path | None = path if (path := full_path(name)).is_dir() else None
-        self._hub = _CausalHubModel(str(self._folder or name), name, "text")
+        self._hub = HubModel(str(self._folder or name), name, "text", "a causal language model")
 
     def _config(self) -> Any:
         if getattr(self._hub.config, "is_encoder_decoder", False):

@@ -237,9 +237,6 @@ class BlendSolver(Solver):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if "recipe" not in state:  # TRANSITION
-            old = {"linear_limit": 1e3, "prefers_linear": False, "few_classes": math.inf}
-            state["recipe"] = old if state.get("as_released", True) else {}
         self.folds.recipe = BlendRecipe(**state["recipe"])
         self.planned = choose_members(self.folds, self.model.keys.members)
         self.model.load_state_dict(state["model"])

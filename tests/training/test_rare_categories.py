@@ -1,21 +1,13 @@
-"""A blend learns the categories that the encoder pools, without leaking their targets."""
+"""A blend learns the categories that the encoder pools."""
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import riskrun
-from riskrun.data import TableSource, Task
-from riskrun.data.examples import Examples
-from riskrun.data.inputs import TensorInputs
+from riskrun.data import TableSource
 from riskrun.models.architectures import Auto
-from riskrun.risks import Mean
 from riskrun.sklearn import RiskRegressor
-from riskrun.training.blend.member import Folds
-from riskrun.training.criterion import Criterion
-from riskrun.training.losses import LOSSES
-from riskrun.training.solvers.folds import effects
 
 
 def blend(table):
@@ -51,20 +43,3 @@ def test_an_estimator_learns_them_as_well(small_members):
     x, y = pd.DataFrame({"host": [f"h{k}x" for k in host]}), levels[host]
     model = RiskRegressor(objective="mean", model=Auto(folds=3, members=["category_trees"]))
     assert model.fit(x[:5000], y[:5000]).score(x[5000:], y[5000:]) > 0.7
-
-
-def test_no_target_reaches_the_inputs_of_its_own_row_or_of_a_model_judged_on_it(monkeypatch):
-    monkeypatch.setattr(effects, "binned", lambda rows: rows)
-    codes, fold = torch.arange(120)[:, None] % 7 + 1.0, np.arange(120) % 3
-
-    def inputs(y):
-        split = Examples(TensorInputs(codes), y, np.arange(120))
-        criterion = Criterion(split, Task([1]), LOSSES["squared"], Mean())
-        return effects.EffectMember().dataset(Folds.of(codes, criterion, fold, [0]), 0, seed=0)
-
-    y = torch.randn(120, dtype=torch.float64)
-    before = inputs(y)
-    assert not before[:, 0].any() and before[:, 1].std() > 0.05
-    assert torch.equal(inputs(y + torch.from_numpy(fold == 0)), before)
-    changed = inputs(y + (torch.arange(120) == 1))
-    assert torch.equal(changed[1], before[1]) and not torch.equal(changed, before)

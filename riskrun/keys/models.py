@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.models.architectures import MODEL_KEYS

@@ -1,4 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.models.architectures import Architecture
-from riskrun.models.pipeline import main_output

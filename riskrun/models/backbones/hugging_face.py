@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.models.backbones import HubLoader as HuggingFace

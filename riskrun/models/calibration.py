@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.models.pipeline import Calibration, MIN_SLOPE as LEAST_SLOPE

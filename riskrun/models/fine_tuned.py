@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.models.hugging_face import FineTuned

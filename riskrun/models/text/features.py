@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.models.text import TextFeatures, width_with_text

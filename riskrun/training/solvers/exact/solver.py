@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.training.exact.solver import ExactSolver as Exact

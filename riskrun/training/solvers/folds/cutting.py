@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.training.blend.member import FOLD_ROWS

@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.training.blend.solver import BlendSolver as Blender

@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.training.boosting import BoostingSolver as Booster
