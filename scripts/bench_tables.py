@@ -75,7 +75,7 @@ def swept(source: TableSource, objectives: list[str]) -> dict[str, np.ndarray]:
     with tempfile.TemporaryDirectory() as scratch, redirect_stdout(StringIO()):
         assert main(["train", "-m", "dataset=table", *words, f"output_dir={scratch}/sweep"]) == 0
         runs = SweepFolder(Path(scratch, "sweep")).runs()
-        return {run.config()["objective"]["kind"]: run.splits()["test"].losses for run in runs}
+        return {run.config()["objective"]["kind"]: run.losses()["test"].losses for run in runs}
 
 
 def regression(folder: Path, tables: dict[str, Any] = TABLES, suffix: str = "csv") -> None:

@@ -4,7 +4,6 @@ This package exports the built-in models, each as a set of keys that builds an `
 """
 
 from riskrun.models.architectures import (
-    ARCHITECTURES,  # noqa: F401  # SHIM
     MLP,
     VGG16,
     Architecture,

@@ -241,17 +241,6 @@ class Zoo(Architecture):
 
         return OnlyText()
 
-    def load(self) -> nn.Module:  # TRANSITION
-        return self.classifier.load()
-
-    def file_names(self) -> list[str]:  # TRANSITION
-        return self.classifier.file_names()
-
-    def fit(self, model: nn.Module, task: Task, keep_head: bool) -> nn.Module:  # TRANSITION
-        from riskrun.models.zoo import adapt_to_task
-
-        return adapt_to_task(model, task, keep_head)
-
 
 ARCHITECTURES: dict[str, type[Architecture]] = {
     "auto": Auto,

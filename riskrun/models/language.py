@@ -160,11 +160,3 @@ def _window_nats(window: TokenWindow, tokens: Tensor, logits: Tensor) -> Tensor:
     start = end - window.scored
     predicted = logits[start - 1 : end - 1].float()
     return cross_entropy(predicted, tokens[start:end], reduction="none").double().sum()
-
-
-padded, nats = _padded, _window_nats  # TRANSITION
-
-
-def batches(pending: Sequence[TokenWindow], size: int) -> Iterator[list[TokenWindow]]:  # TRANSITION
-    for rows in batches_by_length([len(w.tokens) for w in pending], BATCH_TOKENS, size):
-        yield [pending[row] for row in rows]

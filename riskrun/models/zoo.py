@@ -268,9 +268,6 @@ def predicts_classes(model: nn.Module, classes: list[str] | None) -> bool:
     )
 
 
-matches = predicts_classes  # SHIM
-
-
 def _replace_head(model: Any, outputs: int) -> None:
     if is_timm(model):
         model.reset_classifier(outputs)
@@ -314,6 +311,3 @@ def fine_tuning_rate(model: nn.Module) -> float:
     """AdamW's ``lr=auto``. Batch normalisation undoes much of a step, so it needs longer ones."""
     has_batch_norm = any(isinstance(part, nn.BatchNorm2d) for part in model.modules())
     return 1e-3 if has_batch_norm else 1e-4
-
-
-from riskrun.models.architectures import Zoo  # noqa: E402, F401  # SHIM

@@ -184,7 +184,7 @@ class BoostingSolver(Solver):
         yield
 
     def evaluate(self, name: str, after_chunk: AfterChunk) -> Evaluation:
-        return self.judge(name, self.scores[name])
+        return self.score_outputs(name, self.scores[name])
 
     def rate(self) -> float | None:
         return self.settings.rate if self.step else None

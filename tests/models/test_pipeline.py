@@ -12,7 +12,7 @@ from torch import nn
 import riskrun
 from riskrun.data import Task
 from riskrun.data.task import Classification, Regression
-from riskrun.models.architectures import Trees
+from riskrun.models import Trees
 from riskrun.models.pipeline import Pipeline
 
 

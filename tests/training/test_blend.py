@@ -16,7 +16,7 @@ import riskrun
 from riskrun import risks
 from riskrun.data import TableSource, Task
 from riskrun.data.examples import Examples
-from riskrun.models.architectures import Auto, Trees
+from riskrun.models import Auto, Trees
 from riskrun.models.blend import matern
 from riskrun.training.blend import catalog, member
 from riskrun.training.blend import weights as blending

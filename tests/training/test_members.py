@@ -15,7 +15,7 @@ from support import ROOT, houses
 import riskrun
 from riskrun.data import Task
 from riskrun.data.examples import Examples
-from riskrun.models.architectures import Auto
+from riskrun.models import Auto
 from riskrun.risks import Mean
 from riskrun.training.blend.catalog import choose_members
 from riskrun.training.blend.member import Folds

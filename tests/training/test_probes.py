@@ -9,7 +9,7 @@ from torch import nn
 import riskrun
 from riskrun.data import Task
 from riskrun.errors import InputError
-from riskrun.models.architectures import Auto
+from riskrun.models import Auto
 from riskrun.models.pipeline import Pipeline
 from riskrun.models.scaling import fit_scaling, scaled
 from riskrun.training.blend import linear, solver

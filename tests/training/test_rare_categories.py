@@ -6,7 +6,7 @@ import pytest
 
 import riskrun
 from riskrun.data import TableSource
-from riskrun.models.architectures import Auto
+from riskrun.models import Auto
 from riskrun.sklearn import RiskRegressor
 
 

@@ -176,7 +176,7 @@ class BlendSolver(Solver):
         return dict(zip(self.model.members, self.model.weights.tolist(), strict=True))
 
     def evaluate(self, name: str, after_chunk: AfterChunk) -> Evaluation:
-        return self.judge(name, self._outputs(name))
+        return self.score_outputs(name, self._outputs(name))
 
     def out_of_fold(self) -> Tensor:
         return self._outputs("train")
@@ -189,7 +189,7 @@ class BlendSolver(Solver):
         for member in self.fitted:
             for name, split in self.problem.splits.items():
                 predictions = criterion.task.predictions(self.scores[name][member])
-                result = self.runner.judge(predictions.to(self.runner.device), split.targets)
+                result = self.runner.score(predictions.to(self.runner.device), split.targets)
                 row = SplitMetrics(split, criterion.task, criterion.objective, evaluated)(
                     result
                 ).row

@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.models.networks import Affine, Perceptron

@@ -1,1 +1,0 @@
-"""The ways to fit a model. Each is a :class:`riskrun.training.solver.Solver`."""
