@@ -26,7 +26,8 @@ def verdicts(a, b, risk="mean", **keys):
 
 def answer(losses, **keys):
     view = AssessmentView(riskrun.assess(losses, risks=["mean"], **keys))
-    return assessment_answers(view)["Lowest mean"]
+    (text,) = assessment_answers(view).values()
+    return text
 
 
 def test_losses_that_never_vary_get_no_verdict(cli):
