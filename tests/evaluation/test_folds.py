@@ -133,7 +133,7 @@ def test_an_own_dataset_is_cut_unless_it_takes_folds_itself(cli, monkeypatch):
         ("dataset.fold=0", "needs the number of folds"),
         ("dataset.folds=3 dataset.fold=3", "from 0 to 2"),
         ("dataset.folds=4 dataset.cluster=town", "at least 4 clusters"),
-        ("dataset.folds=2 dataset.test_path=houses.csv", "brings one"),
+        ("dataset.folds=2 dataset.test_path=houses.csv", "already has one"),
     ],
 )
 def test_folds_that_cannot_be_cut_are_refused(refused, keys, cause):
