@@ -112,7 +112,7 @@ class RunModel(Network):
         """
         which = run.choose(WhichModel.pick(keys).checkpoint)
         head = keys["model"] if isinstance(keys.get("model"), nn.Module) else None
-        fields = {"task": run.task, "hardware": run.hardware(keys)} | fields
+        fields = {"task": run.task, "hardware": run.hardware(keys), **fields}
         return cls(run.model(which, head), run=run, which=which, **fields)
 
 

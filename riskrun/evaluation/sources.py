@@ -8,6 +8,7 @@ with ``predict``, has its output read like a file of predictions, and so gets th
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,7 @@ def to_loss_table(
 
 def _pop_dependence(keys: dict[str, Any], source: Any) -> dict[str, Any]:
     """Take ``cluster`` and ``time`` out of ``keys`` where they hold values and name no column."""
-    found = {}
+    found: dict[str, Any] = {}
     for name in ("cluster", "time"):
         if name in keys and not isinstance(keys[name], str):
             found[name] = keys.pop(name)
@@ -163,7 +164,7 @@ def take_predictions(
     files, tables = PredictionFiles.pick({**keys, "predictions": None}), {}
     for name, rows in (given if isinstance(given, Mapping) else {"model": given}).items():
         if isinstance(rows, str | os.PathLike):
-            tables[str(name)] = next(iter(replace(files, predictions=rows).tables().values()))
+            tables[str(name)] = next(iter(replace(files, predictions=Path(rows)).tables().values()))
         else:
             tables[str(name)] = table_of(str(name), rows)
     return files, tables, truth

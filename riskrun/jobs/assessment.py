@@ -229,7 +229,8 @@ def assess_folders(
     """:func:`riskrun.assess_runs`."""
     settings, choice = AssessKeys.pick(keys), RunKeys.pick(keys)
     loss, found = with_decision_keys(loss, settings), find_runs(folders)
-    chosen, runs, notes = resolve(_with_own_risks(risks, found.values())), _finished(found), []
+    chosen, runs = resolve(_with_own_risks(risks, found.values())), _finished(found)
+    notes: list[str] = []
     if data is None:
         _require_split(runs, choice.split)
 

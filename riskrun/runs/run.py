@@ -325,7 +325,7 @@ class Run(Folder):
     def write_losses(self, which: Which, splits: Mapping[str, ModelLosses]) -> None:
         """Save one model's losses on each split. The final model's also save their examples."""
         of_model = {name: split.losses for name, split in splits.items()}
-        of_examples = {}
+        of_examples: dict[str, np.ndarray] = {}
         for name, split in splits.items():
             examples = split.examples
             of_model |= _prefixed(name, ids=examples.ids, predictions=split.predictions)
