@@ -59,28 +59,22 @@ def control(
     from torch import nn
 
     from riskrun.data.arrays import on_host
-    from riskrun.jobs.control import control_module, control_predictions, control_run
+    from riskrun.jobs.control import add_rule
     from riskrun.runs.run import Run
 
     has_model = run is not None
     if has_model == (keys.get("predictions") is not None) or (data is not None and not has_model):
         raise InputError("Give either a run, with any data=, or predictions=FILE.")
     _check_keys(keys, has_model, isinstance(run, nn.Module))
-    path, keys, data = unused_path(output_dir), on_host(keys), on_host(data)
-    if run is None:
-        controlled = control_predictions(keys)
-    elif isinstance(run, nn.Module):
-        controlled = control_module(run, data, keys)
-    elif isinstance(run, str | os.PathLike):
-        controlled = control_run(Run.open(run), data, keys)
-    else:
+    if not isinstance(run, str | os.PathLike | nn.Module | None):
         raise InputError(
             f"control takes a run's folder or an nn.Module, not a {type(run).__name__}. A result "
             "has those as .path and .model; for another library's model, give predictions=."
         )
-    if path is not None:
-        controlled.write(path, files_among(run, data, keys.get("predictions"), keys.get("truth")))
-    return controlled.result(path)
+    path = unused_path(output_dir)
+    inputs = files_among(run, data, keys.get("predictions"), keys.get("truth"))
+    source = Run.open(run) if isinstance(run, str | os.PathLike) else run
+    return add_rule(source, on_host(data), on_host(keys), path, inputs)
 
 
 def _check_keys(keys: dict[str, Any], has_model: bool, is_module: bool) -> None:

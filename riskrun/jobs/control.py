@@ -32,7 +32,7 @@ from riskrun.data.preprocessor import Preprocessor
 from riskrun.errors import InputError
 from riskrun.evaluation.evaluate import OUT_OF_FOLD, Network, RunModel, evaluate
 from riskrun.evaluation.keys import ExampleKeys, PredictionKeys
-from riskrun.evaluation.new_data import target_column, with_roles
+from riskrun.evaluation.new_data import column_keys, target_column, with_roles
 from riskrun.evaluation.predictions import Predictions
 from riskrun.models.pipeline import Pipeline
 from riskrun.models.rule_stage import RuleStage
@@ -135,63 +135,36 @@ class BaseModelFiles:
             {"objective": "mean", "loss": loss.name, "loss_bound": loss.bound},
         )
 
-    def without_predictions(self) -> "BaseModelFiles":
-        """Without the predicted classes and the accuracies, for a rule that changes them."""
-        losses = {name: replace(split, predictions=None) for name, split in self.losses.items()}
-        metrics = self.metrics.drop(columns=[*ACCURACIES], errors="ignore")
-        return replace(self, losses=losses, metrics=metrics)
-
-
-@dataclass
-class ControlledModel:
-    """A model with its certified rule: the ``pipeline`` to save, and a ``predictor`` to use."""
-
-    certified: CertifiedRule
-    base: BaseModelFiles
-    pipeline: Pipeline
-    predictor: Predictor | ExternalPredictor
-
-    @classmethod
-    def of_network(
-        cls, network: Network, certified: CertifiedRule, base: BaseModelFiles
-    ) -> "ControlledModel":
-        preprocessor = base.dataset.preprocessor
-        pipeline = Pipeline.of(network.module).then(RuleStage(preprocessor.task, certified.rule))
-        return cls(certified, base, pipeline, Predictor(pipeline, preprocessor, network.hardware))
-
-    def result(self, path: Path | None) -> ControlResult:
-        certified, summary = self.certified, control_summary(self.certified)
-        return ControlResult(
-            certified.table, certified.statement, certified.notes, self.predictor, summary, path
-        )
-
-    def write(self, path: Path, inputs: list[str]) -> None:
-        """Write the run. ``inputs`` are the files and folders that its page names."""
-        certified, base, constraint = self.certified, self.base, self.certified.constraint
-        if certified.rule.changes_predictions:
-            base = base.without_predictions()
+    def write(
+        self, path: Path, model: Pipeline, certified: CertifiedRule, inputs: list[str]
+    ) -> None:
+        """Write the run of ``model``, which ends with the rule. Its page names the ``inputs``."""
+        constraint, losses, metrics = certified.constraint, self.losses, self.metrics
+        if certified.rule.changes_predictions:  # the saved classes and accuracies no longer hold
+            losses = {name: replace(split, predictions=None) for name, split in losses.items()}
+            metrics = metrics.drop(columns=[*ACCURACIES], errors="ignore")
         keys = constraint.keys.plain()
         keys |= {"risk": constraint.risk.name, "loss": saved_loss_name(constraint.rule.loss)}
         keys = {name: keys[name] for name in RuleStage.described_by if keys[name] is not None}
-        config = base.config | {"model": ending_with(RuleStage, base.config["model"], **keys)}
+        config = self.config | {"model": ending_with(RuleStage, self.config["model"], **keys)}
         run, curve = Run(path), certified.cost_curve()
-        tables = {"metrics": base.metrics, "control": certified.table, "limits": curve}
+        tables = {"metrics": metrics, "control": certified.table, "limits": curve}
         with run.writing():
             check_unused(path)
-            run.begin(config, epochs=0, **base.facts)
-            run.write_dataset(base.dataset)
-            run.write_weights("final", weights_of(self.pipeline))
-            run.write_losses("final", base.losses)
-            if base.seen is not None:
-                run.write_seen(base.seen)
-            if base.run is not None:
+            run.begin(config, epochs=0, **self.facts)
+            run.write_dataset(self.dataset)
+            run.write_weights("final", weights_of(model))
+            run.write_losses("final", losses)
+            if self.seen is not None:
+                run.write_seen(self.seen)
+            if self.run is not None:
                 tables["splits"] = pd.concat(
                     pd.DataFrame({"id": split.examples.ids, "split": name})
-                    for name, split in base.losses.items()
+                    for name, split in losses.items()
                 )
-                if (baseline := base.run.baseline()) is not None:
+                if (baseline := self.run.baseline()) is not None:
                     tables["baseline"] = baseline
-                if (predictions := base.run.out_of_fold()) is not None:
+                if (predictions := self.run.out_of_fold()) is not None:
                     run.write_out_of_fold(predictions)
             for name, table in tables.items():
                 run.write_table(name, table)
@@ -199,9 +172,41 @@ class ControlledModel:
             run.end("done", last_epoch=0, best_epoch=None, guarantee=certified.statement)
 
 
-def control_run(run: Run, data: Any, keys: dict[str, Any]) -> ControlledModel:
+def add_rule(
+    source: Run | nn.Module | None,
+    data: Any,
+    keys: dict[str, Any],
+    path: Path | None,
+    inputs: list[str],
+) -> ControlResult:
+    """Certify a rule for a run, a module or ``keys["predictions"]``. Write it to any ``path``."""
+    # In Python, these two keys may hold a value for each example, and not the name of a column.
+    arrays = {n: keys[n] for n in ("cluster", "time") if not isinstance(keys.get(n), str | None)}
+    keys, network = {name: value for name, value in keys.items() if name not in arrays}, None
+    if source is None:
+        certified, base = _for_predictions(keys, arrays)
+    elif isinstance(source, Run):
+        certified, base, network = _for_run(source, data, keys, arrays)
+    else:
+        certified, base, network = _for_module(source, data, keys, arrays)
+    preprocessor = base.dataset.preprocessor
+    stage = RuleStage(preprocessor.task, certified.rule)
+    model = Pipeline.of(nn.Identity() if network is None else network.module).then(stage)
+    predictor = (
+        ExternalPredictor(stage, preprocessor.saved[GIVEN])
+        if network is None
+        else Predictor(model, preprocessor, network.hardware)
+    )
+    if path is not None:
+        base.write(path, model, certified, inputs)
+    table, summary = certified.table, control_summary(certified)
+    return ControlResult(table, certified.statement, certified.notes, predictor, summary, path)
+
+
+def _for_run(
+    run: Run, data: Any, keys: dict[str, Any], arrays: dict[str, Any]
+) -> tuple[CertifiedRule, BaseModelFiles, Network]:
     """Certify a rule for a run's model, on ``data`` or else on its test split."""
-    keys, dependence = _without_arrays(keys)
     run.require_done()
     if not run.has_model():
         raise InputError(f"{run.path} has a rule and no model. Give the file, with predictions=.")
@@ -217,7 +222,7 @@ def control_run(run: Run, data: Any, keys: dict[str, Any]) -> ControlledModel:
     model = RunModel.load(run, keys, task=task)
     each, target = request.each or [], target_column(run, columns)
     predictions = held_out_predictions(model, data, columns, request.weighted, bool(each))
-    rows = RuleData(GroupedPredictions.of(_annotated(predictions, dependence), each, target))
+    rows = RuleData(GroupedPredictions.of(_annotated(predictions, arrays), each, target))
     # The run's other splits only help. They may be gone, or may lack the columns of each=.
     if each:  # the promise must cover a group that training has, even if these rows lack it
         with suppress(InputError):
@@ -232,14 +237,7 @@ def control_run(run: Run, data: Any, keys: dict[str, Any]) -> ControlledModel:
 
     certified = certify(constraint, rows)
     preprocessor = replace(run.preprocessor, task=certified.rule.apply_to(task))
-    base = BaseModelFiles.of_run(run, model.which, preprocessor)
-    return ControlledModel.of_network(model, certified, base)
-
-
-def column_keys(keys: dict[str, Any]) -> PredictionKeys:
-    """The keys that name columns. With a run, ``model=`` may be a module, and not one of them."""
-    is_module = isinstance(keys.get("model"), nn.Module)
-    return PredictionKeys.pick(keys | {"model": None} if is_module else keys)
+    return certified, BaseModelFiles.of_run(run, model.which, preprocessor), model
 
 
 def held_out_predictions(
@@ -264,9 +262,10 @@ def tuning_predictions(
     return predictions if is_blend else replace(predictions, source="rows of the val split")
 
 
-def control_module(module: nn.Module, data: Any, keys: dict[str, Any]) -> ControlledModel:
+def _for_module(
+    module: nn.Module, data: Any, keys: dict[str, Any], arrays: dict[str, Any]
+) -> tuple[CertifiedRule, BaseModelFiles, Network]:
     """Certify a rule for a module, on the test split of a ``Data``, or else on all of ``data``."""
-    keys, dependence = _without_arrays(keys)
     if data is None:
         raise InputError("A module needs examples that it was not fitted to, as data=.")
     if isinstance(data, Data) and "test" not in data.splits:
@@ -283,7 +282,7 @@ def control_module(module: nn.Module, data: Any, keys: dict[str, Any]) -> Contro
         predictions.uncertified_reason = uncertified_reason(data.records()["test"], examples)
     else:
         predictions.uncertified_reason = repeats_itself("held-out", examples)
-    rows = RuleData(GroupedPredictions.of(_annotated(predictions, dependence), each))
+    rows = RuleData(GroupedPredictions.of(_annotated(predictions, arrays), each))
     rows.other_groups = group_values(train, data.task, each)
     if not has_test and data.task.classes is not None:  # the targets may lack the last classes
         assert predictions.outputs is not None
@@ -299,27 +298,19 @@ def control_module(module: nn.Module, data: Any, keys: dict[str, Any]) -> Contro
         base.seen = SeenExamples.in_data(data)
     else:  # nothing is known of what the module was fitted to, so its user answers for that
         base.seen = SeenExamples(*np.zeros((2, 0), np.uint64))
-    return ControlledModel.of_network(network, certified, base)
+    return certified, base, network
 
 
-def control_predictions(keys: dict[str, Any]) -> ControlledModel:
+def _for_predictions(
+    keys: dict[str, Any], arrays: dict[str, Any]
+) -> tuple[CertifiedRule, BaseModelFiles]:
     """Certify a rule on the file or frame ``keys["predictions"]``."""
-    keys, dependence = _without_arrays(keys)
     request = ControlKeys.pick(keys)
     predictions, layout = read_first_predictions(rule_named(keys["rule"]), request.loss, keys)
-    rows = GroupedPredictions.of(_annotated(predictions, dependence), request.each or [])
+    rows = GroupedPredictions.of(_annotated(predictions, arrays), request.each or [])
     certified = certify(RiskConstraint.of(request, predictions.task), RuleData(rows))
-    task = certified.rule.apply_to(predictions.task)
-    base = BaseModelFiles.without_run(certified, ArrayPreprocessor(task, {GIVEN: layout}), GIVEN)
-    stage = RuleStage(task, certified.rule)
-    pipeline = Pipeline(nn.Identity(), [stage])
-    return ControlledModel(certified, base, pipeline, ExternalPredictor(stage, layout))
-
-
-def _without_arrays(keys: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Split off any ``cluster`` or ``time`` that is an array, and not the name of a column."""
-    arrays = {n: keys[n] for n in ("cluster", "time") if not isinstance(keys.get(n), str | None)}
-    return {name: value for name, value in keys.items() if name not in arrays}, arrays
+    preprocessor = ArrayPreprocessor(certified.rule.apply_to(predictions.task), {GIVEN: layout})
+    return certified, BaseModelFiles.without_run(certified, preprocessor, GIVEN)
 
 
 def _annotated(predictions: Predictions, arrays: dict[str, Any]) -> Predictions:

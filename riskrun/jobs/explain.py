@@ -9,7 +9,7 @@ import pandas as pd
 
 from riskrun import __version__, files
 from riskrun.analysis.classifiers import among
-from riskrun.analysis.control.constraint import check_predictions, is_monotone, outputs_of
+from riskrun.analysis.control.constraint import check_predictions, monotone_risk, outputs_of
 from riskrun.analysis.explain.explanation import Explanation, explain_losses, is_zero_one
 from riskrun.analysis.explain.importance import (
     Permutations,
@@ -26,16 +26,16 @@ from riskrun.errors import InputError, listing
 from riskrun.evaluation.evaluate import RunModel
 from riskrun.evaluation.keys import PredictionKeys, RunKeys
 from riskrun.evaluation.loss_table import LossTable, with_pools
-from riskrun.evaluation.new_data import common_roles
+from riskrun.evaluation.new_data import column_keys, common_roles
 from riskrun.evaluation.predictions import AnyLoss, is_auto
 from riskrun.evaluation.run_losses import RunsAndFiles
 from riskrun.evaluation.sources import to_loss_table
 from riskrun.evaluation.summaries import PooledFolds, pool_folds, read_summaries
-from riskrun.jobs.control import column_keys, held_out_predictions, tuning_predictions
+from riskrun.jobs.control import held_out_predictions, tuning_predictions
 from riskrun.models.pipeline import Pipeline
 from riskrun.options import Hardware
 from riskrun.reports.explanation import describe_evidence, describe_findings, write_explanation_page
-from riskrun.risks import CVaR, Mean, Risk, resolve
+from riskrun.risks import CVaR, Mean
 from riskrun.runs.lineage import candidates_on
 from riskrun.runs.migration import FORMAT_VERSION
 from riskrun.runs.run import Run
@@ -50,7 +50,7 @@ SHUFFLED_ROWS, SHUFFLED_BACKBONE_ROWS = 10_000, 1_000
 def explain_files(source: str, keys: dict[str, Any]) -> Explanation:
     """Explain the files or frames ``keys[source]``: predictions, losses or scores."""
     settings = ExplainKeys.pick(keys)
-    risk, loss = _risk_and_loss(settings)
+    risk, loss = monotone_risk(settings.risk), with_decision_keys(settings.loss, settings)
     others = {name: value for name, value in keys.items() if name != "losses"}
     table = to_loss_table(
         keys.get("losses"), None, loss, Hardware(), {}, others, prefers_errors=True
@@ -62,7 +62,7 @@ def explain_files(source: str, keys: dict[str, Any]) -> Explanation:
 def explain_runs(runs: dict[str, Run], data: Any, keys: dict[str, Any]) -> Explanation:
     """Explain one run, two, or one beside ``keys["predictions"]``. Folds count as one run."""
     settings = ExplainKeys.pick(keys)
-    risk, loss = _risk_and_loss(settings)
+    risk, loss = monotone_risk(settings.risk), with_decision_keys(settings.loss, settings)
     models = ExplainedRuns(runs, data, loss, keys)
     if models.were_clipped and "clip" not in keys and "loss_bound" not in keys:
         settings = replace(settings, clip=True)
@@ -95,16 +95,6 @@ def write_explanation(path: Path, result: Explanation, inputs: list[str]) -> Non
     }
     files.write_json(path / "explanation.json", record)
     write_explanation_page(path, result, inputs)
-
-
-def _risk_and_loss(keys: ExplainKeys) -> tuple[Risk, AnyLoss]:
-    (risk,) = resolve(keys.risk if isinstance(keys.risk, Risk) else str(keys.risk))
-    if risk.needs_groups or not is_monotone(risk):
-        raise InputError(
-            f"risk={risk} cannot test a slice. Use a risk of the losses alone that never falls "
-            "when one rises, such as mean, cvar_0.2 or value_at_risk_0.1."
-        )
-    return risk, with_decision_keys(keys.loss, keys)
 
 
 def _counted(rows: ExplainedRows, keys: ExplainKeys) -> ExplainedRows:

@@ -14,7 +14,7 @@ import torch
 
 from riskrun.data.inputs import Batch
 from riskrun.models.forest import Forest, lightgbm, trees_of
-from riskrun.models.scaling import typical_error as typical
+from riskrun.models.scaling import typical_error
 
 #: Wider inputs are pixels or the like, in which a few trees find nothing.
 MAX_FEATURES = 2000
@@ -67,9 +67,9 @@ class ErrorModel:
     ) -> "ErrorModel":
         """Fit to predicted ``values``, with the share ``outside`` beyond the outer quantiles."""
         centre = float(np.median(values))
-        typical_error = _typical_size(targets - values) or _typical_size(values - centre) or 1.0
+        error_size = _typical_size(targets - values) or _typical_size(values - centre) or 1.0
         scale = _typical_size(values - centre) or 1.0
-        model = cls([], centre, scale, MIN_GAP_SHARE * typical_error)
+        model = cls([], centre, scale, MIN_GAP_SHARE * error_size)
         rows, tail = _subsample(len(values)), outside / 2
         inputs, errors = model._inputs(values, features)[rows], (targets - values)[rows]
         leaf_rows = max(40, round(TAIL_ROWS_PER_LEAF / tail))
@@ -148,4 +148,4 @@ def _subsample(count: int) -> np.ndarray:
 
 
 def _typical_size(errors: np.ndarray) -> float:
-    return float(typical(torch.from_numpy(errors)))
+    return float(typical_error(torch.from_numpy(errors)))

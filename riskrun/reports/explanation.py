@@ -88,21 +88,28 @@ class RiskFormat:
     def of(cls, result: Explanation, risk: str | None = None) -> "RiskFormat":
         """For the explained risk, or for ``risk="mean"``."""
         rows, risk = result.confirmation_rows, risk or result.risk.name
-        loss, losses = rows.table.loss, rows.first.losses
-        if risk == "mean" and _counts_errors(result):
-            return cls(Units(loss, True).name(risk), True, False, "{:z.1%}".format)
+        losses = rows.first.losses
+        units = Units(rows.table.loss, risk == "mean" and _counts_errors(result))
+        if units.is_rate(risk):
+            return cls(_risk_label(units, risk), True, False, "{:z.1%}".format)
         typical = float(result.risk(losses) if risk == result.risk.name else losses.mean())
-        if Units(loss).has_root(risk):
-            name = "RMSE" if risk == "mean" else root_name(risk)
-            return cls(name, False, True, number_format([typical**0.5], 3))
-        name = f"mean {loss_label(loss)}" if risk == "mean" else f"{risk} of the {loss_label(loss)}"
-        return cls(name, False, False, number_format([typical], 3))
+        write = number_format([float(units.plain_values(risk, typical))], 3)
+        return cls(_risk_label(units, risk), False, units.has_root(risk), write)
 
     def scale(self, values: np.ndarray) -> np.ndarray:
         return root(values) if self.is_root else np.asarray(values, float)
 
     def write(self, value: float) -> str:
         return self.write_scaled(float(self.scale(np.array(value))))
+
+
+def _risk_label(units: Units, risk: str) -> str:
+    if units.is_rate(risk):
+        return units.name(risk)
+    if units.has_root(risk):
+        return "RMSE" if risk == "mean" else root_name(risk)
+    loss = loss_label(units.loss)
+    return f"mean {loss}" if risk == "mean" else f"{risk} of the {loss}"
 
 
 def _counts_errors(result: Explanation) -> bool:
@@ -385,13 +392,11 @@ def _importance_picture(paths: list[Path], importance: pd.DataFrame) -> Picture:
     for (risk, loss), rows in importance.groupby(["risk", "loss"], sort=False):
         units = Units(loss, loss in ("zero_one", "false_negative", "false_positive"))
         are_rates.append(units.is_rate(risk))
-        label = units.name(risk) if units.is_rate(risk) else f"{risk} of the {loss_label(loss)}"
         ends = rows.set_index("column").loc[names, ["increase", "lower", "upper"]].to_numpy(float)
         if units.has_root(risk):
             before = rows["before"].iloc[0]
             ends = root(before + ends) - np.sqrt(before)
-            label = "RMSE" if risk == "mean" else root_name(risk)
-        panels[f"rise in the {label}"] = ends
+        panels[f"rise in the {_risk_label(units, risk)}"] = ends
     plot_importance(paths, names, panels, are_rates)
     note = (
         "How much each risk rises when an input's values are shuffled among the rows, with "

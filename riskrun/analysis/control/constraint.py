@@ -71,7 +71,7 @@ class RiskConstraint:
             raise InputError(
                 f"loss={rule.loss.name} is already a rate within classes. Leave out each."
             )
-        return cls(keys, rule, _monotone_risk(keys.risk), keys.limit)
+        return cls(keys, rule, monotone_risk(keys.risk), keys.limit)
 
     @property
     def loss_name(self) -> str:
@@ -141,20 +141,19 @@ def saved_loss_name(loss: Loss | None) -> str:
     return f"own {loss.name}" if loss.task == "any" else loss.name
 
 
-def is_monotone(risk: Risk) -> bool:
-    """Whether ``risk``, which may be a weighted sum, never falls when a loss rises."""
-    terms = getattr(risk, "terms", [(1.0, risk)])
-    return all(factor > 0 and term.monotone for factor, term in terms)
-
-
-def _monotone_risk(given: str | Risk) -> Risk:
+def monotone_risk(given: str | Risk) -> Risk:
+    """The user's ``risk=``, which must be a monotone risk of the losses alone."""
     (risk,) = risks.resolve(given if isinstance(given, Risk) else str(given))
     if risk.needs_groups:
-        raise InputError(f"risk={risk} is about groups. To keep a limit in each, set each=COLUMN.")
-    if not is_monotone(risk):
         raise InputError(
-            f"risk={risk} may fall when a loss rises, so no rule can be certified under it. Use a "
-            "monotone risk, such as mean, cvar_0.2 or value_at_risk_0.1."
+            f"risk={risk} is about groups. Use a risk of the losses alone, and name the groups "
+            "with each=COLUMN for control, or by=COLUMN for explain."
+        )
+    terms = getattr(risk, "terms", [(1.0, risk)])  # of a weighted sum
+    if not all(factor > 0 and term.monotone for factor, term in terms):
+        raise InputError(
+            f"risk={risk} cannot be certified. Use a monotone risk, which never falls when a loss "
+            "rises, such as mean, cvar_0.2 or value_at_risk_0.1."
         )
     return risk
 

@@ -324,7 +324,7 @@ class RowColumns:
 
     @classmethod
     def of(cls, examples: Examples) -> "RowColumns":
-        parts = [] if examples.described is None else examples.described.parts()
+        parts = [] if examples.metadata is None else examples.metadata.parts()
         return cls(_by_column(parts), _by_column(_label_table(examples)))
 
     def match(self, name: str) -> str | None:

@@ -9,7 +9,7 @@ import torch
 from support import QUICK, houses
 
 import riskrun
-from riskrun.data import described
+from riskrun.data import metadata
 
 TABLE = "dataset=table dataset.path=t.csv dataset.target=price"
 
@@ -25,9 +25,9 @@ def worst_in(folder):
     return pd.read_csv(f"{folder}/worst.csv", dtype={"zip": str})
 
 
-@pytest.mark.parametrize("kept", [described.KEPT_CELLS, 0], ids=["held", "read again"])
+@pytest.mark.parametrize("kept", [metadata.KEPT_CELLS, 0], ids=["held", "read again"])
 def test_a_run_and_its_assessment_list_the_inputs(cli, monkeypatch, table, kept):
-    monkeypatch.setattr(described, "KEPT_CELLS", kept)
+    monkeypatch.setattr(metadata, "KEPT_CELLS", kept)
     cli(f"train {TABLE} {QUICK} dataset.drop=[secret] output_dir=r")
     cli("assess r risks=[mean] plots=false output_dir=a")
     for worst in map(worst_in, "ra"):
