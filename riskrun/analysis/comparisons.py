@@ -178,7 +178,6 @@ def compare_periods(
         raise InputError(
             f"The periods have different losses, {before.loss} and {after.loss}. Set loss= to one."
         )
-    positive = positive or getattr(keys, "positive", None)  # TRANSITION
     before, after = (among(table, positive) for table in (before, after))
     periods = {"before": (before, _pairs(before, after)), "after": (after, after.columns)}
     columns = {

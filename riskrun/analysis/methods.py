@@ -269,12 +269,8 @@ def compare_methods(
     methods: Methods,
     chosen: Sequence[Risk],
     keys: IntervalKeys | None = None,
-    *old: Any,
-    **older: Any,  # TRANSITION
 ) -> MethodRisks:
     """Approximate intervals for the ``methods``, and verdicts that allow for all their pairs."""
-    if not isinstance(table, LossTable):  # TRANSITION
-        return _transition(table, methods, chosen, keys, *old, **older)
     keys = keys or IntervalKeys()
     (table, bound, _), delta, seed = confine(table, keys), keys.delta, keys.seed
     resamples = max(keys.resamples, min(resamples_needed(delta), MAX_RESAMPLES))
@@ -303,19 +299,21 @@ def compare_methods(
     )
 
 
-def compare_settings(table: LossTable, methods: Methods, chosen: Sequence[Risk]) -> MethodRisks:
-    """The intervals and verdicts that ``assess`` gives by default for a report's settings.
+def compare_settings(
+    table: LossTable, methods: Methods, chosen: Sequence[Risk], keys: IntervalKeys | None = None
+) -> MethodRisks:
+    """The intervals and verdicts that ``assess`` gives, for a report's settings.
 
     If every setting has one seed, they are those of the runs, which allow for the examples only.
     """
     if any(len(runs) > 1 for runs in methods.values()):
-        return compare_methods(table, methods, chosen)
+        return compare_methods(table, methods, chosen, keys)
     columns = {name: table.columns[run] for name, runs in methods.items() for run in runs.values()}
     # A certified interval depends on the risks that share its delta, so these are assess's too.
     names = [risk.name for risk in chosen]
     defaults = [name for name in risks.DEFAULT_RISKS if table.bound and name not in names]
     intervals = estimate(
-        replace(table, columns=columns), risks.resolve([*chosen, *defaults]), compare=True
+        replace(table, columns=columns), risks.resolve([*chosen, *defaults]), keys, compare=True
     )
     values = intervals.frame().drop(columns="method").rename(columns={"model": "method"})
     pairs = compare(intervals).drop(columns=["method", "examples_needed"])
@@ -327,22 +325,4 @@ def compare_settings(table: LossTable, methods: Methods, chosen: Sequence[Risk])
         values[values["risk"].isin(names)].reset_index(drop=True),
         pairs[pairs["risk"].isin(names)].assign(seeds_needed=np.nan).reset_index(drop=True),
         certified=intervals.method != "bootstrap",
-    )
-
-
-def _transition(
-    runs: Any,
-    chosen: Any,
-    delta: Any,
-    resamples: Any,
-    seed: Any = 0,
-    seeds_vary: Any = True,
-    bound: Any = None,
-) -> MethodRisks:  # TRANSITION
-    table = LossTable({f"{m} {s}": c for m, own in runs.items() for s, c in own.items()}, bound)
-    methods = {m: {s: f"{m} {s}" for s in own} for m, own in runs.items()}
-    if not seeds_vary:
-        return compare_settings(table, methods, chosen)
-    return compare_methods(
-        table, methods, chosen, IntervalKeys(delta=delta, resamples=resamples, seed=seed)
     )

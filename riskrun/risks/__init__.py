@@ -65,4 +65,3 @@ __all__ = [
     "require_groups",
     "resolve",
 ]
-from riskrun.risks import sorting as host  # noqa: F401  # isort: skip  # SHIM

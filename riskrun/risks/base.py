@@ -137,9 +137,6 @@ class Risk(ABC):
         """About how many examples determine the risk: their total weight over the largest."""
         return effective_count(self.gradient(distribution.values, distribution.mass))
 
-    def carriers(self, distribution: Sorted) -> float:  # TRANSITION
-        return self.effective_size(distribution)
-
     def influence(self, table: Sorted) -> Influence:
         """The gradient of the risk of a whole ``table`` of losses, as a function of one batch.
 
