@@ -88,12 +88,9 @@ def _median(values: np.ndarray) -> float:
 
 def check_magnitude(table: Table, name: str, values: np.ndarray, limit: float = MAX_VALUE) -> None:
     """Refuse a column whose ``values``, one for each row, are too large to compute with."""
-    if (huge := (values > limit) | (values < -limit)).any():
-        row = int(huge.argmax())
-        raise InputError(
-            f"{table.where(row, name)}: {table.cells(name)[row][:30]} is too large to compute "
-            f"with. Correct it, or list it in {table.dialect.key('missing')} if it means missing."
-        )
+    advice = f"Correct it, or list it in {table.dialect.key('missing')} if it means missing."
+    is_huge = (values > limit) | (values < -limit)
+    table.check_cells(name, is_huge, "is too large to compute with", advice)
 
 
 @dataclass

@@ -7,7 +7,6 @@ that named the column, for messages.
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -67,15 +66,8 @@ def _is_classification(table: Table, target: str, task: str) -> bool:
     return are_few and bool((distinct == distinct.round()).all())
 
 
-class TargetColumn(NamedTuple):
-    #: Each row's value, or its class number.
-    values: np.ndarray
-    #: The rows that have a target.
-    known: np.ndarray
-
-
-def read_targets(table: Table, name: str, classes: list[str] | None) -> TargetColumn:
-    """``classes`` is None for a regression."""
+def read_targets(table: Table, name: str, classes: list[str] | None) -> tuple[np.ndarray, ...]:
+    """Each row's class number, or value if ``classes`` is None, and the rows that have one."""
     target = table.find(name, "dataset.target")
     if classes is None:
         values = table.strict_numbers(target, "A regression needs numbers.")
@@ -100,7 +92,7 @@ def read_targets(table: Table, name: str, classes: list[str] | None) -> TargetCo
             listing(np.flatnonzero(~known) + 1, 5),
             f" If {gaps[0]} is a class, set 'dataset.missing=[]'." if gaps and classes else "",
         )
-    return TargetColumn(values, np.flatnonzero(known))
+    return values, np.flatnonzero(known)
 
 
 def describe_task(table: Table, target: str, classes: list[str] | None) -> str:
@@ -127,14 +119,11 @@ _SPLIT_CELLS = SPLIT_WORDS | {"dev": "val"} | {str(k): split for k, split in enu
 def read_splits(table: Table, name: str, rows: np.ndarray) -> dict[str, np.ndarray]:
     """Those of ``rows`` that a column puts in each split, for the splits that get any."""
     column = table.find(name, "dataset.split")
-    numbers = _split_numbers(table, column)[rows]
-    if len(bad := rows[numbers < 0]):
-        more = f", like {len(bad) - 1:,} more in the column" if len(bad) > 1 else ""
-        raise InputError(
-            f"{table.where(bad[0], column)}: {str(table.cells(column)[bad[0]])[:60]!r} is not "
-            f"a split{more}. Write train, val or test, or 0, 1 or 2, or remove the row."
-        )
-    found = {split: rows[numbers == k] for k, split in enumerate(_NUMBERED) if k in numbers}
+    numbers = np.full(len(table), len(_NUMBERED))  # the other rows are in no split
+    numbers[rows] = _split_numbers(table, column)[rows]
+    advice = "Write train, val or test, or 0, 1 or 2, or remove the row."
+    table.check_cells(column, numbers < 0, "is not a split", advice)
+    found = {split: rows[numbers[rows] == k] for k, split in enumerate(_NUMBERED) if k in numbers}
     sizes = listing(f"{len(own):,} {split}" for split, own in found.items())
     log.info("Column %r splits the rows: %s.", column, sizes)
     return found
@@ -198,11 +187,7 @@ def read_times(
     column = table.find(name, asker)
     if table.is_date(column):
         dates, _, invalid = table.dates(column)
-        if invalid.any():
-            cell = table.cells(column)[row := int(invalid.argmax())]
-            raise InputError(
-                f"{table.where(row, column)}: {cell[:60]!r} is not a date. Correct it."
-            )
+        table.check_cells(column, invalid, "is not a date", "Correct it.")
         times = dates.utc
     else:
         times = table.strict_numbers(column, f"{asker} needs dates or numbers.")

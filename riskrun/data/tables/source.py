@@ -31,7 +31,6 @@ from riskrun.data.tables.inputs import (
 from riskrun.data.tables.preprocessor import TablePreprocessor, training_ranges
 from riskrun.data.tables.reader import TableReader, inherit_decimal_mark
 from riskrun.data.tables.roles import (
-    TargetColumn,
     describe_task,
     find_classes,
     is_order,
@@ -62,19 +61,16 @@ class TableSource(TableKeys, Source):
     pools_if_large: ClassVar[bool] = True
 
     def load(self, preprocess: InputFormat = None) -> Data:
-        return self._load(self.reader, preprocess)
+        return self._load(self.reader, preprocess, None)
 
     def load_for(self, fitted: Preprocessor) -> Data:
         if not isinstance(fitted, TablePreprocessor):
             raise InputError("The run to start from was not trained on a table.")
         missing = fitted.saved.get("missing") if self.missing is None else self.missing
-        return replace(self, missing=missing)._load(fitted.reader, fitted=fitted)
+        return replace(self, missing=missing)._load(fitted.reader, None, fitted)
 
     def _load(
-        self,
-        reader: TableReader,
-        wanted: InputFormat = None,
-        fitted: TablePreprocessor | None = None,
+        self, reader: TableReader, wanted: InputFormat, fitted: TablePreprocessor | None
     ) -> Data:
         """Encode the table as the model ``wanted`` it, or as the ``fitted`` preprocessing does."""
         if self.path is None:
@@ -91,51 +87,66 @@ class TableSource(TableKeys, Source):
         if self.test_path is not None:
             test_table = reader.read_test_file(self.test_path, table, self, saved)
 
-        # The targets, and the rows of each split.
+        # The targets, and the rows of each split. A test file's rows are numbered on their own.
         if fitted is None:
             classes = find_classes(table, target, self.task, test_table)
         else:
             classes = fitted.task.classes
-        targets = read_targets(table, self.target, classes)
-        dependence = self._dependence(table, targets.known)
-        given, test = self._given_splits(table, targets.known), None
+        targets, known = read_targets(table, self.target, classes)
+        labels, dependence = targets if classes else None, self._dependence(table, known)
+        given, test_file = self._given_splits(table, known), {}
         if test_table is not None:
-            test = read_targets(test_table, self.target, classes)
-        rows = self._split_rows(targets, bool(classes), given, test, dependence)
+            test_targets, test_file["test"] = read_targets(test_table, self.target, classes)
+        if given:
+            rows = self.follow(given | test_file, labels, dependence)
+        elif test_file:
+            rows = self.choose(known, test_file["test"], labels, dependence)
+        else:
+            train, test = self.hold_out(known, self.test_fraction, "test", dependence)
+            rows = self.choose(train, test, labels, dependence)
 
         # The encoding.
         seen = self.rows_to_fit(table, rows["train"])
         if fitted is None:
             columns = choose_inputs(self, table, target, isinstance(wanted, OnlyText))
             encoder, saved["ids"] = self._fit_encoder(table, columns, seen, wanted), columns.ids
-            task = self._task(table, target, encoder, classes, targets.values[seen])
+            task = _task(table, target, classes, targets[seen], encoder)
+            task.max_tokens = self.max_tokens
         else:
             encoder, task, saved["ids"] = fitted.encoder, fitted.task, inherited.get("ids", [])
             check_same_inputs(self, table, target, encoder, task)
         saved["ranges"] = training_ranges(table, encoder, seen, inherited.get("ranges", {}))
 
         # The examples.
-        test_rows = {} if test is None else {"test": rows.pop("test")}
-        pool = self._examples(table, encoder, targets, rows, dependence, frees_text=fitted is None)
+        test_rows = {name: rows.pop(name) for name in test_file}
+        roles = self._roles(table, rows, dependence)
         if cuts := table.dialect.cuts:
             saved["cuts"] = cuts
+        if fitted is None and not is_kept(table):  # fitting read all the text that encoding needs
+            table.forget_file()
+        pool = _examples(table, encoder, targets, roles)
         left_out, shown = [target, self.split, self.cluster], [*encoder.names, *saved["ids"]]
         read_again = partial(reader.read, self.path, self)
         pool.metadata = Metadata.by_file(TableRows.of(table, left_out, shown), read_again)
-        self._report(table, target, encoder, task, pool, rows["train"])
+        self._log_columns(describe_task(table, target, classes), encoder)
+        distinct = self.rows_to_fit(table, _distinct_sample(pool, rows["train"]))
+        warn_of_leaks(table, encoder, target, targets, distinct)
         del table  # so that the file's cells and two copies of the inputs are never held at once
+
+        # The splits, and whether they overlap.
         pools = _given_pools(pool, given)
-        splits = (self._divide_in_place if test is None else self.divide)(pool, rows, task)
+        splits = (self.divide if test_file else self._divide_in_place)(pool, rows, task)
         for name in pools:
             check_apart(splits["train"], splits[name], f"The {name} split")
-        if test_table is not None and test is not None:
+        if test_table is not None:
             later = self._dependence(test_table, test_rows["test"], rows_before=len(pool))
             test_table.dialect.cuts = cuts
-            test_pool = self._examples(test_table, encoder, test, test_rows, later)
+            roles = self._roles(test_table, test_rows, later)
+            test_pool = _examples(test_table, encoder, test_targets, roles)
             test_pool.metadata = Metadata.by(TableRows.of(test_table, left_out, shown))
             splits["test"] = test_pool.take(test_rows["test"])
             check_apart(splits["train"], splits["test"], test_table.path)
-            pools["test"] = pool.hashes()[targets.known], test_pool.hashes()[test.known]
+            pools["test"] = pool.hashes()[known], test_pool.hashes()[test_file["test"]]
         dependent = dict.fromkeys(splits, dependence.reason) if dependence else {}
         dependent |= find_overlap(splits, "rows", given=pools)
         return Data(splits, task, {"table": encoder.plain(), **saved}, dependent)
@@ -192,24 +203,6 @@ class TableSource(TableKeys, Source):
             )
         return given
 
-    def _split_rows(
-        self,
-        targets: TargetColumn,
-        has_classes: bool,
-        given: Rows,
-        test: TargetColumn | None,
-        dependence: Dependence | None,
-    ) -> Rows:
-        """Each split's rows. With a ``test`` file, the test split's rows are rows of that file."""
-        labels = targets.values if has_classes else None
-        if given:
-            test_file = {} if test is None else {"test": test.known}
-            return self.follow(given | test_file, labels, dependence)
-        if test is not None:
-            return self.choose(targets.known, test.known, labels, dependence)
-        train, held_out = self.hold_out(targets.known, self.test_fraction, "test", dependence)
-        return self.choose(train, held_out, labels, dependence)
-
     def rows_to_fit(self, table: Table, rows: np.ndarray) -> np.ndarray:
         """The training ``rows`` that the encoding is fitted to: all but those of weight 0."""
         if self.weight is None:
@@ -236,75 +229,24 @@ class TableSource(TableKeys, Source):
         )
         return Encoder([*encoder.features, *map(Text, columns.texts)])
 
-    def _task(
-        self,
-        table: Table,
-        target: str,
-        encoder: Encoder,
-        classes: list[str] | None,
-        seen: np.ndarray,
-    ) -> Task:
-        """``seen`` holds the training rows' targets."""
-        if not np.ptp(seen):
-            raise InputError(
-                f"{table.path}: column {target!r} has only one {'class' if classes else 'value'} "
-                "in the training rows, so there is nothing to learn. Check dataset.target."
-            )
-        task = Task([encoder.width], classes, texts=len(encoder.texts), max_tokens=self.max_tokens)
-        return task if classes else replace(task, shift=float(seen.mean()), scale=float(seen.std()))
-
-    def _examples(
-        self,
-        table: Table,
-        encoder: Encoder,
-        targets: TargetColumn,
-        rows: Rows,
-        dependence: Dependence | None,
-        frees_text: bool = False,
-    ) -> Examples:
-        """An example for every row. The weights are checked in each split's ``rows``."""
-        weights = None
+    def _roles(self, table: Table, rows: Rows, dependence: Dependence | None) -> dict[str, Any]:
+        """Each row's weight, group, cluster and time, as far as they are named."""
+        roles = {} if dependence is None else dict(vars(dependence))
         if self.weight is not None:
             column = table.find(self.weight, "dataset.weight")
-            for chosen in rows.values():
-                weights = torch.from_numpy(read_weights(table, column, chosen))
-        groups = read_groups(table, self.group, "dataset.group", self.cuts) if self.group else None
-        if frees_text and not is_kept(table):  # fitting has read all the text that encoding needs
-            table.forget_file()
-        return Examples(
-            np.arange(1, len(table) + 1),
-            encoder.inputs(table),
-            torch.from_numpy(targets.values),
-            weights=weights,
-            groups=groups,
-            clusters=None if dependence is None else dependence.clusters,
-            times=None if dependence is None else dependence.times,
-        )
+            for chosen in rows.values():  # each split needs valid weights
+                roles["weights"] = read_weights(table, column, chosen)
+        if self.group:
+            roles["groups"] = read_groups(table, self.group, "dataset.group", self.cuts)
+        return roles
 
-    def _report(
-        self,
-        table: Table,
-        target: str,
-        encoder: Encoder,
-        task: Task,
-        pool: Examples,
-        train: np.ndarray,
-    ) -> None:
-        """Log what each column is used as, and warn of inputs that give the target away."""
+    def _log_columns(self, task: str, encoder: Encoder) -> None:
+        """Say what each column is used as."""
         roles = {"Weights": self.weight, "Groups": self.group, "Time": self.time}
         roles |= {"Clusters": self.cluster, "Dropped": self.drop}
         named = {role: [x] if isinstance(x, str) else x for role, x in roles.items() if x}
-        log.info(
-            "%s, from %s.%s",
-            describe_task(table, target, task.classes),
-            encoder.describe(),
-            "".join(f" {role}: {listing(names, 8)}." for role, names in named.items()),
-        )
-        rows = train[:: 1 + len(train) // _LEAK_SAMPLE]
-        distinct = np.sort(np.unique(pool.take(rows).hashes(), return_index=True)[1])
-        # Repeats would make any column seem to determine the target, unless rows cannot differ.
-        rows = rows[distinct] if len(distinct) > len(rows) / 10 + 10 else rows
-        warn_of_leaks(table, encoder, target, pool.targets.numpy(), self.rows_to_fit(table, rows))
+        others = "".join(f" {role}: {listing(names, 8)}." for role, names in named.items())
+        log.info("%s, from %s.%s", task, encoder.describe(), others)
 
     def _divide_in_place(self, pool: Examples, rows: Rows, task: Task) -> dict[str, Examples]:
         """As :meth:`divide`, but a large pool's inputs are overwritten by the training rows'."""
@@ -321,6 +263,35 @@ class TableSource(TableKeys, Source):
             values[start : start + len(part)] = values[part]
         taken["train"] = replace(inputs, values=values[: len(train)])
         return {name: replace(split, inputs=taken[name]) for name, split in splits.items()}
+
+
+def _task(
+    table: Table, target: str, classes: list[str] | None, seen: np.ndarray, encoder: Encoder
+) -> Task:
+    """``seen`` holds the training rows' targets."""
+    if not np.ptp(seen):
+        raise InputError(
+            f"{table.path}: column {target!r} has only one {'class' if classes else 'value'} "
+            "in the training rows, so there is nothing to learn. Check dataset.target."
+        )
+    task = Task([encoder.width], classes, texts=len(encoder.texts))
+    return task if classes else replace(task, shift=float(seen.mean()), scale=float(seen.std()))
+
+
+def _examples(
+    table: Table, encoder: Encoder, targets: np.ndarray, roles: dict[str, Any]
+) -> Examples:
+    """An example for every row, with its row number as its id."""
+    ids = np.arange(1, len(table) + 1)
+    return Examples(ids, encoder.inputs(table), torch.from_numpy(targets), **roles)
+
+
+def _distinct_sample(pool: Examples, rows: np.ndarray) -> np.ndarray:
+    """Some of ``rows``, without the repeats that would make any column seem to leak the target."""
+    rows = rows[:: 1 + len(rows) // _LEAK_SAMPLE]
+    distinct = np.sort(np.unique(pool.take(rows).hashes(), return_index=True)[1])
+    can_differ = len(distinct) > len(rows) / 10 + 10
+    return rows[distinct] if can_differ else rows
 
 
 def _given_pools(pool: Examples, given: Rows) -> dict[str, Pools]:

@@ -5,11 +5,11 @@ costs no time, and a mistake in it stops nothing.
 """
 
 import re
-from collections.abc import Collection, Mapping, Sized
+from collections.abc import Callable, Collection, Mapping, Sized
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -54,6 +54,7 @@ from riskrun.errors import InputError, listing, suggest
 from riskrun.progress import log
 
 Kind = Literal["empty", "number", "date", "category"]
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 #: Spellings of a missing value that are codes too, each with the form of the codes beside it.
 _GAP_LIKE_CODES = {"NA": re.compile(r"[A-Z]{2,5}"), "Na": re.compile(r"[A-Z][a-z]?")}
@@ -90,6 +91,18 @@ class Numbers(NamedTuple):
         if len(known) > self.words.sum():
             return True
         return len(known) > 0.1 * len(self.values) and len(np.unique(known)) > 20
+
+
+def _once(method: Method) -> Method:
+    """Keep a method's results in its table. ``functools.cache`` would keep every table alive."""
+
+    @wraps(method)
+    def cached(table: "Table", *arguments: Any) -> Any:
+        if (key := (method, *arguments)) not in table._results:
+            table._results[key] = method(table, *arguments)
+        return table._results[key]
+
+    return cast(Method, cached)
 
 
 @dataclass(init=False)
@@ -132,12 +145,8 @@ class Table:
         self.columns = Columns(columns.data if isinstance(columns, Columns) else columns)
         self.dialect, self.categories = dialect or Dialect(), categories or set()
         self.nested, self.unusable = nested or {}, unusable or {}
-        self._gaps: dict[str, set[str]] = {}
-        self._numbers: dict[str, Numbers] = {}
-        self._is_date: dict[str, bool] = {}
+        self._results: dict[tuple[Any, ...], Any] = {}
         self._dates: dict[str, DateColumn] = {}
-        self._labels: dict[tuple[str, bool], Factorized] = {}
-        self._kinds: dict[str, Kind] = {}
 
     def __len__(self) -> int:
         columns: Mapping[str, Sized] = self.columns.data or self.nested
@@ -151,6 +160,14 @@ class Table:
         """A cell's place, for a message."""
         line = "" if self.lines is None else f" (line {self.lines[row]})"
         return f"{self.path}, row {row + 1}{line}, column {name!r}"
+
+    def check_cells(self, name: str, is_bad: np.ndarray, problem: str, advice: str) -> None:
+        """Refuse the first cell that the mask marks, as in "'x' ``problem``. ``advice``"."""
+        if count := int(is_bad.sum()):
+            row = int(is_bad.argmax())
+            more = f", like {count - 1:,} more in the column" if count > 1 else ""
+            cell = str(self.columns[name][row])[:60]
+            raise InputError(f"{self.where(row, name)}: {cell!r} {problem}{more}. {advice}")
 
     def forget_file(self) -> None:
         """Free a long file's text. Call it once the exact spelling of no number matters."""
@@ -220,14 +237,13 @@ class Table:
         text, gaps = self.column(name).text, self._gaps_in(name)
         return text.map(lambda cell: "" if cell in gaps else cell) if gaps else text
 
+    @_once
     def _gaps_in(self, name: str) -> set[str]:
         """The column's spellings of a missing value, other than the empty string."""
-        if name not in self._gaps:
-            text = self.column(name).text
-            is_gap = text.among(self.dialect.gaps)
-            gaps = set(text.values[is_gap]) - {""}
-            self._gaps[name] = gaps - self.codes_among_gaps(name, gaps, text.values[~is_gap])
-        return self._gaps[name]
+        text = self.column(name).text
+        is_gap = text.among(self.dialect.gaps)
+        gaps = set(text.values[is_gap]) - {""}
+        return gaps - self.codes_among_gaps(name, gaps, text.values[~is_gap])
 
     def codes_among_gaps(self, name: str, gaps: set[str], others: np.ndarray) -> set[str]:
         """``NA`` beside ``EU`` and ``AS``, or ``Na`` beside ``Mg``, is a code like the others."""
@@ -262,24 +278,17 @@ class Table:
     def strict_numbers(self, name: str, advice: str = "Correct it.") -> np.ndarray:
         """Each row's value, or NaN where it is missing. A word among them is an error."""
         values, _, words = self.numbers(name)
-        if words.any():
-            row = int(words.argmax())
-            more = f", like {words.sum() - 1:,} more in the column" if words.sum() > 1 else ""
-            cell = str(self.columns[name][row])[:60]
-            raise InputError(
-                f"{self.where(row, name)}: {cell!r} is not a finite number{more}. {advice}"
-            )
+        self.check_cells(name, words, "is not a finite number", advice)
         return values
 
+    @_once
     def numbers(self, name: str) -> Numbers:
-        if name not in self._numbers:
-            values = self._parse(name)
-            not_finite = ~np.isfinite(values)
-            gaps = self._missing_rows(self.column(name), values)
-            if (not_finite | gaps).sum() > np.isnan(values).sum():  # else no copy is needed
-                values = np.where(not_finite | gaps, np.nan, values)
-            self._numbers[name] = Numbers(values, gaps, not_finite & ~gaps)
-        return self._numbers[name]
+        values = self._parse(name)
+        not_finite = ~np.isfinite(values)
+        gaps = self._missing_rows(self.column(name), values)
+        if (not_finite | gaps).sum() > np.isnan(values).sum():  # else no copy is needed
+            values = np.where(not_finite | gaps, np.nan, values)
+        return Numbers(values, gaps, not_finite & ~gaps)
 
     def is_boolean(self, name: str) -> bool:
         """Whether the column holds true and false, which are 1 and 0 as numbers."""
@@ -336,14 +345,11 @@ class Table:
 
     # As dates
 
+    @_once
     def is_date(self, name: str) -> bool:
         if name in self.named_in("dates"):
             return True
-        if name in self.named_in("numeric"):
-            return False
-        if name not in self._is_date:
-            self._is_date[name] = is_date_column(self, name)
-        return self._is_date[name]
+        return name not in self.named_in("numeric") and is_date_column(self, name)
 
     def dates(self, name: str, usual_order: bool | None = None) -> DateColumn:
         """``usual_order`` says whether the day comes first, where the file leaves that open."""
@@ -370,13 +376,10 @@ class Table:
 
     def coded_labels(self, name: str, exact: bool | None = None) -> Factorized:
         """:meth:`labels`, factorized."""
-        exact = self.is_exact(name) if exact is None else exact
-        if (name, exact) not in self._labels:
-            self._labels[name, exact] = self.read_labels(name, exact)
-        return self._labels[name, exact]
+        return self.read_labels(name, self.is_exact(name) if exact is None else exact)
 
+    @_once
     def read_labels(self, name: str, exact: bool) -> Factorized:
-        """:meth:`coded_labels`, without the cache."""
         text = self.coded_text(name)
         if exact:
             return text
@@ -429,12 +432,10 @@ class Table:
 
     # What a column holds
 
+    @_once
     def kind(self, name: str) -> Kind:
         """What the column is as a model's input, unless ``categorical`` names it."""
-        if name not in self._kinds:
-            is_named = name in self.named_in("numeric")
-            self._kinds[name] = "number" if is_named else self.infer_kind(name)
-        return self._kinds[name]
+        return "number" if name in self.named_in("numeric") else self.infer_kind(name)
 
     def infer_kind(self, name: str) -> Kind:
         if self.is_date(name):

@@ -192,7 +192,7 @@ def test_a_repeated_name_matters_only_if_it_is_used():
 
 @pytest.mark.parametrize("name", ["x", "y"])
 def test_a_huge_number_is_named(name):
-    with pytest.raises(InputError, match=f"row 8 .*column '{name}': 1e"):
+    with pytest.raises(InputError, match=f"row 8 .*column '{name}': '1e"):
         features(BASE.assign(**{name: BASE[name].mask(BASE.index == 7, 1e300)}))
 
 
