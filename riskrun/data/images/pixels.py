@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.data.images.inputs import augment, ImageInputs, StoredImages, StreamedImages
