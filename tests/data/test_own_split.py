@@ -69,9 +69,9 @@ def test_clusters_and_times_that_cross_the_split_get_a_warning(caplog):
 @pytest.mark.parametrize(
     ("cells", "keys", "message"),
     [
-        (["train", "holdout"], {}, r"row 2 \(line 3\), column 'fold': 'holdout' is no split"),
-        (["train", "test", ""], {}, "row 3 .* '' is no split"),
-        ([True, False], {}, "'True' is no split"),
+        (["train", "holdout"], {}, r"row 2 \(line 3\), column 'fold': 'holdout' is not a split"),
+        (["train", "test", ""], {}, "row 3 .* '' is not a split"),
+        ([True, False], {}, "'True' is not a split"),
         ([1, 2], {}, "no example in train"),
         (WORDS, {"val_fraction": 0.1}, "leave out dataset.val_fraction"),
         (WORDS, {"test_path": "rows.csv"}, "Leave out one of them"),

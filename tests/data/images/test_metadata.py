@@ -115,7 +115,7 @@ def test_values_are_a_regression_and_whole_numbers_are_classes(cli, birds):
         ("1/./3.png", {}, "1/3.png is in row 1 too"),
         (None, {"target": None, "split": "split"}, "Set dataset.target to one of: img_filename, y"),
         (None, {"file": "photo"}, "no column 'photo', which dataset.file names"),
-        (None, {"split": "nest"}, "is no split"),
+        (None, {"split": "nest"}, "is not a split"),
         (None, {"root": "birds/0"}, "holds no metadata.csv"),
     ],
 )
