@@ -8,6 +8,7 @@ current format. ``docs/files.md`` lists the files.
 need them import them when called.
 """
 
+import copy
 import io
 import json
 import os
@@ -17,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from importlib.metadata import version
 from itertools import zip_longest
 from pathlib import Path
@@ -214,8 +215,8 @@ class Run(Folder):
         return (self.path / "config.yaml").is_file()
 
     def config(self) -> dict[str, Any]:
-        saved = self._read("config.yaml", lambda path: dict(yaml.safe_load(path.read_bytes())))
-        return current_config(saved)
+        saved = self._read("config.yaml", lambda path: _parse_config(path.read_bytes()))
+        return current_config(copy.deepcopy(saved))
 
     def choose(self, which: Which | Literal["auto"]) -> Which:
         """Resolve the key ``checkpoint``: ``auto`` is the selected model if the run has one."""
@@ -583,6 +584,12 @@ def parse_metrics(text: str, by_epoch: bool = True) -> pd.DataFrame:
         raise ValueError(f"it lacks the columns {', '.join(labels)} and objective")
     frame = frame.astype({name: types[name] for name in frame})  # a file of no rows has no types
     return frame.rename(columns=files.from_cell)
+
+
+@lru_cache(maxsize=256)
+def _parse_config(text: bytes) -> dict[str, Any]:
+    """Parsing YAML is slow, and a command asks for a run's configuration many times."""
+    return dict(yaml.safe_load(text))
 
 
 def _load_arrays(path: Path) -> dict[str, np.ndarray]:
