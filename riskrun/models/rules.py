@@ -213,14 +213,6 @@ def describe_rules() -> str:
     return "\n".join(["rules:", *(f"  {name:<11}{text}" for name, text in summaries.items())])
 
 
-def __getattr__(name: str) -> Any:  # TRANSITION
-    if name != "RuleStage":
-        raise AttributeError(name)
-    from riskrun.models.rule_stage import RuleStage
-
-    return RuleStage
-
-
 def format_amount(number: float) -> str:
     """A number in the target's units, with three significant digits or as a whole number."""
     return f"{number:,.0f}" if 1000 <= number < 1e12 else f"{number:.3g}"
