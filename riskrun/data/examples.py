@@ -209,37 +209,6 @@ class Examples:
                 raise InputError(f"{name} has shape {values.shape}, for {len(self)} examples.")
         return replace(self, **given)
 
-    # TRANSITION from here to the end of the class
-
-    @property
-    def described(self) -> Metadata | None:
-        return self.metadata
-
-    @described.setter
-    def described(self, value: Metadata | None) -> None:
-        self.metadata = value
-
-
-def _old_spellings(init: Any) -> Any:  # TRANSITION
-    def wrapped(self: Any, *args: Any, **keys: Any) -> None:
-        if "described" in keys:
-            keys["metadata"] = keys.pop("described")
-        if args and isinstance(args[0], Inputs):
-            names = ("inputs", "targets", "ids", "weights", "groups", "origin")
-            keys, args = keys | dict(zip(names, args, strict=False)), ()
-        elif len(args) > 1 and isinstance(args[1], str):
-            keys, args = keys | {"identity": args[1]}, args[:1]
-        if isinstance(keys.get("weights"), Tensor):
-            keys["weights"] = keys["weights"].numpy(force=True)
-        init(self, *args, **keys)
-        if isinstance(self.weights, Tensor):
-            self.weights = self.weights.numpy(force=True)
-
-    return wrapped
-
-
-Examples.__init__ = _old_spellings(Examples.__init__)  # type: ignore[method-assign]  # TRANSITION
-
 
 def label(values: Tensor, task: Task) -> np.ndarray:
     """Class numbers as the classes' names, and a regression's values as they are."""

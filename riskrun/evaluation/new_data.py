@@ -56,7 +56,7 @@ def read_new_data(
         examples = _table_rows(source, fitted, keys)
     elif fitted.images is None:
         examples = _arrays(source, fitted, dtype)
-    elif (listed := new_image_table(source, keys, run.dataset_keys)) is not None:
+    elif (listed := new_image_table(source, keys, keys.target, run.dataset_keys)) is not None:
         examples = _listed_images(listed, fitted, keys)
     else:
         examples = _class_folders(source, fitted.task.classes or [], fitted.images)

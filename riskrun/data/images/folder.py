@@ -23,7 +23,7 @@ from riskrun.data.images.decoding import (
     subfolders,
 )
 from riskrun.data.images.source import ImageSource, Listing
-from riskrun.data.keys import MetadataKeys
+from riskrun.data.keys import MetadataKeys, ReadKeys
 from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.preprocessor import InputFormat
 from riskrun.data.source import Rows
@@ -41,7 +41,6 @@ from riskrun.data.tables.roles import (
 )
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, MissingData, listing
-from riskrun.evaluation.keys import PredictionKeys
 from riskrun.progress import log
 
 #: The names under which a folder holds its own table.
@@ -127,15 +126,16 @@ def _read_image_table(path: Path, root: Path, keys: MetadataKeys) -> ImageTable:
 
 
 def new_image_table(
-    source: object, keys: PredictionKeys, spec: Mapping[str, Any]
+    source: object, keys: ReadKeys, target: str | None, spec: Mapping[str, Any]
 ) -> ImageTable | None:
     """The table of new images that ``data=`` names or contains, for a run of the dataset ``spec``.
 
-    Its paths start from its own folder if the first image is there, and else from the run's root.
+    A folder's table is used only if there is a ``target`` column to look for. Its paths start from
+    its own folder if the first image is there, and else from the run's root.
     """
     if not isinstance(source, Path):
         return None
-    path = source if source.is_file() else keys.target and table_in(source)
+    path = source if source.is_file() else target and table_in(source)
     if not path:
         return None
     table = read_table(path, keys, asked=[spec.get("file") or "", *_FILE_COLUMNS])
