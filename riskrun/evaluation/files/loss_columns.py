@@ -93,7 +93,11 @@ def find_loss_columns(table: Table, keys: LossFileKeys, scores: bool, alone: boo
 
 
 def find_log_columns(
-    table: Table, keys: LossFileKeys, alone: bool, known: Sequence[str], id_column: str | None
+    table: Table,
+    keys: LossFileKeys,
+    alone: bool,
+    known: Sequence[str | None],
+    id_column: str | None,
 ) -> LossColumns:
     """The same for a tool's log, whose reader has found the ids and the ``known`` columns."""
     finder = _ColumnFinder(table, keys, alone, [n for n in table.columns if n not in known])

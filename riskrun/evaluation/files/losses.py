@@ -11,7 +11,7 @@ logs all become one long frame. To its usual columns this module adds:
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import groupby, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,7 +35,7 @@ from riskrun.evaluation.files.finding import (
     read_file,
 )
 from riskrun.evaluation.files.logs import selection
-from riskrun.evaluation.files.logs.log import LogFile
+from riskrun.evaluation.files.logs.log import LogFile, Metric
 from riskrun.evaluation.files.logs.selection import ModelLog
 from riskrun.evaluation.files.long_frame import (
     MUST_AGREE,
@@ -64,12 +64,8 @@ _CHANCE_OVERLAP = 0.1
 
 #: Rows by their model and their filter. The filter is empty unless the model has several.
 _Models = dict[tuple[str, str], ModelRows]
-
-
-class _ModelTable(NamedTuple):
-    table: Table
-    #: The model that is named after the file. Empty for a single file, whose columns name models.
-    model: str
+#: A tool's log, or a table with the model that is named after it. A single table has no such model.
+_File = ModelLog | tuple[Table, str]
 
 
 @dataclass(kw_only=True)
@@ -84,7 +80,7 @@ class LossFile(LossFileKeys):
         key = "losses" if self.scores is None else "scores"
         files = self._find([given] if isinstance(given, Path) else given, key)
 
-        def read(path: Path) -> _ModelTable | ModelLog:
+        def read(path: Path) -> _File:
             model, log_file = files[path]
             if log_file is not None:
                 return ModelLog(log_file.read(), model, log_file.task)
@@ -115,231 +111,177 @@ class LossFile(LossFileKeys):
         return {path: (name, found[path]) for path, name in names.items()}
 
 
-def _table_or_log(table: Table, model: str) -> _ModelTable | ModelLog:
+def _table_or_log(table: Table, model: str) -> _File:
     found = selection.log_in(table)
-    return _ModelTable(table, model) if found is None else ModelLog(found, model)
+    return (table, model) if found is None else ModelLog(found, model)
 
 
-def _loss_table(
-    files: Sequence[_ModelTable | ModelLog], keys: LossFileKeys, scores: bool
-) -> LossTable:
+def _loss_table(files: Sequence[_File], keys: LossFileKeys, scores: bool) -> LossTable:
     """Build the long frame, split it by model, average the repeats, and match the models."""
     if keys.value and keys.columns:
         raise InputError("Set value= for one column or columns= for several, not both.")
-    tables = [file for file in files if isinstance(file, _ModelTable)]
-    logs = [file for file in files if isinstance(file, ModelLog)]
-    builder = _FrameBuilder(keys, scores, alone=len(files) == 1)
-    for table, model in tables:
-        builder.add_table(table, model)
-    builder.add_logs(logs)
-    log_per_file(builder.decisions)
-    log_per_file(builder.left_out, logging.WARNING)
+    alone, logs = len(files) == 1, [file for file in files if isinstance(file, ModelLog)]
+    sources = [_table_source(*f, keys, scores, alone) for f in files if isinstance(f, tuple)]
+    warnings = [warning for source in sources for warning in source.columns.warnings]
+    warnings += selection.choose_metrics(logs, keys, scores)
+    sources += [_log_source(entry, keys, scores, alone) for entry in logs if entry.metrics]
+    frame = pd.concat([_long_frame(source, keys) for source in sources], ignore_index=True)
+    log_per_file({str(source.table.path): source.decision for source in sources})
+    left_out = {str(s.table.path): listing(s.columns.left_out, 8) for s in sources}
+    message = "not assessed: {}. value= or columns= overrules this."
+    log_per_file({path: message.format(x) for path, x in left_out.items() if x}, logging.WARNING)
 
-    models = _within_tasks(_split_models(pd.concat(builder.frames, ignore_index=True), keys.filter))
-    caveats, binary = builder.caveats(), builder.is_binary()
-    bound = _bound(models, keys.score_max) if builder.has_only_scores() else None
-    repeated = [key for key, rows in models.items() if has_repeats(rows.ids)]
-    if repeated and keys.id is not None:
+    metrics, caveats = [metric for source in sources for metric in source.metrics], []
+    if any(metric.higher_is_better for metric in metrics):
+        caveats.append(f"The loss is {keys.score_max:g} minus the score, so lower is better.")
+    if logged := dict.fromkeys(str(metric) for entry in logs for metric in entry.metrics):
+        caveats.append(f"From the logs: {listing(logged, 4)}.")
+    models = _within_tasks(_split_models(frame, keys.filter))
+    binary = all(m.is_boolean and (keys.score_max == 1 or not m.higher_is_better) for m in metrics)
+    # Scores that are never negative have losses of at most score_max.
+    is_bounded = keys.score_max > 0 and all(metric.higher_is_better for metric in metrics)
+    if is_bounded:
+        is_bounded = not any((_losses(x) > keys.score_max).any(axis=None) for x in models.values())
+    if keys.id and (repeated := [key for key, rows in models.items() if has_repeats(rows.ids)]):
         models |= {key: _averaged(models[key]) for key in repeated}
         caveats, binary = [*caveats, Repeats.caveat(keys.id)], False
+
     columns, examples, warning = _match(models)
     columns, examples = _without_unscored(columns, examples, caveats)
-    warnings = [warning, _find_dependence(columns, examples, keys), *builder.warnings]
+    warnings = [warning, _find_dependence(columns, examples, keys), *warnings]
     if len(columns) > len(examples):
         log.warning(
             f"There are more models ({len(columns)}) than examples ({len(examples)}). If the table "
             "is turned on its side, transpose it: it needs a row for each example."
         )
-
     losses = {n: ModelLosses(c.losses.copy(), examples, where=c.locate) for n, c in columns.items()}
     apply_warnings(warnings, losses.values())
-    every_table = [f.table if isinstance(f, _ModelTable) else f.log.table for f in files]
-    reason = next(filter(None, (training_rows_reason(table, keys) for table in every_table)), None)
-    return LossTable(
-        losses, 1.0 if binary else bound, uncertified_reason=reason, caveats=caveats, binary=binary
-    )
+    reason = next(filter(None, (training_rows_reason(s.table, keys) for s in sources)), None)
+    bound = 1.0 if binary else keys.score_max if is_bounded else None
+    return LossTable(losses, bound, uncertified_reason=reason, caveats=caveats, binary=binary)
 
 
 # From tables and logs to the long frame
 
 
-class _Values(NamedTuple):
-    """A column of losses or scores. Only a log's may have NaN, for an example without a score."""
-
-    name: str
-    #: Its name in the file, which for a log may be longer.
-    column: str
-    numbers: np.ndarray
-    are_scores: bool
-    is_boolean: bool
-
-
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class _LossSource(Source):
-    #: Its assessed columns. The k-th becomes ``loss_k``.
-    values: list[_Values] = field(default_factory=list)
-    id_column: str | None = None
+    columns: LossColumns
+    #: What is assessed. The k-th becomes ``loss_k``.
+    metrics: list[Metric]
+    #: Tells the user which column was taken for what.
+    decision: str
+    #: The model and the task of all its rows, unless it has columns for those.
+    model: str
+    task: str | None = None
+    #: The column ``document``.
+    hashes: np.ndarray | None = None
 
 
-class _FrameBuilder:
-    """Collects each file's part of the long frame, and what is to be said about the files."""
-
-    def __init__(self, keys: LossFileKeys, scores: bool, alone: bool) -> None:
-        self.keys, self.scores, self.alone = keys, scores, alone
-        self.frames: list[pd.DataFrame] = []
-        self.warnings: list[DataWarning | None] = []
-        #: By file: which column was taken for what, and which columns are not assessed.
-        self.decisions: dict[str, str] = {}
-        self.left_out: dict[str, str] = {}
-        self._values: list[_Values] = []
-        self._metrics: list[str] = []
-
-    def caveats(self) -> list[str]:
-        caveats = [f"From the logs: {listing(self._metrics, 4)}."] if self._metrics else []
-        if any(values.are_scores for values in self._values):
-            best = self.keys.score_max
-            caveats.insert(0, f"The loss is {best:g} minus the score, so lower is better.")
-        return caveats
-
-    def is_binary(self) -> bool:
-        """Whether the losses can only be 0 or 1, as the files hold True and False."""
-        is_unit = self.keys.score_max == 1
-        return all(v.is_boolean and (is_unit or not v.are_scores) for v in self._values)
-
-    def has_only_scores(self) -> bool:
-        return all(values.are_scores for values in self._values)
-
-    def add_table(self, table: Table, model: str) -> None:
-        keys, path = self.keys, str(table.path)
-        scores = self.scores if keys.higher_is_better is None else keys.higher_is_better
-        columns = find_loss_columns(table, keys, scores, self.alone)
-        results = [*columns.of_models, *(keys.drop or [])]
-        measured = [n for n in table.columns if usual.is_measure(n) or usual.is_usage(n)]
-        source = _LossSource(
-            table,
-            not_compared=[*results, *measured, columns.id],
-            metadata=Metadata.by(TableRows.of(table, results)),
-            values=[_table_values(table, name, scores) for name in columns.values],
-            id_column=columns.id,
-        )
-        self._add(source, columns, model)
-        self.warnings += columns.warnings
-        kind = "scores" if scores else "losses"
-        self.decisions[path] = f"{kind}: {listing(columns.values, 6)}{columns.describe()}."
-        if columns.left_out:
-            names = listing(columns.left_out, 8)
-            self.left_out[path] = f"not assessed: {names}. value= or columns= overrules this."
-
-    def add_logs(self, logs: Sequence[ModelLog]) -> None:
-        self.warnings += selection.choose_metrics(logs, self.keys, self.scores)
-        self._metrics = [*dict.fromkeys(str(metric) for entry in logs for metric in entry.metrics)]
-        for entry in (entry for entry in logs if entry.metrics):
-            self._add_log(entry)
-
-    def _add_log(self, entry: ModelLog) -> None:
-        keys, table, metrics = self.keys, entry.log.table, entry.log.metrics
-        document, hashes = entry.log.documents or (None, np.empty(0))
-        known = [*entry.log.fields, *(metric.name for metric in metrics if metric.column is None)]
-        if document is not None:  # as a column, drop= and cluster= can name it
-            table.columns.setdefault(document, hashes.astype(object))
-            known.append(document)
-        columns = find_log_columns(table, keys, self.alone, known, entry.log.id)
-        # Only the example's own fields describe it, and not the model's answers or their scores.
-        shown = replace(table, nested={})
-        nested = {n: x for n, x in table.nested.items() if n.startswith(_EXAMPLE_FIELDS)}
-        shown.columns.update(nested)
-        hidden = [name for name in entry.log.fields if not name.startswith(_EXAMPLE_FIELDS)]
-        hidden += [*(metric.column or metric.name for metric in metrics), *(keys.drop or [])]
-        metadata = Metadata.by(TableRows.of(shown, [*columns.of_models, *hidden, document]))
-        if document in map(table.match, keys.drop or []):
-            document = None
-        not_compared = [name for name in table.columns if name != document]
-        source = _LossSource(
-            table, not_compared, metadata, document, _log_values(entry), columns.id
-        )
-        self._add(source, columns, entry.model, entry.task, hashes if document else None)
-
-        chosen = {metric.name for metric in entry.metrics}
-        others = [metric.name for metric in metrics if metric.name not in chosen]
-        self.decisions[str(table.path)] = (
-            f"{entry.log.tool}: {entry.describe(self.scores)}{columns.describe()}."
-            + (f" value= chooses another metric: {listing(others, 5)}." if others else "")
-        )
-
-    def _add(
-        self,
-        source: _LossSource,
-        columns: LossColumns,
-        model: str,
-        task: str | None = None,
-        documents: np.ndarray | None = None,
-    ) -> None:
-        """``model`` and ``task`` are the whole file's, unless it has a column for them."""
-        table, keys = source.table, self.keys
-        tasks = table.cells(columns.task) if columns.task else task or None
-        data: dict[str, Any] = {
-            role: read_role(table, role, names, keys) for role, names in columns.described.items()
-        }
-        data |= {"task": tasks, "document": documents, "id": None, "filter": ""}
-        # Without filters, a file's rows stay in their order, even if its tasks alternate.
-        data["section"] = tasks[0] if isinstance(tasks, np.ndarray) else tasks or ""
-        if columns.filter:
-            data["filter"] = read_names(table, columns.filter)
-            data["section"] = "" if tasks is None else tasks
-        if columns.id:
-            data["id"] = read_ids(table, columns.id)
-        if columns.classes:
-            labels = table.labels(columns.classes)
-            data["classes"] = np.where(labels == "", NO_GROUP, labels)
-        for k, values in enumerate(source.values):
-            data[f"loss_{k}"] = _as_losses(table, values, keys.score_max)
-        self._values += source.values
-        frame = source.to_frame(data | {"model": _model_of_rows(table, columns, model)})
-        if (columns.model or columns.settings) and keys.time and is_order(table, keys.time):
-            frame["times"] = frame.groupby(["model", "section", "filter"]).cumcount().astype(float)
-        self.frames.append(frame)
+def _table_source(
+    table: Table, model: str, keys: LossFileKeys, scores: bool, alone: bool
+) -> _LossSource:
+    scores = scores if keys.higher_is_better is None else keys.higher_is_better
+    columns, kind = find_loss_columns(table, keys, scores, alone), "score" if scores else "loss"
+    metrics = [Metric(name, table.strict_numbers(name), scores) for name in columns.values]
+    for metric in metrics:
+        metric.is_boolean = table.is_boolean(metric.name)
+        if len(gaps := np.flatnonzero(np.isnan(metric.values))):
+            cell = str(table.columns[metric.name][gaps[0]])
+            fault = f"{cell!r} is not a {kind}" if cell else "the value is missing"
+            raise InputError(
+                f"{table.where(gaps[0], metric.name)}: {fault}. "
+                f"Every model needs a {kind} for every example: fill it in, or remove the row."
+            )
+    results = [*columns.of_models, *(keys.drop or [])]
+    measured = [name for name in table.columns if usual.is_measure(name) or usual.is_usage(name)]
+    assessed = f"{'scores' if scores else 'losses'}: {listing(columns.values, 6)}"
+    return _LossSource(
+        table,
+        not_compared=[*results, *measured, columns.id],
+        metadata=Metadata.by(TableRows.of(table, results)),
+        columns=columns,
+        metrics=metrics,
+        decision=f"{assessed}{columns.describe()}.",
+        model=model,
+    )
 
 
-def _table_values(table: Table, name: str, scores: bool) -> _Values:
-    numbers, kind = table.strict_numbers(name), "score" if scores else "loss"
-    if len(gaps := np.flatnonzero(np.isnan(numbers))):
-        cell = str(table.columns[name][gaps[0]])
-        fault = f"{cell!r} is not a {kind}" if cell else "the value is missing"
-        raise InputError(
-            f"{table.where(gaps[0], name)}: {fault}. "
-            f"Every model needs a {kind} for every example: fill it in, or remove the row."
-        )
-    return _Values(name, name, numbers, scores, table.is_boolean(name))
-
-
-def _log_values(entry: ModelLog) -> list[_Values]:
-    table, values = entry.log.table, {}
-    for metric in entry.metrics:
-        name, higher = metric.name, bool(metric.higher_is_better)
-        if is_column := metric.column is None and name in table.columns:
+def _log_source(entry: ModelLog, keys: LossFileKeys, scores: bool, alone: bool) -> _LossSource:
+    table, fields, offered = entry.log.table, entry.log.fields, entry.log.metrics
+    document, hashes = entry.log.documents or (None, None)
+    if document is not None and hashes is not None:  # as a column, drop= and cluster= can name it
+        table.columns.setdefault(document, hashes.astype(object))
+    known = [*fields, *(metric.name for metric in offered if metric.column is None), document]
+    columns = find_log_columns(table, keys, alone, known, entry.log.id)
+    # Only the example's own fields describe it, and not the model's answers or their scores.
+    shown = replace(table, nested={})
+    shown.columns.update({n: x for n, x in table.nested.items() if n.startswith(_EXAMPLE_FIELDS)})
+    hidden = [*columns.of_models, document, *(keys.drop or [])]
+    hidden += [name for name in fields if not name.startswith(_EXAMPLE_FIELDS)]
+    hidden += [metric.column or metric.name for metric in offered]
+    if document in map(table.match, keys.drop or []):
+        document = hashes = None
+    chosen = {metric.name: metric for metric in entry.metrics}
+    for name, metric in chosen.items():
+        if metric.column is None and name in table.columns:
             table.strict_numbers(name)  # refuses a word, which is not a missing score
+            metric.is_boolean = table.is_boolean(name)
         if not np.isfinite(metric.values).any():
             raise InputError(f"{table.path} has no {name} for any example. Choose with value=.")
-        is_boolean = is_column and table.is_boolean(name)
-        values[name] = _Values(name, metric.column or name, metric.values, higher, is_boolean)
-    return list(values.values())
+    others = listing((metric.name for metric in offered if metric.name not in chosen), 5)
+    hint = others and f" value= chooses another metric: {others}."
+    return _LossSource(
+        table,
+        not_compared=[name for name in table.columns if name != document],
+        metadata=Metadata.by(TableRows.of(shown, hidden)),
+        document=document,
+        columns=columns,
+        metrics=list(chosen.values()),
+        decision=f"{entry.log.tool}: {entry.describe(scores)}{columns.describe()}.{hint}",
+        model=entry.model,
+        task=entry.task,
+        hashes=hashes,
+    )
 
 
-def _as_losses(table: Table, values: _Values, score_max: float) -> np.ndarray:
-    if not values.are_scores:
-        return values.numbers
-    if (values.numbers > score_max).any():
-        row = int(np.nanargmax(values.numbers))
+def _long_frame(source: _LossSource, keys: LossFileKeys) -> pd.DataFrame:
+    table, columns = source.table, source.columns
+    tasks = table.cells(columns.task) if columns.task else source.task
+    data: dict[str, Any] = {"model": _model_of_rows(source), "task": tasks, "filter": ""}
+    data |= {role: read_role(table, role, names, keys) for role, names in columns.described.items()}
+    # Without filters, a file's rows stay in their order, even if its tasks alternate.
+    data["section"] = tasks[0] if isinstance(tasks, np.ndarray) else tasks or ""
+    if columns.filter:
+        data["filter"] = read_names(table, columns.filter)
+        data["section"] = "" if tasks is None else tasks
+    if columns.id:
+        data["id"] = read_ids(table, columns.id)
+    if columns.classes:
+        labels = table.labels(columns.classes)
+        data["classes"] = np.where(labels == "", NO_GROUP, labels)
+    for k, metric in enumerate(source.metrics):
+        data[f"loss_{k}"] = _as_losses(table, metric, keys.score_max)
+    frame = source.to_frame(data | {"document": source.hashes})
+    if (columns.model or columns.settings) and keys.time and is_order(table, keys.time):
+        frame["times"] = frame.groupby(["model", "section", "filter"]).cumcount().astype(float)
+    return frame
+
+
+def _as_losses(table: Table, metric: Metric, score_max: float) -> np.ndarray:
+    if metric.higher_is_better and (metric.values > score_max).any():
+        row = int(np.nanargmax(metric.values))
         raise InputError(
-            f"{table.where(row, values.column)}: the score {values.numbers[row]:g} is above "
-            f"score_max={score_max:g}. Set score_max to the best score that is possible."
+            f"{table.where(row, metric.column or metric.name)}: the score {metric.values[row]:g} "
+            f"is above score_max={score_max:g}. Set score_max to the best score that is possible."
         )
-    return score_max - values.numbers
+    return score_max - metric.values if metric.higher_is_better else metric.values
 
 
-def _model_of_rows(table: Table, columns: LossColumns, default: str) -> np.ndarray | str:
-    """Each row's model, as in ``bert (lr=0.1)``. ``default`` serves if no column names it."""
-    models: Any = default
+def _model_of_rows(source: _LossSource) -> Any:
+    """Each row's model, as in ``bert (lr=0.1)``, or one name for all the rows."""
+    table, columns = source.table, source.columns
+    models: Any = source.model
     if columns.model is not None:
         models = read_names(table, columns.model)
         if (unnamed := models == "").any():
@@ -347,7 +289,7 @@ def _model_of_rows(table: Table, columns: LossColumns, default: str) -> np.ndarr
     if not columns.settings:
         return models
     settings = read_settings(table, columns.settings, ", ")
-    return models + " (" + settings + ")" if columns.model or default else settings
+    return models + " (" + settings + ")" if columns.model or source.model else settings
 
 
 # From the long frame to each model's rows
@@ -371,7 +313,10 @@ def _split_models(frame: pd.DataFrame, wanted: str | None) -> _Models:
             rows = frame.take(np.concatenate([sections[s][f] for s, f in filters.items()]))
             key = model, name if len(choices) > 1 else ""
             label = _with_filter(model or str(rows["source"].iloc[0].table.path), key[1])
-            models[key] = ModelRows.of(label, _without_unfilled(rows))
+            # A column that only some of the model's files have is of no use.
+            optional = rows.columns.intersection(["task", "id", "document", "classes", *ROLE_KEYS])
+            unfilled = [column for column in optional if rows[column].hasnans]
+            models[key] = ModelRows.of(label, rows.drop(columns=unfilled))
             substitutes |= {s or model: f for s, f in filters.items() if f not in (name, "none")}
     if substitutes and (wanted or len(models) > len(tree)):
         used = listing((f"{name} for {section}" for section, name in substitutes.items()), 4)
@@ -394,12 +339,6 @@ def _filter_choices(
 
 def _with_filter(model: str, name: str) -> str:
     return f"{model} ({name})" if name else model
-
-
-def _without_unfilled(rows: pd.DataFrame) -> pd.DataFrame:
-    """One model's rows, without the columns that any of its files lacks."""
-    optional = rows.columns.intersection(["task", "id", "document", "classes", *ROLE_KEYS])
-    return rows.drop(columns=[name for name in optional if rows[name].hasnans])
 
 
 def _tasks(rows: ModelRows) -> list[str]:
@@ -441,7 +380,8 @@ class _LossColumn(NamedTuple):
     def locate(self, position: int) -> str:
         """The file, row and column that an example's loss comes from."""
         source, row = self.rows.frame[["source", "row"]].iloc[position]
-        return source.table.where(row, source.values[self.k].column)
+        metric = source.metrics[self.k]
+        return source.table.where(row, metric.column or metric.name)
 
 
 def _first_source(rows: ModelRows) -> _LossSource:
@@ -449,13 +389,7 @@ def _first_source(rows: ModelRows) -> _LossSource:
 
 
 def _losses(rows: ModelRows) -> pd.DataFrame:
-    return rows.frame[[f"loss_{k}" for k in range(len(_first_source(rows).values))]]
-
-
-def _bound(models: _Models, score_max: float) -> float | None:
-    """Scores that are never negative have losses of at most ``score_max``."""
-    has_negative = any((_losses(rows) > score_max).any(axis=None) for rows in models.values())
-    return None if has_negative or score_max <= 0 else score_max
+    return rows.frame[[f"loss_{k}" for k in range(len(_first_source(rows).metrics))]]
 
 
 def _averaged(rows: ModelRows) -> ModelRows:
@@ -479,7 +413,7 @@ def _match(models: _Models) -> tuple[dict[str, _LossColumn], Examples, DataWarni
     columns = {}
     for model, group in groupby(models.items(), key=lambda item: item[0][0]):
         filters = {filter_name: rows for (_, filter_name), rows in group}
-        names = [values.name for values in _first_source(next(iter(filters.values()))).values]
+        names = [metric.name for metric in _first_source(next(iter(filters.values()))).metrics]
         for (k, name), (filter_name, rows) in product(enumerate(names), filters.items()):
             label = f"{model} / {name}" if model and len(names) > 1 else model or name
             columns[_with_filter(label, filter_name)] = _LossColumn(rows, k)
@@ -518,7 +452,7 @@ def _find_dependence(
     name, first = next(iter(columns.items()))
     if keys.id is None and examples.clusters is None and has_repeats(examples.ids):
         examples.clusters = examples.ids
-        ids = [_first_source(column.rows).id_column for column in columns.values()]
+        ids = [_first_source(column.rows).columns.id for column in columns.values()]
         warn_of_repeated_ids(examples.ids, next(filter(None, ids)))
     if examples.dependent:
         return None

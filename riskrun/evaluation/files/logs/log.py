@@ -19,7 +19,7 @@ from riskrun.errors import InputError, first_line
 
 @dataclass
 class Metric:
-    """A number for each row of a log, which is NaN where the example was not scored."""
+    """A loss or a score for each row. In a log, it is NaN where the example was not scored."""
 
     name: str
     values: np.ndarray
@@ -33,6 +33,8 @@ class Metric:
     derived: str = ""
     #: The number of repeats without a score, among examples with another repeat that has one.
     unscored_repeats: int = 0
+    #: Whether the file has True and False, so that no other values are possible.
+    is_boolean: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} ({self.derived})" if self.derived else self.name
