@@ -371,7 +371,7 @@ def wanted_by(
     if is_elsewhere and resumed and resumed.has_dataset():
         return resumed.dataset().preprocessor.images
     if backbone is not None:
-        return origin_of(backbone).preprocess()
+        return backbone_loader(backbone).preprocess()
     return None if model is None else model.preprocess()
 
 
@@ -401,12 +401,12 @@ def load_backbone(name: str | None, task: Task) -> Backbone | None:
     """``name``, here and below, is what :func:`backbone_name` returned."""
     if name is None:
         return None
-    origin = origin_of(name)
-    return Backbone(origin.for_texts(task) if task.texts else origin, task)
+    loader = backbone_loader(name)
+    return Backbone(loader.for_texts(task) if task.texts else loader, task)
 
 
-def origin_of(name: str) -> BackboneLoader:
-    """Where a backbone comes from: a published network, a local one, or a run."""
+def backbone_loader(name: str) -> BackboneLoader:
+    """The loader of a published network, a local one, or a run's."""
     if not (path := Path(name)).is_absolute():
         return ZooLoader(name) if name.startswith("timm/") or "/" not in name else HubLoader(name)
     if not path.exists():
@@ -415,7 +415,7 @@ def origin_of(name: str) -> BackboneLoader:
             "its new place in the run's config.yaml."
         )
     if run := backbone_run(name):
-        return RunOrigin(run)
+        return RunLoader(run)
     if path.is_file():
         return ZooLoader(name, path)
     return TimmFolderLoader(name) if _is_timm_folder(path) else HubLoader(name)
@@ -434,7 +434,7 @@ def _is_timm_folder(folder: Path) -> bool:
     return False
 
 
-class RunOrigin(BackboneLoader):
+class RunLoader(BackboneLoader):
     """A finished run's network as a backbone. It is the selected model, if the run has one."""
 
     def __init__(self, run: Run) -> None:
@@ -476,3 +476,6 @@ class RunOrigin(BackboneLoader):
         if self.max_tokens is not None and isinstance(model, FineTuned) and model.tokeniser:
             model.tokeniser = model.tokeniser.cut_at(self.max_tokens, self.name)
         return without_head(model, probe, self.name)
+
+
+origin_of = backbone_loader  # SHIM

@@ -136,8 +136,8 @@ def _is_clearly_better(model: pd.Series, constant: pd.Series) -> bool:
 
 def _predicts_constant(trainer: Trainer, name: str, value_spread: float = VALUE_SPREAD) -> bool:
     split, runner = trainer.splits[name], trainer.runner
-    if split.weight_tensor is not None:
-        split = split.take(np.flatnonzero(split.weight_tensor.cpu().numpy()))
+    if split.weights is not None:
+        split = split.take(np.flatnonzero(split.weights))
     if len(split) < 10:
         return False
     probe = split.take(np.unique(np.linspace(0, len(split) - 1, PROBE_SIZE).astype(int)))

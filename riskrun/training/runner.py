@@ -105,8 +105,6 @@ class ModelRunner:
             self.loss(predictions, targets).double(), self.task.predicted(predictions)
         )
 
-    judge = score  # TRANSITION
-
     def training_losses(self, split: Examples, index: Tensor, key: int, position: int) -> Tensor:
         """The losses of the examples ``index``, with augmentation and dropout.
 

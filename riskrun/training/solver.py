@@ -90,8 +90,6 @@ class Solver(ABC):
         predictions = self.runner.task.predictions(outputs.to(self.runner.device))
         return self.runner.score(predictions, self.problem.splits[name].targets)
 
-    judge = score_outputs  # TRANSITION
-
     def is_finite(self) -> bool:
         """Whether every training loss so far was finite."""
         return True

@@ -470,8 +470,7 @@ class _TensorBoardLog:
         split = self._splits[name]
         assert split.group_codes is not None
         codes = split.group_codes.numpy(force=True)
-        mass = split.weight_tensor
-        weights = np.ones(len(split)) if mass is None else mass.numpy(force=True)
+        weights = np.ones(len(split)) if split.weights is None else split.weights
         totals = np.bincount(codes, weights)
         sums = np.bincount(codes, weights * values.numpy(force=True))
         for code, group in self._groups[name].items():
