@@ -56,7 +56,6 @@ class Check(NamedTuple):
     wording: str
 
 
-Rule = Check  # SHIM
 Count = Annotated[int, Check(lambda x: x >= 1, "a whole number of at least 1")]
 Natural = Annotated[int, Check(lambda x: x >= 0, "a whole number of at least 0")]
 Positive = Annotated[float, Check(lambda x: x > 0, "a positive number")]

@@ -28,7 +28,7 @@ from riskrun.jobs.output import output_folder
 from riskrun.models.architectures import MODEL_KEYS
 from riskrun.options import Output, RiskList, takes
 from riskrun.progress import log
-from riskrun.training.settings import Parts, SearchKeys, Settings, Shortcuts
+from riskrun.training.settings import LOSS_KEYS, Parts, SearchKeys, Settings, Shortcuts
 
 if TYPE_CHECKING:
     from torch import nn
@@ -194,7 +194,9 @@ COMMAND = Command(
     main,
     {
         "keys": [Parts, Shortcuts, RiskList, Output, Settings, SearchKeys],
-        **{f"with {part}": [keys] for part, keys in (DATASET_KEYS | MODEL_KEYS).items()},
+        **{
+            f"with {kind}": [keys] for kind, keys in (DATASET_KEYS | MODEL_KEYS | LOSS_KEYS).items()
+        },
     },
     """\
 options:

@@ -138,7 +138,3 @@ def find_runs(paths: Iterable[Path]) -> dict[str, Run]:
         return {path.name: run for path, run in runs.items()}
     common = os.path.commonpath([path.parent for path in runs])
     return {path.relative_to(common).as_posix(): run for path, run in runs.items()}
-
-
-def open_run(path: Path) -> Run:  # TRANSITION
-    return Run.open(path)

@@ -1,1 +1,0 @@
-"""Every key, declared once. Nothing here imports torch, so that ``--help`` shows at once."""
