@@ -1,3 +1,0 @@
-# SHIM
-# ruff: noqa
-from riskrun.data.tables.preprocessor import TablePreprocessor
