@@ -190,7 +190,7 @@ class Categorical:
 
 
 @dataclass
-class Pooled(Categorical):
+class PooledCategorical(Categorical):
     """Many categories in few inputs, none of which depends on the target.
 
     The ``categories`` stand in the order of their ``counts`` in training. The first ``indicators``
@@ -240,7 +240,9 @@ class _CategoryCounts(NamedTuple):
             return Categorical(self.name, [*map(str, self.counts)], self.matching)
         labels, sizes = zip(*self.counts.most_common(), strict=True)
         indicators = sum(size >= MIN_ROWS_FOR_INDICATOR for size in sizes[:most_indicators])
-        return Pooled(self.name, [*map(str, labels)], self.matching, [*sizes], indicators, coded)
+        return PooledCategorical(
+            self.name, [*map(str, labels)], self.matching, [*sizes], indicators, coded
+        )
 
 
 def check_categories(
@@ -286,7 +288,7 @@ class Text:
 Feature = Numeric | Calendar | Categorical | Text
 #: A saved feature's class shows in a field that the later classes lack. ``Numeric`` has none.
 _SAVED_MARKS: dict[str, type[Feature]] = {
-    "counts": Pooled,
+    "counts": PooledCategorical,
     "categories": Categorical,
     "parts": Calendar,
     "text": Text,
@@ -379,7 +381,7 @@ class Encoder:
         kinds = {
             "numbers": Numeric,
             "categories": Categorical,
-            "categories with the rare ones pooled": Pooled,
+            "categories with the rare ones pooled": PooledCategorical,
             "dates": Calendar,
             "text": Text,
         }
@@ -413,7 +415,11 @@ class Encoder:
         """:meth:`encode`, together with the positions of any category numbers, and any texts."""
         ends = accumulate(feature.width for feature in self.features)
         pairs = zip(self.features, ends, strict=True)
-        codes = [end - 1 for feature, end in pairs if isinstance(feature, Pooled) and feature.coded]
+        codes = [
+            end - 1
+            for feature, end in pairs
+            if isinstance(feature, PooledCategorical) and feature.coded
+        ]
         values = self.encode(table)
         columns = CodedInputs(values, codes) if codes else TensorInputs(values)
         if not self.texts:

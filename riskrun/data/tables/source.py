@@ -290,8 +290,8 @@ def _distinct_sample(pool: Examples, rows: np.ndarray) -> np.ndarray:
     """Some of ``rows``, without the repeats that would make any column seem to leak the target."""
     rows = rows[:: 1 + len(rows) // _LEAK_SAMPLE]
     distinct = np.sort(np.unique(pool.take(rows).hashes(), return_index=True)[1])
-    can_differ = len(distinct) > len(rows) / 10 + 10
-    return rows[distinct] if can_differ else rows
+    # Where very few rows differ, as with one yes/no input, the repeats are all the evidence.
+    return rows[distinct] if len(distinct) > len(rows) / 10 + 10 else rows
 
 
 def _given_pools(pool: Examples, given: Rows) -> dict[str, Pools]:
