@@ -157,8 +157,8 @@ def plot_limits(
     limit: float,
     label: str,
     is_rate: bool,
-    cost_label: str = "",  # TRANSITION
-    cost_is_share: bool = True,  # TRANSITION
+    cost_label: str,
+    cost_is_share: bool,
 ) -> None:
     """``curve`` has two columns: each limit on the risk ``label``, and its rule's cost.
 
