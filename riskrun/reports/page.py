@@ -1,2 +1,0 @@
-# TRANSITION
-_figures = None
