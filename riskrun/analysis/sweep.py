@@ -5,7 +5,7 @@
 files, among them the trade-off between the mean and the tail.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +16,8 @@ import pandas as pd
 
 from riskrun import risks
 from riskrun.analysis.comparisons import BETTER
-from riskrun.analysis.methods import MethodRisks, compare_settings
+from riskrun.analysis.keys import IntervalKeys
+from riskrun.analysis.methods import MethodRisks, compare_methods, compare_settings
 from riskrun.bounds.approximate import MIN_EXAMPLES
 from riskrun.data.examples import ModelLosses
 from riskrun.errors import InputError, listing
@@ -34,6 +35,9 @@ MEAN, TAIL = "mean", "cvar_0.05"
 MAX_OBJECTIVES = 3
 #: The largest share of the examples that counts as a tail.
 WIDEST_TAIL = 0.25
+#: A report has dozens of comparisons. Those whose intervals ``assess`` also gives take its default
+#: keys, so that the two agree. The others take fewer resamples.
+QUICK = IntervalKeys(resamples=200)
 
 #: Each setting's runs, by its label.
 Settings = Mapping[str, Sequence[RunSummary]]
@@ -49,7 +53,7 @@ class SweepAnalysis:
     """
 
     def __init__(
-        self, runs: Sequence[RunSummary], named: Sequence[str] | None, folders: Iterable[Run]
+        self, runs: Sequence[RunSummary], named: Sequence[str] | None, folders: Sequence[Run]
     ) -> None:
         self.settings = by_setting(runs)
         self.runs = [run for own in self.settings.values() for run in own]
@@ -64,7 +68,7 @@ class SweepAnalysis:
         #: Every risk and accuracy that some run evaluated.
         self.evaluated = list(dict.fromkeys(name for run in self.runs for name in run.evaluated))
         self.named = None if named is None else [self._canonical(name) for name in named]
-        self._folders = list(folders)
+        self.folders = folders
 
     def _canonical(self, name: str) -> str:
         """The usual spelling of a risk that the user named, if these runs can give it."""
@@ -138,15 +142,7 @@ class SweepAnalysis:
     @cached_property
     def verdicts(self) -> "SettingVerdicts":
         """Those on ``split``, of the selected models where runs have them."""
-        names = [*self.risks, MEAN, self.tail]
-        return SettingVerdicts(self.settings, self.split, names, True, self._candidates())
-
-    def _candidates(self) -> int | None:
-        """How many models a certificate must allow for, or None if there can be no certificate."""
-        if self.split == "test" and all(run.loss_bound for run in self.runs):
-            with suppress(InputError):  # a damaged run's models cannot be counted
-                return candidates_on("test", self._folders)
-        return None
+        return SettingVerdicts(self, self.split, selected=True)
 
 
 def _objectives(runs: Sequence[RunSummary]) -> list[str]:
@@ -161,35 +157,20 @@ def _cohort(run: RunSummary, split: str) -> str:
 
 
 class SettingVerdicts:
-    """Settings compared in the risks ``names`` on one split, by ``selected`` or final models.
+    """A sweep's settings compared on one split, by their ``selected`` or their final models."""
 
-    The intervals can be certified only if the ``candidates`` on that split are counted.
-    """
-
-    def __init__(
-        self,
-        settings: Settings,
-        split: str,
-        names: Sequence[str],
-        selected: bool,
-        candidates: int | None = None,
-    ) -> None:
-        self.split, self.selected = split, selected
-        self._names, self._candidates = list(dict.fromkeys(names)), candidates or 0
-        bounds = {(run.loss, run.loss_bound) for runs in settings.values() for run in runs}
-        self._bound = bounds.pop()[1] if len(bounds) == 1 and candidates is not None else None
+    def __init__(self, sweep: SweepAnalysis, split: str, selected: bool) -> None:
+        self.split, self.selected, self._sweep = split, selected, sweep
+        self._is_main = selected and split == sweep.split
         self._losses: SeedLosses = {}
-        for label, runs in settings.items():
+        for label, runs in sweep.settings.items():
             for seed, run in by_seed(runs).items():
                 if (column := run.losses(selected).get(split)) is not None:
                     # Only models of one identity are paired, so it must cover the loss too.
                     examples = replace(column.examples, identity=_cohort(run, split))
                     self._losses.setdefault(label, {})[seed] = replace(column, examples=examples)
         self._columns = [column for own in self._losses.values() for column in own.values()]
-
-    @cached_property
-    def _has_groups(self) -> bool:
-        return same_groups(self._columns)
+        self._has_groups = same_groups(self._columns)
 
     @cached_property
     def intervals(self) -> MethodRisks | None:
@@ -197,14 +178,27 @@ class SettingVerdicts:
 
         None on the training split, and for more settings than an assessment takes.
         """
-        known = [risk for name in self._names if (risk := built_in(name)) is not None]
+        names = dict.fromkeys([*self._sweep.risks, MEAN, self._sweep.tail])
+        known = [risk for name in names if (risk := built_in(name)) is not None]
         chosen = [risk for risk in known if not risk.needs_groups or self._has_groups]
         if self.split == "train" or not chosen or not 0 < len(self._losses) <= MAX_MODELS:
             return None
-        bound = self._bound
-        if bound and any(c.losses.min() < 0 or c.losses.max() > bound for c in self._columns):
-            bound = None  # a user's loss_bound that does not hold on this split
-        return _compare(self._losses, chosen, bound, self._candidates)
+        if not self._is_main:
+            return _compare(self._losses, chosen)
+        return _compare(self._losses, chosen, IntervalKeys(**self._certificate_keys()))
+
+    def _certificate_keys(self) -> dict[str, Any]:
+        """The loss bound and the number of candidates, if the intervals can be certified."""
+        bound, *others = {run.loss_bound for run in self._sweep.runs}
+        if self.split != "test" or not bound or others:
+            return {}
+        if all(c.losses.min() >= 0 and c.losses.max() <= bound for c in self._columns):
+            with suppress(InputError):  # a damaged run's candidates cannot be counted
+                return {
+                    "loss_bound": bound,
+                    "candidates": candidates_on("test", self._sweep.folders),
+                }
+        return {}
 
     @cached_property
     def best(self) -> dict[str, set[str]]:
@@ -244,18 +238,22 @@ class SettingVerdicts:
                     inside.setdefault(label, {})[seed] = column.take(rows)
         if not inside:
             return pd.DataFrame(columns=["value", "lower", "upper", "note"], dtype=float), set()
-        compared = _compare(inside, [risks.Mean()])
+        is_assessed = not errors and not self._sweep.has_several_seeds
+        compared = _compare(inside, [risks.Mean()], IntervalKeys() if is_assessed else QUICK)
         return compared.values.set_index("method"), _unbeaten(compared, MEAN)
 
 
 def _compare(
-    losses: SeedLosses, chosen: list[risks.Risk], bound: float | None = None, candidates: int = 0
+    losses: SeedLosses, chosen: list[risks.Risk], keys: IntervalKeys = QUICK
 ) -> MethodRisks:
     names = {
         label: {seed: f"{label}, seed={seed}" for seed in own} for label, own in losses.items()
     }
     columns = {names[label][seed]: own[seed] for label, own in losses.items() for seed in own}
-    return compare_settings(LossTable(columns, bound, candidates), names, chosen)
+    table = LossTable(columns, keys.loss_bound, keys.candidates or 0)
+    if any(len(own) > 1 for own in losses.values()):  # TRANSITION
+        return compare_methods(table, names, chosen, keys)
+    return compare_settings(table, names, chosen)
 
 
 def _unbeaten(compared: MethodRisks, risk: str) -> set[str]:

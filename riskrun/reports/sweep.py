@@ -294,8 +294,7 @@ def _tables(sweep: SweepAnalysis, notes: Sequence[str]) -> list[TextTable]:
     rooted = [key for key in sweep.named or [MEAN, sweep.tail] if _units(sweep).has_root(key)]
 
     def table_on(split: str, selected: bool) -> TextTable:
-        verdicts = SettingVerdicts(sweep.settings, split, columns, selected)
-        return _risk_table(sweep, verdicts, columns, rooted)
+        return _risk_table(sweep, SettingVerdicts(sweep, split, selected), columns, rooted)
 
     main = _risk_table(sweep, sweep.verdicts, columns, rooted)
     main.notes = [*notes, *_warnings(sweep)]
@@ -349,7 +348,7 @@ def _risk_table(
     split, units = verdicts.split, _units(sweep)
     results, rows = {}, []  # each setting's frame has a row for each run
     for label, runs in sweep.settings.items():
-        if found := [row for run in runs if (row := run.results(split, wanted, verdicts.selected))]:
+        if found := [x for run in runs if (x := run.results(split, wanted, verdicts.selected))]:
             results[label] = pd.DataFrame(found).rename(columns={"objective": OWN_OBJECTIVE})
             is_out_of_fold = split == "train" and any(run.out_of_fold for run in runs)
             remark = " (out of fold)" if is_out_of_fold else ""
