@@ -153,3 +153,20 @@ def test_the_tradeoff_has_the_very_ends_that_assess_gives(cli):
     for side, risk in (("mean", "mean"), ("tail", "cvar_0.5")):
         expected = assessed.loc[risk].loc[tradeoff.index, ["lower", "upper"]]
         np.testing.assert_allclose(tradeoff[[f"{side}_lower", f"{side}_upper"]], expected, 1e-12)
+
+
+def test_a_clipped_loss_is_reported_unclipped_and_so_without_a_certificate(cli):
+    cli("train epochs=2 loss_bound=0.1 clip=true plots=false output_dir=run")
+    mean = pd.read_csv("run/metrics.csv")["mean"].iloc[-1]
+    assert riskrun.report("run").answers["mean"].startswith(f"{mean:.4f}, with an approximate")
+
+
+def test_a_report_on_several_folders_gets_its_own_unless_it_is_refused(cli, refused):
+    for seed in (0, 1):
+        cli(f"train seed={seed} epochs=1 plots=false output_dir=run{seed}")
+    assert "risks is empty" in refused("report run0 run1 risks=[]")
+    assert "no risk of" in refused("report run0 run1 risks=[cvr]")
+    assert "one or more folders" in refused("report")
+    assert not list(Path().glob("outputs/*"))
+    assert "cvar_0.5" in cli("report run0 run1 risks=cvar_0.5").out
+    assert len(list(Path().glob("outputs/*/report.html"))) == 1
