@@ -17,7 +17,7 @@ import pandas as pd
 from riskrun import risks
 from riskrun.analysis.comparisons import BETTER
 from riskrun.analysis.keys import IntervalKeys
-from riskrun.analysis.methods import MethodRisks, compare_methods, compare_settings
+from riskrun.analysis.methods import MethodRisks, compare_settings
 from riskrun.bounds.approximate import MIN_EXAMPLES
 from riskrun.data.examples import ModelLosses
 from riskrun.errors import InputError, listing
@@ -250,10 +250,7 @@ def _compare(
         label: {seed: f"{label}, seed={seed}" for seed in own} for label, own in losses.items()
     }
     columns = {names[label][seed]: own[seed] for label, own in losses.items() for seed in own}
-    table = LossTable(columns, keys.loss_bound, keys.candidates or 0)
-    if any(len(own) > 1 for own in losses.values()):  # TRANSITION
-        return compare_methods(table, names, chosen, keys)
-    return compare_settings(table, names, chosen)
+    return compare_settings(LossTable(columns, keys.loss_bound), names, chosen, keys)
 
 
 def _unbeaten(compared: MethodRisks, risk: str) -> set[str]:

@@ -372,8 +372,8 @@ def _risk_table(
         values = [_column(frame, key).to_numpy(float) for frame in results.values()]
         values += [_column(frame, key).dropna().to_numpy(float) for frame in constants.values()]
         is_share = key in ACCURACIES or units.is_rate(key)
-        for row, cell in zip(rows, _mean_cells(values, is_share, as_root), strict=True):
-            row.append(cell)
+        for cells, cell in zip(rows, _mean_cells(values, is_share, as_root), strict=True):
+            cells.append(cell)
         table.header.append(root_name(key) if as_root else units.name(key))
         best = verdicts.best.get(key, ())
         table.best |= {(r, c) for r, label in enumerate(results) if label in best}
