@@ -29,7 +29,7 @@ from riskrun.data import Data, ImageFolder
 from riskrun.jobs.run import Job
 from riskrun.models.pipeline import Pipeline
 from riskrun.runs.configuration import dataset_defaults
-from riskrun.runs.parts import load_backbone, origin_of
+from riskrun.runs.parts import backbone_loader, load_backbone
 from riskrun.training.settings import Settings
 
 BACKBONE, SIZE, SEEDS = "facebook/dinov2-small", 112, (0, 1, 2)
@@ -67,7 +67,7 @@ def paint(cifar: Path, root: Path, seed: int) -> None:
 
 def shortcut(root: Path) -> Data:
     """The whole picture is scaled to the network's size, since a crop would cut off the frame."""
-    whole = replace(origin_of(BACKBONE).preprocess(), resize=SIZE, crop=SIZE)
+    whole = replace(backbone_loader(BACKBONE).preprocess(), resize=SIZE, crop=SIZE)
     data = ImageFolder(root=root, crop=False, flip=False).load(whole)
     for split in data.splits.values():
         paths = map(Path, split.ids)

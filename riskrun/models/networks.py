@@ -31,9 +31,14 @@ class KeyedDropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or self.examples is None:
             return super().forward(input)
+        return input * self._mask(input) / (1 - self.p)
+
+    def _mask(self, like: Tensor) -> Tensor:
+        """Which units are kept. ``ModelRunner`` keeps this method out of ``torch.compile``."""
+        assert self.examples is not None
         key, index = self.examples
-        draws = keyed_uniform(key, index.to(input.device), input[0].numel())
-        return input * (draws >= self.p).view(input.shape) / (1 - self.p)
+        draws = keyed_uniform(key, index.to(like.device), like[0].numel())
+        return (draws >= self.p).view(like.shape)
 
 
 def _dropout(share: float) -> nn.Module:

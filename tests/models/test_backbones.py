@@ -18,7 +18,7 @@ from riskrun.data.images.decoding import as_pixels
 from riskrun.data.images.inputs import StoredImages
 from riskrun.errors import InputError
 from riskrun.models.backbones import without_head
-from riskrun.runs.parts import load_backbone, origin_of
+from riskrun.runs.parts import backbone_loader, load_backbone
 
 TASK = Task([3, 32, 32], ["a", "b"])
 
@@ -29,7 +29,7 @@ def test_a_hugging_face_model_gives_its_own_features_of_its_own_pixels(save, tmp
     small = np.random.default_rng(0).integers(0, 256, (4, 4, 3), dtype=np.uint8)
     image = Image.fromarray(small).resize((60, 60), Image.Resampling.BICUBIC)
     theirs = processor(images=[image], return_tensors="pt")["pixel_values"]
-    preprocess = origin_of(name := str(tmp_path / "net")).preprocess()
+    preprocess = backbone_loader(name := str(tmp_path / "net")).preprocess()
     pixels = torch.from_numpy(np.stack([as_pixels(image, preprocess)]))
     ours = StoredImages(pixels=pixels, preprocess=preprocess).fetch(torch.tensor([0]))
     torch.testing.assert_close(ours, theirs, atol=0.03, rtol=0)  # a level or two of 255
@@ -42,7 +42,7 @@ def test_a_hugging_face_model_gives_its_own_features_of_its_own_pixels(save, tmp
 
 def test_a_timm_folder_and_a_torchvision_file_lose_only_their_heads(tmp_path):
     images, own_features = torch.randn(2, 3, 32, 32), save_timm("net")
-    assert origin_of(str(tmp_path / "net")).preprocess().crop == 32
+    assert backbone_loader(str(tmp_path / "net")).preprocess().crop == 32
     found = load_backbone(str(tmp_path / "net"), TASK)(images)
     torch.testing.assert_close(found, own_features(images))
 
