@@ -476,6 +476,3 @@ class RunLoader(BackboneLoader):
         if self.max_tokens is not None and isinstance(model, FineTuned) and model.tokeniser:
             model.tokeniser = model.tokeniser.cut_at(self.max_tokens, self.name)
         return without_head(model, probe, self.name)
-
-
-origin_of = backbone_loader  # SHIM
