@@ -25,7 +25,7 @@ from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.evaluation.checks import apply_warnings
-from riskrun.evaluation.checks.class_order import check_output_order
+from riskrun.evaluation.checks.classifiers import check_output_order
 from riskrun.evaluation.classes import check_covered, respell, stated_classes
 from riskrun.evaluation.evaluate import evaluate
 from riskrun.evaluation.keys import PretrainedKeys

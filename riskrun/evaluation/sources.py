@@ -23,7 +23,7 @@ from riskrun.data.tables.roles import ORDER
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, first_line, listing
 from riskrun.evaluation.checks import apply_warnings
-from riskrun.evaluation.checks.class_order import check_output_order
+from riskrun.evaluation.checks.classifiers import check_output_order
 from riskrun.evaluation.checks.pairing import Indexes
 from riskrun.evaluation.classes import stated_classes
 from riskrun.evaluation.evaluate import Network, evaluate
