@@ -4,13 +4,13 @@
 So such a package's ``__init__`` states its imports for type checkers only::
 
     if TYPE_CHECKING:
-        from riskrun.models.dense import MLP
+        from riskrun.data.task import Task
     else:
         __getattr__, __dir__ = lazy_exports(__name__)
 
-    __all__ = ["MLP"]
+    __all__ = ["Task"]
 
-and the same import statement is carried out when ``MLP`` is first asked for. An export cannot have
+and the same import statement is carried out when ``Task`` is first asked for. An export cannot have
 the name of one of the package's modules, since importing that module would replace it.
 """
 

@@ -19,7 +19,7 @@ from torch import nn
 from riskrun.data import Data, TableSource
 from riskrun.data.examples import Examples
 from riskrun.jobs.run import Job
-from riskrun.models.architectures import Linear
+from riskrun.models import Linear
 from riskrun.runs.configuration import dataset_defaults
 from riskrun.training.settings import Settings
 from riskrun.training.trainer import Trainer

@@ -278,17 +278,22 @@ def _certify(
             )
 
 
-def _method(risk: Risk, asked: str | None, is_bounded: bool, is_dependent: bool) -> str:
-    if asked is None and is_dependent:
-        return "bootstrap"
-    if asked in (None, "band") and needs_no_bound(risk):
-        return "band"
+def check_method(asked: str | None, is_bounded: bool) -> None:
+    """Refuse a certified method for a loss with no known bound."""
     if asked not in (None, "bootstrap") and not is_bounded:
         raise InputError(
             f"method={asked} needs loss_bound, a limit on the loss that is known beforehand; the "
             "largest loss seen is not one. Set loss_bound=D (with clip=true for an unbounded "
             "loss), or use method=bootstrap."
         )
+
+
+def _method(risk: Risk, asked: str | None, is_bounded: bool, is_dependent: bool) -> str:
+    if asked is None and is_dependent:
+        return "bootstrap"
+    if asked in (None, "band") and needs_no_bound(risk):
+        return "band"
+    check_method(asked, is_bounded)
     return asked or ("band" if is_bounded else "bootstrap")
 
 

@@ -17,7 +17,7 @@ class ConfidenceKeys(Options):
     loss_bound: Positive | None = key(None, "D, a limit on the loss that is known beforehand")
     clip: bool = key(False, "clip the losses to [0, D]")
     candidates: Count | None = key(None, "how many models were looked at on these examples")
-    seed: Natural = key(0, "of the random draws")
+    seed: Natural = key(0, "the random seed")
 
 
 @dataclass(kw_only=True)
@@ -25,7 +25,7 @@ class IntervalKeys(ConfidenceKeys):
     method: Literal["band", "dkw", "theorem", "bootstrap"] | None = key(
         None, "band (the default with D and independent rows), dkw, theorem or bootstrap"
     )
-    resamples: Resamples = key(1000, "of the bootstrap")
+    resamples: Resamples = key(1000, "the number of the bootstrap's resamples")
 
 
 @dataclass(kw_only=True)
@@ -36,10 +36,10 @@ class AssessKeys(DecisionKeys, IntervalKeys):
 
 @dataclass(kw_only=True)
 class ComplexityKeys(ConfidenceKeys):
-    draws: Count = key(1000, "of the random signs")
+    draws: Count = key(1000, "the number of draws of random signs")
     width: Positive | None = key(None, "the wanted interval width; by default D/10")
-    vc_dimension: Count | None = key(None, "of the model class, for 0/1 losses")
-    lipschitz: Positive = key(1.0, "of a map applied to the losses, for the contraction bound")
+    vc_dimension: Count | None = key(None, "the model class's VC dimension, for 0/1 losses")
+    lipschitz: Positive = key(1.0, "the Lipschitz constant in the contraction bound")
 
 
 @dataclass(kw_only=True)

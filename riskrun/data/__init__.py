@@ -10,10 +10,8 @@ from riskrun.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from riskrun.data.blobs import Blobs
-    from riskrun.data.catalog import SOURCES  # SHIM
     from riskrun.data.corpus import Texts
     from riskrun.data.examples import Data, Examples
-    from riskrun.data.examples import Examples as Split  # SHIM
     from riskrun.data.images.cifar10 import Cifar10
     from riskrun.data.images.folder import ImageFolder
     from riskrun.data.images.imagenet import ImageNetVal
@@ -24,7 +22,6 @@ else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = [
-    "SOURCES",  # SHIM
     "Blobs",
     "Cifar10",
     "Data",
@@ -32,7 +29,6 @@ __all__ = [
     "ImageFolder",
     "ImageNetVal",
     "Source",
-    "Split",  # SHIM
     "TableSource",
     "Task",
     "Texts",

@@ -106,6 +106,3 @@ class Preprocessor(ABC):
     @abstractmethod
     def encode(self, source: Any, reading: ReadKeys, dtype: torch.dtype) -> Encoded:
         """``source`` is a path, or examples in memory. ``dtype`` is the model's float type."""
-
-
-Wanted = InputFormat  # SHIM

@@ -24,7 +24,7 @@ from riskrun.analysis.comparisons import (
 )
 from riskrun.analysis.control.certify import RuleCheck, check_rule
 from riskrun.analysis.control.external import read_later_predictions
-from riskrun.analysis.intervals import Intervals, estimate
+from riskrun.analysis.intervals import Intervals, check_method, estimate
 from riskrun.analysis.keys import AssessKeys
 from riskrun.analysis.methods import compare_methods
 from riskrun.analysis.result import Assessment, Change
@@ -85,11 +85,8 @@ def assess_table(
     columns, values, pairs = intervals.table.columns, intervals.frame(), compare(intervals)
     tail = describe_tail(columns, "model", chosen, settings.tail, settings.positive)
     result = Assessment(values, pairs, tail, intervals.statement(), table, path)
-    result.shortlist, result.periods, result.delta = (
-        shortlist(values, pairs),
-        change,
-        settings.delta,
-    )
+    result.shortlist = shortlist(values, pairs)
+    result.periods, result.delta = change, settings.delta
     result.confidence = confidence_table(table, settings.delta)
     if "groups" in tail:
         warn_of_small_groups(next(c for c in columns.values() if c.examples.groups is not None))
@@ -108,7 +105,6 @@ def assess_table(
 
 
 def _write(path: Path, result: Assessment, intervals: Intervals, settings: AssessKeys) -> None:
-
     columns = result.table.columns
     files.write_arrays(path / "loss_table.npz", {name: c.losses for name, c in columns.items()})
     for name, frame in result.frames().items():
@@ -187,7 +183,7 @@ def assess_pretrained(
     hardware = Hardware.pick({"chunk_size": PRETRAINED_CHUNK_SIZE} | keys)
     hardware.torch_device()
     if isinstance(dataset, Texts):
-        _check_method(settings, None)
+        check_method(settings.method, settings.loss_bound is not None)
         table = losses_on_texts(lineup, dataset, loss, hardware, chosen)
         result = assess_table(table, chosen, settings, path)
         if path is not None and World.current().leads:
@@ -200,19 +196,11 @@ def assess_pretrained(
     if lineup.context is not None:
         raise InputError("context is for language models. Leave it out.")
     if not isinstance(loss := with_decision_keys(loss, settings), DecisionLoss):
-        _check_method(settings, resolve_loss(loss, Task([], [])).bound)
+        bound = settings.loss_bound or resolve_loss(loss, Task([], [])).bound
+        check_method(settings.method, bound is not None)
     table = losses_on_images(lineup, dataset, loss, hardware)
     table.sources = files_among(dataset.root, getattr(dataset, "metadata", None), lineup.weights)
     return assess_table(table, chosen, settings, path)
-
-
-def _check_method(settings: AssessKeys, bound: float | None) -> None:
-    if settings.method not in (None, "bootstrap") and (settings.loss_bound or bound) is None:
-        raise InputError(
-            f"method={settings.method} needs loss_bound, a limit on the loss that is known "
-            "beforehand; the largest loss seen is not one. Set loss_bound=D (with clip=true "
-            "for an unbounded loss), or use method=bootstrap."
-        )
 
 
 # Runs

@@ -20,7 +20,7 @@ from riskrun.data.task import wordnet_ids
 from riskrun.errors import InputError
 from riskrun.evaluation import pretrained
 from riskrun.evaluation.pretrained import Lineup
-from riskrun.models.architectures import Zoo
+from riskrun.models import Zoo
 
 SMALL = "shufflenet_v2_x0_5"
 INDICES = [0, 417, 999]

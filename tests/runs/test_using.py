@@ -14,7 +14,7 @@ from support import QUICK, houses
 import riskrun
 from riskrun.data import TableSource
 from riskrun.errors import InputError
-from riskrun.models.architectures import Linear
+from riskrun.models import Linear
 
 TRAIN = "train dataset=table dataset.path=t.csv dataset.target=price plots=false"
 NEW = houses(4, seed=1).drop(columns="price")

@@ -312,6 +312,3 @@ def _as_bytes(image: Image.Image, ends: list[float]) -> Image.Image:
     if _ORIENTATION in (exif := image.getexif()):
         plain.getexif()[_ORIENTATION] = exif[_ORIENTATION]
     return plain
-
-
-Preprocess = ImageTransform  # SHIM

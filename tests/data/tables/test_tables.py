@@ -13,7 +13,7 @@ import riskrun
 from riskrun.data import TableSource
 from riskrun.data.tables import reader, unpacking
 from riskrun.errors import InputError
-from riskrun.models.architectures import Linear
+from riskrun.models import Linear
 
 TABLE = houses()
 TABLE.loc[[3, 9], "area"], TABLE.loc[5, "town"] = np.nan, np.nan
