@@ -50,7 +50,10 @@ class Interval(NamedTuple):
 
 
 def confine(table: LossTable, keys: ConfidenceKeys) -> tuple[LossTable, float | None, int]:
-    """The table checked or clipped to its loss bound, that bound, and the models looked at."""
+    """Check the losses against their bound, or clip them to it.
+
+    Returns the resulting table, the bound, and the number of models that were evaluated.
+    """
     bound = keys.loss_bound or table.bound
     if bound is None and keys.clip:
         raise InputError("clip=true needs loss_bound, the value to clip at.")
@@ -85,10 +88,11 @@ class Intervals:
     methods: list[str]
     resamples: int = 0
     remarks: list[str] = field(default_factory=list)
-    #: The floor of the band behind each model's intervals, if there is one.
+    #: For each model whose intervals come from a confidence band on its CDF: the band's lower edge.
     floors: dict[str, np.ndarray] = field(default_factory=dict)
-    #: The part of delta that was spent on the groups' means, and that of one group, by model.
+    #: The part of delta that was spent on bounding all the groups' means.
     groups_delta: float = 0.0
+    #: For each model, the part of delta that was spent on one group's mean.
     group_deltas: dict[str, float] = field(default_factory=dict)
 
     def of(self, model: int = 0, risk: int = 0) -> Interval:
@@ -168,7 +172,7 @@ class Intervals:
 
     def _approximation(self) -> list[str]:
         text = (
-            "Approximate bootstrap intervals, with no guarantee: each risk's aims at "
+            "Approximate bootstrap intervals, with no guarantee: each interval aims at "
             f"{level(self.delta)} on its own, and the comparisons aim at {level(self.delta)} for "
             "all pairs and risks together."
         )
@@ -219,7 +223,7 @@ def within_range(
 
 
 def _approximate(result: Intervals, keys: IntervalKeys, compared: int, quick: bool) -> None:
-    """Fill in the approximate intervals. ``compared`` cohorts share delta for their differences."""
+    """Fill in the approximate intervals. Each cohort's differences get delta / ``compared``."""
     result.resamples = max(keys.resamples, needed := resamples_needed(result.delta))
     if needed > keys.resamples:
         result.remarks.append(f"delta={result.delta:g} took {needed:,} resamples.")
@@ -308,10 +312,12 @@ def estimate(
 ) -> Intervals:
     """The ``chosen`` risks of every model in ``table``, with their intervals.
 
-    With ``compare``, the differences between models get intervals too. ``tables`` is the number of
-    such calls that must hold together, as for a table's groups. ``whole`` is then the result for
-    all the groups, whose bounds on the groups' means are reused. ``quick`` allows the delta method
-    in place of the bootstrap on large samples.
+    With ``compare``, the differences between models get intervals too. ``quick`` allows the delta
+    method in place of the bootstrap on large samples.
+
+    If you call this once for each group of examples, pass the number of calls as ``tables``. Delta
+    is divided among them, so that all their intervals hold at once. Pass the result for all the
+    examples as ``whole``, so that its bounds on the groups' means are reused.
     """
     keys, reasons = keys or IntervalKeys(), table.reasons()
     dependent = [n for n, c in table.columns.items() if c.examples.dependent and n not in reasons]

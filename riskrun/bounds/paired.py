@@ -90,7 +90,8 @@ def slopes_of(risk: Risk) -> list[tuple[float, Slope]] | None:
     return [(factor, _SLOPES[type(term)](term)) for factor, term in terms]
 
 
-#: A model's band is cut into at most this many cases, and all models' into about ``ALL_CASES``.
+#: A model's confidence band is split into parts, called cases, which are bounded separately. There
+#: are at most ``CASES`` for one model, and about ``ALL_CASES`` for all models together.
 CASES, ALL_CASES = 8, 96
 #: Limits on memory: the most numbers in all cases together, and in one block of a product.
 HELD, BLOCK = 1 << 22, 1 << 19
@@ -134,7 +135,7 @@ def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Pairing:
     """Bounds the differences among ``losses[model, example]`` in [0, ``loss_bound``].
 
-    The bounds assume that each model's CDF lies in the band of ``floor``.
+    The bounds assume that each model's CDF lies in the band whose lower edge is ``floor``.
     ``binary`` says that the losses were known beforehand to be 0 or 1.
     """
 
@@ -149,7 +150,8 @@ class Pairing:
     def upper_bounds(self, risks: Sequence[Risk], delta: float) -> np.ndarray:
         """Upper bounds ``[a, b, risk]`` on a − b. They are infinite for a risk with no paired test.
 
-        While the bands hold, an ordered pair's bounds fail with probability ``delta`` in all.
+        For each ordered pair (a, b), the probability that the bands hold and yet any of its bounds
+        fails is at most ``delta``.
         """
         count = len(self.losses)
         bounds = np.full((count, count, len(risks)), np.inf)
@@ -168,7 +170,7 @@ class Pairing:
         return bounds
 
     def _from_rates(self, risk: DistortionRisk, rates: np.ndarray) -> np.ndarray:
-        """The most of g(p_a) − g(p_b), for error rates in their bands and p_a − p_b ≤ ``rates``."""
+        """The largest g(p_a) − g(p_b), for error rates in their bands and p_a − p_b ≤ ``rates``."""
         if type(risk) is Mean:
             return rates
 
@@ -210,7 +212,8 @@ class Pairing:
         whole, spread = self._ranges(terms, slice(None)), self.seen * (1 - self.seen)
         norm_3 = np.cbrt(spread * (self.seen**2 + (1 - self.seen) ** 2))
         kink = min((kink for _, slope in terms for kink in slope.kinks), default=2.0)
-        # The segments on which S may be on either side. Both edges of the band only fall.
+        # The segments on which S may be on either side of the kink. They are consecutive, because
+        # neither edge of the band ever rises.
         first, stop = int((self.low >= kink).sum()), int((self.high >= kink).sum())
         before = self._ranges(terms, slice(first, stop), low=kink)
         after = self._ranges(terms, slice(first, stop), high=np.nextafter(kink, 0))

@@ -5,7 +5,18 @@ A command's file has its help, its own keys, its Python function and what it pri
     """Count the rows that a run was trained on.
 
     usage: riskrun count RUN [key=value ...]
+
+    examples:
+      riskrun count runs/first split=test
     """
+
+    from dataclasses import dataclass
+    from typing import Any, Literal
+
+    from riskrun.commands import Command, Invocation
+    from riskrun.files import AnyPath
+    from riskrun.options import Options, key, takes
+    from riskrun.progress import log
 
     @dataclass(kw_only=True)
     class CountKeys(Options):
@@ -14,16 +25,18 @@ A command's file has its help, its own keys, its Python function and what it pri
     @takes(CountKeys)
     def count(run: AnyPath, **keys: Any) -> int:
         from riskrun.runs.run import Run
-        ...
+
+        return len(Run.open(run).examples(CountKeys.build(keys).split))
 
     def main(call: Invocation) -> None:
         log.info("%d rows", count(call.folder(), **call.keys))  # or show a Report
 
     COMMAND = Command(__doc__, main, {"keys": [CountKeys]}, takes_folders=True)
 
-The docstring's first line is the command's entry in ``riskrun --help``, and the rest opens its own
-help. That help must be instant, so anything that needs torch or pandas is imported inside the
-functions. To make the function ``riskrun.count``, export it from ``riskrun/__init__.py``.
+The docstring's first line is the command's entry in ``riskrun --help``. The rest is shown at the
+top of ``riskrun count --help``. Help must be instant, so anything that needs torch or pandas is
+imported inside the functions. To offer the function as ``riskrun.count``, add it to
+``riskrun/__init__.py``, both under ``TYPE_CHECKING`` and in ``__all__``.
 '''
 
 import textwrap
@@ -50,11 +63,12 @@ class Invocation:
     """What the user asked of the command called ``name``.
 
     ``keys`` has only the keys that were given, on the command line or in a ``--config-name`` file,
-    as plain values that the command's Python function accepts. All are declared ones. ``risk``,
-    ``risks`` and ``loss`` are names or ready objects, and the ``dataset.`` keys are one mapping
-    under ``dataset``, with its ``kind``. A user's ``_target_`` modules can be imported.
+    as plain values that the command's Python function accepts. Unknown keys were already refused.
+    ``risk``, ``risks`` and ``loss`` hold names, or objects that are already built. The ``dataset.``
+    keys are one mapping under ``dataset``, with its ``kind``. The modules that a user's
+    ``_target_`` keys name are already on the import path.
 
-    A command that composes training runs gets no ``keys``, and works from the whole ``line``.
+    A command that sets ``composes_runs`` gets no ``keys``, and works from the whole ``line``.
     """
 
     name: str
@@ -74,7 +88,7 @@ class Invocation:
         return self.folders[0]
 
     def output_folder(self) -> AbstractContextManager[Path]:
-        """Take ``output_dir`` out of ``keys`` and reserve it, or else a new folder."""
+        """Reserve the folder ``output_dir``, or a new one if none was given. Removes that key."""
         return output_folder(self.keys.pop("output_dir", None), self.name)
 
 
@@ -95,7 +109,7 @@ class Command:
     composes_runs: bool = False
 
     def keys_by_heading(self) -> dict[str, list[Key]]:
-        """The keys of each section, without those that an earlier section describes alike."""
+        """Each section's keys. A key that repeats with the same meaning and default is left out."""
         found: dict[str, list[Key]] = {}
         described = set()
         for heading, entries in self.sections.items():

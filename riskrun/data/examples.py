@@ -54,9 +54,10 @@ class Examples:
     classes: np.ndarray | None = None
     #: The targets from before ``dataset.label_noise`` changed some.
     originals: np.ndarray | None = None
-    #: The cells that show a reader what each example is.
+    #: Values to print beside each example so that a reader can recognise it, such as its table row.
     metadata: Metadata | None = None
-    #: The tables in which keys may name a column, each with every example's row in it.
+    #: Pairs of a table and each example's row number in it. Keys such as ``group=`` look up their
+    #: columns in these tables.
     tables: Sequence[tuple[Table, np.ndarray]] = ()
     #: Rows → their images as uint8 ``[len(rows), height, width, 3]``.
     pictures: Callable[[np.ndarray], np.ndarray] | None = None
@@ -179,7 +180,10 @@ class Examples:
         return replace(self, inputs=NoInputs(), targets=self.targets.cpu(), tables=())
 
     def column(self, names: str | Sequence[str], key: str) -> np.ndarray:
-        """Each example's group by a column of ``tables``, or by several. ``key`` names them."""
+        """Each example's group, from the columns ``names`` of ``tables``.
+
+        ``key`` is the user's key that gave those names, for error messages.
+        """
         wanted = [names] if isinstance(names, str) else names
         having = [(table, rows) for table, rows in self.tables if all(map(table.match, wanted))]
         table, rows = (having or self.tables)[0]

@@ -29,7 +29,7 @@ class LossTable:
     columns: dict[str, ModelLosses]
     #: D, if the loss is known to lie in [0, D].
     bound: float | None = None
-    #: How many models were evaluated on these examples, if those are more than the columns.
+    #: How many models were evaluated on these examples in all, if the table shows only some.
     candidates: int = 0
     #: Why no model gets an interval.
     uncertified_reason: str | None = None
@@ -43,7 +43,7 @@ class LossTable:
     known_groups: Sequence[str] = ()
     #: The files and folders that were read.
     sources: Sequence[str] = ()
-    #: The risks that any runs were trained under.
+    #: The training objectives of those models that come from runs.
     objectives: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -216,7 +216,7 @@ def pool_columns(folds: Sequence[ModelLosses]) -> ModelLosses:
 
 
 def pooled_warnings(by_fold: Sequence[Sequence[str]]) -> list[str]:
-    """The warnings of the first fold that has any. The others' mostly differ only in figures."""
+    """The warnings of the first fold that has any. Later folds' tend to differ only in numbers."""
     warned = [(fold, warnings) for fold, warnings in enumerate(by_fold) if warnings]
     if not warned:
         return []
@@ -232,7 +232,11 @@ def _joined(parts: Sequence[Any], name: str, order: np.ndarray) -> Any:
 
 
 def _pooled_examples(parts: Sequence[Examples], order: np.ndarray) -> Examples:
-    """Their identity comes from the folds', so only methods on the same folds are compared."""
+    """The folds' examples, joined.
+
+    Their ``identity`` is made from those of the folds, so two models are compared only if they were
+    tested on the same folds.
+    """
     blocks = [part.metadata for part in parts if part.metadata is not None]
     pooled = Examples(
         identity=digest(*(part.identity for part in parts)),

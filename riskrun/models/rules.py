@@ -33,8 +33,9 @@ MISS = "miss"
 #: A threshold is made more conservative by this fraction, so that rounding cannot undo a tie.
 TIE_MARGIN = 1e-6
 
-#: The rules by their names in ``rule=``, and all their classes by their names in ``model.pt``.
+#: The rules that a user can choose, by their names in ``rule=``.
 RULES: dict[str, type[Rule]] = {}
+#: Every rule's class, including the variants, by its name in ``model.pt``.
 SAVED_RULES: dict[str, type[Rule]] = {}
 
 
@@ -51,7 +52,8 @@ class ModelOutputs:
     probabilities: Any = None
     #: ``[n]``, a regression's predictions.
     values: Any = None
-    #: ``[n, 3]``, the error model's low, median and high quantile of the target.
+    #: ``[n, 3]``, a low, the median and a high quantile of the target. They come from the error
+    #: model, a second model that predicts how far off the first one is.
     quantiles: Any = None
     #: ``[n, d]``, the encoded inputs for the error model, if they are a table's.
     features: Any = None
@@ -62,22 +64,24 @@ class Rule(ABC):
     """A family of decisions, indexed by a threshold that is at least 0.
 
     A subclass sets the class attributes that have no default, and writes the abstract methods. The
-    first line of its docstring is its entry in the help. Only the fields below are saved, except
-    for ``loss``.
+    first line of its docstring is its entry in the help. ``threshold``, ``positive``,
+    ``error_model`` and ``groups`` are saved with the model. ``loss`` and any other field are not.
     """
 
-    #: The loss that is limited, or None for a miss. It is needed only to test the rule.
+    #: The loss that is limited, or None for the 0/1 loss :data:`MISS`. Predicting does not need it.
     loss: Loss | None = None
     #: A number, or one for each class. It is NaN until the rule is certified.
     threshold: Any = math.nan
     #: The index of the positive class, for a rule that has one.
     positive: int = 1
-    #: Fitted on the tuning rows, if the rule ``needs`` quantiles.
+    #: Fitted if the rule ``needs`` quantiles, on the tuning rows: rows that are kept apart from the
+    #: calibration rows, which certify the threshold.
     error_model: ErrorModel | None = None
     #: For each column of ``each=``, the values within which the limit was certified.
     groups: dict[str, list[str]] = field(default_factory=dict)
 
-    #: Its name in ``rule=``. A subclass that :meth:`create` picks as a variant sets none.
+    #: Its name in ``rule=``. A variant, which only another rule's :meth:`create` makes, sets
+    #: ``saved_as`` instead. :class:`FalsePositiveCutOff` is one.
     name: ClassVar[str]
     #: Its name in ``model.pt``, which is ``name`` unless it is set.
     saved_as: ClassVar[str]
@@ -85,14 +89,14 @@ class Rule(ABC):
     takes: ClassVar[Literal["classes", "two classes", "values", "classes or values"]]
     #: The field of :class:`ModelOutputs` that it decides from.
     needs: ClassVar[OutputName]
-    #: The two ends of the threshold's range, in either order of size.
+    #: The two ends of the threshold's range. Either may be the larger.
     most_conservative: ClassVar[float]
     least_conservative: ClassVar[float]
     #: Whether no row's loss ever falls as the threshold gets less conservative. If not, the rule
     #: also needs a :meth:`grid`.
     is_monotone: ClassVar[bool] = True
-    #: Whether ``each=class`` gives it a threshold for each class. ``costs`` then gets an array with
-    #: one for each class, and ``losses`` may get one for each row.
+    #: Whether ``each=class`` gives it a threshold for each class. ``threshold`` is then an array
+    #: ``[classes]`` in :meth:`costs`, and may be an array ``[n]`` in :meth:`losses`.
     has_class_thresholds: ClassVar[bool] = False
     #: Whether it changes the predicted class, through :meth:`apply_to`.
     changes_predictions: ClassVar[bool] = False
@@ -122,7 +126,7 @@ class Rule(ABC):
 
     @classmethod
     def create(cls, classes: list[str] | None, loss: Any, resolve: Callable[[Any], Loss]) -> Rule:
-        """The rule for the user's ``loss=``, without a threshold. By default it takes only a miss.
+        """The rule for the user's ``loss=``, with no threshold yet. By default, only ``loss=miss``.
 
         ``loss`` is ``"auto"``, a name or a function, and ``resolve`` makes a ``Loss`` of those.
         """
@@ -150,13 +154,16 @@ class Rule(ABC):
 
     @abstractmethod
     def columns(self, outputs: ModelOutputs, classes: np.ndarray) -> dict[str, np.ndarray]:
-        """The columns that it adds to ``predictions.csv``. ``classes`` names the probabilities."""
+        """The columns that it adds to ``predictions.csv``, at ``self.threshold``.
+
+        ``classes`` has the class name for each column of ``outputs.probabilities``.
+        """
 
     def grid(self, outputs: ModelOutputs) -> tuple[list[float], np.ndarray]:
         """For a rule that is not monotone: the thresholds to test, from the tuning rows' outputs.
 
-        They run from the most conservative to ``least_conservative``. Also returns the share of the
-        rows that count at each, which must rise to 1.
+        They run from the most conservative to ``least_conservative``. Also returns, for each
+        threshold, the share of rows whose loss is not NaN. Those shares must rise, and end at 1.
         """
         raise NotImplementedError
 
@@ -171,7 +178,8 @@ class Rule(ABC):
         quantiles = self.error_model.quantiles(outputs.values, outputs.features)
         return replace(outputs, quantiles=quantiles)
 
-    # The rest is wording. ``outputs`` and ``targets`` are those of the calibration rows.
+    # The methods below write the report's sentences. ``outputs`` and ``targets`` are those of the
+    # calibration rows.
 
     @abstractmethod
     def describe(self, outputs: ModelOutputs, classes: list[str]) -> str:
@@ -261,7 +269,7 @@ class ConformalSet(Rule):
 
     @staticmethod
     def _members(probabilities: np.ndarray, threshold: Any) -> np.ndarray:
-        if np.ndim(threshold):  # a model's spare outputs have no threshold, and are left out
+        if np.ndim(threshold):  # outputs beyond the last class have no threshold, and join no set
             spare = probabilities.shape[1] - len(threshold)
             threshold = np.append(threshold, [math.inf] * spare)
         return probabilities >= threshold
@@ -282,8 +290,8 @@ class ConformalSet(Rule):
 class ConformalInterval(Rule):
     """An interval that seldom misses the target, or that misses it by little.
 
-    The threshold scales the distances from the error model's median to its outer quantiles. Any
-    loss but a miss is taken between the target and the interval's nearest point.
+    The threshold scales the distances from the error model's median to its outer quantiles. A loss
+    other than ``miss`` treats the interval's point nearest to the target as the prediction.
     """
 
     name, takes, needs = "interval", "values", "quantiles"

@@ -48,7 +48,7 @@ class Paragraph:
     """Running text."""
 
     text: str
-    #: Opening words that only the page has, in bold.
+    #: Words that the HTML page puts in bold before ``text``. The terminal leaves them out.
     lead: str = ""
     #: False keeps the lines as they are on the terminal, as for a path that a user will copy.
     wrap: bool = True

@@ -14,7 +14,7 @@ from riskrun.risks.sample import Sample, Sorted, expectation
 
 @dataclass(frozen=True)
 class Entropic(Risk):
-    """Exponential tilting by aversion, which is not 0; negative plays down outliers.
+    """Exponential tilting: aversion > 0 stresses high losses, aversion < 0 plays them down.
 
     ρ = (1/t)·log mean e^(tℓ), computed without overflow.
 
@@ -37,7 +37,8 @@ class Entropic(Risk):
             peak = x.detach().amax(-1, True) if t > 0 else x.detach().amin(-1, True)
         peak = torch.where(peak.isinf(), 0, peak)
         tilted = (x - peak).mul_(t)
-        # log1p of a mean of expm1 stays exact as t·ℓ → 0; the plain form, as the mean → 0.
+        # log1p(mean(expm1)) is accurate if t·ℓ is near 0. log(mean(exp)) is accurate if that mean
+        # is near 0.
         if mass is None:
             return peak[..., 0] + tilted.expm1_().mean(-1).log1p() / t
         plain = expectation(tilted.exp(), mass)
@@ -78,7 +79,7 @@ def _variance(x: Tensor, mass: Tensor | None) -> Tensor:
 
 @dataclass(frozen=True)
 class Variance(Risk):
-    """The variance of the losses, divided by n.
+    """The variance of the losses, with the denominator n rather than n − 1.
 
     >>> Variance()([1.0, 3.0]).item()
     1.0
@@ -135,7 +136,7 @@ class MeanVariance(WeightedSum):
 
 @dataclass(frozen=True)
 class Exceedance(Risk):
-    """The share of losses above the threshold. For evaluation and select only.
+    """The share of losses above the threshold. It cannot be an objective.
 
     >>> Exceedance(7)(torch.arange(1, 11)).item()
     0.3

@@ -109,7 +109,7 @@ class Trimmed(DistortionRisk):
 
 @dataclass(frozen=True)
 class ValueAtRisk(DistortionRisk):
-    """The least loss that at most a fraction alpha, in (0, 1), exceeds.
+    """The 1 − alpha quantile of the losses, for alpha in (0, 1).
 
     g(t) = 1{t > α}.
 

@@ -41,7 +41,7 @@ class HRM(DistortionRisk):
 
 @dataclass(frozen=True)
 class Extremile(DistortionRisk):
-    """The expected worst of several draws, their number being order >= 1.
+    """The expected worst of several random losses; order >= 1 says how many.
 
     g(t) = 1 − (1 − t)^r.
     """
@@ -104,7 +104,7 @@ class Power(DistortionRisk):
 
 @dataclass(frozen=True)
 class Wang(DistortionRisk):
-    """Wang's transform: shifts normal quantiles by aversion; negative seeks risk.
+    """Wang's transform: aversion > 0 stresses high losses, and aversion < 0 low ones.
 
     g(t) = Φ(Φ⁻¹(t) + λ).
     """

@@ -99,8 +99,8 @@ class SeenExamples:
     examples: np.ndarray
     #: A hash of each example's id.
     ids: np.ndarray
-    #: The same for each text column that a network was fine-tuned on. Used as a backbone, that
-    #: network has seen those texts whatever the other columns and the target are.
+    #: A separate record for each text column that a network was fine-tuned on. If a later run uses
+    #: that network as its backbone, those texts count as seen, even in rows that otherwise differ.
     texts: list["SeenExamples"] = field(default_factory=list)
 
     @classmethod
@@ -324,7 +324,7 @@ class Run(Folder):
         return self._read("control.csv", pd.read_csv)
 
     def write_losses(self, which: Which, splits: Mapping[str, ModelLosses]) -> None:
-        """Save one model's losses on each split. The final model's also save their examples."""
+        """Save one model's losses on each split. For the final model, also save the examples."""
         of_model = {name: split.losses for name, split in splits.items()}
         of_examples: dict[str, np.ndarray] = {}
         for name, split in splits.items():
@@ -361,7 +361,7 @@ class Run(Folder):
         if (self.path / "out_of_fold.npz").is_file():
             return self._read("out_of_fold.npz", _load_arrays)["train"]
         if self.record().get("out_of_fold") and self.task.classes is None:
-            return self.losses()["train"].predictions  # a regression's losses hold the same values
+            return self.losses()["train"].predictions  # a regression keeps them in losses.npz
         return None
 
     # Checkpoints
@@ -533,7 +533,7 @@ class Run(Folder):
         return self._tables[key]
 
     def metadata(self, split: str, ids: np.ndarray) -> Metadata:
-        """The cells that describe a split's examples. Empty if their table is gone or changed."""
+        """The table rows behind a split's examples. Empty if the table is gone or has changed."""
 
         @cache
         def load() -> list[TableRows]:
@@ -563,14 +563,17 @@ class Run(Folder):
 
 
 def share_data(runs: Iterable[Run]) -> None:
-    """Let runs with the same dataset load it once. Together they then hold one at a time."""
+    """Give these runs one shared cache, which keeps only the dataset that was loaded last."""
     loaded: dict[str, Data] = {}
     for run in runs:
         run._loaded = loaded
 
 
 def uncertified_reason(record: SplitRecord, examples: Examples) -> str | None:
-    """Why a split gets no interval of any kind. Clusters and times still allow the bootstrap."""
+    """Why a split gets no interval of any kind, or None if it gets one.
+
+    Having clusters or times is not such a reason, since the bootstrap still works with them.
+    """
     dependent = examples.dependent and Dependence(examples.times, examples.clusters).reason
     return None if record.uncertified_reason == dependent else record.uncertified_reason
 

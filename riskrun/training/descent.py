@@ -1,4 +1,4 @@
-"""Gradient descent on a risk: the paper's Eq. (7), θ ← θ − η(∇ρ + w).
+"""Gradient descent on a risk ρ: θ ← θ − η(∇ρ + w), Eq. (7) of the paper that README.md cites.
 
 One step is :meth:`GradientDescent._take_step`. It gets ∇ρ for a batch from a ``RiskGradient``, and
 hands it to the :class:`Update`, which clips it, adds the :class:`Noise` w, and moves the parameters
@@ -143,7 +143,7 @@ class GradientDescent(Solver):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step = state["step"]
-        # A state that records no unit was trained in the loss's own.
+        # If the checkpoint has no divisor for the gradient, training used ``Loss.unit``.
         self.gradient.unit = state["unit"] or self.runner.loss.unit(self.runner.task)
         self.runner.model.load_state_dict(state["model"])
         self.update.load_state_dict(state["update"])
@@ -176,7 +176,7 @@ class Update:
         self.squared_norms = torch.zeros((), dtype=torch.float64, device=parameters[0].device)
 
     def _make_optimizer(self, on_cuda: bool) -> "torch.optim.Optimizer | None":
-        """None for plain SGD: torch.optim's import and step cost more than a small model's."""
+        """None for plain SGD, since torch.optim's overhead would dominate a small model's time."""
         settings, groups = self._settings, [{"params": members} for members, _ in self._groups]
         options: dict[str, Any] = {"weight_decay": settings.weight_decay}
         options["fused" if on_cuda else "foreach"] = True
@@ -324,7 +324,8 @@ def _tail_share(risk: Risk, n: int) -> float:
             share = min(share, max(math.exp(-divergence), 1 / n))
         distortion = term.risk if isinstance(term, Smoothed) else term
         if isinstance(distortion, DistortionRisk):
-            # A smooth distortion is resolved to a thousandth, as its top weight may have no limit.
+            # Measure a smooth distortion on only 1,000 examples. With more, its largest weight
+            # relative to the mean weight may grow without limit.
             size = 100_000 if distortion.is_ramp else 1000
             ties = Sorted(torch.zeros(size, dtype=torch.float64))
             share = min(share, distortion.effective_size(ties) / size)

@@ -81,4 +81,5 @@ def test_the_help_lists_the_rules(cli):
 
 def test_a_new_rule_is_listed(refused, ceiling):
     assert "ceiling    An upper bound that the target seldom exceeds." in describe_rules()
-    assert "abstain or ceiling" in refused("control predictions=p.csv rule=floor limit=0.1")
+    message = refused("control predictions=p.csv rule=unheard_of limit=0.1")
+    assert "abstain" in message and "ceiling" in message
