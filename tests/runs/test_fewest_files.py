@@ -1,4 +1,4 @@
-"""What docs/using.md says of handing a model on."""
+"""What docs/python.md says about sharing a model."""
 
 import shutil
 from pathlib import Path
@@ -37,7 +37,7 @@ def test_four_files_are_enough_and_each_is_needed(cli, small_members, words, wei
     pd.testing.assert_frame_equal(riskrun.predict("few", table), expected, check_exact=True)
     cli("predict few input=new.csv output_dir=p")
     for name in names:
-        assert f"| `{name}`" in (ROOT / "docs/using.md").read_text("utf-8")
+        assert f"| `{name}`" in (ROOT / "docs/python.md").read_text("utf-8")
         with pytest.raises(InputError):
             riskrun.predict(f"no_{name}", table)
 
@@ -64,7 +64,7 @@ def test_the_formula_for_values(cli):
 def test_the_formula_for_classes(cli):
     before, after, slopes, offsets = calibrated(cli, "town")
     knots = [0, 0.05, 0.1, 0.2, 0.4, 0.7, 1.1, 1.6, 2.3, 3.2, 4.6, 7]
-    assert ", ".join(map(str, knots)) in (ROOT / "docs/using.md").read_text("utf-8")
+    assert ", ".join(map(str, knots)) in (ROOT / "docs/python.md").read_text("utf-8")
     shifted = before.filter(like="probability_").to_numpy() * np.exp(offsets)
     depth = -np.log(shifted / shifted.sum(1, keepdims=True))
     pieces = np.clip(depth[..., None] - knots, 0, np.diff([*knots, np.inf]))
