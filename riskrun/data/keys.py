@@ -95,6 +95,7 @@ class ColumnKeys(ReadKeys, GroupKeys):
     split: str | None = key(None, "a column of train, val or test, or 0, 1 or 2", literal=True)
     weight: str | None = key(None, "a column of sample weights", literal=True)
     cluster: str | None = key(None, "rows that share this column stay together", literal=True)
+    infer: bool = key(True, "find split, cluster, time and near copies; false for independent rows")
     cuts: Cuts = key("auto", "where to cut a group column of numbers into ranges; true, or false")
 
 
@@ -171,6 +172,7 @@ class AssessedImages(AssessedExamples):
     metadata: Path | None = key(None, "a table with a row for each image")
     file: str | None = key(None, "that table's column of paths below dataset.root", literal=True)
     target: str | None = key(None, "that table's column of classes", literal=True)
+    infer: bool = key(True, "find split and cluster in that table; false for independent images")
 
 
 @dataclass(kw_only=True)

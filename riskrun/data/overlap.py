@@ -1,11 +1,13 @@
 """Finding leaks between splits: held-out examples that a model has in effect been trained on.
 
-:func:`find_overlap` says why a split gets no certificate. It looks for three things:
+:func:`find_overlap` says why a split gets no certificate. It looks for five things:
 
 - **Overlap.** Splits that the user gave separately share more examples than chance explains.
 - **Copies.** Independent draws also repeat where examples are common, and there they also nearly
   repeat. So a repeat counts as a copy only if its values are rare, and no other example differs
   from it in just one column.
+- **Near copies.** These differ by a little noise. See :mod:`riskrun.data.near_copies`.
+- **Clusters and times.** A split that was given shares a cluster with training, or is not later.
 - **Joins.** A customer's rows, one for each order, share that customer's income, age and target.
   A model can look the target up by those inputs, although no two rows are equal.
 """
@@ -20,6 +22,7 @@ import torch
 
 from riskrun.data.examples import Examples
 from riskrun.data.hashing import combine, hash_names, occur_in
+from riskrun.data.near_copies import has_near_copies
 from riskrun.data.text_inputs import TextInputs
 from riskrun.errors import listing
 from riskrun.progress import log
@@ -287,15 +290,14 @@ def _shared_with(
     if _has_many_copies(split, shared, used):
         log.warning("%s, so their risks say little about new data. %s", count, _COPIED)
         return count
-    if pools is not None and shared.sum() <= len(split) / 10 and not _repeats(used.hashes()):
-        log.warning("%s, which is few enough to be chance.", count)
     return None
 
 
 def _copied_within(name: str, split: Examples, train: Examples, noun: str) -> str | None:
     """Copies of one another are not independent, even if none was trained on."""
-    again = np.ones(len(split), bool)
-    again[np.unique(split.hashes(), return_index=True)[1]] = False
+    _, first, codes = np.unique(split.hashes(), return_index=True, return_inverse=True)
+    units = np.arange(len(split)) if split.clusters is None else split.clusters
+    again = units != units[first[codes]]  # the rows of one cluster may well be equal
     if not _has_many_copies(split, again, train):
         return None
     count = _count_sentence(again.sum(), split, name, noun, "repeats of others among them")
@@ -316,6 +318,40 @@ def _joined(name: str, split: Examples, train: Examples, noun: str) -> str | Non
     return reason
 
 
+def nearly_copied(name: str, split: Examples, *used: Examples, noun: str = "rows") -> str | None:
+    """Why the split is not independent, if it has near copies of its own rows or of those ``used``.
+
+    Rows of one cluster, or of nearly one time, are expected to be alike.
+    """
+    if split.dependent or not has_near_copies(split, *used):
+        return None
+    reason = f"many {name} {noun} are near copies of others"
+    log.warning(
+        "%s, as oversampling with noise leaves them, so their risks say little about new data. "
+        "Oversample after splitting. For a table, name the column that copies share in "
+        "dataset.cluster, or set dataset.infer=false if its rows are independent.",
+        reason.capitalize(),
+    )
+    return reason
+
+
+def not_apart(name: str, held: Examples, used: Examples, noun: str = "rows") -> str | None:
+    """Why ``held`` says nothing of new clusters or of later times, given the examples ``used``."""
+    reason, such_as = None, ""
+    if used.times is not None and held.times is not None:
+        early = held.times <= (last := used.times.max())
+        if (held.times < last).any() or early.mean() > MANY_ROWS:  # a split may cut through a day
+            reason = _count_sentence(early.sum(), held, name, noun, "no later than training's")
+    if used.clusters is not None and held.clusters is not None:
+        shared = [x for x in np.intersect1d(used.clusters, held.clusters) if x[:5] != "(row "]
+        if shared:
+            where, such_as = "of clusters that are in training", f" ({listing(shared, 3)})"
+            reason = _count_sentence(np.isin(held.clusters, shared).sum(), held, name, noun, where)
+    if reason:
+        log.warning("%s%s, so they certify nothing. Leave those %s out.", reason, such_as, noun)
+    return reason
+
+
 def repeats_itself(name: str, split: Examples) -> str | None:
     """Why new examples are not independent, if many are copies of one another."""
     return _copied_within(name, split, split, "examples")
@@ -325,11 +361,13 @@ def find_overlap(
     splits: Mapping[str, Examples],
     noun: str = "examples",
     given: Mapping[str, Pools | None] | None = None,
+    near: bool = True,
 ) -> dict[str, str]:
     """Why held-out splits cannot be certified, for those that repeat training, val or themselves.
 
     ``given`` names the splits that the user gave separately, with the pools that subsets were drawn
     from, if any were. The others were drawn at random, so only copies in the data can spoil them.
+    ``near`` says whether to look for near copies too.
     """
     found: dict[str, str] = {}
     given = given or {}
@@ -340,23 +378,14 @@ def find_overlap(
         split, used, pools = splits[name], splits[other], None
         if name in given or (other == "val" and other in given):
             pools = given.get(name) or (used.hashes(), split.hashes())
-        if reason := _shared_with(name, split, other, used, noun, pools):
+        reason = _shared_with(name, split, other, used, noun, pools)
+        if reason := reason or (pools and not_apart(name, split, used, noun)):
             found[name] = reason
     for name in ("val", "test"):
-        for check in (_copied_within, _joined):
-            is_open = name in splits and "train" in splits and name not in found
-            if is_open and (reason := check(name, splits[name], splits["train"], noun)):
-                found[name] = reason
+        if name in found or name not in splits or "train" not in splits:
+            continue
+        split, train = splits[name], splits["train"]
+        reason = _copied_within(name, split, train, noun) or _joined(name, split, train, noun)
+        if reason := reason or (near and nearly_copied(name, split, train, noun=noun)):
+            found[name] = reason
     return found
-
-
-def check_apart(train: Examples, held: Examples, name: object) -> None:
-    """Warn if a user's split, ``held``, shares clusters with training or is not later in time."""
-    if train.times is not None and held.times is not None:
-        early = (held.times <= train.times.max()).sum()
-        if early:
-            log.warning("%s: %d row(s) are no later than the training rows.", name, early)
-    if train.clusters is not None and held.clusters is not None:
-        shared = np.intersect1d(train.clusters, held.clusters)
-        if named := [cluster for cluster in shared if not cluster.startswith("(row ")]:
-            log.warning("%s shares clusters with training: %s.", name, listing(named, 5))

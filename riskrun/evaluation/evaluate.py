@@ -6,7 +6,9 @@ A *source* is a run, or anything with the method ``predict(examples) -> Predicti
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,17 +18,25 @@ from torch import Tensor, nn
 
 from riskrun.data.arrays import float_type
 from riskrun.data.examples import Examples
-from riskrun.data.overlap import repeats_itself
+from riskrun.data.inputs import TensorInputs
+from riskrun.data.overlap import nearly_copied, not_apart, repeats_itself
 from riskrun.data.preprocessor import is_path
+from riskrun.data.tables.roles import ORDER
 from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.evaluation.classes import as_number, as_positions, check_covered, respell
 from riskrun.evaluation.keys import PredictionKeys
-from riskrun.evaluation.new_data import read_new_data, with_roles
+from riskrun.evaluation.new_data import may_infer, read_new_data, with_roles
 from riskrun.evaluation.predictions import Predictions
 from riskrun.options import Hardware, WhichModel
 from riskrun.progress import Progress
-from riskrun.runs.lineage import candidates_on, candidates_on_new, seen_by_model
+from riskrun.runs.lineage import (
+    candidates_on,
+    candidates_on_new,
+    parent_run,
+    seen_by_model,
+    shared_clusters,
+)
 from riskrun.runs.run import Run, Which, uncertified_reason
 from riskrun.training.devices import World, restoring_devices
 from riskrun.training.losses import Loss, resolve_loss
@@ -160,7 +170,8 @@ def _on_own_split(
     return replace(
         model.predict(examples),
         source=f"the {split} split",
-        uncertified_reason=uncertified_reason(record, own),
+        uncertified_reason=uncertified_reason(record, own)
+        or (_not_apart_from_run(name, examples, run, columns) if names_columns else None),
         candidates=candidates_on(split, [run]),
     )
 
@@ -170,7 +181,13 @@ def _on_new_data(
 ) -> Predictions:
     run = model.run
     examples = read_new_data(run, data, columns, float_type(model.module), weighted)
-    reason = seen_by_model(examples, run) or repeats_itself("new", examples)
+    reason = (
+        seen_by_model(examples, run)
+        or _not_apart_from_run("new", examples, run, columns)
+        or shared_clusters("new", examples, parent_run(run.config()))
+        or repeats_itself("new", examples)
+        or (_near_copies(examples, run) if may_infer(run, columns) else None)
+    )
     return replace(
         model.predict(examples),
         source=Path(data).name if is_path(data) else "the new data",
@@ -178,3 +195,32 @@ def _on_new_data(
         candidates=candidates_on_new(examples, run),
         needs_dependence=any(saved.examples.dependent for saved in run.losses().values()),
     )
+
+
+def _not_apart_from_run(
+    name: str, examples: Examples, run: Run, columns: PredictionKeys
+) -> str | None:
+    """Why ``examples`` are not of new clusters, or not later, than the run's earlier splits."""
+    if not examples.dependent:
+        return None
+    if (columns.time or run.dataset_keys.get("time")) == ORDER:  # each file has its own order
+        examples = replace(examples, times=None)
+    saved, named = run.losses(), PredictionKeys(cluster=columns.cluster, time=columns.time)
+    for split in takewhile(lambda split: split not in (name, "test"), saved):
+        used = saved[split].examples
+        if named.cluster or named.time:
+            with suppress(InputError):  # new data may have another name for the run's own column
+                used = with_roles(run.examples(split, with_table=True), named)
+        if reason := not_apart(name, examples, used):
+            return reason
+    return None
+
+
+def _near_copies(examples: Examples, run: Run) -> str | None:
+    """Why new rows are not independent, if many nearly repeat one another or training's."""
+    if examples.dependent or not isinstance(examples.inputs, TensorInputs):
+        return None
+    used = []
+    with suppress(InputError):  # the run's own data may be gone
+        used.append(run.examples("train"))
+    return nearly_copied("new", examples, *used)

@@ -34,6 +34,7 @@ from riskrun.data.tables.roles import (
     read_times,
     read_weights,
 )
+from riskrun.data.tables.structure import repeated_id
 from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
@@ -43,6 +44,9 @@ from riskrun.progress import log
 from riskrun.runs.run import Run
 
 ROLES = ("weight", "group", "cluster", "time")
+#: As the value of ``cluster``, this says that new rows are independent.
+NO_CLUSTERS = "none"
+_NO_COLUMN = {("time", ORDER), ("cluster", NO_CLUSTERS)}
 
 
 def read_new_data(
@@ -177,7 +181,7 @@ def with_roles(examples: Examples, keys: ExampleKeys | AssessedExamples) -> Exam
     time = getattr(keys, "time", None)
     if not examples.tables:
         for role in ROLES:
-            if (name := getattr(keys, role)) and (role, name) != ("time", ORDER):
+            if (name := getattr(keys, role)) and (role, name) not in _NO_COLUMN:
                 raise InputError(f"{role}={name} is not valid: these examples have no columns.")
         return replace(examples, times=np.arange(1.0, len(examples) + 1)) if time else examples
     (table, rows), found = examples.tables[0], dict[str, Any]()
@@ -186,7 +190,7 @@ def with_roles(examples: Examples, keys: ExampleKeys | AssessedExamples) -> Exam
         found["weights"] = read_weights(table, column, rows)
     if keys.group:
         found["groups"] = read_groups(table, keys.group, f"{keys.prefix}group", keys.cuts)
-    if keys.cluster is not None:
+    if keys.cluster not in (None, NO_CLUSTERS):
         found["clusters"] = read_clusters(table, keys.cluster, f"{keys.prefix}cluster")
     if time is not None:
         found["times"] = read_times(table, time, rows=rows)
@@ -212,7 +216,24 @@ def _with_roles_of_run(
         own["group"] = group_columns(table, own["group"], target)
         keys = replace(keys, group=group_columns(table, keys.group, target))
     named = {role: getattr(keys, role) or _inherited(role, own[role], table) for role in ROLES}
+    if not (named["cluster"] or named["time"]) and may_infer(run, keys):
+        named["cluster"] = _repeated_id(table, run, [keys.target, *np.atleast_1d(named["group"])])
     return with_roles(examples, replace(keys, **named))
+
+
+def may_infer(run: Run, keys: PredictionKeys) -> bool:
+    """Whether to search new rows for a dependence that neither the run nor ``keys`` name."""
+    return keys.cluster is None and run.dataset_keys.get("infer", True)
+
+
+def _repeated_id(table: Table, run: Run, others: list[str | None]) -> str | None:
+    """An id that repeats among the new rows, unless it is an input or one of the ``others``."""
+    encoder = run.preprocessor.encoder
+    used = {table.match(name) for name in [*(encoder.names if encoder else ()), *others] if name}
+    if column := repeated_id(table, [name for name in table.columns if name not in used]):
+        told = "%s: column %r is an id that repeats, as with cluster=%s. cluster=%s overrules this."
+        log.info(told, table.path, column, column, NO_CLUSTERS)
+    return column
 
 
 def _inherited(role: str, columns: Any, table: Table) -> Any:

@@ -5,8 +5,9 @@ each model that was evaluated on those examples and might have been chosen. A ru
 parent run, through ``init`` or as its backbone, inherits the parent's examples and candidates.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import numpy as np
 
 from riskrun.data.examples import Data, Examples
 from riskrun.data.hashing import combine
-from riskrun.data.overlap import is_copied
+from riskrun.data.overlap import is_copied, not_apart
 from riskrun.data.preprocessor import Preprocessor
 from riskrun.data.source import STRATIFIED
 from riskrun.errors import InputError
@@ -149,6 +150,24 @@ def seen_by_model(examples: Examples, run: Run) -> str | None:
     return overlap("new", examples, seen, "used to fit or select the model")
 
 
+def shared_clusters(name: str, examples: Examples, run: Run | None) -> str | None:
+    """A sentence on the ``examples`` whose clusters ``run``, or a parent of it, has used."""
+    if examples.clusters is None:
+        return None
+    reasons = (not_apart(name, examples, replace(used, times=None)) for used in _used_splits(run))
+    return next(filter(None, reasons), None)
+
+
+def _used_splits(run: Run | None) -> Iterator[Examples]:
+    """The train and val splits of a run and of its parents, as far as their folders are there."""
+    with suppress(InputError):
+        for _ in range(_MAX_PARENTS):
+            if run is None:
+                return
+            yield from (saved.examples for name, saved in run.losses().items() if name != "test")
+            run = parent_run(run.config())
+
+
 def seen_by_backbone(data: Data, config: dict[str, Any]) -> str | None:
     """:func:`overlap` of the training examples with those of a run that is the backbone."""
     if (run := backbone_run(config["backbone"])) is None:
@@ -180,6 +199,7 @@ def dataset_record(
             record.uncertified_reason = record.uncertified_reason or test.uncertified_reason
         elif name != "train":
             found = overlap(name, data.splits[name], seen, how)
+            found = found or shared_clusters(name, data.splits[name], parent)
             record.uncertified_reason = found or record.uncertified_reason
     return DatasetRecord(preprocessor, splits, candidates_on("test", [parent]))
 

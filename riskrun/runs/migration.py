@@ -24,7 +24,7 @@ from riskrun.data.examples import FITTED
 from riskrun.data.images.decoding import ImageRef, ImageTransform, subfolders
 from riskrun.data.images.folder import FolderLayout, ImageFolder, named_exactly
 from riskrun.data.images.imagenet import ImageNetVal, by_class_folder, by_label_file, flat_images
-from riskrun.data.keys import ReadKeys
+from riskrun.data.keys import ColumnKeys, ReadKeys
 from riskrun.data.tables.cells import Factorized, is_padded, label_numbers
 from riskrun.data.tables.delimited import most_regular_delimiter
 from riskrun.data.tables.dialect import Dialect
@@ -87,6 +87,8 @@ def _current_dataset_keys(keys: Saved, prefix: str = "") -> Saved:
     keys = dict(keys)
     rules = keys.pop(f"{prefix}rules", 3 if f"{prefix}folds" in keys else 1)
     keys.setdefault(f"{prefix}folds", None)
+    if keys[prefix.rstrip(".") or "kind"] != "imagenet_val":  # until format 4, only keys split rows
+        keys.setdefault(f"{prefix}infer", False)
     return keys if rules == 3 else keys | {f"{prefix}stored_format": rules}
 
 
@@ -145,6 +147,8 @@ def stored_class(known: type[T], spec: Mapping[str, Any]) -> type[T]:
 def resumed_source(config: Saved, data: Any) -> Any:
     """``data``, which was passed in Python, as the run with this configuration reads it."""
     spec = config.get("dataset", {})
+    if isinstance(data, ColumnKeys) and spec.get("infer") is False:
+        data = replace(data, infer=False)
     if (stored := stored_class(type(data), spec)) is type(data):
         return data
     return stored(**data.plain(), stored_format=spec["stored_format"])

@@ -475,9 +475,10 @@ class Run(Folder):
 
     @cached_property
     def dataset_keys(self) -> dict[str, Any]:
-        """The ``dataset.*`` keys. Empty for a user's ``_target_``, whose keys are the user's."""
+        """The ``dataset.*`` keys, with any that were inferred. Empty for a user's ``_target_``."""
         spec = self.config()["dataset"]
-        return {} if "_target_" in spec else spec
+        inferred = self.preprocessor.saved.get("inferred", {}) if self.has_dataset() else {}
+        return {} if "_target_" in spec else spec | inferred
 
     def data(self, splits: Iterable[str] | None = None) -> Data:
         """The dataset, preprocessed as in training.

@@ -103,7 +103,7 @@ def test_rows_that_a_join_multiplied(caplog, target):
         customers["y"] = rng.normal(size=400)
     rows = customers.loc[customers.index.repeat(rng.integers(1, 6, 400))]
     rows = rows.assign(amount=rng.normal(size=len(rows)))
-    assert "share their target" in load(rows, drop=["customer"]).dependent["test"]
+    assert "share their target" in load(rows.drop(columns="customer")).dependent["test"]
     assert "dataset.cluster" in caplog.text
     assert "share their target" not in str(load(rows, cluster="customer").dependent)
 

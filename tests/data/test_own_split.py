@@ -60,10 +60,9 @@ def test_a_split_that_repeats_another_earns_no_interval(held, copied, place):
     assert list(load(frame).dependent) == [place]
 
 
-def test_clusters_and_times_that_cross_the_split_get_a_warning(caplog):
-    load(houses(), cluster="town", time="order")
-    assert "The val split shares clusters" in caplog.text
-    assert "The test split: 29 row(s) are no later" in caplog.text
+def test_clusters_and_times_that_cross_the_split_certify_nothing():
+    assert "30 of 30 val rows are of clusters" in load(houses(), cluster="town").dependent["val"]
+    assert "29 of 30 test rows are no later" in load(houses(), time="order").dependent["test"]
 
 
 @pytest.mark.parametrize(
@@ -82,12 +81,9 @@ def test_an_unclear_split_is_refused(cells, keys, message):
         load(houses(), cells, **keys)
 
 
-def test_a_column_of_splits_that_is_not_followed_gets_a_warning(caplog):
-    frame = houses().assign(split=np.resize(WORDS, 120))
-    load(frame, split=None, drop=["split"])
-    assert "dataset.split" not in caplog.text
-    load(frame, split=None)
-    assert "set dataset.split=split" in caplog.text
+def test_a_column_of_splits_is_followed_unless_it_is_dropped():
+    assert load(houses(), split=None).fingerprint() == load(houses()).fingerprint()
+    assert list(load(houses(), split=None, drop=["fold"]).splits) == ["train", "test"]
 
 
 def test_a_users_target_still_gets_its_own_arguments(cli, monkeypatch):

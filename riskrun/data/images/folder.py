@@ -37,8 +37,8 @@ from riskrun.data.tables.roles import (
     read_splits,
     read_targets,
     read_weights,
-    warn_of_unused_split,
 )
+from riskrun.data.tables.structure import infer_keys
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.progress import log
@@ -256,12 +256,15 @@ def list_by_metadata(root: Path, keys: MetadataKeys) -> Listing:
     classes = _classes(tables, target, keys.task)
     for listed in tables:
         listed.table.dialect.cuts = table.dialect.cuts
+    tops = {SPLIT_WORDS.get(ref.name.partition("/")[0].lower()) for ref in tables[0].refs}
+    is_split = tables[0].part is not None or (None not in tops and len(tops) > 1)
+    partial = [name for name in table.columns if not all(x.table.match(name) for x in tables)]
+    inferred = infer_keys(table, keys, [tables[0].file, *partial], is_split=is_split)
+    keys = replace(keys, **inferred)
     found = _joined([_listing_of(listed, keys, classes) for listed in tables])
-    found.cuts = table.dialect.cuts
+    found.cuts, found.inferred = table.dialect.cuts, inferred
     if keys.split is None:
         found.parts = _parts_by_folder(tables, found.refs)
-        if not found.parts:
-            warn_of_unused_split(table)
     log.info("%s, from %s images.", describe_task(table, target, classes), f"{len(found.refs):,}")
     return found
 
@@ -434,7 +437,7 @@ class ImageFolder(MetadataKeys, ImageSource):
         return data
 
     def rows_of(self, found: Listing) -> tuple[Rows, list[str]]:
-        if self.split is None:
+        if self.split is None and "split" not in found.inferred:
             return super().rows_of(found)
         return self.follow(found.parts, found.class_labels, found.dependence), list(found.parts)
 

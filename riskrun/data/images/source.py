@@ -13,7 +13,7 @@ from riskrun.data.images.decoding import ImageRef, ImageTransform, find_depth
 from riskrun.data.images.inputs import ImageInputs, StreamedImages
 from riskrun.data.keys import ImageKeys
 from riskrun.data.metadata import Metadata
-from riskrun.data.overlap import check_apart, find_overlap
+from riskrun.data.overlap import find_overlap
 from riskrun.data.preprocessor import InputFormat, Preprocessor, for_images
 from riskrun.data.source import ClassSource, Dependence, Rows
 from riskrun.data.task import Task
@@ -40,6 +40,8 @@ class Listing:
     metadata: Metadata | None = None
     #: Where the group columns were cut into ranges.
     cuts: dict[str, list[float] | None] = field(default_factory=dict)
+    #: The keys that the images' table called for.
+    inferred: dict[str, str] = field(default_factory=dict)
 
     @property
     def dependence(self) -> Dependence | None:
@@ -147,8 +149,6 @@ class ImageSource(ImageKeys, ClassSource):
             refs=found.refs, preprocess=preprocess, crop=self.crop, flip=self.flip
         )
         splits = self.divide(found.as_examples(inputs), rows, task)
-        for name in (name for name in given if name != "train"):
-            check_apart(splits["train"], splits[name], f"The {name} split")
         size_gb = sum(map(len, splits.values())) * 3 * preprocess.crop**2 / 1e9
         if size_gb > self.memory_gb:
             log.info("Streaming the images: %.2g GB of pixels exceed dataset.memory_gb.", size_gb)
@@ -161,4 +161,5 @@ class ImageSource(ImageKeys, ClassSource):
         dependent = dict.fromkeys(splits, reason) if reason else {}
         dependent |= find_overlap(splits, "images", dict.fromkeys(given))
         saved = {"images": asdict(preprocess), "scales_depth": self.scales_depth}
-        return Data(splits, task, saved | ({"cuts": found.cuts} if found.cuts else {}), dependent)
+        saved |= {key: x for key, x in (("cuts", found.cuts), ("inferred", found.inferred)) if x}
+        return Data(splits, task, saved, dependent)

@@ -113,14 +113,14 @@ SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing":
 SPLIT_WORDS |= {"val": "val", "valid": "val", "validation": "val"}
 #: A column may also number the splits.
 _NUMBERED = ("train", "val", "test")
-_SPLIT_CELLS = SPLIT_WORDS | {"dev": "val"} | {str(k): split for k, split in enumerate(_NUMBERED)}
+SPLIT_CELLS = SPLIT_WORDS | {"dev": "val"} | {str(k): split for k, split in enumerate(_NUMBERED)}
 
 
 def read_splits(table: Table, name: str, rows: np.ndarray) -> dict[str, np.ndarray]:
     """Those of ``rows`` that a column puts in each split, for the splits that get any."""
     column = table.find(name, "dataset.split")
     numbers = np.full(len(table), len(_NUMBERED))  # the other rows are in no split
-    numbers[rows] = _split_numbers(table, column)[rows]
+    numbers[rows] = split_numbers(table, column)[rows]
     advice = "Write train, val or test, or 0, 1 or 2, or remove the row."
     table.check_cells(column, numbers < 0, "is not a split", advice)
     found = {split: rows[numbers[rows] == k] for k, split in enumerate(_NUMBERED) if k in numbers}
@@ -129,25 +129,10 @@ def read_splits(table: Table, name: str, rows: np.ndarray) -> dict[str, np.ndarr
     return found
 
 
-def warn_of_unused_split(table: Table) -> None:
-    """Warn if a table seems to have a split column, although ``dataset.split`` is not set."""
-    column = table.match("split")
-    if column is None or column in table.named_in("drop"):
-        return
-    if len(numbers := np.unique(_split_numbers(table, column))) > 1 and numbers[0] == 0:
-        log.warning(
-            "%s: column %r seems to say which split each row is in, and is not followed. To "
-            "follow it, set dataset.split=%s.",
-            table.path,
-            column,
-            column,
-        )
-
-
-def _split_numbers(table: Table, column: str) -> np.ndarray:
+def split_numbers(table: Table, column: str) -> np.ndarray:
     """Each row's split as 0, 1 or 2, or −1 if its cell names none."""
     labels = table.coded_labels(column, exact=False)
-    names = [_SPLIT_CELLS.get(str(label).casefold()) for label in labels.values]
+    names = [SPLIT_CELLS.get(str(label).casefold()) for label in labels.values]
     return np.array([_NUMBERED.index(name) if name else -1 for name in names])[labels.codes]
 
 

@@ -16,7 +16,7 @@ from riskrun.data.examples import Data, Examples
 from riskrun.data.inputs import TensorInputs
 from riskrun.data.keys import TableKeys
 from riskrun.data.metadata import Metadata, TableRows, is_kept
-from riskrun.data.overlap import Pools, check_apart, find_overlap
+from riskrun.data.overlap import Pools, find_overlap
 from riskrun.data.preprocessor import InputFormat, KeepMissing, OnlyText, Preprocessor
 from riskrun.data.randomness import generator
 from riskrun.data.source import Dependence, Rows, Source
@@ -40,8 +40,8 @@ from riskrun.data.tables.roles import (
     read_targets,
     read_times,
     read_weights,
-    warn_of_unused_split,
 )
+from riskrun.data.tables.structure import infer_keys
 from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, TooLarge, listing
@@ -83,6 +83,10 @@ class TableSource(TableKeys, Source):
         inherit_decimal_mark(table, inherited)
         target = table.find(self.target, "dataset.target")
         saved: dict[str, Any] = {"target": target, **reader.style_of(table)}
+        inputs = [table.match(name) or name for name in fitted.encoder.names] if fitted else []
+        if inferred := infer_keys(table, self, inputs, inherited.get("inferred")):
+            self, saved["inferred"] = replace(self, **inferred), inferred  # as if they were given
+        assert self.path is not None and self.target is not None
         test_table = None
         if self.test_path is not None:
             test_table = reader.read_test_file(self.test_path, table, self, saved)
@@ -136,8 +140,6 @@ class TableSource(TableKeys, Source):
         # The splits, and whether they overlap.
         pools = _given_pools(pool, given)
         splits = (self.divide if test_file else self._divide_in_place)(pool, rows, task)
-        for name in pools:
-            check_apart(splits["train"], splits[name], f"The {name} split")
         if test_table is not None:
             later = self._dependence(test_table, test_rows["test"], rows_before=len(pool))
             test_table.dialect.cuts = cuts
@@ -145,10 +147,9 @@ class TableSource(TableKeys, Source):
             test_pool = _examples(test_table, encoder, test_targets, roles)
             test_pool.metadata = Metadata.by(TableRows.of(test_table, left_out, shown))
             splits["test"] = test_pool.take(test_rows["test"])
-            check_apart(splits["train"], splits["test"], test_table.path)
             pools["test"] = pool.hashes()[known], test_pool.hashes()[test_file["test"]]
         dependent = dict.fromkeys(splits, dependence.reason) if dependence else {}
-        dependent |= find_overlap(splits, "rows", given=pools)
+        dependent |= find_overlap(splits, "rows", given=pools, near=self.infer)
         return Data(splits, task, {"table": encoder.plain(), **saved}, dependent)
 
     def _refuse_early(self, path: Path) -> None:
@@ -159,6 +160,7 @@ class TableSource(TableKeys, Source):
                     return
                 table, length = found
                 target = table.find(str(self.target), "dataset.target")
+                self = replace(self, **infer_keys(table, self))
                 columns = choose_inputs(self, table, target)
                 # So small a share that a category among them is all but sure to be trained on.
                 share = (1 - self.test_fraction) * (1 - self.val_fraction) / self.imbalance / 4
@@ -194,7 +196,6 @@ class TableSource(TableKeys, Source):
     def _given_splits(self, table: Table, known: np.ndarray) -> Rows:
         """The rows that the column ``split`` puts in each split. Empty without that key."""
         if self.split is None:
-            warn_of_unused_split(table)
             return {}
         given = read_splits(table, self.split, known)
         if "test" in given and self.test_path:

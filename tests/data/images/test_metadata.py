@@ -52,22 +52,21 @@ def test_each_image_gets_its_own_rows_columns(birds):
         assert (2 - red_or_green).tolist() == list(rows["y"])
 
 
-def test_a_table_of_the_folders_classes_gives_the_folders_data(birds, caplog):
+def test_a_table_of_the_folders_classes_gives_the_folders_data(birds):
     expected = ImageFolder(root="birds", image_size=4, group="class").load()
     paths = ".\\" + birds.index.str.replace("/", "\\")
     birds[["y"]].assign(photo=paths).to_csv("own.csv", sep=";", index=False)
-    for found in (load(group="class"), load(metadata="own.csv", group="y")):
+    for found in (load(group="class", infer=False), load(metadata="own.csv", group="y")):
         assert found.fingerprint() == expected.fingerprint()
         assert list(found.splits["test"].groups) == list(expected.splits["test"].groups)
-    assert caplog.text.count("set dataset.split=split") == 1
+    assert load().fingerprint() == load(split="split").fingerprint()
 
 
-def test_clusters_stay_together_unless_the_users_split_parts_them(caplog):
-    data = load(cluster="nest")
+def test_clusters_stay_together_unless_the_users_split_parts_them():
+    data = load(cluster="nest", infer=False)
     assert not set(data.splits["train"].clusters) & set(data.splits["test"].clusters)
     assert "clusters" in data.dependent["test"]
-    load(cluster="nest", split="split")
-    assert "The test split shares clusters with training" in caplog.text
+    assert "clusters that are in training" in load(cluster="nest", split="split").dependent["test"]
 
 
 def test_images_that_the_split_repeats_earn_no_interval(birds):

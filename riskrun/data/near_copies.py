@@ -1,0 +1,150 @@
+"""Finding rows that are copies of one another but for a little noise.
+
+Around an independent draw, the distances to the nearest other rows grow steadily, at a pace that
+shows the data's dimension there. Around a near copy they jump: a few rows are very close, and the
+next one is at least twice as far. Each class is searched on its own, since oversampling copies only
+the rare ones. Distances use the columns that have many values, and a copy agrees in all others.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from riskrun.data.examples import Examples
+from riskrun.data.inputs import TensorInputs
+from riskrun.data.randomness import generator
+
+#: The most rows that are searched at once, the most of them that are judged, and the most columns.
+_SEARCHED, _JUDGED, _COLUMNS = 1000, 100, 300
+#: The fewest rows that show a pace, and the fewest values of a column that gives distances.
+_FEWEST_ROWS, _FEWEST_VALUES = 30, 20
+#: With more classes than this, all are searched together.
+_MOST_CLASSES = 20
+#: A jump this large has about this chance among independent draws.
+_JUMP, _CHANCE = 2.0, 0.01
+#: Copies lie within this share of the median distance, where a natural cluster is wider.
+_REACH = 0.2
+#: Near copies matter from this number, if they are this share of a class's judged rows.
+_FEWEST_COPIES, _SHARE = 8, 0.25
+
+
+class _Rows:
+    """The rows of a held-out split and then those of other splits, without copying them all."""
+
+    def __init__(self, splits: list[Examples], inputs: list[np.ndarray]) -> None:
+        self._inputs, self._starts = inputs, np.cumsum([0, *map(len, splits)])
+        self.held = len(splits[0])
+        self.targets = np.concatenate([split.targets.numpy(force=True) for split in splits])
+
+    def values(self, rows: np.ndarray, columns: slice = slice(_COLUMNS)) -> np.ndarray:
+        """The inputs of some rows, which must be in rising order."""
+        parts = np.split(rows, rows.searchsorted(self._starts[1:-1]))
+        triples = zip(self._inputs, parts, self._starts[:-1], strict=True)
+        return np.concatenate([x[:, columns][own - start] for x, own, start in triples])
+
+    def with_targets(self, rows: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(np.c_[self.values(rows).astype(float), self.targets[rows]])
+
+
+def has_near_copies(split: Examples, *others: Examples) -> bool:
+    """Whether many of the split's rows are near copies of its own rows, or of the ``others``'."""
+    splits = [split, *others]
+    tensors = [part.inputs.values for part in splits if isinstance(part.inputs, TensorInputs)]
+    if len(tensors) < len(splits) or tensors[0].ndim != 2 or split.targets.ndim != 1:
+        return False
+    rows = _Rows(splits, [tensor.float().numpy(force=True) for tensor in tensors])
+    classes = [] if split.targets.is_floating_point() else np.unique(rows.targets).tolist()
+    if not 0 < len(classes) <= _MOST_CLASSES:
+        return _has_many(rows, np.ones(len(rows.targets), bool))
+    return any(_has_many(rows, rows.targets == label) for label in classes)
+
+
+def _sample(rows: np.ndarray) -> np.ndarray:
+    if len(rows) <= _SEARCHED:
+        return rows
+    return np.sort(generator("near copies").choice(rows, _SEARCHED, replace=False))
+
+
+def _has_many(rows: _Rows, is_member: np.ndarray) -> bool:
+    """Whether many of the held-out members of one class are near copies."""
+    members = np.flatnonzero(is_member)
+    if len(members) < _FEWEST_ROWS:
+        return False
+    ranked = np.sort(rows.with_targets(_sample(members)), axis=0)
+    is_fine = np.count_nonzero(np.diff(ranked, axis=0), axis=0) >= _FEWEST_VALUES
+    if is_fine.sum() < 2:
+        return False
+    ranked, tail = ranked[:, is_fine], len(ranked) // 20
+    centre, scale = ranked[len(ranked) // 2], ranked[-1 - tail] - ranked[tail]
+    scale = np.where(scale > 0, scale, np.ptp(ranked, axis=0))
+    strangers = rows.with_targets(_sample(np.flatnonzero(~is_member)))[:, is_fine]
+    for view in _views(rows, members, np.flatnonzero(is_fine[:-1])):
+        values = rows.with_targets(view)
+        points = (values[:, is_fine] - centre) / scale
+        first = np.sort(np.unique(points @ np.sqrt(range(2, 2 + len(scale))), return_index=True)[1])
+        judged = np.flatnonzero(view[first] < rows.held)  # exact copies count once
+        judged = judged[:: len(judged) // _JUDGED + 1]
+        if len(first) < _FEWEST_ROWS or len(judged) < _FEWEST_COPIES:
+            continue
+        found = _are_copies(
+            points[first], values[first][:, ~is_fine], judged, (strangers - centre) / scale
+        )
+        if found.sum() >= max(_FEWEST_COPIES, _SHARE * len(judged)):
+            return True
+    return False
+
+
+def _views(rows: _Rows, members: np.ndarray, columns: np.ndarray) -> Iterator[np.ndarray]:
+    """Subsets that are small enough to search.
+
+    A random one holds some of each large set of copies. A box holds whole sets, however small.
+    """
+    yield _sample(members)
+    if len(members) <= _SEARCHED:
+        return
+    for column in np.resize(columns, 30):
+        values = rows.values(members, slice(column, column + 1))[:, 0]
+        middle = np.median(np.nan_to_num(values[:: len(values) // _SEARCHED]))
+        side = max(values < middle, values > middle, key=np.count_nonzero)
+        if np.count_nonzero(side) >= len(members) / 4:
+            members = members[np.flatnonzero(side)]
+        if len(members) <= _SEARCHED:
+            break
+    yield _sample(members)
+
+
+def _log_distances(these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    squares = (these**2).sum(1)[:, None] + (those**2).sum(1) - 2 * these @ those.T
+    return np.log(squares.clip(1e-24)) / 2
+
+
+def _are_copies(
+    points: np.ndarray, levels: np.ndarray, judged: np.ndarray, strangers: np.ndarray
+) -> np.ndarray:
+    """Whether each of the ``judged`` among the distinct ``points`` is a near copy.
+
+    ``levels`` has the points' other columns, and ``strangers`` are points of other classes.
+    """
+
+    def to_others(rows: np.ndarray) -> np.ndarray:
+        found = _log_distances(points[rows], points)
+        found[np.arange(len(rows)), rows] = np.inf
+        return found
+
+    logs = to_others(judged)
+    nearest, logs = logs.argmin(1), np.sort(logs, axis=1)
+    # Within a ball that holds k + 1 draws in d dimensions, k lie in its inner 1/r with chance r⁻ᵏᵈ.
+    sizes = np.arange(1, len(points) // 5)
+    beyond = np.minimum(8 * (sizes + 2), len(points) - 1)
+    inner, outer = logs[:, sizes - 1], logs[:, sizes]
+    pace = (logs[:, beyond - 1] - outer).clip(1e-9)
+    dimension = np.minimum(np.log(beyond / (sizes + 1)) / pace, points.shape[1])
+    is_jump = outer - inner > np.maximum(np.log(_JUMP), -np.log(_CHANCE) / (sizes * dimension))
+    reach = np.log(_REACH) + logs[:, len(points) // 2]
+    reach = np.minimum(reach, _log_distances(points[judged], strangers).min(1, initial=np.inf))
+    return (
+        (is_jump & (inner < reach[:, None])).any(1)
+        & (logs[:, 0] < np.log(3) + to_others(nearest).min(1))  # not just beside a set of copies
+        & ((points[judged] != points[nearest]).sum(1) > 1)  # nor a step away on a grid
+        & (levels[judged] == levels[nearest]).all(1)
+    )
