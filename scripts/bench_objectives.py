@@ -77,11 +77,10 @@ def _ratios(source: TableSource) -> np.ndarray:
 
 def linear(folder: Path) -> None:
     print("Test mean/cvar_0.1 of the squared error, over least squares':", *OBJECTIVES)
+    keys: dict[str, Any] = {"task": "regression", "infer": False}  # bike too is split at random
     cases = {
         name: [
-            TableSource(
-                path=folder / f"{name}.csv", target=target, drop=drop, task="regression", seed=seed
-            )
+            TableSource(path=folder / f"{name}.csv", target=target, drop=drop, seed=seed, **keys)
             for seed in SPLITS
         ]
         for name, (target, drop) in TABLES.items()

@@ -67,7 +67,7 @@ def blend(source: TableSource, objective: str, **keys: Any) -> Any:
 
 def swept(source: TableSource, objectives: list[str]) -> dict[str, np.ndarray]:
     """The test losses by kind of objective. A sweep's jobs share most of their members."""
-    names = "path", "target", "task", "test_fraction", "seed"
+    names = "path", "target", "task", "test_fraction", "seed", "infer"
     keys = {name: getattr(source, name) for name in names}
     keys["drop"] = f"[{','.join(source.drop or [])}]"
     words = [f"dataset.{key}={value}" for key, value in keys.items()]
@@ -86,7 +86,7 @@ def regression(folder: Path, tables: dict[str, Any] = TABLES, suffix: str = "csv
         found = []
         for seed in SPLITS:
             keys = {"target": target, "drop": drop, "task": "regression", "test_fraction": 0.25}
-            source = TableSource(path=folder / f"{name}.{suffix}", seed=seed, **keys)
+            source = TableSource(path=folder / f"{name}.{suffix}", seed=seed, infer=False, **keys)
             x, y, x_test, y_test = rows_of(source)
             theirs = (LGBMRegressor(verbose=-1).fit(x, y).predict(x_test) - y_test.to_numpy()) ** 2
             losses = swept(source, [risk.name, "mean"])
