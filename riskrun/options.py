@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 
 
 class Check(NamedTuple):
-    """A condition on a number, for ``Annotated``. ``wording`` can follow "must be"."""
+    """A condition on a number, for ``Annotated``. ``wording`` completes "must be …"."""
 
     holds: Callable[[float], bool]
     wording: str
@@ -319,7 +319,7 @@ class Hardware(Options):
 def _has_own_gpus() -> bool:
     """Whether Slurm may have hidden the other tasks' GPUs, and numbered this task's from 0.
 
-    False under torchrun, whose workers are all in one task and each need a GPU of that task's.
+    False under torchrun, whose workers are all in one task and each need one of its GPUs.
     """
     bound = "SLURM_GPUS_PER_TASK" in os.environ or "SLURM_GPU_BIND" in os.environ
     return bound and "TORCHELASTIC_RUN_ID" not in os.environ

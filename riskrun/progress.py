@@ -125,7 +125,7 @@ class Progress:
             log.info("%s", text)
 
     def _due(self, interval: float) -> bool:
-        """Whether ``interval`` seconds have passed since the last line. If so, start anew."""
+        """Whether ``interval`` seconds have passed since the last line. If so, reset the timer."""
         if due := time.monotonic() - self._last_line >= interval:
             self._last_line = time.monotonic()
         return due

@@ -54,7 +54,7 @@ def verdicts(
 
 
 def _examples_needed(pairs: pd.DataFrame, intervals: Intervals) -> pd.Series:
-    """The size at which a margin that falls as 1/√n equals the difference seen, to two digits."""
+    """The sample size, to two digits, at which a margin ∝ 1/√n equals the observed difference."""
     sizes = {name: len(column.losses) for name, column in intervals.table.columns.items()}
     gap, margin = -pairs["difference"], pairs["upper"] - pairs["difference"]
     never = [risk.name for risk in intervals.risks if isinstance(risk, Max)]
@@ -85,7 +85,7 @@ def shortlist(values: pd.DataFrame, pairs: pd.DataFrame, kind: str = "model") ->
     return ranked[["risk", kind]].reset_index(drop=True)
 
 
-#: The groups get no intervals if their number times that of the models is above this.
+#: The groups get no intervals if the number of groups times the number of models exceeds this.
 MAX_CELLS = 2000
 
 
@@ -104,8 +104,8 @@ def assess_groups(
 ) -> tuple[pd.DataFrame, pd.DataFrame | None, str]:
     """Intervals within each group.
 
-    Returns the groups' ``values`` with each risk's ends added, the comparisons within each group,
-    and a sentence on what these guarantee. ``whole`` has the intervals over all groups.
+    Returns the groups' ``values`` with each risk's interval added, the comparisons within each
+    group, and a sentence on what these guarantee. ``whole`` has the intervals over all groups.
     """
     if len(values) > MAX_CELLS:
         log.warning(
@@ -149,7 +149,10 @@ def verdict(lower: float, upper: float) -> str:
 
 
 def _pairs(before: LossTable, after: LossTable) -> dict[str, ModelLosses]:
-    """Each later model's earlier losses. A single model may have another name in each period."""
+    """The ``before`` losses of each model in ``after``, by its name there.
+
+    If each period has only one model, the two names may differ.
+    """
     if len(before.columns) == len(after.columns) == 1:
         return dict(zip(after.columns, before.columns.values(), strict=True))
     if new := [name for name in after.columns if name not in before.columns]:

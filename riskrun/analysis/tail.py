@@ -1,4 +1,4 @@
-"""Who is in the tail: the worst examples, and each class's or group's share and risks."""
+"""What is in the tail: the worst examples, and each class's or group's share and risks."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +18,7 @@ from riskrun.risks import CVaR, Risk
 
 #: How many of each model's worst examples are listed.
 LISTED = 100
-#: The columns of ``worst.csv`` that stand before the examples' inputs.
+#: The columns of ``worst.csv`` that come before the examples' inputs.
 OWN_COLUMNS = ("split", "model", "rank", "id", "loss", "class", "group", "target", "prediction")
 
 
@@ -35,7 +35,10 @@ def _labellings(column: ModelLosses) -> dict[str, np.ndarray]:
 
 
 def _with_inputs(own: pd.DataFrame, inputs: pd.DataFrame) -> pd.DataFrame:
-    """Add the inputs. One named like a column of ``own`` is dropped if equal, and else renamed."""
+    """``own`` with the columns of ``inputs`` added.
+
+    An input whose name is taken is dropped if its values are the same, and is renamed otherwise.
+    """
     for name in (name for name in OWN_COLUMNS if name in inputs):
         if name in own and list(own[name].astype(str)) == list(inputs[name].astype(str)):
             inputs = inputs.drop(columns=name)

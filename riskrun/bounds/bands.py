@@ -36,7 +36,7 @@ def _tested_ranks(n: int) -> np.ndarray:
 def cdf_floor(
     n: int, models: int = 1, delta: float = 0.05, method: CertifiedMethod = "band"
 ) -> np.ndarray:
-    """b with F(xᵢ) ≥ bᵢ at every sorted loss xᵢ. By symmetry, F(xᵢ−) ≤ 1 − b₍ₙ₊₁₋ᵢ₎.
+    """The floor b: F(xᵢ) ≥ bᵢ at every sorted loss xᵢ. By symmetry, F(xᵢ−) ≤ 1 − b₍ₙ₊₁₋ᵢ₎.
 
     Both hold for all ``models`` at once with probability 1 − ``delta``, also with ties.
     """
@@ -94,7 +94,7 @@ def certified_intervals(
 ) -> np.ndarray:
     """A (lower, upper) row for each risk of one model's losses, which lie in [0, ``loss_bound``].
 
-    ``models`` counts every model that was looked at on these examples.
+    ``models`` counts every model that was evaluated on these examples.
     """
     values = np.sort(np.asarray(losses, np.float64))
     if not 0 <= values[0] <= values[-1] <= loss_bound:

@@ -58,7 +58,7 @@ def rademacher_mean(losses: np.ndarray, draws: int = 1000, seed: int = 0) -> Mon
     return _average(lambda signs: np.abs(signs @ table.T).max(1), table.shape[1], draws, seed)
 
 
-#: The steps of search after which the permutation complexity is only bounded from above.
+#: After this many search steps, only an upper bound on the permutation complexity is returned.
 SEARCH_BUDGET = 20_000
 
 
@@ -151,7 +151,7 @@ def _staircase(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def covering_number(losses: np.ndarray, radius: float, p: float = 2) -> int:
-    """How many of the models it takes to be within ``radius`` of all, in empirical L_p distance.
+    """The size of a subset that has every model within ``radius``, in empirical L_p distance.
 
     The cover is greedy, so this is an upper bound on the least such number.
     """

@@ -47,7 +47,7 @@ def error_differences(errors: np.ndarray, delta: float) -> np.ndarray:
 
 
 def _bet_grid(n: int, delta: float, largest: float) -> np.ndarray:
-    """Bet sizes up to ``largest``, from the best one for values of standard deviation 1."""
+    """A geometric grid of bet sizes, from the best for standard deviation 1 up to ``largest``."""
     least = min(math.sqrt(2 * math.log(1 / delta) / n), largest / 8)
     return np.geomspace(least, largest, math.ceil(3 * math.log2(largest / least)) + 1)
 
@@ -102,7 +102,8 @@ def _level_counts(
     losses: np.ndarray, codes: np.ndarray | int, groups: int, loss_bound: float
 ) -> np.ndarray:
     """``[group, level]``: how many losses lie at each point of the grid."""
-    # Splitting a loss between its two neighbours keeps the mean, and only lowers the log wealth.
+    # Splitting a loss between the two nearest grid points keeps the mean, and can only lower the
+    # log of the bets' product (the wealth), so the bound stays valid.
     place = np.asarray(losses, np.float64) / loss_bound * LEVELS
     level = np.minimum(place.astype(np.int64), LEVELS - 1)
     cells, size = codes * (LEVELS + 1) + level, groups * (LEVELS + 1)
@@ -159,7 +160,7 @@ def canonical(risk: Risk, binary: bool = False) -> Risk:
 
 
 def needs_no_bound(risk: Risk) -> bool:
-    """Whether the risk is bounded by counting, which works for unbounded losses too."""
+    """Whether the risk needs no loss bound, because its interval comes from counting."""
     return type(risk) in (Exceedance, ValueAtRisk)
 
 
@@ -187,7 +188,7 @@ def _quantile_interval(losses: np.ndarray, alpha: float, delta: float) -> np.nda
 def direct_interval(
     risk: Risk, losses: np.ndarray, loss_bound: float | None, delta: float, binary: bool = False
 ) -> np.ndarray:
-    """The two ends for a mean, a quantile or an exceedance. Each takes half of ``delta``."""
+    """The interval for a mean, a quantile or an exceedance. Each end takes half of ``delta``."""
     if isinstance(risk, Exceedance):
         hits, n = np.array((losses > risk.threshold).sum()), len(losses)
         return np.array([rate_below(hits, n, delta / 2), rate_above(hits, n, delta / 2)])

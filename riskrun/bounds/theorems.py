@@ -52,7 +52,7 @@ def theorem_error(n: int, models: int = 1, delta: float = 0.05) -> float:
 
 
 def holder_bound(risk: Risk, loss_bound: float, error: float) -> float:
-    """Theorem 5.1: the risk's error is at most L·eₙ^p. Infinite if it has no constant."""
+    """Theorem 5.1: the risk's error is at most L·eₙ^p. Infinite without a Hölder constant L."""
     holder = risk.holder(loss_bound)
     return math.inf if holder is None else holder.constant * error**holder.exponent
 
@@ -63,7 +63,7 @@ def wasserstein_bound(loss_bound: float, error: float) -> float:
 
 
 def excess_risk_bound(risk: Risk, loss_bound: float, error: float) -> float:
-    """How much worse the model with the least empirical risk can be than the truly best."""
+    """How much worse the model with the least empirical risk can be than the best model."""
     return 2 * holder_bound(risk, loss_bound, error)
 
 

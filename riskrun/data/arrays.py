@@ -131,7 +131,7 @@ def column_names(values: Any) -> list[str] | None:
 
 
 def in_order(values: Any, names: list[str]) -> Any:
-    """A frame with these columns in this order. Anything without any of them is left as it is."""
+    """A frame's columns ``names``, in that order. Input that has none of them is unchanged."""
     found = column_names(values) or []
     if not set(names) & set(found):
         return values

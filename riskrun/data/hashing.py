@@ -35,7 +35,7 @@ def hash_names(names: np.ndarray) -> np.ndarray:
 
 
 def occur_in(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """As ``np.isin``, which is ten times slower for so many different values."""
+    """As ``np.isin``, which is ten times slower when there are many distinct values."""
     if not len(others):
         return np.zeros(len(hashes), bool)
     others = np.sort(others)

@@ -129,7 +129,7 @@ class Metadata:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickled result or dataset leaves its user's tables behind."""
+        """Pickle without the user's tables."""
         return Metadata, ()
 
     def parts(self) -> list[TableRows]:
@@ -187,7 +187,7 @@ def _cells(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
 
 
 def _has_exact_numbers(table: Table, name: str, rows: np.ndarray) -> bool:
-    """Whether floats represent these cells without loss. They cannot for 007, or a long id."""
+    """Whether floats represent these cells without loss, which fails for 007 or a long id."""
     column, numbers = table.column(name), table.numbers(name)
     if numbers.words.any() or table.is_boolean(name):
         return False

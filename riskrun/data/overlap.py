@@ -27,9 +27,10 @@ from riskrun.data.text_inputs import TextInputs
 from riskrun.errors import listing
 from riskrun.progress import log
 
-#: An example with more numbers than this that are not 0, like any image, never repeats by chance.
+#: An example with more non-zero numbers than this, like any image, never repeats by chance.
 WIDEST = 5000
-#: The number of copies that never matters, and the number that it takes to matter in one class.
+#: Up to ``ALWAYS_FEW`` copies are always ignored. Within one class, it takes ``LEAST_IN_A_CLASS``
+#: copies to matter.
 ALWAYS_FEW, LEAST_IN_A_CLASS = 3, 5
 
 
@@ -82,7 +83,7 @@ def _columns(values: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _is_too_rare_to_repeat(values: np.ndarray) -> np.ndarray:
-    """For each of m distinct examples, whether an equal one would have to be a copy.
+    """For each of m distinct examples, whether it is too rare to repeat by chance.
 
     Its values are rare if, with the columns taken as independent, the chance of an equal example
     among m is below 1/√m. Correlated columns make that estimate too low, but they also give
@@ -128,9 +129,10 @@ def _has_many_copies(split: Examples, repeated: np.ndarray, others: Examples) ->
 
 #: The fewest distinct values in a column that could identify a joined entity, such as a customer.
 MANY_VALUES = 30
-#: A column follows another if sharing the other's value removes this share of its disagreements.
+#: A column depends on a key column if matching rows by the key removes this share of their
+#: disagreements.
 AGREEMENT = 0.8
-#: The share of a split above which joined rows matter, and the fewest rows that are evidence.
+#: Joined rows matter above this share of a split. Fewer than ``FEWEST_ROWS`` are not evidence.
 MANY_ROWS, FEWEST_ROWS = 0.1, 10
 #: The most cells of the training rows that are searched for a join.
 CELLS = 1_000_000
@@ -159,7 +161,7 @@ def _first_rows(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _places(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """As ``among.searchsorted(values)``, which is far quicker for values in order."""
+    """As ``among.searchsorted(values)``, but faster, because it sorts ``values`` first."""
     order, places = values.argsort(), np.empty(len(values), int)
     places[order] = among.searchsorted(values[order])
     return places
@@ -180,7 +182,7 @@ def _joined_by(column: int, held: np.ndarray, train: np.ndarray) -> float:
     follows, agrees = _follows(own, train[:, same], train[:, near]), own == train[:, same]
     if follows[:-1].sum() < 2:
         return 0
-    # Rows that are equal throughout are judged as copies.
+    # Rows that are equal in every column are left to the test for copies.
     return float((agrees[follows].all(0) & ~agrees.all(0)).sum() / len(rows))
 
 
@@ -191,7 +193,7 @@ def _without_texts(split: Examples) -> Examples:
 
 
 def _is_joined(split: Examples, train: Examples) -> bool:
-    """Whether many of the split's rows are training rows but for some of their columns."""
+    """Whether many of the split's rows equal training rows except in some columns."""
     split, train = _without_texts(split), _without_texts(train)
     is_table = split.inputs.resident and train.inputs.resident and split.targets.ndim == 1
     if not is_table or len(train) < MANY_VALUES or _never_repeats(split):
@@ -216,7 +218,7 @@ Pools = tuple[np.ndarray, np.ndarray]
 
 
 def _chance(train: np.ndarray, held: np.ndarray) -> float:
-    """A bound on the chance that a random split puts so many examples on both of its sides.
+    """A bound on the chance that a random split puts this many examples on both sides.
 
     An example with c copies is on both sides with probability 1 − fᶜ − (1 − f)ᶜ, where f is the
     held-out share. The bound is Chernoff's, for the sum of these events.
@@ -249,7 +251,10 @@ def _repeats(hashes: np.ndarray) -> bool:
 
 
 def _is_excerpt(train: np.ndarray, held: np.ndarray) -> bool:
-    """Whether one is a long stretch of the other, which shows even where all examples repeat."""
+    """Whether one is a long contiguous part of the other.
+
+    This works even if all examples repeat.
+    """
     part, whole = sorted((train, held), key=len)
     return int(np.count_nonzero(np.diff(part))) >= 40 and part.tobytes() in whole.tobytes()
 
@@ -294,7 +299,7 @@ def _shared_with(
 
 
 def _copied_within(name: str, split: Examples, train: Examples, noun: str) -> str | None:
-    """Copies of one another are not independent, even if none was trained on."""
+    """Why the split is not independent, if many of its examples are copies of one another."""
     _, first, codes = np.unique(split.hashes(), return_index=True, return_inverse=True)
     units = np.arange(len(split)) if split.clusters is None else split.clusters
     again = units != units[first[codes]]  # the rows of one cluster may well be equal
@@ -366,12 +371,13 @@ def find_overlap(
     """Why held-out splits cannot be certified, for those that repeat training, val or themselves.
 
     ``given`` names the splits that the user gave separately, with the pools that subsets were drawn
-    from, if any were. The others were drawn at random, so only copies in the data can spoil them.
+    from, if any were. The others were drawn at random, so only copies in the data can make them
+    overlap.
     ``near`` says whether to look for near copies too.
     """
     found: dict[str, str] = {}
     given = given or {}
-    # A model is chosen on val, so test must be apart from that too.
+    # A model is chosen on val, so test must not overlap val either.
     for name, other in (("val", "train"), ("test", "train"), ("test", "val")):
         if name in found or name not in splits or other not in splits:
             continue

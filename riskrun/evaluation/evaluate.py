@@ -57,7 +57,8 @@ class Network:
     module: nn.Module
     task: Task
     hardware: Hardware
-    #: The loss that will be computed, so that a misfit is reported before the inference.
+    #: The loss that will be computed, so that a mismatch with the model is reported before the
+    #: inference.
     loss: Loss | None = None
     #: The classes in the order of the module's outputs, if that is not the task's order.
     classes: list[str] | None = None
@@ -115,7 +116,7 @@ class RunModel(Network):
 
     @classmethod
     def load(cls, run: Run, keys: Mapping[str, Any], **fields: Any) -> "RunModel":
-        """``fields`` may set ``task``, ``loss`` and ``world``.
+        """Load a run's model. ``fields`` may set ``task``, ``loss`` and ``world``.
 
         Of ``keys``, this reads ``checkpoint`` and the hardware. If ``model`` is a module, that
         module receives the run's weights.

@@ -1,6 +1,6 @@
 """Reading ``data=``: new labelled rows, images or arrays for a trained run.
 
-They are preprocessed as the run's own were, with nothing fitted anew. Their weights, groups,
+They are preprocessed like the run's own data, with nothing refitted. Their weights, groups,
 clusters and times (their *roles*) come from the columns that the run used, unless keys name others.
 
 The examples' ``identity`` depends only on the rows that were read, and not on a run's encoding. So
@@ -80,7 +80,7 @@ def target_column(run: Run, keys: PredictionKeys) -> str | None:
 
 
 def _identity(examples: Examples, target: str | None) -> str:
-    """Which rows of the source these are, what is predicted of them, and how they are weighted."""
+    """A hash of which rows of the source these are, their target, and their weights."""
     weights = "" if examples.weights is None else examples.weights
     if not examples.tables:
         return digest("new examples", "\n".join(map(str, examples.ids)), weights)
@@ -200,7 +200,7 @@ def with_roles(examples: Examples, keys: ExampleKeys | AssessedExamples) -> Exam
 def _with_roles_of_run(
     examples: Examples, run: Run, keys: PredictionKeys, weighted: bool
 ) -> Examples:
-    """:func:`with_roles`, with the run's own column for each role that ``keys`` leave open."""
+    """:func:`with_roles`, with the run's own column for each role that ``keys`` do not name."""
     own = {role: run.dataset_keys.get(role) for role in ROLES}
     if not weighted:
         keys, own["weight"] = replace(keys, weight=None), None
@@ -256,8 +256,8 @@ def common_roles(
 ) -> tuple[PredictionKeys, bool]:
     """``keys`` and ``weighted``, changed so that all these runs read new rows alike.
 
-    Runs can only be compared under the same weights, clusters and times. Rows that one run knows
-    to be dependent are so for all. If the runs disagree on the weights, none are used.
+    Runs can only be compared under the same weights, clusters and times. If one run treats rows as
+    dependent, all do. If the runs disagree on the weights, none are used.
     """
     for role in ("cluster", "time"):
         own = [*dict.fromkeys(run.dataset_keys.get(role) for run in runs)]

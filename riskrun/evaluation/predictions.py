@@ -19,7 +19,8 @@ from riskrun.training.runner import even_slices
 
 #: What the key ``loss`` may hold in Python.
 AnyLoss = str | Loss | DecisionLoss | LossFunction
-#: Why new examples get no interval, if the run's own were dependent and these state nothing.
+#: Why new examples get no interval, if the run's examples had clusters or times and these have
+#: none.
 NO_DEPENDENCE = "the run's own examples have clusters or times, and these do not state theirs"
 
 
@@ -29,7 +30,7 @@ def is_auto(loss: AnyLoss) -> bool:
 
 @dataclass
 class Predictions:
-    """What a model says about ``n`` examples. All arrays and tensors are on the CPU.
+    """A model's predictions on ``n`` examples. All arrays and tensors are on the CPU.
 
     A network has ``outputs``, from which everything else follows. A file of predictions or a cache
     may know only the predicted class and its probability, which is enough for some losses.
@@ -50,13 +51,15 @@ class Predictions:
     cached_losses: dict[str, np.ndarray] = field(default_factory=dict)
     #: What messages call the examples, such as "the test split".
     source: str = "the data"
-    #: Why these examples can certify nothing about the model, such as that it was fitted to them.
+    #: Why these examples cannot give certified intervals, such as that the model was fitted to
+    #: them.
     uncertified_reason: str | None = None
     #: How many models were evaluated on these examples, this one included.
     candidates: int = 1
-    #: Whether the model's own examples came in clusters or in time, so that these must say theirs.
+    #: Whether the model's own examples had clusters or times, so that these must have them too.
     needs_dependence: bool = False
-    #: The most examples that a loss gets at once. Training's chunks give training's exact losses.
+    #: The most examples that a loss gets at once. Using training's chunk size reproduces its losses
+    #: exactly.
     chunk_size: int = 4096
 
     @classmethod
@@ -120,7 +123,7 @@ class Predictions:
             return self.cached_losses[loss.name]
         if loss.of_decisions is not None:
             losses = loss.of_decisions(torch.as_tensor(self.decisions), targets).double()
-            if outputs is not None:  # a diverged model decides nothing
+            if outputs is not None:  # a diverged model has no valid decisions
                 losses[outputs.isnan().any(1)] = torch.nan
             return losses.numpy()
         if outputs is not None:

@@ -1,1 +1,1 @@
-"""Runs, sweeps and searches: checking, starting and continuing them, and recording their ends."""
+"""Runs, sweeps and searches: checking, starting and continuing them, and recording how they end."""

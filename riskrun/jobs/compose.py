@@ -1,6 +1,6 @@
-"""Working with Hydra: a command line in its terms, its override grammar, and composing keys.
+"""Working with Hydra: the parsed command line, its override grammar, and composing keys.
 
-riskrun is no ``@hydra.main`` program. The command line is parsed into a :class:`CommandLine`, and
+riskrun does not use ``@hydra.main``. The command line is parsed into a :class:`CommandLine`, and
 configurations are composed from it inside a :func:`hydra_session`, which finds the YAML files and
 turns Hydra's errors into messages. What comes out is always plain dictionaries.
 

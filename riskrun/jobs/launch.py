@@ -148,7 +148,8 @@ class Launcher:
                 time.sleep(1)
             if self.plugin != "joblib":
                 return
-            # When a process dies, joblib kills the others. Each is tried alone to find which died.
+            # When a process dies, joblib kills the others. Retry each alone to find the one that
+            # died.
             killed = [name for name, run in runs.items() if run.status() == "interrupted"]
             for name in killed:
                 if not self._submit(sweep, [name], run_job):
@@ -166,7 +167,7 @@ class Launcher:
             name = names[config.job]
             variables: dict[str, str | None] = {}
             if self.plugin == "submitit_local" and not self.options.get("gpus_per_node"):
-                variables |= visible_gpus  # which submitit has hidden
+                variables |= visible_gpus  # restore the GPUs that submitit has hidden
             if self.workers_per_job > 1:
                 variables |= _torchrun_variables()
             if share is not None:
@@ -210,7 +211,7 @@ class Launcher:
 
 
 def _torchrun_variables() -> dict[str, str | None]:
-    """What torchrun would set for a worker, from the place of this task in its submitit job."""
+    """What torchrun would set for a worker, from this task's rank in its submitit job."""
     from submitit import JobEnvironment
 
     job = JobEnvironment()
@@ -244,7 +245,7 @@ def _environment(variables: Mapping[str, str | None]) -> Iterator[None]:
 
 @contextmanager
 def _as_hydra_program(argv: list[str]) -> Iterator[None]:
-    """``hydra.main`` reads ``sys.argv``, and exits on an error unless asked for full errors."""
+    """Set up for ``hydra.main``, which reads ``sys.argv``, and by default exits on an error."""
     earlier, sys.argv = sys.argv, argv
     try:
         with _environment({"HYDRA_FULL_ERROR": "1"}):

@@ -1,8 +1,8 @@
 """A sweep from start to end: checking its jobs, running them, and reporting on them.
 
 :func:`start_sweep` and :func:`resume_sweep` check all the jobs and record them in ``sweep.json``.
-:func:`finish_sweep` then works from that file alone, so it takes up a new sweep and an interrupted
-one in the same way. Under torchrun, every worker calls these, and the first one touches the files.
+:func:`finish_sweep` then works from that file alone, so it handles a new sweep and an interrupted
+one in the same way. Under torchrun, every worker calls these, and only the first one writes files.
 """
 
 import json
@@ -108,7 +108,7 @@ def check_jobs(jobs: Jobs, cache: DataCache, runs_here: bool) -> dict[str, str]:
     """
     tried, hasher, hashes = set(), _DataHasher(), {}
     for name, config in _in_order_of_dataset(jobs):
-        # Jobs that differ only in these settings need one dry run between them.
+        # Jobs that differ only in these settings share one dry run.
         settings = replace(config.settings, device="cpu", compile=False, seed=0, lr=1)
         try:
             if runs_here:
@@ -163,7 +163,10 @@ class _DataHasher:
 
 
 def _check_same_data(config: RunConfig, recorded: str | None, found: str) -> None:
-    """A user's own dataset may be random, so a change in it is only warned of."""
+    """Refuse a job whose data has changed.
+
+    A custom dataset may be random, so it only gets a warning.
+    """
     if not digest_matches(recorded, found):
         if "_target_" not in config.parts["dataset"]:
             raise changed_data_error("sweep")
@@ -233,7 +236,7 @@ def _run_jobs(sweep: SweepFolder, titles: Mapping[str, str], cache: DataCache) -
 
 
 def run_job(sweep: SweepFolder, name: str, cache: DataCache | None = None) -> None:
-    """Bring one job to its end, from wherever it stands. A failure is recorded, not raised."""
+    """Run one job to its end, resuming if possible. A failure is recorded, not raised."""
     configs, launcher = World.current().lead(lambda: (sweep.jobs(), Launcher.of(sweep)))
     with (
         launcher.job_environment(configs[name], list(configs).index(name)),

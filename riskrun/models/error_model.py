@@ -122,7 +122,7 @@ def expected_losses(
 
 
 def _fit_quantile(inputs: np.ndarray, errors: np.ndarray, level: float, leaf_rows: int) -> Forest:
-    """Trees that start from the errors' overall quantile. With few rows, that is all there is."""
+    """Trees that start from the errors' overall quantile. With few rows, no tree is added."""
     forest, start = Forest(inputs.shape[1], 1), float(np.quantile(errors, level))
     forest.offset, forest.factor = [start], _typical_size(errors - start) or 1.0
     if len(inputs) < 2 * leaf_rows:

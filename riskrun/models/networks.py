@@ -12,7 +12,7 @@ from riskrun.data.randomness import keyed_uniform
 
 #: The channels and the number of convolutions in each stage of VGG-16. A 2×2 max-pool ends a stage.
 VGG_STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
-#: With fewer channels, the 16 small products of a 2×2 map cost more in calls than they save.
+#: With fewer channels, the call overhead of a 2×2 map's 16 small products exceeds the saving.
 MIN_CHANNELS = 256
 #: Each output pixel and input pixel of a 2×2 map, with the 3×3 kernel's tap between them.
 _TAPS = [((y, x), (v, u), (1 + v - y, 1 + u - x)) for y, x, v, u in product(range(2), repeat=4)]
@@ -94,7 +94,7 @@ class VGG(nn.Module):
                     nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
                 layers.append(nn.ReLU(inplace=True))
                 channels = width
-            # Pooling and ReLU commute, and after pooling there is a quarter as much to rectify.
+            # Pooling and ReLU commute, and pooling first leaves ReLU a quarter of the values.
             layers.insert(-1, nn.MaxPool2d(2))
         self.features = nn.Sequential(*layers)
         self.dropout = _dropout(dropout)
@@ -146,7 +146,7 @@ class _Convolve2x2(torch.autograd.Function):
 
 
 def _by_pixel(tensor: Tensor) -> Tensor:
-    """A view with the two spatial axes first. Of channels-last data, each pixel is a matrix."""
+    """A view with the two spatial axes first. For channels-last data, each pixel is a matrix."""
     return tensor.permute(2, 3, 0, 1)
 
 

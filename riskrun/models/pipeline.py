@@ -118,13 +118,19 @@ class Pipeline(nn.Module):
         return Pipeline(self.head, outputs, features)
 
     def then(self, stage: OutputStage) -> "Pipeline":
-        """A pipeline that ends with ``stage``, in place of any of its name and all later ones."""
+        """A pipeline that ends with ``stage``.
+
+        It replaces any stage of the same name, and all later stages.
+        """
         names = [existing.name for existing in self.outputs]
         kept = names.index(stage.name) if stage.name in names else len(names)
         return Pipeline(self.head, [*self.outputs[:kept], stage], self.features)
 
     def take_over(self, state: Mapping[str, Any], stages: list[str]) -> None:
-        """Load the stages in common from the ``state`` of a model with these output ``stages``."""
+        """Load the stages that this pipeline shares with a saved model.
+
+        ``state`` is that model's state, and ``stages`` are its output stages.
+        """
         if not stages and self.features is None:
             self.head.load_state_dict(state)
             return
@@ -159,7 +165,7 @@ class Calibration(OutputStage):
         return self.mapped(outputs, self.slopes.double(), self.offsets.double())
 
     def mapped(self, outputs: Tensor, slopes: Tensor, offsets: Tensor) -> Tensor:
-        """The calibrated outputs under the given parameters, which may be being optimised."""
+        """The calibrated outputs under the given parameters, such as an optimiser's iterates."""
         columns = outputs.double().reshape(len(outputs), -1)
         if not self.has_classes:
             return (columns * slopes + offsets).reshape(outputs.shape)

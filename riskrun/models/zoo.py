@@ -96,8 +96,8 @@ class ZooClassifier(ABC):
         if (outputs := _saved_head_size(state, model)) not in (None, head_size(model)):
             _replace_head(model, outputs or 0)
         try:
-            # Some modules rename old keys unless told that the file is of the current version.
-            # So the weights are loaded by way of the model's own state_dict, which tells them.
+            # Some modules rename old keys unless the state's metadata has the current version. So
+            # the weights are copied into the model's own state_dict, which has that metadata.
             current = model.state_dict()
             missing = [k for k in current if k not in state and "num_batches_tracked" not in k]
             if wrong := missing + [key for key in state if key not in current]:
@@ -308,6 +308,9 @@ def head_parameters(model: nn.Module) -> set[nn.Parameter]:
 
 
 def fine_tuning_rate(model: nn.Module) -> float:
-    """AdamW's ``lr=auto``. Batch normalisation undoes much of a step, so it needs longer ones."""
+    """AdamW's learning rate for ``lr=auto``.
+
+    Batch normalisation undoes much of a step, so a model that has it gets a higher rate.
+    """
     has_batch_norm = any(isinstance(part, nn.BatchNorm2d) for part in model.modules())
     return 1e-3 if has_batch_norm else 1e-4

@@ -30,7 +30,7 @@ MAX_ROWS, MAX_CURVES, MAX_BANDS = 30, 14, 5
 
 
 def plot_assessment(folder: Path, view: "AssessmentView", intervals: Intervals) -> list[Picture]:
-    """Draw every plot into ``folder``. Returns those for the page, the most telling one first."""
+    """Draw every plot into ``folder``. Returns those for the page, the most informative first."""
     rankings = [_ranking(folder, view, kind) for kind in dict.fromkeys([*view.kinds, "model"])]
     rankings += _differences(folder, view, intervals)
     spreads = [] if view.units.binary else _distributions(folder, view, intervals)
@@ -110,7 +110,7 @@ def _change(folder: Path, view: "AssessmentView") -> list[Picture]:
 
 
 def _differences(folder: Path, view: "AssessmentView", intervals: Intervals) -> list[Picture]:
-    """Each model minus the lowest in each risk, for the most models that share their examples."""
+    """Plot each model's risks minus the lowest, for the largest cohort of models."""
     names = list(intervals.table.columns)
     if len(cohort := max(intervals.cohorts(), key=len, default=[])) < 2:
         return []

@@ -1,7 +1,7 @@
 """The paper's figures and its Table 1, from finished runs and from pretrained models' losses.
 
 Each function writes a PNG, a PDF and the numbers as CSV into a folder, and returns a table for the
-terminal. Where the paper prints a number, that number stands beside ours.
+terminal. Where the paper prints a number, that number is shown beside ours.
 """
 
 from collections.abc import Mapping, Sequence
@@ -45,8 +45,8 @@ FIGURE2_PROTOCOL = {
 FIGURE2_ACCURACIES = {"mean": 0.552, "cvar_0.05": 0.132, "cvar_0.7": 0.513, "hrm_0.3_0.4": 0.539}
 
 IMAGENET_MODELS = ["vgg11", "googlenet", "shufflenet_v2_x1_0", "inception_v3", "resnet18"]
-#: Each row of Table 1 as printed: the paper's values, and the risks that its label may mean.
-#: The first of those readings is the one that fits the values.
+#: Each row of Table 1 as printed: the paper's values, and the risks that its label may mean. The
+#: first of those interpretations is the one that fits the values.
 TABLE1_ROWS = {
     "Accuracy, %": ([69.022, 69.772, 69.356, 69.542, 69.756], ["accuracy"]),
     "E": ([1.261, 1.283, 1.360, 1.829, 1.247], ["mean"]),
@@ -161,7 +161,10 @@ def _figure2_caption(run: RunSummary, seeds: int) -> str:
 
 
 def table1(folder: Path, models: Mapping[str, ModelLosses]) -> pd.DataFrame:
-    """Risks on ImageNet under each reading of a row. The paper's values stand by the first."""
+    """Risks on ImageNet under each interpretation of a row.
+
+    The paper's values are shown beside the first.
+    """
     rows = []
     for printed, (published, readings) in TABLE1_ROWS.items():
         for reading in readings:
@@ -181,7 +184,7 @@ def table1(folder: Path, models: Mapping[str, ModelLosses]) -> pd.DataFrame:
 
 
 def table1_value(reading: str, column: ModelLosses) -> float:
-    """One model's value under one of the readings in ``TABLE1_ROWS``."""
+    """One model's value under one of the interpretations in ``TABLE1_ROWS``."""
     if reading == "accuracy":
         return 100 * float(column.accuracy or 0)
     name, _, on_cdf = reading.partition(" ")

@@ -116,8 +116,8 @@ class ChiSquare(_Ball):
     family = "chi_square"
 
     def _on_host(self, z: np.ndarray, mass: np.ndarray | None) -> Density:
-        # Solve as if weights could be negative, drop the examples whose are, and repeat. No
-        # dropped example has weight at the optimum.
+        # Solve as if weights could be negative, drop the examples with negative weights, and
+        # repeat. No dropped example has weight at the optimum.
         n, dropped = z.size, 0.0
         while True:
             kept = z.size / n if mass is None else float(mass.sum())
@@ -137,7 +137,8 @@ class ChiSquare(_Ball):
                 dropped, mass = dropped + float(mass[~weighted].sum()), mass[weighted]
 
     def _on_device(self, z: Tensor, mass: Tensor) -> Density:
-        # The first two moments of (z − η)₊ for η at each loss, from the top, by positive sums.
+        # The first two moments of (z − η)₊ for η at each loss. Summing from the largest loss down
+        # keeps every term positive.
         falling, order = z.sort(descending=True)
         above, steps = mass[order].cumsum(0)[:-1], -falling.diff()
         first = torch.cat([z.new_zeros(1), (above * steps).cumsum(0)])

@@ -17,7 +17,8 @@ PREFIX = "group_"
 class _Grouping(NamedTuple):
     """Each example's group and weight, each group's weight, and which groups have any.
 
-    ``present`` is None if all groups have weight. An empty group's total is 1, to be divided by.
+    ``present`` is None if all groups have weight. An empty group's total is 1, to avoid dividing by
+    0.
     """
 
     codes: Tensor
@@ -52,7 +53,8 @@ def _grouping(sample: Sample) -> _Grouping:
     else:
         if groups.ndim != 1:
             raise InputError("Off the CPU, groups must be a 1-D tensor of integers.")
-        # Counting the groups would wait for the GPU, so each is numbered by its first sorted place.
+        # Counting the groups would wait for the GPU, so each is numbered by its first position in
+        # sorted order.
         labels = groups.to(device).long() if groups.dtype == torch.bool else groups.to(device)
         codes, count = torch.searchsorted(labels.sort().values, labels.contiguous()), len(labels)
     mass = torch.ones_like(codes, dtype=torch.float64) if sample.mass is None else sample.mass
@@ -65,7 +67,7 @@ def _grouping(sample: Sample) -> _Grouping:
 def group_means(sample: Sample) -> Sample:
     """The groups' mean losses, in float64 and in their labels' order, each counting once.
 
-    A group whose examples have no weight gets none itself.
+    A group whose examples all have weight 0 gets weight 0.
     """
     codes, mass, totals, present = _grouping(sample)
     losses = sample.losses.double()
@@ -135,5 +137,5 @@ class Grouped(Risk):
         return ((self.risk.shares(means) / totals)[codes] * mass).to(sample.losses.dtype)
 
     def extremes(self, best: Sorted, worst: Sorted) -> tuple[float, float]:
-        """A small group's mean could be anywhere in the range of the losses."""
+        """The risk's range if every group's mean may be anywhere in the range of the losses."""
         return self.risk.extremes(Sorted(best.values[:1]), Sorted(worst.values[-1:]))

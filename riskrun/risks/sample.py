@@ -52,7 +52,7 @@ class Sorted:
 
     @cached_property
     def known_finite(self) -> bool:
-        """True if every value is finite. False on a GPU, where asking would synchronise."""
+        """True if every value is finite. Always False on a GPU, to avoid a sync."""
         if not (self.values.is_cpu and is_eager(self.values)):
             return False
         return bool((self.values[..., -1] - self.values[..., 0]).isfinite().all())

@@ -130,7 +130,8 @@ FEW = 1024
 def blocks_on_host(sums: np.ndarray, mass: np.ndarray) -> np.ndarray:
     """The blocks of the isotonic regression of ``sums / mass``, with positive weights ``mass``.
 
-    A block is a run of positions with one fitted value. Each position gets its block's first one.
+    A block is a run of positions with one fitted value. Returns, for each position, the first
+    position of its block.
     """
     from scipy.optimize import isotonic_regression
 
@@ -139,7 +140,11 @@ def blocks_on_host(sums: np.ndarray, mass: np.ndarray) -> np.ndarray:
 
 
 def _blocks_from_all_runs(sums: Tensor, mass: Tensor) -> Tensor:
-    """A block starts where every run that ends before has a lower mean than any that starts."""
+    """The blocks, by comparing all runs.
+
+    A block starts at a position if every run that ends before it has a lower mean than every run
+    that starts at it.
+    """
     n = len(sums)
     weights = mass.expand(n, n).triu().cumsum(1)
     means = sums.expand(n, n).triu().cumsum(1) / weights
@@ -152,7 +157,8 @@ def _blocks_from_all_runs(sums: Tensor, mass: Tensor) -> Tensor:
 def blocks_on_device(sums: Tensor, mass: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """Bisect the fitted values, which lie in [``low``, ``high``], with no value read on the host.
 
-    Within a block, the fit exceeds a level from where the running sum of the excess is least.
+    Within a block, the fit exceeds a level from the position at which the running sum of the excess
+    over that level is smallest.
     """
     if (n := len(sums)) <= FEW:
         return _blocks_from_all_runs(sums, mass)

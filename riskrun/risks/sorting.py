@@ -82,10 +82,10 @@ def shares_by_ranking(ranking: Ranking, sigma: np.ndarray, levels: np.ndarray) -
 
 
 def select(x: np.ndarray, position: int) -> Any:
-    """The value at ``position`` in sorted order, by Floyd and Rivest's idea.
+    """The value at ``position`` in sorted order, as in Floyd and Rivest's algorithm.
 
-    A pilot sample brackets it, and only the values in the bracket are partitioned. If the data's
-    order has misled the pilot, all values are.
+    A pilot sample brackets it, and only the values in the bracket are partitioned. If the bracket
+    misses, all values are partitioned.
     """
     if x.size >= 8 * PILOT:
         pilot, share = np.sort(x[:: x.size // PILOT | 1]), position / x.size

@@ -1,7 +1,7 @@
 """Making a run's parts from their configurations: the dataset, loss, objective, model and backbone.
 
-A part's configuration, its *spec*, is a mapping. A built-in part's has its ``kind`` and that kind's
-keys. A user's own part's has a ``_target_``; see :mod:`riskrun.runs.targets`.
+A part's configuration, its *spec*, is a mapping. A built-in part's spec has its ``kind`` and that
+kind's keys. A custom part's spec has a ``_target_``; see :mod:`riskrun.runs.targets`.
 """
 
 import json
@@ -147,7 +147,7 @@ def load_dataset(spec: Spec, fitted: Preprocessor | None, wanted: InputFormat = 
 
 
 def _own_source(spec: Spec) -> CustomSource:
-    """Those keys of a user's dataset that are riskrun's, such as ``test_fraction``."""
+    """A source with the keys that riskrun handles for a custom dataset, like ``test_fraction``."""
     return (FoldedCustomSource if has_folds(spec) else CustomSource).pick(spec)
 
 
@@ -228,8 +228,8 @@ def selected_risk(select: str | None, objective: Risk, evaluated: list[Risk]) ->
 def with_own_risks(listed: Iterable[Any], own: Iterable[tuple[str, Spec]]) -> list[Any]:
     """``listed``, with each name of a user's own risk replaced by that risk's spec.
 
-    ``own`` has those specs, each with the name of its YAML file or ``""``. A risk answers to its
-    file's name. It also answers to its own, unless that belongs to a default risk's family.
+    ``own`` has those specs, each with the name of its YAML file or ``""``. A risk can be referred
+    to by its file's name. Its own name works too, unless that belongs to a default risk's family.
     """
     listed = list(listed)
     names = {name for name in listed if isinstance(name, str)}
@@ -304,7 +304,7 @@ def make_model(
     width = None if backbone is None else backbone.width
     if task.texts and not reads_raw_text(spec):
         width = width_with_text(task, backbone)
-    if width is not None:  # the rest of the model takes so many features as its inputs
+    if width is not None:  # the rest of the model takes this many features as inputs
         rest = make_model(spec, head_task(task, [width]), seed, saved)
         return with_features(rest, task, backbone)
     if isinstance(spec, Mapping) and (stages := stages_of(spec)):
@@ -348,7 +348,7 @@ def _own_model(spec: Spec, task: Task) -> nn.Module:
 
 
 def _check_fits_in_memory(count: float) -> None:
-    """Training so many parameters holds at least their float32 values and gradients."""
+    """Refuse a model whose ``count`` float32 parameters and their gradients exceed the memory."""
     if not hasattr(os, "sysconf"):  # Windows
         return
     if 8 * count > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
@@ -363,7 +363,7 @@ def wanted_by(
 ) -> InputFormat:
     """The preprocessing that a model and its backbone want. ``model`` is None if it is a user's.
 
-    A ``resumed`` run has saved the answer, so a network stored elsewhere is not asked again.
+    A ``resumed`` run has saved the answer, so a network stored elsewhere need not be loaded.
     """
     if is_table:
         return None if model is None else model.for_tables()
@@ -398,7 +398,7 @@ def backbone_name(settings: Settings, model: Spec) -> str | None:
 
 
 def load_backbone(name: str | None, task: Task) -> Backbone | None:
-    """``name``, here and below, is what :func:`backbone_name` returned."""
+    """Load a backbone. ``name``, here and below, is what :func:`backbone_name` returned."""
     if name is None:
         return None
     loader = backbone_loader(name)

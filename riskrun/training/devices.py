@@ -101,7 +101,10 @@ def local_rank() -> int:
 
 @contextmanager
 def process_group(device_of_rank: Callable[[int], torch.device]) -> Iterator[World]:
-    """Join the other workers, if torchrun started several. The argument maps a local rank."""
+    """Join the other workers, if torchrun started several.
+
+    ``device_of_rank`` gives the device for a local rank.
+    """
     is_alone = int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ
     if is_alone or dist.is_initialized():
         yield World.current()
@@ -113,7 +116,7 @@ def process_group(device_of_rank: Callable[[int], torch.device]) -> Iterator[Wor
     with _communicating():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timeout)
     yield World.current()
-    # Not on an error: that could wait for a worker that is gone, and the process is ending anyway.
+    # Skipped after an error: it could wait for a dead worker, and the process is ending anyway.
     dist.destroy_process_group()
 
 
@@ -158,7 +161,7 @@ def fast_cuda_kernels(tf32: bool) -> Iterator[None]:
     """Let cuDNN time its algorithms, unless the program wants repeatability, and allow ``tf32``.
 
     torch has two switches for TF32, and refuses a mix, so this uses the one that the program does.
-    A switch that is on already is left alone, as another thread may be about to put it back.
+    A switch that is on already is left alone, as another thread may be about to restore it.
     """
     with ExitStack() as restore:
         cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul

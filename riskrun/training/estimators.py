@@ -60,14 +60,17 @@ def choose_estimator(
         return RunningGroups(objective, split, rest)
     if kind == "batch":
         return WithinBatch(objective, split)
-    objective.influence(Sorted(torch.zeros(1, dtype=torch.float64)))  # a risk without one refuses
+    objective.influence(Sorted(torch.zeros(1, dtype=torch.float64)))  # raises if the risk has none
     if isinstance(objective, DistortionRisk) and TabulatedMemory.suits(objective, split):
         return TabulatedMemory(objective, split, steps_per_epoch)
     return Memory(objective, split, steps_per_epoch)
 
 
 class WithinBatch(Estimator):
-    """The risk of the batch itself. It is exact for the full batch, and milder for small ones."""
+    """Uses the batch's own risk.
+
+    That is exact for the full batch, but small batches understate the tail.
+    """
 
     def shares(self, losses: Tensor, index: Tensor) -> Tensor:
         if self.split.weight_tensor is None:
@@ -125,7 +128,7 @@ class Memory(Estimator):
 
 
 class TabulatedMemory(Memory):
-    """The same numbers in a third of the time, for a distortion of unweighted losses on the CPU.
+    """:class:`Memory` at three times the speed, for a distortion of unweighted losses on the CPU.
 
     An example's share is then the slope of the distortion g between two levels that depend only on
     the example's ranks. So g is tabulated once, at every rank.
@@ -165,7 +168,7 @@ class TabulatedMemory(Memory):
 class RunningGroups(Estimator):
     """Group DRO: weighs the groups by running means of their losses, as a batch's own are noisy.
 
-    An example's share is its group's weight, over the number of that group's examples in an
+    An example's share is its group's weight, divided by the number of that group's examples in an
     average batch. ``rest`` estimates the objective's terms that ignore groups.
     """
 
@@ -181,7 +184,8 @@ class RunningGroups(Estimator):
         totals = torch.bincount(codes.cpu(), mass.cpu()).to(mass.device)
         #: Each example's share of its group's mass.
         self._within = torch.where(mass > 0, mass / totals[codes], 0)
-        # Groups without mass are left out. Their examples, which get no share, join another.
+        # Groups without mass are left out. Their examples get no share, and are assigned to another
+        # group.
         self._codes = ((totals > 0).cumsum(0) - 1).clamp(min=0)[codes]
         zeros = totals.new_zeros(count := int(totals.count_nonzero()))
         self._state = {
@@ -220,9 +224,10 @@ class RunningGroups(Estimator):
     def _next_weights(risk: Risk, weights: Tensor, means: Tensor) -> Tensor:
         """One term's group weights after a step.
 
-        A concave distortion's own weights jump when two groups change places, which at the optimum
-        they do all the time. So these climb toward the worse groups instead, and are projected back
-        among the weights that the risk allows. Smoothing by ½ is that projection.
+        A concave distortion's own weights jump when two groups swap ranks, which happens constantly
+        at the optimum. So these weights take a gradient step towards the worse groups instead, and
+        are projected back onto the set of weights that the risk allows. Smoothing by ½ is that
+        projection.
         """
         if not (isinstance(risk, DistortionRisk) and risk.is_concave):
             return torch.lerp(risk.shares(Sample(means)), weights, RETENTION)

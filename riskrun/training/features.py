@@ -31,7 +31,7 @@ MAX_TEXTS_IN_CHUNK = 512
 
 @torch.no_grad()
 def on_features(problem: Problem, dry_run: bool = False) -> Problem:
-    """The problem that is left for the stages after the features, whose inputs they become.
+    """The problem for the stages after the features, with the features as its inputs.
 
     A ``dry_run`` only shows whether the parts fit together, so it uses random features.
     """

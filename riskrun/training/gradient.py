@@ -47,7 +47,8 @@ class RiskGradient:
         # A risk of higher degree, such as the variance, would barely move on a tiny target.
         unit = runner.loss.unit(runner.task)
         self.unit = unit * min(unit, 1) ** (estimator.risk.loss_power - 1)
-        #: Whether examples of share 0 skip the backward pass. On a GPU, finding them would wait.
+        #: Whether examples of share 0 skip the backward pass. On a GPU, finding them would force a
+        #: sync.
         self.skips_zeros = runner.device.type == "cpu" and (
             getattr(runner.model, "examples_independent", False) is True
         )
@@ -123,7 +124,7 @@ class RiskGradient:
 
 
 class LinearGradient(RiskGradient):
-    """The same numbers in closed form, for a linear model, whose step is mostly torch's overhead.
+    """The gradient in closed form for a linear model, whose step is mostly torch's overhead.
 
     It is for the built-in linear models under their default losses, in one process on the CPU.
     Each number is rounded as autograd rounds it, so sums and exponentials are left to torch. Near

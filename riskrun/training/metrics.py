@@ -1,8 +1,8 @@
 """A split's row of ``metrics.csv``, and the same row for the best constant prediction.
 
-A tail figure means little without that baseline. Equal probabilities lose log K on every example.
-Under a strong aversion a weak classifier cannot beat that, so minimising the risk makes it predict
-nothing, with the best tail figure of all.
+A tail risk means little without that baseline. With K classes, equal probabilities have the loss
+log K on every example. Under a strong aversion a weak classifier cannot beat that, so minimising
+the risk makes it predict a constant, which then has the lowest tail risk of all.
 """
 
 import math
@@ -29,7 +29,7 @@ ACCURACIES = ("accuracy", WORST_GROUP)
 
 
 def as_cost(metric: str, value: float) -> float:
-    """A value from a column of ``metrics.csv``, with the sign by which lower is better."""
+    """A value from a column of ``metrics.csv``, signed so that lower is better."""
     return -value if metric in ACCURACIES else value
 
 
@@ -124,7 +124,7 @@ def best_constant(split: Examples, task: Task, loss: Loss, objective: Risk) -> T
     if task.classes is not None:
         counts = split.targets.bincount(split.weight_tensor, task.outputs).double()
         log_shares = (counts / counts.sum() + 1e-6).log()
-        # The tiny term makes the largest class the predicted one among equal probabilities.
+        # The tiny term breaks ties between equal probabilities in favour of the largest class.
         return minimise(risk, [log_shares, 1e-9 * log_shares]) + 1e-9 * log_shares
 
     # The search is in robust units of the targets: it starts at their median.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 #: Up to this many parameters SLSQP's full quasi-Newton matrix is cheap. It copes best with kinks.
 MAX_DENSE_PARAMETERS = 64
-#: What the optimiser is told where the function is NaN or infinite.
+#: The value that the optimiser gets where the function is NaN or infinite.
 _NOT_FINITE = 1e30
 
 

@@ -33,12 +33,12 @@ class Problem:
     settings: Settings
     world: World
     whole: ModelRunner | None = None
-    #: Holds work in common with a sweep's jobs that differ from this one only in their objective.
+    #: A cache shared with the sweep's jobs that differ from this one only in their objective.
     shared: SharedFolder | None = None
 
 
 class Solver(ABC):
-    """Improves the runner's model an epoch at a time, and can save where it stands.
+    """Improves the runner's model an epoch at a time, and can save its state.
 
     An epoch is the solver's unit of work between two evaluations: a pass over the data, some
     boosting rounds, a member of a blend. Making a solver checks that it suits the problem.
@@ -46,7 +46,8 @@ class Solver(ABC):
 
     #: The epochs that it takes. One that ends early lowers this, and saves it with its state.
     epochs: int
-    #: Its progress, of ``total`` in this ``unit``. :meth:`advance` raises it before each yield.
+    #: Its progress so far, out of ``total``, counted in ``unit``. :meth:`advance` increases it
+    #: before each yield.
     step = 0
     total: int
     unit = "steps"
@@ -78,7 +79,7 @@ class Solver(ABC):
         """Continue from what :meth:`state_dict` returned."""
 
     def epochs_begun(self, state: dict[str, Any]) -> int:
-        """How many epochs a saved state has worked on, if that can be more than were evaluated."""
+        """How many epochs a saved state has begun, or 0 if that never exceeds those evaluated."""
         return 0
 
     def evaluate(self, name: str, after_chunk: AfterChunk) -> Evaluation:
@@ -99,7 +100,7 @@ class Solver(ABC):
         return None
 
     def log_rows(self, first_objective: float) -> dict[str, dict[str, Any]]:
-        """Its own row for the epoch just ended, by the name of the log that takes it."""
+        """The solver's own rows for the epoch just ended, by the name of their log."""
         return {}
 
     def facts(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Risk control: the least conservative threshold at which a rule is certified to keep a limit.
 
 The rules themselves are in ``models/rules.py``. Here, ``constraint`` says what is to be guaranteed
-and measures it on labelled rows, ``search`` finds the threshold, and ``certify`` runs the whole and
-checks a saved rule on new rows. ``external`` applies a rule to another library's predictions.
+and measures it on labelled rows, ``search`` finds the threshold, and ``certify`` combines those
+steps, and checks a saved rule on new rows. ``external`` applies a rule to another library's
+predictions.
 """

@@ -19,8 +19,8 @@ from riskrun.bounds.approximate import MIN_EXAMPLES, effective_sample_size
 from riskrun.progress import log
 from riskrun.risks import CVaR, Risk
 
-#: When ``min_share`` is raised for approximate intervals, it gets this factor to spare, since a
-#: slice's size varies between samples. It is never raised above the second number.
+#: When ``min_share`` is raised for approximate intervals, it is multiplied by ``SIZE_MARGIN``,
+#: since a slice's size varies between samples. It is never raised above ``MAX_MIN_SHARE``.
 SIZE_MARGIN, MAX_MIN_SHARE = 1.25, 0.4
 #: The rows that a slice adds to earlier slices must stand out by this many standard errors.
 MIN_ADDED_Z = 2.0
@@ -54,10 +54,10 @@ class Explanation:
     classes_unused: bool = field(default=False, repr=False)
     foresight: pd.DataFrame | None = None
     foresight_curves: pd.DataFrame | None = field(default=None, repr=False)
-    #: For values, the share of the worst errors in which the prediction is too low.
+    #: For a regression, the share of the worst errors in which the prediction is too low.
     too_low: Interval | None = None
     importance: pd.DataFrame | None = None
-    #: The findings in words, by topic, and what they rest on.
+    #: The findings in words, by topic, and what they assume.
     answers: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     path: Path | None = None
@@ -88,7 +88,7 @@ def explain_losses(
     keys: ExplainKeys,
     drop: list[str],
 ) -> Explanation:
-    """Explain ``all_rows``, searching any ``other_rows``. The columns ``drop`` make no slices."""
+    """Explain ``all_rows``, searching any ``other_rows``. No slice uses a column in ``drop``."""
     all_rows, search, confirmation = split_rows(all_rows, other_rows, keys)
     features = choose_features(search.columns, confirmation.columns, search.losses, keys.by, drop)
     if confirmation is all_rows and search.first.examples.times is not None:
@@ -123,7 +123,10 @@ def explain_losses(
 def _with_raised_min_share(
     keys: ExplainKeys, risk: Risk, losses: np.ndarray, confirmation_size: int
 ) -> ExplainKeys:
-    """An approximate interval needs a large enough effective sample size within a slice."""
+    """``keys`` with ``min_share`` raised, if needed, so that a slice gets an approximate interval.
+
+    Such an interval needs a large enough effective sample size within the slice.
+    """
     ranked = np.sort(losses).astype(np.float64)
     effective_size = effective_sample_size(risk, ranked) / len(ranked) * confirmation_size
     share = min(SIZE_MARGIN * MIN_EXAMPLES / max(effective_size, 1), MAX_MIN_SHARE)
@@ -241,7 +244,7 @@ class SliceTest:
     def _stands_out(self, added: np.ndarray, others: np.ndarray, worse: int) -> bool:
         """Whether the rows that a slice adds are worse than the ``others``, by a z-test.
 
-        This can only remove a slice, so it costs no delta.
+        This can only remove a slice, so it needs no share of delta.
         """
         if added.sum() < 2 or others.sum() < 2:
             return False

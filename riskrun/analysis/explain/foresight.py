@@ -1,8 +1,8 @@
 """How much of the tail can be predicted, and on which side of the target the worst errors lie.
 
 The confirmation rows are ranked by how risky they look, in up to three ways. The mean loss of the
-top rows lies between the mean of all and the mean of the worst in hindsight. How far along it lies
-is the share of the tail that can be foreseen.
+top rows lies between the mean of all and the mean of the worst in hindsight. Its relative position
+between those two is the share of the tail that can be foreseen.
 """
 
 from dataclasses import replace
@@ -60,7 +60,7 @@ def foresight(
 
 
 def share_too_low(rows: ExplainedRows, keys: ExplainKeys) -> Interval | None:
-    """For values, the share of the worst ``keys.tail`` in which the prediction is too low."""
+    """For a regression, the share of the worst ``keys.tail`` whose prediction is too low."""
     model, targets = rows.first, rows.first.examples.values
     if targets is None or model.predictions is None:
         return None
@@ -88,7 +88,7 @@ def _risk_scores(
 ) -> dict[str, np.ndarray]:
     """For each ranking that is possible, how risky each confirmation row looks.
 
-    None uses the target. A dropped column may give the target away, so those are ranked apart.
+    No ranking uses the target. Dropped columns may leak it, so they get a separate ranking.
     """
     usable = [feature for feature in features if not _is_target(search, feature.column)]
     seen = [feature for feature in usable if not search.columns.is_dropped(feature.column)]
@@ -103,14 +103,17 @@ def _risk_scores(
 
 
 def _is_target(rows: ExplainedRows, column: str) -> bool:
-    """A file of losses does not say which column is the target, so there the name decides."""
+    """Whether ``column`` is the target.
+
+    A file of losses does not record that, so it is guessed from the column's name.
+    """
     if rows.first.predictions is None:
         return usual.words(column) in usual.TARGETS
     return rows.columns.is_true_class(column)
 
 
 def _abstention_scores(search: ExplainedRows, confirmation: ExplainedRows) -> np.ndarray | None:
-    """Higher for the rows that ``rule=abstain`` would refuse first. None if it cannot be told."""
+    """Scores that are higher for rows that ``rule=abstain`` refuses first. None if unavailable."""
     known, new = search.first, confirmation.first
     if new.confidence is not None:
         return -new.confidence

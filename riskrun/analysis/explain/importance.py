@@ -24,13 +24,13 @@ from riskrun.risks import Risk
 from riskrun.training.losses import Loss
 
 MAX_CIRCLE_SIZE = 5
-#: Circles are made smaller, down to pairs, until there are this many.
+#: Circles are made smaller, down to pairs, until there are this many circles.
 MIN_CIRCLES = 100
 
 
 @dataclass
 class WatchedRisk:
-    """A ``risk`` whose rise is measured, of a ``loss`` that is clipped to any ``bound``."""
+    """A ``risk`` whose increase is measured. Its ``loss`` is clipped to ``bound``, if given."""
 
     risk: Risk
     loss: Loss
@@ -156,7 +156,7 @@ def _increase(
     watched: WatchedRisk, before: np.ndarray, after: np.ndarray, circles: np.ndarray, delta: float
 ) -> Interval:
     if np.array_equal(before, after) and watched.bound is not None and watched.risk.name == "mean":
-        # No loss changed, so changes are at most this rare, as in the rule of three.
+        # No loss changed, so bound the probability of a change, as the rule of three does.
         margin = watched.bound * np.log(2 / delta) / (circles.max() + 1)
         return Interval(0.0, -margin, margin)
     method = DeltaMethod(np.stack([after, before]), [watched.risk], circles)

@@ -46,7 +46,7 @@ _EXPRESSIONS = {
 
 
 def queries_of(slices: list[Slice], rows: RowColumns) -> list[str]:
-    """A query for each slice. It holds for the whole of the tables that ``rows`` come from."""
+    """A query for each slice, valid on all rows of the tables that ``rows`` come from."""
     tables = {column: rows.part(column).table for found in slices for column in found.columns}
     views: dict[str, _PandasView] = {}
     with warnings.catch_warnings():
@@ -115,7 +115,7 @@ def _possible_queries(
             expressions.append(f"{column}.replace({list_literal(words)}, 'nan').astype('float64')")
     for expression in expressions:
         yield from condition.queries(expression)
-    negated = wanted.mean() > 0.5  # which makes the shorter list
+    negated = wanted.mean() > 0.5  # if so, listing the other values is shorter
     listed = cells[wanted != negated]
     yield membership_query(column, listed.dropna().tolist(), listed.isna().any(), negated)
 

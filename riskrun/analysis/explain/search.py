@@ -38,7 +38,7 @@ from riskrun.risks import Risk, ValueAtRisk
 QUANTILES = 50
 #: Neighbouring cuts select nearly the same rows, so a column's cuts count as this many choices.
 EFFECTIVE_CUTS = 12
-#: No condition names a value, a category or a word that has fewer rows.
+#: No condition uses a value, a category or a word that occurs in fewer rows than this.
 MIN_VALUE_ROWS = 5
 MAX_WORDS = 2000
 #: How many words a condition may join by "or".
@@ -111,7 +111,7 @@ class ConditionSet:
     ``bin_weights[condition, bin] @ bins[bin, row]`` is 1 where a row meets a condition.
 
     A condition's penalty is the logarithm of how many similar ones there are to choose from. It
-    offsets the luck of trying them all.
+    corrects for trying them all.
     """
 
     conditions: list[Condition]
@@ -205,7 +205,8 @@ def _word_conditions(subject: str, texts: np.ndarray, signal: np.ndarray) -> Con
     sizes = [size for size in WORD_SET_SIZES if size < len(words)]
     unions = [ranking[:size].tolist() for size in sizes for ranking in (order, order[::-1])]
     sets = [[k] for k in range(len(words))] + unions
-    # Each set of words is a bin. A last bin has every row, and a negation is that less the set.
+    # Each set of words is a bin. A last bin has every row, so a negation is that bin minus the
+    # set's.
     union_bins = [sparse.csr_array((has_word[union].sum(0) > 0)[None]) for union in unions]
     bins = sparse.vstack([has_word, *union_bins, sparse.csr_array(np.ones((1, len(texts))))], "csr")
     identity, ones = sparse.eye_array(len(sets)), sparse.csr_array(np.ones((len(sets), 1)))
@@ -261,7 +262,10 @@ def words_in(texts: np.ndarray, words: np.ndarray) -> Any:
 
 
 def _word_matrix(texts: np.ndarray) -> tuple[Any, np.ndarray]:
-    """The same for all the texts' words. Its last row is empty, for the index −1 of any other."""
+    """A sparse 0/1 ``[word, row]`` of all the texts' words, and those words.
+
+    The matrix has an empty last row, which the index −1 of an unknown word selects.
+    """
     by_text = [dict.fromkeys(_WORD.findall(text.lower())) for text in texts]
     codes, words = pd.factorize(np.array([word for text in by_text for word in text], object))
     rows = np.repeat(np.arange(len(texts)), [len(text) for text in by_text])
@@ -289,7 +293,8 @@ class SliceSearch:
         self.bins = sparse.vstack([s.bins for s in sets.values()], "csr")
         self.bin_weights = sparse.block_diag([s.bin_weights for s in sets.values()], "csr")
         self.keys, self.min_rows = keys, max(keys.min_share * len(signal), MIN_SLICE_ROWS)
-        # One feature's cuts in one direction form a family. Any other condition is its own.
+        # One feature's cuts in one direction form a family. Any other condition is a family by
+        # itself.
         families = [
             (feature, condition.operator[0] if isinstance(condition, Comparison) else index)
             for index, (feature, condition) in enumerate(self.conditions)
@@ -306,7 +311,8 @@ class SliceSearch:
     def slices(self, signal: np.ndarray, is_difference: bool = False) -> Iterator[Slice]:
         """The best slice, then the best among the rows outside it, and so on.
 
-        If the signal is a difference of two models' losses, a slice's must also be above 0.
+        If the signal is a difference of two models' losses, its mean in a slice must also be above
+        0.
         """
         remaining = np.ones(len(signal), bool)
         for _ in range(self.keys.slices if self.conditions else 0):
@@ -390,7 +396,7 @@ class _BeamSearch:
         return ratios / discounts - parent_penalties - search.penalties
 
     def _log_likelihood_ratios(self, counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        """For each slice, the evidence that it has its own mean. ``sums`` are of its excess.
+        """For each slice, the evidence that its mean differs. ``sums`` has its total ``excess``.
 
         Differences are modelled as normal. Losses vary more where they are high, like Poisson
         counts, and a z-score would prefer small, noisy slices that no other rows could confirm.

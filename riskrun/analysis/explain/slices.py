@@ -67,7 +67,7 @@ class Condition(ABC):
 
 @dataclass(frozen=True)
 class Comparison(Condition):
-    """A comparison with a number. NaN meets none."""
+    """A comparison with a number. NaN never matches."""
 
     operator: str
     number: float
@@ -272,7 +272,7 @@ class SliceFeature:
 
 
 def _features_of(table: Table, name: str, allow_id: bool) -> list[SliceFeature]:
-    """A column's features. An empty column has none, and so has a numeric id unless allowed."""
+    """A column's features. An empty column has none, nor has a numeric id unless ``allow_id``."""
     kind = "category" if table.is_exact(name) else table.kind(name)
     if kind == "date":
         kinds = list(_date_kinds(table, name))
@@ -298,7 +298,7 @@ def _date_kinds(table: Table, name: str) -> Iterator[FeatureKind]:
 
 
 def _text_kinds(table: Table, name: str) -> Iterator[FeatureKind]:
-    """Single words that differ in most rows are an id, and give no feature."""
+    """A text column's kinds of feature. Mostly unique single words are ids, and give none."""
     text = table.coded_text(name)
     sample = text.values[:: 1 + len(text.values) // 200]
     has_phrases = sum(bool(_PHRASE.search(cell)) for cell in sample) > len(sample) / 2
@@ -412,7 +412,10 @@ def choose_features(
 
 
 def _default_features(name: str, part: TableRows, losses: list[np.ndarray]) -> list[SliceFeature]:
-    """A column's features if ``by`` is not set. Results and unreadable columns have none."""
+    """A column's features if ``by`` is not set.
+
+    Unreadable columns, and those that hold a model's predictions or metrics, have none.
+    """
     try:
         if not _holds_results(name, part, losses):
             return _features_of(part.table, name, allow_id=False)

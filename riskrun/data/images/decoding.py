@@ -53,10 +53,11 @@ class ImageTransform:
     interpolation: str = "bilinear"
     mean: list[float] = field(default_factory=lambda: [0.485, 0.456, 0.406])
     std: list[float] = field(default_factory=lambda: [0.229, 0.224, 0.225])
-    #: Turn photographs as their EXIF tag says. Published ImageNet figures do not.
+    #: Rotate photographs as their EXIF tag says. Published ImageNet results do not.
     upright: bool = False
     #: ``squash`` scales both sides to ``resize``. ``border`` scales the longer one, and pads with
-    #: the mean colour. ``pad`` is ``center`` with a black margin, where ``resize`` is the smaller.
+    #: the mean colour. ``pad`` is like ``center``, but adds a black margin if ``resize`` is less
+    #: than ``crop``.
     fit: Literal["center", "squash", "border", "pad"] = "center"
     #: The values that become black and white, in images that are not plain bytes.
     depth: list[float] | None = None
@@ -100,7 +101,7 @@ def list_images(folder: Path, base: Path) -> list[ImageRef]:
 
 
 def stamp(refs: Sequence[ImageRef]) -> str:
-    """A hash of the files' places, sizes and times, as a key for caches."""
+    """A hash of the files' locations, sizes and modification times, as a key for caches."""
     stats = {path: Path(path).stat() for path in {ref.path for ref in refs}}
     return digest(*(f"{r} {stats[r.path].st_size} {stats[r.path].st_mtime_ns}" for r in refs))
 
@@ -116,7 +117,10 @@ def hash_files(refs: Sequence[ImageRef]) -> np.ndarray:
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    """``convert`` alone would clip deep greyscale, and turn a transparent background black."""
+    """The image in RGB.
+
+    ``convert`` alone would clip deep greyscale, and turn a transparent background black.
+    """
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode == "F" and np.asarray(image).max() <= 1:
@@ -194,7 +198,7 @@ def as_pixels(image: Image.Image, preprocess: ImageTransform) -> np.ndarray:
 def decode_batch(refs: Sequence[ImageRef], preprocess: ImageTransform) -> np.ndarray:
     """Images as uint8 of shape ``[n, crop, crop, 3]``, on as many threads as torch uses."""
     pixels = np.empty((len(refs), preprocess.crop, preprocess.crop, 3), np.uint8)
-    # Tiny images spend their time in Python, where threads only get in each other's way.
+    # Decoding tiny images is mostly Python overhead, so threads would only contend for the GIL.
     threads = torch.get_num_threads() if preprocess.crop > 32 else 1
 
     def fill(first: int) -> None:
@@ -225,7 +229,7 @@ _UNSIGNED, _SIGNED = 1, 2
 
 
 def _sample_format(image: Image.Image) -> int | None:
-    """What a TIFF file says its values are. Pillow's modes do not tell in every case."""
+    """A TIFF file's SampleFormat tag. Pillow's modes do not always reveal the values' type."""
     tags = getattr(image, "tag_v2", None)
     return None if tags is None else int(np.ravel(tags.get(_SAMPLE_FORMAT, _UNSIGNED))[0])
 
@@ -264,13 +268,14 @@ def _is_deep(image: Image.Image) -> bool:
 def _deep_values(image: Image.Image) -> np.ndarray:
     """The grey or colour values, without any transparency."""
     if _is_deep_colour(image):
-        # Pillow keeps each value's upper byte. Told of the other byte order, it gives the lower.
+        # Pillow keeps only each value's upper byte. Given the opposite byte order, it keeps the
+        # lower one.
         upper, lower = _reopened(image), _reopened(image)
         order = _layout(lower.tile[0])[-1].replace("N", sys.byteorder[0].upper())
         _set_byte_order(lower, "B" if order == "L" else "L")
         return (np.asarray(upper).astype(np.uint16) << 8 | np.asarray(lower))[..., :3]
     if any(tile.codec_name == "libtiff" for tile in getattr(image, "tile", ())):
-        _set_byte_order(image, "N")  # libtiff has swapped the bytes, and Pillow would again
+        _set_byte_order(image, "N")  # libtiff has already swapped the bytes
     values = np.asarray(image)
     if image.mode == "L":
         return values.view(np.int8)
@@ -289,7 +294,7 @@ def find_range(images: Iterable[np.ndarray]) -> list[float] | None:
         return None
     low, high = float(min(ends)), float(max(ends))
     bulk = np.quantile(np.concatenate(samples), [0.002, 0.998]).tolist()
-    if 0 < bulk[1] - bulk[0] < (high - low) / 16:  # a few wild pixels would flatten all others
+    if 0 < bulk[1] - bulk[0] < (high - low) / 16:  # a few outlying pixels would flatten the rest
         low, high = bulk
     for usual in _USUAL:
         if usual[0] <= low and high <= usual[1] and (high - low > usual[1] / 4 or low == high):
@@ -306,7 +311,7 @@ def scaled(values: np.ndarray, ends: list[float]) -> np.ndarray:
 def _as_bytes(image: Image.Image, ends: list[float]) -> Image.Image:
     """The image in 8 bits, with its transparency and its orientation."""
     plain = Image.fromarray(scaled(_deep_values(image), ends))
-    image = _reopened(image) if _is_deep_colour(image) else image  # keep the caller's unread
+    image = _reopened(image) if _is_deep_colour(image) else image  # leave the caller's image unread
     if image.mode == "RGBA":
         plain.putalpha(image.getchannel("A"))
     if _ORIENTATION in (exif := image.getexif()):

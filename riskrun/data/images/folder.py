@@ -53,7 +53,7 @@ _FILE_COLUMNS = ("file_name", "img_filename")
 class ImageTable:
     """A table with a row for each image, whose path is in the column ``file``.
 
-    ``part`` is the split, if the table is all of one.
+    ``part`` names the split, if all the table's rows belong to one.
     """
 
     table: Table
@@ -88,7 +88,7 @@ def _file_column(table: Table, named: str | None) -> str:
 
 
 def _below(folder: Path, cell: str) -> str | None:
-    """A cell's path from ``folder``, with forward slashes. None if that has no such file."""
+    """A cell's path relative to ``folder``, with forward slashes. None if no such file exists."""
     path = PurePath(os.path.normpath(folder / cell.replace("\\", "/")))
     for base in (os.path.normpath(folder), folder.resolve()):
         if path.is_relative_to(base) and os.path.isfile(path):  # noqa: PTH113 (Path's may raise)
@@ -97,7 +97,7 @@ def _below(folder: Path, cell: str) -> str | None:
 
 
 def _refs(table: Table, column: str, folder: Path) -> list[ImageRef]:
-    """Each row's image. Its path starts from ``folder``."""
+    """Each row's image. Its path is relative to ``folder``."""
     refs, first_row = [], dict[str, int]()
     for row, cell in enumerate(map(str, table.cells(column))):
         name = _below(folder, cell)
@@ -130,8 +130,8 @@ def new_image_table(
 ) -> ImageTable | None:
     """The table of new images that ``data=`` names or contains, for a run of the dataset ``spec``.
 
-    A folder's table is used only if there is a ``target`` column to look for. Its paths start from
-    its own folder if the first image is there, and else from the run's root.
+    A folder's table is used only if there is a ``target`` column to look for. Its paths are
+    relative to its own folder if the first image is there, and otherwise to the run's root.
     """
     if not isinstance(source, Path):
         return None
@@ -207,7 +207,10 @@ def _parts_by_folder(tables: list[ImageTable], refs: list[ImageRef]) -> dict[str
 
 
 def group_columns(table: Table, group: str | list[str] | None, target: str) -> list[str]:
-    """``class`` means the target, as in a folder of classes, unless a column has that name."""
+    """The columns that ``group`` names.
+
+    ``class`` means the target, unless a column has that name.
+    """
     names = [group] if isinstance(group, str) else group or []
     return [target if name == "class" and not table.match(name) else name for name in names]
 
@@ -316,7 +319,7 @@ class FolderLayout:
         if len(dict(loose)) == len(loose) > 1:
             parts = dict(loose) | parts
         if list(parts) == ["train"] and len(top) > 1 and not subfolders(parts["train"]):
-            return {}  # trains are a class, beside cars
+            return {}  # here "train" is a class, like "car"
         return parts
 
     def class_roots(self, parts: dict[str, Path]) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""ImageNet's validation set, in the layouts that people have it in."""
+"""ImageNet's validation set, in its common folder layouts."""
 
 import io
 import re

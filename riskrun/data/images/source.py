@@ -23,7 +23,7 @@ from riskrun.progress import log
 
 @dataclass
 class Listing:
-    """Labelled image files. ``parts`` has the rows of any splits that they come in.
+    """Labelled image files. ``parts`` has each split's rows, if the files are already split.
 
     Without ``classes``, the ``labels`` are a regression's values.
     """
@@ -38,7 +38,7 @@ class Listing:
     groups: np.ndarray | None = None
     clusters: np.ndarray | None = None
     metadata: Metadata | None = None
-    #: Where the group columns were cut into ranges.
+    #: The cut points of the group columns that were binned into ranges.
     cuts: dict[str, list[float] | None] = field(default_factory=dict)
     #: The keys that the images' table called for.
     inferred: dict[str, str] = field(default_factory=dict)
@@ -68,7 +68,7 @@ class Listing:
 
 
 def _warn_if_alike(splits: list[Examples]) -> None:
-    """Decoding can wipe out a picture, as with white on a transparent background."""
+    """Warn if all images decode to the same pixels, as white on a transparent background does."""
     first, count = None, 0
     for split in splits:
         assert isinstance(split.inputs, ImageInputs)
@@ -91,7 +91,8 @@ def _warn_if_alike(splits: list[Examples]) -> None:
 class ImageSource(ImageKeys, ClassSource):
     """Image files under ``root``: in memory if they fit in ``memory_gb``, and else streamed."""
 
-    #: Whether images of more than 8 bits are scaled by their range, or else keep their upper 8.
+    #: Whether images of more than 8 bits are scaled by their range. If not, their top 8 bits are
+    #: kept.
     scales_depth: ClassVar[bool] = True
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """Tables: from a file or a frame to a model's inputs and targets.
 
-Reading finds the cells. ``reader`` is the way in, and records its decisions in a ``dialect``:
+Reading finds the cells. ``reader`` is the entry point, and records its decisions in a ``dialect``:
 
     ``unpacking``      bytes out of archives, and as text, within the size limits
     ``delimited``      CSV and its relatives, most of whose ``rows`` pandas parses

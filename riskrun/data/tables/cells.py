@@ -53,7 +53,10 @@ def as_cell(value: Any) -> str:
 
 
 def text_array(cells: Sequence[str]) -> np.ndarray:
-    """An object array of these very strings. ``np.array`` would forget a :class:`StoredNumber`."""
+    """An object array of the same string objects.
+
+    ``np.array`` would turn a :class:`StoredNumber` into a plain string.
+    """
     return np.fromiter(cells, object, len(cells))
 
 
@@ -154,7 +157,10 @@ class Factorized:
         return Factorized(self.values[used], codes.astype(np.int32))
 
     def replaced(self, values: Sequence[str] | np.ndarray) -> "Factorized":
-        """With a new value for each of the present ones. Those that are then equal become one."""
+        """A copy with ``values`` in place of the current ones.
+
+        Values that become equal are merged.
+        """
         merged = Factorized.of(values)
         return Factorized(merged.values, merged.codes[self.codes])
 
@@ -167,7 +173,7 @@ class Factorized:
         return np.bincount(self.codes, minlength=len(self.values))
 
     def counter(self) -> Counter[str]:
-        """The same by the values' text."""
+        """How many rows hold each value, keyed by the value's text."""
         counter: Counter[str] = Counter()
         for value, count in zip(self.values, self.counts().tolist(), strict=True):
             counter[value] += count
@@ -211,7 +217,7 @@ class Column(ABC):
 
     @cached_property
     def cells(self) -> np.ndarray:
-        """The same, with a string for each row."""
+        """The cells as they were written, with a string for each row."""
         return self.text.expand()
 
     @property
@@ -220,7 +226,7 @@ class Column(ABC):
         return self.cells
 
     def head(self, count: int) -> np.ndarray:
-        """The first cells. A test that fails on these spares the work of reading the others."""
+        """The first cells. If a test fails on these, the others need not be read."""
         return self.text.values[self.text.codes[:count]]
 
     def all(self, test: Callable[[str], Any]) -> bool:
@@ -303,7 +309,7 @@ class ParsedColumn(Column):
         return self.load_text()
 
     def forget_file(self) -> None:
-        """Let the file's text be freed. Text that is first asked for later is made from values."""
+        """Let the file's text be freed. If it is needed later, it is rebuilt from the values."""
         numbers = StoredColumn(self.values)
         self.load_text = lambda: numbers.text
 

@@ -9,7 +9,8 @@ from riskrun.data.keys import ReadKeys
 
 #: The usual spellings of a missing value, in lower case. A cell that holds one is called a gap.
 GAPS = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "\\n"})
-#: The same for a column of numbers. Among words, the further spellings may be categories.
+#: The spellings of a missing value in a numeric column. In a text column, the extra ones may be
+#: categories.
 NUMERIC_GAPS = GAPS | {"none", "-", "--", "–", "—", ".", "missing", "nil"}
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces", "|": "bars"}
@@ -35,8 +36,8 @@ class Dialect:
     """The reader fills in its decisions as it makes them. The user's ``keys`` override them."""
 
     keys: ReadKeys = field(default_factory=ReadKeys)
-    #: The :func:`name_key` of each column that the user named. These settle what the file leaves
-    #: open, such as which sheet to read.
+    #: The :func:`name_key` of each column that the user named. These resolve ambiguities, such as
+    #: which sheet to read.
     asked: frozenset[str] = frozenset()
     #: Phrases for the log: the compression, format, sheet and encoding, as far as they apply.
     notes: list[str] = field(default_factory=list)
@@ -46,9 +47,9 @@ class Dialect:
     has_header: bool = True
     #: The header's line, unless the format stores the column names apart from the rows.
     header_line: int | None = None
-    #: The decimal mark to assume where the file leaves it open: that of the training table.
+    #: The decimal mark to assume if the file is ambiguous: that of the training table.
     usual_mark: str | None = None
-    #: Where each group column, by its :func:`name_key`, was cut into ranges. None if it was not.
+    #: The cut points of each group column, by its :func:`name_key`. None if it was not binned.
     cuts: dict[str, list[float] | None] = field(default_factory=dict)
 
     def key(self, name: str) -> str:
@@ -63,7 +64,7 @@ class Dialect:
 
     @property
     def numeric_gaps(self) -> frozenset[str]:
-        """The same for a column of numbers."""
+        """This file's spellings of a missing value in a numeric column."""
         return NUMERIC_GAPS if self.keys.missing is None else self.gaps
 
     def asks_for_any(self, names: Iterable[str]) -> bool:

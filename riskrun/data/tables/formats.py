@@ -76,7 +76,7 @@ def _find_sheet(path: Path, names: list[str], wanted: str, key: str) -> str:
 
 
 def _signs_of_table(rows: list[Row], dialect: Dialect) -> tuple[int, bool]:
-    """How many of the columns that the user named a sheet has, and if it has rows of numbers."""
+    """How many of the user's named columns a sheet has, and whether it has rows of numbers."""
     names = {name_key(cell) for row in rows[:20] if row.filled > 1 for cell in row.cells}
     numeric = sum(any(type(cell) is StoredNumber for cell in row.cells) for row in rows[:50])
     return len(names & dialect.asked), numeric > 4
@@ -349,7 +349,7 @@ _FEW_ROWS = 16
 def as_table(rows: Any, names: Sequence[str] = (), dialect: Dialect | None = None) -> Table:
     """A frame, a dict, a list of dicts or an array as a table. ``names`` are an array's columns.
 
-    A ``dialect`` marks new rows for a trained model, for which a frame's own types do not count.
+    A ``dialect`` marks new rows for a trained model, for which a frame's dtypes are ignored.
     """
     columns = {tidy_name(k): as_column(v) for k, v in _values_by_name(rows, names).items()}
     lengths = {name: len(cells) for name, cells in columns.items()}

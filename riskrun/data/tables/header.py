@@ -130,7 +130,7 @@ class HeaderVerdict(NamedTuple):
 
 
 class _FirstRow:
-    """A first row, and what the tests need to know of it."""
+    """A first row, and the facts about it that the tests use."""
 
     def __init__(self, cells: list[str], below: list[list[str]], dialect: Dialect) -> None:
         self.cells, self.below, self.dialect = cells, below, dialect
@@ -182,7 +182,7 @@ class _FirstRow:
 
     @property
     def could_be_names(self) -> bool:
-        """Names differ from each other, and from the values below them."""
+        """Whether the cells differ from each other and from the values below them, as names do."""
         return not self.word_fits["value"] and len(set(self.cells)) == len(self.cells)
 
 
@@ -210,7 +210,7 @@ def _stands_alone(row: _FirstRow) -> HeaderVerdict | None:
 
 
 def _has_a_name(row: _FirstRow) -> HeaderVerdict | None:
-    """A cell cannot be a value of its column, such as a word above numbers."""
+    """A header, if a cell cannot be a value of its column, such as a word above numbers."""
     fits = row.fits.values()
     if "name" not in fits:
         return None
@@ -218,7 +218,7 @@ def _has_a_name(row: _FirstRow) -> HeaderVerdict | None:
 
 
 def _is_all_words(row: _FirstRow) -> HeaderVerdict | None:
-    """Words are names unless most of them occur below."""
+    """A row of only words is a header, unless most of them also occur below."""
     if not set(row.types) <= {"word", "gap"}:
         return None
     if row.word_fits["value"] > row.word_fits.total() / 2:
@@ -236,7 +236,7 @@ def _has_an_asked_name(row: _FirstRow) -> HeaderVerdict | None:
 
 
 def _is_asked_by_number(row: _FirstRow) -> HeaderVerdict | None:
-    """Only a file with no header has a ``column_2``."""
+    """Not a header, if the user named a column such as ``column_2``, which implies no header."""
     if not row.is_asked_by_number:
         return None
     otherwise = _judge_numbers(row)
@@ -267,7 +267,11 @@ def _repeats_a_value(row: _FirstRow) -> HeaderVerdict | None:
 
 
 def _is_one_number(row: _FirstRow) -> HeaderVerdict | None:
-    """pandas writes 0 above a Series, which shows if the values are spelt as 0.0 or as False."""
+    """Judge a row of a single number.
+
+    For example, pandas writes 0 above a Series. That can be detected if the values are spelt as 0.0
+    or False.
+    """
     if len(row.cells) > 1:
         return None
     column, is_odd = row.columns[0], row.fits[0] == "odd"
@@ -278,7 +282,7 @@ def _is_one_number(row: _FirstRow) -> HeaderVerdict | None:
 
 
 def _heads_an_index(row: _FirstRow) -> HeaderVerdict | None:
-    """The only empty cell stands above distinct values, as pandas leaves its index unnamed."""
+    """Detect pandas' unnamed index: the only empty cell is the first, above distinct values."""
     index = row.columns[0]
     is_only_gap = not row.cells[0] and all(row.cells[1:])
     if not (is_only_gap and len(set(index.cells)) == len(index.cells) > 0):
@@ -290,7 +294,7 @@ def _heads_an_index(row: _FirstRow) -> HeaderVerdict | None:
 
 
 def _is_in_no_order(row: _FirstRow) -> HeaderVerdict | None:
-    """Numbers that serve as names only rise or only fall."""
+    """Not a header, if the numbers are unordered: numeric names only rise or only fall."""
     if row.steps and min(row.steps) < 0 < max(row.steps):
         return HeaderVerdict(False, sure=not row.word_fits["odd"])
     return None

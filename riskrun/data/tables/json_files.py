@@ -72,7 +72,7 @@ def _as_row(path: Path, number: int, item: Any) -> Row:
 
 
 def _check_size_unparsed(path: Path, text: str) -> None:
-    """Count rows and columns by how they start, which is far quicker than parsing them."""
+    """Check the size limits by counting the starts of rows and columns, without parsing them."""
     if first := re.search(r'\[\s*(\{\s*"[^"]*"\s*:|\[)', text[:10_000]):
         if first[1] == "[" or text.lstrip()[:1] == "[":
             check_size(path, rows=text.count(first[1]) - 1)
@@ -217,7 +217,7 @@ class _Layouts:
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _value_for_each_row(self, value: _Object) -> list[Any] | None:
-        """``{"q1": 0.5, "q2": 1}`` is a column and not a row, if the keys are numbered or many."""
+        """``{"q1": 0.5, "q2": 1}``: read as one column if the keys are numbered or numerous."""
         kinds = set(map(type, value.values()))
         if self.dialect.asks_for_any(value) or len(kinds) > 2 or dict in kinds:
             return None
@@ -228,7 +228,11 @@ class _Layouts:
         return [{_INDEX: key, "value": part} for key, part in value.items()]
 
     def _objects_in_an_object(self, value: _Object) -> list[Any] | None:
-        """The rows' keys are those that the user did not name, or else numbered, or else more."""
+        """An object of objects, whose rows may be the outer or the inner keys.
+
+        The rows are the keys that the user did not name, or else the numbered ones, or else the
+        more numerous ones.
+        """
         if not _holds_only_objects(value):
             return None
 
@@ -258,7 +262,7 @@ class _Records:
         self.lists: dict[str, int] = {}
 
     def table(self, records: Iterable[tuple[int, Any]], dialect: Dialect) -> Table:
-        """``records`` come with their lines."""
+        """The table of ``records``, which are pairs of a line number and a record."""
         path, lines = self.path, []
         for row, (line, record) in enumerate(records):
             if not isinstance(record, dict):
@@ -293,7 +297,10 @@ class _Records:
             column.append(as_cell(value))
 
     def _column_for(self, key: str, record: _Object) -> str:
-        """A new spelling of a key continues its column, unless the record has both spellings."""
+        """The column for ``key``.
+
+        A new spelling of a key joins the existing column, unless the record has both spellings.
+        """
         name = tidy_name(clean(key))
         earlier = self.first_alike.setdefault(name_key(name), name)
         if earlier == name or earlier in record:

@@ -26,7 +26,7 @@ _NUMBER = re.compile(
     rf"\s?(?:(?P<percent>%)|{_CURRENCY})?(?(open)\))",
     re.ASCII,
 )
-#: A quick test that spares most words the pattern above: only some letters occur in numbers.
+#: A quick filter that lets most words skip the pattern above: only some letters occur in numbers.
 _MAY_BE_NUMBER = re.compile(r"[^a-df-zAI-OQTV-Z_:/@]+")
 #: A line that starts with no letter, or with a currency's code.
 _NUMBER_START = re.compile(r"\n(?:[^a-zA-Z\n]|USD|EUR|GBP|CHF)")
@@ -60,7 +60,7 @@ def is_number(cell: str) -> bool:
 
 
 def to_number(cell: str, mark: str) -> float:
-    """The value of a cell if ``mark`` is the decimal mark, or NaN if it then has none.
+    """The value of a cell if ``mark`` is the decimal mark, or NaN if it is not a number.
 
     >>> to_number("1.234,5 €", ","), to_number("(1,200)", "."), to_number("12.5%", ".")
     (1234.5, -1200.0, 0.125)
@@ -75,7 +75,10 @@ def to_number(cell: str, mark: str) -> float:
 
 
 def _hundredth(digits: str) -> float:
-    """Moving the exponent rounds only once, so that 0.07% is the same float as 0.0007."""
+    """The number divided by 100, by moving the exponent.
+
+    That rounds only once, so 0.07% is the same float as 0.0007.
+    """
     mantissa, _, exponent = digits.lower().partition("e")
     return float(digits if len(exponent) > 9 else f"{mantissa}e{int(exponent or 0) - 2}")
 
@@ -102,7 +105,7 @@ def parse_numbers(cells: np.ndarray, mark: str) -> np.ndarray:
 
 @dataclass
 class AmbiguousMark(Exception):
-    """A cell such as 1,234, which has a value under each mark, in a file that shows neither."""
+    """A cell such as 1,234 is valid with either decimal mark, and the file does not show which."""
 
     row: int
     with_point: float
@@ -110,12 +113,12 @@ class AmbiguousMark(Exception):
 
 
 def _are_all_words(cells: np.ndarray) -> bool:
-    """A quick test. If it passes, no cell is a number; if it fails, one may be."""
+    """A quick test. True means that no cell is a number, and False that one may be."""
     return not _NUMBER_START.search("\n".join(["", *cells.tolist()]))
 
 
 def _may_be_thousands(column: Column) -> bool:
-    """Whether values such as 2.626 stand among whole hundreds, and so may mean 2626."""
+    """Whether values such as 2.626 occur among whole hundreds, and so may mean 2626."""
     if not column.all(lambda cell: _THOUSANDS.fullmatch(cell) or is_gap(cell)):
         return False
     return any(len(cell) == 3 and cell.isdigit() for cell in column.text.values)
@@ -133,7 +136,7 @@ class DecimalMarks:
 
     columns: Columns
     dialect: Dialect
-    #: Whether some text cells are stored numbers, which say nothing about the written ones.
+    #: Whether some text cells are stored numbers, which are no evidence of the decimal mark.
     typed: bool
     parse: Callable[[np.ndarray, str], np.ndarray]
     _needs_mark: dict[ParsedColumn, bool] = field(default_factory=dict)
@@ -222,7 +225,10 @@ class DecimalMarks:
         return marks
 
     def _marks_in(self, column: Column, known: set[str]) -> set[str]:
-        """The marks that a mostly numeric column's first cells prove. May omit ``known`` ones."""
+        """The decimal marks that a mostly numeric column's first cells prove.
+
+        Marks in ``known`` may be left out.
+        """
         if isinstance(column, ParsedColumn):
             if column.mark in known or np.isfinite(column.values[:_SAMPLE]).mean() <= 0.5:
                 return set()

@@ -208,7 +208,7 @@ def read_groups(
         labels = table.labels(name) if edges is None else _range_labels(table, name, edges)
         parts.append(np.where(labels == "", NO_GROUP, labels))
     groups = parts[0]
-    if len(parts) > 1:  # quotes keep two combinations from reading alike
+    if len(parts) > 1:  # quotes keep different combinations distinct
         rows = zip(*parts, strict=True)
         groups = np.array([" / ".join(repr(x) if " /" in x else x for x in row) for row in rows])
     if len(set(groups)) > MAX_GROUPS:
@@ -229,7 +229,7 @@ def _range_labels(table: Table, name: str, edges: list[float]) -> np.ndarray:
 def _edges(table: Table, name: str, key: str, cuts: Cuts) -> list[float] | None:
     """Where a column is cut into ranges, or None if it is not. ``key`` names ``cuts`` to the user.
 
-    The table's dialect keeps the decision, so that further tables can be cut alike.
+    The table's dialect keeps the decision, so that further tables are cut at the same points.
     """
     if cuts == []:
         raise InputError(f"{key} needs at least one number.")

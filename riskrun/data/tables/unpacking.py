@@ -78,7 +78,7 @@ def peek(file: IO[bytes], size: int = 512) -> bytes:
 
 
 def read_all(path: Path, file: IO[bytes]) -> bytes:
-    """All the bytes. Too many of them are refused as soon as that shows."""
+    """All the file's bytes. It is refused as soon as it exceeds the size limit."""
     content = io.BytesIO()
     while chunk := file.read(_CHUNK):
         check_size(path, size=content.tell() + len(chunk))
@@ -105,7 +105,7 @@ def count_lines(path: Path, file: IO[bytes]) -> tuple[int, int]:
 
 @contextmanager
 def unpacked(path: Path, dialect: Dialect) -> Iterator[IO[bytes]]:
-    """Open the file that ``path`` holds. The content tells how it is packed, and not the name."""
+    """Open the file inside ``path``. Compression is detected from the content, not the name."""
     check_size(path, size=path.stat().st_size)
     with ExitStack() as stack:
         file: IO[bytes] = stack.enter_context(path.open("rb"))
@@ -115,7 +115,8 @@ def unpacked(path: Path, dialect: Dialect) -> Iterator[IO[bytes]]:
                 dialect.notes.append(note)
             yield file
         except _DAMAGE as error:
-            if isinstance(error, OSError) and error.errno is not None:  # the disk, not the content
+            # A disk error, not bad content.
+            if isinstance(error, OSError) and error.errno is not None:
                 raise
             raise InputError(
                 f"{path} is a truncated or damaged archive or Excel file: {first_line(error)}. "
@@ -199,7 +200,7 @@ def _detect_encoding(raw: bytes) -> str:
 
 
 def _recode(raw: bytes, encoding: str, errors: str) -> bytes:
-    """A part at a time, since a whole file as one string can take four times its size."""
+    """Convert to UTF-8 in parts, since a whole file as one string can take four times its size."""
     plain = io.BytesIO()
     with io.TextIOWrapper(io.BytesIO(raw), encoding, errors, newline=None) as file:
         while part := file.read(_CHUNK) + file.readline():

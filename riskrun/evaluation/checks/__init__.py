@@ -36,7 +36,7 @@ class DataWarning:
 
 
 def log_warnings(warnings: Iterable[DataWarning | None]) -> str | None:
-    """Log each distinct warning. Returns the finding of the first that voids the intervals."""
+    """Log each distinct warning. Returns the finding of the first that withholds intervals."""
     distinct = [warning for warning in dict.fromkeys(warnings) if warning is not None]
     for warning in distinct:
         log.warning("%s", warning)
@@ -44,7 +44,7 @@ def log_warnings(warnings: Iterable[DataWarning | None]) -> str | None:
 
 
 def apply_warnings(warnings: Iterable[DataWarning | None], models: Iterable[ModelLosses]) -> None:
-    """Log the warnings, and mark the ``models`` as uncertified if one voids the intervals."""
+    """Log the warnings, and mark the ``models`` as uncertified if one withholds the intervals."""
     reason = log_warnings(warnings)
     for model in models:
         model.uncertified_reason = model.uncertified_reason or reason

@@ -34,7 +34,7 @@ _INPUT = re.compile(
     rf"({'|'.join(usual.QUESTIONS)}|instruction|input|review)( text)?|user input|text|sentence|url"
     r"|premise|src|source (text|sentence)|reference"
 )
-#: The names of what each model's evaluation generates, on which two files need not agree.
+#: The names of columns that each model's evaluation generates, so two files need not agree on them.
 _PER_MODEL = re.compile(
     r"(.* )?(request|response|completion|generation|output|answer|pred|prediction|predicted|trace"
     r"|job|run|model|call|message|session|worker|fold|resample|batch|step|seed|rank|order|position"
@@ -56,7 +56,7 @@ class ExampleColumns:
         cls, table: Table, rows: np.ndarray | None = None, without: Iterable[str | None] = ()
     ) -> "ExampleColumns":
         """These ``rows`` (by default all) of every column that is not named in ``without``."""
-        if not table.has_header:  # two files' third columns need have nothing in common
+        if not table.has_header:  # without names, columns of two files cannot be matched
             return cls(str(table.path), {})
         omitted = {table.match(name) for name in without if name is not None}
         whole = {name: table.columns[name] for name in table.columns if name not in omitted}
@@ -82,7 +82,7 @@ def _is_counter(cells: np.ndarray) -> bool:
 
 
 def _as_text(cells: np.ndarray | pd.Index) -> np.ndarray:
-    """One spelling for each value: 7.0 is 7, and spacing does not count."""
+    """The cells as normalised text: 7.0 becomes 7, and spacing is ignored."""
     cells = cells.to_flat_index().to_numpy() if isinstance(cells, pd.Index) else cells
     codes, distinct = pd.factorize(label_numbers(cells) if cells.dtype.kind == "f" else cells)
     spelled = [" ".join(str(cell).split()).removesuffix(".0") for cell in distinct]
@@ -147,7 +147,7 @@ def _without_common_ends(cells: np.ndarray) -> list[str]:
 
 
 def _share_words(left: np.ndarray, right: np.ndarray) -> bool:
-    """Whether paired texts share far more words than others, as answers to one prompt do."""
+    """Whether paired texts share far more words than unpaired ones, as answers to a prompt do."""
     step = max(len(left) // _SAMPLED_TEXTS, 1)
     own, paired = ([set(re.findall(r"\w+", x.lower())) for x in xs[::step]] for xs in (left, right))
     unpaired = paired[1:] + paired[:1]
@@ -311,7 +311,10 @@ def _is_default(index: pd.Index) -> bool:
 
 
 def _compare_indexes(name: str, left: pd.Index, other: str, right: pd.Index) -> DataWarning | None:
-    """An index of 0, 1, 2, … may be a mere default, so only a shuffle of it is suspicious."""
+    """Compare two pandas indexes.
+
+    An index of 0, 1, 2, … may be a mere default, so only a shuffle of it is suspicious.
+    """
     if len(left) != len(right) or left.equals(right):
         return None
     column = SharedColumn("index", left, right, _is_default(left) or _is_default(right))

@@ -27,7 +27,7 @@ _SETTING = re.compile(
 )
 #: Names of settings that may equally describe an example, or number its repeats.
 _AMBIGUOUS_SETTINGS = ("alpha", "lambda", "gamma", "c", "k", "depth")
-#: The names of what tells one model's repeats apart, in a file of losses.
+#: In a file of losses, the names of columns that number one model's repeats.
 _LOSS_REPEAT = re.compile(
     r"(.+ )?(seed|random state|trial|epoch|fold|rep|repeat|repetition|replicate|sample|run|rollout"
     r"|attempt|draw|rater|annotator|judge|year|month|week|day|date|hour|time|horizon|weights?"
@@ -36,7 +36,7 @@ _LOSS_REPEAT = re.compile(
 )
 #: Further such names, if their values are consecutive numbers.
 _ORDINALS = ("step", "iter", "iteration", "lead", "lag", "t", "i", "n", "no", "number")
-#: The same in a file of predictions, where a ``run`` or an ``epoch`` is usually another model.
+#: Such names in a file of predictions, where a ``run`` or an ``epoch`` is usually another model.
 _PREDICTION_REPEAT = re.compile(
     r"(.* )?(seed|fold|split|resample|rep|repeat|repetition|replicate|trial|sample|attempt|draw"
     r"|year|month|week|day|date|hour|time|visit)( ?(id|idx|index|no|number|\d+))?"
@@ -45,12 +45,13 @@ _PREDICTION_REPEAT = re.compile(
 _MIN_EXAMPLES = 5
 #: A sequence of values must change this often for it to identify the examples.
 _MIN_CHANGES = 10
-#: A file that was appended to is looked for with up to this many runs, of at least this many rows.
+#: The search for runs appended to one file tries up to ``_MAX_RUNS`` runs, each of at least
+#: ``_MIN_RUN_LENGTH`` rows.
 _MAX_RUNS, _MIN_RUN_LENGTH = 20, 50
 
 
 def crossed_columns(table: Table, names: Sequence[str], example: Sequence[str]) -> list[str]:
-    """Those of ``names`` under each of whose values nearly every example has equally many rows.
+    """Those of ``names`` in which nearly every example has equally many rows for each value.
 
     Together, the columns ``example`` identify a row's example.
     """
@@ -80,7 +81,7 @@ def _pooled_warning(table: Table, crossed: Sequence[str]) -> DataWarning | None:
 
 
 def suggest_model_column(table: Table, name: str) -> None:
-    """Mention a column that might name models, where the evidence is too weak to void intervals."""
+    """Mention a column that might name models, on evidence too weak to withhold intervals."""
     message = "%s: all rows count as one model's. If the column %s names models, set model=%s."
     log.warning(message, table.path, name, name)
 
@@ -102,7 +103,7 @@ def check_pooled_losses(table: Table, crossed: Sequence[str]) -> DataWarning | N
 
     def numbers_repeats(name: str) -> bool:
         words, values = usual.words(name), table.numbers(name).values
-        if words == "epoch":  # of training beside a loss, and of an evaluation beside a score
+        if words == "epoch":  # a training epoch with losses, but an evaluation's repeat with scores
             return not any(map(usual.is_loss, table.columns))
         if _LOSS_REPEAT.fullmatch(words):
             return True
@@ -154,7 +155,7 @@ def check_pooled_predictions(
 
 
 def _repeats_examples(table: Table, name: str, targets: np.ndarray | None) -> bool:
-    """Whether the ids repeat with one target each. A panel's ids, such as shops, have several."""
+    """Whether each repeated id has one target. In panel data, an id such as a shop has several."""
     codes, ids = pd.factorize(table.columns[name], use_na_sentinel=False)
     first = np.unique(codes, return_index=True)[1]
     has_one_target = targets is None or np.array_equal(targets, targets[first][codes])

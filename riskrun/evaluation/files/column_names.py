@@ -79,17 +79,17 @@ MODELS = (
     "learner id",
 )
 TASKS = ("task", "task name", "benchmark")
-#: What a model was asked. The rows that share it are not independent.
+#: Names of the column with what a model was asked. Rows with the same question are not independent.
 QUESTIONS = ("question", "problem", "prompt", "query")
 #: Columns of numbers that count or weigh the rows, and are never results.
 BOOKKEEPING = ("weight", "weights", "sample weight", "fold", "split", "seed", "epoch", "trial")
 
-#: Its group is the class.
+#: The name of one class's probability. The regex group captures the class.
 CLASS_PROBABILITY = re.compile(r"(?:probability|proba?)[_ .](?:class[_ .])?(.+)", re.I | re.S)
 _ID = re.compile(
     r"(.* )?(ids?|idx|index|u?uid|qid|row|example|sample|image|file|filename|path|name|key|item)"
 )
-#: Ids of something other than an example, which repeat as a matter of course.
+#: Ids of something other than an example, which normally repeat.
 _OTHER_ID = re.compile(
     r"(class|label|category|target|group|fold|split|model|run|seed|epoch|batch|sample|trial) .*"
 )
@@ -100,7 +100,7 @@ _SCORE = (
     r"|pass(@\d+| at \d+)?|passed|solved|resolved|hit|success|win|iou|dice|precision|recall"
     r"|log ?(likelihood|probs?)"
 )
-#: What an evaluation uses up, and often logs beside the result.
+#: Names of resources that an evaluation uses, which are often logged beside the result.
 _USAGE = (
     r"tokens?|latency|time|timestamp|seconds|ms|duration|runtime|length|len|count|chars|words"
     r"|bytes|temperature|(cost|price) per \w+"
@@ -164,6 +164,9 @@ def is_usage(name: str) -> bool:
 
 
 def is_clearly_usage(name: str) -> bool:
-    """Whether it also ends in such a word, or in a unit. ``time_net`` may be a model."""
+    """Like :func:`is_usage`, but the name must end in such a word or a unit.
+
+    ``time_net``, for example, may be a model.
+    """
     ending = rf"\b({_USAGE}|s|sec|min|in|out|taken|spent|elapsed|used)( per \w+)?\W*$"
     return is_usage(name) and bool(re.search(ending, words(name)))

@@ -31,7 +31,7 @@ _ENDING = re.compile(f"({'|'.join(map(re.escape, SUFFIXES + _ARRAY_SUFFIXES))}){
 
 
 def find_files(given: Path | Sequence[Path], key: str, without: Path | None = None) -> list[Path]:
-    """The files that ``key`` names, with each folder replaced by its tables, but ``without``."""
+    """The files that ``key`` names, except ``without``. A folder is replaced by its tables."""
     files: list[Path] = []
     for path in [given] if isinstance(given, Path) else given:
         files += [p for p in _in_folder(path, key) if p != without] if path.is_dir() else [path]
@@ -59,7 +59,7 @@ def tables_in(folder: Path) -> list[Path]:
 
 
 def _visible_entries(folder: Path) -> list[Path]:
-    """Without hidden files, and the lock files of Microsoft Office."""
+    """A folder's entries, without hidden files and the lock files of Microsoft Office."""
     return [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "~$"))]
 
 
@@ -84,7 +84,7 @@ def distinct_names(paths: Sequence[Path]) -> list[str]:
 
 
 def read_each(paths: Sequence[Path], read: Callable[[Path], T]) -> list[T]:
-    """Read the files, and merge what the reader logs about those that are alike into one line."""
+    """Read the files, and merge the reader's identical log messages into one line."""
     results: list[T] = []
     messages: dict[str, list[str]] = defaultdict(list)
 

@@ -177,7 +177,7 @@ class ModelRows:
 
     @classmethod
     def of_ids(cls, name: str, ids: np.ndarray) -> "ModelRows":
-        """Examples that come from no file, as a leader for others to be matched to."""
+        """Rows for examples that come from no file, so that other rows can be matched to them."""
         return cls(name, pd.DataFrame({"id": _series(ids.astype(str))}), [])
 
     def __len__(self) -> int:
@@ -220,7 +220,7 @@ class ModelRows:
         return ExampleColumns(self.name, columns, first.counters)
 
     def matched_to(self, leader: "ModelRows", optional_ids: Iterable[Any] = ()) -> "ModelRows":
-        """These rows in the leader's order: by id if both have ids, and otherwise by position.
+        """These rows in the order of ``leader``: by id if both have ids, and otherwise by position.
 
         Only rows with ``optional_ids`` may be left over.
         """
@@ -237,7 +237,7 @@ class ModelRows:
         return self
 
     def reordered_like(self, leader: "ModelRows") -> "ModelRows":
-        """Rows without ids, matched by a shared column if that shows that the orders differ."""
+        """Match rows without ids by a shared column, if it shows that the orders differ."""
         if self is leader or self.ids is not None:
             return self
         if (key := find_reordered_key(leader.compared_columns, self.compared_columns)) is None:
@@ -284,7 +284,7 @@ def _match_ids(
 def common_examples(
     models: Sequence[ModelRows], examples: Examples
 ) -> tuple[Examples, DataWarning | None]:
-    """Check that matched rows are the same examples, and add their groups and the like to those.
+    """Check that matched rows are the same examples, and add their groups, weights and so on.
 
     Each field comes from the first model that has it. Returns the examples, and any warning.
     """
@@ -376,7 +376,7 @@ class Repeats:
 
 
 def warn_of_repeated_ids(ids: np.ndarray, column: str) -> None:
-    """Say that repeats count as clusters, as they do unless the key ``id`` names their column."""
+    """Warn that repeats count as clusters, as happens unless the key ``id`` names their column."""
     log.warning(
         f"Ids repeat in {column}: {len(ids):,} rows have {len(pd.unique(ids)):,} different ones. "
         "Rows with one id are not independent, so they are resampled together, with no guarantee. "

@@ -31,7 +31,8 @@ _COUNT = re.compile(
     r"|((total|max|batch|file|image|input|generation|tool|api) )?"
     r"(steps?|iter|iterations?|retries|attempts?|turns?|calls|size|batch)"
 )
-#: Other numbers that it records. Among models' names, however, ``lr`` is a logistic regression.
+#: Other numbers that an evaluation records. Among models' names, however, ``lr`` is a logistic
+#: regression.
 _RECORDED = re.compile(r"(total )?cost( usd)?|elapsed|top [pk]|lr|learning rate|created( at)?")
 #: Words that qualify a duration or a count, or give its unit, and so name no model.
 _QUALIFIER = re.compile(
@@ -54,9 +55,9 @@ class LossColumns:
     #: The losses or scores. Several columns are several models.
     values: list[str] = field(default_factory=list)
     model: str | None = None
-    #: Columns such as a temperature, each of whose values makes another model.
+    #: Columns such as a temperature, whose values count as separate models.
     settings: list[str] = field(default_factory=list)
-    #: The answer filter or the metric, each of whose values makes another model.
+    #: The answer filter or the metric, whose values count as separate models.
     filter: str | None = None
     task: str | None = None
     id: str | None = None
@@ -81,7 +82,7 @@ class LossColumns:
 
 
 def find_loss_columns(table: Table, keys: LossFileKeys, scores: bool, alone: bool) -> LossColumns:
-    """A file that is given ``alone`` may have a column for each model. One of several may not."""
+    """Each column's role. Only a file that is given ``alone`` may have a column for each model."""
     finder = _ColumnFinder(table, keys, alone, table.columns)
     finder.claim_by_keys(with_values=True)
     finder.claim_by_names()
@@ -99,7 +100,7 @@ def find_log_columns(
     known: Sequence[str | None],
     id_column: str | None,
 ) -> LossColumns:
-    """The same for a tool's log, whose reader has found the ids and the ``known`` columns."""
+    """Each column's role in a tool's log, whose reader has found the ids and ``known`` columns."""
     finder = _ColumnFinder(table, keys, alone, [n for n in table.columns if n not in known])
     finder.claim_by_keys(with_values=False)
     finder.claim_by_names()
@@ -130,12 +131,15 @@ class _ColumnFinder:
         return name if name and _is_discrete(self.table, name) else None
 
     def _free_text(self, names: Sequence[str]) -> str | None:
-        """The same, if it holds mostly no numbers. The filter "none" reads as a missing value."""
+        """Like :meth:`_free_discrete`, for a column with few numbers.
+
+        The filter "none" reads as a missing value.
+        """
         name = usual.first_of(names, self.free)
         return name if name and np.isfinite(self.table.numbers(name).values).mean() < 0.5 else None
 
     def _sections(self) -> list[str]:
-        """The columns under each of whose values the examples start again."""
+        """The columns that divide the file into sections, in each of which the examples repeat."""
         found = self.found
         return [name for name in (found.model, *found.settings, found.task, found.filter) if name]
 
@@ -184,7 +188,10 @@ class _ColumnFinder:
             found.classes = self._claim(name)
 
     def _model_column(self) -> str | None:
-        """A numeric column ``model`` holds a model's losses, unless there is a plain ``loss``."""
+        """The column that names the models.
+
+        A numeric column ``model`` holds a model's losses instead, unless there is a plain ``loss``.
+        """
         is_long = self.found.values or any(map(usual.is_plain, self.free))
         numbered = self._free_discrete(usual.MODELS) if is_long else None
         return self._free_text(usual.MODELS) or numbered
@@ -203,7 +210,10 @@ class _ColumnFinder:
             raise InputError(f"{table.path} has no column filter, which filter= would choose from.")
 
     def claim_ids(self) -> None:
-        """Claim every column of ids. One is the id, and one that repeats beside it the clusters."""
+        """Claim every column of ids.
+
+        One becomes the id, and another that repeats gives the clusters.
+        """
         table, found = self.table, self.found
         kept = {name_key(name) for name in self.keys.keep or []}
         ids = [name for name in self.free if name_key(name) not in kept and _is_id(table, name)]
@@ -227,7 +237,7 @@ class _ColumnFinder:
         found.left_out += [name for name in named if name not in used]
 
     def claim_questions(self) -> None:
-        """Several answers to one question are a cluster."""
+        """Claim a column of questions, so that several answers to one question form a cluster."""
         name = self._free_discrete(usual.QUESTIONS)
         if name and self._distinct(name) > _FEW_QUESTIONS and self._repeats(name):
             self._claim(name)
@@ -235,7 +245,7 @@ class _ColumnFinder:
                 self._set_clusters(name)
 
     def claim_crossed(self) -> None:
-        """Claim the columns under each of whose values every example has a row."""
+        """Claim the columns in which every example has a row for each value."""
         table, found = self.table, self.found
         clusters = (table.find(name, "cluster") for name in found.described.get("clusters", []))
         example = found.id or next(clusters, None)
@@ -250,7 +260,7 @@ class _ColumnFinder:
         found.left_out += pooled
         found.warnings.append(pooling.check_pooled_losses(table, pooled))
         if found.settings and found.id is None and not self._repeats(example):
-            found.id = example  # the clusters, which only the settings made repeat
+            found.id = example  # these ids repeated only because of the settings
             del found.described["clusters"]
         if found.id and not (found.model or self.keys.id) and self._repeats(found.id):
             self._refuse_unnamed_model_column(found.id)
@@ -345,11 +355,11 @@ def _choose_values(table: Table, names: list[str], scores: bool, wants_one: bool
     # A duration or a count is the loss only if the file has no other result.
     if any(map(usual.is_measure, names)):
         usage = [n for n in names if usual.is_usage(n) or _RECORDED.fullmatch(usual.words(n))]
-    else:  # the columns are named after their models, so a word such as "time" says less
+    else:  # the columns are named after models, so a word such as "time" is weak evidence
         usage = [name for name in names if usual.is_clearly_usage(name)]
     names = [name for name in names if name not in usage and not _is_count(table, name)] or names
 
-    # "loss" names no model, so "age" beside it is hardly one, although "baseline_loss" may be.
+    # Beside a plain "loss", a column "age" is unlikely to be a model, but "baseline_loss" may be.
     if any(usual.is_plain(name) and is_wanted(name) for name in names):
         names = [name for name in names if usual.is_measure(name)]
 
@@ -384,7 +394,7 @@ def check_are_models(table: Table, names: Sequence[str], scores: bool) -> DataWa
 
 
 def _refuse_only_usage(table: Table, names: Sequence[str], scores: bool) -> None:
-    """A duration may be a loss, but never a score. Two kinds of duration are not two models."""
+    """Refuse durations and sizes as scores, or as several models. One alone may be a loss."""
     counts = [name for name in names if _is_count(table, name)]
     if not all(name in counts or usual.is_usage(name) for name in names):
         return
@@ -403,13 +413,13 @@ def _refuse_only_usage(table: Table, names: Sequence[str], scores: bool) -> None
 
 
 def _names_no_model(name: str) -> bool:
-    """``total_time`` names none, whereas ``llama_time`` does."""
+    """Whether the name has no model's name in it: true of ``total_time``, not of ``llama_time``."""
     words = usual.words(name).split()
     return all(usual.is_usage(w) or _QUALIFIER.fullmatch(w) or _COUNT.fullmatch(w) for w in words)
 
 
 def _check_beside_plain_name(table: Table, names: Sequence[str]) -> DataWarning | None:
-    """Beside a plain ``mse``, neither the measure ``mae`` nor ``age`` is likely to be a model."""
+    """Warn of unlikely models, such as the columns ``mae`` or ``age`` beside a plain ``mse``."""
     plain = next(filter(usual.is_plain, names), None)
     others = [n for n in names if n != plain and (usual.is_plain(n) or not usual.is_measure(n))]
     if plain is None or not others:
@@ -423,7 +433,7 @@ def _check_beside_plain_name(table: Table, names: Sequence[str]) -> DataWarning 
 def _check_large_whole_numbers(
     table: Table, names: Sequence[str], fractional: Sequence[str]
 ) -> DataWarning | None:
-    """Whole numbers that are mostly above all the other columns' fractions count something."""
+    """Warn of whole numbers that are mostly above the other columns' fractions, as counts are."""
     if len(fractional) in (0, len(names)):
         return None
     largest = max(np.nanmax(table.numbers(name).values) for name in fractional)
@@ -441,7 +451,7 @@ def _check_large_whole_numbers(
 def _check_booleans(
     table: Table, names: Sequence[str], fractional: Sequence[str]
 ) -> DataWarning | None:
-    """All models are measured alike, so columns of True and False do not go with fractions."""
+    """Warn of True/False columns beside fractional ones, since all models must share a metric."""
     boolean = [name for name in names if table.is_boolean(name)]
     if not (boolean and fractional):
         return None

@@ -50,7 +50,7 @@ _CLASS_IN_NAME = re.compile(
 )
 #: The class in the name of a single column of probabilities, if the classes are words.
 _WORD_IN_NAME = re.compile(r"(?:\W?(?:p|pred|predicted|prob|proba|score)[_. (])?(.+?)\)?", re.I)
-#: The same if they are numbers. It is stricter, since the 0 in ``pred_0`` may number a model.
+#: That pattern for numeric classes. It is stricter, since the 0 in ``pred_0`` may number a model.
 _NUMBER_IN_NAME = re.compile(r"(?:\.pred_|p(?=\d$)|P\(|prob(?:a|ability)?[_.])(.+?)\)?")
 #: The names of resamples, which tidymodels saves in a column ``id``.
 _RESAMPLE = re.compile(r"(Fold|Repeat|Bootstrap|Resample|Slice)\d+|Apparent")
@@ -129,7 +129,10 @@ class PredictionTable:
         return has_fractions(self.table, name)
 
     def reassign_if_binary(self, classes: Sequence[str]) -> None:
-        """With two classes, fractions are probabilities, and their name may give their class."""
+        """With two classes, treat fractional predictions as probabilities.
+
+        The column's name may give their class.
+        """
         if len(classes) != 2 or any((as_number(name) or 0) % 1 for name in classes):
             return
         if not self.probability and self.has_fractions(self.prediction):
@@ -243,7 +246,7 @@ def _subtable(table: Table, model: str, rows: np.ndarray, without: list[str]) ->
 def find_prediction_columns(
     table: Table, keys: PredictionKeys, predicts: bool = True, has_truth: bool = False
 ) -> PredictionTable:
-    """A key names its column in the tables that have it. The other tables use the usual names.
+    """Each column's role: by a key if the table has that column, and otherwise by usual names.
 
     ``predicts`` is false for a table of the truth. ``has_truth`` says that the targets are known
     from another source.
@@ -309,7 +312,7 @@ def _id_candidates(table: Table, free: list[str]) -> list[str]:
     names = sorted(filter(may_be_ids, free), key=lambda n: usual.words(n) not in _LIKELIEST_IDS)
     if _SAVED_INDEX in free and (table.text(_SAVED_INDEX) != "").all():
         index = read_ids(table, _SAVED_INDEX)
-        # An index of 0, 1, 2, … says no more than the position does.
+        # An index of 0, 1, 2, … adds nothing to the rows' positions.
         if not (np.array_equal(index, np.arange(len(table)).astype(str)) or has_repeats(index)):
             names.append(_SAVED_INDEX)
     return names

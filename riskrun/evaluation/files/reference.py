@@ -44,12 +44,12 @@ class Reference:
 
     #: What messages call them.
     name: str
-    #: If they come from a table, their ids are its row numbers from 1.
+    #: The examples. If they come from a table, their ids are its row numbers from 1.
     examples: Examples
     task: Task
     #: The ids of the other splits. A file may have rows for them, which are left out.
     other_ids: np.ndarray = field(default_factory=lambda: np.arange(0))
-    #: Whether the caller gives their own ``table`` as the table of the truth.
+    #: Whether the caller passes these examples' ``table`` as the table of the truth.
     own_table: bool = False
     #: Reads the table that they came from. Returns None if there is none, or it has changed.
     table: Callable[[], Table | None] = lambda: None
@@ -65,7 +65,7 @@ class Reference:
 
     @cached_property
     def by_number(self) -> ModelRows:
-        """The examples under their own ids, as a leader for a file's rows."""
+        """Rows with the examples' own ids, for a file's rows to be matched to."""
         return ModelRows.of_ids(self.name, self.examples.ids)
 
     def match(self, rows: ModelRows, column: str | None, is_named: bool) -> ModelRows:

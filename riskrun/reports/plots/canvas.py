@@ -1,8 +1,8 @@
 """What every plot shares: its style, its figure, its margins, and how it is saved.
 
 A small run spends much of its time on plots, so two steps bypass the libraries. Simple figures get
-their margins from a count of digits, since matplotlib's layout adds half again to a plot's time.
-PNG files are written without the row filters that make Pillow's writer three times as slow.
+their margins from a count of digits, since matplotlib's layout adds 50% to a plot's time. PNG files
+are written without the row filters that make Pillow's writer three times as slow.
 
 All lengths are in inches.
 """

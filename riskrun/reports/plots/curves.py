@@ -167,7 +167,7 @@ def _draw_frames(
         middle = (box.x0 + box.x1) / 2
         centred: dict[str, Any] = {"ha": "center", "transform": inches}
         figure.text(middle, box.y1 + 0.08, as_label(title), size=10.5, **centred)
-        if k + columns >= len(scales):  # no panel stands below this one
+        if k + columns >= len(scales):  # no panel is below this one
             figure.text(middle, box.y0 - TICKS_ROOM - 0.14, x_label, **centred)
         transforms[title] = BboxTransform(Bbox(np.transpose([x.limits, y.limits])), box) + inches
     frames.draw(figure)

@@ -2,5 +2,5 @@
 
 ``solver.py`` fits one member in each epoch, from those that ``catalog.py`` chooses for the table.
 ``member.py`` says what a member is, and ``trees.py``, ``linear.py``, ``networks.py`` and
-``kernel.py`` have the kinds. After each member, ``weights.py`` blends all that there are so far.
+``kernel.py`` have the kinds. After each member, ``weights.py`` blends all the members so far.
 """

@@ -25,13 +25,16 @@ from riskrun.training.minimise import minimise
 WEIGHT_PENALTY = 30.0
 #: A member with less weight than this is not worth its time in prediction.
 MIN_WEIGHT = 1e-3
-#: A gain is trusted by 1 − NOISE_FACTOR·(standard error / gain)², from this many resamples.
+#: The trust in a gain is 1 − NOISE_FACTOR·(standard error / gain)². The standard error comes from
+#: ``RESAMPLES`` bootstrap resamples.
 NOISE_FACTOR, RESAMPLES = 2, 50
 #: The trust in a gain of three standard errors.
 SIGNIFICANT = 1 - NOISE_FACTOR / 9
-#: On a linear table, early stopping and the weights gain up to this many rows' losses by chance.
+#: If the true model is linear, a blend can still gain up to this many rows' losses by chance,
+#: through early stopping and its weights.
 CHANCE_ROWS = 25
-#: The shares of the mean loss that are always, and at most, given up to use ``linear`` alone.
+#: To use ``linear`` alone, ``ALWAYS_FORGONE`` of the mean loss is given up in addition to the gain
+#: by chance, but never more than ``MAX_FORGONE`` in all.
 ALWAYS_FORGONE, MAX_FORGONE = 0.005, 0.15
 #: The fewest rows on which classes are calibrated, since the map has 12 parameters.
 MIN_CALIBRATION_ROWS = 500
@@ -52,7 +55,8 @@ def fit_blend(
     may_prefer_linear = criterion.is_regression and folds.recipe.prefers_linear
     if may_prefer_linear and _linear_suffices(scores, criterion):
         scores = {"linear": scores["linear"]}
-    # The members know the classes' shares, so an intercept for each of many is mostly noise.
+    # The members already fit the class frequencies, so with many classes intercepts are mostly
+    # noise.
     is_plain = criterion.loss is LOSSES["cross_entropy"] and not criterion.objective.needs_groups
     weights, blend.intercept, followed = fit_weights(
         list(scores.values()), criterion, intercepts=not (folds.has_many_classes and is_plain)

@@ -211,7 +211,7 @@ class CrossEntropyLoss(ConvexLoss):
     def updated_dual(self, dual: np.ndarray, change: np.ndarray) -> np.ndarray:
         logits = np.dot(self._logits, change)
         moved = dual * np.maximum(1 + logits - (dual * logits).sum(0), 0)
-        total = moved.sum(0)  # at least 1, unless a huge change has cancelled
+        total = moved.sum(0)  # at least 1, barring cancellation in a huge change
         return np.divide(moved, total, out=dual.copy(), where=total > 0)
 
     def minorants(self, dual: np.ndarray, rows: Rows, predictions: np.ndarray) -> np.ndarray:

@@ -17,8 +17,9 @@ CORRECTIONS = 10
 #: Under cross-entropy without a ridge, nothing bounds the distance to the optimum. So a bound is
 #: claimed only if the residual slope is a mere rounding error, of at most this size.
 MAX_RESIDUAL_SLOPE = 1e-12
-#: That distance is then taken to be at most this many times the coefficients' norm: for the
-#: residual slope, and for the slope that the inputs' rounding may hide.
+#: The distance to the optimum is then assumed to be at most this many times the coefficients' norm.
+#: The first factor is for the residual slope, and the second for the slope that the inputs'
+#: rounding may hide.
 SAFETY_FACTOR, ROUNDING_SAFETY_FACTOR = 1e3, 10.0
 
 
@@ -49,7 +50,7 @@ def _drop_to_optimum(point: Point, slope: np.ndarray) -> float:
 
 
 def _drop_from_rounding(point: Point, slope: np.ndarray, slopes: np.ndarray) -> float:
-    """What :func:`_drop_to_optimum` grows by, if each input may be off by its rounding error."""
+    """How much :func:`_drop_to_optimum` grows if each input may be off by its rounding error."""
     program, theta = point.program, point.theta
     if not program.input_error_spread:
         return 0.0
@@ -61,7 +62,7 @@ def _drop_from_rounding(point: Point, slope: np.ndarray, slopes: np.ndarray) -> 
         gradient = np.abs(slope + program.ridge * theta)
         drops = slope_errors * (2 * gradient + slope_errors) / (2 * program.ridge)
         return here + float(drops.sum())
-    if program.input_error_spread >= 1:  # rounding may have made up a whole direction
+    if program.input_error_spread >= 1:  # a whole direction may be rounding noise
         return math.inf
     return here + float(np.linalg.norm(slope_errors)) * _distance(point, point.value + here)
 
@@ -132,7 +133,8 @@ class NewtonState:
     #: The latest coefficients, and how far the last narrowing moved them.
     theta: np.ndarray
     drift: np.ndarray
-    #: The best coefficients, their objective, and that with the weights in the model's precision.
+    #: The best coefficients, their objective, and their objective once the weights are rounded to
+    #: the model's precision.
     best: np.ndarray
     upper: float
     rounded: float
@@ -172,7 +174,8 @@ def _line_search(point: Point, step: np.ndarray) -> Point | None:
         if slope < 0:
             low, found = (length, slope), trial
         else:
-            # Behind a kink the slope is flat, and the secant would creep: the Illinois rule.
+            # The Illinois rule: beyond a kink the slope is flat, and the secant method would be
+            # slow.
             low = (low[0], low[1] / 4) if overshot else low
             high = (length, slope if slope < math.inf else math.inf)
         overshot = not slope < 0

@@ -137,8 +137,8 @@ class RiskHessian:
 class ImplicitHessian:
     """The Hessian of the ``ridge`` plus some examples' weighted losses at ``dual``, as an operator.
 
-    Its Newton steps come from conjugate gradients, so they are inexact. No proof rests on them,
-    since the lower bound accounts for any gradient that they leave.
+    Its Newton steps come from conjugate gradients, so they are inexact. The proof does not depend
+    on them, since the lower bound accounts for any gradient that they leave.
     """
 
     loss: ConvexLoss
@@ -233,7 +233,10 @@ class Program:
 
     @cached_property
     def input_error_spread(self) -> float:
-        """A bound on those errors' spread in any whitened direction, where the inputs' is 1."""
+        """A bound on the input errors' spread in any whitened direction.
+
+        The inputs' spread is 1.
+        """
         if not self._input_precision:
             return 0.0
         errors = self.input_errors

@@ -45,7 +45,7 @@ class ExactSolver(Solver):
             self.search = NewtonSearch(make_program(problem, self.layer), self.settings.tolerance)
 
     def _threads(self) -> AbstractContextManager[Any]:
-        """On small products, NumPy's threads cost more than they give, beside torch's."""
+        """Limit NumPy's threads on small problems, where they only compete with torch's."""
         is_small = self.layer.weight.numel() ** 2 * len(self.split) < THREADED_WORK
         return _pools().limit(limits=1, user_api="blas") if is_small else nullcontext()
 
@@ -125,7 +125,10 @@ class ExactSolver(Solver):
         return result
 
     def _reached(self) -> float:
-        """The objective to report: that in ``metrics.csv``, if rounding makes that differ."""
+        """The objective to report.
+
+        If rounding changes it noticeably, this is the value in ``metrics.csv``.
+        """
         exact = self.search.state.rounded
         if self._losses is None:
             return exact
@@ -201,11 +204,11 @@ def _rounded_up(gap: float) -> str:
 
 
 def _rounded_down(bound: float) -> str:
-    """Seven digits, rounded so that a lower bound stays one."""
+    """Seven digits, rounded down so that a lower bound stays valid."""
     return f"{float(Context(7, ROUND_FLOOR).create_decimal(bound)):.7g}"
 
 
-# From a training problem to a program, or to the reason why it is none
+# From a training problem to a convex program, or to the reason that there is none
 
 #: Limits on memory: the inputs and the outputs of all examples are held several times, in float64.
 MAX_COEFFICIENTS, MAX_NUMBERS = 200_000, 200_000_000
