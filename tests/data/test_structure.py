@@ -83,6 +83,8 @@ def test_new_patients_get_their_true_error(cli):
         ("PatientID", "{}", 8, True),
         ("subject", "S{}", 12, True),
         ("Customer No.", "{}", 50, True),
+        ("device", "unit-{}", 50, True),
+        ("device", "phone model {}", 50, False),
         ("lesion_id", "HAM_{}", 50, True),
         ("contact", "u{}@example.org", 50, True),
         ("who", "P-{:04}", 50, True),
@@ -148,7 +150,9 @@ def test_an_id_and_a_date_together():
     rows, k = plain(), np.arange(200)
     both = {"cluster": "user_id", "time": "when"}
     assert inferred(rows.assign(when=DAYS, user_id=k // 4)) == both
+    assert inferred(rows.assign(when=DAYS, user_id=k // 4), cluster="user_id") == {"time": "when"}
     assert inferred(rows.assign(when=DAYS, user_id=k % 10)) == {"time": "when"}
+    assert not inferred(rows.assign(when=DAYS, user_id=k % 10), cluster="user_id")
     in_turn = plain(600).assign(when=np.resize(DAYS[:100], 600), user_id=np.arange(600) // 100)
     assert inferred(in_turn) == {"cluster": "user_id"}
 

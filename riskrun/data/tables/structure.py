@@ -25,6 +25,8 @@ _REASONS = {
     "time": "The rows stand in the order of {!r}, so the latest are held out, and get no "
     "certificate",
 }
+#: The keys that give a column a use, so that it is neither an id nor the split.
+_NAME_INPUTS = ("keep", "categorical", "numeric", "text", "group")
 
 
 def infer_keys(
@@ -42,22 +44,25 @@ def infer_keys(
     if not keys.infer:
         return {}
     found = {k: x for k, x in (earlier or {}).items() if x == ORDER or table.match(x)}
-    named = [keys.target, keys.weight, keys.split, keys.cluster]
-    named += [x for key in ("group", "text") for x in np.atleast_1d(getattr(keys, key, None))]
-    unusable = {table.match(str(name)) for name in named if name} | {*table.unusable}
-    columns = [name for name in table.columns if name not in unusable]
-    inputs = {*taken}.union(*map(table.named_in, ("keep", "categorical", "numeric")))
+    roles = {table.match(x) for x in (keys.target, keys.weight, keys.split, keys.cluster) if x}
+    columns = [name for name in table.columns if name not in {*roles, *table.unusable}]
+    named = [x for key in _NAME_INPUTS for x in np.atleast_1d(getattr(keys, key, None)) if x]
+    inputs = {*taken, *(table.match(str(name)) for name in named)}
     free = [name for name in columns if name not in inputs]
+    dates = columns if isinstance(keys, TableKeys) else []
 
     if keys.split is not None or is_split:
         found.pop("split", None)
     elif "split" not in found:
         dropped = table.named_in("drop")
-        found |= _first("split", [x for x in free if x not in dropped and _names_splits(table, x)])
-    if keys.cluster is not None or getattr(keys, "time", None) is not None:
+        marks = (name for name in free if name not in dropped and _names_splits(table, name))
+        if column := next(marks, None):
+            found["split"] = column
+    has_time = getattr(keys, "time", None) is not None
+    if has_time or keys.cluster is not None:
         found = {role: name for role, name in found.items() if role == "split"}
-    elif not found.keys() & {"cluster", "time"}:
-        found |= _dependence(table, free, columns if isinstance(keys, TableKeys) else [])
+    if not (has_time or found.keys() & {"cluster", "time"}):
+        found |= _dependence(table, keys.cluster, free, dates)
 
     for role, name in found.items():
         reason = _REASONS[role].format("time" if name == ORDER else name)
@@ -66,32 +71,31 @@ def infer_keys(
     return found
 
 
-def _first(role: str, names: list[str]) -> dict[str, str]:
-    return {role: names[0]} if names else {}
-
-
 def _words(name: str) -> str:
     """A name in lower case, with single spaces between its words."""
     return " ".join(re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
-def _dependence(table: Table, ids: list[str], dates: list[str]) -> dict[str, str]:
-    """``cluster`` among the columns ``ids``, and ``time`` among the columns ``dates``.
+def _dependence(
+    table: Table, stated: str | None, ids: list[str], dates: list[str]
+) -> dict[str, str]:
+    """``cluster`` among the columns ``ids`` unless it is ``stated``, and ``time`` among ``dates``.
 
     With both, a cluster that goes on into the test period loses its earlier rows. If most would be
     lost, the order of the file decides: it lists either each cluster in turn, or each time.
     """
-    cluster, ordered = repeated_id(table, ids), _order_in_time(table, dates)
-    if cluster is None or ordered is None:
-        return {
-            role: x for role, x in (("cluster", cluster), ("time", ordered and ordered[0])) if x
-        }
-    (time, times), codes = ordered, _codes(table, cluster)
-    is_late = times >= np.nanquantile(times, 0.8)
+    cluster = table.find(stated, "dataset.cluster") if stated else repeated_id(table, ids)
+    found = {"cluster": cluster} if cluster and not stated else {}
+    if (ordered := _order_in_time(table, dates)) is None:
+        return found
+    time, times = ordered
+    if cluster is None:
+        return {"time": time}
+    codes, is_late = _codes(table, cluster), times >= np.nanquantile(times, 0.8)
     if not is_late.all() and np.isin(codes[~is_late], codes[is_late & (codes >= 0)]).mean() < 0.5:
-        return {"cluster": cluster, "time": time}
-    if (np.diff(codes) != 0).mean() < 0.5 and abs(_trend(times)) < _LEAST_TREND:
-        return {"cluster": cluster}
+        return found | {"time": time}
+    if stated or ((np.diff(codes) != 0).mean() < 0.5 and abs(_trend(times)) < _LEAST_TREND):
+        return found
     log.info(
         "The ids in column %r recur over time, so the held-out rows are later rows of known ones. "
         "To judge new ones, set dataset.cluster=%s.",
@@ -139,10 +143,10 @@ _WHO = (
 )
 #: The same if an id follows the word. Alone, it may name a kind or a size.
 _WHAT = "account|household|family|animal|device|machine"
-_ID, _NUMBER = "id|uuid|guid", "no|nr|nbr|num|number|code|key|ref|hash|#"
+_ID, _NUMBER = "id|uuid|guid", "no|nr|nbr|num|number|code|key|ref|hash|idx|index|#"
 _WHO_ID = re.compile(rf"(.* )?({_WHO}|{_WHAT}) ?({_ID})")
 _WHO_NAMED = re.compile(rf"({_WHO}) ?(name|address)?|(.* )?({_WHO}|{_WHAT}) ?({_NUMBER})")
-_ANY_ID = re.compile(rf"(.* )?({_ID})|[pu]id")
+_ANY_ID = re.compile(rf"(.* )?({_ID})|(p|u|q|hh|case|usubj|order|group|site)id")
 #: What many unrelated rows have in common, even where a database gives it an id.
 _CATEGORY = re.compile(
     r"(.* )?((sub)?category|cat|type|kind|class|label|status|level|grade|size|colou?r|brand|genre"
@@ -172,6 +176,8 @@ def _fewest_ids(table: Table, name: str) -> int | None:
         if all(any(map(str.isdigit, cell)) for cell in head):
             return 10
         return None if words == "subject" else 30  # such as maths and history
+    if re.fullmatch(_WHAT, words) and all(re.fullmatch(r"\S*\d\S*", cell) for cell in head):
+        return 30
     if _ANY_ID.fullmatch(words):
         is_category = _CATEGORY.fullmatch(" ".join(words.split()[-2:]))
         return None if is_category else 20
