@@ -5,6 +5,9 @@ from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
 
+#: Numbers of this size or more are written with an exponent.
+EXPONENT = 1e18
+
 
 class InputError(ValueError):
     """Bad usage or input. The message names the cause and the fix. Exit code 2."""
@@ -37,10 +40,20 @@ def listing(names: Iterable[object], limit: int = 20) -> str:
     return ", ".join(items[:limit]) + rest
 
 
+def amount(value: float, digits: int = 4) -> str:
+    """A number to ``digits`` significant digits. A large one is written out, with commas.
+
+    >>> amount(0.123456), amount(14_662_000_000.4), amount(-0.0)
+    ('0.1235', '14,662,000,000', '0')
+    """
+    is_large = min(10**digits, 1000) - 0.5 <= abs(value) < EXPONENT
+    return f"{value:,.0f}" if is_large else f"{value:z.{digits}g}"
+
+
 def percent(share: float) -> str:
     """A share as a percentage, with enough decimals that only 0 and 1 read as 0% and 100%."""
     places = next((k for k in range(6) if 0 < round(100 * share, k) < 100), 0)
-    return f"{100 * share:.{max(places, int(0 < share < 0.1))}f}%"
+    return f"{100 * share:z.{max(places, int(0 < share < 0.1))}f}%"
 
 
 def suggest(word: str, choices: Iterable[str], limit: int = 20) -> str:

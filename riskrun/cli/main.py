@@ -121,7 +121,8 @@ def _explain(error: Exception) -> tuple[str, int] | None:
         case OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EFBIG):
             return (
                 f"No space to write {error.filename} ({error.strerror}). Earlier results are "
-                "intact. Free some space; a run or sweep then continues with riskrun resume."
+                "intact. Free some space, and give the command again. A run or sweep that has "
+                "begun continues with riskrun resume."
             ), FAILED
         case OSError():
             return str(error), BAD_INPUT if error.filename else FAILED

@@ -88,8 +88,11 @@ class Invocation:
         return self.folders[0]
 
     def output_folder(self) -> AbstractContextManager[Path]:
-        """Reserve the folder ``output_dir``, or a new one if none was given. Removes that key."""
-        return output_folder(self.keys.pop("output_dir", None), self.name)
+        """Reserve the folder ``output_dir``, or a new one if none was given. Removes that key.
+
+        Hand the folder to a function that is decorated with ``writes_whole_folder``.
+        """
+        return output_folder(self.keys.pop("output_dir", None), self.name, make=False)
 
 
 @dataclass

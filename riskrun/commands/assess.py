@@ -37,7 +37,7 @@ from riskrun.evaluation.keys import (
     RunKeys,
 )
 from riskrun.files import AnyPath, as_paths
-from riskrun.jobs.output import holds_output_dir, unused_path
+from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.options import Hardware, Options, Output, RiskList, check_keys, key, takes
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class AssessedLoss(Options):
 
 
 @takes(AssessKeys, Hardware, LossFileKeys, PredictionKeys)
-@holds_output_dir
+@writes_whole_folder
 def assess(
     losses: Any = None,
     data: Any = None,
@@ -89,11 +89,11 @@ def assess(
 
     _check_keys(keys, Hardware, LossFileKeys, PredictionKeys)
     arrays = {"weights": weights, "groups": groups}
-    return assess_given(losses, data, loss, risks, arrays, keys, unused_path(output_dir))
+    return assess_given(losses, data, loss, risks, arrays, keys, optional_path(output_dir))
 
 
 @takes(AssessKeys, Hardware, RunKeys, PredictionKeys)
-@holds_output_dir
+@writes_whole_folder
 def assess_runs(
     folders: AnyPath | Sequence[AnyPath],
     *,
@@ -118,11 +118,11 @@ def assess_runs(
 
     _check_keys(keys, Hardware, RunKeys, PredictionKeys)
     keys |= {"checkpoint": checkpoint, "split": split}
-    return assess_folders(as_paths(folders), data, loss, risks, keys, unused_path(output_dir))
+    return assess_folders(as_paths(folders), data, loss, risks, keys, optional_path(output_dir))
 
 
 @takes(AssessKeys, Hardware)
-@holds_output_dir
+@writes_whole_folder
 def assess_models(
     models: Sequence[str],
     dataset: ImageSource | Texts,
@@ -148,7 +148,7 @@ def assess_models(
     _check_keys(keys, Hardware)
     sizes = {"resize": resize, "crop": crop, "context": context}
     lineup = Lineup.build({"models": models, "weights": weights, "classes": classes, **sizes})
-    return assess_pretrained(lineup, dataset, loss, risks, keys, unused_path(output_dir))
+    return assess_pretrained(lineup, dataset, loss, risks, keys, optional_path(output_dir))
 
 
 def _check_keys(keys: Mapping[str, Any], *others: type[Options]) -> None:

@@ -23,7 +23,7 @@ from riskrun.commands.train import COMMAND as TRAIN
 from riskrun.commands.train import run_jobs, with_warnings_logged
 from riskrun.errors import InputError
 from riskrun.files import AnyPath
-from riskrun.jobs.output import unused_path
+from riskrun.jobs.output import optional_path
 from riskrun.options import Hardware, check_keys
 from riskrun.training.settings import DecisionKeys, Settings
 
@@ -125,7 +125,7 @@ def _calibrate_run(
     config = calibration_config(Run.open(run), {**keys, **changes})
     job = Job.of(config)
     with restoring_devices(job.model):
-        return with_warnings_logged(job.run(unused_path(output_dir)))
+        return with_warnings_logged(job.run(optional_path(output_dir)))
 
 
 def main(call: Invocation) -> int:

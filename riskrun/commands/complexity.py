@@ -17,7 +17,7 @@ from riskrun.analysis.keys import ComplexityKeys
 from riskrun.commands import Command, Invocation
 from riskrun.evaluation.keys import LossFileKeys
 from riskrun.files import AnyPath, write_frame
-from riskrun.jobs.output import holds_output_dir, unused_path
+from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.options import Output, RiskList, takes
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @takes(ComplexityKeys)
-@holds_output_dir
+@writes_whole_folder
 def complexity(
     losses: Any, *, risks: Risks = None, output_dir: AnyPath | None = None, **keys: Any
 ) -> Complexity:
@@ -37,7 +37,7 @@ def complexity(
     from riskrun.evaluation.sources import losses_table
     from riskrun.risks import resolve
 
-    settings, chosen, path = ComplexityKeys.build(keys), resolve(risks), unused_path(output_dir)
+    settings, chosen, path = ComplexityKeys.build(keys), resolve(risks), optional_path(output_dir)
     table = losses_table(on_host(losses))
     check_model_count(len(table.columns))
     result = measure_complexity(table, chosen, settings)

@@ -25,7 +25,7 @@ from riskrun.commands import Command, Invocation
 from riskrun.errors import InputError
 from riskrun.evaluation.keys import ExampleKeys, NewData, PredictionKeys
 from riskrun.files import AnyPath, files_among
-from riskrun.jobs.output import unused_path
+from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.models.rules import RULES, describe_rules, rule_named
 from riskrun.options import Hardware, Output, WhichModel, check_keys, takes
 from riskrun.reports.report import Paragraph, Report
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 
 @takes(ControlKeys, PredictionKeys, WhichModel, Hardware)
+@writes_whole_folder
 def control(
     run: AnyPath | nn.Module | None = None,
     data: Any = None,
@@ -71,7 +72,7 @@ def control(
             f"control takes a run's folder or an nn.Module, not a {type(run).__name__}. A result "
             "has those as .path and .model; for another library's model, give predictions=."
         )
-    path = unused_path(output_dir)
+    path = optional_path(output_dir)
     inputs = files_among(run, data, keys.get("predictions"), keys.get("truth"))
     source = Run.open(run) if isinstance(run, str | os.PathLike) else run
     return add_rule(source, on_host(data), on_host(keys), path, inputs)

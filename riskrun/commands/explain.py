@@ -25,7 +25,7 @@ from riskrun.commands import Command, Invocation
 from riskrun.errors import InputError
 from riskrun.evaluation.keys import LossFileKeys, NewData, PredictionKeys
 from riskrun.files import AnyPath, as_paths, files_among
-from riskrun.jobs.output import holds_output_dir, unused_path
+from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.options import Hardware, Options, Output, WhichModel, check_keys, takes
 from riskrun.reports.report import Paragraph, Report
 
@@ -37,7 +37,7 @@ FILE_KEYS = ("predictions", "losses", "scores")
 
 
 @takes(ExplainKeys, PredictionKeys, LossFileKeys, WhichModel, Hardware)
-@holds_output_dir
+@writes_whole_folder
 def explain(
     run: AnyPath | Sequence[AnyPath] | None = None,
     data: Any = None,
@@ -61,11 +61,11 @@ def explain(
 
     keys = on_host({name: value for name, value in keys.items() if value is not None})
     if run is None:
-        source, path = _file_source(data, keys), unused_path(output_dir)
+        source, path = _file_source(data, keys), optional_path(output_dir)
         result = explain_files(source, keys)
     else:
         _check_runs(run, keys)
-        path = unused_path(output_dir)
+        path = optional_path(output_dir)
         result = explain_runs(find_runs(as_paths(run)), on_host(data), keys)
     if path is not None:
         result.path = path

@@ -13,10 +13,11 @@ examples:
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from riskrun.commands import Command, Invocation
 from riskrun.errors import MissingData
@@ -24,9 +25,8 @@ from riskrun.options import Count, Hardware, Options, key
 from riskrun.progress import log
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from riskrun.data.examples import ModelLosses
+    from riskrun.evaluation.summaries import RunSummary
     from riskrun.reports.plots.distributions import Contour
     from riskrun.runs.run import Run
 
@@ -68,23 +68,28 @@ def main(call: Invocation) -> int:
     from riskrun.reports import paper
     from riskrun.reports.report import Report
     from riskrun.reports.tables import TextTable
+    from riskrun.runs.draft import updating
 
     keys, dataset = FigureKeys.pick(call.keys), FigureDataKeys.build(call.keys.get("dataset", {}))
     keys.torch_device()  # refuse a missing device before any work is done
     folder, imagenet = keys.output_dir, cache(lambda: _imagenet_losses(keys, dataset))
-    makers = {
-        "1": lambda: _figure1(keys),
-        "2": lambda: _figure2(keys, dataset),
-        "table1": lambda: paper.table1(folder, imagenet()),
-        "3": lambda: paper.figure3(folder, imagenet()),
-        "bounds": lambda: paper.figure_bounds(folder, TRIALS[keys.scale]),
+    # For each figure: the function that draws it, and what it is drawn from.
+    makers: dict[str, Callable[[], tuple[Any, ...]]] = {
+        "1": lambda: (paper.figure1, *_figure1_runs(keys)),
+        "2": lambda: (paper.figure2, _figure2_runs(keys, dataset)),
+        "table1": lambda: (paper.table1, imagenet()),
+        "3": lambda: (paper.figure3, imagenet()),
+        "bounds": lambda: (paper.figure_bounds, TRIALS[keys.scale]),
     }
     made, skipped = [], []
     for name, make in makers.items():
         if name in keys.figure or "all" in keys.figure:
             log.info("\n== figure=%s", name)
             try:
-                Report([TextTable.from_frame(make())]).show()
+                draw, *material = make()
+                with updating(folder) as draft:
+                    table = draw(draft, *material)
+                Report([TextTable.from_frame(table)]).show()
                 made.append(name)
             except MissingData as error:
                 log.warning("Skipped figure=%s. %s", name, error)
@@ -106,13 +111,12 @@ def _train(experiment: str, keys: FigureKeys, overrides: dict[str, object]) -> d
     return find_runs([sweep.path])
 
 
-def _figure1(keys: FigureKeys) -> pd.DataFrame:
+def _figure1_runs(keys: FigureKeys) -> tuple[list[RunSummary], dict[str, Contour]]:
     from riskrun.evaluation.summaries import read_summaries
-    from riskrun.reports.paper import figure1
 
     runs = _train("figure1", keys, {"device": "cpu"})
     contours = {name: _contour(run) for name, run in runs.items()}
-    return figure1(keys.output_dir, read_summaries(runs), contours)
+    return read_summaries(runs), contours
 
 
 def _contour(run: Run) -> Contour:
@@ -124,9 +128,8 @@ def _contour(run: Run) -> Contour:
     return contour
 
 
-def _figure2(keys: FigureKeys, dataset: FigureDataKeys) -> pd.DataFrame:
+def _figure2_runs(keys: FigureKeys, dataset: FigureDataKeys) -> list[RunSummary]:
     from riskrun.evaluation.summaries import read_summaries
-    from riskrun.reports.paper import figure2
 
     overrides: dict[str, object] = {
         "dataset.root": keys.cifar10_root or dataset.root,
@@ -137,7 +140,7 @@ def _figure2(keys: FigureKeys, dataset: FigureDataKeys) -> pd.DataFrame:
         "device": keys.device,
         "precision": keys.precision,
     }
-    return figure2(keys.output_dir, read_summaries(_train("figure2", keys, overrides)))
+    return read_summaries(_train("figure2", keys, overrides))
 
 
 def _imagenet_losses(keys: FigureKeys, dataset: FigureDataKeys) -> dict[str, ModelLosses]:

@@ -19,7 +19,7 @@ from riskrun.commands import Command, Invocation
 from riskrun.data.keys import ReadKeys
 from riskrun.errors import InputError
 from riskrun.files import AnyPath, write_frame
-from riskrun.jobs.output import holds_output_dir, unused_path
+from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.options import Hardware, Output, WhichModel, check_keys, key, takes
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def load(
 
 
 @takes(ReadKeys, Hardware)
-@holds_output_dir
+@writes_whole_folder
 def predict(
     run: AnyPath,
     input: Any,
@@ -77,7 +77,7 @@ def predict(
 
     check_keys(keys, ReadKeys.keys() + Hardware.keys())
     reading = {name: keys.pop(name) for name in ReadKeys.keys() if name in keys}
-    path = unused_path(output_dir)
+    path = optional_path(output_dir)
     frame = load(run, checkpoint=checkpoint, model=model, **keys).predict(input, **reading)
     if path is not None:
         file, opened = path / "predictions.csv", Run.open(run)

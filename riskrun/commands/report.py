@@ -20,7 +20,7 @@ from riskrun.commands import Command, Invocation
 from riskrun.errors import InputError
 from riskrun.evaluation.keys import TuneKeys
 from riskrun.files import AnyPath, as_paths
-from riskrun.jobs.output import holds_output_dir, output_folder, unused_path
+from riskrun.jobs.output import optional_path, output_folder, writes_whole_folder
 from riskrun.options import Output, RiskList
 from riskrun.progress import log
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from riskrun.risks.catalog import Risks
 
 
-@holds_output_dir
+@writes_whole_folder
 def report(
     folders: AnyPath | Sequence[AnyPath],
     *,
@@ -47,9 +47,9 @@ def report(
 
     paths, tune, names = as_paths(folders), TuneKeys.build({"tune": tune}).tune, _names(risks)
     if output_dir is None and len(paths) != 1:
-        with output_folder(None, "report") as path:
-            return write_sweep_report(paths, path, tune, names)
-    return write_sweep_report(paths, unused_path(output_dir) or paths[0], tune, names)
+        with output_folder(None, "report", make=False) as path:
+            return report(paths, tune=tune, risks=risks, output_dir=path)
+    return write_sweep_report(paths, optional_path(output_dir) or paths[0], tune, names)
 
 
 def _names(risks: Risks) -> list[str] | None:

@@ -7,6 +7,7 @@ once a folder is needed.
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import is_dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -16,66 +17,75 @@ from riskrun.options import Output
 
 P = ParamSpec("P")
 T = TypeVar("T")
-#: The folder that this thread has reserved. A command reserves its folder, and then calls a
-#: function that would reserve it again.
-_reserved: ContextVar[Path | None] = ContextVar("reserved", default=None)
+#: The folder that this thread has reserved, and its draft. A command reserves its folder, and then
+#: calls a function that would reserve it again.
+_reserved: ContextVar[tuple[Path, Path] | None] = ContextVar("reserved", default=None)
 
 
 @contextmanager
-def output_folder(output_dir: Any, label: str) -> Iterator[Path]:
-    """Reserve ``output_dir``. Without one, make a folder under ``outputs/``, named by ``label``.
+def output_folder(output_dir: Any, label: str, make: bool = True) -> Iterator[Path]:
+    """Reserve ``output_dir``, or else a new folder under ``outputs/`` that is named by ``label``.
 
-    A folder that is still empty at the end is removed again.
+    Without ``make``, the folder is left for a function under :func:`writes_whole_folder` to make.
     """
-    from riskrun.runs.folder import new_output_dir
-    from riskrun.training.devices import World
-
-    if path := Output(output_dir=output_dir).output_dir:
-        with _reserving(path):
-            yield path
-        return
-    path = World.current().lead(lambda: new_output_dir(label))
-    try:
+    with _reserving(Output(output_dir=output_dir).output_dir, label, make) as (path, _):
         yield path
-    finally:
-        with suppress(OSError):
-            path.rmdir()
 
 
-def holds_output_dir(function: Callable[P, T]) -> Callable[P, T]:
-    """Decorate a function, so that its ``output_dir``, if given, is reserved while it runs."""
+def writes_whole_folder(function: Callable[P, T]) -> Callable[P, T]:
+    """Decorate a function, so that its ``output_dir`` appears only when it has written all of it.
+
+    The function is handed a draft as its ``output_dir``, so it must not write that path into any
+    file. If it returns a dataclass, that gets the real folder as its ``path``.
+    """
 
     @wraps(function)
-    def holding(*args: P.args, **keys: P.kwargs) -> T:
-        output_dir: Any = keys.get("output_dir")
-        if output_dir is None:
+    def writing(*args: P.args, **keys: P.kwargs) -> T:
+        from riskrun.runs.draft import publish
+        from riskrun.training.devices import World
+
+        if (given := Output.pick(keys).output_dir) is None:
             return function(*args, **keys)
-        with _reserving(full_path(output_dir)):
-            return function(*args, **keys)
+        leads = World.current().leads
+        with _reserving(given) as (path, draft):
+            keys["output_dir"] = draft if leads else None
+            result: Any = function(*args, **keys)
+            if leads:
+                publish(draft, path)
+        if is_dataclass(result) and hasattr(result, "path"):
+            result.path = path
+        return result
 
-    return holding
+    return writing
 
 
-def unused_path(output_dir: AnyPath | None) -> Path | None:
-    """``output_dir`` as a full path. It is refused if it holds results or cannot be written."""
-    from riskrun.runs.folder import check_unused
-    from riskrun.training.devices import World
-
-    if output_dir is None:
-        return None
-    path = full_path(output_dir)
-    World.current().lead(lambda: check_unused(path))
-    return path
+def optional_path(output_dir: AnyPath | None) -> Path | None:
+    return None if output_dir is None else full_path(output_dir)
 
 
 @contextmanager
-def _reserving(path: Path) -> Iterator[None]:
-    """Keep other commands out of ``path``, which stays empty until the work is done."""
-    from riskrun.runs.folder import reserved
+def _reserving(
+    given: Path | None, label: str = "", make: bool = False
+) -> Iterator[tuple[Path, Path]]:
+    """Keep other commands out of the ``given`` folder, or a new one. Yields it and its draft."""
+    from riskrun.runs.draft import remove_abandoned, reserved
+    from riskrun.runs.folder import FolderTaken, output_names
     from riskrun.training.devices import World
 
+    def reserve() -> tuple[Path, Path]:
+        if given is not None:
+            return given, stack.enter_context(reserved(given, make))
+        names = output_names(label)
+        while True:
+            with suppress(FolderTaken):  # by another command that began in the same second
+                draft = stack.enter_context(reserved(path := next(names), make))
+                remove_abandoned(path.parent)
+                return path, draft
+
+    if (held := _reserved.get()) is not None and held[0] == given:
+        yield held
+        return
     with ExitStack() as stack:
-        if _reserved.get() != path:
-            World.current().lead(lambda: stack.enter_context(reserved(path)))
-            stack.callback(_reserved.reset, _reserved.set(path))
-        yield
+        held = World.current().lead(reserve)
+        stack.callback(_reserved.reset, _reserved.set(held))
+        yield held

@@ -252,15 +252,19 @@ def _confidence_answer(view: AssessmentView, by_model: pd.DataFrame) -> str:
     """Whether the best model is over- or under-confident, and how many of the others are."""
     best = next(name for name in view.ranked if name in by_model.index)
     row, subject = by_model.loc[best], "It" if len(view.labels) == 1 else view.labels[best]
-    is_shown = row["verdict"] in (OVER, UNDER)
-    verdict = row["verdict"] if is_shown else "not shown to be over- or under-confident"
-    text = (
-        f"{subject} is {verdict}: its predictions have a mean probability of "
-        f"{row['confidence']:.1%}, and {row['accuracy']:.1%} are right."
-    )
-    if len(by_model) > 1:
-        over, under = ((by_model["verdict"] == side).sum() for side in (OVER, UNDER))
-        text += f" Of {len(by_model)} models, {over} are found {OVER} and {under} {UNDER}."
+    figures = f"a mean probability of {row['confidence']:.1%}, and {row['accuracy']:.1%} are right."
+    if np.isinf(row["upper"]):
+        whose = "Its predictions" if len(view.labels) == 1 else f"The predictions of {subject}"
+        text = f"{whose} have {figures} These examples allow no test of the gap."
+    else:
+        is_shown = row["verdict"] in (OVER, UNDER)
+        verdict = row["verdict"] if is_shown else "not shown to be over- or under-confident"
+        text = f"{subject} is {verdict}: its predictions have {figures}"
+    tested = by_model[np.isfinite(by_model["upper"])]
+    if len(tested) > 1:
+        over, under = ((tested["verdict"] == side).sum() for side in (OVER, UNDER))
+        models = "models" if len(tested) == len(by_model) else "models tested"
+        text += f" Of {len(tested)} {models}, {over} are found {OVER} and {under} {UNDER}."
     return text
 
 
@@ -303,7 +307,8 @@ def _describe_change(view: AssessmentView, rows: pd.DataFrame) -> str:
         caveat = ", which may be chance" if row.verdict == CANNOT_TELL else ""
         if np.isinf([row.lower, row.upper]).all():
             caveat = ", with no interval"
-        sentences.append(f"The {units.plain_name(row.risk)} went from {before} to {after}{caveat}.")
+        name = units.spoken_name(row.risk)
+        sentences.append(f"The {name} went from {before} to {after}{caveat}.")
     return " ".join(sentences)
 
 
@@ -510,7 +515,7 @@ def _group_tables(
         first.notes.append("A group has no interval if it has too few examples, or no spread.")
     redundant = ("accuracy", units.loss) if units.is_rate(risk) else ()
     shares = [
-        table(title, rows[key].map(lambda share: "" if np.isnan(share) else f"{share:.1%}"))
+        table(title, rows[key].map(lambda share: "" if np.isnan(share) else f"{share:z.1%}"))
         for key, title in _GROUP_SHARES.items()
         if key in rows and key not in redundant
     ]
@@ -580,6 +585,7 @@ def _confidence_table(view: AssessmentView) -> list[TextTable]:
     for name in [name for name in view.ranked if name in by_model.index][:PAGE_ROWS]:
         *shares, lower, upper, verdict = by_model.loc[name]
         interval = f"{percent(lower)} to {percent(upper)}" if np.isfinite(upper) else "none"
+        verdict = verdict if np.isfinite(upper) else "not tested"
         rows.append([view.labels[name], *map(percent, shares), interval, verdict])
     note = (
         "Confidence is the mean probability of the predicted class, and the excess is confidence "

@@ -47,17 +47,22 @@ def explanation_summary(result: Explanation) -> list[Section]:
     descriptions = NumberedList(list(result.slices["slice"]), table.title)
     rows = [[str(number), *row[1:]] for number, row in enumerate(table.rows, 1)]
     numbered = replace(table, title="", rows=rows)
-    return [descriptions, numbered, Paragraph(" ".join(result.notes)), Answers(result.answers)]
+    notes = Paragraph(" ".join(result.notes))
+    return [descriptions, numbered, notes, _warnings(result), Answers(result.answers)]
+
+
+def _warnings(result: Explanation) -> Warnings:
+    models = result.all_rows.table.columns.values()
+    return Warnings([warning for model in models for warning in model.warnings])
 
 
 def write_explanation_page(folder: Path, result: Explanation, inputs: Sequence[str]) -> None:
     """Write ``report.html`` and its plots."""
     pictures = list(_pictures(folder / "plots", result)) if result.keys.plots else []
-    models = result.all_rows.table.columns.values()
     queries = NumberedList(list(result.slices["query"]), code=True)
     sections: list[Section] = [
         Answers(result.answers),
-        Warnings([warning for model in models for warning in model.warnings]),
+        _warnings(result),
         *pictures[:1],
         _slice_table(result),
         *map(Paragraph, result.notes),

@@ -22,6 +22,7 @@ import shutil
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
 
@@ -82,11 +83,11 @@ class Picture:
     note: str
     path: Path
 
-    @property
+    @cached_property  # the file may be in a draft, which moves once the page is written
     def data_url(self) -> str:
         return "data:image/png;base64," + base64.b64encode(self.path.read_bytes()).decode()
 
-    @property
+    @cached_property
     def width(self) -> int:
         """Its width on the page, in CSS pixels."""
         from PIL import Image

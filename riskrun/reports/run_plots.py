@@ -14,7 +14,7 @@ from riskrun.analysis.tail import worst_rows
 from riskrun.data.catalog import restore_preprocessor
 from riskrun.data.examples import Data, ModelLosses
 from riskrun.data.inputs import TensorInputs
-from riskrun.errors import InputError
+from riskrun.errors import InputError, amount
 from riskrun.progress import log
 from riskrun.reports.plots.curves import Curve, plot_curves
 from riskrun.reports.plots.distributions import (
@@ -123,7 +123,7 @@ def plot_worst_images(path: Path, name: str, column: ModelLosses) -> None:
         [
             str(examples.ids[row]),
             *(f"{k} {_short(v[row])}" for k, v in facts.items() if v is not None and v.ndim == 1),
-            f"loss {column.losses[row]:.3g}",
+            f"loss {amount(column.losses[row], 3)}",
         ]
         for row in rows
     ]
@@ -134,7 +134,7 @@ def plot_worst_images(path: Path, name: str, column: ModelLosses) -> None:
 
 
 def _short(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+    return amount(float(value)) if isinstance(value, float | np.floating) else str(value)
 
 
 def cvar_curves(columns: Mapping[str, ModelLosses]) -> tuple[np.ndarray, dict[str, np.ndarray]]:

@@ -47,7 +47,7 @@ from riskrun.reports.report import (
     Warnings,
     picture_paths,
 )
-from riskrun.reports.tables import ABOUT_WARNED, EXPONENT, WARNED, TextTable, number_format
+from riskrun.reports.tables import ABOUT_WARNED, WARNED, TextTable, number_format
 from riskrun.reports.wording import (
     Units,
     describe_best,
@@ -59,6 +59,7 @@ from riskrun.reports.wording import (
     root_name,
 )
 from riskrun.risks.base import shortest
+from riskrun.runs.draft import updating
 from riskrun.runs.sweep import find_runs
 from riskrun.training.metrics import ACCURACIES
 
@@ -68,6 +69,8 @@ MAX_ANSWERS, MAX_TRADEOFFS = 4, 3
 MAX_GROUPS, MAX_UNFINISHED = 12, 4
 #: The most series in one plot. More would repeat line styles.
 MAX_SERIES = 28
+#: Squared losses of this size or more are hard to read.
+LARGE = 1e7
 #: The heading of the column that has each run's risk under the objective it was trained with.
 OWN_OBJECTIVE = "own objective"
 #: The files that only some reports have. A new report removes an earlier one's.
@@ -143,16 +146,17 @@ def report_on_runs(
     if tune:
         summary.insert(2, "chosen", summary["run"].isin([run.name for run in chosen]))
 
-    for name in _OPTIONAL_FILES:
-        (path / name).unlink(missing_ok=True)
     frames = {"summary": summary, "pooled": pooled_table(compared), "tradeoff": report.tradeoff}
-    for name, frame in frames.items():
-        if frame is not None:
-            files.write_frame(path / f"{name}.csv", frame)
-    pictures = [] if sweep is None else plot_sweep(path / "plots", sweep, report.tradeoff)
-    report.sections = _page(report, sweep, pictures)
-    report.write_tables(path)
-    report.write_page(path)
+    with updating(path) as draft:
+        for name, frame in frames.items():
+            if frame is not None:
+                files.write_frame(draft / f"{name}.csv", frame)
+        pictures = [] if sweep is None else plot_sweep(draft / "plots", sweep, report.tradeoff)
+        report.sections = _page(report, sweep, pictures)
+        report.write_tables(draft)
+        report.write_page(draft)
+        for name in _OPTIONAL_FILES:
+            (path / name).unlink(missing_ok=True)
     return report
 
 
@@ -367,7 +371,7 @@ def _risk_table(
     keys = [key for key in dict.fromkeys(wanted) if any(key in f for f in results.values())]
     plain, roots = [(key, False) for key in keys], [(key, True) for key in keys if key in rooted]
     # Where the squares are too large to read, their roots come first.
-    are_large = any(f[k].mean() >= EXPONENT for f in results.values() for k in rooted if k in f)
+    are_large = any(f[k].mean() >= LARGE for f in results.values() for k in rooted if k in f)
     for c, (key, as_root) in enumerate(roots + plain if are_large else plain + roots, start=2):
         values = [_column(frame, key).to_numpy(float) for frame in results.values()]
         values += [_column(frame, key).dropna().to_numpy(float) for frame in constants.values()]
@@ -389,7 +393,7 @@ def _mean_cells(samples: Sequence[np.ndarray], is_share: bool, as_root: bool) ->
     """The mean ± the standard deviation of each sample, all to the same number of places."""
     shown = root if as_root else np.asarray
     means = [float(shown(values.mean())) if len(values) else np.nan for values in samples]
-    write = (lambda x: f"{100 * x:.1f}") if is_share else number_format(means)
+    write = (lambda x: f"{100 * x:z.1f}") if is_share else number_format(means)
 
     def cell(mean: float, values: np.ndarray) -> str:
         if np.isnan(mean):
@@ -442,7 +446,7 @@ def _group_cells(rows: pd.DataFrame, units: Units, as_accuracy: bool) -> list[st
     else:
         numbers = units.plain_values(MEAN, rows[["value", "lower", "upper"]])
     is_share = as_accuracy or units.binary
-    write = (lambda x: f"{np.clip(x, 0, 1):.1%}") if is_share else number_format(numbers[:, 0], 3)
+    write = (lambda x: f"{np.clip(x, 0, 1):z.1%}") if is_share else number_format(numbers[:, 0], 3)
 
     def cell(value: float, lower: float, upper: float, note: str) -> str:
         if np.isnan(value):

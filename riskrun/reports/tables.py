@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from riskrun.errors import InputError
+from riskrun.errors import EXPONENT, InputError, amount
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 #: Follows the name of a model whose run ended with a warning, and starts the note that quotes it.
 WARNED = "†"
 ABOUT_WARNED = f"{WARNED} A run of this setting ended with a warning."
-#: Numbers of this size or more are written with an exponent.
-EXPONENT = 1e7
 
 
 def number_format(values: Iterable[float], digits: int = 4) -> Callable[[float], str]:
@@ -33,15 +31,15 @@ def number_format(values: Iterable[float], digits: int = 4) -> Callable[[float],
     sizes = sorted(abs(value) for value in values if math.isfinite(value) and value)
     typical = sizes[(len(sizes) - 1) // 2] if sizes else 1
     places = digits - 1 - math.floor(math.log10(typical))
-    has_exponent = places > 8 or typical >= EXPONENT or max(sizes, default=0) >= 1e12
+    has_exponent = places > 8 or typical >= EXPONENT
 
     def write(value: float) -> str:
         if math.isnan(value):
             return ""
         if not sizes:  # a small upper bound on a risk of 0 must not be rounded to 0
-            return f"{value:z.{digits}g}"
-        if has_exponent or abs(value) >= 1e15:
-            return f"{value:.{digits - 1}e}"
+            return amount(value, digits)
+        if has_exponent or abs(value) >= EXPONENT:
+            return f"{value:z.{digits - 1}e}"
         return f"{value:z,.{max(places, 0)}f}"
 
     return write

@@ -66,7 +66,7 @@ def percent(share: float) -> str:
     """Two decimal places, or more where a share above 0 would read as 0. NaN is left empty."""
     if not np.isfinite(share):
         return "" if np.isnan(share) else f"{share}"
-    return f"{100 * share:z.2g}%" if 0 < abs(share) < 1e-4 else f"{share:z.2%}"
+    return f"{100 * share:.2g}%" if 1e-12 < abs(share) < 1e-4 else f"{share:z.2%}"
 
 
 def root(values: ArrayLike) -> np.ndarray:
@@ -111,6 +111,19 @@ class Units:
     def plain_name(self, risk: str) -> str:
         """What to call the result of :meth:`plain_values`."""
         return root_name(risk) if self.has_root(risk) else self.name(risk)
+
+    def spoken_name(self, risk: str) -> str:
+        """What a sentence calls the result of :meth:`plain_values`.
+
+        >>> Units("squared").spoken_name("cvar_0.05")
+        'RMSE of the worst 5%'
+        """
+        if not self.has_root(risk):
+            return self.name(risk)
+        if type(parsed := built_in(risk)) is CVaR:
+            return f"RMSE of the worst {100 * parsed.alpha:g}%"
+        known = {MEAN: "RMSE", "group_max": "RMSE of the worst group"}
+        return known.get(risk, f"RMSE weighted by {risk}")
 
     def plain_values(self, risk: str, values: ArrayLike) -> np.ndarray:
         """The roots of ``values`` if the risk has a root, and else the values themselves."""
@@ -169,7 +182,7 @@ def describe_values(
         risk = row["risk"]
         numbers = units.plain_values(risk, row[["value", "lower", "upper"]])
         value, lower, upper = map(units.writer(risk, numbers[:1]), numbers)
-        value = f"Its root is {value}" if units.has_root(risk) else value
+        value = f"The {units.spoken_name(risk)} is {value}" if units.has_root(risk) else value
         if reason := missing_interval_reason(row):
             sentences[risk] = f"{value}. It has no interval: {reason}."
         else:
@@ -202,7 +215,7 @@ def _clear_winner(values: pd.DataFrame, kind: str, labels: Mapping[str, str], un
     winner, second = (labels[name] for name in ranked[kind][:2])
     numbers = units.plain_values(risk, ranked["value"][:2])
     lowest, next_lowest = map(units.writer(risk, numbers), numbers)
-    has = "Its root is" if units.has_root(risk) else "It has"
+    has = f"Its {units.spoken_name(risk)} is" if units.has_root(risk) else "It has"
     if len(ranked) == 2:
         return f"{winner} is better than {second}. {has} {lowest} against {next_lowest}."
     others = "both others" if len(ranked) == 3 else f"all {len(ranked) - 1} others"

@@ -17,9 +17,14 @@ from filelock import FileLock, Timeout
 
 from riskrun.errors import InputError, first_line
 from riskrun.files import retry_while_in_use
-from riskrun.runs.migration import (
-    current_record,
-)
+from riskrun.runs.migration import current_record
+
+#: How the names of drafts start. See :mod:`riskrun.runs.draft`.
+DRAFT = ".riskrun-draft"
+
+
+class FolderTaken(InputError):
+    """A folder that holds results, or that another process is writing."""
 
 
 def safe_name(text: str) -> str:
@@ -28,19 +33,14 @@ def safe_name(text: str) -> str:
     return name.encode()[:120].decode(errors="ignore") or "run"
 
 
-def new_output_dir(label: str) -> Path:
-    """Make a folder under ``outputs/`` that no other process gets, even in the same second."""
+def output_names(label: str) -> Iterator[Path]:
+    """Endless names for a new folder under ``outputs/``."""
     stem = Path("outputs").absolute() / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{safe_name(label)}"
+    if os.path.lexists(stem.parent) and not stem.parent.is_dir():
+        raise InputError(f"{stem.parent} is not a folder. Set output_dir.")
     for attempt in itertools.count(1):
-        path = stem if attempt == 1 else stem.with_name(f"{stem.name}_{attempt}")
-        try:
-            path.mkdir(parents=True)
-        except FileExistsError:
-            if not path.parent.is_dir():
-                break
-        else:
-            return path
-    raise InputError(f"{stem.parent} is not a folder. Set output_dir.")
+        if not (path := stem if attempt == 1 else Path(f"{stem}_{attempt}")).exists():
+            yield path
 
 
 def _holds_results(path: Path) -> bool:
@@ -53,31 +53,8 @@ def _holds_results(path: Path) -> bool:
     return bool(shown)
 
 
-def _being_written(path: Path) -> InputError:
-    return InputError(f"Another process is writing to {path}. Wait for it, or stop it.")
-
-
-@contextmanager
-def reserved(path: Path) -> Iterator[None]:
-    """Lock an unused folder for this command. If it stays empty, it is removed again."""
-    check_unused(path)
-    made = [place for place in (path, *path.parents) if not place.exists()]
-    path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path / ".reserved", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise _being_written(path) from None
-    try:
-        check_unused(path)  # another process may have come and gone since the first look
-        yield
-    finally:
-        with suppress(OSError):  # Windows removes it on release
-            (path / ".reserved").unlink()
-        lock.release()
-        with suppress(OSError):
-            for place in made:
-                place.rmdir()
+def being_written(path: Path) -> FolderTaken:
+    return FolderTaken(f"Another process is writing to {path}. Wait for it, or stop it.")
 
 
 def check_unused(path: Path) -> None:
@@ -85,7 +62,7 @@ def check_unused(path: Path) -> None:
     if path.is_dir() and _holds_results(path):
         resumable = (path / "run.json").exists() or (path / "sweep.json").exists()
         advice = f", or continue with: riskrun resume '{path}'" if resumable else "."
-        raise InputError(
+        raise FolderTaken(
             f"output_dir={path} is not empty, and results are never overwritten. Choose another "
             f"folder{advice}"
         )
@@ -133,9 +110,9 @@ class Folder:
         try:
             lock.acquire()
         except Timeout:
-            raise _being_written(self.path) from None
+            raise being_written(self.path) from None
         try:
-            for leftover in self.path.glob(".*.partial"):
+            for leftover in [*self.path.glob(".*.partial"), *self.path.glob("plots/.*.partial")]:
                 leftover.unlink(missing_ok=True)
             yield
         finally:

@@ -10,7 +10,7 @@ from typing import Any
 
 from riskrun import files
 from riskrun.errors import InputError
-from riskrun.runs.folder import Folder, not_a_run, safe_name
+from riskrun.runs.folder import DRAFT, Folder, not_a_run, safe_name
 from riskrun.runs.migration import FORMAT_VERSION
 from riskrun.runs.run import Run
 from riskrun.training.caches import SharedFolder
@@ -124,6 +124,7 @@ def _runs_under(path: Path, depth: int = 3) -> list[Run]:
     if (run := Run(path)).exists():
         return [run]
     below = sorted(p for p in path.iterdir() if p.is_dir()) if depth and path.is_dir() else []
+    below = [folder for folder in below if not folder.name.startswith(DRAFT)]
     return [run for folder in below for run in _runs_under(folder, depth - 1)]
 
 

@@ -7,9 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -68,11 +66,13 @@ class FeatureCache:
         """
         missing = np.ones(len(hashes), bool)
         for path in sorted(self.folder.glob("*.npz")):
-            unreadable = suppress(OSError, ValueError, KeyError, EOFError, BadZipFile)
-            with unreadable, path.open("rb") as file, np.load(file) as saved:
+            # A damaged file can raise anything.
+            with suppress(Exception), path.open("rb") as file, np.load(file) as saved:
                 saved_hashes = saved["hashes"]
                 rows = np.searchsorted(hashes, saved_hashes).clip(max=len(hashes) - 1)
-                if (wanted := (hashes[rows] == saved_hashes) & missing[rows]).any():
+                wanted = (hashes[rows] == saved_hashes) & missing[rows]
+                # If a header is damaged, NumPy may stop reading short of the checksum.
+                if wanted.any() and saved.zip.testzip() is None:
                     features[rows[wanted]] = saved["features"][wanted]
                     missing[rows[wanted]] = False
         return np.flatnonzero(missing)
@@ -109,7 +109,7 @@ class SharedFolder:
 
     def read(self, name: str) -> Any:
         """The result, or None if no job has written it whole."""
-        with suppress(OSError, ValueError, RuntimeError, EOFError, BadZipFile, UnpicklingError):
+        with suppress(Exception):
             return read_tensors(self.path / f"{name}.pt")
         return None
 

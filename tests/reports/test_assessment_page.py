@@ -84,7 +84,8 @@ def test_squared_errors_lead_as_roots_and_a_missing_interval_says_why(cli):
     )
     tail = np.sqrt(np.sort(errors**2)[-10:].mean())
     for text in (out, unfolded("a")):
-        assert f"Its root is {np.sqrt(np.mean(errors**2)):.3f}, with an approximate 95%" in text
-        assert f"Its root is {tail:.3f}. It has no interval: fewer than 30 examples" in text
+        assert f"The RMSE is {np.sqrt(np.mean(errors**2)):.3f}, with an approximate 95%" in text
+        reason = "It has no interval: fewer than 30 examples"
+        assert f"The RMSE of the worst 5% is {tail:.3f}. {reason}" in text
         assert "hrm_0.3_0.4" not in text
     assert "hrm_0.3_0.4" in Path("a/report.html").read_text("utf-8")

@@ -59,7 +59,7 @@ def test_a_second_command_is_refused_a_folder_that_is_still_empty(commands, monk
 
     monkeypatch.setattr(os, "fsync", just_before_the_first_file)
     commands[name]()
-    assert refusals and contents("out") and not Path("out/.reserved").exists()
+    assert refusals and contents("out") and not list(Path().rglob(".riskrun-draft*"))
 
 
 def test_a_refused_command_leaves_no_folder(refused):

@@ -11,7 +11,6 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 from urllib.request import urlopen
-from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -118,7 +117,7 @@ def _cached(refs: list[ImageRef], read: Callable[[], Arrays]) -> Arrays:
     try:
         with np.load(path) as stored:
             return dict(stored)
-    except (OSError, ValueError, EOFError, BadZipFile):
+    except Exception:  # a damaged file can raise anything
         arrays = read()
     try:
         write_arrays(path, arrays)

@@ -221,7 +221,7 @@ def plot_foresight(
         axes.set_xscale("log")
         axes.set(xlabel="the share of the rows that is picked", ylabel=as_label(label))
         axes.set_xticks([0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1])
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:.0%}"))
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:z.0%}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.axhline(0, linewidth=0)  # so that the axis includes 0
         _format_ticks(axes.yaxis, is_rate, np.concatenate(list(curves.values())))
