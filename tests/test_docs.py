@@ -57,13 +57,13 @@ def save_lightgbm_predictions():
 
 def save_tables():
     """One regression problem, under each table's own column names."""
-    table = houses(200).assign(day=np.arange(200) // 2, patient=np.arange(200) % 40)
+    table = houses(200)
     save(
         adult=loans(200).assign(income=lambda rows: rows["income"] > 0),
         bike=table.rename(columns={"price": "cnt"}).assign(casual=0, registered=0, instant=0),
         concrete=table.rename(columns={"price": "strength"}),
-        hours=table.rename(columns={"price": "rides"}),
-        visits=table.rename(columns={"price": "cost"}),
+        hours=table.rename(columns={"price": "rides"}).assign(day=np.arange(200) // 2),
+        visits=table.rename(columns={"price": "cost"}).assign(patient=np.arange(200) % 40),
     )
 
 

@@ -28,7 +28,7 @@ def folder(tmp_path_factory, no_figures):
     root, rng = tmp_path_factory.mktemp("methods"), np.random.default_rng(0)
     x, town = rng.normal(size=600), rng.choice(["north", "south"], 600)
     frame = pd.DataFrame({"x": x, "town": town, "y": 3 * x + rng.normal(size=600)})
-    frame.assign(w=rng.integers(1, 4, 600), day=np.arange(600) // 4).to_csv(
+    frame.assign(w=rng.integers(1, 4, 600), day=rng.permutation(600) // 4).to_csv(
         root / "t.csv", index=False
     )
     keys = "objective=mean,hrm lr=1e-5,0.3 seed=0,1,2 dataset.val_fraction=0.2 select=objective"
