@@ -29,7 +29,7 @@ from riskrun.errors import InputError
 from riskrun.models.architectures import Architecture, Auto
 from riskrun.options import check_keys
 from riskrun.risks import Risk
-from riskrun.runs.configuration import dataset_defaults
+from riskrun.runs.defaults import dataset_defaults
 from riskrun.runs.parts import options_of
 from riskrun.training.blend.member import FOLD_ROWS
 from riskrun.training.losses import resolve_loss
@@ -50,7 +50,8 @@ class _RiskEstimator(BaseEstimator):
     objective : a risk or its name, such as ``"cvar_0.1"``.
     model : ``"auto"``, ``"trees"``, ``"linear"`` or ``"mlp"``, or one from :mod:`riskrun.models`.
     loss : a loss's name, such as ``"pinball_0.75"``, or a function of predictions and targets.
-    validation_fraction : the share of the rows that is held out to select the best epoch.
+    validation_fraction : the share of the rows that is held out to select the best epoch. By
+        default, ``"trees"`` and ``"mlp"`` hold out 15% and the others none.
     settings : keys such as ``{"epochs": 20, "lr": 0.1}``, as :func:`riskrun.train` takes them.
     random_state : the seed.
 
@@ -64,7 +65,7 @@ class _RiskEstimator(BaseEstimator):
         *,
         model: str | Architecture = "auto",
         loss: Any = "auto",
-        validation_fraction: float = 0.0,
+        validation_fraction: float | None = None,
         settings: dict[str, Any] | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -169,10 +170,11 @@ class _RiskEstimator(BaseEstimator):
         if share := self.validation_fraction:
             kept, held = train_test_split(rows, test_size=share, random_state=int(seed) % 2**32)
             rows_by_split = {"train": np.sort(kept), "val": np.sort(held)}
-            keys["select"] = "objective"
+        if share is not None:
+            keys["select"] = "objective" if share else None
         check_keys(settings, [*Settings.keys(), "risks"], owner="settings")
-        if not share and settings.get("select"):
-            raise InputError("select needs held-out rows. Set validation_fraction=0.2.")
+        if share == 0 and (settings.get("select") or settings.get("patience")):
+            raise InputError("select and patience need held-out rows. Set validation_fraction=0.2.")
         data = Data({name: examples.take(own) for name, own in rows_by_split.items()}, self.task_)
         keys |= settings
         result = train(architecture, data, objective=self.objective, loss=self.loss, **keys)

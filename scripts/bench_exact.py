@@ -17,7 +17,7 @@ from timing import print_hardware, race, show
 import riskrun
 from riskrun.data import Data, TableSource
 from riskrun.jobs.run import Job
-from riskrun.runs.configuration import dataset_defaults
+from riskrun.runs.defaults import dataset_defaults
 from riskrun.runs.parts import make_model
 from riskrun.training.settings import Settings
 

@@ -28,7 +28,7 @@ import riskrun
 from riskrun.data import Data, ImageFolder
 from riskrun.jobs.run import Job
 from riskrun.models.pipeline import Pipeline
-from riskrun.runs.configuration import dataset_defaults
+from riskrun.runs.defaults import dataset_defaults
 from riskrun.runs.parts import backbone_loader, load_backbone
 from riskrun.training.settings import Settings
 

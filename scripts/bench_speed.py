@@ -20,7 +20,7 @@ from riskrun.data import Data, TableSource
 from riskrun.data.examples import Examples
 from riskrun.jobs.run import Job
 from riskrun.models import Linear
-from riskrun.runs.configuration import dataset_defaults
+from riskrun.runs.defaults import dataset_defaults
 from riskrun.training.settings import Settings
 from riskrun.training.trainer import Trainer
 

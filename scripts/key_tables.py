@@ -64,7 +64,7 @@ def dataset_table() -> str:
         if "dataset" not in stated:
             continue
         (model,) = stated["defaults"][0].values()
-        settings = {key: value for key, value in stated.items() if key in Settings.keys()}
+        settings = stated["unless_given"]
         columns = [settings.pop(key, getattr(Settings(), key)) for key in DATASET_COLUMNS]
         other = " ".join(f"{key}={as_typed(value)}" for key, value in settings.items())
         cells = [path.stem, model, *map(as_typed, columns), other]

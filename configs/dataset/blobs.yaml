@@ -5,6 +5,7 @@ defaults:
 dataset:
   kind: blobs
 
-epochs: 1000
-batch_size: full
-lr: 0.1
+unless_given:
+  epochs: 1000
+  batch_size: full
+  lr: 0.1

@@ -5,7 +5,8 @@ defaults:
 dataset:
   kind: cifar10
 
-epochs: 30
-batch_size: 250
-chunk_size: 500
-lr: 0.02
+unless_given:
+  epochs: 30
+  batch_size: 250
+  chunk_size: 500
+  lr: 0.02

@@ -5,7 +5,8 @@ defaults:
 dataset:
   kind: image_folder
 
-epochs: 10
-batch_size: 32
-chunk_size: 64
-lr: 0.01
+unless_given:
+  epochs: 10
+  batch_size: 32
+  chunk_size: 64
+  lr: 0.01

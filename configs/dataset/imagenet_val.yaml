@@ -5,7 +5,8 @@ defaults:
 dataset:
   kind: imagenet_val
 
-epochs: 3
-batch_size: 64
-chunk_size: 64
-lr: 0.002
+unless_given:
+  epochs: 3
+  batch_size: 64
+  chunk_size: 64
+  lr: 0.002

@@ -10,6 +10,7 @@ chunk_size: 500
 estimator: batch
 lr: 0.005
 schedule: constant
+select: null
 risks: [mean, cvar_0.05, cvar_0.7, hrm_0.3_0.4]
 
 hydra:

@@ -1,5 +1,5 @@
 # @package _global_
-# Fine-tuning a pretrained network, on images or text.
+# Fine-tuning a pretrained network, on images or text. These are also the defaults of model=zoo.
 defaults:
   - override /model: zoo
 

@@ -72,7 +72,7 @@ class SweepAnalysis:
 
     def _canonical(self, name: str) -> str:
         """The usual spelling of a risk that the user named, if these runs can give it."""
-        if name in self.evaluated:
+        if name in self.evaluated or name in self.runs[0].own_risks:
             return name
         if (risk := built_in(name)) is None:
             raise InputError(
@@ -174,12 +174,13 @@ class SettingVerdicts:
 
     @cached_property
     def intervals(self) -> MethodRisks | None:
-        """Each setting's interval and each pair's verdict, in the built-in risks.
+        """Each setting's interval and each pair's verdict.
 
         None on the training split, and for more settings than an assessment takes.
         """
         names = dict.fromkeys([*self._sweep.risks, MEAN, self._sweep.tail])
-        known = [risk for name in names if (risk := built_in(name)) is not None]
+        found = {name: self._sweep.runs[0].risk(name) for name in names}
+        known = [risk for name, risk in found.items() if risk is not None and risk.name == name]
         chosen = [risk for risk in known if not risk.needs_groups or self._has_groups]
         if self.split == "train" or not chosen or not 0 < len(self._losses) <= MAX_MODELS:
             return None

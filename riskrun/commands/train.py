@@ -51,10 +51,9 @@ def train(
     test: Any = None,
     *,
     val: Any = None,
-    objective: str | Risk = "mean",
-    loss: str | Loss | LossFunction = "auto",
+    objective: str | Risk | None = None,
+    loss: str | Loss | LossFunction | None = None,
     risks: Risks = None,
-    select: str | None = None,
     output_dir: AnyPath | None = None,
     resume: bool = False,
     description: Mapping[str, Any] | None = None,
@@ -67,7 +66,11 @@ def train(
     ``(inputs, targets, weights)`` or a ``Dataset`` of pairs. Integer targets are classes, and
     floats are regressed. ``data`` may also be a dataset from :mod:`riskrun.data`, which brings the
     defaults that it has in the command, or what its ``load()`` gave, which does not. ``keys`` are
-    those of ``riskrun train``.
+    those of ``riskrun train``. By default ``objective`` is ``"mean"`` and ``loss`` is ``"auto"``.
+    With ``init``, whatever is not given is that run's.
+
+    With ``val``, the model ends with the weights of its best epoch on those examples. ``"mlp"`` and
+    ``"trees"`` hold some out by themselves. ``select=None`` keeps the last epoch instead.
 
     Nothing is written without ``output_dir``. With ``resume``, a run found there continues.
     ``description`` records in ``config.yaml`` what the parts were made from.
@@ -77,15 +80,14 @@ def train(
     from riskrun.training.devices import restoring_devices
 
     path = None if output_dir is None else full_path(output_dir)
+    parts = {"objective": objective, "loss": loss, "risks": risks}
     job = Job.from_objects(
         model,
         data,
         val=val,
         test=test,
-        objective=objective,
-        loss=loss,
-        risks=risks,
-        keys={**keys, "select": select},
+        parts={name: part for name, part in parts.items() if part is not None},
+        keys=keys,
         description=description,
         run=Run(path) if resume and path else None,
     )

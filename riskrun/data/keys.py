@@ -41,7 +41,11 @@ class SourceKeys(Options):
     seed: Natural = key(0, "the random seed of the splits and subsets")
     train_size: Count | None = key(None, "a random subset of the training examples")
     test_size: Count | None = key(None, "a random subset of the test examples")
-    val_fraction: Fraction = key(0.0, "the share of the training examples held out as val")
+    val_fraction: Fraction | None = key(
+        None,
+        "the share of the training examples held out as val; by default 0.15 for mlp, trees, "
+        "select or patience, and else 0",
+    )
     label_noise: Fraction = key(0.0, "the share of training examples that get another class")
     imbalance: AtLeastOne = key(
         1.0, "make the training classes long-tailed: the last is this much rarer"

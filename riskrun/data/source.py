@@ -240,7 +240,7 @@ class Source(SourceKeys, ABC):
             rng = generator(self.seed, "folds")
             train, test = cut_fold(train, folds, fold, labels, dependence, rng)
         train = self.subset(train, self.train_size, "train")
-        train, val = self.hold_out(train, self.val_fraction, "val", dependence)
+        train, val = self.hold_out(train, self.val_fraction or 0, "val", dependence)
         if labels is not None and self.imbalance > 1:
             train = self._thin(train, labels)
         rows = {"train": train, "val": val, "test": self.subset(test, self.test_size, "test")}

@@ -22,10 +22,21 @@ from riskrun.data.examples import ModelLosses, fingerprint
 from riskrun.errors import InputError, listing, suggest
 from riskrun.evaluation.loss_table import are_disjoint, pool_columns, pooled_warnings, share_groups
 from riskrun.progress import log
+from riskrun.risks import Risk
 from riskrun.risks.catalog import built_in
-from riskrun.runs.configuration import INCIDENTAL, differing, used_settings
+from riskrun.runs.configuration import (
+    INCIDENTAL,
+    PARENT_KEYS,
+    differing,
+    own_objective_keys,
+    parent_method,
+    used_settings,
+    without_seed,
+)
+from riskrun.runs.parts import make_risk, own_risks_of
 from riskrun.runs.run import Run
 from riskrun.runs.sweep import studies_of, unique_names
+from riskrun.runs.targets import add_import_paths
 from riskrun.training.metrics import WORST_GROUP, as_cost
 from riskrun.training.settings import full_key
 
@@ -68,6 +79,12 @@ class RunSummary:
     #: The sweep that searched those keys, and its warnings of values at the edge of a range.
     search_folder: Path | None = None
     search_warnings: Sequence[str] = ()
+    #: The user's own risks by name: those of all the runs that were read with this one.
+    own_risks: Mapping[str, Risk] = field(default_factory=dict)
+
+    def risk(self, name: str) -> Risk | None:
+        """The risk of this name. None for an accuracy, or a user's risk whose code is gone."""
+        return self.own_risks.get(name) or built_in(name)
 
     @property
     def evaluated(self) -> list[str]:
@@ -87,22 +104,21 @@ class RunSummary:
             rows = rows[rows["epoch"] == self.best_epoch]
         row = rows.iloc[-1].to_dict() if len(rows) else {}
         missing = [name for name in wanted if name not in row]
-        return row | _compute(missing, self.losses(selected).get(split))
+        return row | self._compute(missing, self.losses(selected).get(split))
 
-
-def _compute(names: Sequence[str], column: ModelLosses | None) -> dict[str, float]:
-    """The named risks of these losses, but for a user's own and those that lack their groups."""
-    if column is None:
-        return {}
-    values = {}
-    for name in names:
-        if name == WORST_GROUP:
-            if (worst := column.worst_group_accuracy()) is not None:
-                values[name] = worst
-        elif (risk := built_in(name)) is not None:
-            with suppress(InputError):  # a risk of groups, on examples that have none
-                values[name] = float(risk(column.sample()))
-    return values
+    def _compute(self, names: Sequence[str], column: ModelLosses | None) -> dict[str, float]:
+        """The named risks of these losses, but for unknown ones and those that lack groups."""
+        if column is None:
+            return {}
+        values = {}
+        for name in names:
+            if name == WORST_GROUP:
+                if (worst := column.worst_group_accuracy()) is not None:
+                    values[name] = worst
+            elif (risk := self.risk(name)) is not None:
+                with suppress(InputError):  # a risk of groups, on examples that have none
+                    values[name] = float(risk(column.sample()))
+        return values
 
 
 class RunSelection(NamedTuple):
@@ -135,7 +151,10 @@ def read_summaries(runs: Mapping[str, Run]) -> list[RunSummary]:
     for message in errors:
         log.warning("%s", message)
     _unify_data_paths(summaries)
+    for key in PARENT_KEYS:
+        _unify_seeds_of_parents(summaries, key)
     _shorten_init_paths(summaries)
+    _share_own_risks([summary for summary in summaries if summary.settings])
     models = [by_split for summary in summaries for by_split in summary.models.values()]
     share_groups([column for by_split in models for column in by_split.values()])
     return summaries
@@ -152,6 +171,7 @@ def _read(name: str, run: Run) -> RunSummary:
     if is_done or run.has_config():
         config = run.config()
         summary.settings = used_settings(config)
+        summary.own_risks = _own_risks(config)
         summary.loss_bound = None if config.get("clip") else record.get("loss_bound")
     if run.has_dataset():
         summary.data_hash = fingerprint(run.dataset().splits)
@@ -166,6 +186,17 @@ def _read(name: str, run: Run) -> RunSummary:
     return summary
 
 
+def _own_risks(config: Mapping[str, Any]) -> dict[str, Risk]:
+    """Those of a run's own risks whose code can still be imported."""
+    found = {}
+    for _, spec in own_risks_of(config):
+        add_import_paths(config.get("import_paths", []))
+        with suppress(InputError):
+            risk = make_risk(spec, "risks")
+            found[risk.name] = risk
+    return found
+
+
 def _unify_data_paths(runs: Sequence[RunSummary]) -> None:
     """Give runs on the same examples one path, so that moved data is not another setting."""
     for key in DATA_KEYS:
@@ -173,6 +204,36 @@ def _unify_data_paths(runs: Sequence[RunSummary]) -> None:
         for run in runs:
             if run.data_hash is not None and run.settings.get(key):
                 run.settings[key] = paths.setdefault(run.data_hash, run.settings[key])
+
+
+def _unify_seeds_of_parents(runs: Sequence[RunSummary], key: str) -> None:
+    """Give one ``key`` to runs that each start from their own seed of one method."""
+    families: dict[str, list[RunSummary]] = {}
+    for run in runs:
+        if run.settings.get(key):
+            families.setdefault(parent_method(run.settings[key]), []).append(run)
+    for family in families.values():
+        pairs = {(run.settings["seed"], run.settings[key]) for run in family}
+        paths = {path for _, path in pairs}
+        if len(paths) > 1 and len(pairs) == len(dict(pairs)):
+            shared = without_seed(min(paths))
+            for run in family:
+                run.settings[key] = f"{shared} and others" if shared in paths else shared
+
+
+def _share_own_risks(runs: Sequence[RunSummary]) -> None:
+    """Let each run be judged by the others' own risks, and tell apart objectives of one name."""
+    shared: dict[str, Risk] = {}
+    names = [run.objective for run in runs]
+    for run, varied in zip(
+        runs, own_objective_keys(names, [run.settings for run in runs]), strict=True
+    ):
+        renamed = {run.objective: f"{run.objective}({varied})"} if varied else {}
+        run.objective = renamed.get(run.objective, run.objective)
+        run.metrics = run.metrics.rename(columns=renamed)
+        run.baseline = None if run.baseline is None else run.baseline.rename(columns=renamed)
+        shared |= {renamed.get(name, name): risk for name, risk in run.own_risks.items()}
+        run.own_risks = shared
 
 
 def _shorten_init_paths(runs: Sequence[RunSummary]) -> None:
@@ -201,7 +262,7 @@ def by_setting(
     """
     done = [run for run in runs if run.status == "done"]
     keys = [key for key in varied_keys(done) if key != "seed" and key not in ignored]
-    if all(run.settings.get("select") == run.objective for run in done):  # from select=objective
+    if all(run.settings.get("select") in (run.objective, "auto") for run in done):
         keys = [key for key in keys if key != "select"]
     has_one_objective = len({run.objective for run in done}) == 1
     groups: dict[str, list[RunSummary]] = {}
@@ -342,7 +403,8 @@ class PooledFolds(RunSummary):
             means = rows.mean(numeric_only=True, skipna=False).to_dict()
             return means | {"split": split} if means else {}
         column = self.losses(selected)[split]
-        row = {"split": split, **_compute([*dict.fromkeys([*wanted, self.objective])], column)}
+        names = [*dict.fromkeys([*wanted, self.objective])]
+        row = {"split": split, **self._compute(names, column)}
         if self.objective in row:
             row["objective"] = row[self.objective]
         if column.accuracy is not None:
@@ -429,6 +491,7 @@ def _pool(folds: list[RunSummary], name: str, by_fold: str) -> PooledFolds:
         warnings=pooled_warnings([run.warnings for run in folds]),
         out_of_fold=first.out_of_fold,
         tuned_keys=first.tuned_keys,
+        own_risks=first.own_risks,
         folds=folds,
     )
 

@@ -23,7 +23,7 @@ import yaml
 from hydra import compose
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Override
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 
 from riskrun.data.keys import FoldKeys
 from riskrun.errors import InputError
@@ -38,7 +38,7 @@ from riskrun.jobs.compose import (
     to_plain,
 )
 from riskrun.jobs.launch import Launcher
-from riskrun.options import Output, RiskList
+from riskrun.options import Output
 from riskrun.risks import DEFAULT_RISKS
 from riskrun.runs.configuration import (
     SHORTCUTS,
@@ -47,13 +47,15 @@ from riskrun.runs.configuration import (
     differing,
     flatten,
     merged,
+    own_objective_keys,
     used_settings,
 )
-from riskrun.runs.parts import KINDS, PARTS, keys_of, make_risk, stages_of, with_own_risks
+from riskrun.runs.defaults import UNLESS_GIVEN, inherited_keys, model_defaults, open_parent
+from riskrun.runs.parts import KINDS, PARTS, keys_of, make_risk, with_own_risks
 from riskrun.runs.run import Run
 from riskrun.runs.sweep import unique_names
-from riskrun.runs.targets import add_import_paths, has_folds
-from riskrun.training.settings import SearchKeys, Settings, Shortcuts
+from riskrun.runs.targets import add_import_paths, has_folds, locate, parameters
+from riskrun.training.settings import Parts, SearchKeys, Settings, Shortcuts
 
 MAX_JOBS = 10_000
 #: A searched value is rounded to about this share of its range, so that it can be read and typed.
@@ -64,6 +66,8 @@ RESOLUTION = 1e-3
 _BUILT_IN = "_built_in"
 #: A part with no keys yet, for one that is given by its ``_target_`` or by a risk's full name.
 _BLANK = "_blank"
+#: The ``config.yaml`` of the run that is to be repeated.
+_SAVED_RUN = "_saved_run"
 
 Config = dict[str, Any]
 #: Each key's values in Hydra's syntax. The jobs are their product.
@@ -149,7 +153,7 @@ def compose_plan(line: CommandLine) -> TrainingPlan:
             composed = list(_compose_grid(primary, grid))
         else:
             own = OmegaConf.masked_copy(first, [str(key) for key in first if key != "hydra"])
-            composed = [(to_plain(own), inherited)]
+            composed = [(_with_defaults(own, primary), inherited)]
         configs = [_completed(*each, line) for each in composed]
         space = _search_space(overrides)
         _refuse_references_to_ranges(primary, grid, space)
@@ -233,9 +237,9 @@ def _refuse_references_to_ranges(primary: str, grid: Grid, space: Space) -> None
 @cache
 def _store_built_in_configs() -> None:
     store = ConfigStore.instance()
-    # Every key's default, so that a user's file can refer to it. config.yaml starts from these.
-    declarations = (Output, RiskList, Shortcuts, Settings, SearchKeys)
-    store.store("declared", {k: v for keys in declarations for k, v in keys().plain().items()})
+    # Every key, so that a user's file can refer to it. config.yaml starts from these.
+    fixed = {k: v for keys in (Output, Shortcuts, SearchKeys) for k, v in keys().plain().items()}
+    store.store("declared", fixed | dict.fromkeys(["risks", *Settings.keys()], MISSING))
     built_in = resources.files("riskrun.configs") / "config.yaml"
     store.store(_BUILT_IN, yaml.safe_load(built_in.read_bytes()))
     for part in PARTS:
@@ -255,8 +259,8 @@ def _primary_config(line: CommandLine) -> str:
     replaced = [part for part in PARTS if part != "dataset" and _is_given(part, line.overrides)]
     kept = {key: value for key, value in saved.items() if key not in replaced}
     defaults = ["_self_", *({part: _BLANK} for part in replaced)]
-    ConfigStore.instance().store("_saved_run", {"defaults": defaults, **kept})
-    return "_saved_run"
+    ConfigStore.instance().store(_SAVED_RUN, {"defaults": defaults, **kept})
+    return _SAVED_RUN
 
 
 def _compose_grid(primary: str, grid: Grid) -> Iterator[tuple[Config, Config]]:
@@ -283,7 +287,42 @@ def _compose_grid(primary: str, grid: Grid) -> Iterator[tuple[Config, Config]]:
         config, inherited = copy.deepcopy(composed[choice])
         for key, parsed in plain.items():
             OmegaConf.update(config, key, parsed[job[key]], force_add=True)
-        yield to_plain(config), inherited
+        yield _with_defaults(config, primary), inherited
+
+
+def _with_defaults(config: DictConfig, primary: str) -> Config:
+    """A composed configuration, made plain, with a value for each key that nothing has set.
+
+    The values go in before interpolation, so that ``${lr}`` is the rate that the run gets.
+    """
+    if primary == _SAVED_RUN:
+        return to_plain(config)
+    OmegaConf.set_struct(config, False)
+    stated: Any = OmegaConf.to_container(config)
+    given = [key for key, value in stated.items() if value != MISSING]
+    # The keys of an objective or a loss that is not named amend the default one.
+    amended = {
+        part: stated[part]
+        for part in ("objective", "loss")
+        if isinstance(stated.get(part), dict) and not {"kind", "_target_"} & set(stated[part])
+    }
+
+    def fill(defaults: Mapping[str, Any]) -> None:
+        for key, value in escaped(dict(defaults)).items():
+            if key in amended or key not in given:
+                config[key] = value | amended[key] if key in amended else value
+
+    config.pop(UNLESS_GIVEN, None)
+    fill({part: {"kind": getattr(Parts(), part)} for part in ("objective", "loss")})
+    fill({"risks": None} | Settings().plain() | stated.get(UNLESS_GIVEN, {}))
+    plain = to_plain(config)
+    if (init := Settings.checked("init", plain["init"])) is not None:
+        parent, config.init = open_parent(init), escaped(plain["init"])
+        fill(inherited_keys(parent, set(given) - set(amended)))
+        config.import_paths = escaped(parent.config().get("import_paths", []))
+    elif isinstance(plain.get("model"), dict):
+        fill(model_defaults(plain["model"], {key: plain.get(key) for key in given}))
+    return to_plain(config)
 
 
 def _job_overrides(overrides: Overrides, primary: str) -> tuple[list[str], Config]:
@@ -302,19 +341,15 @@ def _job_overrides(overrides: Overrides, primary: str) -> tuple[list[str], Confi
 
 
 def _inherited_from(init: str, overrides: Overrides) -> Config:
-    """The dataset, model and loss of the run in ``init``, but for those that the user gives."""
+    """The dataset and the model of the run in ``init``, but for those that the user gives."""
     path = OmegaConf.create({"init": parse_override("init", init).value()}).init
-    saved = Run.open(str(path)).config()
-    if stages_of(saved["model"]):
-        kind = saved["model"]["kind"]
-        raise InputError(f"init is a {kind} run. Start from its parent run: init={saved['init']}")
-    parts = {
+    saved = open_parent(str(path)).config()
+    return {
         part: saved[part]
-        for part in ("dataset", "model", "loss")
+        for part in ("dataset", "model")
         if not _is_given(part, overrides)
         and saved[part].get("kind", "custom") in (*KINDS[part], "custom")
     }
-    return parts | {"import_paths": saved.get("import_paths", [])}
 
 
 def _is_built_in_group(key: str) -> bool:
@@ -350,11 +385,11 @@ def _hydra_words(overrides: Overrides) -> list[str]:
 
 def _completed(config: Config, inherited: Config, line: CommandLine) -> Config:
     """``config`` with what it inherits, its import paths, and the user's own risks spelt out."""
-    paths = [*inherited.get("import_paths", []), *line.import_paths()]
-    config = merged(inherited | {"import_paths": paths}, config)
+    paths = [*dict.fromkeys([*(config.get("import_paths") or []), *line.import_paths()])]
+    config = merged(inherited, config) | {"import_paths": paths}
     if isinstance(listed := config.get("risks"), list):
         config["risks"] = with_own_risks(listed, line.own_objectives())
-    if isinstance(name := config.get("select"), str) and name != "objective":
+    if isinstance(name := config.get("select"), str) and name not in ("objective", "auto"):
         (spec,) = with_own_risks([name], line.own_objectives())
         if spec != name:  # a user's own risk can be selected by only if it is evaluated
             listed = DEFAULT_RISKS if config.get("risks") is None else config["risks"]
@@ -379,14 +414,21 @@ def _drop_inapplicable_keys(configs: list[Config]) -> None:
     """
     for part in PARTS:
         with_part = [config for config in configs if isinstance(config.get(part), dict)]
-        taken = [keys_of(part, config[part]) for config in with_part]  # None for a _target_
-        taken_by_any = {key for keys in taken for key in keys or ()}
+        taken = [_keys_taken(part, config[part]) for config in with_part]
+        taken_by_any = {key for keys in taken for key in keys}
         for config, keys in zip(with_part, taken, strict=True):
-            for key in taken_by_any - set(keys or ()):
-                if keys is not None:
+            for key in taken_by_any - keys:
+                if "_target_" not in config[part]:
                     config[part].pop(key, None)
                 if part == "objective" and key in SHORTCUTS:
                     config[key] = None
+
+
+def _keys_taken(part: str, spec: Config) -> set[str]:
+    """A user's own part takes the keys that it is given, and the shortcuts among its parameters."""
+    if (keys := keys_of(part, spec)) is not None:
+        return set(keys)
+    return {*spec, *set(SHORTCUTS).intersection(parameters(locate(spec, part)) or ())} - {"kind"}
 
 
 # The jobs.
@@ -406,9 +448,12 @@ def name_jobs(configs: Sequence[RunConfig], swept: Sequence[str]) -> dict[str, R
     distinct = list({json.dumps(c.plain(), sort_keys=True): c for c in configs}.values())
     settings = [used_settings(config.plain()) for config in distinct]
     keys = [key for key in differing(settings) if key in swept] or differing(settings)
+    names = [config.objective.name for config in distinct]
     labels = [
-        ",".join([config.objective.name, *_short_settings(own, keys)])
-        for config, own in zip(distinct, settings, strict=True)
+        ",".join(filter(None, [name, varied, *_short_settings(own, keys)]))
+        for name, varied, own in zip(
+            names, own_objective_keys(names, settings), settings, strict=True
+        )
     ]
     return dict(zip(unique_names(labels), distinct, strict=True))
 

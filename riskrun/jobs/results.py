@@ -1,10 +1,7 @@
 """What a finished run returns, and the results that it leaves in its folder."""
 
-import copy
 import io
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -38,12 +35,12 @@ _LossesByModel = dict[Which, dict[str, ModelLosses]]
 class TrainResult:
     """A finished run. Each frame matches the CSV file of its name in the run's folder."""
 
-    #: The trained model, after the last epoch.
+    #: The trained model: that of the selected epoch if there is one, and else of the last.
     model: nn.Module
     metrics: pd.DataFrame
     #: That model's per-example losses, by split.
     losses: dict[str, np.ndarray]
-    #: The frames that describe the worst examples of the selected model, or else of the final one.
+    #: The frames that describe its worst examples.
     tail: dict[str, pd.DataFrame]
     path: Path | None
     #: The names of the objective and of the loss.
@@ -73,12 +70,8 @@ class TrainResult:
 
     @cached_property
     def predictor(self) -> Predictor:
-        """The selected model if there is one, and else the final one, as ``riskrun.load`` gives."""
-        model = self.model
-        if self.best_state is not None:
-            model = copy.deepcopy(model)
-            model.load_state_dict(self.best_state)
-        return Predictor(model, self.preprocessor, self.hardware)
+        """The model with its preprocessing, as ``riskrun.load`` gives it."""
+        return Predictor(self.model, self.preprocessor, self.hardware)
 
     def predict(self, input: Any, **keys: Any) -> pd.DataFrame:
         """See :meth:`riskrun.Predictor.predict`."""
@@ -99,7 +92,7 @@ def conclude(
     result = TrainResult(
         model,
         parse_metrics(history.text("metrics")),
-        {name: split.losses for name, split in losses["final"].items()},
+        {name: split.losses for name, split in chosen_losses.items()},
         describe_tail(chosen_losses, "split", trainer.risks, trainer.settings.tail),
         path,
         objective=trainer.objective.name,
@@ -124,13 +117,14 @@ def conclude(
     started = time.perf_counter()
     if folder is not None:
         _write(folder, trainer, data, losses, result)
-    with _holding_selected_weights(trainer):
-        epoch = history.epoch if result.best_epoch is None else result.best_epoch
-        metrics = result.metrics[result.metrics["epoch"] == epoch]
-        is_table = isinstance(record.preprocessor, TablePreprocessor)
-        result.warnings = diagnose(trainer, metrics, result.baseline, is_table)
-        if folder is not None and trainer.settings.plots:
-            _plot(folder, trainer, data, chosen_losses, result)
+    if result.best_state is not None:
+        model.load_state_dict(result.best_state)
+    epoch = history.epoch if result.best_epoch is None else result.best_epoch
+    metrics = result.metrics[result.metrics["epoch"] == epoch]
+    is_table = isinstance(record.preprocessor, TablePreprocessor)
+    result.warnings = diagnose(trainer, metrics, result.baseline, is_table)
+    if folder is not None and trainer.settings.plots:
+        _plot(folder, trainer, data, chosen_losses, result)
     history.timings["writing"] = time.perf_counter() - started
     return result
 
@@ -188,21 +182,6 @@ def _test_intervals(
     frame = intervals.frame().assign(method=settings.method)
     frame.insert(1, "epoch", [epochs[which] for which in frame["model"]])
     return frame, intervals.statement()
-
-
-@contextmanager
-def _holding_selected_weights(trainer: Trainer) -> Iterator[None]:
-    """Until exit, give the trainer's model the weights that ``select`` chose, if it chose any."""
-    model, best = trainer.whole.model, trainer.history.best
-    if best is None:
-        yield
-        return
-    final = weights_of(model)
-    try:
-        model.load_state_dict(best.weights)
-        yield
-    finally:
-        model.load_state_dict(final)
 
 
 def _write(

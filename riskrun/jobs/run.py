@@ -4,7 +4,7 @@ A :class:`Job` is made from a configuration or from Python objects. Running it c
 fit together, claims the folder, continues from any checkpoint, trains, and records how it ended.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,11 +19,13 @@ from riskrun.data import Source, TableSource
 from riskrun.data.arrays import as_data, items_digest
 from riskrun.data.catalog import restore_preprocessor
 from riskrun.data.examples import FITTED, Data, fingerprint
+from riskrun.data.holdout import with_val_split
 from riskrun.data.inputs import digest
 from riskrun.errors import InputError, RunFailed
 from riskrun.jobs.results import TrainResult, conclude
 from riskrun.models.architectures import Architecture
 from riskrun.models.backbones import backbone_in
+from riskrun.models.blend import Blend
 from riskrun.models.hugging_face import FineTuned
 from riskrun.models.pipeline import Pipeline
 from riskrun.models.text import TextFeatures
@@ -34,10 +36,16 @@ from riskrun.runs.configuration import (
     DataCache,
     RunConfig,
     check_unchanged,
-    dataset_defaults,
     fixed_settings,
     inherited_preprocessor,
     settings_for_model,
+)
+from riskrun.runs.defaults import (
+    dataset_defaults,
+    inherited_keys,
+    model_defaults,
+    needs_val_split,
+    open_parent,
 )
 from riskrun.runs.folder import check_unused
 from riskrun.runs.lineage import dataset_record, parent_run, save_seen_examples, seen_by_backbone
@@ -47,7 +55,9 @@ from riskrun.runs.parts import (
     describe,
     describe_risk,
     load_backbone,
+    make_loss,
     make_model,
+    make_risk,
     options_of,
     selected_risk,
     stages_of,
@@ -55,7 +65,7 @@ from riskrun.runs.parts import (
     with_features,
 )
 from riskrun.runs.run import DatasetRecord, Run
-from riskrun.runs.targets import locate, opened_callbacks
+from riskrun.runs.targets import has_target, locate, opened_callbacks
 from riskrun.training.caches import SharedFolder
 from riskrun.training.devices import World, local_rank
 from riskrun.training.features import on_features
@@ -91,9 +101,9 @@ class Job:
     def of(cls, config: RunConfig, cache: DataCache | None = None, run: Run | None = None) -> "Job":
         """The job of a configuration. ``run`` is its folder, if it is to be resumed there."""
         data, spec, settings = config.load_data(cache, run), config.parts["model"], config.settings
-        # A parent run's costs or cut-off came with its preprocessing. Only this run's own apply.
-        costs = spec.get("costs") if stages_of(spec) else None
-        data = replace(data, task=replace(data.task, costs=costs, cut_off=None))
+        data = _with_decisions(data, spec.get("costs") if stages_of(spec) else None)
+        if run is None:
+            _require_val_to_select(data, settings)
         saved = settings.init is not None or (run is not None and run.has_checkpoint())
         backbone = load_backbone(settings.backbone, data.task)
         model = make_model(spec, data.task, settings.seed, saved, backbone)
@@ -108,14 +118,15 @@ class Job:
         *,
         val: Any,
         test: Any,
-        objective: str | Risk,
-        loss: str | Loss | LossFunction,
-        risks: Sequence[str | Risk] | None,
+        parts: Mapping[str, Any],
         keys: Mapping[str, Any],
         description: Mapping[str, Any] | None,
         run: Run | None,
     ) -> "Job":
-        """The job of :func:`riskrun.train`'s arguments. ``run`` is as for :meth:`of`."""
+        """The job of :func:`riskrun.train`'s arguments. ``run`` is as for :meth:`of`.
+
+        ``parts`` has the objective, the loss and the risks, as far as they were given.
+        """
         specs: dict[str, Any] = {}
         given = options_of("model", {"kind": model}) if isinstance(model, str) else model
         architecture = given if isinstance(given, Architecture) else None
@@ -123,12 +134,30 @@ class Job:
             specs["model"] = describe("model", architecture)
         elif not isinstance(given, nn.Module):
             raise InputError(f"model must be an nn.Module or a name, not a {type(model).__name__}.")
-        if run is not None and run.has_checkpoint():
-            data = resumed_source(run.config(), data)
+        resumed = run if run is not None and run.has_checkpoint() else None
+        if resumed is not None:
+            data = resumed_source(resumed.config(), data)
+        init = Settings.checked("init", keys.get("init"))
+        defaults, earlier = {}, resumed or (open_parent(init) if init else None)
         if isinstance(data, Source):
+            if earlier is not None and data.val_fraction is None:
+                data = replace(data, val_fraction=earlier.dataset_keys.get("val_fraction"))
             specs["dataset"] = describe("dataset", data)
-            keys = {**dataset_defaults(specs["dataset"]["kind"]), **keys}
-        settings = settings_for_model(Settings.build(keys), specs.get("model", {}))
+            defaults = dataset_defaults(specs["dataset"]["kind"])
+        if earlier is None:
+            defaults |= model_defaults(specs.get("model", {}), keys)
+        else:
+            defaults |= inherited_keys(earlier, [*keys, *parts], resumed is not None)
+        saved = {name: defaults.pop(name, None) for name in ("objective", "loss", "risks")}
+        own = {name: spec for name, spec in saved.items() if has_target(spec)}
+        if own and earlier is not None:
+            specs |= own | {"import_paths": earlier.config().get("import_paths", [])}
+        made = {
+            "objective": make_risk(saved["objective"] or "mean", "objective"),
+            "loss": make_loss(saved["loss"] or {"kind": "auto"}),
+            "risks": saved["risks"] and [make_risk(spec, "risks") for spec in saved["risks"]],
+        }
+        settings = settings_for_model(Settings.build(defaults | {**keys}), specs.get("model", {}))
 
         fitted = inherited_preprocessor(settings, run)
         if isinstance(data, Source) and fitted:
@@ -137,14 +166,21 @@ class Job:
             is_table = isinstance(data, TableSource)
             data = data.load(wanted_by(architecture, settings.backbone, is_table, None))
         data = as_data(data, given, val=val, test=test)
-        data = fitted.adopt(data) if fitted else data
+        data = _with_decisions(fitted.adopt(data), None) if fitted else data
+        dataset = specs.get("dataset", {})
+        holds_out = needs_val_split(dataset, specs.get("model", {}), settings)
+        if "val" in resumed.dataset().splits if resumed else holds_out:
+            data = with_val_split(data, dataset.get("seed", 0))
+        if resumed is None:
+            _require_val_to_select(data, settings)
 
         backbone = load_backbone(settings.backbone, data.task)
         if isinstance(given, Architecture):
             module = make_model(given, data.task, settings.seed, fitted is not None, backbone)
         else:
             module = with_features(given, data.task, backbone)
-        return cls(module, data, objective, loss, risks, settings, specs | {**(description or {})})
+        specs |= description or {}
+        return cls(module, data, **(made | {**parts}), settings=settings, description=specs)
 
     def check(self) -> None:
         """Refuse now what :meth:`run` would, without computing features. Discard the job then."""
@@ -156,8 +192,10 @@ class Job:
         (objective,), settings = risk_library.resolve(self.objective), self.settings
         if isinstance(settings.callback, Mapping):
             locate(settings.callback, "callback")
-        has_risks = self.risks is None or len(self.risks)
+        has_risks = not isinstance(self.risks, Sized) or len(self.risks)
         evaluated = risk_library.resolve(self.risks) if has_risks else []
+        if settings.select == "auto":
+            settings = replace(settings, select="objective" if self._has_best_epoch() else None)
         if selected := selected_risk(settings.select or None, objective, evaluated):
             settings = replace(settings, select=selected.name)
         for risk in filter(None, [objective, selected]):
@@ -179,6 +217,13 @@ class Job:
         with runner.session():
             solver = choose_solver(on_features(problem, dry_run))
         return Trainer(solver, evaluated)
+
+    def _has_best_epoch(self) -> bool:
+        """Whether ``select=auto`` selects. A blend and an exact fit are best at their end."""
+        pipeline, settings = Pipeline.of(self.model), self.settings
+        if "val" not in self.data.splits or pipeline.outputs or isinstance(pipeline.head, Blend):
+            return False
+        return settings.optimizer != "exact" or settings.patience is not None
 
     def run(self, path: Path | None = None, resume: bool = False) -> TrainResult:
         """Train, and write to ``path`` if there is one. With ``resume``, a run there continues."""
@@ -260,7 +305,10 @@ class Job:
             "loss": {"kind": trainer.runner.loss.name},
             "risks": [risk.name for risk in trainer.risks],
         }
-        return {**from_python, **(self.description or {}), **trainer.settings.plain()}
+        settings = trainer.settings
+        if self.settings.select == "auto":  # it follows the objective of a run that inherits it
+            settings = replace(settings, select="auto")
+        return {**from_python, **(self.description or {}), **settings.plain()}
 
     def _dataset_record(
         self, trainer: Trainer, config: dict[str, Any], resumed: Run | None
@@ -302,6 +350,20 @@ def run_configured(
     return replace(job, shared=shared).run(path, resume)
 
 
+def _with_decisions(data: Data, costs: list[list[float]] | None) -> Data:
+    """A parent run's costs or cut-off came with its preprocessing. Only this run's own apply."""
+    return replace(data, task=replace(data.task, costs=costs, cut_off=None))
+
+
+def _require_val_to_select(data: Data, settings: Settings) -> None:
+    """For a new run. A stored one that began by selecting on its test split may finish so."""
+    if settings.select not in (None, "", "auto") and "val" not in data.splits:
+        raise InputError(
+            "select needs held-out examples other than the test split. Set "
+            "dataset.val_fraction=0.2, or select=null to keep the last epoch."
+        )
+
+
 def _check_risk_names(evaluated: list[Risk], objective: Risk) -> None:
     """Each risk has a column of ``metrics.csv``, and the objective's must be the objective."""
     if taken := {risk.name for risk in evaluated} & _OTHER_COLUMNS:
@@ -333,6 +395,7 @@ def _opening_facts(trainer: Trainer) -> dict[str, Any]:
         "objective": trainer.objective.name,
         "loss": runner.loss.name,
         "loss_bound": trainer.loss_bound,
+        "select": trainer.settings.select,
         "epochs": trainer.solver.epochs if epochs == "auto" else epochs,
         "device": str(runner.device),
         "gpu": torch.cuda.get_device_name(runner.device) if runner.device.type == "cuda" else None,

@@ -32,7 +32,14 @@ from riskrun.jobs.run import Job
 from riskrun.progress import log
 from riskrun.reports.report import Paragraph, Report
 from riskrun.reports.tables import cell_text
-from riskrun.runs.configuration import DataCache, RunConfig, merged, used_settings
+from riskrun.runs.configuration import (
+    PARENT_KEYS,
+    DataCache,
+    RunConfig,
+    merged,
+    parent_method,
+    used_settings,
+)
 from riskrun.runs.folder import safe_name
 from riskrun.runs.run import Run
 from riskrun.runs.sweep import SweepFolder, unique_names
@@ -107,7 +114,7 @@ class SearchPlan:
 
     def require_val_split(self, jobs: Mapping[str, RunConfig], loaded: DataCache) -> None:
         firsts = [jobs[study.jobs[0]] for study in self.studies.values()]
-        for config in {repr(config.parts["dataset"]): config for config in firsts}.values():
+        for config in sorted(firsts, key=lambda config: repr(config.parts["dataset"])):
             if "val" not in config.load_data(loaded).splits:
                 raise InputError("A search chooses on the val split. Set dataset.val_fraction=0.2.")
 
@@ -142,7 +149,7 @@ class TrialResult:
         if (status := run.status()) != "done":
             error = run.record().get("error") if run.exists() else None
             return cls(run.name, trial, status, error=error or "")
-        record, select = run.record(), run.config().get("select")
+        record, select = run.record(), run.selects_by()
         costs = _val_costs(run, select)
         checked = _costs_at_checks(costs, record["epochs"])
         if record.get("stopped") == "callback" and _exceeds(checked, trial.limits):
@@ -187,7 +194,9 @@ def plan_search(plan: TrainingPlan) -> tuple[SearchPlan, dict[str, RunConfig]]:
     by_settings: dict[str, list[str]] = {}
     for name, config in jobs.items():
         if _searched_keys(space, config):
-            settings = json.dumps(config.plain() | {"seed": 0}, sort_keys=True)
+            plain = config.plain()
+            parents = {key: parent_method(plain[key]) for key in PARENT_KEYS if plain[key]}
+            settings = json.dumps(plain | parents | {"seed": 0}, sort_keys=True)
             by_settings.setdefault(settings, []).append(name)
     firsts = [jobs[names[0]] for names in by_settings.values()]
     for key in space:
@@ -210,7 +219,7 @@ def plan_search(plan: TrainingPlan) -> tuple[SearchPlan, dict[str, RunConfig]]:
 
 
 def _check_searchable(plan: TrainingPlan) -> None:
-    judged_by_objective = any(c.get("select") in (None, "objective") for c in plan.configs)
+    judged_by_objective = any(c.get("select") in (None, "auto", "objective") for c in plan.configs)
     for key in plan.space:
         part = full_key(key).partition(".")[0]
         if reason := _UNSEARCHABLE.get(part):
@@ -530,18 +539,18 @@ def run_trial(config: RunConfig, run: Run, limits: CheckCosts, loaded: DataCache
     kept = {name: split for name, split in job.data.splits.items() if name != "test"}
     job.data = replace(job.data, splits=kept)
     if any(limit is not None for limit in limits):
-        job.extra_callbacks = [_pruner(run, config.settings.select, limits)]
+        job.extra_callbacks = [_pruner(run, limits)]
     job.run(run.path, resume=True)
 
 
-def _pruner(run: Run, select: str | None, limits: CheckCosts) -> Callback:
+def _pruner(run: Run, limits: CheckCosts) -> Callback:
     """A callback that stops a poor trial. It reads the folder, so it works after a resume too."""
     epochs = cache(lambda: run.record()["epochs"])
 
     def prune(rows: pd.DataFrame) -> bool:
         if rows["epoch"].iloc[0] not in _check_epochs(epochs()):
             return False
-        return _exceeds(_costs_at_checks(_val_costs(run, select), epochs()), limits)
+        return _exceeds(_costs_at_checks(_val_costs(run, run.selects_by()), epochs()), limits)
 
     return prune
 

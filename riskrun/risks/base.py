@@ -80,11 +80,19 @@ class Risk(ABC):
     @property
     def name(self) -> str:
         """The family and its parameters, joined by ``_``."""
-        return self._full_name
+        return self._cached_name if self.is_immutable else self._full_name()
 
-    @cached_property
     def _full_name(self) -> str:
         return "_".join([self.family, *map(shortest, self.parameters.values())])
+
+    @cached_property
+    def _cached_name(self) -> str:
+        return self._full_name()
+
+    @cached_property
+    def is_immutable(self) -> bool:
+        """Whether it is a built-in family. A user's parameters may change, so nothing is cached."""
+        return type(self).__module__.startswith("riskrun.") and dataclasses.is_dataclass(self)
 
     @property
     def needs_groups(self) -> bool:

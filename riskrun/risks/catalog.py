@@ -122,7 +122,13 @@ def resolve(risks: Iterable[str | Risk] | str | Risk | None) -> list[Risk]:
     if risks is None:
         risks = DEFAULT_RISKS
     found: dict[str, Risk] = {}
-    for item in [risks] if isinstance(risks, str | Risk) else risks:
+    for item in risks if isinstance(risks, Iterable) and not isinstance(risks, str) else [risks]:
+        if callable(item) and not isinstance(item, Risk):
+            raise InputError(
+                f"A risk is a name or a Risk object, and {getattr(item, '__name__', item)} is "
+                "neither. Wrap a distortion as riskrun.risks.Distortion(g). For any other function "
+                "of the losses, subclass riskrun.risks.Risk and define of_sample."
+            )
         risk = item if isinstance(item, Risk) else parse(str(item))
         earlier = found.setdefault(risk.name, risk)
         if earlier != risk and not isinstance(risk, Combination):

@@ -135,6 +135,13 @@ class Spectral(_Custom):
                 f"{self._total:g}. Divide it by that."
             )
         self._tables = {edges.device: (edges, areas)}
+        self._grid = edges[:: 1 + len(edges) // 256][1:-1]
+        self._on_grid = _probe(h, self._grid, "A spectrum")
+
+    def _check_unchanged(self) -> None:
+        """h was integrated once, so a later change in it cannot take effect."""
+        if not torch.allclose(_probe(self._h, self._grid, "A spectrum"), self._on_grid, 1e-6, 0):
+            raise InputError(f"The spectrum {self.name} has changed. Make a new Spectral of it.")
 
     def _integral(self, start: Tensor, stop: Tensor) -> Tensor:
         """∫ h(1 − t) dt from ``start`` to ``stop``. h is never called at 0 or 1."""
@@ -159,6 +166,8 @@ class Spectral(_Custom):
         return torch.cat(found).sort().values
 
     def g(self, t: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling():
+            self._check_unchanged()
         if t.device not in self._tables:
             edges, areas = self._tables[torch.device("cpu")]
             self._tables[t.device] = (

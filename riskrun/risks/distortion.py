@@ -59,7 +59,7 @@ class DistortionRisk(Risk):
         """:meth:`levels` for sums of masses, which rounding may have moved off 0 or 1."""
         return self.levels(torch.where(t > 1 - 1e-14, 1.0, t * (t > 1e-14)))
 
-    @cached_property
+    @property
     def is_concave(self) -> bool:
         """Whether a higher loss never has a lower weight. It is judged on a grid."""
         small = 2.0 ** torch.arange(-60, -12, dtype=torch.float64, device=_CPU)
@@ -85,6 +85,9 @@ class DistortionRisk(Risk):
     def _profile(self, n: int, device: torch.device, eager: bool = True) -> _Profile:
         if not eager:
             return self._new_profile(n, device, eager)
+        if not self.is_immutable:
+            with torch.no_grad():
+                return self._new_profile(n, device, eager)
         cache = self.__dict__.setdefault("_profiles", {})
         if (profile := cache.get((n, device))) is None:
             if len(cache) >= CACHED_SIZES:

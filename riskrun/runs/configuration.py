@@ -6,16 +6,16 @@ settings matter to a run, and so which may change when it is resumed.
 """
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
-
-import yaml
 
 from riskrun import risks
 from riskrun.data import Data
+from riskrun.data.holdout import with_val_split
 from riskrun.data.keys import DATASET_KEYS
 from riskrun.data.preprocessor import InputFormat, Preprocessor
 from riskrun.errors import InputError
@@ -23,6 +23,7 @@ from riskrun.models.architectures import MODEL_KEYS
 from riskrun.models.pipeline import Calibration
 from riskrun.options import check_keys
 from riskrun.progress import only_warnings
+from riskrun.runs.defaults import needs_val_split
 from riskrun.runs.parts import (
     FROM_PYTHON,
     PARTS,
@@ -89,7 +90,8 @@ class RunConfig:
             spec if has_target(spec) else risk.name
             for spec, risk in zip(listed, self.risks, strict=True)
         ]
-        if selected := selected_risk(self.settings.select, self.objective, self.risks):
+        select = None if self.settings.select == "auto" else self.settings.select
+        if selected := selected_risk(select, self.objective, self.risks):
             self.settings.select = selected.name
 
     def plain(self) -> dict[str, Any]:
@@ -106,12 +108,14 @@ class RunConfig:
             architecture = None if "_target_" in model else options_of("model", model)
             is_table = dataset.get("kind") == "table"
             wanted = wanted_by(architecture, self.settings.backbone, is_table, run)
-        if (key := json.dumps([dataset, repr(fitted or wanted)])) not in cache:
+        holds_out = needs_val_split(dataset, self.parts["model"], self.settings)
+        if (key := json.dumps([dataset, repr([fitted or wanted, holds_out])])) not in cache:
             # How a table was read is said for its first fold only.
             is_next_fold = any(_without_fold(held) == _without_fold(key) for held in cache)
             cache.clear()
             with only_warnings() if is_next_fold else nullcontext():
-                cache[key] = load_dataset(dataset, fitted, wanted)
+                data = load_dataset(dataset, fitted, wanted)
+                cache[key] = with_val_split(data, dataset["seed"]) if holds_out else data
         return cache[key]
 
 
@@ -148,13 +152,6 @@ def inherited_preprocessor(settings: Settings, run: Run | None) -> Preprocessor 
     if settings.init is None:
         return None
     return (run if run and run.has_dataset() else Run.open(settings.init)).dataset().preprocessor
-
-
-def dataset_defaults(kind: str) -> dict[str, Any]:
-    """The settings that ``dataset=kind`` overrides, from its YAML file, for callers in Python."""
-    file = files("riskrun.configs").joinpath("dataset", f"{kind}.yaml")
-    stated = yaml.safe_load(file.read_bytes()) if file.is_file() else {}
-    return {name: value for name, value in stated.items() if name in Settings.keys()}
 
 
 #: The keys that a calibration keeps from the run that it calibrates. The rest were about training.
@@ -233,6 +230,8 @@ def used_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 
 #: The keys that do not make two runs different experiments.
 INCIDENTAL = ("output_dir", "import_paths", "plots", "tensorboard", "compile", "risks")
+#: The keys that may name a parent run.
+PARENT_KEYS = ("init", "backbone")
 _DECLARED = [
     key
     for keys in (DATASET_KEYS | MODEL_KEYS | LOSS_KEYS | {"": Settings}).values()
@@ -277,6 +276,44 @@ def differing(configs: Sequence[Mapping[str, Any]]) -> list[str]:
         and key.partition(".")[0] != "objective"
         and len({repr(c.get(key)) for c in configs if key in c or key.endswith("_target_")}) > 1
     ]
+
+
+def own_objective_keys(names: Sequence[str], configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """For each flat configuration, the ``key=value`` that its objective's name does not tell.
+
+    A user's own risk may keep one name for all its parameters. For any other the text is empty.
+    """
+    specs = [
+        {key: x for key, x in config.items() if key.startswith("objective.")}
+        if "objective._target_" in config
+        else {}
+        for config in configs
+    ]
+    found = []
+    for name, spec in zip(names, specs, strict=True):
+        namesakes = [x for other, x in zip(names, specs, strict=True) if other == name and x]
+        varied = [key for key in spec if any(x.get(key) != spec[key] for x in namesakes)]
+        found.append(",".join(f"{key.removeprefix('objective.')}={spec[key]}" for key in varied))
+    return found
+
+
+def parent_method(path: str, depth: int = 10) -> str:
+    """A key that is equal for parent runs that differ only in their seed, and their parents'.
+
+    Of a run that cannot be read, as one that has moved, only the path can tell that.
+    """
+    try:
+        settings = used_settings(Run(Path(path)).config())
+    except InputError:
+        return without_seed(path)
+    for key in PARENT_KEYS:
+        if settings.get(key) and depth:
+            settings[key] = parent_method(settings[key], depth - 1)
+    return repr({k: v for k, v in settings.items() if k not in ("seed", "device", *INCIDENTAL)})
+
+
+def without_seed(path: str) -> str:
+    return re.sub(r"(?<![\w.])seed=\d+", "seed=*", path)
 
 
 def fixed_settings(config: Mapping[str, Any]) -> dict[str, Any]:

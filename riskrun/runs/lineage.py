@@ -66,7 +66,7 @@ def candidates_on(split: str, runs: Iterable[Run]) -> int:
     count = 0
     for run in (run for run in counted.values() if run.has_metrics()):
         dataset, epochs = run.dataset(), run.metrics()["epoch"].nunique()
-        selects = bool(run.config().get("select"))
+        selects = bool(run.selects_by())
         own = candidates_in_run(split, dataset.splits, epochs, selects)
         if (record := run.record()).get("stopped") == "callback":
             own = candidates_of_callback(record["epochs"])

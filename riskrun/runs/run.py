@@ -35,6 +35,7 @@ from riskrun import __version__, files
 from riskrun.data.catalog import restore_preprocessor
 from riskrun.data.examples import SPLITS, Data, Examples, ModelLosses, SplitRecord
 from riskrun.data.hashing import combine, hash_names
+from riskrun.data.holdout import with_val_split
 from riskrun.data.images.folder import ImageTable, find_image_tables
 from riskrun.data.images.inputs import ImageInputs
 from riskrun.data.metadata import Metadata, TableRows
@@ -218,11 +219,16 @@ class Run(Folder):
         saved = self._read("config.yaml", lambda path: _parse_config(path.read_bytes()))
         return current_config(copy.deepcopy(saved))
 
+    def selects_by(self) -> str | None:
+        """The figure by which the run keeps its best epoch. None if it keeps only its last."""
+        select = self.config().get("select")
+        return self.record().get("select") if select == "auto" else select
+
     def choose(self, which: Which | Literal["auto"]) -> Which:
         """Resolve the key ``checkpoint``: ``auto`` is the selected model if the run has one."""
-        selects = bool(self.config().get("select"))
+        selects = bool(self.selects_by())
         if which == "best" and not selects:
-            raise InputError(f"{self.path} was trained without select=, so it has no best model.")
+            raise InputError(f"{self.path} selected no epoch on val, so it has no best model.")
         return ("best" if selects else "final") if which == "auto" else which
 
     # What the run records of its dataset
@@ -505,12 +511,14 @@ class Run(Folder):
                 f"{self.path} was trained on Python objects, so only Python can give it "
                 "examples: pass data=(inputs, targets), and model= if that was an object too."
             )
-        if (key := repr([spec, self.preprocessor])) not in self._loaded:
+        has_val = "val" in self.dataset().splits
+        if (key := repr([spec, self.preprocessor, has_val])) not in self._loaded:
             add_import_paths(config.get("import_paths", []))
             self._loaded.clear()
             self._checked_splits.clear()
             with silenced():  # training has already said how the data was read
-                self._loaded[key] = load_dataset(spec, self.preprocessor)
+                data = load_dataset(spec, self.preprocessor)
+                self._loaded[key] = with_val_split(data, spec["seed"]) if has_val else data
         return self._loaded[key]
 
     def examples(self, split: str, with_table: bool = False) -> Examples:

@@ -189,15 +189,14 @@ def _advice(trainer: Trainer, is_table: bool, has_settled: bool) -> str:
         return f"{advice}; or train under mean with a val split, and then use riskrun calibrate."
     if isinstance(model, Blend):
         return "The inputs may say too little about the target. Try other columns, or more rows."
-    if is_pretrained(model) and trainer.settings.head_lr is None:
+    if is_pretrained(model) and trainer.settings.optimizer != "adamw":
         return "Try experiment=finetune, whose settings suit a pretrained network."
     if is_table and not is_pretrained(model):
         return "Try model=auto. If that fails too, the inputs say too little about the target."
     if trainer.settings.optimizer == "exact":
         return "Try weight_decay if it overfits, and otherwise a model that is not linear."
-    return (
-        "Try more epochs or another lr; if it overfits, dataset.val_fraction=0.2 select=objective."
-    )
+    overfits = "" if "val" in trainer.splits else "; if it overfits, dataset.val_fraction=0.2"
+    return f"Try more epochs or another lr{overfits}."
 
 
 def _favours_hedging(objective: Risk) -> bool:

@@ -72,7 +72,7 @@ class Settings(Hardware):
         0, "the seed of the initial weights, order, dropout, augmentation and noise"
     )
     init: Path | None = key(
-        None, "a run whose weights and preprocessing to start from", resumable=True
+        None, "a run to start from: its weights, preprocessing and settings", resumable=True
     )
     backbone: str | None = key(
         None,
@@ -105,8 +105,9 @@ class Settings(Hardware):
         "batch", "what a minibatch's losses are ranked against: batch, or memory for all examples"
     )
     select: str | None = key(
-        None,
-        "keep the best epoch as best.pt: by a risk, objective, accuracy or worst_group_accuracy",
+        "auto",
+        "keep the best epoch on val as best.pt: by a risk, objective, accuracy or "
+        "worst_group_accuracy; auto is objective, and null keeps the last",
     )
     patience: Count | None = key(
         None, "stop after this many epochs without a better select, or objective, on val"

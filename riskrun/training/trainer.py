@@ -108,7 +108,7 @@ class Trainer:
         self.whole = problem.whole or problem.runner
         self.settings = solver.settings
         self.loss_bound = self.settings.loss_bound or self.runner.loss.bound
-        #: The split on which ``select`` compares the epochs.
+        #: The split on which ``select`` compares the epochs. Only a resumed run can lack ``val``.
         self.selects_on = "val" if "val" in self.splits else "test"
         self._check_settings()
 
@@ -125,8 +125,6 @@ class Trainer:
 
     def _check_settings(self) -> None:
         settings, select = self.settings, self.settings.select
-        if select and self.selects_on not in self.splits:
-            raise InputError("select needs held-out examples. Set dataset.val_fraction=0.2.")
         if settings.patience and "val" not in self.splits:
             raise InputError("patience watches the val split. Set dataset.val_fraction=0.2.")
         if select in ACCURACIES and self.runner.task.classes is None:
@@ -331,10 +329,9 @@ class Trainer:
         elif history.stopped == "patience":
             is_objective = settings.select in (None, "objective")
             metric = self.objective.name if is_objective else settings.select
-            advice = "" if settings.select else " select=objective would keep that epoch's model."
             remarks.append(
                 f"patience={settings.patience} stopped the run after epoch {history.epoch}: "
-                f"{metric} on val was best in epoch {history.improved}.{advice}"
+                f"{metric} on val was best in epoch {history.improved}."
             )
         return remarks + self.solver.remarks()
 

@@ -31,6 +31,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
+
+from riskrun.runs.defaults import dataset_defaults
+from riskrun.training.settings import Settings
 
 RELEASED = Path(__file__).parent.parent / "released"
 # Another processor rounds float32 arithmetic differently.
@@ -58,6 +62,17 @@ def register_squashing_network():
         timm.models.register_model(tiny_squash)
 
 
+def former_defaults(command):
+    """For ``train init=RUN``, the settings that it had before it inherited that run's."""
+    given = dict(word.split("=", 1) for word in command.split() if "=" in word)
+    if "init" not in given:
+        return []
+    kind = yaml.safe_load(Path(given["init"], "config.yaml").read_bytes())["dataset"]["kind"]
+    keys = Settings(select=None).plain() | dataset_defaults(kind) | {"objective": "mean"}
+    names = keys.keys() - {*given, "backbone"}
+    return [f"{name}={'null' if keys[name] is None else keys[name]}" for name in sorted(names)]
+
+
 @pytest.mark.parametrize("name", STEPS)
 def test_a_released_folder_gives_the_same_numbers(cli, name):
     release, folder, _ = name.split("/")
@@ -69,7 +84,7 @@ def test_a_released_folder_gives_the_same_numbers(cli, name):
         shutil.copytree(RELEASED / release / part, part)
 
     for command in STEPS[name]["commands"]:
-        cli(command)
+        cli(command, *former_defaults(command))
 
     for file, columns in STEPS[name]["files"].items():
         found, expected = pd.read_csv(file)[list(columns)], pd.DataFrame(columns)

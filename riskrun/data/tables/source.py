@@ -163,7 +163,8 @@ class TableSource(TableKeys, Source):
                 self = replace(self, **infer_keys(table, self))
                 columns = choose_inputs(self, table, target)
                 # So small a share that a category among them is all but sure to be trained on.
-                share = (1 - self.test_fraction) * (1 - self.val_fraction) / self.imbalance / 4
+                share = (1 - self.test_fraction) * (1 - (self.val_fraction or 0))
+                share /= 4 * self.imbalance
                 train = np.arange(len(table))
                 if self.split is not None:
                     train = read_splits(table, self.split, train).get("train", train[:0])
