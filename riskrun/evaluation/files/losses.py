@@ -34,7 +34,7 @@ from riskrun.evaluation.files.finding import (
     read_each,
     read_file,
 )
-from riskrun.evaluation.files.logs import selection
+from riskrun.evaluation.files.logs import identity, selection
 from riskrun.evaluation.files.logs.log import LogFile, Metric
 from riskrun.evaluation.files.logs.selection import ModelLog
 from riskrun.evaluation.files.long_frame import (
@@ -86,7 +86,11 @@ class LossFile(LossFileKeys):
                 return ModelLog(log_file.read(), model, log_file.task)
             return _table_or_log(read_file(path, self), model if len(files) > 1 else "")
 
-        return _loss_table(read_each(list(files), read), self, key == "scores")
+        settings = {name for _, file in files.values() if file for name in file.setup}
+        keys = replace(
+            self, drop=[name for name in self.drop or () if name not in settings] or None
+        )
+        return _loss_table(read_each(list(files), read), keys, key == "scores")
 
     def read_table(self, table: Table, scores: bool) -> LossTable:
         """Read a table in memory as a single file would be read."""
@@ -102,7 +106,8 @@ class LossFile(LossFileKeys):
                 paths = selection.without_summaries(find_files(path, key))
                 found |= {file: selection.recognise(file, self) for file in paths}
         named = {p: file for p, file in found.items() if file and (file.folder or file.model)}
-        models = selection.logs_by_model(list(named.values()))
+        models = identity.logs_by_model(list(named.values()), self.drop or ())
+        found |= {f.path: replace(named[f.path], task=f.task) for m in models.values() for f in m}
         names = {file.path: model for model, files in models.items() for file in files}
         if others := [path for path in found if path not in named]:
             for path, name in zip(others, model_names(others), strict=True):

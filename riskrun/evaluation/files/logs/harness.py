@@ -22,6 +22,7 @@ from riskrun.evaluation.files.logs.log import (
     Log,
     LogFile,
     Metric,
+    as_settings,
     dig,
     hash_of,
     mean_of,
@@ -78,7 +79,59 @@ def recognise(path: Path, keys: ReadKeys) -> LogFile | None:
     def read() -> Log:
         return log_of(read_table(path, keys), task, _results(path, date))
 
-    return LogFile(path, read, path.absolute().parent, task=task, run=date, started=date)
+    results = _results(path, date)
+    config, model_args = dig(results, "configs", task) or {}, _pairs(results, "model_args")
+    data = ("dataset_path", "dataset_name", "dataset_kwargs", "test_split")
+    # The harness copies the model's arguments into each task's metadata.
+    metadata = {k: v for k, v in (config.get("metadata") or {}).items() if k not in model_args}
+    return LogFile(
+        path,
+        read,
+        path.absolute().parent,
+        model=dig(results, "model_name") or None,
+        task=task,
+        run=date,
+        started=date,
+        partial=_is_limited(results, task),
+        settings=_settings(results, task),
+        arguments=as_settings({name: config.get(name) for name in data}, metadata),
+    )
+
+
+def _pairs(results: Any, name: str) -> dict[str, Any]:
+    """An option of the run that may be saved as it was typed, as in ``a=1,b=2``."""
+    given = dig(results, "config", name) or {}
+    return dict(re.findall(r"(\w+)=([^,]*)", given)) if isinstance(given, str) else given
+
+
+def _settings(results: Any, task: str) -> dict[str, str]:
+    config, run = dig(results, "configs", task) or {}, dig(results, "config") or {}
+    shots = dig(results, "n-shot", task) or config.get("num_fewshot") or 0
+    prompt = ("system_instruction", "chat_template_sha", "fewshot_as_multiturn")
+    return as_settings(
+        results and {"shots": shots, "backend": run.get("model")},
+        {"revision": run.get("model_revision")},
+        _pairs(results, "model_args"),
+        _pairs(results, "gen_kwargs"),
+        config.get("generation_kwargs"),
+        {name: dig(results, name) or None for name in prompt},
+        {name: value for name, value in run.items() if name.endswith("_seed")},
+    )
+
+
+def _is_limited(results: Any, task: str) -> bool:
+    """Whether ``--limit``, a count or a share, cut the task. It keeps the first examples."""
+    limit, size = dig(results, "config", "limit"), dig(results, "n-samples", task, "original")
+    return bool(limit) and not (size and limit >= size)
+
+
+def _why_partial(table: Table, task: str, results: Any) -> str | None:
+    size = dig(results, "n-samples", task, "original")
+    count = len(pd.unique(table.cells("doc_id"))) if "doc_id" in table.columns else len(table)
+    if count < size if size else _is_limited(results, task):
+        of_all = f" of {size:,}" if size else ""
+        return f"has only {count:,}{of_all} examples, and --limit takes no random sample"
+    return None
 
 
 def is_log(table: Table) -> bool:
@@ -106,6 +159,7 @@ def log_of(table: Table, task: str = "", results: Any = None) -> Log:
         id="doc_id" if has_ids else None,
         documents=_documents(table),
         unusable=[name for name in _compound_fields(table) if name not in _FIELDS],
+        partial=_why_partial(table, task, results),
     )
 
 

@@ -27,6 +27,7 @@ from riskrun.evaluation.files.logs.log import (
     Log,
     LogFile,
     Metric,
+    as_settings,
     dig,
     flatten,
     hash_of,
@@ -53,6 +54,8 @@ _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _DIRECTIONS = {"f1": True, "exact": True, "perplexity": False, "target_perplexity": False}
 #: Our name for the scorer of Inspect's earliest logs, whose samples have a single score.
 _ONLY_SCORER = "score"
+#: The values of an option that is switched off. 0 is not among them, since it may be a seed.
+_OFF = ("None", "False")
 _TIMES = ("total_time", "working_time")
 _REDUCERS: dict[str, Callable[[Sequence[float]], float]] = {
     "mean": statistics.fmean,
@@ -88,13 +91,49 @@ def recognise(path: Path, keys: LossFileKeys) -> LogFile | None:
         task=str(spec.get("task") or "") or None,
         run=str(spec.get("run_id") or path.stem),
         started=str(spec.get("created") or ""),
-        finished=_why_unfinished(header) is None,
+        finished=header.get("status") == "success",
+        partial=_why_partial(header) is not None,
+        settings=_settings(header),
+        arguments=as_settings(
+            spec.get("task_args") or spec.get("task_args_passed"),
+            {"task_version": spec.get("task_version")},
+        ),
     )
 
 
-def _why_unfinished(header: dict[str, Any]) -> str | None:
-    phrases = {"success": None, "started": "has not ended", "cancelled": "was cancelled"}
-    return phrases.get(header.get("status", "started"), "ended with an error")
+def _settings(header: dict[str, Any]) -> dict[str, str]:
+    """What Inspect itself tells the runs of a task apart by, in an eval set."""
+    spec, steps = header["eval"], dig(header, "plan", "steps") or ()
+    return as_settings(
+        spec.get("model_generate_config"),
+        spec.get("model_args"),
+        {"solver": spec.get("solver"), "solver_args": spec.get("solver_args")},
+        {"steps": [step.get("solver") for step in steps]},
+        {str(s.get("solver")): s.get("params_passed", s.get("params")) for s in steps},
+        {"plan": dig(header, "plan", "config"), "roles": spec.get("model_roles")},
+        {name: x for name, x in (spec.get("config") or {}).items() if name.endswith("_limit")},
+    )
+
+
+def _why_partial(header: dict[str, Any], epochs: Sequence["_Epoch"] = ()) -> str | None:
+    """Why the log is neither its whole task nor a random sample. The ``epochs`` may tell more."""
+    if (status := header.get("status", "started")) != "success":
+        phrases = {"started": "has not ended", "cancelled": "was cancelled"}
+        ending = phrases.get(status, "ended with an error")
+        return f"{ending}, so it may hold only its quickest examples"
+    if header.get("invalidated") or any(epoch.is_invalid for epoch in epochs):
+        return "has samples that were invalidated"
+    results, config = header.get("results") or {}, header["eval"].get("config") or {}
+    logged, planned = results.get("logged_samples", len(epochs)), results.get("total_samples")
+    if dig(results, "early_stopping", "early_stops") or 0 < (logged or 0) < (planned or 0):
+        return "stopped early, so it may hold only its quickest or easiest examples"
+    dataset, limit = header["eval"].get("dataset") or {}, config.get("limit")
+    start, stop = limit if isinstance(limit, list) else (0, limit)
+    is_cut = stop is not None and stop - start < (dataset.get("samples") or math.inf)
+    is_shuffled = dataset.get("shuffled") or str(config.get("sample_shuffle")) not in _OFF
+    if is_cut and not is_shuffled:
+        return "was cut by --limit, which takes no random sample without --sample-shuffle"
+    return None if config.get("sample_id") is None else "has only the samples of --sample-id"
 
 
 class _Epoch(NamedTuple):
@@ -108,6 +147,8 @@ class _Epoch(NamedTuple):
     values: dict[str, Any]
     #: The fields that become columns of the table.
     fields: dict[str, Any]
+    #: Whether someone marked the result as not to be used. It then has no ``values``.
+    is_invalid: bool
 
     @classmethod
     def of(cls, sample: Any, path: Path) -> "_Epoch":
@@ -119,7 +160,9 @@ class _Epoch(NamedTuple):
         # A run may shuffle the choices, which changes the target's letter.
         answers = sorted(_texts(sample.get("choices"))) or list(_texts(sample.get("target")))
         document = hash_of(list(_texts(sample.get("input"))), answers)
-        return cls(sample["id"], sample.get("epoch", 1), document, values, fields)
+        is_invalid = sample.get("invalidation") is not None
+        values = {} if is_invalid else values
+        return cls(sample["id"], sample.get("epoch", 1), document, values, fields, is_invalid)
 
 
 def _texts(content: Any) -> Iterator[str]:
@@ -266,8 +309,8 @@ class _LogBuilder:
         self.default_reducer = reducers[0] if len(reducers) == 1 else "mean"
 
     def log(self) -> Log:
-        metrics, unusable = [], []
-        for score in self._scores():
+        metrics, unusable, scores = [], [], self._scores()
+        for score in scores:
             try:
                 metrics.append(self._metric(score))
             except InputError:
@@ -283,7 +326,8 @@ class _LogBuilder:
             id="id",
             documents=("input", np.array([epochs[0].document for epochs in self.samples])),
             unusable=unusable,
-            unfinished=_why_unfinished(self.header),
+            partial=_why_partial(self.header, [e for epochs in self.samples for e in epochs]),
+            headline=str(scores[0]) if scores and self.header.get("results") else None,
         )
 
     def _row(self, epochs: list[_Epoch]) -> dict[str, Any]:
@@ -318,23 +362,30 @@ class _LogBuilder:
         return next(fitting, None)
 
     def _metric(self, score: _Score) -> Metric:
-        """Raises ValueError if the score is not a number."""
+        """Raises ValueError if neither its values nor Inspect's figures make it a number."""
         raw = [[score.extract(e.values.get(score.scorer)) for e in s] for s in self.samples]
-        scored = [[x for x in map(_as_number, epochs) if not math.isnan(x)] for epochs in raw]
-        values = np.array(self._reduce(score, scored))
         results = self._entries_of(score, self.results)
         results = [entry for entry in results if score.key in (None, entry.get("name"))]
         figures = dig(self._with_reducer(results), "metrics")
         means = (dig(figures, name, "value") for name in ("accuracy", "mean"))
+        reported = next((mean for mean in means if mean is not None), None)
+        given = [value for epochs in raw for value in epochs if value is not None]
+        unreadable = sum(_read_grade(value) is None for value in given)
+        is_compound = any(isinstance(value, dict) for value in given)
+        if is_compound or (unreadable == len(given) > 0 and reported is None):
+            raise ValueError(score)
+        scored = [[x for x in map(_as_number, epochs) if not math.isnan(x)] for epochs in raw]
+        values = np.array(self._reduce(score, scored))
         # Inspect records no direction, but its grades, its own scorers and its accuracy have one.
-        has_grades = any(value in _GRADES for epochs in raw for value in epochs)
+        has_grades = any(isinstance(value, str) and value in _GRADES for value in given)
         has_accuracy = any(dig(entry, "metrics", "accuracy") for entry in results)
         return Metric(
             str(score),
             values,
             has_grades or _DIRECTIONS.get(score.scorer, has_accuracy or None),
             column=".".join(filter(None, ["scores", score.scorer, "value", score.key])),
-            mismatch=mismatch(mean_of(values), next((x for x in means if x is not None), None)),
+            mismatch=mismatch(mean_of(values), reported),
+            unreadable=unreadable,
             derived=f"{self.reducer} of {self.epoch_count} epochs" if self.epoch_count > 1 else "",
             unscored_repeats=sum(self.epoch_count - len(epochs) for epochs in scored if epochs),
         )
@@ -365,15 +416,19 @@ def _by_sample(epochs: Iterable[_Epoch]) -> list[list[_Epoch]]:
     return [sorted(samples[name].values(), key=lambda e: str(e.number).zfill(9)) for name in ids]
 
 
+def _read_grade(value: Any) -> float | None:
+    """A number, a grade or a word such as "yes" as a number. None for anything else."""
+    if not isinstance(value, str):
+        return float(value) if isinstance(value, int | float) else None
+    with suppress(ValueError):
+        number = float(_GRADES.get(value, _WORDS.get(value.lower(), value)))
+        return number if math.isfinite(number) else None
+    return None
+
+
 def _as_number(value: Any) -> float:
-    """A scorer's value, or NaN if it is missing. Raises ValueError unless a number or a grade."""
-    if value is None:
-        return math.nan
-    if isinstance(value, str):
-        return float(_GRADES.get(value, _WORDS.get(value.lower(), value)))
-    if not isinstance(value, int | float):
-        raise ValueError(value)
-    return float(value)
+    """A scorer's value, or NaN if it is missing. As in Inspect, one that cannot be read is 0."""
+    return math.nan if value is None else _read_grade(value) or 0.0
 
 
 def _reduce_passes(kind: str, k: int, scores: Sequence[float]) -> float:

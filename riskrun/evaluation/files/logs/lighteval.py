@@ -1,11 +1,13 @@
 """The logs of lighteval.
 
 With ``--save-details`` it writes ``details/<model>/<date>/details_<task>_<date>.parquet``, with a
-row for each example. ``results/<model>/results_<date>.json`` has each metric's direction and mean.
+row for each example and sampling method, such as generating or scoring the choices.
+``results/<model>/results_<date>.json`` has the settings, and each metric's direction and mean.
 """
 
 import ast
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun.data.keys import ReadKeys
+from riskrun.data.tables.cells import Columns
 from riskrun.data.tables.table import Table
 from riskrun.data.tables.unpacking import check_size
 from riskrun.errors import InputError, first_line, require_extra
@@ -20,6 +23,7 @@ from riskrun.evaluation.files.logs.log import (
     Log,
     LogFile,
     Metric,
+    as_settings,
     dig,
     flatten,
     hash_of,
@@ -53,15 +57,24 @@ def recognise(path: Path, keys: ReadKeys) -> LogFile | None:
         return LogFile(path, lambda: _read(path, "", None))
     task, date, folder = named["task"], named["date"], path.absolute().parent
     folder = folder.parent if folder.name == date else folder
-    root = _details_folder(path)
+    root, results = _details_folder(path), _results(path, date)
+    # Where a file's name cannot contain a |, the results still have the task's own name.
+    task = next((t for t in dig(results, "results") or () if t.replace("|", "_") == task), task)
+    general = dig(results, "config_general") or {}
+    model = {"model_dtype": general.get("model_dtype"), **(general.get("model_config") or {})}
+    generation = model.pop("generation_parameters", general.get("generation_parameters"))
+    name = folder.relative_to(root).as_posix() if root and root != folder else None
+    shots = task.rpartition("|")[2]
     return LogFile(
         path,
         lambda: _read(path, task, _results(path, date)),
         folder,
-        model=folder.relative_to(root).as_posix() if root and root != folder else None,
+        model=name or general.get("model_name"),
         task=task,
         run=date,
         started=date,
+        settings=as_settings(model, generation),
+        arguments={"shots": shots} if "|" in task and shots.isdigit() else {},
     )
 
 
@@ -194,7 +207,32 @@ def _has_ids(table: Table, documents: list[str]) -> bool:
     return len(rows.drop_duplicates()) == len(rows.assign(doc=documents).drop_duplicates())
 
 
+def _one_row_each(
+    table: Table, metrics: list[Metric], documents: list[str]
+) -> tuple[Table, list[str]]:
+    """Join each example's rows for several sampling methods, which have different ``metrics``."""
+    if not metrics:
+        return table, documents
+    values = pd.DataFrame(np.array([metric.values for metric in metrics]).T)
+    names = [table.cells(name) for name in ("doc.task_name", "doc.id") if table.match(name)]
+    example = [*names, np.array(documents)]
+    method = values.notna().groupby(list(values)).ngroup()
+    joined = values.groupby([*example, values.groupby([*example, method]).cumcount()], sort=False)
+    if joined.ngroups == len(table) or (joined.count() > 1).any(axis=None):
+        return table, documents
+    for metric, column in zip(metrics, joined.first().to_numpy().T, strict=True):
+        metric.values = column
+    rows = joined.head(1).index.to_numpy()
+    columns, nested = (
+        {n: x[rows] for n, x in own.items()} for own in (table.columns, table.nested)
+    )
+    lines = None if table.lines is None else table.lines[rows]
+    table = replace(table, columns=Columns(columns), nested=nested, lines=lines)
+    return table, [documents[row] for row in rows]
+
+
 def _log(table: Table, metrics: list[Metric], documents: list[str], unusable: list[str]) -> Log:
+    table, documents = _one_row_each(table, metrics, documents)
     if table.match("doc.task_name") and len(set(table.cells("doc.task_name"))) > 1:
         table.columns["task"] = table.cells("doc.task_name")
     id_ = "doc.id" if _has_ids(table, documents) else None

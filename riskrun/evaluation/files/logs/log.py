@@ -3,11 +3,14 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +18,17 @@ from riskrun.data.tables.formats import as_table
 from riskrun.data.tables.table import Table
 from riskrun.data.tables.unpacking import check_size
 from riskrun.errors import InputError, first_line
+
+T = TypeVar("T")
+
+#: The settings that change how fast or where a model runs and not its answers, and credentials.
+_INCIDENTAL = re.compile(
+    r"(max_)?batch(_size)?|device(_map)?|gpu_memory_utilization|swap_space|max_num_\w+|compile"
+    r"|.*parallel(ize|_size)?|max_\w*memory\w*|offload_folder|enforce_eager|enable_prefix_caching"
+    r"|.*(concurren|connections|retr(y|ies)|timeout|batching).*|(use_)?cache(_dir|_prompt)?|verbose"
+    r"|trust_remote_code|config_source|.*(api_?key|secret|password|headers?)|(hf_|.*auth_)?token",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -33,6 +47,8 @@ class Metric:
     derived: str = ""
     #: The number of repeats without a score, among examples with another repeat that has one.
     unscored_repeats: int = 0
+    #: The number of values that are neither a number nor a grade, and that the tool counts as 0.
+    unreadable: int = 0
     #: Whether the file has True and False, so that no other values are possible.
     is_boolean: bool = False
 
@@ -55,8 +71,10 @@ class Log:
     documents: tuple[str, np.ndarray] | None = None
     #: The metrics that have no number for each example.
     unusable: list[str] = field(default_factory=list)
-    #: For a run that did not finish, a phrase such as "was cancelled".
-    unfinished: str | None = None
+    #: Why the rows are neither the whole task nor a random sample, as in "was cancelled, so …".
+    partial: str | None = None
+    #: The name of the metric that the tool's own results lead with, if they mark one.
+    headline: str | None = None
 
 
 @dataclass
@@ -65,7 +83,7 @@ class LogFile:
 
     path: Path
     read: Callable[[], Log]
-    #: The folder that is named after the model, if the tool makes one.
+    #: The folder for the model, if the tool makes one.
     folder: Path | None = None
     #: The model's name, if the log or its path has a better one than the folder's name.
     model: str | None = None
@@ -75,6 +93,42 @@ class LogFile:
     #: A timestamp, which sorts the runs.
     started: str = ""
     finished: bool = True
+    #: Whether the run is known to cover only part of its task.
+    partial: bool = False
+    #: How the model was run, and the task's arguments. Both are made by :func:`as_settings`.
+    settings: dict[str, str] = field(default_factory=dict)
+    arguments: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def setup(self) -> dict[str, str]:
+        return self.arguments | self.settings
+
+
+def as_settings(*sources: Any, prefix: str = "") -> dict[str, str]:
+    """The values in some mappings that may change a result, each as a short text.
+
+    Nested keys are named ``a.b``. A long value, or one that may hold a password, becomes a hash.
+    """
+    settings = {}
+    for source in (source for source in sources if isinstance(source, Mapping)):
+        for key, value in source.items():
+            is_default = value in (None, "", []) or (key, value) == ("revision", "main")
+            if isinstance(value, Mapping) and not _INCIDENTAL.fullmatch(key):
+                settings |= as_settings(value, prefix=f"{prefix}{key}.")
+            elif not (is_default or _INCIDENTAL.fullmatch(key)):
+                text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+                text = re.sub(r"^(-?\d+)\.0$", r"\1", text)
+                is_plain = re.fullmatch(r"[\w ./:,+-]{1,40}", text)
+                settings[prefix + key] = text if is_plain else f"#{hash_of(text)[:8]}"
+    return settings
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+    """The items with equal keys, in the order in which the keys first appear."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
 
 
 @contextmanager
@@ -100,7 +154,11 @@ def parse_json(raw: bytes, source: object) -> Any:
 
 def read_json(path: Path) -> Any:
     check_size(path, size=path.stat().st_size)
-    return parse_json(path.read_bytes(), path)
+    return _parse_results(path.read_bytes(), path)
+
+
+#: The logs of a run's many tasks share one large results file.
+_parse_results = lru_cache(maxsize=2)(parse_json)
 
 
 def read_summary(path: Path) -> Any:

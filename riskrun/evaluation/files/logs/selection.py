@@ -1,10 +1,8 @@
-"""Which files are logs, which logs belong to one model, and which metric is assessed."""
+"""Which files are logs, and which of their metrics is assessed."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,29 +11,28 @@ from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing, suggest
 from riskrun.evaluation.checks import DataWarning
 from riskrun.evaluation.files import column_names as usual
-from riskrun.evaluation.files.finding import distinct_names, tables_in
+from riskrun.evaluation.files.finding import tables_in
 from riskrun.evaluation.files.logs import harness, inspect_ai, lighteval
-from riskrun.evaluation.files.logs.log import Log, LogFile, Metric, expecting_layout, read_summary
+from riskrun.evaluation.files.logs.log import (
+    Log,
+    LogFile,
+    Metric,
+    expecting_layout,
+    grouped,
+    read_summary,
+)
 from riskrun.evaluation.files.long_frame import named_columns
 from riskrun.evaluation.files.loss_columns import check_sentinel
 from riskrun.evaluation.keys import LossFileKeys
 from riskrun.progress import log as logger
-
-T = TypeVar("T")
 
 _TOOLS = (harness, inspect_ai, lighteval)
 #: The files that may be logs, at any depth of a folder.
 _CANDIDATES = ("*.eval", "*.json", "*.json.*", "*.jsonl", "*.jsonl.*", "details*.parquet")
 #: What the tools write beside their logs.
 _SUMMARIES = ("results*.json", "logs.json", "listing.json", "eval-set.json")
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
-    """The items with equal keys, in the order in which the keys first appear."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
+#: The share of a log's examples that may lack a score, as after errors, if it is to be certified.
+_MAX_UNSCORED = 0.01
 
 
 # Finding logs
@@ -86,63 +83,6 @@ def without_summaries(paths: list[Path]) -> list[Path]:
     )
 
 
-# Grouping logs into models
-
-
-def logs_by_model(files: Sequence[LogFile]) -> dict[str, list[LogFile]]:
-    """Each model's logs, under a distinct name. Every file must name its folder or its model."""
-    models, names, places = [], [], []
-    for same_model in _same_model(files):
-        for run in (runs := _runs(same_model)):
-            name, place = _name(run, is_rerun=len(runs) > 1)
-            models.append(run)
-            names.append(name)
-            places.append(place)
-    if len(set(places)) < len(places):  # as for run.json beside run.eval
-        names = distinct_names([run[0].path for run in models])
-    elif len(set(names)) < len(names):
-        names = distinct_names(places)
-    return dict(zip(names, models, strict=True))
-
-
-def _has_reruns(files: Sequence[LogFile]) -> bool:
-    return len({file.task for file in files}) < len(files)
-
-
-def _same_model(files: Sequence[LogFile]) -> Iterator[list[LogFile]]:
-    """The logs in each model's folder, and then those that name the same model themselves."""
-    yield from _grouped([file for file in files if file.folder], lambda file: file.folder)
-    for named in _grouped([file for file in files if not file.folder], lambda file: file.model):
-        yield from _grouped(named, lambda file: file.path.parent) if _has_reruns(named) else [named]
-
-
-def _runs(files: list[LogFile]) -> list[list[LogFile]]:
-    """One model's runs, if each has all the tasks. Otherwise one run, of each task's latest log."""
-    if not _has_reruns(files):
-        return [files]
-    files = sorted(files, key=lambda file: file.started)
-    tasks, runs = _grouped(files, lambda file: file.task), _grouped(files, lambda file: file.run)
-    if len(tasks) == 1:
-        return [[file] for file in files]
-    if all(len(run) == len(tasks) and not _has_reruns(run) for run in runs):
-        return runs
-    earlier = [file.path for reruns in tasks for file in reruns[:-1]]
-    logger.warning("Not read, as their tasks were run again later: %s.", listing(earlier, 3))
-    return [[reruns[-1] for reruns in tasks]]
-
-
-def _name(run: list[LogFile], is_rerun: bool) -> tuple[str, Path]:
-    """A model's name, and a path that tells it from other models of that name."""
-    first = run[0]
-    folder = first.folder or first.path.absolute().parent
-    name = first.model or folder.name
-    if is_rerun and first.folder is None:
-        name = first.path.stem if len(run) == 1 else f"{name} {first.started or first.run}"
-    elif is_rerun:
-        name = f"{name} {first.started}"
-    return name, (folder.parent if first.folder else folder) / name.replace("/", "__")
-
-
 # Choosing the metric
 
 
@@ -176,21 +116,23 @@ def choose_metrics(logs: Sequence[ModelLog], keys: LossFileKeys, scores: bool) -
     has only one log, all are compared, whatever their tasks are called.
     """
     has_tasks = len({entry.model for entry in logs}) < len(logs)
-    tasks = _grouped(logs, lambda entry: has_tasks and (entry.task or ""))
+    tasks = grouped(logs, lambda entry: has_tasks and (entry.task or ""))
     if names := [keys.value] if keys.value else keys.columns:
         for entry in logs:
             entry.metrics = [_named_metric(entry.log, name) for name in dict.fromkeys(names)]
     else:
         _choose_defaults(logs, tasks, keys, scores)
-    warnings = []
+    warnings, is_named = [], bool(names)
     for task in tasks:
         _set_directions(task, keys, scores)
-        for alike in _grouped((m for entry in task for m in entry.metrics), lambda m: m.name):
+        for alike in grouped((m for entry in task for m in entry.metrics), lambda m: m.name):
             if len(ways := dict.fromkeys(map(str, alike))) > 1:  # averaging epochs thins the tail
-                finding = f"The models were not scored alike: {listing(ways, 3)}"
+                finding = f"the models were not scored alike: {listing(ways, 3)}"
                 advice = "Their risks may differ for that reason alone."
-                warnings.append(DataWarning(finding, advice, voids_intervals=False))
-    return warnings + [w for entry in logs for w in _check_log(entry, is_named=bool(names))]
+                if not is_named:
+                    advice += f" To compare them as they are, set value={alike[0].name}."
+                warnings.append(DataWarning(finding, advice, voids_intervals=not is_named))
+    return warnings + [w for entry in logs for w in _check_log(entry, is_named)]
 
 
 def _named_metric(log: Log, name: str) -> Metric:
@@ -229,6 +171,11 @@ def _choose_defaults(
     for entry in logs:
         scored = [metric for metric in entry.log.metrics if np.isfinite(metric.values).any()]
         entry.metrics = [metric for metric in scored if metric.name not in other_roles]
+        if scored and entry.log.headline not in (None, *(metric.name for metric in scored)):
+            raise InputError(
+                f"{entry.log.table.path} has no numbers under its main scorer, "
+                f"{entry.log.headline}. To assess another, set value={scored[0].name}."
+            )
     for task in tasks:
         empty = [entry.log for entry in task if not entry.metrics]
         if len(empty) == len(task) and any(entry.metrics for entry in logs):
@@ -310,16 +257,26 @@ def _set_directions(task: list[ModelLog], keys: LossFileKeys, scores: bool) -> N
 def _check_log(entry: ModelLog, is_named: bool) -> Iterator[DataWarning]:
     """``is_named`` says that the user named the metrics, and so vouches for their values."""
     log, path = entry.log, entry.log.table.path
-    if entry.metrics and log.unfinished is not None:
-        finding = f"the run of {path} {log.unfinished}, so it may hold only its quickest examples"
-        yield DataWarning(finding, "Finish it for intervals.")
+    if entry.metrics and log.partial is not None:
+        yield DataWarning(f"the run of {path} {log.partial}", "Run it whole for intervals.")
     for metric in entry.metrics:
-        if metric.mismatch is not None:
+        if metric.unreadable:
+            finding = f"{path}: {metric.unreadable:,} value(s) of {metric.name} are no grade"
+            # Where lower is better, 0 is the best result.
+            advice, flatters = "They count as 0, as in Inspect.", not metric.higher_is_better
+            yield DataWarning(finding, advice, voids_intervals=flatters)
+        if metric.mismatch is not None and log.partial is None:
             finding = f"{path} does not add up to its {metric.name}: {metric.mismatch}"
             advice = "That metric is not a mean of its rows, or the log is incomplete."
             if not is_named:
                 advice += f" To certify the rows as they are, set value={metric.name}."
             yield DataWarning(finding, advice, voids_intervals=not is_named)
+        elif not is_named and (share := np.isnan(metric.values).mean()) > _MAX_UNSCORED:
+            yield DataWarning(
+                f"{path} has no {metric.name} for {share:.1%} of its examples, and those may be "
+                "the hardest",
+                f"Score them, or set value={metric.name} to certify the others alone.",
+            )
         if metric.unscored_repeats:
             finding = f"{path}: {metric.unscored_repeats:,} epoch(s) have no {metric.name}"
             advice = "Their samples are judged by their other epochs."

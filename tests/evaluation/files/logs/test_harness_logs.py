@@ -202,3 +202,73 @@ def test_words_matter_only_in_the_metric_that_is_assessed():
     np.testing.assert_array_equal(losses(scores="logs")["m"], 1 - FEW)
     with pytest.raises(InputError, match="row 1 .*'oops'"):
         losses(scores="logs", value="f1")
+
+
+def run(folder, task, wrong, name="org/m", shots=0, args="", count=N, **config):
+    """One run of one task, with the results file that the harness writes."""
+    folder = Path("logs", folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    date = f"2025-03-01T10-00-{len([*Path('logs').rglob('*.jsonl')]):02}.1"
+    records = rows({"acc": 1.0 * (np.arange(N) >= wrong)}, task)[:count]
+    (folder / f"samples_{task}_{date}.jsonl").write_text("\n".join(map(json.dumps, records)))
+    results = {
+        "results": {task: {}},
+        "configs": {task: {"num_fewshot": shots, "metadata": {"pretrained": name}}},
+        "n-shot": {task: shots},
+        "n-samples": {task: {"original": N, "effective": count}},
+        "model_name": name,
+        "config": {"model": "hf", "model_args": f"pretrained={name}{args}"} | config,
+    }
+    (folder / f"results_{date}.json").write_text(json.dumps(results))
+
+
+def means(**keys):
+    return {name: pytest.approx(x.mean()) for name, x in losses(scores="logs", **keys).items()}
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "names"),
+    [
+        ({"shots": 5}, {}, ["org/m (shots=5)", "org/m (shots=0)"]),
+        ({"args": ",revision=b"}, {}, ["org/m (revision=b)", "org/m (revision=unset)"]),
+        ({"gen_kwargs": {"top_p": 1}}, {}, ["org/m (top_p=1)", "org/m (top_p=unset)"]),
+        ({"name": "big"}, {"name": "small"}, ["big", "small"]),
+    ],
+)
+@pytest.mark.parametrize("folder", ["", "{}/m"], ids=["one folder", "by task"])
+def test_a_model_is_its_name_and_settings(good, bad, names, folder):
+    for task, wrong, keys in [("x", 6, good), ("x", 42, bad), ("y", 42, bad), ("y", 6, good)]:
+        run(folder.format(task), task, wrong, **keys)
+    assert means() == dict(zip(names, [0.1, 0.7], strict=True))
+
+
+def test_each_task_may_have_its_own_shots_and_hardware():
+    run("m", "x", 6, shots=5, args=",revision=main"), run("m", "y", 42, args=",device=cpu")
+    assert means() == {"org/m": 0.4}
+    run("m", "y", 6, args=",batch_size=2")
+    assert means() == {"org/m": 0.1}
+
+
+def test_settings_that_lack_a_task_are_not_pooled():
+    run("m", "x", 6), run("m", "y", 42, args=",revision=b")
+    with pytest.raises(InputError, match=r"x has unset, y has b.*'drop=\[revision\]'"):
+        means()
+    assert means(drop=["revision"]) == {"org/m": 0.4}
+    run("m", "y", 6, shots=5)
+    with pytest.raises(InputError, match="differ in their shots"):
+        means(drop=["revision"])
+
+
+def test_runs_in_folders_of_their_own_are_named_after_them():
+    run("before/org__m", "x", 42), run("after/org__m", "x", 6)
+    assert means() == {"after": 0.1, "before": 0.7}
+    run("before/org__m", "y", 42)
+    with pytest.raises(InputError, match="differ in their folder"):
+        means()
+
+
+def test_a_limited_run_is_not_certified_and_yields_to_a_whole_one():
+    run("m", "x", 6, count=30, limit=30)
+    assert "only 30 of 60 examples" in read(scores="logs", value="acc").reasons()["org/m"]
+    run("m", "x", 6, limit=1000), run("m", "x", 6, count=30, limit=0.5)
+    assert means() == {"org/m": 0.1} and not read(scores="logs").reasons()

@@ -38,8 +38,9 @@ def samples(epoch=1, salt="", **scorers):
 
 
 def write(name, rows, model="org/m", task="quiz", created="1", config=None, **fields):
-    """``fields`` are the log's own, such as its status."""
+    """``fields`` are the log's own, such as its status, and ``spec`` adds to its ``eval``."""
     spec = {"task": task, "model": model, "created": created, "config": config or {}}
+    spec |= fields.pop("spec", {})
     header = {"version": 2, "status": "success", "eval": spec} | fields
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     if name.endswith(".json"):
@@ -259,3 +260,125 @@ def test_a_scorers_mark_for_a_failure_is_not_certified_as_a_score(caplog):
     write("a.json", samples(accuracy=np.where(A > 0.9, -1, A > 0.3).tolist()))
     assert read(scores="a.json").reasons() and "may mark a missing" in caplog.text
     assert not read(scores="a.json", value="accuracy").reasons()
+
+
+def graded(wrong):
+    return "I" * wrong + "C" * (40 - wrong)
+
+
+def means(**keys):
+    return {name: pytest.approx(own.mean()) for name, own in losses(**keys).items()}
+
+
+def plan(*solvers, **config):
+    return {"steps": [{"solver": name, "params": {}} for name in solvers], "config": config}
+
+
+def interleave(first, second):
+    """Two ways of running two tasks, so that the latest logs are of different ways."""
+    order = [("x", 4, first), ("x", 28, second), ("y", 28, second), ("y", 4, first)]
+    for k, (task, wrong, way) in enumerate(order):
+        rows = samples(salt=task, match=graded(wrong))
+        write(f"logs/{k}.eval", rows, "m", task, str(k), **way(task))
+
+
+def test_each_setting_is_a_model():
+    def effort(level, connections):
+        config = {"reasoning_effort": level}
+        return lambda task: {
+            "spec": {"model_generate_config": config | {"max_connections": connections[task]}},
+            "plan": plan(f"solve_{task}", max_tokens=len(task) + ord(task)),
+        }
+
+    interleave(effort("high", {"x": 1, "y": 2}), effort("low", {"x": 3, "y": 4}))
+    expected = {"m (reasoning_effort=high)": 0.1, "m (reasoning_effort=low)": 0.7}
+    assert means(scores="logs") == expected
+
+
+def test_each_solver_is_a_model_although_tasks_bring_their_own():
+    interleave(
+        lambda task: {"spec": {"solver": "cot"}, "plan": plan("cot", "generate")},
+        lambda task: {"plan": plan(f"solve_{task}")},
+    )
+    assert means(scores="logs") == {"m (solver=cot)": 0.1, "m (solver=unset)": 0.7}
+
+
+def test_no_credential_enters_a_models_name():
+    def served(url):
+        return lambda task: {"spec": {"model_args": {"api_key": "hunter" + task, "url": url}}}
+
+    interleave(served("me:hunter@a"), served("me:hunter@b"))
+    found = means(scores="logs")
+    assert list(found.values()) == [0.1, 0.7] and "hunter" not in "".join(found)
+
+
+def test_arguments_that_choose_the_samples_make_tasks_and_others_make_models():
+    def run(subject, wrong, cot=False):
+        spec = {"task_args": {"subject": subject, "cot": cot}}
+        write(f"logs/{subject}{cot}.json", samples(salt=subject, match=graded(wrong)), spec=spec)
+
+    run("law", 8), run("art", 16)
+    (column,) = read(scores="logs").columns.values()
+    assert (len(column.losses), column.losses.mean()) == (80, pytest.approx(0.3))
+    assert set(column.examples.groups) == {"quiz (subject=law)", "quiz (subject=art)"}
+    other = Path(write("logs/other.json", samples(salt="?", match=graded(0)), task="other"))
+    assert means(scores="logs") == {"org/m": 0.2}
+    other.unlink(), run("law", 4, cot=True), run("art", 4, cot=True)
+    assert means(scores="logs") == {"org/m (cot=False)": 0.3, "org/m (cot=True)": 0.1}
+
+
+@pytest.mark.parametrize("odd", ["", "c", "maybe", ["C"]], ids=str)
+def test_a_grade_that_inspect_cannot_read_is_zero(caplog, odd):
+    rows = samples(judge=[odd, *GRADES[1:]], match="C" * 40)
+    table = read(scores=write("a.json", rows, results=figures(judge=0.725, match=1)))
+    np.testing.assert_array_equal(table.columns["org/m"].losses, [1, *LOSSES[1:]])
+    assert not table.reasons() and "1 value(s) of judge are no grade" in caplog.text
+
+
+def test_the_main_scorer_is_never_passed_over():
+    rows = samples(judge=["good"] * 40, match=GRADES)
+    table = read(scores=write("a.json", rows, results=figures(judge=1, match=0.75)))
+    assert "does not add up to its judge" in table.reasons()["org/m"]
+    write("a.json", rows, results={"headline": {"scorer": "judge"}})
+    with pytest.raises(InputError, match="main scorer, judge. To assess another, set value=match"):
+        read(scores="a.json")
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"invalidated": True}, "invalidated"),
+        ({"results": {"early_stopping": {"early_stops": [{"id": 41}]}}}, "stopped early"),
+        ({"results": {"total_samples": 90, "logged_samples": 40}}, "stopped early"),
+        ({"results": {"total_samples": 40, "early_stopping": {"early_stops": []}}}, None),
+        ({"config": {"limit": 40}, "spec": {"dataset": {"samples": 90}}}, "--limit"),
+        ({"config": {"limit": [10, 50]}}, "--limit"),
+        ({"config": {"sample_id": ["1*"]}}, "--sample-id"),
+        ({"config": {"limit": 50}, "spec": {"dataset": {"samples": 40}}}, None),
+        ({"config": {"limit": 40, "sample_shuffle": 0}}, None),
+        ({"config": {"limit": 40}, "spec": {"dataset": {"shuffled": True}}}, None),
+    ],
+)
+def test_only_a_whole_task_or_a_random_sample_is_certified(fields, reason):
+    reasons = read(scores=write("logs/b.eval", samples(match=GRADES), **fields)).reasons()
+    assert reason in reasons["org/m"] if reason else not reasons
+
+
+def test_invalidated_samples_do_not_count():
+    rows = samples(match=graded(4))
+    rows[20:] = [row | {"invalidation": {"author": "a"}} for row in rows[20:]]
+    table = read(scores=write("a.json", rows), value="match")
+    assert table.columns["org/m"].losses.mean() == 0.2 and "invalid" in table.reasons()["org/m"]
+
+
+def test_a_log_with_many_unscored_samples_is_certified_only_if_asked():
+    write("a.json", samples(match=[None] * 10 + ["C"] * 30))
+    assert "no match for 25.0%" in read(scores="a.json").reasons()["org/m"]
+    assert not read(scores="a.json", value="match").reasons()
+
+
+def test_models_that_were_scored_differently_get_no_verdict():
+    write("logs/a.eval", epochs(), "a", config={"epochs_reducer": ["max"]})
+    write("logs/b.eval", samples(match=GRADES), "b")
+    assert "not scored alike" in read(scores="logs").reasons()["b"]
+    assert not read(scores="logs", value="match").reasons()

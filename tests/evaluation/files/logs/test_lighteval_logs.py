@@ -131,3 +131,26 @@ def test_the_earlier_layouts_are_matched_by_their_queries(printed):
     run("b", [row | {"example": "other"} for row in old(BAD)])
     with pytest.raises(InputError, match="disagree on the query"):
         losses(scores="out")
+
+
+def test_the_rows_of_each_sampling_method_are_one_example(caplog):
+    methods = [{"acc": GOOD, "em": [None] * N}, {"acc": [None] * N, "em": BAD}]
+    rows = [row for metrics in methods for row in details(**metrics)]
+    run("m", rows, results={"results": {"t|0": {"acc": GOOD.mean(), "em": BAD.mean()}}})
+    pd.json_normalize(rows).to_csv("saved.csv")
+    for given in ("out", "saved.csv"):
+        table = read(scores=given, columns=["acc", "em"])
+        np.testing.assert_array_equal(table.matrix([*table.columns]), [1 - GOOD, 1 - BAD])
+        assert not any(column.examples.dependent for column in table.columns.values())
+    assert not read(scores="out").reasons() and not caplog.text
+
+
+def test_shots_and_settings_make_models():
+    for k, (shots, revision, acc) in enumerate([(0, "a", BAD), (5, "a", GOOD), (5, "b", BAD)]):
+        general = {"model_config": {"revision": revision, "batch_size": k + 1}}
+        results = {"config_general": general, "results": {f"t|{shots}": {}}}
+        run("m", details(acc=acc), f"t|{shots}", results, f"2025-11-0{k + 1}T00-00-00.1")
+    expected = {"a, shots=0": 1 - BAD, "a, shots=5": 1 - GOOD, "b, shots=5": 1 - BAD}
+    np.testing.assert_equal(
+        losses(scores="out"), {f"m (revision={name})": x for name, x in expected.items()}
+    )
