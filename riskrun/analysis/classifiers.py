@@ -39,7 +39,7 @@ def among(table: LossTable, named: str | None) -> LossTable:
     columns, of_positives = {}, table.loss == "false_negative"
     for name, column in table.columns.items():
         classes = _classes(column)
-        positive = classes[positive_class(named, classes)]
+        positive = classes[positive_class(named or table.positive, classes)]
         rows = np.flatnonzero((column.examples.classes == positive) == of_positives)
         whose = f"{'of' if of_positives else 'not of'} the class {positive!r}"
         if not len(rows):

@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from riskrun.data.tables.dialect import name_key
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.progress import log
 from riskrun.risks.base import shortest
-from riskrun.training.losses import Loss
+from riskrun.training.losses import DecisionLoss, Loss
 
 #: With up to this many classes, a sample is expected to contain all of them.
 FEW_CLASSES = 20
@@ -143,6 +144,20 @@ def check_covered(present: Sequence[str], stated: Sequence[str], source: str) ->
             f"classes lacks {listing(missing, 4)}, which {source} have. It names "
             f"{listing(stated, 4)}. Name every class, as {source} spell it."
         )
+
+
+def follow_order(
+    loss: Any, classes: Sequence[str] | None, stated: Sequence[str] | None
+) -> tuple[Any, str | None]:
+    """The loss, with its costs in the ``stated`` order, and the default positive class, if any.
+
+    Of two ``classes`` that is the second: in the stated order, or else in their own.
+    """
+    order = list(classes or ())
+    if stated and order and set(order) <= set(spelled := respell(np.array(stated), order).tolist()):
+        order.sort(key=spelled.index)
+        loss = replace(loss, order=order) if isinstance(loss, DecisionLoss) else loss
+    return loss, order[1] if len(order) == 2 else None
 
 
 def classes_key(order: Sequence[str]) -> str:

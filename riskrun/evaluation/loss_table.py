@@ -39,6 +39,8 @@ class LossTable:
     loss: str = ""
     #: Whether the loss can only be 0 or 1.
     binary: bool = False
+    #: Of two classes, the one that is positive unless the key ``positive`` names the other.
+    positive: str | None = None
     #: Groups that are known to exist, even if they have no example here.
     known_groups: Sequence[str] = ()
     #: The files and folders that were read.

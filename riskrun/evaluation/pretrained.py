@@ -26,7 +26,7 @@ from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.evaluation.checks import apply_warnings
 from riskrun.evaluation.checks.classifiers import check_output_order
-from riskrun.evaluation.classes import check_covered, respell, stated_classes
+from riskrun.evaluation.classes import check_covered, follow_order, respell, stated_classes
 from riskrun.evaluation.evaluate import evaluate
 from riskrun.evaluation.keys import PretrainedKeys
 from riskrun.evaluation.loss_table import LossTable
@@ -164,7 +164,7 @@ def losses_on_images(
     rows = found.parts.get("test", np.arange(len(found.refs)))
     rows, uncertified_reason = _unseen(list(runs.values()), found.refs, rows)
     rows = dataset.subset(rows, dataset.test_size, "test")
-    task = Task([], classes)
+    task, (loss, positive) = Task([], classes), follow_order(loss, classes, stated)
     resolved, depth = resolve_loss(loss, task), find_depth([found.refs[row] for row in rows])
     # The report's pictures use this size. Each model decodes the files again, at its own.
     shown = dataset.adapt(ImageTransform(160, 160, depth=depth))
@@ -178,7 +178,7 @@ def losses_on_images(
             apply_warnings(
                 [check_output_order(zoo.name, column, classes, stated and classes)], [column]
             )
-    table = LossTable(columns, resolved.bound, loss=resolved.name)
+    table = LossTable(columns, resolved.bound, loss=resolved.name, positive=positive)
     table.candidates = candidates_on("test", runs.values())
     table.uncertified_reason = uncertified_reason or found.uncertified_reason
     if (present := len(set(found.labels))) < len(classes):

@@ -20,10 +20,11 @@ from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks import apply_warnings
 from riskrun.evaluation.checks.pairing import Indexes
+from riskrun.evaluation.classes import follow_order, stated_classes
 from riskrun.evaluation.evaluate import RunModel, evaluate
 from riskrun.evaluation.files.long_frame import DifferentExamples, named_columns
 from riskrun.evaluation.files.reference import Reference
-from riskrun.evaluation.keys import RunKeys
+from riskrun.evaluation.keys import ClassOrder, RunKeys
 from riskrun.evaluation.loss_table import LossTable, share_groups, with_pools
 from riskrun.evaluation.predictions import AnyLoss, is_auto
 from riskrun.evaluation.sources import take_predictions
@@ -143,6 +144,17 @@ def _caveats(table: LossTable, runs: Iterable[Run], choice: RunKeys) -> list[str
             "intervals allow for that choice, and bootstrap intervals do not."
         )
     return caveats
+
+
+def follow_order_of_runs(
+    loss: AnyLoss, runs: Iterable[Run], keys: Mapping[str, Any]
+) -> tuple[AnyLoss, str | None]:
+    """:func:`follow_order` for runs that agree on their classes. A cut-off's class is positive."""
+    tasks = [run.task for run in runs]
+    classes = tasks[0].classes if all(t.classes == tasks[0].classes for t in tasks) else None
+    loss, positive = follow_order(loss, classes, stated_classes(ClassOrder.pick(keys).classes))
+    named = {t.classes[t.cut_off[0]] if t.classes and t.cut_off else positive for t in tasks}
+    return loss, named.pop() if len(named) == 1 else None
 
 
 @dataclass

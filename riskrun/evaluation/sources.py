@@ -25,7 +25,7 @@ from riskrun.errors import InputError, first_line, listing
 from riskrun.evaluation.checks import apply_warnings
 from riskrun.evaluation.checks.classifiers import check_output_order
 from riskrun.evaluation.checks.pairing import Indexes
-from riskrun.evaluation.classes import stated_classes
+from riskrun.evaluation.classes import follow_order, stated_classes
 from riskrun.evaluation.evaluate import Network, evaluate
 from riskrun.evaluation.files.column_names import words
 from riskrun.evaluation.files.finding import as_columns, table_of
@@ -189,8 +189,11 @@ def _from_models(
         return _estimators_on_arrays(estimators, data, loss, classes)
     loaded, tables = as_data(data, next(iter(modules.values()), None)), []
     if modules:
+        stated = stated_classes(ClassOrder(classes=classes).classes)
+        loss, positive = follow_order(loss, loaded.task.classes, stated)
         loss = resolve_loss(loss, loaded.task)
-        tables.append(_modules_on_data(modules, loaded, loss, hardware, classes))
+        table = _modules_on_data(modules, loaded, loss, hardware, stated)
+        tables.append(replace(table, positive=positive))
     if estimators:
         held = _held_out(loaded)
         is_tuple = isinstance(data, tuple | list)
@@ -214,10 +217,13 @@ def _held_out(data: Data) -> Examples:
 
 
 def _modules_on_data(
-    modules: Mapping[str, nn.Module], data: Data, loss: Loss, hardware: Hardware, classes: Any
+    modules: Mapping[str, nn.Module],
+    data: Data,
+    loss: Loss,
+    hardware: Hardware,
+    stated: list[str] | None,
 ) -> LossTable:
     task, columns = data.task, {}
-    stated = stated_classes(ClassOrder(classes=classes).classes)
     for name, module in modules.items():
         network = Network(module, task, hardware, loss, stated, World.current())
         column = columns[name] = evaluate(network, _held_out(data)).score(loss)

@@ -40,7 +40,7 @@ from riskrun.evaluation.loss_table import LossTable, check_model_count, same_gro
 from riskrun.evaluation.new_data import column_keys, common_roles, target_column
 from riskrun.evaluation.predictions import AnyLoss, is_auto
 from riskrun.evaluation.pretrained import Lineup, losses_on_images, losses_on_texts
-from riskrun.evaluation.run_losses import RunsAndFiles, losses_of_runs
+from riskrun.evaluation.run_losses import RunsAndFiles, follow_order_of_runs, losses_of_runs
 from riskrun.evaluation.sources import is_model, to_loss_table
 from riskrun.evaluation.summaries import (
     PooledFolds,
@@ -83,7 +83,8 @@ def assess_table(
     table = among(table, settings.positive)
     intervals = estimate(table, chosen, settings, compare=True)
     columns, values, pairs = intervals.table.columns, intervals.frame(), compare(intervals)
-    tail = describe_tail(columns, "model", chosen, settings.tail, settings.positive)
+    positive = settings.positive or table.positive
+    tail = describe_tail(columns, "model", chosen, settings.tail, positive)
     result = Assessment(values, pairs, tail, intervals.statement(), table, path)
     result.shortlist = shortlist(values, pairs)
     result.periods, result.delta = change, settings.delta
@@ -238,7 +239,8 @@ def assess_folders(
         for label, members in by_setting(summaries).items()
     }
 
-    keys = keys | {"positive": settings.positive or _positive_class(runs)}
+    loss, positive = follow_order_of_runs(loss, runs.values(), keys)
+    keys = keys | {"positive": settings.positive or positive}
     objectives = _objectives(runs) if risks is None and is_auto(loss) else []
     chosen = resolve([*chosen, *(risk for risk in objectives if not risk.needs_groups)])
     candidates = candidates_on(choice.split, found.values())
@@ -282,13 +284,6 @@ def _require_split(runs: dict[str, Run], split: str) -> None:
     for run in runs.values():
         if split not in (splits := list(run.dataset().splits)):
             raise InputError(f"{run.path} has no {split} split. Set split={splits[-1]}.")
-
-
-def _positive_class(runs: dict[str, Run]) -> str | None:
-    """The class that the runs' cut-offs are about, if all have one and agree."""
-    tasks = [run.task for run in runs.values()]
-    named = {t.classes[t.cut_off[0]] if t.classes and t.cut_off else None for t in tasks}
-    return named.pop() if len(named) == 1 else None
 
 
 def _objectives(runs: dict[str, Run]) -> list[Risk]:

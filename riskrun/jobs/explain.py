@@ -28,7 +28,7 @@ from riskrun.evaluation.keys import PredictionKeys, RunKeys
 from riskrun.evaluation.loss_table import LossTable, with_pools
 from riskrun.evaluation.new_data import column_keys, common_roles
 from riskrun.evaluation.predictions import AnyLoss, is_auto
-from riskrun.evaluation.run_losses import RunsAndFiles
+from riskrun.evaluation.run_losses import RunsAndFiles, follow_order_of_runs
 from riskrun.evaluation.sources import to_loss_table
 from riskrun.evaluation.summaries import PooledFolds, pool_folds, read_summaries
 from riskrun.jobs.control import held_out_predictions, tuning_predictions
@@ -63,6 +63,8 @@ def explain_runs(runs: dict[str, Run], data: Any, keys: dict[str, Any]) -> Expla
     """Explain one run, two, or one beside ``keys["predictions"]``. Folds count as one run."""
     settings = ExplainKeys.pick(keys)
     risk, loss = monotone_risk(settings.risk), with_decision_keys(settings.loss, settings)
+    loss, positive = follow_order_of_runs(loss, runs.values(), keys)
+    settings = replace(settings, positive=settings.positive or positive)
     models = ExplainedRuns(runs, data, loss, keys)
     if models.were_clipped and "clip" not in keys and "loss_bound" not in keys:
         settings = replace(settings, clip=True)

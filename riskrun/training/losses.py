@@ -9,7 +9,7 @@ import copy
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -19,6 +19,7 @@ from torch.nn import functional
 
 from riskrun.data.task import Classification, Task
 from riskrun.errors import InputError, listing, suggest
+from riskrun.progress import log
 from riskrun.risks.base import shortest
 from riskrun.risks.custom import call_anywhere
 from riskrun.training.settings import DecisionKeys, HuberKeys, LossKeys, PinballKeys, PowerKeys
@@ -192,6 +193,10 @@ class DecisionLoss:
 
     name: str
     keys: DecisionKeys
+    #: The task's classes in the order that the ``keys`` go by, if that is not the task's own.
+    order: list[str] | None = None
+    #: The orders that the user was told of. One loss may be resolved for many runs.
+    _told: list[list[str]] = field(default_factory=list, compare=False, repr=False)
 
     def for_task(self, task: Task) -> Loss:
         if not isinstance(task, Classification):
@@ -208,8 +213,13 @@ class DecisionLoss:
         """The cost of each decision, and the largest cost."""
         if (costs := self.keys.costs or task.costs) is None:
             raise InputError("loss=cost needs costs, as in 'costs=[[0,1],[5,0]]'.")
-        check_costs(costs, task)
-        matrix = torch.tensor(costs, dtype=torch.float64)
+        order = self.order if self.order and self.keys.costs else task.classes
+        if order not in self._told:
+            self._told.append(order)
+            log.info("%s", describe_costs(order))
+        check_costs(costs, replace(task, classes=order))
+        positions = [*map({name: k for k, name in enumerate(order)}.get, task.classes)]
+        matrix = torch.tensor(costs, dtype=torch.float64)[positions][:, positions]
         # A model may have more outputs than there are classes. Predicting one of those costs most.
         matrix = torch.cat([matrix, matrix.amax(1, keepdim=True)], 1)
 
@@ -223,7 +233,8 @@ class DecisionLoss:
         if self.keys.positive is None and task.cut_off is not None:
             positive = task.cut_off[0]
         else:
-            positive = positive_class(self.keys.positive, task.classes)
+            order = self.order or task.classes
+            positive = task.classes.index(order[positive_class(self.keys.positive, order)])
         of_positives = self.name == "false_negative"
         among = [name for k, name in enumerate(task.classes) if (k == positive) == of_positives]
 
@@ -244,6 +255,10 @@ def positive_class(name: str | None, classes: list[str]) -> int:
             return found[0]
     problem = "is needed with more than two classes" if name is None else f"{name!r} is no class"
     raise InputError(f"positive {problem}. Set it to one of: {listing(classes)}.")
+
+
+def describe_costs(classes: list[str]) -> str:
+    return f"The rows (true) and columns (predicted) of costs are in the order {listing(classes)}."
 
 
 def check_costs(costs: list[list[float]], task: Task) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from loan_cases import held_out, loans, scores
 from sklearn.metrics import recall_score
 
@@ -82,3 +83,74 @@ def test_the_rates_and_costs_of_a_file_of_predicted_classes(cli, refused):
     each = [costs.loc[pair] for pair in zip(frame["target"], frame["prediction"], strict=True)]
     cost = riskrun.assess(loss="cost", costs=costs.to_numpy().tolist(), **keys).risks["value"][0]
     assert cost == pytest.approx(np.mean(each))
+
+
+#: 50 frauds are missed and 20 honest cases are flagged, among 100 of each.
+FRAUD = pd.DataFrame(
+    {
+        "label": ["fraud"] * 100 + ["ok"] * 100,
+        "prediction": ["ok"] * 50 + ["fraud"] * 70 + ["ok"] * 80,
+        "group": ["a", "b"] * 100,
+    }
+)
+
+
+def test_costs_and_the_positive_class_follow_classes(cli):
+    FRAUD.to_csv("f.csv", index=False)
+    assess = "assess predictions=f.csv risks=[mean] plots=false"
+    cost = "loss=cost costs=[[0,1],[20,0]]"
+    assert "order ok, fraud" in cli(f"{assess} classes=[ok,fraud] {cost} output_dir=a").out
+    assert "order fraud, ok" in cli(f"{assess} {cost} output_dir=b").out
+    assert "'fraud'" in cli(f"{assess} classes=[ok,fraud] loss=false_negative output_dir=c").out
+    assert [pd.read_csv(f"{x}/risks.csv")["value"][0] for x in "abc"] == [5.1, 2.25, 0.5]
+    assert list(pd.read_csv("a/groups.csv")["false_negative"]) == [0.5, 0.5]
+    keys = {"predictions": FRAUD, "classes": ["ok", "fraud"], "loss": "false_negative"}
+    (column,) = riskrun.explain(**keys).all_rows.table.columns.values()
+    assert column.losses.mean() == 0.5
+
+
+def test_a_modules_costs_and_positive_class_follow_classes():
+    names = ["ok", "fraud"]
+    logits = torch.tensor(np.stack([FRAUD["prediction"] == name for name in names], 1)).float()
+    data = logits, 1 * (FRAUD["label"] == "ok").to_numpy()  # so the classes are 1 and then 0
+    keys = {"classes": [1, 0], "risks": ["mean"]}
+    for loss, expected in [
+        ({"loss": "cost", "costs": [[0, 1], [20, 0]]}, 5.1),
+        ({"loss": "false_negative"}, 0.5),
+    ]:
+        found = riskrun.assess(torch.nn.Identity(), data, **keys, **loss).risks["value"][0]
+        assert found == pytest.approx(expected)
+
+
+def test_classes_orders_the_costs_of_a_run_beside_a_file(trained):
+    splits = pd.read_csv(trained / "paid/splits.csv")
+    never = pd.DataFrame({"row": splits["id"], "prediction": "no"})
+
+    def values(classes, **keys):
+        keys |= {"predictions": never, "classes": classes, "risks": ["mean"]}
+        return list(riskrun.assess_runs(trained / "paid", **keys).risks["value"])
+
+    turned = values(["yes", "no"], loss="cost", costs=[[0, 5], [1, 0]])
+    assert turned == values(["no", "yes"], loss="cost", costs=[[0, 1], [5, 0]])
+    turned = values(["yes", "no"], loss="false_negative")
+    assert turned == values(None, loss="false_positive") and turned[1] == 0
+
+
+def test_a_rules_costs_and_positive_class_follow_classes():
+    rng, names = np.random.default_rng(0), np.array(["dog", "cat", "ant"])
+    chances, truth = rng.dirichlet([1, 1, 1], 600), rng.choice(names, 600)
+    expected = ((names[chances.argmax(1)] != truth) * np.where(truth == "dog", 9, 1)).mean()
+    keys = {"predictions": chances, "truth": truth, "classes": list(names), "loss": "cost"}
+    keys["costs"] = [[0, 9, 9], [1, 0, 1], [1, 1, 0]]
+    assert riskrun.assess(risks=["mean"], **keys).risks["value"][0] == pytest.approx(expected)
+    result = riskrun.control(rule="abstain", limit=8, **keys)
+    assert result.table["value"][0] == pytest.approx(expected, rel=0.05)
+
+    chance = rng.random(2000)
+    frame = pd.DataFrame({"label": np.where(rng.random(2000) < chance, "fraud", "ok"), "p": chance})
+    keys = {"predictions": frame, "probability": "p", "classes": ["ok", "fraud"], "plots": False}
+    rule = riskrun.control(rule="threshold", limit=0.1, output_dir="rule", **keys)
+    flagged = rule.predictor.predict(frame)["prediction"][frame["label"] == "fraud"] == "fraud"
+    assert 0.9 < flagged.mean() < 0.95
+    later = riskrun.assess_runs("rule", data=frame, loss="false_negative", risks=["mean"])
+    assert later.risks["value"][0] == pytest.approx(1 - flagged.mean())

@@ -139,7 +139,7 @@ def _one_model(loaded: PredictionSet, rule_task: Task | None = None) -> Predicti
     answers, truth = loaded.classified[name], examples.classes
     assert truth is not None
     names = np.array([*loaded.classes, *answers.probabilities, *np.unique(answers.labels)])
-    classes = sorted_classes(names)
+    classes = list(dict.fromkeys([*(loaded.stated or ()), *sorted_classes(names)]))
     if rule_task and rule_task.classes:
         new = sorted_classes(np.setdiff1d(respell(names, rule_task.classes), rule_task.classes))
         if new and answers.probabilities:

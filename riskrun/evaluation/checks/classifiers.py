@@ -388,18 +388,27 @@ def check_unlabelled(truth: np.ndarray, predictions: Sequence[np.ndarray]) -> Da
 def check_skill(
     source: str, predictions: ClassPredictions | np.ndarray, truth: np.ndarray
 ) -> DataWarning | None:
-    """Warn of predictions that say nothing of the targets, as if made for other rows."""
+    """For rows that no shared target confirms: warn if the predictions say nothing of the targets.
+
+    A constant prediction is the same in any order, and passes.
+    """
     if isinstance(predictions, ClassPredictions):
+        outputs = [predictions.labels, *predictions.probabilities.values()]
         has_skill = _classifier_has_skill(predictions, truth)
     else:
-        has_skill = np.square(predictions - truth).mean() < truth.var()
-    if has_skill:
+        outputs, covariances = (
+            [predictions],
+            (predictions - predictions.mean()) * (truth - truth.mean()),
+        )
+        has_skill = np.square(predictions - truth).mean() < truth.var() or _is_significant(
+            covariances, _SKILL_Z
+        )
+    if has_skill or all((output == output[0]).all() for output in outputs):
         return None
     return DataWarning(
-        f"{source} is no better than a constant prediction on these examples",
-        "It may have been made for other rows: a column of its own targets, named with target=, "
-        "would show that.",
-        voids_intervals=False,  # a poor model is still a model
+        f"{source} is no better than a constant prediction, and no targets of its own confirm "
+        "that its rows are these examples, in this order",
+        "Give it a column of the targets, named with target=.",
     )
 
 

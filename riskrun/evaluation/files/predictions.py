@@ -36,6 +36,7 @@ from riskrun.evaluation.classes import (
     as_number,
     as_positions,
     check_covered,
+    follow_order,
     merge_unicode_forms,
     resolve_classes,
     respell,
@@ -88,6 +89,8 @@ class PredictionSet:
     examples: Examples
     #: The classes in their order, or None for a regression.
     classes: list[str] | None = None
+    #: The user's key ``classes``, which costs and the positive class go by.
+    stated: list[str] | None = None
     #: The models: in ``classified`` if there are classes, and otherwise in ``values``.
     classified: dict[str, ClassPredictions] = field(default_factory=dict)
     values: dict[str, np.ndarray] = field(default_factory=dict)
@@ -107,9 +110,7 @@ class PredictionSet:
         if is_auto(loss) and not all(model.complete for model in self.classified.values()):
             loss = "zero_one"
         classes = self.classes
-        if classes and (isinstance(loss, DecisionLoss) or loss in DECISION_LOSSES):
-            # Costs and the positive class go by the sorted classes, whatever the outputs' order.
-            classes = sorted_classes(np.array(classes))
+        loss, positive = follow_order(loss, classes, self.stated)
         resolved, examples = resolve_loss(loss, Task([], classes)), self.examples
         truth, columns, caveats = examples.truth, {}, []
         assert truth is not None
@@ -131,7 +132,9 @@ class PredictionSet:
                 )
         for name, reason in self.uncertified_reason.items():
             columns[name].uncertified_reason = reason
-        return LossTable(columns, resolved.bound, caveats=caveats, loss=resolved.name)
+        return LossTable(
+            columns, resolved.bound, caveats=caveats, loss=resolved.name, positive=positive
+        )
 
 
 @dataclass(kw_only=True)
@@ -171,8 +174,6 @@ class PredictionFiles(PredictionKeys):
         tables = split_by_model(self.tables() if tables is None else tables, self)
         reader = _Reader(self, reference, tables, self.truth_table() if truth is None else truth)
         result = reader.match_rows()
-        if not by_order:
-            reader.warn_if_order_unconfirmed()
         classifies = reader.is_classification(loss, classifies)
         result.examples = reader.with_targets(result.examples, classifies)
         if tables and classifies:
@@ -182,7 +183,7 @@ class PredictionFiles(PredictionKeys):
             reader.read_values(result)
         if not by_order:
             reader.log_decisions(result)
-        result.uncertified_reason = reader.log_warnings(result)
+        result.uncertified_reason = reader.log_warnings(result, checks_order=not by_order)
         return result
 
     def read(
@@ -430,14 +431,18 @@ class _Reader:
                     return ids.astype(str)
         return None
 
-    def warn_if_order_unconfirmed(self) -> None:
-        """Rows that are matched by position are confirmed only by targets on both sides."""
-        tables, has_reference = self.tables, self.reference is not None
-        are_compared = sum(file.target is not None for file in tables) + has_reference > 1
-        unsure = [file.source for file in tables if not (file.id or (file.target and are_compared))]
-        has_files = any(isinstance(file.table.path, Path) for file in tables)
-        if unsure and (has_reference or (has_files and len(tables) > 1)):
-            log.warning("%s: no ids or targets confirm the order of the rows.", listing(unsure, 3))
+    def _is_unconfirmed(self, model: PredictionTable) -> bool:
+        """Whether its targets come from elsewhere, by its rows' order or by a run's row numbers."""
+        if model.target is not None:
+            return False
+        if self.reference is not None:
+            return model.id is None or (
+                self.reference.is_run and usual.words(model.id) in ("row", "id")
+            )
+        has_files = any(isinstance(file.table.path, Path) for file in self.tables)
+        return has_files and not all(
+            file.id for file in self.tables if file is model or file.target
+        )
 
     # The targets
 
@@ -498,7 +503,7 @@ class _Reader:
         known = self.reference.task.classes if self.reference else None
         if stated is not None:
             truth, stated = _apply_stated_classes(truth, stated, may_be_positions=not known)
-            result.examples.classes = truth
+            result.examples.classes, result.stated = truth, stated
             known = known and [*dict.fromkeys([*known, *stated])]
         classes = result.classes = _classes_of(truth, known or stated or [])
         self.shared_warnings.append(classifiers.check_similar_classes(classes))
@@ -517,13 +522,13 @@ class _Reader:
         assigned = {model.source: model.assigned_to for model in result.classified.values()}
         log_per_file({t.source: t.describe(assigned.get(t.source, "")) for t in self.tables})
 
-    def log_warnings(self, result: PredictionSet) -> dict[str, str]:
+    def log_warnings(self, result: PredictionSet, checks_order: bool) -> dict[str, str]:
         """Log the warnings. Returns the reason for each model that gets no interval."""
         reference, truth = self.reference, result.examples.truth
         shared_reason, reasons = log_warnings(self.shared_warnings), {}
         for name, model in self.models.items():
             warnings = self.warnings[name]
-            if reference and reference.is_run and truth is not None and not any(warnings):
+            if checks_order and truth is not None and self._is_unconfirmed(model):
                 predicted = result.classified[name] if result.classes else result.values[name]
                 warnings.append(classifiers.check_skill(model.source, predicted, truth))
             marked = [model] if reference or not self.truth else [model, self.truth]

@@ -170,12 +170,20 @@ def test_the_probabilities_of_other_classes_get_a_warning(caplog):
     assert "no probability for the class of 1 target(s), so it counts as 0: Kat" in caplog.text
 
 
+def test_rows_in_an_unconfirmed_order_are_certified_only_if_the_order_shows():
+    models = {"biased": A + 5, "shuffled": A[::-1], "constant": np.ones(N)}
+    for name, predicted in models.items():
+        save(f"p/{name}.csv", pred=predicted)
+    save("p/poor.csv", pred=A[::-1], y=A)
+    assert list(read(predictions="p", truth=save("t.csv", y=A)).reasons()) == ["shuffled"]
+
+
 def test_files_with_ids_are_matched_by_them_beside_one_without(caplog):
     ids, order = np.arange(N), np.random.default_rng(1).permutation(N)
     save("p/a.csv", id=order, pred=A[order]), save("p/b.csv", pred=A)
     found = losses(predictions="p", truth=save("t.csv", id=ids, y=B), loss="absolute")
     np.testing.assert_allclose([found["a"], found["b"]], [abs(A - B)] * 2)
-    assert "b.csv: no ids or targets confirm" in caplog.text
+    assert "b.csv is no better than a constant prediction, and no targets" in caplog.text
     (
         save("l/a.csv", loss=A),
         save("l/b.csv", id=ids, loss=A),
