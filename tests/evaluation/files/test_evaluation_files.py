@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from file_support import losses, save
+from file_support import losses, read, save
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
