@@ -109,7 +109,7 @@ def as_settings(*sources: Any, prefix: str = "") -> dict[str, str]:
 
     Nested keys are named ``a.b``. A long value, or one that may hold a password, becomes a hash.
     """
-    settings = {}
+    settings: dict[str, str] = {}
     for source in (source for source in sources if isinstance(source, Mapping)):
         for key, value in source.items():
             is_default = value in (None, "", []) or (key, value) == ("revision", "main")
