@@ -195,8 +195,8 @@ class DecisionLoss:
     keys: DecisionKeys
     #: The task's classes in the order that the ``keys`` go by, if that is not the task's own.
     order: list[str] | None = None
-    #: The orders that the user was told of. One loss may be resolved for many runs.
-    _told: list[list[str]] = field(default_factory=list, compare=False, repr=False)
+    #: The orders that the costs were checked against. One loss may be resolved for many runs.
+    _checked: list[list[str]] = field(default_factory=list, compare=False, repr=False)
 
     def for_task(self, task: Task) -> Loss:
         if not isinstance(task, Classification):
@@ -214,10 +214,9 @@ class DecisionLoss:
         if (costs := self.keys.costs or task.costs) is None:
             raise InputError("loss=cost needs costs, as in 'costs=[[0,1],[5,0]]'.")
         order = self.order if self.order and self.keys.costs else task.classes
-        if order not in self._told:
-            self._told.append(order)
-            log.info("%s", describe_costs(order))
-        check_costs(costs, replace(task, classes=order))
+        if order not in self._checked:
+            check_costs(costs, replace(task, classes=order))
+            self._checked.append(order)
         positions = [*map({name: k for k, name in enumerate(order)}.get, task.classes)]
         matrix = torch.tensor(costs, dtype=torch.float64)[positions][:, positions]
         # A model may have more outputs than there are classes. Predicting one of those costs most.
@@ -257,12 +256,8 @@ def positive_class(name: str | None, classes: list[str]) -> int:
     raise InputError(f"positive {problem}. Set it to one of: {listing(classes)}.")
 
 
-def describe_costs(classes: list[str]) -> str:
-    return f"The rows (true) and columns (predicted) of costs are in the order {listing(classes)}."
-
-
 def check_costs(costs: list[list[float]], task: Task) -> None:
-    """Refuse a cost matrix that does not suit the task's classes."""
+    """Refuse a cost matrix that does not suit the task's classes, and print their order."""
     if task.classes is None:
         raise InputError("costs needs classes. For values, train with loss=pinball.")
     count = len(task.classes)
@@ -273,6 +268,8 @@ def check_costs(costs: list[list[float]], task: Task) -> None:
         )
     if not any(map(any, costs)):
         raise InputError("Every entry of costs is 0, so no prediction is better than another.")
+    message = "The rows (true) and columns (predicted) of costs are in the order %s."
+    log.info(message, listing(task.classes))
 
 
 def with_decision_keys(loss: Any, keys: DecisionKeys) -> Any:

@@ -13,6 +13,7 @@ import riskrun
 def test_calibrating_with_costs_predicts_the_cheapest_class(cli, refused, trained):
     run, test = trained / "paid", held_out(trained / "paid")
     out = cli("calibrate costs=[[0,1],[5,0]] plots=false output_dir=c", run).out
+    assert "in the order no, yes" in out
     found, is_yes = riskrun.predict("c", test), test["paid"] == "yes"
     says_yes = found["prediction"] == "yes"
     assert (says_yes == (found["probability_yes"] > 1 / 6)).all() and "false_negative" in out
