@@ -39,6 +39,7 @@ from riskrun.evaluation.keys import (
 from riskrun.files import AnyPath, as_paths
 from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.options import Hardware, Options, Output, RiskList, check_keys, key, takes
+from riskrun.runs.moved import MovedBackbone, MovedData, takes_new_places
 
 if TYPE_CHECKING:
     from riskrun.analysis.result import Assessment
@@ -93,6 +94,7 @@ def assess(
 
 
 @takes(AssessKeys, Hardware, RunKeys, PredictionKeys)
+@takes_new_places
 @writes_whole_folder
 def assess_runs(
     folders: AnyPath | Sequence[AnyPath],
@@ -176,7 +178,7 @@ def _function_for(call: Invocation) -> Callable[..., Assessment]:
         "predictions=FILE or run folders, or both": "predictions" in keys or bool(call.folders),
         "losses=FILE": "losses" in keys,
         "scores=FILE": "scores" in keys,
-        "dataset= with models=": "models" in keys or "dataset" in keys,
+        "dataset= with models=": "models" in keys or ("dataset" in keys and not call.folders),
     }
     if sum(named.values()) != 1:
         raise InputError(f"Give exactly one of: {'; '.join(named)}. See riskrun assess --help.")
@@ -185,7 +187,7 @@ def _function_for(call: Invocation) -> Callable[..., Assessment]:
         return assess
     if call.folders:
         known = _names(*shared, Hardware, AssessedLoss, RunKeys, PredictionKeys, NewData)
-        check_keys(keys, known, owner="trained runs")
+        check_keys(keys, [*known, "dataset", "backbone"], owner="trained runs")
         return partial(assess_runs, call.folders)
     if "predictions" in keys:
         check_keys(
@@ -228,6 +230,7 @@ COMMAND = Command(
         "with predictions": [PredictionKeys],
         "with losses or scores": [LossFileKeys],
         "with runs or sweeps": [RunKeys],
+        "with runs whose files have moved": [MovedData, MovedBackbone],
         "with pretrained models": [PretrainedKeys, AssessedImages],
         "with language models": [TextKeys],
         "with runs or pretrained models": [Hardware],

@@ -25,6 +25,7 @@ from riskrun.errors import InputError
 from riskrun.files import AnyPath
 from riskrun.jobs.output import optional_path
 from riskrun.options import Hardware, check_keys
+from riskrun.runs.moved import MovedBackbone
 from riskrun.training.settings import DecisionKeys, Settings
 
 if TYPE_CHECKING:
@@ -38,9 +39,11 @@ _KEYS = [
     *("objective", "loss", "alpha", "a", "b", "costs", "risks"),
     *("delta", "loss_bound", "clip", "method", "tail"),
     *("dataset.root", "dataset.path", "dataset.test_path", "dataset.metadata", "dataset.group"),
-    *("device", "precision", "chunk_size", "plots", "output_dir"),
+    *("backbone", "device", "precision", "chunk_size", "plots", "output_dir"),
 ]
-_OFFERED = TRAIN.keys | {key.name: key for key in DecisionKeys.declared()}
+_OFFERED = TRAIN.keys | {
+    key.name: key for key in (*DecisionKeys.declared(), *MovedBackbone.declared())
+}
 
 
 def calibrate(

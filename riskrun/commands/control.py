@@ -29,6 +29,7 @@ from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.models.rules import RULES, describe_rules, rule_named
 from riskrun.options import Hardware, Output, WhichModel, check_keys, takes
 from riskrun.reports.report import Paragraph, Report
+from riskrun.runs.moved import MovedBackbone, MovedData, takes_new_places
 
 if TYPE_CHECKING:
     from torch import nn
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 
 @takes(ControlKeys, PredictionKeys, WhichModel, Hardware)
+@takes_new_places
 @writes_whole_folder
 def control(
     run: AnyPath | nn.Module | None = None,
@@ -111,6 +113,7 @@ COMMAND = Command(
     {
         "keys": [ControlKeys, Output],
         "with a run": [NewData, WhichModel, Hardware],
+        "with a run whose files have moved": [MovedData, MovedBackbone],
         "with predictions, or a table as data": [PredictionKeys],
     },
     epilogue=describe_rules(),

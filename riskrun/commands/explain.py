@@ -28,6 +28,7 @@ from riskrun.files import AnyPath, as_paths, files_among
 from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.options import Hardware, Options, Output, WhichModel, check_keys, takes
 from riskrun.reports.report import Paragraph, Report
+from riskrun.runs.moved import MovedBackbone, MovedData, takes_new_places
 
 if TYPE_CHECKING:
     from riskrun.analysis.explain.explanation import Explanation
@@ -37,6 +38,7 @@ FILE_KEYS = ("predictions", "losses", "scores")
 
 
 @takes(ExplainKeys, PredictionKeys, LossFileKeys, WhichModel, Hardware)
+@takes_new_places
 @writes_whole_folder
 def explain(
     run: AnyPath | Sequence[AnyPath] | None = None,
@@ -121,6 +123,7 @@ COMMAND = Command(
     {
         "keys": [ExplainKeys, Output],
         "with a run": [NewData, WhichModel, Hardware],
+        "with a run whose files have moved": [MovedData, MovedBackbone],
         "with predictions, or a table as data": [PredictionKeys],
         "with losses or scores": [LossFileKeys],
     },

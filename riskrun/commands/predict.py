@@ -21,6 +21,7 @@ from riskrun.errors import InputError
 from riskrun.files import AnyPath, write_frame
 from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.options import Hardware, Output, WhichModel, check_keys, key, takes
+from riskrun.runs.moved import MovedBackbone, takes_new_places
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,7 +36,8 @@ class PredictKeys(WhichModel):
     input: Path | None = key(None, "a table, an image, or a folder of images")
 
 
-@takes(Hardware)
+@takes(Hardware, MovedBackbone)
+@takes_new_places
 def load(
     run: AnyPath,
     *,
@@ -60,7 +62,8 @@ def load(
     return opened.predictor(which, opened.hardware(keys), model)
 
 
-@takes(ReadKeys, Hardware)
+@takes(ReadKeys, Hardware, MovedBackbone)
+@takes_new_places
 @writes_whole_folder
 def predict(
     run: AnyPath,
@@ -102,6 +105,6 @@ def main(call: Invocation) -> None:
 COMMAND = Command(
     __doc__,
     main,
-    {"keys": [PredictKeys, Hardware, Output], "with a table": [ReadKeys]},
+    {"keys": [PredictKeys, MovedBackbone, Hardware, Output], "with a table": [ReadKeys]},
     takes_folders=True,
 )

@@ -8,7 +8,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from riskrun.errors import InputError, first_line
 from riskrun.files import retry_while_in_use
 from riskrun.runs.migration import current_record
+from riskrun.runs.moved import relative_paths, relocated
 
 #: How the names of drafts start. See :mod:`riskrun.runs.draft`.
 DRAFT = ".riskrun-draft"
@@ -101,6 +102,20 @@ class Folder:
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged or not riskrun's: {first_line(error)}.") from None
         return record
+
+    def paths_entry(self, configs: Iterable[dict[str, Any]]) -> dict[str, Any]:
+        """The record's entry by which :meth:`located` finds these configurations' files again."""
+        folder, paths = self.path.parent if self.path.name == DRAFT else self.path, self._paths()
+        for config in configs:
+            paths |= relative_paths(config, folder)
+        return {"relative_paths": paths}
+
+    def located(self, config: dict[str, Any]) -> dict[str, Any]:
+        """A configuration that this folder has saved, with its paths as they are now."""
+        return relocated(config, self.path, self._paths)
+
+    def _paths(self) -> dict[str, str]:
+        return self.record().get("relative_paths", {}) if self.exists() else {}
 
     @contextmanager
     def writing(self) -> Iterator[None]:

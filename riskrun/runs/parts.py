@@ -45,6 +45,7 @@ from riskrun.risks.base import shortest
 from riskrun.risks.catalog import family_of
 from riskrun.risks.groups import PREFIX
 from riskrun.runs.migration import stored_class
+from riskrun.runs.moved import MovedData
 from riskrun.runs.run import Run
 from riskrun.runs.targets import (
     Spec,
@@ -137,7 +138,14 @@ def load_dataset(spec: Spec, fitted: Preprocessor | None, wanted: InputFormat = 
     """The data, under the preprocessing that a run has ``fitted``, or else as a model wants it."""
     if "_target_" not in spec:
         source = options_of("dataset", spec)
-        return source.load_for(fitted) if fitted else source.load(wanted)
+        try:
+            return source.load_for(fitted) if fitted else source.load(wanted)
+        except MissingData as error:
+            gone = [k for k in MovedData.keys() if spec.get(k) and not Path(spec[k]).exists()]
+            if not gone:
+                raise
+            advice = f"If it has moved, give its new place as dataset.{gone[0]}=."
+            raise MissingData(f"{error} {advice}") from None
     # A user's target gets all keys but riskrun's, and ``seed`` if it takes that.
     source = _own_source(spec)
     own = {key: value for key, value in spec.items() if key not in source.keys()}
@@ -411,8 +419,7 @@ def backbone_loader(name: str) -> BackboneLoader:
         return ZooLoader(name) if name.startswith("timm/") or "/" not in name else HubLoader(name)
     if not path.exists():
         raise MissingData(
-            f"backbone={name} does not exist. If a run's backbone has moved, put it back, or give "
-            "its new place in the run's config.yaml."
+            f"backbone={name} does not exist. If it has moved, give its new place as backbone=."
         )
     if run := backbone_run(name):
         return RunLoader(run)

@@ -186,6 +186,7 @@ class Run(Folder):
             "ended": None,
             "pid": os.getpid(),
             "timings": earlier.get("timings", {}),
+            **self.paths_entry([config]),
         }
         # The record comes first: a folder that has one counts as a run, and can start afresh.
         files.write_json(self.path / self.record_name, {**record, **facts})
@@ -217,7 +218,7 @@ class Run(Folder):
 
     def config(self) -> dict[str, Any]:
         saved = self._read("config.yaml", lambda path: _parse_config(path.read_bytes()))
-        return current_config(copy.deepcopy(saved))
+        return self.located(current_config(copy.deepcopy(saved)))
 
     def selects_by(self) -> str | None:
         """The figure by which the run keeps its best epoch. None if it keeps only its last."""

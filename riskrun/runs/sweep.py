@@ -12,6 +12,7 @@ from riskrun import files
 from riskrun.errors import InputError
 from riskrun.runs.folder import DRAFT, Folder, not_a_run, safe_name
 from riskrun.runs.migration import FORMAT_VERSION
+from riskrun.runs.moved import relocated
 from riskrun.runs.run import Run
 from riskrun.training.caches import SharedFolder
 
@@ -22,6 +23,7 @@ class SweepFolder(Folder):
     - ``jobs``: each job's configuration, so that even unstarted jobs can be resumed;
     - ``launcher``: how they are run;
     - ``data``: a hash of each job's data;
+    - ``relative_paths``: see :mod:`riskrun.runs.moved`;
     - ``search``, if the sweep has one, or ``trials``, if its jobs are a search's trials.
     """
 
@@ -32,6 +34,7 @@ class SweepFolder(Folder):
         """Write ``sweep.json`` with these entries replaced. The caller must be the writer."""
         earlier = self.record() if self.exists() else {}
         record = earlier | {"format_version": FORMAT_VERSION} | entries
+        record |= self.paths_entry(entries.get("jobs", {}).values())
         files.write_json(self.path / self.record_name, record)
 
     def data_hashes(self) -> dict[str, str]:
@@ -40,10 +43,11 @@ class SweepFolder(Folder):
 
     def jobs(self) -> dict[str, dict[str, Any]]:
         """Each job's configuration, by the name of its folder."""
-        jobs = self.record()["jobs"]
+        record = self.record()
+        jobs, paths = record["jobs"], record.get("relative_paths", {})
         if odd := [name for name in jobs if Path(name).name != name or name in ("", "..")]:
             raise InputError(f"{self.path / self.record_name} has a job named {odd[0]!r}.")
-        return jobs
+        return {name: relocated(job, self.path, lambda: paths) for name, job in jobs.items()}
 
     def runs(self) -> list[Run]:
         return [Run(self.path / name) for name in self.jobs()]
