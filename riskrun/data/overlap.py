@@ -392,6 +392,8 @@ def find_overlap(
             continue
         split, train = splits[name], splits["train"]
         reason = _copied_within(name, split, train, noun) or _joined(name, split, train, noun)
-        if reason := reason or (near and nearly_copied(name, split, train, noun=noun)):
+        if near and not reason:
+            reason = nearly_copied(name, split, train, noun=noun)
+        if reason:
             found[name] = reason
     return found

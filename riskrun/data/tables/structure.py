@@ -46,7 +46,7 @@ def infer_keys(
     found = {k: x for k, x in (earlier or {}).items() if x == ORDER or table.match(x)}
     roles = {table.match(x) for x in (keys.target, keys.weight, keys.split, keys.cluster) if x}
     columns = [name for name in table.columns if name not in {*roles, *table.unusable}]
-    named = [x for key in _NAME_INPUTS for x in np.atleast_1d(getattr(keys, key, None)) if x]
+    named = [x for key in _NAME_INPUTS for x in np.atleast_1d(getattr(keys, key, "")) if x]
     inputs = {*taken, *(table.match(str(name)) for name in named)}
     free = [name for name in columns if name not in inputs]
     dates = columns if isinstance(keys, TableKeys) else []
@@ -179,8 +179,7 @@ def _fewest_ids(table: Table, name: str) -> int | None:
     if re.fullmatch(_WHAT, words) and all(re.fullmatch(r"\S*\d\S*", cell) for cell in head):
         return 30
     if _ANY_ID.fullmatch(words):
-        is_category = _CATEGORY.fullmatch(" ".join(words.split()[-2:]))
-        return None if is_category else 20
+        return None if _CATEGORY.fullmatch(" ".join(words.split()[-2:])) else 20
     forms = {(match := _ID_VALUE.fullmatch(cell)) and (match[1] or "") for cell in head}
     is_category = _CATEGORY.fullmatch(words) or words.endswith("code")
     return 30 if len(forms) == 1 and None not in forms and not is_category else None
