@@ -23,7 +23,7 @@ figures: .venv/.runtime
 
 # DATA is a folder with the real data that docs/development.md lists.
 bench: .venv/.extras
-	for name in risks training memory assess coverage folds reading predict; do \
+	for name in risks training memory assess coverage promises folds reading predict; do \
 		$(BIN)/python scripts/bench_$$name.py || exit; done
 	$(if $(DATA),,@echo "Set DATA=DIR to run the benchmarks on real data too.")
 	for name in $(if $(DATA),tables exact objectives estimators control search text speed); do \

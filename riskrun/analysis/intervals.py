@@ -13,7 +13,7 @@ import pandas as pd
 
 from riskrun import bounds, risks
 from riskrun.analysis.keys import ConfidenceKeys, IntervalKeys
-from riskrun.analysis.resampling import describe_units, units_of
+from riskrun.analysis.resampling import describe_units, resampled_units
 from riskrun.bounds.approximate import (
     MAX_RESAMPLES,
     MIN_EXAMPLES,
@@ -206,7 +206,7 @@ def resample(
 ) -> Bootstrap:
     """The bootstrap of models that share their examples."""
     losses, examples = np.stack([model.losses for model in models]), models[0].examples
-    return bootstrap(losses, chosen, count, seed, examples.groups, units_of(examples))
+    return bootstrap(losses, chosen, count, seed, examples.groups, resampled_units(models))
 
 
 def within_range(
@@ -235,7 +235,7 @@ def _approximate(result: Intervals, keys: IntervalKeys, compared: int, quick: bo
         draws: Bootstrap | DeltaMethod
         if quick and len(columns[0].losses) > DELTA_METHOD_FROM:
             losses = np.stack([column.losses for column in columns])
-            draws = DeltaMethod(losses, chosen, units_of(columns[0].examples))
+            draws = DeltaMethod(losses, chosen, resampled_units(columns))
         else:
             draws = resample(columns, chosen, result.resamples, keys.seed)
         ends = draws.intervals(result.delta)

@@ -136,7 +136,8 @@ def _resample_runs(
     """One bootstrap of all runs. Those that share their examples share their resamples."""
     values = np.array([[*map(float, risks.evaluate(chosen, c.sample()).values())] for c in columns])
     draws, thin = np.tile(values, (resamples, 1, 1)), np.ones(values.shape, bool)
-    whole = Bootstrap(values, draws, thin, np.full(values.shape, np.inf))
+    unseen = np.zeros(values.shape)
+    whole = Bootstrap(values, draws, thin, unseen, np.full(values.shape, np.inf))
     cohorts: dict[str, list[int]] = {}
     for m, column in enumerate(columns):
         if column.why_uncertified() is None:
@@ -144,7 +145,7 @@ def _resample_runs(
     places: dict[int, tuple[Bootstrap, int]] = {}
     for offset, at in enumerate(cohorts.values()):
         part = resample([columns[m] for m in at], chosen, resamples, seed + offset)
-        draws[:, at], thin[at] = part.draws, part.thin
+        draws[:, at], thin[at], unseen[at] = part.draws, part.thin, part.unseen
         places |= {m: (part, k) for k, m in enumerate(at)}
         if part.units is not None and whole.units is not None:
             whole.units[at] = part.units
@@ -174,6 +175,7 @@ def _averaged(runs: Bootstrap, members: list[np.ndarray]) -> Bootstrap:
         np.stack([runs.values[at].mean(0) for at in members]),
         np.stack([runs.draws[:, at].mean(1) for at in members], 1),
         np.stack([runs.thin[at].any(0) for at in members]),
+        np.stack([runs.unseen[at].mean(0) for at in members]),
         np.stack([runs.units[at].min(0) for at in members]),
         {
             r: np.stack([extremes[..., at].mean(-1) for at in members], -1)

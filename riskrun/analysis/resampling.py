@@ -27,31 +27,50 @@ def units_of(examples: Examples) -> np.ndarray | None:
     return np.unique(blocks, return_inverse=True)[1][codes]
 
 
-def random_share(examples: Examples, share: float, seed: int, source: str) -> np.ndarray:
-    """A mask of a random ``share`` of the examples, in whole units. ``source`` names them."""
+def set_aside(examples: Examples, share: float, seed: int | None, source: str) -> np.ndarray:
+    """A mask of a ``share`` of the examples, in whole units. ``source`` names the examples.
+
+    The units are random ones, or the first without a ``seed``.
+    """
     units = units_of(examples)
     units = np.arange(len(examples.ids)) if units is None else units
-    order = generator(seed, "set aside").permutation(units.max() + 1)
+    order = np.arange(units.max() + 1)
+    order = order if seed is None else generator(seed, "set aside").permutation(order)
     if len(order) < 2:
         raise InputError(f"There are too few rows, or clusters, in {source} to set any aside.")
     return np.isin(units, order[: max(1, round(share * len(order)))])
 
 
+def one_of_each(units: np.ndarray, seed: int) -> np.ndarray:
+    """A mask of one random example in each unit. Those of independent units are independent."""
+    order = generator(seed, "one of each").permutation(len(units))
+    is_drawn = np.zeros(len(units), bool)
+    is_drawn[order[np.unique(units[order], return_index=True)[1]]] = True
+    return is_drawn
+
+
+def resampled_units(models: Sequence[ModelLosses]) -> np.ndarray | None:
+    """The units to resample for these models, which share their examples.
+
+    Blocks of time are joined in pairs for as long as neighbouring ones have similar losses.
+    """
+    units = units_of(models[0].examples)
+    if units is None or models[0].examples.times is None:
+        return units
+    losses = np.mean([model.losses for model in models], 0)
+    while True:
+        means = np.bincount(units, losses) / np.bincount(units)
+        means -= means.mean()
+        if not means[1:] @ means[:-1] > 2 / np.sqrt(len(means)) * (means @ means):
+            return units
+        units = units // 2
+
+
 def describe_units(models: Sequence[ModelLosses]) -> str:
-    """What was resampled for these models, which share their examples, and what that assumes."""
-    examples = models[0].examples
-    if (units := units_of(examples)) is None:
+    """What was resampled for these models, and what that assumes."""
+    if (units := resampled_units(models)) is None:
         return ""
     count = units.max() + 1
-    if examples.times is None:
-        text = f"Whole clusters were resampled, {count:,} in all, which must be independent."
-        return text + (" With fewer than 30, the intervals are rough." if count < 30 else "")
-    text = (
-        f"{count:,} blocks of time were resampled, which assumes that the losses neither drift "
-        "nor depend on one another for longer than a block."
-    )
-    means = np.bincount(units, np.mean([m.losses for m in models], 0)) / np.bincount(units)
-    means -= means.mean()
-    if means[1:] @ means[:-1] > 2 / np.sqrt(count) * (means @ means):
-        text += " Here neighbouring blocks are alike, so the intervals are probably too narrow."
-    return text
+    if models[0].examples.times is None:
+        return f"Whole clusters were resampled, {count:,} in all, which must be independent."
+    return f"{count:,} blocks of time were resampled, which assumes that the losses do not drift."

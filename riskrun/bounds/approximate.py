@@ -124,6 +124,28 @@ def difference_margins(gaps: np.ndarray, spread: np.ndarray | float, z: float) -
     return np.maximum(_deviations(gaps, z) * spread, _leave_out_margins(gaps))
 
 
+#: The factor by which the largest loss is raised, where the tail is too heavy even for a mean.
+UNSEEN_FACTOR = 10
+
+
+def tail_allowance(risk: Risk, losses: np.ndarray, groups: np.ndarray | None = None) -> float:
+    """How much the risk would rise if the sample had one of the large losses that it may lack.
+
+    Resampling needs a finite variance, which a tail P(loss > x) ~ x^(−1/ξ) lacks from ξ = 1/2 on.
+    Most samples of such losses miss the largest, and so understate both the risk and its error.
+    Hill's estimate of ξ, from the √n largest losses, sets a factor on the very largest. It rises
+    from 1 at ξ = 1/2 to ``UNSEEN_FACTOR`` at ξ = 1.
+    """
+    if (count := math.isqrt(np.count_nonzero(losses > 0))) < 2:
+        return 0.0
+    least, *largest = np.partition(losses, -count - 1)[-count - 1 :]
+    if (index := np.log(np.array(largest) / least).mean()) <= 0.5:
+        return 0.0
+    raised = losses.copy()
+    raised[losses.argmax()] *= UNSEEN_FACTOR ** (2 * min(index, 1) - 1)
+    return max(float(risk(raised, groups=groups) - risk(losses, groups=groups)), 0.0)
+
+
 #: Resampled losses held at once.
 BLOCK = 1 << 19
 #: A quantile of the resamples is trusted if this many of them lie beyond it.
@@ -152,12 +174,13 @@ class Bootstrap:
     ``units[model, risk]`` is the effective number of clusters, if clusters were resampled.
     ``extremes`` maps a group risk's position to the least and the most that each resample could
     move it, as ``[2, resample, model]``. ``influence(model, risk)`` gives the :func:`influences`
-    of the examples or clusters.
+    of the examples or clusters. ``unseen[model, risk]`` is the :func:`tail_allowance`.
     """
 
     values: np.ndarray
     draws: np.ndarray
     thin: np.ndarray
+    unseen: np.ndarray
     units: np.ndarray | None = None
     extremes: dict[int, np.ndarray] = field(default_factory=dict)
     influence: Callable[[int, int], np.ndarray] | None = None
@@ -191,6 +214,7 @@ class Bootstrap:
             above[:, r] = -np.quantile(least, delta / 2, axis=0)
         scale = 1 if self.units is None else widening(z, self.units)
         ends = np.stack([self.values + scale * below, self.values + scale * above], -1)
+        ends[..., 1] += self.unseen
         unusable |= len(self.draws) < resamples_needed(delta)
         return np.where(unusable[..., None], [-np.inf, np.inf], ends)
 
@@ -325,7 +349,9 @@ def bootstrap(
         own = influences(risks[risk], losses[model], groups)
         return own if clusters is None else np.bincount(clusters, own)
 
-    result = Bootstrap(values, np.tile(values, (resamples, 1, 1)), thin, influence=influence)
+    unseen = np.array([[tail_allowance(risk, x, groups) for risk in risks] for x in losses])
+    draws = np.tile(values, (resamples, 1, 1))
+    result = Bootstrap(values, draws, thin, unseen, influence=influence)
     if clusters is not None:
         units = [[effective_clusters(r, x, clusters, groups) for r in risks] for x in losses]
         result.units = np.array(units)
@@ -379,6 +405,7 @@ class DeltaMethod:
         sizes = [[effective_sample_size(risk, x) for risk in risks] for x in np.sort(losses)]
         self._thin = np.array(sizes) < MIN_EXAMPLES - 1e-6
         self._influences = np.array([[influences(risk, x) for risk in risks] for x in losses])
+        self._unseen = np.array([[tail_allowance(risk, x) for risk in risks] for x in losses])
         self._units = None
         if clusters is not None:
             units = [
@@ -411,6 +438,7 @@ class DeltaMethod:
             above, below = self._margins([m], r, delta)
             is_floored = self._never_negative and np.isfinite(below)
             ends[m, r] = max(value - below, 0.0) if is_floored else value - below, value + above
+        ends[..., 1] += self._unseen
         return ends
 
     def margins(self, delta: float) -> np.ndarray:

@@ -236,22 +236,37 @@ class UpperBound:
         return high
 
 
-def design_effect(losses: np.ndarray, units: np.ndarray) -> float:
-    """The factor by which clustering raises the mean's variance. ``units`` are the clusters."""
+def design_effect(losses: np.ndarray, units: np.ndarray, in_time: bool = False) -> float:
+    """The factor by which dependence within ``units`` raises the mean's variance.
+
+    Units ``in_time`` are numbered in order. The dependence may outlast one, so their totals are
+    taken as a first-order autoregression.
+    """
     if not len(losses) or not np.ptp(losses):
         return 1.0
     centred = losses - losses.mean()
-    return max(1.0, (np.bincount(units, centred) ** 2).sum() / (centred**2).sum())
+    totals = np.bincount(units, centred)[np.bincount(units) > 0]
+    effect = (spread := totals @ totals) / (centred @ centred)
+    if in_time and spread > 0:
+        # The sample's autocorrelation r is too low by about (1 + 3r)/count.
+        seen = totals[1:] @ totals[:-1] / spread
+        correlation = min(max(seen + (1 + 3 * seen) / len(totals), 0), 0.95)
+        effect *= (1 + correlation) / (1 - correlation)
+    return max(1.0, effect)
 
 
-def independent_size(units: np.ndarray, effect: float, delta: float) -> float:
-    """The effective sample size of clustered losses, given their :func:`design_effect`.
+def independent_size(
+    units: np.ndarray, effect: float, delta: float, in_time: bool = False
+) -> float:
+    """The effective sample size of dependent losses, given their :func:`design_effect`.
 
-    Student's t allows for that effect having been measured on few clusters.
+    Student's t allows for that effect having been measured on few units. Clusters are worth at
+    least one loss each, but blocks ``in_time`` may be worth less.
     """
     from scipy.special import ndtri
 
-    if (count := len(np.unique(units))) < 2:
+    if (count := np.count_nonzero(np.bincount(units))) < 2:
         return count
     widened = float(widening(max(-ndtri(delta), 0.1), np.array(count))) ** 2
-    return max(len(units) / (effect * widened), min(count, len(units) / widened), 1.0)
+    least = 1.0 if in_time else min(count, len(units) / widened)
+    return max(len(units) / (effect * widened), least, 1.0)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from riskrun.analysis.control.certify import CertifiedRule
+from riskrun.errors import amount
 from riskrun.reports.report import Answers, Picture, Report, Section, picture_paths
 from riskrun.reports.tables import TextTable, number_format
 from riskrun.reports.wording import percent
@@ -43,7 +44,7 @@ def _group_table(certified: CertifiedRule, max_groups: int) -> TextTable:
     cells = {
         "group": shown["group"],
         "examples": shown["examples"].map("{:,}".format),
-        "threshold": shown["threshold"].map("{:.4g}".format).replace("nan", ""),
+        "threshold": shown["threshold"].map(amount).replace("nan", ""),
         **{name: figures[name].map(write) for name in figures},
         rule.cost_name: costs.map(percent if rule.cost_is_share else number_format(costs)),
     }

@@ -32,7 +32,7 @@ from riskrun.analysis.control.search import (
 )
 from riskrun.analysis.intervals import CANNOT_TELL, Interval, estimate, level
 from riskrun.analysis.keys import ControlKeys, IntervalKeys
-from riskrun.analysis.resampling import random_share
+from riskrun.analysis.resampling import set_aside
 from riskrun.data.examples import WEIGHTED, ModelLosses
 from riskrun.errors import InputError, NotCertified, listing
 from riskrun.evaluation.loss_table import LossTable
@@ -75,11 +75,19 @@ class RuleData:
         return groups
 
     def split(self, share: float, seed: int) -> "RuleData":
-        """Set a random share of the calibration rows aside, in whole clusters or blocks of time."""
+        """Set a share of the calibration rows aside: random clusters, or the first in time.
+
+        A model that was tuned on blocks among the others would look better on them than later on.
+        """
         predictions = self.calibration.predictions
-        is_tuning = random_share(predictions.examples, share, seed, predictions.source)
+        in_time = predictions.examples.times is not None
+        is_tuning = set_aside(
+            predictions.examples, share, None if in_time else seed, predictions.source
+        )
         tuning = self.calibration.take(np.flatnonzero(is_tuning))
-        tuning.predictions.source = "others that were set aside at random"
+        tuning.predictions.source = (
+            "earlier ones" if in_time else "others that were set aside at random"
+        )
         calibration = self.calibration.take(np.flatnonzero(~is_tuning))
         return replace(self, calibration=calibration, tuning=tuning)
 
@@ -103,7 +111,7 @@ class CertifiedRule:
 
     @property
     def is_approximate(self) -> bool:
-        return self.risk.predictions.examples.dependent
+        return self.risk.in_time
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -142,6 +150,7 @@ class CertifiedRule:
         keys, risk = self.constraint.keys, self.risk
         opening = "Approximately, aiming at" if self.is_approximate else "With"
         each = f", for each {' and each '.join(keys.each)}" if keys.each else ""
+        each += "" if risk.is_drawn is None else ", in new clusters"
         mean_cost = self.table[self.rule.cost_name][0]
         cost = self.rule.describe_cost(mean_cost, risk.outputs, risk.predictions.targets)
         promise = self.constraint.describe()
@@ -151,7 +160,7 @@ class CertifiedRule:
     def notes(self) -> list[str]:
         """How the rule decides, and what its guarantee rests on."""
         predictions, tuning = self.risk.predictions, self.data.tuning
-        rows = f"It was tested on {len(predictions):,} rows of {predictions.source}"
+        rows = f"It was tested on {_describe_rows(self.risk)}"
         if tuning is not None:
             rows += f", and tuned on {len(tuning):,} {tuning.predictions.source}"
         if self.candidates > 1:
@@ -160,10 +169,14 @@ class CertifiedRule:
             "The promise is about new cases drawn independently from the same distribution."
         )
         if self.is_approximate:
-            units = "clusters" if predictions.examples.times is None else "blocks of time"
             assumption = (
-                "Those rows are not independent, so there is no guarantee. The test uses their "
-                f"effective sample size, from how much their {units} differ, and assumes no drift."
+                "Those rows follow one another in time, so there is no guarantee. The test uses "
+                "their effective sample size, and assumes no drift."
+            )
+        elif self.risk.is_drawn is not None:
+            assumption = (
+                "Each cluster counts once. The promise is about a random case of a new cluster, "
+                "drawn independently from the same distribution."
             )
         decision = self.rule.describe(self.risk.outputs, predictions.task.classes or [])
         return [decision, f"{rows}. {assumption}"]
@@ -182,11 +195,16 @@ def certify(constraint: RiskConstraint, data: RuleData) -> CertifiedRule:
     searches = _searches(constraint, data, groups, keys.delta / candidates)
     if (tests := _run_searches(searches, limit)) is None:
         raise NotCertified(
-            f"limit={limit:g} cannot be certified on {len(data.calibration):,} rows of "
-            f"{data.calibration.predictions.source}. {describe_failure(searches, limit)}"
+            f"limit={limit:g} cannot be certified on {_describe_rows(searches[0].risk)}. "
+            f"{describe_failure(searches, limit)}"
         )
     rule = replace(constraint.rule, threshold=_threshold_of(tests), groups=groups)
     return CertifiedRule(rule, constraint, data, candidates, searches, tests)
+
+
+def _describe_rows(risk: EmpiricalRisk) -> str:
+    clusters = "" if risk.is_drawn is None else f", in {risk.draws:,} clusters"
+    return f"{len(risk):,} rows of {risk.predictions.source}{clusters}"
 
 
 def _check_rows(constraint: RiskConstraint, predictions: Predictions) -> None:

@@ -6,18 +6,18 @@ threshold.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from riskrun import risks
 from riskrun.analysis.keys import ControlKeys
-from riskrun.analysis.resampling import units_of
+from riskrun.analysis.resampling import one_of_each, units_of
 from riskrun.bounds import risk_range
 from riskrun.bounds.certifier import UpperBound, design_effect, independent_size
 from riskrun.bounds.means import needs_no_bound
@@ -239,6 +239,21 @@ def outputs_of(predictions: Predictions) -> ModelOutputs:
     return ModelOutputs(predictions.confidence, predictions.probabilities)
 
 
+def furthest(rule: Rule, holds: Callable[[float], bool]) -> float:
+    """The least conservative threshold that ``holds``, by bisection from the most conservative."""
+    # Non-negative floats are in the order of their bits, so this suits any range, up to inf.
+    ends = np.array([rule.most_conservative, rule.least_conservative], np.float64)
+    held, failed = ends.view(np.int64).tolist()
+    while abs(held - failed) > 2**28:  # a relative gap of 10⁻⁷
+        middle = (held + failed) // 2
+        held, failed = (middle, failed) if holds(_from_bits(middle)) else (held, middle)
+    return _from_bits(held)
+
+
+def _from_bits(bits: int) -> float:
+    return float(np.int64(bits).view(np.float64))
+
+
 @dataclass
 class RowGroup:
     """A group's ``rows``, as indices. The limit is on those that are ``counted``.
@@ -251,11 +266,22 @@ class RowGroup:
     counted: np.ndarray
 
 
+class Evidence(NamedTuple):
+    """Some ``losses``, the number of independent ones that they are worth, and their bound."""
+
+    upper: float
+    losses: np.ndarray
+    size: float
+
+
 class EmpiricalRisk:
     """A constraint's risk on some rows, for any group and threshold.
 
     ``groups`` has all the rows first, and then each value of each column of ``each=``. A value that
     ``known_groups`` lists and no row has is an empty group.
+
+    Dependent rows are bounded at their effective sample size, which is approximate. Clusters must
+    also pass an exact test, on one random row of each.
     """
 
     def __init__(
@@ -269,12 +295,22 @@ class EmpiricalRisk:
         self.groups = list(self._groups(rows.labels, known_groups))
         #: Each row's cluster or block of time, or None if the rows are independent.
         self.units = units_of(self.predictions.examples)
+        self.in_time = self.predictions.examples.times is not None
+        #: For clusters, a mask of the row that stands for each.
+        self.is_drawn = None
+        if self.units is not None and not self.in_time:
+            self.is_drawn = one_of_each(self.units, constraint.keys.seed)
         self._scores = self.rule.scores(self.outputs, self.predictions.targets, self._model_losses)
         if not constraint.keys.clip:
             self._check_loss_bound()
 
     def __len__(self) -> int:
         return len(self.predictions)
+
+    @property
+    def draws(self) -> int:
+        """The number of clusters, or else of rows."""
+        return len(self) if self.is_drawn is None else int(self.is_drawn.sum())
 
     def sample(self, group: RowGroup, threshold: Any) -> tuple[np.ndarray, np.ndarray]:
         """The group's losses that count at this threshold, and their rows."""
@@ -292,18 +328,38 @@ class EmpiricalRisk:
 
     def upper(self, group: RowGroup, threshold: float, delta: float) -> float:
         """An upper bound on the true risk, which fails with probability at most ``delta``."""
-        size = None if self.units is None else self.effective_size(group, threshold, delta)
-        return self.constraint.upper_bound(self.losses(group, threshold), delta, size)
+        return self.evidence(group, threshold, delta).upper
 
-    def effective_size(self, group: RowGroup, threshold: float, delta: float) -> float:
-        """The number of losses that count or, for dependent rows, their effective sample size."""
+    def evidence(self, group: RowGroup, threshold: float, delta: float) -> Evidence:
+        """The sample that the bound rests on. Of two, it is the one with the higher bound."""
         losses, rows = self.sample(group, threshold)
+        samples = [(losses, self._effective_size(group, losses, rows, delta))]
+        if self.is_drawn is not None:
+            drawn = losses[self.is_drawn[rows]]
+            samples.insert(0, (drawn, len(drawn)))
+        bound = self.constraint.upper_bound
+        found = [Evidence(bound(losses, delta, size), losses, size) for losses, size in samples]
+        return max(found, key=lambda evidence: evidence.upper)
+
+    def _effective_size(
+        self, group: RowGroup, losses: np.ndarray, rows: np.ndarray, delta: float
+    ) -> float:
         if self.units is None:
             return len(losses)
-        units = self.units[rows]
-        if (losses == losses[:1]).all():  # equal losses show no dependence, but larger ones may
-            losses, rows = self.sample(group, self.rule.least_conservative)
-        return independent_size(units, design_effect(losses, self.units[rows]), delta)
+        # A few losses show little of the dependence, so it is also measured where there are many.
+        samples = [(losses, rows), self.sample(group, self._typical_threshold)]
+        effect = max(design_effect(x, self.units[own], self.in_time) for x, own in samples)
+        return independent_size(self.units[rows], effect, delta, self.in_time)
+
+    @cached_property
+    def _typical_threshold(self) -> float:
+        """One at which half of the rows have a loss, or else the least conservative."""
+        rule, everyone = self.rule, self.groups[0]
+        if not rule.is_monotone:
+            return rule.least_conservative
+        return furthest(
+            rule, lambda t: 2 * np.count_nonzero(x := self.losses(everyone, t)) <= len(x)
+        )
 
     def costs(self, threshold: Any) -> np.ndarray:
         return self.rule.costs(self.outputs, threshold)

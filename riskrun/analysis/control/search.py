@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riskrun.analysis.control.constraint import ALL, EmpiricalRisk, RowGroup
+from riskrun.analysis.control.constraint import ALL, EmpiricalRisk, RowGroup, furthest
 from riskrun.bounds import risk_range
-from riskrun.errors import listing
+from riskrun.errors import amount, listing
 from riskrun.models.rules import TIE_MARGIN
 
 #: Another batch size or device moves a float32 logit, or a scaled error, by less than this.
@@ -66,15 +66,8 @@ class Bisection(ThresholdSearch):
             return ThresholdTest(rule.least_conservative, self.delta)
         if not self._passes(rule.most_conservative, limit):
             return None
-        # Non-negative floats are in the order of their bits, so this suits any range, up to inf.
-        passed, failed = _bits(rule.most_conservative), _bits(rule.least_conservative)
-        while abs(passed - failed) > 2**28:  # a relative gap of 10⁻⁷
-            middle = (passed + failed) // 2
-            if self._passes(_from_bits(middle), limit):
-                passed = middle
-            else:
-                failed = middle
-        return ThresholdTest(self._with_margin(_from_bits(passed)), self.delta)
+        threshold = furthest(rule, lambda threshold: self._passes(threshold, limit))
+        return ThresholdTest(self._with_margin(threshold), self.delta)
 
     def _passes(self, threshold: float, limit: float) -> bool:
         return all(self.risk.upper(group, threshold, self.delta) <= limit for group in self.groups)
@@ -88,20 +81,12 @@ class Bisection(ThresholdSearch):
         return threshold * (1 + math.copysign(TIE_MARGIN + DEVICE_NOISE * sensitivity, direction))
 
 
-def _bits(number: float) -> int:
-    return int(np.float64(number).view(np.int64))
-
-
-def _from_bits(bits: int) -> float:
-    return float(np.int64(bits).view(np.float64))
-
-
 class FixedSequence(ThresholdSearch):
     """For any other rule: fixed-sequence testing with several starts (Wiens's fallback procedure).
 
     Delta is shared among a few starts on the rule's grid. From the most conservative threshold on,
     one that passes hands its level to the next, and one that fails loses it. The grid and the
-    starts depend only on the ``tuning`` rows and on the number of calibration rows.
+    starts depend only on the ``tuning`` rows and on the number of calibration rows or clusters.
     """
 
     def __init__(self, risk: EmpiricalRisk, tuning: EmpiricalRisk, delta: float) -> None:
@@ -140,7 +125,7 @@ class FixedSequence(ThresholdSearch):
         upper_bound, tuning = self.risk.constraint.upper_bound, self.tuning
         needed = upper_bound.size_needed(np.zeros(1), limit, self.delta) or math.inf
         smallest_group = min(max(len(group.counted), 1) for group in tuning.groups)
-        available = smallest_group * len(self.risk) / len(tuning)
+        available = smallest_group * self.risk.draws / len(tuning)
         share, steps = min(max(FIRST_START_FACTOR * needed / available, MIN_START_SHARE), 0.5), []
         while share < MAX_START_SHARE:
             steps.append(self._step_at(share))
@@ -156,7 +141,7 @@ class FixedSequence(ThresholdSearch):
     def _estimate_bound(self, step: int) -> float:
         """A step's bound as the tuning rows predict it, with one worst loss added to each group."""
         upper_bound, tuning, worst = self.risk.constraint.upper_bound, self.tuning, 0.0
-        loss_bound, scale = upper_bound.loss_bound, len(self.risk) / len(tuning)
+        loss_bound, scale = upper_bound.loss_bound, self.risk.draws / len(tuning)
         for group in tuning.groups:
             losses = tuning.losses(group, self.grid[step])
             largest = loss_bound if math.isfinite(loss_bound) else losses.max(initial=0)
@@ -183,7 +168,7 @@ def describe_failure(searches: Sequence[ThresholdSearch], limit: float) -> str:
     lowest = _lowest_limit(searches, limit)
     sentences = [
         "Nor can any other." if lowest is None else f"The lowest that can is limit={lowest:g}.",
-        _describe_shortfall(shortfalls[0], limit, len(searches[0].risk)),
+        _describe_shortfall(shortfalls[0], limit, searches[0].risk),
     ]
     if others := [s.group.name for s in shortfalls[1:] if s.group.name != ALL]:
         sentences.append(f"Other groups that fail: {listing(others, 5)}.")
@@ -223,25 +208,31 @@ def _shortfall(
     risk: EmpiricalRisk, group: RowGroup, test: ThresholdTest, limit: float
 ) -> Shortfall:
     size_needed = risk.constraint.upper_bound.size_needed
-    size, value = max(risk.effective_size(group, *test), 1), risk.value(group, test.threshold)
-    if needed := size_needed(risk.losses(group, test.threshold), limit, test.delta):
+    _, losses, size = risk.evidence(group, *test)
+    size, value = max(size, 1), risk.value(group, test.threshold)
+    if needed := size_needed(losses, limit, test.delta):
         return Shortfall(needed / size, group, value)
     if (needed := size_needed(np.zeros(1), limit, test.delta) or 0) > size:
         return Shortfall(needed / size, group, value, is_minimum=True)
     return Shortfall(math.inf, group, value)
 
 
-def _describe_shortfall(shortfall: Shortfall, limit: float, total_rows: int) -> str:
+def _describe_shortfall(shortfall: Shortfall, limit: float, risk: EmpiricalRisk) -> str:
     factor, group, value, is_minimum = shortfall
     in_group = "" if group.name == ALL else f" in the group {group.name!r}"
     if math.isinf(factor):
-        outcome = f"is {value:.3g}" if value > limit else "has no bound below the limit"
+        outcome = f"is {amount(value, 3)}" if value > limit else "has no bound below the limit"
         best = "under the most promising rule"
         return f"More rows may not help: {best}, the risk{in_group} {outcome}."
-    rows = len(group.counted) if in_group else total_rows
-    needed = f"{'at least' if is_minimum else 'about'} {_round_up(factor * max(rows, 1)):,.0f}"
-    where = f"{in_group}, which has {rows:,}" if in_group else ""
-    return f"limit={limit:g} needs {needed} rows{where}."
+    count, unit = len(group.counted) if in_group else len(risk), "rows"
+    if risk.is_drawn is not None and risk.units is not None:
+        count, unit = (
+            len(np.unique(risk.units[group.counted])) if in_group else risk.draws,
+            "clusters",
+        )
+    needed = f"{'at least' if is_minimum else 'about'} {_round_up(factor * max(count, 1)):,.0f}"
+    where = f"{in_group}, which has {count:,}" if in_group else ""
+    return f"limit={limit:g} needs {needed} {unit}{where}."
 
 
 def _round_up(number: float) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from riskrun.analysis.explain.slices import RowColumns
 from riskrun.analysis.intervals import Interval, confine, estimate
 from riskrun.analysis.keys import ExplainKeys, IntervalKeys
-from riskrun.analysis.resampling import random_share, units_of
+from riskrun.analysis.resampling import set_aside, units_of
 from riskrun.bounds.means import needs_no_bound
 from riskrun.data.examples import ModelLosses
 from riskrun.data.metadata import TableRows
@@ -115,7 +115,7 @@ def split_rows(
         search, confirmation = _prepared(other_rows, keys, loaded), all_rows
     else:
         share = min(0.5, MAX_SEARCH_ROWS / len(all_rows))
-        is_searched = random_share(all_rows.first.examples, share, keys.seed, all_rows.name)
+        is_searched = set_aside(all_rows.first.examples, share, keys.seed, all_rows.name)
         search = all_rows.take(np.flatnonzero(is_searched))
         search.name = "others that were set aside at random"
         confirmation = all_rows.take(np.flatnonzero(~is_searched))

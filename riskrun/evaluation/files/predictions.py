@@ -23,6 +23,7 @@ from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks import DataWarning, classifiers, log_warnings, pooling
+from riskrun.evaluation.checks.copies import find_copies
 from riskrun.evaluation.checks.pairing import (
     ExampleColumns,
     check_same_examples,
@@ -76,6 +77,7 @@ from riskrun.evaluation.files.prediction_columns import (
 from riskrun.evaluation.files.reference import Reference, check_provenance
 from riskrun.evaluation.keys import PredictionKeys
 from riskrun.evaluation.loss_table import LossTable
+from riskrun.evaluation.new_data import NO_CLUSTERS
 from riskrun.evaluation.predictions import AnyLoss, is_auto
 from riskrun.progress import log
 from riskrun.training.losses import DECISION_LOSSES, DecisionLoss, Loss, resolve_loss
@@ -181,6 +183,7 @@ class PredictionFiles(PredictionKeys):
             reader.read_classes(result, not (by_order or name in ("zero_one", *DECISION_LOSSES)))
         else:
             reader.read_values(result)
+        reader.cluster_copies(result)
         if not by_order:
             reader.log_decisions(result)
         result.uncertified_reason = reader.log_warnings(result, checks_order=not by_order)
@@ -261,14 +264,35 @@ class _Reader:
             truth.target = table.match(name)
         return truth
 
-    def _check_pooling(self, model: PredictionTable) -> DataWarning | None:
+    def _check_pooling(
+        self, model: PredictionTable, rows: np.ndarray | slice = slice(None)
+    ) -> DataWarning | None:
         table, ids, target = model.table, model.id_candidates, model.target
         others = free_columns(table, self.keys, target, *model.output_columns)
         others = [name for name in others if not names_resamples(table, name)]
         warning = pooling.check_pooled_predictions(table, others, ids, target)
         if warning or target is None or ids or self.keys.drop or self.keys.cluster:
             return warning
-        return pooling.check_appended(model.source, table.columns[target], "targets")
+        return pooling.check_appended(model.source, table.columns[target][rows], "targets")
+
+    def cluster_copies(self, result: PredictionSet) -> None:
+        """Make each row and its copies a cluster, unless the examples are told apart otherwise."""
+        examples = result.examples
+        is_settled = examples.dependent or self.keys.cluster or self.keys.id or self.reference
+        if is_settled or examples.truth is None:
+            return
+        if (copies := find_copies(examples.truth, result.values, result.classified)) is None:
+            return
+        examples.clusters, first = copies.astype(str), np.unique(copies, return_index=True)[1]
+        log.warning(
+            f"The {len(copies):,} rows have only {len(first):,} different predictions and targets, "
+            "too few for chance. Equal rows are taken for copies, and count as one cluster. "
+            f"cluster={NO_CLUSTERS} overrules this."
+        )
+        if pooling.check_appended("", copies, "rows"):  # the whole file repeats, and counts once
+            for name, model in self.models.items():
+                if self._check_pooling(model, model.rows[first]) is None:
+                    self.warnings[name][0] = None
 
     # Matching the rows
 
@@ -407,6 +431,8 @@ class _Reader:
     def _with_roles(self, examples: Examples) -> Examples:
         """Add the groups, weights, clusters and times, each from the first table that has them."""
         named = {role: named_columns(self.keys, role) for role in ROLE_KEYS}
+        if self.keys.cluster == NO_CLUSTERS:
+            del named["clusters"]
         has_group = any(file.table.match("group") for file in self.tables)
         if has_group and examples.groups is None and "group" not in self.dropped:
             named["groups"] = named["groups"] or ["group"]

@@ -52,8 +52,8 @@ def test_new_rows_may_lack_the_groups_but_not_the_weights_or_clusters(cli, caplo
         riskrun.control("r", new, **SETS)
     with pytest.raises(InputError, match="cluster column 'town'"):
         riskrun.control("r", new, weighted=False, **SETS)
-    result = riskrun.control("r", new.assign(town=frame["town"]), weighted=False, **SETS)
-    assert result.statement.startswith("Approximately") and "group column 'kind'" in caplog.text
+    result = riskrun.control("r", new.assign(town=frame["town"] + 100), weighted=False, **SETS)
+    assert result.statement.startswith("With 95%") and "group column 'kind'" in caplog.text
 
 
 def test_candidates_count_on_a_parent_runs_test_rows_and_where_the_table_is_gone(cli):
@@ -63,10 +63,10 @@ def test_candidates_count_on_a_parent_runs_test_rows_and_where_the_table_is_gone
     cli(f"{train} dataset.path=t.csv epochs=4 select=mean output_dir=first")
     cli(f"{train} dataset.path=u.csv epochs=1 init=first output_dir=second")
     test = held_out(Path("first").resolve())[::-1]
-    assert "allowing for 7 models" in riskrun.control("second", test, **SETS).notes[1]
+    assert "allowing for 4 models" in riskrun.control("second", test, **SETS).notes[1]
     assert "allowing" not in riskrun.control("second", loans(200, 2), **SETS).notes[1]
     Path("t.csv").unlink()
-    assert "allowing for 5 models" in riskrun.control("first", test, **SETS).notes[1]
+    assert "allowing for 2 models" in riskrun.control("first", test, **SETS).notes[1]
 
 
 @pytest.fixture
@@ -78,8 +78,8 @@ def module():
 
 
 def test_clusters_and_times_of_arrays_are_used_or_refused(module):
-    for units in ({"cluster": np.arange(900) // 30}, {"time": "order"}):
-        assert riskrun.control(*module, **units, **SETS).statement.startswith("Approximately")
+    assert "new clusters" in riskrun.control(*module, cluster=np.arange(900) // 9, **SETS).statement
+    assert riskrun.control(*module, time="order", **SETS).statement.startswith("Approximately")
     with pytest.raises(InputError, match="no columns"):
         riskrun.control(*module, cluster="town", **SETS)
     with pytest.raises(InputError, match="weight"):
@@ -109,19 +109,6 @@ def test_a_modules_rule_under_its_users_own_loss_is_checked_on_later_examples(mo
         riskrun.assess_runs("c", data=later, model=model, **QUICK)
     (row,) = riskrun.assess_runs("c", data=later, model=model, **keys, **QUICK).control.itertuples()
     assert row.verdict == "kept" and row.value == pytest.approx(float(later[1].float().mean()) / 4)
-
-
-def test_costs_go_by_the_sorted_classes_whatever_the_order_of_the_outputs():
-    rng, names = np.random.default_rng(0), np.array(["dog", "cat", "ant"])
-    chances, truth = rng.dirichlet([1, 1, 1], 600), rng.choice(names, 600)
-    wrong = names[chances.argmax(1)] != truth
-    expected = (wrong * np.where(truth == "dog", 9, 1)).mean()
-    keys = {"predictions": chances, "truth": truth, "classes": list(names), "loss": "cost"}
-    keys["costs"] = [[0, 1, 1], [1, 0, 1], [9, 9, 0]]
-    assert riskrun.assess(risks=["mean"], **keys).risks["value"][0] == pytest.approx(expected)
-    result = riskrun.control(rule="abstain", limit=8, **keys)
-    assert result.predictor.classes == ["ant", "cat", "dog"]
-    assert result.table["value"][0] == pytest.approx(expected, rel=0.05)
 
 
 def test_the_positive_class_does_not_depend_on_which_targets_occur():

@@ -136,21 +136,21 @@ def test_a_model_that_was_selected_on_the_rows_counts_the_other_candidates():
     assert broken[1] > 0.6 * trials
 
 
-def test_clusters_get_an_approximate_rule_that_allows_for_them():
+def test_a_rule_on_clusters_keeps_its_limit_on_new_clusters():
     rng, task, trials = np.random.default_rng(4), Task([], ["a", "b"]), 50
-    broken = {"approximate": 0, "certified": 0}
-    clusters = np.arange(1200) // 20
+    broken, clusters = {"stated": 0, "ignored": 0}, np.arange(1200) // 20
     for _ in range(trials):
         probability = stats.norm.cdf(
             0.8 * rng.normal(size=60)[clusters] + 0.6 * rng.normal(size=1200)
         )
         logits = np.log(np.stack([probability, 1 - probability], 1))
-        for stated in (clusters, None):
+        for name, stated in zip(broken, (clusters, None), strict=True):
             rows = predicted(task, logits, 0 * clusters, clusters=stated)
             result = certified(rows, rule="set", limit=0.1)
-            broken[result.table["method"][0]] += result.rule.threshold > 0.1
-    assert_rarely(broken["approximate"], trials)
-    assert broken["certified"] > 1.5 * broken["approximate"]
+            assert result.table["method"][0] == "certified"
+            broken[name] += result.rule.threshold > 0.1
+    assert_rarely(broken["stated"], trials)
+    assert broken["ignored"] > 1.5 * broken["stated"]
 
 
 def test_an_error_rate_gets_clopper_and_pearsons_bound():
