@@ -46,7 +46,7 @@ def amount(value: float, digits: int = 4) -> str:
     >>> amount(0.123456), amount(14_662_000_000.4), amount(-0.0)
     ('0.1235', '14,662,000,000', '0')
     """
-    is_large = min(10**digits, 1000) - 0.5 <= abs(value) < EXPONENT
+    is_large = 10**digits - 0.5 <= abs(value) < EXPONENT
     return f"{value:,.0f}" if is_large else f"{value:z.{digits}g}"
 
 

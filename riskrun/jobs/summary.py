@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun.data.tables.preprocessor import TablePreprocessor
+from riskrun.errors import amount
 from riskrun.jobs.results import TrainResult
 from riskrun.models.blend import Blend
 from riskrun.models.pipeline import Pipeline
@@ -124,8 +125,9 @@ def _remarks(result: TrainResult) -> list[str]:
     if result.theory is not None:
         end = result.theory.iloc[-1]
         remarks.append(
-            f"The mean squared gradient norm is {end['mean_squared_gradient_norm']:.4g}. Corollary "
-            f"6.1 bounds it by {end['bound']:.4g}, for full batches and a beta-smooth risk."
+            f"The mean squared gradient norm is {amount(end['mean_squared_gradient_norm'])}. "
+            f"Corollary 6.1 bounds it by {amount(end['bound'])}, for full batches and a "
+            "beta-smooth risk."
         )
     remarks += result.remarks
     is_table = isinstance(result.preprocessor, TablePreprocessor)

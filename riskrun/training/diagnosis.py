@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from riskrun.errors import amount
 from riskrun.models.blend import Blend
 from riskrun.models.scaling import median, typical_error
 from riskrun.models.zoo import is_pretrained
@@ -72,8 +73,8 @@ def _divergence(trainer: Trainer, metrics: pd.DataFrame, baseline: pd.DataFrame)
     limit = DIVERGED * max(abs(start), abs(baseline["objective"].iloc[0]))
     if metrics["epoch"].iloc[0] > 0 and end > limit:
         return (
-            f"Training has diverged: {trainer.objective.name} rose from {start:.4g} to "
-            f"{end:.4g}. {trainer.solver.if_unstable}"
+            f"Training has diverged: {trainer.objective.name} rose from {amount(start)} to "
+            f"{amount(end)}. {trainer.solver.if_unstable}"
         )
     return None
 
@@ -99,7 +100,7 @@ def _no_better_than_constant(
     if model >= constant - margin * abs(constant):
         return (
             f"is no better than a constant prediction on the {split} split "
-            f"({trainer.objective.name} {model:.4g} against {constant:.4g})"
+            f"({trainer.objective.name} {amount(model)} against {amount(constant)})"
         )
     return None
 
@@ -115,7 +116,7 @@ def _hardly_learnt(trainer: Trainer, metrics: pd.DataFrame, baseline: pd.DataFra
         return None
     model, constant = metrics.iloc[0], baseline.iloc[0]
     name = trainer.objective.name
-    figures = f"{name} {model['objective']:.4g} against {constant['objective']:.4g}"
+    figures = f"{name} {amount(model['objective'])} against {amount(constant['objective'])}"
     if "accuracy" in model:
         figures += f", accuracy {model['accuracy']:.1%} against {constant['accuracy']:.1%}"
     return f"has hardly learnt: even in training it gains little on a constant ({figures})"

@@ -18,7 +18,7 @@ import numpy as np
 from torch import Tensor
 
 from riskrun.data.examples import Examples
-from riskrun.errors import Diverged, InputError, last_line, require_extra
+from riskrun.errors import Diverged, InputError, amount, last_line, require_extra
 from riskrun.files import csv_text
 from riskrun.progress import Progress, log
 from riskrun.risks import Risk
@@ -243,11 +243,11 @@ class Trainer:
         if least < 0 or most > self.loss_bound:
             self.history.out_of_bounds = epoch
             log.warning(
-                "In epoch %d the test losses reach from %.4g to %.4g, outside [0, loss_bound=%g], "
+                "In epoch %d the test losses reach from %s to %s, outside [0, loss_bound=%g], "
                 "so this run gets no intervals. clip=true bounds the clipped loss instead.",
                 epoch,
-                least,
-                most,
+                amount(least),
+                amount(most),
                 self.loss_bound,
             )
 
@@ -280,7 +280,7 @@ class Trainer:
             self._folder.write_log(name, text, append=has_header)
 
     def _status(self, epoch: int, rows: list[Row]) -> str:
-        figures = "  ".join(f"{row['split']} {row['objective']:.4g}" for row in rows)
+        figures = "  ".join(f"{row['split']} {amount(row['objective'])}" for row in rows)
         if "accuracy" in rows[-1]:
             figures += f"  {rows[-1]['split']} accuracy {rows[-1]['accuracy']:.1%}"
         reached = f"{self.solver.epoch_name} {epoch}/{self.solver.epochs}"

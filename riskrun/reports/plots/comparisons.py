@@ -61,7 +61,7 @@ def plot_intervals(
             if r in rates:
                 axes.xaxis.set_major_formatter(PercentFormatter(1))
             elif 1e3 < np.abs(estimates[:, r, 0]).max() < 1e7:
-                axes.xaxis.set_major_formatter("{x:,.8g}")
+                axes.xaxis.set_major_formatter("{x:z,.12g}")
             axes.set_title(as_label(risks[r]), y=1)
             if minus is not None:
                 axes.axvline(0, color="black", linewidth=0.8)
@@ -122,7 +122,7 @@ def plot_tradeoff(
         axes.set(xlabel=as_label(x_label), ylabel=as_label(y_label))
         axes.locator_params(nbins=6)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter("{x:,.8g}")
+            axis.set_major_formatter("{x:z,.12g}")
 
 
 def _draw_series(axes: Axes, series: TradeoffSeries, k: int) -> None:

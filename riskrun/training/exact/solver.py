@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 from torch import Tensor, nn
 
-from riskrun.errors import InputError
+from riskrun.errors import InputError, amount
 from riskrun.models.networks import Affine, Perceptron
 from riskrun.progress import log
 from riskrun.training.exact.losses import ConvexLoss, CrossEntropyLoss, HuberLoss
@@ -181,7 +181,7 @@ class ExactSolver(Solver):
         reached = self._reached()
         gap = search.gap_of(reached, state.lower_given)
         proof = (
-            f"the {what} is {reached:.7g}, and no linear model has less than "
+            f"the {what} is {amount(reached, 7)}, and no linear model has less than "
             f"{_rounded_down(state.lower_given)}, a relative gap of {_rounded_up(gap)}."
         )
         if self._is_solved and gap > self.settings.tolerance:
@@ -205,7 +205,7 @@ def _rounded_up(gap: float) -> str:
 
 def _rounded_down(bound: float) -> str:
     """Seven digits, rounded down so that a lower bound stays valid."""
-    return f"{float(Context(7, ROUND_FLOOR).create_decimal(bound)):.7g}"
+    return amount(float(Context(7, ROUND_FLOOR).create_decimal(bound)), 7)
 
 
 # From a training problem to a convex program, or to the reason that there is none
