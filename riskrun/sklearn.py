@@ -5,7 +5,7 @@
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -245,6 +245,10 @@ class RiskScorer:
     loss: Any = "auto"
     group: Any = None
 
+    # TunedThresholdClassifierCV takes a scorer apart into these and ``_score_func``.
+    _sign: ClassVar[int] = -1
+    _kwargs: ClassVar[dict[str, Any]] = {}
+
     def __post_init__(self) -> None:
         (self._risk,) = risks.resolve(self.risk)
         if self._risk.needs_groups and self.group is None:
@@ -265,6 +269,18 @@ class RiskScorer:
     def _accept_sample_weight(self) -> bool:
         """Without routing, scikit-learn asks this of each among several scorers."""
         return True
+
+    def _score_func(self, y: Any, predicted: Any, sample_weight: Any = None) -> float:
+        """The risk of the ``predicted`` classes, by default under the zero-one loss."""
+        if self.group is not None:
+            raise InputError("A threshold is tuned without X, so its scorer cannot have group=.")
+        classes = np.union1d(y, predicted)
+        task = Task([], [str(name) for name in classes])
+        loss = resolve_loss("zero_one" if self.loss == "auto" else self.loss, task)
+        probabilities = np.eye(len(classes))[np.searchsorted(classes, predicted)]
+        logits = as_tensor(np.log(probabilities.clip(LEAST_PROBABILITY)), "predictions")
+        losses = loss(logits, as_tensor(np.searchsorted(classes, np.ravel(y)), "targets"))
+        return float(self._risk(losses, sample_weight))
 
     def _classified(self, estimator: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, Task]:
         """A classifier's logits ``[n, classes]``, the true classes' numbers, and their task."""

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn import clone, config_context
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, KFold, cross_validate
+from sklearn.metrics import log_loss, make_scorer, zero_one_loss
+from sklearn.model_selection import GridSearchCV, KFold, TunedThresholdClassifierCV, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -49,6 +49,30 @@ def test_a_validation_fraction_selects_the_best_epoch():
         for share in (0, 0.3)
     ]
     assert scores[1] < 0.15 < scores[0]  # only the second declines to learn the noise
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_the_scorer_tunes_a_threshold(routing):
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(300, 1)), rng.exponential(size=300)
+    y = np.where(x[:, 0] + rng.normal(size=300) > 1, "yes", "no")
+
+    def tuned(scoring):
+        model = LogisticRegression()
+        model = model.set_fit_request(sample_weight=False) if routing else model
+        search = clone(TunedThresholdClassifierCV(model, scoring=scoring, thresholds=20, cv=2))
+        search.fit(x, y, **({"sample_weight": weights} if routing else {}))
+        return search.best_threshold_, search.best_score_
+
+    with config_context(enable_metadata_routing=routing):
+        errors = make_scorer(zero_one_loss, greater_is_better=False)
+        threshold, score = tuned(
+            errors.set_score_request(sample_weight=True) if routing else errors
+        )
+        assert tuned(RiskScorer("mean")) == pytest.approx((threshold, score))
+        assert tuned(RiskScorer("cvar_0.5", "zero_one"))[1] == pytest.approx(2 * score)
+        with pytest.raises(InputError, match="cannot have group="):
+            tuned(RiskScorer("group_max", group=0))
 
 
 def test_the_scorer_in_a_search():

@@ -51,8 +51,8 @@ BLOCK = 128
 #: no inference, and then the predicted class.
 _LOSS_NAMES = [name for name, loss in LOSSES.items() if loss.task == "classification"]
 _IMAGE_RESULTS = [*_LOSS_NAMES, "predicted"]
-#: Those for a text: its negative log-likelihood, its tokens, and 1 if they spell it exactly.
-_TEXT_RESULTS = ["nats", "tokens", "is_exact"]
+#: Those for a text: its negative log-likelihood, and the number of its tokens.
+_TEXT_RESULTS = ["nats", "tokens"]
 
 
 def _cached(
@@ -336,22 +336,19 @@ def losses_on_texts(
     require_groups(risks, examples.groups)
     scorers = [TextScorer(LanguageModel(name), keys.context, hardware) for name in names]
     sizes = np.array([len(text.encode(errors="replace")) for text in texts])
-    columns, caveats = {}, []
+    for scorer in scorers:
+        scorer.check(texts)
+    columns = {}
     for name in names:
         scorer = scorers.pop(0)  # so that one model's weights are held at a time
-        nats, tokens, is_exact = scorer.scores(texts).T
+        nats, tokens = scorer.scores(texts).T
         bits = nats / math.log(2)
         columns[name] = ModelLosses(bits / sizes, examples)
         log.info("%s: %.4f bits per byte over all the texts.", name, bits.sum() / sizes.sum())
         if long := (tokens >= scorer.context).sum():
             told = "%s: %s text(s) are scored in windows of %d tokens."
             log.info(told, scorer.model.name, f"{long:,}", scorer.context)
-        if len(changed := examples.ids[is_exact == 0]):
-            caveats.append(
-                f"The tokeniser of {scorer.model.name} changes {len(changed):,} text(s), as by "
-                f"dropping characters or case, which can flatter it: row {listing(changed, 5)}."
-            )
-    return LossTable(columns, caveats=caveats, loss="bits_per_byte", sources=[str(dataset.path)])
+    return LossTable(columns, loss="bits_per_byte", sources=[str(dataset.path)])
 
 
 class TextScorer:
@@ -361,6 +358,11 @@ class TextScorer:
         self.model, self.context, self.hardware = model, model.context(context), hardware
         recipe = (model.revision(), version("transformers"), self.context, hardware.precision)
         self._folder = cache_dir() / "losses" / digest(repr(recipe), *_TEXT_RESULTS)
+
+    def check(self, texts: list[str]) -> None:
+        """Refuse a text that the model cannot be scored on."""
+        for text in texts:
+            self.model.tokens(text)
 
     def scores(self, texts: list[str]) -> np.ndarray:
         """A row of ``_TEXT_RESULTS`` for each text."""
@@ -378,10 +380,10 @@ class TextScorer:
 
     @torch.no_grad()
     def _compute(self, texts: list[str]) -> np.ndarray:
-        tokens, is_exact = zip(*map(self.model.tokens, texts), strict=True)
+        tokens = [self.model.tokens(text) for text in texts]
         runner, size = self._runner, self.hardware.chunk_size
         with runner.session():
             totals = negative_log_likelihoods(
                 runner.outputs, tokens, self.context, size, runner.device
             )
-        return np.column_stack([totals, [len(own) - 1 for own in tokens], is_exact])
+        return np.column_stack([totals, [len(own) - 1 for own in tokens]])

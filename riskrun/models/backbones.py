@@ -5,25 +5,24 @@ A :class:`BackboneLoader` gets the network from one kind of place, and removes i
 network, and refuses to go on if the network has since changed.
 """
 
-import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from riskrun.data.images.decoding import ImageTransform
 from riskrun.data.inputs import digest
 from riskrun.data.preprocessor import InputFormat
 from riskrun.data.task import Task
-from riskrun.data.text_inputs import pack, unpack
-from riskrun.errors import InputError, first_line, listing, require_extra
-from riskrun.models.hugging_face import HubModel, Tokeniser, any_size_options
+from riskrun.data.text_inputs import pack
+from riskrun.errors import InputError, first_line, require_extra
+from riskrun.models.embeddings import Embedder, Recipe
+from riskrun.models.hugging_face import HubModel, any_size_options, config_text
 from riskrun.models.pipeline import main_output
 from riskrun.models.zoo import (
     is_timm,
@@ -40,6 +39,9 @@ _PROBE_TEXTS = ("Where is my Parcel? It was due on the 3rd.", "Thanks")
 
 class BackboneLoader(ABC):
     """Loads a backbone from one kind of place. ``name`` is the value of ``backbone=``."""
+
+    #: What a run saves beside the fingerprint, in order to get this kind of loader again.
+    marks: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -70,7 +72,7 @@ class Backbone(nn.Module):
 
     def __init__(self, loader: BackboneLoader, task: Task) -> None:
         super().__init__()
-        self.name, probe = loader.name, _probe(task, loader.name)
+        self.name, self._marks, probe = loader.name, loader.marks, _probe(task, loader.name)
         with torch.random.fork_rng([]), torch.no_grad():
             try:
                 network = loader.network(probe).eval().requires_grad_(False)
@@ -108,7 +110,7 @@ class Backbone(nn.Module):
 
     def get_extra_state(self) -> dict[str, Any]:
         identity = {"name": self.name, "weights": self.weights, "features": self.width}
-        return identity | {"probe": self._probe_features}
+        return identity | {"probe": self._probe_features} | self._marks
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
         """Refuse the fingerprint of another network, whose features would mean other things."""
@@ -238,15 +240,6 @@ def _last_layer(model: nn.Module, probe: Tensor) -> tuple[str, Tensor | None]:
 
 # Encoders that transformers loads
 
-#: The poolings of sentence-transformers, from the tokens' states ``[texts, tokens, width]`` and
-#: their attention mask ``[texts, tokens, 1]``.
-_POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "cls": lambda states, mask: states[:, 0],
-    "mean": lambda states, mask: (states * mask).sum(1) / mask.sum(1),
-    "max": lambda states, mask: states.masked_fill(mask == 0, -torch.inf).amax(1),
-    "lasttoken": lambda states, mask: states.take_along_dim(mask.sum(1, True) - 1, 1)[:, 0],
-}
-
 
 class HubLoader(BackboneLoader):
     """An image encoder, by its name on Hugging Face or from a folder."""
@@ -267,7 +260,7 @@ class HubLoader(BackboneLoader):
 
 
 class TextHubLoader(BackboneLoader):
-    """A text encoder. A sentence-transformers model names its pooling, and others take the mean."""
+    """A text encoder. A sentence-transformers model names its steps, and others take the mean."""
 
     def __init__(self, name: str, max_tokens: int | None) -> None:
         super().__init__(name)
@@ -277,29 +270,12 @@ class TextHubLoader(BackboneLoader):
         return None
 
     def network(self, probe: Tensor) -> nn.Module:
-        hub = self.hub
-        hub.check_inputs()
-        modules = hub.json_file("modules.json") or []
-        folders = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
-        poolings = self._poolings(folders["Pooling"]) if "Pooling" in folders else ["mean"]
-        trained_length = (hub.json_file("sentence_bert_config.json") or {}).get("max_seq_length")
-        tokeniser = hub.tokeniser(self.max_tokens, trained_length)
-        return Embedder(hub.encoder(), tokeniser, poolings, normalise="Normalize" in folders)
-
-    def _poolings(self, folder: str) -> list[str]:
-        config = self.hub.json_file(f"{folder}/config.json") or {}
-        named = config.get("pooling_mode") or [
-            key.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token")
-            for key, is_used in config.items()
-            if key.startswith("pooling_mode_") and is_used
-        ]
-        named = [named] if isinstance(named, str) else list(named)
-        if not named or set(named) - set(_POOLINGS):
-            raise InputError(
-                f"{self.hub.label} pools its tokens by {listing(named) or 'a file that is missing'}"
-                f", and riskrun knows {listing(_POOLINGS)}. Choose another."
-            )
-        return named
+        self.hub.check_inputs()
+        recipe = Recipe.read(self.hub)
+        tokeniser = self.hub.tokeniser(self.max_tokens, recipe.max_length)
+        embedder = Embedder(self.hub.encoder(), tokeniser, recipe).eval()
+        tokeniser.choose_padding(embedder.embed)
+        return embedder
 
 
 class Pooled(nn.Module):
@@ -312,7 +288,7 @@ class Pooled(nn.Module):
         self._options = any_size_options(model)
 
     def extra_repr(self) -> str:
-        return _config_text(self.model.config)
+        return config_text(self.model.config)
 
     def forward(self, images: Tensor) -> Tensor:
         outputs = self.model(pixel_values=images, **self._options)
@@ -322,33 +298,3 @@ class Pooled(nn.Module):
         if hidden.ndim == 4:
             return hidden.mean((2, 3))
         return hidden[:, 0] if self._has_class_token else hidden.mean(1)
-
-
-class Embedder(nn.Module):
-    """Takes packed texts, and gives each one's pooled token states."""
-
-    def __init__(
-        self, model: Any, tokeniser: Tokeniser, poolings: list[str], normalise: bool
-    ) -> None:
-        super().__init__()
-        self.model, self.tokeniser = model, tokeniser
-        self.poolings, self.normalise = poolings, normalise
-
-    def extra_repr(self) -> str:
-        state = self.tokeniser.state
-        settings = digest(state["definition"]), state["limit"], self.poolings, self.normalise
-        return f"{_config_text(self.model.config)}, {settings}"
-
-    def forward(self, texts: Tensor) -> Tensor:
-        return self.tokeniser.run(self._embed, unpack(texts), self.model.device)
-
-    def _embed(self, **inputs: Tensor) -> Tensor:
-        states = self.model(**inputs)["last_hidden_state"].float()
-        mask = inputs["attention_mask"][..., None]
-        pooled = torch.cat([_POOLINGS[name](states, mask) for name in self.poolings], 1)
-        return functional.normalize(pooled) if self.normalise else pooled
-
-
-def _config_text(config: Any) -> str:
-    """A configuration for ``repr``, and so for the cache's key. The layers omit some of it."""
-    return json.dumps({k: v for k, v in config.to_dict().items() if k[0] != "_"}, default=str)

@@ -1,21 +1,21 @@
 """Models that transformers loads, by their name on Hugging Face or from a folder.
 
 :class:`HubModel` loads every part of such a model: for backbones, for language models, and for
-fine-tuning. It never runs code that comes with a model. :class:`Tokeniser` and :class:`FineTuned`
-save all that they need, so that a fine-tuned run depends on no other file.
+fine-tuning. It never runs code that comes with a model. :class:`FineTuned` saves all that it needs,
+so that a fine-tuned run depends on no other file.
 """
 
+import copy
 import inspect
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -25,17 +25,18 @@ from riskrun.data.task import Task
 from riskrun.data.text_inputs import unpack
 from riskrun.errors import InputError, MissingData, first_line, listing, require_extra
 from riskrun.models.architectures import require_images
+from riskrun.models.tokeniser import Tokeniser, check_max_tokens, definition_of
 from riskrun.progress import log
 
-#: The most tokens that go through a network at once, padding included, by the type of device.
-BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
-#: The most tokens of a text that are read, unless the model or the user sets another limit.
+#: The most tokens of a text that are read by default in fine-tuning, or if a model has no limit.
 DEFAULT_TOKEN_LIMIT = 512
 #: A stated limit of at least this many tokens is transformers' way of saying that there is none.
-_NO_LIMIT = 1_000_000
+NO_LIMIT = 1_000_000
+#: The names under which a configuration states the length of the longest sequence.
+_POSITION_KEYS = ("max_position_embeddings", "max_seq_len")
 #: Black, white, and a colour that shows whether the channels keep their order.
 _COLOURS = ((0, 0, 0), (255, 255, 255), (51, 102, 204))
-#: From this size on, an image processor with ``crop_pct`` squashes the image and crops nothing.
+#: From this size on, ConvNeXt's image processor squashes the image and crops nothing.
 _SQUASHED_FROM = 384
 
 
@@ -72,13 +73,20 @@ class HubModel:
 
     def check_inputs(self) -> None:
         """Refuse a model for text if the inputs are images, and the reverse."""
-        reads_text = hasattr(self.config, "vocab_size")
-        if reads_text and self.inputs != "text":
+        if self.inputs != "text" and hasattr(self.config, "vocab_size"):
             raise InputError(
                 f"{self.label} reads text. Give it a table, and name a column in dataset.text."
             )
-        if self.inputs == "text" and not reads_text:
+        keys = self.config.get_text_config().to_dict()
+        if self.inputs == "text" and not any(key.endswith("vocab_size") for key in keys):
             raise InputError(f"{self.label} is no model for text, and this dataset has texts.")
+
+    def max_positions(self) -> int | None:
+        """The most tokens that the network can take, or None if it has no limit."""
+        config = self.config.get_text_config()
+        stated = (getattr(config, key, None) for key in _POSITION_KEYS)
+        positions = next((count for count in stated if count and 1 < count < NO_LIMIT), None)
+        return positions and positions - _first_position(config)
 
     def network(self, auto_class: str, **options: Any) -> tuple[Any, list[str]]:
         """The network in float32, and the names of the weights that its files did not supply."""
@@ -97,46 +105,65 @@ class HubModel:
 
     def encoder(self) -> Any:
         """The network without a head or a decoder."""
-        model, missing = self.network("AutoModel")
+        transformers = require_extra("transformers", "transformers", self.label)
+        saved_as = next(iter(self.config.architectures or ()), "")
+        lacks_decoder = saved_as.endswith("EncoderModel") and hasattr(transformers, saved_as)
+        model, missing = self.network(saved_as if lacks_decoder else "AutoModel")
         if missing and all(name.startswith("pooler.") for name in missing):
             model.pooler, missing = None, []  # a classifier's files have no pooler
-        if self.inputs == "text" and getattr(model.config, "is_encoder_decoder", False):
+        if self.inputs == "text" and (lacks_decoder or model.config.is_encoder_decoder):
             model = model.get_encoder()
             missing = [name for name in missing if not name.startswith("decoder.")]
         self.refuse_missing(missing)
         return model
 
-    def json_file(self, file: str) -> Any:
-        """The content of one of the model's JSON files, or None if it has no such file."""
-        from transformers.utils import cached_file
-
-        path = cached_file(
-            self.name,
-            file,
-            _raise_exceptions_for_missing_entries=False,
-            _raise_exceptions_for_connection_errors=False,
+    def file(self, name: str) -> Path | None:
+        """One of the model's files, or None if the model is known to have no such file."""
+        if (folder := Path(self.name)).is_dir():
+            return path if (path := folder / name).is_file() else None
+        hub = require_extra("huggingface_hub", "transformers", self.label)
+        try:
+            return Path(hub.hf_hub_download(self.name, name))
+        except hub.errors.RemoteEntryNotFoundError:
+            return None
+        except OSError:
+            if _is_known_absent(hub, self.name, name):
+                return None
+        raise MissingData(
+            f"Hugging Face cannot be reached, and its cache does not show whether {self.label} has "
+            f"a file {name}, which would change its outputs. Run this once online, or give a "
+            "folder with all of the model's files."
         )
-        return json.loads(Path(path).read_bytes()) if path else None
 
-    def tokeniser(self, max_tokens: int | None, trained_length: int | None = None) -> "Tokeniser":
-        """A tokeniser that cuts texts at the user's ``max_tokens``, or at the model's limit."""
+    def json_file(self, name: str) -> Any:
+        """The content of :meth:`file`, or None."""
+        return json.loads(path.read_bytes()) if (path := self.file(name)) else None
+
+    def tokeniser(
+        self, max_tokens: int | None, length: int | None = None, at_most: int = NO_LIMIT
+    ) -> Tokeniser:
+        """A tokeniser that cuts texts at the user's ``max_tokens``, or else at the model's limit.
+
+        A ``length`` overrules the limit in the tokeniser's files, and ``at_most`` caps the result.
+        """
         loaded = self.load("AutoTokenizer")
-        backend = getattr(loaded, "backend_tokenizer", None)
         # Without its files, transformers makes up a tokeniser of the special tokens alone.
-        if backend is None or backend.get_vocab_size() <= len(loaded.all_special_ids):
+        if len(loaded) <= len(loaded.all_special_ids):
             raise InputError(
                 f"{self.name} has no tokeniser. Save one beside it, as tokenizer.json."
             )
-        stated = loaded.model_max_length, getattr(self.config, "max_position_embeddings", None)
-        most = min((limit for limit in stated if limit and 0 < limit < _NO_LIMIT), default=None)
+        stated = max(loaded.model_max_length, length or 0), self.max_positions()
+        most = min((limit for limit in stated if limit and 0 < limit < NO_LIMIT), default=None)
         if max_tokens is not None:
             least = loaded.num_special_tokens_to_add(pair=True) + 1
-            _check_max_tokens(max_tokens, least, most, self.name)
+            check_max_tokens(max_tokens, least, most, self.name)
+        default = min(length or most or DEFAULT_TOKEN_LIMIT, most or NO_LIMIT, at_most)
         pads = loaded.pad_token_id, loaded.eos_token_id, 0
         state = {
-            "definition": backend.to_str(),
-            "limit": max_tokens or min(trained_length or DEFAULT_TOKEN_LIMIT, most or _NO_LIMIT),
+            "definition": definition_of(loaded),
+            "limit": max_tokens or default,
             "asked": max_tokens is not None,
+            "cut_side": loaded.truncation_side,
             "pad": next(pad for pad in pads if pad is not None),
             "inputs": list(loaded.model_input_names),
         }
@@ -151,7 +178,7 @@ class HubModel:
         images = [Image.new("RGB", (64, 64), colour) for colour in _COLOURS]
         pixels = processor(images=images, return_tensors="pt")["pixel_values"].double()
         settings, side = processor.to_dict(), pixels.shape[-1]
-        if pixels.shape[1:] == (3, side, side) and (steps := _resize_and_crop(settings, side)):
+        if pixels.shape[1:] == (3, side, side) and (steps := _resize_and_crop(processor, side)):
             black, white, colour = pixels[..., side // 2, side // 2]
             std = 1 / (white - black)
             recovered = 255 * (colour - black) * std
@@ -178,15 +205,48 @@ def _quietly(logging: Any) -> Iterator[None]:
         yield
 
 
-def _resize_and_crop(settings: dict[str, Any], crop: int) -> ImageTransform | None:
-    """How an image processor with these settings makes a square of side ``crop``, if known."""
+def _is_known_absent(hub: Any, model: str, file: str) -> bool:
+    """Whether the cache has noted that a model lacks a file, or lists its files without it."""
+    if hub.try_to_load_from_cache(model, file) is not None:
+        return True
+    with suppress(Exception):  # only recent versions keep such a list, and only of a whole download
+        return all(entry.path != file for entry in hub.get_cached_repo_tree(model))
+    return False
+
+
+def _first_position(config: Any) -> int:
+    """RoBERTa and its kin number a text's positions from just after the padding token's id."""
+    import transformers
+
+    if type(config) not in transformers.MODEL_MAPPING:
+        return 0
+    with _quietly(transformers.logging), torch.random.fork_rng([]), torch.device("meta"):
+        model = transformers.AutoModel.from_config(copy.deepcopy(config), trust_remote_code=False)
+    tables = (part for part in model.modules() if hasattr(part, "position_embeddings"))
+    pads = (getattr(part, "padding_idx", None) for part in tables)
+    return next((pad + 1 for pad in pads if pad is not None), 0)
+
+
+def config_text(config: Any) -> str:
+    """A configuration for ``repr``, and so for the cache's key. The layers omit some of it."""
+    return json.dumps({k: v for k, v in config.to_dict().items() if k[0] != "_"}, default=str)
+
+
+def _resize_and_crop(processor: Any, crop: int) -> ImageTransform | None:
+    """How an image processor makes a square of side ``crop``, if that is known."""
+    settings = processor.to_dict()
     size = settings.get("size") or {}
-    if (edge := size.get("shortest_edge")) and (share := settings.get("crop_pct")):
-        if edge >= _SQUASHED_FROM:
-            return ImageTransform(edge, crop, fit="squash")
-        return ImageTransform(int(edge / share), crop)
-    if edge and edge >= crop:
-        return ImageTransform(edge, crop)
+    if edge := size.get("shortest_edge"):
+        # Some processors scale to more than they state, so the size is read off an uncropped image.
+        wide = [Image.new("RGB", (128, 64))]
+        uncropped = processor(images=wide, do_center_crop=False, return_tensors="pt")
+        rows, columns = uncropped["pixel_values"].shape[-2:]
+        if columns > rows >= crop:
+            return ImageTransform(rows, crop)
+        if columns == rows and (share := settings.get("crop_pct")):  # it crops as it resizes
+            if edge >= _SQUASHED_FROM:
+                return ImageTransform(edge, crop, fit="squash")
+            return ImageTransform(int(edge / share), crop)
     if (height := size.get("height")) and height == size.get("width") and height >= crop:
         return ImageTransform(height, crop, fit="squash")
     return None
@@ -196,98 +256,6 @@ def any_size_options(model: Any) -> dict[str, bool]:
     """The arguments with which a vision model takes images of other sizes than its own."""
     resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
     return {"interpolate_pos_encoding": True} if resizes else {}
-
-
-# Tokenising
-
-
-def _check_max_tokens(max_tokens: int, least: int, most: int | None, name: str) -> None:
-    if not least <= max_tokens <= (most or max_tokens):
-        span = f"{least} to {most}" if most else f"at least {least}"
-        raise InputError(
-            f"dataset.max_tokens={max_tokens} does not suit {name}, which takes {span}."
-        )
-
-
-def batches_by_length(
-    lengths: Sequence[int], max_tokens: int, max_size: int = sys.maxsize
-) -> Iterator[np.ndarray]:
-    """The positions of sequences in batches of similar ``lengths``, so that little is padding.
-
-    A batch of several has at most ``max_tokens`` with its padding. The longest come first.
-
-    >>> [batch.tolist() for batch in batches_by_length([2, 9, 3, 4], max_tokens=8)]
-    [[1], [3, 2], [0]]
-    """
-    order, start = np.argsort([-length for length in lengths], kind="stable"), 0
-    while start < len(order):
-        size = max(1, min(max_size, max_tokens // max(lengths[order[start]], 1)))
-        yield order[start : start + size]
-        start += size
-
-
-class Tokeniser:
-    """A tokeniser that a run can save, as the plain dictionary ``state``.
-
-    That has the ``definition`` for the tokenizers library, the ``limit`` on a text's tokens and
-    whether the user ``asked`` for it, the ``pad`` token, and the names of the model's ``inputs``.
-    """
-
-    def __init__(self, state: dict[str, Any]) -> None:
-        tokenizers = require_extra("tokenizers", "transformers", "A model for text")
-        self.state, self._warn_of_cuts = state, not state["asked"]
-        self._backend = tokenizers.Tokenizer.from_str(state["definition"])
-        self._backend.no_padding()
-        self._backend.enable_truncation(state["limit"])
-
-    def cut_at(self, max_tokens: int, name: str) -> "Tokeniser":
-        """A copy with a limit that is no higher. ``name`` is the model's, for the error message."""
-        least = self._backend.num_special_tokens_to_add(is_pair=True) + 1
-        _check_max_tokens(max_tokens, least, self.state["limit"], name)
-        return Tokeniser(self.state | {"limit": max_tokens, "asked": True})
-
-    def run(
-        self, network: Callable[..., Tensor], texts: np.ndarray, device: torch.device
-    ) -> Tensor:
-        """The network's outputs for ``texts[rows, columns]``, computed in batches by length."""
-
-        def on_device(values: np.ndarray) -> Tensor:
-            return torch.from_numpy(values).long().to(device, non_blocking=True)
-
-        encoded, outputs = self._encode(texts), []
-        budget = BATCH_TOKENS.get(device.type, BATCH_TOKENS["cpu"])
-        batches = list(batches_by_length([*map(len, encoded)], budget))
-        for batch in batches:
-            inputs = self._pad([encoded[row] for row in batch])
-            outputs.append(network(**{name: on_device(part) for name, part in inputs.items()}))
-        return torch.cat(outputs)[on_device(np.concatenate(batches).argsort())]
-
-    def _encode(self, texts: np.ndarray) -> list[Any]:
-        """Two columns are encoded as a sentence pair. Further ones are appended to the second."""
-        self._backend.encode_special_tokens = True  # so that "[SEP]" in a text is plain text
-        rows = [row[0] if len(row) == 1 else (row[0], "\n".join(row[1:])) for row in texts]
-        encoded = self._backend.encode_batch(rows)
-        if self._warn_of_cuts and any(text.overflowing for text in encoded):
-            self._warn_of_cuts = False
-            log.warning(
-                "Only the first %d tokens of a text are read, and some have more. "
-                "dataset.max_tokens sets this limit.",
-                self.state["limit"],
-            )
-        return encoded
-
-    def _pad(self, encoded: list[Any]) -> dict[str, np.ndarray]:
-        """The model's inputs for a batch whose first text is the longest."""
-        shape = len(encoded), max(len(encoded[0]), 1)
-        ids, types, mask = np.full(shape, self.state["pad"]), np.zeros(shape), np.zeros(shape)
-        for row, text in enumerate(encoded):
-            ids[row, : len(text)], types[row, : len(text)] = text.ids, text.type_ids
-            mask[row, : max(len(text), 1)] = 1  # an empty text may have no token at all
-        optional = {"token_type_ids": types} if "token_type_ids" in self.state["inputs"] else {}
-        return {"input_ids": ids, "attention_mask": mask, **optional}
-
-
-# Fine-tuning
 
 
 class FineTuned(nn.Module):
@@ -313,20 +281,30 @@ class FineTuned(nn.Module):
         config.id2label = dict(enumerate(task.classes or map(str, range(task.outputs))))
         config.label2id = {label: number for number, label in config.id2label.items()}
         if task.texts:
-            model.tokeniser = hub.tokeniser(task.max_tokens)
-            config.pad_token_id = model.tokeniser.state["pad"]  # a decoder finds a text's end by it
+            model.tokeniser = hub.tokeniser(task.max_tokens, at_most=DEFAULT_TOKEN_LIMIT)
+            # A decoder finds a text's end by the padding token.
+            config.get_text_config().pad_token_id = model.tokeniser.state["pad"]
         else:
             require_images("zoo", task, 1)
-        if not pretrained:
+        if pretrained:
+            model._load(hub)
+        else:
             model._build(config)
-            return model
-        model.network, new = hub.network(
-            model.auto_class, config=config, ignore_mismatched_sizes=True
-        )
-        body = f"{model.network.base_model_prefix}."
-        hub.refuse_missing([key for key in new if key.startswith(body) and ".pooler." not in key])
-        log.info("%s %s.", name, "gets a new head" if new else "keeps its head")
+        if model.tokeniser is not None:
+            was_training = model.network.training
+            with torch.random.fork_rng([]):
+                model.network.eval()
+                model.tokeniser.choose_padding(model._logits)
+            model.network.train(was_training)
         return model
+
+    def _load(self, hub: HubModel) -> None:
+        """Give the model its pretrained network, with a new head if it has none that fits."""
+        options = {"config": hub.config, "ignore_mismatched_sizes": True}
+        self.network, new = hub.network(self.auto_class, **options)
+        body = f"{self.network.base_model_prefix}."
+        hub.refuse_missing([key for key in new if key.startswith(body) and ".pooler." not in key])
+        log.info("%s %s.", hub.name, "gets a new head" if new else "keeps its head")
 
     def _build(self, config: Any) -> None:
         """Give the model a network with random weights."""
@@ -353,7 +331,8 @@ class FineTuned(nn.Module):
 
     def extra_repr(self) -> str:
         """A backbone's ``repr`` is part of the key under which its features are cached."""
-        return f"max_tokens={self.tokeniser.state['limit']}" if self.tokeniser else ""
+        state = self.tokeniser and self.tokeniser.state
+        return f"max_tokens={state['limit']}, padding={state['pad_side']}" if state else ""
 
     def get_extra_state(self) -> dict[str, Any]:
         config = self.network.config.to_json_string(use_diff=False)

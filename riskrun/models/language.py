@@ -3,8 +3,10 @@
 A text that is longer than the model's context is scored in overlapping windows.
 """
 
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +19,8 @@ from torch.nn.utils.rnn import pad_sequence
 from riskrun.data.images.decoding import ImageRef, stamp
 from riskrun.errors import InputError, listing, require_extra
 from riskrun.files import full_path
-from riskrun.models.hugging_face import HubModel, batches_by_length
+from riskrun.models.hugging_face import HubModel
+from riskrun.models.tokeniser import batches_by_length
 
 #: The most tokens that a model sees at once, unless ``context`` is set. Each has a row of logits.
 MAX_CONTEXT = 2048
@@ -55,8 +58,8 @@ class LanguageModel:
 
     def context(self, asked: int | None) -> int:
         """The tokens in a window: the number ``asked`` for, once checked, or else the default."""
-        limit = getattr(self._config().get_text_config(), "max_position_embeddings", None)
-        limit = limit if limit and limit > 1 else None  # some models have no limit
+        self._config()  # refuses other kinds of model
+        limit = self._hub.max_positions()
         if asked is not None and limit is not None and asked > limit:
             raise InputError(f"context={asked}, but {self.name} takes {limit:,} tokens. Lower it.")
         return asked or min(limit or MAX_CONTEXT, MAX_CONTEXT)
@@ -72,8 +75,8 @@ class LanguageModel:
                 return token
         raise self._not_causal("it has no token that marks a text's start or end")
 
-    def tokens(self, text: str) -> tuple[list[int], bool]:
-        """The start token and the text's tokens, and whether those decode to the same text."""
+    def tokens(self, text: str) -> list[int]:
+        """The start token and the text's tokens, which must spell the whole text."""
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
         tokens = self._tokeniser(text, **options)["input_ids"]
         if not tokens:
@@ -82,7 +85,16 @@ class LanguageModel:
                 "that the model comes with its tokeniser's files, or remove the text."
             )
         decoded = self._tokeniser.decode(tokens, clean_up_tokenization_spaces=False)
-        return [self._start_token, *tokens], decoded.strip() == text.strip()
+        given, read = (unicodedata.normalize("NFC", own.strip()) for own in (text, decoded))
+        if given != read:
+            agreeing = takewhile(bool, map(str.__eq__, given, read))
+            start = max(sum(agreeing) - 20, 0)
+            raise InputError(
+                f"The tokeniser of {self.name} reads {given[start : start + 40]!r} as "
+                f"{read[start : start + 40]!r}, so the model would be scored on another text. "
+                "Write the texts as it reads them, or leave out such texts or this model."
+            )
+        return [self._start_token, *tokens]
 
     def network(self) -> "TokenLogits":
         """The network, once it is seen not to look ahead, as a masked language model would."""

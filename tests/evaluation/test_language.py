@@ -117,7 +117,7 @@ def test_finished_blocks_are_not_scored_again(transformers, monkeypatch):
 
 def test_the_command_compares_models_within_groups(transformers, cli):
     save_model(transformers, "a")
-    save_model(transformers, "b", lower=True)
+    save_model(transformers, "b")
     texts = [f"{'Text' if k < 3 else 'text'} number {k**3}" for k in range(90)]
     frame = pd.DataFrame({"text": texts, "kind": ["p", "q"] * 45, "part": [2] * 80 + [0] * 10})
     frame.loc[5, "text"] = ""
@@ -125,7 +125,6 @@ def test_the_command_compares_models_within_groups(transformers, cli):
     keys = "dataset.group=kind dataset.split=part risks=[mean,group_max] resamples=100"
     shown = cli(f"{ASSESS} models=[a,b] {keys} output_dir=out")
     assert "left out 1 row(s) with no text: row 6" in shown.err
-    assert "tokeniser of b changes 3 text(s)" in " ".join(shown.out.split())
 
     each = pd.read_csv("out/losses.csv")
     assert list(each["id"]) == [*range(1, 6), *range(7, 81)]
@@ -135,6 +134,13 @@ def test_the_command_compares_models_within_groups(transformers, cli):
     pair = pd.read_csv("out/comparisons.csv").query("risk == 'mean'").iloc[0]
     assert pair["difference"] == pytest.approx(-abs((each["a"] - each["b"]).mean()))
     assert set(pd.read_csv("out/group_comparisons.csv")["group"]) == {"p", "q"}
+
+
+def test_a_tokeniser_that_drops_part_of_a_text_is_refused(transformers):
+    save_model(transformers, "tiny", lower=True)
+    with pytest.raises(InputError, match="reads 'a Word' as 'a word'"):
+        losses("tiny", ["plain", "a Word"])
+    assert len(losses("tiny", ["plain", "a word"])) == 2
 
 
 def test_models_that_give_no_likelihood_are_refused(transformers):

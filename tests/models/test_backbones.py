@@ -40,6 +40,26 @@ def test_a_hugging_face_model_gives_its_own_features_of_its_own_pixels(save, tmp
     assert load_backbone(name, Task([3, 48, 48], ["a", "b"])).width == backbone.width
 
 
+@pytest.mark.parametrize(
+    ("kind", "edge", "crop"),
+    [("Levit", 56, 56), ("PoolFormer", 384, 384), ("ConvNext", 56, 0), ("ConvNext", 384, 0)],
+)
+def test_images_are_resized_as_the_processor_does_whatever_size_it_states(kind, edge, crop):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"crop_size": {"height": crop, "width": crop}} if crop else {}
+    processor = getattr(transformers, f"{kind}ImageProcessor")(
+        size={"shortest_edge": edge}, **sizes
+    )
+    processor.save_pretrained("net")
+    small = np.random.default_rng(0).integers(60, 200, (4, 6, 3), dtype=np.uint8)
+    image = Image.fromarray(small).resize((600, 400), Image.Resampling.BICUBIC)
+    theirs = processor(images=[image], return_tensors="pt")["pixel_values"]
+    preprocess = backbone_loader(str(Path("net").resolve())).preprocess()
+    pixels = torch.from_numpy(np.stack([as_pixels(image, preprocess)]))
+    ours = StoredImages(pixels=pixels, preprocess=preprocess).fetch(torch.tensor([0]))
+    torch.testing.assert_close(ours, theirs, atol=0.06, rtol=0)
+
+
 def test_a_timm_folder_and_a_torchvision_file_lose_only_their_heads(tmp_path):
     images, own_features = torch.randn(2, 3, 32, 32), save_timm("net")
     assert backbone_loader(str(tmp_path / "net")).preprocess().crop == 32
