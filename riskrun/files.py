@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     import numpy as np
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|-inf|[+-]")
-_FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+#: How a formula starts, after any apostrophes that guard it already.
+_FORMULA = re.compile(r"'*[-+=@\t\r]")
 #: The seconds to wait before each further try at a file that is in use.
 _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 1.0, 2.0)
 
@@ -152,14 +153,18 @@ def as_cell(value: Any) -> Any:
     if isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, str):
-        risky = value.startswith(_FORMULA_START) and not _NUMBER.fullmatch(value)
-        return f"'{value}" if risky else value
+        return f"'{value}" if needs_guard(value) else value
     return "" if value is None else value
+
+
+def needs_guard(text: str) -> bool:
+    """Whether :func:`as_cell` puts an apostrophe before this text."""
+    return bool(_FORMULA.match(text)) and not _NUMBER.fullmatch(text.lstrip("'"))
 
 
 def from_cell(text: str) -> str:
     """The text that :func:`as_cell` was given."""
-    return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA_START) else text
+    return text[1:] if text.startswith("'") and needs_guard(text) else text
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:

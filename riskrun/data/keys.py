@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from riskrun.errors import InputError
 from riskrun.options import AtLeastOne, Check, Count, Fraction, Natural, NonNegative, Options, key
 
 Decimal = Literal["auto", "point", "comma"]
+Quotes = Literal["auto", "doubled", "backslash", "none"]
 Cuts = Literal["auto"] | bool | list[float]
 FoldCount = Annotated[int, Check(lambda x: x >= 2, "a whole number of at least 2")]
 CIFAR10_URL = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
@@ -17,10 +18,14 @@ CIFAR10_URL = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
 class ReadKeys(Options):
     """Overrules what the reader would decide about a file, in every command that reads one."""
 
+    #: Whether a row is kept even if it is empty, or could be a comment or a total.
+    keeps_rows: ClassVar[bool] = False
+
     decimal: Decimal = key("auto", "the decimal mark, point or comma, if the file is ambiguous")
     header: Literal["auto"] | bool = key("auto", "whether the first row names the columns")
     sheet: str | None = key(None, "a workbook's sheet, by name or number from 1", literal=True)
     delimiter: str | None = key(None, "one character, or tab or space", literal=True)
+    quotes: Quotes = key("auto", "how a quote in a cell is escaped: doubled, backslash or none")
     encoding: str | None = key(None, "a text file's encoding, such as cp1250", literal=True)
     skip: Natural | None = key(None, "how many lines to skip above the table")
     footer: Natural | None = key(None, "how many rows below the table are not data")
@@ -30,6 +35,13 @@ class ReadKeys(Options):
     keep: list[str] | None = key(None, "columns to use although they look like ids", literal=True)
     dates: list[str] | None = key(None, "columns to read as dates", literal=True)
     day_first: bool | None = key(None, "whether 03/04/2020 is the 3rd of April")
+
+
+@dataclass(kw_only=True)
+class InputKeys(ReadKeys):
+    """For the input of ``predict``, whose rows must line up with the predictions."""
+
+    keeps_rows: ClassVar[bool] = True
 
 
 @dataclass(kw_only=True)
@@ -110,7 +122,9 @@ class TableKeys(ColumnKeys, PoolKeys):
     columns: list[str] | None = key(None, "the only columns to use as inputs", literal=True)
     drop: list[str] | None = key(None, "columns to leave out", literal=True)
     categorical: list[str] | None = key(None, "columns of numbers that are codes", literal=True)
-    numeric: list[str] | None = key(None, "numbers that look like codes or dates", literal=True)
+    numeric: list[str] | None = key(
+        None, "amounts that look like codes, dates or gaps", literal=True
+    )
     time: str | None = key(None, "hold out the latest rows, by a column or by order", literal=True)
     text: str | list[str] | None = key(None, "a column of free text, or a list", literal=True)
     max_tokens: Count | None = key(None, "the most tokens, or words, to read of each text")

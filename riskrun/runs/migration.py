@@ -4,7 +4,7 @@ The ``current_*`` functions take a file's parsed content, and return what the cu
 hold. They work in memory, so opening a folder never changes it. A run that is killed while it is
 being resumed can leave files of two formats, so each file is judged by its own content.
 
-Formats 1 and 2 also read a user's files in other ways. Saved facts cannot replace those: new rows
+Formats 1 to 3 also read a user's files in other ways. Saved facts cannot replace those: new rows
 still have to be parsed as the training rows were, an interrupted run has saved no ids, and a job
 of a sweep that never started has not even an encoder. So the second half of this module keeps
 those ways, as subclasses that override what has changed since. A migrated configuration selects
@@ -13,7 +13,7 @@ one by ``dataset.stored_format``, and a migrated preprocessing by ``reader``.
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
@@ -53,7 +53,7 @@ T = TypeVar("T")
 Saved = dict[str, Any]
 
 FORMAT_VERSION = 4
-#: The kinds of dataset whose files formats 1 and 2 read in their own ways.
+#: The kinds of dataset whose files formats 1 to 3 read in their own ways.
 _FILE_DATASETS = ("table", "image_folder", "imagenet_val")
 
 
@@ -85,11 +85,11 @@ def _current_dataset_keys(keys: Saved, prefix: str = "") -> Saved:
     the result always has that key, and migrating it again changes nothing.
     """
     keys = dict(keys)
-    rules = keys.pop(f"{prefix}rules", 3 if f"{prefix}folds" in keys else 1)
+    rules = keys.pop(f"{prefix}rules", None if f"{prefix}folds" in keys else 1)
     keys.setdefault(f"{prefix}folds", None)
     if keys[prefix.rstrip(".") or "kind"] != "imagenet_val":  # until format 4, only keys split rows
         keys.setdefault(f"{prefix}infer", False)
-    return keys if rules == 3 else keys | {f"{prefix}stored_format": rules}
+    return keys if rules is None else keys | {f"{prefix}stored_format": rules}
 
 
 def current_config(config: Saved) -> Saved:
@@ -110,7 +110,7 @@ def current_dataset(saved: Saved) -> Saved:
         reason = split.pop("unearned", None)
         split["uncertified_reason"] = reason or (FITTED if is_training else None)
     rules = preprocessing.pop("rules", None)
-    if "table" in preprocessing and rules != 3:
+    if "table" in preprocessing:
         rules = rules or (1 if "delimiter" in preprocessing else 2)
         preprocessing["reader"] = f"format_{rules}"
         for feature in preprocessing["table"]:
@@ -154,6 +154,34 @@ def resumed_source(config: Saved, data: Any) -> Any:
     return stored(**data.plain(), stored_format=spec["stored_format"])
 
 
+# How format 3 read tables
+
+
+class _Table3(Table):
+    def refuse(self, doubt: str) -> None:
+        """−999 is an amount, and a year of two digits comes last."""
+
+    def meaningful_case(self, name: str, text: Factorized, merges: dict[str, str]) -> set[str]:
+        return set()
+
+    def guess_day_first(self, example: str, evident: bool | None) -> bool | None:
+        return "/" not in example or self.dialect.delimiter == ";"
+
+
+class _Reader3(TableReader):
+    name: str | None = "format_3"
+    table_class = _Table3
+
+    def read(self, path: Path, keys: ReadKeys, asked: Iterable[str] = ()) -> Table:
+        """In the run's own files, any quote that starts a cell encloses it."""
+        if isinstance(keys, _Stored) and keys.quotes == "auto":
+            keys = replace(keys, quotes="doubled")
+        return super().read(path, keys, asked)
+
+    def remove_guards(self, table: Table) -> None:
+        """``'+1 day`` keeps its apostrophe."""
+
+
 # How format 2 read tables
 
 
@@ -180,7 +208,7 @@ def _parse_numbers_2(cells: np.ndarray, mark: str) -> np.ndarray:
     return values
 
 
-class _Table2(Table):
+class _Table2(_Table3):
     spellings: Spellings = _Spellings2()
     parse_numbers = staticmethod(_parse_numbers_2)
 
@@ -197,7 +225,7 @@ class _Table2(Table):
         return False
 
 
-class _Reader2(TableReader):
+class _Reader2(_Reader3):
     name: str | None = "format_2"
     table_class = _Table2
 
@@ -326,7 +354,7 @@ class _Layout1(Layout):
         return filled
 
 
-class _Reader1(TableReader):
+class _Reader1(_Reader3):
     name: str | None = "format_1"
     table_class = _Table1
     layout_class = _Layout1
@@ -361,7 +389,7 @@ class _Reader1(TableReader):
         return self.read(path, keys)
 
 
-READERS.update({reader.name: reader for reader in (_Reader1(), _Reader2())})
+READERS.update({reader.name: reader for reader in (_Reader1(), _Reader2(), _Reader3())})
 
 
 # How formats 1 and 2 found images
@@ -384,18 +412,23 @@ class _FolderLayout1(_FolderLayout2):
         return sorted(subfolders(root))
 
 
-# The datasets of formats 1 and 2
+# The datasets of formats 1 to 3
 
 
 @dataclass(kw_only=True)
 class _Stored(Options):
     """Keeps the format among a dataset's keys, so that a resumed run saves it again."""
 
-    stored_format: Literal[1, 2] = key(1, "the format of the folder that this run began in")
+    stored_format: Literal[1, 2, 3] = key(1, "the format of the folder that this run began in")
 
 
 @dataclass(kw_only=True)
-class _TableSource2(TableSource, _Stored):
+class _TableSource3(TableSource, _Stored):
+    reader: ClassVar[TableReader] = _Reader3()
+
+
+@dataclass(kw_only=True)
+class _TableSource2(_TableSource3):
     reader: ClassVar[TableReader] = _Reader2()
     pools_if_large: ClassVar[bool] = False
 
@@ -410,12 +443,17 @@ class _TableSource1(_TableSource2):
 
 
 @dataclass(kw_only=True)
-class _ImageFolder2(ImageFolder, _Stored):
+class _ImageFolder3(ImageFolder, _Stored):
+    reader: ClassVar[TableReader] = _Reader3()
+
+
+@dataclass(kw_only=True)
+class _ImageFolder2(_ImageFolder3):
     layout: ClassVar[FolderLayout] = _FolderLayout2()
 
 
 @dataclass(kw_only=True)
-class _ImageFolder1(ImageFolder, _Stored):
+class _ImageFolder1(_ImageFolder3):
     layout: ClassVar[FolderLayout] = _FolderLayout1()
     scales_depth: ClassVar[bool] = False
 
@@ -426,7 +464,7 @@ class _ImageFolder1(ImageFolder, _Stored):
 
 @dataclass(kw_only=True)
 class _ImageNetVal2(ImageNetVal, _Stored):
-    """Format 2 found ImageNet's images as the current format does."""
+    """Formats 2 and 3 found ImageNet's images as the current format does."""
 
 
 @dataclass(kw_only=True)
@@ -448,8 +486,11 @@ class _ImageNetVal1(ImageNetVal, _Stored):
 _OLD_SOURCES: dict[tuple[type, Any], Any] = {
     (TableSource, 1): _TableSource1,
     (TableSource, 2): _TableSource2,
+    (TableSource, 3): _TableSource3,
     (ImageFolder, 1): _ImageFolder1,
     (ImageFolder, 2): _ImageFolder2,
+    (ImageFolder, 3): _ImageFolder3,
     (ImageNetVal, 1): _ImageNetVal1,
     (ImageNetVal, 2): _ImageNetVal2,
+    (ImageNetVal, 3): _ImageNetVal2,
 }

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from riskrun.data.arrays import float_type, on_host
 from riskrun.data.inputs import Batch, map_batch
-from riskrun.data.keys import ReadKeys
+from riskrun.data.keys import InputKeys, ReadKeys
 from riskrun.data.preprocessor import Preprocessor
 from riskrun.errors import InputError, first_line, listing
 from riskrun.models.pipeline import Pipeline
@@ -47,7 +47,7 @@ class Predictor:
         or of whole columns, a list of dicts, or an array with the input columns in order. For
         images they are paths, PIL images or arrays of bytes. ``keys`` say how a file is read.
         """
-        encoded = self.preprocessor.encode(on_host(input), ReadKeys.build(keys), self._dtype)
+        encoded = self.preprocessor.encode(on_host(input), InputKeys.build(keys), self._dtype)
         runner, parts, was_training = self._runner, [], self.module.training
         inputs = encoded.inputs.to(runner.device)
         rows = torch.arange(encoded.size, device=runner.device if inputs.resident else "cpu")

@@ -1,4 +1,4 @@
-"""The ways in which formats 1 and 2 read files, beyond what the released folders show."""
+"""The ways in which formats 1 to 3 read files, beyond what the released folders show."""
 
 from pathlib import Path
 
@@ -38,14 +38,14 @@ def read(version, text):
 
 
 @pytest.mark.parametrize(
-    ("saved", "version"), [({}, 1), ({"rules": 1}, 1), ({"rules": 2}, 2), ({"rules": 3}, None)]
+    ("saved", "version"), [({}, 1), ({"rules": 1}, 1), ({"rules": 2}, 2), ({"rules": 3}, 3)]
 )
 def test_a_migrated_configuration_that_is_saved_again_keeps_its_meaning(saved, version):
     once = current_config({"dataset": {"kind": "table", **saved}})
     assert once["dataset"].get("stored_format") == version and current_config(once) == once
 
 
-@pytest.mark.parametrize("version", [1, 2, None])
+@pytest.mark.parametrize("version", [1, 2, 3, None])
 def test_python_resumes_a_run_as_it_began(version):
     houses().to_csv("t.csv", index=False)
     keys = {"risks": [], "plots": False, "schedule": "constant", "output_dir": "r"}
@@ -100,6 +100,20 @@ def test_format_2_takes_any_name_that_ends_in_date_for_a_date(name):
 def test_format_2_reads_its_own_numbers():
     table = read(2, "a,b\n1e-2%,0\n2.5E1%,0\n-7e+0 %,0\n--5,0\n(7%),0\n")
     assert table.strict_numbers("a").tolist() == [0.01, 25, -7, -5, -0.07]
+
+
+def test_format_3_reads_markers_spellings_and_open_dates_without_a_question():
+    genes = np.resize(["AA", "Aa", "aa"], ROWS)
+    months = np.resize([f"01/{m:02}/{2001 + y}" for y in range(5) for m in range(1, 13)], ROWS)
+    columns = {"x": BASE["x"].mask(BASE.index < 9, -999), "gene": genes, "at": months}
+    found = features(3, columns | {"y": BASE["y"] + 9 * (genes == "aa")})
+    assert found["x"]["mean"] < -20 and found["gene"]["categories"] == ["AA"]
+    assert found["at"]["day_first"] is False
+
+
+def test_format_3_keeps_an_apostrophe_and_follows_every_quote():
+    table = read(3, "a\tb\n'+x\t\"one\n'+y\ttwo\"\n'+z\tthree\n")
+    assert table.cells("a").tolist() == ["'+x", "'+z"]
 
 
 def test_format_2_keeps_typography_apart():

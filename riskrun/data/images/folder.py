@@ -27,7 +27,7 @@ from riskrun.data.keys import MetadataKeys, ReadKeys
 from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.preprocessor import InputFormat
 from riskrun.data.source import Rows
-from riskrun.data.tables.reader import read_table
+from riskrun.data.tables.reader import TableReader, read_table
 from riskrun.data.tables.roles import (
     SPLIT_WORDS,
     describe_task,
@@ -71,13 +71,14 @@ class ImageTable:
         return Metadata.by(TableRows.of(self.table, without, rows=rows))
 
 
-def _file_column(table: Table, named: str | None) -> str:
+def _file_column(table: Table, named: str | None, folder: Path) -> str:
     if named is not None:
         return table.find(named, "dataset.file")
     found = [column for name in _FILE_COLUMNS if (column := table.match(name))][:1]
     found = found or [
         name for name in table.columns if str(table.cells(name)[0]).lower().endswith(SUFFIXES)
     ]
+    found = found or [x for x in table.columns if _Finder(folder)(str(table.cells(x)[0]))]
     if len(found) != 1:
         raise InputError(
             f"Set dataset.file to the column of {table.path} that holds the images' paths: one of "
@@ -96,12 +97,36 @@ def _below(folder: Path, cell: str) -> str | None:
     return None
 
 
+class _Finder:
+    """Finds the images below a folder by their paths, whose endings may be left out."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._by_stem: dict[Path, dict[str, list[str]]] = {}
+
+    def __call__(self, cell: str) -> list[str]:
+        """The paths from the folder of the files that a cell could mean."""
+        if name := _below(self._folder, cell):
+            return [name]
+        parent, _, stem = cell.replace("\\", "/").rpartition("/")
+        if (folder := self._folder / parent) not in self._by_stem:
+            self._by_stem[folder] = by_stem = {}
+            for file in _images_directly_in(folder) if os.path.isdir(folder) else ():  # noqa: PTH112
+                by_stem.setdefault(file.stem, []).append(file.suffix)
+        suffixes = sorted(self._by_stem[folder].get(stem, ()))
+        return [name for suffix in suffixes if (name := _below(self._folder, cell + suffix))]
+
+
 def _refs(table: Table, column: str, folder: Path) -> list[ImageRef]:
     """Each row's image. Its path is relative to ``folder``."""
-    refs, first_row = [], dict[str, int]()
+    refs, first_row, find = [], dict[str, int](), _Finder(folder)
     for row, cell in enumerate(map(str, table.cells(column))):
-        name = _below(folder, cell)
-        if name is None:
+        if len(names := find(cell)) > 1:
+            raise InputError(
+                f"{table.where(row, column)}: {cell!r} could be {' or '.join(names)}. Write the "
+                "name with its ending."
+            )
+        if (name := next(iter(names), None)) is None:
             raise MissingData(
                 f"{table.where(row, column)}: {cell[:200]!r} is no file below {folder}. Correct "
                 "or remove the row, or set dataset.root to the folder that the paths start from."
@@ -120,8 +145,8 @@ def table_in(folder: Path) -> Path | None:
 
 
 def _read_image_table(path: Path, root: Path, keys: MetadataKeys) -> ImageTable:
-    table = read_table(path, keys, asked=_FILE_COLUMNS)
-    column = _file_column(table, keys.file)
+    table = getattr(keys, "reader", TableReader()).read(path, keys, _FILE_COLUMNS)
+    column = _file_column(table, keys.file, root)
     return ImageTable(table, column, _refs(table, column, root))
 
 
@@ -139,9 +164,11 @@ def new_image_table(
     if not path:
         return None
     table = read_table(path, keys, asked=[spec.get("file") or "", *_FILE_COLUMNS])
-    column = _file_column(table, table.match(spec.get("file") or ""))
     folder = path.parent
-    if spec.get("root") and _below(folder, str(table.cells(column)[0])) is None:
+    column = _file_column(
+        table, table.match(spec.get("file") or ""), Path(spec.get("root") or folder)
+    )
+    if spec.get("root") and not _Finder(folder)(str(table.cells(column)[0])):
         folder = Path(spec["root"])
     log.info("The paths in %s start from %s.", path, folder)
     return ImageTable(table, column, _refs(table, column, folder))

@@ -410,7 +410,7 @@ def read_date_column(table: "Table", name: str, usual_order: bool | None) -> Dat
         dates = _read_iso_dates(cells)
         is_other = np.isnan(dates.utc)
         others = set(cells[is_other]) - {""}
-        _warn_if_year_first(table, name, others)
+        _check_year_last(table, name, others)
         day_first = _is_day_first(table, name, others, usual_order)
         dates.clock[is_other], dates.utc[is_other] = _read_dates(cells[is_other], bool(day_first))
         dates = dates.take(text.codes)
@@ -428,7 +428,7 @@ def _are_counts(cells: np.ndarray) -> bool:
 
 
 def _is_day_first(table: "Table", name: str, cells: set[str], usual: bool | None) -> bool | None:
-    """By the key, the column, the file's other dates or the ``usual`` order; or else a guess."""
+    """By the key, the column, the file's other dates the ``usual`` order, or the spacing."""
     if (named := table.dialect.keys.day_first) is not None:
         return named
     shown, example = _order_shown(cells)
@@ -439,17 +439,32 @@ def _is_day_first(table: "Table", name: str, cells: set[str], usual: bool | None
             shown = _order_shown(set(table.column(other).text.values))[0]
     if shown is not None or usual is not None:
         return usual if shown is None else shown
-    guess = "/" not in example or table.dialect.delimiter == ";"
-    log.warning(
-        "%s: the order of day and month in column %r is ambiguous, as in %s. It is read with the "
-        "%s first; %s=true or false settles it.",
-        table.path,
-        name,
-        example,
-        "day" if guess else "month",
-        table.dialect.key("day_first"),
-    )
-    return guess
+    day_first = True if re.search(r"\d\.\s?\d\d?\.", example) else _regular_order(cells)
+    day_first = table.guess_day_first(example, day_first)
+    key = table.dialect.key("day_first")
+    if day_first is None:
+        raise InputError(
+            f"{table.path}: the order of day and month in column {name!r} is ambiguous, as in "
+            f"{example}. Set {key}=true or {key}=false."
+        )
+    message = "%s: the dates in column %r, such as %s, are read as by %s=%s."
+    log.info(message, table.path, name, example, key, str(day_first).lower())
+    return day_first
+
+
+def _regular_order(cells: set[str]) -> bool | None:
+    """Whether the day comes first, if only one order spreads the days evenly.
+
+    Read in the wrong order, the first of each month becomes twelve days of each January.
+    """
+    unevenness = []
+    for day_first in (True, False):
+        days = np.unique(_read_dates([*cells], day_first).clock // DAY)
+        if len(steps := np.diff(days[np.isfinite(days)])) < 4:
+            return None
+        unevenness.append(steps.max() / np.median(steps))
+    is_clear = max(unevenness) > 10 * min(unevenness) and min(unevenness) < 13
+    return bool(unevenness[0] < unevenness[1]) if is_clear else None
 
 
 def _order_shown(cells: set[str]) -> tuple[bool | None, str | None]:
@@ -464,17 +479,16 @@ def _order_shown(cells: set[str]) -> tuple[bool | None, str | None]:
     return (votes > 0 if votes else None), example
 
 
-def _warn_if_year_first(table: "Table", name: str, cells: set[str]) -> None:
+def _check_year_last(table: "Table", name: str, cells: set[str]) -> None:
     """21/03/15 has its year first if the first numbers are few and the last ones fill 1 to 31."""
     parts = [match for cell in cells if (match := _TWO_DIGIT_PARTS.match(cell))]
     first, last = ({int(match[k]) for match in parts} for k in (1, 2))
-    if len(last) > max(2 * len(first), 12) and min(last) > 0 and 27 < max(last) <= 31:
-        log.warning(
-            "%s: the dates in column %r, such as %s, are read with the year last. If it comes "
-            "first, write it with four digits.",
-            table.path,
-            name,
-            min(match[0] for match in parts),
+    is_first = len(last) > max(2 * len(first), 12) and min(last) > 0 and 27 < max(last) <= 31
+    if is_first and table.dialect.keys.day_first is None:
+        table.refuse(
+            f"{table.path}: the dates in column {name!r}, such as {min(x[0] for x in parts)}, seem "
+            "to start with the year. If so, write it with four digits. To read them with the year "
+            f"last, set {table.dialect.key('day_first')}=true or false."
         )
 
 

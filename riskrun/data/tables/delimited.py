@@ -21,7 +21,9 @@ import numpy as np
 import torch
 
 from riskrun.data.tables.dialect import Dialect, is_gap, name_key
+from riskrun.data.tables.header import ColumnSample
 from riskrun.data.tables.numbers import is_number
+from riskrun.data.tables.quoting import could_be_rows, is_closed, is_unquoted_tsv
 from riskrun.data.tables.rows import SAMPLE, Block, RawRows, Row, Schema, split_lines
 from riskrun.data.tables.unpacking import MAX_COLUMNS, check_size, count_of
 from riskrun.errors import InputError, listing
@@ -43,7 +45,6 @@ _BLOCK_BYTES, _BYTES_PER_COLUMN = 4 * 2**20, 20_000
 _LEAST_BLOCK = 20_000
 #: More threads would take too much memory, as each holds its block in several forms.
 _MOST_THREADS = 4
-_UNCLOSED = "a quotation mark is not closed, and swallows the rows below"
 
 
 def named_delimiter(dialect: Dialect) -> str | None:
@@ -81,6 +82,8 @@ def check_width(path: Path, text: bytes, delimiter_of: Callable[[list[str]], str
 def find_delimiter(lines: list[str], dialect: Dialect) -> str:
     """The delimiter of a file that starts with these lines."""
     lines = [line for line in lines if not line.startswith("# ")] or lines
+    if is_unquoted_tsv("".join(lines).encode()):
+        return "\t"
     if lines and not _is_one_column(lines) and _is_spaced(lines, dialect):
         return " "
     return most_regular_delimiter(lines)
@@ -183,8 +186,9 @@ class Scanner:
         self.path, self.text, self.dialect = path, text, dialect
         self.rows: list[Row] = []
         self.blocks: list[Block] = []
-        #: The lines that were left out for holding nothing but delimiters.
-        self.empty_lines: list[int] = []
+        self.empty: list[Row] = []
+        #: The lines of each row that takes several, by the number of the first.
+        self._spanning: dict[int, list[str]] = {}
         #: The offset and the line at which the next row starts.
         self.offset, self.line = 0, 1
 
@@ -194,9 +198,10 @@ class Scanner:
         if limit > self.offset + _LEAST_BLOCK and (schema := self._schema(head)):
             self._read_blocks(schema, limit)
         self._read_rows(lambda: False)
+        self._check_quotes()
         while self.rows and not any(self.rows[-1].cells):
-            self.rows.pop()
-        raw = RawRows(self.rows, self.blocks)
+            self.empty.append(self.rows.pop())
+        raw = RawRows(self.rows, self.blocks, self.empty)
         while raw.blocks and raw.rows[-min(tail, len(raw.rows))].line < raw.blocks[-1].lines[0]:
             raw.unpack(lambda block: block is raw.blocks[-1])  # the tail had too few rows
         self.dialect.quoted = self.text.startswith(b'"')
@@ -210,8 +215,8 @@ class Scanner:
         ``lines`` are those of the table's rows.
         """
         first, last = self.dialect.header_line or lines[0], lines[-1]
-        found = [line for line in self.empty_lines if first < line < last]
-        if found and self.dialect.delimiter != " ":
+        found = [row.line for row in self.empty if len(row.cells) > 1 and first < row.line < last]
+        if found and self.dialect.delimiter != " " and not self.dialect.keys.keeps_rows:
             log.warning(
                 "%s: left out %d row(s) with no value at all, on line %s. Row numbers skip them.",
                 self.path,
@@ -242,18 +247,18 @@ class Scanner:
         try:
             for fields in reader:
                 row = Row(self.line, list(map(str.strip, fields)))
-                if first + reader.line_num > row.line + 1 and self.rows:
-                    self._check_quotes(row, self.text[self.offset : file.tell()].decode())
-                if any(row.cells) or (fields == [""] and self._is_quoted_gap()):
-                    self.rows.append(row)
-                elif file.tell() - self.offset == len(fields) > 1:  # delimiters and a line end
-                    self.empty_lines.append(row.line)
+                if first + reader.line_num > row.line + 1:
+                    written = self.text[self.offset : file.tell()].decode()
+                    self._spanning[row.line] = io.StringIO(written, newline="\n").readlines()
+                is_row = any(row.cells) or (fields == [""] and self._is_quoted_gap())
+                (self.rows if is_row else self.empty).append(row)
                 self.offset, self.line = file.tell(), first + reader.line_num
                 if is_done():
                     return
         except csv.Error as error:
             raise InputError(
-                f"{self.path}, line {self.line}: {error}. Check the quotes there."
+                f"{self.path}, line {self.line}: {error}. Check the quotes there, or set "
+                f"{self.dialect.key('quotes')}=none if they are ordinary characters."
             ) from None
 
     @cached_property
@@ -266,25 +271,35 @@ class Scanner:
         above = self.rows[-1].cells if self.rows else []
         return self._has_quoted_gaps and len(above) == 1 and " " not in above[0]
 
-    def _check_quotes(self, row: Row, written: str) -> None:
+    def _check_quotes(self) -> None:
         """A row of several lines holds an address or a text, or else is caused by a stray quote."""
-        above, delimiter = self.rows[-1], self.dialect.delimiter
-        if not _may_hold_rows(row.cells, above, delimiter):
-            return
-        lines = io.StringIO(written, newline="\n").readlines()
-        if len(row.cells) != len(above.cells) or not _is_well_quoted(lines, delimiter):
-            raise csv.Error(_UNCLOSED)
-        if not all(_is_like(line, above, delimiter) for line in lines):
-            return
-        if len(lines) > 2:
-            raise csv.Error(_UNCLOSED)
-        log.warning(
-            "%s: lines %d and %d are read as one row, since a quoted cell runs through them. If "
-            "they are two rows, remove the quotation marks.",
-            self.path,
-            row.line,
-            row.line + 1,
-        )
+        dialect, key = self.dialect, self.dialect.key("quotes")
+        spanning = {at: x for at, x in self._spanning.items() if at > (dialect.keys.skip or 0)}
+        for line, lines in spanning.items():
+            if not is_closed(lines, dialect.delimiter):
+                problem = (
+                    f"{self.path}, line {line}: a quotation mark is not closed, and swallows the "
+                    f"rows below. Correct it, or set {key}=none if quotes are ordinary characters."
+                )
+                if dialect.keys.quotes != "doubled":
+                    raise InputError(problem)
+                return log.warning("%s", problem)
+        others = [row.cells for row in self.rows[1:] if row.line not in spanning]
+        if dialect.keys.quotes != "auto" or not spanning or not others:
+            return None
+        width = Counter(map(len, others)).most_common(1)[0][0]
+        sample = others[:: 1 + len(others) // SAMPLE]
+        columns = [ColumnSample.of(sample, at, dialect) for at in range(width)]
+        doubtful = {at: x for at, x in spanning.items() if could_be_rows(x, columns, dialect)}
+        for line, lines in doubtful.items():
+            # Among many texts of several lines, one may look like two rows by chance.
+            if len(lines) > 2 or len(doubtful) > len(spanning) / 3:
+                raise InputError(
+                    f"{self.path}, line {line}: a quotation mark is not closed until line "
+                    f"{line + len(lines) - 1}. If these lines are rows, set {key}=none. If they "
+                    f"are one cell's text, set {key}=doubled."
+                )
+        return None
 
     # In blocks
 
@@ -293,7 +308,8 @@ class Scanner:
         width = Counter(len(row.cells) for row in head[-SAMPLE:]).most_common(1)[0][0]
         if self.dialect.delimiter not in ",;\t|: " or width > MAX_COLUMNS + 1:
             return None
-        if width == 1 and self._has_quoted_gaps:
+        keeps_blanks = self.dialect.keys.keeps_rows and b"\n\n" in self.text
+        if width == 1 and (self._has_quoted_gaps or keeps_blanks):
             return None
         sample = [row.cells for row in head[-SAMPLE:] if len(row.cells) == width]
         top = (enumerate(row.cells) for row in head[:5] if self.dialect.asked)
@@ -350,28 +366,3 @@ class Scanner:
             if (offset := self.text.rfind(b"\n", self.offset, offset)) < 0:
                 break
         return offset + 1
-
-
-def _may_hold_rows(cells: list[str], above: Row, delimiter: str) -> bool:
-    """Whether most further lines inside the cells are as long as a row, and some have numbers."""
-    inner = [line for cell in cells if "\n" in cell for line in cell.split("\n")[1:]]
-    row_like = [line for line in inner if line.count(delimiter) == len(above.cells) - 1]
-    has_numbers = any(is_number(part) for line in row_like for part in line.split(delimiter))
-    return len(row_like) > len(inner) / 2 and has_numbers
-
-
-def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
-    try:
-        list(split_lines(lines, delimiter, strict=True))
-    except csv.Error:
-        return False
-    return True
-
-
-def _is_like(line: str, above: Row, delimiter: str) -> bool:
-    """Whether a line, without its quotes, has numbers just where the row above has them."""
-    cells = [cell.strip() for cell in line.replace('"', "").split(delimiter)]
-    if len(cells) != len(above.cells):
-        return False
-    pairs = zip(cells, above.cells, strict=True)
-    return all(is_gap(a) or is_gap(b) or is_number(a) == is_number(b) for a, b in pairs)

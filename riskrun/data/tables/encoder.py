@@ -73,7 +73,7 @@ class Numeric:
         return (values - self.mean) / self.std if self.std else values - values
 
     def write(self, table: Table, column: str, out: np.ndarray) -> None:
-        values = self.scaled(table.strict_numbers(column))
+        values = self.scaled(table.input_numbers(column))
         check_magnitude(table, column, values, 3e38)  # the largest float32
         out[:, 0] = values
 
@@ -436,7 +436,7 @@ def _fit_column(
         return Calendar.fit(table, name, rows, keeps_missing)
     if kind == "number":
         advice = f"Correct it, or set 'dataset.drop=[{name}]' or 'dataset.categorical=[{name}]'."
-        values = table.strict_numbers(name, advice)
+        values = table.input_numbers(name, advice)
         check_magnitude(table, name, values)
         table.warn_if_no_amount(name)
         return Numeric.fit(name, values[rows], keeps_missing)

@@ -107,6 +107,10 @@ class KnownLabels:
         return found
 
     @cached_property
+    def is_case_sensitive(self) -> bool:
+        return self.exact or len(set(map(str.casefold, self.positions))) < len(self.positions)
+
+    @cached_property
     def _by_value(self) -> dict[str | None, int]:
         return self._index(float_key)
 

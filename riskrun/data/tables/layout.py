@@ -10,11 +10,11 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Callable
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 
 from riskrun.data.tables.cells import Column, ParsedColumn
-from riskrun.data.tables.dialect import NUMERIC_GAPS, Dialect, is_gap, tidy_name
+from riskrun.data.tables.dialect import NUMERIC_GAPS, Dialect, is_gap, name_key, tidy_name
 from riskrun.data.tables.header import ColumnSample, HeaderVerdict, cell_type, judge_header
 from riskrun.data.tables.numbers import is_number, to_number
 from riskrun.data.tables.rows import SAMPLE, Block, RawRows, Row
@@ -50,7 +50,7 @@ class Layout:
 
     def __init__(self, path: Path, raw: RawRows, dialect: Dialect) -> None:
         self.path, self.blocks, self.dialect = path, raw.blocks, dialect
-        skip = dialect.keys.skip or 0
+        self.empty, skip = raw.empty, dialect.keys.skip or 0
         self.rows = [row for row in raw.rows if row.line > skip]
         if not self.rows:
             raise InputError(f"{path} is empty{' below the skipped lines' if skip else ''}.")
@@ -72,11 +72,14 @@ class Layout:
         header_row, names, start = self._find_header()
         written = None if header_row is None else header_row.cells
         data = self._without_other_rows(RawRows(self.rows[start:], self.blocks), written)
+        if dialect.keys.keeps_rows:
+            data = self._with_empty_rows(data, (header_row or self.rows[start]).line)
         if not data.rows:
             raise InputError(f"{path} has a header but no rows.")
         dialect.has_header = header_row is not None
         dialect.header_line = None if header_row is None else header_row.line
-        if self.width == 1 and (blanks := data.rows[-1].line - data.rows[0].line + 1 - len(data)):
+        blanks = data.rows[-1].line - data.rows[0].line + 1 - len(data)
+        if self.width == 1 and blanks and not dialect.keys.keeps_rows:
             log.warning(
                 "%s: %d line(s) among the values are blank or skipped, and not read as missing "
                 "values.",
@@ -99,6 +102,8 @@ class Layout:
         """The header and the names in it, if there is one, and the index of the first data row."""
         rows, stated = self.rows, self.dialect.keys.header
         start = self.first_row() if self.dialect.keys.skip is None else 0
+        if self.dialect.keys.keeps_rows and stated is not False:  # no row below them is a title
+            start = next((at for at in range(start) if self._has_asked_names(rows[at])), start)
         check_size(self.path, columns=len(rows[start].cells))
         if stated is not False and (found := self.names_above(start)):
             at, names = found
@@ -111,6 +116,10 @@ class Layout:
         names = self.names_in(rows[start])
         self._report_start(start, names, verdict)
         return rows[start], names, start + 1
+
+    def _has_asked_names(self, row: Row) -> bool:
+        asked = self.dialect.asked
+        return bool(asked) and asked <= set(map(name_key, row.cells))
 
     def first_row(self) -> int:
         """The index of the first row that is neither a comment nor a title."""
@@ -199,7 +208,7 @@ class Layout:
     def _without_other_rows(self, raw: RawRows, header: list[str] | None) -> RawRows:
         """The rows without comments, repeats of the header, lines of dashes and the footer."""
         repeats, key = self._repeats(raw, header), self.dialect.key
-        comments = {row.line for row in raw.rows if self.is_comment(row)}
+        comments = self._comments(raw.rows)
         dropped = repeats | comments | self.dashed_lines(raw.rows)
         footer = self.footer(raw, dropped)
         if not (dropped := dropped | {row.line for row in footer}):
@@ -213,6 +222,34 @@ class Layout:
             f" {key('header')}=false keeps rows like the first." if repeats else "",
         )
         return RawRows([row for row in raw.rows if row.line not in dropped], raw.blocks)
+
+    def _comments(self, rows: list[Row]) -> set[int]:
+        """The lines of comments. In a column of texts, a text may start with # as well."""
+        found = [row for row in rows if self.is_comment(row)]
+        if found and (self.width == 1 or self.dialect.keys.keeps_rows):
+            plain = [row.cells for row in rows[:SAMPLE] if not self.is_comment(row)]
+            has_words = ColumnSample.of(plain, 0, self.dialect).type in ("word", "gap")
+            if has_words and self.dialect.delimiter != " ":
+                return {row.line for row in found if len(row.cells) != self.width}
+        return {row.line for row in found}
+
+    def _with_empty_rows(self, data: RawRows, top: int) -> RawRows:
+        """``data`` and the empty rows below the line ``top``.
+
+        A blank line is such a row only among the values of a single column, unless the file has
+        one after every line.
+        """
+        last = data.rows[-1].line if data.rows else top
+        end = next((row.line for row in self.rows if row.line > last), math.inf)  # the footer
+        empty = [row for row in self.empty if top < row.line < end]
+        blank = [row for row in empty if not row.cells and row.line < last]
+        is_spaced = len(blank) > 1 and all(b.line > a.line + 1 for a, b in pairwise(self.rows))
+        if self.width == 1:
+            empty = [row for row in empty if row.cells] + ([] if is_spaced else blank)
+        else:
+            empty = [row for row in empty if len(row.cells) > 1 and self.dialect.delimiter != " "]
+        rows = data.rows + [Row(row.line, [""] * self.width) for row in empty]
+        return RawRows(sorted(rows), data.blocks)
 
     def _repeats(self, raw: RawRows, header: list[str] | None) -> set[int]:
         """The lines that repeat the header, as they do where files were concatenated."""
@@ -266,7 +303,10 @@ class Layout:
         sample = [other.cells for other in above.rows[-SAMPLE:]]
         column = ColumnSample.of(sample, at, self.dialect)
         is_set_apart = row.line > above.rows[-1].line + 1
-        if column.type != "word" or len(row.cells) < len(sample[0]) or is_set_apart:
+        is_whole = len(row.cells) >= len(sample[0])
+        if self.dialect.keys.keeps_rows and is_whole and column.type in ("word", "gap"):
+            return True
+        if column.type != "word" or not is_whole or is_set_apart:
             return False
         if is_note:
             is_short = len(word.split()) <= max(len(cell.split()) for cell in column.cells or [""])
@@ -326,7 +366,8 @@ class Layout:
             if any(row.cells[width:]):
                 raise InputError(
                     f"{self.path}, line {row.line}: {len(row.cells)} cells, but the table has "
-                    f"{width} columns. Put quotes around any cell that contains {delimiter!r}."
+                    f"{width} columns. Put quotes around any cell that contains {delimiter!r}, and "
+                    f"double any quote in it or set {self.dialect.key('quotes')}=backslash."
                 )
             short += [row.line] if ends_early(len(row.cells)) else []
             row.cells[:] = (row.cells + [""] * width)[:width]

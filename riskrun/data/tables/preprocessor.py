@@ -9,10 +9,10 @@ import torch
 
 from riskrun.data.keys import ReadKeys
 from riskrun.data.preprocessor import Encoded, Preprocessor, existing, is_path, numbered
-from riskrun.data.tables.encoder import Encoder, Numeric
+from riskrun.data.tables.encoder import Encoder, Feature, Numeric, Text
 from riskrun.data.tables.reader import READERS, TableReader
 from riskrun.data.tables.table import Table
-from riskrun.errors import listing
+from riskrun.errors import InputError, listing
 from riskrun.progress import log
 
 
@@ -42,9 +42,29 @@ class TablePreprocessor(Preprocessor):
     def encode(self, source: Any, reading: ReadKeys, dtype: torch.dtype) -> Encoded:
         table = self.read_rows(existing(source) if is_path(source) else source, reading)
         inputs, saved = self.encoder.inputs(table), self.saved
+        self._check_gaps(table)
         self._warn_of_far_values(table)
         ids = table.id_columns(self.encoder.names, saved.get("target", ""), saved.get("ids", ()))
         return Encoded(inputs, numbered(len(table)) | ids)
+
+    def _check_gaps(self, table: Table) -> None:
+        """Refuse an empty column, and warn of single gaps, in inputs that training always had."""
+        complete, with_gaps = self.saved.get("complete", ()), []
+        for feature in self.encoder.features:
+            if feature.name in complete and (gaps := _gaps(table, feature)).any():
+                if len(table) > 1 and gaps.all():
+                    raise InputError(
+                        f"{table.path}: column {feature.name!r} is empty, and the model never saw "
+                        "a row without it. Fill it in, or train a model with "
+                        f"'dataset.drop=[{feature.name}]'."
+                    )
+                with_gaps.append(f"{feature.name!r} in row {listing(np.flatnonzero(gaps) + 1, 3)}")
+        if with_gaps:
+            log.warning(
+                "%s lacks values that training always had, so predictions may be far off: %s.",
+                table.path,
+                "; ".join(with_gaps[:3]),
+            )
 
     def _warn_of_far_values(self, table: Table) -> None:
         """Warn of numbers that pass an end of their training range by more than half of it."""
@@ -65,6 +85,24 @@ class TablePreprocessor(Preprocessor):
                 listing(np.flatnonzero(is_far) + 1, 5),
                 listing(examples, 3),
             )
+
+
+def _gaps(table: Table, feature: Feature) -> np.ndarray:
+    """A mask of the rows in which an input is missing."""
+    name = table.find(feature.name, "the training table")
+    if isinstance(feature, Numeric):
+        return np.isnan(table.numbers(name).values)
+    text = table.column(name).text
+    is_gap = text.lengths == 0 if isinstance(feature, Text) else text.among(table.dialect.gaps)
+    return is_gap[text.codes]
+
+
+def complete_inputs(
+    table: Table, encoder: Encoder, rows: np.ndarray, earlier: list[str] | None
+) -> list[str]:
+    """The inputs that are missing neither in ``rows`` nor in a parent run's rows."""
+    features = (x for x in encoder.features if earlier is None or x.name in earlier)
+    return [x.name for x in features if not ((gaps := _gaps(table, x)).any() and gaps[rows].any())]
 
 
 def training_ranges(

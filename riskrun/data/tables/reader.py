@@ -10,19 +10,22 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
 from riskrun.data.keys import ReadKeys
 from riskrun.data.tables import delimited, formats
-from riskrun.data.tables.cells import Columns
+from riskrun.data.tables.cells import Columns, TextColumn
 from riskrun.data.tables.dialect import Dialect, name_key
 from riskrun.data.tables.json_files import is_json, read_json
 from riskrun.data.tables.layout import Layout
+from riskrun.data.tables.quoting import with_doubled_quotes
 from riskrun.data.tables.rows import RawRows, Row
 from riskrun.data.tables.table import Table
 from riskrun.data.tables.unpacking import as_utf8, count_lines, peek, read_all, unpacked
 from riskrun.errors import InputError, MissingData
+from riskrun.files import from_cell, needs_guard
 from riskrun.progress import log
 
 #: The usual endings of table files, by which they are found in a folder.
@@ -36,6 +39,8 @@ PREVIEW_BYTES = 2 * 2**20
 _HEAD_BYTES = 2**20
 #: A first line such as ``sep=;``, by which Excel is told the delimiter.
 _EXCEL_HINT = re.compile(rb'"?sep=(.[\x80-\xbf]*)"?.*')
+#: The apostrophe that keeps a spreadsheet from running a cell as a formula.
+_GUARD = re.compile(rb"'[-+=@]")
 #: Files that are mistaken for tables, by their first bytes.
 _UNREADABLE = {
     b"%PDF": "a PDF file",
@@ -140,6 +145,16 @@ class TableReader:
     ) -> Table:
         return self.read_like(path, list(train.columns), keys, saved)
 
+    def remove_guards(self, table: Table) -> None:
+        """Undo :func:`riskrun.files.as_cell`, in each column that it could have written."""
+        columns = table.columns.data
+        for name, column in columns.items():
+            cells = column.text.values if isinstance(column, TextColumn) else ()
+            if {cell[0] for cell in cells if needs_guard(cell)} == {"'"}:
+                columns[name] = TextColumn(column.text.map(from_cell))
+        if {name[0] for name in columns if needs_guard(name)} == {"'"}:
+            table.columns = Columns({from_cell(name): x for name, x in columns.items()})
+
     def _as_own_class(self, table: Table) -> Table:
         if type(table) is self.table_class:
             return table
@@ -172,7 +187,9 @@ class TableReader:
         return found if isinstance(found, Table) else self._find_in_typed_rows(path, found, dialect)
 
     def _find_in_typed_rows(self, path: Path, rows: list[Row], dialect: Dialect) -> Table:
-        return self.layout_class(path, RawRows(rows), dialect).table(typed=True)
+        skipped = (range(a.line + 1, b.line) for a, b in pairwise(rows))
+        empty = [Row(line, [""] * len(rows[-1].cells)) for lines in skipped for line in lines]
+        return self.layout_class(path, RawRows(rows, empty=empty), dialect).table(typed=True)
 
     def _read_delimited(self, path: Path, text: bytes, dialect: Dialect) -> Table:
         named = delimited.named_delimiter(dialect)
@@ -184,11 +201,14 @@ class TableReader:
 
         delimited.check_width(path, text, delimiter_of)
         dialect.delimiter = delimiter_of(delimited.sample_lines(text, dialect))
+        text = with_doubled_quotes(text, dialect)
         text = self.tidy_spaces(text) if dialect.delimiter == " " else text
         scanner = delimited.Scanner(path, text, dialect)
         table = self.layout_class(path, scanner.read(), dialect).table(typed=False)
         assert table.lines is not None
         scanner.warn_of_empty_rows(table.lines)
+        if b"'" in text and _GUARD.search(text):
+            self.remove_guards(table)
         return table
 
 

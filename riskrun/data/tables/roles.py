@@ -13,6 +13,7 @@ import numpy as np
 from riskrun.data.keys import Cuts
 from riskrun.data.tables.dialect import name_key
 from riskrun.data.tables.encoder import check_categories, check_magnitude
+from riskrun.data.tables.markers import warn_of_no_label
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, TooLarge, listing
 from riskrun.progress import log
@@ -50,6 +51,7 @@ def find_classes(table: Table, target: str, task: str, other: Table | None) -> l
         classes = sorted(labels, key=lambda label: (label.casefold(), label))
     advice = "If these are classes, set dataset.task=classification."
     check_categories(table, target, classes, task != "auto", advice)
+    warn_of_no_label(table, target, classes)
     return classes
 
 
@@ -60,17 +62,22 @@ def _is_classification(table: Table, target: str, task: str) -> bool:
         return True
     if table.is_exact(target) or table.kind(target) == "category":
         return True
-    values = table.strict_numbers(target, "Correct it, or set dataset.task=classification.")
+    advice = f"Correct it, or set dataset.task=classification. {_if_missing(table)}"
+    values = table.strict_numbers(target, advice)
     distinct = np.unique(values[~np.isnan(values)])
     are_few = len(distinct) <= max(2, min(MAX_INFERRED_CLASSES, len(values) / 5))
     return are_few and bool((distinct == distinct.round()).all())
+
+
+def _if_missing(table: Table) -> str:
+    return f"To leave out such rows, list it in {table.dialect.key('missing')}."
 
 
 def read_targets(table: Table, name: str, classes: list[str] | None) -> tuple[np.ndarray, ...]:
     """Each row's class number, or value if ``classes`` is None, and the rows that have one."""
     target = table.find(name, "dataset.target")
     if classes is None:
-        values = table.strict_numbers(target, "A regression needs numbers.")
+        values = table.strict_numbers(target, f"A regression needs numbers. {_if_missing(table)}")
         check_magnitude(table, target, values)
         known = ~np.isnan(values)
     else:

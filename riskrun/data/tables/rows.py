@@ -318,6 +318,8 @@ class RawRows:
 
     rows: list[Row]
     blocks: list[Block] = field(default_factory=list)
+    #: The rows whose cells are all empty, which are not among the others. A blank line has no cell.
+    empty: list[Row] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.rows) + sum(len(block.lines) for block in self.blocks)

@@ -20,7 +20,7 @@ from riskrun.data.overlap import Pools, find_overlap
 from riskrun.data.preprocessor import InputFormat, KeepMissing, OnlyText, Preprocessor
 from riskrun.data.randomness import generator
 from riskrun.data.source import Dependence, Rows, Source
-from riskrun.data.tables.encoder import LARGE, Encoder, Text
+from riskrun.data.tables.encoder import LARGE, Encoder, Numeric, Text
 from riskrun.data.tables.inputs import (
     InputColumns,
     check_same_inputs,
@@ -28,7 +28,8 @@ from riskrun.data.tables.inputs import (
     declared_categories,
     warn_of_leaks,
 )
-from riskrun.data.tables.preprocessor import TablePreprocessor, training_ranges
+from riskrun.data.tables.markers import check_markers
+from riskrun.data.tables.preprocessor import TablePreprocessor, complete_inputs, training_ranges
 from riskrun.data.tables.reader import TableReader, inherit_decimal_mark
 from riskrun.data.tables.roles import (
     describe_task,
@@ -120,6 +121,10 @@ class TableSource(TableKeys, Source):
             encoder, task, saved["ids"] = fitted.encoder, fitted.task, inherited.get("ids", [])
             check_same_inputs(self, table, target, encoder, task)
         saved["ranges"] = training_ranges(table, encoder, seen, inherited.get("ranges", {}))
+        saved["complete"] = complete_inputs(table, encoder, seen, inherited.get("complete"))
+        amounts = [feature.name for feature in encoder.features if isinstance(feature, Numeric)]
+        for name in amounts if classes else [target, *amounts]:
+            check_markers(table, table.find(name, "the training table"), seen)
 
         # The examples.
         test_rows = {name: rows.pop(name) for name in test_file}

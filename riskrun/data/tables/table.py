@@ -43,6 +43,7 @@ from riskrun.data.tables.labels import (
     is_text_id,
     warn_of_codes,
 )
+from riskrun.data.tables.letter_case import meaningful_case
 from riskrun.data.tables.numbers import (
     BOOLEANS,
     AmbiguousMark,
@@ -63,6 +64,9 @@ _AMOUNT_NAME = re.compile(
     r"(.* )?(age|years?|yr|income|salary|price|cost|amount|hours?|days|duration|length|len|tokens"
     r"|words|count|size|area|height|weight|distance|score)( (?!id|code|no|number).*)?"
 )
+#: What R, Python, JavaScript and spreadsheets write for a division by zero, in lower case.
+_INFINITE = {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")}
+_INFINITE |= {"#div/0!"}
 #: The columns that ``predict`` itself writes.
 _PREDICTED = re.compile(r"row|prediction(_\d+)?|probability(_.*)?")
 
@@ -128,6 +132,7 @@ class Table:
 
     spellings = Spellings()
     parse_numbers = staticmethod(parse_numbers)
+    meaningful_case = meaningful_case
 
     def __init__(
         self,
@@ -168,6 +173,10 @@ class Table:
             more = f", like {count - 1:,} more in the column" if count > 1 else ""
             cell = str(self.columns[name][row])[:60]
             raise InputError(f"{self.where(row, name)}: {cell!r} {problem}{more}. {advice}")
+
+    def refuse(self, doubt: str) -> None:
+        """Stop, because the cells could be read in two ways that give different results."""
+        raise InputError(doubt)
 
     def forget_file(self) -> None:
         """Free a long file's text. Call it once the exact spelling of no number matters."""
@@ -281,6 +290,23 @@ class Table:
         self.check_cells(name, words, "is not a finite number", advice)
         return values
 
+    def input_numbers(self, name: str, advice: str = "Correct it.") -> np.ndarray:
+        """As :meth:`strict_numbers`, but an infinite value, such as a ratio's, is missing too."""
+        values, _, words = self.numbers(name)
+        if words.any():
+            self.check_cells(name, words & ~self._infinite(name), "is not a finite number", advice)
+        return values
+
+    @_once
+    def _infinite(self, name: str) -> np.ndarray:
+        text = self.column(name).text
+        rows = text.among(_INFINITE)[text.codes] & self.numbers(name).words
+        if count := rows.sum():
+            log.warning(
+                "%s: %d infinite value(s) in column %r count as missing.", self.path, count, name
+            )
+        return rows
+
     @_once
     def numbers(self, name: str) -> Numbers:
         values = self._parse(name)
@@ -357,6 +383,10 @@ class Table:
             self._dates[name] = read_date_column(self, name, usual_order)
         return self._dates[name]
 
+    def guess_day_first(self, example: str, evident: bool | None) -> bool | None:
+        """The order to assume for dates like ``example``, given any that is ``evident``."""
+        return evident
+
     def date_hint(self, name: str) -> str:
         """The part of a column's name that may suggest that its numbers are dates."""
         return without_false_date(name)
@@ -395,7 +425,10 @@ class Table:
         return written.replaced(np.where(gaps[rows], "", text.values[text.codes[rows]]))
 
     def _merge_spellings(self, name: str, text: Factorized) -> Factorized:
-        if not (merges := self.spellings.merges(text)):
+        if merges := self.spellings.merges(text):
+            apart = self.meaningful_case(name, text, merges)
+            merges = {label: usual for label, usual in merges.items() if usual not in apart}
+        if not merges:
             return text
         advice = f" 'dataset.categorical=[{name}]' keeps them apart."
         log.warning(
@@ -414,7 +447,7 @@ class Table:
         positions = np.array([known.positions.get(cell, -1) for cell in text.values])
         if positions.min() >= 0:
             return positions[text.codes], []
-        labels, rows = self.coded_labels(name, known.exact), text.example_rows()
+        labels, rows = self.coded_labels(name, known.is_case_sensitive), text.example_rows()
         for k in np.flatnonzero(positions < 0).tolist():
             cell = text.values[k]
             # What was a missing value in training is one here, whatever stands beside it now.

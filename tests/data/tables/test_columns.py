@@ -81,8 +81,8 @@ def test_a_date_gives_its_trend_month_weekday_and_hour():
 
 def test_an_open_order_of_day_and_month(caplog):
     table = BASE.assign(day=cycle("03/04/2020", "05/06/2020", "07/01/2020", ""))
-    assert features(table)["day"]["day_first"] is False
-    assert "ambiguous" in caplog.text and "dataset.day_first=" in caplog.text
+    with pytest.raises(InputError, match="ambiguous.*dataset.day_first="):
+        features(table)
     assert features(table.assign(paid=cycle("13/01/2020", "14/01/2020")))["day"]["day_first"]
     with pytest.raises(InputError, match="row 1 .*'13/01/2020' is not a date"):
         features(BASE.assign(day=cycle("13/01/2020", "01/01/2020")), day_first=False)
@@ -107,9 +107,8 @@ def test_numbers_named_as_dates_and_words_among_dates(caplog):
     assert "parts" not in features(BASE.assign(time=seconds / 86_400 + 25_569))["time"]
     assert "'time' is read as numbers, but could be a spreadsheet's dates" in caplog.text
     features(BASE.assign(at=MOMENTS.strftime("%d/%m/%y")))
-    assert "year last" not in caplog.text
-    features(BASE.assign(at=MOMENTS.strftime("%y/%m/%d")))
-    assert "year last" in caplog.text
+    with pytest.raises(InputError, match="seem to start with the year"):
+        features(BASE.assign(at=MOMENTS.strftime("%y/%m/%d")))
     assert "parts" in features(BASE.assign(at=["unknown", *MOMENTS[1:]]))["at"]
     assert "'unknown' is not a date" in caplog.text
 

@@ -123,11 +123,11 @@ def test_an_address_of_two_lines(caplog, order):
     assert not caplog.text
 
 
-def test_rows_between_two_stray_quotes(caplog):
+def test_rows_between_two_stray_quotes():
     with pytest.raises(InputError, match="line 3: a quotation mark is not closed"):
         read('n,part\n1,nut\n2,"bolt\n3,pin\n4,nail"\n5,cog\n')
-    assert len(read('n,part\n1,nut\n2,"bolt\n3,nail"\n5,cog\n')) == 3
-    assert "lines 3 and 4 are read as one row" in caplog.text
+    with pytest.raises(InputError, match="not closed until line 4.*quotes=none.*quotes=doubled"):
+        read('n,part\n1,nut\n2,"bolt\n3,nail"\n5,cog\n')
 
 
 @pytest.mark.parametrize("kind", ["date32", "timestamp"])
