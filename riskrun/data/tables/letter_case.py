@@ -39,7 +39,8 @@ def meaningful_case(
         return set()
     target = table.match(getattr(table.dialect.keys, "target", None) or "")
     others = [x for x in table.columns if x != name] if target in (None, name) else [target]
-    others, level = others[:_COLUMNS], _LEVEL / len(twins)
+    others = [x for x in others if x not in table.named_in("drop")][:_COLUMNS]
+    level = _LEVEL / len(twins)
     apart = [x for x in twins if _p_value(table, text, x, others) < level]
     if name == target:
         words = [labels for labels in twins if all(map(_is_word, labels))]

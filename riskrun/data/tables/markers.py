@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from riskrun.data.tables.dialect import NUMERIC_GAPS
+from riskrun.errors import InputError
 from riskrun.progress import log
 
 if TYPE_CHECKING:
@@ -91,9 +93,10 @@ def _missing_key(table: "Table", markers: Iterable[str]) -> str:
     if (spellings := table.dialect.keys.missing) is None:
         used: set[str] = set()
         for name, column in table.columns.data.items():
-            numbers = table.numbers(name)
-            if column.is_written and (numbers.gaps.any() or numbers.words.any()):
-                gaps = NUMERIC_GAPS if numbers.mostly_numeric else table.dialect.gaps
-                used.update(column.text.values[column.text.among(gaps)])
+            with suppress(InputError):  # a column that cannot be read is reported if it is used
+                numbers = table.numbers(name)
+                if column.is_written and (numbers.gaps.any() or numbers.words.any()):
+                    gaps = NUMERIC_GAPS if numbers.mostly_numeric else table.dialect.gaps
+                    used.update(column.text.values[column.text.among(gaps)])
         spellings = sorted(used - {""})
     return f"'{table.dialect.key('missing')}=[{','.join([*markers, *spellings])}]'"
