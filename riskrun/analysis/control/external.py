@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from riskrun.data.keys import ReadKeys
+from riskrun.data.keys import InputKeys, ReadKeys
 from riskrun.data.preprocessor import existing, is_path, numbered
 from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
@@ -81,7 +81,7 @@ class ExternalPredictor:
     @takes(ReadKeys)
     def predict(self, input: Any, **keys: Any) -> pd.DataFrame:
         """``input`` is a file, a frame or an array of predictions, laid out as the first were."""
-        reading = ReadKeys.build(keys)
+        reading = InputKeys.build(keys)
         table = read_file(existing(input), reading) if is_path(input) else table_of("input", input)
         named = {role: self._layout[role] for role in ("prediction", "probability")}
         for role, column in named.items():

@@ -19,7 +19,7 @@ import numpy as np
 
 from riskrun import files
 from riskrun.data.examples import Examples
-from riskrun.data.keys import ReadKeys
+from riskrun.data.keys import InputKeys, ReadKeys
 from riskrun.data.tables.reader import read_table
 from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
@@ -141,7 +141,7 @@ class Provenance:
             record = json.loads(predictions.with_name(_NOTE).read_text("utf-8"))
             if record["predictions"] == predictions.name:
                 path = Path(record["input"]) if record["input"] else None
-                run, reading = Path(record["run"]), ReadKeys.pick(record["reading"])
+                run, reading = Path(record["run"]), InputKeys.pick(record["reading"])
                 return cls(run, record["checkpoint"], path, record["input_sha256"], reading)
         return None
 
