@@ -85,7 +85,7 @@ def _cached(
 def _read_block(path: Path, shape: tuple[int, ...]) -> np.ndarray | None:
     try:
         return stored if (stored := np.load(path)).shape == shape else None
-    except (OSError, ValueError, EOFError):
+    except Exception:  # a damaged header can raise anything
         return None
 
 

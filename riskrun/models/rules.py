@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
-from riskrun.errors import InputError, listing, percent
+from riskrun.errors import EXPONENT, InputError, amount, listing, percent
 
 if TYPE_CHECKING:
     from riskrun.data.task import Task
@@ -223,7 +223,7 @@ def describe_rules() -> str:
 
 def format_amount(number: float) -> str:
     """A number in the target's units, with three significant digits or as a whole number."""
-    return f"{number:,.0f}" if 1000 <= number < 1e12 else f"{number:.3g}"
+    return f"{number:,.0f}" if 999.5 <= number < EXPONENT else f"{number:.3g}"
 
 
 def _asks_for_miss(loss: Any) -> bool:
@@ -275,7 +275,9 @@ class ConformalSet(Rule):
         return probabilities >= threshold
 
     def describe(self, outputs: ModelOutputs, classes: list[str]) -> str:
-        threshold = "its own threshold" if np.ndim(self.threshold) else f"{self.threshold:.4g}"
+        threshold = (
+            "its own threshold" if np.ndim(self.threshold) else amount(float(self.threshold))
+        )
         text = f"A class is in the set if its probability is at least {threshold}."
         empty = (self.costs(outputs, self.threshold) == 0).mean()
         return text + (f" {percent(empty)} of the sets are empty." if empty else "")
