@@ -147,8 +147,8 @@ class HubModel:
         A ``length`` overrules the limit in the tokeniser's files, and ``at_most`` caps the result.
         """
         loaded = self.load("AutoTokenizer")
-        # Without its files, transformers makes up a tokeniser of the special tokens alone.
-        if len(loaded) <= len(loaded.all_special_ids):
+        # Without its files, transformers makes up a tokeniser of the special tokens and a space.
+        if len(loaded) <= len(loaded.all_special_ids) + 1:
             raise InputError(
                 f"{self.name} has no tokeniser. Save one beside it, as tokenizer.json."
             )

@@ -125,6 +125,12 @@ def test_a_text_that_is_too_short_for_the_network_is_padded_whatever_its_neighbo
     assert_close(ours(pack(["", *TEXTS]))[:1], ours(pack([""])))
 
 
+def test_a_model_without_its_tokenisers_files_is_refused():
+    transformers.T5EncoderModel(transformers.T5Config(**T5)).save_pretrained("net")
+    with pytest.raises(InputError, match="has no tokeniser"):
+        backbone()
+
+
 def test_a_text_is_cut_on_the_tokenisers_own_side():
     theirs = save("roberta", "AutoModel")
     save_tokeniser("net", truncation_side="left")
