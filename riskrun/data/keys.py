@@ -11,6 +11,8 @@ Decimal = Literal["auto", "point", "comma"]
 Quotes = Literal["auto", "doubled", "backslash", "none"]
 Cuts = Literal["auto"] | bool | list[float]
 FoldCount = Annotated[int, Check(lambda x: x >= 2, "a whole number of at least 2")]
+#: By default, no name or value that is saved with a model stems from fewer training rows.
+MIN_ROWS = 5
 CIFAR10_URL = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
 
 
@@ -128,6 +130,9 @@ class TableKeys(ColumnKeys, PoolKeys):
     time: str | None = key(None, "hold out the latest rows, by a column or by order", literal=True)
     text: str | list[str] | None = key(None, "a column of free text, or a list", literal=True)
     max_tokens: Count | None = key(None, "the most tokens, or words, to read of each text")
+    min_rows: Count = key(
+        MIN_ROWS, "the fewest training rows behind any category, word or leaf that is saved"
+    )
 
 
 @dataclass(kw_only=True)

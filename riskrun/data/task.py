@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from riskrun.data.keys import MIN_ROWS
+
 #: With more classes than this, only the predicted one's probability is written.
 LISTED_CLASSES = 100
 
@@ -37,6 +39,8 @@ class Task:
     #: The number of free-text columns beside the inputs, and the most tokens read of each.
     texts: int = 0
     max_tokens: int | None = None
+    #: The fewest training rows behind any name or value that the model may save.
+    min_rows: int = MIN_ROWS
 
     kind: ClassVar[Literal["classification", "regression"]]
     default_loss: ClassVar[str]

@@ -22,8 +22,6 @@ from riskrun.models.pipeline import Calibration
 from riskrun.models.scaling import Scaling, scaled
 from riskrun.models.text import Documents, Sparse
 
-#: What to tell the user about a blend that ``holds_rows``.
-HOLD_ROWS = "model.pt and checkpoint.pt hold the training rows' inputs, in the kernel member."
 #: Networks predict in blocks that fit the processor's cache: this many hidden units in all, but at
 #: least this many rows.
 _BLOCK_UNITS, _MIN_BLOCK_ROWS = 1 << 17, 128
@@ -40,11 +38,6 @@ class Blend(nn.Module):
         self.members: dict[str, MemberModel] = {}
         self.weights = torch.zeros(0, dtype=torch.float64)
         self.intercept = torch.zeros(task.score_width, dtype=torch.float64)
-
-    @property
-    def holds_rows(self) -> bool:
-        """Whether the training rows' inputs are part of its state."""
-        return any(isinstance(member, KernelModel) for member in self.members.values())
 
     def forward(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
         """``inputs`` is ``[rows, columns]``, or for a table with text a ``Documents.batch``."""
@@ -188,9 +181,12 @@ class NetworkModel(MemberModel):
 
     @classmethod
     def linear(cls, scaling: Scaling, weights: Tensor, biases: Tensor) -> Self:
-        """Networks of one layer: ``weights[folds, inputs, width]``, ``biases[folds, 1, width]``."""
-        no_waves = torch.empty(len(weights), 1, 0, 0)
-        parameters = [no_waves, no_waves, weights.float(), biases.float()]
+        """The mean of the folds' ``weights[folds, inputs, width]`` and ``biases[folds, 1, width]``.
+
+        Each fold's own would show, by their differences, the targets of the rows that it left out.
+        """
+        no_waves = torch.empty(1, 1, 0, 0)
+        parameters = [no_waves, no_waves, *(x.mean(0, True).float() for x in (weights, biases))]
         return cls({"scaling": scaling, "waves": torch.arange(0), "parameters": parameters})
 
     def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
@@ -223,12 +219,12 @@ def network_scores(features: Tensor, waves: Tensor, parameters: list[Tensor]) ->
 
 
 class KernelModel(MemberModel):
-    """Kernel regression in cells: a row is predicted from the training rows of its own cell.
+    """Kernel regression in cells: a row is predicted from the points of its own cell.
 
     The state has the columns' ``scaling``, their inverse length scales (``metric``), the kernel's
     roughness (``rough``), and a binary tree of ``cells``. An inner node has a ``direction``, a
-    ``threshold`` and two ``children``. A leaf has its training ``points``, their ``coefficients``
-    and a constant ``level``.
+    ``threshold`` and two ``children``. A leaf has its ``points``, each the mean of several
+    training rows, their ``coefficients`` and a constant ``level``.
     """
 
     marker = "cells"

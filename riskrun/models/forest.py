@@ -39,10 +39,35 @@ def lightgbm() -> ModuleType:
     return lightgbm
 
 
-def trees_of(booster: Any, rounds: int | None = None) -> list[str]:
-    """The text of each tree in a LightGBM booster's first ``rounds``, or in all."""
+def trees_of(booster: Any, rounds: int | None = None, min_rows: int = 1) -> list[str]:
+    """The text of each tree in a LightGBM booster's first ``rounds``, or in all.
+
+    Branches with fewer than ``min_rows`` training rows are cut off.
+    """
     text = booster.model_to_string(num_iteration=rounds).partition("end of trees")[0]
-    return re.split(r"^Tree=\d+\n", _STATISTICS.sub("", text), flags=re.M)[1:]
+    trees = re.split(r"^Tree=\d+\n", text, flags=re.M)[1:]
+    return [_STATISTICS.sub("", _pruned(x, min_rows) if min_rows > 1 else x) for x in trees]
+
+
+def _pruned(tree: str, min_rows: int) -> str:
+    """The tree with every split that sets a few rows apart replaced by its larger branch.
+
+    LightGBM's own limit is not enough: it estimates a leaf's rows from their Hessians, so a single
+    row of a large weight can pass for many.
+    """
+    leaves = [*map(int, tree.partition("\nleaf_count=")[2].partition("\n")[0].split())]
+    if len(leaves) < 2 or min(leaves) >= min_rows:
+        return tree
+    fields = {name: text.split() for name, text in re.findall(r"(\w+)=(.*)", tree)}
+    sizes = [*map(int, fields["internal_count"]), *leaves[::-1]]  # a child ~k is leaf k
+    for node, children in enumerate(zip(fields["left_child"], fields["right_child"], strict=True)):
+        left, right = (sizes[int(child)] for child in children)
+        if min(left, right) < min_rows:
+            threshold, kind = (1e300, _NAN_LEFT) if left > right else (-1e300, _NAN_RIGHT)
+            fields["threshold"][node], fields["decision_type"][node] = str(threshold), str(kind)
+    values = zip(fields["leaf_value"], leaves, strict=True)
+    fields["leaf_value"] = [value if size >= min_rows else "0" for value, size in values]
+    return "".join(f"{name}={' '.join(words)}\n" for name, words in fields.items()) + "\n\n"
 
 
 class Forest(nn.Module):

@@ -27,15 +27,19 @@ def typical_error(errors: Tensor) -> Tensor:
     return sizes.clamp(max=outlier_cap(sizes)).mean()
 
 
-def fit_scaling(rows: Tensor, limit: float = 3.0) -> Scaling:
+def fit_scaling(rows: Tensor, limit: float = 3.0, min_rows: int = 1) -> Scaling:
     """Each column's median (``centre``) and robust ``scale``, from ``rows[n, columns]``.
 
     Scaled values will stay within ±``limit``. ``flagged`` lists the columns with missing values,
-    and ``graded`` those with more than two distinct values.
+    and ``graded`` those with more than two distinct values. The median is a mean of the middle
+    ``min_rows``, and fewer missing or known values than that are not flagged.
     """
     sample = rows[:: math.ceil(len(rows) / 20_000)]
-    levels = torch.tensor([0.0, 0.1, 0.5, 0.9, 1.0])
-    least, low, centre, high, most = sample.nanquantile(levels, 0).nan_to_num(0)
+    middle = 0.5 + (torch.arange(min_rows) - (min_rows - 1) / 2) / max(len(sample) - 1, min_rows)
+    levels = torch.cat([torch.tensor([0.0, 0.1, 0.9, 1.0]), middle])
+    quantiles = sample.nanquantile(levels, 0).nan_to_num(0)
+    (least, low, high, most), gaps = quantiles[:4], rows.isnan().sum(0)
+    centre = quantiles[4:].double().mean(0).float()
     two_valued = ((sample == least) | (sample == most) | sample.isnan()).all(0)
     deviation = (sample - centre).square().nanmean(0).sqrt().nan_to_num(0)
     scale = torch.where(high > low, (high - low) / 2.5, deviation)
@@ -44,7 +48,7 @@ def fit_scaling(rows: Tensor, limit: float = 3.0) -> Scaling:
         "limit": torch.tensor(limit),
         "centre": centre,
         "scale": torch.where(scale > 0, scale, torch.inf),
-        "flagged": rows.isnan().any(0).nonzero()[:, 0],
+        "flagged": (gaps.minimum((len(rows) - gaps).clamp(min=1)) >= min_rows).nonzero()[:, 0],
         "graded": (~two_valued).nonzero()[:, 0],
     }
 

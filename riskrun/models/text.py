@@ -71,10 +71,10 @@ class Vocabulary:
     idf: Tensor
 
     @classmethod
-    def fit(cls, counts: Sparse, max_size: int) -> "Vocabulary":
-        """Keep the commonest n-grams among those that occur in at least two texts."""
+    def fit(cls, counts: Sparse, max_size: int, min_texts: int = 2) -> "Vocabulary":
+        """Keep the commonest n-grams among those that occur in at least ``min_texts`` texts."""
         frequency = np.bincount(counts.indices, minlength=1)
-        buckets = np.flatnonzero(frequency >= 2)
+        buckets = np.flatnonzero(frequency >= min_texts)
         buckets = buckets[np.argsort(-frequency[buckets], kind="stable")[:max_size]]
         idf = 1 + np.log((1 + counts.shape[0]) / (1 + frequency[buckets]))
         return cls(torch.from_numpy(buckets).int(), torch.from_numpy(idf).float())
@@ -99,13 +99,16 @@ class Vocabulary:
         return sparse.csr_matrix((weights, (rows, positions)), (texts, len(self.buckets)))
 
 
-def lsa_axes(tf_idf: Sparse, count: int) -> Tensor:
-    """The leading singular vectors ``[n-grams, count]``. With few texts, the last ones are 0."""
+def lsa_axes(tf_idf: Sparse, count: int, min_texts: int = 1) -> Tensor:
+    """The leading singular vectors ``[n-grams, count]``. With few texts, the last ones are 0.
+
+    There is at most one for every ``min_texts`` texts, as one for each would span them exactly.
+    """
     from sklearn.utils.extmath import randomized_svd
 
     sample = tf_idf[:: 1 + tf_idf.shape[0] // LSA_TEXTS, :LSA_NGRAMS]
     axes = torch.zeros(sample.shape[1], count, dtype=torch.float16)
-    if rank := min(count, *sample.shape):
+    if rank := min(count, sample.shape[0] // min_texts, sample.shape[1]):
         _, sizes, found = randomized_svd(sample.astype(np.float64), rank, n_iter=2, random_state=0)
         axes[:, :rank] = torch.from_numpy(found.T * (sizes > 1e-6 * sizes[0]))
     return axes
@@ -266,14 +269,14 @@ class TextFeatures(nn.Module):
 
     def fit(self, counts: list[Sparse], embeddings: list[Tensor]) -> None:
         max_size = min(MAX_NGRAMS, MAX_WEIGHTS // (self.task.score_width * self.task.texts))
-        self.fitted = []
+        self.fitted, min_rows = [], self.task.min_rows
         for counted, embedded in zip(counts, embeddings, strict=True):
             column, tf_idf = _TextColumn(), None
             if counted is not None:
-                column.vocabulary = Vocabulary.fit(counted, max_size)
+                column.vocabulary = Vocabulary.fit(counted, max_size, max(2, min_rows))
                 tf_idf = column.vocabulary.tf_idf(counted)
             if self._components:
-                column.axes = lsa_axes(tf_idf, self._components)
+                column.axes = lsa_axes(tf_idf, self._components, min_rows)
             column.fit_standardiser(tf_idf, embedded)
             self.fitted.append(column)
 

@@ -87,8 +87,11 @@ def _current_dataset_keys(keys: Saved, prefix: str = "") -> Saved:
     keys = dict(keys)
     rules = keys.pop(f"{prefix}rules", None if f"{prefix}folds" in keys else 1)
     keys.setdefault(f"{prefix}folds", None)
-    if keys[prefix.rstrip(".") or "kind"] != "imagenet_val":  # until format 4, only keys split rows
+    kind = keys[prefix.rstrip(".") or "kind"]
+    if kind != "imagenet_val":  # until format 4, only keys split rows
         keys.setdefault(f"{prefix}infer", False)
+    if kind == "table":  # and a model could save single rows
+        keys.setdefault(f"{prefix}min_rows", 1)
     return keys if rules is None else keys | {f"{prefix}stored_format": rules}
 
 
@@ -103,6 +106,7 @@ def current_config(config: Saved) -> Saved:
 def current_dataset(saved: Saved) -> Saved:
     """The content of ``dataset.json``."""
     splits, preprocessing = saved["splits"], saved["preprocessing"]
+    saved["task"].setdefault("min_rows", 1)
     if all("uncertified_reason" in split for split in splits.values()):
         return saved
     for split in splits.values():  # format 1 gives no reasons
@@ -129,6 +133,8 @@ def current_checkpoint(state: Saved, path: Path) -> Saved:
     identity.setdefault("labels", None)
     if identity["settings"].get("dataset") in _FILE_DATASETS:
         identity["settings"] = _current_dataset_keys(identity["settings"], "dataset.")
+    if "scores" in solver:  # trees and blends could save single rows
+        solver["min_rows"] = 1
     if "members" in solver:  # a blend that format 2 began is finished as that release would have
         recipe = {"linear_limit": 1e3, "prefers_linear": False, "few_classes": math.inf}
         solver["recipe"] = recipe if solver.pop("as_released", True) else {}
@@ -149,6 +155,8 @@ def resumed_source(config: Saved, data: Any) -> Any:
     spec = config.get("dataset", {})
     if isinstance(data, ColumnKeys) and spec.get("infer") is False:
         data = replace(data, infer=False)
+    if isinstance(data, TableSource) and (spec.get("min_rows") == 1 or "stored_format" in spec):
+        data = replace(data, min_rows=1)
     if (stored := stored_class(type(data), spec)) is type(data):
         return data
     return stored(**data.plain(), stored_format=spec["stored_format"])

@@ -6,6 +6,7 @@ serves both a blend's members and ``model=trees``, whose solver is :class:`Boost
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,12 @@ class TreeSettings:
     follows_loss: bool = False
 
 
-def binned(rows: Tensor) -> Any:
-    """The rows as a LightGBM dataset. All boosters on them, or on a subset, share its bins."""
-    options = _COMMON | {"feature_pre_filter": False, "min_data_in_bin": 1}
+def binned(rows: Tensor, min_rows: int) -> Any:
+    """The rows as a LightGBM dataset. All boosters on them, or on a subset, share its bins.
+
+    A bin has ``min_rows``, since thresholds on both sides of a single value would give it away.
+    """
+    options = _COMMON | {"feature_pre_filter": False, "min_data_in_bin": min_rows}
     return lightgbm().Dataset(rows.numpy(), np.zeros(len(rows)), params=options).construct()
 
 
@@ -57,13 +61,14 @@ class TreeGrower:
         self, dataset: Any, criterion: Criterion, settings: TreeSettings, start: Tensor, seed: int
     ) -> None:
         self.criterion, self.settings, self.start = criterion, settings, start
+        leaf_rows = min(settings.leaf_rows, len(criterion.examples) // 20)
         options = {
             "objective": "none",
             "metric": "None",
             "num_class": criterion.width,
             "learning_rate": settings.rate,
             "num_leaves": settings.leaves,
-            "min_data_in_leaf": max(1, min(settings.leaf_rows, len(criterion.examples) // 20)),
+            "min_data_in_leaf": max(criterion.task.min_rows, leaf_rows),
             "feature_fraction": settings.column_share,
             "extra_trees": settings.random_splits,
             # A leaf of almost one class has a Hessian near 0, and would take a huge step.
@@ -85,7 +90,9 @@ class TreeGrower:
 
     def trees(self, rounds: int | None = None) -> list[str]:
         """The text of each tree in the first ``rounds``, or in all."""
-        return trees_of(self.booster, rounds) if (self.rounds if rounds is None else rounds) else []
+        if not (self.rounds if rounds is None else rounds):
+            return []
+        return trees_of(self.booster, rounds, self.criterion.task.min_rows)
 
     def add_validation(self, dataset: Any) -> None:
         self.booster.add_valid(dataset, "validation")
@@ -169,7 +176,10 @@ class BoostingSolver(Solver):
         if not model.trees:
             model.offset = self.criterion.baseline().tolist()
         self.scores = {name: model(rows) for name, rows in self._rows.items()}
-        self._dataset = binned(self._rows["train"])
+
+    @cached_property
+    def _dataset(self) -> Any:
+        return binned(self._rows["train"], self.criterion.task.min_rows)
 
     def advance(self, epoch: int) -> Iterator[None]:
         if self.step == epoch:
@@ -189,20 +199,14 @@ class BoostingSolver(Solver):
     def rate(self) -> float | None:
         return self.settings.rate if self.step else None
 
-    def remarks(self) -> list[str]:
-        if self.settings.select is not None or self.settings.patience is not None:
-            return []
-        return [
-            "model=trees does not stop by itself, and may have overfitted. To keep its best "
-            "epoch, set dataset.val_fraction=0.2 select=objective."
-        ]
-
     def epochs_begun(self, state: dict[str, Any]) -> int:
         return state["step"]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step, "model": self.model.state_dict(), "scores": self.scores}
+        state = {"step": self.step, "model": self.model.state_dict(), "scores": self.scores}
+        return state | {"min_rows": self.criterion.task.min_rows}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.scores = state["step"], state["scores"]
+        self.criterion.task = replace(self.criterion.task, min_rows=state["min_rows"])
         self.model.load_state_dict(state["model"])

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from riskrun.bounds.approximate import MIN_EXAMPLES
 from riskrun.errors import InputError
-from riskrun.models.blend import HOLD_ROWS, Blend
 from riskrun.models.pipeline import MIN_SLOPE, Calibration, Pipeline
 from riskrun.models.scaling import median, typical_error
 from riskrun.training.criterion import effective_rows
@@ -77,15 +76,13 @@ class Calibrator(Solver):
         return result
 
     def remarks(self) -> list[str]:
-        objective, remarks = self.problem.objective, []
-        if (count := effective_rows(objective, self.val)) < MIN_EXAMPLES:
-            remarks.append(
-                f"{objective.name} rests on about {count:.0f} val example(s), so the calibration "
-                "may follow their noise. Hold out more, or choose a milder risk."
-            )
-        if isinstance(head := Pipeline.of(self.runner.model).head, Blend) and head.holds_rows:
-            remarks.append(f"{HOLD_ROWS} To leave them out, train with model.members without it.")
-        return remarks
+        objective = self.problem.objective
+        if (count := effective_rows(objective, self.val)) >= MIN_EXAMPLES:
+            return []
+        return [
+            f"{objective.name} rests on about {count:.0f} val example(s), so the calibration may "
+            "follow their noise. Hold out more, or choose a milder risk."
+        ]
 
     def state_dict(self) -> dict[str, Any]:
         return {"model": self.runner.model.state_dict(), "step": self.step}

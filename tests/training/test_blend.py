@@ -229,16 +229,38 @@ def test_effects_that_multiply_get_a_member_on_the_logarithm(cli):
     np.testing.assert_allclose(errors[losses["test_ids"] - 1], losses["test"], 1e-5, 1e-9)
 
 
-def test_the_kernels_out_of_fold_scores_are_those_of_refitting():
-    x = torch.randn(60, 2, generator=torch.Generator().manual_seed(0))
-    y, fold = x[:, 0].sin().double() + 0.1 * x[:, 1].sign(), np.arange(60) % 3
-    split = Examples(np.arange(60), targets=y)
-    folds = member.Folds(x, Criterion(split, Task([2]), LOSSES["squared"], risks.Mean()), fold)
+def fitted_kernel(x, y, min_rows):
+    """The folds, the model and its out-of-fold scores."""
+    split, task = Examples(np.arange(len(y)), targets=y), Task([2], min_rows=min_rows)
+    criterion = Criterion(split, task, LOSSES["squared"], risks.Mean())
+    folds = member.Folds(x, criterion, np.arange(len(y)) % 3)
     fitting = KernelMember(steps=6).fit(folds, 0, member.TimeBudget())
     with pytest.raises(StopIteration) as end:
         while True:
             next(fitting)
-    model, scores = end.value.value
+    return folds, *end.value.value
+
+
+def test_the_sparse_kernels_out_of_fold_scores_are_those_of_refitting():
+    x = torch.randn(60, 2, generator=torch.Generator().manual_seed(0))
+    y = x[:, 0].sin().double() + 0.1 * x[:, 1].sign()
+    folds, model, scores = fitted_kernel(x, y, min_rows=5)
+    centres, slopes = (model.state["cells"][name].double() for name in ("points", "coefficients"))
+    cross, prior = (
+        matern(p, centres, model.state["rough"]) + 1 for p in (model.points(x), centres)
+    )
+    prior += 1e-5 * torch.eye(12)
+    noise = (cross.T @ (y - model(x)[:, 0]) / (prior @ slopes)).median()
+    fitted, held = folds.train_rows(1), folds.held_out(1)
+    gram = cross[fitted].T @ cross[fitted] + noise * prior
+    solved = torch.linalg.solve(gram, cross[fitted].T @ y[fitted])
+    torch.testing.assert_close(scores[held, 0], cross[held] @ solved, atol=1e-3, rtol=0)
+
+
+def test_the_exact_kernels_out_of_fold_scores_are_those_of_refitting():
+    x = torch.randn(60, 2, generator=torch.Generator().manual_seed(0))
+    y = x[:, 0].sin().double() + 0.1 * x[:, 1].sign()
+    folds, model, scores = fitted_kernel(x, y, min_rows=1)
     points, cell = model.points(x), model.state["cells"]
     kernel = matern(points, points, model.state["rough"]) + 1
     noise = ((y - model(x)[:, 0]) / cell["coefficients"]).median()
@@ -271,9 +293,9 @@ def test_what_a_blend_refuses(refused, photos):
 def test_untilted_trees_are_lightgbms():
     table = curved().drop(columns="kind").astype("float32")
     x, y = table[["x", "z"]].fillna(9).to_numpy()[:, :1], table["y"].to_numpy(float)
-    ours = riskrun.train(Trees(tilt=0), (x, y), epochs=3, lr=0.1, risks=[]).predict(x)
+    ours = riskrun.train(Trees(tilt=0), (x, y), epochs=3, lr=0.1, risks=[], select=None).predict(x)
     theirs = lightgbm.LGBMRegressor(
-        n_estimators=30, min_child_samples=10, min_data_in_bin=1, n_jobs=1, verbose=-1
+        n_estimators=30, min_child_samples=10, min_data_in_bin=5, n_jobs=1, verbose=-1
     )
     np.testing.assert_allclose(ours["prediction"], theirs.fit(x, y).predict(x), rtol=1e-6)
 

@@ -139,20 +139,6 @@ def test_no_target_reaches_the_inputs_of_its_own_row_or_of_a_model_judged_on_it(
     assert torch.equal(changed[1], before[1]) and not torch.equal(changed, before)
 
 
-def test_a_run_says_if_it_holds_the_rows_and_its_advice_leaves_them_out(cli, small_members):
-    table = houses().assign(price=lambda t: np.sin(t["area"] / 200))
-    table.to_csv("t.csv", index=False)
-    train = f"{TRAIN} dataset.target=price dataset.val_fraction=0.2"
-    out = said(cli(f"{train} model.members=[kernel,trees] output_dir=held"))
-    assert "model.pt and checkpoint.pt hold the training rows" in out
-    assert list(pd.read_csv("held/members.csv")["member"].unique()) == ["trees", "kernel"]
-    assert b"points" in Path("held/model.pt").read_bytes()
-    assert "hold the training rows" in said(cli("calibrate held plots=false output_dir=c"))
-    advice = out.partition("train with '")[2].partition("'")[0]
-    assert "training rows" not in said(cli(f"{train} {advice} output_dir=free"))
-    assert not any(b"points" in path.read_bytes() for path in Path("free").glob("*.pt"))
-
-
 @pytest.mark.parametrize(
     ("words", "expected"),
     [

@@ -20,8 +20,8 @@ def blend(table):
 @pytest.mark.parametrize("has_classes", [False, True])
 def test_a_blend_learns_the_rare_categories_too(has_classes, small_members):
     rng = np.random.default_rng(0)
-    host, levels = rng.integers(1200, size=7000), rng.normal(size=1200)
-    y = levels[host] + 0.1 * rng.normal(size=7000)
+    host, levels = rng.integers(1200, size=13_000), rng.normal(size=1200)
+    y = levels[host] + 0.1 * rng.normal(size=13_000)
     y = np.array(["low", "mid", "top"])[np.digitize(y, [-0.5, 0.5])] if has_classes else y
     table = pd.DataFrame({"host": [f"h{k}x" for k in host], "y": y})
     result = blend(table)
@@ -39,7 +39,7 @@ def test_a_blend_learns_the_rare_categories_too(has_classes, small_members):
 
 def test_an_estimator_learns_them_as_well(small_members):
     rng = np.random.default_rng(0)
-    host, levels = rng.integers(1200, size=6000), rng.normal(size=1200)
+    host, levels = rng.integers(1200, size=11_000), rng.normal(size=1200)
     x, y = pd.DataFrame({"host": [f"h{k}x" for k in host]}), levels[host]
     model = RiskRegressor(objective="mean", model=Auto(folds=3, members=["category_trees"]))
-    assert model.fit(x[:5000], y[:5000]).score(x[5000:], y[5000:]) > 0.7
+    assert model.fit(x[:10_000], y[:10_000]).score(x[10_000:], y[10_000:]) > 0.7

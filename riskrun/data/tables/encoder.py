@@ -2,6 +2,9 @@
 
 An :class:`Encoder` is an ordered list of features, one for each column. A feature is a dataclass
 whose fields are its saved form. It has a ``width``, and ``write`` fills that many inputs.
+
+That form is handed on with a model, and so is a weight for each input. So no saved name or value,
+and no input, is particular to fewer than ``min_rows`` training rows.
 """
 
 import re
@@ -17,6 +20,7 @@ import torch
 from torch import Tensor
 
 from riskrun.data.inputs import TensorInputs
+from riskrun.data.keys import MIN_ROWS
 from riskrun.data.tables.dates import DAY, calendar
 from riskrun.data.tables.labels import MAX_INDICATORS, KnownLabels
 from riskrun.data.tables.table import Table
@@ -56,10 +60,15 @@ class Numeric:
     width = 1
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray, keeps_missing: bool = False) -> "Numeric":
+    def fit(cls, name: str, values: np.ndarray, keeps_missing: bool, min_rows: int) -> "Numeric":
         gaps = np.isnan(values)
         known = values[~gaps] if gaps.any() else values
-        median = _median(known) if len(known) else 0.0
+        is_nearly_empty = len(known) < min_rows <= gaps.sum()
+        median = _median(known, min_rows) if len(known) and not is_nearly_empty else 0.0
+        if 0 < (unusual := np.count_nonzero(known != median)) < min_rows <= len(values) - unusual:
+            message = "Column %r varies in only %d training row(s), so it counts as constant. %s"
+            log.info(message, name, unusual, "dataset.min_rows=1 overrules this.")
+            return cls(name, None if keeps_missing else median, median, 0.0)
         values = np.nan_to_num(values, nan=median) if len(known) < len(values) else values
         std = float(values.std()) if np.ptp(values) else 0.0
         if keeps_missing:  # centred on a mean that an outlier sets, float32 would merge all others
@@ -78,12 +87,13 @@ class Numeric:
         out[:, 0] = values
 
 
-def _median(values: np.ndarray) -> float:
-    """As ``np.median``, whose partition at several places is much slower than at one."""
-    middle = len(values) // 2
-    parted = np.partition(values, middle)
-    upper = parted[middle]
-    return float(upper if len(values) % 2 else (parted[:middle].max() + upper) / 2)
+def _median(values: np.ndarray, count: int) -> float:
+    """The mean of the middle ``count`` values, or of one more if they would be off centre."""
+    first = max(0, (len(values) - count) // 2)
+    size = len(values) - 2 * first
+    # A partition at two places at once is much slower than two at one.
+    middle = np.sort(np.partition(np.partition(values, first)[first:], size - 1)[:size])
+    return float(middle.mean().clip(middle[0], middle[-1]))
 
 
 def check_magnitude(table: Table, name: str, values: np.ndarray, limit: float = MAX_VALUE) -> None:
@@ -97,9 +107,9 @@ def check_magnitude(table: Table, name: str, values: np.ndarray, limit: float = 
 class Calendar:
     """A date as its standardised trend, and an indicator for each month, weekday and hour.
 
-    For each of those three parts that varied in training, ``parts`` has the values that occurred
-    and their shares. Each indicator is centred by its share, so that a new or a missing value
-    counts as the average.
+    For each of those three parts that varied in training, ``parts`` has the values that were not
+    rare, and their shares. Each indicator is centred by its share, so that a rare, new or missing
+    value counts as the average.
     """
 
     name: str
@@ -110,9 +120,12 @@ class Calendar:
     parts: dict[str, list[list[float]]]
 
     @classmethod
-    def fit(cls, table: Table, name: str, rows: np.ndarray, keeps_missing: bool) -> "Calendar":
+    def fit(
+        cls, table: Table, name: str, rows: np.ndarray, keeps_missing: bool, min_rows: int
+    ) -> "Calendar":
         dates, day_first, _ = table.dates(name)
-        trend, clock = Numeric.fit(name, dates.utc[rows], keeps_missing), dates.clock[rows]
+        trend = Numeric.fit(name, dates.utc[rows], keeps_missing, min_rows)
+        clock = dates.clock[rows]
         clock = clock[np.isfinite(clock)]
         found = calendar(clock)
         days = np.unique(clock // DAY)
@@ -123,8 +136,9 @@ class Calendar:
         parts = {}
         for part, values in found.items():
             seen, counts = np.unique(values, return_counts=True)
+            seen, counts = seen[counts >= min_rows], counts[counts >= min_rows]
             if len(seen) > 1:
-                parts[part] = [seen.tolist(), (counts / len(values)).tolist()]
+                parts[part] = [seen.tolist(), (counts / counts.sum()).tolist()]
         return cls(name, trend.fill, trend.mean, trend.std, day_first, parts)
 
     @property
@@ -159,9 +173,6 @@ class Categorical:
     categories: list[str]
     matching: Matching
 
-    #: What a warning says that a new category counts as.
-    _UNSEEN = "none of the known ones"
-
     @property
     def width(self) -> int:
         return len(self.categories)
@@ -173,15 +184,14 @@ class Categorical:
     def _positions(self, table: Table, column: str) -> np.ndarray:
         """Each row's position among the categories, or −1."""
         positions, unseen = table.find_labels(column, self._known)
-        if unseen:
-            log.warning(
-                "%s: column %r has categories that training did not see, which count as %s: %s.",
-                table.path,
-                column,
-                self._UNSEEN,
-                listing(map(repr, unseen), 5),
-            )
+        if unseen and (words := self._unseen_words((positions < 0).mean())):
+            message = "%s: column %r has categories that training %s: %s."
+            log.warning(message, table.path, column, words, listing(map(repr, unseen), 5))
         return positions
+
+    def _unseen_words(self, share: float) -> str | None:
+        """What a warning says of unknown categories in this ``share`` of the rows, if it is due."""
+        return "did not see, which count as none of the known ones"
 
     def write(self, table: Table, column: str, out: np.ndarray) -> None:
         positions = self._positions(table, column)
@@ -191,28 +201,36 @@ class Categorical:
 
 @dataclass
 class PooledCategorical(Categorical):
-    """Many categories in few inputs, none of which depends on the target.
+    """Many categories, or some rare ones, in few inputs, none of which depends on the target.
 
     The ``categories`` stand in the order of their ``counts`` in training. The first ``indicators``
-    have an input each, and all others share the next. After it comes the standardised logarithm of
-    the count, for which a new category is as rare as the rarest. If the feature is ``coded``, a
-    last input numbers the category from 1, and is 0 for a new one.
+    have an input each, and all others share the next. If the feature is ``counted``, the
+    standardised logarithm of the count follows, for which a new category is as rare as the rarest.
+    If it is ``coded``, a last input numbers the category from 1, and is 0 for a new one.
+
+    The categories of ``unnamed`` training rows were too rare to be saved, and count as new.
     """
 
     counts: list[int] = field(default_factory=list)
     indicators: int = 0
     coded: bool = False
+    counted: bool = True
+    unnamed: int = 0
 
-    _UNSEEN = "rare ones"
+    def _unseen_words(self, share: float) -> str | None:
+        if not self.unnamed:
+            return "did not see, which count as rare ones"
+        usual = self.unnamed / (self.unnamed + sum(self.counts))
+        return "saw seldom or never, which count as rare ones" if share > 2 * usual + 0.01 else None
 
     @property
     def width(self) -> int:
-        return self.indicators + 2 + self.coded
+        return self.indicators + 1 + self.counted + self.coded
 
     @cached_property
     def _frequencies(self) -> np.ndarray:
         """Each category's log count, standardised over the training rows."""
-        logs = np.log(self.counts)
+        logs = np.log(self.counts or [1])
         if not np.ptp(logs):
             return np.zeros(len(logs))
         centred = logs - np.average(logs, weights=self.counts)
@@ -222,7 +240,8 @@ class PooledCategorical(Categorical):
         positions = self._positions(table, column)
         is_frequent = (positions >= 0) & (positions < self.indicators)
         out[np.arange(len(out)), np.where(is_frequent, positions, self.indicators)] = 1
-        out[:, self.indicators + 1] = self._frequencies[positions]  # −1 picks the rarest
+        if self.counted:
+            out[:, self.indicators + 1] = self._frequencies[positions]  # −1 picks the rarest
         if self.coded:
             out[:, -1] = positions + 1
 
@@ -234,15 +253,26 @@ class _CategoryCounts(NamedTuple):
     counts: Counter[str]
     matching: Matching
 
-    def feature(self, pooled_above: int, most_indicators: int, coded: bool) -> Categorical:
-        if len(self.counts) <= pooled_above:
-            # The order of first appearance does not depend on how a category is spelt.
-            return Categorical(self.name, [*map(str, self.counts)], self.matching)
-        labels, sizes = zip(*self.counts.most_common(), strict=True)
-        indicators = sum(size >= MIN_ROWS_FOR_INDICATOR for size in sizes[:most_indicators])
-        return PooledCategorical(
-            self.name, [*map(str, labels)], self.matching, [*sizes], indicators, coded
+    def feature(
+        self, pooled_above: int, most_indicators: int, coded: bool, min_rows: int
+    ) -> Categorical:
+        named = {str(label): size for label, size in self.counts.most_common() if size >= min_rows}
+        unnamed, are_many = (
+            self.counts.total() - sum(named.values()),
+            len(self.counts) > pooled_above,
         )
+        if not (unnamed or are_many):
+            # Neither order depends on how a category is spelt, but that of first appearance would
+            # give away the first row's categories.
+            labels = named if min_rows > 1 else map(str, self.counts)
+            return Categorical(self.name, [*labels], self.matching)
+        sizes, indicators = [*named.values()], len(named)
+        if are_many:
+            indicators = sum(size >= MIN_ROWS_FOR_INDICATOR for size in sizes[:most_indicators])
+        if indicators and 0 < unnamed + sum(sizes[indicators:]) < min_rows:
+            indicators -= 1  # or the pool's weight would be that of those few rows
+        pooling = sizes, indicators, coded and are_many, are_many, unnamed
+        return PooledCategorical(self.name, [*named], self.matching, *pooling)
 
 
 def check_categories(
@@ -323,6 +353,7 @@ class Encoder:
         length: int | None = None,
         coded: bool = False,
         pools_if_large: bool = True,
+        min_rows: int = MIN_ROWS,
     ) -> "Encoder":
         """Fit to the columns ``names`` in ``rows``. Those in ``categorical`` keep their exact text.
 
@@ -332,19 +363,16 @@ class Encoder:
         columns, errors = [], {}
         for name in names:
             try:
-                columns.append(_fit_column(table, name, name in categorical, rows, keeps_missing))
+                declared = name in categorical
+                columns.append(_fit_column(table, name, declared, rows, keeps_missing, min_rows))
             except InputError as error:
                 errors[name] = error
         if errors:
             raise _one_error(table, errors)
 
         def pooled(above: int, indicators: int) -> "Encoder":
-            return cls(
-                [
-                    x.feature(above, indicators, coded) if isinstance(x, _CategoryCounts) else x
-                    for x in columns
-                ]
-            )
+            how = above, indicators, coded, min_rows
+            return cls([x.feature(*how) if isinstance(x, _CategoryCounts) else x for x in columns])
 
         length, encoder = length or len(table), pooled(MAX_INDICATORS, POOLED_INDICATORS)
         if pools_if_large and length * encoder.width > LARGE:
@@ -386,7 +414,9 @@ class Encoder:
             "text": Text,
         }
         found = {w: [f.name for f in self.features if type(f) is kind] for w, kind in kinds.items()}
-        return "; ".join(f"{word} {listing(names, 15)}" for word, names in found.items() if names)
+        text = "; ".join(f"{word} {listing(names, 15)}" for word, names in found.items() if names)
+        hides = any(isinstance(f, PooledCategorical) and f.unnamed for f in self.features)
+        return f"{text} (dataset.min_rows=1 keeps rare categories apart)" if hides else text
 
     def check_size(self, table: Table, rows: int) -> None:
         """Refuse a table if this many of its rows would become too many numbers."""
@@ -428,18 +458,18 @@ class Encoder:
 
 
 def _fit_column(
-    table: Table, name: str, declared: bool, rows: np.ndarray, keeps_missing: bool
+    table: Table, name: str, declared: bool, rows: np.ndarray, keeps_missing: bool, min_rows: int
 ) -> Feature | _CategoryCounts:
     """``declared`` says whether the user named the column as categorical."""
     kind = "category" if declared else table.kind(name)
     if kind == "date":
-        return Calendar.fit(table, name, rows, keeps_missing)
+        return Calendar.fit(table, name, rows, keeps_missing, min_rows)
     if kind == "number":
         advice = f"Correct it, or set 'dataset.drop=[{name}]' or 'dataset.categorical=[{name}]'."
         values = table.input_numbers(name, advice)
         check_magnitude(table, name, values)
         table.warn_if_no_amount(name)
-        return Numeric.fit(name, values[rows], keeps_missing)
+        return Numeric.fit(name, values[rows], keeps_missing, min_rows)
     counts = table.coded_labels(name, declared).take(rows).counter()
     if len(counts) > MAX_CATEGORIES:
         raise TooLarge(

@@ -1,5 +1,6 @@
 """What a run keeps of its table, in order to read and encode new rows as it did its own."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -75,7 +76,8 @@ class TablePreprocessor(Preprocessor):
             if (outside := (values < least - margin) | (values > most + margin)).any():
                 is_far |= outside
                 value = values[outside.argmax()]
-                examples.append(f"{name!r} is {value:g} where training had {least:g} to {most:g}")
+                usual = f"{least:g} to {most:g}"
+                examples.append(f"{name!r} is {value:g} where training had about {usual}")
         if examples:
             log.warning(
                 "%s: %d row(s) lie far outside the training data, so their predictions may be far "
@@ -106,15 +108,30 @@ def complete_inputs(
 
 
 def training_ranges(
-    table: Table, encoder: Encoder, rows: np.ndarray, earlier: dict[str, list[float]]
+    table: Table, encoder: Encoder, rows: np.ndarray, earlier: dict[str, list[float]], min_rows: int
 ) -> dict[str, list[float]]:
-    """The least and greatest value of each varying number, in ``rows`` or a parent run's rows."""
+    """The range of each varying number, in ``rows`` or a parent run's rows."""
     ranges = {}
     for feature in encoder.features:
         if isinstance(feature, Numeric) and feature.std:
             own = table.numbers(table.find(feature.name, "the training table")).values[rows]
-            ends = [end.reduce(own, initial=np.nan) for end in (np.fmin, np.fmax)]
-            ends += earlier.get(feature.name, [])
-            if known := [float(value) for value in ends if not np.isnan(value)]:
-                ranges[feature.name] = [min(known), max(known)]
+            if ends := _round_range(own[~np.isnan(own)], min_rows) + earlier.get(feature.name, []):
+                ranges[feature.name] = [min(ends), max(ends)]
     return ranges
+
+
+def _round_range(values: np.ndarray, rank: int) -> list[float]:
+    """Round numbers beyond the ``rank``-th least and greatest value, if there is room between.
+
+    The extremes themselves would be single rows' values.
+
+    >>> _round_range(np.array([-900, 3.7, 20.1, 61.3, 5000]), 2)
+    [0.0, 70.0]
+    """
+    if len(values) < 2 * rank:
+        return []
+    low, high = (float(np.partition(values, k)[k]) for k in (rank - 1, -rank))
+    if high - low < 1e-300:
+        return []
+    step = 10.0 ** math.floor(math.log10((high - low) / 5))
+    return [float(f"{k * step:.15g}") for k in (math.floor(low / step), math.ceil(high / step))]

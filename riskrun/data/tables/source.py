@@ -116,11 +116,12 @@ class TableSource(TableKeys, Source):
             columns = choose_inputs(self, table, target, isinstance(wanted, OnlyText))
             encoder, saved["ids"] = self._fit_encoder(table, columns, seen, wanted), columns.ids
             task = _task(table, target, classes, targets[seen], encoder)
-            task.max_tokens = self.max_tokens
+            task.max_tokens, task.min_rows = self.max_tokens, self.min_rows
         else:
             encoder, task, saved["ids"] = fitted.encoder, fitted.task, inherited.get("ids", [])
             check_same_inputs(self, table, target, encoder, task)
-        saved["ranges"] = training_ranges(table, encoder, seen, inherited.get("ranges", {}))
+        earlier_ranges = inherited.get("ranges", {})
+        saved["ranges"] = training_ranges(table, encoder, seen, earlier_ranges, self.min_rows)
         saved["complete"] = complete_inputs(table, encoder, seen, inherited.get("complete"))
         amounts = [feature.name for feature in encoder.features if isinstance(feature, Numeric)]
         for name in amounts if classes else [target, *amounts]:
@@ -233,6 +234,7 @@ class TableSource(TableKeys, Source):
             length=length,
             coded=wanted == KeepMissing(codes=True),
             pools_if_large=self.pools_if_large,
+            min_rows=self.min_rows,
         )
         return Encoder([*encoder.features, *map(Text, columns.texts)])
 

@@ -5,15 +5,18 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from riskrun.models.blend import KernelModel, matern
-from riskrun.models.scaling import fit_scaling, scaled
+from riskrun.models.scaling import scaled
 from riskrun.training.blend.member import FittedMember, Fitting, Folds, Member, TimeBudget
 
 #: The most rows among which a batch of neighbours is sought.
 NEIGHBOUR_POOL = 50_000
+#: This share of the prior's variance that the inducing points cannot express counts as noise.
+UNEXPLAINED = 0.2
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,9 @@ class KernelMember(Member):
     """A Gaussian process, which minimises the squared error whatever the loss is.
 
     Its hyperparameters maximise the marginal likelihood, by ``steps`` on batches of ``batch`` rows.
-    The rows are then halved until each cell has at most ``cell``, so the time is linear in their
-    number. One matrix inverse gives both a cell's fit and all its out-of-fold predictions.
+    The rows are then halved into cells, so the time is linear in their number. An exact process, on
+    at most ``cell`` rows, saves them all, so it is used only if ``min_rows`` is 1. Otherwise cells
+    are twice as large, and the process is sparse: each inducing point is the mean of ``min_rows``.
     """
 
     cell: int = 2000
@@ -33,7 +37,7 @@ class KernelMember(Member):
         return {"a regression": folds.criterion.is_regression}
 
     def fit(self, folds: Folds, seed: int, budget: TimeBudget) -> Fitting:
-        scaling, rng = fit_scaling(folds.rows), torch.Generator().manual_seed(seed)
+        scaling, rng = folds.scaling(), torch.Generator().manual_seed(seed)
         features, targets = scaled(folds.rows, scaling).double(), folds.criterion.scaled_targets
         metric, roughness, noise = yield from self._tune(features, targets, rng, budget)
         # The points are saved in float32, so they are fitted as they will be read.
@@ -41,21 +45,17 @@ class KernelMember(Member):
         scores, done = torch.zeros_like(targets), 0
 
         def fit_cell(rows: Tensor) -> dict[str, Any]:
-            cell = points[rows]
-            kernel = matern(cell, cell, roughness) + 1
-            kernel.diagonal().add_(noise / folds.criterion.weights[rows].clamp(min=1e-9))
-            inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
-            coefficients = inverse @ targets[rows]
-            for held in (fold[rows] == k for k in fold[rows].unique()):
-                residuals = torch.linalg.solve(inverse[held][:, held], coefficients[held])
-                scores[rows[held]] = targets[rows[held]] - residuals
+            weights = folds.criterion.weights[rows].clamp(min=1e-9)
+            cell = _Cell(points[rows], targets[rows], weights, fold[rows], roughness, noise)
+            fit = cell.sparse(folds.min_rows) if folds.min_rows > 1 else cell.exact()
+            saved, coefficients, scores[rows] = fit
             level = float(coefficients.sum())
-            return {"points": cell.float(), "coefficients": coefficients, "level": level}
+            return {"points": saved.float(), "coefficients": coefficients, "level": level}
 
         def fit_node(rows: Tensor) -> Generator[float, None, dict[str, Any]]:
             """A cell, or else a split at the median along the rows' first principal axis."""
             nonlocal done
-            if len(rows) <= self.cell:
+            if len(rows) <= self.cell * min(folds.min_rows, 2):
                 leaf, done = fit_cell(rows), done + len(rows)
                 yield 0.5 + 0.5 * done / len(points)
                 return leaf
@@ -96,6 +96,64 @@ class KernelMember(Member):
             if budget.used > 0.4:
                 break
         return point[:-2].exp(), float(point[-2].sigmoid()), float(point[-1].exp()) + 1e-5
+
+
+@dataclass
+class _Cell:
+    """Some rows. Each fit gives the points to save, their coefficients, and out-of-fold scores."""
+
+    points: Tensor
+    targets: Tensor
+    weights: Tensor
+    fold: Tensor
+    roughness: float
+    noise: float
+
+    def exact(self) -> tuple[Tensor, Tensor, Tensor]:
+        """One matrix inverse gives both the fit and all its out-of-fold predictions."""
+        kernel = matern(self.points, self.points, self.roughness) + 1
+        kernel.diagonal().add_(self.noise / self.weights)
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
+        coefficients, scores = inverse @ self.targets, self.targets.clone()
+        for held in (self.fold == k for k in self.fold.unique()):
+            scores[held] -= torch.linalg.solve(inverse[held][:, held], coefficients[held])
+        return self.points, coefficients, scores
+
+    def sparse(self, group_size: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Subset of regressors: ridge regression on the whitened kernel with the group means."""
+        centres = group_means(self.points, group_size).float().double()
+        eye = torch.eye(len(centres), dtype=torch.float64)
+        root = torch.linalg.cholesky(matern(centres, centres, self.roughness) + 1 + 1e-5 * eye)
+        cross = matern(centres, self.points, self.roughness) + 1
+        features = torch.linalg.solve_triangular(root, cross, upper=False).T
+        unexplained = (2 - features.square().sum(1)).clamp(min=0).mean()  # the kernel is 2 at 0
+        noise = self.noise + UNEXPLAINED * unexplained
+        weighted = features * (self.weights / noise)[:, None]
+        parts = [self.fold == k for k in self.fold.unique()]
+        grams = [weighted[held].T @ features[held] for held in parts]
+        gram, moments = eye + sum(grams), weighted.T @ self.targets
+        scores = torch.empty_like(self.targets)
+        for held, own in zip(parts, grams, strict=True):
+            others = moments - weighted[held].T @ self.targets[held]
+            scores[held] = features[held] @ torch.linalg.solve(gram - own, others)
+        slopes = torch.linalg.solve(gram, moments)[:, None]
+        return centres, torch.linalg.solve_triangular(root.T, slopes, upper=True)[:, 0], scores
+
+
+def group_means(points: Tensor, size: int) -> Tensor:
+    """The means of disjoint groups of at least ``size`` neighbours, as in microaggregation.
+
+    The outermost rows choose their neighbours first, so that none is left far from its group.
+    """
+    distances, count = torch.cdist(points.float(), points.float()).numpy(), len(points) // size
+    group, taken, last = np.zeros(len(points), int), np.zeros(len(points), np.float32), 0
+    for row in np.argsort(-distances.mean(1), kind="stable"):
+        if not taken[row] and last < count - 1:  # group 0 keeps the rows that remain
+            nearest, last = np.argpartition(distances[row] + taken, size - 1)[:size], last + 1
+            group[nearest], taken[nearest] = last, np.inf
+    labels = torch.from_numpy(group)
+    sums = points.new_zeros(last + 1, points.shape[1]).index_add_(0, labels, points)
+    return sums / labels.bincount()[:, None]
 
 
 @torch.enable_grad()

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from riskrun.data.randomness import generator
 from riskrun.models.blend import NetworkModel, NGramModel, TextDesign
-from riskrun.models.scaling import fit_scaling, scaled
+from riskrun.models.scaling import scaled
 from riskrun.training.blend.member import (
     FittedMember,
     Fitting,
@@ -65,7 +65,7 @@ class RidgeMember(Member):
     cost = 0.2
 
     def fit(self, folds: Folds, seed: int, budget: TimeBudget) -> Fitting:
-        criterion, scaling = folds.criterion, fit_scaling(folds.rows, self.limit)
+        criterion, scaling = folds.criterion, folds.scaling(self.limit)
         features, fits = scaled(folds.rows, scaling).double(), []
         scores = torch.empty(len(features), len(RIDGE_PENALTIES), dtype=torch.float64)
         for fold in range(folds.count):
@@ -99,7 +99,7 @@ class DiscriminantMember(Member):
         return {"a target of classes": not folds.criterion.is_regression}
 
     def fit(self, folds: Folds, seed: int, budget: TimeBudget) -> Fitting:
-        criterion, scaling = folds.criterion, fit_scaling(folds.rows, limit=10.0)
+        criterion, scaling = folds.criterion, folds.scaling(limit=10.0)
         features, fits = scaled(folds.rows, scaling).double(), []
         scores = torch.empty(len(SHRINKAGES), len(features), criterion.width, dtype=torch.float64)
         for fold in range(folds.count):
@@ -237,7 +237,7 @@ class ProbeMember(Member):
         criterion = folds.criterion.for_fitting()
         criterion = criterion.balanced() if self.balanced else criterion
         tilt = float(self.balanced and criterion.objective.needs_groups)
-        scaling = fit_scaling(folds.rows, limit=10.0)
+        scaling = folds.scaling(limit=10.0)
         features = _RotatedFeatures(scaled(folds.rows, scaling), criterion.targets)
         samples = [self._samples(folds, fold, criterion, seed) for fold in range(folds.count)]
         shape = features.inputs.shape[1], criterion.width
@@ -363,7 +363,7 @@ def _text_scales(folds: Folds) -> dict[str, Any]:
     size = math.sqrt((embeddings - centre).square().sum(1).mean()) or 1.0
     scales: dict[str, Any] = {"centre": centre, "size": size, "scaling": None}
     if not folds.are_features:  # features would only restate the texts
-        scales["scaling"] = fit_scaling(folds.rows)
+        scales["scaling"] = folds.scaling()
         scales["means"] = scaled(folds.rows, scales["scaling"]).mean(0)
     return scales
 

@@ -15,6 +15,7 @@ from riskrun.data.examples import Examples
 from riskrun.data.randomness import generator
 from riskrun.errors import InputError
 from riskrun.models.blend import MemberModel
+from riskrun.models.scaling import Scaling, fit_scaling
 from riskrun.models.text import Documents
 from riskrun.training.boosting import binned
 from riskrun.training.criterion import Criterion
@@ -67,6 +68,14 @@ class Folds:
     def has_many_classes(self) -> bool:
         return self.criterion.width > self.recipe.few_classes
 
+    @property
+    def min_rows(self) -> int:
+        """The fewest rows behind any value that a member may save."""
+        return self.criterion.task.min_rows
+
+    def scaling(self, limit: float = 3.0) -> Scaling:
+        return fit_scaling(self.rows, limit, self.min_rows)
+
     def train_rows(self, fold: int) -> np.ndarray:
         """The positions of the rows that this fold's model is fitted on."""
         is_used = (self.fold != fold) & (self.criterion.weights > 0).numpy()
@@ -80,7 +89,7 @@ class Folds:
 
     @cached_property
     def binned_rows(self) -> Any:
-        return binned(self.rows)
+        return binned(self.rows, self.min_rows)
 
 
 def assign_folds(examples: Examples, folds: int, seed: int, stratify: bool) -> np.ndarray:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from riskrun.models.blend import NetworkModel, network_scores
-from riskrun.models.scaling import fit_scaling, scaled
+from riskrun.models.scaling import scaled
 from riskrun.training.blend.member import FittedMember, Fitting, Folds, Member, TimeBudget
 
 #: The number of evenly spaced evaluations on the held-out rows. A small table can be overfitted
@@ -44,7 +44,7 @@ class NetworkMember(Member):
 
     def fit(self, folds: Folds, seed: int, budget: TimeBudget) -> Fitting:
         criterion, rng = folds.criterion, torch.Generator().manual_seed(seed)
-        scaling, fitting = fit_scaling(folds.rows), criterion.for_fitting()
+        scaling, fitting = folds.scaling(), criterion.for_fitting()
         features = scaled(folds.rows, scaling)
         waves = scaling["graded"][: MAX_WAVE_COLUMNS if self.waves else 0]
         optimiser = _FlatAdamW(self._initial_parameters(folds, features.shape[1], len(waves), rng))

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from riskrun.data.randomness import derive
 from riskrun.data.tables.encoder import CodedInputs
-from riskrun.errors import InputError
-from riskrun.models.blend import HOLD_ROWS, Blend, MemberModel, restore_member
+from riskrun.errors import InputError, amount
+from riskrun.models.blend import Blend, MemberModel, restore_member
 from riskrun.models.text import DocumentInputs
 from riskrun.progress import log
 from riskrun.risks import Risk
@@ -84,12 +84,12 @@ class BlendSolver(Solver):
         if not self.folds.has_many_classes:
             self._calibrate()
         log.info(
-            "Member %d of %d, %s: %s %.4g out of fold, %s.",
+            "Member %d of %d, %s: %s %s out of fold, %s.",
             epoch,
             len(self.planned),
             name,
             criterion.objective.name,
-            float(criterion.risk(self.scores["train"][name])),
+            amount(float(criterion.risk(self.scores["train"][name]))),
             "from another job" if is_reused else f"in {budget.elapsed:.1f} s",
         )
         self.step = 100 * epoch // len(self.planned)
@@ -211,17 +211,7 @@ class BlendSolver(Solver):
             )
         if left_out := [name for name in self.planned if name not in self.fitted]:
             text += f" model.seconds left no time for {', '.join(left_out)}."
-        return [text, self._saved_rows_remark()] if "kernel" in self.fitted else [text]
-
-    def _saved_rows_remark(self) -> str:
-        """Which files hold training rows because of the kernel member, and how to avoid that."""
-        text = HOLD_ROWS
-        if not self.model.holds_rows:
-            text = "checkpoint.pt holds the training rows' inputs, and model.pt does not."
-        if self.settings.select is not None:
-            text += " best.pt may hold them."
-        others = ",".join(name for name in self.planned if name != "kernel") or "trees"
-        return f"{text} To leave them out, train with 'model.members=[{others}]'."
+        return [text]
 
     # Checkpoints
 
@@ -234,10 +224,13 @@ class BlendSolver(Solver):
             "seconds": self._elapsed,
             "followed": self._followed,
             "recipe": asdict(self.folds.recipe),
+            "min_rows": self.folds.min_rows,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.folds.recipe = BlendRecipe(**state["recipe"])
+        criterion = self.folds.criterion
+        criterion.task = replace(criterion.task, min_rows=state["min_rows"])
         self.planned = choose_members(self.folds, self.model.keys.members)
         self.model.load_state_dict(state["model"])
         self.fitted = {name: restore_member(saved) for name, saved in state["members"].items()}

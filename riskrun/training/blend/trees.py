@@ -48,7 +48,7 @@ PRIOR_ROWS = 3.0
 ENCODING_PARTS, TEXT_PARTS = 10, 4
 #: Above this skewness of the target, effects are likely to multiply rather than add.
 MIN_SKEWNESS = 0.75
-#: How far a predicted logarithm may exceed that of the largest target.
+#: How far a predicted logarithm may exceed the mean of those of the ``min_rows`` largest targets.
 LOG_HEADROOM = 0.3
 
 
@@ -118,7 +118,7 @@ class TreeMember(Member):
                     best_loss, best_scores, best_round, kept = loss, current, rounds, grower.rounds
                 if rounds - best_round >= PATIENCE or clock.used >= 1 or stop.is_set():
                     break
-            scores[held] = best_scores
+            scores[held] = best_scores  # from before any tiny branches are cut off
             return grower.trees(kept)
 
         with ThreadPoolExecutor(threads) as pool:
@@ -151,15 +151,20 @@ class TargetEncodedTreeMember(TreeMember):
     """Trees that also see each category's mean target, for columns of very many categories."""
 
     def requirements(self, folds: Folds) -> dict[str, bool]:
-        return {"a column whose rare categories are pooled": bool(folds.codes)}
+        return {"a column of very many categories": bool(folds.codes)}
 
     def fit(self, folds: Folds, seed: int, budget: TimeBudget) -> Fitting:
-        datasets = [binned(with_mean_targets(folds, fold, seed)) for fold in range(folds.count)]
+        extended = (with_mean_targets(folds, fold, seed) for fold in range(folds.count))
+        datasets = [binned(rows, folds.min_rows) for rows in extended]
         boosted = yield from self._boost(folds, datasets, seed, budget)
         inputs = folds.rows.shape[1] + len(folds.codes) * folds.criterion.width
+        if folds.min_rows > 1:  # the differences between the folds' means would be single targets
+            effects = [_mean_targets(folds, np.arange(len(folds.rows)))] * folds.count
+        else:
+            effects = [_mean_targets(folds, folds.train_rows(k)) for k in range(folds.count)]
         state = {
             "codes": list(folds.codes),
-            "effects": [_mean_targets(folds, folds.train_rows(k)) for k in range(folds.count)],
+            "effects": effects,
             "forests": boosted.separate_forests(inputs),
         }
         return FittedMember(TargetEncodedTreeModel(state), boosted.scores)
@@ -216,7 +221,7 @@ class TextTreeMember(TreeMember):
         targets = _centred_targets(folds.criterion, np.arange(len(folds.rows))).float()
         ridge, datasets = TextFits(folds, folds.criterion, targets, squared_error), []
         for fold in range(folds.count):
-            datasets.append(binned(_with_text_scores(folds, fold, ridge)))
+            datasets.append(binned(_with_text_scores(folds, fold, ridge), folds.min_rows))
             yield 0.0  # the progress shown is that of the trees
         boosted = yield from self._boost(folds, datasets, seed, budget)
         state = {
@@ -257,12 +262,14 @@ class LogTargetMember(Member):
         targets = _weighted_targets(folds.criterion)
         # If some targets are 0, the 10th percentile of the others is added to all.
         positive = targets[targets > 0].sort().values
-        added = 0.0 if targets.min() > 0 else float(positive[len(positive) // 10])
+        low = positive[len(positive) // 10 :][: folds.min_rows]
+        added = 0.0 if targets.min() > 0 else float(low.mean())
         logs = (examples.targets.clamp(targets.min(), targets.max()) + added).log()
         unscaled = replace(task, shift=0.0, scale=1.0)
         criterion = Criterion(replace(examples, targets=logs), unscaled, LOSSES["squared"], Mean())
         inner = yield from self.inner.fit(replace(folds, criterion=criterion), seed, budget)
-        numbers = [float(logs.max()) + LOG_HEADROOM, task.shift + added, task.scale]
+        largest = float(logs.sort().values[-folds.min_rows :].mean())
+        numbers = [largest + LOG_HEADROOM, task.shift + added, task.scale]
         model = LogTargetModel({"inner": inner.model.state, "numbers": numbers})
         return FittedMember(model, model.from_logs(inner.scores))
 

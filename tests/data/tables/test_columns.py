@@ -224,7 +224,7 @@ def test_inputs_that_restate_the_target(caplog, extra, named):
 
 def test_a_frames_own_types():
     frame = houses(30).astype({"rooms": "category"}).assign(sold=MOMENTS[:30])
-    encoder = Encoder.fit(as_table(frame), list(frame), [], np.arange(30))
+    encoder = Encoder.fit(as_table(frame), list(frame), [], np.arange(30), min_rows=1)
     assert encoder.describe() == "numbers area, price; categories town, rooms; dates sold"
     whole, one = (encoder.encode(as_table(rows)) for rows in (frame, frame[7:8]))
     assert one.tolist() == whole[7:8].tolist()

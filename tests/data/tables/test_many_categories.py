@@ -47,7 +47,8 @@ def test_the_inputs_are_indicators_a_pool_and_the_log_count(monkeypatch, caplog)
     monkeypatch.setattr(encoder, "MAX_INDICATORS", 3)
     counts = {"c": 2, "b": 5, "d": 1, "a": 8}
     column = np.repeat(list(counts), list(counts.values()))
-    fitted = Encoder.fit(as_table(pd.DataFrame({"k": column})), ["k"], [], np.arange(16))
+    table = as_table(pd.DataFrame({"k": column}))
+    fitted = Encoder.fit(table, ["k"], [], np.arange(16), min_rows=1)
     restored = Encoder.restore(json.loads(json.dumps(fitted.plain())))
     inputs = restored.encode(as_table(pd.DataFrame({"k": [*"abcde"]})))
     assert inputs[:, :3].tolist() == [[1, 0, 0], [0, 1, 0], *[[0, 0, 1]] * 3]

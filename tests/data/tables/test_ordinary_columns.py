@@ -35,7 +35,7 @@ def column(cells, name="a"):
 
 @pytest.mark.parametrize("codes", [["1A", "2A", "2B", "2C"], ["4b", "4b"], ["V45", "E8", "12-C"]])
 def test_lettered_codes_are_categories(caplog, codes):
-    found = features({"kind": codes + WHOLE[len(codes) :]})["kind"]
+    found = features({"kind": codes + WHOLE[len(codes) :]}, min_rows=1)["kind"]
     assert set(found["categories"]) == {"1", "2", "4", *codes}
     assert "'dataset.numeric=[kind]'" in caplog.text
 

@@ -82,7 +82,9 @@ def test_parquet():
 def test_preprocessing_is_fitted_on_the_training_rows_alone():
     data = load(CLEAN, val_fraction=0.25)
     rows = TABLE.iloc[data.splits["train"].ids - 1]
-    area = rows["area"].fillna(rows["area"].median())
+    known = np.sort(rows["area"].dropna())
+    ends = (len(known) - 5) // 2
+    area = rows["area"].fillna(known[ends:-ends].mean())
     saved = data.preprocessing["table"][1]
     assert (saved["mean"], saved["std"]) == pytest.approx((area.mean(), area.std(ddof=0)))
     assert data.task.shift == pytest.approx(rows["price"].mean())
