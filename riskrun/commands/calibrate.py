@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from riskrun.risks import Risk
+    from riskrun.runs.run import Run
     from riskrun.training.losses import Loss, LossFunction
 
 #: The command's keys. Their meanings are those that they have elsewhere.
@@ -89,9 +90,12 @@ def _calibrate_module(
     from riskrun.data.examples import Data
     from riskrun.jobs.run import Job
     from riskrun.models.pipeline import Calibration, Pipeline
+    from riskrun.models.rule_stage import RuleStage
     from riskrun.training.calibration import NO_VAL
     from riskrun.training.devices import restoring_devices
 
+    if isinstance(Pipeline.of(model).last, RuleStage):
+        raise _has_rule("This module", "its model")
     data = as_data(held_out, model)
     if isinstance(held_out, Data) and "val" not in data.splits:
         raise InputError(NO_VAL)
@@ -113,7 +117,6 @@ def _calibrate_run(
     from riskrun.risks import Risk
     from riskrun.runs.configuration import calibration_config, flatten
     from riskrun.runs.parts import as_spec
-    from riskrun.runs.run import Run
     from riskrun.training.devices import restoring_devices
 
     _check_run_keys(list(flatten(keys)))
@@ -125,7 +128,7 @@ def _calibrate_run(
         for name, part in named.items()
         if part is not None
     }
-    config = calibration_config(Run.open(run), {**keys, **changes})
+    config = calibration_config(_open(run), {**keys, **changes})
     job = Job.of(config)
     with restoring_devices(job.model):
         return with_warnings_logged(job.run(optional_path(output_dir)))
@@ -134,9 +137,8 @@ def _calibrate_run(
 def main(call: Invocation) -> int:
     from riskrun.jobs.plan import compose_plan, name_jobs
     from riskrun.runs.configuration import calibration_config
-    from riskrun.runs.run import Run
 
-    run, given = Run.open(call.folder()), list(call.line.own_overrides)
+    run, given = _open(call.folder()), list(call.line.own_overrides)
     _check_run_keys(given)
     plan = compose_plan(call.line)
     configs = [calibration_config(run, _given_keys(config, given)) for config in plan.configs]
@@ -144,6 +146,21 @@ def main(call: Invocation) -> int:
     if plan.space:
         raise InputError("Only riskrun train searches an interval(…). List the values.")
     return run_jobs(call, plan, jobs, prefix="calibrated_")
+
+
+def _open(path: AnyPath) -> Run:
+    from riskrun.runs.run import Run
+
+    if (run := Run.open(path)).has_rule():
+        raise _has_rule(run.path, run.config().get("init") or "its model")
+    return run
+
+
+def _has_rule(controlled: object, model: object) -> InputError:
+    return InputError(
+        f"{controlled} has a rule, which holds only for the outputs that it was certified on. "
+        f"Calibrate {model} first, and then give the result to riskrun control."
+    )
 
 
 def _check_run_keys(given: list[str]) -> None:

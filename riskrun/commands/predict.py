@@ -21,6 +21,7 @@ from riskrun.errors import InputError
 from riskrun.files import AnyPath, write_frame
 from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.options import Hardware, Output, WhichModel, check_keys, key, takes
+from riskrun.progress import log
 from riskrun.runs.moved import MovedBackbone, takes_new_places
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ def load(
 
         return ExternalPredictor(opened.rule(), opened.preprocessor.saved[GIVEN])
     check_keys(keys, Hardware.keys())
+    for warning in opened.warnings():
+        log.warning("%s", warning)
     which = opened.choose(WhichModel(checkpoint=checkpoint).checkpoint)
     return opened.predictor(which, opened.hardware(keys), model)
 

@@ -341,7 +341,7 @@ def _on_new_data(
         else:
             predictions = read_later_predictions(run, data, own, keys)
         later[name], losses[own.name] = predictions.score(own), own
-        count = max(count, predictions.candidates)
+        later[name].warnings, count = run.warnings(), max(count, predictions.candidates)
         if run.has_rule():
             share = replace(settings, delta=settings.delta / rules / predictions.candidates)
             target = target_column(run, columns)

@@ -14,7 +14,7 @@ import pandas as pd
 from torch import nn
 
 from riskrun import risks
-from riskrun.analysis.control.certify import CertifiedRule, RuleData, certify
+from riskrun.analysis.control.certify import CertifiedRule, RuleData, certify, identifiable
 from riskrun.analysis.control.constraint import (
     CLASS,
     GroupedPredictions,
@@ -38,6 +38,7 @@ from riskrun.models.pipeline import Pipeline
 from riskrun.models.rule_stage import RuleStage
 from riskrun.models.rules import rule_named
 from riskrun.options import Hardware
+from riskrun.progress import log
 from riskrun.reports.control import control_summary, write_control_page
 from riskrun.reports.report import Section
 from riskrun.runs.folder import check_unused
@@ -157,6 +158,7 @@ class BaseModelFiles:
             run.write_losses("final", losses)
             if self.seen is not None:
                 run.write_seen(self.seen)
+            run.write_seen(SeenExamples.of(identifiable(certified.risk.predictions)), by="rule")
             if self.run is not None:
                 tables["splits"] = pd.concat(
                     pd.DataFrame({"id": split.examples.ids, "split": name})
@@ -168,7 +170,7 @@ class BaseModelFiles:
                     run.write_out_of_fold(predictions)
             for name, table in tables.items():
                 run.write_table(name, table)
-            write_control_page(path, certified, curve, inputs)
+            write_control_page(path, certified, curve, inputs, run.warnings())
             run.end("done", last_epoch=0, best_epoch=None, guarantee=certified.statement)
 
 
@@ -197,6 +199,8 @@ def add_rule(
         if network is None
         else Predictor(model, preprocessor, network.hardware)
     )
+    if network is not None:
+        base.facts["rule_precision"] = network.hardware.precision
     if path is not None:
         base.write(path, model, certified, inputs)
     table, summary = certified.table, control_summary(certified)
@@ -219,6 +223,8 @@ def _for_run(
     if data is None and columns.target is not None:
         raise InputError("target= names a column of data=. A run's test split has its own.")
 
+    for warning in run.warnings():
+        log.warning("%s", warning)
     model = RunModel.load(run, keys, task=task)
     each, target = request.each or [], target_column(run, columns)
     predictions = held_out_predictions(model, data, columns, request.weighted, bool(each))

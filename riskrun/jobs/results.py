@@ -123,10 +123,21 @@ def conclude(
     metrics = result.metrics[result.metrics["epoch"] == epoch]
     is_table = isinstance(record.preprocessor, TablePreprocessor)
     result.warnings = diagnose(trainer, metrics, result.baseline, is_table)
+    result.warnings += _earlier_warnings(trainer, record)
     if folder is not None and trainer.settings.plots:
         _plot(folder, trainer, data, chosen_losses, result)
     history.timings["writing"] = time.perf_counter() - started
     return result
+
+
+def _earlier_warnings(trainer: Trainer, record: DatasetRecord) -> list[str]:
+    """The doubt about the inputs, if any. A calibration also keeps those about its model."""
+    leak, init = record.preprocessor.saved.get("leak"), trainer.settings.init
+    parent = Run(Path(init)) if init and trainer.solver.adjusts else None
+    inherited = parent.warnings() if parent is not None and parent.exists() else []
+    prefix = "Before calibration: "
+    kept = [prefix + warning.removeprefix(prefix) for warning in inherited if warning != leak]
+    return [*filter(None, [leak]), *kept]
 
 
 def _model_losses(trainer: Trainer, data: Data) -> _LossesByModel:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from riskrun.analysis.control.certify import CertifiedRule
 from riskrun.errors import amount
-from riskrun.reports.report import Answers, Picture, Report, Section, picture_paths
+from riskrun.reports.report import Answers, Picture, Report, Section, Warnings, picture_paths
 from riskrun.reports.tables import TextTable, number_format
 from riskrun.reports.wording import percent
 
@@ -21,12 +21,17 @@ def control_summary(certified: CertifiedRule) -> list[Section]:
 
 
 def write_control_page(
-    folder: Path, certified: CertifiedRule, curve: pd.DataFrame, inputs: Sequence[str]
+    folder: Path,
+    certified: CertifiedRule,
+    curve: pd.DataFrame,
+    inputs: Sequence[str],
+    warnings: Sequence[str],
 ) -> None:
     """Write ``report.html``, with a plot of ``curve``, which is ``limits.csv``."""
     keys = certified.constraint.keys
     pictures = [_cost_picture(folder / "plots", certified, curve)] if keys.plots else []
-    sections: list[Section] = [_answers(certified), *pictures, _group_table(certified, PAGE_GROUPS)]
+    sections: list[Section] = [_answers(certified), Warnings(warnings), *pictures]
+    sections.append(_group_table(certified, PAGE_GROUPS))
     Report(sections, f"rule={keys.rule}, limit={keys.limit:g}", inputs).write_page(folder)
 
 

@@ -69,7 +69,9 @@ T = TypeVar("T")
 Status = Literal["running", "done", "failed", "interrupted"]
 #: The last epoch's model, or the one that ``select`` chose.
 Which = Literal["final", "best"]
+Learner = Literal["model", "rule"]
 
+_SEEN = {"model": "fitted.npz", "rule": "rule_rows.npz"}
 _WEIGHTS = {"final": "model.pt", "best": "best.pt"}
 _LOSSES = {"final": "losses.npz", "best": "best_losses.npz"}
 #: The packages whose versions ``run.json`` records.
@@ -213,6 +215,10 @@ class Run(Folder):
                 f"{self.path} is {status}. Finish it with: riskrun resume '{self.path}'"
             )
 
+    def warnings(self) -> list[str]:
+        """The doubts about the model that training ended with. Every later command repeats them."""
+        return self.record().get("warnings") or []
+
     def has_config(self) -> bool:
         return (self.path / "config.yaml").is_file()
 
@@ -263,15 +269,15 @@ class Run(Folder):
     def task(self) -> Task:
         return self.preprocessor.task
 
-    def write_seen(self, seen: SeenExamples) -> None:
+    def write_seen(self, seen: SeenExamples, by: Learner = "model") -> None:
         texts = {f"texts_{k}": np.stack([x.examples, x.ids]) for k, x in enumerate(seen.texts)}
         arrays = {"examples": seen.examples, "ids": seen.ids, **texts}
-        files.write_arrays(self.path / "fitted.npz", arrays)
+        files.write_arrays(self.path / _SEEN[by], arrays)
 
-    def seen(self) -> SeenExamples | None:
-        """The examples that the model was fitted or selected on. None if they were not recorded."""
+    def seen(self, by: Learner = "model") -> SeenExamples | None:
+        """The examples that the model, or the rule, was fitted or selected on, if recorded."""
         try:
-            with np.load(self.path / "fitted.npz") as saved:
+            with np.load(self.path / _SEEN[by]) as saved:
                 columns = range(sum(name.startswith("texts_") for name in saved))
                 texts = [SeenExamples(*saved[f"texts_{k}"]) for k in columns]
                 return SeenExamples(saved["examples"], saved["ids"], texts)
@@ -442,8 +448,11 @@ class Run(Folder):
         return model.eval()
 
     def hardware(self, keys: Mapping[str, Any]) -> Hardware:
-        """The hardware keys among ``keys``. ``chunk_size`` defaults to the run's own."""
-        return Hardware.pick({"chunk_size": self.config()["chunk_size"], **keys})
+        """The hardware keys among ``keys``. By default they are those of the run's figures."""
+        own = {"chunk_size": self.config()["chunk_size"]}
+        if precision := self.record().get("rule_precision"):
+            own["precision"] = precision
+        return Hardware.pick({**own, **keys})
 
     def predictor(self, which: Which, hardware: Hardware, head: nn.Module | None) -> Predictor:
         """The trained model with its preprocessing. ``head`` is as for :meth:`model`."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 
 from riskrun import risks
 from riskrun.analysis.control.constraint import (
@@ -33,13 +34,15 @@ from riskrun.analysis.control.search import (
 from riskrun.analysis.intervals import CANNOT_TELL, Interval, estimate, level
 from riskrun.analysis.keys import ControlKeys, IntervalKeys
 from riskrun.analysis.resampling import set_aside
-from riskrun.data.examples import WEIGHTED, ModelLosses
+from riskrun.data.examples import WEIGHTED, Examples, ModelLosses
+from riskrun.data.inputs import TensorInputs
 from riskrun.errors import InputError, NotCertified, listing
 from riskrun.evaluation.loss_table import LossTable
 from riskrun.evaluation.predictions import NO_DEPENDENCE, Predictions
 from riskrun.models.error_model import ErrorModel
 from riskrun.models.rules import Rule, format_amount
 from riskrun.risks import Risk
+from riskrun.runs.lineage import overlap
 from riskrun.runs.run import Run
 from riskrun.training.losses import Loss
 
@@ -304,6 +307,8 @@ def check_rule(
     rows = GroupedPredictions.of(predictions, run.config()["model"].get("each", []), target)
     constraint = _saved_constraint(run, predictions, loss, custom_risks)
     rule, reason = constraint.rule, predictions.why_uncertified()
+    if not reason and (seen := run.seen(by="rule")) is not None:
+        reason = overlap("new", identifiable(predictions), seen, "used to choose the rule")
     risk, records = EmpiricalRisk(constraint, rows, rule.groups), []
     costs, limit = risk.costs(rule.threshold), constraint.limit
     for group in risk.groups:
@@ -315,6 +320,17 @@ def check_rule(
     table = pd.DataFrame(records, columns=columns)
     sentence = _describe_check(constraint, table, reason, predictions.examples.dependent)
     return RuleCheck(table, sentence, f"{constraint.risk} of {constraint.loss_name}", limit)
+
+
+def identifiable(predictions: Predictions) -> Examples:
+    """The examples, in a form to recognise them by. In a file, the outputs stand for the inputs."""
+    if predictions.examples.has_inputs:
+        return predictions.examples
+    outputs = predictions.probabilities
+    if outputs is None:
+        known = [x for x in (predictions.decisions, predictions.confidence) if x is not None]
+        outputs = np.column_stack(known)
+    return replace(predictions.examples, inputs=TensorInputs(torch.tensor(outputs)))
 
 
 def _saved_constraint(

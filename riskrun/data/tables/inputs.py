@@ -173,10 +173,10 @@ _EXACT = 1e-6
 
 def warn_of_leaks(
     table: Table, encoder: Encoder, target: str, targets: np.ndarray, rows: np.ndarray
-) -> None:
+) -> str | None:
     """Warn of inputs that restate the target, so that a model would only seem to be good.
 
-    ``targets`` has every row's, and ``rows`` are distinct training examples.
+    ``targets`` has every row's, and ``rows`` are distinct training examples. Returns the warning.
     """
     rows, features = rows[:: math.ceil(len(rows) / _LEAK_ROWS)], encoder.features
     numbers = {f.name: table.numbers(f.name).values[rows] for f in features if type(f) is Numeric}
@@ -192,16 +192,14 @@ def warn_of_leaks(
         found = [name for name, column in numbers.items() if _is_monotonic_in(column, ranks)]
     if not found and np.isfinite(amounts).all():
         how, found = "an exact linear combination of", _linear_combination(numbers, amounts)
-    if found:
-        log.warning(
-            "%s: the target %r is %s %s. An input that restates the target is a leak: if it is not "
-            "known when predicting, set 'dataset.drop=[%s]'.",
-            table.path,
-            target,
-            how,
-            listing(found, 8),
-            ",".join(found[:8]),
-        )
+    if not found:
+        return None
+    warning = (
+        f"The target {target!r} is {how} {listing(found, 8)}. An input that restates the target is "
+        f"a leak: if it is not known when predicting, set 'dataset.drop=[{','.join(found[:8])}]'."
+    )
+    log.warning("%s", warning)
+    return warning
 
 
 def _determines(column: np.ndarray, ranks: np.ndarray) -> bool:
