@@ -105,7 +105,7 @@ class Job:
         if run is None:
             _require_val_to_select(data, settings)
         saved = settings.init is not None or (run is not None and run.has_checkpoint())
-        backbone = load_backbone(settings.backbone, data.task)
+        backbone = load_backbone(settings.backbone, data.task, _origin(settings, run))
         model = make_model(spec, data.task, settings.seed, saved, backbone)
         parts = (config.objective, config.loss, config.risks, settings)
         return cls(model, data, *parts, config.plain())
@@ -174,7 +174,7 @@ class Job:
         if resumed is None:
             _require_val_to_select(data, settings)
 
-        backbone = load_backbone(settings.backbone, data.task)
+        backbone = load_backbone(settings.backbone, data.task, _origin(settings, run))
         if isinstance(given, Architecture):
             module = make_model(given, data.task, settings.seed, fitted is not None, backbone)
         else:
@@ -386,6 +386,13 @@ def _claim(folder: Run, resume: bool, stack: ExitStack) -> Checkpoint | None:
         return None
     folder.record()  # refuses a damaged run.json
     return folder.checkpoint()
+
+
+def _origin(settings: Settings, resumed: Run | None) -> Run | None:
+    """The run whose weights a job goes on from, if any."""
+    if resumed is not None and resumed.has_checkpoint():
+        return resumed
+    return None if settings.init is None else Run(settings.init)
 
 
 def _opening_facts(trainer: Trainer) -> dict[str, Any]:

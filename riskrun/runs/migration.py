@@ -14,6 +14,7 @@ one by ``dataset.stored_format``, and a migrated preprocessing by ``reader``.
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
@@ -46,7 +47,10 @@ from riskrun.data.tables.rows import SAMPLE, RawRows, Row
 from riskrun.data.tables.source import TableSource
 from riskrun.data.tables.table import Kind, Table
 from riskrun.data.tables.unpacking import check_size
-from riskrun.errors import InputError
+from riskrun.errors import InputError, MissingData
+from riskrun.models.backbones import BackboneLoader, TextHubLoader
+from riskrun.models.embeddings import Embedder, Normalise, Recipe, named_poolings
+from riskrun.models.tokeniser import Tokeniser
 from riskrun.options import Options, key
 
 T = TypeVar("T")
@@ -73,6 +77,8 @@ def current_record(record: Saved, path: Path) -> Saved:
     if isinstance(jobs := record.get("jobs"), dict):
         jobs = {name: current_config(config) for name, config in jobs.items()}
         return {"data": {}} | record | {"jobs": jobs}  # format 1 has no hashes of the jobs' data
+    if version < 4 and record.get("backbone"):
+        record = record | {"backbone": record["backbone"] | _TextLoader3.marks}
     if version == 1 and record.get("status") == "done":  # its runs could not stop early
         return {"last_epoch": record.get("epochs")} | record
     return record
@@ -188,6 +194,41 @@ class _Reader3(TableReader):
 
     def remove_guards(self, table: Table) -> None:
         """``'+1 day`` keeps its apostrophe."""
+
+
+def stored_loader(loader: BackboneLoader, fingerprint: Saved) -> BackboneLoader:
+    """``loader``, as the run that saved this fingerprint of its backbone uses it."""
+    if isinstance(loader, TextHubLoader) and "stored_format" in fingerprint:
+        return _TextLoader3(loader.name, loader.max_tokens)
+    return loader
+
+
+# How format 3 embedded texts
+
+
+class _TextLoader3(TextHubLoader):
+    """Only a model's pooling and normalisation are followed, and texts are cut at 512 tokens.
+
+    They are cut and padded on the right, and a file that cannot be fetched counts as absent.
+    """
+
+    marks: ClassVar[Saved] = {"stored_format": 3}
+
+    def _json(self, name: str) -> Any:
+        with suppress(MissingData):
+            return self.hub.json_file(name) or {}
+        return {}
+
+    def network(self, probe: Any) -> Embedder:
+        hub, modules = self.hub, self._json("modules.json")
+        folders = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
+        recipe = Recipe(layers=[Normalise()] if "Normalize" in folders else [])
+        if "Pooling" in folders:
+            recipe.poolings = named_poolings(hub, self._json(f"{folders['Pooling']}/config.json"))
+        at_most = self._json("sentence_bert_config.json").get("max_seq_length") or 512
+        length = hub.load("AutoTokenizer").model_max_length
+        state = hub.tokeniser(self.max_tokens, length, at_most).state | {"cut_side": "right"}
+        return Embedder(hub.encoder(), Tokeniser(state), recipe)
 
 
 # How format 2 read tables

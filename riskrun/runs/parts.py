@@ -44,7 +44,7 @@ from riskrun.risks import Risk
 from riskrun.risks.base import shortest
 from riskrun.risks.catalog import family_of
 from riskrun.risks.groups import PREFIX
-from riskrun.runs.migration import stored_class
+from riskrun.runs.migration import stored_class, stored_loader
 from riskrun.runs.moved import MovedData
 from riskrun.runs.run import Run
 from riskrun.runs.targets import (
@@ -405,12 +405,17 @@ def backbone_name(settings: Settings, model: Spec) -> str | None:
     return str(full_path(name)) if is_path and not is_torchvision(name) else name
 
 
-def load_backbone(name: str | None, task: Task) -> Backbone | None:
-    """Load a backbone. ``name``, here and below, is what :func:`backbone_name` returned."""
+def load_backbone(name: str | None, task: Task, origin: Run | None = None) -> Backbone | None:
+    """``name``, here and below, is what :func:`backbone_name` returned.
+
+    ``origin`` is the run, if any, whose head was fitted to this backbone's features.
+    """
     if name is None:
         return None
     loader = backbone_loader(name)
-    return Backbone(loader.for_texts(task) if task.texts else loader, task)
+    loader = loader.for_texts(task) if task.texts else loader
+    saved = origin.record().get("backbone") if origin and origin.exists() else None
+    return Backbone(stored_loader(loader, saved or {}), task)
 
 
 def backbone_loader(name: str) -> BackboneLoader:
