@@ -110,7 +110,7 @@ class _Finder:
             return [name]
         parent, _, stem = cell.replace("\\", "/").rpartition("/")
         if (folder := self._folder / parent) not in self._by_stem:
-            self._by_stem[folder] = by_stem = {}
+            by_stem = self._by_stem.setdefault(folder, {})
             for file in _images_directly_in(folder) if os.path.isdir(folder) else ():  # noqa: PTH112
                 by_stem.setdefault(file.stem, []).append(file.suffix)
         suffixes = sorted(self._by_stem[folder].get(stem, ()))
