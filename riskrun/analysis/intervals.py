@@ -26,7 +26,7 @@ from riskrun.bounds.bands import CertifiedMethod
 from riskrun.bounds.certifier import Certifier
 from riskrun.bounds.means import needs_no_bound
 from riskrun.data.examples import ModelLosses
-from riskrun.errors import InputError, listing
+from riskrun.errors import InputError, amount, listing
 from riskrun.evaluation.loss_table import LossTable, same_groups
 from riskrun.risks import Risk
 
@@ -156,7 +156,8 @@ class Intervals:
         sure = f"probability at least {level(self.delta)}"
         counted = f"at most {self.candidates:,} model(s) were looked at"
         if self.method != "bootstrap":
-            known = f"a loss known beforehand to lie in [0, {self.bound:g}], " if self.bound else ""
+            bound = amount(self.bound, 6) if self.bound else ""
+            known = bound and f"a loss known beforehand to lie in [0, {bound}], "
             return [
                 f"With {sure}, all these intervals hold at once, for every risk and model (method "
                 f"{self.method}). This assumes independent examples from the population of "

@@ -18,6 +18,7 @@ from riskrun.analysis.tail import describe_tail, warn_of_small_groups
 from riskrun.data.examples import Data, ModelLosses, label
 from riskrun.data.preprocessor import Preprocessor
 from riskrun.data.tables.preprocessor import TablePreprocessor
+from riskrun.errors import amount
 from riskrun.evaluation.loss_table import LossTable
 from riskrun.options import Hardware
 from riskrun.runs.lineage import candidates_in_run, candidates_of_callback
@@ -186,8 +187,8 @@ def _test_intervals(
     intervals = estimate(table, trainer.risks, keys)
     if keys.clip:  # unlike an assessment, a run has figures for the whole loss too
         intervals.table.caveats = [
-            f"The intervals are for the loss clipped to [0, {trainer.loss_bound:g}], and so are "
-            "the values that come with them. All other figures are for the whole loss."
+            f"The intervals are for the loss clipped to [0, {amount(trainer.loss_bound, 6)}], "
+            "and so are the values that come with them. All other figures are for the whole loss."
         ]
     epochs = {"final": history.epoch, "best": history.best and history.best.epoch}
     frame = intervals.frame().assign(method=settings.method)

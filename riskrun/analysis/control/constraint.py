@@ -23,7 +23,7 @@ from riskrun.bounds.certifier import UpperBound, design_effect, independent_size
 from riskrun.bounds.means import needs_no_bound
 from riskrun.data.examples import Examples
 from riskrun.data.task import Task
-from riskrun.errors import InputError
+from riskrun.errors import InputError, amount
 from riskrun.evaluation.predictions import Predictions
 from riskrun.models.error_model import as_columns
 from riskrun.models.rules import MISS, ModelOutputs, Rule, create_rule
@@ -122,9 +122,10 @@ class RiskConstraint:
             return self.rule.describe_rate(f"{100 * self.limit:.10g}%")
         loss = MISS if self.rule.loss is None else f"{self.loss_name} loss"
         if self.keys.clip:
-            loss += f", clipped to [0, {self.loss_bound:g}],"
+            loss += f", clipped to [0, {amount(self.loss_bound, 6)}],"
         return (
-            f"the {self.risk} of the {loss}{self.rule.describe_scope()} is at most {self.limit:g}"
+            f"the {self.risk} of the {loss}{self.rule.describe_scope()} is at most "
+            f"{amount(self.limit, 6)}"
         )
 
     def describe_risk(self) -> str:
