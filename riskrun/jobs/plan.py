@@ -313,7 +313,7 @@ def _with_defaults(config: DictConfig, primary: str) -> Config:
                 config[key] = value | amended[key] if key in amended else value
 
     config.pop(UNLESS_GIVEN, None)
-    fill({part: {"kind": getattr(Parts(), part)} for part in ("objective", "loss")})
+    fill({part: _default_part(part) for part in ("objective", "loss")})
     fill({"risks": None} | Settings().plain() | stated.get(UNLESS_GIVEN, {}))
     plain = to_plain(config)
     if (init := Settings.checked("init", plain["init"])) is not None:
@@ -323,6 +323,14 @@ def _with_defaults(config: DictConfig, primary: str) -> Config:
     elif isinstance(plain.get("model"), dict):
         fill(model_defaults(plain["model"], {key: plain.get(key) for key in given}))
     return to_plain(config)
+
+
+def _default_part(part: str) -> Config:
+    """The spec of the default objective or loss, which a user's file of its name replaces."""
+    kind = getattr(Parts(), part)
+    is_replaced = group_options(part).count(kind) > 1
+    found = to_plain(compose(None, [f"+{part}={kind}"])) if is_replaced else {}
+    return found.get(part, {"kind": kind})
 
 
 def _job_overrides(overrides: Overrides, primary: str) -> tuple[list[str], Config]:

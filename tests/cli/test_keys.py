@@ -45,7 +45,9 @@ def test_the_docs_have_each_datasets_defaults(cli, key_tables):
     for *cells, other in rows:
         stated = dict(zip(header, cells, strict=False))
         stated |= dict(word.split("=") for word in other.split())
-        config = shown_config(cli, f"dataset={stated['dataset']}")
+        # Pretrained weights would bring settings of their own.
+        fresh = " model.pretrained=false" if stated["model"] == "zoo" else ""
+        config = shown_config(cli, f"dataset={stated['dataset']}{fresh}")
         found = {k: as_typed(v["kind"] if k in PARTS else v) for k, v in config.items()}
         assert {name: found[name] for name in shared | stated} == shared | stated
 
@@ -87,8 +89,9 @@ def test_every_export_loads():
 def test_the_yaml_files_state_only_declared_keys_and_no_shared_default():
     assert list(yaml.safe_load((ROOT / "configs/config.yaml").read_text())) == ["defaults"]
     for path in ROOT.glob("configs/[de]*/*.yaml"):
-        stated = set(yaml.safe_load(path.read_text()))
-        assert stated <= {*TOP_LEVEL, "defaults", "hydra", "kind"}, path
+        stated = yaml.safe_load(path.read_text())
+        assert set(stated.pop("unless_given", ())) <= set(Settings.keys()), path
+        assert set(stated) <= {*TOP_LEVEL, "defaults", "hydra", "kind"}, path
 
 
 def test_a_users_file_can_refer_to_any_key(cli):

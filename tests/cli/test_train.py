@@ -163,7 +163,7 @@ def test_a_diverging_run_stops_and_keeps_what_was_written(cli, optimizer):
     err = cli(f"train model=mlp lr=1e30 optimizer={optimizer} output_dir=r", code=1).err
     record = json.loads(Path("r/run.json").read_text())
     assert record["status"] == "failed" and "in epoch 1" in record["error"] and "in epoch 1" in err
-    assert list(pd.read_csv("r/metrics.csv")["epoch"]) == [0, 0]
+    assert list(pd.read_csv("r/metrics.csv")["epoch"]) == [0, 0, 0]  # train, val and test
 
 
 def test_select_prefers_the_validation_split(cli):

@@ -159,16 +159,17 @@ def test_resamples_that_never_vary_give_no_interval_but_still_compare():
 
 def test_a_selected_checkpoint_keeps_its_bound_when_assessed_later(cli):
     cli("train loss=brier select=cvar_0.2 lr=2 epochs=30 plots=false risks=[mean] output_dir=r")
-    metrics = pd.read_csv("r/metrics.csv").query("split == 'test'").set_index("epoch")
+    metrics = pd.read_csv("r/metrics.csv").set_index(["split", "epoch"])["cvar_0.2"]
     own = pd.read_csv("r/intervals.csv").query("model == 'best'").set_index("risk")
-    assert own["epoch"].iloc[0] == metrics["cvar_0.2"].idxmin() < 30
+    best = metrics["val"].idxmin()
+    assert own["epoch"].iloc[0] == best < 30
     losses = np.load("r/best_losses.npz")["test"]
     # The other half of delta is the mean's.
-    expected = bounds.certified_intervals(losses, [risks.CVaR(0.2)], 2, models=31, delta=0.025)[0]
+    expected = bounds.certified_intervals(losses, [risks.CVaR(0.2)], 2, models=2, delta=0.025)[0]
     np.testing.assert_allclose(own.loc["cvar_0.2", ["lower", "upper"]].astype(float), expected)
     later = riskrun.assess_runs("r", risks=["cvar_0.2", "mean"]).risks.iloc[0]
     np.testing.assert_allclose(
-        [later.value, later.lower, later.upper], [metrics["cvar_0.2"].min(), *expected]
+        [later.value, later.lower, later.upper], [metrics["test", best], *expected]
     )
     # best.pt itself gives those losses.
     again = riskrun.assess_runs("r", loss=riskrun.training.losses.LOSSES["brier"], risks=["mean"])

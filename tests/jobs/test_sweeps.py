@@ -94,7 +94,7 @@ def test_every_job_is_checked_before_the_first_starts(refused, keys, expected):
 
 
 def test_a_failed_job_does_not_stop_the_others(cli, no_figures):
-    err = cli(f"train -m model=mlp lr=1e30,0.1,1e31 {QUICK} output_dir=s", code=1).err
+    err = cli(f"train -m model=mlp select=null lr=1e30,0.1,1e31 {QUICK} output_dir=s", code=1).err
     assert "mean,lr=1e+30 failed" in err and "mean,lr=1e+31 failed" in err
     summary = pd.read_csv("s/summary.csv")
     assert list(summary["status"]) == ["failed", "done", "done", "failed"]

@@ -20,8 +20,8 @@ RECORDS = ["run.json", "config.yaml", "dataset.json"]
     ("words", "weights"),
     [
         ("model=auto", "model.pt"),
-        ("model=trees epochs=3 select=objective", "best.pt"),
-        ("model=mlp epochs=3", "model.pt"),
+        ("model=trees epochs=3", "best.pt"),
+        ("model=mlp epochs=3 select=null", "model.pt"),
     ],
 )
 def test_four_files_are_enough_and_each_is_needed(cli, small_members, words, weights):

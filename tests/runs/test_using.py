@@ -24,7 +24,7 @@ NEW.loc[1, "area"], NEW.loc[2, "town"] = np.nan, None
 @pytest.fixture
 def run(cli):
     houses().to_csv("t.csv", index=False)
-    cli(f"{TRAIN} model=mlp epochs=20 risks=[mean] output_dir=r")
+    cli(f"{TRAIN} model=mlp select=null epochs=20 risks=[mean] output_dir=r")
     return "r"
 
 
@@ -81,7 +81,7 @@ def test_the_result_of_train_predicts_with_the_selected_model_and_takes_whole_nu
     x = np.random.default_rng(0).integers(0, 5, (60, 3))
     data, module = (x * 1.0, x.sum(1) * 1.0), torch.nn.Linear(3, 1)
     held = (data[0], -data[1])  # training only makes this worse
-    result = riskrun.train(module, data, held, select="mean", lr=0.01, plots=False, output_dir="r")
+    result = riskrun.train(module, data, val=held, lr=0.01, plots=False, output_dir="r")
     assert result.best_epoch == 0
     expected = x @ result.best_state["weight"][0].numpy() + result.best_state["bias"].item()
     np.testing.assert_allclose(result.predict(x)["prediction"], expected, atol=1e-5)

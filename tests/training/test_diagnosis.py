@@ -34,7 +34,7 @@ def test_a_model_that_is_barely_ahead_of_the_constant_has_hardly_learnt():
 
 @pytest.mark.parametrize("select", ["objective", "accuracy"])
 def test_it_says_when_select_kept_the_untrained_model(select):
-    result = train(examples(400, 1, flipped=True), lr=1, select=select)
+    result = train(None, val=examples(400, 1, flipped=True), lr=1, select=select)
     assert result.best_epoch == 0
     assert "chose epoch 0" in result.warnings[-1] and "checkpoint=final" in result.warnings[-1]
     assert train(examples(400, 1), lr=1, select=select).warnings == []

@@ -118,7 +118,7 @@ def test_a_stop_by_callback_makes_every_planned_epoch_a_candidate(hooks):
     assert candidates_on("test", [Run(Path("r"))]) == 26
     assert "26" in record("r")["guarantee"]
     noisy(loss="brier", patience=1, output_dir="p")
-    assert candidates_on("test", [Run(Path("p"))]) == 1
+    assert candidates_on("test", [Run(Path("p"))]) == 2  # its last epoch and its best
 
 
 def test_a_class_is_made_and_closed_and_its_failure_can_be_resumed(cli, hooks):

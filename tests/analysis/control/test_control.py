@@ -141,7 +141,7 @@ def test_rows_that_the_model_has_seen_certify_nothing(cli, trained):
 
 def test_the_models_that_were_looked_at_count_also_when_the_test_rows_come_as_data(cli, trained):
     keys = f"dataset.path={trained}/t.csv dataset.target=paid dataset.drop=[amount]"
-    cli(f"{TRAIN} {keys} epochs=9 select=mean output_dir=r")
+    cli(f"{TRAIN} {keys} epochs=9 output_dir=r")
     promise = {"rule": "set", "limit": 0.1}
     own = riskrun.control("r", output_dir="c", plots=False, **promise)
     assert round(own.table["value"][0] * 2000) == stats.binom.ppf(0.005, 2000, 0.1) - 1
