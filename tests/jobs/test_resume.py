@@ -20,7 +20,7 @@ from riskrun.runs.run import Run
 RANDOM = (
     "dataset=cifar10 dataset.root=c dataset.crop=true dataset.flip=true model=mlp model.hidden=[8] "
     "model.dropout=0.3 objective=cvar alpha=0.3 estimator=memory optimizer=momentum batch_size=7 "
-    "lr=0.001 select=mean risks=[mean] plots=false"
+    "lr=0.001 select=mean dataset.val_fraction=0.1 risks=[mean] plots=false"
 )
 
 
@@ -223,7 +223,8 @@ def test_a_format_1_folder_still_opens(cli):
     assessed = riskrun.assess_runs("old", checkpoint="final", risks=["mean"]).risks
     assert assessed["value"][0] == pytest.approx(stored["mean"].iloc[-1])
     assert len(riskrun.predict("old", [[0.0, 1.0]])) == 1
-    cli("train --config-dir old --config-name config epochs=6 output_dir=new")
+    # It selected on its test split, which only a resumed run may still do.
+    cli("train --config-dir old --config-name config epochs=6 select=null output_dir=new")
     assert "Resuming after epoch 3" in cli("resume old epochs=6").out
     resumed = pd.read_csv("old/metrics.csv")
     pd.testing.assert_frame_equal(resumed[: len(stored)], stored)

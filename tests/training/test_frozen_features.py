@@ -67,7 +67,7 @@ def train(model="linear", source=None, **keys):
 @pytest.mark.parametrize(
     "head, keys",
     [
-        ("mlp", {"select": "mean"}),
+        ("mlp", {"source": {"val_fraction": 0.2}}),
         (Trees(leaf_rows=2), {}),
         (Auto(folds=2, members=["discriminant"]), {}),
         ("linear", {"optimizer": "exact", "weight_decay": 0.001}),
