@@ -249,14 +249,17 @@ def test_a_lone_category_joins_the_rarest_named_one(cli):
     assert not tells_apart(given, table.iloc[0].to_dict(), town=rarest)
 
 
-def test_mean_targets_are_saved_once_and_for_no_rare_category(cli, small_members):
-    sizes = [1] * 1000 + [4] * 5 + [5] * 30
+@pytest.mark.parametrize("select", ["", "select=objective"])
+def test_mean_targets_are_saved_once_and_for_no_rare_category(cli, small_members, select):
+    sizes = [1] * 1300 + [4] * 5 + [5] * 30
     codes = np.random.default_rng(0).permutation(np.repeat(range(len(sizes)), sizes))
     table = pd.DataFrame({"shop": [f"s{k}x" for k in codes], "y": np.sin(codes)})
     words = "dataset.target=y dataset.categorical=[shop] model.members=[category_trees]"
-    given = trained(cli, table, f"{words} model=auto")
-    (effects,) = (x["effects"] for x in saved_in(given) if isinstance(x, dict) and "effects" in x)
-    assert all(len(fold[0]) == 1 + 30 and torch.equal(fold[0], effects[0][0]) for fold in effects)
+    given = trained(cli, table, f"{words} model=auto {select}")
+    effects = next(x["effects"] for x in saved_in(given) if isinstance(x, dict) and "effects" in x)
+    assert all(torch.equal(fold[0], effects[0][0]) for fold in effects)
+    train_sizes = table["shop"][np.load("r/losses.npz")["train_ids"] - 1].value_counts()
+    assert effects[0][0].count_nonzero() == (train_sizes >= 5).sum() > 0
 
 
 def test_the_order_of_categories_does_not_show_the_first_row(cli):

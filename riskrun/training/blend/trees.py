@@ -159,7 +159,8 @@ class TargetEncodedTreeMember(TreeMember):
         boosted = yield from self._boost(folds, datasets, seed, budget)
         inputs = folds.rows.shape[1] + len(folds.codes) * folds.criterion.width
         if folds.min_rows > 1:  # the differences between the folds' means would be single targets
-            effects = [_mean_targets(folds, np.arange(len(folds.rows)))] * folds.count
+            rows = np.flatnonzero(folds.criterion.weights > 0)
+            effects = [_mean_targets(folds, rows, folds.min_rows)] * folds.count
         else:
             effects = [_mean_targets(folds, folds.train_rows(k)) for k in range(folds.count)]
         state = {
@@ -190,8 +191,11 @@ def with_mean_targets(folds: Folds, fold: int, seed: int) -> Tensor:
     return torch.cat([folds.rows, encoded], 1)
 
 
-def _mean_targets(folds: Folds, rows: np.ndarray) -> list[Tensor]:
-    """For each column of codes, the shrunk mean target ``[categories, width]`` among ``rows``."""
+def _mean_targets(folds: Folds, rows: np.ndarray, min_rows: int = 1) -> list[Tensor]:
+    """For each column of codes, the shrunk mean target ``[categories, width]`` among ``rows``.
+
+    It is 0 for a category with fewer than ``min_rows`` among them.
+    """
     criterion, tables = folds.criterion, []
     targets = _centred_targets(criterion, rows) if len(rows) else torch.zeros(0, criterion.width)
     weights = criterion.weights[rows, None]
@@ -202,6 +206,7 @@ def _mean_targets(folds: Folds, rows: np.ndarray) -> list[Tensor]:
         )
         counts = weights.new_zeros(size, 1).index_add_(0, codes[rows], weights)
         table = (sums / (counts + PRIOR_ROWS)).float()
+        table[codes[rows].bincount(minlength=size) < min_rows] = 0
         table[0] = 0  # for new categories
         tables.append(table)
     return tables
