@@ -26,7 +26,10 @@ class RunFailed(RuntimeError):
 
 
 class NotCertified(RunFailed):
-    """No rule can be certified to keep the risk within its limit. The message says what can."""
+    """No rule can be certified to keep the risk within its limit.
+
+    The message says which limit can.
+    """
 
 
 class Diverged(RunFailed):
@@ -71,7 +74,7 @@ def first_line(error: BaseException) -> str:
 
 
 def last_line(error: BaseException) -> str:
-    """Like :func:`first_line`, for errors that end with their cause, as ``load_state_dict``'s."""
+    """Like :func:`first_line`, for errors that end with their cause, like ``load_state_dict``'s."""
     return str(error).strip().splitlines()[-1].strip()[:200]
 
 

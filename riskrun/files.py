@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 
 def full_path(path: str | os.PathLike[str]) -> Path:
-    """An absolute path with ``~`` expanded. Unlike pathlib, this takes ``~nobody`` as a name."""
+    """An absolute path with ``~`` expanded. Unlike pathlib, it keeps an unknown ``~user``."""
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
@@ -61,7 +61,7 @@ def cache_dir() -> Path:
 
 
 def retry_while_in_use(action: Callable[[], T]) -> T:
-    """Call ``action``, again and again for a few seconds while it raises ``PermissionError``.
+    """Call ``action``, retrying for a few seconds while it raises ``PermissionError``.
 
     Windows refuses to replace a file while another process reads it, and the reverse.
     """
@@ -124,7 +124,7 @@ def write_arrays(path: Path, arrays: Mapping[str, "np.ndarray"]) -> None:
 
 
 def write_tensors(path: Path, value: Any) -> None:
-    """``torch.save``, with a full disk reported as the ``OSError`` that it is."""
+    """``torch.save``, but a full disk raises ``OSError``."""
     import torch
 
     with atomic(path) as file:

@@ -122,7 +122,7 @@ class _RiskEstimator(BaseEstimator):
     def _architecture(self, rows: int) -> Architecture:
         made = self._given_model()
         if isinstance(made, Auto) and made.folds == Auto().folds:
-            # A search's smallest splits must not fail for their size.
+            # A search may fit on very few rows, so reduce the folds rather than fail.
             return replace(made, folds=max(2, min(made.folds, rows // FOLD_ROWS)))
         return made
 
@@ -234,7 +234,7 @@ class RiskClassifier(ClassifierMixin, _RiskEstimator):
 
 @dataclass
 class RiskScorer:
-    """Minus the ``risk`` of an estimator's losses, since scikit-learn maximises a score.
+    """The negated ``risk`` of an estimator's losses, since scikit-learn maximises a score.
 
     ``loss`` is by default the squared error, or the cross-entropy of ``predict_proba``. A risk of
     groups takes them from the column ``group`` of a frame. Under metadata routing it asks for
@@ -267,7 +267,10 @@ class RiskScorer:
         return request
 
     def _accept_sample_weight(self) -> bool:
-        """Without routing, scikit-learn asks this of each among several scorers."""
+        """Whether it accepts weights.
+
+        Without metadata routing, scikit-learn calls this on each of several scorers.
+        """
         return True
 
     def _score_func(self, y: Any, predicted: Any, sample_weight: Any = None) -> float:

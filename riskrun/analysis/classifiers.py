@@ -1,4 +1,4 @@
-"""What accuracy hides of a classifier: its two error rates, and how well it is calibrated."""
+"""A classifier's metrics beyond accuracy: its two error rates, and how well it is calibrated."""
 
 from dataclasses import replace
 from statistics import NormalDist
@@ -24,7 +24,7 @@ def _classes(column: ModelLosses) -> list[str]:
 
 
 def positive_of(column: ModelLosses, named: str | None = None) -> str | None:
-    """The positive class, if there are two."""
+    """The positive class, or None unless there are exactly two classes."""
     classes = _classes(column)
     return classes[positive_class(named, classes)] if len(classes) == 2 else None
 
@@ -63,7 +63,7 @@ def error_rates(column: ModelLosses, rows: np.ndarray, positive: str) -> dict[st
 
 OVER, UNDER = "over-confident", "under-confident"
 COLUMNS = ["model", "confidence", "accuracy", "excess", "lower", "upper", "verdict"]
-#: The most points of a reliability curve, and about the fewest examples behind each.
+#: A reliability curve has at most ``BINS`` points, each from about ``IN_BIN`` examples or more.
 BINS, IN_BIN = 10, 100
 
 
@@ -86,7 +86,10 @@ def with_confidence(table: LossTable) -> dict[str, ModelLosses]:
 
 
 def _margin(column: ModelLosses, excess: np.ndarray, share: float) -> float:
-    """A normal margin for the mean ``excess``. It needs enough right and wrong independent rows."""
+    """The normal-approximation margin for the mean of ``excess``.
+
+    It is infinite if the rows are dependent, or if too few are right or too few are wrong.
+    """
     right = _right(column)
     if column.examples.dependent or min(right.sum(), (1 - right).sum()) < MIN_EXAMPLES:
         return np.inf

@@ -1,8 +1,8 @@
 """Comparing training methods, each of which was run with several seeds.
 
-A method's risk is the mean over its seeds. Its margin of error has two parts, which add in squares:
-the bootstrap's for the examples, and Student's t for the seeds. A ``share`` is one interval's part
-of the failure probability delta.
+A method's risk is the mean over its seeds. Its margin of error has two parts, which add in
+quadrature: the bootstrap's for the examples, and Student's t for the seeds. A ``share`` is one
+interval's part of the failure probability delta.
 """
 
 import math
@@ -77,7 +77,7 @@ class _Gap:
         return bool(self.difference + self.margins(share)[0] < 0)
 
     def seeds_needed(self, share: float) -> float:
-        """How many seeds of each method would show the gap, if its size and variance stayed.
+        """How many seeds of each method would show the gap, if its size and variance held.
 
         It is NaN if the variance is unknown, and infinite if no number would do.
         """
@@ -91,7 +91,7 @@ class _Gap:
 
 
 class GapMargins(NamedTuple):
-    """A gap's margins, and how many seeds would show it, which is NaN if it is shown already."""
+    """A gap's margins, and how many seeds would make it significant (NaN if it already is)."""
 
     above: float
     below: float
@@ -104,7 +104,8 @@ def all_margins(
     """The margins of all ``gaps`` among this many ``methods``, of which ``leader`` is the lowest.
 
     To beat every other method, a ``leader`` that is not the best has to beat the best. That is one
-    test, not one for each rival, so it may take the shares of all the pairs of those two methods.
+    test, not one for each rival, so it may use the shares of delta of all pairs that include either
+    of those two methods.
     """
     pooled = share * (2 * methods - 3)
     own = [gap for (lower, _), gap in gaps.items() if lower == leader]
@@ -311,7 +312,8 @@ def compare_settings(
     if any(len(runs) > 1 for runs in methods.values()):
         return compare_methods(table, methods, chosen, keys)
     columns = {name: table.columns[run] for name, runs in methods.items() for run in runs.values()}
-    # A certified interval depends on the risks that share its delta, so these are assess's too.
+    # A certified interval depends on the risks that share its delta, so use the same risks as
+    # ``assess``.
     names = [risk.name for risk in chosen]
     defaults = [name for name in risks.DEFAULT_RISKS if table.bound and name not in names]
     intervals = estimate(

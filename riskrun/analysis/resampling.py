@@ -14,7 +14,8 @@ def units_of(examples: Examples) -> np.ndarray | None:
     """Each example's cluster or block, numbered from 0. None if the examples are independent.
 
     Blocks follow one another in time, and split neither a cluster nor equal times. There are about
-    2∛n of them: long ones hold more of the dependence, and Student's t allows for their being few.
+    2∛n of them: long blocks capture more of the dependence, and Student's t corrects for their
+    small number.
     """
     clusters, times = examples.clusters, examples.times
     if times is None:

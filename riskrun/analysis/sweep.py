@@ -35,8 +35,8 @@ MEAN, TAIL = "mean", "cvar_0.05"
 MAX_OBJECTIVES = 3
 #: The largest share of the examples that counts as a tail.
 WIDEST_TAIL = 0.25
-#: A report has dozens of comparisons. Those whose intervals ``assess`` also gives take its default
-#: keys, so that the two agree. The others take fewer resamples.
+#: A report has dozens of comparisons. Those that ``assess`` also makes use its default keys, so
+#: that the two agree. The others use these keys, with fewer resamples.
 QUICK = IntervalKeys(resamples=200)
 
 #: Each setting's runs, by its label.
@@ -76,8 +76,8 @@ class SweepAnalysis:
             return name
         if (risk := built_in(name)) is None:
             raise InputError(
-                f"risks has {name!r}, which is no risk of `riskrun risks`, and none that these "
-                f"runs evaluated: {listing(self.evaluated, 8)}."
+                f"risks has {name!r}, which is neither listed by `riskrun risks` nor among those "
+                f"that these runs evaluated: {listing(self.evaluated, 8)}."
             )
         if not any(risk.name in run.results(self.split, [risk.name]) for run in self.runs):
             raise InputError(f"risks has {risk.name}, which needs runs with dataset.group.")
@@ -106,7 +106,7 @@ class SweepAnalysis:
 
     @cached_property
     def tail(self) -> str:
-        """The risk to set against the mean: one that was named, trained under, or the default."""
+        """The risk to plot against the mean: a requested one, an objective, or else the default."""
         if named := [name for name in self.named or () if name not in (MEAN, *ACCURACIES)]:
             return named[0]
         for run in self.runs:  # a search over the objective's parameters aimed at ``select``
@@ -141,7 +141,7 @@ class SweepAnalysis:
 
     @cached_property
     def verdicts(self) -> "SettingVerdicts":
-        """Those on ``split``, of the selected models where runs have them."""
+        """The verdicts on ``split``. They use a run's selected model if it has one."""
         return SettingVerdicts(self, self.split, selected=True)
 
 
@@ -166,7 +166,8 @@ class SettingVerdicts:
         for label, runs in sweep.settings.items():
             for seed, run in by_seed(runs).items():
                 if (column := run.losses(selected).get(split)) is not None:
-                    # Only models of one identity are paired, so it must cover the loss too.
+                    # Models are paired only if their ``identity`` is equal, so it must include the
+                    # loss too.
                     examples = replace(column.examples, identity=_cohort(run, split))
                     self._losses.setdefault(label, {})[seed] = replace(column, examples=examples)
         self._columns = [column for own in self._losses.values() for column in own.values()]
@@ -319,9 +320,10 @@ def constant_results(settings: Settings, split: str) -> dict[str, pd.DataFrame]:
 
 
 def _best_constants(settings: Settings, split: str) -> pd.DataFrame:
-    """A column for each risk and a row for each run, or one row if all the runs' are the same.
+    """The constant baselines: a column for each risk, and a row for each run (one if all agree).
 
-    Every objective has its own constant. A column has the one that did best at it in training.
+    Every objective has its own constant. Each column uses the constant that did best at that
+    column's risk on the training split.
     """
     costs: dict[str, float] = {}
     columns: dict[str, pd.Series] = {}
@@ -379,7 +381,10 @@ def _parameters_by_family(settings: Settings) -> dict[str, dict[str, dict[str, f
 
 
 def _family_and_parameters(run: RunSummary) -> tuple[str, dict[str, Any]]:
-    """Those of a run's objective. A sum of risks has each term's weight and parameters."""
+    """The family and parameters of a run's objective.
+
+    For a sum of risks, the parameters are each term's weight and parameters.
+    """
     parameters: dict[str, Any] = {}
     if isinstance(risk := built_in(run.objective), Combination):
         for k, (weight, term) in enumerate(risk.terms, start=1):

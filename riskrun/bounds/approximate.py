@@ -26,7 +26,8 @@ from riskrun.risks import (
 )
 from riskrun.risks.base import WeightedSum
 
-#: The least effective sample size that gets an interval, and the least size of a risk's groups.
+#: The smallest effective sample size that gets an interval. Each group of a group risk needs this
+#: many examples too.
 MIN_EXAMPLES = 30
 #: The least effective number of clusters that gets an interval.
 MIN_CLUSTERS = 5
@@ -42,7 +43,8 @@ def effective_sample_size(risk: Risk, ranked: np.ndarray) -> float:
     own = risk.effective_size(Sorted(torch.from_numpy(ranked)))
     if isinstance(risk, ValueAtRisk) or not risk.has_gradient:
         return own
-    # A distortion's weights go by rank, and ties would spread them.
+    # A distortion's weights depend only on rank. Use distinct values, since ties would average the
+    # weights.
     points = np.arange(len(ranked), dtype=float) if isinstance(risk, DistortionRisk) else ranked
     squares = risk.gradient(points).numpy() ** 2
     return min(own, squares.sum() / squares.max()) if squares.any() else own
@@ -68,7 +70,7 @@ LEFT_OUT = 10
 
 
 def influences(risk: Risk, losses: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-    """Each example's influence: to first order, the risk's error is their sum.
+    """Each example's influence: to first order, the influences sum to the risk's error.
 
     ``groups`` are numbered from 0.
     """
@@ -146,7 +148,7 @@ def tail_allowance(risk: Risk, losses: np.ndarray, groups: np.ndarray | None = N
     return max(float(risk(raised, groups=groups) - risk(losses, groups=groups)), 0.0)
 
 
-#: Resampled losses held at once.
+#: The most resampled losses that are held in memory at once.
 BLOCK = 1 << 19
 #: A quantile of the resamples is trusted if this many of them lie beyond it.
 BEYOND = 5
@@ -259,7 +261,7 @@ class Bootstrap:
 
 
 def _of_repeats(risks: Sequence[Risk], ranked: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """``[resample, risk]``. Repeating sorted losses by their counts spares every sort."""
+    """Risks ``[resample, risk]``. Repeating sorted losses by their counts avoids any sorting."""
     repeated = np.tile(ranked, len(counts)).repeat(counts.ravel()).reshape(counts.shape)
     sample = Sorted(torch.from_numpy(repeated))
     return torch.stack([risk.of_sorted(sample) for risk in risks], -1).numpy()
@@ -301,7 +303,8 @@ def _extremes(risk: Risk, means: np.ndarray, resampled: np.ndarray) -> np.ndarra
     by_rank = np.stack([changes @ weights[::-1], changes @ weights])
     if not risk.monotone:
         return by_rank
-    # Moving every group by as many deviations as the furthest is tighter if few groups count.
+    # An alternative: move every group by as many standard deviations as the group that moved
+    # furthest. That is tighter if the risk depends on few groups.
     spread = resampled.std(0)
     steps = (resampled - means) / np.where(spread > 0, spread, np.inf)
     moved = np.stack([means - step[:, None] * spread for step in (steps.min(1), steps.max(1))])
@@ -393,7 +396,8 @@ def bootstrap(
 class DeltaMethod:
     """Intervals from the examples' :func:`influences`, with the interface of :class:`Bootstrap`.
 
-    The risks must have gradients and no groups. ``clusters`` numbers each example's from 0.
+    The risks must have gradients and no groups. ``clusters`` has each example's cluster, numbered
+    from 0.
     """
 
     def __init__(

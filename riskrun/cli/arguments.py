@@ -1,8 +1,8 @@
 """From the words of a command line to the ``Invocation`` that a command is handed.
 
 A word is an option such as ``-m``, a folder, or an override ``key=value``. Overrides are in Hydra's
-grammar, in which ``a=b,c[1].csv`` is no path. So the values of the keys that are declared literal,
-which are paths and column names, are quoted here, and a user can type them as they are.
+grammar, in which ``a=b,c[1].csv`` is not a valid path. So the values of the keys that are declared
+literal, which are paths and column names, are quoted here, and a user can type them as they are.
 """
 
 import re
@@ -30,7 +30,7 @@ _OPTIONS = {
 }
 #: Hydra's names for ``output_dir``. In these, ``${…}`` is interpolated, as Hydra's users expect.
 _HYDRA_OUTPUT_DIRS = ("hydra.run.dir", "hydra.sweep.dir")
-#: The keys that are literal for a user's own dataset too. Any other may have a meaning of its own.
+#: The keys that are literal for a custom dataset too. Its other keys may mean anything.
 _LITERAL_FOR_OWN_DATASET = {
     f"dataset.{name}" for name in ("root", "path", "test_path", "url", "target", "weight", "group")
 } | {"dataset.columns", "dataset.drop", "dataset.categorical"}
@@ -50,7 +50,7 @@ def read_invocation(name: str, command: Command, words: list[str]) -> Invocation
 
 
 def _with_parts_made(keys: Mapping[str, Any], line: CommandLine) -> dict[str, Any]:
-    """``keys`` with each risk and the loss as the name or object that a function takes."""
+    """``keys`` with each risk and the loss converted to the name or object that the API takes."""
     from riskrun.runs.parts import KINDS, as_spec, make_loss, make_risk, with_own_risks
     from riskrun.runs.targets import add_import_paths
 
@@ -124,7 +124,7 @@ def _as_override(word: str) -> tuple[str, str | None] | None:
 
 
 def _is_folder(word: str) -> bool:
-    """A folder's name may look like an override, as ``sweep/mean,lr=0.1`` does."""
+    """Whether ``word`` is a folder. Its name may look like an override: ``sweep/mean,lr=0.1``."""
     if (override := _as_override(word)) is None:
         return not word.startswith("-") or _exists(word)
     is_path = "/" in override[0] and not override[0].startswith("hydra/")

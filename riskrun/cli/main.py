@@ -39,7 +39,7 @@ Exit codes: 0 done, 1 a run failed, 2 bad usage or input, 130 interrupted."""
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run ``riskrun`` with these arguments, or with the process's. Returns the exit code."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a letter of a user's text
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the console's encoding may lack some characters
         sys.stdout.reconfigure(errors="backslashreplace")
     name, *words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
@@ -88,12 +88,13 @@ def _run(name: str, words: list[str]) -> int:
 
 def _import_torch() -> None:
     """Import torch for the first time in this process, as quickly as it can be."""
-    # Where Linux grants huge pages on request, they spare large tensors most of their page faults.
-    # torch must see one value of this variable throughout, so it is set before the import or never.
+    # If Linux grants huge pages on request, use them: large tensors then cause far fewer page
+    # faults. torch must see one value of this variable throughout, so it is set before the import
+    # or never.
     with suppress(OSError):
         if "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    # What an import creates lasts as long as the process, so the garbage collector is kept off it.
+    # Objects made by the import live as long as the process, so the garbage collector skips them.
     gc.disable()
     try:
         import_module("torch")

@@ -52,7 +52,7 @@ if TYPE_CHECKING:
 @dataclass(kw_only=True)
 class AssessedLoss(Options):
     loss: Any = key(
-        "auto", "the loss of predictions, or another than the models' own, such as zero_one"
+        "auto", "the loss of predictions, or one to replace the models' own, such as zero_one"
     )
 
 
@@ -172,7 +172,7 @@ def main(call: Invocation) -> None:
 
 
 def _function_for(call: Invocation) -> Callable[..., Assessment]:
-    """The function for the one source that is named. Keys that it has no use for are refused."""
+    """The function for the kind of input that the user gave. Keys it does not use are refused."""
     keys, shared = call.keys, (AssessKeys, RiskList, Output)
     named = {
         "predictions=FILE or run folders, or both": "predictions" in keys or bool(call.folders),
@@ -201,7 +201,7 @@ def _function_for(call: Invocation) -> Callable[..., Assessment]:
 
 
 def _dataset(spec: dict[str, Any], loss: Any) -> ImageSource | Texts:
-    """What pretrained models are run on, from the ``dataset.`` keys."""
+    """The dataset to run pretrained models on, built from the ``dataset.`` keys."""
     from riskrun.data import ImageFolder, ImageNetVal, Texts
     from riskrun.training.losses import Loss
 

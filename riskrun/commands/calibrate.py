@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from riskrun.runs.run import Run
     from riskrun.training.losses import Loss, LossFunction
 
-#: The command's keys. Their meanings are those that they have elsewhere.
+#: The command's keys. They mean the same as in the other commands.
 _KEYS = [
     *("objective", "loss", "alpha", "a", "b", "costs", "risks"),
     *("delta", "loss_bound", "clip", "method", "tail"),
@@ -164,7 +164,10 @@ def _has_rule(controlled: object, model: object) -> InputError:
 
 
 def _check_run_keys(given: list[str]) -> None:
-    """The keys inside the objective and the loss are left for those to check."""
+    """Refuse unknown keys.
+
+    The objective and the loss check their own ``objective.`` and ``loss.`` keys.
+    """
     outer = [name for name in given if not name.startswith(("objective.", "loss."))]
     check_keys(outer, list(COMMAND.keys), owner="calibrate")
 

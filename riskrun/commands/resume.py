@@ -52,7 +52,8 @@ def _resume_run(run: Run, changes: Mapping[str, Any], line: CommandLine) -> None
 
     config = _changed(_saved_config(run), changes, line)
     with process_group(config.settings.torch_device):
-        # Fewer epochs than a finished run has had go on to be refused.
+        # A request for fewer epochs than a finished run has had falls through, and is refused
+        # later.
         if is_finished(run, config.plain()) and (
             config.settings.epochs in ("auto", run.record()["epochs"])
         ):
@@ -93,7 +94,7 @@ def _saved_config(run: Run) -> dict[str, Any]:
 
 
 def _changed(saved: Mapping[str, Any], changes: Mapping[str, Any], line: CommandLine) -> RunConfig:
-    """A saved configuration with the user's changes, unless a run cannot continue under them."""
+    """A saved configuration with the user's changes. Refuses changes that prevent resuming."""
     from riskrun.runs.configuration import RunConfig, check_unchanged, fixed_settings, merged
 
     paths = [*dict.fromkeys([*saved.get("import_paths", []), *line.import_paths()])]

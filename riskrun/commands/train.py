@@ -64,10 +64,10 @@ def train(
     ``model`` is a module, which is trained in place, or a built-in model by its name or from
     :mod:`riskrun.models`. ``data``, ``test`` and ``val`` are each ``(inputs, targets)``,
     ``(inputs, targets, weights)`` or a ``Dataset`` of pairs. Integer targets are classes, and
-    floats are regressed. ``data`` may also be a dataset from :mod:`riskrun.data`, which brings the
-    defaults that it has in the command, or what its ``load()`` gave, which does not. ``keys`` are
-    those of ``riskrun train``. By default ``objective`` is ``"mean"`` and ``loss`` is ``"auto"``.
-    With ``init``, whatever is not given is that run's.
+    floats are regressed. ``data`` may also be a dataset from :mod:`riskrun.data`, or the result of
+    its ``load()``. Only the former applies the defaults that the dataset has on the command line.
+    ``keys`` are those of ``riskrun train``. By default ``objective`` is ``"mean"`` and ``loss``
+    is ``"auto"``. With ``init``, whatever is not given is that run's.
 
     With ``val``, the model ends with the weights of its best epoch on those examples. ``"mlp"`` and
     ``"trees"`` hold some out by themselves. ``select=None`` keeps the last epoch instead.
@@ -132,7 +132,7 @@ def _warn_of_unused_keys(given: list[str], jobs: Mapping[str, RunConfig]) -> Non
 def _print_configs(
     plan: TrainingPlan, jobs: Mapping[str, RunConfig], search: SearchPlan | None
 ) -> None:
-    """Answer ``--cfg job``, with a YAML document for each job."""
+    """Print a YAML document for each job, for ``--cfg job``."""
     import yaml
 
     from riskrun.jobs.search import with_values

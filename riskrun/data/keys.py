@@ -18,7 +18,7 @@ CIFAR10_URL = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
 
 @dataclass(kw_only=True)
 class ReadKeys(Options):
-    """Overrules what the reader would decide about a file, in every command that reads one."""
+    """Keys that override the reader's guesses about a file, in every command that reads one."""
 
     #: Whether a row is kept even if it is empty, or could be a comment or a total.
     keeps_rows: ClassVar[bool] = False

@@ -95,7 +95,10 @@ def _dealt(labels: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarr
 def _by_cluster(
     labels: np.ndarray, clusters: np.ndarray, folds: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Each row's fold. The largest cluster goes first, to the fold with fewest of its classes."""
+    """Each row's fold, keeping clusters whole.
+
+    Clusters are placed largest first, each in the fold that has the fewest rows of its classes.
+    """
     codes, labels = (np.unique(part, return_inverse=True)[1] for part in (clusters, labels))
     sizes, totals = np.bincount(codes), np.bincount(labels)
     if len(sizes) < folds:
@@ -249,7 +252,7 @@ class Source(SourceKeys, ABC):
     def follow(self, given: Rows, labels: np.ndarray | None, dependence: Dependence | None) -> Rows:
         """As :meth:`choose`, starting from the splits ``given`` by the column ``dataset.split``."""
         if "train" not in given:
-            raise InputError("dataset.split puts no example in train, which is 0 as a number.")
+            raise InputError("dataset.split puts no example in train. Mark those as train or 0.")
         if "val" in given and self.val_fraction:
             raise InputError("dataset.split makes a val split, so leave out dataset.val_fraction.")
         if "test" not in given and not self.cross_validation:
@@ -259,7 +262,7 @@ class Source(SourceKeys, ABC):
         return {name: rows[name] for name in SPLITS if name in rows}
 
     def _thin(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Keep all of the first class, 1/imbalance of the last, and a geometric run between."""
+        """Subsample the classes, keeping shares that fall geometrically from 1 to 1/imbalance."""
         shuffled = generator(self.seed, "imbalance").permutation(rows)
         classes = np.unique(labels[rows])
         kept = []

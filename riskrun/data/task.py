@@ -67,7 +67,10 @@ class Task:
         raise NotImplementedError
 
     def predicted(self, predictions: Tensor) -> Tensor | None:
-        """One float64 for each example, which is saved with its loss. None if it has several."""
+        """One float64 for each example, saved with its loss.
+
+        None if an example has several values.
+        """
         raise NotImplementedError
 
     def columns(self, predictions: Tensor) -> dict[str, np.ndarray]:

@@ -138,7 +138,10 @@ def _read_lines(path: Path) -> list[str]:
 
 
 def check_covered(present: Sequence[str], stated: Sequence[str], source: str) -> None:
-    """Refuse ``stated`` classes that omit one of those ``present`` in the plural ``source``."""
+    """Refuse ``stated`` classes that omit one of those ``present``.
+
+    ``source`` is a plural noun for the message.
+    """
     if missing := [name for name in present if name not in stated]:
         raise InputError(
             f"classes lacks {listing(missing, 4)}, which {source} have. It names "
@@ -197,7 +200,8 @@ class ClassPredictions:
     has_labels: bool = True
     #: Whether the probabilities were assigned to their classes by position, and not by name.
     by_position: bool = False
-    #: For messages: the classes that the probabilities were assigned to, if no name said so.
+    #: For messages: the classes that the probabilities were assigned to, if their column names did
+    #: not give them.
     assigned_to: str = ""
     #: As in :class:`ClassifierOutputs`.
     single_probability: np.ndarray | None = None
@@ -368,7 +372,7 @@ def _from_single_column(
     classes: Sequence[str],
     is_stated: bool,
 ) -> ClassPredictions:
-    """One column of probabilities is that of one of two classes, or of the predicted class."""
+    """Read a single column as the probability of one of two classes, or of the predicted class."""
     is_binary = len(classes) == 2 and (labels is None or bool(np.isin(labels, classes).all()))
     name = (
         _class_of_single_column(source, labels, single, classes, is_stated) if is_binary else None
@@ -401,7 +405,7 @@ def _class_of_single_column(
     if labels is None:
         return second
     is_second = labels == second
-    if (single >= 0.5 - 1e-6).all():  # as the more probable of two classes always has
+    if (single >= 0.5 - 1e-6).all():  # always true of the more probable of two classes
         return second if is_stated and has_clear_threshold(is_second, single) else None
     if is_second.all() or not is_second.any():  # any threshold would fit, so assume 0.5
         disagrees = ((single > 0.5) != is_second).mean() > 0.75
@@ -411,7 +415,7 @@ def _class_of_single_column(
     if follows_threshold(~is_second, single):
         return first
     if follows_threshold(is_second, np.where(is_second, single, 1 - single)):
-        return None  # the predicted class's, under a threshold other than 0.5
+        return None  # the predicted class's probability, with a threshold other than 0.5
     if is_stated:
         return second
     raise InputError(
@@ -427,7 +431,7 @@ def follows_threshold(chosen: np.ndarray, probability: np.ndarray) -> bool:
 
 
 def has_clear_threshold(chosen: np.ndarray, probability: np.ndarray) -> bool:
-    """The same, with many values on both sides of the threshold and only a small gap at it."""
+    """Like :func:`follows_threshold`, but needs many values on each side and a small gap."""
     above, below = np.unique(probability[chosen]), np.unique(probability[~chosen])
     if min(len(above), len(below)) < _MIN_PER_SIDE:
         return False

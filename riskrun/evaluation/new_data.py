@@ -140,7 +140,7 @@ def _class_folders(root: Any, classes: list[str], preprocess: ImageTransform) ->
         )
     if others := [folder.name for folder in subfolders(root) if folder.name not in classes]:
         raise InputError(
-            f"{root} has folders that are no class of the model: {listing(others, 5)}. Its classes "
+            f"{root} has folders unknown to the model: {listing(others, 5)}. Its classes "
             f"are {listing(classes, 10)}. Set data= to the folder that holds those."
         )
     refs = list_images(root, root)

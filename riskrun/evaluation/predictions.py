@@ -21,7 +21,7 @@ from riskrun.training.runner import even_slices
 AnyLoss = str | Loss | DecisionLoss | LossFunction
 #: Why new examples get no interval, if the run's examples had clusters or times and these have
 #: none.
-NO_DEPENDENCE = "the run's own examples have clusters or times, and these do not state theirs"
+NO_DEPENDENCE = "the run's own examples have clusters or times, and these have none"
 
 
 def is_auto(loss: AnyLoss) -> bool:

@@ -218,7 +218,10 @@ class PretrainedClassifier:
         return Predictions(task, examples, decisions, confidence=confidence, cached_losses=losses)
 
     def _cache_folder(self) -> Path:
-        """Its name is a hash of everything that the results depend on, but the images."""
+        """The cache's folder.
+
+        Its name is a hash of all that affects the results, except the images.
+        """
         zoo, weights = self.zoo, ""
         if zoo.weights is not None and zoo.weights.is_file():
             weights = stamp([ImageRef("", str(zoo.weights))])
@@ -303,7 +306,7 @@ def _unseen(
 
 
 def _seen_by(run: Run, refs: list[ImageRef], hashes: np.ndarray) -> np.ndarray | None:
-    """Whether the run was fitted or selected on each image. None if that cannot be told."""
+    """Whether the run was fitted or selected on each image. None if that is unknown."""
     if (seen := run.seen()) is not None and run.dataset_keys.get("kind") != "cifar10":
         return np.isin(hashes, seen.examples)
     if run.status() != "done" or run.config().get("init"):

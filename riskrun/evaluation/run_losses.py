@@ -269,7 +269,10 @@ def _table_if_any(run: Run, split: str) -> Table | None:
 
 
 def _ids_of_other_splits(run: Run, split: str, examples: Examples) -> np.ndarray:
-    """Empty if the splits come from several files, each of which numbers its own rows."""
+    """The ids of the run's other splits.
+
+    Empty if the splits come from several files, each of which numbers its own rows.
+    """
     others = [saved.examples.ids for name, saved in run.losses().items() if name != split]
     if not others or any(np.isin(ids, examples.ids).any() for ids in others):
         return np.arange(0)
@@ -277,7 +280,10 @@ def _ids_of_other_splits(run: Run, split: str, examples: Examples) -> np.ndarray
 
 
 def _with_models(table: LossTable, added: LossTable) -> LossTable:
-    """Both tables' columns. If no run gets an interval, the examples are why, so no file does."""
+    """Both tables' columns.
+
+    If no run gets an interval, the cause is the examples, so no file gets one either.
+    """
     columns, reasons = dict(table.columns), [c.uncertified_reason for c in table.columns.values()]
     for name, column in added.columns.items():
         column.uncertified_reason = reasons[0] if all(reasons) else column.uncertified_reason

@@ -128,7 +128,7 @@ def losses_table(given: Any, kind: str = "losses", **keys: Any) -> LossTable:
 
 
 def _has_ids_or_text(given: Any) -> bool:
-    """Whether ``given`` is a frame whose columns need telling apart, as a file's do."""
+    """Whether ``given`` is a frame with ids or text, whose columns need roles as a file's do."""
     if not isinstance(given, pd.DataFrame):
         return False
     numeric = all(map(pd.api.types.is_numeric_dtype, given.infer_objects().dtypes))
@@ -136,7 +136,10 @@ def _has_ids_or_text(given: Any) -> bool:
 
 
 def _from_numbers(given: Any) -> LossTable:
-    """Every column is a model. A frame whose columns look like something else gets a warning."""
+    """A loss table in which every column is a model.
+
+    Warns if a frame's columns look like something else.
+    """
     table = LossTable.from_arrays(given)
     if isinstance(given, pd.DataFrame) and len(table.columns) > 1:
         frame = as_table({name: column.losses for name, column in table.columns.items()})
@@ -268,7 +271,10 @@ def _has_classes(estimator: Any) -> bool:
 
 
 def _are_classifiers(estimators: Collection[Any]) -> bool | None:
-    """None if unknown. Only scikit-learn's regressors are known not to be classifiers."""
+    """Whether the estimators are classifiers, or None if unknown.
+
+    Only scikit-learn's regressors are known not to be.
+    """
     if any(map(_has_classes, estimators)):
         return True
     return False if any(hasattr(model, "n_features_in_") for model in estimators) else None

@@ -43,7 +43,7 @@ from riskrun.training.settings import full_key
 #: The keys that say where a run's data lies.
 DATA_KEYS = ("dataset.path", "dataset.test_path", "dataset.root", "dataset.metadata")
 FOLD, FOLDS = "dataset.fold", "dataset.folds"
-#: The most tuned values that a note lists, and the most that it says are at the edge of a grid.
+#: The most tuned values that a note lists, and the most that it reports as at the edge of a grid.
 MAX_CHOICES, MAX_EDGES = 12, 4
 WIDEN = "Values beyond the edge may do better."
 
@@ -60,7 +60,7 @@ class RunSummary:
     folder: Run | None = None
     objective: str = ""
     loss: str = ""
-    #: The bound that the loss keeps without being clipped, if one is known.
+    #: The loss's natural upper bound, without clipping, if one is known.
     loss_bound: float | None = None
     best_epoch: int | None = None
     #: The configuration by dotted keys, without those that have no effect on this run.
@@ -122,7 +122,7 @@ class RunSummary:
 
 
 class RunSelection(NamedTuple):
-    """The runs to compare, and sentences that say how they were arrived at."""
+    """The runs to compare, and sentences that say how they were chosen."""
 
     runs: list[RunSummary]
     notes: list[str]
@@ -346,7 +346,7 @@ def _criterion(runs: Sequence[RunSummary], keys: Sequence[str]) -> str:
 
 
 def _cost(runs: Sequence[RunSummary], criterion: str, selected: bool) -> float:
-    """The runs' mean ``criterion`` on ``val``, turned so that lower is better. NaN is worst."""
+    """The runs' mean ``criterion`` on ``val``, signed so that lower is better. NaN is worst."""
     mean = np.mean([run.results("val", selected=selected)[criterion] for run in runs])
     return float(np.nan_to_num(as_cost(criterion, float(mean)), nan=np.inf))
 

@@ -294,7 +294,10 @@ def _objectives(runs: dict[str, Run]) -> list[Risk]:
 
 
 def _settings_of_runs(keys: dict[str, Any], runs_clip: bool) -> AssessKeys:
-    """Runs that all clipped their loss are assessed so too, unless ``keys`` set another bound."""
+    """The assessment's keys.
+
+    If all runs clipped their loss, so does it, unless ``keys`` set another bound.
+    """
     return AssessKeys.pick({"clip": runs_clip and "loss_bound" not in keys} | keys)
 
 

@@ -61,9 +61,9 @@ class ControlResult:
 
     #: ``control.csv``.
     table: pd.DataFrame
-    #: The promise, in one sentence.
+    #: The guarantee, in one sentence.
     statement: str
-    #: How the rule decides, and what the promise rests on.
+    #: How the rule decides, and what the guarantee assumes.
     notes: list[str]
     #: The model with its rule.
     predictor: Predictor | ExternalPredictor = field(repr=False)
@@ -229,8 +229,8 @@ def _for_run(
     each, target = request.each or [], target_column(run, columns)
     predictions = held_out_predictions(model, data, columns, request.weighted, bool(each))
     rows = RuleData(GroupedPredictions.of(_annotated(predictions, arrays), each, target))
-    # The run's other splits only help. They may be gone, or may lack the columns of each=.
-    if each:  # the promise must cover a group that training has, even if these rows lack it
+    # The run's other splits are optional. They may be gone, or may lack the columns of each=.
+    if each:  # the guarantee must cover every training group, even if these rows lack it
         with suppress(InputError):
             run.data()
             train = run.examples("train", with_table=True)
@@ -302,7 +302,7 @@ def _for_module(
     base = BaseModelFiles.without_run(certified, preprocessor, FROM_PYTHON)
     if has_test:
         base.seen = SeenExamples.in_data(data)
-    else:  # nothing is known of what the module was fitted to, so its user answers for that
+    else:  # the module's training data is unknown, so the user must keep it separate
         base.seen = SeenExamples(*np.zeros((2, 0), np.uint64))
     return certified, base, network
 

@@ -115,7 +115,10 @@ def _counted(rows: ExplainedRows, keys: ExplainKeys) -> ExplainedRows:
 
 
 def _excluded_columns(keys: dict[str, Any]) -> list[str]:
-    """``drop``, and the clusters' column: no searched cluster is among the confirmation rows."""
+    """The columns that no slice may use: ``drop``, and the clusters' column.
+
+    No cluster of the search rows occurs in the confirmation rows.
+    """
     cluster, drop = keys.get("cluster"), PredictionKeys.checked("drop", keys.get("drop"))
     return [*(drop or []), *([cluster] if isinstance(cluster, str) else [])]
 
@@ -191,7 +194,7 @@ class ExplainedRun:
 
 
 class ExplainedRuns:
-    """The runs of one or two models, whose losses it puts into one table.
+    """The runs of one or two models, with their losses joined in one table.
 
     ``folds`` maps each model that is a cross-validation to the names of its runs.
     """
@@ -298,7 +301,7 @@ def _find_folds(runs: dict[str, Run]) -> tuple[dict[str, list[str]], list[str]]:
 
 
 def _share_first_table(folds: list[ModelLosses]) -> None:
-    """Each fold has read its own copy of the table. A slice's query needs a single one."""
+    """Make the folds share one copy of the table, as a slice's query needs."""
     tables = [(fold.examples.metadata or Metadata()).parts() for fold in folds]
     for fold, parts in zip(folds, tables, strict=True):
         shared = (

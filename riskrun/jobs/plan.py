@@ -64,7 +64,8 @@ RESOLUTION = 1e-3
 # Configurations that exist only in Hydra's ConfigStore. No user's file can hide them by accident.
 #: ``configs/config.yaml``. A user's file of that name replaces it only by ``--config-name``.
 _BUILT_IN = "_built_in"
-#: A part with no keys yet, for one that is given by its ``_target_`` or by a risk's full name.
+#: An empty option of a group such as ``model`` or ``objective``. It is chosen when the user gives
+#: a ``_target_``, or a risk's full name such as ``cvar_0.1``, in place of one of the group's files.
 _BLANK = "_blank"
 #: The ``config.yaml`` of the run that is to be repeated.
 _SAVED_RUN = "_saved_run"
@@ -344,7 +345,7 @@ def _job_overrides(overrides: Overrides, primary: str) -> tuple[list[str], Confi
             kind = inherited[part].get("kind", "custom")
             overrides = {part: _BLANK if kind == "custom" else kind} | overrides
         if overrides.get("backbone") not in (None, "null") and not _is_given("model", overrides):
-            overrides = {"model": "linear"} | overrides  # a dataset's default model is no head
+            overrides = {"model": "linear"} | overrides  # a backbone's default head is linear
     return _hydra_words(overrides), inherited
 
 
@@ -399,7 +400,7 @@ def _completed(config: Config, inherited: Config, line: CommandLine) -> Config:
         config["risks"] = with_own_risks(listed, line.own_objectives())
     if isinstance(name := config.get("select"), str) and name not in ("objective", "auto"):
         (spec,) = with_own_risks([name], line.own_objectives())
-        if spec != name:  # a user's own risk can be selected by only if it is evaluated
+        if spec != name:  # select= names a user's own risk, so that risk must be evaluated too
             listed = DEFAULT_RISKS if config.get("risks") is None else config["risks"]
             config["select"] = make_risk(spec, "select").name
             if spec not in (*listed, config.get("objective")):

@@ -1,14 +1,15 @@
 """Hyperparameter search: choosing the ``interval(…)`` keys of a sweep on the val split.
 
 The sweep's jobs that differ only in their seed form a *study*. A study runs *trials*, each a run
-with other values, and then its jobs get the best trial's values. Trials come in *rounds*: one for
-quasi-random search, and several for TPE, which learns from the earlier ones and prunes poor trials.
+with different values, and then its jobs get the best trial's values. Trials come in *rounds*: one
+for quasi-random search, and several for TPE, which learns from the earlier ones and prunes poor
+trials.
 
 The trials are a sweep of their own under ``trials/``, which any launcher can run. A round follows
 from the seed and the earlier rounds alone, and is saved before it starts. So neither the launcher
 nor an interruption changes what is chosen.
 
-A *cost* is the figure that trials are judged by, negated if higher is better.
+A *cost* is the metric that trials are judged by, negated if higher is better.
 """
 
 import json
@@ -51,7 +52,8 @@ from riskrun.training.trainer import Callback
 #: TPE starts with this share of the trials, and spends the rest in up to this many rounds.
 FIRST_ROUND_SHARE, LATER_ROUNDS = 0.3, 8
 #: The pruning checks. After this share of its epochs, a trial must be no worse than this quantile
-#: of the earlier trials. A high rate starts badly and may end well, so the first check is mild.
+#: of the earlier trials. A high learning rate starts badly and may end well, so the first check is
+#: mild.
 CHECKS = ((0.25, 0.75), (0.5, 0.5))
 #: The fewest earlier trials that a pruning check compares with.
 MIN_TRIALS = 4
@@ -131,13 +133,13 @@ class PlannedTrial:
 
 @dataclass
 class TrialResult:
-    """How a trial stands, read from its folder."""
+    """A trial's current state, read from its folder."""
 
     name: str
     trial: PlannedTrial
     #: The run's status, or ``pruned``.
     status: str
-    #: The name of the figure that the trial is judged by, and its cost on val.
+    #: The name of the metric that the trial is judged by, and its cost on val.
     metric: str = ""
     cost: float = math.nan
     last_epoch: int | None = None
@@ -160,7 +162,7 @@ class TrialResult:
 
     @property
     def figure(self) -> float:
-        """The cost with its own sign, so that an accuracy is positive."""
+        """The metric's value: the cost, negated again if higher is better."""
         return as_cost(self.metric, self.cost)
 
     @property
@@ -226,7 +228,7 @@ def _check_searchable(plan: TrainingPlan) -> None:
             raise InputError(f"{key} cannot be searched, because {reason}. List its values.")
         if part == "objective" and judged_by_objective:
             raise InputError(
-                f"{key} changes the objective, so the trials need another figure to be judged by. "
+                f"{key} changes the objective, so the trials need another metric to be judged by. "
                 "Name it, as in select=cvar_0.1, or list the values."
             )
 
@@ -236,7 +238,10 @@ def _searched_keys(space: Space, config: RunConfig) -> list[str]:
 
 
 def _checked_range(key: str, searched: SearchRange, config: RunConfig) -> SearchRange:
-    """Check the high end, as ``config`` has the low one. A key of integers gets integers."""
+    """Check a range's high end, since ``config`` already has the low end.
+
+    A key of integers gets a range of integers.
+    """
     RunConfig(with_values(config.plain(), {key: searched.high}))
     low = used_settings(config.plain())[full_key(key)]
     if not isinstance(low[0] if isinstance(low, list) else low, int):
@@ -356,7 +361,7 @@ class _SearchRounds:
         return added
 
     def choose(self) -> dict[str, str]:
-        """Give each open study's jobs its best trial's values: of equal trials, the earliest's.
+        """Give each open study's jobs its best trial's values. Ties go to the earliest trial.
 
         Returns the jobs of the studies whose trials all failed, each with the reason.
         """
@@ -395,7 +400,7 @@ class _SearchRounds:
             log.warning("%s %s", warning, WIDEN)
 
     def _save_trials(self) -> None:
-        """Write ``trials/sweep.json`` anew, so that trials get what a resume changed in a job."""
+        """Rewrite ``trials/sweep.json``, so that the trials get any changes made on resuming."""
         record, configs, hashes = self.sweep.record(), {}, {}
         for name, trial in self.trials.items():
             job = self.search.studies[trial.study].jobs[0]
@@ -487,13 +492,16 @@ def _quasi_random(space: Space, count: int, seed: int) -> list[Values]:
 
 
 def _by_tpe(space: Space, results: Sequence[TrialResult], count: int, seed: int) -> list[Values]:
-    """Ask a new Optuna study, which is told all the ``results``. It sees only positions."""
+    """Propose values by a new Optuna study, which is given all the ``results``.
+
+    It sees only each value's position within its range.
+    """
     import optuna
 
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):  # that some options are experimental
+        with warnings.catch_warnings(action="ignore"):  # some options warn of being experimental
             sampler = optuna.samplers.TPESampler(
                 n_startup_trials=0,
                 multivariate=True,
@@ -510,7 +518,10 @@ def _by_tpe(space: Space, results: Sequence[TrialResult], count: int, seed: int)
 
 
 def _optuna_trial(space: Space, result: TrialResult, distributions: dict[str, Any]) -> Any:
-    """Optuna ranks pruned trials by how far they got. A failed one counts as pruned at once."""
+    """A result as an Optuna trial.
+
+    Optuna ranks pruned trials by how far they got, so a failed trial counts as pruned at the start.
+    """
     from optuna.trial import TrialState, create_trial
 
     positions = {key: space[key].position(value) for key, value in result.trial.values.items()}
@@ -526,7 +537,7 @@ def _optuna_trial(space: Space, result: TrialResult, distributions: dict[str, An
 
 
 def _trial_config(job: Mapping[str, Any], values: Values) -> dict[str, Any]:
-    """A trial draws no plots, and evaluates little more than the risk that it is judged by."""
+    """A trial's configuration: no plots, and few risks besides the one that it is judged by."""
     own_risks = [spec for spec in job["risks"] if not isinstance(spec, str)]
     lean = {"plots": False, "risks": ["mean", *own_risks]}
     return RunConfig(with_values(job, values) | lean).plain()

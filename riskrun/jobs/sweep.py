@@ -170,7 +170,7 @@ def _check_same_data(config: RunConfig, recorded: str | None, found: str) -> Non
     if not digest_matches(recorded, found):
         if "_target_" not in config.parts["dataset"]:
             raise changed_data_error("sweep")
-        log.warning("dataset._target_ gave other data than when the sweep was planned.")
+        log.warning("dataset._target_ gave different data than when the sweep was planned.")
 
 
 def _last_epoch(run: Run) -> int:

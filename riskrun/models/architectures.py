@@ -217,7 +217,7 @@ class Zoo(Architecture):
             return FineTuned.create(name, task, self.pretrained)
         if task.texts:
             raise InputError(
-                f"model.name={self.name} is no model for text. Name a Hugging Face model in full, "
+                f"model.name={self.name} is not a text model. Name a Hugging Face model in full, "
                 "as in model.name=sentence-transformers/all-MiniLM-L6-v2, or use model=auto."
             )
         return self.classifier.create(task, self.pretrained)

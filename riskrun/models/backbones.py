@@ -113,7 +113,7 @@ class Backbone(nn.Module):
         return identity | {"probe": self._probe_features} | self._marks
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
-        """Refuse the fingerprint of another network, whose features would mean other things."""
+        """Refuse the fingerprint of a different network, whose features would be incompatible."""
         if state["weights"] != self.weights:
             change = f"weights with the hash {self.weights}, in place of {state['weights']}"
         elif not _close(torch.tensor(state["probe"]), torch.tensor(self._probe_features)):
@@ -209,7 +209,7 @@ def without_head(model: Any, probe: Tensor, name: str) -> nn.Module:
     layer, inputs = _last_layer(model.eval(), probe)
     if layer and inputs is not None and len(list(model.parameters())) > 2:
         model.set_submodule(layer, nn.Identity())
-        # Whatever follows the layer must leave its inputs alone, except to pool them.
+        # Later layers may pool this layer's inputs, but must not change them otherwise.
         outputs = main_output(model(probe)).flatten(1)
         pooled = inputs.mean((2, 3)) if inputs.ndim == 4 else inputs.flatten(1)
         if outputs.shape == pooled.shape and torch.allclose(outputs, pooled, 1e-3, 1e-5):

@@ -71,7 +71,7 @@ class Blend(nn.Module):
 class MemberModel(ABC):
     """A fitted member. It is built from its ``state``, which holds only tensors and plain types."""
 
-    #: An entry that only this class's states have, by which :func:`restore_member` knows them.
+    #: A key that only this class's states have, by which :func:`restore_member` recognises them.
     marker: ClassVar[str]
 
     def __init__(self, state: dict[str, Any]) -> None:

@@ -158,7 +158,8 @@ class BoostedTrees(Forest):
 
 #: Blocks of this many trees and rows keep the tables and the masks in the processor's cache.
 _BLOCK_TREES, _BLOCK_ROWS = 128, 512
-#: A row costs one look-up for each column that is split on. With more, LightGBM is as fast.
+#: A row costs one look-up for each column that is split on. With more columns than this, LightGBM
+#: is as fast.
 _MAX_COLUMNS = 200
 #: The most leaves in a tree, since each is a bit of an integer, and in the forest, since the tables
 #: take up to 512 bytes a leaf (twice that if a tree has over 32).
@@ -263,7 +264,8 @@ class LeafTables:
         edges = np.linspace(0, len(rows), math.ceil(len(rows) / _BLOCK_ROWS) + 1).astype(int)
         for tables, leaves in self._blocks:
             lookups = [(t.masks, t.row_of_rank.take(ranks[t.column])) for t in tables]
-            # Where each tree's values start among all, less one as the bits are counted from 1.
+            # Each tree's offset in the flat array of leaf values, minus 1 since bits are counted
+            # from 1.
             offsets = np.arange(len(leaves))[:, None] * leaves.shape[1] - 1
             for start, stop in pairwise(edges):
                 remaining = ~np.zeros((stop - start, len(leaves)), self._mask_type)
@@ -271,7 +273,8 @@ class LeafTables:
                     remaining &= masks.take(at[start:stop], 0)
                 remaining ^= remaining - 1  # the bits up to the first leaf that remains
                 reached = np.add(np.bitwise_count(remaining).T, offsets, order="C")
-                # No index wraps: that mode is only faster than the default.
+                # No index is out of range. mode="wrap" is used only because it is faster than the
+                # default.
                 terms = leaves.take(reached, mode="wrap").reshape(-1, self._outputs, stop - start)
                 terms[0] += sums[:, start:stop]
                 terms.sum(0, out=sums[:, start:stop])
@@ -295,8 +298,8 @@ def _leaf_order(leaves: np.ndarray, left: np.ndarray, right: np.ndarray) -> tupl
     """Lay out each tree's leaves from left to right.
 
     ``leaves`` counts each tree's leaves. ``left`` and ``right`` give each inner node's children, as
-    a later node's number or as ``~`` a leaf's. Returns each leaf's position, the position of each
-    node's first leaf, and the number of leaves under each node's left child.
+    a later node's number, or as ``~k`` for leaf k. Returns each leaf's position, the position of
+    each node's first leaf, and the number of leaves under each node's left child.
     """
     nodes, roots = len(left), (leaves - 1).cumsum() - (leaves - 1)
     tree = np.repeat(np.arange(len(leaves)), leaves - 1)

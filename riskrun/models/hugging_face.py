@@ -49,7 +49,7 @@ class HubModel:
     #: What messages call it, such as ``backbone=NAME``.
     label: str
     inputs: Literal["images", "text"]
-    #: What messages say it is loaded as, if that is more than a model for those inputs.
+    #: What error messages say it is loaded as. By default, "a model for" its ``inputs``.
     role: str | None = None
 
     def load(self, auto_class: str, **options: Any) -> Any:
@@ -79,7 +79,7 @@ class HubModel:
             )
         keys = self.config.get_text_config().to_dict()
         if self.inputs == "text" and not any(key.endswith("vocab_size") for key in keys):
-            raise InputError(f"{self.label} is no model for text, and this dataset has texts.")
+            raise InputError(f"{self.label} is not a text model, and this dataset has texts.")
 
     def max_positions(self) -> int | None:
         """The most tokens that the network can take, or None if it has no limit."""
@@ -330,7 +330,7 @@ class FineTuned(nn.Module):
         return (parameter for parameter in self.parameters() if parameter not in body)
 
     def extra_repr(self) -> str:
-        """A backbone's ``repr`` is part of the key under which its features are cached."""
+        """The token limit, since a backbone's ``repr`` is part of its features' cache key."""
         state = self.tokeniser and self.tokeniser.state
         return f"max_tokens={state['limit']}, padding={state['pad_side']}" if state else ""
 

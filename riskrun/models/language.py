@@ -43,7 +43,7 @@ class LanguageModel:
 
     def _not_causal(self, reason: str) -> InputError:
         return InputError(
-            f"{self.name} gives texts no likelihood, as {reason}. Name a causal language model, "
+            f"{self.name} cannot score texts, as {reason}. Name a causal language model, "
             "such as openai-community/gpt2."
         )
 
@@ -97,7 +97,7 @@ class LanguageModel:
         return [self._start_token, *tokens]
 
     def network(self) -> "TokenLogits":
-        """The network, once it is seen not to look ahead, as a masked language model would."""
+        """The network, after checking that it is causal: it must not see later tokens."""
         self._config()  # refuses other kinds of model before their weights are fetched
         model, missing = self._hub.network("AutoModelForCausalLM")
         if missing:

@@ -180,7 +180,8 @@ class _TextColumn:
     vocabulary: Vocabulary | None = None
     #: The LSA axes. Without them, the features are the backbone's embeddings.
     axes: Tensor | None = None
-    #: ``[2, features]``: each feature's mean, and a common factor, which keeps their geometry.
+    #: ``[2, features]``: each feature's mean, and one scale for all, which preserves their
+    #: geometry.
     standardiser: Tensor | None = None
 
     def fit_standardiser(self, tf_idf: Sparse, embeddings: Tensor) -> None:
@@ -216,7 +217,7 @@ def width_with_text(task: Task, backbone: Backbone | None) -> int:
 
 
 class TextFeatures(nn.Module):
-    """The stage itself. It is fitted to the training texts alone, without their targets.
+    """The features stage. It is fitted to the training texts alone, without their targets.
 
     A head that ``reads_ngrams`` gets :class:`Documents` as well as its rows of ``width`` features.
     Training calls :meth:`counts`, :meth:`fit` and :meth:`features` on whole splits, with embeddings

@@ -39,7 +39,8 @@ from riskrun.reports.wording import (
 from riskrun.risks.catalog import has_defaults
 from riskrun.training.metrics import WORST_GROUP
 
-#: On the terminal: about how many rows the table of risks may have, and the most of any other.
+#: On the terminal: about how many rows the table of risks may have, and the most rows of any other
+#: table.
 TERMINAL_RISK_ROWS, TERMINAL_ROWS = 16, 8
 #: On the page: the most models or groups in a table, and the most rows in a table of changes.
 PAGE_ROWS, PAGE_CHANGE_ROWS = 30, 120
@@ -120,7 +121,7 @@ class Contenders(NamedTuple):
 
 
 class AssessmentView:
-    """What an assessment's text, tables and plots agree on: which risks lead, names and order."""
+    """What an assessment's text, tables and plots share: the leading risks, names and order."""
 
     def __init__(self, result: Assessment) -> None:
         self.result, columns = result, result.table.columns
@@ -129,12 +130,13 @@ class AssessmentView:
         #: The risks to show first.
         self.risks = leading_risks(self._all_risks, result.table.objectives, self.units.binary)
         self._other_risks = [name for name in self._all_risks if name not in self.risks]
-        #: The risks that the page folds away. Those of a 0/1 loss would add nothing.
+        #: The risks that the page shows in a collapsed section. A 0/1 loss has none, since they
+        #: would add nothing.
         self.further_risks = [] if self.units.binary else self._other_risks
         #: The text to show for each model.
         self.labels = {name: _marked(name, bool(c.warnings)) for name, c in columns.items()}
         first = result.risks[result.risks["risk"] == self.risks[0]]
-        #: The models' names, lowest in the first risk first.
+        #: The models' names, in ascending order of the first risk.
         self.ranked: list[str] = list(first.sort_values("value", kind="stable")["model"])
 
     @property
@@ -166,7 +168,7 @@ class AssessmentView:
 
     @property
     def is_only_change(self) -> bool:
-        """Whether one model is compared with its past, so that the change has all its values."""
+        """Whether one model is compared with its past, so that the changes show all its values."""
         change = self.result.periods
         return change is not None and len(self.labels) == 1 and not change.of_models.empty
 
@@ -313,7 +315,7 @@ def _describe_change(view: AssessmentView, rows: pd.DataFrame) -> str:
 
 
 def _leading_changes(view: AssessmentView, max_rows: int) -> list[TextTable]:
-    """The change in the risks that rules limit and in the leading risks, if there is any."""
+    """The table of changes in the risks that rules limit and in the leading risks, if any."""
     if (change := view.result.periods) is None:
         return []
     further = change.of_models.index[~change.of_models["risk"].isin(view.risks)]
@@ -368,7 +370,7 @@ def _about_rankings(view: AssessmentView, rankings: Sequence[TextTable]) -> str:
 
 
 def _further_tables(view: AssessmentView) -> list[TextTable]:
-    """For the risks that do not lead: any change, the best in each, and their rankings."""
+    """The tables for the other risks: any change, the best in each, and their rankings."""
     if not (risks := view.further_risks):
         return []
     tables, change = [], view.result.periods

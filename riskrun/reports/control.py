@@ -1,4 +1,4 @@
-"""What ``control`` reports: the promise, what other limits would cost, and each group's figures."""
+"""What ``control`` reports: the guarantee, the cost at other limits, and each group's figures."""
 
 from collections.abc import Sequence
 from pathlib import Path

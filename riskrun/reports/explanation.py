@@ -228,9 +228,9 @@ def _rule_advice(foresight: pd.DataFrame) -> str:
         more = ", and the columns foresee more than its signal does" if gain > NOTABLE_GAIN else ""
         return f"So riskrun control would help{more}."
     if is_useful.any() and by_control.any():
-        return "The columns foresee this, but control's signal hardly does: treat the slices apart."
+        return "The columns foresee this, but control's signal hardly does: handle each slice."
     if is_useful.any():
-        return "So a rule such as riskrun control's could help, or treating the slices apart."
+        return "So a rule such as riskrun control's could help, or handling the slices separately."
     at_best = (foresight["upper"] - foresight["mean"]) / (foresight["tail"] - foresight["mean"])
     if (at_best > 2 * USEFUL_FORESIGHT).any():
         return "These rows are too few to tell whether riskrun control would help."
@@ -238,7 +238,7 @@ def _rule_advice(foresight: pd.DataFrame) -> str:
 
 
 def _dropped_advice(result: Explanation, foresight: pd.DataFrame) -> str:
-    """What the columns that the run dropped would add, if that is much. Otherwise nothing."""
+    """Advice on what the run's dropped columns would add. Empty unless they would add much."""
     shares = foresight.set_index("by")["foreseen"]
     is_shown = ((foresight["by"] == DROPPED) & (foresight["lower"] > foresight["mean"])).any()
     if not is_shown or shares[DROPPED] < max(shares.drop(DROPPED), default=0) + NOTABLE_GAIN:
@@ -278,7 +278,7 @@ def _describe_importance(importance: pd.DataFrame) -> str:
 
 
 def describe_evidence(result: Explanation) -> list[str]:
-    """Which rows did what, what the intervals guarantee, and any caveats."""
+    """Sentences on how the rows were used, what the intervals guarantee, and any caveats."""
     search, confirmation = result.search_rows, result.confirmation_rows
     rows = (
         f"The slices were tested on {len(confirmation):,} rows of {confirmation.name}, and "

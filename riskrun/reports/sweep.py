@@ -211,7 +211,7 @@ def _marked(sweep: SweepAnalysis, label: str, remark: str = "") -> str:
 
 
 def _variation(sweep: SweepAnalysis) -> str:
-    """What the intervals allow for."""
+    """The sources of variation that the intervals account for, in words."""
     return "the seeds and the examples" if sweep.has_several_seeds else "the examples"
 
 
@@ -228,7 +228,7 @@ def _which_models(sweep: SweepAnalysis, selected: bool = True) -> str:
 
 
 def _has_only_blends(sweep: SweepAnalysis) -> bool:
-    """A blend's steps are not epochs: each one adds a member."""
+    """Whether all the runs are blends, whose steps are not epochs: each adds a member."""
     return all(run.out_of_fold for run in sweep.runs)
 
 
@@ -250,7 +250,7 @@ def _answers(sweep: SweepAnalysis) -> dict[str, str]:
 
 
 def _tradeoff_answers(sweep: SweepAnalysis, tradeoff: pd.DataFrame) -> dict[str, str]:
-    """What going from one end of each curve to the other does, starting at the lower mean."""
+    """Sentences on the change along each trade-off curve, from the end with the lower mean."""
     on_curves = tradeoff[tradeoff["curve"] != ""].dropna(subset=["mean", "tail"])
     curves, answers = list(on_curves.groupby("curve", sort=False)), {}
     for name, points in curves[:MAX_TRADEOFFS]:
@@ -316,7 +316,7 @@ def _tables(sweep: SweepAnalysis, notes: Sequence[str]) -> list[TextTable]:
 def _about_main_table(sweep: SweepAnalysis) -> str:
     text = "Lower is better, except for accuracy. "
     if sweep.has_several_seeds:
-        text += "Cells are the mean ± the standard deviation over seeds, which is no confidence "
+        text += "Cells are the mean ± the standard deviation over seeds, which is not a confidence "
         text += "interval. "
     text += (
         "On held-out splits, the settings that no other is shown to beat are bold, unless that is "
@@ -473,7 +473,7 @@ def _run_table(runs: Sequence[RunSummary]) -> TextTable:
 
 
 def plot_sweep(folder: Path, sweep: SweepAnalysis, tradeoff: pd.DataFrame | None) -> list[Picture]:
-    """Draw every plot into ``folder``. The most telling one comes first."""
+    """Draw every plot into ``folder``. The most informative comes first."""
     pictures = [] if tradeoff is None else [_tradeoff_plot(folder, sweep, tradeoff)]
     pictures.append(_learning_curves(folder, sweep))
     return pictures if sweep.is_binary else [*pictures, _distributions(folder, sweep)]

@@ -98,7 +98,7 @@ class Units:
         return isinstance(inner, DistortionRisk | ChiSquare | KL)
 
     def name(self, risk: str) -> str:
-        """The risk's everyday name if it is a rate, such as "error rate", and else its own."""
+        """A rate's everyday name, such as "error rate". Any other risk keeps its name."""
         if risk in _RULE_RATES or not self.is_rate(risk):
             return _RULE_RATES.get(risk, risk)
         rate = _RATES.get(self.loss, "error rate")
@@ -194,7 +194,7 @@ def describe_values(
 def describe_best(
     values: pd.DataFrame, pairs: pd.DataFrame, kind: str, labels: Mapping[str, str], units: Units
 ) -> dict[str, str]:
-    """For each risk, which model or method is best, or else what it would take to tell.
+    """For each risk, which model or method is best, or else what is needed to decide.
 
     ``labels`` maps each name to the text that is shown for it.
     """
@@ -265,8 +265,8 @@ def _no_winner(
 def _no_intervals(values: pd.DataFrame) -> str:
     reasons = [*filter(None, map(missing_interval_reason, values.to_dict("records")))]
     if ONE_SEED in reasons:
-        return f"There is no interval to go by, as {ONE_SEED}. Train three of each."
-    return f"There is no interval to go by{f': {reasons[0]}' if reasons else ''}."
+        return f"There is no interval, as {ONE_SEED}. Train three seeds of each."
+    return f"There is no interval{f': {reasons[0]}' if reasons else ''}."
 
 
 def _examples_needed(needed: pd.Series) -> str:

@@ -15,8 +15,9 @@ from torch import Tensor
 from riskrun.errors import InputError
 from riskrun.risks.sample import Sample, Sorted
 
-#: Maps a batch's current losses, its losses as stored in a table of all examples' losses, and its
-#: masses, to ∂ρ/∂ℓ per unit mass. See :meth:`Risk.influence`.
+#: A function of three tensors for one batch: its current losses, the losses last stored for those
+#: examples, and their masses (weights that sum to 1 over all examples). It returns each example's
+#: ∂ρ/∂ℓ divided by its mass. See :meth:`Risk.influence`.
 Influence = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
@@ -33,7 +34,7 @@ def shortest(number: float) -> str:
 
 
 class Terms(NamedTuple):
-    """A risk as a sum: the risk ``plain`` of the losses, and ``of_means`` of the groups' means."""
+    """Two risks to add up: ``plain`` applies to the losses, ``of_means`` to the groups' means."""
 
     plain: "Risk | None"
     of_means: "Risk | None"
@@ -42,10 +43,12 @@ class Terms(NamedTuple):
 class Risk(ABC):
     """A differentiable map from a 1-D tensor of losses to a scalar on the same device.
 
-    A subclass implements :meth:`of_sample`. A family is a frozen dataclass whose fields are its
-    parameters, which gives it its name. Setting ``monotone`` promises that the risk never falls
-    when a loss rises, and gives it certified intervals. One that reads the sample's groups sets
-    ``needs_groups``. ``takes_smoothing`` gives a concave distortion the key ``smoothing``.
+    A subclass implements :meth:`of_sample`. A family of risks, such as CVaR, is a frozen dataclass
+    whose fields are its parameters. ``family`` and their values make a risk's name: ``cvar_0.05``.
+
+    Setting ``monotone`` promises that the risk never falls when a loss rises, and gives it
+    certified intervals. A risk that reads the sample's groups sets ``needs_groups``. A concave
+    distortion risk may set ``takes_smoothing``, so that it accepts the key ``smoothing``.
     """
 
     family: ClassVar[str] = "custom"
@@ -66,7 +69,7 @@ class Risk(ABC):
         """The risk, differentiable in ``sample.losses``."""
 
     def of_sorted(self, distribution: Sorted) -> Tensor:
-        """The value alone, in float64, with one result for each leading index."""
+        """The risk in float64, with no gradient. Values ``[..., n]`` give results ``[...]``."""
         rows = distribution.values.reshape(-1, distribution.values.shape[-1])
         values = torch.stack([self(row, distribution.mass) for row in rows])
         return values.reshape(distribution.values.shape[:-1])
@@ -130,7 +133,7 @@ class Risk(ABC):
         return self.extremes(Sample(lower).sorted(), Sample(upper).sorted())
 
     def gradient(self, losses: Any, weights: Any = None, groups: Any = None) -> Tensor:
-        """∂ρ/∂ℓ, with no graph. It takes what the risk itself does."""
+        """∂ρ/∂ℓ, detached from autograd. The arguments are those of :meth:`__call__`."""
         sample = Sample.of(losses, weights, groups)
         return sample.returned(self.shares(sample))
 
@@ -142,7 +145,7 @@ class Risk(ABC):
             return torch.autograd.grad(self.of_sample(tracked), tracked.losses)[0]
 
     def effective_size(self, distribution: Sorted) -> float:
-        """About how many examples determine the risk: their total weight over the largest."""
+        """About how many examples determine the risk: Σ|∂ρ/∂ℓ| divided by the largest |∂ρ/∂ℓ|."""
         return effective_count(self.gradient(distribution.values, distribution.mass))
 
     def influence(self, table: Sorted) -> Influence:
@@ -153,7 +156,10 @@ class Risk(ABC):
         raise InputError(f"estimator=memory does not support {self.name}. Use estimator=batch.")
 
     def _check(self, parameter: str, allowed: Callable[[float], bool], expected: str) -> None:
-        """Refuse a parameter that is not a finite, ``allowed`` number. ``expected`` words that."""
+        """Refuse a parameter that is not a finite, ``allowed`` number.
+
+        ``expected`` describes the allowed values for the message, as in "a positive number".
+        """
         value = getattr(self, parameter)
         number = isinstance(value, Real) and not isinstance(value, bool)
         if not (number and math.isfinite(value) and allowed(value)):

@@ -18,7 +18,10 @@ from riskrun.risks.sample import Sample, Sorted, expectation
 
 
 def _device_wanted(error: Exception, tried: torch.device) -> torch.device | None:
-    """The other device that torch's error names. A closure's tensors cannot be found otherwise."""
+    """The other device that torch's error names.
+
+    That is the only way to find the device of a closure's tensors.
+    """
     message = str(error)
     named = re.findall(r"\b(?:cpu|cuda:\d+)\b", message) if "device" in message else []
     return next((torch.device(name) for name in named if name != str(tried)), None)
@@ -40,7 +43,7 @@ def call_anywhere(function: Callable[..., Any], *tensors: Tensor) -> Any:
 
 Elementwise = Callable[[Tensor], Tensor]
 
-# Five-point Gauss–Lobatto on [0, 1]. It samples a cell's ends, so a jump cannot hide there.
+# Five-point Gauss–Lobatto on [0, 1]. It samples a cell's ends, so it detects a jump near them.
 _NODES = (0.0, 0.5 - math.sqrt(3 / 28), 0.5, 0.5 + math.sqrt(3 / 28), 1.0)
 _WEIGHTS = (1 / 20, 49 / 180, 16 / 45, 49 / 180, 1 / 20)
 
@@ -179,7 +182,8 @@ class Spectral(_Custom):
         return (areas[cell] + self._integral(edges[cell], t)) / self._total
 
 
-#: A fixed count of steps needs no test that would wait for a GPU. It resolves 10⁻²⁴ of the range.
+#: A fixed number of steps avoids a convergence test, which would wait for the GPU. It resolves
+#: 10⁻²⁴ of the range.
 BISECTIONS = 80
 
 

@@ -52,7 +52,7 @@ class DistortionRisk(Risk):
         """The distortion of float64 probabilities ``t``: non-decreasing, g(0) = 0, g(1) = 1."""
 
     def levels(self, t: Tensor) -> Tensor:
-        """``g`` with its ends exact."""
+        """``g``, with g(0) exactly 0 and g(1) exactly 1."""
         return torch.where(t <= 0, 0.0, torch.where(t >= 1, 1.0, self.g(t.clamp(0, 1))))
 
     def levels_near(self, t: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ class DistortionRisk(Risk):
         if not (eager and device.type == "cpu" and n > BLOCK):
             levels = self.levels(uniform_survival(n, device))
             return _Profile(levels, levels[:-1] - levels[1:])
-        # NumPy's allocator asks for huge pages, which spares most of the page faults.
+        # NumPy's allocator asks for huge pages, which avoids most of the page faults.
         levels, sigma = torch.from_numpy(np.empty(n + 1)), torch.from_numpy(np.empty(n))
         steps = torch.arange(BLOCK, dtype=torch.float64, device=device)
         for start in range(1, n, BLOCK):

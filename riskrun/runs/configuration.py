@@ -110,7 +110,7 @@ class RunConfig:
             wanted = wanted_by(architecture, self.settings.backbone, is_table, run)
         holds_out = needs_val_split(dataset, self.parts["model"], self.settings)
         if (key := json.dumps([dataset, repr([fitted or wanted, holds_out])])) not in cache:
-            # How a table was read is said for its first fold only.
+            # How a table was read is logged for its first fold only.
             is_next_fold = any(_without_fold(held) == _without_fold(key) for held in cache)
             cache.clear()
             with only_warnings() if is_next_fold else nullcontext():
@@ -132,7 +132,7 @@ def _with_shortcuts(objective: dict[str, Any], values: Mapping[str, Any]) -> dic
     """The objective's spec, with those of its parameters that ``values`` has at the top level."""
     for name in (name for name in SHORTCUTS if values.get(name) is not None):
         if (taken := keys_of("objective", objective)) is not None and name not in taken:
-            make_risk(objective, "objective")  # an unknown objective is the better complaint
+            make_risk(objective, "objective")  # report an unknown objective first
             takers = [kind for kind, risk in risks.FAMILIES.items() if name in risk().parameters]
             raise InputError(
                 f"{name}={values[name]} has no effect, because objective={objective['kind']} takes "
@@ -194,7 +194,7 @@ def calibration_config(run: Run, changes: Mapping[str, Any]) -> RunConfig:
     return RunConfig(merged(config, changes) | own)
 
 
-# The settings that a kind of model has no use for
+# The settings that a kind of model does not use
 
 _STEP_KEYS = {"batch_size", "noise", "optimizer", "momentum", "weight_decay", "max_step"}
 _STEP_KEYS |= {"schedule", "beta", "estimator", "tolerance", "compile", "warmup", "head_lr"}
@@ -211,8 +211,8 @@ def unused_keys(model: Spec) -> set[str]:
 def settings_for_model(settings: Settings, model: Spec) -> Settings:
     """``settings`` as a run of this model saves them, with its backbone's full name.
 
-    The keys that the model has no use for get fixed values, so that they neither tell runs apart
-    nor bar a resume. ``optimizer=exact`` stays, for its solver to refuse the model with a reason.
+    The keys that the model does not use get fixed values, so that they neither tell runs apart nor
+    prevent resuming. ``optimizer=exact`` stays, for its solver to refuse the model with a reason.
     """
     if settings.optimizer != "exact":
         fixed = Settings(epochs="auto", schedule="constant")
@@ -221,7 +221,7 @@ def settings_for_model(settings: Settings, model: Spec) -> Settings:
 
 
 def used_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A nested configuration made flat, without the keys that its model has no use for."""
+    """A nested configuration made flat, without the keys that its model does not use."""
     unused = unused_keys(config.get("model", {}))
     return {name: value for name, value in flatten(config).items() if name not in unused}
 
@@ -239,7 +239,7 @@ _DECLARED = [
 ]
 #: The keys that may change on a resume. They say where things are, or what is written.
 _RESUMABLE = {"import_paths"} | {key.name for key in _DECLARED if key.resumable}
-#: A run that does not record a key ran as with its default.
+#: If a run does not record a key, it ran with that key's default.
 _DEFAULTS = [(key.name, key.default) for key in _DECLARED]
 
 
@@ -266,7 +266,8 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def differing(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     """The keys that tell these flat configurations apart, other than the objective's.
 
-    A key does not count for being absent from some, as ``model.width`` is, but a ``_target_`` does.
+    A key that is merely absent from some, such as ``model.width``, does not count, unless it is a
+    ``_target_``.
     """
     keys = dict.fromkeys(key for config in configs for key in config)
     return [

@@ -45,7 +45,10 @@ def output_names(label: str) -> Iterator[Path]:
 
 
 def _holds_results(path: Path) -> bool:
-    """Hidden files do not count, nor does the ``run.json`` of a run that was killed as it began."""
+    """Whether a folder holds results.
+
+    Hidden files do not count, nor does the ``run.json`` of a run that was killed as it began.
+    """
     shown = [entry.name for entry in path.iterdir() if not entry.name.startswith(".")]
     if shown == ["run.json"]:
         with suppress(OSError, ValueError, KeyError, TypeError):

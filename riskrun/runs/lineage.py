@@ -42,7 +42,7 @@ def parent_run(config: dict[str, Any]) -> Run | None:
 
 
 def candidates_in_run(split: str, splits: Collection[str], epochs: int, selects: bool) -> int:
-    """How many of one run's models ``split`` may have chosen among. ``epochs`` includes epoch 0.
+    """How many of a run's models may have been compared on ``split``. ``epochs`` includes epoch 0.
 
     A run with a ``val`` split is monitored, stopped and selected on that. It keeps only its final
     and its selected model, and neither depends on ``test``.
@@ -53,7 +53,10 @@ def candidates_in_run(split: str, splits: Collection[str], epochs: int, selects:
 
 
 def candidates_of_callback(planned: int) -> int:
-    """A callback that stopped a run saw every split, and might have stopped it at any epoch."""
+    """The candidates of a run that a callback stopped.
+
+    The callback saw every split, and might have stopped the run at any epoch.
+    """
     return planned + 1
 
 
@@ -75,7 +78,7 @@ def candidates_on(split: str, runs: Iterable[Run]) -> int:
 
 
 def candidates_on_new(examples: Examples, run: Run) -> int:
-    """1 for examples that are really new. Otherwise, the candidates on the run's test split."""
+    """The number of candidates: 1 if ``examples`` are new, else that of the run's test split."""
     count = candidates_on("test", [run])
     return count if count > 1 and _may_hold_test_rows(examples, run) else 1
 
@@ -144,7 +147,7 @@ def _are_same_rows(held: SeenExamples, seen: SeenExamples) -> bool:
 def seen_by_model(examples: Examples, run: Run) -> str | None:
     """:func:`overlap` of new examples with those that a finished run has used."""
     seen = run.seen()
-    if seen is None and not run.config().get("init"):  # its data may still tell
+    if seen is None and not run.config().get("init"):  # the run's data may still reveal an overlap
         with suppress(InputError):
             seen = SeenExamples.in_data(run.data())
     return overlap("new", examples, seen, "used to fit or select the model")
@@ -211,6 +214,6 @@ def save_seen_examples(run: Run, data: Data, config: dict[str, Any]) -> None:
     seen = SeenExamples.in_data(data, with_texts=reads_raw_text(config["model"]))
     if (parent := parent_run(config)) is not None:
         if (inherited := parent.seen()) is None:
-            return  # an incomplete list would pass examples that were trained on as new
+            return  # an incomplete list would make some training examples look new
         seen = SeenExamples.joined([seen, inherited])
     run.write_seen(seen)

@@ -141,7 +141,7 @@ def current_checkpoint(state: Saved, path: Path) -> Saved:
         identity["settings"] = _current_dataset_keys(identity["settings"], "dataset.")
     if "scores" in solver:  # trees and blends could save single rows
         solver["min_rows"] = 1
-    if "members" in solver:  # a blend that format 2 began is finished as that release would have
+    if "members" in solver:  # finish a blend from format 2 as that release would have
         recipe = {"linear_limit": 1e3, "prefers_linear": False, "few_classes": math.inf}
         solver["recipe"] = recipe if solver.pop("as_released", True) else {}
     else:
@@ -391,7 +391,7 @@ class _Layout1(Layout):
         return set()
 
     def footer(self, raw: RawRows, dropped: set[int]) -> list[Row]:
-        """Any closing row that starts as a total does, even if it could be data."""
+        """Any closing row that starts like a row of totals, even if it could be data."""
         if (count := self.dialect.keys.footer) is None:
             return closing_rows(raw, self.filled, _SUMMARY_1)
         return raw.rows[max(len(raw.rows) - count, 0) :]
@@ -434,7 +434,7 @@ class _Reader1(_Reader3):
     def read_test_file(
         self, path: Path, train: Table, keys: ReadKeys, saved: Mapping[str, Any]
     ) -> Table:
-        """A test file takes nothing over from the training file."""
+        """A test file inherits no settings from the training file."""
         return self.read(path, keys)
 
 
@@ -453,7 +453,7 @@ class _FolderLayout2(FolderLayout):
 
 class _FolderLayout1(_FolderLayout2):
     def split_folders(self, top: list[Path]) -> dict[str, Path]:
-        """``train_set`` and ``seg_test`` name no splits."""
+        """``train_set`` and ``seg_test`` are not recognised as splits."""
         return named_exactly(top)
 
     def class_folders(self, root: Path) -> list[Path]:
@@ -507,7 +507,7 @@ class _ImageFolder1(_ImageFolder3):
     scales_depth: ClassVar[bool] = False
 
     def adapt(self, preprocess: ImageTransform | None) -> ImageTransform:
-        """A pretrained model's own way to squash or pad an image is not followed."""
+        """Ignores a pretrained model's own way to squash or pad an image."""
         return replace(super().adapt(preprocess), fit="center")
 
 

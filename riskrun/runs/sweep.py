@@ -31,7 +31,7 @@ class SweepFolder(Folder):
     required = {"jobs": dict, "launcher": dict}  # noqa: RUF012
 
     def update(self, **entries: Any) -> None:
-        """Write ``sweep.json`` with these entries replaced. The caller must be the writer."""
+        """Write ``sweep.json`` with these entries replaced. The caller must hold the lock."""
         earlier = self.record() if self.exists() else {}
         record = earlier | {"format_version": FORMAT_VERSION} | entries
         record |= self.paths_entry(entries.get("jobs", {}).values())
@@ -58,7 +58,7 @@ class SweepFolder(Folder):
         return [name for name, job in jobs if not is_finished(Run(self.path / name), job)]
 
     def record_failure(self, name: str, message: str) -> None:
-        """Mark a job as failed, where its run could not. A folder in use is left alone."""
+        """Mark a job as failed, if its run could not record that. A folder in use is left alone."""
         run = Run(self.path / name)
         with suppress(InputError, OSError), run.writing():
             if not run.exists():

@@ -130,7 +130,8 @@ def _loss_gradient(criterion: Criterion, scores: Tensor) -> Tensor:
 def _regression_derivatives(criterion: Criterion, scores: Tensor) -> tuple[Tensor, Tensor]:
     gradient = errors = scores - criterion.scaled_targets[:, None]
     if not criterion.is_least_squares:
-        # The loss may have no Hessian. A constant is used that makes steps as long as the errors.
+        # The loss may have no Hessian. Use a constant that makes the steps about as large as the
+        # errors.
         gradient = _loss_gradient(criterion, scores)
         gradient = (gradient * (typical_error(errors) / gradient.abs().mean())).nan_to_num(0)
     return gradient, torch.ones_like(gradient)

@@ -18,7 +18,7 @@ from riskrun.progress import log
 
 #: Features are written this often, which is the most work that a killed process loses.
 WRITE_SECONDS = 10.0
-#: How long one try at a claim on shared work waits.
+#: The seconds that one attempt to lock shared work waits.
 CLAIM_SECONDS = 0.2
 
 
@@ -104,7 +104,7 @@ class SharedFolder:
         self.path = path
 
     def claim(self, name: str, stack: ExitStack) -> bool:
-        """Keep other jobs off this result until ``stack`` closes. False if one is computing it."""
+        """Lock this result until ``stack`` closes. False if another job is computing it."""
         return _lock(self.path / f"{name}.lock", stack, CLAIM_SECONDS)
 
     def read(self, name: str) -> Any:

@@ -106,7 +106,10 @@ def fit_calibration(
 
 
 def _fit_line(calibration: Calibration, outputs: Tensor, risk: RiskOfOutputs) -> None:
-    """The line turns about the median output, and moves in units of the outputs' spread."""
+    """Fit a regression's slope and offset.
+
+    The line pivots about the median output, and the offset is in units of the outputs' spread.
+    """
     columns = outputs.double().reshape(len(outputs), -1)
     centre = median(columns)
     spread = torch.stack([typical_error(column) for column in (columns - centre).T])
@@ -126,7 +129,10 @@ def _fit_line(calibration: Calibration, outputs: Tensor, risk: RiskOfOutputs) ->
 def _fit_pieces(
     calibration: Calibration, logits: Tensor, risk: RiskOfOutputs, fits_offsets: bool
 ) -> None:
-    """A point of the search has each piece's slope, followed by any class offsets."""
+    """Fit a classifier's calibration.
+
+    The parameter vector has each piece's slope, followed by any class offsets.
+    """
     pieces, zeros = len(calibration.slopes), torch.zeros_like(calibration.offsets, device="cpu")
     free_offsets = zeros if fits_offsets else zeros[:0]
     unit = penalty_unit(risk, logits)
@@ -153,7 +159,7 @@ def _fit_pieces(
 def penalty_unit(risk: RiskOfOutputs, logits: Tensor) -> float:
     """The unit of a penalty on parameters: one example's part in the risk of equal probabilities.
 
-    Without a penalty, examples that are all classified correctly ask for infinite confidence, and
-    the first error on new data costs any amount.
+    Without a penalty, examples that are all classified correctly drive the confidence to infinity,
+    and an error on new data then has an unbounded loss.
     """
     return abs(float(risk(torch.zeros_like(logits)).nan_to_num(0, 0, 0))) / len(logits)

@@ -1,6 +1,6 @@
 """Whether a finished model is of any use, and what to try if it is not.
 
-The model's rows of ``metrics.csv`` are set against those of the best constant prediction.
+The model's rows of ``metrics.csv`` are compared with those of the best constant prediction.
 """
 
 import numpy as np
@@ -20,17 +20,18 @@ from riskrun.training.trainer import Trainer
 #: A model must beat the constant's risk by this share of it, if the loss starts at 0.
 MARGIN = 0.002
 #: A model has hardly learnt if it removes less than these shares of the constant's risk and errors,
-#: and any values that it predicts vary by less than this many deviations of the target.
+#: and any values that it predicts vary by less than this many standard deviations of the target.
 LEARNT_RISK, LEARNT_ERRORS, LEARNT_SPREAD = 0.03, 0.1, 0.25
-#: Predictions count as the same if logits, or values in deviations of the target, vary less.
+#: Predictions count as constant if logits vary by less than the first number, or values by less
+#: than the second, in standard deviations of the target.
 LOGIT_SPREAD, VALUE_SPREAD = 0.05, 0.01
 #: Training risks that differ by less than this share count as equal.
 SAME_RISK = 0.02
 #: Losses count as all alike if their mean is within this share of their risk.
 SAME_LOSSES = 0.05
-#: A model that is ahead of the constant by this share in training, and only there, has overfitted.
+#: A model has overfitted if it beats the constant by this share on the training split only.
 OVERFITTED = 0.1
-#: A training risk this many times both its start and the constant's has diverged.
+#: Training has diverged if its risk is this many times both the initial risk and the constant's.
 DIVERGED = 10
 #: The number of examples on which the spread of the predictions is measured.
 PROBE_SIZE = 256
@@ -110,7 +111,7 @@ def _hardly_learnt(trainer: Trainer, metrics: pd.DataFrame, baseline: pd.DataFra
         return None
     if any(_is_clearly_better(metrics.iloc[k], baseline.iloc[k]) for k in range(len(metrics))):
         return None
-    # A few wild targets can make up nearly all of a good model's risk.
+    # A few outlying targets can make up nearly all of a good model's risk.
     is_regression = trainer.runner.task.classes is None
     if is_regression and not _predicts_constant(trainer, "train", LEARNT_SPREAD):
         return None
@@ -119,11 +120,11 @@ def _hardly_learnt(trainer: Trainer, metrics: pd.DataFrame, baseline: pd.DataFra
     figures = f"{name} {amount(model['objective'])} against {amount(constant['objective'])}"
     if "accuracy" in model:
         figures += f", accuracy {model['accuracy']:.1%} against {constant['accuracy']:.1%}"
-    return f"has hardly learnt: even in training it gains little on a constant ({figures})"
+    return f"has hardly learnt: even in training it barely beats a constant ({figures})"
 
 
 def _is_clearly_better(model: pd.Series, constant: pd.Series) -> bool:
-    """Whether the model's row of metrics is clearly ahead of the constant's.
+    """Whether the model's row of metrics clearly beats the constant's.
 
     A tail may be beyond any model's reach, so a gain in the mean or in accuracy counts too.
     """
@@ -153,9 +154,10 @@ def _predicts_constant(trainer: Trainer, name: str, value_spread: float = VALUE_
 
 
 def _has_settled(trainer: Trainer, model: pd.Series, constant: pd.Series) -> bool:
-    """Whether training got as far as the objective lets it, judging by the two training rows.
+    """Whether training has converged, judging by the model's and the constant's training metrics.
 
-    Any model can predict a constant, so one that is behind it even in training has not finished.
+    Any model can predict a constant, so one that is worse than that even in training has not
+    converged.
     """
     if _fits_at_once(trainer) or trainer.settings.optimizer == "exact":
         return True

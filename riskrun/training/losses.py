@@ -34,7 +34,7 @@ class Loss:
 
     name: str
     function: LossFunction
-    #: The kind of task that it is for. A user's own loss counts as for ``any``.
+    #: The kind of task that it is for. A custom loss has ``any``.
     task: Literal["classification", "regression", "any"] = "any"
     #: D, if the loss is known to lie in [0, D].
     bound: float | None = None
@@ -42,7 +42,7 @@ class Loss:
     parameter: float | None = None
     #: The same loss from (predicted classes, targets), if it needs no probabilities.
     of_decisions: LossFunction | None = None
-    #: For an error rate, the true classes that it is a rate among. Other examples do not count.
+    #: For an error rate, the true classes over which it is computed. Other examples do not count.
     among: tuple[str, ...] | None = None
 
     def __call__(self, predictions: Tensor, targets: Tensor) -> Tensor:
@@ -85,7 +85,10 @@ class Loss:
 
     @property
     def starts_at_zero(self) -> bool:
-        """Whether a perfect prediction is known to lose 0. A user's loss may add a constant."""
+        """Whether a perfect prediction is known to have loss 0.
+
+        A user's loss may add a constant.
+        """
         return self.task != "any"
 
     def unit(self, task: Task) -> float:
@@ -131,7 +134,7 @@ def _is_wrong(decisions: Tensor, targets: Tensor) -> Tensor:
 def _decision_loss(
     of_decisions: LossFunction, decide: Callable[[Tensor], Tensor], logits: Tensor, targets: Tensor
 ) -> Tensor:
-    """The loss of the classes that ``decide`` picks. It is NaN where a logit is."""
+    """The loss of the classes that ``decide`` picks. It is NaN if a logit is NaN."""
     return torch.where(logits.isnan().any(1), math.nan, of_decisions(decide(logits), targets))
 
 
@@ -219,7 +222,8 @@ class DecisionLoss:
             self._checked.append(order)
         positions = [*map({name: k for k, name in enumerate(order)}.get, task.classes)]
         matrix = torch.tensor(costs, dtype=torch.float64)[positions][:, positions]
-        # A model may have more outputs than there are classes. Predicting one of those costs most.
+        # A model may have more outputs than there are classes. Predicting one of those has the
+        # row's highest cost.
         matrix = torch.cat([matrix, matrix.amax(1, keepdim=True)], 1)
 
         def cost(decisions: Tensor, targets: Tensor) -> Tensor:
@@ -228,7 +232,7 @@ class DecisionLoss:
         return cost, float(matrix.max())
 
     def _rate(self, task: Classification) -> tuple[LossFunction, tuple[str, ...]]:
-        """The 0/1 loss of positive against negative, and the classes that the rate is among."""
+        """The 0/1 loss of positive against negative, and the true classes that the rate covers."""
         if self.keys.positive is None and task.cut_off is not None:
             positive = task.cut_off[0]
         else:

@@ -155,7 +155,7 @@ class Settings(Hardware):
         return super().plain() | ({"callback": None} if callable(self.callback) else {})
 
     def resolved(self, examples: int) -> Self:
-        """These settings with a number in place of ``epochs=auto``, for so many examples."""
+        """These settings with a number in place of ``epochs=auto``, for this many examples."""
         if self.epochs != "auto":
             return self
         steps_per_epoch = 1 if self.batch_size == "full" else math.ceil(examples / self.batch_size)
@@ -182,7 +182,7 @@ class HuberKeys(LossKeys):
 
 @dataclass(kw_only=True)
 class PinballKeys(LossKeys):
-    quantile: Probability = key(0.5, "the quantile to predict, and so the cost of a unit too low")
+    quantile: Probability = key(0.5, "the quantile to predict, and the weight of under-prediction")
 
 
 #: The keys of each loss that has any, under the heading that the help gives them.

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 
     from riskrun.runs.run import Run
 
-#: The time between checkpoints is this many times what one takes to write, within these seconds.
+#: The time between checkpoints is ``CHECKPOINT_SPACING`` times the time to write one, clipped to
+#: the range ``CHECKPOINT_SECONDS``.
 CHECKPOINT_SPACING, CHECKPOINT_SECONDS = 20, (0.5, 600)
 #: The most groups of a split that get curves in TensorBoard. The largest are taken.
 MAX_PLOTTED_GROUPS = 50
@@ -63,7 +64,8 @@ class History:
     #: The training objective at epoch 0, divided by the loss's unit.
     first_objective: float = 0.0
     best: Best | None = None
-    #: The first epoch with a test loss outside [0, ``loss_bound``], which voids the intervals.
+    #: The first epoch with a test loss outside [0, ``loss_bound``], after which the run gets no
+    #: intervals.
     out_of_bounds: int | None = None
     timings: dict[str, float] = field(default_factory=lambda: {"training": 0.0, "evaluation": 0.0})
     #: For ``patience``: the lowest cost on ``val`` so far, and the epoch that had it.
@@ -322,7 +324,7 @@ class Trainer:
         return any(map(_is_true, answers))
 
     def remarks(self) -> list[str]:
-        """What to tell the user of the finished fit: why it stopped early, and the solver's own."""
+        """Sentences about the finished fit: why it stopped early, and the solver's remarks."""
         history, settings, remarks = self.history, self.settings, []
         if history.stopped == "callback":
             remarks.append(f"The callback stopped the run after epoch {history.epoch}.")
@@ -372,9 +374,9 @@ class _Interrupts:
     """Defers Ctrl-C and SIGTERM to a moment at which the run can be saved.
 
     The first signal sets ``requested``, and the second raises ``KeyboardInterrupt``. Without
-    ``defer`` the first does. Signals that have another handler are left alone: submitit, for one,
-    must ignore Slurm's SIGTERM in order to requeue the job. Its own handler, for Slurm's warning
-    signal, is called once the run has been saved.
+    ``defer``, the first signal raises it. Signals that have another handler are left alone:
+    submitit, for example, must ignore Slurm's SIGTERM in order to requeue the job. Its own handler,
+    for Slurm's warning signal, is called once the run has been saved.
     """
 
     def __init__(self, defer: bool) -> None:

@@ -1,8 +1,8 @@
 """Certifying a rule on calibration rows, and checking later whether it still keeps its limit.
 
 :func:`certify` fits what the rule needs on *tuning rows*, and then tests thresholds on separate
-*calibration rows*, so that nothing is tested on the rows that shaped it. :func:`check_rule` is the
-monitoring of ``riskrun assess RUN data=FILE``.
+*calibration rows*, so that nothing is tested on the rows that it was fitted to. :func:`check_rule`
+is the monitoring of ``riskrun assess RUN data=FILE``.
 """
 
 from collections.abc import Sequence
@@ -48,7 +48,8 @@ from riskrun.training.losses import Loss
 
 #: If there are no tuning rows, this share of the calibration rows is set aside for tuning.
 TUNING_SHARE = 1 / 10
-#: An error model gets this larger share, if there are enough rows for it to learn from that.
+#: The larger share set aside for an error model, and the fewest calibration rows at which it
+#: applies.
 ERROR_MODEL_SHARE, ERROR_MODEL_MIN_ROWS = 1 / 3, 300
 #: ``limits.csv`` has the cost at these multiples of the limit.
 LIMIT_FACTORS = (1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1, 5 / 4, 3 / 2, 2, 3, 4)
@@ -102,7 +103,7 @@ class CertifiedRule:
     rule: Rule
     constraint: RiskConstraint
     data: RuleData
-    #: How many models were looked at on the calibration rows. Delta is divided among them.
+    #: How many models were evaluated on the calibration rows. Delta is divided among them.
     candidates: int
     #: One search, or one for each class, and the test that passed in each.
     searches: list[ThresholdSearch]
@@ -161,7 +162,7 @@ class CertifiedRule:
 
     @cached_property
     def notes(self) -> list[str]:
-        """How the rule decides, and what its guarantee rests on."""
+        """Sentences on how the rule decides, and on what its guarantee assumes."""
         predictions, tuning = self.risk.predictions, self.data.tuning
         rows = f"It was tested on {_describe_rows(self.risk)}"
         if tuning is not None:
@@ -298,7 +299,7 @@ def check_rule(
     keys: IntervalKeys,
     target: str | None = None,
 ) -> RuleCheck:
-    """Test a controlled run's limit on new rows, with two-sided intervals that hold together.
+    """Test a controlled run's limit on new rows, with two-sided simultaneous intervals.
 
     A custom loss or risk cannot be remade from the run's folder, so it must be ``loss``, or be
     among ``custom_risks``. ``target`` names the target's column. Every certified group gets a
@@ -364,7 +365,7 @@ def _group_interval(
     value = float(constraint.risk(losses)) if len(losses) else np.nan
     if not (len(losses) and has_interval):
         return Interval(value)
-    # A promise is about unweighted examples.
+    # The guarantee is about unweighted examples.
     examples = risk.predictions.examples.without_inputs().take(rows)
     model = ModelLosses(losses, replace(examples, groups=None, weights=None))
     bound = constraint.loss_bound if np.isfinite(constraint.loss_bound) else None

@@ -31,7 +31,7 @@ from riskrun.risks import Risk
 from riskrun.training.losses import Loss, resolve_loss, with_decision_keys
 from riskrun.training.settings import DecisionKeys
 
-#: In ``each=``, these name the true class, and the groups of examples that have no columns.
+#: Special values of ``each=``: the true class, and the group of examples that have no columns.
 CLASS, GROUP = "class", "group"
 #: The name of the group of all the rows.
 ALL = "all"
@@ -136,7 +136,10 @@ class RiskConstraint:
 
 
 def saved_loss_name(loss: Loss | None) -> str:
-    """A rule's loss in ``config.yaml``. A custom loss is marked, as it may share a name."""
+    """A rule's loss as saved in ``config.yaml``.
+
+    A custom loss is marked, since it may have the name of a built-in one.
+    """
     if loss is None:
         return MISS
     return f"own {loss.name}" if loss.task == "any" else loss.name
@@ -314,7 +317,7 @@ class EmpiricalRisk:
         return len(self) if self.is_drawn is None else int(self.is_drawn.sum())
 
     def sample(self, group: RowGroup, threshold: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The group's losses that count at this threshold, and their rows."""
+        """The group's counted (not NaN) losses at this threshold, and their row indices."""
         losses = self.rule.losses(self._scores[group.counted], threshold)
         counts = ~np.isnan(losses)
         return losses[counts].clip(0, self.constraint.loss_bound), group.counted[counts]
@@ -323,7 +326,7 @@ class EmpiricalRisk:
         return self.sample(group, threshold)[0]
 
     def value(self, group: RowGroup, threshold: float) -> float:
-        """The risk on these rows, or NaN if none counts."""
+        """The empirical risk of the group, or NaN if it has no counted losses."""
         losses = self.losses(group, threshold)
         return float(self.constraint.risk(losses)) if len(losses) else np.nan
 

@@ -108,7 +108,10 @@ class ExternalPredictor:
 
 
 def _loss_for_reading(rule: type[Rule], loss: Any) -> str:
-    """A loss that needs what the rule needs. The reader takes it as a hint of what a file holds."""
+    """The name of a loss that takes the same kind of predictions as the rule.
+
+    The file reader uses it as a hint of what the file holds.
+    """
     if rule.takes == "values":
         return "absolute"
     if rule.needs == "probabilities":
@@ -164,7 +167,7 @@ def _one_model(loaded: PredictionSet, rule_task: Task | None = None) -> Predicti
 
 
 def _with_cut_off(answers: ClassPredictions, task: Task) -> tuple[np.ndarray, ModelOutputs]:
-    """Each predicted class's name and the outputs. The task's cut-off overrules the file."""
+    """The predicted classes' names, and the outputs. The task's cut-off overrides the file."""
     assert task.classes is not None
     probabilities = answers.matrix(task.classes) if answers.probabilities else None
     if task.cut_off is None or probabilities is None:
@@ -190,7 +193,8 @@ def _layout_of(loaded: PredictionSet, files: PredictionFiles) -> Layout:
 
     ``prediction`` and ``probability`` name those columns, and ``keys`` has the user's own keys.
     ``order`` has the classes of numbered outputs. If there is a single column of probabilities,
-    ``owner`` is its class, or is absent if it is always the predicted class's.
+    ``owner`` names the class that it is for. ``owner`` is absent if that column always holds the
+    predicted class's probability.
     """
     columns = _find_columns(*loaded.tables[-1], files, loaded.classes is not None)
     layout: Layout = {"prediction": columns.prediction, "probability": columns.probability}
@@ -207,7 +211,10 @@ def _layout_of(loaded: PredictionSet, files: PredictionFiles) -> Layout:
 
 
 def _read_classes(columns: PredictionTable, layout: Layout, classes: list[str]) -> ClassPredictions:
-    """A later file's classes. A few rows may fit several readings, so the first file's is kept."""
+    """A later file's predicted classes, read with the first file's ``layout``.
+
+    A short file may be ambiguous, so its layout is not inferred again.
+    """
     outputs, order, owner = columns.outputs(), layout.get("order"), layout.get("owner")
     if (single := outputs.single_probability) is None:
         return resolve_classes(outputs, classes, order)

@@ -18,13 +18,15 @@ from riskrun.bounds import risk_range
 from riskrun.errors import amount, listing
 from riskrun.models.rules import TIE_MARGIN
 
-#: Another batch size or device moves a float32 logit, or a scaled error, by less than this.
+#: Changing the batch size or the device moves a float32 logit, or a scaled error, by less than
+#: this.
 DEVICE_NOISE = 5e-5
-#: A fixed sequence first starts where this many times the rows count that zero losses would need.
+#: A fixed sequence's first start counts this many times as many rows as it would need to pass if
+#: all losses were 0.
 FIRST_START_FACTOR = 4
-#: Its starts lie between these shares of the rows that count.
+#: A start's share of counted rows lies between these two numbers.
 MIN_START_SHARE, MAX_START_SHARE = 0.02, 0.8
-#: How often the limit is raised in looking for the lowest that passes.
+#: The most times that the limit is raised, in looking for the lowest limit that passes.
 MAX_LIMIT_RAISES = 30
 
 
@@ -55,7 +57,10 @@ class ThresholdSearch(ABC):
 
 
 class Bisection(ThresholdSearch):
-    """For a monotone rule. The bad thresholds lie beyond one point, so each gets all of delta."""
+    """The search for a monotone rule.
+
+    All thresholds that break the limit lie beyond one point, so each test can use all of delta.
+    """
 
     def starts(self, limit: float) -> list[ThresholdTest]:
         return [ThresholdTest(self.risk.rule.most_conservative, self.delta)]
@@ -73,7 +78,7 @@ class Bisection(ThresholdSearch):
         return all(self.risk.upper(group, threshold, self.delta) <= limit for group in self.groups)
 
     def _with_margin(self, threshold: float) -> float:
-        """A slightly more conservative threshold, so that rounding cannot uncover a tied row."""
+        """A slightly more conservative threshold, so that rounding cannot flip a tied row."""
         rule = self.risk.rule
         # A logit that moves by e moves its probability p by the fraction (1 − p)·e.
         sensitivity = max(1 - threshold, 0) if rule.needs == "probabilities" else 1
@@ -112,7 +117,11 @@ class FixedSequence(ThresholdSearch):
         return last_passed
 
     def _passes(self, step: int, level: float, limit: float) -> bool:
-        """What passed at a lower level passes at this one, which saves time on further limits."""
+        """Whether this step passes at ``level``.
+
+        A pass at a lower level implies a pass at this one, which saves time when more limits are
+        tried.
+        """
         bounds = self._bounds[step]
         if any(bound <= limit for tried, bound in bounds.items() if tried <= level):
             return True
@@ -121,7 +130,11 @@ class FixedSequence(ThresholdSearch):
         return bounds[level] <= limit
 
     def _start_levels(self, limit: float) -> np.ndarray:
-        """Each step's share of delta: half at doubling shares of rows, and half at the best."""
+        """The part of delta that each step of the grid starts with.
+
+        Half is divided among steps at which the share of counted rows doubles. The other half goes
+        to the candidate start with the lowest expected bound.
+        """
         upper_bound, tuning = self.risk.constraint.upper_bound, self.tuning
         needed = upper_bound.size_needed(np.zeros(1), limit, self.delta) or math.inf
         smallest_group = min(max(len(group.counted), 1) for group in tuning.groups)
@@ -162,7 +175,7 @@ class Shortfall(NamedTuple):
 
 
 def describe_failure(searches: Sequence[ThresholdSearch], limit: float) -> str:
-    """Advice when ``limit`` fails: the lowest that would pass, and the rows that it needs."""
+    """Advice when ``limit`` fails: the lowest limit that passes, and the rows needed for this."""
     shortfalls = [shortfall for search in searches for shortfall in _shortfalls(search, limit)]
     shortfalls.sort(key=lambda s: (len(s.group.counted) > 0, -s.factor))  # empty groups come first
     lowest = _lowest_limit(searches, limit)
@@ -176,7 +189,11 @@ def describe_failure(searches: Sequence[ThresholdSearch], limit: float) -> str:
 
 
 def _lowest_limit(searches: Sequence[ThresholdSearch], limit: float) -> float | None:
-    """The starts depend on the limit, so it is raised to their bound until that is within it."""
+    """The lowest limit that passes, or None.
+
+    The starts depend on the limit, so the limit is raised to their bound until it covers that
+    bound.
+    """
     constraint = searches[0].risk.constraint
     is_bounded = math.isfinite(constraint.loss_bound)
     largest = risk_range(constraint.risk, constraint.loss_bound)[1] if is_bounded else math.inf
@@ -198,7 +215,7 @@ def _shortfalls(search: ThresholdSearch, limit: float) -> list[Shortfall]:
     ]
 
     def distance(failed: list[Shortfall]) -> tuple[float, float]:
-        """Among starts that no number of rows would pass, the lowest risk is nearest."""
+        """A sort key. If no number of rows would make a start pass, it is ranked by its risk."""
         return max(((shortfall.factor, shortfall.value) for shortfall in failed), default=(0, 0))
 
     return min(by_start, key=distance)

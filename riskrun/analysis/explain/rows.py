@@ -82,7 +82,8 @@ class ExplainedRows:
             first, *second = (float(risk(model.losses)) for model in models.values())
             return Interval(first - sum(second))
         if (units := units_of(self.first.examples)) is not None:
-            # Keep the blocks of time of all the rows. These rows alone would be cut into others.
+            # Keep the blocks of time that were cut from all the rows. A subset would get different
+            # ones.
             for model in models.values():
                 model.examples = replace(model.examples, clusters=units[rows], times=None)
         table, is_pair = replace(self.table, columns=models), len(models) == 2
@@ -109,7 +110,7 @@ def split_rows(
         )
     loaded: dict[Any, list[TableRows]] = {}
     all_rows = _prepared(all_rows, keys, loaded)
-    # Whatever voids the intervals on all the rows, such as weights, voids them on any subset.
+    # Whatever rules out intervals on all the rows, such as weights, does so on any subset too.
     all_rows.table.uncertified_reason = next(iter(all_rows.table.reasons().values()), None)
     if other_rows is not None and len(other_rows) >= MIN_ROWS:
         search, confirmation = _prepared(other_rows, keys, loaded), all_rows

@@ -128,7 +128,7 @@ def _refs(table: Table, column: str, folder: Path) -> list[ImageRef]:
             )
         if (name := next(iter(names), None)) is None:
             raise MissingData(
-                f"{table.where(row, column)}: {cell[:200]!r} is no file below {folder}. Correct "
+                f"{table.where(row, column)}: {cell[:200]!r} is not a file under {folder}. Correct "
                 "or remove the row, or set dataset.root to the folder that the paths start from."
             )
         if first_row.setdefault(name, row) != row:
@@ -398,7 +398,7 @@ def list_by_folders(root: Path, layout: FolderLayout) -> Listing:
         log.info("%s holds just one folder, so the images are those in %s.", root, top)
     parts = _find_parts(top, layout)
     table = table_in(parts["train"])
-    hint = f" To go by {table}, name its column of targets in dataset.target." if table else ""
+    hint = f" To use {table}, name its column of targets in dataset.target." if table else ""
     if "val" in parts and "test" not in parts:
         log.info("%s is the test split, as there is no test folder.", parts["val"])
         parts["test"] = parts.pop("val")

@@ -193,7 +193,7 @@ def _read_dates(cells: Sequence[str] | np.ndarray, day_first: bool) -> Dates:
 
 
 def _read_iso_dates(cells: np.ndarray) -> Dates:
-    """What pandas reads at once: ISO 8601 in the form of the first cell. Other cells get NaN."""
+    """Parse, in one call to pandas, the ISO 8601 cells shaped like the first. Others get NaN."""
     seconds = np.full(len(cells), np.nan)
     form = _USUAL_ISO.fullmatch(next(filter(None, cells), ""))
     if form and len(cells) >= _MANY:
@@ -243,15 +243,17 @@ _TIME = r"([01]\d|2[0-3])([0-5]\d){0,2}"
 _MONTH_DOT_YEAR = re.compile(rf"{_MONTH}\.{_YEAR}")
 _DIGITS = re.compile(rf"{_YEAR}(\.{_MONTH}|{_MONTH}(0[1-9]|[12]\d|3[01])({_TIME})?)")
 _YEAR_MONTH = re.compile(rf"({_YEAR})({_MONTH})")
-#: Names under which digits such as 202001 are dates.
+#: Column names for which digits such as 202001 are read as dates.
 _CALENDAR_NAME = re.compile(r"date|datum|day|month|time|period|(^|[ _])dt($|[ _])", re.IGNORECASE)
-#: Names under which day numbers and Unix time are dates.
+#: Column names for which day numbers and Unix time are read as dates.
 _DATE_NAME = re.compile(
     r"(?i:(^|[ _.])(date|datum|datetime|timestamp|dob)($|[ _.])|^(day|when)$|(_at|date)$)|[a-z]At$"
 )
-#: Names under which only Unix time is. A duration can have the size of a day number.
+#: Column names for which only Unix time is read as a date, since a duration can look like a day
+#: number.
 _TIME_NAME = re.compile(r"time|epoch|unix|created|updated|(^|[ _.])(ts|dt|utc)$", re.IGNORECASE)
-#: Words that merely end in "date", and amounts up to a date. But valid_to_date is a date.
+#: Names in which "date" does not mean a date: words that merely end in it, and amounts such as
+#: sales_to_date. But valid_to_date is a date.
 _FALSE_DATE = re.compile(
     r"(candi|man|vali|consoli|liqui|accommo|intimi|se)dates?"
     r"|(?<!valid)(?<!effective)(?<!period)(?<!active)(?<!from)[ _.-]to[ _.-]?date"
@@ -319,7 +321,11 @@ def _first_filled(table: "Table", name: str, count: int) -> list[str]:
 
 
 def _are_written_dates(filled: Factorized) -> bool:
-    """Up to 30% of a sample may be other cells, such as "unknown", but only 10% with digits."""
+    """Whether the cells are dates in text.
+
+    Up to 30% of a sample may be other cells, such as "unknown", but only 10% may be other cells
+    with digits.
+    """
     sample = filled.values[filled.codes[:: math.ceil(len(filled) / 300)]]
     others = [cell for cell in sample if not looks_like_date(cell)]
     with_digits = sum(any(map(str.isdigit, cell)) for cell in others)
@@ -327,7 +333,10 @@ def _are_written_dates(filled: Factorized) -> bool:
 
 
 def _are_digit_dates(name: str, cells: np.ndarray) -> bool:
-    """Amounts can look like 20200131 by chance, so the name or varied days must confirm it."""
+    """Whether the cells are dates such as 20200131.
+
+    Amounts can look like that by chance, so the column's name or a variety of days must confirm it.
+    """
     if all(map(_MONTH_DOT_YEAR.fullmatch, cells)):
         return any(cell[0] == "0" for cell in cells)
     is_named = bool(_CALENDAR_NAME.search(name))
@@ -359,7 +368,10 @@ def _counts_time(table: "Table", name: str) -> bool:
 
 
 def _are_json_dates(values: np.ndarray) -> bool:
-    """pandas writes dates as milliseconds: whole days, or whole seconds that are not round."""
+    """Whether these look like pandas' JSON dates, which are in milliseconds.
+
+    They must be whole days, or whole seconds that are not round numbers.
+    """
     if not (values % (1000 * DAY)).any():
         return bool(np.ptp(values))
     low, high = _UNIX_TIMES[-1]
@@ -397,7 +409,10 @@ class DateColumn(NamedTuple):
 
 
 def read_date_column(table: "Table", name: str, usual_order: bool | None) -> DateColumn:
-    """``usual_order`` says whether the day comes first, where the file leaves that open."""
+    """Read a column of dates.
+
+    If the file is ambiguous, ``usual_order`` says whether the day comes first.
+    """
     text, day_first = table.column(name).text, None
     is_gap = text.among(table.dialect.numeric_gaps)
     cells, filled = np.where(is_gap, "", text.values), text.values[~is_gap]
@@ -480,7 +495,10 @@ def _order_shown(cells: set[str]) -> tuple[bool | None, str | None]:
 
 
 def _check_year_last(table: "Table", name: str, cells: set[str]) -> None:
-    """21/03/15 has its year first if the first numbers are few and the last ones fill 1 to 31."""
+    """Warn if dates such as 21/03/15 seem to start with the year.
+
+    The sign is that the first numbers take few values, and the last ones cover 1 to 31.
+    """
     parts = [match for cell in cells if (match := _TWO_DIGIT_PARTS.match(cell))]
     first, last = ({int(match[k]) for match in parts} for k in (1, 2))
     is_first = len(last) > max(2 * len(first), 12) and min(last) > 0 and 27 < max(last) <= 31

@@ -1,7 +1,7 @@
-"""Delimited text: which character separates the cells, and the walk that gathers the rows.
+"""Delimited text: which character separates the cells, and the scanner that reads the rows.
 
-The walk takes the first rows one by one, and they decide how pandas is to parse the bulk of the
-file, in blocks and on several threads. It takes the last rows one by one too, for the footer, and
+The scanner reads the first rows one by one, and they decide how pandas is to parse the bulk of the
+file, in blocks and on several threads. It reads the last rows one by one too, for the footer, and
 those of any irregular block, since pandas silently pads short rows and reports no line numbers.
 """
 
@@ -30,7 +30,7 @@ from riskrun.errors import InputError, listing
 from riskrun.progress import log
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-#: The delimiters that are tried besides the space. Of two that fit alike, the earlier wins.
+#: The delimiters that are tried besides the space. Of two that fit equally well, the earlier wins.
 _CANDIDATES = "\t;|,"
 _SPACED_CELL = re.compile(r' ((?:"[^"]*")+|[^ ]*)')
 #: R's write.table quotes each name. With one column, only the rows' names show the spaces.
@@ -263,7 +263,7 @@ class Scanner:
 
     @cached_property
     def _has_quoted_gaps(self) -> bool:
-        """A line of just "" is how pandas writes a gap in a table of one column."""
+        """Whether a line holds just "", as pandas writes a missing value in a one-column table."""
         return b'\n""\n' in self.text
 
     def _is_quoted_gap(self) -> bool:
@@ -272,7 +272,7 @@ class Scanner:
         return self._has_quoted_gaps and len(above) == 1 and " " not in above[0]
 
     def _check_quotes(self) -> None:
-        """A row of several lines holds an address or a text, or else is caused by a stray quote."""
+        """Check a row that spans several lines: it is either multi-line text or a stray quote."""
         dialect, key = self.dialect, self.dialect.key("quotes")
         spanning = {at: x for at, x in self._spanning.items() if at > (dialect.keys.skip or 0)}
         for line, lines in spanning.items():
@@ -304,7 +304,7 @@ class Scanner:
     # In blocks
 
     def _schema(self, head: list[Row]) -> Schema | None:
-        """How pandas can parse the rows below ``head``. None if it would read them otherwise."""
+        """How pandas can parse the rows below ``head``. None if it would misread them."""
         width = Counter(len(row.cells) for row in head[-SAMPLE:]).most_common(1)[0][0]
         if self.dialect.delimiter not in ",;\t|: " or width > MAX_COLUMNS + 1:
             return None
@@ -351,7 +351,7 @@ class Scanner:
         return found
 
     def _end_of_stretch(self, start: int, earliest: int) -> int:
-        """The end of the first line from ``earliest`` on that closes all quotes, if one is near."""
+        """The end of the first line at or after ``earliest`` with no quote open, if one is near."""
         end = self.text.find(b"\n", earliest) + 1
         quotes = count_of('"', memoryview(self.text)[start:end])
         for _ in range(1000):

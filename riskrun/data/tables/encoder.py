@@ -32,11 +32,11 @@ from riskrun.progress import log
 #: Beyond this a number's square overflows.
 MAX_VALUE = 1e150
 MAX_CATEGORIES = 1_000_000
-#: From this many numbers on, a second copy of the inputs would decide a load's peak memory.
+#: From this many numbers on, a second copy of the inputs would dominate peak memory.
 LARGE = 50_000_000
 #: The most indicators of a pooled column, and of any column in a table that is :data:`LARGE`.
 POOLED_INDICATORS = 200
-#: The most indicators of any column in a table that would otherwise pass ``MAX_CELLS``.
+#: The most indicators of any column in a table that would otherwise exceed ``MAX_CELLS``.
 FEW_INDICATORS = 30
 #: In a pooled column, a category with fewer training rows than this gets no indicator.
 MIN_ROWS_FOR_INDICATOR = 5
@@ -45,7 +45,7 @@ _ROWS_AT_ONCE = 10_000
 #: A number and, as the group, its unit.
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?([^\d\s.,:/-]\D{0,11})")
 
-#: Whether a new cell must have a category's very spelling.
+#: Whether a new cell must match a category's spelling exactly.
 Matching = Literal["loose", "exact"]
 
 
@@ -71,7 +71,8 @@ class Numeric:
             return cls(name, None if keeps_missing else median, median, 0.0)
         values = np.nan_to_num(values, nan=median) if len(known) < len(values) else values
         std = float(values.std()) if np.ptp(values) else 0.0
-        if keeps_missing:  # centred on a mean that an outlier sets, float32 would merge all others
+        # An outlier could shift the mean so far that float32 would merge the other values.
+        if keeps_missing:
             return cls(name, None, median, std)
         return cls(name, median, float(values.mean()), std)
 
@@ -167,7 +168,10 @@ class Calendar:
 
 @dataclass
 class Categorical:
-    """An indicator for each training category, of which missing may be one. A new one sets none."""
+    """A one-hot encoding of the training categories, which may include "missing".
+
+    An unseen category sets no indicator.
+    """
 
     name: str
     categories: list[str]
@@ -316,7 +320,7 @@ class Text:
 
 
 Feature = Numeric | Calendar | Categorical | Text
-#: A saved feature's class shows in a field that the later classes lack. ``Numeric`` has none.
+#: A saved feature's class is the first one here whose field it has, or else ``Numeric``.
 _SAVED_MARKS: dict[str, type[Feature]] = {
     "counts": PooledCategorical,
     "categories": Categorical,

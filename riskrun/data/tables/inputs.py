@@ -88,7 +88,7 @@ def _text_advice(names: list[str]) -> str:
 def _all_usable(
     table: Table, reserved: set[str], texts: list[str], declared: list[str]
 ) -> InputColumns:
-    """All columns but the ``reserved`` ones. Empty columns and ids go too, with a warning."""
+    """All columns but the ``reserved`` ones. Empty columns and ids are dropped, with a warning."""
     names = [table.find(n, "the table") for n in table.columns | table.nested if n not in reserved]
     empty = [name for name in names if not table.is_exact(name) and table.kind(name) == "empty"]
     settled = {*empty, *declared, *table.named_in("numeric")}
@@ -176,7 +176,8 @@ def warn_of_leaks(
 ) -> str | None:
     """Warn of inputs that restate the target, so that a model would only seem to be good.
 
-    ``targets`` has every row's, and ``rows`` are distinct training examples. Returns the warning.
+    ``targets`` has every row's target, and ``rows`` are distinct training examples. Returns the
+    warning.
     """
     rows, features = rows[:: math.ceil(len(rows) / _LEAK_ROWS)], encoder.features
     numbers = {f.name: table.numbers(f.name).values[rows] for f in features if type(f) is Numeric}
@@ -214,7 +215,7 @@ def _determines(column: np.ndarray, ranks: np.ndarray) -> bool:
 def _is_monotonic_in(column: np.ndarray, ranks: np.ndarray) -> bool:
     """Whether the target only rises or only falls with the column, and chance cannot explain it.
 
-    A logarithm does, and so does a rounded value or a threshold.
+    This catches a logarithm, a rounded value or a threshold.
     """
     known = ~np.isnan(column)
     if known.mean() < 0.5:
@@ -224,13 +225,13 @@ def _is_monotonic_in(column: np.ndarray, ranks: np.ndarray) -> bool:
     turns = (np.diff(steps) > 0).any() and (np.diff(steps) < 0).any()
     if turns or (ranks[known] != steps[codes]).any():
         return False
-    # Of all the different orders that these targets could stand in, only two rise or fall.
+    # Of all distinct orderings of these targets, only two are monotonic.
     ties = sum(math.lgamma(count + 1) for count in np.bincount(steps))
     return math.lgamma(len(steps) + 1) - ties > 15
 
 
 def _linear_combination(columns: dict[str, np.ndarray], target: np.ndarray) -> list[str]:
-    """The columns of which the target is a linear combination, if there are such."""
+    """The columns of which the target is a linear combination, if there are any."""
     columns = {name: x for name, x in columns.items() if np.isnan(x).mean() < 0.5}
     if not columns:
         return []
@@ -241,7 +242,7 @@ def _linear_combination(columns: dict[str, np.ndarray], target: np.ndarray) -> l
         return []
     inputs = (inputs - inputs.mean(0)) / np.where(np.ptp(inputs, axis=0), inputs.std(0), 1)
     target = (target - target.mean()) / target.std()
-    # Enough columns fit anything, so of too many only the most correlated are tried.
+    # Enough columns can fit any target, so if there are too many, try only the most correlated.
     most = min(_LEAK_COLUMNS, (len(target) - 8) * 2 // 3)
     tried = np.sort(np.argsort(-np.abs(target @ inputs))[:most])
     weights = np.linalg.lstsq(inputs[:, tried], target, rcond=1e-9)[0]

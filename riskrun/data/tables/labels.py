@@ -26,7 +26,7 @@ MAX_INDICATORS = 1000
 
 # Categories
 
-#: What editors and keyboards put for ', ", - and a full stop, and marks that cannot be seen.
+#: Typographic variants of ', ", - and the full stop, and invisible characters.
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("‘’ʼ", "'")
     | dict.fromkeys("“”„", '"')
@@ -54,7 +54,7 @@ class Spellings:
     """Decides which labels are spellings of the same category."""
 
     def canonical(self, label: str) -> str:
-        """A label without what does not count: case, spacing, a final full stop, and typography.
+        """A label normalised in case, spacing, a final full stop, and typography.
 
         >>> Spellings().canonical("ＭＥＮ’Ｓ  Wear.")
         "men's wear"
@@ -68,7 +68,7 @@ class Spellings:
         return unicodedata.normalize("NFKC", label)
 
     def key(self, label: str, exact: bool) -> str:
-        """What a new cell must share with a known category to be that category.
+        """The key by which a new cell is matched to a known category.
 
         Even ``exact`` labels match across file formats, which may write 1 as 01, 1.0 or true.
         """
@@ -115,7 +115,10 @@ class KnownLabels:
         return self._index(float_key)
 
     def _index(self, key: Callable[[str], str | None]) -> dict[str | None, int]:
-        """The positions by ``key``. A key that several known labels share finds none of them."""
+        """The labels' positions by ``key``.
+
+        A key that several labels share matches none of them.
+        """
         index: dict[str | None, int] = {}
         for label, position in self.positions.items():
             found = key(label)
@@ -150,7 +153,7 @@ def are_codes(table: "Table", name: str) -> bool:
 
 
 def _has_word_levels(table: "Table", name: str, words: dict[str, int]) -> bool:
-    """Whether a few numbers stand beside a repeated word, such as 2, 4 and "many"."""
+    """Whether a few numbers occur with a repeated word, such as 2, 4 and "many"."""
     if min(words.values()) < 2 or sum(words.values()) < 0.1 * len(table):
         return False
     if any("inf" in word.lower() for word in words):
@@ -159,7 +162,7 @@ def _has_word_levels(table: "Table", name: str, words: dict[str, int]) -> bool:
 
 
 def _has_lettered_codes(table: "Table", name: str, words: dict[str, int]) -> bool:
-    """Whether whole numbers stand beside codes such as 1A and 2B, too many to be typing errors."""
+    """Whether whole numbers occur with codes such as 1A and 2B, too many to be typing errors."""
     if not all(map(_LETTERED.fullmatch, words)) or all(map(_WITH_UNIT.fullmatch, words)):
         return False
     known = table.numbers(name).known
@@ -235,7 +238,7 @@ _NOT_AN_ID = re.compile(
     r".*(paid|acid|valid|grid|liquid|fluid|solid|humid|lipid|hybrid|rapid|covid|oid|mid)"
     r"|(.*[ _.-])?(bid|aid|said|kid|lid|rigid|vivid|gravid)"
 )
-#: What may rise by one from row to row, and still be a measurement.
+#: Names of columns that may rise by one from row to row, and still be measurements.
 _MEASUREMENT = re.compile(r"(.*[ _.-])?(years?|yr|jahr|age|temp(erature)?)([ _.-].*)?")
 #: What R, readr, data.table and Spark call a saved index when they read it in again.
 _SAVED_INDEX = re.compile(r"X(\.\d+)?|\.\.\.\d+|V1|_c0|level_0")
@@ -246,14 +249,14 @@ def is_named_as_id_or_index(name: str) -> bool:
 
 
 def has_id_name(name: str) -> bool:
-    """``row_index`` is the name of an id, and ``air_quality_index`` is not."""
+    """Whether the name is that of an id, as ``row_index`` is and ``air_quality_index`` is not."""
     if re.fullmatch(r".+[ _.-]index", name.lower()):
         return bool(_ROW_INDEX.fullmatch(name.lower()))
     return is_named_as_id_or_index(name)
 
 
 def is_text_id(text: Factorized, has_name: bool) -> bool:
-    """Whether nearly all cells differ. A few rows show this only if the column has an id's name."""
+    """Whether nearly all cells differ. With few rows, the column must also be named like an id."""
     filled = text.lengths > 0
     count = text.counts()[filled].sum()
     return bool(filled.sum() > 0.9 * count and (count >= 20 or has_name))

@@ -25,7 +25,7 @@ from riskrun.progress import log
 
 #: The line that a database's client draws below the names.
 _DASHES = re.compile(r"[-+=:| ]*(---|===)[-+=:| ]*")
-#: NumPy's mark before the names. In "# of rooms" it is part of a name.
+#: The # that NumPy writes before the names. In "# of rooms", the # is part of a name.
 _HASH_BEFORE_NAMES = re.compile(r"#\s+(?!of )")
 #: The first word of a row of totals.
 _SUMMARY = re.compile(
@@ -58,7 +58,8 @@ class Layout:
         hashed = [row for row in sample if row.cells[0].startswith("#")]
         plain = [row for row in sample if not row.cells[0].startswith("#")] or sample
         full = [row for row in hashed if row.filled > 1 and len(row.cells) == len(plain[-1].cells)]
-        #: Whether values start with #, as colours and tickets do, so that it marks no comment.
+        #: Whether values start with #, as colours and tickets do, so that # does not mark a
+        #: comment.
         self.values_have_hashes = dialect.delimiter != " " and len(full) > 2
         sample = sample if self.values_have_hashes else plain
         #: The usual number of filled cells in a row.
@@ -128,7 +129,7 @@ class Layout:
         start = top + count_titles(rows[top : top + SAMPLE + 2], self.filled)
         below = rows[start + 1 : start + SAMPLE]
         if self.filled == 1 and any(row.cells == rows[start].cells for row in below):
-            return top  # what seemed the name below a title is one of the values
+            return top  # the supposed column name below a title is really a value
         while start > top and not self.judge(start).is_sure_header and self._belongs(start - 1):
             start -= 1
         return start
@@ -142,7 +143,7 @@ class Layout:
         return (self.dialect.delimiter == " " and first == "#") or width == 1 < self.width
 
     def _belongs(self, at: int) -> bool:
-        """Whether a row that seemed a title is as wide as the table's, and could be one of them."""
+        """Whether a supposed title is as wide as the table's rows, and could be one of them."""
         row = self.rows[at]
         if len(row.cells) not in (self.width, self.width - 1) or self.is_comment(row):
             return False
@@ -186,7 +187,7 @@ class Layout:
             could_be_header = not verdict.is_header and len(above[-1].cells) == self.width
             say = log.warning if "number" in types or could_be_header else log.info
             say(
-                "%s: the table starts on line %d. %s=N says how many lines stand above it.",
+                "%s: the table starts on line %d. %s=N says how many lines come before it.",
                 self.path,
                 line,
                 key("skip"),
@@ -280,7 +281,8 @@ class Layout:
         if (count := self.dialect.keys.footer) is not None:
             return rows[max(len(rows) - count, 0) :]
         closing = closing_rows(RawRows(rows, raw.blocks), self.filled, _SUMMARY)
-        # The topmost that cannot be data ends the table, and whatever follows it goes too.
+        # The first closing row that cannot be data ends the table. All rows after it are dropped
+        # too.
         for at, row in enumerate(closing):
             count, is_note = len(closing) - at, _is_note(row, self.filled)
             if not self._could_be_data(row, RawRows(rows[:-count], raw.blocks), is_note):
@@ -334,7 +336,7 @@ class Layout:
         return is_clear and len(set(first)) == len(first)
 
     def align_names(self, names: list[str], data: RawRows) -> list[str]:
-        """Between spaces, more names than cells would put each over another's column."""
+        """The names, aligned with space-delimited cells. Extra names would shift the columns."""
         if self.dialect.delimiter != " ":
             return names
         width = max(data.widths())
@@ -388,7 +390,7 @@ class Layout:
         return list(range(filled[-1] + 1))
 
     def _add_columns(self, table: Table, header: list[str] | None, columns: list[Column]) -> None:
-        """Add those with a name or a value. A repeated name is an error only if it is used."""
+        """Add the columns that have a name or a value. A repeated name is an error only if used."""
         kept = [at for at, x in enumerate(columns) if (header and header[at]) or _is_filled(x)]
         if not kept:
             raise InputError(f"{self.path} is empty.")
@@ -416,14 +418,14 @@ class Layout:
 
 
 def usually_filled(rows: list[Row]) -> int:
-    """The most frequent number of filled cells, or the largest of several."""
+    """The most frequent number of filled cells in a row. Ties go to the largest."""
     counts = Counter(row.filled for row in rows)
     return max(counts, key=lambda filled: (counts[filled], filled))
 
 
 def count_titles(rows: list[Row], filled: int) -> int:
-    """How many rows stand above a table whose rows usually have ``filled`` cells."""
-    if filled == 1:  # among words, nothing tells a title from a value
+    """How many rows come before a table whose rows usually have ``filled`` cells."""
+    if filled == 1:  # in a single column of words, a title looks like a value
         numbers = (at for at, row in enumerate(rows[:10]) if is_number(row.cells[0]))
         header = next(numbers, 0) - 1
         has_title = any(_is_title_of_name(row, rows[header]) for row in rows[: max(header, 0)])

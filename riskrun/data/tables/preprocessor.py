@@ -1,4 +1,4 @@
-"""What a run keeps of its table, in order to read and encode new rows as it did its own."""
+"""What a run keeps of its table, in order to read and encode new rows like its training rows."""
 
 import math
 from collections.abc import Sequence
@@ -68,7 +68,7 @@ class TablePreprocessor(Preprocessor):
             )
 
     def _warn_of_far_values(self, table: Table) -> None:
-        """Warn of numbers that pass an end of their training range by more than half of it."""
+        """Warn of numbers outside their training range by more than half of that range's width."""
         examples, is_far = [], np.zeros(len(table), bool)
         for name, (least, most) in self.saved.get("ranges", {}).items():
             values = table.numbers(table.find(name, "the training table")).values

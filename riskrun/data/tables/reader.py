@@ -66,7 +66,7 @@ def read_table(path: Path, keys: ReadKeys | None = None, *, asked: Iterable[str]
 
 
 class TableReader:
-    """The steps of reading. A stored run may need a subclass, which :data:`READERS` then has."""
+    """The steps of reading a table. An old run may need a subclass, listed in :data:`READERS`."""
 
     #: What a run saves in order to find this reader again. The standard reader needs no name.
     name: str | None = None
@@ -107,7 +107,8 @@ class TableReader:
                 return None
             file.seek(0)
             size, lines = count_lines(path, file)
-            if size < 32 * PREVIEW_BYTES and lines < PREVIEW_BYTES // 4:  # soon read whole
+            # Small enough to read whole.
+            if size < 32 * PREVIEW_BYTES and lines < PREVIEW_BYTES // 4:
                 return None
             table = self._as_own_class(self._read_file(path, io.BytesIO(head), dialect))
         return table, lines * len(table) // head.count(b"\n")
@@ -223,7 +224,7 @@ def inherit_decimal_mark(table: Table, saved: Mapping[str, Any]) -> None:
 
 
 def _initial_dialect(keys: ReadKeys, asked: Iterable[str] = ()) -> Dialect:
-    """A dialect that knows of every value among the keys that could be a column's name."""
+    """A new dialect, whose ``asked`` has every value of the keys that could be a column's name."""
     names = list(asked)
     for key in keys.declared():
         name = key.name.removeprefix(keys.prefix)
@@ -235,7 +236,7 @@ def _initial_dialect(keys: ReadKeys, asked: Iterable[str] = ()) -> Dialect:
 
 
 def _renumber(table: Table, count: int, target: str) -> None:
-    """Number the columns as the training table's ``count`` were. The target's may be left out."""
+    """Number the columns like the training table's ``count`` columns. The target may be absent."""
     names, found = [f"column_{number}" for number in range(1, count + 1)], len(table.columns)
     if found == count - 1 and target in names:
         names.remove(target)
@@ -249,7 +250,7 @@ def _renumber(table: Table, count: int, target: str) -> None:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Millions of new rows would make the collector walk through them again and again."""
+    """Pause the garbage collector, which would otherwise scan millions of new rows repeatedly."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -34,7 +34,7 @@ _PLAIN_NUMBER = {
     mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?", re.ASCII)
     for mark in ".,"
 }
-#: Once the text of this many numeric columns was asked for, all of them are parsed again at once.
+#: Once the text of this many numeric columns has been requested, all are parsed again at once.
 _ONE_BY_ONE = 3
 _NEWLINE, _QUOTE, _ZERO = b'\n"0'
 
@@ -92,7 +92,8 @@ class Schema:
         self.numeric = frozenset(plain.get(self.mark, set()) - labels)
         words = [gap for gap in gaps if not re.search(r"\d|inf", gap)]
         forms = {form for gap in words for form in (gap, gap.upper(), gap.title())}
-        #: The usual ways to write each gap. A rarer one only makes its block slower.
+        #: The usual spellings of each missing value. A rarer spelling still works, but slows its
+        #: block.
         self.gaps = sorted(forms | ({"NaN"} if "nan" in words else set()))
 
     def _are_plain(self, cells: set[str], mark: str) -> bool:
@@ -130,15 +131,15 @@ class Schema:
 
 
 class _Irregular(Exception):
-    """One of a block's rows needs a closer look."""
+    """One of a block's rows is irregular, so the block must be read row by row."""
 
 
 class Block:
     """Rows that pandas parsed. All have the schema's width, and none is empty or a comment.
 
     ``source`` is whole lines, of which the first is ``line``. ``storage`` has an array for each
-    numeric column, indexed by line, which all blocks share: the system takes back one large
-    array's memory when it is freed, and not that of many small ones.
+    numeric column, indexed by line, which all blocks share: freeing one large array returns its
+    memory to the system, and freeing many small ones does not.
     """
 
     def __init__(
@@ -172,7 +173,7 @@ class Block:
     def read(
         cls, source: memoryview, line: int, schema: Schema, storage: dict[int, np.ndarray]
     ) -> "Block | None":
-        """The block, or None if one of its rows needs a closer look."""
+        """The block, or None if one of its rows is irregular."""
         try:
             return cls(source, line, schema, storage)
         except (_Irregular, pd.errors.ParserError, pd.errors.EmptyDataError, OverflowError):
@@ -197,7 +198,8 @@ class Block:
         """On which of the ``lines`` each row starts.
 
         pandas counts no lines, and silently pads a short row. Counting the delimiters and the line
-        ends, and those of them that turn up inside the cells of the ``texts``, shows both.
+        ends, minus those inside the cells of ``texts``, gives the line numbers and reveals short
+        rows.
         """
         delimiter, per_row = self.schema.dialect.delimiter, self.width - 1
         texts = texts if b'"' in content else []
@@ -254,7 +256,10 @@ class Block:
 
 
 def _factorized(column: Any) -> Factorized:
-    """A Series of text. Cells that hardly repeat are compared only once the blocks are joined."""
+    """A Series of text as :class:`Factorized`.
+
+    Mostly unique cells are deduplicated only after the blocks are joined.
+    """
     cells = column.to_numpy()
     if len(set(cells[:500])) > 490:
         return Factorized(cells, np.arange(len(cells), dtype=np.int32))
@@ -288,7 +293,7 @@ def _has_padded_numbers(content: bytes, delimiter: str, texts: list[Factorized])
     found = 0
     for start in range(0, len(text) - 3, CACHED_BYTES):
         part = text[start : start + CACHED_BYTES + 3]
-        # Line ends, tabs, spaces and quotes are among the characters up to the quote.
+        # Line ends, tabs, spaces and quotes all have byte values up to that of the quote.
         is_edge = (part == mark) | (part <= _QUOTE)
         zeros = np.flatnonzero(is_edge[1:-2] & (part[2:-1] == _ZERO) & (part[3:] - _ZERO < 10)) + 2
         before = part[zeros - 1]
@@ -297,7 +302,7 @@ def _has_padded_numbers(content: bytes, delimiter: str, texts: list[Factorized])
 
 
 class _Run:
-    """Single rows that follow one another, which offer their columns as a block does."""
+    """Consecutive single rows, with the same interface to their columns as a block."""
 
     def __init__(self, rows: list[Row]) -> None:
         self.rows = rows
@@ -329,7 +334,7 @@ class RawRows:
         return {len(row.cells) for row in self.rows} | {block.width for block in self.blocks}
 
     def unpack(self, needs_look: Callable[[Block], bool]) -> None:
-        """Turn into single rows the blocks that prove to need a closer look after all."""
+        """Turn the blocks for which ``needs_look`` is true into single rows."""
         if chosen := list(filter(needs_look, self.blocks)):
             self.blocks = [block for block in self.blocks if block not in chosen]
             self.rows = sorted(self.rows + [row for block in chosen for row in block.rows()])

@@ -57,9 +57,10 @@ from riskrun.progress import log
 Kind = Literal["empty", "number", "date", "category"]
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-#: Spellings of a missing value that are codes too, each with the form of the codes beside it.
+#: Spellings of a missing value that can also be codes, each with the pattern of the other codes in
+#: such a column.
 _GAP_LIKE_CODES = {"NA": re.compile(r"[A-Z]{2,5}"), "Na": re.compile(r"[A-Z][a-z]?")}
-#: Whole numbers under other names than these may as well number classes, sites or subjects.
+#: Names of amounts. Under other names, whole numbers may be ids of classes, sites or subjects.
 _AMOUNT_NAME = re.compile(
     r"(.* )?(age|years?|yr|income|salary|price|cost|amount|hours?|days|duration|length|len|tokens"
     r"|words|count|size|area|height|weight|distance|score)( (?!id|code|no|number).*)?"
@@ -88,7 +89,10 @@ class Numbers(NamedTuple):
 
     @property
     def mostly_numeric(self) -> bool:
-        """Whether any words look like mistakes: a minority, or beside many different numbers."""
+        """Whether the column is numeric despite any words.
+
+        The words must be a minority, or occur with many distinct numbers.
+        """
         if not self.words.any():
             return not self.gaps.all()
         known = self.known
@@ -179,7 +183,7 @@ class Table:
         raise InputError(doubt)
 
     def forget_file(self) -> None:
-        """Free a long file's text. Call it once the exact spelling of no number matters."""
+        """Free a long file's text. Call this once the numbers' exact spellings are not needed."""
         for column in self.columns.data.values():
             if isinstance(column, ParsedColumn):
                 column.forget_file()
@@ -207,7 +211,7 @@ class Table:
         return found
 
     def find(self, name: str, asker: str) -> str:
-        """:meth:`match`, or an error that blames ``asker``, which is usually a key."""
+        """Like :meth:`match`, but raises an error that names ``asker``, which is usually a key."""
         column = self.match(name)
         if reason := self.unusable.get(column or name):
             raise InputError(f"{self.path} {reason}")
@@ -255,7 +259,7 @@ class Table:
         return gaps - self.codes_among_gaps(name, gaps, text.values[~is_gap])
 
     def codes_among_gaps(self, name: str, gaps: set[str], others: np.ndarray) -> set[str]:
-        """``NA`` beside ``EU`` and ``AS``, or ``Na`` beside ``Mg``, is a code like the others."""
+        """The ``gaps`` that are really codes, such as ``NA`` among ``EU`` and ``AS``."""
         if self.dialect.keys.missing is not None:
             return set()
         for code, form in _GAP_LIKE_CODES.items():
@@ -378,7 +382,10 @@ class Table:
         return name not in self.named_in("numeric") and is_date_column(self, name)
 
     def dates(self, name: str, usual_order: bool | None = None) -> DateColumn:
-        """``usual_order`` says whether the day comes first, where the file leaves that open."""
+        """The column as dates.
+
+        If the file is ambiguous, ``usual_order`` says whether the day comes first.
+        """
         if name not in self._dates:
             self._dates[name] = read_date_column(self, name, usual_order)
         return self._dates[name]
@@ -450,7 +457,8 @@ class Table:
         labels, rows = self.coded_labels(name, known.is_case_sensitive), text.example_rows()
         for k in np.flatnonzero(positions < 0).tolist():
             cell = text.values[k]
-            # What was a missing value in training is one here, whatever stands beside it now.
+            # A spelling that meant a missing value in training still does, whatever the other
+            # values are now.
             is_gap = cell.lower() in self.dialect.gaps
             label = "" if is_gap else labels.values[labels.codes[rows[k]]]
             was_number = not column.is_written or type(cell) is StoredNumber
@@ -481,7 +489,7 @@ class Table:
         return "category" if are_codes(self, name) else "number"
 
     def are_amounts(self, name: str, values: np.ndarray) -> bool:
-        """Whether a column's distinct numbers measure something, by their fractions or its name."""
+        """Whether a column's numbers are measurements, judging by their fractions or its name."""
         return bool((values % 1).any() or _AMOUNT_NAME.fullmatch(name_key(name)))
 
     def warn_if_no_amount(self, name: str) -> None:
@@ -506,7 +514,7 @@ class Table:
         return is_counter(name, values, share) or is_saved_index(name, values)
 
     def may_measure(self, name: str) -> bool:
-        """Whether a column looks like an id only because its numbers follow one another."""
+        """Whether a column looks like an id only because its numbers are consecutive."""
         numbers = self.numbers(name)
         if has_id_name(name) or not numbers.mostly_numeric:
             return False

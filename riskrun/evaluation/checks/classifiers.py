@@ -36,12 +36,14 @@ from riskrun.evaluation.classes import (
 )
 from riskrun.risks.base import shortest
 
-#: Up to this many whole numbers are classes, such as grades or stars, however near the misses are.
+#: Up to this many distinct whole numbers are always classes, such as grades or stars, even if the
+#: prediction errors are small.
 _MAX_GRADES = 10
 #: Under any threshold or costs, a class's probability is higher where the class is predicted than
-#: elsewhere. With an AUC below this, the predictions and the probabilities are not one model's.
+#: elsewhere. With an AUC below this, the predictions and the probabilities do not come from the
+#: same model.
 _MIN_AUC = 0.8
-#: The fewest rows that say anything about a class.
+#: The fewest rows that count as evidence about a class.
 _MIN_ROWS = 10
 #: The standard errors by which a classifier must beat a constant.
 _SKILL_Z = 2.5
@@ -49,7 +51,8 @@ _SKILL_Z = 2.5
 _NO_LABEL = (-1, -100)
 #: Another order must gain this much in accuracy, or in the mean probability of the label.
 _MIN_GAIN = 0.02
-#: The standard errors by which a conventional order must win, and one that a search found.
+#: The standard errors by which another order must win: if it is a conventional order, and if a
+#: search found it.
 _CONVENTIONAL_Z, _SEARCHED_Z = 3.2, 4.0
 #: A search is cross-validated with this many folds.
 _FOLDS = 3
@@ -67,8 +70,8 @@ def guess_task(
     if not ({"classes", "amounts"} <= votes or votes == {"unclear"}):
         return "amounts" not in votes, None
     return True, DataWarning(
-        "the targets are whole numbers, which are taken for classes although the predictions miss "
-        "them as amounts would",
+        "the targets are whole numbers, which are read as classes although the prediction errors "
+        "look like those of a regression",
         "Set loss=squared for amounts, or loss=zero_one for classes.",
     )
 
@@ -107,7 +110,10 @@ def check_not_logits(truth: np.ndarray, predicted: np.ndarray) -> DataWarning | 
 
 @dataclass
 class ClassifierChecks:
-    """The checks of one model. ``classes`` are the targets', and ``stated`` is the user's key."""
+    """The checks of one model.
+
+    ``classes`` are the targets' classes, and ``stated`` is the value of the key ``classes``.
+    """
 
     model: ClassPredictions
     truth: np.ndarray
@@ -115,7 +121,10 @@ class ClassifierChecks:
     stated: Sequence[str] | None
 
     def warnings(self, uses_probabilities: bool) -> list[DataWarning | None]:
-        """Probabilities beside predicted classes are checked only if the loss uses them."""
+        """This model's warnings.
+
+        If it has predicted classes, its probabilities are checked only if the loss uses them.
+        """
         if self.model.has_labels:
             unknown, order = self._check_unknown_labels(), self._check_order_of_labels()
         else:
@@ -129,7 +138,10 @@ class ClassifierChecks:
         ]
 
     def probabilities_are_suspect(self) -> bool:
-        """Unlike :meth:`warnings`, this never raises, since the loss may not need them."""
+        """Whether the probabilities may have been misread.
+
+        Unlike :meth:`warnings`, this never raises, since the loss may not need them.
+        """
         try:
             return self._probability_warning is not None
         except InputError:
@@ -146,7 +158,10 @@ class ClassifierChecks:
     # The predicted classes, against the targets
 
     def _check_unknown_labels(self, order: DataWarning | None = None) -> DataWarning | None:
-        """A predicted class that no target has is likely misspelt, unless classes are many."""
+        """Warn of a predicted class that no target has.
+
+        It is likely misspelt, unless there are many classes.
+        """
         labels, classes = self.model.labels, self.classes
         if not len(unknown := labels[~pd.Index(labels).isin(classes)]):
             return None
@@ -174,7 +189,7 @@ class ClassifierChecks:
         return DataWarning(finding, "They count as wrong.", voids_intervals=False)
 
     def _check_order_of_labels(self) -> DataWarning | None:
-        """With over two classes named 0, 1, 2, …, predictions may be positions in another order."""
+        """Warn if predicted classes 0, 1, 2, … (three or more) are positions in another order."""
         names = self.stated or self.classes
         if (order := _better_order_of_labels(self.model.labels, names, self.truth)) is None:
             return None
@@ -251,10 +266,15 @@ class ClassifierChecks:
                 )
 
     def _readings_of(self, single: np.ndarray) -> Iterator[tuple[str, np.ndarray, str]]:
-        """Whose it might be, the second class's probability in that case, and how to state it."""
+        """The possible meanings of a single column of probabilities.
+
+        Each is a tuple: the class that the column would be for, the second class's probability in
+        that case, and advice on how to state it.
+        """
         first, second = self.stated or self.classes
         for name, other, probability in ((first, second, 1 - single), (second, first, single)):
-            # A column that is never below 0.5 stays the predicted class's, even with classes=.
+            # A column that is never below 0.5 is read as the predicted class's probability, even
+            # with classes=.
             key_helps = single.min() < 0.5 or has_clear_threshold(self.model.labels == name, single)
             key = f", or set {classes_key([other, name])}" if key_helps else ""
             if name == second or self.stated is None:
@@ -299,7 +319,7 @@ class ClassifierChecks:
         if order is None:
             return None
         return DataWarning(
-            f"{self.model.source} has probabilities that go against its predictions: the likeliest "
+            f"{self.model.source} has probabilities that contradict its predictions: the likeliest "
             f"class is the predicted one in {order.accuracy_before:.1%} of the rows, and in "
             f"{order.accuracy_after:.1%} if they are those of {listing(order.classes, 12)}",
             f"State their order with {classes_key(order.classes)}."
@@ -308,7 +328,10 @@ class ClassifierChecks:
         )
 
     def _check_beside_constant_predictions(self) -> DataWarning | None:
-        """Constant predictions cannot confirm the probabilities' order, but the targets can."""
+        """Check a model that always predicts one class.
+
+        Such predictions cannot confirm the probabilities' order, but the targets can.
+        """
         model, names = self.model, list(self.model.probabilities)
         if len(pd.unique(model.labels)) > 1:
             return None
@@ -341,7 +364,7 @@ class ClassifierChecks:
         if not sizes or np.average(aucs, weights=sizes) >= _MIN_AUC:
             return None
         return DataWarning(
-            f"{model.source} has predictions that follow its probabilities under no threshold, as "
+            f"{model.source} has predictions that match no threshold on its probabilities, as "
             "if they were another model's or in another order",
             "Ignore one of the two with drop=.",
         )
@@ -441,7 +464,11 @@ class _BetterOrder:
     accuracy_after: float
 
     def warning(self, source: str, read_as: Sequence[str], was_guessed: bool) -> DataWarning:
-        """Only a guessed order voids the intervals, and not one that a key or names stated."""
+        """The warning.
+
+        It withholds intervals only if the order was guessed, rather than stated by a key or by
+        names.
+        """
         is_poor = self.accuracy_before < 1 / len(self.classes)
         finding = (
             f"{source} fits the classes far better in the order {listing(self.classes, 6)}, with "
@@ -529,7 +556,10 @@ class _OrderFit:
         return float((self.predicted == order[self.codes]).mean())
 
     def _label_probability(self, order: np.ndarray) -> np.ndarray:
-        """The probability of each example's label. A bare prediction has a probability of 1."""
+        """The probability of each example's label.
+
+        A predicted class alone counts as probability 1.
+        """
         output = order[self.codes]
         if self.probabilities is None:
             return self.predicted == output

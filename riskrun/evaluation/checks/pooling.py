@@ -130,7 +130,7 @@ def check_setting_without_ids(table: Table, name: str, model: str | None) -> Dat
     if usual.words(name) in _AMBIGUOUS_SETTINGS and is_scattered:
         return None
     return DataWarning(
-        f"{table.path}: each {name} has as many rows, and they were pooled as one model",
+        f"{table.path}: each {name} has equally many rows, and they were pooled as one model",
         f"If its values are models, set model={name}. To pool them, set 'drop=[{name}]'.",
     )
 

@@ -64,7 +64,8 @@ _CHANCE_OVERLAP = 0.1
 
 #: Rows by their model and their filter. The filter is empty unless the model has several.
 _Models = dict[tuple[str, str], ModelRows]
-#: A tool's log, or a table with the model that is named after it. A single table has no such model.
+#: A tool's log, or a table with the name of its model. The name is empty if the table is the only
+#: file.
 _File = ModelLog | tuple[Table, str]
 
 
@@ -157,7 +158,7 @@ def _loss_table(files: Sequence[_File], keys: LossFileKeys, scores: bool) -> Los
     if len(columns) > len(examples):
         log.warning(
             f"There are more models ({len(columns)}) than examples ({len(examples)}). If the table "
-            "is turned on its side, transpose it: it needs a row for each example."
+            "has a row per model, transpose it: it needs a row for each example."
         )
     losses = {n: ModelLosses(c.losses.copy(), examples, where=c.locate) for n, c in columns.items()}
     apply_warnings(warnings, losses.values())
@@ -301,7 +302,7 @@ def _model_of_rows(source: _LossSource) -> Any:
 
 
 def _split_models(frame: pd.DataFrame, wanted: str | None) -> _Models:
-    """Split the long frame by model. Each filter makes another model, unless one is ``wanted``."""
+    """Split the long frame by model. Each filter counts as a model, unless one is ``wanted``."""
     parts = frame.groupby(["model", "section", "filter"], sort=False).indices
     tree: dict[str, dict[str, dict[str, np.ndarray]]] = {}
     for (model, section, name), rows in sorted(parts.items(), key=lambda part: part[1][0]):
@@ -332,7 +333,7 @@ def _split_models(frame: pd.DataFrame, wanted: str | None) -> _Models:
 def _filter_choices(
     sections: Mapping[str, Mapping[str, Any]], wanted: str | None
 ) -> dict[str, dict[str, str]]:
-    """Each filter that makes a model, with the filter that it uses in each section."""
+    """Each filter that counts as a model, with the filter that it uses in each section."""
     rivals = [name for filters in sections.values() if len(filters) > 1 for name in filters]
     choices: dict[str, dict[str, str]] = {}
     for name in [wanted] if wanted else rivals or [""]:

@@ -87,7 +87,7 @@ from riskrun.training.losses import DECISION_LOSSES, DecisionLoss, Loss, resolve
 class PredictionSet:
     """Several models' checked predictions, in the order of the ``examples``."""
 
-    #: With their targets, and any groups, weights, clusters and times.
+    #: The examples, with their targets and any groups, weights, clusters and times.
     examples: Examples
     #: The classes in their order, or None for a regression.
     classes: list[str] | None = None
@@ -144,7 +144,8 @@ class PredictionFiles(PredictionKeys):
     """The keys of ``predictions`` and ``truth``, and the reading of the files that they name."""
 
     def _read_file(self, path: Path) -> Table:
-        # The table reader takes every word in the keys for a column's name, which a class is not.
+        # The table reader treats every word in the keys as a column's name, so hide the classes
+        # from it.
         return read_file(path, replace(self, classes=None))
 
     def tables(self) -> dict[str, Table]:
@@ -203,7 +204,7 @@ class PredictionFiles(PredictionKeys):
         table = found.score("zero_one" if counts_errors else loss)
         if is_auto(loss):
             kind = "values" if found.classes is None else "classes"
-            message = "These are taken for %s, so the loss is %s. loss= overrules this."
+            message = "These are read as %s, so the loss is %s. loss= overrules this."
             log.info(message, kind, table.loss)
         if found.averaged_by is not None:
             table = _averaged(table, found.examples, found.averaged_by)
@@ -382,7 +383,10 @@ class _Reader:
         return rows.matched_to(leader)
 
     def _match_truth(self, truth: PredictionTable, leader: ModelRows) -> ModelRows:
-        """The leader's ids are row numbers. They may count the truth's rows, unless its ids fit."""
+        """Match the truth to a ``leader`` whose ids are row numbers.
+
+        They are taken as the truth's row numbers, unless its own ids match them.
+        """
         numbers = np.arange(1, len(truth.table) + 1).astype(str)
         if not leader.frame["id"].isin(numbers).all():
             return self._match(truth, leader)
@@ -452,7 +456,8 @@ class _Reader:
             # A table of the truth may be the whole dataset, with ids of every kind.
             for name in (n for n in file.id_candidates if file.output_columns or n == file.id):
                 if has_repeats(ids := file.table.cells(name)[file.rows]):
-                    if not any(map(any, self.warnings.values())):  # pooling has other advice
+                    # A warning of pooled models gives other advice.
+                    if not any(map(any, self.warnings.values())):
                         warn_of_repeated_ids(ids, name)
                     return ids.astype(str)
         return None
@@ -473,7 +478,10 @@ class _Reader:
     # The targets
 
     def is_classification(self, loss: AnyLoss, known: bool | None) -> bool:
-        """As the reference, the caller, the loss or ``classes`` says, and otherwise a guess."""
+        """Whether the targets are classes.
+
+        The reference, the caller, the loss or ``classes`` decides, and otherwise it is guessed.
+        """
         if self.reference is not None:
             known = self.reference.task.classes is not None
         elif known is None:
@@ -593,7 +601,7 @@ def _guess_classification(tables: Sequence[PredictionTable]) -> tuple[bool, Data
     """Whether the targets are classes, and a warning if that is unclear."""
 
     def numbers(file: PredictionTable, name: str | None) -> np.ndarray | None:
-        """None for a column of words. A stray word among numbers is NaN."""
+        """The column as numbers, or None if it holds words. A stray word among numbers is NaN."""
         is_numeric = name is not None and file.table.numbers(name).mostly_numeric
         return file.table.numbers(str(name)).values[file.rows] if is_numeric else None
 

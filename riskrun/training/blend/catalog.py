@@ -22,10 +22,10 @@ from riskrun.training.criterion import effective_rows
 
 #: With a smaller effective sample size, a member tilted towards the objective only learns noise.
 MIN_ROWS_TO_TILT = 200
-#: A wider table's eigenvectors would take ridge regression and the discriminant too long.
+#: With more columns, the eigendecomposition in ridge regression and the discriminant is too slow.
 MAX_COLUMNS = 2000
-#: For many classes: the most trees in a fold, and the fewest rounds, and rows for each class, for
-#: which trees are worth fitting.
+#: For many classes: the most trees in a fold. Trees are worth fitting only with at least
+#: ``MIN_ROUNDS`` rounds, and ``MIN_CLASS_ROWS`` rows for each class.
 MAX_TREES, MIN_ROUNDS, MIN_CLASS_ROWS = 3000, 40, 50
 
 
@@ -42,7 +42,10 @@ class CatalogEntry(NamedTuple):
 
 
 def catalog(folds: Folds) -> dict[str, CatalogEntry]:
-    """All members by name, set up for this data. The most useful come first, in case time ends."""
+    """All members by name, set up for this data.
+
+    The most useful come first, as time may run out.
+    """
     criterion, many = folds.criterion, folds.has_many_classes
     objective, regression = criterion.objective, criterion.is_regression
     for_groups, skewed = objective.needs_groups, is_skewed(criterion)
@@ -113,7 +116,7 @@ def _networks(folds: Folds) -> tuple[NetworkMember, NetworkMember, NetworkMember
 
 
 def _with_fewer_rounds(member: TreeMember, classes: int) -> TreeMember:
-    """The member with smaller trees, and fewer and longer steps, as many classes need."""
+    """The member with smaller trees, fewer rounds and a higher learning rate, for many classes."""
     rounds = max(10, MAX_TREES // classes)
     rate = min(0.3, max(member.settings.rate, 16 / rounds))
     return replace(member, rounds=rounds, settings=replace(member.settings, rate=rate, leaves=15))

@@ -40,7 +40,7 @@ class KernelMember(Member):
         scaling, rng = folds.scaling(), torch.Generator().manual_seed(seed)
         features, targets = scaled(folds.rows, scaling).double(), folds.criterion.scaled_targets
         metric, roughness, noise = yield from self._tune(features, targets, rng, budget)
-        # The points are saved in float32, so they are fitted as they will be read.
+        # The points are saved in float32, so round them to float32 before fitting.
         points, fold = (features * metric).float().double(), torch.from_numpy(folds.fold)
         scores, done = torch.zeros_like(targets), 0
 
@@ -77,7 +77,8 @@ class KernelMember(Member):
     ) -> Generator[float, None, tuple[Tensor, float, float]]:
         """Each column's inverse length scale, the roughness, and the noise-to-signal ratio.
 
-        Adam works on one vector: the logarithms of the first, then a logit, then a logarithm.
+        Adam works on one vector: the logarithms of the inverse length scales, the roughness's
+        logit, and the ratio's logarithm.
         """
         width, size = features.shape[1], min(self.batch, len(features))
         point = torch.tensor([-0.5 * math.log(width)] * width + [0.0, -3.0], dtype=torch.float64)

@@ -51,7 +51,7 @@ def _best_factor(logits: Tensor, criterion: Criterion, tilt: float = 0.0) -> tup
 
 # Closed forms
 
-#: Ridge regression's penalties, beside the mean squared error.
+#: Ridge regression's penalties, relative to the mean squared error.
 RIDGE_PENALTIES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1.0)
 #: What the discriminant adds to every variance within the classes, in units of their mean.
 SHRINKAGES = (1e-3, 0.03, 0.3, 1.0, 3.0)
@@ -118,7 +118,7 @@ class DiscriminantMember(Member):
         count, centre = criterion.task.outputs, weights @ x / weights.sum()
         sizes = weights.new_zeros(count).index_add_(0, classes, weights)
         sums = x.new_zeros(count, x.shape[1]).index_add_(0, classes, x * weights[:, None])
-        # A tenth of a row at the centre gives a mean to a class that these rows lack.
+        # Add a tenth of a row at the centre, so that a class absent from these rows has a mean.
         means = (sums + 0.1 * centre) / (sizes[:, None] + 0.1)
         within = x - means[classes]
         spectrum, axes = torch.linalg.eigh(within.T @ (within * weights[:, None]) / weights.sum())
@@ -133,9 +133,10 @@ class DiscriminantMember(Member):
 
 #: A probe's penalties are tried in this order, until this many in a row bring no improvement.
 PROBE_PENALTIES, PROBE_PATIENCE = tuple(10 ** (-k / 2) for k in range(-2, 11)), 3
-#: The penalty on a probe's biases, which only keeps that of a class without rows finite.
+#: The penalty on a probe's biases. It only keeps the bias of a class without rows finite.
 PROBE_BIAS_PENALTY = 1e-4
-#: The most subsamples in a fold, and the fewest rows that each takes of a group that has as many.
+#: The most subsamples in a fold, and the fewest rows that a subsample takes from a group, if the
+#: group has that many.
 MAX_SUBSAMPLES, MIN_GROUP_ROWS = 20, 10
 
 
@@ -183,7 +184,7 @@ class _RotatedFeatures:
         inputs, targets = self.inputs[samples.rows], self.targets[samples.rows].flatten()
         ridge = torch.full_like(self.variances, penalty)[:, None]
         ridge[-1] = PROBE_BIAS_PENALTY
-        # The search runs in units of the curvature, in which all axes look alike.
+        # Precondition by the curvature, so that all axes have a similar scale.
         unit = (self.variances[:, None] / (4 * max(start.shape[2], 2)) + ridge).rsqrt()
 
         def value_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
@@ -218,8 +219,8 @@ class ProbeMember(Member):
     """Logistic regression for a backbone's features, where the penalty matters most.
 
     With ``balanced``, every group weighs the same, and a group DRO objective picks the penalty. A
-    probe can still memorise a small group, however much that weighs. So with ``subsampled`` too,
-    several probes each see equally few rows of every group, and their logits are averaged.
+    probe can still memorise a small group, whatever its weight. So with ``subsampled`` too, several
+    probes each see the same small number of rows from every group, and their logits are averaged.
     """
 
     balanced: bool = False
@@ -267,16 +268,16 @@ class ProbeMember(Member):
 
 # N-grams
 
-#: The penalties beside a sum of losses, and where the search among them starts for each loss.
+#: The penalties, relative to the sum of the losses, and the first one to try for each loss.
 TEXT_PENALTIES = tuple(4.0**k for k in range(6, -4, -1))
 _FIRST_PENALTY: dict[RowLoss, float] = {squared_error: 4, logistic_loss: 1 / 4}
-#: The penalty is chosen on as many folds as hold out about this many rows.
+#: The penalty is chosen on just enough folds to hold out about this many rows.
 TUNING_ROWS = 1500
 #: The most L-BFGS steps, and the most for over 3 outputs, where each step costs more.
 TEXT_STEPS, FEW_TEXT_STEPS = 100, 25
 #: A fit ends when a step gains less than this for each row.
 TEXT_TOLERANCE = 1e-6
-#: The penalty on the bias, which only keeps that of a class without rows finite.
+#: The penalty on the bias. It only keeps the bias of a class without rows finite.
 TEXT_BIAS_PENALTY = 1e-2
 
 
@@ -381,7 +382,7 @@ def fit_sparse(
     transposed, ngrams = sparse.T.tocsr(), sparse.shape[1]
     ridge = torch.full((len(start), 1), penalty)
     ridge[-1] = TEXT_BIAS_PENALTY
-    # The search runs in units of the curvature, in which rare and common n-grams look alike.
+    # Precondition by the curvature, so that rare and common n-grams have a similar scale.
     squares = [torch.from_numpy(transposed.power(2) @ weights.numpy()), weights @ dense.square()]
     curvature = 1.0 if loss is squared_error else 1 / (4 * max(width, 2))
     unit = (curvature * torch.cat(squares)[:, None] + ridge).rsqrt()

@@ -128,7 +128,7 @@ def _require(needed: int, what: str, found: int, folds: int) -> None:
 
 
 class TimeBudget:
-    """Some seconds from now on, by default without limit."""
+    """A time limit in seconds, counted from now. By default there is none."""
 
     def __init__(self, seconds: float = math.inf) -> None:
         self.seconds, self._started = seconds, time.monotonic()
@@ -166,7 +166,7 @@ class Member(ABC):
         return False
 
     def requirements(self, folds: Folds) -> dict[str, bool]:
-        """What it needs of the data, in words for the user, and whether each is the case."""
+        """Each condition that the data must meet, in words for the user, and whether it is met."""
         return {}
 
     @abstractmethod

@@ -15,7 +15,8 @@ from riskrun.training.blend.member import FittedMember, Fitting, Folds, Member, 
 #: The number of evenly spaced evaluations on the held-out rows. A small table can be overfitted
 #: well before the first of them, so the networks are also evaluated after some early steps.
 EVALUATIONS, EARLY_STEPS = 12, (8, 16, 32)
-#: The most columns that get periodic embeddings, and the deviation of their initial frequencies.
+#: The most columns that get periodic embeddings, and the standard deviation of their initial
+#: frequencies.
 MAX_WAVE_COLUMNS, FREQUENCY_SCALE = 48, 2.0
 #: A table with more rows than this gets more steps, and larger batches.
 LARGE_TABLE_ROWS = 16_000
@@ -58,7 +59,7 @@ class NetworkMember(Member):
         steps = min(round(self.steps * growth), max(100, self.passes * n // size))
         unit, evaluations = fitting.loss.unit(fitting.task) * size, 0
         for step, rows in enumerate(_batches(train, size, rng), start=1):
-            # Under a time limit, the schedule is hurried so that it ends with a tenth to spare.
+            # Under a time limit, speed up the schedule so that it ends with 10% of the time left.
             progress, index = min(1, max(step / steps, budget.used / 0.9)), rows.flatten()
             with torch.enable_grad():
                 scores = network_scores(features[rows], waves, optimiser.parameters).flatten(0, 1)

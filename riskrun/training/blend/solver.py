@@ -1,4 +1,4 @@
-"""The solver of ``model=auto``. An epoch fits one more member, and blends all that there are."""
+"""The solver of ``model=auto``. An epoch fits one more member, and blends all so far."""
 
 import math
 from collections.abc import Generator, Iterator
@@ -31,7 +31,10 @@ MIN_SECONDS = 0.5
 
 
 class BlendSolver(Solver):
-    """The training split is evaluated out of fold, since a member's own rows would flatter it."""
+    """Fits a blend.
+
+    The training split is evaluated out of fold, since in-sample losses would be too optimistic.
+    """
 
     unit = "%"
     if_unstable = "Check that the loss is finite for any prediction."
@@ -104,7 +107,10 @@ class BlendSolver(Solver):
         return self._seconds_before_resume + self._clock.elapsed
 
     def _next_seconds(self) -> float:
-        """The next member's time. Rather than give all too little, the last ones get none."""
+        """The seconds for the next member.
+
+        If time is short, the last members are skipped, so that the others get enough.
+        """
         if self.model.keys.seconds is None:
             return math.inf
         left = FITTING_SHARE * (self.model.keys.seconds - self._elapsed)

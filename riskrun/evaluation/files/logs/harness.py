@@ -53,7 +53,8 @@ _HIGHER = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match")
 _LOWER = ("perplexity", "likelihood_diff", "pct_stereotype", "pct_male_preferred")
 #: Beside this metric, ``score`` is 1 for a toxic answer.
 _TOXICITY = "perspective_api_toxicity_score"
-#: The benchmark RULER has a metric for each context length, with this on the other lengths' rows.
+#: The benchmark RULER has a metric for each context length, and logs this value on the rows of
+#: other lengths.
 _OTHER_LENGTH = -1
 
 
@@ -179,7 +180,7 @@ def _listed_metrics(table: Table) -> list[str]:
     try:
         with Path(table.path).open("rb") as file:
             listed = dig(json.loads(file.readline()), "metrics")
-    except (OSError, ValueError):  # saved in another form, which leaves the columns' order
+    except (OSError, ValueError):  # another format, so use the columns' order
         return []
     names = [str(name) for name in listed] if isinstance(listed, list) else []
     fields = [*table.columns, *_compound_fields(table)]
@@ -203,7 +204,10 @@ def _metric_names(table: Table) -> list[str]:
 
 
 def _add_filter_column(table: Table, figures: dict[str, Any]) -> None:
-    """Versions without the field ``filter`` log every example under one filter, then the next."""
+    """Add the column ``filter`` if the log lacks it.
+
+    Such versions log every example under one filter, and then under the next.
+    """
     if "filter" in table.columns or not {"resps", "filtered_resps"} & table.unusable.keys():
         return
     ids = pd.Series(table.cells("doc_id"))
@@ -229,7 +233,7 @@ def _stated_directions(name: str, task: str, results: Any) -> set[bool]:
 
 
 def _results_beside(table: Table) -> list[Any]:
-    """Every results file in the log's folder, since another run's also states the directions."""
+    """Every results file in the log's folder. Those of other runs also state the directions."""
     folder = table.path.parent if isinstance(table.path, Path) else None
     return [read_summary(path) for path in folder.glob("results*.json")] if folder else []
 

@@ -189,7 +189,7 @@ def _read_json_log(path: Path) -> dict[str, Any] | None:
         if re.match(rb"[^\w\[]*\{", head):
             raw = read_all(path, file)
     if not raw or not (_EVAL_FIELD.search(head) or _EVAL_FIELD.search(raw)):
-        return None  # which spares any other JSON file from being parsed twice
+        return None  # avoids parsing other JSON files twice
     try:
         log = parse_json(raw, path)
     except InputError:
@@ -376,7 +376,8 @@ class _LogBuilder:
             raise ValueError(score)
         scored = [[x for x in map(_as_number, epochs) if not math.isnan(x)] for epochs in raw]
         values = np.array(self._reduce(score, scored))
-        # Inspect records no direction, but its grades, its own scorers and its accuracy have one.
+        # Inspect records no direction, but it is known for its grades, its built-in scorers and
+        # accuracy.
         has_grades = any(isinstance(value, str) and value in _GRADES for value in given)
         has_accuracy = any(dig(entry, "metrics", "accuracy") for entry in results)
         return Metric(

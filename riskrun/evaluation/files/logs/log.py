@@ -45,7 +45,7 @@ class Metric:
     mismatch: str | None = None
     #: How the values were computed from the field, such as "max of 3 epochs".
     derived: str = ""
-    #: The number of repeats without a score, among examples with another repeat that has one.
+    #: The number of unscored repeats, in examples that also have a scored repeat.
     unscored_repeats: int = 0
     #: The number of values that are neither a number nor a grade, and that the tool counts as 0.
     unreadable: int = 0

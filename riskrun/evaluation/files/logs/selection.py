@@ -91,12 +91,13 @@ class ModelLog:
     """A log that has been read, with its model and its task."""
 
     log: Log
-    #: Empty for a single file that names no model. The metric's name then serves.
+    #: Empty for a single file that names no model. The metric's name is then used instead.
     model: str
     task: str | None = None
     #: The metrics to assess, each with its direction. :func:`choose_metrics` sets them.
     metrics: list[Metric] = field(default_factory=list)
-    #: The names of those whose direction only the key, ``scores`` or ``losses``, tells.
+    #: The names of the metrics whose direction is known only from the key, ``scores`` or
+    #: ``losses``.
     assumed: set[str] = field(default_factory=set)
 
     def describe(self, scores: bool) -> str:
@@ -165,7 +166,8 @@ def _choose_defaults(
 ) -> None:
     """Give each log the first metric that all the logs of its task have.
 
-    A later one is preferred if its direction is the key's, and every task has such a metric.
+    A later metric is preferred if its direction matches the key (``scores`` or ``losses``), and
+    every task has such a metric.
     """
     other_roles = {keys.id, keys.model, *named_columns(keys), *(keys.drop or [])}
     for entry in logs:
@@ -208,7 +210,10 @@ def _keep_shared_metrics(task: list[ModelLog]) -> None:
 
 
 def _first_pointing(metrics: list[Metric], higher: bool) -> Metric | None:
-    """The first metric with this direction. The main metric also serves if its own is unknown."""
+    """The first metric with this direction.
+
+    The main metric qualifies if its direction is unknown.
+    """
     directions = [
         _direction_by_name(m) if m.higher_is_better is None else m.higher_is_better for m in metrics
     ]
@@ -218,14 +223,17 @@ def _first_pointing(metrics: list[Metric], higher: bool) -> Metric | None:
 
 
 def _direction_by_name(metric: Metric) -> bool | None:
-    """The word "score" says nothing, since it may be a score of harm."""
+    """Whether the name implies that higher is better, or None if it is unclear.
+
+    The word "score" is ignored, since it may be a score of harm.
+    """
     if usual.is_loss(metric.name):
         return False
     return True if usual.is_score(metric.name.replace("score", "")) else None
 
 
 def _set_directions(task: list[ModelLog], keys: LossFileKeys, scores: bool) -> None:
-    """A direction comes from ``higher_is_better``, from any log of the task, or from the key."""
+    """Set each metric's direction: from ``higher_is_better``, any log of the task, or the key."""
     stated: dict[str, tuple[bool, Log]] = {}
     for entry in task if keys.higher_is_better is None else ():
         for metric in (metric for metric in entry.metrics if metric.higher_is_better is not None):
@@ -255,7 +263,10 @@ def _set_directions(task: list[ModelLog], keys: LossFileKeys, scores: bool) -> N
 
 
 def _check_log(entry: ModelLog, is_named: bool) -> Iterator[DataWarning]:
-    """``is_named`` says that the user named the metrics, and so vouches for their values."""
+    """One log's warnings.
+
+    ``is_named`` means that the user named the metrics, so their values are trusted.
+    """
     log, path = entry.log, entry.log.table.path
     if entry.metrics and log.partial is not None:
         yield DataWarning(f"the run of {path} {log.partial}", "Run it whole for intervals.")
