@@ -152,7 +152,7 @@ class Job:
         own = {name: spec for name, spec in saved.items() if has_target(spec)}
         if own and earlier is not None:
             specs |= own | {"import_paths": earlier.config().get("import_paths", [])}
-        made = {
+        made: dict[str, Any] = {
             "objective": make_risk(saved["objective"] or "mean", "objective"),
             "loss": make_loss(saved["loss"] or {"kind": "auto"}),
             "risks": saved["risks"] and [make_risk(spec, "risks") for spec in saved["risks"]],

@@ -102,7 +102,8 @@ def test_a_frame_of_numbers_is_matched_by_name():
 
 def test_a_table_source_has_the_commands_defaults_and_loaded_data_keeps_its_own(run):
     source = TableSource(path="t.csv", target="price")
-    result = riskrun.train("mlp", source, epochs=20, risks=["mean"], plots=False, output_dir="p")
+    keys = {"select": None, "epochs": 20, "risks": ["mean"], "plots": False}
+    result = riskrun.train("mlp", source, output_dir="p", **keys)
     assert Path("p/metrics.csv").read_text() == Path("r/metrics.csv").read_text()
     pd.testing.assert_frame_equal(riskrun.load("p").predict(NEW), result.predict(NEW))
     data = source.load()

@@ -50,8 +50,7 @@ def test_an_interval_adapts_covers_and_is_a_run_like_any_other(cli, refused, tra
         both = riskrun.assess_runs(["c", trained / "amount"], loss=loss, **QUICK)
         assert both.risks["value"].nunique() == 1 and "of the model on every case" in both.statement
     assert "controlled run" in refused("train init=c")
-    cli("calibrate c plots=false output_dir=k")
-    assert "lower" not in riskrun.predict("k", new[:2])
+    assert "has a rule" in refused("calibrate c")
     again = riskrun.control("c", rule="interval", limit=0.3)
     assert again.table["size"][0] < table["size"][0]
 
@@ -119,7 +118,7 @@ def test_a_refusal_names_a_limit_and_a_number_of_rows_that_would_do(cli, trained
     loans(40, 1).to_csv("few.csv", index=False)
     command = "control rule=set data=few.csv plots=false"
     message = cli(command, "limit=0.05", trained / "paid", code=1).err
-    assert "needs about 59 rows" in message and not list(Path("outputs").iterdir())
+    assert "needs about 59 rows" in message and not list(Path().glob("outputs/*"))
     lowest = float(re.search(r"lowest that can is limit=([\d.]+\d)", message)[1])
     assert lowest == pytest.approx(1 - 0.05 ** (1 / 40), abs=0.001)
     cli(command, f"limit={lowest}", trained / "paid")
