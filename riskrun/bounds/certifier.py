@@ -252,7 +252,7 @@ def design_effect(losses: np.ndarray, units: np.ndarray, in_time: bool = False) 
         seen = totals[1:] @ totals[:-1] / spread
         correlation = min(max(seen + (1 + 3 * seen) / len(totals), 0), 0.95)
         effect *= (1 + correlation) / (1 - correlation)
-    return max(1.0, effect)
+    return max(1.0, float(effect))
 
 
 def independent_size(
@@ -265,7 +265,7 @@ def independent_size(
     """
     from scipy.special import ndtri
 
-    if (count := np.count_nonzero(np.bincount(units))) < 2:
+    if (count := int(np.count_nonzero(np.bincount(units)))) < 2:
         return count
     widened = float(widening(max(-ndtri(delta), 0.1), np.array(count))) ** 2
     least = 1.0 if in_time else min(count, len(units) / widened)

@@ -140,7 +140,10 @@ class TableSource(TableKeys, Source):
         pool.metadata = Metadata.by_file(TableRows.of(table, left_out, shown), read_again)
         self._log_columns(describe_task(table, target, classes), encoder)
         distinct = self.rows_to_fit(table, _distinct_sample(pool, rows["train"]))
-        warn_of_leaks(table, encoder, target, targets, distinct)
+        if leak := warn_of_leaks(table, encoder, target, targets, distinct) or inherited.get(
+            "leak"
+        ):
+            saved["leak"] = leak
         del table  # so that the file's cells and two copies of the inputs are never held at once
 
         # The splits, and whether they overlap.

@@ -29,11 +29,11 @@ def find_copies(
 
     Rows are equal if their ``truth`` and all the models' predictions are.
     """
-    scored = [model for model in classified.values() if model.confidence is not None]
-    outputs = [*values.values(), *(model.confidence for model in scored)]
-    if not outputs or not _are_many(len(truth) - len(pd.unique(outputs[0])), len(truth)):
+    scored = [(m.confidence, m.labels) for m in classified.values() if m.confidence is not None]
+    numbers = [*values.values(), *(confidence for confidence, _ in scored)]
+    if not numbers or not _are_many(len(truth) - len(pd.unique(numbers[0])), len(truth)):
         return None
-    outputs = _codes(*outputs, *(model.labels for model in classified.values()))
+    outputs = _codes(*numbers, *(model.labels for model in classified.values()))
     rows = _codes(outputs, truth)
     first, counts = np.unique(rows, return_index=True, return_counts=True)[1:]
     if not _are_many(len(rows) - len(first), len(rows)):
@@ -42,8 +42,8 @@ def find_copies(
         errors = truth - next(iter(values.values()))
         found = _values_repeat(outputs[first], truth[first], errors[first], counts)
     else:
-        assert scored[0].confidence is not None
-        found = _classes_repeat(outputs, scored[0].confidence, scored[0].labels == truth)
+        confidence, labels = scored[0]
+        found = _classes_repeat(outputs, confidence, labels == truth)
     return rows if found else None
 
 
