@@ -361,9 +361,8 @@ class EmpiricalRisk:
         rule, everyone = self.rule, self.groups[0]
         if not rule.is_monotone:
             return rule.least_conservative
-        return furthest(
-            rule, lambda t: 2 * np.count_nonzero(x := self.losses(everyone, t)) <= len(x)
-        )
+        half = len(everyone.counted) / 2
+        return furthest(rule, lambda t: int((self.losses(everyone, t) > 0).sum()) <= half)
 
     def costs(self, threshold: Any) -> np.ndarray:
         return self.rule.costs(self.outputs, threshold)
