@@ -9,6 +9,7 @@ import pytest
 import riskrun
 from riskrun import risks
 from riskrun.analysis.sweep import SweepAnalysis, tradeoff_table
+from riskrun.bounds.approximate import tail_allowance
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.errors import InputError
 from riskrun.evaluation.summaries import RunSummary
@@ -65,7 +66,7 @@ def test_the_tradeoff_has_each_alphas_mean_and_tail_with_intervals():
         losses = np.sort([(ERRORS - 1 - shift - 1e-3 * seed) ** 2 for seed in range(3)])
         expected = losses.mean(), losses[:, -80:].mean()
         assert tuple(table.loc[name, ["mean", "tail"]]) == pytest.approx(expected)
-        margin = 1.96 * losses[0].std() / np.sqrt(800)
+        margin = 1.96 * losses[0].std() / np.sqrt(800) + tail_allowance(risks.Mean(), losses[0])
         assert table["mean_upper"][name] - expected[0] == pytest.approx(margin, rel=0.5)
     roots = np.sqrt(table["mean"])
     rise = f"{roots['cvar_0.1']:.3f} ({roots['cvar_0.1'] / roots['mean'] - 1:+.0%})"
@@ -108,7 +109,7 @@ def test_risks_picks_the_columns_and_a_new_report_leaves_nothing_stale():
     assert found.tables[0].header[2:] == ["cvar_0.2", "variance", "root of cvar_0.2"]
     assert list(found.answers)[:2] == ["Lowest cvar_0.2", "Lowest variance"]
     assert r"& CVaR$_{0.2}$ & Variance & Root of" in Path("tables/risks_test.tex").read_text()
-    for name, message in (("cvr", "no risk of"), ("group_max", "dataset.group")):
+    for name, message in (("cvr", "neither listed"), ("group_max", "dataset.group")):
         with pytest.raises(InputError, match=message):
             report(runs, risks=[name])
     assert Path("tradeoff.csv").exists()
@@ -165,7 +166,7 @@ def test_a_report_on_several_folders_gets_its_own_unless_it_is_refused(cli, refu
     for seed in (0, 1):
         cli(f"train seed={seed} epochs=1 plots=false output_dir=run{seed}")
     assert "risks is empty" in refused("report run0 run1 risks=[]")
-    assert "no risk of" in refused("report run0 run1 risks=[cvr]")
+    assert "neither listed" in refused("report run0 run1 risks=[cvr]")
     assert "one or more folders" in refused("report")
     assert not list(Path().glob("outputs/*"))
     assert "cvar_0.5" in cli("report run0 run1 risks=cvar_0.5").out
