@@ -185,7 +185,8 @@ def _test_intervals(
         table, keys = LossTable(columns, uncertified_reason=reason), IntervalKeys()
     table.uncertified_reason = record.splits["test"].uncertified_reason or table.uncertified_reason
     intervals = estimate(table, trainer.risks, keys)
-    if keys.clip:  # unlike an assessment, a run has figures for the whole loss too
+    # Unlike an assessment, a run has figures for the whole loss too.
+    if keys.clip and trainer.loss_bound is not None:
         intervals.table.caveats = [
             f"The intervals are for the loss clipped to [0, {amount(trainer.loss_bound, 6)}], "
             "and so are the values that come with them. All other figures are for the whole loss."
