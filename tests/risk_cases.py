@@ -29,7 +29,7 @@ REFERENCE = {
     "mean_variance_0.5": (9.625, 0.145),
     "0.5*mean+0.5*cvar_0.25": (7.35, 0.25),
 }
-# These maximise over the examples' weights. They are not among the defaults.
+# Each is the largest value over some reweightings of the examples.
 SHIFTS = {
     "chi_square_0.5": (7.527525, 0.312132),
     "chi_square_1": (8.264911, 0.4),

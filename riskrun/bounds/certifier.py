@@ -38,20 +38,22 @@ from riskrun.bounds.paired import (
 )
 from riskrun.risks import Exceedance, Mean, Risk, Sorted, ValueAtRisk
 
-#: The band's part of the models' δ when it is used beside direct tests, and when only a mean of
-#: very few losses could gain from it.
+#: The band's part of the models' δ. ``BAND_SHARE`` applies if some risks need the band and others
+#: have direct tests. ``FALLBACK_SHARE`` applies if all have direct tests, so that only a mean of
+#: very few losses could gain from the band.
 BAND_SHARE, FALLBACK_SHARE = 0.5, 0.1
 
 
 class Certifier:
-    """Intervals for all models, risks and differences that hold together with chance 1 − ``delta``.
+    """Intervals for all models, risks and differences that jointly have confidence 1 − ``delta``.
 
-    ``delta`` is divided equally among whichever are needed of three kinds of bound: on each
+    ``delta`` is divided equally among three kinds of bound, or as many as are needed: on each
     model's risks, on the groups' means, and on the differences of pairs.
 
-    ``models`` counts all that were looked at. ``binary`` says that the loss can only be 0 or 1.
-    Without a ``loss_bound``, every risk must be a quantile or an exceedance. ``mean_delta`` is a
-    level at which the caller has already bounded the mean; it is reused, at no cost in ``delta``.
+    ``models`` counts all the models that were evaluated. ``binary`` says that the loss can only be
+    0 or 1. Without a ``loss_bound``, every risk must be a quantile or an exceedance. ``mean_delta``
+    is a level at which the caller has already bounded the mean; it is reused, at no cost in
+    ``delta``.
     """
 
     def __init__(
@@ -79,7 +81,8 @@ class Certifier:
         self._paired = compares and method == "band" and tests > 0
         self._uses_counts = binary and method == "band"
         self._mean_delta = mean_delta
-        # The groups' means leave a part for comparing the models within each group.
+        # If the groups' means are bounded, reserve a part of δ for comparing the models within each
+        # group.
         parts = [self._to_bound(), self.of_means, self._paired or (compares and self.of_means)]
         self.share = delta / max(1, sum(map(bool, parts)))
         self._per_test = self.share / max(1, models * (models - 1) * tests)
@@ -185,7 +188,7 @@ def _stretched(ranked: np.ndarray, size: int) -> np.ndarray:
 class UpperBound:
     """The tightest upper bound on a monotone ``risk`` of losses in [0, ``loss_bound``].
 
-    ``binary`` says that the loss can only be 0 or 1. No bound falls when a loss rises.
+    ``binary`` says that the loss can only be 0 or 1. The bound never falls when a loss rises.
     """
 
     def __init__(self, risk: Risk, loss_bound: float, binary: bool = False) -> None:

@@ -36,7 +36,8 @@ def writes_whole_folder(function: Callable[P, T]) -> Callable[P, T]:
     """Decorate a function, so that its ``output_dir`` appears only when it has written all of it.
 
     The function is handed a draft as its ``output_dir``, so it must not write that path into any
-    file. If it returns a dataclass, that gets the real folder as its ``path``.
+    file. The draft does not exist yet; the writers in :mod:`riskrun.files` make it. If the function
+    returns a dataclass that has a ``path``, that is set to the real folder.
     """
 
     @wraps(function)

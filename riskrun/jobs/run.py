@@ -188,7 +188,10 @@ class Job:
         self.prepare(dry_run=True)
 
     def prepare(self, dry_run: bool = False) -> Trainer:
-        """A trainer, if all the parts fit together. That of a ``dry_run`` is not fit for use."""
+        """A trainer, after checking that the parts fit together.
+
+        With ``dry_run`` it cannot train.
+        """
         (objective,), settings = risk_library.resolve(self.objective), self.settings
         if isinstance(settings.callback, Mapping):
             locate(settings.callback, "callback")
@@ -278,7 +281,7 @@ class Job:
     def _shape_for_checkpoint(self, run: Run) -> None:
         """Load those stages that :meth:`prepare` needs, before the checkpoint is restored.
 
-        A fine-tuned network and fitted text features get their very shape from saved weights.
+        A fine-tuned network and fitted text features get even their shapes from the saved weights.
         """
         pipeline = Pipeline.of(self.model)
         # A backbone's path may change when a run is resumed, but its weights may not.
@@ -365,7 +368,10 @@ def _require_val_to_select(data: Data, settings: Settings) -> None:
 
 
 def _check_risk_names(evaluated: list[Risk], objective: Risk) -> None:
-    """Each risk has a column of ``metrics.csv``, and the objective's must be the objective."""
+    """Refuse a risk named like another column of ``metrics.csv``.
+
+    Also refuse an objective that has the name of a different risk.
+    """
     if taken := {risk.name for risk in evaluated} & _OTHER_COLUMNS:
         raise InputError(f"A risk cannot be named {taken.pop()}. Give it another name=.")
     losses = torch.linspace(0, 1, 101, dtype=torch.float64) ** 2
@@ -376,13 +382,13 @@ def _check_risk_names(evaluated: list[Risk], objective: Risk) -> None:
 
 
 def _claim(folder: Run, resume: bool, stack: ExitStack) -> Checkpoint | None:
-    """Be the folder's writer until ``stack`` closes. Returns any checkpoint to continue from."""
+    """Lock the folder until ``stack`` closes. Returns any checkpoint to continue from."""
     continues = resume and folder.exists()
     if not continues:
         check_unused(folder.path)
     stack.enter_context(folder.writing())
     if not continues:
-        check_unused(folder.path)  # another process may have come and gone since the first look
+        check_unused(folder.path)  # another process may have used it since the first check
         return None
     folder.record()  # refuses a damaged run.json
     return folder.checkpoint()
@@ -426,14 +432,14 @@ def _closing_facts(trainer: Trainer, result: TrainResult) -> dict[str, Any]:
     }
     if history.stopped:
         facts["stopped"] = history.stopped
-    if history.out_of_bounds is not None:  # the user's bound was wrong, so assess must not take it
+    if history.out_of_bounds is not None:  # the user's bound was wrong, so assess must not use it
         facts["loss_bound"] = trainer.runner.loss.bound
     return facts
 
 
 @contextmanager
 def _recording_failure(folder: Run | None, trainer: Trainer) -> Iterator[None]:
-    """Note an error or an interruption in ``run.json``, and let it pass."""
+    """Record an error or an interruption in ``run.json``, and re-raise it."""
     try:
         yield
     except BaseException as error:
@@ -470,17 +476,20 @@ def _groupings_digest(data: Data) -> str:
 
 
 def _with_items(hashed: str, data: Data) -> str:
-    """The fingerprint covers only a torch ``Dataset``'s first items, so add ``+`` a hash of all."""
+    """``hashed``, then ``+`` and a hash of all items of any torch ``Dataset``.
+
+    The fingerprint covers only its first items.
+    """
     return f"{hashed}+{items}" if (items := items_digest(data)) else hashed
 
 
 def digest_matches(saved: str | None, current: str | None) -> bool:
-    """Whether a saved hash fits as far as it goes. It may be missing, or end before the ``+``."""
+    """Whether a saved hash matches. It may be missing, or may lack the part from the ``+`` on."""
     return saved in (None, current, str(current).partition("+")[0])
 
 
 def check_data_against_files(data: Data, run: Run, what: str) -> None:
-    """Compare ``data`` with a run's own files, where the ``what`` has saved no hash of it."""
+    """Compare ``data`` with a run's files, if the run or sweep (``what``) saved no hash of it."""
     if run.has_dataset() and _has_other_examples(run, data):
         raise changed_data_error(what)
     for name, saved in run.losses().items() if run.status() == "done" else ():

@@ -48,7 +48,7 @@ from riskrun.data.task import Task
 from riskrun.errors import InputError, TooLarge, listing
 from riskrun.progress import log, silenced
 
-#: About how many training rows the search for leaks draws its distinct ones from.
+#: About how many training rows are sampled for the leak check, before repeats are removed.
 _LEAK_SAMPLE = 20_000
 _ROWS_AT_ONCE = 50_000
 
@@ -171,7 +171,8 @@ class TableSource(TableKeys, Source):
                 target = table.find(str(self.target), "dataset.target")
                 self = replace(self, **infer_keys(table, self))
                 columns = choose_inputs(self, table, target)
-                # So small a share that a category among them is all but sure to be trained on.
+                # Use a share so small that any category in it is almost sure to be in the training
+                # split.
                 share = (1 - self.test_fraction) * (1 - (self.val_fraction or 0))
                 share /= 4 * self.imbalance
                 train = np.arange(len(table))
@@ -270,7 +271,7 @@ class TableSource(TableKeys, Source):
         values = inputs.values
         splits = self.divide(replace(pool, inputs=TensorInputs(values[:, :0])), rows, task)
         taken = {name: inputs.take(chosen) for name, chosen in rows.items() if name != "train"}
-        for start in range(0, len(train), _ROWS_AT_ONCE):  # as the rows rise, each only moves up
+        for start in range(0, len(train), _ROWS_AT_ONCE):  # rows are sorted, so each only moves up
             part = train[start : start + _ROWS_AT_ONCE]
             values[start : start + len(part)] = values[part]
         taken["train"] = replace(inputs, values=values[: len(train)])
@@ -299,10 +300,11 @@ def _examples(
 
 
 def _distinct_sample(pool: Examples, rows: np.ndarray) -> np.ndarray:
-    """Some of ``rows``, without the repeats that would make any column seem to leak the target."""
+    """A sample of ``rows`` without repeats, which would make any column seem to leak the target."""
     rows = rows[:: 1 + len(rows) // _LEAK_SAMPLE]
     distinct = np.sort(np.unique(pool.take(rows).hashes(), return_index=True)[1])
-    # Where very few rows differ, as with one yes/no input, the repeats are all the evidence.
+    # If very few rows are distinct, as with one yes/no input, keep the repeats: they are the only
+    # evidence.
     return rows[distinct] if len(distinct) > len(rows) / 10 + 10 else rows
 
 

@@ -40,11 +40,12 @@ from riskrun.training.boosting import TreeGrower, TreeSettings, binned
 from riskrun.training.criterion import Criterion
 from riskrun.training.losses import LOSSES
 
-#: The rounds between two evaluations on the held-out rows, and those to wait for a better one.
+#: The rounds between evaluations on the held-out rows, and the rounds without improvement after
+#: which boosting stops.
 EVALUATE_EVERY, PATIENCE = 10, 50
 #: A category's mean target is shrunk towards the overall mean, as if by this many more rows.
 PRIOR_ROWS = 3.0
-#: The parts in which mean targets are cross-fitted, and those in which text scores are.
+#: The number of parts for cross-fitting the mean targets, and for cross-fitting the text scores.
 ENCODING_PARTS, TEXT_PARTS = 10, 4
 #: Above this skewness of the target, effects are likely to multiply rather than add.
 MIN_SKEWNESS = 0.75
