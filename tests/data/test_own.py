@@ -55,7 +55,7 @@ def test_a_sweep_notices_a_changed_item(cli):
     cli(f"train -m {keys} seed=0,1 schedule=constant output_dir=s")
     torch.save(items(59), "items.pt")
     said = cli("resume s epochs=2", code=1).err
-    assert "gave other data" in said and "not what the run began with" in said
+    assert "gave different data" in said and "not what the run began with" in said
     torch.save(items(), "items.pt")
     plan = Path("s/sweep.json")
     plan.write_text(re.sub(r"\+\w{24}", "", plan.read_text()))  # as an earlier release wrote it

@@ -152,7 +152,7 @@ def test_a_launcher_runs_the_trials(cli):
         (["lr=tag(log,interval(0,1))"], "must start above 0"),
         (["momentum=interval(0.5,1)"], "momentum must be"),
         (["seed=interval(0,9)"], "cannot be searched"),
-        (["objective=cvar", "alpha=interval(0.1,1)"], "another figure to be judged by"),
+        (["objective=cvar", "alpha=interval(0.1,1)"], "another metric to be judged by"),
         ([RATES, "max_step=${lr}"], "max_step refers to lr"),
         ([RATES, "model=auto"], "nothing to search"),
     ],

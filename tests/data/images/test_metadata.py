@@ -109,8 +109,8 @@ def test_values_are_a_regression_and_whole_numbers_are_classes(cli, birds):
 @pytest.mark.parametrize(
     ("cell", "keys", "message"),
     [
-        ("0/lost.png", {}, "row 1 .*'0/lost.png' is no file below"),
-        ("../outside.png", {}, "is no file below"),
+        ("0/lost.png", {}, "row 1 .*'0/lost.png' is not a file under"),
+        ("../outside.png", {}, "is not a file under"),
         ("1/./3.png", {}, "1/3.png is in row 1 too"),
         (None, {"target": None, "split": "split"}, "Set dataset.target to one of: img_filename, y"),
         (None, {"file": "photo"}, "no column 'photo', which dataset.file names"),

@@ -68,7 +68,7 @@ def test_free_text_that_repeats_enough_to_be_categories_is_pointed_out(caplog):
         (["dataset.text=nothing"], "column 'nothing' is empty"),
         (["dataset.max_tokens=9"], "dataset.max_tokens cuts the texts of dataset.text"),
         (["dataset.text=review", "backbone=resnet18"], "is for images, and this dataset has texts"),
-        (["dataset.text=review", "model=zoo"], "resnet18 is no model for text"),
+        (["dataset.text=review", "model=zoo"], "resnet18 is not a text model"),
     ],
 )
 def test_mistakes_are_named(cli, words, cause):

@@ -145,7 +145,7 @@ def test_probabilities_that_disagree_with_the_predictions(caplog):
     base = {"y": MOODS[truth], "pred": MOODS[chances.argmax(1)]}
     cases = [
         ({f"prob_{k}": p for k, p in enumerate(chances.T)}, "'classes=[neutral,negative,positive]"),
-        (dict(zip(MOODS[::-1], chances.T, strict=True)), "go against its predictions"),
+        (dict(zip(MOODS[::-1], chances.T, strict=True)), "contradict its predictions"),
         (dict(zip(MOODS, chances[::-1].T, strict=True)), "under no threshold"),
         ({"probability": chances[:, 0]}, "too low for the likeliest"),
     ]
