@@ -448,7 +448,11 @@ class Run(Folder):
         return model.eval()
 
     def hardware(self, keys: Mapping[str, Any]) -> Hardware:
-        """The hardware keys among ``keys``. By default they are those of the run's figures."""
+        """The hardware keys among ``keys``.
+
+        ``chunk_size`` defaults to the run's. If the run has a rule, ``precision`` defaults to the
+        one at which the rule was certified.
+        """
         own = {"chunk_size": self.config()["chunk_size"]}
         if precision := self.record().get("rule_precision"):
             own["precision"] = precision
