@@ -436,7 +436,7 @@ class Run(Folder):
 
         config, task = self.config(), self.task
         has_features = head is not None and Pipeline.of(head).features is not None
-        backbone = None if has_features else load_backbone(config.get("backbone"), task)
+        backbone = None if has_features else load_backbone(config.get("backbone"), task, self)
         if head is None:
             add_import_paths([*config.get("import_paths", []), str(Path.cwd())])
             model = make_model(config["model"], task, 0, saved=True, backbone=backbone)

@@ -3,8 +3,13 @@
 Each ``expected.json`` holds, for each folder, some commands and columns of the files that they
 write. Intervals and verdicts may improve, so none is frozen. Never regenerate any of it.
 
-``format3`` comes from commit 89eced8. The other two hold files that later releases read in another
+``format3`` comes from commit 89eced8. The others hold files that later releases read in another
 way, so their numbers are right only if the migration keeps the old way to read them.
+
+``format3_text``, from commit 89eced8:
+
+- ``sentences``: its backbone's dense layer and ``do_lower_case`` are ignored, and a text is cut at
+  512 tokens. ``xlnet``: it was fine-tuned with padding on the right.
 
 ``format2_rules``, from commit 8a2cadd:
 
@@ -41,7 +46,7 @@ RELEASED = Path(__file__).parent.parent / "released"
 CLOSE = {"rtol": 5e-4, "atol": 5e-5}
 STEPS = {
     f"{release}/{folder}/{name}": step
-    for release in ("format1_rules", "format2_rules", "format3")
+    for release in ("format1_rules", "format2_rules", "format3", "format3_text")
     for folder, steps in json.loads((RELEASED / release / "expected.json").read_bytes()).items()
     for name, step in steps.items()
 }
@@ -76,7 +81,7 @@ def former_defaults(command):
 @pytest.mark.parametrize("name", STEPS)
 def test_a_released_folder_gives_the_same_numbers(cli, name):
     release, folder, _ = name.split("/")
-    if folder == "backbone":
+    if folder == "backbone" or release == "format3_text":
         pytest.importorskip("transformers")
     if folder == "squash":
         register_squashing_network()

@@ -1,0 +1,78 @@
+dataset:
+  kind: table
+  seed: 0
+  train_size: null
+  test_size: null
+  val_fraction: 0.0
+  label_noise: 0.0
+  imbalance: 1.0
+  test_fraction: 0.2
+  rules: 3
+  folds: null
+  fold: null
+  group: null
+  decimal: auto
+  header: auto
+  sheet: null
+  delimiter: null
+  encoding: null
+  skip: null
+  footer: null
+  missing: null
+  keep: null
+  dates: null
+  day_first: null
+  target: mood
+  task: auto
+  split: null
+  weight: null
+  cluster: null
+  cuts: auto
+  path: inputs/reviews.csv
+  test_path: null
+  columns: null
+  drop: null
+  categorical: null
+  numeric: null
+  time: null
+  text: review
+  max_tokens: null
+model:
+  kind: linear
+objective:
+  kind: mean
+loss:
+  kind: auto
+risks:
+- mean
+device: auto
+precision: fp32
+chunk_size: 4096
+seed: 0
+init: null
+backbone: inputs/network
+epochs: 2
+batch_size: 256
+lr: 0.05
+head_lr: null
+warmup: 0.0
+noise: 0.0
+optimizer: sgd
+tolerance: 1.0e-06
+momentum: 0.9
+weight_decay: 0.0
+max_step: 0.5
+schedule: constant
+beta: null
+estimator: memory
+select: null
+patience: null
+callback: null
+delta: 0.05
+loss_bound: null
+clip: false
+method: band
+tail: 0.05
+compile: false
+tensorboard: false
+plots: false
