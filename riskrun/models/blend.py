@@ -223,8 +223,8 @@ class KernelModel(MemberModel):
 
     The state has the columns' ``scaling``, their inverse length scales (``metric``), the kernel's
     roughness (``rough``), and a binary tree of ``cells``. An inner node has a ``direction``, a
-    ``threshold`` and two ``children``. A leaf has its ``points``, each the mean of several
-    training rows, their ``coefficients`` and a constant ``level``.
+    ``threshold`` and two ``children``. A leaf has its inducing ``points``, their ``coefficients``
+    and a constant ``level``.
     """
 
     marker = "cells"

@@ -20,7 +20,7 @@ from riskrun.data.tables.formats import as_table
 from riskrun.models.architectures import ARCHITECTURES
 from riskrun.models.forest import Forest
 from riskrun.models.text import WORD_BUCKETS, count_ngrams
-from riskrun.training.blend.kernel import group_means
+from riskrun.training.blend.kernel import neighbour_groups
 from riskrun.training.blend.trees import LOG_HEADROOM
 
 TRAIN = "train dataset=table dataset.path=t.csv dataset.test_fraction=0 risks=[] plots=false"
@@ -269,6 +269,6 @@ def test_the_order_of_categories_does_not_show_the_first_row(cli):
 
 
 @pytest.mark.parametrize("count", [5, 9, 10, 23])
-def test_each_row_is_in_one_mean_of_at_least_five(count):
-    shares = group_means(torch.eye(count, dtype=torch.float64), 5)
-    assert len(shares) == count // 5 and shares.max() <= 1 / 5 and (shares > 0).sum(0).eq(1).all()
+def test_the_kernel_averages_groups_of_at_least_five(count):
+    sizes = neighbour_groups(torch.randn(count, 2), 5).bincount()
+    assert len(sizes) == count // 5 and sizes.min() >= 5

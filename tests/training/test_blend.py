@@ -249,7 +249,7 @@ def test_the_sparse_kernels_out_of_fold_scores_are_those_of_refitting():
     cross, prior = (
         matern(p, centres, model.state["rough"]) + 1 for p in (model.points(x), centres)
     )
-    prior += 1e-5 * torch.eye(12)
+    prior += 1e-5 * torch.eye(60)
     noise = (cross.T @ (y - model(x)[:, 0]) / (prior @ slopes)).median()
     fitted, held = folds.train_rows(1), folds.held_out(1)
     gram = cross[fitted].T @ cross[fitted] + noise * prior

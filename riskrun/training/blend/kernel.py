@@ -24,12 +24,13 @@ class KernelMember(Member):
     """A Gaussian process, which minimises the squared error whatever the loss is.
 
     Its hyperparameters maximise the marginal likelihood, by ``steps`` on batches of ``batch`` rows.
-    The rows are then halved into cells, so the time is linear in their number. An exact process, on
-    at most ``cell`` rows, saves them all, so it is used only if ``min_rows`` is 1. Otherwise cells
-    are twice as large, and the process is sparse: each inducing point is the mean of ``min_rows``.
+    The rows are then halved until each cell has at most ``cell``, so the time is linear in their
+    number. The process is sparse, so that it saves :func:`inducing_points` in place of the rows.
+    If ``min_rows`` is 1 it is exact, which is quicker and allows cells of ``exact_cell`` rows.
     """
 
-    cell: int = 2000
+    cell: int = 1100
+    exact_cell: int = 2000
     batch: int = 400
     steps: int = 80
 
@@ -42,12 +43,12 @@ class KernelMember(Member):
         metric, roughness, noise = yield from self._tune(features, targets, rng, budget)
         # The points are saved in float32, so round them to float32 before fitting.
         points, fold = (features * metric).float().double(), torch.from_numpy(folds.fold)
-        scores, done = torch.zeros_like(targets), 0
+        scores, done, is_sparse = torch.zeros_like(targets), 0, folds.min_rows > 1
 
         def fit_cell(rows: Tensor) -> dict[str, Any]:
             weights = folds.criterion.weights[rows].clamp(min=1e-9)
             cell = _Cell(points[rows], targets[rows], weights, fold[rows], roughness, noise)
-            fit = cell.sparse(folds.min_rows) if folds.min_rows > 1 else cell.exact()
+            fit = cell.sparse(folds.min_rows, rng) if is_sparse else cell.exact()
             saved, coefficients, scores[rows] = fit
             level = float(coefficients.sum())
             return {"points": saved.float(), "coefficients": coefficients, "level": level}
@@ -55,7 +56,7 @@ class KernelMember(Member):
         def fit_node(rows: Tensor) -> Generator[float, None, dict[str, Any]]:
             """A cell, or else a split at the median along the rows' first principal axis."""
             nonlocal done
-            if len(rows) <= self.cell * min(folds.min_rows, 2):
+            if len(rows) <= (self.cell if is_sparse else self.exact_cell):
                 leaf, done = fit_cell(rows), done + len(rows)
                 yield 0.5 + 0.5 * done / len(points)
                 return leaf
@@ -111,50 +112,58 @@ class _Cell:
     noise: float
 
     def exact(self) -> tuple[Tensor, Tensor, Tensor]:
-        """One matrix inverse gives both the fit and all its out-of-fold predictions."""
         kernel = matern(self.points, self.points, self.roughness) + 1
-        kernel.diagonal().add_(self.noise / self.weights)
+        return self.points, *self._solve(kernel, self.noise)
+
+    def sparse(self, group_size: int, rng: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+        """Subset of regressors: the kernel is replaced by its Nyström approximation."""
+        saved = inducing_points(self.points, group_size, rng).float().double()
+        prior = matern(saved, saved, self.roughness) + 1
+        prior.diagonal().add_(1e-5)
+        root, cross = torch.linalg.cholesky(prior), matern(saved, self.points, self.roughness) + 1
+        features = torch.linalg.solve_triangular(root, cross, upper=False)
+        kernel = features.T @ features
+        unexplained = float((2 - kernel.diagonal()).clamp(min=0).mean())  # the exact diagonal is 2
+        of_rows, scores = self._solve(kernel, self.noise + UNEXPLAINED * unexplained)
+        of_saved = torch.linalg.solve_triangular(root.T, features @ of_rows[:, None], upper=True)
+        return saved, of_saved[:, 0], scores
+
+    def _solve(self, kernel: Tensor, noise: float) -> tuple[Tensor, Tensor]:
+        """One matrix inverse gives both the rows' coefficients and their out-of-fold scores."""
+        kernel.diagonal().add_(noise / self.weights)
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
         coefficients, scores = inverse @ self.targets, self.targets.clone()
         for held in (self.fold == k for k in self.fold.unique()):
             scores[held] -= torch.linalg.solve(inverse[held][:, held], coefficients[held])
-        return self.points, coefficients, scores
-
-    def sparse(self, group_size: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Subset of regressors: ridge regression on the whitened kernel with the group means."""
-        centres = group_means(self.points, group_size).float().double()
-        eye = torch.eye(len(centres), dtype=torch.float64)
-        root = torch.linalg.cholesky(matern(centres, centres, self.roughness) + 1 + 1e-5 * eye)
-        cross = matern(centres, self.points, self.roughness) + 1
-        features = torch.linalg.solve_triangular(root, cross, upper=False).T
-        unexplained = (2 - features.square().sum(1)).clamp(min=0).mean()  # the kernel is 2 at 0
-        noise = self.noise + UNEXPLAINED * unexplained
-        weighted = features * (self.weights / noise)[:, None]
-        parts = [self.fold == k for k in self.fold.unique()]
-        grams = [weighted[held].T @ features[held] for held in parts]
-        gram, moments = eye + sum(grams), weighted.T @ self.targets
-        scores = torch.empty_like(self.targets)
-        for held, own in zip(parts, grams, strict=True):
-            others = moments - weighted[held].T @ self.targets[held]
-            scores[held] = features[held] @ torch.linalg.solve(gram - own, others)
-        slopes = torch.linalg.solve(gram, moments)[:, None]
-        return centres, torch.linalg.solve_triangular(root.T, slopes, upper=True)[:, 0], scores
+        return coefficients, scores
 
 
-def group_means(points: Tensor, size: int) -> Tensor:
-    """The means of disjoint groups of at least ``size`` neighbours, as in microaggregation.
+def inducing_points(points: Tensor, size: int, rng: torch.Generator) -> Tensor:
+    """The mean of each group of ``size`` neighbours, and ``size - 1`` random points around it.
 
-    The outermost rows choose their neighbours first, so that none is left far from its group.
+    Their spread is that of all groups together, so they say no more about a row than the mean does.
+    The means alone would be too few for a target that changes from one row to the next.
+    """
+    group = neighbour_groups(points, size)
+    counts = group.bincount()[:, None]
+    means = points.new_zeros(len(counts), points.shape[1]).index_add_(0, group, points) / counts
+    spread = (points - means[group]).square().mean(0).sqrt()
+    noise = torch.randn(size - 1, *means.shape, generator=rng, dtype=means.dtype)
+    return torch.cat([means, *(means + spread * noise)])
+
+
+def neighbour_groups(points: Tensor, size: int) -> Tensor:
+    """Each point's number among disjoint groups of at least ``size``, as in microaggregation.
+
+    The outermost points choose their neighbours first, so that none is left far from its group.
     """
     distances, count = torch.cdist(points.float(), points.float()).numpy(), len(points) // size
-    group, taken, last = np.zeros(len(points), int), np.zeros(len(points), np.float32), 0
+    group, taken, last = np.zeros(len(points), np.int64), np.zeros(len(points), np.float32), 0
     for row in np.argsort(-distances.mean(1), kind="stable"):
         if not taken[row] and last < count - 1:  # group 0 keeps the rows that remain
             nearest, last = np.argpartition(distances[row] + taken, size - 1)[:size], last + 1
             group[nearest], taken[nearest] = last, np.inf
-    labels = torch.from_numpy(group)
-    sums = points.new_zeros(last + 1, points.shape[1]).index_add_(0, labels, points)
-    return sums / labels.bincount()[:, None]
+    return torch.from_numpy(group)
 
 
 @torch.enable_grad()
