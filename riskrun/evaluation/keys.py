@@ -72,6 +72,9 @@ class PredictionKeys(ClassOrder, ExampleKeys):
     probability: str | None = key(
         None, "the column of the predicted class's probability", literal=True
     )
+    numeric: list[str] | None = key(
+        None, "with data, a target whose amounts look like gaps, as -999 does", literal=True
+    )
 
 
 @dataclass(kw_only=True)

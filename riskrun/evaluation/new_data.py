@@ -25,6 +25,8 @@ from riskrun.data.inputs import digest
 from riskrun.data.keys import AssessedExamples
 from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.preprocessor import Preprocessor, is_path
+from riskrun.data.tables.dialect import name_key
+from riskrun.data.tables.markers import check_markers
 from riskrun.data.tables.preprocessor import TablePreprocessor
 from riskrun.data.tables.roles import (
     ORDER,
@@ -65,6 +67,8 @@ def read_new_data(
     else:
         examples = _class_folders(source, fitted.task.classes or [], fitted.images)
     examples = _with_roles_of_run(examples, run, keys, weighted)
+    if isinstance(fitted, TablePreprocessor) and fitted.task.classes is None:
+        _check_target_markers(examples, run, str(keys.target))
     return replace(examples, identity=_identity(examples, keys.target))
 
 
@@ -129,6 +133,15 @@ def _targets(table: Table, target: str, task: Task) -> tuple[np.ndarray, ...]:
             "For rows without answers, use riskrun predict."
         )
     return read_targets(table, target, task.classes)
+
+
+def _check_target_markers(examples: Examples, run: Run, target: str) -> None:
+    """Refuse a target such as −999 as training does, unless the run took those for amounts."""
+    amounts = map(name_key, run.dataset_keys.get("numeric") or ())
+    if name_key(run.preprocessor.saved.get("target", target)) not in amounts:
+        table, rows = examples.tables[0]
+        counted = rows if examples.weights is None else rows[examples.weights > 0]
+        check_markers(table, table.find(target, "target"), counted)
 
 
 def _class_folders(root: Any, classes: list[str], preprocess: ImageTransform) -> Examples:

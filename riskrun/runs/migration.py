@@ -52,6 +52,7 @@ from riskrun.models.backbones import BackboneLoader, TextHubLoader
 from riskrun.models.embeddings import Embedder, Normalise, Recipe, named_poolings
 from riskrun.models.tokeniser import Tokeniser
 from riskrun.options import Options, key
+from riskrun.runs.targets import is_unknown_special
 
 T = TypeVar("T")
 Saved = dict[str, Any]
@@ -101,8 +102,26 @@ def _current_dataset_keys(keys: Saved, prefix: str = "") -> Saved:
     return keys if rules is None else keys | {f"{prefix}stored_format": rules}
 
 
+def _without_ignored_keys(value: Any) -> Any:
+    """Formats 1 to 3 ignored a key such as ``_partal_`` beside a ``_target_``.
+
+    ``value`` is a nested or flat configuration, or a part of one.
+    """
+    if isinstance(value, list):
+        return [_without_ignored_keys(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+
+    def is_ignored(name: str) -> bool:
+        part, dot, last = name.rpartition(".")
+        return is_unknown_special(last) and f"{part}{dot}_target_" in value
+
+    return {k: _without_ignored_keys(x) for k, x in value.items() if not is_ignored(str(k))}
+
+
 def current_config(config: Saved) -> Saved:
     """The content of ``config.yaml``."""
+    config = _without_ignored_keys(config)
     dataset = config.get("dataset")
     if isinstance(dataset, dict) and dataset.get("kind") in _FILE_DATASETS:
         return config | {"dataset": _current_dataset_keys(dataset)}
@@ -137,6 +156,7 @@ def current_checkpoint(state: Saved, path: Path) -> Saved:
         return state
     identity, solver = state["identity"], state["stepper"]
     identity.setdefault("labels", None)
+    identity["settings"] = _without_ignored_keys(identity["settings"])
     if identity["settings"].get("dataset") in _FILE_DATASETS:
         identity["settings"] = _current_dataset_keys(identity["settings"], "dataset.")
     if "scores" in solver:  # trees and blends could save single rows
@@ -182,9 +202,16 @@ class _Table3(Table):
         return "/" not in example or self.dialect.delimiter == ";"
 
 
+class _Layout3(Layout):
+    """A short line lacks its last cells, even between spaces."""
+
+    refuses_short_lines = False
+
+
 class _Reader3(TableReader):
     name: str | None = "format_3"
     table_class = _Table3
+    layout_class = _Layout3
 
     def read(self, path: Path, keys: ReadKeys, asked: Iterable[str] = ()) -> Table:
         """In the run's own files, any quote that starts a cell encloses it."""
@@ -362,7 +389,7 @@ _SUMMARY_1 = re.compile(
 )
 
 
-class _Layout1(Layout):
+class _Layout1(_Layout3):
     """The first row below any title is the header, unless it is all numbers with decimals."""
 
     def __init__(self, path: Path, raw: RawRows, dialect: Dialect) -> None:

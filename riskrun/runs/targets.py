@@ -14,7 +14,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from riskrun.errors import InputError, first_line, listing, suggest
-from riskrun.progress import log
 from riskrun.training.trainer import Callback
 
 #: One part of a configuration: a ``kind`` or a ``_target_``, and that part's own keys.
@@ -37,7 +36,9 @@ def add_import_paths(paths: Iterable[str]) -> None:
 
 
 def locate(spec: Spec, key: str) -> Callable[..., Any]:
-    """Import the class or function that ``_target_`` names."""
+    """Import the class or function that ``_target_`` names. Refuses a misspelt special key."""
+    for unknown in filter(is_unknown_special, spec):
+        raise InputError(f"{key}.{unknown} is not a key. {suggest(unknown, _SPECIAL_KEYS)}")
     name = str(spec["_target_"])
     try:
         found = pkgutil.resolve_name(name)
@@ -107,11 +108,13 @@ def _is_special(name: Any) -> bool:
     return isinstance(name, str) and name.startswith("_") and name.endswith("_")
 
 
+def is_unknown_special(name: Any) -> bool:
+    """Whether a key is written as ``_partial_`` is, but has no meaning."""
+    return _is_special(name) and name not in _SPECIAL_KEYS
+
+
 def _keywords(spec: Spec, key: str) -> dict[str, Any]:
     """The target's keyword arguments: the keys of ``spec`` that are not special."""
-    for name in spec:
-        if _is_special(name) and name not in _SPECIAL_KEYS:
-            log.warning("%s.%s is ignored. %s", key, name, suggest(name, _SPECIAL_KEYS))
     return {
         name: _argument(value, spec, f"{key}.{name}")
         for name, value in spec.items()

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from support import houses, make_images
 
@@ -114,6 +115,25 @@ def test_format_3_reads_markers_spellings_and_open_dates_without_a_question():
 def test_format_3_keeps_an_apostrophe_and_follows_every_quote():
     table = read(3, "a\tb\n'+x\t\"one\n'+y\ttwo\"\n'+z\tthree\n")
     assert table.cells("a").tolist() == ["'+x", "'+z"]
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_short_line_between_spaces_lacks_its_last_cell(version):
+    table = read(version, "a b c\n1 2 3\n4 5\n6 7 8\n9 10 11\n")
+    assert table.cells("c").tolist() == ["3", "", "8", "11"]
+
+
+def test_a_run_with_a_special_key_that_was_ignored_resumes(cli):
+    loss = "loss._target_=torch.nn.CrossEntropyLoss loss.reduction=none"
+    cli(f"train {loss} epochs=1 schedule=constant plots=false risks=[mean] output_dir=r")
+    config = Path("r/config.yaml")
+    config.write_text(config.read_text("utf-8").replace("\nloss:\n", "\nloss:\n  _partal_: true\n"))
+    assert "_partal_" in config.read_text("utf-8")
+    state = torch.load("r/checkpoint.pt")
+    state["identity"]["settings"]["loss._partal_"] = True
+    torch.save(state | {"format_version": 3}, "r/checkpoint.pt")
+    cli("resume r epochs=2")
+    assert pd.read_csv("r/metrics.csv")["epoch"].max() == 2
 
 
 def test_format_2_keeps_typography_apart():

@@ -97,6 +97,8 @@ def test_own_yaml_files(cli, parts):
         ("loss._target_=parts.huber", "The loss huber failed"),
         ("model._target_=parts.Nett", "Cannot import model._target_=parts.Nett"),
         ("model._target_=parts.Net model.depth=3", "depth"),
+        ("model._target_=parts.Net model._partal_=true", "model._partal_ is not a key"),
+        ("loss._target_=parts.huber loss._arg_=[1]", "_args_"),
         ("model._target_=parts.Net model.in_features=7", "does not fit this dataset"),
         ("model._target_=parts.line", "must make an nn.Module"),
         ("objective._target_=torch.exp", "g(0) = 0"),

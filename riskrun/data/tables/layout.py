@@ -48,6 +48,9 @@ _STATISTICS: dict[str, Callable[[list[float]], float]] = {
 class Layout:
     """Decides where the table is, by a file's first rows and its last ones."""
 
+    #: Whether a space-delimited line with too few cells is an error.
+    refuses_short_lines = True
+
     def __init__(self, path: Path, raw: RawRows, dialect: Dialect) -> None:
         self.path, self.blocks, self.dialect = path, raw.blocks, dialect
         self.empty, skip = raw.empty, dialect.keys.skip or 0
@@ -373,13 +376,15 @@ class Layout:
                 )
             short += [row.line] if ends_early(len(row.cells)) else []
             row.cells[:] = (row.cells + [""] * width)[:width]
-        if short:
-            log.warning(
-                "%s: line %s ends early; the rest counts as missing.%s",
-                self.path,
-                listing(short, 5),
-                " If an earlier cell is missing, write NA there." if delimiter == " " else "",
+        if short and delimiter == " " and self.refuses_short_lines:
+            raise InputError(
+                f"{self.path}: line {listing(short, 5)} has fewer than {width} cells, and spaces "
+                "do not show which are missing. Write NA for each missing value, or set "
+                f"{self.dialect.key('delimiter')} if spaces do not separate the cells."
             )
+        if short:
+            message = "%s: line %s ends early; the rest counts as missing."
+            log.warning(message, self.path, listing(short, 5))
         return width
 
     def numbered_columns(self, filled: list[int]) -> list[int]:

@@ -43,7 +43,7 @@ def check_markers(table: "Table", name: str, rows: np.ndarray) -> None:
         rest, count = ~is_alike & ~is_other, int(counts[is_alike].sum())
         if count >= (2 if code < 0 else 3) and _is_far(code, distinct[rest], counts[rest]):
             table.refuse(
-                f"{table.path}: column {name!r} has {code:.15g} in {count:,} training rows, far "
+                f"{table.path}: column {name!r} has {code:.15g} in {count:,} rows, far "
                 f"beyond its other values, {distinct[rest][0]:g} to {distinct[rest][-1]:g}. If "
                 "that marks a missing value, set "
                 f"{_missing_key(table, (f'{x:.15g}' for x in distinct[is_alike]))}. If it is an "

@@ -74,7 +74,7 @@ from riskrun.evaluation.files.prediction_columns import (
     names_resamples,
     split_by_model,
 )
-from riskrun.evaluation.files.reference import Reference, check_provenance
+from riskrun.evaluation.files.reference import Reference, check_provenance, without_extra_rows
 from riskrun.evaluation.keys import PredictionKeys
 from riskrun.evaluation.loss_table import LossTable
 from riskrun.evaluation.new_data import NO_CLUSTERS
@@ -175,7 +175,12 @@ class PredictionFiles(PredictionKeys):
         just computed from fitted models, so that their rows and columns are known to be right.
         """
         tables = split_by_model(self.tables() if tables is None else tables, self)
-        reader = _Reader(self, reference, tables, self.truth_table() if truth is None else truth)
+        labelled = truth = self.truth_table() if truth is None else truth
+        if truth is None and reference and any("row" in x.columns for x in tables.values()):
+            labelled = reference.table()
+        if labelled is not None:
+            tables = {name: without_extra_rows(x, labelled) for name, x in tables.items()}
+        reader = _Reader(self, reference, tables, truth)
         result = reader.match_rows()
         classifies = reader.is_classification(loss, classifies)
         result.examples = reader.with_targets(result.examples, classifies)

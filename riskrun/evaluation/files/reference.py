@@ -32,7 +32,7 @@ from riskrun.evaluation.files.long_frame import (
     read_ids,
 )
 from riskrun.evaluation.files.prediction_columns import PredictionTable
-from riskrun.progress import silenced
+from riskrun.progress import log, silenced
 
 #: The note's file. It is hidden, so that the predictions' folder holds no second table.
 _NOTE = ".predicted.json"
@@ -146,12 +146,45 @@ class Provenance:
         return None
 
     def input_table(self, rows: int) -> Table | None:
-        """The input, if it is an unchanged table with a header and this many rows."""
+        """The input, if it is an unchanged table with a header and this many rows.
+
+        Those may or may not count the rows that only ``predict`` keeps.
+        """
         with suppress(OSError, InputError), silenced():
             if self.input is not None and _sha256(self.input) == self.sha256:
-                table = read_table(self.input, self.reading)
-                return table if len(table) == rows and table.has_header else None
+                for keys in (self.reading, ReadKeys.pick(self.reading.plain())):
+                    if len(table := read_table(self.input, keys)) == rows:
+                        return table if table.has_header else None
         return None
+
+
+def without_extra_rows(predictions: Table, labelled: Table) -> Table:
+    """Predictions for every row of the file ``labelled``, less the rows that its table lacks.
+
+    ``riskrun predict`` keeps and numbers a file's empty rows, and other commands skip them. So the
+    column ``row`` is numbered again. Any other table of predictions is returned as it is.
+    """
+    count, path = len(predictions), labelled.path
+    if count <= len(labelled) or labelled.lines is None or not isinstance(path, Path):
+        return predictions
+    if "row" not in predictions.columns:
+        return predictions
+    numbers = predictions.numbers("row").values
+    if not np.array_equal(np.sort(numbers), np.arange(1, count + 1)):
+        return predictions
+    with silenced():
+        keys = InputKeys.pick(labelled.dialect.keys.plain())
+        every_line = read_table(path, keys, asked=labelled.dialect.asked).lines
+    if every_line is None or len(every_line) != count:
+        return predictions
+    lines = every_line[numbers.astype(np.int64) - 1]
+    kept = np.flatnonzero(np.isin(lines, labelled.lines))
+    extra = count - len(kept)
+    log.info("%s: left out %d row(s) that are not data in %s.", predictions.path, extra, path)
+    columns = {name: predictions.columns[name][kept] for name in predictions.columns}
+    columns["row"] = np.searchsorted(labelled.lines, lines[kept]) + 1.0
+    own_lines = None if predictions.lines is None else predictions.lines[kept]
+    return Table(predictions.path, columns, own_lines, predictions.dialect)
 
 
 def check_provenance(

@@ -204,6 +204,56 @@ def test_a_repeated_value_far_beyond_the_rest(name, values, marker):
     assert len(load(frame, numeric=[name]).splits["train"]) == ROWS
 
 
+def test_a_marker_among_the_targets_of_new_rows(cli, refused):
+    LINE.to_csv("t.csv", index=False)
+    cli(f"{TRAIN} output_dir=r")
+    new = LINE.assign(a=A + 0.0005, y=np.where(IS_TENTH, -999, LINE["y"]))
+    new.to_csv("new.csv", index=False)
+    for command in ("assess r", "control r rule=interval limit=0.1"):
+        message = refused(f"{command} data=new.csv")
+        assert "'missing=[-999]'" in message and "'numeric=[y]'" in message
+
+    def count(run, **keys):
+        found = riskrun.assess_runs(run, data="new.csv", risks=["mean"], **keys)
+        return len(next(iter(found.table.columns.values())).losses)
+
+    assert count("r", missing=[-999]) == 270 and count("r", numeric=["y"]) == ROWS
+    cli(f"{TRAIN} dataset.numeric=[y] output_dir=amounts")
+    assert count("amounts") == ROWS
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_predictions_are_read_back_beside_a_file_with_empty_rows(cli, refused, has_ids):
+    def write(frame, name):
+        lines = frame.to_csv(index=False).splitlines()
+        empty = "," * (frame.shape[1] - 1)
+        Path(name).write_text("\n".join([*lines[:5], empty, *lines[5:], empty, ""]), "utf-8")
+
+    def losses(assess, *runs, **keys):
+        found = assess(*runs, predictions="p/predictions.csv", risks=["mean"], **keys)
+        return [column.losses for column in found.table.columns.values()]
+
+    frame = LINE.assign(id=[f"k{k}" for k in range(ROWS)]) if has_ids else LINE
+    write(frame, "t.csv")
+    cli(f"{TRAIN} output_dir=r")
+    cli("predict r input=t.csv output_dir=p")
+    predicted = pd.read_csv("p/predictions.csv")["prediction"].drop([4, ROWS + 1]).to_numpy()
+    (found,) = losses(riskrun.assess, truth="t.csv", target="y")
+    np.testing.assert_allclose(found, (predicted - LINE["y"]) ** 2)
+    np.testing.assert_allclose(*losses(riskrun.assess_runs, "r"), atol=1e-3)
+    write(frame.assign(a=B, b=A), "other.csv")
+    message = refused("assess predictions=p/predictions.csv truth=other.csv target=y")
+    assert "predicted for other rows" in message
+
+
+def test_a_short_line_between_spaces_is_refused():
+    text = "a b c\n1 2 3\n4 5\n6 7 8\n9 10 11\n"
+    with pytest.raises(InputError, match=r"line 3 has fewer than 3 cells.*Write NA"):
+        read(text)
+    assert read(text.replace("4 5", "4 NA 5")).text("b").tolist() == ["2", "", "7", "10"]
+    assert read(text.replace(" ", ",")).text("c").tolist() == ["3", "", "8", "11"]
+
+
 def test_the_advice_keeps_the_other_spellings_of_a_gap():
     frame = LINE.assign(a=np.resize([1, 2, 3, 4, 5, 98, 99], ROWS), b=np.where(IS_TENTH, "NA", B))
     with pytest.raises(InputError, match=r"'dataset.missing=\[98,99,NA\]'"):
