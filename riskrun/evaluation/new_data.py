@@ -20,7 +20,7 @@ from riskrun.data.arrays import as_examples, in_order
 from riskrun.data.examples import Examples
 from riskrun.data.images.decoding import ImageTransform, list_images, subfolders
 from riskrun.data.images.folder import ImageTable, group_columns, new_image_table
-from riskrun.data.images.inputs import StreamedImages
+from riskrun.data.images.inputs import ImagePreprocessor, StreamedImages
 from riskrun.data.inputs import digest
 from riskrun.data.keys import AssessedExamples
 from riskrun.data.metadata import Metadata, TableRows
@@ -66,6 +66,8 @@ def read_new_data(
         examples = _listed_images(listed, fitted, keys)
     else:
         examples = _class_folders(source, fitted.task.classes or [], fitted.images)
+    if isinstance(fitted, ImagePreprocessor) and isinstance(examples.inputs, StreamedImages):
+        fitted.check_depth(examples.inputs.refs)
     examples = _with_roles_of_run(examples, run, keys, weighted)
     if isinstance(fitted, TablePreprocessor) and fitted.task.classes is None:
         _check_target_markers(examples, run, str(keys.target))

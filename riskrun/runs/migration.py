@@ -146,7 +146,7 @@ def current_dataset(saved: Saved) -> Saved:
             if "categories" in feature:
                 feature.setdefault("matching", "loose")
     if "images" in preprocessing:
-        preprocessing["scales_depth"] = rules in (2, 3)
+        preprocessing["scales_depth"] = preprocessing["guesses_depth"] = rules in (2, 3)
     return {"inherited_candidates": 0} | saved
 
 
@@ -520,6 +520,7 @@ class _TableSource1(_TableSource2):
 
 @dataclass(kw_only=True)
 class _ImageFolder3(ImageFolder, _Stored):
+    guesses_depth: ClassVar[bool] = True
     reader: ClassVar[TableReader] = _Reader3()
 
 
@@ -541,6 +542,8 @@ class _ImageFolder1(_ImageFolder3):
 @dataclass(kw_only=True)
 class _ImageNetVal2(ImageNetVal, _Stored):
     """Formats 2 and 3 found ImageNet's images as the current format does."""
+
+    guesses_depth: ClassVar[bool] = True
 
 
 @dataclass(kw_only=True)

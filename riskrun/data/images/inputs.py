@@ -1,7 +1,7 @@
 """Images as model inputs: kept as bytes or streamed, then augmented and normalised in batches."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,7 +30,7 @@ from riskrun.data.keys import ReadKeys
 from riskrun.data.preprocessor import Encoded, Preprocessor, existing, is_path, numbered
 from riskrun.data.randomness import derive, keyed_uniform
 from riskrun.errors import InputError, MissingData
-from riskrun.progress import log
+from riskrun.progress import log, silenced
 
 
 def augment(pixels: Tensor, draws: Tensor, crop: bool, flip: bool) -> Tensor:
@@ -167,6 +167,17 @@ class ImagePreprocessor(Preprocessor):
     def images(self) -> ImageTransform:
         return ImageTransform(**self.saved["images"])
 
+    def check_depth(self, refs: Sequence[ImageRef]) -> None:
+        """Refuse images of more than 8 bits, if training had none to fit their scale on."""
+        has_no_scale = self.images.depth is None and self.saved.get("scales_depth")
+        with silenced():
+            if has_no_scale and not self.saved.get("guesses_depth") and find_depth(refs):
+                raise InputError(
+                    "Some of these images have more than 8 bits, and the model saw only 8-bit "
+                    "images, so it has no scale for them. Convert them to 8 bits as its training "
+                    "images were, or train on the originals."
+                )
+
     def encode(self, source: Any, reading: ReadKeys, dtype: torch.dtype) -> Encoded:
         preprocess = self.images
         many = isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4
@@ -174,7 +185,8 @@ class ImagePreprocessor(Preprocessor):
             raise InputError("The input has no images.")
         if all(map(is_path, items)):
             refs = [ref for item in items for ref in _image_files(existing(item))]
-            unscaled = preprocess.depth is None and self.saved.get("scales_depth", False)
+            self.check_depth(refs)
+            unscaled = preprocess.depth is None and self.saved.get("guesses_depth", False)
             if unscaled and (ends := find_depth(refs)):
                 log.warning("Training saw only 8-bit images, so these are scaled by their range.")
                 preprocess = replace(preprocess, depth=ends)

@@ -94,6 +94,8 @@ class ImageSource(ImageKeys, ClassSource):
     #: Whether images of more than 8 bits are scaled by their range. If not, their top 8 bits are
     #: kept.
     scales_depth: ClassVar[bool] = True
+    #: Whether a model that saw no deep images scales new ones by their range, or refuses them.
+    guesses_depth: ClassVar[bool] = False
 
     @abstractmethod
     def find(self, root: Path) -> Listing:
@@ -163,4 +165,6 @@ class ImageSource(ImageKeys, ClassSource):
         dependent |= find_overlap(splits, "images", dict.fromkeys(given))
         saved = {"images": asdict(preprocess), "scales_depth": self.scales_depth}
         saved |= {key: x for key, x in (("cuts", found.cuts), ("inferred", found.inferred)) if x}
+        if self.scales_depth and self.guesses_depth:
+            saved["guesses_depth"] = True
         return Data(splits, task, saved, dependent)

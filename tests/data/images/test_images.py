@@ -20,6 +20,7 @@ from riskrun.data.images.decoding import ImageRef, ImageTransform, as_pixels, de
 from riskrun.data.images.inputs import StoredImages, StreamedImages, augment
 from riskrun.data.randomness import keyed_uniform
 from riskrun.errors import InputError
+from riskrun.runs.migration import resumed_source
 
 TRAIN = "train dataset=image_folder dataset.image_size=16 model=mlp batch_size=8 risks=[mean]"
 
@@ -157,6 +158,18 @@ def test_the_scale_is_saved_with_the_run():
     for name in ("dim", "bright"):  # a scale of each folder's own would make the two alike
         assert set(model.predict(f"d/{name}")["prediction"]) == {name}
     assert model.predict(np.full((8, 8), 500, np.uint16))["prediction"][0] == "dim"
+
+
+def test_deep_images_are_refused_by_a_model_that_has_no_scale(refused):
+    shaded("d", (10, 60), (180, 250), np.uint8, "png")
+    shaded("deep", (100, 900), (3000, 4000), np.uint16, "png")
+    source, keys = ImageFolder(root="d", image_size=8), {"epochs": 5, "risks": [], "plots": False}
+    riskrun.train("linear", source, output_dir="r", **keys)
+    for command in ("predict r input=deep", "assess r data=deep"):
+        assert "Convert them to 8 bits" in refused(command)
+    stored = resumed_source({"dataset": {"stored_format": 3}}, source)
+    riskrun.train("linear", stored, output_dir="old", **keys)
+    assert set(riskrun.predict("old", "deep")["prediction"]) == {"dim", "bright"}
 
 
 def write_tiff(path, values, compressed):
