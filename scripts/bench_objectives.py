@@ -22,11 +22,12 @@ OBJECTIVES = ("cvar_0.1", "cvar_0.5", "extremile_2", "chi_square_1", "kl_0.1", "
 
 
 def report(label: str, results: list[Any]) -> None:
+    """The test accuracies are the selected epoch's, and the training objective is the last one."""
     ends = [result.metrics.groupby("split").last() for result in results]
     groups = [result.tail["groups"].query("split == 'test'") for result in results]
     columns = {
         "worst group": [f"{table['accuracy'].min():.1%}" for table in groups],
-        "overall": [f"{end['accuracy']['test']:.1%}" for end in ends],
+        "overall": [f"{np.average(t['accuracy'], weights=t['examples']):.1%}" for t in groups],
         "training objective": [f"{end['objective']['train']:.4f}" for end in ends],
     }
     text = "; ".join(f"{name} {' '.join(values)}" for name, values in columns.items())
