@@ -81,6 +81,7 @@ def beside(path: Path, target: str, texts: list[str], rival_drops: list[str]) ->
     risk, found = risks.CVaR(0.1), []
     for seed in SPLITS:
         keys = {"path": path, "target": target, "task": "regression", "test_fraction": 0.25}
+        keys["infer"] = False  # every model gets the same random split, as in bench_tables.py
         plain = TableSource(drop=rival_drops, seed=seed, **keys)
         x, y, x_test, y_test = rows_of(plain)
         theirs = (LGBMRegressor(verbose=-1).fit(x, y).predict(x_test) - y_test.to_numpy()) ** 2

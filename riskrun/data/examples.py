@@ -31,7 +31,7 @@ SPLITS = ("train", "val", "test")
 FITTED = "the models were fitted to these examples"
 WEIGHTED = "sample weights void the guarantees"
 #: The fields of :class:`Examples` that are NumPy arrays ``[n]``, or None.
-ARRAY_FIELDS = ("ids", "weights", "groups", "clusters", "times", "classes", "originals")
+ARRAY_FIELDS = ("ids", "weights", "groups", "clusters", "times", "copies", "classes", "originals")
 
 
 @dataclass
@@ -50,6 +50,9 @@ class Examples:
     #: Examples that share a cluster's name are not independent. Nor are examples with times.
     clusters: np.ndarray | None = None
     times: np.ndarray | None = None
+    #: Examples that share a number are copies, and stay in one split or fold. Unlike clusters, they
+    #: are a flaw of this dataset, so new examples need none.
+    copies: np.ndarray | None = None
     #: Each example's true class, by name. See :meth:`for_evaluation`.
     classes: np.ndarray | None = None
     #: The targets from before ``dataset.label_noise`` changed some.
@@ -90,6 +93,11 @@ class Examples:
     def dependent(self) -> bool:
         """Whether the examples are not independent draws."""
         return self.clusters is not None or self.times is not None or self.folds is not None
+
+    @property
+    def units(self) -> np.ndarray | None:
+        """What no split or fold may part: the clusters, or else the sets of copies."""
+        return self.copies if self.clusters is None else self.clusters
 
     def take(self, rows: np.ndarray) -> "Examples":
         """The examples at these positions."""

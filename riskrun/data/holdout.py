@@ -19,13 +19,14 @@ FEWEST_VAL = 10
 def with_val_split(data: Data, seed: int) -> Data:
     """``data`` with a val split, unless its training examples are too few to spare one.
 
-    Clusters stay whole, and of examples in time the latest are held out. ``seed`` is the dataset's.
+    Clusters and sets of copies stay whole, and of examples in time the latest are held out.
+    ``seed`` is the dataset's.
     """
     if "val" in data.splits:
         return data
     pool = data.splits["train"]
-    is_dependent = pool.times is not None or pool.clusters is not None
-    dependence = Dependence(pool.times, pool.clusters) if is_dependent else None
+    is_dependent = pool.times is not None or pool.units is not None
+    dependence = Dependence(pool.times, pool.units) if is_dependent else None
     rows = np.arange(len(pool))
     try:
         kept, held = CustomSource(seed=seed).hold_out(rows, VAL_SHARE, "val", dependence)

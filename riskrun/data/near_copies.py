@@ -7,6 +7,7 @@ the rare ones. Distances use the columns that have many values, and a copy agree
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from riskrun.data.randomness import generator
 #: The most rows that are searched at once, the most of them that are judged, and the most columns.
 _SEARCHED, _JUDGED, _COLUMNS = 1000, 100, 300
 #: The fewest rows that show a pace, and the fewest values of a column that gives distances.
-_FEWEST_ROWS, _FEWEST_VALUES = 30, 20
+_FEWEST_ROWS, FEWEST_VALUES = 30, 20
 #: With more classes than this, all are searched together.
 _MOST_CLASSES = 20
 #: A jump this large has about this chance among independent draws.
@@ -26,6 +27,8 @@ _JUMP, _CHANCE = 2.0, 0.01
 _REACH = 0.2
 #: Near copies matter from this number, if they are this share of a class's judged rows.
 _FEWEST_COPIES, _SHARE = 8, 0.25
+#: A row is paired with at most this many of its near copies, which is enough to connect a set.
+_PAIRED = 10
 
 
 class _Rows:
@@ -46,17 +49,48 @@ class _Rows:
         return np.nan_to_num(np.c_[self.values(rows).astype(float), self.targets[rows]])
 
 
+class _Noise(NamedTuple):
+    """How far apart the near copies among some ``members`` of ``rows`` lie."""
+
+    rows: _Rows
+    members: np.ndarray
+    #: The columns that give distances, and the unit of each.
+    is_fine: np.ndarray
+    scale: np.ndarray
+    radius: float
+
+
 def has_near_copies(split: Examples, *others: Examples) -> bool:
     """Whether many of the split's rows are near copies of its own rows, or of the ``others``'."""
-    splits = [split, *others]
+    return any(_noise_by_class(split, *others))
+
+
+def near_pairs(examples: Examples) -> np.ndarray:
+    """Positions ``[pair, 2]`` that connect each set of near copies, in the classes with many."""
+    pairs = [np.empty((0, 2), int)]
+    for rows, members, is_fine, scale, radius in _noise_by_class(examples):
+        from scipy.spatial import KDTree  # slow to import
+
+        values, first = np.unique(rows.with_targets(members), axis=0, return_index=True)
+        levels = np.unique(values[:, ~is_fine], axis=0, return_inverse=True)[1].ravel()
+        points = np.c_[values[:, is_fine] / scale, 2 * radius * levels]
+        nearest = KDTree(points).query(points, _PAIRED + 1, distance_upper_bound=radius)[1]
+        own, rank = np.nonzero(nearest[:, 1:] < len(points))
+        pairs.append(members[first[np.c_[own, nearest[own, rank + 1]]]])
+    return np.concatenate(pairs)
+
+
+def _noise_by_class(*splits: Examples) -> Iterator[_Noise]:
+    """The noise in each class in which the first split has many near copies."""
+    targets = splits[0].targets
     tensors = [part.inputs.values for part in splits if isinstance(part.inputs, TensorInputs)]
-    if len(tensors) < len(splits) or tensors[0].ndim != 2 or split.targets.ndim != 1:
-        return False
-    rows = _Rows(splits, [tensor.float().numpy(force=True) for tensor in tensors])
-    classes = [] if split.targets.is_floating_point() else np.unique(rows.targets).tolist()
+    if len(tensors) < len(splits) or tensors[0].ndim != 2 or targets.ndim != 1:
+        return iter(())
+    rows = _Rows([*splits], [tensor.float().numpy(force=True) for tensor in tensors])
+    classes = [] if targets.is_floating_point() else np.unique(rows.targets).tolist()
     if not 0 < len(classes) <= _MOST_CLASSES:
-        return _has_many(rows, np.ones(len(rows.targets), bool))
-    return any(_has_many(rows, rows.targets == label) for label in classes)
+        return filter(None, [_noise(rows, np.ones(len(rows.targets), bool))])
+    return filter(None, (_noise(rows, rows.targets == label) for label in classes))
 
 
 def _sample(rows: np.ndarray) -> np.ndarray:
@@ -65,15 +99,15 @@ def _sample(rows: np.ndarray) -> np.ndarray:
     return np.sort(generator("near copies").choice(rows, _SEARCHED, replace=False))
 
 
-def _has_many(rows: _Rows, is_member: np.ndarray) -> bool:
-    """Whether many of the held-out members of one class are near copies."""
+def _noise(rows: _Rows, is_member: np.ndarray) -> _Noise | None:
+    """The noise in one class, if many of its held-out members are near copies."""
     members = np.flatnonzero(is_member)
     if len(members) < _FEWEST_ROWS:
-        return False
+        return None
     ranked = np.sort(rows.with_targets(_sample(members)), axis=0)
-    is_fine = np.count_nonzero(np.diff(ranked, axis=0), axis=0) >= _FEWEST_VALUES
+    is_fine = np.count_nonzero(np.diff(ranked, axis=0), axis=0) >= FEWEST_VALUES
     if is_fine.sum() < 2:
-        return False
+        return None
     ranked, tail = ranked[:, is_fine], len(ranked) // 20
     centre, scale = ranked[len(ranked) // 2], ranked[-1 - tail] - ranked[tail]
     scale = np.where(scale > 0, scale, np.ptp(ranked, axis=0))
@@ -86,12 +120,12 @@ def _has_many(rows: _Rows, is_member: np.ndarray) -> bool:
         judged = judged[:: len(judged) // _JUDGED + 1]
         if len(first) < _FEWEST_ROWS or len(judged) < _FEWEST_COPIES:
             continue
-        found = _are_copies(
+        radii = _radii(
             points[first], values[first][:, ~is_fine], judged, (strangers - centre) / scale
         )
-        if found.sum() >= max(_FEWEST_COPIES, _SHARE * len(judged)):
-            return True
-    return False
+        if len(radii) >= max(_FEWEST_COPIES, _SHARE * len(judged)):
+            return _Noise(rows, members, is_fine, scale, float(np.median(radii)))
+    return None
 
 
 def _views(rows: _Rows, members: np.ndarray, columns: np.ndarray) -> Iterator[np.ndarray]:
@@ -118,10 +152,10 @@ def _log_distances(these: np.ndarray, those: np.ndarray) -> np.ndarray:
     return np.log(squares.clip(1e-24)) / 2
 
 
-def _are_copies(
+def _radii(
     points: np.ndarray, levels: np.ndarray, judged: np.ndarray, strangers: np.ndarray
 ) -> np.ndarray:
-    """Whether each of the ``judged`` among the distinct ``points`` is a near copy.
+    """For each near copy among the ``judged`` of the distinct ``points``, a radius for its set.
 
     ``levels`` has the points' other columns, and ``strangers`` are points of other classes.
     """
@@ -142,9 +176,12 @@ def _are_copies(
     is_jump = outer - inner > np.maximum(np.log(_JUMP), -np.log(_CHANCE) / (sizes * dimension))
     reach = np.log(_REACH) + logs[:, len(points) // 2]
     reach = np.minimum(reach, _log_distances(points[judged], strangers).min(1, initial=np.inf))
-    return (
-        (is_jump & (inner < reach[:, None])).any(1)
+    is_jump &= inner < reach[:, None]
+    widest = np.arange(len(judged)), np.where(is_jump, outer - inner, 0).argmax(1)
+    radii = np.exp(np.minimum((inner + outer) / 2, inner + np.log(4))[widest])
+    return radii[
+        is_jump.any(1)
         & (logs[:, 0] < np.log(3) + to_others(nearest).min(1))  # not just beside a set of copies
         & ((points[judged] != points[nearest]).sum(1) > 1)  # nor a step away on a grid
         & (levels[judged] == levels[nearest]).all(1)
-    )
+    ]

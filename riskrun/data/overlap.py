@@ -23,6 +23,7 @@ import torch
 from riskrun.data.examples import Examples
 from riskrun.data.hashing import combine, hash_names, occur_in
 from riskrun.data.near_copies import has_near_copies
+from riskrun.data.randomness import generator
 from riskrun.data.text_inputs import TextInputs
 from riskrun.errors import listing
 from riskrun.progress import log
@@ -126,6 +127,18 @@ def _has_many_copies(split: Examples, repeated: np.ndarray, others: Examples) ->
     copies = hashes[first[_is_too_rare_to_repeat(values)]]
     return _are_many(repeated & np.isin(split.hashes(), copies), split)
 
+
+def has_exact_copies(pool: Examples) -> bool:
+    """Whether a fifth of the examples, held out at random, would have many copies in the rest."""
+    hashes = pool.hashes()
+    if np.diff(np.sort(hashes)).all():
+        return False
+    held, kept = np.split(generator("copies").permutation(len(pool)), [len(pool) // 5 + 1])
+    return _has_many_copies(pool.take(held), occur_in(hashes[held], hashes[kept]), pool)
+
+
+#: Why a split is not certified if it was drawn from examples that have ``copies``.
+HAS_COPIES = "many rows are copies or near copies of others, so they are not independent draws"
 
 #: The fewest distinct values in a column that could identify a joined entity, such as a customer.
 MANY_VALUES = 30
@@ -391,6 +404,9 @@ def find_overlap(
         if name in found or name not in splits or "train" not in splits:
             continue
         split, train = splits[name], splits["train"]
+        if split.copies is not None and name not in given:
+            found[name] = _joined(name, split, train, noun) or HAS_COPIES
+            continue
         reason = _copied_within(name, split, train, noun) or _joined(name, split, train, noun)
         if near and not reason:
             reason = nearly_copied(name, split, train, noun=noun)

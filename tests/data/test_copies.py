@@ -3,9 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support import assert_same_run
 
 from riskrun.data import TableSource
 from riskrun.data.arrays import as_data
+from riskrun.data.holdout import with_val_split
+from riskrun.data.overlap import HAS_COPIES
+from riskrun.training.blend.member import assign_folds
 
 
 def measured(n, rare=0.12, seed=0):
@@ -30,10 +34,11 @@ def load(rows, test=None, **keys):
 
 def test_an_oversampled_table_gets_a_count_and_no_certificate(cli):
     rows = oversampled(measured(500), 380).reset_index(drop=True)
-    splits = load(rows).splits
+    splits = load(rows, infer=False).splits
     train, test = (rows["a"][splits[name].ids - 1] for name in ("train", "test"))
     said = cli(
         "train dataset=table dataset.path=t.csv dataset.target=y epochs=1 plots=false",
+        "dataset.infer=false",
         "output_dir=r",
     ).err
     assert f"{test.isin(train).sum()} of {len(test)} test rows are in training" in said
@@ -51,7 +56,9 @@ def test_any_number_of_copies_of_every_row(copies):
 
 
 def test_copies_of_a_rare_class_count_though_they_are_few():
-    data = load(oversampled(measured(4000, rare=0.005), 60))
+    rows = oversampled(measured(4000, rare=0.005), 60)
+    assert load(rows).dependent == {"test": HAS_COPIES}
+    data = load(rows, infer=False)
     count = int(data.dependent["test"].split()[0])
     assert count < np.sqrt(len(data.splits["test"]))
 
@@ -113,3 +120,85 @@ def test_a_target_that_follows_a_rounded_input_is_no_join():
     rows["a"] = rows["a"].round(2)
     assert not load(rows.assign(y=3 * rows["a"])).dependent
     assert not load(rows.assign(b=rows["a"] ** 2, y=np.where(rows["a"] > 0, "p", "n"))).dependent
+
+
+# Copies decide the split
+
+
+def with_copies(noise, n=600, copies=7):
+    """Each fraud has ``copies`` more rows, which share its ``origin``."""
+    rows = measured(n).assign(origin=np.arange(n), shop=np.resize(list("pqr"), n))
+    extra = pd.concat([rows[rows["y"] == "fraud"]] * copies)
+    extra[list("abcde")] += np.random.default_rng(1).normal(0, noise, (len(extra), 5)).round(5)
+    rows = pd.concat([rows, extra]).sample(frac=1, random_state=0)
+    return rows.drop(columns="origin"), rows["origin"].to_numpy()
+
+
+def are_apart(origins, parts):
+    own = [set(origins[ids - 1]) for ids in parts]
+    return len(own) > 1 and sum(map(len, own)) == len(set.union(*own))
+
+
+@pytest.mark.parametrize("noise", [0, 0.02])
+@pytest.mark.parametrize("keys", [{}, {"val_fraction": 0.2}, {"folds": 3, "fold": 1}])
+def test_copies_stay_in_one_split(noise, keys):
+    rows, origins = with_copies(noise)
+    data = with_val_split(load(rows, **keys), 0)
+    assert are_apart(origins, [split.ids for split in data.splits.values()])
+    assert data.dependent == {"val": HAS_COPIES, "test": HAS_COPIES}
+    train = data.splits["train"]
+    assert len(set(train.copies)) == len(set(origins[train.ids - 1]))
+    folds = assign_folds(train, 5, 0, stratify=True)
+    assert are_apart(origins, [train.ids[folds == fold] for fold in range(5)])
+
+
+def test_the_folds_of_a_table_with_copies_test_each_row_once():
+    rows, _ = with_copies(0.02)
+    tested = [load(rows, folds=3, fold=fold).splits["test"].ids for fold in range(3)]
+    assert sorted(np.concatenate(tested)) == [*range(1, len(rows) + 1)]
+
+
+def test_an_honest_test_split_keeps_its_certificate_beside_copies():
+    (rows, origins), test = with_copies(0.02), measured(300, seed=1).assign(shop="p")
+    marked = pd.concat([rows.assign(split="train"), test.assign(split="test")])
+    for data in (load(rows, test, val_fraction=0.2), load(marked, val_fraction=0.2)):
+        assert are_apart(origins, [data.splits[name].ids for name in ("train", "val")])
+        assert data.dependent == {"val": HAS_COPIES}
+
+
+def test_a_common_value_among_copies_is_in_every_split():
+    rows = pd.concat([measured(300)] * 2 + [measured(1)] * 200)
+    assert all((split.ids > 600).any() for split in load(rows).splits.values())
+
+
+def test_a_table_without_copies_keeps_its_split():
+    assert load(measured(500)).fingerprint() == load(measured(500), infer=False).fingerprint()
+
+
+def test_a_run_on_near_copies_is_honest_and_can_be_certified_on_new_rows(cli):
+    with_copies(0.02)[0].to_csv("t.csv", index=False)
+    measured(400, seed=1).assign(shop="p").to_csv("new.csv", index=False)
+    train = "train dataset=table dataset.path=t.csv dataset.target=y plots=false risks=[mean]"
+    said = cli(f"{train} model=trees epochs=30 output_dir=run").err
+    assert "stays in one split" in said and "dataset.infer=false" in said
+    cli(f"{train} model=trees epochs=30 dataset.infer=false output_dir=random")
+
+    def error(words, name):
+        cli(f"assess {words} loss=zero_one risks=[mean] plots=false output_dir={name}")
+        return pd.read_csv(f"{name}/risks.csv").iloc[0]
+
+    own, flattered = error("run", "a"), error("random", "b")
+    assert own["value"] > 0.35 and flattered["value"] < 0.2 and own["upper"] == np.inf
+    assert error("run data=new.csv", "c")["upper"] <= 1
+    assert HAS_COPIES in " ".join(cli("control run rule=set limit=0.2", code=1).err.split())
+    cli("control run rule=set limit=0.2 data=new.csv output_dir=d")
+
+
+def test_later_commands_find_the_same_copies(cli):
+    with_copies(0.02)[0].to_csv("t.csv", index=False)
+    train = "train dataset=table dataset.path=t.csv dataset.target=y plots=false schedule=constant"
+    cli(f"{train} epochs=1 output_dir=run")
+    cli("resume run epochs=2")
+    cli(f"{train} epochs=2 output_dir=whole")
+    assert_same_run("run", "whole")
+    assert "too good" not in cli(f"{train} epochs=1 init=run output_dir=child").err

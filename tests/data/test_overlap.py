@@ -60,7 +60,7 @@ def test_a_copy_that_has_lost_digits_or_is_a_stretch_of_repeating_rows():
 
 
 def test_a_table_that_holds_every_row_twice():
-    assert "rows are in training" in uncertified_reason(pd.concat([houses(), houses()]))
+    assert "rows are copies" in uncertified_reason(pd.concat([houses(), houses()]))
 
 
 def test_chance_repeats_cost_nothing():

@@ -20,6 +20,7 @@ from riskrun.data.overlap import Pools, find_overlap
 from riskrun.data.preprocessor import InputFormat, KeepMissing, OnlyText, Preprocessor
 from riskrun.data.randomness import generator
 from riskrun.data.source import Dependence, Rows, Source
+from riskrun.data.tables.copies import find_copies
 from riskrun.data.tables.encoder import LARGE, Encoder, Numeric, Text
 from riskrun.data.tables.inputs import (
     InputColumns,
@@ -102,18 +103,25 @@ class TableSource(TableKeys, Source):
         given, test_file = self._given_splits(table, known), {}
         if test_table is not None:
             test_targets, test_file["test"] = read_targets(test_table, self.target, classes)
+        if fitted is None:
+            columns = choose_inputs(self, table, target, isinstance(wanted, OnlyText))
+            inputs = [*dict.fromkeys(columns.encoded + columns.texts)]
+        copies = None
+        if self.infer and dependence is None and len(drawn := given.get("train", known)):
+            inputs = [table.find(name, "the training table") for name in inputs]
+            copies = find_copies(table, inputs, targets, drawn)
+        units = dependence if copies is None else Dependence(clusters=copies)
         if given:
-            rows = self.follow(given | test_file, labels, dependence)
+            rows = self.follow(given | test_file, labels, units)
         elif test_file:
-            rows = self.choose(known, test_file["test"], labels, dependence)
+            rows = self.choose(known, test_file["test"], labels, units)
         else:
-            train, test = self.hold_out(known, self.test_fraction, "test", dependence)
-            rows = self.choose(train, test, labels, dependence)
+            train, test = self.hold_out(known, self.test_fraction, "test", units)
+            rows = self.choose(train, test, labels, units)
 
         # The encoding.
         seen = self.rows_to_fit(table, rows["train"])
         if fitted is None:
-            columns = choose_inputs(self, table, target, isinstance(wanted, OnlyText))
             encoder, saved["ids"] = self._fit_encoder(table, columns, seen, wanted), columns.ids
             task = _task(table, target, classes, targets[seen], encoder)
             task.max_tokens, task.min_rows = self.max_tokens, self.min_rows
@@ -129,7 +137,7 @@ class TableSource(TableKeys, Source):
 
         # The examples.
         test_rows = {name: rows.pop(name) for name in test_file}
-        roles = self._roles(table, rows, dependence)
+        roles = self._roles(table, rows, dependence) | {"copies": copies}
         if cuts := table.dialect.cuts:
             saved["cuts"] = cuts
         if fitted is None and not is_kept(table):  # fitting read all the text that encoding needs

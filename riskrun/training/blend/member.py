@@ -95,14 +95,14 @@ class Folds:
 def assign_folds(examples: Examples, folds: int, seed: int, stratify: bool) -> np.ndarray:
     """Each row's fold, from 0 to ``folds - 1``.
 
-    A cluster stays whole, and rows with times form blocks of time, so that no member is judged on
-    a neighbour of a row that it has seen. Other rows are dealt evenly by group, and with
-    ``stratify`` by class.
+    A cluster or a set of copies stays whole, and rows with times form blocks of time, so that no
+    member is judged on a neighbour of a row that it has seen. Other rows are dealt evenly by group,
+    and with ``stratify`` by class.
     """
     n, rng, weights = len(examples), generator(seed, "folds"), examples.weight_tensor
     has_weight = np.ones(n, bool) if weights is None else (weights > 0).numpy()
     _require(FOLD_ROWS * folds, "rows", int(has_weight.sum()), folds)
-    times, labels = examples.times, examples.clusters
+    times, labels = examples.times, examples.units
     if labels is None and times is None:
         strata = [examples.targets.numpy() if stratify else None, examples.groups, has_weight]
         order = np.lexsort([rng.random(n), *(part for part in strata if part is not None)])

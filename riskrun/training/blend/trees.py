@@ -179,7 +179,7 @@ def with_mean_targets(folds: Folds, fold: int, seed: int) -> Tensor:
     gets the means of the others.
     """
     examples, train = folds.criterion.examples, folds.train_rows(fold)
-    is_dependent = examples.clusters is not None or examples.times is not None
+    is_dependent = examples.units is not None or examples.times is not None
     if is_dependent or (folds.criterion.weights > 0).sum() < 2 * ENCODING_PARTS:
         part = folds.fold[train]  # the folds keep clusters and times together
     else:
