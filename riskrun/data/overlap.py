@@ -93,8 +93,9 @@ def _is_too_rare_to_repeat(values: np.ndarray) -> np.ndarray:
     count = values.shape[1]
     columns = [codes.astype(np.int32) for codes in _columns(values)]
     surprise = np.zeros(count)
-    for codes in columns:
-        surprise += np.log(count / np.bincount(codes)[codes])
+    for position, codes in enumerate(columns):
+        if not (position and np.array_equal(codes, columns[position - 1])):  # one column, twice
+            surprise += np.log(count / np.bincount(codes)[codes])
     is_rare = surprise > 1.5 * math.log(max(count, 30))
 
     def hashed(position: int) -> np.ndarray:

@@ -175,6 +175,12 @@ def test_a_table_without_copies_keeps_its_split():
     assert load(measured(500)).fingerprint() == load(measured(500), infer=False).fingerprint()
 
 
+def test_a_category_that_settles_the_class_makes_no_copies():
+    host = np.random.default_rng(0).integers(1200, size=6000)
+    rows = pd.DataFrame({"host": [f"h{k}x" for k in host], "y": np.array([*"pqr"])[host % 3]})
+    assert load(rows).fingerprint() == load(rows, infer=False).fingerprint()
+
+
 def test_a_run_on_near_copies_is_honest_and_can_be_certified_on_new_rows(cli):
     with_copies(0.02)[0].to_csv("t.csv", index=False)
     measured(400, seed=1).assign(shop="p").to_csv("new.csv", index=False)

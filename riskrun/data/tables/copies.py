@@ -27,7 +27,7 @@ def find_copies(
             columns.append(table.numbers(name).values)
             continue
         text = table.column(name).text
-        # As among a model's inputs, a date or a category of many counts as more than one column.
+        # As among a model's inputs, rows with another of many categories differ in several columns.
         for _ in range(1 + (len(text.values) > MAX_INDICATORS)):
             labels.append(len(columns))
             columns.append(text.codes)
