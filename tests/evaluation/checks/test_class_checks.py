@@ -146,7 +146,7 @@ def test_probabilities_that_disagree_with_the_predictions(caplog):
     cases = [
         ({f"prob_{k}": p for k, p in enumerate(chances.T)}, "'classes=[neutral,negative,positive]"),
         (dict(zip(MOODS[::-1], chances.T, strict=True)), "contradict its predictions"),
-        (dict(zip(MOODS, chances[::-1].T, strict=True)), "under no threshold"),
+        (dict(zip(MOODS, chances[::-1].T, strict=True)), "match no threshold"),
         ({"probability": chances[:, 0]}, "too low for the likeliest"),
     ]
     for columns, expected in cases:
