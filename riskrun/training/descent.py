@@ -1,32 +1,27 @@
 """Gradient descent on a risk ρ: θ ← θ − η(∇ρ + w), Eq. (7) of the paper that README.md cites.
 
 One step is :meth:`GradientDescent._take_step`. It gets ∇ρ for a batch from a ``RiskGradient``, and
-hands it to the :class:`Update`, which clips it, adds the :class:`Noise` w, and moves the parameters
-at the :func:`learning_rate` η.
+hands it to the ``Update``, which clips it, adds the noise w, and moves the parameters at rate η.
 """
 
 import math
-from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from riskrun.data.randomness import derive, generator
 from riskrun.errors import InputError
-from riskrun.models.zoo import head_parameters
 from riskrun.progress import log
 from riskrun.risks import KL, ChiSquare, DistortionRisk, Risk, Smoothed, Sorted
 from riskrun.training.estimators import choose_estimator
 from riskrun.training.gradient import LinearGradient, RiskGradient
 from riskrun.training.runner import AfterChunk, Evaluation, even_slices
+from riskrun.training.schedules import learning_rate, stationarity_bound
 from riskrun.training.settings import Settings
 from riskrun.training.solver import Problem, Solver
-
-#: On the CPU, each block of this many numbers of noise has a random stream of its own, so that
-#: several threads can draw them.
-NOISE_BLOCK = 1 << 20
+from riskrun.training.update import Update
 
 
 class GradientDescent(Solver):
@@ -55,8 +50,9 @@ class GradientDescent(Solver):
         is_linear = LinearGradient.suits(runner, split, world, self.batch_size)
         kind = LinearGradient if is_linear and not settings.compile else RiskGradient
         self.gradient = kind(runner, split, self.estimator, world, self.batch_size)
-        head = head_parameters(runner.model) if settings.head_lr else set()
-        self.update = Update(self.gradient.parameters, settings, self.total, head)
+        self.update = Update(self.gradient, settings, self.total)
+        #: Called on every worker after each step, with the batch's indices and its losses.
+        self.after_step: list[Callable[[Tensor, Tensor], None]] = []
         #: Shows if any training loss was not finite. On a GPU it is a tensor, read once an epoch.
         self._loss_sum: Tensor | float = 0.0
 
@@ -96,6 +92,8 @@ class GradientDescent(Solver):
             return False
         self.update(self.gradient.gradients(), self.step)
         self.step += 1
+        for observe in self.after_step:
+            observe(batch, losses)
         return True
 
     def _shuffled(self, *stream: object) -> Tensor:
@@ -126,7 +124,7 @@ class GradientDescent(Solver):
             return {}
         mean = float(self.update.squared_norms) / self.step
         first_objective *= self.runner.loss.unit(self.runner.task) / self.gradient.unit
-        bound = _stationarity_bound(self.settings, first_objective, self.step, self.total)
+        bound = stationarity_bound(self.settings, first_objective, self.step, self.total)
         return {"theory": {"steps": self.step, "mean_squared_gradient_norm": mean, "bound": bound}}
 
     def epochs_begun(self, state: dict[str, Any]) -> int:
@@ -148,150 +146,6 @@ class GradientDescent(Solver):
         self.runner.model.load_state_dict(state["model"])
         self.update.load_state_dict(state["update"])
         self.estimator.load_state_dict(state["estimator"])
-
-
-class Update:
-    """Moves ``parameters`` by their gradients, at each of ``total`` steps.
-
-    Those in ``head`` have the rate ``head_lr``, on the same schedule.
-    """
-
-    def __init__(
-        self,
-        parameters: list[nn.Parameter],
-        settings: Settings,
-        total: int,
-        head: Collection[nn.Parameter] = frozenset(),
-    ) -> None:
-        self._settings, self._total = settings, total
-        #: The parameters that share a learning rate, with its ratio to the schedule's.
-        self._groups: list[tuple[list[Any], float]] = []
-        for is_head, rate in ((False, settings.rate), (True, settings.head_lr or settings.rate)):
-            if members := [own for own in parameters if (own in head) == is_head]:
-                self._groups.append((members, rate / settings.rate))
-        self._noise = Noise(parameters, settings.noise, settings.seed) if settings.noise else None
-        self._largest_step_size = torch.finfo(parameters[0].dtype).max  # torch refuses an overflow
-        self._optimizer = self._make_optimizer(parameters[0].is_cuda)
-        #: Σ‖∇ρ‖² so far, for ``schedule=theory``. It stays on the device.
-        self.squared_norms = torch.zeros((), dtype=torch.float64, device=parameters[0].device)
-
-    def _make_optimizer(self, on_cuda: bool) -> "torch.optim.Optimizer | None":
-        """None for plain SGD, since torch.optim's overhead would dominate a small model's time."""
-        settings, groups = self._settings, [{"params": members} for members, _ in self._groups]
-        options: dict[str, Any] = {"weight_decay": settings.weight_decay}
-        options["fused" if on_cuda else "foreach"] = True
-        if settings.optimizer == "momentum":
-            return torch.optim.SGD(groups, momentum=settings.momentum, **options)
-        if settings.optimizer == "adamw":
-            return torch.optim.AdamW(groups, betas=(settings.momentum, 0.999), **options)
-        return None
-
-    @torch.no_grad()
-    def __call__(self, gradients: list[Tensor], step: int) -> None:
-        """``gradients`` are the parameters' ``grad`` tensors, which this changes in place."""
-        settings, rate = self._settings, learning_rate(self._settings, step, self._total)
-        if settings.schedule == "theory":
-            self.squared_norms += _norm(gradients).square()
-        elif settings.max_step is not None:
-            _clip(gradients, settings.max_step / settings.rate)
-        if self._noise is not None:
-            self._noise.add_to(gradients, step)
-        if self._optimizer is None:
-            self._plain_step(rate)
-        else:
-            for options, (_, factor) in zip(
-                self._optimizer.param_groups, self._groups, strict=True
-            ):
-                options["lr"] = rate * factor
-            self._optimizer.step()
-
-    def _plain_step(self, rate: float) -> None:
-        for members, factor in self._groups:
-            if decay := self._settings.weight_decay:
-                torch._foreach_mul_(members, 1 - rate * factor * decay)
-            step_size = min(rate * factor, self._largest_step_size)
-            torch._foreach_add_(members, [own.grad for own in members], alpha=-step_size)
-
-    def state_dict(self) -> dict[str, Any]:
-        moments = {} if self._optimizer is None else self._optimizer.state_dict()["state"]
-        return {"moments": moments, "squared_norms": self.squared_norms}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.squared_norms.copy_(state["squared_norms"])
-        if self._optimizer is not None:  # options such as ``fused`` stay those for this device
-            groups = self._optimizer.state_dict()["param_groups"]
-            self._optimizer.load_state_dict({"state": state["moments"], "param_groups": groups})
-
-
-def _norm(tensors: list[Tensor]) -> Tensor:
-    return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors, 2, torch.float64)))
-
-
-def _clip(gradients: list[Tensor], limit: float) -> None:
-    """Shorten the whole gradient to a norm of at most ``limit``, without waiting for a GPU."""
-    if not gradients[0].is_cpu:
-        factor = (limit / _norm(gradients)).clamp(max=1)
-        torch._foreach_mul_(gradients, factor.to(gradients[0].dtype))
-        return
-    norm = math.hypot(*map(Tensor.item, torch._foreach_norm(gradients, 2, torch.float64)))
-    if not norm <= limit:
-        torch._foreach_mul_(gradients, limit / norm)
-
-
-class Noise:
-    """``scale`` times w ~ N(0, I/d), where d counts the numbers in all the ``parameters``.
-
-    It depends on the seed and the step alone, so it is the same on every worker.
-    """
-
-    def __init__(self, parameters: Sequence[Tensor], scale: float, seed: int) -> None:
-        sizes = [parameter.numel() for parameter in parameters]
-        self._seed, self._std = seed, scale / sum(sizes) ** 0.5
-        flat = torch.empty(sum(sizes), device=parameters[0].device)
-        self._blocks = flat.split(NOISE_BLOCK) if flat.is_cpu else (flat,)
-        self._generators = [torch.Generator(flat.device) for _ in self._blocks]
-        # Each view is laid out like its parameter, which lets the addition run as one kernel.
-        self._views = [
-            part.as_strided(parameter.shape, torch.empty_like(parameter, device="meta").stride())
-            for part, parameter in zip(flat.split(sizes), parameters, strict=True)
-        ]
-
-    def add_to(self, gradients: list[Tensor], step: int) -> None:
-        def draw(block: int) -> None:
-            seed = derive(self._seed, "noise", step, block)
-            self._blocks[block].normal_(generator=self._generators[block].manual_seed(seed))
-
-        if len(self._blocks) == 1:
-            draw(0)
-        else:
-            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                list(pool.map(draw, range(len(self._blocks))))
-        torch._foreach_add_(gradients, self._views, alpha=self._std)
-
-
-def learning_rate(settings: Settings, step: int, total: int) -> float:
-    """η at ``step``, counted from 0, of ``total``."""
-    if settings.schedule == "theory":
-        assert settings.beta is not None
-        return 1 / (settings.beta * math.sqrt(total))
-    warmup_steps = math.ceil(settings.warmup * total)
-    if step < warmup_steps:
-        return settings.rate * (step + 1) / warmup_steps
-    if settings.schedule == "cosine":
-        step, total = step - warmup_steps, max(total - warmup_steps, 1)
-        return settings.rate * (1 + math.cos(math.pi * step / total)) / 2
-    return settings.rate
-
-
-def _stationarity_bound(settings: Settings, first_risk: float, steps: int, total: int) -> float:
-    """Corollary 6.1's bound on the mean of ‖∇ρ‖² over the first ``steps`` of ``total``.
-
-    The unknown optimum ρ* is taken as 0, which can only raise the bound on a non-negative risk.
-    At the last step, with ``noise=1``, this is (2β/√T)(ρ(θ₁) + 1/(2β)).
-    """
-    assert settings.beta is not None
-    rate = learning_rate(settings, 0, total)
-    return 2 * first_risk / (rate * steps) + settings.beta * rate * settings.noise**2
 
 
 def _warn_of_small_batches(risk: Risk, batch_size: int, n: int, settings: Settings) -> None:

@@ -6,6 +6,8 @@ batch's losses, and :class:`RiskGradient` back-propagates their weighted sum.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -96,16 +98,19 @@ class RiskGradient:
         Batch norm's running statistics are left as they were.
         """
         start, stop = self.world.share(len(batch))
-        buffers = list(self.runner.model.buffers())
-        before = [buffer.clone() for buffer in buffers]
         losses = torch.empty(stop - start, dtype=torch.float64, device=self.runner.device)
         size = self.runner.hardware.chunk_size
-        for chunk in even_slices(start, stop, min(size, limit or size)):
-            part = self.runner.training_losses(self.split, batch[chunk], key, chunk.start)
-            losses[chunk.start - start : chunk.stop - start] = part
-        for buffer, value in zip(buffers, before, strict=True):
-            buffer.copy_(value)
+        with keeping(self.runner.model.buffers()):
+            for chunk in even_slices(start, stop, min(size, limit or size)):
+                part = self.runner.training_losses(self.split, batch[chunk], key, chunk.start)
+                losses[chunk.start - start : chunk.stop - start] = part
         return self.world.assemble(losses, len(batch))
+
+    def probe(self) -> Tensor:
+        """Two examples' losses in training mode, for their graph. The model stays as it was."""
+        rows = torch.arange(2, device=self.split.index_device) % len(self.split)
+        with keeping(self.runner.model.train().buffers()), torch.compiler.set_stance("force_eager"):
+            return self.runner.training_losses(self.split, rows, 0, 0)
 
     def gradients(self) -> list[Tensor]:
         """Each parameter's dense gradient, which is zero if the batch did not reach it."""
@@ -121,6 +126,17 @@ class RiskGradient:
     def evaluate(self, split: Examples, after_chunk: AfterChunk) -> Evaluation:
         """The current model's evaluation on a split. It is here so that it can have a fast path."""
         return self.runner.evaluate(split, self.world, after_chunk)
+
+
+@contextmanager
+def keeping(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """On exit, give ``tensors`` back the values that they have now."""
+    kept = [(tensor, tensor.detach().clone()) for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, value in kept:
+            tensor.detach().copy_(value)
 
 
 class LinearGradient(RiskGradient):

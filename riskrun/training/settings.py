@@ -86,20 +86,30 @@ class Settings(Hardware):
     batch_size: Count | Literal["full"] = key(256, "the most examples in a step, or full")
     lr: Positive | Literal["auto"] = key(0.05, "the learning rate, or auto: one for fine-tuning")
     head_lr: Positive | None = key(None, "the last layer's own learning rate, as for a new head")
+    bias_lr: Positive | None = key(
+        None, "the own learning rate of biases, other vectors and embeddings, outside the head"
+    )
     warmup: Fraction = key(0.0, "the share of the steps over which the rate rises from 0")
     noise: NonNegative = key(1.0, "the scale of the gradient noise; 0 for none")
-    optimizer: Literal["sgd", "momentum", "adamw", "exact"] = key(
-        "sgd", "the update: sgd, momentum, adamw, or exact for a linear model's proven optimum"
+    optimizer: Literal["sgd", "momentum", "nesterov", "adamw", "muon", "exact"] = key(
+        "sgd",
+        "the update: sgd, momentum, nesterov, adamw, muon, or exact for a linear model's proven "
+        "optimum",
     )
     tolerance: Probability = key(1e-6, "the relative gap at which optimizer=exact stops")
-    momentum: Probability = key(0.9, "the momentum of optimizer=momentum, and AdamW's first beta")
+    momentum: Probability = key(0.9, "the momentum of SGD, also under muon, and AdamW's first beta")
+    muon_momentum: Fraction = key(0.95, "the momentum of the hidden matrices under optimizer=muon")
     weight_decay: NonNegative = key(0.0, "the rate at which every step shrinks the weights")
     max_step: Positive | None = key(
         None, "the longest step: the gradient is clipped to max_step / lr"
     )
-    schedule: Literal["constant", "cosine", "theory"] = key(
-        "cosine", "the learning rate's schedule: constant, cosine or theory"
+    schedule: Literal["constant", "cosine", "linear", "step", "theory"] = key(
+        "cosine", "the learning rate's schedule: constant, cosine, linear, step or theory"
     )
+    milestones: list[Probability] = key(
+        [0.5, 0.75], "the shares of the steps after which schedule=step lowers the rate"
+    )
+    gamma: Probability = key(0.1, "the factor by which schedule=step lowers the rate each time")
     beta: Positive | None = key(None, "the risk's smoothness, for schedule=theory")
     estimator: Literal["batch", "memory"] = key(
         "batch", "what a minibatch's losses are ranked against: batch, or memory for all examples"
@@ -139,8 +149,10 @@ class Settings(Hardware):
             raise InputError("lr=auto is for fine-tuning by optimizer=adamw. Set lr to a number.")
         if self.schedule == "theory" and self.beta is None:
             raise InputError("schedule=theory needs beta, the risk's smoothness, as in beta=10.")
-        if self.schedule == "theory" and (self.warmup or self.head_lr):
-            raise InputError("schedule=theory has one fixed rate. Leave out warmup and head_lr.")
+        if self.schedule == "theory" and (self.warmup or self.head_lr or self.bias_lr):
+            raise InputError(
+                "schedule=theory has one fixed rate. Leave out warmup, head_lr and bias_lr."
+            )
         if self.schedule == "theory" and self.optimizer != "sgd":
             raise InputError("schedule=theory is Corollary 6.1, which needs optimizer=sgd.")
 

@@ -13,8 +13,8 @@ from torch import nn
 import riskrun
 from riskrun.jobs.run import Job
 from riskrun.models.architectures import MLP, VGG16
-from riskrun.training.descent import Noise
 from riskrun.training.settings import Settings
+from riskrun.training.update import Noise
 
 pytestmark = pytest.mark.cuda
 QUICK = {"epochs": 1, "noise": 0, "risks": ["mean"]}

@@ -10,7 +10,7 @@ from torch import nn
 import riskrun
 from riskrun.models.architectures import Zoo
 from riskrun.models.zoo import head_parameters
-from riskrun.training.descent import learning_rate
+from riskrun.training.schedules import learning_rate
 from riskrun.training.settings import Settings
 
 

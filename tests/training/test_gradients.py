@@ -18,10 +18,10 @@ from riskrun.jobs.run import Job
 from riskrun.models.architectures import MLP, VGG16
 from riskrun.models.networks import Conv3x3
 from riskrun.training import gradient
-from riskrun.training.descent import Noise
 from riskrun.training.losses import resolve_loss
 from riskrun.training.runner import even_slices
 from riskrun.training.settings import Settings
+from riskrun.training.update import Noise
 
 GENERATOR = torch.Generator().manual_seed(0)
 X, Y = torch.randn(53, 4, dtype=torch.float64, generator=GENERATOR), torch.arange(53) % 3
