@@ -1,2 +1,3 @@
 # cross_entropy for classes, squared for values.
+# Keys, for classes: label_smoothing, logit_adjustment, focal.
 kind: auto

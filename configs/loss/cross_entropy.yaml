@@ -1,1 +1,2 @@
+# Keys, for classes: label_smoothing, logit_adjustment, focal.
 kind: cross_entropy

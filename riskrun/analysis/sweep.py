@@ -153,6 +153,8 @@ def _cohort(run: RunSummary, split: str) -> str:
     """A key that is equal for runs whose values can be compared: same examples, same loss."""
     column = run.losses().get(split)
     loss_settings = [value for key, value in run.settings.items() if key.startswith("loss.")]
+    if run.settings.get("loss") in ("auto", "cross_entropy"):  # their keys change only the training
+        loss_settings = []
     return f"{'' if column is None else column.examples.identity} {run.loss} {loss_settings}"
 
 

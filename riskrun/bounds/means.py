@@ -14,7 +14,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from riskrun.risks import CVaR, Exceedance, InvertedCVaR, Mean, Risk, Trimmed, ValueAtRisk
+from riskrun.risks import DORO, CVaR, Exceedance, InvertedCVaR, Mean, Risk, Trimmed, ValueAtRisk
 from riskrun.risks.spectral import CPT, HRM, Extremile, Power, Wang
 
 #: Losses are rounded to a grid of this many steps, so that a bet costs the same at any n.
@@ -142,7 +142,7 @@ def group_mean_intervals(
 
 
 #: The families that are the mean at some value of their parameters.
-_INCLUDE_THE_MEAN = (CVaR, InvertedCVaR, Trimmed, HRM, Extremile, Power, Wang, CPT)
+_INCLUDE_THE_MEAN = (CVaR, InvertedCVaR, Trimmed, DORO, HRM, Extremile, Power, Wang, CPT)
 
 
 def canonical(risk: Risk, binary: bool = False) -> Risk:

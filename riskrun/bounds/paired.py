@@ -74,6 +74,7 @@ _SLOPES: dict[type, Callable[..., Slope]] = {
     risks.CVaR: lambda risk: _ramp(risk, 0, risk.alpha),
     risks.InvertedCVaR: lambda risk: _ramp(risk, 1 - risk.alpha, 1),
     risks.Trimmed: lambda risk: _ramp(risk, risk.alpha, 1 - risk.alpha),
+    risks.DORO: lambda risk: _ramp(risk, risk.epsilon, risk.epsilon + risk.width),
     risks.HRM: _hrm,
     risks.Extremile: lambda risk: Slope(risk, lambda t: risk.order * (1 - t) ** (risk.order - 1)),
     risks.Exponential: lambda risk: Slope(

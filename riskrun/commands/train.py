@@ -52,7 +52,7 @@ def train(
     *,
     val: Any = None,
     objective: str | Risk | None = None,
-    loss: str | Loss | LossFunction | None = None,
+    loss: str | Loss | LossFunction | Mapping[str, Any] | None = None,
     risks: Risks = None,
     output_dir: AnyPath | None = None,
     resume: bool = False,
@@ -67,7 +67,8 @@ def train(
     floats are regressed. ``data`` may also be a dataset from :mod:`riskrun.data`, or the result of
     its ``load()``. Only the former applies the defaults that the dataset has on the command line.
     ``keys`` are those of ``riskrun train``. By default ``objective`` is ``"mean"`` and ``loss``
-    is ``"auto"``. With ``init``, whatever is not given is that run's.
+    is ``"auto"``. The loss's keys go in a mapping, as in ``loss={"label_smoothing": 0.1}``. With
+    ``init``, whatever is not given is that run's.
 
     With ``val``, the model ends with the weights of its best epoch on those examples. ``"mlp"`` and
     ``"trees"`` hold some out by themselves. ``select=None`` keeps the last epoch instead.

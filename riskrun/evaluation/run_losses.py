@@ -108,7 +108,7 @@ def _column(
     row = run.metrics_of(which).set_index("split").loc[split]
     saved.accuracy = float(row["accuracy"]) if "accuracy" in row else None
     # Runs save no probabilities, but those of two classes follow from the cross-entropy.
-    is_built_in = config["loss"] in ({"kind": "auto"}, {"kind": "cross_entropy"})
+    is_built_in = config["loss"].get("kind") in ("auto", "cross_entropy")
     is_binary = len(run.task.classes or ()) == 2 and record["loss"] == "cross_entropy"
     if is_built_in and is_binary and (errors := saved.errors()) is not None:
         saved.confidence = np.abs(errors - np.exp(-saved.losses))

@@ -454,7 +454,8 @@ def _each_fold(config: RunConfig) -> list[RunConfig]:
 
 def name_jobs(configs: Sequence[RunConfig], swept: Sequence[str]) -> dict[str, RunConfig]:
     """Drop duplicates, and name each job by its objective and its values of the ``swept`` keys."""
-    distinct = list({json.dumps(c.plain(), sort_keys=True): c for c in configs}.values())
+    by_settings = {json.dumps(used_settings(c.plain()), sort_keys=True): c for c in configs}
+    distinct = list(by_settings.values())
     settings = [used_settings(config.plain()) for config in distinct]
     keys = [key for key in differing(settings) if key in swept] or differing(settings)
     names = [config.objective.name for config in distinct]

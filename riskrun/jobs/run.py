@@ -69,10 +69,10 @@ from riskrun.runs.targets import has_target, locate, opened_callbacks
 from riskrun.training.caches import SharedFolder
 from riskrun.training.devices import World, local_rank
 from riskrun.training.features import on_features
-from riskrun.training.losses import Loss, LossFunction, resolve_loss
+from riskrun.training.losses import LOSSES, Loss, LossFunction, resolve_loss
 from riskrun.training.metrics import ACCURACIES
 from riskrun.training.runner import ModelRunner
-from riskrun.training.settings import Settings
+from riskrun.training.settings import Modifiers, Settings
 from riskrun.training.solver import Problem, choose_solver
 from riskrun.training.trainer import Callback, Checkpoint, Identity, Trainer
 
@@ -88,7 +88,7 @@ class Job:
     model: nn.Module
     data: Data
     objective: str | Risk
-    loss: str | Loss | LossFunction
+    loss: str | Loss | Modifiers | LossFunction
     risks: Sequence[str | Risk] | None
     settings: Settings
     #: For ``config.yaml``: the specs of those parts that were made from one.
@@ -128,6 +128,9 @@ class Job:
         ``parts`` has the objective, the loss and the risks, as far as they were given.
         """
         specs: dict[str, Any] = {}
+        if isinstance(loss := parts.get("loss"), Mapping):
+            spec = loss if has_target(loss) else {"kind": "auto", **loss}
+            parts = {**parts, "loss": make_loss(spec)}
         given = options_of("model", {"kind": model}) if isinstance(model, str) else model
         architecture = given if isinstance(given, Architecture) else None
         if architecture is not None:
@@ -211,12 +214,21 @@ class Job:
                 log.info("lr=auto is %g for this network. A number overrules it.", settings.lr)
 
         task = self.data.task
-        loss = resolve_loss(self.loss, task)
+        modifiers = self.loss if isinstance(self.loss, Modifiers) and task.classes else None
+        loss = resolve_loss("cross_entropy" if modifiers else self.loss, task)
         runner = ModelRunner(self.model, task, loss, settings, settings.compile)
         splits = {name: split.to(runner.device) for name, split in self.data.splits.items()}
         for split in splits.values():
             risk_library.require_groups(evaluated, split.groups)
-        problem = Problem(runner, splits, objective, settings, World.current(), shared=self.shared)
+        problem = Problem(
+            runner,
+            splits,
+            objective,
+            settings,
+            World.current(),
+            shared=self.shared,
+            modifiers=modifiers,
+        )
         with runner.session():
             solver = choose_solver(on_features(problem, dry_run))
         return Trainer(solver, evaluated)
@@ -301,11 +313,13 @@ class Job:
 
     def _config(self, trainer: Trainer) -> dict[str, Any]:
         """The content of ``config.yaml``."""
+        loss, modifiers = trainer.runner.loss, trainer.solver.problem.modifiers or Modifiers()
+        loss_keys = modifiers.plain() if loss is LOSSES["cross_entropy"] else {}
         from_python = {
             "dataset": {"kind": FROM_PYTHON},
             "model": {"kind": FROM_PYTHON, "name": type(self.model).__name__},
             "objective": describe_risk(trainer.objective),
-            "loss": {"kind": trainer.runner.loss.name},
+            "loss": {"kind": loss.name, **loss_keys},
             "risks": [risk.name for risk in trainer.risks],
         }
         settings = trainer.settings

@@ -18,7 +18,7 @@ from riskrun.risks.distortion import DistortionRisk
 from riskrun.risks.divergence import KL, ChiSquare
 from riskrun.risks.groups import Grouped, group_means
 from riskrun.risks.moments import Entropic, Exceedance, MeanVariance, Variance
-from riskrun.risks.quantile import CVaR, InvertedCVaR, Max, Mean, Trimmed, ValueAtRisk
+from riskrun.risks.quantile import DORO, CVaR, InvertedCVaR, Max, Mean, Trimmed, ValueAtRisk
 from riskrun.risks.sample import Sample, Sorted
 from riskrun.risks.smoothed import Smoothed
 from riskrun.risks.spectral import CPT, HRM, Exponential, Extremile, Power, Wang
@@ -26,6 +26,7 @@ from riskrun.risks.spectral import CPT, HRM, Exponential, Extremile, Power, Wang
 __all__ = [
     "CPT",
     "DEFAULT_RISKS",
+    "DORO",
     "FAMILIES",
     "HRM",
     "KL",

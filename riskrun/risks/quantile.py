@@ -108,6 +108,35 @@ class Trimmed(DistortionRisk):
 
 
 @dataclass(frozen=True)
+class DORO(_Tail):
+    """CVaR at alpha of what is left without the worst fraction epsilon, in [0, 1), as outliers.
+
+    g(t) = clip((t − ε)/(α(1 − ε)), 0, 1), from Zhai et al. (2021).
+
+    >>> DORO(0.5, 0.2)(torch.arange(1.0, 11.0)).item()
+    6.5
+    """
+
+    epsilon: float = 0.01
+    family = "doro"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("epsilon", lambda epsilon: 0 <= epsilon < 1, "a fraction in [0, 1)")
+
+    @property
+    def width(self) -> float:
+        """The fraction of all examples that it averages."""
+        return self.alpha * (1 - self.epsilon)
+
+    def g(self, t: Tensor) -> Tensor:
+        return _ramp(t, self.epsilon, self.width)
+
+    def holder(self, bound: float) -> Holder:
+        return Holder(bound / self.width)
+
+
+@dataclass(frozen=True)
 class ValueAtRisk(DistortionRisk):
     """The 1 − alpha quantile of the losses, for alpha in (0, 1).
 

@@ -47,7 +47,14 @@ from riskrun.runs.run import Run
 from riskrun.runs.targets import Spec, add_import_paths, has_target
 from riskrun.training.calibration import NO_VAL
 from riskrun.training.losses import check_costs
-from riskrun.training.settings import LOSS_KEYS, DecisionKeys, SearchKeys, Settings, Shortcuts
+from riskrun.training.settings import (
+    LOSS_KEYS,
+    DecisionKeys,
+    Modifiers,
+    SearchKeys,
+    Settings,
+    Shortcuts,
+)
 
 SHORTCUTS = Shortcuts.keys()
 #: The keys at the top of a nested configuration.
@@ -176,6 +183,8 @@ def calibration_config(run: Run, changes: Mapping[str, Any]) -> RunConfig:
     if "val" not in run.dataset().splits:
         raise InputError(NO_VAL)
     config = {name: saved[name] for name in _KEPT_BY_CALIBRATION if name in saved}
+    if keys_of("loss", config["loss"]) == Modifiers.keys():  # they too were about training
+        config["loss"] = {"kind": config["loss"]["kind"]}
     changes = dict(changes)
     for name, value in changes.items():
         if isinstance(value, Mapping) and {"kind", "_target_"} & set(value):
@@ -222,9 +231,17 @@ def settings_for_model(settings: Settings, model: Spec) -> Settings:
 
 
 def used_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A nested configuration made flat, without the keys that its model does not use."""
-    unused = unused_keys(config.get("model", {}))
-    return {name: value for name, value in flatten(config).items() if name not in unused}
+    """A nested configuration made flat, without the keys that its model or objective does not use.
+
+    A key that is newer than the run has its default.
+    """
+    flat, unused = flatten(config), unused_keys(config.get("model", {}))
+    has_modifiers = keys_of("loss", config.get("loss", {})) == Modifiers.keys()
+    for key in Settings.declared() + (Modifiers.declared() if has_modifiers else []):
+        flat.setdefault(key.name, key.default)
+    if flat.get("objective") == "mean":
+        unused = unused | {"ramp"}
+    return {name: value for name, value in flat.items() if name not in unused}
 
 
 # Comparing configurations
@@ -334,14 +351,17 @@ def check_unchanged(
     """
     changed = [key for key in old if old[key] != new.get(key)]
     changed += [key for key in new if key not in old and (key, new[key]) not in _DEFAULTS]
+    has_ramp = old.get("ramp") and old.get("objective") != "mean"
+    spanning = "warmup" if old.get("warmup") else "ramp" if has_ramp else None
+    if old.get("schedule") != "constant":
+        spanning = f"{old.get('schedule')} schedule"
     for key in changed:
-        if key == "epochs" and old["schedule"] == "constant" and not old.get("warmup"):
+        if key == "epochs" and spanning is None:
             if new[key] != "auto" and new[key] < reached:
                 raise InputError(f"epochs={new[key]}, but the run has reached epoch {reached}.")
         elif key != "chunk_size" or chunks_matter:
-            rates = "warmup" if old["schedule"] == "constant" else f"{old['schedule']} schedule"
             reason = {
-                "epochs": f"every step of a {rates} depends on the total",
+                "epochs": f"every step of a {spanning} depends on the total",
                 "chunk_size": "batch norm normalises each chunk",
             }.get(key, "the result would belong to neither setting")
             began = f"with {key}={old[key]}" if key in old else f"without {key}"

@@ -57,7 +57,7 @@ from riskrun.runs.targets import (
 )
 from riskrun.training.losses import LOSS_KINDS, Loss, LossFunction, loss_of_family
 from riskrun.training.metrics import ACCURACIES
-from riskrun.training.settings import Parts, Settings
+from riskrun.training.settings import Modifiers, Parts, Settings
 
 PARTS = Parts.keys()
 #: The kind of a part that was passed to ``riskrun.train`` as a Python object.
@@ -159,11 +159,16 @@ def _own_source(spec: Spec) -> CustomSource:
     return (FoldedCustomSource if has_folds(spec) else CustomSource).pick(spec)
 
 
-def make_loss(spec: Spec) -> str | Loss | LossFunction:
-    """The loss as ``resolve_loss`` takes it: just its name, if it has no parameter."""
+def make_loss(spec: Spec) -> str | Loss | Modifiers | LossFunction:
+    """The loss as ``resolve_loss`` takes it: just its name, if it has no parameter.
+
+    A modified cross-entropy is its ``Modifiers``, which only a training job accepts.
+    """
     if "_target_" in spec:
         return make_callable(spec, "loss")
     keys = options_of("loss", spec)
+    if isinstance(keys, Modifiers):
+        return keys if keys.given else spec["kind"]
     return loss_of_family(spec["kind"], keys) if keys.keys() else spec["kind"]
 
 

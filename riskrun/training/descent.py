@@ -17,6 +17,8 @@ from riskrun.progress import log
 from riskrun.risks import KL, ChiSquare, DistortionRisk, Risk, Smoothed, Sorted
 from riskrun.training.estimators import choose_estimator
 from riskrun.training.gradient import LinearGradient, RiskGradient
+from riskrun.training.modifiers import ModifiedLoss
+from riskrun.training.ramp import Ramp, ramps
 from riskrun.training.runner import AfterChunk, Evaluation, even_slices
 from riskrun.training.schedules import learning_rate, stationarity_bound
 from riskrun.training.settings import Settings
@@ -45,13 +47,19 @@ class GradientDescent(Solver):
         self._check_batch_norm()
 
         self.estimator = choose_estimator(objective, split, settings.estimator, self.per_epoch)
+        if ramps(objective, settings.ramp):
+            self.estimator = Ramp(self.estimator, settings, self.total)
         if self.batch_size < n:
             _warn_of_small_batches(objective, self.batch_size, n, settings)
-        is_linear = LinearGradient.suits(runner, split, world, self.batch_size)
+        is_linear = not problem.modifiers and LinearGradient.suits(
+            runner, split, world, self.batch_size
+        )
         kind = LinearGradient if is_linear and not settings.compile else RiskGradient
         self.gradient = kind(runner, split, self.estimator, world, self.batch_size)
+        if problem.modifiers:
+            self.gradient.modified_loss = ModifiedLoss(problem.modifiers, split)
         self.update = Update(self.gradient, settings, self.total)
-        #: Called on every worker after each step, with the batch's indices and its losses.
+        #: Called on every worker after each step, with the batch's indices and its plain losses.
         self.after_step: list[Callable[[Tensor, Tensor], None]] = []
         #: Shows if any training loss was not finite. On a GPU it is a tensor, read once an epoch.
         self._loss_sum: Tensor | float = 0.0
@@ -106,7 +114,7 @@ class GradientDescent(Solver):
         order, key = self._shuffled("memory"), derive(self.settings.seed, "memory")
         # Where examples affect each other, as under batch norm, the chunks are like the batches.
         limit = None if self.gradient.skips_zeros else max(self.batch_size, 4)
-        losses = self.gradient.losses(order, key, limit)
+        losses, _ = self.gradient.losses(order, key, limit)
         return torch.empty_like(losses).index_put_((order,), losses)
 
     def evaluate(self, name: str, after_chunk: AfterChunk) -> Evaluation:

@@ -34,6 +34,10 @@ class Estimator(ABC):
     def __init__(self, risk: Risk, split: Examples) -> None:
         self.risk, self.split = risk, split
 
+    def aim_at(self, risk: Risk) -> None:
+        """Estimate another risk of the same form from now on. Neither may need groups."""
+        self.risk = risk
+
     def prepare(self, step: int, all_losses: Callable[[], Tensor]) -> None:  # noqa: B027
         """Called before each step. ``all_losses`` computes every training example's loss."""
 
@@ -104,6 +108,11 @@ class Memory(Estimator):
         self._snapshot = snapshot
         self._influence = self.risk.influence(self.split.sample(snapshot).sorted())
 
+    def aim_at(self, risk: Risk) -> None:
+        super().aim_at(risk)
+        if len(self._snapshot):
+            self._rank_against(self._snapshot)
+
     def prepare(self, step: int, all_losses: Callable[[], Tensor]) -> None:
         if step == 0:
             self._table = all_losses().double()
@@ -136,7 +145,12 @@ class TabulatedMemory(Memory):
 
     def __init__(self, risk: DistortionRisk, split: Examples, steps_per_epoch: int) -> None:
         super().__init__(risk, split, steps_per_epoch)
-        survival, mass = uniform_survival(len(split), self._mass.device), 1 / len(split)
+        self.aim_at(risk)
+
+    def aim_at(self, risk: Risk) -> None:
+        assert isinstance(risk, DistortionRisk)
+        self.risk, n = risk, len(self.split)
+        survival, mass = uniform_survival(n, self._mass.device), 1 / n
         # The mass of the other examples from each rank up. The first half is for an example whose
         # own entry in the snapshot lies below that rank, and the second for one whose does not.
         others = torch.cat([survival, survival - mass])

@@ -19,7 +19,7 @@ from riskrun.data.task import Task
 from riskrun.models.networks import Affine
 from riskrun.training.devices import World
 from riskrun.training.estimators import Estimator
-from riskrun.training.losses import LOSSES
+from riskrun.training.losses import LOSSES, LossFunction
 from riskrun.training.runner import AfterChunk, Evaluation, ModelRunner, even_slices
 
 #: It pays to find the examples of non-zero share first, by an extra forward pass, if they are at
@@ -35,6 +35,9 @@ class RiskGradient:
     A batch that fits in a chunk takes one pass. A larger one takes two: all losses without a
     graph, and then a backward pass for each chunk, under the same random draws.
     """
+
+    #: The loss of which ρ is taken, if that is not the runner's plain loss.
+    modified_loss: LossFunction | None = None
 
     def __init__(
         self,
@@ -63,7 +66,7 @@ class RiskGradient:
         )
 
     def __call__(self, batch: Tensor, key: int) -> Tensor:
-        """Compute the gradient on the examples with these indices, and return their losses.
+        """Compute the gradient on the examples with these indices, and return their plain losses.
 
         ``key`` is the step's random seed. Each worker computes its part, and all get the sum.
         """
@@ -72,20 +75,29 @@ class RiskGradient:
         start, stop = self.world.share(len(batch))
         size = self.runner.hardware.chunk_size
         if 0 < stop - start <= size and not self.prefers_two_passes:
-            own = self.runner.training_losses(self.split, batch[start:stop], key, start)
+            own, plain = self._forward(batch[start:stop], key, start)
             losses = self.world.assemble(own.detach(), len(batch))
+            plain = losses if plain is own else self.world.assemble(plain, len(batch))
             self._backward(own, self.estimator.shares(losses, batch)[start:stop])
         else:
-            losses = self.losses(batch, key)
+            losses, plain = self.losses(batch, key)
             shares = self.estimator.shares(losses, batch)
             if self.skips_zeros:
                 kept = start + shares[start:stop].nonzero()[:, 0]
                 batch, shares, start, stop = batch[kept], shares[kept], 0, len(kept)
             for chunk in even_slices(start, stop, size):
-                own = self.runner.training_losses(self.split, batch[chunk], key, chunk.start)
-                self._backward(own, shares[chunk])
+                self._backward(self._forward(batch[chunk], key, chunk.start)[0], shares[chunk])
         self.world.add_up(self.gradients())
-        return losses
+        return plain
+
+    def _forward(self, index: Tensor, key: int, position: int) -> tuple[Tensor, Tensor]:
+        """The losses that are trained on, and the plain ones, which are usually the same tensor."""
+        predictions = self.runner.training_predictions(self.split, index, key, position)
+        targets = self.split.targets[index]
+        if self.modified_loss is None:
+            return (plain := self.runner.loss(predictions, targets)), plain
+        plain = self.runner.loss(predictions.detach(), targets)
+        return self.modified_loss(predictions, targets), plain
 
     def _backward(self, losses: Tensor, shares: Tensor) -> None:
         # Passing the shares to backward() would make torch import SymPy, which takes a while.
@@ -93,18 +105,19 @@ class RiskGradient:
 
     @torch.no_grad()
     def losses(self, batch: Tensor, key: int, limit: int | None = None) -> Tensor:
-        """The batch's losses in training mode, from all workers, in chunks of at most ``limit``.
+        """``[2, batch]``: the losses that are trained on and the plain ones, from all workers.
 
-        Batch norm's running statistics are left as they were.
+        The model is in training mode, and takes chunks of at most ``limit``. Batch norm's running
+        statistics are left as they were.
         """
         start, stop = self.world.share(len(batch))
-        losses = torch.empty(stop - start, dtype=torch.float64, device=self.runner.device)
+        losses = torch.empty(stop - start, 2, dtype=torch.float64, device=self.runner.device)
         size = self.runner.hardware.chunk_size
         with keeping(self.runner.model.buffers()):
             for chunk in even_slices(start, stop, min(size, limit or size)):
-                part = self.runner.training_losses(self.split, batch[chunk], key, chunk.start)
+                part = torch.stack(self._forward(batch[chunk], key, chunk.start), 1)
                 losses[chunk.start - start : chunk.stop - start] = part
-        return self.world.assemble(losses, len(batch))
+        return self.world.assemble(losses, len(batch)).T.contiguous()
 
     def probe(self) -> Tensor:
         """Two examples' losses in training mode, for their graph. The model stays as it was."""

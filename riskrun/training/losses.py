@@ -22,7 +22,14 @@ from riskrun.errors import InputError, listing, suggest
 from riskrun.progress import log
 from riskrun.risks.base import shortest
 from riskrun.risks.custom import call_anywhere
-from riskrun.training.settings import DecisionKeys, HuberKeys, LossKeys, PinballKeys, PowerKeys
+from riskrun.training.settings import (
+    DecisionKeys,
+    HuberKeys,
+    LossKeys,
+    Modifiers,
+    PinballKeys,
+    PowerKeys,
+)
 
 #: (predictions, targets) → one loss for each example.
 LossFunction = Callable[[Tensor, Tensor], Tensor]
@@ -186,6 +193,7 @@ DECISION_LOSSES = ("cost", *RATES)
 #: Every value of ``loss=``, with the keys that it takes.
 LOSS_KINDS: dict[str, type[LossKeys]] = {
     **dict.fromkeys(["auto", *LOSSES, *DECISION_LOSSES], LossKeys),
+    **dict.fromkeys(["auto", "cross_entropy"], Modifiers),
     **{name: keys for name, (keys, _) in _FAMILIES.items()},
 }
 
@@ -292,11 +300,13 @@ def loss_of_family(family: str, keys: LossKeys) -> Loss:
     return Loss(f"{family}_{shortest(value)}", function, "regression", parameter=value)
 
 
-def resolve_loss(loss: str | Loss | DecisionLoss | LossFunction, task: Task) -> Loss:
+def resolve_loss(loss: str | Loss | DecisionLoss | Modifiers | LossFunction, task: Task) -> Loss:
     """The loss for ``task``, from a name such as ``auto`` or ``power_3``, or a user's function.
 
     A loss of decisions scores the task's own decisions, which may follow costs or a cut-off.
     """
+    if isinstance(loss, Modifiers):
+        raise InputError(f"{loss.given[0]} is only for training a classifier. Leave it out.")
     if isinstance(loss, str) and loss in DECISION_LOSSES:
         loss = DecisionLoss(loss, DecisionKeys())
     if isinstance(loss, DecisionLoss):

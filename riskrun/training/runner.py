@@ -106,7 +106,14 @@ class ModelRunner:
         )
 
     def training_losses(self, split: Examples, index: Tensor, key: int, position: int) -> Tensor:
-        """The losses of the examples ``index``, with augmentation and dropout.
+        """The losses of :meth:`training_predictions`."""
+        predictions = self.training_predictions(split, index, key, position)
+        return self.loss(predictions, split.targets[index])
+
+    def training_predictions(
+        self, split: Examples, index: Tensor, key: int, position: int
+    ) -> Tensor:
+        """The predictions for the examples ``index``, with augmentation and dropout.
 
         ``key`` is the step's random seed, and ``position`` is where ``index`` starts in the step's
         batch. The same arguments give the same random draws.
@@ -115,7 +122,7 @@ class ModelRunner:
         for layer, part in enumerate(self._dropouts):
             part.examples = derive(key, "dropout", layer), index
         self._seed(key ^ position)
-        return self.loss(self.predictions(inputs), split.targets[index])
+        return self.predictions(inputs)
 
     def _chunks(self, split: Examples, start: int, stop: int) -> Iterator[tuple[slice, Batch]]:
         """Switch to evaluation mode, and yield the inputs of these rows, without augmentation.

@@ -5,11 +5,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from riskrun.errors import InputError
 from riskrun.files import full_path
 from riskrun.options import (
+    Check,
     Count,
     Fraction,
     Hardware,
@@ -24,6 +25,7 @@ from riskrun.options import (
 
 #: ``epochs=auto`` trains for about this many steps, within these limits on the epochs.
 AUTO_STEPS, AUTO_EPOCHS = 10_000, (5, 2_000)
+UpToOne = Annotated[float, Check(lambda x: 0 <= x <= 1, "a fraction in [0, 1]")]
 
 
 @dataclass(kw_only=True)
@@ -114,6 +116,9 @@ class Settings(Hardware):
     estimator: Literal["batch", "memory"] = key(
         "batch", "what a minibatch's losses are ranked against: batch, or memory for all examples"
     )
+    ramp: UpToOne = key(
+        0.0, "the last share of the steps, over which the objective moves from mean to the risk"
+    )
     select: str | None = key(
         "auto",
         "keep the best epoch on val as best.pt: by a risk, objective, accuracy or "
@@ -183,6 +188,26 @@ class LossKeys(Options):
 
 
 @dataclass(kw_only=True)
+class Modifiers(LossKeys):
+    """What training changes of the cross-entropy. Every reported risk is of the plain loss."""
+
+    label_smoothing: Fraction = key(
+        0.0, "in training only, the share of each label that is spread over all classes"
+    )
+    logit_adjustment: NonNegative = key(
+        0.0, "in training only, the multiple of each class's log share that is added to its logit"
+    )
+    focal: NonNegative = key(
+        0.0, "in training only, the power of 1 - p that scales the loss of a probability p"
+    )
+
+    @property
+    def given(self) -> list[str]:
+        """The full names of the keys that are not 0."""
+        return [self.prefix + name for name, value in self.plain().items() if value]
+
+
+@dataclass(kw_only=True)
 class PowerKeys(LossKeys):
     exponent: Positive = key(1.5, "the power of the error")
 
@@ -199,6 +224,7 @@ class PinballKeys(LossKeys):
 
 #: The keys of each loss that has any, under the heading that the help gives them.
 LOSS_KEYS: dict[str, type[Options]] = {
+    "loss=cross_entropy, or auto for classes": Modifiers,
     "loss=power": PowerKeys,
     "loss=huber": HuberKeys,
     "loss=pinball": PinballKeys,

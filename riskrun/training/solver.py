@@ -15,8 +15,9 @@ from riskrun.models.pipeline import Calibration, OutputStage, Pipeline
 from riskrun.risks import Risk, require_gradient, require_groups
 from riskrun.training.caches import SharedFolder
 from riskrun.training.devices import World
+from riskrun.training.ramp import ramps
 from riskrun.training.runner import AfterChunk, Evaluation, ModelRunner
-from riskrun.training.settings import Settings
+from riskrun.training.settings import Modifiers, Settings
 
 
 @dataclass
@@ -35,6 +36,8 @@ class Problem:
     whole: ModelRunner | None = None
     #: A cache shared with the sweep's jobs that differ from this one only in their objective.
     shared: SharedFolder | None = None
+    #: What the steps change of the runner's loss, which is then the cross-entropy.
+    modifiers: Modifiers | None = None
 
 
 class Solver(ABC):
@@ -128,6 +131,12 @@ def choose_solver(problem: Problem) -> Solver:
     require_gradient(problem.objective)
     require_groups([problem.objective], problem.splits["train"].groups)
     stage = Pipeline.of(problem.runner.model).last
+    if isinstance(stage, OutputStage | Blend | BoostedTrees):
+        _refuse_changes_to_steps(problem, "trees, blends and calibrations take none")
+    elif problem.settings.optimizer == "exact":
+        _refuse_changes_to_steps(problem, "optimizer=exact takes none")
+    elif problem.settings.schedule == "theory":
+        _refuse_changes_to_steps(problem, "the bound of schedule=theory would then not hold")
     if isinstance(stage, Calibration):
         from riskrun.training.calibration import Calibrator
 
@@ -149,3 +158,10 @@ def choose_solver(problem: Problem) -> Solver:
     from riskrun.training.descent import GradientDescent
 
     return GradientDescent(problem)
+
+
+def _refuse_changes_to_steps(problem: Problem, reason: str) -> None:
+    """Refuse the keys under which the steps do not follow the objective of the plain loss."""
+    keys = ["ramp"] if ramps(problem.objective, problem.settings.ramp) else []
+    if keys := keys + (problem.modifiers.given if problem.modifiers else []):
+        raise InputError(f"{keys[0]} changes the gradient steps, and {reason}. Set {keys[0]}=0.")

@@ -1,0 +1,3 @@
+kind: doro
+alpha: 0.05
+epsilon: 0.01
