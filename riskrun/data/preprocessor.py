@@ -47,6 +47,8 @@ class Encoded(NamedTuple):
 
     inputs: Inputs
     ids: dict[str, Any]
+    #: For a table, a mask of the rows that lie outside what training saw.
+    unfamiliar: np.ndarray | None = None
 
     @property
     def size(self) -> int:

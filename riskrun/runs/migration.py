@@ -29,6 +29,7 @@ from riskrun.data.keys import ColumnKeys, ReadKeys
 from riskrun.data.tables.cells import Factorized, is_padded, label_numbers
 from riskrun.data.tables.delimited import most_regular_delimiter
 from riskrun.data.tables.dialect import Dialect
+from riskrun.data.tables.familiar import round_range
 from riskrun.data.tables.header import HeaderVerdict, is_all_decimals
 from riskrun.data.tables.labels import (
     KnownLabels,
@@ -131,7 +132,9 @@ def current_config(config: Saved) -> Saved:
 def current_dataset(saved: Saved) -> Saved:
     """The content of ``dataset.json``."""
     splits, preprocessing = saved["splits"], saved["preprocessing"]
-    saved["task"].setdefault("min_rows", 1)
+    if "min_rows" not in saved["task"]:  # up to format 3, a range's ends are single rows' values
+        saved["task"]["min_rows"], ranges = 1, preprocessing.get("ranges", {})
+        ranges |= {name: round_range(np.array(ends), 1) or ends for name, ends in ranges.items()}
     if all("uncertified_reason" in split for split in splits.values()):
         return saved
     for split in splits.values():  # format 1 gives no reasons

@@ -71,6 +71,8 @@ class Predictor:
                 len(bad),
                 listing(bad + 1, 5),
             )
+        if encoded.unfamiliar is not None:
+            columns["unfamiliar"] = encoded.unfamiliar
         return pd.DataFrame(encoded.ids | columns)
 
     def _columns(self, batch: Batch) -> dict[str, np.ndarray]:

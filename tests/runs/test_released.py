@@ -42,8 +42,13 @@ def assert_risks(assessment, expected):
     pd.testing.assert_frame_equal(found, pd.DataFrame(expected, columns=found.columns), **CLOSE)
 
 
+def released_columns(case):
+    """The predictions, without the column that a table's have gained since."""
+    return riskrun.predict(case["run"], case["input"]).drop(columns="unfamiliar", errors="ignore")
+
+
 def assert_predicts(case):
-    found, expected = riskrun.predict(case["run"], case["input"]), pd.DataFrame(case["predictions"])
+    found, expected = released_columns(case), pd.DataFrame(case["predictions"])
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, **CLOSE)
 
 
@@ -97,7 +102,7 @@ def test_it_resumes(cli, case):
     # What was resumed still reads its data as it did.
     other = list(case["assessed"])[-1]
     assert np.isfinite(riskrun.assess_runs(name, loss=other, risks=RISKS).risks["value"]).all()
-    assert list(riskrun.predict(case["run"], case["input"])) == list(case["predictions"])
+    assert list(released_columns(case)) == list(case["predictions"])
     if is_complete:
         assert_predicts(case)
 

@@ -78,11 +78,11 @@ def test_a_line_goes_on_beyond_training_with_a_warning(cli, small_members, caplo
     assert "linear 1.00. The other" in said(cli(f"{TRAIN} dataset.target=y output_dir=r"))
     model = riskrun.load("r")
     model.predict({"x": [-4, 5, None, 14]})
-    assert "far outside" not in caplog.text
+    assert "1 row(s) are unfamiliar" in caplog.text and "row 3 is missing" in caplog.text
     found = model.predict({"x": [5, 20, 100, -10]})["prediction"]
     assert found.tolist() == pytest.approx([15, 60, 300, -30], rel=0.02)
-    assert "3 row(s) lie far outside" in caplog.text and "row 2, 3, 4" in caplog.text
-    assert "'x' is 20 where training had" in caplog.text
+    assert "3 row(s) are unfamiliar" in caplog.text and "row 2, 3, 4" in caplog.text
+    assert "'x' in row 2 is 20, where training had" in caplog.text
 
 
 def test_a_slight_curve_is_not_given_up_for_the_line(small_members):

@@ -182,12 +182,12 @@ class Categorical:
         return len(self.categories)
 
     @cached_property
-    def _known(self) -> KnownLabels:
+    def known(self) -> KnownLabels:
         return KnownLabels(self.categories, self.matching == "exact")
 
     def _positions(self, table: Table, column: str) -> np.ndarray:
         """Each row's position among the categories, or −1."""
-        positions, unseen = table.find_labels(column, self._known)
+        positions, unseen = table.find_labels(column, self.known)
         if unseen and (words := self._unseen_words((positions < 0).mean())):
             message = "%s: column %r has categories that training %s: %s."
             log.warning(message, table.path, column, words, listing(map(repr, unseen), 5))

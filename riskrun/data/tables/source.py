@@ -22,6 +22,7 @@ from riskrun.data.randomness import generator
 from riskrun.data.source import Dependence, Rows, Source
 from riskrun.data.tables.copies import find_copies
 from riskrun.data.tables.encoder import LARGE, Encoder, Numeric, Text
+from riskrun.data.tables.familiar import record_familiar
 from riskrun.data.tables.inputs import (
     InputColumns,
     check_same_inputs,
@@ -30,7 +31,7 @@ from riskrun.data.tables.inputs import (
     warn_of_leaks,
 )
 from riskrun.data.tables.markers import check_markers
-from riskrun.data.tables.preprocessor import TablePreprocessor, complete_inputs, training_ranges
+from riskrun.data.tables.preprocessor import TablePreprocessor
 from riskrun.data.tables.reader import TableReader, inherit_decimal_mark
 from riskrun.data.tables.roles import (
     describe_task,
@@ -128,9 +129,7 @@ class TableSource(TableKeys, Source):
         else:
             encoder, task, saved["ids"] = fitted.encoder, fitted.task, inherited.get("ids", [])
             check_same_inputs(self, table, target, encoder, task)
-        earlier_ranges = inherited.get("ranges", {})
-        saved["ranges"] = training_ranges(table, encoder, seen, earlier_ranges, self.min_rows)
-        saved["complete"] = complete_inputs(table, encoder, seen, inherited.get("complete"))
+        saved |= record_familiar(table, encoder, seen, inherited, self.min_rows)
         amounts = [feature.name for feature in encoder.features if isinstance(feature, Numeric)]
         for name in amounts if classes else [target, *amounts]:
             check_markers(table, table.find(name, "the training table"), seen)

@@ -167,7 +167,7 @@ def test_predictions_carry_exact_ids():
     model, ids = trained(source(BASE)), 2**53 + np.arange(1, 41)
     BASE.assign(order_id=ids, row_id=[f"k{k}" for k in range(40)]).to_parquet("new.parquet")
     found = model.predict("new.parquet", keep=["y"])
-    assert list(found) == ["row", "y", "order_id", "row_id", "prediction"]
+    assert list(found) == ["row", "y", "order_id", "row_id", "prediction", "unfamiliar"]
     assert list(found["order_id"]) == list(map(str, ids))
 
 
