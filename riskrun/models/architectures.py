@@ -168,6 +168,40 @@ class VGG16(Architecture):
 
 
 @dataclass(kw_only=True)
+class Fastnet(Architecture):
+    """A small convolutional network that learns from small images in a few epochs."""
+
+    width: Positive = key(1.0, "a factor on every block's channels; 1 gives 2.0 million parameters")
+    mirror: bool = key(False, "predict the mean of the outputs for an image and its mirror image")
+
+    def size(self, task: Task) -> float:
+        return 2e6 * self.width * self.width
+
+    def create(self, task: Task) -> nn.Module:
+        from riskrun.models.convnets import FastNet
+
+        require_images("fastnet", task, 9)
+        return FastNet(task.input_shape[0], task.outputs, self.width, self.mirror)
+
+
+@dataclass(kw_only=True)
+class Resnet(Architecture):
+    """The ResNets that papers train on 32-pixel images."""
+
+    depth: Literal[18, 20, 32] = key(18, "18, 20 or 32: 11.2, 0.27 or 0.46 million parameters")
+    width: Positive = key(1.0, "a factor on every layer's channels")
+
+    def size(self, task: Task) -> float:
+        return (11.2e6 if self.depth == 18 else 0.46e6) * self.width * self.width
+
+    def create(self, task: Task) -> nn.Module:
+        from riskrun.models.convnets import ResNet
+
+        require_images("resnet", task, 8)
+        return ResNet(task.input_shape[0], task.outputs, self.depth, self.width)
+
+
+@dataclass(kw_only=True)
 class Zoo(Architecture):
     """A published network, to be fine-tuned.
 
@@ -248,6 +282,8 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
     "logistic": Logistic,
     "linear": Linear,
     "mlp": MLP,
+    "fastnet": Fastnet,
+    "resnet": Resnet,
     "vgg16": VGG16,
     "zoo": Zoo,
 }

@@ -401,7 +401,7 @@ def backbone_name(settings: Settings, model: Spec) -> str | None:
         name = parent.config().get("backbone")
     if name is None:
         return None
-    if (kind := head_of(model).get("kind")) in ("zoo", "vgg16"):
+    if (kind := head_of(model).get("kind")) in ("zoo", "fastnet", "resnet", "vgg16"):
         raise InputError(
             f"With a backbone, model is the head on its features, and model={kind} is a whole "
             "network. Use model=linear, mlp, trees or auto; or leave out backbone to train it all."

@@ -33,13 +33,14 @@ from riskrun.errors import InputError, MissingData
 from riskrun.progress import log, silenced
 
 
-def augment(pixels: Tensor, draws: Tensor, crop: bool, flip: bool) -> Tensor:
-    """Shift square images ``[n, size, size, 3]`` by up to size/8, reflecting, and mirror half.
+def augment(pixels: Tensor, draws: Tensor, crop: bool | int, flip: bool) -> Tensor:
+    """Shift square images ``[n, size, size, 3]``, reflecting at their edges, and mirror half.
 
-    ``draws`` holds three uniform numbers for each image. All of it is one gather.
+    ``crop`` is the longest shift in pixels, or True for size/8. ``draws`` holds three uniform
+    numbers for each image. All of it is one gather.
     """
     n, size = pixels.shape[:2]
-    reach = size // 8 if crop else 0
+    reach = size // 8 if crop is True else min(int(crop), size - 1)
     shifts = (draws[:, :2] * (2 * reach + 1)).long() - reach
     at = (torch.arange(size, device=pixels.device) + shifts[:, :, None]).abs()
     rows, columns = (size - 1 - (size - 1 - at).abs()).unbind(1)
@@ -54,7 +55,7 @@ class ImageInputs(Inputs):
     """Yields float32 batches of shape ``[n, 3, crop, crop]``, laid out channels-last."""
 
     preprocess: ImageTransform
-    crop: bool = False
+    crop: bool | int = False
     flip: bool = False
     device: torch.device | str = "cpu"
 

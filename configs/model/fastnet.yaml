@@ -1,0 +1,2 @@
+# Keys: width, mirror.
+kind: fastnet

@@ -1,0 +1,2 @@
+# Keys: depth, width.
+kind: resnet
