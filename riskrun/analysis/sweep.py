@@ -21,8 +21,9 @@ from riskrun.analysis.methods import MethodRisks, compare_settings
 from riskrun.bounds.approximate import MIN_EXAMPLES
 from riskrun.data.examples import ModelLosses
 from riskrun.errors import InputError, listing
+from riskrun.evaluation.labels import varied_keys
 from riskrun.evaluation.loss_table import MAX_MODELS, LossTable, same_groups
-from riskrun.evaluation.summaries import PooledFolds, RunSummary, by_seed, by_setting, varied_keys
+from riskrun.evaluation.summaries import PooledFolds, RunSummary, by_seed, by_setting
 from riskrun.risks import Combination, CVaR
 from riskrun.risks.base import shortest
 from riskrun.risks.catalog import built_in, has_defaults

@@ -20,14 +20,15 @@ import pandas as pd
 
 from riskrun.data.examples import ModelLosses, fingerprint
 from riskrun.errors import InputError, listing, suggest
+from riskrun.evaluation.labels import DATA_KEYS, assignments, grouped, setting_labels, varied_keys
 from riskrun.evaluation.loss_table import are_disjoint, pool_columns, pooled_warnings, share_groups
+from riskrun.models.pipeline import Calibration
 from riskrun.progress import log
 from riskrun.risks import Risk
 from riskrun.risks.catalog import built_in
 from riskrun.runs.configuration import (
     INCIDENTAL,
     PARENT_KEYS,
-    differing,
     own_objective_keys,
     parent_method,
     used_settings,
@@ -40,11 +41,11 @@ from riskrun.runs.targets import add_import_paths
 from riskrun.training.metrics import WORST_GROUP, as_cost
 from riskrun.training.settings import full_key
 
-#: The keys that say where a run's data lies.
-DATA_KEYS = ("dataset.path", "dataset.test_path", "dataset.root", "dataset.metadata")
 FOLD, FOLDS = "dataset.fold", "dataset.folds"
 #: The most tuned values that a note lists, and the most that it reports as at the edge of a grid.
 MAX_CHOICES, MAX_EDGES = 12, 4
+#: The most calibrations of calibrations that are followed back to the trained run.
+MAX_CALIBRATIONS = 10
 WIDEN = "Values beyond the edge may do better."
 
 
@@ -58,6 +59,8 @@ class RunSummary:
     error: str = ""
     #: Where it was read from. Pooled folds have no one folder.
     folder: Run | None = None
+    #: What its method is called: the key ``name``, or a calibration's description. Often empty.
+    method: str = ""
     objective: str = ""
     loss: str = ""
     #: The loss's natural upper bound, without clipping, if one is known.
@@ -85,6 +88,11 @@ class RunSummary:
     def risk(self, name: str) -> Risk | None:
         """The risk of this name. None for an accuracy, or a user's risk whose code is gone."""
         return self.own_risks.get(name) or built_in(name)
+
+    @property
+    def is_named(self) -> bool:
+        """Whether ``method`` is the user's own text."""
+        return bool(self.settings.get("name"))
 
     @property
     def evaluated(self) -> list[str]:
@@ -170,7 +178,9 @@ def _read(name: str, run: Run) -> RunSummary:
     # A finished run must have every file. Reading a missing one raises the error that says so.
     if is_done or run.has_config():
         config = run.config()
-        summary.settings = used_settings(config)
+        summary.settings, summary.method = used_settings(config), config.get("name") or ""
+        with suppress(InputError, KeyError):  # the calibrated run may be gone
+            _adopt_training(summary, config)
         summary.own_risks = _own_risks(config)
         summary.loss_bound = None if config.get("clip") else record.get("loss_bound")
     if run.has_dataset():
@@ -184,6 +194,31 @@ def _read(name: str, run: Run) -> RunSummary:
         summary.warnings = record.get("warnings") or []
         summary.out_of_fold = bool(record.get("out_of_fold"))
     return summary
+
+
+def _adopt_training(summary: RunSummary, config: Mapping[str, Any]) -> None:
+    """Give a calibration the name, seed and settings of the run that it calibrated.
+
+    Calibrations of a method's seeds are then the seeds of another method.
+    """
+    parent = None
+    for _ in range(MAX_CALIBRATIONS):
+        if config["model"].get("kind") == Calibration.kind:
+            config = (parent := Run.open(config["init"])).config()
+    if parent is None:
+        return
+    own, trained, objective = summary.settings, used_settings(config), parent.record()["objective"]
+    purpose = "" if summary.objective == objective else f" for {summary.objective}"
+    summary.method = summary.method or f"{trained.get('name') or objective}, calibrated{purpose}"
+    parts = ("dataset", "model", "objective", "loss")
+    summary.settings = {key: x for key, x in own.items() if key.partition(".")[0] in parts}
+    for key, value in trained.items():
+        if (part := key.partition(".")[0]) not in parts:
+            summary.settings[key] = value
+        elif part == "loss" and own.get(key) != value:
+            summary.settings[f"init.{key}"] = value
+    summary.settings["init.objective"] = objective
+    summary.settings["name"] = summary.method if own.get("name") or trained.get("name") else None
 
 
 def _own_risks(config: Mapping[str, Any]) -> dict[str, Risk]:
@@ -248,33 +283,12 @@ def _shorten_init_paths(runs: Sequence[RunSummary]) -> None:
 # Settings and seeds
 
 
-def varied_keys(runs: Sequence[RunSummary]) -> list[str]:
-    """The keys in which the runs differ, apart from their objectives."""
-    return differing([run.settings for run in runs if run.settings])
-
-
 def by_setting(
     runs: Sequence[RunSummary], ignored: Sequence[str] = ()
 ) -> dict[str, list[RunSummary]]:
-    """The finished runs, in groups that differ only in the seed and in the ``ignored`` keys.
-
-    Each group's label has only what tells it from the others, as in ``cvar_0.1, lr=0.3``.
-    """
+    """The finished runs by label, in groups that differ only in the seed and ``ignored`` keys."""
     done = [run for run in runs if run.status == "done"]
-    keys = [key for key in varied_keys(done) if key != "seed" and key not in ignored]
-    if all(run.settings.get("select") in (run.objective, "auto") for run in done):
-        keys = [key for key in keys if key != "select"]
-    has_one_objective = len({run.objective for run in done}) == 1
-    groups: dict[str, list[RunSummary]] = {}
-    for run in done:
-        parts = _assignments(run, keys)
-        label = ", ".join(parts if parts and has_one_objective else [run.objective, *parts])
-        groups.setdefault(label, []).append(run)
-    return groups
-
-
-def _assignments(run: RunSummary, keys: Sequence[str]) -> list[str]:
-    return [f"{key}={run.settings[key]}" for key in keys if key in run.settings]
+    return grouped(setting_labels(done, ignored), done)
 
 
 def by_seed(runs: Sequence[RunSummary]) -> dict[Any, RunSummary]:
@@ -302,7 +316,7 @@ def tune_runs(
     for label, members in methods.items():
         criterion, options = _criterion(members, keys), dict[str, list[RunSummary]]()
         for run in members:
-            options.setdefault(", ".join(_assignments(run, tuned)), []).append(run)
+            options.setdefault(", ".join(assignments(run, tuned)), []).append(run)
         ranks = {
             name: (-len(own), _cost(own, criterion, selected)) for name, own in options.items()
         }
@@ -477,6 +491,7 @@ def _pool(folds: list[RunSummary], name: str, by_fold: str) -> PooledFolds:
     return PooledFolds(
         name,
         "done",
+        method=first.method,
         objective=objective,
         loss=first.loss,
         loss_bound=first.loss_bound,

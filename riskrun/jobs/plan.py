@@ -457,7 +457,8 @@ def name_jobs(configs: Sequence[RunConfig], swept: Sequence[str]) -> dict[str, R
     by_settings = {json.dumps(used_settings(c.plain()), sort_keys=True): c for c in configs}
     distinct = list(by_settings.values())
     settings = [used_settings(config.plain()) for config in distinct]
-    keys = [key for key in differing(settings) if key in swept] or differing(settings)
+    telling = {*swept, "name", "dataset.path", "dataset.root"}  # a swept file may set these
+    keys = [key for key in differing(settings) if key in telling] or differing(settings)
     names = [config.objective.name for config in distinct]
     labels = [
         ",".join(filter(None, [name, varied, *_short_settings(own, keys)]))

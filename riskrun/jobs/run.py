@@ -23,6 +23,7 @@ from riskrun.data.holdout import with_val_split
 from riskrun.data.inputs import digest
 from riskrun.errors import InputError, RunFailed
 from riskrun.jobs.results import TrainResult, conclude
+from riskrun.jobs.summary import write_run_page
 from riskrun.models.architectures import Architecture
 from riskrun.models.backbones import backbone_in
 from riskrun.models.blend import Blend
@@ -273,6 +274,8 @@ class Job:
                 with opened_callbacks(callback, {"config": config, "output_dir": path}) as own:
                     trainer.run(folder, identity, [*own, *extra_callbacks])
                 result = conclude(trainer, self.data, record, folder, path)
+                if folder is not None:
+                    write_run_page(folder.path, result, config)
             if folder is not None:
                 folder.end("done", **_closing_facts(trainer, result))
         return result

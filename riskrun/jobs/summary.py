@@ -1,32 +1,96 @@
-"""What the terminal shows when a run ends: its main risks, its worst groups, and any warnings."""
+"""What a finished run shows on the terminal and on its page: its risks, groups and warnings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from riskrun.data.tables.preprocessor import TablePreprocessor
 from riskrun.errors import amount
+from riskrun.evaluation.labels import DATA_KEYS
 from riskrun.jobs.results import TrainResult
 from riskrun.models.blend import Blend
 from riskrun.models.pipeline import Pipeline
+from riskrun.options import as_typed
 from riskrun.progress import log
-from riskrun.reports.report import Paragraph, Report, Section
+from riskrun.reports.report import Answers, Folded, Paragraph, Picture, Report, Section, Warnings
 from riskrun.reports.tables import TextTable, number_format
 from riskrun.reports.wording import Units, leading_risks, loss_label, root, root_name
+from riskrun.runs.configuration import used_settings
 from riskrun.training.losses import RATES
 from riskrun.training.metrics import ACCURACIES
 
-SHOWN_GROUPS = 20
+SHOWN_GROUPS, MAX_ANSWERS = 20, 3
+#: The title and note of each plot that a run may draw, by its file's stem, in the page's order.
+_PLOTS = {
+    "objective": ("Learning curves", "The objective, and any accuracy, on each whole split."),
+    "loss_cdf": ("Loss distributions", "The share of each split's examples up to each loss."),
+    "prediction_contour": ("Predictions", "Over the two inputs, with the training examples."),
+    "worst": ("The worst images", "worst.csv lists more of them."),
+    "hardest": ("The hardest training images", "hardest.csv lists them all."),
+    "risk_curves": ("Every risk's curve", "metrics.csv has the figures."),
+    "loss_histogram": ("Histogram of the losses", ""),
+}
+_FOLDED_PLOTS = ("risk_curves", "loss_histogram")
 
 
 def show_run(result: TrainResult) -> None:
-    sections: list[Section] = [_risk_table(result)]
-    if "groups" in result.tail:
-        sections.append(_group_table(result))
-    sections += map(Paragraph, _remarks(result))
-    Report(sections).show()
+    Report(_sections(result)).show()
     for warning in result.warnings:
         log.warning("%s", warning)
     log.info("\nResults: %s", result.path)
+
+
+def write_run_page(folder: Path, result: TrainResult, config: Mapping[str, Any]) -> None:
+    """Write ``report.html``, with the plots that the run has drawn."""
+    sections = [_answers(result), Warnings(result.warnings), *_sections(result)]
+    for stem, (title, note) in _PLOTS.items():
+        if config["plots"] and (path := folder / "plots" / f"{stem}.png").is_file():
+            picture = Picture(title, note, path)
+            sections.append(Folded(title, [picture]) if stem in _FOLDED_PLOTS else picture)
+    settings = used_settings(config)
+    rows = [[key, as_typed(value)] for key, value in settings.items() if value is not None]
+    sections += Folded.each([TextTable("Settings", ["key", "value"], rows, left=(0, 1))])
+    inputs = [str(settings[key]) for key in (*DATA_KEYS, "init") if settings.get(key)]
+    Report(sections, config.get("name") or folder.resolve().name, inputs).write_page(folder)
+
+
+def _sections(result: TrainResult) -> list[Section]:
+    groups = [_group_table(result)] if "groups" in result.tail else []
+    return [_risk_table(result), *groups, *map(Paragraph, _remarks(result))]
+
+
+def _answers(result: TrainResult) -> Answers:
+    """The objective, the mean, a tail and the accuracies on the last split, in plain words."""
+    units, columns, split = _units(result), _columns(result), list(result.losses)[-1]
+    shown = split if split in columns else "out of fold"
+    rivals = {"before calibration": f"{split}, before", "for a constant": f"{split}, constant"}
+    rivals = {words: name for words, name in rivals.items() if name in columns}
+    figures = pd.DataFrame(columns)[[shown, *rivals.values()]]
+    risks, accuracies = _leading(result)
+    answers = {}
+    for metric in [*risks[:MAX_ANSWERS], *accuracies]:
+        values = units.plain_values(metric, figures.loc[metric])
+        write = "{:.1%}".format if metric in ACCURACIES else units.writer(metric, values[:1])
+        others = [f"{write(x)} {words}" for x, words in zip(values[1:], rivals, strict=True)]
+        where = f"on the {split} split" if shown == split else shown
+        against = f", against {' and '.join(others)}" if others else ""
+        answers[units.spoken_name(metric)] = f"{write(values[0])} {where}{against}."
+    return Answers(answers)
+
+
+def _units(result: TrainResult) -> Units:
+    return Units(result.loss, binary=result.loss == "zero_one")
+
+
+def _leading(result: TrainResult) -> tuple[list[str], list[str]]:
+    """The risks to show, with the objective first, and the accuracies."""
+    binary, evaluated = _units(result).binary, result.metrics.columns[3:]
+    risks = leading_risks([name for name in evaluated if name not in ACCURACIES], binary=binary)
+    accuracies = [name for name in ACCURACIES if name in evaluated and not binary]
+    return list(dict.fromkeys([result.objective, *risks])), accuracies
 
 
 def _is_blend(result: TrainResult) -> bool:
@@ -36,10 +100,7 @@ def _is_blend(result: TrainResult) -> bool:
 
 def _risk_table(result: TrainResult) -> TextTable:
     """A row for the objective, the mean, a tail and the accuracies, and a column for each split."""
-    units = Units(result.loss, binary=result.loss == "zero_one")
-    evaluated = [name for name in result.metrics.columns[3:] if name not in ACCURACIES]
-    risks = list(dict.fromkeys([result.objective, *leading_risks(evaluated, binary=units.binary)]))
-    accuracies = [name for name in ACCURACIES if name in result.metrics and not units.binary]
+    units, (risks, accuracies) = _units(result), _leading(result)
     figures = pd.DataFrame(_columns(result)).reindex([*risks, *accuracies]).astype(float)
     figures, notes = _with_intervals(result, figures)
     estimates = [column for column in figures if column not in ("lower", "upper")]
@@ -55,7 +116,7 @@ def _risk_table(result: TrainResult) -> TextTable:
         rows.append(row(root_name(risk), risk, figures.loc[risk].map(root).astype(float)))
 
     glossary = units.glossary(risks)
-    if more := len(set(evaluated) - set(risks)):
+    if more := len(set(result.metrics.columns[3:]) - {*risks, *ACCURACIES}):
         glossary += f" metrics.csv has {more} more risks."
     title = f"Risks of the {loss_label(result.loss)}, trained under {result.objective}"
     if (best := result.best_epoch) is not None:

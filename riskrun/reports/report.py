@@ -22,14 +22,18 @@ import shutil
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import resources
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from riskrun import __version__, files
 from riskrun.errors import listing
 from riskrun.progress import log
-from riskrun.reports.tables import TextTable
+from riskrun.reports.tables import LATEX_DOCUMENT, TextTable
+
+if TYPE_CHECKING:
+    import jinja2
 
 #: A page's CSS pixels for each pixel of a plot, which gives its text about the page's size.
 PICTURE_SCALE = 0.64
@@ -139,12 +143,7 @@ class Report:
 
     def html(self) -> str:
         """One page that loads no other file. All the sections' text is escaped."""
-        import jinja2
-
-        environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-        environment.filters["kind"] = lambda section: type(section).__name__
-        template = (resources.files("riskrun.reports") / "page.html").read_text("utf-8")
-        return environment.from_string(template).render(
+        return _page_template().render(
             report=self,
             inputs=listing(dict.fromkeys(map(_relative_if_inside, self.inputs)), MAX_INPUTS),
             date=datetime.date.today().isoformat(),
@@ -156,13 +155,28 @@ class Report:
         files.write_text(folder / "report.html", self.html())
 
     def write_tables(self, folder: Path) -> None:
-        """Write all tables to ``tables.md`` and ``tables.tex``, and each to ``tables/NAME.tex``."""
+        """Write each table to ``tables/NAME.tex``, and all to ``tables.md`` and ``tables.tex``.
+
+        ``report.tex`` has them all as a whole document.
+        """
         tables = list(_tables_in(self.sections))
         files.write_text(folder / "tables.md", "\n".join(table.markdown() for table in tables))
         typeset = {table.name: table.latex() for table in tables}
         files.write_text(folder / "tables.tex", "\n".join(typeset.values()))
+        pages = "\\clearpage\n".join(typeset.values())
+        files.write_text(folder / "report.tex", LATEX_DOCUMENT % pages)
         for name, text in typeset.items():
             files.write_text(folder / "tables" / f"{name}.tex", text)
+
+
+@cache  # each run of a sweep writes a page
+def _page_template() -> "jinja2.Template":
+    import jinja2
+
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["kind"] = lambda section: type(section).__name__
+    text = (resources.files("riskrun.reports") / "page.html").read_text("utf-8")
+    return environment.from_string(text)
 
 
 def _tables_in(sections: Iterable[Section]) -> Iterator[TextTable]:

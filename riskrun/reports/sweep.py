@@ -5,7 +5,7 @@ plots, in that order.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import pandas as pd
 
 from riskrun import files
 from riskrun.analysis.comparisons import BETTER
+from riskrun.analysis.datasets import DatasetComparison, cells
 from riskrun.analysis.intervals import level
 from riskrun.analysis.keys import IntervalKeys
 from riskrun.analysis.sweep import (
@@ -25,15 +26,17 @@ from riskrun.analysis.sweep import (
     summary_table,
     tradeoff_table,
 )
+from riskrun.errors import listing
+from riskrun.evaluation.labels import DATA_KEYS, varied_keys
 from riskrun.evaluation.summaries import (
-    DATA_KEYS,
     RunSummary,
+    by_seed,
     pool_folds,
     read_summaries,
     search_notes,
     tune_runs,
-    varied_keys,
 )
+from riskrun.reports.datasets import BY_DATASET, dataset_tables
 from riskrun.reports.plots.comparisons import TradeoffSeries, plot_tradeoff
 from riskrun.reports.plots.curves import Curve, plot_curves
 from riskrun.reports.plots.distributions import LossSample, plot_cdfs
@@ -47,15 +50,15 @@ from riskrun.reports.report import (
     Warnings,
     picture_paths,
 )
-from riskrun.reports.tables import ABOUT_WARNED, WARNED, TextTable, number_format
+from riskrun.reports.tables import ABOUT_WARNED, WARNED, TextTable, mean_cells, number_format
 from riskrun.reports.wording import (
     Units,
     describe_best,
     describe_values,
     loss_label,
+    mean_and_spread,
     merge_warnings,
     method_label,
-    root,
     root_name,
 )
 from riskrun.risks.base import shortest
@@ -63,8 +66,8 @@ from riskrun.runs.draft import updating
 from riskrun.runs.sweep import find_runs
 from riskrun.training.metrics import ACCURACIES
 
-#: The most risks that get an answer if the user named them, and the most trade-offs that get one.
-MAX_ANSWERS, MAX_TRADEOFFS = 4, 3
+#: The most risks that the user named, trade-offs and datasets that get an answer.
+MAX_ANSWERS, MAX_TRADEOFFS, MAX_DATASETS = 4, 3, 6
 #: The most groups in a table, and the most runs that are listed as unfinished.
 MAX_GROUPS, MAX_UNFINISHED = 12, 4
 #: The most series in one plot. More would repeat line styles.
@@ -77,6 +80,8 @@ OWN_OBJECTIVE = "own objective"
 _OPTIONAL_FILES = [
     "tradeoff.csv",
     "pooled.csv",
+    f"{BY_DATASET}.csv",
+    f"tables/{BY_DATASET}_*.tex",
     *(f"tables/risks_{which}.tex" for which in ("test", "val", "train", "last")),
     *(f"tables/{name}.tex" for name in ("all_risks", "group_mean", "group_accuracy")),
     *(
@@ -101,12 +106,16 @@ class SweepReport(Report):
     tables: list[TextTable] = field(default_factory=list)
     #: ``tradeoff.csv``, if the runs have several settings.
     tradeoff: pd.DataFrame | None = None
+    #: ``by_dataset.csv``, if the runs have several datasets.
+    by_dataset: pd.DataFrame | None = None
+    #: What follows the answer: the main table, or else the tables of methods by datasets.
+    lead: list[Section] = field(default_factory=list)
 
 
 def show_sweep_report(report: SweepReport) -> None:
-    """Print the answer and the main table."""
+    """Print the answer and the main tables."""
     where = Paragraph(f"Report: {report.path / 'report.html'}", wrap=False)
-    Report([Answers(report.answers), *report.tables[:1], where]).show()
+    Report([Answers(report.answers), *report.lead, where]).show()
 
 
 def write_sweep_report(
@@ -138,15 +147,17 @@ def report_on_runs(
     if any(run.status == "done" for run in compared):
         sweep = SweepAnalysis(compared, risks, [run.folder for run in runs if run.folder])
         report.tables = _tables(sweep, [*about_folds, *about_tuning, *search_notes(runs)])
-        report.answers = _answers(sweep)
+        report.lead = [*report.tables[:1]]
         if len(sweep.settings) > 1 and not sweep.is_binary:
             report.tradeoff = tradeoff_table(sweep)
-            report.answers |= _tradeoff_answers(sweep, report.tradeoff)
+        unfinished = [run for run in runs if tune and run.status != "done"]  # tuning drops them
+        _add_answers(report, DatasetComparison([*compared, *unfinished], sweep))
     summary = summary_table(runs)
     if tune:
         summary.insert(2, "chosen", summary["run"].isin([run.name for run in chosen]))
 
     frames = {"summary": summary, "pooled": pooled_table(compared), "tradeoff": report.tradeoff}
+    frames[BY_DATASET] = report.by_dataset
     with updating(path) as draft:
         for name, frame in frames.items():
             if frame is not None:
@@ -155,9 +166,33 @@ def report_on_runs(
         report.sections = _page(report, sweep, pictures)
         report.write_tables(draft)
         report.write_page(draft)
-        for name in _OPTIONAL_FILES:
-            (path / name).unlink(missing_ok=True)
+        for stale in [file for pattern in _OPTIONAL_FILES for file in path.glob(pattern)]:
+            stale.unlink()
     return report
+
+
+def _add_answers(report: SweepReport, compared: DatasetComparison) -> None:
+    """Add the answers, and for several datasets their tables, which lead if methods compete."""
+    sweep = compared.sweep
+    if len(compared.datasets) > 1 and report.tables:
+        analyses = {x: own for x, own in compared.by_dataset().items() if own.split == sweep.split}
+        found = [cell for dataset, own in analyses.items() for cell in cells(dataset, own)]
+        tables = dataset_tables(
+            compared, found, f", on the {sweep.split} split{_which_models(sweep)}"
+        )
+        report.tables += [*tables.main, *tables.others]
+        report.by_dataset = tables.frame
+        if len(compared.methods) > 1:
+            report.lead = [*tables.main, Warnings(report.tables[0].notes)]
+            for dataset, own in list(analyses.items())[:MAX_DATASETS]:
+                answers = _answers(
+                    own, own.risks[:1] if sweep.named or own.is_binary else [sweep.tail]
+                )
+                report.answers |= {f"{topic} on {dataset}": x for topic, x in answers.items()}
+            return
+    report.answers = _answers(sweep, sweep.risks[: 2 if sweep.named is None else MAX_ANSWERS])
+    if report.tradeoff is not None:
+        report.answers |= _tradeoff_answers(sweep, report.tradeoff)
 
 
 def _page(
@@ -168,14 +203,17 @@ def _page(
         Answers(report.answers),
         Paragraph(_scope(report.runs, sweep)),
         _unfinished(report.runs),
-        *pictures[:1],
     ]
+    others = [table for table in report.tables if table not in report.lead]
     if sweep is not None and report.tables:
-        main, *others = report.tables
-        groups = [table for table in others if table.name.startswith("group")]
-        sections += [main, Paragraph(_about_main_table(sweep)), *groups]
-        sections += Folded.each(table for table in others if table not in groups)
-    return [*sections, *Folded.each([*pictures[1:], _run_table(report.runs)])]
+        main: list[Section] = [report.tables[0], Paragraph(_about_main_table(sweep))]
+        if report.tables[0] in report.lead:
+            groups = [table for table in others if table.name.startswith("group")]
+            sections += [*pictures[:1], *main, *groups]
+            others, pictures = [table for table in others if table not in groups], pictures[1:]
+        else:
+            sections += [*report.lead, Folded(others.pop(0).title, main)]
+    return [*sections, *Folded.each([*others, *pictures, _run_table(report.runs)])]
 
 
 def _units(sweep: SweepAnalysis) -> Units:
@@ -235,12 +273,11 @@ def _has_only_blends(sweep: SweepAnalysis) -> bool:
 # The answer
 
 
-def _answers(sweep: SweepAnalysis) -> dict[str, str]:
-    """The best setting in each of the first risks, or the values of the only setting."""
+def _answers(sweep: SweepAnalysis, risks: Sequence[str]) -> dict[str, str]:
+    """The best setting in each of the ``risks``, or the values of the only setting."""
     if (compared := sweep.verdicts.intervals) is None:
         return {}
-    units, first = _units(sweep), sweep.risks[: 2 if sweep.named is None else MAX_ANSWERS]
-    values = compared.values[compared.values["risk"].isin(first)]
+    units, values = _units(sweep), compared.values[compared.values["risk"].isin(risks)]
     if values["method"].nunique() <= 1:
         described = describe_values(values, units, _LEVEL, [compared.certified] * len(values))
         return {units.name(risk): text for risk, text in described.items()}
@@ -301,7 +338,10 @@ def _tables(sweep: SweepAnalysis, notes: Sequence[str]) -> list[TextTable]:
         return _risk_table(sweep, SettingVerdicts(sweep, split, selected), columns, rooted)
 
     main = _risk_table(sweep, sweep.verdicts, columns, rooted)
-    main.notes = [*notes, *_warnings(sweep)]
+    main.notes = [*notes, *_duplicates(sweep), *_warnings(sweep)]
+    if not sweep.loss:
+        losses = listing(dict.fromkeys(run.loss for run in sweep.runs))
+        main.notes.append(f"The runs have different losses, whose risks do not compare: {losses}.")
     if len(sweep.objectives) > 1 and len(main.rows) > len(sweep.settings):
         main.notes.append("Each objective has its own constant. Each column has the best of them.")
     tables = [main, *_group_tables(sweep), *(table_on(split, True) for split in sweep.splits[1:])]
@@ -328,6 +368,17 @@ def _about_main_table(sweep: SweepAnalysis) -> str:
     return text
 
 
+def _duplicates(sweep: SweepAnalysis) -> list[str]:
+    """A note on any runs that :func:`by_seed` leaves out."""
+    counted = {run.name for runs in sweep.settings.values() for run in by_seed(runs).values()}
+    if not (names := [run.name for run in sweep.runs if run.name not in counted]):
+        return []
+    return [
+        f"Left out, since another run has the same settings and seed: {listing(names, 4)}. The key "
+        "name tells methods apart."
+    ]
+
+
 def _warnings(sweep: SweepAnalysis) -> list[str]:
     """Notes from the warnings of each setting's first run that has any."""
     warnings = {}
@@ -352,7 +403,8 @@ def _risk_table(
     split, units = verdicts.split, _units(sweep)
     results, rows = {}, []  # each setting's frame has a row for each run
     for label, runs in sweep.settings.items():
-        if found := [x for run in runs if (x := run.results(split, wanted, verdicts.selected))]:
+        by_run = [run.results(split, wanted, verdicts.selected) for run in by_seed(runs).values()]
+        if found := [*filter(None, by_run)]:
             results[label] = pd.DataFrame(found).rename(columns={"objective": OWN_OBJECTIVE})
             is_out_of_fold = split == "train" and any(run.out_of_fold for run in runs)
             remark = " (out of fold)" if is_out_of_fold else ""
@@ -360,12 +412,14 @@ def _risk_table(
     constants = constant_results(sweep.settings, split)
     rows += [[label, ""] for label in constants]
     is_by_objective = len(sweep.objectives) > 1 or sweep.objectives == [*sweep.settings]
+    is_by_objective &= not any(run.method for run in sweep.runs)
     table = TextTable(
         f"Risks on the {split} split{_which_models(sweep, verdicts.selected)}",
         ["trained under" if is_by_objective else "setting", "runs"],
         rows,
         notes=_about_marks(sweep),
         name=f"risks_{split}",
+        named_rows=_named_rows(sweep, results),
     )
 
     keys = [key for key in dict.fromkeys(wanted) if any(key in f for f in results.values())]
@@ -376,8 +430,9 @@ def _risk_table(
         values = [_column(frame, key).to_numpy(float) for frame in results.values()]
         values += [_column(frame, key).dropna().to_numpy(float) for frame in constants.values()]
         is_share = key in ACCURACIES or units.is_rate(key)
-        for cells, cell in zip(rows, _mean_cells(values, is_share, as_root), strict=True):
-            cells.append(cell)
+        means, spreads = np.reshape([mean_and_spread(x, as_root) for x in values], (-1, 2)).T
+        for row, cell in zip(rows, mean_cells(means, spreads, is_share), strict=True):
+            row.append(cell)
         table.header.append(root_name(key) if as_root else units.name(key))
         best = verdicts.best.get(key, ())
         table.best |= {(r, c) for r, label in enumerate(results) if label in best}
@@ -389,22 +444,8 @@ def _column(frame: pd.DataFrame, key: str) -> pd.Series:
     return frame.reindex(columns=[key])[key]
 
 
-def _mean_cells(samples: Sequence[np.ndarray], is_share: bool, as_root: bool) -> list[str]:
-    """The mean ± the standard deviation of each sample, all to the same number of places."""
-    shown = root if as_root else np.asarray
-    means = [float(shown(values.mean())) if len(values) else np.nan for values in samples]
-    write = (lambda x: f"{100 * x:z.1f}") if is_share else number_format(means)
-
-    def cell(mean: float, values: np.ndarray) -> str:
-        if np.isnan(mean):
-            return ""
-        text = write(mean) + ("%" if is_share else "")
-        if len(values) == 1:
-            return text
-        spread = shown(values).std(ddof=1)
-        return f"{text} ± {f'{spread:.1e}' if 'e' in text else write(spread)}"
-
-    return list(map(cell, means, samples))
+def _named_rows(sweep: SweepAnalysis, labels: Iterable[str]) -> list[int]:
+    return [r for r, label in enumerate(labels) if sweep.settings[label][0].is_named]
 
 
 def _group_tables(sweep: SweepAnalysis) -> list[TextTable]:
@@ -422,17 +463,22 @@ def _group_tables(sweep: SweepAnalysis) -> list[TextTable]:
     for key, what in titles.items():
         found = [sweep.verdicts.in_group(group, errors=key == "accuracy") for group in groups]
         labels = [x for x in sweep.settings if any(x in values.index for values, _ in found)]
+        reasons = dict.fromkeys(
+            reason for values, _ in found for reason in values["note"] if reason
+        )
+        why = f" Where there is no interval: {'; '.join(reasons)}." if reasons else ""
         table = TextTable(
             f"{what.capitalize()} by group on the {sweep.split} split",
             ["setting", *groups],
             [[_marked(sweep, label)] for label in labels],
-            notes=[note, *_about_marks(sweep)],
+            notes=[note + why, *_about_marks(sweep)],
             name=f"group_{key}",
             literal=range(1, len(groups) + 1),
+            named_rows=_named_rows(sweep, labels),
         )
         for c, (values, best) in enumerate(found, start=1):
-            cells = _group_cells(values.reindex(labels), units, as_accuracy=key == "accuracy")
-            for row, cell in zip(table.rows, cells, strict=True):
+            texts = _group_cells(values.reindex(labels), units, as_accuracy=key == "accuracy")
+            for row, cell in zip(table.rows, texts, strict=True):
                 row.append(cell)
             table.best |= {(r, c) for r, label in enumerate(labels) if label in best}
         tables.append(table)
@@ -440,7 +486,7 @@ def _group_tables(sweep: SweepAnalysis) -> list[TextTable]:
 
 
 def _group_cells(rows: pd.DataFrame, units: Units, as_accuracy: bool) -> list[str]:
-    """One group's value for each setting, with its interval or the reason that it has none."""
+    """One group's value for each setting, with its interval if it has one."""
     if as_accuracy:  # the rows are error rates
         numbers = 1 - rows[["value", "upper", "lower"]].to_numpy(float)
     else:
@@ -451,8 +497,7 @@ def _group_cells(rows: pd.DataFrame, units: Units, as_accuracy: bool) -> list[st
     def cell(value: float, lower: float, upper: float, note: str) -> str:
         if np.isnan(value):
             return ""
-        interval = f"no interval: {note}" if note else f"{write(lower)} to {write(upper)}"
-        return f"{write(value)} [{interval}]"
+        return write(value) + ("" if note else f" [{write(lower)}, {write(upper)}]")
 
     return list(map(cell, *numbers.T, rows["note"]))
 

@@ -6,6 +6,7 @@ escapes it, so that no name can turn into markup.
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 #: Follows the name of a model whose run ended with a warning, and starts the note that quotes it.
 WARNED = "†"
 ABOUT_WARNED = f"{WARNED} A run of this setting ended with a warning."
+
+#: Stands in a table of numbers for one that is missing.
+MISSING = "\N{EN DASH}"
 
 
 def number_format(values: Iterable[float], digits: int = 4) -> Callable[[float], str]:
@@ -43,6 +47,26 @@ def number_format(values: Iterable[float], digits: int = 4) -> Callable[[float],
         return f"{value:z,.{max(places, 0)}f}"
 
     return write
+
+
+def mean_cells(
+    means: Iterable[float], spreads: Iterable[float], is_share: bool, sign: str = "%"
+) -> list[str]:
+    """Each mean ± its spread, all to the same number of places. Shares are in percent.
+
+    >>> mean_cells([0.5, 0.25, math.nan], [0.01, math.nan, math.nan], is_share=True)
+    ['50.0% ± 1.0', '25.0%', '']
+    """
+    means = list(means)
+    write = (lambda x: f"{100 * x:z.1f}") if is_share else number_format(means)
+
+    def cell(mean: float, spread: float) -> str:
+        text = "" if math.isnan(mean) else write(mean) + sign * is_share
+        if not text or math.isnan(spread):
+            return text
+        return f"{text} ± {f'{spread:.1e}' if 'e' in text else write(spread)}"
+
+    return list(map(cell, means, spreads))
 
 
 def cell_text(value: Any) -> str:
@@ -73,6 +97,10 @@ class TextTable:
     name: str = ""
     #: The columns of the user's own text, which LaTeX must not typeset as the name of a risk.
     literal: Sequence[int] = ()
+    #: The rows whose first cell is such text.
+    named_rows: Sequence[int] = ()
+    #: The cells to underline.
+    close: set[tuple[int, int]] = field(default_factory=set)
 
     @classmethod
     def from_frame(cls, frame: "pd.DataFrame", left: Sequence[int] | None = None) -> Self:
@@ -83,13 +111,16 @@ class TextTable:
         cells = [list(map(cell_text, row)) for row in rows]
         return cls("", list(map(str, frame.columns)), cells, left=left)
 
-    def parts(self, width: int = WIDTH) -> list[list[int]]:
-        """Split the columns into parts of at most ``width`` characters. Each repeats column 0."""
+    def parts(self, width: int = WIDTH, wraps: bool = True) -> list[list[int]]:
+        """Split the columns into parts of at most ``width`` characters. Each repeats column 0.
+
+        ``wraps`` says that a heading or a long cell may take several lines.
+        """
 
         def column_width(column: int) -> int:
-            cells = [*self.header[column].split(), *(row[column] for row in self.rows)]
-            longest = max(map(len, cells), default=0)
-            return 2 + (longest if longest <= self.LONG else 2 * self.LONG // 3)
+            heading = self.header[column].split() if wraps else [self.header[column]]
+            longest = max(map(len, [*heading, *(row[column] for row in self.rows)]), default=0)
+            return 2 + (longest if longest <= self.LONG or not wraps else 2 * self.LONG // 3)
 
         parts = [[0]]
         for column in range(1, len(self.header)):
@@ -108,7 +139,7 @@ class TextTable:
             return "  ".join(cells).rstrip()
 
         may_split = self.title and set(self.left) == {0}
-        parts = self.parts(width) if may_split else [list(range(len(self.header)))]
+        parts = self.parts(width, wraps=False) if may_split else [list(range(len(self.header)))]
         return "\n\n".join("\n".join(line(row, columns) for row in rows) for columns in parts)
 
     def markdown(self) -> str:
@@ -116,6 +147,8 @@ class TextTable:
         rows = [list(map(_escape_markdown, row)) for row in self.rows]
         for r, c in self.best:
             rows[r][c] = f"**{rows[r][c]}**"
+        for r, c in self.close:
+            rows[r][c] = f"<ins>{rows[r][c]}</ins>"
         header = list(map(_escape_markdown, self.header))
         alignment = [":--"] + ["--:"] * (len(header) - 1)
         body = "".join(f"| {' | '.join(row)} |\n" for row in [header, alignment, *rows])
@@ -132,6 +165,10 @@ class TextTable:
             rows = [list(map(_escape_latex, row)) for row in self.rows]
         else:
             rows = [[_latex_label(first), *map(_latex_numbers, rest)] for first, *rest in self.rows]
+        for r in self.named_rows:
+            rows[r][0] = _escape_latex(self.rows[r][0])
+        for r, c in self.close:
+            rows[r][c] = rf"\underline{{{rows[r][c]}}}"
         for r, c in self.best:
             bold_powers = r"\boldmath " if "^" in rows[r][c] else ""
             rows[r][c] = rf"\textbf{{{bold_powers}{rows[r][c]}}}"
@@ -139,11 +176,11 @@ class TextTable:
         lines = [
             r"\begin{table}",
             r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-            rf"\caption{{{_escape_latex(self.title)}}}",
+            rf"\caption{{{_latex_label(self.title)}}}",
         ]
         if self.name:
-            lines.append(rf"\label{{tab:{self.name.replace('_', '-')}}}")
-        for columns in self.parts(self.PAPER_WIDTH):
+            lines.append(rf"\label{{tab:{re.sub('[^a-zA-Z0-9.]', '-', self.name)}}}")
+        for columns in self.parts(self.PAPER_WIDTH, wraps=False):
             sides = "".join("l" if c in self.left else "r" for c in columns)
             head, *body = (" & ".join(row[c] for c in columns) + r" \\" for row in [header, *rows])
             lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule", *body]
@@ -169,11 +206,32 @@ _LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "[": "{[}",
+    "[": "{[}",  # at the start of a row, these two would belong to the \\ before them
+    "*": "{*}",
     "†": r"\dag{}",
-    "\n": " ",
+    MISSING: "--",
 }
+_LATEX_SYMBOLS = {
+    "±≤≥≠≈∞−∈√ℓ∇": "pm leq geq neq approx infty mathord- in surd ell nabla",
+    "αβγδεζηθικλμ": "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu",
+    "νξπρστυφχψω": "nu xi pi rho sigma tau upsilon varphi chi psi omega",
+    "ΓΔΘΛΞΠΣΦΨΩ": "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega",
+}
+_LATEX_ESCAPES |= {
+    character: f"$\\{name}$"
+    for characters, names in _LATEX_SYMBOLS.items()
+    for character, name in zip(characters, names.split(), strict=True)
+}
+#: The characters that pdfLaTeX can set without any package.
+_IN_PDFLATEX = re.compile("(?![«»ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų])[ -~¡-ž—‘’“”…‡•→←€™]")
+#: A whole document around some tables.
+LATEX_DOCUMENT = r"""\documentclass{article}
+\usepackage[margin=2cm]{geometry}
+\usepackage{booktabs}
+\begin{document}
+%s
+\end{document}
+"""
 #: How a paper prints a family of risks, where capitalising its name is not enough.
 _PRINTED_FAMILIES = {
     "cvar": "CVaR",
@@ -194,7 +252,21 @@ _POWER = re.compile(r"(-?\d\.\d+)e([+-]\d+)")
 
 
 def _escape_latex(text: str) -> str:
-    return "".join(_LATEX_ESCAPES.get(character, character) for character in text)
+    return "".join(map(_latex_character, unicodedata.normalize("NFC", text)))
+
+
+def _latex_character(character: str) -> str:
+    r"""Where pdfLaTeX would stop at a character, it prints its plain letter or else its number.
+
+    >>> print(_latex_character("ę"), _latex_character("中"))
+    \ifdefined\Umathchar ę\else e\fi{} \ifdefined\Umathchar 中\else U+4E2D\fi{}
+    """
+    if character in _LATEX_ESCAPES or _IN_PDFLATEX.match(character):
+        return _LATEX_ESCAPES.get(character, character)
+    if not character.isprintable():
+        return " "
+    plain = re.sub("[^a-zA-Z0-9]", "", unicodedata.normalize("NFKD", character))
+    return rf"\ifdefined\Umathchar {character}\else {plain or f'U+{ord(character):04X}'}\fi{{}}"
 
 
 def _latex_numbers(text: str) -> str:

@@ -55,7 +55,8 @@ def loss_label(loss: str) -> str:
 def method_label(label: str) -> str:
     """A method's label for use in a sentence, where a bare objective would read as the risk."""
     first = label.split(", ")[0].removesuffix(f" {WARNED}")
-    return label if built_in(first) is None else f"objective={label}"
+    is_risk = (risk := built_in(first)) is not None and risk.name == first
+    return f"objective={label}" if is_risk else label
 
 
 def capital(text: str) -> str:
@@ -73,6 +74,16 @@ def root(values: ArrayLike) -> np.ndarray:
     """Square roots. A negative end of an interval becomes 0, and an infinite one stays."""
     squares = np.asarray(values, float)
     return np.where(np.isfinite(squares), np.sqrt(squares.clip(0)), squares)
+
+
+def mean_and_spread(values: np.ndarray, as_root: bool) -> tuple[float, float]:
+    """The mean and the sample standard deviation, or NaN where there are too few ``values``.
+
+    ``as_root`` gives the root of the mean, and the standard deviation of the roots.
+    """
+    shown = root if as_root else np.asarray
+    mean = float(shown(values.mean())) if len(values) else np.nan
+    return mean, float(shown(values).std(ddof=1)) if len(values) > 1 else np.nan
 
 
 def root_name(risk: str) -> str:

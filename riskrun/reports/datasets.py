@@ -1,0 +1,125 @@
+"""A paper's table: methods as rows and datasets as columns, for one risk or accuracy at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from riskrun.analysis.datasets import Cell, DatasetComparison
+from riskrun.errors import listing
+from riskrun.evaluation.labels import grouped
+from riskrun.reports.tables import MISSING, TextTable, mean_cells
+from riskrun.reports.wording import Units, loss_label, mean_and_spread, root_name
+from riskrun.runs.folder import safe_name
+from riskrun.training.metrics import ACCURACIES, as_cost
+
+#: The stem of the CSV file, and how the name of each table's file starts.
+BY_DATASET = "by_dataset"
+#: The most cells with fewer seeds that a note lists.
+MAX_LISTED = 8
+
+
+@dataclass
+class DatasetTables:
+    #: A table for each risk and accuracy, in its plainest form.
+    main: list[TextTable]
+    #: The other form of each risk of a squared loss.
+    others: list[TextTable]
+    #: ``by_dataset.csv``: a row for each number in those tables.
+    frame: pd.DataFrame
+
+
+def dataset_tables(compared: DatasetComparison, cells: Sequence[Cell], where: str) -> DatasetTables:
+    """``where`` ends each title. It says which split and which models the ``cells`` are of."""
+    main, others, frames = [], [], []
+    for risk in compared.risks:
+        own = [cell for cell in cells if cell.risk == risk]
+        squared = [cell for cell in own if Units(cell.loss).has_root(risk)]
+        forms = [(own, False), (squared, True)][:: -1 if len(squared) == len(own) else 1]
+        for k, (shown, as_root) in enumerate(form for form in forms if form[0]):
+            frames.append(frame := _numbers(shown, as_root))
+            (others if k else main).append(_table(compared, frame, where, every_column=not k))
+    return DatasetTables(main, others, pd.concat(frames or [pd.DataFrame()], ignore_index=True))
+
+
+def _numbers(cells: Sequence[Cell], as_root: bool) -> pd.DataFrame:
+    """One table's rows of the CSV file."""
+    risk = cells[0].risk
+    rows = [
+        (c.method, c.dataset, c.loss, len(c.values), *mean_and_spread(c.values, as_root), c.beaten)
+        for c in cells
+    ]
+    frame = pd.DataFrame(
+        rows, columns=["method", "dataset", "loss", "seeds", "mean", "std", "beaten"]
+    )
+    frame.insert(2, "risk", root_name(risk) if as_root else risk)
+    costs = frame["mean"].map(lambda mean: as_cost(risk, mean))
+    least = costs.groupby([frame["dataset"], frame["loss"]]).transform("min")
+    return frame.assign(best=np.isclose(costs, least, rtol=1e-12, atol=0))
+
+
+def _table(
+    compared: DatasetComparison, frame: pd.DataFrame, where: str, every_column: bool
+) -> TextTable:
+    """Risks of different losses cannot be compared, so each loss on a dataset has its own column.
+
+    With ``every_column``, a dataset on which no run is done has a column too.
+    """
+    risk, losses, methods = frame["risk"][0], frame["loss"].unique(), list(compared.methods)
+    is_share = risk in ACCURACIES or all(Units(x, x == "zero_one").is_rate(risk) for x in losses)
+    of_loss = f" of the {loss_label(losses[0])}" if len(losses) == 1 and losses[0] else ""
+    table = TextTable(
+        f"{risk}{of_loss}{' in %' * is_share}{where}",
+        ["method"],
+        [[method] for method in methods],
+        name=f"{BY_DATASET}_{safe_name(risk)}",
+        literal=range(1, len(frame) + len(compared.datasets) + 1),
+        named_rows=[r for r, runs in enumerate(compared.methods.values()) if runs[0].is_named],
+    )
+    for dataset, runs in compared.datasets.items():
+        columns = dict(list(frame[frame["dataset"] == dataset].groupby("loss", sort=False)))
+        if every_column and all(run.status != "done" for run in runs):
+            columns[""] = frame[:0]
+        for loss, own in columns.items():
+            c = len(table.header)
+            table.header.append(
+                f"{dataset} ({loss_label(loss)})" if columns.keys() - {loss} else dataset
+            )
+            by_row = own.set_index("method").reindex(methods)
+            texts = mean_cells(by_row["mean"], by_row["std"], is_share, sign="")
+            for row, text in zip(table.rows, texts, strict=True):
+                row.append(text or MISSING)
+            if len(own) > 1:
+                rivals = own[~own["best"] & ~own["beaten"]]
+                table.best |= {(methods.index(x), c) for x in own["method"][own["best"]]}
+                table.close |= {(methods.index(x), c) for x in rivals["method"]}
+    table.notes = [" ".join(_notes(compared, frame, table))]
+    return table
+
+
+def _notes(compared: DatasetComparison, frame: pd.DataFrame, table: TextTable) -> Iterator[str]:
+    """What a reader of the table alone needs to know."""
+    seeds = max(Counter(frame["seeds"]).most_common(), key=lambda count: count[::-1])[0]
+    if frame["seeds"].max() == 1:
+        yield "Each cell is one seed, so it has no spread."
+    else:
+        yield f"Mean ± sample standard deviation over {seeds} seed{'s' * (seeds > 1)}."
+    odd = frame[frame["seeds"] != seeds]
+    if cases := [f"{x.method} on {x.dataset} has {x.seeds}" for x in odd.itertuples()]:
+        yield f"But {'; '.join(cases[:MAX_LISTED])}{'; …' * (len(cases) > MAX_LISTED)}."
+    if table.best:
+        yield "Bold: the best in its column."
+    if table.close:
+        yield "Underlined: not shown to be worse than any other, at the 95% level."
+    if any(MISSING in row[1:] for row in table.rows):
+        yield f"{MISSING} marks a missing or failed run."
+    if frame["risk"][0].startswith(root_name("")) and frame["seeds"].max() > 1:
+        yield "A root is that of the mean over seeds."
+    by_loss = grouped(frame["loss"], frame["dataset"])
+    if len(by_loss) > 1 and (frame.groupby("dataset")["loss"].nunique() == 1).all():
+        uses = [f"{loss_label(x)} for {listing(dict.fromkeys(own))}" for x, own in by_loss.items()]
+        yield f"Risks are of the {'; '.join(uses)}."
+    if keys := compared.differences():
+        yield f"A method's {listing(keys, 8)} may differ between datasets."
