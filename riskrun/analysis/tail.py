@@ -80,6 +80,26 @@ def _shares(column: ModelLosses, tail: float) -> pd.DataFrame:
     return pd.concat(frames)
 
 
+@np.errstate(invalid="ignore")  # an example without any loss gets NaN
+def hardest(history: np.ndarray, column: ModelLosses, tail: float) -> pd.DataFrame:
+    """The frame of ``hardest.csv``, indexed by position in ``column``, the training split.
+
+    ``history`` is ``[epochs, examples]``, and is read a row at a time. Examples that tie at the
+    edge of an epoch's ``tail`` share the places that are left in it.
+    """
+    (totals, in_tail, counts), risk = np.zeros((3, len(column.losses))), CVaR(tail)
+    for row in history:
+        if (is_known := ~np.isnan(row)).any():
+            losses = torch.tensor(row[is_known], dtype=torch.float64)
+            totals[is_known] += losses.numpy()
+            in_tail[is_known] += risk.gradient(losses).numpy() * tail * len(losses)
+            counts += is_known
+    frame = {"id": column.examples.ids, "label": column.examples.truth}
+    frame |= {"mean_loss": totals / counts, "tail_share": (in_tail / counts).round(9)}
+    frame |= {"prediction": column.predictions}
+    return pd.DataFrame(frame).sort_values("mean_loss", ascending=False, kind="stable")
+
+
 def within_groups(chosen: list[Risk]) -> list[Risk]:
     """The risks to show for each group. The mean takes the place of a risk over groups."""
     plain = [risk for risk in chosen if not risk.needs_groups]

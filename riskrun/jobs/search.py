@@ -46,6 +46,7 @@ from riskrun.runs.run import Run
 from riskrun.runs.sweep import SweepFolder, unique_names
 from riskrun.training.devices import World, local_rank
 from riskrun.training.metrics import as_cost
+from riskrun.training.ramp import ramps
 from riskrun.training.settings import full_key
 from riskrun.training.trainer import Callback
 
@@ -549,7 +550,8 @@ def run_trial(config: RunConfig, run: Run, limits: CheckCosts, loaded: DataCache
     job = Job.of(config, loaded, run)
     kept = {name: split for name, split in job.data.splits.items() if name != "test"}
     job.data = replace(job.data, splits=kept)
-    if any(limit is not None for limit in limits):
+    # Halfway through a ramp, the risk says little about where a trial will end.
+    if any(x is not None for x in limits) and not ramps(config.objective, config.settings.ramp):
         job.extra_callbacks = [_pruner(run, limits)]
     job.run(run.path, resume=True)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from riskrun import risks
 from riskrun.analysis.tail import worst_rows
 from riskrun.data.catalog import restore_preprocessor
-from riskrun.data.examples import Data, ModelLosses
+from riskrun.data.examples import Data, Examples, ModelLosses
 from riskrun.data.inputs import TensorInputs
 from riskrun.errors import InputError, amount
 from riskrun.progress import log
@@ -28,8 +28,8 @@ from riskrun.reports.plots.distributions import (
 from riskrun.reports.wording import loss_label
 from riskrun.training.metrics import ACCURACIES
 
-#: How many images a grid of the worst examples has.
-WORST_IMAGES = 18
+#: How many images a grid of the worst examples has, and one of the hardest in training.
+WORST_IMAGES, HARDEST_IMAGES = 18, 36
 
 
 def plot_run(
@@ -115,8 +115,6 @@ def prediction_contour(data: Data, predict: Callable[[Tensor], Tensor]) -> Conto
 def plot_worst_images(path: Path, name: str, column: ModelLosses) -> None:
     """Draw the examples with the largest losses, if they are images."""
     examples = column.examples
-    if examples.pictures is None:
-        return
     rows = worst_rows(column.losses, WORST_IMAGES)
     facts = {"target": examples.truth, "predicted": column.predictions}
     titles = [
@@ -127,10 +125,30 @@ def plot_worst_images(path: Path, name: str, column: ModelLosses) -> None:
         ]
         for row in rows
     ]
+    _plot_rows(path, examples, rows, titles, f"The largest losses: {name}")
+
+
+def plot_hardest_images(path: Path, hardest: pd.DataFrame, train: Examples) -> None:
+    """Draw the first rows of the frame of ``hardest.csv``, if they are images."""
+    first, titles = hardest.head(HARDEST_IMAGES), []
+    for row in first.to_dict("records"):
+        was = row.get("original", row["label"])
+        label = _short(row["label"]) + ("" if was == row["label"] else f" (was {was})")
+        lines = [f"label {label}", f"predicted {_short(row['prediction'])}"]
+        lines = [] if row["label"] is None else lines  # an example may have several targets
+        titles.append([str(row["id"]), *lines, f"mean loss {amount(row['mean_loss'], 3)}"])
+    caption = "The hardest training images, by their mean loss over the epochs"
+    _plot_rows(path, train, first.index.to_numpy(), titles, caption)
+
+
+def _plot_rows(
+    path: Path, examples: Examples, rows: np.ndarray, titles: list[list[str]], caption: str
+) -> None:
     try:
-        plot_images(path, examples.pictures(rows), titles, f"The largest losses: {name}")
+        if examples.pictures is not None:
+            plot_images(path, examples.pictures(rows), titles, caption)
     except InputError as error:  # a run's images may have moved since it was trained
-        log.warning("No picture grid for %s: %s", name, error)
+        log.warning("No picture grid %s: %s", path.name, error)
 
 
 def _short(value: Any) -> str:

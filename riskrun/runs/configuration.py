@@ -247,7 +247,7 @@ def used_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 # Comparing configurations
 
 #: The keys that do not make two runs different experiments.
-INCIDENTAL = ("output_dir", "import_paths", "plots", "tensorboard", "compile", "risks")
+INCIDENTAL = ("output_dir", "import_paths", "plots", "tensorboard", "history", "compile", "risks")
 #: The keys that may name a parent run.
 PARENT_KEYS = ("init", "backbone")
 _DECLARED = [

@@ -5,7 +5,7 @@ hands it to the ``Update``, which clips it, adds the noise w, and moves the para
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -59,8 +59,6 @@ class GradientDescent(Solver):
         if problem.modifiers:
             self.gradient.modified_loss = ModifiedLoss(problem.modifiers, split)
         self.update = Update(self.gradient, settings, self.total)
-        #: Called on every worker after each step, with the batch's indices and its plain losses.
-        self.after_step: list[Callable[[Tensor, Tensor], None]] = []
         #: Shows if any training loss was not finite. On a GPU it is a tensor, read once an epoch.
         self._loss_sum: Tensor | float = 0.0
 

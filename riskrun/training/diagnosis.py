@@ -13,7 +13,9 @@ from riskrun.models.scaling import median, typical_error
 from riskrun.models.zoo import is_pretrained
 from riskrun.progress import log
 from riskrun.risks import Risk
+from riskrun.training.descent import GradientDescent
 from riskrun.training.metrics import baseline_rows
+from riskrun.training.ramp import ramps
 from riskrun.training.runner import MISMATCH_ERRORS
 from riskrun.training.trainer import Trainer
 
@@ -64,7 +66,7 @@ def diagnose(
     elif faults := _faults(trainer, metrics, baseline):
         settled = baseline is not None and _has_settled(trainer, metrics.iloc[0], baseline.iloc[0])
         warnings.append(f"The model {', and '.join(faults)}. {_advice(trainer, is_table, settled)}")
-    if untrained := _selected_untrained(trainer):
+    if untrained := _selected_untrained(trainer) or _selected_before_ramp(trainer):
         warnings.append(untrained)
     return warnings
 
@@ -178,14 +180,16 @@ def _fits_at_once(trainer: Trainer) -> bool:
 def _advice(trainer: Trainer, is_table: bool, has_settled: bool) -> str:
     objective, model = trainer.objective, trainer.runner.model
     if trainer.runner.task.classes is not None and _favours_hedging(objective):
+        may_ramp = isinstance(trainer.solver, GradientDescent) and not trainer.settings.ramp
+        remedy = f"{'ramp=0.5 or ' if may_ramp else ''}a milder risk"
         if not has_settled:
             return (
                 "Training may not have finished: try more epochs or another lr. If it stays level "
-                "with the constant, try a milder risk."
+                f"with the constant, try {remedy}."
             )
         advice = (
-            f"Under {objective}, hedging on every example beats being wrong on a few. Try a milder "
-            "risk, such as cvar with a larger alpha, or hrm"
+            f"Under {objective}, hedging on every example beats being wrong on a few. Try "
+            f"{remedy}, such as cvar with a larger alpha, or hrm"
         )
         if _fits_at_once(trainer):
             return f"{advice}."
@@ -208,6 +212,19 @@ def _favours_hedging(objective: Risk) -> bool:
         return False
     uneven = torch.linspace(0, 2, 101, dtype=torch.float64) ** 3 / 2
     return float(objective(uneven)) > float(objective(uneven.mean().repeat(101))) + 1e-9
+
+
+def _selected_before_ramp(trainer: Trainer) -> str | None:
+    best, settings = trainer.history.best, trainer.settings
+    if best is None or not ramps(trainer.objective, settings.ramp):
+        return None
+    if not 0 < best.epoch <= (1 - settings.ramp) * trainer.solver.epochs + 1e-9:
+        return None
+    return (
+        f"select={settings.select} chose epoch {best.epoch}, before the ramp began, as no later "
+        "one did better. So best.pt, which predict and assess use, was trained under mean alone. "
+        f"checkpoint=final takes the model that reached {trainer.objective}."
+    )
 
 
 def _selected_untrained(trainer: Trainer) -> str | None:

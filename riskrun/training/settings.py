@@ -139,6 +139,9 @@ class Settings(Hardware):
         "band", "the intervals' method: band, dkw or theorem"
     )
     tail: Share = key(0.05, "the share of examples that counts as the tail", resumable=True)
+    history: bool = key(
+        False, "keep each training example's loss at every epoch, and list the hardest examples"
+    )
     compile: bool = key(False, "apply torch.compile to the model", resumable=True)
     tensorboard: bool = key(False, "log every risk for TensorBoard", resumable=True)
     plots: bool = key(True, "draw the plots", resumable=True)

@@ -1,7 +1,7 @@
 """What the trainer asks of a way to fit a model, and which way fits which model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,6 +68,8 @@ class Solver(ABC):
     def __init__(self, problem: Problem) -> None:
         self.problem, self.runner, self.settings = problem, problem.runner, problem.settings
         self.split, self.world = problem.splits["train"], problem.world
+        #: Called on every worker after a gradient step, with its batch's indices and plain losses.
+        self.after_step: list[Callable[[Tensor, Tensor], None]] = []
 
     @abstractmethod
     def advance(self, epoch: int) -> Iterator[None]:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from riskrun.data.examples import Examples
@@ -22,6 +23,7 @@ from riskrun.errors import Diverged, InputError, amount, last_line, require_extr
 from riskrun.files import csv_text
 from riskrun.progress import Progress, log
 from riskrun.risks import Risk
+from riskrun.training.loss_history import LossHistory
 from riskrun.training.metrics import ACCURACIES, WORST_GROUP, SplitMetrics, as_cost
 from riskrun.training.runner import Evaluation, weights_of
 from riskrun.training.solver import Solver
@@ -73,6 +75,8 @@ class History:
     improved: int = 0
     #: ``"patience"`` or ``"callback"``, if one of them ended the run early.
     stopped: str | None = None
+    #: For ``history``: each training example's loss so far in the epoch under way.
+    step_losses: Tensor | None = None
 
     def text(self, log: str) -> str:
         return "".join(self.logs[log])
@@ -121,6 +125,8 @@ class Trainer:
             name: SplitMetrics(split, self.runner.task, self.objective, risks)
             for name, split in self.splits.items()
         }
+        #: With ``history``, the leading worker has one.
+        self.loss_history: LossHistory | None = None
         self._folder: Run | None = None
         self._board: _TensorBoardLog | None = None
         self._next_checkpoint, self._best_is_saved = 0.0, False
@@ -174,6 +180,8 @@ class Trainer:
             self._board = _TensorBoardLog(
                 folder.tensorboard, self.splits, identity.settings, history.epoch + 1
             )
+        if self.settings.history and self.world.leads:
+            self._keep_losses(folder)
         # Several workers get a signal at different steps, so they fall back on the last checkpoint.
         self._interrupts = _Interrupts(defer=folder is not None and self.world.size == 1)
         bar = Progress("Training", solver.total, solver.unit, solver.step)
@@ -190,6 +198,15 @@ class Trainer:
             if self._board is not None:
                 self._board.close()
         self._save_best()
+
+    def _keep_losses(self, folder: "Run | None") -> None:
+        history, current = self.history, self.history.step_losses
+        if current is None:
+            current = torch.full((len(self.splits["train"]),), math.nan, dtype=torch.float32)
+        history.step_losses = current.to(self.runner.device)
+        path = None if folder is None else folder.path / "history.npy"
+        self.loss_history = LossHistory(history.step_losses, path, max(history.epoch, 0))
+        self.solver.after_step.append(self.loss_history.note_step)
 
     def _run_epoch(self, epoch: int, bar: Progress) -> None:
         solver, timings, started = self.solver, self.history.timings, time.perf_counter()
@@ -267,6 +284,8 @@ class Trainer:
         if epoch == 0:
             history.first_objective = rows[0]["objective"] / self.runner.loss.unit(self.runner.task)
         else:
+            if self.loss_history is not None:
+                self.loss_history.end_epoch(self.latest["train"].losses)
             for name, row in self.solver.log_rows(history.first_objective).items():
                 self._log(name, [{"epoch": epoch} | row])
         if self._board is not None:

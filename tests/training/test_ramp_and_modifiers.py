@@ -163,6 +163,16 @@ def test_what_cannot_be_honoured_is_refused(refused, keys, message):
     assert message in refused(f"train {keys}")
 
 
+def test_select_compares_the_risk_itself_and_says_if_it_chose_before_the_ramp():
+    keys = PLAIN_STEPS | {"objective": "cvar_0.1", "ramp": 0.5, "epochs": 20, "val": (X, Y)}
+    result = riskrun.train(nn.Linear(4, 3).double(), (X, Y), **keys)
+    on_val = result.metrics.query("split == 'val'")["cvar_0.1"].to_numpy()
+    assert result.best_epoch == on_val.argmin() > 10
+    assert "before the ramp" not in "".join(result.warnings)
+    result = riskrun.train(nn.Linear(4, 3).double(), (X, Y), select="mean", **keys | {"lr": 2})
+    assert result.best_epoch <= 10 and "before the ramp began" in result.warnings[-1]
+
+
 def test_a_ramp_cannot_be_extended(cli, refused):
     cli(f"train {QUICK} schedule=constant objective=cvar ramp=0.5 output_dir=r")
     assert "every step of a ramp depends on the total" in refused("resume r epochs=5")
