@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -284,17 +285,23 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def differing(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     """The keys that tell these flat configurations apart, other than the objective's.
 
-    A key that is merely absent from some, such as ``model.width``, does not count, unless it is a
-    ``_target_``.
+    A key such as ``model.width`` counts only among the configurations with a kind of model that
+    has it. Where one of those lacks it, as a stored run lacks a newer key, it has its default.
     """
+    defaults = dict(_DEFAULTS)
+
+    @cache
+    def kinds_of(part: str) -> list[str]:
+        return [repr([c.get(part), c.get(f"{part}._target_")]) for c in configs]
+
+    def varies(key: str) -> bool:
+        kinds = kinds_of(key.rpartition(".")[0] or "model")  # a model has no use for some settings
+        pairs = list(zip(kinds, configs, strict=True))
+        having = {kind for kind, c in pairs if key in c or key.endswith("_target_")}
+        return len({repr(c.get(key, defaults.get(key))) for k, c in pairs if k in having}) > 1
+
     keys = dict.fromkeys(key for config in configs for key in config)
-    return [
-        key
-        for key in keys
-        if key not in INCIDENTAL
-        and key.partition(".")[0] != "objective"
-        and len({repr(c.get(key)) for c in configs if key in c or key.endswith("_target_")}) > 1
-    ]
+    return [k for k in keys if k not in INCIDENTAL and k.split(".")[0] != "objective" and varies(k)]
 
 
 def own_objective_keys(names: Sequence[str], configs: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -70,6 +70,7 @@ def _checked_callback(given: Any) -> Any:
 class Settings(Hardware):
     """How a model is fitted, selected and recorded."""
 
+    name: str | None = key(None, "what the run's method is called in reports", literal=True)
     seed: Natural = key(
         0, "the seed of the initial weights, order, dropout, augmentation and noise"
     )
