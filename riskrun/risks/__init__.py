@@ -11,6 +11,7 @@
 tensor([0.0000, 0.2000, 0.4000, 0.4000])
 """
 
+from riskrun.risks.accumulation import backward
 from riskrun.risks.base import Combination, Holder, Risk, evaluate, require_gradient, require_groups
 from riskrun.risks.catalog import DEFAULT_RISKS, FAMILIES, MEASURES, keys_of, parse, resolve
 from riskrun.risks.custom import OCE, Distortion, InvertedOCE, Spectral
@@ -58,6 +59,7 @@ __all__ = [
     "ValueAtRisk",
     "Variance",
     "Wang",
+    "backward",
     "evaluate",
     "group_means",
     "keys_of",
