@@ -6,6 +6,7 @@ defaults:
 epochs: 20000
 lr: 0.003
 schedule: constant
+estimator: batch
 select: null
 risks: [mean, cvar_0.05, max]
 

@@ -458,6 +458,7 @@ def name_jobs(configs: Sequence[RunConfig], swept: Sequence[str]) -> dict[str, R
     distinct = list(by_settings.values())
     settings = [used_settings(config.plain()) for config in distinct]
     telling = {*swept, "name", "dataset.path", "dataset.root"}  # a swept file may set these
+    telling |= {key.removesuffix("._target_") for key in swept}
     keys = [key for key in differing(settings) if key in telling] or differing(settings)
     names = [config.objective.name for config in distinct]
     labels = [

@@ -7,6 +7,7 @@ fit together, claims the folder, continues from any checkpoint, trains, and reco
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from riskrun.data.catalog import restore_preprocessor
 from riskrun.data.examples import FITTED, Data, fingerprint
 from riskrun.data.holdout import with_val_split
 from riskrun.data.inputs import digest
-from riskrun.errors import InputError, RunFailed
+from riskrun.errors import InputError, RunFailed, listing
 from riskrun.jobs.results import TrainResult, conclude
 from riskrun.jobs.summary import write_run_page
 from riskrun.models.architectures import Architecture
@@ -66,16 +67,18 @@ from riskrun.runs.parts import (
     with_features,
 )
 from riskrun.runs.run import DatasetRecord, Run
-from riskrun.runs.targets import has_target, locate, opened_callbacks
+from riskrun.runs.targets import has_target, locate, make_factory, opened_callbacks
 from riskrun.training.caches import SharedFolder
+from riskrun.training.callbacks import Callback
 from riskrun.training.devices import World, local_rank
 from riskrun.training.features import on_features
+from riskrun.training.learnt import Learnt
 from riskrun.training.losses import LOSSES, Loss, LossFunction, resolve_loss
 from riskrun.training.metrics import ACCURACIES
 from riskrun.training.runner import ModelRunner
-from riskrun.training.settings import Modifiers, Settings
+from riskrun.training.settings import Modifiers, Settings, refuse_idle_keys
 from riskrun.training.solver import Problem, choose_solver
-from riskrun.training.trainer import Callback, Checkpoint, Identity, Trainer
+from riskrun.training.trainer import Checkpoint, Identity, Trainer
 
 #: The columns of ``metrics.csv`` whose names no risk may have.
 _OTHER_COLUMNS = {"epoch", "split", "objective", *ACCURACIES}
@@ -162,6 +165,7 @@ class Job:
             "risks": saved["risks"] and [make_risk(spec, "risks") for spec in saved["risks"]],
         }
         settings = settings_for_model(Settings.build(defaults | {**keys}), specs.get("model", {}))
+        refuse_idle_keys(keys, [settings])
 
         fitted = inherited_preprocessor(settings, run)
         if isinstance(data, Source) and fitted:
@@ -186,10 +190,15 @@ class Job:
         specs |= description or {}
         return cls(module, data, **(made | {**parts}), settings=settings, description=specs)
 
+    @cached_property
+    def learnt(self) -> Learnt:
+        return Learnt()
+
     def check(self) -> None:
         """Refuse now what :meth:`run` would, without computing features. Discard the job then."""
         self.start_from_init()
         self.prepare(dry_run=True)
+        self.learnt.move(None)
 
     def prepare(self, dry_run: bool = False) -> Trainer:
         """A trainer, after checking that the parts fit together.
@@ -201,6 +210,8 @@ class Job:
             locate(settings.callback, "callback")
         has_risks = not isinstance(self.risks, Sized) or len(self.risks)
         evaluated = risk_library.resolve(self.risks) if has_risks else []
+        if self.learnt.parameters("objective"):  # a copy of it would not be trained
+            evaluated = [objective if risk.name == objective.name else risk for risk in evaluated]
         if settings.select == "auto":
             settings = replace(settings, select="objective" if self._has_best_epoch() else None)
         if selected := selected_risk(settings.select or None, objective, evaluated):
@@ -230,8 +241,13 @@ class Job:
             shared=self.shared,
             modifiers=modifiers,
         )
+        problem.factories = {key: make_factory(x, key) for key, x in settings.own_parts.items()}
+        problem.learnt = self.learnt
         with runner.session():
             solver = choose_solver(on_features(problem, dry_run))
+        if self.learnt and solver.takes_steps and not dry_run:
+            names = listing(self.learnt.trained)
+            log.info("Also training %s. requires_grad_(False) would keep them fixed.", names)
         return Trainer(solver, evaluated)
 
     def _has_best_epoch(self) -> bool:
@@ -259,6 +275,7 @@ class Job:
         folder = Run(path) if path is not None and world.leads else None
         callback = self.settings.callback if world.leads else None
         with ExitStack() as stack:
+            stack.callback(self.learnt.track, True)  # the trainer leaves them frozen
             checkpoint = world.lead(lambda: _claim(folder, resume, stack) if folder else None)
             if checkpoint is not None and resumed is not None:
                 self._check_resumable(checkpoint, resumed, identity, trainer)
@@ -313,6 +330,11 @@ class Job:
             pipeline.head.load_state_dict(checkpoint.solver["model"])
         elif lacks_network or isinstance(pipeline.features, TextFeatures):
             self.start_from_init()
+        if self.learnt and (checkpoint := run.checkpoint()):
+            if "learnt" in checkpoint.solver:
+                self.learnt.load_state_dict(checkpoint.solver["learnt"])
+            else:  # the run began with them fixed
+                self.learnt = Learnt()
 
     def _config(self, trainer: Trainer) -> dict[str, Any]:
         """The content of ``config.yaml``."""

@@ -208,7 +208,7 @@ def calibration_config(run: Run, changes: Mapping[str, Any]) -> RunConfig:
 
 _STEP_KEYS = {"batch_size", "noise", "optimizer", "momentum", "weight_decay", "max_step"}
 _STEP_KEYS |= {"schedule", "beta", "estimator", "tolerance", "compile", "warmup", "head_lr"}
-_STEP_KEYS |= {"bias_lr", "muon_momentum", "milestones", "gamma"}
+_STEP_KEYS |= {"bias_lr", "muon_momentum", "milestones", "gamma", "schedule_interval"}
 _UNUSED_BY_KIND = {
     "trees": _STEP_KEYS,
     **dict.fromkeys(["auto", *STAGES], _STEP_KEYS | {"epochs", "lr", "patience"}),
@@ -223,10 +223,10 @@ def settings_for_model(settings: Settings, model: Spec) -> Settings:
     """``settings`` as a run of this model saves them, with its backbone's full name.
 
     The keys that the model does not use get fixed values, so that they neither tell runs apart nor
-    prevent resuming. ``optimizer=exact`` stays, for its solver to refuse the model with a reason.
+    prevent resuming. ``optimizer=exact`` and a user's own parts stay, to be refused with a reason.
     """
-    if settings.optimizer != "exact":
-        fixed = Settings(epochs="auto", schedule="constant")
+    if settings.optimizer != "exact" and not settings.own_parts:
+        fixed = Settings(epochs="auto", schedule="constant", estimator="batch")
         settings = replace(settings, **{name: getattr(fixed, name) for name in unused_keys(model)})
     return replace(settings, backbone=backbone_name(settings, model))
 
@@ -237,6 +237,9 @@ def used_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     A key that is newer than the run has its default.
     """
     flat, unused = flatten(config), unused_keys(config.get("model", {}))
+    for name in ("optimizer", "schedule"):  # a user's own is named as a built-in one is
+        if f"{name}._target_" in flat:
+            flat[name] = flat.pop(f"{name}._target_")
     has_modifiers = keys_of("loss", config.get("loss", {})) == Modifiers.keys()
     for key in Settings.declared() + (Modifiers.declared() if has_modifiers else []):
         flat.setdefault(key.name, key.default)
@@ -361,7 +364,7 @@ def check_unchanged(
     has_ramp = old.get("ramp") and old.get("objective") != "mean"
     spanning = "warmup" if old.get("warmup") else "ramp" if has_ramp else None
     if old.get("schedule") != "constant":
-        spanning = f"{old.get('schedule')} schedule"
+        spanning = f"{old.get('schedule', 'custom')} schedule"
     for key in changed:
         if key == "epochs" and spanning is None:
             if new[key] != "auto" and new[key] < reached:

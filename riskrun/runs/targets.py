@@ -13,8 +13,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 from riskrun.errors import InputError, first_line, listing, suggest
-from riskrun.training.trainer import Callback
+from riskrun.training.callbacks import Callback
+from riskrun.training.own import Factory, parameters
 
 #: One part of a configuration: a ``kind`` or a ``_target_``, and that part's own keys.
 Spec = Mapping[str, Any]
@@ -52,14 +55,6 @@ def locate(spec: Spec, key: str) -> Callable[..., Any]:
     return found
 
 
-def parameters(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter] | None:
-    """The target's parameters, or None for a built-in function that has no signature."""
-    try:
-        return inspect.signature(target).parameters
-    except (TypeError, ValueError):
-        return None
-
-
 def instantiate(spec: Spec, key: str, offered: Mapping[str, Any] | None = None) -> Any:
     """Call the target. It also gets those ``offered`` values that it takes and ``spec`` lacks."""
     target, given = locate(spec, key), _keywords(spec, key)
@@ -78,6 +73,17 @@ def instantiate(spec: Spec, key: str, offered: Mapping[str, Any] | None = None) 
         ) from error
 
 
+def make_factory(given: Spec | Factory, key: str) -> Factory:
+    """What makes an optimiser or a scheduler: the target with its keys, not yet called."""
+    if callable(given):
+        return given
+    if "_target_" not in given:
+        raise InputError(
+            f"That run's {key} was a Python object, {given['name']}. Give the {key} again."
+        )
+    return instantiate({**given, "_partial_": True}, key)
+
+
 def make_callable(spec: Spec, key: str) -> Any:
     """A loss, a risk or a callback, whose target is either the function itself or its factory.
 
@@ -86,7 +92,7 @@ def make_callable(spec: Spec, key: str) -> Any:
     """
     target = locate(spec, key)
     if inspect.isclass(target) or spec.get("_partial_"):
-        return instantiate(spec, key)
+        return _seeded(spec, key)
     if not inspect.isroutine(target) and all(map(_is_special, spec)):
         return target  # an object that is ready to call, such as a Risk
     known = parameters(target)
@@ -94,7 +100,7 @@ def make_callable(spec: Spec, key: str) -> Any:
     if known is not None and (
         first is None or first.name in spec or first.default is not first.empty
     ):
-        return instantiate(spec, key)
+        return _seeded(spec, key)
     given = _keywords(spec, key)
     try:
         if known is not None:
@@ -102,6 +108,13 @@ def make_callable(spec: Spec, key: str) -> Any:
     except TypeError as error:
         raise InputError(f"{key}._target_={spec['_target_']} {first_line(error)}.") from None
     return functools.partial(target, **given) if given else target
+
+
+def _seeded(spec: Spec, key: str) -> Any:
+    """What the target makes, with any random parameters alike in every run and on every worker."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        return instantiate(spec, key)
 
 
 def _is_special(name: Any) -> bool:

@@ -13,15 +13,13 @@ from torch import Tensor
 
 from riskrun.data.randomness import derive, generator
 from riskrun.errors import InputError
-from riskrun.progress import log
-from riskrun.risks import KL, ChiSquare, DistortionRisk, Risk, Smoothed, Sorted
-from riskrun.training.estimators import choose_estimator
+from riskrun.training.averaging import measure_statistics
+from riskrun.training.estimators import choose_estimator, for_small_batches
 from riskrun.training.gradient import LinearGradient, RiskGradient
 from riskrun.training.modifiers import ModifiedLoss
 from riskrun.training.ramp import Ramp, ramps
 from riskrun.training.runner import AfterChunk, Evaluation, even_slices
-from riskrun.training.schedules import learning_rate, stationarity_bound
-from riskrun.training.settings import Settings
+from riskrun.training.schedules import stationarity_bound
 from riskrun.training.solver import Problem, Solver
 from riskrun.training.update import Update
 
@@ -32,6 +30,7 @@ class GradientDescent(Solver):
     Every random stream derives from (seed, purpose, step), so a checkpoint needs no random state.
     """
 
+    takes_steps = True
     if_unstable = "Try a lower lr, or max_step=0.5."
 
     def __init__(self, problem: Problem) -> None:
@@ -46,19 +45,19 @@ class GradientDescent(Solver):
         self.total = self.per_epoch * self.epochs
         self._check_batch_norm()
 
+        if self.batch_size < n:  # the run's own settings keep ``auto``
+            settings = for_small_batches(settings, objective, self.batch_size, n)
         self.estimator = choose_estimator(objective, split, settings.estimator, self.per_epoch)
         if ramps(objective, settings.ramp):
             self.estimator = Ramp(self.estimator, settings, self.total)
-        if self.batch_size < n:
-            _warn_of_small_batches(objective, self.batch_size, n, settings)
-        is_linear = not problem.modifiers and LinearGradient.suits(
-            runner, split, world, self.batch_size
-        )
-        kind = LinearGradient if is_linear and not settings.compile else RiskGradient
+        is_plain = not (problem.modifiers or problem.learnt or settings.compile)
+        is_linear = is_plain and LinearGradient.suits(runner, split, world, self.batch_size)
+        kind = LinearGradient if is_linear else RiskGradient
         self.gradient = kind(runner, split, self.estimator, world, self.batch_size)
+        self.gradient.also_train(problem.learnt)
         if problem.modifiers:
             self.gradient.modified_loss = ModifiedLoss(problem.modifiers, split)
-        self.update = Update(self.gradient, settings, self.total)
+        self.update = Update(self.gradient, settings, problem.factories, self.per_epoch)
         #: Shows if any training loss was not finite. On a GPU it is a tensor, read once an epoch.
         self._loss_sum: Tensor | float = 0.0
 
@@ -72,18 +71,26 @@ class GradientDescent(Solver):
             )
 
     def advance(self, epoch: int) -> Iterator[None]:
-        """Take the steps that remain of this epoch, and yield after each."""
-        if self.step >= epoch * self.per_epoch:
-            return
-        order = self._shuffled("order", self.step // self.per_epoch)
-        self.runner.model.train()
-        for batch in self._batches[self.step % self.per_epoch :]:
-            if not self._take_step(order[batch]):
-                return
-            yield
-        if self.world.size > 1:  # each worker's batch norm has seen only its own examples
-            statistics = [b for name, b in self.runner.model.named_buffers() if "running_" in name]
-            self.world.add_up(statistics, 1 / self.world.size)
+        """Take the steps that remain of this epoch, and yield after each.
+
+        Between epochs the model holds what is to be evaluated, which may be averaged weights.
+        """
+        averager = self.update.averager
+        if self.step < epoch * self.per_epoch:
+            if averager is not None:
+                averager.train()
+            order = self._shuffled("order", self.step // self.per_epoch)
+            self.runner.model.train()
+            for batch in self._batches[self.step % self.per_epoch :]:
+                if not self._take_step(order[batch]):
+                    return
+                yield
+            if self.world.size > 1:  # each worker's batch norm has seen only its own examples
+                named = self.runner.model.named_buffers()
+                self.world.add_up([b for k, b in named if "running_" in k], 1 / self.world.size)
+        if averager is not None:
+            averager.eval()
+            measure_statistics(self.gradient, self.batch_size, self.settings.seed)
 
     def _take_step(self, batch: Tensor) -> bool:
         """Take one step on the examples with these indices, and return whether it was taken.
@@ -91,12 +98,13 @@ class GradientDescent(Solver):
         On the CPU, a loss that is not finite prevents the step. Nothing is read back from a GPU.
         """
         self.estimator.prepare(self.step, self._all_losses)
-        losses = self.gradient(batch, derive(self.settings.seed, "step", self.step))
+        key = derive(self.settings.seed, "step", self.step)
+        losses = self.gradient(batch, key)
         total = losses.sum(dtype=torch.float64)
         self._loss_sum += total.item() if total.is_cpu else total
         if total.is_cpu and not self.is_finite():
             return False
-        self.update(self.gradient.gradients(), self.step)
+        self.update(self.gradient.gradients(), self.step, lambda: self.gradient.risk(batch, key))
         self.step += 1
         for observe in self.after_step:
             observe(batch, losses)
@@ -122,8 +130,11 @@ class GradientDescent(Solver):
         """Whether every training loss so far was finite. This waits for the device."""
         return math.isfinite(self._loss_sum)
 
+    def note_objective(self, value: float) -> None:
+        self.update.schedule.objective = value
+
     def rate(self) -> float | None:
-        return learning_rate(self.settings, self.step - 1, self.total) if self.step else None
+        return self.update.schedule.rate(self.step - 1) if self.step else None
 
     def log_rows(self, first_objective: float) -> dict[str, dict[str, Any]]:
         if self.settings.schedule != "theory":
@@ -152,41 +163,3 @@ class GradientDescent(Solver):
         self.runner.model.load_state_dict(state["model"])
         self.update.load_state_dict(state["update"])
         self.estimator.load_state_dict(state["estimator"])
-
-
-def _warn_of_small_batches(risk: Risk, batch_size: int, n: int, settings: Settings) -> None:
-    """Warn if a batch holds, on average, less than one example of the risk's tail."""
-    share = _tail_share(risk, n)
-    if batch_size * share >= 0.98:
-        return
-    if settings.estimator == "batch":
-        log.warning(
-            "%s",
-            f"batch_size={batch_size} is too small for {risk.name}: a batch holds only "
-            f"{batch_size * share:.2g} examples of its tail, so a milder risk is minimised. "
-            f"Use estimator=memory, or a batch_size of at least {min(round(1 / share), n)}.",
-        )
-    elif batch_size * max(share, 1 / n) < 0.1 and settings.max_step is None:
-        log.warning(
-            "%s",
-            f"Few batches of {batch_size} hold an example of the tail of {risk.name}, and those "
-            "take very long steps. If training is unstable, set max_step=0.5 or raise batch_size.",
-        )
-
-
-def _tail_share(risk: Risk, n: int) -> float:
-    """The share of ``n`` examples that the risk's narrowest term rests on, or inf if unknown."""
-    share = math.inf
-    for _, term in getattr(risk, "terms", [(1, risk)]):
-        if isinstance(term, ChiSquare | KL):
-            # A divergence ball acts like the smallest tail that could take all the weight.
-            divergence = term.radius if isinstance(term, KL) else math.log1p(term.radius)
-            share = min(share, max(math.exp(-divergence), 1 / n))
-        distortion = term.risk if isinstance(term, Smoothed) else term
-        if isinstance(distortion, DistortionRisk):
-            # Measure a smooth distortion on only 1,000 examples. With more, its largest weight
-            # relative to the mean weight may grow without limit.
-            size = 100_000 if distortion.is_ramp else 1000
-            ties = Sorted(torch.zeros(size, dtype=torch.float64))
-            share = min(share, distortion.effective_size(ties) / size)
-    return share

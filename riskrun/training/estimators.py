@@ -5,8 +5,10 @@ only a few of those. The estimators differ in what they rank a loss against: the
 a table of every example's latest loss, or running means of the groups' losses.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -15,9 +17,23 @@ import torch
 from torch import Tensor
 
 from riskrun.data.examples import Examples
-from riskrun.risks import Combination, DistortionRisk, Mean, Risk, Sample, Smoothed, Sorted, sorting
+from riskrun.errors import InputError
+from riskrun.progress import log
+from riskrun.risks import (
+    KL,
+    ChiSquare,
+    Combination,
+    DistortionRisk,
+    Mean,
+    Risk,
+    Sample,
+    Smoothed,
+    Sorted,
+    sorting,
+)
 from riskrun.risks.base import Influence
 from riskrun.risks.sample import uniform_survival
+from riskrun.training.settings import Settings
 
 #: The factor by which a step discounts the earlier batches in a group's running mean.
 RETENTION = 0.9
@@ -62,12 +78,68 @@ def choose_estimator(
     if of_means is not None:
         rest = None if plain is None else choose_estimator(plain, split, kind, steps_per_epoch)
         return RunningGroups(objective, split, rest)
-    if kind == "batch":
+    if kind != "memory":
         return WithinBatch(objective, split)
     objective.influence(Sorted(torch.zeros(1, dtype=torch.float64)))  # raises if the risk has none
     if isinstance(objective, DistortionRisk) and TabulatedMemory.suits(objective, split):
         return TabulatedMemory(objective, split, steps_per_epoch)
     return Memory(objective, split, steps_per_epoch)
+
+
+def for_small_batches(settings: Settings, risk: Risk, batch_size: int, n: int) -> Settings:
+    """The settings for batches that hold, on average, less than one example of the risk's tail.
+
+    The risk of such a batch is a milder one, so ``estimator=auto`` becomes ``memory``.
+    """
+    share = _tail_share(risk, n)
+    if batch_size * share >= 0.98:
+        return settings
+    cause = (
+        f"batch_size={batch_size} is too small for {risk.name}: a batch holds only "
+        f"{batch_size * share:.2g} examples of its tail"
+    )
+    enough = f"a batch_size of at least {min(round(1 / share), n)}"
+    # An example of the tail then has over ten times the weight of a whole batch.
+    has_long_steps = batch_size * max(share, 1 / n) < 0.1 and settings.max_step is None
+    if settings.estimator == "auto":
+        if any(
+            type(term).influence is Risk.influence and not term.needs_groups
+            for term in _terms(risk)
+        ):
+            raise InputError(f"{cause}. Use {enough}, or estimator=batch for a milder risk.")
+        used = "estimator=memory max_step=0.5" if has_long_steps else "estimator=memory"
+        log.info("%s. So training uses %s. Set estimator to overrule that.", cause, used)
+        max_step = 0.5 if has_long_steps else settings.max_step
+        return replace(settings, estimator="memory", max_step=max_step)
+    if settings.estimator == "batch":
+        log.warning(
+            "%s, so a milder risk is minimised. Use estimator=memory, or %s.", cause, enough
+        )
+    elif has_long_steps:
+        log.warning("%s, and those take very long steps. If unstable, set max_step=0.5.", cause)
+    return settings
+
+
+def _terms(risk: Risk) -> list[Risk]:
+    return [term for _, term in getattr(risk, "terms", [(1, risk)])]
+
+
+def _tail_share(risk: Risk, n: int) -> float:
+    """The share of ``n`` examples that the risk's narrowest term rests on, or inf if unknown."""
+    share = math.inf
+    for term in _terms(risk):
+        if isinstance(term, ChiSquare | KL):
+            # A divergence ball acts like the smallest tail that could take all the weight.
+            divergence = term.radius if isinstance(term, KL) else math.log1p(term.radius)
+            share = min(share, max(math.exp(-divergence), 1 / n))
+        distortion = term.risk if isinstance(term, Smoothed) else term
+        if isinstance(distortion, DistortionRisk):
+            # Measure a smooth distortion on only 1,000 examples. With more, its largest weight
+            # relative to the mean weight may grow without limit.
+            size = 100_000 if distortion.is_ramp else 1000
+            ties = Sorted(torch.zeros(size, dtype=torch.float64))
+            share = min(share, distortion.effective_size(ties) / size)
+    return share
 
 
 class WithinBatch(Estimator):

@@ -19,6 +19,7 @@ from riskrun.data.task import Task
 from riskrun.models.networks import Affine
 from riskrun.training.devices import World
 from riskrun.training.estimators import Estimator
+from riskrun.training.learnt import Learnt
 from riskrun.training.losses import LOSSES, LossFunction
 from riskrun.training.runner import AfterChunk, Evaluation, ModelRunner, even_slices
 
@@ -49,6 +50,7 @@ class RiskGradient:
     ) -> None:
         self.runner, self.split, self.estimator, self.world = runner, split, estimator, world
         self.parameters = [p for p in runner.model.parameters() if p.requires_grad]
+        self._of_risk: list[nn.Parameter] = []
         # A risk of higher degree, such as the variance, would barely move on a tiny target.
         unit = runner.loss.unit(runner.task)
         self.unit = unit * min(unit, 1) ** (estimator.risk.loss_power - 1)
@@ -65,6 +67,12 @@ class RiskGradient:
             and sum(p.numel() for p in self.parameters) * batch_size >= SPARSE_WORK
         )
 
+    def also_train(self, learnt: Learnt) -> None:
+        """Add the parameters of the loss and of the risk, and move them to the model's device."""
+        learnt.move(self.runner.device)
+        self.parameters += learnt.parameters()
+        self._of_risk = learnt.parameters("objective")
+
     def __call__(self, batch: Tensor, key: int) -> Tensor:
         """Compute the gradient on the examples with these indices, and return their plain losses.
 
@@ -78,10 +86,10 @@ class RiskGradient:
             own, plain = self._forward(batch[start:stop], key, start)
             losses = self.world.assemble(own.detach(), len(batch))
             plain = losses if plain is own else self.world.assemble(plain, len(batch))
-            self._backward(own, self.estimator.shares(losses, batch)[start:stop])
+            self._backward(own, self._shares(losses, batch)[start:stop])
         else:
             losses, plain = self.losses(batch, key)
-            shares = self.estimator.shares(losses, batch)
+            shares = self._shares(losses, batch)
             if self.skips_zeros:
                 kept = start + shares[start:stop].nonzero()[:, 0]
                 batch, shares, start, stop = batch[kept], shares[kept], 0, len(kept)
@@ -89,6 +97,22 @@ class RiskGradient:
                 self._backward(self._forward(batch[chunk], key, chunk.start)[0], shares[chunk])
         self.world.add_up(self.gradients())
         return plain
+
+    def risk(self, batch: Tensor, key: int) -> Tensor:
+        """Compute the gradient as a call does, and return the plain losses' ρ/``unit``."""
+        with torch.enable_grad():
+            losses = self(batch, key)
+        return self.estimator.risk(self.split.sample(losses.double(), batch)).detach() / self.unit
+
+    def _shares(self, losses: Tensor, batch: Tensor) -> Tensor:
+        """∂ρ/∂ℓ. Any parameters of the risk get this worker's part of the batch's gradient."""
+        if self._of_risk:
+            risk = self.estimator.risk(self.split.sample(losses, batch))
+            (risk / (self.unit * self.world.size)).backward(inputs=self._of_risk)
+            if (weights := self.split.weight_tensor) is not None:  # all may be 0, which gives NaN
+                for own in (own for own in self._of_risk if own.grad is not None):
+                    own.grad = torch.where(weights[batch].any(), own.grad, 0)
+        return self.estimator.shares(losses, batch)
 
     def _forward(self, index: Tensor, key: int, position: int) -> tuple[Tensor, Tensor]:
         """The losses that are trained on, and the plain ones, which are usually the same tensor."""

@@ -107,7 +107,7 @@ class Loss:
             return 1.0
         targets = torch.full((2,), task.shift, dtype=torch.float64)
         missed = targets + task.scale * torch.tensor([-1.0, 1.0], dtype=torch.float64)
-        unit = float(self(missed, targets).nanmean())
+        unit = float(self(missed, targets).detach().nanmean())
         return unit if 0 < unit < math.inf else 1.0
 
 

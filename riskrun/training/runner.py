@@ -80,7 +80,7 @@ class ModelRunner:
                 for part in self._dropouts:
                     part.examples = None
 
-    def _seed(self, seed: int) -> None:
+    def seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
@@ -121,7 +121,7 @@ class ModelRunner:
         inputs = split.inputs.fetch(index, key)
         for layer, part in enumerate(self._dropouts):
             part.examples = derive(key, "dropout", layer), index
-        self._seed(key ^ position)
+        self.seed(key ^ position)
         return self.predictions(inputs)
 
     def _chunks(self, split: Examples, start: int, stop: int) -> Iterator[tuple[slice, Batch]]:
@@ -130,7 +130,7 @@ class ModelRunner:
         Each chunk comes with its place, counted from ``start``.
         """
         self.model.eval()
-        self._seed(0)
+        self.seed(0)
         rows = torch.arange(start, stop, device=split.index_device)
         chunks = even_slices(0, stop - start, self.hardware.chunk_size)
         return zip(chunks, split.inputs.batches(rows[chunk] for chunk in chunks), strict=True)
@@ -168,7 +168,7 @@ class ModelRunner:
         rows = torch.arange(3, device=split.index_device) % len(split)
         inputs, targets = split.inputs.fetch(rows), split.targets[rows]
         self.model.eval()
-        self._seed(derive(seed, "lazy modules"))
+        self.seed(derive(seed, "lazy modules"))
         try:
             outputs = self.outputs(inputs)
         except MISMATCH_ERRORS as error:

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -55,14 +56,26 @@ class Shortcuts(Options):
     b: Any = key(None, "short for objective.b")
 
 
-def _checked_callback(given: Any) -> Any:
-    if isinstance(given, str):
-        return {"_target_": given}
-    if given is None or callable(given) or (isinstance(given, Mapping) and "_target_" in given):
+#: The built-in values of the keys that also take a user's own function or class.
+BUILT_IN = {
+    "optimizer": ("sgd", "momentum", "nesterov", "adamw", "muon", "exact"),
+    "schedule": ("constant", "cosine", "linear", "step", "theory"),
+    "callback": (None,),
+}
+
+
+def _checked_part(name: str, given: Any) -> Any:
+    """A built-in value, a spec, or a Python callable. ``file.name`` is short for its spec."""
+    if given in BUILT_IN[name] or callable(given):
         return given
+    if isinstance(given, str) and ("." in given or name == "callback"):
+        return {"_target_": given}
+    if isinstance(given, Mapping) and ("_target_" in given or given.get("kind") == "python"):
+        return given
+    built_in = "".join(f"{value}, " for value in BUILT_IN[name] if value)
     raise InputError(
-        f"callback={given} is not valid: callback must be a function, as in callback=file.name, or "
-        "have a _target_."
+        f"{name}={given} is not valid: {name} must be {built_in}a function or "
+        f"class, as in {name}=file.name, or have a _target_ beside its own keys."
     )
 
 
@@ -94,10 +107,10 @@ class Settings(Hardware):
     )
     warmup: Fraction = key(0.0, "the share of the steps over which the rate rises from 0")
     noise: NonNegative = key(1.0, "the scale of the gradient noise; 0 for none")
-    optimizer: Literal["sgd", "momentum", "nesterov", "adamw", "muon", "exact"] = key(
+    optimizer: Any = key(
         "sgd",
-        "the update: sgd, momentum, nesterov, adamw, muon, or exact for a linear model's proven "
-        "optimum",
+        "the update: sgd, momentum, nesterov, adamw, muon, optimizer._target_, or exact for a "
+        "linear model's proven optimum",
     )
     tolerance: Probability = key(1e-6, "the relative gap at which optimizer=exact stops")
     momentum: Probability = key(0.9, "the momentum of SGD, also under muon, and AdamW's first beta")
@@ -106,16 +119,24 @@ class Settings(Hardware):
     max_step: Positive | None = key(
         None, "the longest step: the gradient is clipped to max_step / lr"
     )
-    schedule: Literal["constant", "cosine", "linear", "step", "theory"] = key(
-        "cosine", "the learning rate's schedule: constant, cosine, linear, step or theory"
+    schedule: Any = key(
+        "cosine", "the rate's schedule: constant, cosine, linear, step, theory or schedule._target_"
+    )
+    schedule_interval: Literal["auto", "step", "epoch"] = key(
+        "auto", "how often a schedule._target_ advances: step, epoch, or auto: by its parameters"
     )
     milestones: list[Probability] = key(
         [0.5, 0.75], "the shares of the steps after which schedule=step lowers the rate"
     )
     gamma: Probability = key(0.1, "the factor by which schedule=step lowers the rate each time")
     beta: Positive | None = key(None, "the risk's smoothness, for schedule=theory")
-    estimator: Literal["batch", "memory"] = key(
-        "batch", "what a minibatch's losses are ranked against: batch, or memory for all examples"
+    ema: Fraction | None = key(
+        None, "the decay of an average of the weights, which is then evaluated and saved"
+    )
+    estimator: Literal["auto", "batch", "memory"] = key(
+        "auto",
+        "what a minibatch's losses are ranked against: batch, memory for all examples, or auto: "
+        "memory if a batch cannot hold the tail",
     )
     ramp: UpToOne = key(
         0.0, "the last share of the steps, over which the objective moves from mean to the risk"
@@ -130,7 +151,7 @@ class Settings(Hardware):
     )
     callback: Any = key(
         None,
-        "file.function, or a _target_, to call with each epoch's rows; true stops the run",
+        "file.function, or a _target_, to call after each epoch or step; true stops the run",
         resumable=True,
     )
     delta: Probability = key(0.05, "the chance that any of the run's intervals fails")
@@ -151,7 +172,10 @@ class Settings(Hardware):
         if isinstance(self.backbone, os.PathLike):
             self.backbone = str(full_path(self.backbone))
         super().__post_init__()
-        self.callback = _checked_callback(self.callback)
+        for name in BUILT_IN:
+            setattr(self, name, _checked_part(name, getattr(self, name)))
+        if self.warmup and "schedule" in self.own_parts:
+            raise InputError("Your own schedule sets every rate, so it needs warmup=0.")
         if self.backbone == "":
             raise InputError("backbone is empty. Name a network, or leave the key out.")
         if self.lr == "auto" and self.optimizer != "adamw":
@@ -171,9 +195,33 @@ class Settings(Hardware):
         assert self.lr != "auto"
         return self.lr
 
+    @property
+    def own_parts(self) -> dict[str, Any]:
+        """The ``optimizer`` and the ``schedule``, as far as they are not built in."""
+        parts = {"optimizer": self.optimizer, "schedule": self.schedule}
+        return {name: part for name, part in parts.items() if not isinstance(part, str)}
+
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that this update leaves without effect, each with the reason."""
+        idle = {} if self.optimizer == "muon" else {"muon_momentum": "it needs optimizer=muon"}
+        if self.schedule != "step":
+            idle |= dict.fromkeys(["milestones", "gamma"], "it needs schedule=step")
+        if "schedule" not in self.own_parts:
+            idle["schedule_interval"] = "it needs schedule._target_"
+        if own := self.own_parts.get("optimizer"):
+            stated = own if isinstance(own, Mapping) else getattr(own, "keywords", {})
+            for name in {"momentum"} | {"lr", "weight_decay"}.intersection(stated):
+                idle[name] = f"your optimizer has its own, as in optimizer.{name}"
+        return idle
+
     def plain(self) -> dict[str, Any]:
-        """The keys as ``config.yaml`` has them. A callback that is a Python object is left out."""
-        return super().plain() | ({"callback": None} if callable(self.callback) else {})
+        """The keys as ``config.yaml`` has them. A Python callable is only described or left out."""
+        described = {
+            name: {"kind": "python", "name": re.sub(r" at 0x\w+", "", repr(part))}
+            for name, part in self.own_parts.items()
+            if callable(part)
+        }
+        return super().plain() | described | ({"callback": None} if callable(self.callback) else {})
 
     def resolved(self, examples: int) -> Self:
         """These settings with a number in place of ``epochs=auto``, for this many examples."""
@@ -260,6 +308,13 @@ class SearchKeys(Options):
     search: Literal["random", "tpe"] = key(
         "random", "how to pick values: random (quasi-random), or tpe, which learns and needs optuna"
     )
+
+
+def refuse_idle_keys(given: Collection[str], jobs: Iterable[Settings]) -> None:
+    """Refuse a ``given`` key that has no effect on any of the jobs."""
+    idle = [settings.idle_keys() for settings in jobs]
+    for name in (name for name in given if all(name in keys for keys in idle)):
+        raise InputError(f"{name} has no effect here: {idle[0][name]}. Leave it out.")
 
 
 def full_key(key: str) -> str:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -15,6 +15,8 @@ from riskrun.models.pipeline import Calibration, OutputStage, Pipeline
 from riskrun.risks import Risk, require_gradient, require_groups
 from riskrun.training.caches import SharedFolder
 from riskrun.training.devices import World
+from riskrun.training.learnt import Learnt
+from riskrun.training.own import Factory
 from riskrun.training.ramp import ramps
 from riskrun.training.runner import AfterChunk, Evaluation, ModelRunner
 from riskrun.training.settings import Modifiers, Settings
@@ -38,6 +40,9 @@ class Problem:
     shared: SharedFolder | None = None
     #: What the steps change of the runner's loss, which is then the cross-entropy.
     modifiers: Modifiers | None = None
+    #: What makes each of ``settings.own_parts``.
+    factories: dict[str, Factory] = field(default_factory=dict)
+    learnt: Learnt = field(default_factory=Learnt)
 
 
 class Solver(ABC):
@@ -54,6 +59,8 @@ class Solver(ABC):
     step = 0
     total: int
     unit = "steps"
+    #: Whether its steps are gradient steps, after each of which it calls :attr:`after_step`.
+    takes_steps = False
     #: What to try if training diverges.
     if_unstable = "Try a lower lr."
     #: The split that it fits on.
@@ -100,6 +107,9 @@ class Solver(ABC):
         """Whether every training loss so far was finite."""
         return True
 
+    def note_objective(self, value: float) -> None:  # noqa: B027
+        """Told after each evaluation: the objective on ``val``, or without that, on ``train``."""
+
     def rate(self) -> float | None:
         """The learning rate of the latest step, if it takes steps and has taken one."""
         return None
@@ -134,11 +144,12 @@ def choose_solver(problem: Problem) -> Solver:
     require_groups([problem.objective], problem.splits["train"].groups)
     stage = Pipeline.of(problem.runner.model).last
     if isinstance(stage, OutputStage | Blend | BoostedTrees):
-        _refuse_changes_to_steps(problem, "trees, blends and calibrations take none")
+        learns = bool(problem.learnt) and not isinstance(stage, OutputStage)  # which keeps them
+        _refuse_changes_to_steps(problem, learns, "trees, blends and calibrations take none")
     elif problem.settings.optimizer == "exact":
-        _refuse_changes_to_steps(problem, "optimizer=exact takes none")
+        _refuse_changes_to_steps(problem, bool(problem.learnt), "optimizer=exact takes none")
     elif problem.settings.schedule == "theory":
-        _refuse_changes_to_steps(problem, "the bound of schedule=theory would then not hold")
+        _refuse_changes_to_steps(problem, False, "the bound of schedule=theory would then not hold")
     if isinstance(stage, Calibration):
         from riskrun.training.calibration import Calibrator
 
@@ -162,8 +173,20 @@ def choose_solver(problem: Problem) -> Solver:
     return GradientDescent(problem)
 
 
-def _refuse_changes_to_steps(problem: Problem, reason: str) -> None:
-    """Refuse the keys under which the steps do not follow the objective of the plain loss."""
-    keys = ["ramp"] if ramps(problem.objective, problem.settings.ramp) else []
-    if keys := keys + (problem.modifiers.given if problem.modifiers else []):
+def _refuse_changes_to_steps(problem: Problem, learns: bool, reason: str) -> None:
+    """Refuse what needs gradient steps other than those on the objective of the plain loss.
+
+    ``learns`` says that the loss or the objective has parameters to be trained.
+    """
+    settings = problem.settings
+    keys = ["ramp"] if ramps(problem.objective, settings.ramp) else []
+    keys += (problem.modifiers.given if problem.modifiers else []) + ["ema"] * bool(settings.ema)
+    if keys:
         raise InputError(f"{keys[0]} changes the gradient steps, and {reason}. Set {keys[0]}=0.")
+    for name in settings.own_parts:
+        raise InputError(f"Your own {name} is for gradient steps, and {reason}. Leave it out.")
+    if learns:
+        raise InputError(
+            f"Gradient steps train the parameters of your loss or objective, and {reason}. Freeze "
+            "them with requires_grad_(False)."
+        )

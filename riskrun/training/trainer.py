@@ -9,7 +9,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -23,14 +23,13 @@ from riskrun.errors import Diverged, InputError, amount, last_line, require_extr
 from riskrun.files import csv_text
 from riskrun.progress import Progress, log
 from riskrun.risks import Risk
+from riskrun.training.callbacks import Callback, Callbacks
 from riskrun.training.loss_history import LossHistory
 from riskrun.training.metrics import ACCURACIES, WORST_GROUP, SplitMetrics, as_cost
 from riskrun.training.runner import Evaluation, weights_of
 from riskrun.training.solver import Solver
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from riskrun.runs.run import Run
 
 #: The time between checkpoints is ``CHECKPOINT_SPACING`` times the time to write one, clipped to
@@ -39,8 +38,6 @@ CHECKPOINT_SPACING, CHECKPOINT_SECONDS = 20, (0.5, 600)
 #: The most groups of a split that get curves in TensorBoard. The largest are taken.
 MAX_PLOTTED_GROUPS = 50
 
-#: Takes an epoch's rows of ``metrics.csv``, and returns true to stop the run.
-Callback = Callable[["pd.DataFrame"], Any]
 Row = dict[str, Any]
 
 
@@ -53,6 +50,8 @@ class Best:
     weights: dict[str, Any]
     losses: dict[str, Tensor]
     predictions: dict[str, Tensor] = field(default_factory=dict)
+    #: Any parameters of the loss and of the objective.
+    learnt: dict[str, Tensor] = field(default_factory=dict)
 
 
 @dataclass
@@ -112,7 +111,7 @@ class Trainer:
         self.runner, self.splits, self.world = problem.runner, problem.splits, problem.world
         #: Runs the whole model, which is what is saved. ``runner`` leaves out any frozen features.
         self.whole = problem.whole or problem.runner
-        self.settings = solver.settings
+        self.settings, self.learnt = solver.settings, problem.learnt
         self.loss_bound = self.settings.loss_bound or self.runner.loss.bound
         #: The split on which ``select`` compares the epochs. Only a resumed run can lack ``val``.
         self.selects_on = "val" if "val" in self.splits else "test"
@@ -173,7 +172,8 @@ class Trainer:
 
         ``identity`` is saved in the checkpoints. Only the leading worker is given ``callbacks``.
         """
-        self._folder, self._identity, self._callbacks = folder, identity, callbacks
+        self._folder, self._identity = folder, identity
+        self._callbacks = Callbacks(callbacks, self.solver, self.whole.model)
         self._has_callbacks = self.world.lead(lambda: bool(callbacks))
         solver, history = self.solver, self.history
         if folder is not None and identity is not None and self.settings.tensorboard:
@@ -195,6 +195,7 @@ class Trainer:
             self._save_best()
             raise
         finally:
+            self.learnt.move(None)
             if self._board is not None:
                 self._board.close()
         self._save_best()
@@ -218,6 +219,7 @@ class Trainer:
         rows = {name: self._measure(epoch, name, result) for name, result in self.latest.items()}
         self._record(epoch, list(rows.values()))
         self._select(epoch, rows)
+        solver.note_objective(rows.get("val", rows["train"])["objective"])
         timings["training"] += trained - started
         timings["evaluation"] += time.perf_counter() - trained
 
@@ -230,6 +232,7 @@ class Trainer:
 
     def _train(self, epoch: int, bar: Progress) -> None:
         shown = self.solver.step
+        self.learnt.track(self.solver.takes_steps)
         for _ in self.solver.advance(epoch):
             bar.advance(self.solver.step - shown, quiet=True)
             shown = self.solver.step
@@ -242,6 +245,7 @@ class Trainer:
         return Diverged(f"A {split} loss became NaN or infinite in epoch {epoch}. {advice}")
 
     def _evaluate(self) -> dict[str, Evaluation]:
+        self.learnt.track(False)
         return {
             name: self.solver.evaluate(name, lambda _: self._stop_if_interrupted())
             for name in self.splits
@@ -314,6 +318,7 @@ class Trainer:
         value, best = rows[self.selects_on][metric], self.history.best
         if best is None or as_cost(metric, value) < as_cost(metric, best.value):
             best = self.history.best = Best(epoch, value, weights_of(self.whole.model), {})
+            best.learnt = self.learnt.state_dict()
             for name, (losses, predicted) in self.latest.items():
                 best.losses[name] = losses.cpu().clone()
                 if predicted is not None:
@@ -324,7 +329,9 @@ class Trainer:
         """Note in the history if ``patience`` or a callback ends the run here."""
         is_out_of_patience = self._is_out_of_patience(epoch, rows)
         # The other workers wait for the answer of the leader's callbacks.
-        is_asked = self._has_callbacks and self.world.lead(lambda: self._ask_callbacks(rows))
+        is_asked = self._has_callbacks and self.world.lead(
+            lambda: self._callbacks.after_epoch([*rows.values()], self.latest["train"].losses)
+        )
         if epoch != self.solver.epochs and (is_out_of_patience or is_asked):
             self.history.stopped = "patience" if is_out_of_patience else "callback"
 
@@ -335,12 +342,6 @@ class Trainer:
         if (cost := as_cost(metric, rows["val"][metric])) < history.least:
             history.least, history.improved = cost, epoch
         return epoch - history.improved >= self.settings.patience
-
-    def _ask_callbacks(self, rows: dict[str, Row]) -> bool:
-        import pandas as pd
-
-        answers = [callback(pd.DataFrame(list(rows.values()))) for callback in self._callbacks]
-        return any(map(_is_true, answers))
 
     def remarks(self) -> list[str]:
         """Sentences about the finished fit: why it stopped early, and the solver's remarks."""
@@ -366,6 +367,8 @@ class Trainer:
             return
         started = time.monotonic()
         state = self.solver.state_dict()
+        if self.learnt:  # the job loads these itself, since a solver is made from them
+            state["learnt"] = self.learnt.state_dict()
         self._folder.write_checkpoint(Checkpoint(self._identity, state, self.history))
         self._save_best()
         spacing = CHECKPOINT_SPACING * (time.monotonic() - started)
@@ -374,19 +377,10 @@ class Trainer:
 
     def _stop_if_interrupted(self) -> None:
         if self._interrupts.requested:
-            if self.solver.is_finite():
+            # A callback's wish to stop is not saved, so its step must be taken again.
+            if self.solver.is_finite() and not self._callbacks.stop:
                 self._checkpoint()
             self._interrupts.stop()
-
-
-def _is_true(answer: Any) -> bool:
-    """Whether a callback returned True, perhaps in an array of one element.
-
-    Other truthy values do not count, so that the result of a logging call does not stop a run.
-    """
-    if hasattr(answer, "item") and np.prod(answer.shape) == 1:
-        answer = answer.item()
-    return answer is True
 
 
 class _Interrupts:

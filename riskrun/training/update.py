@@ -1,18 +1,21 @@
 """From a gradient to new parameters: clipping, noise, and an optimiser at the scheduled rate."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from riskrun.data.randomness import derive
-from riskrun.models.zoo import head_parameters, linear_layers
+from riskrun.errors import InputError
+from riskrun.training.averaging import MovingAverage
 from riskrun.training.gradient import RiskGradient
-from riskrun.training.muon import Muon
-from riskrun.training.schedules import learning_rate
+from riskrun.training.optimizers import Closure, Optimizer, OwnOptimizer, built_in_optimizer
+from riskrun.training.own import Factory
+from riskrun.training.schedules import OwnSchedule, Schedule
 from riskrun.training.settings import Settings
 
 #: On the CPU, each block of this many numbers of noise has a random stream of its own, so that
@@ -21,91 +24,71 @@ NOISE_BLOCK = 1 << 20
 
 
 class Update:
-    """Moves the parameters of ``gradient`` by their gradients, at each of ``total`` steps."""
+    """Moves the parameters of ``gradient`` at each step of ``epochs`` times ``per_epoch``.
 
-    def __init__(self, gradient: RiskGradient, settings: Settings, total: int) -> None:
-        self._settings, self._total, parameters = settings, total, gradient.parameters
-        self._groups = parameter_groups(parameters, gradient.runner.model, settings)
-        #: Each group's rate, as a multiple of the schedule's.
-        self._factors = [group["lr"] / settings.rate for group in self._groups]
+    ``factories`` has a user's own ``optimizer`` and ``schedule``, as far as there are any.
+    """
+
+    def __init__(
+        self,
+        gradient: RiskGradient,
+        settings: Settings,
+        factories: Mapping[str, Factory],
+        per_epoch: int,
+    ) -> None:
+        parameters, self._runner = gradient.parameters, gradient.runner
+        if own := factories.get("optimizer"):
+            self.optimizer: Optimizer = OwnOptimizer(own, gradient, settings)
+        else:
+            self.optimizer = built_in_optimizer(gradient, settings)
+        settings = self._settings = replace(settings, lr=self.optimizer.rate)
+        inner = self.optimizer.inner
+        if own := factories.get("schedule"):
+            self.schedule: Schedule = OwnSchedule(own, inner, settings, per_epoch)
+        else:
+            self.schedule = Schedule(inner, settings, per_epoch)
         self._noise = Noise(parameters, settings.noise, settings.seed) if settings.noise else None
-        self._largest_step_size = torch.finfo(parameters[0].dtype).max  # torch refuses an overflow
-        self._optimizer = self._make_optimizer(gradient)
+        self._ema = MovingAverage(parameters, settings.ema) if settings.ema else None
+        #: Has ``eval``, which puts averaged weights in the model, and ``train``, which undoes that.
+        self.averager = self._ema
+        if hasattr(inner, "train") and hasattr(inner, "eval"):
+            if settings.ema:
+                raise InputError("This optimizer averages the weights itself. Leave out ema.")
+            self.averager = inner
         #: Σ‖∇ρ‖² so far, for ``schedule=theory``. It stays on the device.
         self.squared_norms = torch.zeros((), dtype=torch.float64, device=parameters[0].device)
 
-    def _make_optimizer(self, gradient: RiskGradient) -> "torch.optim.Optimizer | None":
-        """None for plain SGD, since torch.optim's overhead would dominate a small model's time."""
-        settings, groups, kind = self._settings, self._groups, self._settings.optimizer
-        options: dict[str, Any] = {"weight_decay": settings.weight_decay}
-        options["fused" if gradient.parameters[0].is_cuda else "foreach"] = True
-        if kind in ("momentum", "nesterov"):
-            options["nesterov"] = kind == "nesterov"
-            return torch.optim.SGD(groups, momentum=settings.momentum, **options)
-        if kind == "adamw":
-            return torch.optim.AdamW(groups, betas=(settings.momentum, 0.999), **options)
-        return Muon(groups, settings, gradient.probe()) if kind == "muon" else None
-
     @torch.no_grad()
-    def __call__(self, gradients: list[Tensor], step: int) -> None:
+    def __call__(self, gradients: list[Tensor], step: int, closure: Closure) -> None:
         """``gradients`` are the parameters' ``grad`` tensors, which this changes in place."""
-        settings, rate = self._settings, learning_rate(self._settings, step, self._total)
+        settings = self._settings
         if settings.schedule == "theory":
             self.squared_norms += _norm(gradients).square()
         elif settings.max_step is not None:
             _clip(gradients, settings.max_step / settings.rate)
         if self._noise is not None:
             self._noise.add_to(gradients, step)
-        if self._optimizer is None:
-            self._plain_step(rate)
-        else:
-            for options, factor in zip(self._optimizer.param_groups, self._factors, strict=True):
-                options["lr"] = rate * factor
-            self._optimizer.step()
+        if isinstance(self.optimizer, OwnOptimizer):  # all workers must draw the same numbers
+            self._runner.seed(derive(settings.seed, "optimizer", step))
+        self.schedule.set_rates(step)
+        self.optimizer.step(closure)
+        if self._ema is not None:
+            self._ema.add(step + 1)
 
-    def _plain_step(self, rate: float) -> None:
-        for group, factor in zip(self._groups, self._factors, strict=True):
-            members = group["params"]
-            if decay := self._settings.weight_decay:
-                torch._foreach_mul_(members, 1 - rate * factor * decay)
-            step_size = min(rate * factor, self._largest_step_size)
-            torch._foreach_add_(members, [own.grad for own in members], alpha=-step_size)
+    def _parts(self) -> dict[str, Any]:
+        """Whatever has a state, by its key in a checkpoint."""
+        schedule = self.schedule if isinstance(self.schedule, OwnSchedule) else None
+        parts = {"moments": self.optimizer, "schedule": schedule, "ema": self._ema}
+        return {name: part for name, part in parts.items() if part is not None}
 
     def state_dict(self) -> dict[str, Any]:
-        moments = {} if self._optimizer is None else self._optimizer.state_dict()["state"]
-        return {"moments": moments, "squared_norms": self.squared_norms}
+        states = {name: part.state_dict() for name, part in self._parts().items()}
+        return states | {"squared_norms": self.squared_norms}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.squared_norms.copy_(state["squared_norms"])
-        if self._optimizer is not None:  # options such as ``fused`` stay those for this device
-            groups = self._optimizer.state_dict()["param_groups"]
-            self._optimizer.load_state_dict({"state": state["moments"], "param_groups": groups})
-
-
-def parameter_groups(
-    parameters: list[nn.Parameter], model: nn.Module, settings: Settings
-) -> list[dict[str, Any]]:
-    """The optimiser's groups, each with its ``name`` and ``lr``, and none empty.
-
-    ``head`` and ``bias`` are set apart from ``main`` if they have their own rate, or under Muon.
-    """
-    is_muon = settings.optimizer == "muon"
-    has_head = settings.head_lr or (is_muon and linear_layers(model))
-    head = head_parameters(model) if has_head else set()
-    tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag)}
-
-    def name_of(own: nn.Parameter) -> str:
-        if own in head:
-            return "head"
-        is_matrix = own.ndim > 1 and 1 < len(own) < own.numel() and own not in tables
-        return "bias" if (settings.bias_lr or is_muon) and not is_matrix else "main"
-
-    rates = {"main": None, "head": settings.head_lr, "bias": settings.bias_lr}
-    return [
-        {"name": name, "params": members, "lr": rate or settings.rate}
-        for name, rate in rates.items()
-        if (members := [own for own in parameters if name_of(own) == name])
-    ]
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
 
 
 def _norm(tensors: list[Tensor]) -> Tensor:

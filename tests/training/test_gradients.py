@@ -248,9 +248,9 @@ def test_max_step_shortens_a_long_step_and_keeps_its_direction(max_step):
 
 
 def test_a_batch_too_small_for_its_risk_gets_a_warning(caplog):
-    for keys in ({"batch_size": 20}, {"batch_size": 8, "estimator": "memory"}, {"batch_size": 8}):
+    for size, estimator in ((20, "batch"), (8, "memory"), (8, "batch")):
         assert not caplog.text
-        stepper(nn.Linear(4, 3), (X, Y), "cvar_0.05", **keys)
+        stepper(nn.Linear(4, 3), (X, Y), "cvar_0.05", batch_size=size, estimator=estimator)
     assert "estimator=memory" in caplog.text
     stepper(nn.Linear(4, 3), (X, Y), "max", batch_size=2, estimator="memory")
     assert "max_step" in caplog.text
