@@ -35,7 +35,7 @@ class DatasetComparison:
     """The ``runs`` of a ``sweep``, finished or not, by their methods and their datasets."""
 
     def __init__(self, runs: Sequence[RunSummary], sweep: SweepAnalysis) -> None:
-        runs = [run for run in _without_stray_folds(runs) if run.objective or run.method]
+        runs = [run for run in _without_stray_folds(runs) if run.objective]  # it has begun
         datasets = dataset_labels(runs)
         methods = _methods(runs, datasets)
         runs = [replace(run, method=method) for run, method in zip(runs, methods, strict=True)]
@@ -91,5 +91,6 @@ def _methods(runs: Sequence[RunSummary], datasets: list[str]) -> list[str]:
     """Each run's row. It leaves out tuned keys, unless they alone tell two settings apart."""
     tuned = {key for run in runs for key in run.tuned_keys}
     short, full = (method_labels(runs, datasets, ignored) for ignored in (tuned, ()))
-    counts = [len({*zip(labels, datasets, strict=True)}) for labels in (short, full)]
+    done = [k for k, run in enumerate(runs) if run.status == "done"]
+    counts = [len({(labels[k], datasets[k]) for k in done}) for labels in (short, full)]
     return short if counts[0] == counts[1] else full

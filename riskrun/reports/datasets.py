@@ -1,6 +1,5 @@
 """A paper's table: methods as rows and datasets as columns, for one risk or accuracy at a time."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -19,6 +18,8 @@ from riskrun.training.metrics import ACCURACIES, as_cost
 BY_DATASET = "by_dataset"
 #: The most cells with fewer seeds that a note lists.
 MAX_LISTED = 8
+BOLD = "Bold: the best in its column."
+UNDERLINED = " Underlined: not shown to be worse than any other, at the 95% level."
 
 
 @dataclass
@@ -96,26 +97,25 @@ def _table(
                 table.best |= {(methods.index(x), c) for x in own["method"][own["best"]]}
                 table.close |= {(methods.index(x), c) for x in rivals["method"]}
     table.notes = [" ".join(_notes(compared, frame, table))]
+    if table.best:
+        table.notes.append(BOLD + UNDERLINED * bool(table.close))
     return table
 
 
 def _notes(compared: DatasetComparison, frame: pd.DataFrame, table: TextTable) -> Iterator[str]:
     """What a reader of the table alone needs to know."""
-    seeds = max(Counter(frame["seeds"]).most_common(), key=lambda count: count[::-1])[0]
-    if frame["seeds"].max() == 1:
+    if (seeds := frame["seeds"].max()) == 1:
         yield "Each cell is one seed, so it has no spread."
     else:
-        yield f"Mean ± sample standard deviation over {seeds} seed{'s' * (seeds > 1)}."
+        yield f"Mean ± sample standard deviation over {seeds} seeds."
     odd = frame[frame["seeds"] != seeds]
     if cases := [f"{x.method} on {x.dataset} has {x.seeds}" for x in odd.itertuples()]:
-        yield f"But {'; '.join(cases[:MAX_LISTED])}{'; …' * (len(cases) > MAX_LISTED)}."
-    if table.best:
-        yield "Bold: the best in its column."
-    if table.close:
-        yield "Underlined: not shown to be worse than any other, at the 95% level."
+        more = f"; {len(cases) - MAX_LISTED} more have fewer" if cases[MAX_LISTED:] else ""
+        yield f"But {'; '.join(cases[:MAX_LISTED])}{more}."
+
     if any(MISSING in row[1:] for row in table.rows):
         yield f"{MISSING} marks a missing or failed run."
-    if frame["risk"][0].startswith(root_name("")) and frame["seeds"].max() > 1:
+    if frame["risk"][0].startswith(root_name("")) and seeds > 1:
         yield "A root is that of the mean over seeds."
     by_loss = grouped(frame["loss"], frame["dataset"])
     if len(by_loss) > 1 and (frame.groupby("dataset")["loss"].nunique() == 1).all():

@@ -109,13 +109,19 @@ class SweepReport(Report):
     #: ``by_dataset.csv``, if the runs have several datasets.
     by_dataset: pd.DataFrame | None = None
     #: What follows the answer: the main table, or else the tables of methods by datasets.
-    lead: list[Section] = field(default_factory=list)
+    lead: list[TextTable] = field(default_factory=list)
+    #: How the runs were chosen, and their warnings. They stand under the ``lead``.
+    notes: list[str] = field(default_factory=list)
 
 
 def show_sweep_report(report: SweepReport) -> None:
     """Print the answer and the main tables."""
     where = Paragraph(f"Report: {report.path / 'report.html'}", wrap=False)
-    Report([Answers(report.answers), *report.lead, where]).show()
+    tables = report.lead
+    if tables != report.tables[:1]:  # their notes are alike, and a terminal has no bold
+        tables = [replace(table, notes=[]) for table in tables]
+        tables[-1].notes = [report.lead[-1].notes[0], *report.notes]
+    Report([Answers(report.answers), *tables, where]).show()
 
 
 def write_sweep_report(
@@ -146,7 +152,9 @@ def report_on_runs(
     report, sweep = SweepReport([], title, [*folders, *data], path=path, runs=runs), None
     if any(run.status == "done" for run in compared):
         sweep = SweepAnalysis(compared, risks, [run.folder for run in runs if run.folder])
-        report.tables = _tables(sweep, [*about_folds, *about_tuning, *search_notes(runs)])
+        report.notes = [*about_folds, *about_tuning, *search_notes(runs)]
+        report.notes += [*_duplicates(sweep), *_warnings(sweep)]
+        report.tables = _tables(sweep, report.notes)
         report.lead = [*report.tables[:1]]
         if len(sweep.settings) > 1 and not sweep.is_binary:
             report.tradeoff = tradeoff_table(sweep)
@@ -182,8 +190,8 @@ def _add_answers(report: SweepReport, compared: DatasetComparison) -> None:
         )
         report.tables += [*tables.main, *tables.others]
         report.by_dataset = tables.frame
-        if len(compared.methods) > 1:
-            report.lead = [*tables.main, Warnings(report.tables[0].notes)]
+        if len(compared.methods) > 1 and tables.main:
+            report.lead = tables.main
             for dataset, own in list(analyses.items())[:MAX_DATASETS]:
                 answers = _answers(
                     own, own.risks[:1] if sweep.named or own.is_binary else [sweep.tail]
@@ -212,7 +220,7 @@ def _page(
             sections += [*pictures[:1], *main, *groups]
             others, pictures = [table for table in others if table not in groups], pictures[1:]
         else:
-            sections += [*report.lead, Folded(others.pop(0).title, main)]
+            sections += [*report.lead, Warnings(report.notes), Folded(others.pop(0).title, main)]
     return [*sections, *Folded.each([*others, *pictures, _run_table(report.runs)])]
 
 
@@ -324,7 +332,7 @@ def _describe_step(sweep: SweepAnalysis, risk: str, values: pd.Series, settings:
 def _tables(sweep: SweepAnalysis, notes: Sequence[str]) -> list[TextTable]:
     """The main table, the groups, the other splits, the last epoch, and all risks.
 
-    ``notes`` say how the runs were chosen, and go under the main table.
+    ``notes`` go under the main table.
     """
     if sweep.named is None:
         columns = [*([] if sweep.is_binary else ACCURACIES), *sweep.risks]
@@ -338,7 +346,7 @@ def _tables(sweep: SweepAnalysis, notes: Sequence[str]) -> list[TextTable]:
         return _risk_table(sweep, SettingVerdicts(sweep, split, selected), columns, rooted)
 
     main = _risk_table(sweep, sweep.verdicts, columns, rooted)
-    main.notes = [*notes, *_duplicates(sweep), *_warnings(sweep)]
+    main.notes = [*notes]
     if not sweep.loss:
         losses = listing(dict.fromkeys(run.loss for run in sweep.runs))
         main.notes.append(f"The runs have different losses, whose risks do not compare: {losses}.")

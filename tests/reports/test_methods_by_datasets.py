@@ -41,7 +41,7 @@ def test_a_sweep_of_named_experiments_gives_the_table_with_calibrations_as_metho
     grid = "experiment=erm,ours dataset.label_noise=0,0.2 seed=0,1 dataset.val_fraction=0.2"
     out = cli(f"train -m --config-dir conf {grid} {QUICK} select=null output_dir=s").out
     assert "Lowest cvar_0.05 on label_noise=0.2" in out
-    parents = [Path(f"s/mean,name=ERM,dataset.label_noise=0.2,seed={k}") for k in (0, 1)]
+    parents = [Path(f"s/mean,dataset.label_noise=0.2,name=ERM,seed={k}") for k in (0, 1)]
     calibrated = [Path(f"c/{k}") for k in (0, 1)]
     for parent, folder in zip(parents, calibrated, strict=True):
         cli(f"calibrate {parent} objective=cvar_0.5 plots=false output_dir={folder}")
@@ -126,6 +126,7 @@ def test_a_tuned_key_makes_no_row():
     runs = []
     for k, (objective, path) in enumerate((o, p) for o in ("mean", "cvar_0.5") for p in "xy"):
         runs.append(replace(named(None, objective, path, lr=k), tuned_keys=["lr"]))
+    runs.append(replace(named(None, "mean", "x", lr=9), status="failed", models={}))
     assert first_column(report(runs).lead[0]) == ["mean", "cvar_0.5"]
 
 
