@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 PICTURE_SCALE = 0.64
 #: The most input files that a page names.
 MAX_INPUTS = 8
+#: The most tables that may follow each other without a page break. LaTeX stops at 52.
+MAX_FLOATS = 40
 
 
 @dataclass
@@ -162,8 +164,9 @@ class Report:
         tables = list(_tables_in(self.sections))
         files.write_text(folder / "tables.md", "\n".join(table.markdown() for table in tables))
         typeset = {table.name: table.latex() for table in tables}
-        files.write_text(folder / "tables.tex", "\n".join(typeset.values()))
-        pages = "\\clearpage\n".join(typeset.values())
+        together, pages = (gap.join(typeset.values()) for gap in ("\n", "\\clearpage\n"))
+        fits = together.count(r"\begin{table}") <= MAX_FLOATS
+        files.write_text(folder / "tables.tex", together if fits else pages)
         files.write_text(folder / "report.tex", LATEX_DOCUMENT % pages)
         for name, text in typeset.items():
             files.write_text(folder / "tables" / f"{name}.tex", text)

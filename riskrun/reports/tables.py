@@ -81,6 +81,8 @@ class TextTable:
     #: The characters that fit across an HTML page, and across a page of a paper.
     WIDTH: ClassVar[int] = 118
     PAPER_WIDTH: ClassVar[int] = 108
+    #: The rows that fit on a page of a paper.
+    PAPER_ROWS: ClassVar[int] = 52
     #: On an HTML page, a cell with more characters than this may take several lines.
     LONG: ClassVar[int] = 36
 
@@ -173,14 +175,13 @@ class TextTable:
             bold_powers = r"\boldmath " if "^" in rows[r][c] else ""
             rows[r][c] = rf"\textbf{{{bold_powers}{rows[r][c]}}}"
 
-        lines = [
-            r"\begin{table}",
-            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-            rf"\caption{{{_latex_label(self.title)}}}",
-        ]
+        opening = [r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"]
+        lines = [*opening, rf"\caption{{{_latex_label(self.title)}}}"]
         if self.name:
             lines.append(rf"\label{{tab:{re.sub('[^a-zA-Z0-9.]', '-', self.name)}}}")
-        for columns in self.parts(self.PAPER_WIDTH, wraps=False):
+        for k, columns in enumerate(self.parts(self.PAPER_WIDTH, wraps=False)):
+            if k and k % max(1, self.PAPER_ROWS // (len(rows) + 3)) == 0:  # the page is full
+                lines += [r"\end{table}", *opening]
             sides = "".join("l" if c in self.left else "r" for c in columns)
             head, *body = (" & ".join(row[c] for c in columns) + r" \\" for row in [header, *rows])
             lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule", *body]
