@@ -274,6 +274,13 @@ class Output(Options):
 
 
 @dataclass(kw_only=True)
+class Sharing(Options):
+    keep_rows: bool = key(
+        False, "build on a run even if its model may hold training rows", resumable=True
+    )
+
+
+@dataclass(kw_only=True)
 class RiskList(Options):
     risks: list[Any] | None = key(
         None,

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 from scipy import signal, stats
@@ -106,6 +107,23 @@ def spikes() -> None:
             print(f"  sigma={sigma}, n={n}: {wrong / TRIALS:.1%}")
 
 
+def tails() -> None:
+    """Squared errors of Student's t, beside those of a normal with the same variance."""
+    print("The 95% bootstrap on squared t errors: misses of mean and cvar_0.1; false verdicts")
+    chosen = risks.resolve(["mean", "cvar_0.1"])
+    for freedom, n in product((2.5, 3, 4), (200, 1000, 5000)):
+        rng, mean = np.random.default_rng(0), freedom / (freedom - 2)
+        tail = stats.t.expect(np.square, (freedom,), lb=stats.t.isf(0.05, freedom)) / 0.05
+        misses, wrong = np.zeros(2), 0
+        for trial in range(TRIALS):
+            losses = np.stack([rng.standard_t(freedom, n), rng.normal(0, mean**0.5, n)]) ** 2
+            lower, upper = bootstrap(losses[:1], chosen, 200, trial).intervals(0.05)[0].T
+            misses += (lower > [mean, tail]) | (upper < [mean, tail])
+            wrong += told_apart(bootstrap(losses, chosen[:1], 200, trial), 0.05)
+        shares = ", ".join(f"{count / TRIALS:.1%}" for count in (*misses, wrong))
+        print(f"  {freedom} degrees of freedom, n={n}: {shares}")
+
+
 def _dependent(draw: Callable[[np.random.Generator], tuple[np.ndarray, Examples]]) -> str:
     """``draw`` gives two models' standard normal noise. The losses are exp(noise/2)."""
     chosen, rng = risks.resolve(["mean", "cvar_0.2", "hrm_0.3_0.4"]), np.random.default_rng(0)
@@ -191,6 +209,7 @@ def seeds() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (certified, single, rows, spikes, dependent, seeds)}
+    listed = certified, single, rows, spikes, tails, dependent, seeds
+    parts = {part.__name__: part for part in listed}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -12,16 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import signal
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 from riskrun import risks
 from riskrun.analysis.comparisons import compare
 from riskrun.analysis.intervals import estimate
+from riskrun.analysis.keys import IntervalKeys
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.source import Dependence, cut_fold
 from riskrun.evaluation.loss_table import LossTable, pool_columns
 
-FOLDS, NEW_ROWS, TAIL = 5, 10_000, 0.2
+FOLDS, NEW_ROWS, TAIL = 5, 5_000, 0.2
 RISKS = risks.resolve(["mean", f"cvar_{TAIL}"])
 Model = Callable[[np.ndarray], np.ndarray]
 
@@ -33,6 +35,10 @@ def least_squares(x: np.ndarray, y: np.ndarray) -> Model:
 
 def whole_tree(x: np.ndarray, y: np.ndarray) -> Model:
     return DecisionTreeRegressor(random_state=0).fit(x, y).predict
+
+
+def nearest_neighbour(x: np.ndarray, y: np.ndarray) -> Model:
+    return KNeighborsRegressor(1).fit(x, y).predict
 
 
 class Case(NamedTuple):
@@ -61,7 +67,9 @@ CASES = {
     "the same in 100 clusters": Case(least_squares, 1000, 5, "clusters"),
     "the same in time": Case(least_squares, 1000, 5, "times"),
     "least squares, 100 inputs, 300 rows": Case(least_squares, 300, 100),
+    "least squares, 200 inputs, 300 rows": Case(least_squares, 300, 200),
     "an unpruned tree, 5 inputs, 1,000 rows": Case(whole_tree, 1000, 5),
+    "the nearest neighbour, 5 inputs, 300 rows": Case(nearest_neighbour, 300, 5),
 }
 
 
@@ -85,7 +93,7 @@ def trial(case: Case, rng: np.random.Generator) -> dict[str, Any]:
             columns[half].append(ModelLosses((model(x[test, half]) - y[test]) ** 2, examples))
             new_losses[half].append((model(new_x[:, half]) - new_y) ** 2)
     table = LossTable({str(half): pool_columns(columns[half]) for half in (0, 1)})
-    found = estimate(table, RISKS, compare=True)
+    found = estimate(table, RISKS, IntervalKeys(resamples=200), compare=True)
     verdicts = compare(found).set_index("risk")["verdict"]
     return {
         "ends": found.ends,

@@ -13,7 +13,7 @@ import pandas as pd
 
 from riskrun import bounds, risks
 from riskrun.analysis.keys import ConfidenceKeys, IntervalKeys
-from riskrun.analysis.resampling import describe_units, resampled_units
+from riskrun.analysis.resampling import describe_units, inflation_of, resampled_units
 from riskrun.bounds.approximate import (
     MAX_RESAMPLES,
     MIN_EXAMPLES,
@@ -32,10 +32,6 @@ from riskrun.risks import Risk
 
 CANNOT_TELL = "cannot tell"
 DEPENDENT = "the examples are not independent, which only method=bootstrap allows for"
-POOLED = (
-    "The folds share training rows, so the intervals are too narrow for a method that overfits "
-    "heavily."
-)
 TOO_FEW = f"fewer than {MIN_EXAMPLES} examples or too few clusters determine it, or it never varies"
 #: Above this many examples the delta method agrees with the bootstrap, and is much quicker.
 DELTA_METHOD_FROM = 2000
@@ -177,12 +173,14 @@ class Intervals:
             f"{level(self.delta)} on its own, and the comparisons aim at {level(self.delta)} for "
             "all pairs and risks together."
         )
-        units = [describe_units(self.columns(cohort)) for cohort in self.cohorts()]
-        if any(column.examples.folds for column in self.table.columns.values()):
-            return [text, *dict.fromkeys(filter(None, units)), POOLED]
-        if any(units):
-            fixed = "The models must have been fixed without seeing these examples."
-            return [text, *dict.fromkeys(filter(None, units)), fixed]
+        cohorts = [self.columns(cohort) for cohort in self.cohorts()]
+        units = [*dict.fromkeys(filter(None, map(describe_units, cohorts)))]
+        if (factor := max(map(inflation_of, cohorts))) > 1:
+            is_pooled = any(cohort[0].examples.folds is not None for cohort in cohorts)
+            why = "the folds share training rows" if is_pooled else "these examples chose the model"
+            return [text, f"They are {factor:.2g} times as wide as usual, because {why}.", *units]
+        if units:
+            return [text, *units, "The models must have been fixed without seeing these examples."]
         return [
             text,
             "They assume independent examples from the population of interest, and models that "
@@ -207,7 +205,8 @@ def resample(
 ) -> Bootstrap:
     """The bootstrap of models that share their examples."""
     losses, examples = np.stack([model.losses for model in models]), models[0].examples
-    return bootstrap(losses, chosen, count, seed, examples.groups, resampled_units(models))
+    units, inflation = resampled_units(models), inflation_of(models)
+    return bootstrap(losses, chosen, count, seed, examples.groups, units, inflation)
 
 
 def within_range(
@@ -236,7 +235,7 @@ def _approximate(result: Intervals, keys: IntervalKeys, compared: int, quick: bo
         draws: Bootstrap | DeltaMethod
         if quick and len(columns[0].losses) > DELTA_METHOD_FROM:
             losses = np.stack([column.losses for column in columns])
-            draws = DeltaMethod(losses, chosen, resampled_units(columns))
+            draws = DeltaMethod(losses, chosen, resampled_units(columns), inflation_of(columns))
         else:
             draws = resample(columns, chosen, result.resamples, keys.seed)
         ends = draws.intervals(result.delta)

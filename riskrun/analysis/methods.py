@@ -217,7 +217,8 @@ class _Resampled:
         z = -ndtri(share / 2)
         spread = (self.mean.draws[:, a, risk] - self.mean.draws[:, b, risk]).std()
         least = z * spread * widening(z, self.mean.units[[a, b], risk].min())
-        return difference_margins(influences[a] - influences[b], spread, z).clip(least)
+        unseen = [*self.mean.unseen[[a, b], risk]]
+        return difference_margins(influences[a] - influences[b], spread, z, unseen).clip(least)
 
     def margins(
         self, cohort: list[int], risk: int, share: float

@@ -1,5 +1,9 @@
-"""The units that are independent of one another: single examples, clusters, or blocks of time."""
+"""What resampling must respect: the independent units, and any reuse of the examples.
 
+The units are single examples, clusters, or blocks of time.
+"""
+
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -65,6 +69,25 @@ def resampled_units(models: Sequence[ModelLosses]) -> np.ndarray | None:
         if not means[1:] @ means[:-1] > 2 / np.sqrt(len(means)) * (means @ means):
             return units
         units = units // 2
+
+
+def inflation_of(models: Sequence[ModelLosses]) -> float:
+    """The factor on the standard errors of models that are not independent of their examples.
+
+    The best of M candidates needs a union bound, which adds 2 log M to z² ≈ 4. The models of k
+    folds share training rows, for which Nadeau and Bengio multiply the variance by 1 + k/(k − 1).
+    An unstable method's folds also differ by more than their examples explain.
+    """
+    variance = 1 + math.log(max(model.examples.chosen_among for model in models)) / 2
+    if (folds := models[0].examples.folds) is None:
+        return math.sqrt(variance)
+    folds, units = np.unique(folds, return_inverse=True)[1], resampled_units(models)
+    k, excess = max(folds.max() + 1, 2), 1.0
+    for centred in (model.losses - model.losses.mean() for model in models):
+        of_folds = np.square(np.bincount(folds, centred)).sum() * k / (k - 1)
+        of_units = np.square(centred if units is None else np.bincount(units, centred)).sum()
+        excess = max(excess, of_folds / of_units - 1 if of_units else 0)
+    return math.sqrt(variance * (1 + k / (k - 1)) * excess)
 
 
 def describe_units(models: Sequence[ModelLosses]) -> str:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, product
+from typing import Any
 
 import numpy as np
 import torch
@@ -117,35 +118,54 @@ def _leave_out_margins(gaps: np.ndarray) -> np.ndarray:
     return moves / (1 - few / np.maximum(np.count_nonzero(gaps, -1), 2 * LEFT_OUT))
 
 
-def difference_margins(gaps: np.ndarray, spread: np.ndarray | float, z: float) -> np.ndarray:
+#: A sample may lack a value that is up to this many times its largest.
+UNSEEN_FACTOR = 10
+#: That factor rises from 1 to its full size between these tail indices. Simulation chose all three.
+LIGHT_TAIL, HEAVY_TAIL = 0.35, 0.65
+
+
+def _unseen_factor(values: np.ndarray) -> np.ndarray:
+    """How many times its largest value a sample, along the last axis, may well lack.
+
+    A tail P(value > x) ~ x^(−1/ξ) has no skewness from ξ = 1/3 on, and no variance from 1/2. Most
+    samples of it miss the largest values, and so understate both a risk and its error. The factor
+    follows Hill's estimate of ξ, from the largest √n of the n positive values.
+    """
+    if (most := math.isqrt(values.shape[-1])) < 2:
+        return np.ones(values.shape[:-1])
+    largest = np.sort(np.partition(values, -most - 1)[..., -most - 1 :])[..., ::-1]
+    logs = np.log(largest.clip(np.finfo(float).tiny))
+    count = np.sqrt((values > 0).sum(-1, keepdims=True)).astype(int)
+    index = (logs - np.take_along_axis(logs, count, -1)).clip(0).sum(-1) / count[..., 0].clip(1)
+    heaviness = np.interp(index, [LIGHT_TAIL, HEAVY_TAIL], [0, 1])
+    return UNSEEN_FACTOR ** np.where(count[..., 0] < 2, 0, heaviness)
+
+
+def tail_allowance(risk: Risk, losses: np.ndarray, groups: np.ndarray | None = None) -> float:
+    """How much the risk would rise if the sample had one of the large losses that it may lack."""
+    if (factor := _unseen_factor(losses)) == 1:
+        return 0.0
+    raised = losses.copy()
+    raised[losses.argmax()] *= factor
+    return max(float(risk(raised, groups=groups) - risk(losses, groups=groups)), 0.0)
+
+
+def difference_margins(
+    gaps: np.ndarray, spread: np.ndarray | float, z: float, unseen: Sequence[Any] = (0, 0)
+) -> np.ndarray:
     """The margins above and below differences, whose standard deviations are ``spread``.
 
     ``gaps`` are one model's influences minus another's, with the examples along the last axis.
     The margins allow for the difference being far from normal when a few examples dominate it.
+    ``unseen`` has the two models' :func:`tail_allowance`. Large losses that they share cancel, so
+    it counts only as far as the gaps have a heavy tail too.
     """
-    return np.maximum(_deviations(gaps, z) * spread, _leave_out_margins(gaps))
-
-
-#: The factor by which the largest loss is raised, where the tail is too heavy even for a mean.
-UNSEEN_FACTOR = 10
-
-
-def tail_allowance(risk: Risk, losses: np.ndarray, groups: np.ndarray | None = None) -> float:
-    """How much the risk would rise if the sample had one of the large losses that it may lack.
-
-    Resampling needs a finite variance, which a tail P(loss > x) ~ x^(−1/ξ) lacks from ξ = 1/2 on.
-    Most samples of such losses miss the largest, and so understate both the risk and its error.
-    Hill's estimate of ξ, from the √n largest losses, sets a factor on the very largest. It rises
-    from 1 at ξ = 1/2 to ``UNSEEN_FACTOR`` at ξ = 1.
-    """
-    if (count := math.isqrt(np.count_nonzero(losses > 0))) < 2:
-        return 0.0
-    least, *largest = np.partition(losses, -count - 1)[-count - 1 :]
-    if (index := np.log(np.array(largest) / least).mean()) <= 0.5:
-        return 0.0
-    raised = losses.copy()
-    raised[losses.argmax()] *= UNSEEN_FACTOR ** (2 * min(index, 1) - 1)
-    return max(float(risk(raised, groups=groups) - risk(losses, groups=groups)), 0.0)
+    margins = np.maximum(_deviations(gaps, z) * spread, _leave_out_margins(gaps))
+    for side, (own, allowance) in enumerate(zip((gaps, -gaps), unseen, strict=True)):
+        if np.any(allowance):
+            of_gaps = (_unseen_factor(own) - 1) * own.max(-1)
+            margins[side] = np.hypot(margins[side], np.minimum(allowance, of_gaps))
+    return margins
 
 
 #: The most resampled losses that are held in memory at once.
@@ -255,7 +275,8 @@ class Bootstrap:
             own = np.stack([self.influence(m, r) for m in range(models)])
             for a in range(models - 1):
                 later = slice(a + 1, None)
-                both = difference_margins(own[a] - own[later], spread[a, later, r], z)
+                unseen = self.unseen[a, r], self.unseen[later, r]
+                both = difference_margins(own[a] - own[later], spread[a, later, r], z, unseen)
                 found[a, later, r], found[later, a, r] = both
         return found
 
@@ -334,10 +355,12 @@ def bootstrap(
     seed: int = 0,
     groups: np.ndarray | None = None,
     clusters: np.ndarray | None = None,
+    inflation: float = 1.0,
 ) -> Bootstrap:
     """Resample the columns of ``losses[model, example]``, or whole ``clusters`` of them.
 
     ``groups`` and ``clusters`` have a label for each example. Only group risks need the groups.
+    ``inflation`` multiplies each resample's deviation, for errors that resampling cannot show.
     """
     losses, clusters = np.asarray(losses, np.float64), _codes(clusters)
     groups = _codes(groups) if any(risk.needs_groups for risk in risks) else None
@@ -386,10 +409,11 @@ def bootstrap(
         for m, resampled in enumerate(map(np.concatenate, means)):
             own = np.bincount(groups, losses[m]) / np.bincount(groups)
             rest = result.draws[:, m, r] - (values[m, r] - float(part(own)))
-            result.extremes[r][..., m] = rest + _extremes(part, own, resampled)
+            result.extremes[r][..., m] = inflation * (rest + _extremes(part, own, resampled))
             result.draws[:, m, r] += part.of_sorted(
                 Sorted(torch.from_numpy(np.sort(resampled)))
             ).numpy()
+    result.draws += (inflation - 1) * (result.draws - values)
     return result
 
 
@@ -397,13 +421,17 @@ class DeltaMethod:
     """Intervals from the examples' :func:`influences`, with the interface of :class:`Bootstrap`.
 
     The risks must have gradients and no groups. ``clusters`` has each example's cluster, numbered
-    from 0.
+    from 0. ``inflation`` is as for :func:`bootstrap`.
     """
 
     def __init__(
-        self, losses: np.ndarray, risks: Sequence[Risk], clusters: np.ndarray | None = None
+        self,
+        losses: np.ndarray,
+        risks: Sequence[Risk],
+        clusters: np.ndarray | None = None,
+        inflation: float = 1.0,
     ) -> None:
-        losses = np.asarray(losses, np.float64)
+        losses, self._inflation = np.asarray(losses, np.float64), inflation
         self._never_negative = losses.min() >= 0
         self.values = np.array([[float(risk(x)) for risk in risks] for x in losses])
         sizes = [[effective_sample_size(risk, x) for risk in risks] for x in np.sort(losses)]
@@ -427,13 +455,15 @@ class DeltaMethod:
 
         signs, z = np.array([1.0, -1.0])[: len(models)], -ndtri(delta / 2)
         gaps = signs @ self._influences[models, risk]
-        spread = float(np.sqrt(gaps @ gaps))
+        spread = self._inflation * float(np.sqrt(gaps @ gaps))
         is_flat = not spread > 1e-12 * abs(signs @ self.values[models, risk])
         if is_flat or self._thin[models, risk].any():
             return np.full(2, np.inf)
         if self._units is not None:
             spread *= float(widening(z, self._units[models, risk].min()))
-        return difference_margins(gaps, spread, z)
+        if len(models) == 1:
+            return np.add(difference_margins(gaps, spread, z), [self._unseen[models[0], risk], 0])
+        return difference_margins(gaps, spread, z, [*self._unseen[models, risk]])
 
     def intervals(self, delta: float) -> np.ndarray:
         """Intervals ``[model, risk, 2]``. Each on its own aims at 1 − ``delta``."""
@@ -442,7 +472,6 @@ class DeltaMethod:
             above, below = self._margins([m], r, delta)
             is_floored = self._never_negative and np.isfinite(below)
             ends[m, r] = max(value - below, 0.0) if is_floored else value - below, value + above
-        ends[..., 1] += self._unseen
         return ends
 
     def margins(self, delta: float) -> np.ndarray:

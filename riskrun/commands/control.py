@@ -27,7 +27,7 @@ from riskrun.evaluation.keys import ExampleKeys, NewData, PredictionKeys
 from riskrun.files import AnyPath, files_among
 from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.models.rules import RULES, describe_rules, rule_named
-from riskrun.options import Hardware, Output, WhichModel, check_keys, takes
+from riskrun.options import Hardware, Output, Sharing, WhichModel, check_keys, takes
 from riskrun.reports.report import Paragraph, Report
 from riskrun.runs.moved import MovedBackbone, MovedData, takes_new_places
 
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from riskrun.jobs.control import ControlResult
 
 
-@takes(ControlKeys, PredictionKeys, WhichModel, Hardware)
+@takes(ControlKeys, PredictionKeys, WhichModel, Hardware, Sharing)
 @takes_new_places
 @writes_whole_folder
 def control(
@@ -89,6 +89,7 @@ def _check_keys(keys: dict[str, Any], has_model: bool, is_module: bool) -> None:
     else:
         columns = [name for name in ExampleKeys.keys() if name not in ("id", "drop")]
         source, usable = "a run", [*columns, "target", *WhichModel.keys(), *Hardware.keys()]
+        usable += Sharing.keys()
     given = [name for name, value in keys.items() if value is not None]
     check_keys(given, [*ControlKeys.keys(), *usable], owner=f"control of {source}")
     request = ControlKeys.pick(keys)
@@ -112,7 +113,7 @@ COMMAND = Command(
     main,
     {
         "keys": [ControlKeys, Output],
-        "with a run": [NewData, WhichModel, Hardware],
+        "with a run": [NewData, WhichModel, Hardware, Sharing],
         "with a run whose files have moved": [MovedData, MovedBackbone],
         "with predictions, or a table as data": [PredictionKeys],
     },

@@ -51,6 +51,7 @@ def load(
     ``model`` receives the saved weights. It is needed only if the run's model was a Python object.
     """
     from riskrun.runs.parts import GIVEN
+    from riskrun.runs.privacy import warn_of_rows
     from riskrun.runs.run import Run
 
     opened = Run.open(run)
@@ -59,6 +60,7 @@ def load(
 
         return ExternalPredictor(opened.rule(), opened.preprocessor.saved[GIVEN])
     check_keys(keys, Hardware.keys())
+    warn_of_rows(opened)
     for warning in opened.warnings():
         log.warning("%s", warning)
     which = opened.choose(WhichModel(checkpoint=checkpoint).checkpoint)

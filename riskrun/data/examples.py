@@ -31,7 +31,10 @@ SPLITS = ("train", "val", "test")
 FITTED = "the models were fitted to these examples"
 WEIGHTED = "sample weights void the guarantees"
 #: The fields of :class:`Examples` that are NumPy arrays ``[n]``, or None.
-ARRAY_FIELDS = ("ids", "weights", "groups", "clusters", "times", "copies", "classes", "originals")
+ARRAY_FIELDS = (
+    *("ids", "weights", "groups", "clusters", "times"),
+    *("copies", "classes", "originals", "folds"),
+)
 
 
 @dataclass
@@ -68,8 +71,10 @@ class Examples:
     origin: str = ""
     #: Two models are compared example by example only if this is equal for their examples.
     identity: str = ""
-    #: The number of folds, if these are the pooled test splits of a cross-validation.
-    folds: int | None = None
+    #: Each example's fold, if these are the pooled test splits of a cross-validation.
+    folds: np.ndarray | None = None
+    #: The number of epochs or settings from which a model was chosen by its losses on these.
+    chosen_among: int = 1
 
     def __len__(self) -> int:
         return len(self.ids)

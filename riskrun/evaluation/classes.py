@@ -21,8 +21,11 @@ import numpy as np
 import pandas as pd
 import torch
 
+from riskrun.data.examples import Examples
 from riskrun.data.tables.dialect import name_key
+from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
+from riskrun.evaluation.predictions import Predictions
 from riskrun.progress import log
 from riskrun.risks.base import shortest
 from riskrun.training.losses import DecisionLoss, Loss
@@ -213,33 +216,22 @@ class ClassPredictions:
         zeros = np.zeros(len(self.labels))
         return np.stack([self.probabilities.get(name, zeros) for name in classes], 1)
 
-    def losses(self, truth: np.ndarray, loss: Loss, classes: Sequence[str]) -> np.ndarray:
-        """Each example's loss, given the true classes' names."""
-        wrong = (self.labels != truth).astype(np.float64)
-        if loss.name == "zero_one" and loss.bound == 1:
-            return wrong
-        if loss.of_decisions is not None:
-            names = pd.Index([*dict.fromkeys([*classes, *np.unique(self.labels)])])
-            decided, true = (torch.from_numpy(names.get_indexer(x)) for x in (self.labels, truth))
-            return loss.of_decisions(decided, true).double().numpy()
-        if loss.name == "top_brier" and self.confidence is not None:
-            return (self.confidence - 1 + wrong) ** 2
-        if not self.probabilities:
-            usable = "loss=zero_one" + ("" if self.confidence is None else " or loss=top_brier")
-            raise InputError(
-                f"{self.source} has no probability for each class, which loss={loss.name} needs. "
-                f"Set {usable}, or add a column probability_<class> for every class."
-            )
-        names = pd.Index([*dict.fromkeys([*classes, *self.probabilities])])
-        logits, targets = np.log(self.matrix(names).clip(MIN_PROBABILITY)), names.get_indexer(truth)
-        if loss.name == "cross_entropy" and loss.task != "any" and self._is_smoothed():
-            return 0 - logits[np.arange(len(targets)), targets]  # softmax would undo the smoothing
-        return loss(torch.from_numpy(logits), torch.from_numpy(targets)).double().numpy()
+    def on(self, examples: Examples, task: Task, **known: Any) -> Predictions:
+        """These, numbered as the classes of ``task``. ``known`` sets any further fields."""
+        assert task.classes is not None
+        numbers = pd.Index(task.classes).get_indexer
+        examples = replace(examples, targets=torch.from_numpy(numbers(examples.classes)))
+        stated = self.matrix(task.classes) if self.probabilities else None
+        logits = None if stated is None else torch.from_numpy(np.log(stated.clip(MIN_PROBABILITY)))
+        decisions = numbers(self.labels)
+        return Predictions(task, examples, decisions, logits, self.confidence, stated, **known)
 
-    def _is_smoothed(self) -> bool:
-        """Whether a little was added to every probability, to keep its logarithm finite."""
-        excess = np.sum([*self.probabilities.values()], 0) - 1
-        return bool(((excess > 1e-6) & (excess < RANGE_TOLERANCE)).all())
+    def losses(self, truth: np.ndarray, loss: Loss, classes: Sequence[str]) -> np.ndarray:
+        """Each example's loss, given the true classes' names. The model may know more classes."""
+        examples = Examples(np.arange(len(truth)), classes=truth)
+        model = self if loss.of_decisions is None else replace(self, probabilities={})
+        task = Task([], [*dict.fromkeys([*classes, *model.probabilities, *np.unique(self.labels)])])
+        return model.on(examples, task, source=self.source).losses(loss)
 
     def count_impossible(self, truth: np.ndarray) -> int:
         """The number of examples whose true class has a probability of 0."""

@@ -239,10 +239,10 @@ def _pooled_examples(parts: Sequence[Examples], order: np.ndarray) -> Examples:
     Their ``identity`` is made from those of the folds, so two models are compared only if they were
     tested on the same folds.
     """
+    parts = [replace(part, folds=np.full(len(part), fold)) for fold, part in enumerate(parts)]
     blocks = [part.metadata for part in parts if part.metadata is not None]
     pooled = Examples(
         identity=digest(*(part.identity for part in parts)),
-        folds=len(parts),
         pictures=_pooled_pictures(parts, order),
         metadata=Metadata.stacked(blocks).take(order) if len(blocks) == len(parts) else None,
         **{name: _joined(parts, name, order) for name in ARRAY_FIELDS},

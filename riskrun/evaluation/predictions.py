@@ -28,6 +28,12 @@ def is_auto(loss: AnyLoss) -> bool:
     return isinstance(loss, str) and loss == "auto"
 
 
+def _is_smoothed(probabilities: np.ndarray | None) -> bool:
+    """Whether a little was added to every probability, to keep its logarithm finite."""
+    excess = 0 if probabilities is None else probabilities.sum(1) - 1
+    return bool(np.all((excess > 1e-6) & (excess < 2e-3)))
+
+
 @dataclass
 class Predictions:
     """A model's predictions on ``n`` examples. All arrays and tensors are on the CPU.
@@ -126,15 +132,20 @@ class Predictions:
             if outputs is not None:  # a diverged model has no valid decisions
                 losses[outputs.isnan().any(1)] = torch.nan
             return losses.numpy()
-        if outputs is not None:
-            chunks = even_slices(0, len(self), self.chunk_size)
-            return torch.cat([loss(outputs[k], targets[k]) for k in chunks]).double().numpy()
-        if loss.name == "top_brier" and self.confidence is not None:
+        stated = self.stated_probabilities
+        is_stated = outputs is None or stated is not None
+        if loss.name == "top_brier" and is_stated and self.confidence is not None:
             return (self.confidence - (self.decisions == self.targets)) ** 2
-        raise InputError(
-            f"loss={loss.name} needs every class's probability, and these predictions have only "
-            "the predicted one's. Use loss=zero_one or loss=top_brier."
-        )
+        if outputs is None:
+            usable = "loss=zero_one" + ("" if self.confidence is None else " or loss=top_brier")
+            raise InputError(
+                f"{self.source} has no probability for each class, which loss={loss.name} needs. "
+                f"Set {usable}, or add a column probability_<class> for every class."
+            )
+        if loss.name == "cross_entropy" and loss.task != "any" and _is_smoothed(stated):
+            return 0 - outputs.numpy()[range(len(self)), self.targets]  # softmax would undo it
+        chunks = even_slices(0, len(self), self.chunk_size)
+        return torch.cat([loss(outputs[k], targets[k]) for k in chunks]).double().numpy()
 
     def score(self, loss: Loss) -> ModelLosses:
         """The model's column of a loss table."""

@@ -81,7 +81,7 @@ def losses_of_runs(
     share_groups(list(columns.values()))
     table = LossTable(with_pools(columns, pools or {}), shared.bound, loss=shared.name)
     table.known_groups = sorted(set.intersection(*[*filter(None, groups)] or [set()]))
-    table.caveats = _caveats(table, runs.values(), choice)
+    table.caveats = _caveats(table)
     return table, shared.clip
 
 
@@ -101,6 +101,7 @@ def _column(
         model = RunModel.load(run, {**keys, "checkpoint": which}, loss=other, world=world)
         column = evaluate(model, examples).score(other)
         column.uncertified_reason = saved.uncertified_reason
+        column.examples.chosen_among = saved.examples.chosen_among
         return column, _LossUsed(other.name, other.bound, False)
 
     if run.preprocessor.images is not None:
@@ -125,7 +126,7 @@ def _pictures(run: Run, split: str, rows: np.ndarray) -> np.ndarray:
     return pictures(rows)
 
 
-def _caveats(table: LossTable, runs: Iterable[Run], choice: RunKeys) -> list[str]:
+def _caveats(table: LossTable) -> list[str]:
     caveats = []
     if len(cohorts := table.cohorts()) > 1:
         caveats.append(
@@ -134,15 +135,6 @@ def _caveats(table: LossTable, runs: Iterable[Run], choice: RunKeys) -> list[str
         )
     if any(column.examples.weights is not None for column in table.columns.values()):
         caveats.append("weighted=false ignores the sample weights.")
-    if any(
-        run.choose(choice.checkpoint) == "best"
-        and choice.split == ("val" if "val" in run.dataset().splits else "test")
-        for run in runs
-    ):
-        caveats.append(
-            "Checkpoints that select= chose on these very examples are included: certified "
-            "intervals allow for that choice, and bootstrap intervals do not."
-        )
     return caveats
 
 

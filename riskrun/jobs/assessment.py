@@ -228,8 +228,6 @@ def assess_folders(
     if choice.tune:
         summaries, notes = tune_runs(summaries, choice.tune, choice.checkpoint != "final")
         runs = {run.name: runs[run.name] for run in summaries}
-        if choice.split == "val":
-            notes.append("The settings were chosen on these examples, which flatters the methods.")
     if data is None and choice.split == "test":
         summaries, about_folds = pool_folds(summaries)
         notes += about_folds
@@ -246,6 +244,8 @@ def assess_folders(
     candidates = candidates_on(choice.split, found.values())
     if data is None:
         table, clip = losses_of_runs(runs, choice, loss, keys, pools)
+        for column in table.columns.values() if choice.tune and choice.split == "val" else ():
+            column.examples.chosen_among = candidates
         runs = {name: runs[pools.get(name, [name])[0]] for name in table.columns}
         table, change = RunsAndFiles(runs, choice, keys).join(table, loss), None
         table.candidates = candidates + len(table.columns) - len(runs)

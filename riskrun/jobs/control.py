@@ -37,7 +37,7 @@ from riskrun.evaluation.predictions import Predictions
 from riskrun.models.pipeline import Pipeline
 from riskrun.models.rule_stage import RuleStage
 from riskrun.models.rules import rule_named
-from riskrun.options import Hardware
+from riskrun.options import Hardware, Sharing
 from riskrun.progress import log
 from riskrun.reports.control import control_summary, write_control_page
 from riskrun.reports.report import Section
@@ -45,6 +45,7 @@ from riskrun.runs.folder import check_unused
 from riskrun.runs.lineage import candidates_on
 from riskrun.runs.parts import FROM_PYTHON, GIVEN, ending_with
 from riskrun.runs.predictor import Predictor
+from riskrun.runs.privacy import check_no_rows
 from riskrun.runs.run import DatasetRecord, Run, SeenExamples, Which, uncertified_reason
 from riskrun.training.losses import resolve_loss
 from riskrun.training.metrics import ACCURACIES, WORST_GROUP
@@ -188,6 +189,8 @@ def add_rule(
     if source is None:
         certified, base = _for_predictions(keys, arrays)
     elif isinstance(source, Run):
+        if path is not None:
+            check_no_rows(source, Sharing.pick(keys).keep_rows)
         certified, base, network = _for_run(source, data, keys, arrays)
     else:
         certified, base, network = _for_module(source, data, keys, arrays)

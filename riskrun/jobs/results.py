@@ -23,6 +23,7 @@ from riskrun.evaluation.loss_table import LossTable
 from riskrun.options import Hardware
 from riskrun.runs.lineage import candidates_in_run, candidates_of_callback
 from riskrun.runs.predictor import Predictor
+from riskrun.runs.privacy import warn_of_rows
 from riskrun.runs.run import DatasetRecord, Run, Which, parse_metrics
 from riskrun.training.diagnosis import constant_baseline, diagnose
 from riskrun.training.runner import weights_of
@@ -118,6 +119,7 @@ def conclude(
     started = time.perf_counter()
     if folder is not None:
         _write(folder, trainer, data, losses, result)
+        warn_of_rows(folder, reads_data=True)
     if result.best_state is not None:
         model.load_state_dict(result.best_state)
     epoch = history.epoch if result.best_epoch is None else result.best_epoch

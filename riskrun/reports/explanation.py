@@ -303,7 +303,7 @@ def _describe_guarantee(result: Explanation) -> str:
             text += f", allowing for {table.candidates:,} models that may have been tried on them"
         return f"{text}."
     text = f"The intervals are approximate, and aim at {confidence} together, because"
-    if examples.folds:
+    if examples.folds is not None:
         return f"{text} the folds' models share training rows."
     if examples.dependent:
         return f"{text} the rows come in clusters or in time."

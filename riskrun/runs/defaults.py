@@ -23,7 +23,7 @@ from riskrun.training.settings import Settings
 #: The key under which a dataset's YAML file lists its defaults.
 UNLESS_GIVEN = "unless_given"
 #: The settings that are not inherited. ``backbone_name`` finds the parent's backbone itself.
-_NOT_INHERITED = ("init", "backbone", "device")
+_NOT_INHERITED = ("init", "backbone", "device", "keep_rows")
 #: The models that overfit if they are trained for all of their default epochs.
 _OVERFITTING = ("mlp", "trees")
 
@@ -84,6 +84,8 @@ def inherited_keys(run: Run, given: Collection[str], resumes: bool = False) -> d
         keys["select"] = "objective"
     if not resumes and "val" not in run.dataset().splits:
         keys["select"] = keys.get("select") and "auto"  # it cannot have been chosen on val
+    if not resumes:
+        keys.pop("name", None)  # training on from a run is another method
     if "loss" in given and not resumes:  # the bound was that of another loss
         keys |= {"loss_bound": None, "clip": False}
     keys |= {part: _part_of(run, part) for part in ("objective", "loss") if part not in given}

@@ -364,6 +364,9 @@ class Run(Folder):
                 predictions=arrays.get(f"{name}_predictions"),
                 uncertified_reason=uncertified_reason(records[name], examples),
             )
+        if which == "best":  # a stored run without a val split may have selected on test
+            chooser = found.get("val") or found.get("test") or found["train"]
+            chooser.examples.chosen_among = 1 + self.record().get("last_epoch", 0)
         return found
 
     def write_out_of_fold(self, predictions: np.ndarray) -> None:

@@ -1,5 +1,7 @@
 """Approximate intervals where plain resampling is too sure: heavy tails, and long dependence."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -20,10 +22,38 @@ def test_squared_errors_of_a_skewed_target_are_missed_in_at_most_a_tenth_of_samp
         assert np.isfinite(upper).all() and ((truth < lower) | (truth > upper)).mean() <= 0.1
 
 
+def test_squared_errors_of_students_t_are_missed_in_at_most_a_tenth_of_samples():
+    losses = np.random.default_rng(0).standard_t(3, (300, 1000)) ** 2
+    lower, upper = DeltaMethod(losses, [risks.Mean()]).intervals(0.05)[:, 0].T
+    assert np.isfinite(upper).all() and ((lower > 3) | (upper < 3)).mean() <= 0.1
+
+
+def share_shown_better(pairs, method):
+    shown = []
+    for losses in pairs:
+        found = method(losses, [risks.Mean()])
+        shown.append(found.values[0, 0] - found.values[1, 0] + found.margins(0.05)[0, 1, 0] < 0)
+    return np.mean(shown)
+
+
+@pytest.mark.parametrize("method", [DeltaMethod, partial(bootstrap, resamples=200)])
+def test_a_heavy_tail_seldom_beats_a_light_one_of_the_same_mean(method):
+    rng = np.random.default_rng(0)
+    errors = [rng.standard_t(3, (200, 500)), rng.normal(0, 3**0.5, (200, 500))]
+    assert share_shown_better(np.stack(errors, 1) ** 2, method) <= 0.1
+
+
+@pytest.mark.parametrize("freedom", [3, 1000])
+def test_noise_that_two_models_share_does_not_hide_the_better(freedom):
+    rng = np.random.default_rng(0)
+    errors = rng.standard_t(freedom, (50, 1, 1000)) + rng.normal(0, [[0.3], [0.8]], (50, 2, 1000))
+    assert share_shown_better(errors**2, DeltaMethod) >= 0.9
+
+
 @pytest.mark.parametrize(
-    "losses", [-np.log(GRID), GRID**-0.4, 1.0 * (GRID < 0.1), 0 * GRID, np.log(GRID)]
+    "losses", [-np.log(GRID), GRID ** (-1 / 3), 1.0 * (GRID < 0.1), 0 * GRID, np.log(GRID)]
 )
-def test_a_tail_with_a_finite_variance_gets_no_allowance(losses):
+def test_a_light_tail_gets_no_allowance(losses):
     assert tail_allowance(risks.Mean(), losses) == 0
 
 

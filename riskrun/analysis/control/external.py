@@ -17,7 +17,6 @@ from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.classes import (
-    MIN_PROBABILITY,
     ClassPredictions,
     resolve_classes,
     respell,
@@ -150,20 +149,10 @@ def _one_model(loaded: PredictionSet, rule_task: Task | None = None) -> Predicti
                 f"{answers.source} has classes that the rule lacks: {listing(new, 5)}."
             )
         classes, truth = rule_task.classes + new, respell(truth, rule_task.classes)
-    task, indices = replace(rule_task or Task([]), classes=classes), pd.Index(classes).get_indexer
+    task = replace(rule_task or Task([]), classes=classes)
     labels, outputs = _with_cut_off(answers, task)
-    probabilities = outputs.probabilities
-    return Predictions(
-        task,
-        replace(examples, classes=truth, targets=torch.from_numpy(indices(truth))),
-        indices(labels),
-        None
-        if probabilities is None
-        else torch.from_numpy(np.log(probabilities.clip(MIN_PROBABILITY))),
-        outputs.confidence,
-        probabilities,
-        **known,
-    )
+    answers = replace(answers, labels=labels, confidence=outputs.confidence)
+    return answers.on(replace(examples, classes=truth), task, **known)
 
 
 def _with_cut_off(answers: ClassPredictions, task: Task) -> tuple[np.ndarray, ModelOutputs]:

@@ -119,7 +119,7 @@ def _abstention_scores(search: ExplainedRows, confirmation: ExplainedRows) -> np
         return -new.confidence
     if known.examples.values is None or known.predictions is None or new.predictions is None:
         return None
-    if known.examples.folds:  # each fold encodes its inputs differently
+    if known.examples.folds is not None:  # each fold encodes its inputs differently
         return None
     model = ErrorModel.fit(known.predictions, search.features, known.examples.values, outside=0.1)
     rule = ValueAbstention(error_model=model)

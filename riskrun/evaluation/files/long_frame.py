@@ -14,6 +14,7 @@ the order of a leading model, and :func:`common_examples` checks that all models
 examples. :class:`Repeats` averages over repeats.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -46,6 +47,9 @@ MUST_AGREE = {"groups": "group", "classes": "label", "weights": "weight"}
 _TRAINING = ("train", "training")
 _HELD_OUT = ("test", "testing", "val", "valid", "validation", "dev", "eval", "holdout")
 _TRAINING_FLAGS = ("is train", "is training", "in train")
+#: The name of a column of folds, and a cell of one that tidymodels or caret writes.
+_FOLD_COLUMN = re.compile(r"(cv|k|test|val)? ?fold( (id|idx|index|no|number))?")
+_FOLD_CELL = re.compile(r"Fold\d+(\.Rep\d+)?")
 
 
 class DifferentExamples(InputError):
@@ -108,6 +112,18 @@ def training_rows_reason(table: Table, keys: ExampleKeys, rows: Any = slice(None
                 f"the column {name} marks rows as training rows (remove them, or set "
                 f"'drop=[{name}]' if no model was fitted to them)"
             )
+    return None
+
+
+def read_folds(table: Table, keys: ExampleKeys, rows: Any) -> np.ndarray | None:
+    """Each row's fold, if a column shows that these rows come from a cross-validation."""
+    dropped = {table.match(name) for name in keys.drop or []}
+    for name in (name for name in table.columns if name not in dropped):
+        is_named = _FOLD_COLUMN.fullmatch(usual.words(name))
+        is_marked = is_named or _FOLD_CELL.fullmatch(str(table.columns[name][0]))
+        if is_marked and len(pd.unique(folds := table.cells(name)[rows])) > 1:
+            log.info("%s: %s holds folds. 'drop=[%s]' overrules this.", table.path, name, name)
+            return folds
     return None
 
 

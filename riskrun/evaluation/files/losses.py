@@ -45,6 +45,7 @@ from riskrun.evaluation.files.long_frame import (
     Source,
     common_examples,
     has_repeats,
+    read_folds,
     read_ids,
     read_names,
     read_role,
@@ -155,6 +156,9 @@ def _loss_table(files: Sequence[_File], keys: LossFileKeys, scores: bool) -> Los
     columns, examples, warning = _match(models)
     columns, examples = _without_unscored(columns, examples, caveats)
     warnings = [warning, _find_dependence(columns, examples, keys), *warnings]
+    first = next(iter(columns.values())).rows
+    if first.frame["source"].nunique() == 1:
+        examples.folds = read_folds(_first_source(first).table, keys, first.frame["row"].to_numpy())
     if len(columns) > len(examples):
         log.warning(
             f"There are more models ({len(columns)}) than examples ({len(examples)}). If the table "
