@@ -34,6 +34,8 @@ TABLE_MODELS = {
 }
 IMAGE_MODELS = {
     "vgg16": "model.width=0.05",
+    "fastnet": "model.width=0.05",
+    "resnet": "model.depth=20 model.width=0.25",
     "zoo": "model.name=shufflenet_v2_x0_5 model.pretrained=false",
 }
 #: A member that gets no weight is not saved, so this one is also tried alone.
