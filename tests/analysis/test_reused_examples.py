@@ -33,12 +33,12 @@ def test_pooled_folds_cover_the_risk_of_a_method_that_overfits():
 
 
 def test_a_file_of_five_folds_has_intervals_half_as_wide_again_and_no_certificate():
-    frame = pd.DataFrame({"loss": np.random.default_rng(0).random(500), "kfold": [*range(5)] * 100})
-    pooled, plain = (riskrun.assess(frame, drop=drop, **KEYS) for drop in (None, ["kfold"]))
+    frame = pd.DataFrame({"loss": np.random.default_rng(0).random(500), "fold": [*range(5)] * 100})
+    pooled, plain = (riskrun.assess(frame, drop=drop, **KEYS) for drop in (None, ["fold"]))
     assert width(pooled) == pytest.approx(1.5 * width(plain))
     assert "1.5 times as wide" in pooled.statement
     assert riskrun.assess(frame, loss_bound=1, **KEYS).risks["method"][0] == "bootstrap"
-    assert riskrun.assess(frame.assign(kfold=0), loss_bound=1, **KEYS).risks["method"][0] == "band"
+    assert riskrun.assess(frame.assign(fold=0), loss_bound=1, **KEYS).risks["method"][0] == "band"
 
 
 @pytest.mark.parametrize("loss", ["auto", "absolute"])
