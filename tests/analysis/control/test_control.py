@@ -177,7 +177,7 @@ def test_a_blend_tunes_on_its_out_of_fold_rows(cli, small_members):
 def test_a_released_run_gets_a_rule(run):
     release, name = run.split("/")
     shutil.copytree(ROOT / "tests/released" / release, ".", dirs_exist_ok=True)
-    keys = {"plots": False, "output_dir": "c", "keep_rows": name == "blend"}
+    keys = {"plots": False, "output_dir": "c", "keep_rows": name != "calibrated_trees"}
     riskrun.control(name, rule="interval", limit=0.5, **keys)
     found, plain = (riskrun.predict(folder, "inputs/new.csv") for folder in ("c", name))
     pd.testing.assert_frame_equal(found.drop(columns=["lower", "upper"]), plain)
