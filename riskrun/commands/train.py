@@ -51,6 +51,7 @@ def train(
     test: Any = None,
     *,
     val: Any = None,
+    infer: bool | None = None,
     objective: str | Risk | None = None,
     loss: str | Loss | LossFunction | Mapping[str, Any] | None = None,
     risks: Risks = None,
@@ -72,15 +73,30 @@ def train(
 
     With ``val``, the model ends with the weights of its best epoch on those examples. ``"mlp"`` and
     ``"trees"`` hold some out by themselves. ``select=None`` keeps the last epoch instead.
+    Training examples that ``test`` or ``val`` has copies of are left out, unless ``infer=False``.
 
     Nothing is written without ``output_dir``. With ``resume``, a run found there continues.
     ``description`` records in ``config.yaml`` what the parts were made from.
     """
+    from riskrun.data import Data, Source
+    from riskrun.data.arrays import as_data
     from riskrun.jobs.run import Job
+    from riskrun.runs.parts import FROM_PYTHON
     from riskrun.runs.run import Run
     from riskrun.training.devices import restoring_devices
 
     path = None if output_dir is None else full_path(output_dir)
+    run = Run(path) if resume and path else None
+    if not isinstance(data, Source | Data):
+        spec = {"kind": FROM_PYTHON, "infer": infer is None or bool(infer)}
+        if infer is None and run and run.has_checkpoint():
+            spec = run.config()["dataset"]
+        data = as_data(data, model, bool(spec.get("infer")), val=val, test=test)
+        val, test, description = None, None, {"dataset": spec, **(description or {})}
+    elif infer is not None:
+        raise InputError(
+            "infer= is for arrays. Set it on the dataset, as in TableSource(infer=...)."
+        )
     parts = {"objective": objective, "loss": loss, "risks": risks}
     job = Job.from_objects(
         model,
@@ -90,7 +106,7 @@ def train(
         parts={name: part for name, part in parts.items() if part is not None},
         keys=keys,
         description=description,
-        run=Run(path) if resume and path else None,
+        run=run,
     )
     with restoring_devices(job.model):
         return with_warnings_logged(job.run(path, resume))

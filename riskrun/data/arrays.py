@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
+from riskrun.data.copies import find_copies
 from riskrun.data.examples import SPLITS, Data, Examples
 from riskrun.data.hashing import combine, hash_rows
 from riskrun.data.inputs import (
@@ -39,10 +40,11 @@ from riskrun.data.preprocessor import (
     numbered,
 )
 from riskrun.data.randomness import derive
-from riskrun.data.source import Source
+from riskrun.data.source import Dependence, Source
 from riskrun.data.tables.reader import read_table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, first_line, listing
+from riskrun.options import key
 
 
 def float_type(model: object) -> torch.dtype:
@@ -328,6 +330,8 @@ def infer_task(splits: Mapping[str, Examples], classes: list[str] | None = None)
 class CustomSource(PoolKeys, Source):
     """The shared dataset keys, applied to what a user's ``_target_`` returned."""
 
+    infer: bool = key(True, "keep copies on one side of each split; false for independent examples")
+
     def load(self, preprocess: InputFormat = None) -> Data:
         raise InputError("Set dataset._target_ to a function or class that returns your data.")
 
@@ -343,15 +347,19 @@ class CustomSource(PoolKeys, Source):
         task = infer_task(parts, getattr(given["train"], "classes", None))
         pool, labels = parts["train"], parts["train"].targets.numpy() if task.classes else None
         fraction = 0 if "test" in parts else self.test_fraction
-        train, test = self.hold_out(np.arange(len(pool)), fraction, "test")
+        pool.copies = (
+            find_copies(pool, bool(fraction or self.cross_validation)) if self.infer else None
+        )
+        units = None if pool.copies is None else Dependence(clusters=pool.copies)
+        train, test = self.hold_out(np.arange(len(pool)), fraction, "test", units)
         if "test" in parts:
             test = np.arange(len(parts["test"]))
-        rows = self.choose(train, test, labels)
+        rows = self.choose(train, test, labels, units)
         own_test = {"test": parts["test"].take(rows.pop("test"))} if "test" in parts else {}
         splits = {**parts, **self.divide(pool, rows, task), **own_test}
         splits = {name: splits[name] for name in SPLITS if name in splits}
-        apart = [name for name in parts if name not in rows]
-        return Data(splits, task, dependent=find_overlap(splits, given=dict.fromkeys(apart)))
+        apart = dict.fromkeys(name for name in parts if name not in rows)
+        return Data(splits, task, {}, find_overlap(splits, given=apart, leaves_out=self.infer))
 
 
 @dataclass(kw_only=True)
@@ -359,8 +367,11 @@ class FoldedCustomSource(FoldKeys, CustomSource):
     """A :class:`CustomSource` that riskrun cross-validates, as its target takes no ``folds``."""
 
 
-def as_data(data: Any, model: object, **others: Any) -> Data:
-    """What a caller of the Python API gave as training data, with any ``val`` and ``test``."""
+def as_data(data: Any, model: object, infer: bool = False, **others: Any) -> Data:
+    """What a caller of the Python API gave as training data, with any ``val`` and ``test``.
+
+    ``infer`` is as for :class:`CustomSource`.
+    """
     if isinstance(data, Data):
         if any(other is not None for other in others.values()):
             raise InputError("A Data object has its own splits. Leave out test and val.")
@@ -375,7 +386,8 @@ def as_data(data: Any, model: object, **others: Any) -> Data:
         if part is not None
     }
     task = infer_task(splits, getattr(data, "classes", None))
-    return Data(splits, task, saved, find_overlap(splits, given=dict.fromkeys(splits)))
+    splits["train"].copies = find_copies(splits["train"], holds_test=False) if infer else None
+    return Data(splits, task, saved, find_overlap(splits, "examples", dict.fromkeys(splits), infer))
 
 
 class ArrayPreprocessor(Preprocessor):

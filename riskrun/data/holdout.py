@@ -46,5 +46,5 @@ def with_val_split(data: Data, seed: int) -> Data:
     splits = {name: split for name in SPLITS if (split := (data.splits | own).get(name))}
     dependent = {"val": dependence.reason} if dependence else {}
     with silenced():  # any copies have been pointed out for the test split
-        dependent |= find_overlap(own, near="test" in data.dependent)
+        dependent |= find_overlap(own)
     return replace(data, splits=splits, dependent=data.dependent | dependent)

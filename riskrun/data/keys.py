@@ -113,7 +113,10 @@ class ColumnKeys(ReadKeys, GroupKeys):
     split: str | None = key(None, "a column of train, val or test, or 0, 1 or 2", literal=True)
     weight: str | None = key(None, "a column of sample weights", literal=True)
     cluster: str | None = key(None, "rows that share this column stay together", literal=True)
-    infer: bool = key(True, "find split, cluster, time and near copies; false for independent rows")
+    numeric: list[str] | None = key(
+        None, "amounts that look like codes, dates or gaps", literal=True
+    )
+    infer: bool = key(True, "find split, cluster, time and copies; false for independent rows")
     cuts: Cuts = key("auto", "where to cut a group column of numbers into ranges; true, or false")
 
 
@@ -124,9 +127,6 @@ class TableKeys(ColumnKeys, PoolKeys):
     columns: list[str] | None = key(None, "the only columns to use as inputs", literal=True)
     drop: list[str] | None = key(None, "columns to leave out", literal=True)
     categorical: list[str] | None = key(None, "columns of numbers that are codes", literal=True)
-    numeric: list[str] | None = key(
-        None, "amounts that look like codes, dates or gaps", literal=True
-    )
     time: str | None = key(None, "hold out the latest rows, by a column or by order", literal=True)
     text: str | list[str] | None = key(None, "a column of free text, or a list", literal=True)
     max_tokens: Count | None = key(None, "the most tokens, or words, to read of each text")
@@ -138,7 +138,9 @@ class TableKeys(ColumnKeys, PoolKeys):
 @dataclass(kw_only=True)
 class PictureKeys(GroupKeys):
     root: Path | None = key(None, "the folder that holds the images", resumable=True)
-    crop: bool = key(False, "augment by random shifts of up to an eighth")
+    crop: bool | Natural = key(
+        False, "augment by random shifts of up to this many pixels; true for an eighth"
+    )
     flip: bool = key(False, "augment by random mirroring")
 
 

@@ -4,9 +4,11 @@ Around an independent draw, the distances to the nearest other rows grow steadil
 shows the data's dimension there. Around a near copy they jump: a few rows are very close, and the
 next one is at least twice as far. Each class is searched on its own, since oversampling copies only
 the rare ones. Distances use the columns that have many values, and a copy agrees in all others.
+
+Louder noise, and rows that SMOTE interpolated, leave no jump. :func:`is_oversampled` finds those.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -29,13 +31,19 @@ _REACH = 0.2
 _FEWEST_COPIES, _SHARE = 8, 0.25
 #: A row is paired with at most this many of its near copies, which is enough to connect a set.
 _PAIRED = 10
+#: The most rows whose neighbours' classes are counted, and the fewest of a class that is judged.
+_COUNTED, _FEWEST_MEMBERS = 2000, 100
 
 
 class _Rows:
     """The rows of a held-out split and then those of other splits, without copying them all."""
 
-    def __init__(self, splits: list[Examples], inputs: list[np.ndarray]) -> None:
-        self._inputs, self._starts = inputs, np.cumsum([0, *map(len, splits)])
+    def __init__(self, splits: tuple[Examples, ...]) -> None:
+        tensors = [part.inputs.values for part in splits if isinstance(part.inputs, TensorInputs)]
+        self.is_table = len(tensors) == len(splits) and tensors[0].ndim == 2
+        self.is_table &= splits[0].targets.ndim == 1
+        self._inputs = [tensor.float().numpy(force=True) for tensor in tensors if self.is_table]
+        self._starts = np.cumsum([0, *map(len, splits)])
         self.held = len(splits[0])
         self.targets = np.concatenate([split.targets.numpy(force=True) for split in splits])
 
@@ -65,10 +73,13 @@ def has_near_copies(split: Examples, *others: Examples) -> bool:
     return any(_noise_by_class(split, *others))
 
 
-def near_pairs(examples: Examples) -> np.ndarray:
-    """Positions ``[pair, 2]`` that connect each set of near copies, in the classes with many."""
-    pairs = [np.empty((0, 2), int)]
-    for rows, members, is_fine, scale, radius in _noise_by_class(examples):
+def near_pairs(*splits: Examples) -> np.ndarray | None:
+    """Positions ``[pair, 2]`` in the splits that connect each set of near copies.
+
+    Only the classes in which the first split has many are searched.
+    """
+    pairs = []
+    for rows, members, is_fine, scale, radius in _noise_by_class(*splits):
         from scipy.spatial import KDTree  # slow to import
 
         values, first = np.unique(rows.with_targets(members), axis=0, return_index=True)
@@ -77,26 +88,30 @@ def near_pairs(examples: Examples) -> np.ndarray:
         nearest = KDTree(points).query(points, _PAIRED + 1, distance_upper_bound=radius)[1]
         own, rank = np.nonzero(nearest[:, 1:] < len(points))
         pairs.append(members[first[np.c_[own, nearest[own, rank + 1]]]])
-    return np.concatenate(pairs)
+    return np.concatenate(pairs) if any(map(len, pairs)) else None
 
 
 def _noise_by_class(*splits: Examples) -> Iterator[_Noise]:
     """The noise in each class in which the first split has many near copies."""
-    targets = splits[0].targets
-    tensors = [part.inputs.values for part in splits if isinstance(part.inputs, TensorInputs)]
-    if len(tensors) < len(splits) or tensors[0].ndim != 2 or targets.ndim != 1:
+    if not (rows := _Rows(splits)).is_table:
         return iter(())
-    rows = _Rows([*splits], [tensor.float().numpy(force=True) for tensor in tensors])
-    classes = [] if targets.is_floating_point() else np.unique(rows.targets).tolist()
+    classes = [] if rows.targets.dtype.kind == "f" else np.unique(rows.targets).tolist()
     if not 0 < len(classes) <= _MOST_CLASSES:
         return filter(None, [_noise(rows, np.ones(len(rows.targets), bool))])
     return filter(None, (_noise(rows, rows.targets == label) for label in classes))
 
 
-def _sample(rows: np.ndarray) -> np.ndarray:
-    if len(rows) <= _SEARCHED:
+def _sample(rows: np.ndarray, size: int = _SEARCHED) -> np.ndarray:
+    if len(rows) <= size:
         return rows
-    return np.sort(generator("near copies").choice(rows, _SEARCHED, replace=False))
+    return np.sort(generator("near copies").choice(rows, size, replace=False))
+
+
+def _fine_columns(rows: _Rows, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A mask of the columns that give distances, and a sample of each of them in rising order."""
+    ranked = np.sort(rows.with_targets(_sample(members)), axis=0)
+    is_fine = np.count_nonzero(np.diff(ranked, axis=0), axis=0) >= FEWEST_VALUES
+    return is_fine, ranked[:, is_fine]
 
 
 def _noise(rows: _Rows, is_member: np.ndarray) -> _Noise | None:
@@ -104,11 +119,10 @@ def _noise(rows: _Rows, is_member: np.ndarray) -> _Noise | None:
     members = np.flatnonzero(is_member)
     if len(members) < _FEWEST_ROWS:
         return None
-    ranked = np.sort(rows.with_targets(_sample(members)), axis=0)
-    is_fine = np.count_nonzero(np.diff(ranked, axis=0), axis=0) >= FEWEST_VALUES
+    is_fine, ranked = _fine_columns(rows, members)
     if is_fine.sum() < 2:
         return None
-    ranked, tail = ranked[:, is_fine], len(ranked) // 20
+    tail = len(ranked) // 20
     centre, scale = ranked[len(ranked) // 2], ranked[-1 - tail] - ranked[tail]
     scale = np.where(scale > 0, scale, np.ptp(ranked, axis=0))
     strangers = rows.with_targets(_sample(np.flatnonzero(~is_member)))[:, is_fine]
@@ -134,17 +148,65 @@ def _views(rows: _Rows, members: np.ndarray, columns: np.ndarray) -> Iterator[np
     A random one holds some of each large set of copies. A box holds whole sets, however small.
     """
     yield _sample(members)
-    if len(members) <= _SEARCHED:
-        return
+    if len(members) > _SEARCHED:
+        yield _box(rows, members, columns, _SEARCHED, len)
+
+
+def _box(
+    rows: _Rows, members: np.ndarray, columns: np.ndarray, size: int, worth: Callable[..., int]
+) -> np.ndarray:
+    """At most ``size`` members that lie together. Each cut keeps the half of the most ``worth``."""
     for column in np.resize(columns, 30):
-        values = rows.values(members, slice(column, column + 1))[:, 0]
-        middle = np.median(np.nan_to_num(values[:: len(values) // _SEARCHED]))
-        side = max(values < middle, values > middle, key=np.count_nonzero)
-        if np.count_nonzero(side) >= len(members) / 4:
-            members = members[np.flatnonzero(side)]
-        if len(members) <= _SEARCHED:
+        if len(members) <= size:
             break
-    yield _sample(members)
+        values = rows.values(members, slice(column, column + 1))[:, 0]
+        middle = np.median(np.nan_to_num(values[:: len(values) // size]))
+        half = max(
+            (members.compress(side) for side in (values < middle, values > middle)), key=worth
+        )
+        members = half if len(half) >= len(members) / 4 else members
+    return _sample(members, size)
+
+
+def is_oversampled(examples: Examples, members: np.ndarray) -> bool:
+    """Whether some class among the ``members`` has rows that were made from its other rows.
+
+    Among independent draws, about as many rows of a class are nearest to an outsider as outsiders
+    are nearest to the class. Made rows lie beside their originals, so the first count falls. A
+    class that is merely compact is told apart by its farther neighbours, which show the same.
+    """
+    rows = _Rows((examples,))
+    if not rows.is_table or rows.targets.dtype.kind == "f":
+        return False
+    if len(columns := np.flatnonzero(_fine_columns(rows, members)[0][:-1])) < 2:
+        return False
+    view = _box(
+        rows,
+        members,
+        columns,
+        _COUNTED,
+        lambda x: len(x) - np.bincount(rows.targets[x], None, 1).max(),
+    )
+    points, first = np.unique(rows.with_targets(view)[:, columns], axis=0, return_index=True)
+    points = ((points - points.mean(0)) / points.std(0).clip(1e-30)).astype(np.float32)
+    distances = (points**2).sum(1) - 2 * points @ points.T  # but for a constant in each row
+    np.fill_diagonal(distances, np.inf)
+    labels, nearest = rows.targets[view[first]], distances.argmin(1)
+    for label in np.flatnonzero(np.bincount(labels) >= _FEWEST_MEMBERS):
+        is_member = labels == label
+        out, into = (np.sum(x & ~x[nearest]) for x in (is_member, ~is_member))
+        if _is_far_below(out, into):
+            rank = is_member.sum() // 10
+            farther = distances.argpartition(rank, axis=1)[:, :rank]
+            far_out, far_into = (np.sum(x[:, None] & ~x[farther]) for x in (is_member, ~is_member))
+            if _is_far_below(out, into * min(far_out / far_into, 1)):
+                return True
+    return False
+
+
+def _is_far_below(count: float, expected: float) -> bool:
+    """Whether a count is under half of another, and by more than chance would have it."""
+    return count < expected / 2 and expected - count > 3.3 * np.sqrt(expected + count)
 
 
 def _log_distances(these: np.ndarray, those: np.ndarray) -> np.ndarray:

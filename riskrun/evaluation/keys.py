@@ -73,7 +73,7 @@ class PredictionKeys(ClassOrder, ExampleKeys):
         None, "the column of the predicted class's probability", literal=True
     )
     numeric: list[str] | None = key(
-        None, "with data, a target whose amounts look like gaps, as -999 does", literal=True
+        None, "a target whose amounts look like gaps, as -999 does", literal=True
     )
 
 

@@ -26,7 +26,6 @@ from riskrun.data.keys import AssessedExamples
 from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.preprocessor import Preprocessor, is_path
 from riskrun.data.tables.dialect import name_key
-from riskrun.data.tables.markers import check_markers
 from riskrun.data.tables.preprocessor import TablePreprocessor
 from riskrun.data.tables.roles import (
     ORDER,
@@ -58,19 +57,18 @@ def read_new_data(
     fitted, keys = run.preprocessor, replace(keys, target=target_column(run, keys))
     if is_path(source) and not (source := full_path(source)).exists():
         raise MissingData(f"data={source} does not exist.")
+    reading = _reading_keys(run, keys)
     if isinstance(fitted, TablePreprocessor):
-        examples = _table_rows(source, fitted, keys)
+        examples = _table_rows(source, fitted, reading)
     elif fitted.images is None:
         examples = _arrays(source, fitted, dtype)
-    elif (listed := new_image_table(source, keys, keys.target, run.dataset_keys)) is not None:
+    elif (listed := new_image_table(source, reading, keys.target, run.dataset_keys)) is not None:
         examples = _listed_images(listed, fitted, keys)
     else:
         examples = _class_folders(source, fitted.task.classes or [], fitted.images)
     if isinstance(fitted, ImagePreprocessor) and isinstance(examples.inputs, StreamedImages):
         fitted.check_depth(examples.inputs.refs)
     examples = _with_roles_of_run(examples, run, keys, weighted)
-    if isinstance(fitted, TablePreprocessor) and fitted.task.classes is None:
-        _check_target_markers(examples, run, str(keys.target))
     return replace(examples, identity=_identity(examples, keys.target))
 
 
@@ -137,13 +135,12 @@ def _targets(table: Table, target: str, task: Task) -> tuple[np.ndarray, ...]:
     return read_targets(table, target, task.classes)
 
 
-def _check_target_markers(examples: Examples, run: Run, target: str) -> None:
-    """Refuse a target such as −999 as training does, unless the run took those for amounts."""
-    amounts = map(name_key, run.dataset_keys.get("numeric") or ())
-    if name_key(run.preprocessor.saved.get("target", target)) not in amounts:
-        table, rows = examples.tables[0]
-        counted = rows if examples.weights is None else rows[examples.weights > 0]
-        check_markers(table, table.find(target, "target"), counted)
+def _reading_keys(run: Run, keys: PredictionKeys) -> PredictionKeys:
+    """``keys``, with the run's weights, and its word that a target of −999 is an amount."""
+    own, numeric = run.dataset_keys, keys.numeric or []
+    if name_key(own.get("target") or "") in map(name_key, own.get("numeric") or ()):
+        numeric = [*numeric, str(keys.target)]
+    return replace(keys, numeric=numeric, weight=keys.weight or own.get("weight"))
 
 
 def _class_folders(root: Any, classes: list[str], preprocess: ImageTransform) -> Examples:

@@ -126,6 +126,8 @@ def current_config(config: Saved) -> Saved:
     dataset = config.get("dataset")
     if isinstance(dataset, dict) and dataset.get("kind") in _FILE_DATASETS:
         return config | {"dataset": _current_dataset_keys(dataset)}
+    if isinstance(dataset, dict) and "_target_" in dataset:  # its splits were kept as they came
+        return config | {"dataset": {"infer": False} | dataset}
     return config
 
 
@@ -162,6 +164,8 @@ def current_checkpoint(state: Saved, path: Path) -> Saved:
     identity["settings"] = _without_ignored_keys(identity["settings"])
     if identity["settings"].get("dataset") in _FILE_DATASETS:
         identity["settings"] = _current_dataset_keys(identity["settings"], "dataset.")
+    if "dataset._target_" in identity["settings"]:
+        identity["settings"].setdefault("dataset.infer", False)
     if "scores" in solver:  # trees and blends could save single rows
         solver["min_rows"] = 1
     if "members" in solver:  # finish a blend from format 2 as that release would have

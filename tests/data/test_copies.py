@@ -6,9 +6,10 @@ import pytest
 from support import assert_same_run
 
 from riskrun.data import TableSource
-from riskrun.data.arrays import as_data
+from riskrun.data.arrays import CustomSource, as_data
 from riskrun.data.holdout import with_val_split
 from riskrun.data.overlap import HAS_COPIES
+from riskrun.errors import InputError
 from riskrun.training.blend.member import assign_folds
 
 
@@ -65,7 +66,11 @@ def test_copies_of_a_rare_class_count_though_they_are_few():
 
 def test_a_table_that_was_split_after_oversampling():
     rows = oversampled(measured(500), 380).sample(frac=1, random_state=0)
-    assert "in training" in load(rows[:700], rows[700:]).dependent["test"]
+    assert "in training" in load(rows[:700], rows[700:], infer=False).dependent["test"]
+    data = load(rows[:700], rows[700:])
+    assert len(data.splits["test"]) == 180 and "repeats of others" in data.dependent["test"]
+    is_new = ~rows["a"][:700].isin(rows["a"][700:])
+    assert data.splits["train"].ids.tolist() == (np.flatnonzero(is_new) + 1).tolist()
 
 
 def test_only_the_held_out_part_must_be_free_of_copies():
@@ -102,17 +107,23 @@ def test_columns_that_go_together_do_not_make_repeats_rare():
     assert not load(rows).dependent
 
 
-@pytest.mark.parametrize("target", ["classes", "values"])
-def test_rows_that_a_join_multiplied(caplog, target):
-    rng = np.random.default_rng(0)
-    customers = measured(400).assign(customer=np.arange(400))
+def orders(target="classes"):
+    """A row for each order of 400 customers, and each row's customer."""
+    rng, customers = np.random.default_rng(0), measured(400)
     if target == "values":
         customers["y"] = rng.normal(size=400)
-    rows = customers.loc[customers.index.repeat(rng.integers(1, 6, 400))]
-    rows = rows.assign(amount=rng.normal(size=len(rows)))
-    assert "share their target" in load(rows.drop(columns="customer")).dependent["test"]
-    assert "dataset.cluster" in caplog.text
-    assert "share their target" not in str(load(rows, cluster="customer").dependent)
+    rows = customers.loc[rng.permutation(customers.index.repeat(rng.integers(1, 6, 400)))]
+    return rows.assign(amount=rng.normal(size=len(rows))), rows.index.to_numpy()
+
+
+@pytest.mark.parametrize("target", ["classes", "values"])
+def test_rows_that_a_join_multiplied(caplog, target):
+    rows, customers = orders(target)
+    data = with_val_split(load(rows), 0)
+    assert are_apart(customers, [split.ids for split in data.splits.values()])
+    assert data.dependent["test"] == HAS_COPIES and "partial copies" in caplog.text
+    assert "partial copies" in load(rows, infer=False).dependent["test"]
+    assert "copies" not in str(load(rows.assign(c=customers), cluster="c").dependent)
 
 
 def test_a_target_that_follows_a_rounded_input_is_no_join():
@@ -150,6 +161,51 @@ def test_copies_stay_in_one_split(noise, keys):
     assert len(set(train.copies)) == len(set(origins[train.ids - 1]))
     folds = assign_folds(train, 5, 0, stratify=True)
     assert are_apart(origins, [train.ids[folds == fold] for fold in range(5)])
+
+
+@pytest.mark.parametrize("kind", ["near", "partial"])
+def test_copies_of_a_given_test_split_are_left_out_of_training(caplog, kind):
+    rows, origins = with_copies(0.02, 2000, 2) if kind == "near" else orders()
+    cut = len(rows) * 4 // 5
+    is_new = ~np.isin(origins[:cut], origins[cut:])
+    data = load(rows[:cut], rows[cut:])
+    assert data.splits["train"].ids.tolist() == (np.flatnonzero(is_new) + 1).tolist()
+    assert len(data.splits["test"]) == len(rows) - cut and kind in data.dependent["test"]
+    assert f"so {(~is_new).sum()} of the {cut:,} train examples are left out" in caplog.text
+
+
+def test_copies_in_a_users_own_dataset_stay_in_one_split():
+    rows, origins = with_copies(0.02)
+    arrays = rows[list("abcde")].to_numpy(), (rows["y"] == "ok").to_numpy(int)
+    for infer in (True, False):
+        splits = CustomSource(infer=infer).adopt(arrays).splits
+        assert are_apart(origins, [split.ids + 1 for split in splits.values()]) == infer
+
+
+def interpolated(rows, count=1500):
+    """The rows, and more frauds on the lines between neighbouring ones, as SMOTE makes them."""
+    rng, frauds = np.random.default_rng(2), rows[rows["y"] == "fraud"][list("abcde")].to_numpy()
+    nearest = np.linalg.norm(frauds[:, None] - frauds, axis=2).argsort(1)
+    starts = rng.integers(len(frauds), size=count)
+    ends = frauds[nearest[starts, rng.integers(1, 6, count)]]
+    made = ends + rng.random((count, 1)) * (frauds[starts] - ends)
+    return pd.concat([rows, pd.DataFrame(made, columns=list("abcde")).assign(y="fraud")])
+
+
+def test_interpolated_rows_may_be_trained_on_but_not_tested_on():
+    rows, honest = interpolated(measured(2000)), measured(500, seed=1)
+    for tables in ([rows], [honest, rows]):
+        with pytest.raises(InputError, match="SMOTE.*dataset.infer=false"):
+            load(*tables)
+    assert not load(rows, honest).dependent and not load(rows, infer=False).dependent
+
+
+@pytest.mark.parametrize("spread", [0.05, 0.4, 3])
+def test_a_compact_class_is_not_oversampled(spread):
+    rng = np.random.default_rng(0)
+    is_rare = rng.random(1500) < 0.2
+    inputs = rng.normal(size=(1500, 20)) * np.where(is_rare, spread, 1)[:, None]
+    assert not CustomSource().adopt((inputs, is_rare.astype(int))).dependent
 
 
 def test_the_folds_of_a_table_with_copies_test_each_row_once():

@@ -1,4 +1,4 @@
-"""Held-out examples that were trained on lose their certificate. Chance repeats do not."""
+"""Held-out examples are not trained on, or else lose their certificate. Chance repeats stay."""
 
 import shutil
 from pathlib import Path
@@ -13,6 +13,8 @@ import riskrun
 from riskrun.data import ImageFolder, TableSource
 from riskrun.data.arrays import as_data, as_examples
 from riskrun.data.overlap import is_copied
+from riskrun.errors import InputError
+from riskrun.runs.migration import current_config
 
 CERTIFIED = {"epochs": 1, "plots": False, "loss_bound": 1, "clip": True, "risks": ["mean"]}
 
@@ -40,23 +42,47 @@ def uncertified_reason(*tables, **keys):
 @pytest.mark.parametrize("table", [houses(), survey(200, 0)], ids=["houses", "survey"])
 @pytest.mark.parametrize("keys", [{"val_fraction": 0.3}, {"test_size": 7}, {"train_size": 30}])
 def test_the_training_file_as_the_test_file(table, keys):
-    assert "test rows are in training" in uncertified_reason(table, table[::-1], **keys)
+    assert "test rows are in training" in uncertified_reason(
+        table, table[::-1], infer=False, **keys
+    )
+    if "test_size" in keys:
+        assert len(source(table, table[::-1], **keys).load().splits["train"]) == len(table) - 7
+    else:
+        with pytest.raises(InputError, match="test rows are in training.*dataset.infer=false"):
+            source(table, table[::-1], **keys).load()
 
 
 def test_part_of_the_test_file(cli):
     train = houses()
-    assert uncertified_reason(train, pd.concat([train[:2], houses(48, 1)])).startswith("2 of 50")
-    source(train, train.sample(20, random_state=0))
-    keys = "dataset.path=t.csv dataset.test_path=u.csv dataset.target=price loss_bound=1 clip=true"
-    said = cli(f"train dataset=table {keys} epochs=1 plots=false risks=[mean] output_dir=r").err
+    test = pd.concat([train[:2], houses(48, 1)])
+    assert uncertified_reason(train, test, infer=False).startswith("2 of 50")
+    source(train, train[5::6])
+    keys = "dataset=table dataset.path=t.csv dataset.test_path=u.csv dataset.target=price epochs=1"
+    keys += " loss_bound=1 clip=true plots=false risks=[mean]"
+    said = cli(f"train {keys} dataset.infer=false output_dir=r").err
     assert "20 of 20 test rows are in training" in said
     assert pd.read_csv("r/intervals.csv")[["lower", "upper"]].values.tolist() == [[-np.inf, np.inf]]
+
+    said = cli(f"train {keys} output_dir=apart").err
+    assert "20 of the 120 train examples are left out. dataset.infer=false" in said
+    ids = pd.read_csv("apart/splits.csv").query("split == 'train'")["id"]
+    assert ids.tolist() == [row for row in range(1, 121) if row % 6]
+    assert pd.read_csv("apart/intervals.csv")["upper"][0] <= 1
+    cli("assess apart loss=absolute plots=false")
+
+
+def test_a_common_row_is_left_out_only_as_often_as_the_test_file_has_it():
+    rows = survey(300, 0)
+    kept = source(rows, rows[100:160]).load().splits["train"].ids - 1
+    expected = rows.drop(range(100, 160)).value_counts().to_dict()
+    assert rows.iloc[kept].value_counts().to_dict() == expected
 
 
 def test_a_copy_that_has_lost_digits_or_is_a_stretch_of_repeating_rows():
     train = houses().assign(price=lambda rows: rows["price"] / 7)
-    assert uncertified_reason(train, train[:30].round(9)).startswith("30 of 30")
-    assert uncertified_reason(survey(300, 0), survey(300, 0)[100:160]).startswith("60 of 60")
+    assert uncertified_reason(train, train[:30].round(9), infer=False).startswith("30 of 30")
+    rows = survey(300, 0)
+    assert uncertified_reason(rows, rows[100:160], infer=False).startswith("60 of 60")
 
 
 def test_a_table_that_holds_every_row_twice():
@@ -96,12 +122,40 @@ def test_a_users_own_arrays_and_datasets():
         assert chosen_on.dependent == {"test": "20 of 20 test examples are in the val split"}
 
 
+def test_python_leaves_shared_arrays_out_and_a_resumed_run_keeps_its_choice():
+    x = np.random.default_rng(0).normal(size=(50, 3))
+    data, test = (x[:40], x[:40, 0]), (x[30:], x[30:, 0])
+    keys = {"risks": ["mean"], "plots": False, "schedule": "constant", "resume": True}
+    for infer, count in ((None, 30), (False, 40)):
+        riskrun.train("linear", data, test, infer=infer, epochs=1, output_dir=f"r{count}", **keys)
+        result = riskrun.train("linear", data, test, epochs=2, output_dir=f"r{count}", **keys)
+        assert [len(losses) for losses in result.losses.values()] == [count, 20]
+    assert list(as_data(data, None, True, val=test, test=test).splits) == ["train", "test"]
+    with pytest.raises(InputError, match="infer= is for arrays"):
+        riskrun.train("linear", source(houses()), infer=False)
+
+
+def test_a_stored_run_of_a_users_dataset_keeps_its_splits():
+    assert current_config({"dataset": {"_target_": "own.make"}})["dataset"]["infer"] is False
+
+
+def test_images_of_the_test_folder_are_not_trained_on(photos):
+    shutil.copytree(photos, "d/train")
+    Path("d/test/red").mkdir(parents=True)
+    for k in range(5):
+        shutil.copy(photos / f"red/{k}.png", f"d/test/red/other{k}.png")
+    data = ImageFolder(root="d", image_size=8).load()
+    ids = set(data.splits["train"].ids)
+    assert len(ids) == 37 and not ids & {f"train/red/{k}.png" for k in range(5)}
+    assert len(data.splits["test"]) == 5 and not data.dependent
+
+
 @pytest.mark.parametrize("memory_gb", [0, 1])
 def test_a_copied_image_folder(photos, memory_gb):
     shutil.copytree(photos, "d/train")
     shutil.copytree(photos / "red", "d/test/red")
     Path("d/test/red/0.png").rename("d/test/red/other.png")
-    data = ImageFolder(root="d", image_size=8, memory_gb=memory_gb).load()
+    data = ImageFolder(root="d", image_size=8, memory_gb=memory_gb, infer=False).load()
     assert data.records()["test"].uncertified_reason == "14 of 14 test images are in training"
     assert not ImageFolder(root=photos, image_size=8, memory_gb=memory_gb).load().dependent
 

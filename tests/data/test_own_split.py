@@ -57,11 +57,18 @@ def test_a_split_that_repeats_another_earns_no_interval(held, copied, place):
     frame = pd.DataFrame(rng.integers(0, 6, (400, 4)), columns=["a", "b", "c", "price"])
     assert not load(frame).dependent
     frame.iloc[held::4] = frame.iloc[copied::4].to_numpy()
-    assert list(load(frame).dependent) == [place]
+    assert list(load(frame, infer=False).dependent) == [place]
+    data = load(frame)
+    sizes = {name: len(split) for name, split in data.splits.items()}
+    assert not data.dependent and sizes["test"] == 100
+    assert sizes["train"] <= 100 if copied == 0 else "val" not in sizes
 
 
 def test_clusters_and_times_that_cross_the_split_certify_nothing():
-    assert "30 of 30 val rows are of clusters" in load(houses(), cluster="town").dependent["val"]
+    kept = load(houses(), cluster="town", infer=False)
+    assert "30 of 30 val rows are of clusters" in kept.dependent["val"]
+    with pytest.raises(InputError, match="60 of the 60 train examples would have to be left out"):
+        load(houses(), cluster="town")
     assert "29 of 30 test rows are no later" in load(houses(), time="order").dependent["test"]
 
 

@@ -236,12 +236,12 @@ def test_near_copies_of_training_rows_in_new_data(cli):
 # What was inferred counts as the user's key
 
 
-def test_a_test_file_that_shares_clusters_certifies_nothing():
+def test_the_clusters_of_a_test_file_are_not_trained_on(caplog):
     assert "in clusters" in load(visits(), visits(seed=1)).dependent["test"]
     shared = visits(seed=1).replace({"patient_id": {1000: 0, 1001: 1}})
-    assert (
-        load(visits(), shared).dependent["test"].startswith("10 of 500 test rows are of clusters")
-    )
+    train, test = load(visits(), shared).splits.values()
+    assert train.ids.tolist() == [*range(11, 501)] and len(test) == 500
+    assert "10 of 500 test rows are of clusters" in caplog.text
 
 
 def test_later_commands_use_the_inferred_cluster(cli):
@@ -295,4 +295,5 @@ def test_a_table_of_images(tmp_path):
     assert len(test) == 8 and not set(train.clusters) & set(test.clusters)
     data = load_images(rows.assign(set=["train"] * 35 + ["test"] * 5))
     assert data.preprocessing["inferred"] == {"split": "set", "cluster": "patient_id"}
-    assert data.dependent["test"].startswith("5 of 5 test images are of clusters")
+    train, test = data.splits.values()
+    assert (len(train), len(test)) == (20, 5) and not set(train.clusters) & set(test.clusters)

@@ -115,9 +115,8 @@ def test_python_on_arrays_and_on_a_dataset_agree_and_write_nothing():
     for data in ((x, y), list(zip(x, y, strict=True))):
         torch.manual_seed(0)
         model, state = torch.nn.Linear(3, 2), torch.get_rng_state()
-        results.append(
-            riskrun.train(model, data, data, objective=risks.CVaR(0.5), epochs=30, batch_size=20)
-        )
+        keys = {"epochs": 30, "batch_size": 20, "infer": False}
+        results.append(riskrun.train(model, data, data, objective=risks.CVaR(0.5), **keys))
         assert torch.equal(torch.get_rng_state(), state)
     pd.testing.assert_frame_equal(results[0].metrics, results[1].metrics)
     assert results[0].metrics["accuracy"].iloc[-1] > 0.9 and not list(Path().iterdir())

@@ -93,7 +93,8 @@ def test_the_result_of_train_predicts_with_the_selected_model_and_takes_whole_nu
 
 def test_a_frame_of_numbers_is_matched_by_name():
     x = houses()[["area", "rooms"]] / 1000
-    result = riskrun.train("linear", (x, x["area"]), (x[["rooms", "area"]], x["area"]), epochs=1)
+    reordered = x[["rooms", "area"]], x["area"]
+    result = riskrun.train("linear", (x, x["area"]), reordered, epochs=1, infer=False)
     np.testing.assert_array_equal(*result.losses.values())
     pd.testing.assert_frame_equal(result.predict(x[["rooms", "area"]]), result.predict(x))
     with pytest.raises(InputError, match="no column 'rooms'"):

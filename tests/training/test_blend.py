@@ -195,7 +195,7 @@ def test_neither_an_outlier_nor_a_constant_in_the_loss_moves_the_weights(outlier
 def test_a_good_model_is_not_called_constant_for_weightless_rows_or_a_shifted_loss():
     x = np.linspace(0, 1, 200)[:, None]
     y, weights = np.where(np.arange(200) % 3, x[:, 0], -9999), np.arange(200) % 3 > 0
-    data, keys = (x, y, weights), {"epochs": 3, "risks": []}
+    data, keys = (x, y, weights), {"epochs": 3, "risks": [], "infer": False}
     assert not riskrun.train("trees", data, data, **keys).warnings
     data, keys["loss"] = (x, x[:, 0]), lambda predicted, true: (predicted - true).abs() + 1e4
     assert not riskrun.train("trees", data, data, **keys).warnings

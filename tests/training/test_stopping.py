@@ -103,8 +103,8 @@ def test_a_python_callback_gets_the_rows_of_metrics_and_only_true_stops():
         seen.append(rows)
         return answers[len(seen) - 1]
 
-    data = (x, x.sum(1))
-    result = riskrun.train("linear", data, data, callback=callback, output_dir="r", plots=False)
+    data, test = (x, x.sum(1)), (x + 1, x.sum(1))
+    result = riskrun.train("linear", data, test, callback=callback, output_dir="r", plots=False)
     pd.testing.assert_frame_equal(
         pd.concat(seen, ignore_index=True), result.metrics, check_dtype=False
     )

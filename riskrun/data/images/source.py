@@ -162,7 +162,8 @@ class ImageSource(ImageKeys, ClassSource):
         _warn_if_alike(list(splits.values()))
         reason = found.dependence.reason if found.dependence else found.uncertified_reason
         dependent = dict.fromkeys(splits, reason) if reason else {}
-        dependent |= find_overlap(splits, "images", dict.fromkeys(given))
+        infer = getattr(self, "infer", False)  # ImageNet's images are taken as they are
+        dependent |= find_overlap(splits, "images", dict.fromkeys(given), leaves_out=infer)
         saved = {"images": asdict(preprocess), "scales_depth": self.scales_depth}
         saved |= {key: x for key, x in (("cuts", found.cuts), ("inferred", found.inferred)) if x}
         if self.scales_depth and self.guesses_depth:

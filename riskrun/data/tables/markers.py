@@ -24,8 +24,11 @@ _ALIKE = 3
 _NO_LABEL = re.compile(r"-1|-9|-100|-?99+|un(known|label+ed)|missing", re.IGNORECASE)
 
 
-def check_markers(table: "Table", name: str, rows: np.ndarray) -> None:
-    """Refuse a column of amounts in whose ``rows`` one repeated value lies far beyond the rest."""
+def check_markers(table: "Table", name: str, rows: np.ndarray, may_lack: bool = True) -> None:
+    """Refuse a column of amounts in whose ``rows`` one repeated value lies far beyond the rest.
+
+    ``may_lack`` says whether the column may have missing values.
+    """
     if name in table.named_in("numeric"):
         return
     values = table.numbers(name).values
@@ -42,12 +45,12 @@ def check_markers(table: "Table", name: str, rows: np.ndarray) -> None:
         is_other = np.isin(distinct, [x for x in codes if _is_usual(x)])
         rest, count = ~is_alike & ~is_other, int(counts[is_alike].sum())
         if count >= (2 if code < 0 else 3) and _is_far(code, distinct[rest], counts[rest]):
+            key = _missing_key(table, (f"{x:.15g}" for x in distinct[is_alike]))
             table.refuse(
                 f"{table.path}: column {name!r} has {code:.15g} in {count:,} rows, far "
                 f"beyond its other values, {distinct[rest][0]:g} to {distinct[rest][-1]:g}. If "
-                "that marks a missing value, set "
-                f"{_missing_key(table, (f'{x:.15g}' for x in distinct[is_alike]))}. If it is an "
-                f"amount, set '{table.dialect.key('numeric')}=[{name}]'."
+                f"that marks a missing value, {f'set {key}' if may_lack else 'remove those rows'}. "
+                f"If it is an amount, set '{table.dialect.key('numeric')}=[{name}]'."
             )
 
 

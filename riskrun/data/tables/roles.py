@@ -13,7 +13,7 @@ import numpy as np
 from riskrun.data.keys import Cuts
 from riskrun.data.tables.dialect import name_key
 from riskrun.data.tables.encoder import check_categories, check_magnitude
-from riskrun.data.tables.markers import warn_of_no_label
+from riskrun.data.tables.markers import check_markers, warn_of_no_label
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, TooLarge, listing
 from riskrun.progress import log
@@ -78,7 +78,7 @@ def read_targets(table: Table, name: str, classes: list[str] | None) -> tuple[np
     target = table.find(name, "dataset.target")
     if classes is None:
         values = table.strict_numbers(target, f"A regression needs numbers. {_if_missing(table)}")
-        check_magnitude(table, target, values)
+        check_targets(table, target, np.arange(len(table)))
         known = ~np.isnan(values)
     else:
         values, unseen = table.find_classes(target, classes)
@@ -100,6 +100,17 @@ def read_targets(table: Table, name: str, classes: list[str] | None) -> tuple[np
             f" If {gaps[0]} is a class, set 'dataset.missing=[]'." if gaps and classes else "",
         )
     return values, np.flatnonzero(known)
+
+
+def check_targets(table: Table, name: str, rows: np.ndarray, may_lack: bool = True) -> None:
+    """Refuse a regression's true values if one is huge, or seems to mark a missing value.
+
+    ``may_lack`` says whether rows without a target can be left out. Those of weight 0 do not count.
+    """
+    check_magnitude(table, name, table.numbers(name).values)
+    if weight := table.match(getattr(table.dialect.keys, "weight", None) or ""):
+        rows = rows[table.numbers(weight).values[rows] != 0]
+    check_markers(table, name, rows, may_lack)
 
 
 def describe_task(table: Table, target: str, classes: list[str] | None) -> str:

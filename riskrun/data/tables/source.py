@@ -20,7 +20,7 @@ from riskrun.data.overlap import Pools, find_overlap
 from riskrun.data.preprocessor import InputFormat, KeepMissing, OnlyText, Preprocessor
 from riskrun.data.randomness import generator
 from riskrun.data.source import Dependence, Rows, Source
-from riskrun.data.tables.copies import find_copies
+from riskrun.data.tables.copies import copies_in_table
 from riskrun.data.tables.encoder import LARGE, Encoder, Numeric, Text
 from riskrun.data.tables.familiar import record_familiar
 from riskrun.data.tables.inputs import (
@@ -110,7 +110,8 @@ class TableSource(TableKeys, Source):
         copies = None
         if self.infer and dependence is None and len(drawn := given.get("train", known)):
             inputs = [table.find(name, "the training table") for name in inputs]
-            copies = find_copies(table, inputs, targets, drawn)
+            holds_test = self.cross_validation or (self.test_fraction and not (given or test_file))
+            copies = copies_in_table(table, inputs, targets, drawn, bool(holds_test))
         units = dependence if copies is None else Dependence(clusters=copies)
         if given:
             rows = self.follow(given | test_file, labels, units)
@@ -130,8 +131,7 @@ class TableSource(TableKeys, Source):
             encoder, task, saved["ids"] = fitted.encoder, fitted.task, inherited.get("ids", [])
             check_same_inputs(self, table, target, encoder, task)
         saved |= record_familiar(table, encoder, seen, inherited, self.min_rows)
-        amounts = [feature.name for feature in encoder.features if isinstance(feature, Numeric)]
-        for name in amounts if classes else [target, *amounts]:
+        for name in (feature.name for feature in encoder.features if isinstance(feature, Numeric)):
             check_markers(table, table.find(name, "the training table"), seen)
 
         # The examples.
@@ -165,7 +165,7 @@ class TableSource(TableKeys, Source):
             splits["test"] = test_pool.take(test_rows["test"])
             pools["test"] = pool.hashes()[known], test_pool.hashes()[test_file["test"]]
         dependent = dict.fromkeys(splits, dependence.reason) if dependence else {}
-        dependent |= find_overlap(splits, "rows", given=pools, near=self.infer)
+        dependent |= find_overlap(splits, "rows", pools, leaves_out=self.infer)
         return Data(splits, task, {"table": encoder.plain(), **saved}, dependent)
 
     def _refuse_early(self, path: Path) -> None:

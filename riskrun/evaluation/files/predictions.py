@@ -18,7 +18,7 @@ import torch
 
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.metadata import Metadata, TableRows
-from riskrun.data.tables.roles import is_order
+from riskrun.data.tables.roles import check_targets, is_order
 from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
@@ -508,6 +508,8 @@ class _Reader:
                 continue
             own = file.labels(file.target) if classifies else file.numbers(file.target)
             if truth is None:
+                if not classifies and isinstance(file.table.path, Path):
+                    check_targets(file.table, file.target, file.rows, may_lack=False)
                 truth = merge_unicode_forms(own, file.source) if classifies else own
                 first = file.source
                 continue

@@ -96,7 +96,9 @@ def test_train_and_test_folders_to_predictions_and_the_worst_pictures(cli, photo
     shutil.copytree(photos / "red", "d/val/red")
     Path("d/train/red/._0.png").write_bytes(b"a resource fork")
     Path("d/train/red/notes.txt").touch()
-    assert "notes.txt" in cli(f"{TRAIN} dataset.root=d epochs=4 output_dir=r").err
+    assert (
+        "notes.txt" in cli(f"{TRAIN} dataset.root=d dataset.infer=false epochs=4 output_dir=r").err
+    )
     assert pd.read_csv("r/metrics.csv")["accuracy"].iloc[-1] == 1
     assert (
         pd.read_csv("r/worst.csv").query("split == 'test'")["id"].str.startswith("val/red/").all()

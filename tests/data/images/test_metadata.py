@@ -66,13 +66,16 @@ def test_clusters_stay_together_unless_the_users_split_parts_them():
     data = load(cluster="nest", infer=False)
     assert not set(data.splits["train"].clusters) & set(data.splits["test"].clusters)
     assert "clusters" in data.dependent["test"]
-    assert "clusters that are in training" in load(cluster="nest", split="split").dependent["test"]
+    parted = load(cluster="nest", split="split", infer=False)
+    assert "clusters that are in training" in parted.dependent["test"]
 
 
 def test_images_that_the_split_repeats_earn_no_interval(birds):
     for y, k in np.ndindex(2, 10):
         shutil.copy(f"birds/{y}/{3 * k}.png", f"birds/{y}/{3 * k + 2}.png")
-    assert load(split="split").dependent == {"test": "20 of 20 test images are in training"}
+    assert load(split="split", infer=False).dependent == {
+        "test": "20 of 20 test images are in training"
+    }
 
 
 @pytest.mark.parametrize("one_table", [False, True])

@@ -222,6 +222,24 @@ def test_a_marker_among_the_targets_of_new_rows(cli, refused):
     assert count("amounts") == ROWS
 
 
+def test_a_marker_among_the_targets_of_a_test_file():
+    LINE.assign(a=A + 0.0005, y=np.where(IS_TENTH, -999, LINE["y"])).to_csv("u.csv", index=False)
+    with pytest.raises(InputError, match=r"u.csv: column 'y' has -999 in 30 rows"):
+        load(LINE, test_path="u.csv", infer=False)
+    assert len(load(LINE, test_path="u.csv", infer=False, missing=[-999]).splits["test"]) == 270
+
+
+@pytest.mark.parametrize("files", ["predictions=both.csv", "predictions=p.csv truth=truth.csv"])
+def test_a_marker_among_the_targets_of_predictions(cli, refused, files):
+    both = pd.DataFrame({"y": np.where(IS_TENTH, -999, LINE["y"]), "prediction": LINE["y"]})
+    for name, columns in {"both": ["y", "prediction"], "p": "prediction", "truth": "y"}.items():
+        both[columns].to_csv(f"{name}.csv", index=False)
+    for command in ("assess", "control rule=interval limit=0.1"):
+        message = refused(f"{command} {files} target=y")
+        assert "has -999 in 30 rows" in message and "remove those rows" in message
+    cli(f"assess {files} target=y numeric=[y] plots=false risks=[mean]")
+
+
 @pytest.mark.parametrize("has_ids", [False, True])
 def test_predictions_are_read_back_beside_a_file_with_empty_rows(cli, refused, has_ids):
     def write(frame, name):

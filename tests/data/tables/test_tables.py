@@ -255,7 +255,8 @@ def test_marked_numbers_are_not_categories_even_as_a_majority():
 
 def test_changed_columns_and_a_test_file_that_was_trained_on_earn_nothing(cli, refused):
     Path("t.csv").write_text(CLEAN)
-    out = cli(f"{TRAIN} dataset.test_path=t.csv epochs=2 loss_bound=9 clip=true output_dir=r").out
+    twice = "dataset.test_path=t.csv dataset.infer=false"
+    out = cli(f"{TRAIN} {twice} epochs=2 loss_bound=9 clip=true output_dir=r").out
     assert "No interval is earned" in out and "fitted to" in riskrun.assess_runs("r").statement
     before = riskrun.assess_runs("r", loss="absolute", risks=["mean"]).risks["value"]
     TABLE[TABLE.columns[::-1]].to_csv("t.csv", index=False)  # columns are found by name

@@ -79,7 +79,10 @@ def test_mistakes_are_named(cli, words, cause):
 def test_copied_texts_void_the_certificate_and_common_phrases_do_not():
     frame = reviews(600)[["review", "mood"]]
     pd.concat([frame, frame]).to_csv("copied.csv", index=False)
-    assert "test rows are in training" in load("copied.csv").dependent["test"]
+    data = load("copied.csv")
+    train, test = data.splits.values()
+    assert "copies" in data.dependent["test"] and len(train) + len(test) == 1200
+    assert not set(train.ids % 600) & set(test.ids % 600)
 
     frame.loc[:200, "review"] = np.resize(["thanks", "ok", "no comment"], 201)
     frame.to_csv("common.csv", index=False)
