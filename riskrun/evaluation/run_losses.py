@@ -213,7 +213,7 @@ class RunsAndFiles:
         warning = indexes.compare()
         for numbering in [ids, ids - 1] if ids.dtype.kind in "iu" else [ids]:  # pandas starts at 0
             indexes.check_against(f"the rows of the {split} split", numbering)
-        loss = first.loss() if self._tables and is_auto(loss) else loss
+        loss = first.loss(self.choice.checkpoint) if self._tables and is_auto(loss) else loss
         try:
             added, examples = self._files.read(loss, reference, self._tables, truth)
         except DifferentExamples as error:

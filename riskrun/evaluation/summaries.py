@@ -38,6 +38,7 @@ from riskrun.runs.parts import make_risk, own_risks_of
 from riskrun.runs.run import Run
 from riskrun.runs.sweep import studies_of, unique_names
 from riskrun.runs.targets import add_import_paths
+from riskrun.training.learnt import Learnt
 from riskrun.training.metrics import WORST_GROUP, as_cost
 from riskrun.training.settings import full_key
 
@@ -222,13 +223,16 @@ def _adopt_training(summary: RunSummary, config: Mapping[str, Any]) -> None:
 
 
 def _own_risks(config: Mapping[str, Any]) -> dict[str, Risk]:
-    """Those of a run's own risks whose code can still be imported."""
+    """Those of a run's own risks whose code can still be imported.
+
+    One with trained parameters is left out, as it can judge only its own run's model.
+    """
     found = {}
     for _, spec in own_risks_of(config):
         add_import_paths(config.get("import_paths", []))
         with suppress(InputError):
-            risk = make_risk(spec, "risks")
-            found[risk.name] = risk
+            if not Learnt(objective=(risk := make_risk(spec, "risks"))):
+                found[risk.name] = risk
     return found
 
 

@@ -5,7 +5,7 @@ comparisons, groups and the tail, and then the files. With ``data=``, there are 
 later period is also compared with the earlier one.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,7 @@ from riskrun.runs.run import Run
 from riskrun.runs.sweep import find_runs
 from riskrun.runs.targets import add_import_paths
 from riskrun.training.devices import World, restoring_devices
+from riskrun.training.learnt import Learnt
 from riskrun.training.losses import RATES, DecisionLoss, resolve_loss, with_decision_keys
 from riskrun.training.metrics import WORST_GROUP
 
@@ -218,7 +219,8 @@ def assess_folders(
     """:func:`riskrun.assess_runs`."""
     settings, choice = AssessKeys.pick(keys), RunKeys.pick(keys)
     loss, found = with_decision_keys(loss, settings), find_runs(folders)
-    chosen, runs = resolve(_with_own_risks(risks, found.values())), _finished(found)
+    chosen = resolve(_with_own_risks(risks, [*found.values()], choice))
+    runs = _finished(found)
     notes: list[str] = []
     if data is None:
         _require_split(runs, choice.split)
@@ -259,7 +261,7 @@ def assess_folders(
     return assess_table(table, chosen, settings, path, methods, change)
 
 
-def _with_own_risks(listed: Risks, runs: Iterable[Run]) -> Risks:
+def _with_own_risks(listed: Risks, runs: list[Run], choice: RunKeys) -> Risks:
     """``listed``, where a name may also be that of a user's own risk in a run's configuration."""
     if listed is None:
         return None
@@ -267,7 +269,23 @@ def _with_own_risks(listed: Risks, runs: Iterable[Run]) -> Risks:
     add_import_paths(path for config in configs for path in config.get("import_paths", []))
     own = [spec for config in configs for spec in own_risks_of(config)]
     listed = [listed] if isinstance(listed, str | Risk) else listed
-    return [make_risk(spec, "risks") for spec in with_own_risks(listed, own)]
+    return [
+        spec if isinstance(spec, Risk) else _as_trained(make_risk(spec, "risks"), runs, choice)
+        for spec in with_own_risks(listed, own)
+    ]
+
+
+def _as_trained(risk: Risk, runs: list[Run], choice: RunKeys) -> Risk:
+    """``risk``, with any parameters of its own as the run that minimised it has trained them."""
+    if learnt := Learnt(objective=risk):
+        owners = [run for run in runs if run.exists() and run.record()["objective"] == risk.name]
+        if len(owners) > 1:
+            raise InputError(
+                f"Each run has trained the parameters of {risk.name} for itself, so it is no "
+                "common measure. Assess one run, or name another risk."
+            )
+        learnt.restore(owners[0].learnt(choice.checkpoint) if owners else {})
+    return risk
 
 
 def _finished(found: dict[str, Run]) -> dict[str, Run]:
@@ -337,7 +355,7 @@ def _on_new_data(
     settings, rules = _settings_of_runs(keys, clip), sum(run.has_rule() for run in runs.values())
     later, checks, losses, count = {}, {}, {}, 1
     for name, run in runs.items():
-        own = resolve_loss(run.loss() if is_auto(loss) else loss, run.task)
+        own = resolve_loss(run.loss(choice.checkpoint) if is_auto(loss) else loss, run.task)
         if run.has_model():
             model = RunModel.load(run, keys, loss=own, world=World.current())
             predictions = evaluate(model, data, columns=columns, weighted=choice.weighted)

@@ -90,6 +90,8 @@ class BaseModelFiles:
     seen: SeenExamples | None = None
     #: The model's own run, if it has one.
     run: Run | None = None
+    #: The trained parameters of its loss and objective.
+    learnt: dict[str, Any] | None = None
 
     @classmethod
     def of_run(cls, run: Run, which: Which, preprocessor: Preprocessor) -> "BaseModelFiles":
@@ -104,6 +106,7 @@ class BaseModelFiles:
             {name: record[name] for name in _COPIED_FACTS if name in record},
             run.seen(),
             run,
+            run.learnt(which),
         )
 
     @classmethod
@@ -155,7 +158,7 @@ class BaseModelFiles:
             check_unused(path)
             run.begin(config, epochs=0, **self.facts)
             run.write_dataset(self.dataset)
-            run.write_weights("final", weights_of(model))
+            run.write_weights("final", weights_of(model), self.learnt)
             run.write_losses("final", losses)
             if self.seen is not None:
                 run.write_seen(self.seen)

@@ -148,7 +148,7 @@ class ExplainedRun:
                 "beside their rows' columns, and give that as losses=."
             )
         self.run, self.model, record = run, RunModel.load(run, keys), run.record()
-        chosen = run.loss() if is_auto(loss) else loss
+        chosen = run.loss(keys.get("checkpoint", "auto")) if is_auto(loss) else loss
         if is_auto(loss) and chosen in SURROGATE_LOSSES:
             chosen = "zero_one"
         self.loss = resolve_loss(chosen, run.task)

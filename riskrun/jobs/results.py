@@ -2,7 +2,7 @@
 
 import io
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -89,6 +89,10 @@ def conclude(
     """
     history, model, losses = trainer.history, trainer.whole.model, _model_losses(trainer, data)
     model.zero_grad()
+    if folder is not None:
+        folder.write_weights("final", weights_of(model), trainer.learnt.state_dict())
+    if history.best is not None:  # the figures below are the selected model's
+        trainer.learnt.load_state_dict(history.best.learnt)
     chosen_losses = losses.get("best", losses["final"])
     members = [trainer.with_logged_columns(row) for row in trainer.solver.members(trainer.risks)]
     result = TrainResult(
@@ -103,7 +107,7 @@ def conclude(
         facts=trainer.solver.facts(),
         remarks=trainer.remarks(),
         preprocessor=record.preprocessor,
-        hardware=replace(trainer.settings, callback=None),
+        hardware=Hardware.pick(vars(trainer.settings)),
         clipped=trainer.settings.clip,
         adjusted=trainer.solver.adjusts,
         loss=trainer.runner.loss.name,
@@ -202,7 +206,6 @@ def _test_intervals(
 def _write(
     folder: Run, trainer: Trainer, data: Data, losses: _LossesByModel, result: TrainResult
 ) -> None:
-    folder.write_weights("final", weights_of(result.model))
     for which, splits in losses.items():
         folder.write_losses(which, splits)
     ids = [pd.DataFrame({"id": split.ids, "split": name}) for name, split in data.splits.items()]

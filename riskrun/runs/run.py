@@ -62,6 +62,7 @@ from riskrun.runs.migration import (
 from riskrun.runs.predictor import Predictor
 from riskrun.runs.targets import add_import_paths
 from riskrun.training.devices import local_rank
+from riskrun.training.learnt import Learnt
 from riskrun.training.losses import Loss, LossFunction
 from riskrun.training.trainer import Best, Checkpoint, History, Identity
 
@@ -73,6 +74,7 @@ Learner = Literal["model", "rule"]
 
 _SEEN = {"model": "fitted.npz", "rule": "rule_rows.npz"}
 _WEIGHTS = {"final": "model.pt", "best": "best.pt"}
+_LEARNT = {"final": "learnt.pt", "best": "best_learnt.pt"}
 _LOSSES = {"final": "losses.npz", "best": "best_losses.npz"}
 #: The packages whose versions ``run.json`` records.
 _PACKAGES = ("torch", "torchvision", "numpy", "hydra-core")
@@ -82,7 +84,7 @@ _EXAMPLE_ARRAYS = ("classes", "groups", "weights", "targets", "clusters", "times
 _IDENTITY = ("settings", "data", "labels")
 _HISTORY: tuple[str, ...] = ("epoch", "logs", "first_objective", "out_of_bounds", "timings")
 _HISTORY += ("least", "improved", "stopped")
-_BEST = ("epoch", "value", "weights", "losses", "predictions")
+_BEST = ("epoch", "value", "weights", "losses", "predictions", "learnt")
 
 
 class DatasetRecord(NamedTuple):
@@ -415,8 +417,18 @@ class Run(Folder):
 
     # The trained model
 
-    def write_weights(self, which: Which, state: dict[str, Any]) -> None:
+    def write_weights(
+        self, which: Which, state: dict[str, Any], learnt: Mapping[str, Any] | None = None
+    ) -> None:
+        """``learnt`` has any parameters of the loss and of the objective."""
         files.write_tensors(self.path / _WEIGHTS[which], state)
+        if learnt:
+            files.write_tensors(self.path / _LEARNT[which], learnt)
+
+    def learnt(self, which: Which | Literal["auto"] = "auto") -> dict[str, Any]:
+        """The trained parameters of the loss and of the objective, if they have any."""
+        name = _LEARNT[self.choose(which)]
+        return self._read(name, read_tensors) if (self.path / name).exists() else {}
 
     def weights(self, which: Which) -> dict[str, Any]:
         """One model's ``state_dict``."""
@@ -485,14 +497,20 @@ class Run(Folder):
         stage.set_extra_state(self.weights("final")[f"{stage.name}._extra_state"])
         return stage
 
-    def loss(self) -> str | Loss | LossFunction:
-        """The loss that the run was trained on: a built-in's name, or the user's own, remade."""
+    def loss(self, which: Which | Literal["auto"] = "auto") -> str | Loss | LossFunction:
+        """The loss that the run was trained on: a built-in's name, or the user's own, remade.
+
+        Any parameters of its own are as they were trained with the model ``which``.
+        """
         from riskrun.runs.parts import FROM_PYTHON, make_loss
 
         config = self.config()
         add_import_paths(config.get("import_paths", []))
-        is_built_in = "_target_" not in config["loss"] and config["loss"]["kind"] != FROM_PYTHON
-        return self.record()["loss"] if is_built_in else make_loss(config["loss"])
+        if "_target_" not in config["loss"] and config["loss"]["kind"] != FROM_PYTHON:
+            return self.record()["loss"]
+        loss: Any = make_loss(config["loss"])
+        Learnt(loss).restore(self.learnt(which))
+        return loss
 
     # The run's data, read again from its source
 
