@@ -1,2 +1,2 @@
-# Keys: depth, width.
+# Keys: depth, width, mirror.
 kind: resnet

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 LeafCount = Annotated[int, Check(lambda x: 2 <= x <= 100_000, "a whole number from 2 to 100000")]
 FoldCount = Annotated[int, Check(lambda x: 2 <= x <= 50, "a whole number from 2 to 50")]
 Tilt = Annotated[float, Check(lambda x: 0 <= x <= 1, "a number in [0, 1]")]
+_MIRROR = "predict the mean of the outputs for an image and for its mirror image"
 
 
 @dataclass(kw_only=True)
@@ -171,17 +172,17 @@ class VGG16(Architecture):
 class Fastnet(Architecture):
     """A small convolutional network that learns from small images in a few epochs."""
 
-    width: Positive = key(1.0, "a factor on every block's channels; 1 gives 2.0 million parameters")
-    mirror: bool = key(False, "predict the mean of the outputs for an image and its mirror image")
+    width: Positive = key(1.0, "a factor on every block's channels; 1 gives 1.2 million parameters")
+    mirror: bool = key(False, _MIRROR)
 
     def size(self, task: Task) -> float:
-        return 2e6 * self.width * self.width
+        return 1.2e6 * self.width * self.width
 
     def create(self, task: Task) -> nn.Module:
-        from riskrun.models.convnets import FastNet
+        from riskrun.models.convnets import fastnet
 
         require_images("fastnet", task, 9)
-        return FastNet(task.input_shape[0], task.outputs, self.width, self.mirror)
+        return fastnet(task.input_shape[0], task.outputs, self.width, self.mirror)
 
 
 @dataclass(kw_only=True)
@@ -190,15 +191,16 @@ class Resnet(Architecture):
 
     depth: Literal[18, 20, 32] = key(18, "18, 20 or 32: 11.2, 0.27 or 0.46 million parameters")
     width: Positive = key(1.0, "a factor on every layer's channels")
+    mirror: bool = key(False, _MIRROR)
 
     def size(self, task: Task) -> float:
         return (11.2e6 if self.depth == 18 else 0.46e6) * self.width * self.width
 
     def create(self, task: Task) -> nn.Module:
-        from riskrun.models.convnets import ResNet
+        from riskrun.models.convnets import resnet
 
         require_images("resnet", task, 8)
-        return ResNet(task.input_shape[0], task.outputs, self.depth, self.width)
+        return resnet(task.input_shape[0], task.outputs, self.depth, self.width, self.mirror)
 
 
 @dataclass(kw_only=True)

@@ -12,37 +12,49 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 #: The channels of fastnet's three blocks, at ``model.width=1``.
-FAST_WIDTHS = (64, 256, 256)
+FAST_WIDTHS = (64, 128, 256)
 #: By depth, the channels of each stage of a ResNet, and the residual blocks in a stage.
 RESNET_STAGES = {18: ((64, 128, 256, 512), 2), 20: ((16, 32, 64), 3), 32: ((16, 32, 64), 5)}
 
 
-class FastNet(nn.Module):
-    """Whitened patches, three blocks of two convolutions, a max-pool, and a linear head.
+class ConvNet(nn.Module):
+    """``layers`` that turn an image into ``width`` features, and a linear head.
 
     With ``mirror``, evaluation averages the outputs for each image and for its mirror image.
     """
 
     channels_last = True
 
-    def __init__(self, channels: int, outputs: int, width_factor: float, mirror: bool) -> None:
+    def __init__(self, layers: list[nn.Module], width: int, outputs: int, mirror: bool) -> None:
         super().__init__()
-        self.mirror = mirror
-        widths = [8 * channels, *(max(1, round(full * width_factor)) for full in FAST_WIDTHS)]
-        layers: list[nn.Module] = [Whitening(channels), nn.GELU()]
-        for before, width in pairwise(widths):
-            layers += [_near_identity(before, width), nn.MaxPool2d(2), _shifting_norm(width)]
-            layers += [nn.GELU(), _near_identity(width, width), _shifting_norm(width), nn.GELU()]
-        self.features = nn.Sequential(*layers)
-        self.classifier = nn.Linear(widths[-1], outputs)
-        nn.init.normal_(self.classifier.weight, std=1 / widths[-1])
-        nn.init.zeros_(self.classifier.bias)
+        self.features, self.mirror = nn.Sequential(*layers, nn.Flatten()), mirror
+        self.classifier = nn.Linear(width, outputs)
 
     def forward(self, images: Tensor) -> Tensor:
-        features = self.features(images).amax((2, 3))
+        features = self.features(images)
         if self.mirror and not self.training:
-            features = (features + self.features(images.flip(3)).amax((2, 3))) / 2
+            features = (features + self.features(images.flip(3))) / 2
         return self.classifier(features)
+
+
+def fastnet(channels: int, outputs: int, width_factor: float, mirror: bool) -> ConvNet:
+    """Whitened patches, three blocks of two convolutions, and each channel's maximum."""
+    widths = [8 * channels, *(max(1, round(full * width_factor)) for full in FAST_WIDTHS)]
+    layers: list[nn.Module] = [Whitening(channels), nn.GELU()]
+    for before, width in pairwise(widths):
+        layers += [_near_identity(before, width), nn.MaxPool2d(2), _shifting_norm(width), nn.GELU()]
+        layers += [_near_identity(width, width), _shifting_norm(width), nn.GELU()]
+    model = ConvNet([*layers, _GlobalMaxPool()], widths[-1], outputs, mirror)
+    nn.init.normal_(model.classifier.weight, std=1 / widths[-1])
+    nn.init.zeros_(model.classifier.bias)
+    return model
+
+
+class _GlobalMaxPool(nn.Module):
+    """Unlike ``nn.AdaptiveMaxPool2d``, it has a deterministic gradient on CUDA."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.amax((2, 3))
 
 
 class Whitening(nn.Module):
@@ -84,24 +96,15 @@ def _shifting_norm(width: int) -> nn.BatchNorm2d:
     return norm
 
 
-class ResNet(nn.Module):
+def resnet(channels: int, outputs: int, depth: int, width_factor: float, mirror: bool) -> ConvNet:
     """A ResNet that starts with a 3×3 convolution at full resolution, as papers on CIFAR use."""
-
-    channels_last = True
-
-    def __init__(self, channels: int, outputs: int, depth: int, width_factor: float) -> None:
-        super().__init__()
-        full_widths, blocks = RESNET_STAGES[depth]
-        widths = [max(1, round(full * width_factor)) for full in full_widths]
-        layers: list[nn.Module] = [_normalised(channels, widths[0]), nn.ReLU(inplace=True)]
-        for stage, (before, width) in enumerate(pairwise([widths[0], *widths])):
-            layers.append(_Residual(before, width, 2 if stage else 1, projects=depth == 18))
-            layers += [_Residual(width, width, 1, projects=False) for _ in range(blocks - 1)]
-        self.features = nn.Sequential(*layers)
-        self.classifier = nn.Linear(widths[-1], outputs)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.classifier(self.features(images).mean((2, 3)))
+    full_widths, blocks = RESNET_STAGES[depth]
+    widths = [max(1, round(full * width_factor)) for full in full_widths]
+    layers: list[nn.Module] = [_normalised(channels, widths[0]), nn.ReLU(inplace=True)]
+    for stage, (before, width) in enumerate(pairwise([widths[0], *widths])):
+        layers.append(_Residual(before, width, 2 if stage else 1, projects=depth == 18))
+        layers += [_Residual(width, width, 1, projects=False) for _ in range(blocks - 1)]
+    return ConvNet([*layers, nn.AdaptiveAvgPool2d(1)], widths[-1], outputs, mirror)
 
 
 class _Residual(nn.Module):

@@ -208,7 +208,7 @@ def calibration_config(run: Run, changes: Mapping[str, Any]) -> RunConfig:
 
 _STEP_KEYS = {"batch_size", "noise", "optimizer", "momentum", "weight_decay", "max_step"}
 _STEP_KEYS |= {"schedule", "beta", "estimator", "tolerance", "compile", "warmup", "head_lr"}
-_STEP_KEYS |= {"bias_lr", "muon_momentum", "milestones", "gamma", "schedule_interval"}
+_STEP_KEYS |= {"bias_lr", "muon_momentum", "milestones", "gamma", "schedule_interval", "eval_size"}
 _UNUSED_BY_KIND = {
     "trees": _STEP_KEYS,
     **dict.fromkeys(["auto", *STAGES], _STEP_KEYS | {"epochs", "lr", "patience"}),

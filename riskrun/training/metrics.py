@@ -16,6 +16,7 @@ from torch import Tensor
 from riskrun import risks
 from riskrun.data.examples import Examples, worst_group_accuracy
 from riskrun.data.inputs import TensorInputs
+from riskrun.data.randomness import generator
 from riskrun.data.task import Task
 from riskrun.risks import Risk
 from riskrun.risks.repeated import FEW, Repeated
@@ -52,6 +53,15 @@ class SplitMetrics:
         if split.targets.is_cpu and split.weights is None and len(split) <= FEW:
             plain = [risk for risk in evaluated if not risk.needs_groups]
             self._repeated = Repeated(plain, len(split))
+
+    def on_sample(self, size: int) -> "SplitMetrics":
+        """The same for ``size`` random examples of non-zero weight, which no seed changes."""
+        split = self.split
+        rows = np.arange(len(split)) if split.weights is None else np.flatnonzero(split.weights)
+        sample = split.take(np.sort(generator("eval_size").permutation(rows)[:size]))
+        return SplitMetrics(
+            sample.to(split.targets.device), self.task, self.objective, self.evaluated
+        )
 
     def __call__(self, result: Evaluation) -> Measures:
         row, least, most = self._with_numpy(result) or self._with_torch(result)

@@ -37,7 +37,9 @@ class Parts(Options):
         "blobs", "the data: blobs, table, image_folder, cifar10 or imagenet_val, with its defaults"
     )
     model: Any = key(
-        "linear", "the model: auto, trees, linear, logistic, mlp, vgg16, zoo, or model._target_"
+        "linear",
+        "the model: auto, trees, linear, logistic, mlp, fastnet, resnet, vgg16, zoo, "
+        "or model._target_",
     )
     objective: Any = key("mean", "the risk to minimise: a family or a name from `riskrun risks`")
     loss: Any = key(
@@ -153,6 +155,9 @@ class Settings(Hardware):
         None,
         "file.function, or a _target_, to call after each epoch or step; true stops the run",
         resumable=True,
+    )
+    eval_size: Count | None = key(
+        None, "before the last epoch, evaluate only this many random examples of each split"
     )
     delta: Probability = key(0.05, "the chance that any of the run's intervals fails")
     loss_bound: Positive | None = key(None, "a known limit on the loss, which allows intervals")

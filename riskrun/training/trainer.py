@@ -124,6 +124,8 @@ class Trainer:
             name: SplitMetrics(split, self.runner.task, self.objective, risks)
             for name, split in self.splits.items()
         }
+        #: For ``eval_size``: what takes the place of each large split before the last epoch.
+        self._sampled: dict[str, SplitMetrics] = {}
         #: With ``history``, the leading worker has one.
         self.loss_history: LossHistory | None = None
         self._folder: Run | None = None
@@ -176,6 +178,7 @@ class Trainer:
         self._callbacks = Callbacks(callbacks, self.solver, self.whole.model)
         self._has_callbacks = self.world.lead(lambda: bool(callbacks))
         solver, history = self.solver, self.history
+        self._choose_samples()
         if folder is not None and identity is not None and self.settings.tensorboard:
             self._board = _TensorBoardLog(
                 folder.tensorboard, self.splits, identity.settings, history.epoch + 1
@@ -190,7 +193,7 @@ class Trainer:
                 while history.epoch < solver.epochs and not history.stopped:
                     self._run_epoch(history.epoch + 1, bar)
                     self._stop_if_interrupted()
-                self.latest = self.latest or self._evaluate()  # if resumed after its last epoch
+                self.latest = self.latest or self._evaluate({})  # if resumed after its last epoch
         except Diverged:
             self._save_best()
             raise
@@ -199,6 +202,19 @@ class Trainer:
             if self._board is not None:
                 self._board.close()
         self._save_best()
+
+    def _choose_samples(self) -> None:
+        """Only a run that is sure to keep its last epoch can skip examples in the earlier ones."""
+        settings = self.settings
+        if not (size := settings.eval_size) or not self.solver.takes_steps:
+            return
+        is_bounded = settings.schedule == "theory"
+        if settings.select or settings.patience or self._has_callbacks or is_bounded:
+            log.info("Every epoch is evaluated in full, since more than the curves depend on it.")
+            return
+        for name, split in self.splits.items():
+            if len(split) > size:
+                self._sampled[name] = self._metrics[name].on_sample(size)
 
     def _keep_losses(self, folder: "Run | None") -> None:
         history, current = self.history, self.history.step_losses
@@ -215,8 +231,12 @@ class Trainer:
             self._train(epoch, bar)
         trained = time.perf_counter()
 
-        self.latest = self._evaluate()
-        rows = {name: self._measure(epoch, name, result) for name, result in self.latest.items()}
+        sampled = self._sampled if epoch < solver.epochs else {}
+        self.latest = self._evaluate(sampled)
+        rows = {
+            name: self._measure(epoch, name, metrics)
+            for name, metrics in (self._metrics | sampled).items()
+        }
         self._record(epoch, list(rows.values()))
         self._select(epoch, rows)
         solver.note_objective(rows.get("val", rows["train"])["objective"])
@@ -244,16 +264,21 @@ class Trainer:
         advice = self.solver.if_unstable if epoch else "Check the model and the loss."
         return Diverged(f"A {split} loss became NaN or infinite in epoch {epoch}. {advice}")
 
-    def _evaluate(self) -> dict[str, Evaluation]:
+    def _evaluate(self, sampled: dict[str, SplitMetrics]) -> dict[str, Evaluation]:
+        def after_chunk(_: int) -> None:
+            self._stop_if_interrupted()
+
         self.learnt.track(False)
         return {
-            name: self.solver.evaluate(name, lambda _: self._stop_if_interrupted())
+            name: self.runner.evaluate(sampled[name].split, self.world, after_chunk)
+            if name in sampled
+            else self.solver.evaluate(name, after_chunk)
             for name in self.splits
         }
 
-    def _measure(self, epoch: int, name: str, result: Evaluation) -> Row:
+    def _measure(self, epoch: int, name: str, metrics: SplitMetrics) -> Row:
         """One split's row of ``metrics.csv``."""
-        row, least, most = self._metrics[name](result)
+        row, least, most = metrics(self.latest[name])
         if not -math.inf < least <= most < math.inf:
             raise self._diverged(name, epoch)
         if name == "test":
@@ -473,6 +498,8 @@ class _TensorBoardLog:
             self._writer.add_scalar("lr", rate, epoch)
         for name in self._groups:
             losses, predicted = results[name]
+            if len(losses) < len(self._splits[name]):  # under eval_size
+                continue
             self._add_group_means("loss", name, losses, epoch)
             targets = self._splits[name].targets
             if predicted is not None and not targets.is_floating_point():

@@ -1,0 +1,11 @@
+# @package _global_
+# cifar10_fast, at a size for two cores.
+defaults:
+  - cifar10_fast
+
+model:
+  width: 0.5
+
+epochs: 10
+batch_size: 250
+chunk_size: 250

@@ -1,0 +1,30 @@
+# @package _global_
+# A quick, accurate network for CIFAR-10, after Keller Jordan's cifar10-airbench. It is sized for a
+# GPU; model.width and epochs scale it.
+defaults:
+  - override /dataset: cifar10
+  - override /model: fastnet
+
+dataset:
+  crop: true
+  flip: true
+model:
+  mirror: true
+
+epochs: 16
+batch_size: 500
+chunk_size: 500
+optimizer: muon
+lr: 0.12
+muon_momentum: 0.6
+head_lr: 0.01
+bias_lr: 2.0
+momentum: 0.85
+weight_decay: 0.008
+schedule: linear
+noise: 0.0
+# An untrained network learns nothing under a tail risk, so training starts under the mean.
+ramp: 0.7
+# The rate falls to 0, so the last epoch is kept, and the earlier ones only draw the curves.
+select: null
+eval_size: 2000
