@@ -6,7 +6,7 @@ defaults:
   - override /model: fastnet
 
 dataset:
-  crop: true
+  crop: 2
   flip: true
 model:
   mirror: true
