@@ -28,7 +28,14 @@ from riskrun.jobs.output import output_folder
 from riskrun.models.architectures import MODEL_KEYS
 from riskrun.options import Output, RiskList, takes
 from riskrun.progress import log
-from riskrun.training.settings import LOSS_KEYS, Parts, SearchKeys, Settings, Shortcuts
+from riskrun.training.settings import (
+    LOSS_KEYS,
+    Parts,
+    SearchKeys,
+    Settings,
+    Shortcuts,
+    refuse_idle_keys,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -125,6 +132,7 @@ def main(call: Invocation) -> int:
     plan = compose_plan(call.line)
     search, jobs = plan_search(plan) if plan.space else (None, plan.make_jobs())
     given = list(call.line.overrides)
+    refuse_idle_keys(given, (job.settings for job in jobs.values()))
     _warn_of_unused_keys(given, jobs)
     if search is None and (misplaced := [key for key in SearchKeys.keys() if key in given]):
         raise InputError(

@@ -192,7 +192,7 @@ class Job:
 
     @cached_property
     def learnt(self) -> Learnt:
-        return Learnt()
+        return Learnt(self.loss, self.objective, self.model)
 
     def check(self) -> None:
         """Refuse now what :meth:`run` would, without computing features. Discard the job then."""
@@ -309,6 +309,7 @@ class Job:
                 f"{_FIND_THE_DATA}."
             )
         parent.load_weights(parent.choose("auto"), pipeline)
+        self.learnt.load_state_dict(parent.learnt())
 
     def _shape_for_checkpoint(self, run: Run) -> None:
         """Load those stages that :meth:`prepare` needs, before the checkpoint is restored.

@@ -384,7 +384,7 @@ class Trainer:
 
     def _save_best(self) -> None:
         if self._folder is not None and self.history.best and not self._best_is_saved:
-            self._folder.write_weights("best", self.history.best.weights)
+            self._folder.write_weights("best", self.history.best.weights, self.history.best.learnt)
             self._best_is_saved = True
 
     def _checkpoint(self) -> None:

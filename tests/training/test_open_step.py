@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from support import assert_same_run, houses
@@ -17,6 +18,7 @@ from torch.optim import lr_scheduler
 
 import riskrun
 from riskrun.risks import Distortion, Risk
+from riskrun.runs.run import Run
 
 PLAIN = {"batch_size": "full", "noise": 0, "risks": ["mean"], "device": "cpu", "plots": False}
 X = torch.randn(40, 3, generator=torch.Generator().manual_seed(0)).double()
@@ -125,7 +127,7 @@ def test_an_own_optimizer_and_scheduler_agree_with_torchs_loop(keys, make, per_s
 def test_a_plateau_is_judged_on_val_and_an_optimizers_own_rate_holds():
     (ours, theirs), plateau = twins(), partial(lr_scheduler.ReduceLROnPlateau, patience=1)
     keys = {"optimizer": lambda own: optim.Adam(own, 0.1), "schedule": plateau, "select": None}
-    riskrun.train(ours, (X, Y), (X, Y), val=(X + 1, -Y), epochs=8, **keys, **PLAIN)
+    riskrun.train(ours, (X, Y), (X + 2, Y), val=(X + 1, -Y), epochs=8, **keys, **PLAIN)
     scheduler = plateau(optimizer := optim.Adam(theirs.parameters(), 0.1))
     for _ in range(8):
         descend(theirs, optimizer)
@@ -192,6 +194,22 @@ def test_a_callback_is_handed_what_it_names():
     assert result.metrics["epoch"].max() == 2
 
 
+def test_the_parameters_of_a_loss_and_a_risk_follow_autograd():
+    ours, theirs = twins()
+    parts = {"loss": Gaussian(), "objective": Threshold()}
+    loss, risk = copy.deepcopy(list(parts.values()))
+    keys = PLAIN | {"lr": 0.05, "schedule": "constant", "epochs": 5, "chunk_size": 16}
+    riskrun.train(ours, (X, Y), **parts, **keys)
+    optimizer = optim.SGD([*theirs.parameters(), loss.log_spread, risk.level], 0.05)
+    for _ in range(5):
+        optimizer.zero_grad()
+        risk(loss(theirs(X)[:, 0], Y)).backward()
+        optimizer.step()
+    assert_same(ours, theirs)
+    assert_same(parts["loss"], loss)
+    assert parts["objective"].level.item() == pytest.approx(risk.level.item()) != 0
+
+
 def test_parameters_without_a_gradient_get_no_noise():
     g = nn.PReLU(init=0.3).double()
     riskrun.train(twins()[0], (X, Y), objective=Distortion(g), epochs=1, risks=["mean"])
@@ -229,6 +247,30 @@ def line():
     return X.float(), Y.float()
 
 
+def test_learnt_parameters_are_restored_wherever_the_run_is_opened(cli):
+    parts = f"loss._target_={HERE}.Gaussian objective._target_={HERE}.Threshold"
+    command = f"train dataset._target_={HERE}.line dataset.val_fraction=0.3 {parts} {QUICK}"
+    command += " batch_size=8 epochs=4 ema=0.5 lr=0.3 noise=0"
+    cli(command, "output_dir=run")
+    cli(command, "output_dir=cut", f"callback={HERE}.interrupt", code=130)
+    cli("resume cut callback=null")
+    assert_same_run("run", "cut")
+
+    best = Run.open("run").metrics_of("best").set_index("split")
+    cli("train init=run epochs=0 output_dir=next")
+    cli("calibrate run plots=false output_dir=calibrated")
+    for later in ("next", "calibrated"):
+        first = pd.read_csv(f"{later}/metrics.csv")["threshold"][:3]
+        assert list(first) == pytest.approx(list(best["threshold"]))
+    new = X.float() + 1, Y.float()
+    found = riskrun.assess_runs("run", data=new, risks=["threshold"], plots=False).risks["value"]
+    loss, risk, saved = Gaussian(), Threshold(), torch.load("run/best_learnt.pt")
+    loss.log_spread.data, risk.level.data = saved.values()
+    predicted = torch.tensor(riskrun.load("run").predict(new[0])["prediction"].to_numpy())
+    assert risk.level != 0
+    assert found.item() == pytest.approx(risk(loss(predicted, Y)).item(), rel=1e-5)
+
+
 def test_a_sweep_names_own_optimizers_beside_built_in_ones(cli):
     cli(f"train -m optimizer=sgd,torch.optim.Adagrad epochs=1 {QUICK} output_dir=sweep")
     names = {path.parent.name for path in Path("sweep").glob("*/model.pt")}
@@ -249,6 +291,7 @@ def test_a_sweep_names_own_optimizers_beside_built_in_ones(cli):
         ({"optimizer": "exact", "ema": 0.9}, "optimizer=exact takes none"),
         ({"optimizer": "exact", "callback": lambda step: None}, "Put rows first"),
         ({"model": "trees", "optimizer": optim.Adam}, "Your own optimizer"),
+        ({"model": "trees", "loss": Gaussian()}, "requires_grad_"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(keys, message):
@@ -276,3 +319,18 @@ def test_a_batch_too_small_for_the_tail_is_ranked_against_all_losses(caplog):
         assert "So training uses estimator=memory." in caplog.text
     assert weights(batch_size=4) != weights(batch_size=4, estimator="batch")
     assert weights(batch_size=1) == weights(batch_size=1, estimator="memory", max_step=0.5)
+
+
+@pytest.mark.cuda
+def test_on_a_gpu_it_all_trains_as_on_the_cpu_and_comes_home():
+    def trained(device):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
+        loss, risk = Gaussian(), Threshold()
+        keys = PLAIN | {"optimizer": "muon", "ema": 0.5, "epochs": 2, "device": device}
+        keys |= {"schedule": partial(lr_scheduler.StepLR, step_size=1), "lr": 0.01}
+        result = riskrun.train(model, line(), loss=loss, objective=risk, **keys)
+        assert all(own.is_cpu and own.requires_grad for own in (loss.log_spread, risk.level))
+        return result.metrics
+
+    pd.testing.assert_frame_equal(trained("cpu"), trained("cuda"), rtol=1e-3)
