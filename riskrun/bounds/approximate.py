@@ -157,14 +157,14 @@ def difference_margins(
 
     ``gaps`` are one model's influences minus another's, with the examples along the last axis.
     The margins allow for the difference being far from normal when a few examples dominate it.
-    ``unseen`` has the two models' :func:`tail_allowance`. Large losses that they share cancel, so
-    it counts only as far as the gaps have a heavy tail too.
+    They are at least twice ``unseen``, the two models' :func:`tail_allowance`. Large losses that
+    the models share cancel, so that counts only as far as the gaps have a heavy tail too.
     """
     margins = np.maximum(_deviations(gaps, z) * spread, _leave_out_margins(gaps))
     for side, (own, allowance) in enumerate(zip((gaps, -gaps), unseen, strict=True)):
         if np.any(allowance):
             of_gaps = (_unseen_factor(own) - 1) * own.max(-1)
-            margins[side] = np.hypot(margins[side], np.minimum(allowance, of_gaps))
+            margins[side] = np.maximum(margins[side], 2 * np.minimum(allowance, of_gaps))
     return margins
 
 

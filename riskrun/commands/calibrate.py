@@ -40,7 +40,7 @@ _KEYS = [
     *("objective", "loss", "alpha", "a", "b", "costs", "risks"),
     *("delta", "loss_bound", "clip", "method", "tail"),
     *("dataset.root", "dataset.path", "dataset.test_path", "dataset.metadata", "dataset.group"),
-    *("backbone", "device", "precision", "chunk_size", "plots", "output_dir"),
+    *("backbone", "device", "precision", "chunk_size", "plots", "keep_rows", "output_dir"),
 ]
 _OFFERED = TRAIN.keys | {
     key.name: key for key in (*DecisionKeys.declared(), *MovedBackbone.declared())

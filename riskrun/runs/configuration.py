@@ -44,6 +44,7 @@ from riskrun.runs.parts import (
     wanted_by,
     with_own_risks,
 )
+from riskrun.runs.privacy import check_no_rows
 from riskrun.runs.run import Run
 from riskrun.runs.targets import Spec, add_import_paths, has_target
 from riskrun.training.calibration import NO_VAL
@@ -159,7 +160,9 @@ def inherited_preprocessor(settings: Settings, run: Run | None) -> Preprocessor 
     """The preprocessing that a run takes from ``init``. Once begun, ``run`` has its own copy."""
     if settings.init is None:
         return None
-    return (run if run and run.has_dataset() else Run.open(settings.init)).dataset().preprocessor
+    if run is None or not run.has_dataset():
+        check_no_rows(run := Run.open(settings.init), settings.keep_rows)
+    return run.dataset().preprocessor
 
 
 #: The keys that a calibration keeps from the run that it calibrates. The rest were about training.

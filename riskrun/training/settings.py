@@ -21,6 +21,7 @@ from riskrun.options import (
     Positive,
     Probability,
     Share,
+    Sharing,
     key,
 )
 
@@ -82,7 +83,7 @@ def _checked_part(name: str, given: Any) -> Any:
 
 
 @dataclass(kw_only=True)
-class Settings(Hardware):
+class Settings(Sharing, Hardware):
     """How a model is fitted, selected and recorded."""
 
     name: str | None = key(None, "what the run's method is called in reports", literal=True)

@@ -10,6 +10,10 @@ import riskrun
 KEYS = {"risks": ["mean"], "resamples": 200}
 
 
+def assess(frame, **keys):
+    return riskrun.assess(frame, value="loss", **KEYS, **keys)
+
+
 def width(result):
     (row,) = result.risks.query("risk == 'mean'").itertuples()
     return row.upper - row.lower
@@ -27,18 +31,25 @@ def test_pooled_folds_cover_the_risk_of_a_method_that_overfits():
     rng, misses = np.random.default_rng(0), 0
     for _ in range(100):
         frame, truth = cross_validated(rng)
-        (row,) = riskrun.assess(frame, **KEYS).risks.itertuples()
+        (row,) = assess(frame).risks.itertuples()
         misses += not row.lower <= truth <= row.upper < np.inf
     assert misses <= 10
 
 
 def test_a_file_of_five_folds_has_intervals_half_as_wide_again_and_no_certificate():
     frame = pd.DataFrame({"loss": np.random.default_rng(0).random(500), "fold": [*range(5)] * 100})
-    pooled, plain = (riskrun.assess(frame, drop=drop, **KEYS) for drop in (None, ["fold"]))
+    pooled, plain = (assess(frame, drop=drop) for drop in (None, ["fold"]))
     assert width(pooled) == pytest.approx(1.5 * width(plain))
     assert "1.5 times as wide" in pooled.statement
-    assert riskrun.assess(frame, loss_bound=1, **KEYS).risks["method"][0] == "bootstrap"
-    assert riskrun.assess(frame.assign(fold=0), loss_bound=1, **KEYS).risks["method"][0] == "band"
+    assert assess(frame, loss_bound=1).risks["method"][0] == "bootstrap"
+    assert assess(frame.assign(fold=0), loss_bound=1).risks["method"][0] == "band"
+
+
+def test_folds_that_differ_by_more_than_their_rows_explain_widen_the_interval():
+    fold = np.arange(500) % 5
+    frame = pd.DataFrame({"loss": np.random.default_rng(0).random(500) + fold, "fold": fold})
+    by_fold = frame.groupby("fold")["loss"].mean()
+    assert width(assess(frame)) / 2 == pytest.approx(1.96 * 1.5 * by_fold.sem(), rel=0.15)
 
 
 @pytest.mark.parametrize("loss", ["auto", "absolute"])

@@ -16,7 +16,9 @@ from PIL import Image
 from support import ROOT, make_images
 
 import riskrun
+from riskrun.data import TableSource
 from riskrun.data.tables.formats import as_table
+from riskrun.errors import InputError
 from riskrun.models.architectures import ARCHITECTURES
 from riskrun.models.forest import Forest
 from riskrun.models.text import WORD_BUCKETS, count_ngrams
@@ -274,3 +276,46 @@ def test_the_order_of_categories_does_not_show_the_first_row(cli):
 def test_the_kernel_averages_groups_of_at_least_five(count):
     sizes = neighbour_groups(torch.randn(count, 2), 5).bincount()
     assert len(sizes) == count // 5 and sizes.min() >= 5
+
+
+# What is made from a model that gives rows back
+
+
+MADE_FROM = {
+    "control": "control r rule=interval limit=0.5",
+    "calibrate": "calibrate r plots=false",
+    "init": "train init=r epochs=1 plots=false",
+}
+
+
+def test_a_released_blend_is_not_copied_unasked(cli, refused, caplog):
+    for part in ("inputs", "blend"):
+        shutil.copytree(ROOT / "tests/released/format3" / part, part)
+    for command in ("control blend rule=interval limit=0.5", "train init=blend"):
+        assert "every training row" in refused(f"{command} output_dir=new")
+        assert not Path("new").exists()
+    with pytest.raises(InputError, match="keep_rows=true"):
+        riskrun.train("auto", TableSource(path="inputs/table.csv", target="price"), init="blend")
+    riskrun.predict("blend", "inputs/new.csv")
+    assert caplog.text.count("every training row") == 1
+    riskrun.control("blend", rule="interval", limit=0.5)  # which writes nothing
+
+
+@pytest.mark.parametrize("command", MADE_FROM.values(), ids=MADE_FROM)
+def test_rare_categories_are_copied_only_when_asked(cli, refused, command):
+    table = patients().drop(columns="note")
+    words = f"{VALUES} model=linear epochs=1 dataset.min_rows=1 dataset.val_fraction=0.2"
+    trained(cli, table, f"{words} dataset.test_fraction=0.2")
+    assert "values of town" in refused(f"{command} output_dir=new")
+    cli(f"{command} keep_rows=true output_dir=new")
+    assert recovered_names(hand_on("new", "kept"), RARE_TOWNS)
+    assert "values of town" in refused(f"{MADE_FROM['control'].replace(' r ', ' new ')}")
+
+
+def test_frequent_categories_are_no_training_rows_unless_the_data_is_gone(cli, refused):
+    table = patients().iloc[len(RARE_TOWNS) :].drop(columns="note")
+    words = f"{VALUES} model=linear epochs=1 dataset.min_rows=1 dataset.test_fraction=0.2"
+    trained(cli, table, words)
+    cli(f"{MADE_FROM['control']} output_dir=new")
+    Path("t.csv").rename("u.csv")
+    assert "may name values of town" in refused(f"{MADE_FROM['control']} data=u.csv")

@@ -73,7 +73,8 @@ def former_defaults(command):
     if "init" not in given:
         return []
     kind = yaml.safe_load(Path(given["init"], "config.yaml").read_bytes())["dataset"]["kind"]
-    keys = Settings(select=None).plain() | dataset_defaults(kind) | {"objective": "mean"}
+    keys = Settings(select=None, keep_rows=True).plain() | dataset_defaults(kind)
+    keys["objective"] = "mean"
     names = keys.keys() - {*given, "backbone"}
     return [f"{name}={'null' if keys[name] is None else keys[name]}" for name in sorted(names)]
 

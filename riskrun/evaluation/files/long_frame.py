@@ -115,7 +115,7 @@ def training_rows_reason(table: Table, keys: ExampleKeys, rows: Any = slice(None
     return None
 
 
-def read_folds(table: Table, keys: ExampleKeys, rows: Any) -> np.ndarray | None:
+def read_folds(table: Table, rows: np.ndarray, keys: ExampleKeys) -> np.ndarray | None:
     """Each row's fold, if a column shows that these rows come from a cross-validation."""
     dropped = {table.match(name) for name in keys.drop or []}
     for name in (name for name in table.columns if name not in dropped):

@@ -158,7 +158,7 @@ def _loss_table(files: Sequence[_File], keys: LossFileKeys, scores: bool) -> Los
     warnings = [warning, _find_dependence(columns, examples, keys), *warnings]
     first = next(iter(columns.values())).rows
     if first.frame["source"].nunique() == 1:
-        examples.folds = read_folds(_first_source(first).table, keys, first.frame["row"].to_numpy())
+        examples.folds = read_folds(_first_source(first).table, first.frame["row"].to_numpy(), keys)
     if len(columns) > len(examples):
         log.warning(
             f"There are more models ({len(columns)}) than examples ({len(examples)}). If the table "

@@ -62,6 +62,7 @@ from riskrun.evaluation.files.long_frame import (
     common_examples,
     has_repeats,
     named_columns,
+    read_folds,
     read_ids,
     read_role,
     training_rows_reason,
@@ -205,6 +206,8 @@ class PredictionFiles(PredictionKeys):
         found = self.load(loss, *sources, **options)
         if not found.models:
             return None, found.examples
+        if found.examples.folds is None:
+            found.examples.folds = read_folds(*found.tables[-1], self)
         counts_errors = prefers_errors and is_auto(loss) and found.classes is not None
         table = found.score("zero_one" if counts_errors else loss)
         if is_auto(loss):

@@ -30,7 +30,8 @@ def tidy(chance, **more):
 
 def test_the_folds_of_tidymodels_are_no_ids(caplog):
     row = assessed(tidy(GOOD), loss="zero_one").loc["m"]
-    assert row["method"] == "band" and not caplog.text
+    assert row["method"] == "bootstrap" and not caplog.text
+    assert assessed(tidy(GOOD), loss="zero_one", drop=["id"]).loc["m", "method"] == "band"
     repeats = pd.concat(tidy(GOOD, id=f"Repeat{k}") for k in (1, 2))
     averaged = assessed(repeats, loss="zero_one", id=".row").loc["m"]
     assert averaged["value"] == pytest.approx(np.mean((GOOD > 0.5) != TRUTH))
