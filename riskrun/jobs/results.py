@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from riskrun.analysis.intervals import estimate
 from riskrun.analysis.keys import IntervalKeys
-from riskrun.analysis.tail import describe_tail, warn_of_small_groups
+from riskrun.analysis.tail import describe_tail, hardest, warn_of_small_groups
 from riskrun.data.examples import Data, ModelLosses, label
 from riskrun.data.preprocessor import Preprocessor
 from riskrun.data.tables.preprocessor import TablePreprocessor
@@ -67,6 +67,9 @@ class TrainResult:
     intervals: pd.DataFrame | None = None
     statement: str | None = None
     theory: pd.DataFrame | None = None
+    #: With ``history``: the training examples' losses ``[epochs, examples]``, and the hardest.
+    history: np.ndarray | None = field(default=None, repr=False)
+    hardest: pd.DataFrame | None = None
     #: Reasons to think that the model is of no use.
     warnings: list[str] = field(default_factory=list)
 
@@ -114,6 +117,12 @@ def conclude(
     )
     if history.best is not None:
         result.best_epoch, result.best_state = history.best.epoch, history.best.weights
+    if trainer.loss_history is not None and len(kept := trainer.loss_history.losses()):
+        train = chosen_losses["train"]
+        result.history = kept
+        result.hardest = hardest(kept, train, trainer.settings.tail)
+        if (originals := train.examples.originals) is not None:
+            result.hardest["original"] = pd.Series(label(torch.from_numpy(originals), data.task))
     if "theory" in history.logs:
         result.theory = pd.read_csv(io.StringIO(history.text("theory")))
     if trainer.loss_bound is not None and "test" in data.splits:
@@ -214,6 +223,7 @@ def _write(
         "intervals": result.intervals,
         "baseline": result.baseline,
         "members": result.members,
+        "hardest": result.hardest,
         "label_noise": _changed_labels(data),
         "splits": pd.concat(ids),
     }
@@ -237,8 +247,10 @@ def _changed_labels(data: Data) -> pd.DataFrame | None:
 def _plot(
     folder: Run, trainer: Trainer, data: Data, losses: dict[str, ModelLosses], result: TrainResult
 ) -> None:
-    from riskrun.reports.run_plots import plot_run, prediction_contour
+    from riskrun.reports.run_plots import plot_hardest_images, plot_run, prediction_contour
 
+    if result.hardest is not None:
+        plot_hardest_images(folder.plots / "hardest.png", result.hardest, losses["train"].examples)
     runner = trainer.whole
     plot_run(
         folder.plots,

@@ -83,7 +83,7 @@ _EXAMPLE_ARRAYS = ("classes", "groups", "weights", "targets", "clusters", "times
 #: The keys under which a checkpoint holds the fields of ``Identity``, ``History`` and ``Best``.
 _IDENTITY = ("settings", "data", "labels")
 _HISTORY: tuple[str, ...] = ("epoch", "logs", "first_objective", "out_of_bounds", "timings")
-_HISTORY += ("least", "improved", "stopped")
+_HISTORY += ("least", "improved", "stopped", "step_losses")
 _BEST = ("epoch", "value", "weights", "losses", "predictions", "learnt")
 
 

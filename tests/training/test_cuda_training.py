@@ -13,7 +13,8 @@ from torch import nn
 import riskrun
 from riskrun.jobs.run import Job
 from riskrun.models.architectures import MLP, VGG16
-from riskrun.training.settings import Settings
+from riskrun.training.loss_history import LossHistory
+from riskrun.training.settings import Modifiers, Settings
 from riskrun.training.update import Noise
 
 pytestmark = pytest.mark.cuda
@@ -68,6 +69,21 @@ def test_an_epoch_does_not_synchronise(keys, objective):
         with no_synchronisation():
             list(stepper.advance(2))
     assert stepper.step == 4 and stepper.is_finite()
+
+
+@pytest.mark.parametrize("objective", ["cvar_0.5", "max"])
+def test_a_ramp_a_modified_loss_and_the_history_do_not_synchronise(objective):
+    data, keys = image_data(16), {"ramp": 1, "epochs": 2, "batch_size": 8, "estimator": "memory"}
+    loss = Modifiers(label_smoothing=0.1, logit_adjustment=1, focal=1)
+    model, settings = MLP(hidden=[4]).create(data.task), Settings(device="cuda", **keys)
+    stepper = Job(model, data, objective, loss, None, settings).prepare().solver
+    row = torch.full((16,), torch.nan, device="cuda")
+    stepper.after_step.append(LossHistory(row, None, 0).note_step)
+    with stepper.runner.session():
+        list(stepper.advance(1))
+        with no_synchronisation():
+            list(stepper.advance(2))
+    assert row.isfinite().all()
 
 
 def test_tf32_rounds_the_products_of_its_own_run_only():

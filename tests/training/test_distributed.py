@@ -108,6 +108,15 @@ def test_two_workers_match_one(cli, port, launch, keys):
     assert_close_runs("one", folder)
 
 
+def test_two_workers_ramp_a_modified_loss_and_keep_its_history_as_one(cli, port):
+    make_cifar(Path("c"), count=9)
+    command = f"{TRAIN} batch_size=8 epochs=3 ramp=0.5 loss.focal=1 history=true risks=[mean]"
+    cli(f"{command} output_dir=one")
+    on_one_node(port, f"{command} output_dir=two")
+    assert_close_runs("one", "two")
+    np.testing.assert_allclose(np.load("one/history.npy"), np.load("two/history.npy"), rtol=1e-4)
+
+
 def test_a_lost_worker_ends_the_job_and_leaves_it_resumable(cli, port):
     """The workers are started bare, so that no torchrun agent is there to end the survivor."""
     command = "train epochs=500 risks=[mean] device=cpu plots=false"
