@@ -12,6 +12,7 @@ from support import houses
 import riskrun
 from riskrun.data import ImageFolder, TableSource
 from riskrun.data.arrays import as_data, as_examples
+from riskrun.data.holdout import with_val_split
 from riskrun.data.overlap import is_copied
 from riskrun.errors import InputError
 from riskrun.runs.migration import current_config
@@ -148,6 +149,15 @@ def test_images_of_the_test_folder_are_not_trained_on(photos):
     ids = set(data.splits["train"].ids)
     assert len(ids) == 37 and not ids & {f"train/red/{k}.png" for k in range(5)}
     assert len(data.splits["test"]) == 5 and not data.dependent
+
+
+def test_copied_images_are_in_one_split_only(photos):
+    shutil.copytree(photos, "d")
+    for path in [*Path("d").glob("*/*.png")]:
+        shutil.copy(path, path.with_stem(f"{path.stem}_again"))
+    splits = with_val_split(ImageFolder(root="d", image_size=8, test_fraction=0.1).load(), 0).splits
+    own = [{name.replace("_again", "") for name in split.ids} for split in splits.values()]
+    assert len(own) == 3 and sum(map(len, own)) == len(set.union(*own)) == 42
 
 
 @pytest.mark.parametrize("memory_gb", [0, 1])

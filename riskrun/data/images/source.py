@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
+from riskrun.data.copies import find_copies
 from riskrun.data.examples import SPLITS, Data, Examples
 from riskrun.data.images.decoding import ImageRef, ImageTransform, find_depth
 from riskrun.data.images.inputs import ImageInputs, StreamedImages
@@ -164,6 +165,8 @@ class ImageSource(ImageKeys, ClassSource):
         dependent = dict.fromkeys(splits, reason) if reason else {}
         infer = getattr(self, "infer", False)  # ImageNet's images are taken as they are
         dependent |= find_overlap(splits, "images", dict.fromkeys(given), leaves_out=infer)
+        if infer and not found.dependence:  # for a val split or folds that are drawn later
+            splits["train"].copies = find_copies(splits["train"], holds_test=False)
         saved = {"images": asdict(preprocess), "scales_depth": self.scales_depth}
         saved |= {key: x for key, x in (("cuts", found.cuts), ("inferred", found.inferred)) if x}
         if self.scales_depth and self.guesses_depth:
