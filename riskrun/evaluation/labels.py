@@ -93,7 +93,7 @@ def method_labels(
 def dataset_labels(runs: Sequence[RunSummary], ignored: Collection[str] = ()) -> list[str]:
     """Such as ``concrete`` or ``imbalance=100``: where the data is from, and which variant."""
     texts = [
-        {key.removeprefix("dataset."): as_typed(x) for key, x in run.settings.items()}
+        {k.removeprefix("dataset."): as_typed(x) for k, x in run.settings.items() if x is not None}
         for run in runs
     ]
     for key in DATA_KEYS:
@@ -113,7 +113,7 @@ def dataset_labels(runs: Sequence[RunSummary], ignored: Collection[str] = ()) ->
     }
     labels = []
     for source, own in zip(sources, texts, strict=True):
-        parts = [f"{key}={own[key]}" for key in keys[source] if key in own]
+        parts = [f"{key}={own[key]}" for key in keys[source] if own.get(key)]
         labels.append(_joined(parts if parts and len(keys) == 1 else [source, *parts]))
     return labels if ignored else _with_examples(runs, labels)
 
