@@ -34,7 +34,7 @@ class DatasetTables:
 
 def dataset_tables(compared: DatasetComparison, cells: Sequence[Cell], where: str) -> DatasetTables:
     """``where`` ends each title. It says which split and which models the ``cells`` are of."""
-    main, others, frames = [], [], []
+    main, others, frames = list[TextTable](), list[TextTable](), []
     for risk in compared.risks:
         own = [cell for cell in cells if cell.risk == risk]
         squared = [cell for cell in own if Units(cell.loss).has_root(risk)]
