@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 #: The command's keys. They mean the same as in the other commands.
 _KEYS = [
-    *("objective", "loss", "alpha", "a", "b", "costs", "risks"),
+    *("objective", "loss", "alpha", "a", "b", "costs", "risks", "name"),
     *("delta", "loss_bound", "clip", "method", "tail"),
     *("dataset.root", "dataset.path", "dataset.test_path", "dataset.metadata", "dataset.group"),
     *("backbone", "device", "precision", "chunk_size", "plots", "keep_rows", "output_dir"),

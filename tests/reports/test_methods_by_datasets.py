@@ -45,11 +45,12 @@ def test_a_sweep_of_named_experiments_gives_the_table_with_calibrations_as_metho
     calibrated = [Path(f"c/{k}") for k in (0, 1)]
     for parent, folder in zip(parents, calibrated, strict=True):
         cli(f"calibrate {parent} objective=cvar_0.5 plots=false output_dir={folder}")
+    cli(f"calibrate {parents[0]} plots=false output_dir=c/own", "name=ERM + T")
     found = riskrun.report(["s", "c"], risks=["cvar_0.05", "accuracy"], output_dir="paper")
 
     table, frame = found.lead[0], pd.read_csv("paper/by_dataset.csv")
     assert table.header == ["method", "label_noise=0", "label_noise=0.2"]
-    assert first_column(table) == ["ERM", "Ours", "ERM, calibrated for cvar_0.5"]
+    assert first_column(table) == ["ERM", "Ours", "ERM, calibrated for cvar_0.5", "ERM + T"]
     cells = frame.set_index(["risk", "dataset", "method"]).sort_index()
     for r, folders in ((0, parents), (2, calibrated)):
         ends = pd.DataFrame([pd.read_csv(f / "metrics.csv").iloc[-1] for f in folders])
