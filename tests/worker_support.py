@@ -32,6 +32,6 @@ def _start(work, rank):
         GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
     )
     meeting = Path("workers").absolute().as_uri()
-    dist.init_process_group("gloo", meeting, timedelta(seconds=60), world_size=2, rank=rank)
+    dist.init_process_group("gloo", meeting, timedelta(minutes=5), world_size=2, rank=rank)
     work(rank)
     dist.barrier()

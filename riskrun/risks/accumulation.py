@@ -118,7 +118,8 @@ def _joined(parts: Sequence[Part]) -> Part:
 
 def _part(result: Any) -> Part:
     """What ``loss_of`` returned, checked and filled up."""
-    losses, weights, groups, *_ = *(result if isinstance(result, tuple) else [result]), None, None
+    given: tuple = result if isinstance(result, tuple) else (result,)
+    losses, weights, groups = (*given, None, None)[:3]
     if not isinstance(losses, Tensor) or losses.ndim != 1:
         found = f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else type(losses)
         raise InputError(
