@@ -159,7 +159,13 @@ def run_command(cli, line, plots):
         cli(command, *words, *["plots=false"] * ("plots" in declared and not plots))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+#: Hugging Face's Trainer cannot use the simulated GPU.
+MARKS = {"risks.md": [pytest.mark.on_cpu]}
+
+
+@pytest.mark.parametrize(
+    "page", [pytest.param(p, id=p.name, marks=MARKS.get(p.name, [])) for p in PAGES if blocks(p)]
+)
 def test_the_examples_run(cli, monkeypatch, small_members, page):
     monkeypatch.setattr(sys, "path", list(sys.path))
     INPUTS.get(page.name, lambda: None)()
