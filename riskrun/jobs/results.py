@@ -123,6 +123,8 @@ def conclude(
         result.hardest = hardest(kept, train, trainer.settings.tail)
         if (originals := train.examples.originals) is not None:
             result.hardest["original"] = pd.Series(label(torch.from_numpy(originals), data.task))
+        if folder is not None:
+            result.remarks.append("hardest.csv lists the training examples, hardest first.")
     if "theory" in history.logs:
         result.theory = pd.read_csv(io.StringIO(history.text("theory")))
     if trainer.loss_bound is not None and "test" in data.splits:

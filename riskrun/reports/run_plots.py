@@ -133,9 +133,9 @@ def plot_hardest_images(path: Path, hardest: pd.DataFrame, train: Examples) -> N
     first, titles = hardest.head(HARDEST_IMAGES), []
     for row in first.to_dict("records"):
         was = row.get("original", row["label"])
-        label = _short(row["label"]) + ("" if was == row["label"] else f" (was {was})")
-        lines = [f"label {label}", f"predicted {_short(row['prediction'])}"]
-        lines = [] if row["label"] is None else lines  # an example may have several targets
+        facts = {"label": row["label"], "changed from": None if was == row["label"] else was}
+        facts["predicted"] = row["prediction"]
+        lines = [f"{name} {_short(value)}" for name, value in facts.items() if value is not None]
         titles.append([str(row["id"]), *lines, f"mean loss {amount(row['mean_loss'], 3)}"])
     caption = "The hardest training images, by their mean loss over the epochs"
     _plot_rows(path, train, first.index.to_numpy(), titles, caption)

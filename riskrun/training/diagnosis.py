@@ -13,7 +13,6 @@ from riskrun.models.scaling import median, typical_error
 from riskrun.models.zoo import is_pretrained
 from riskrun.progress import log
 from riskrun.risks import Risk
-from riskrun.training.descent import GradientDescent
 from riskrun.training.metrics import baseline_rows
 from riskrun.training.ramp import ramps
 from riskrun.training.runner import MISMATCH_ERRORS
@@ -180,7 +179,7 @@ def _fits_at_once(trainer: Trainer) -> bool:
 def _advice(trainer: Trainer, is_table: bool, has_settled: bool) -> str:
     objective, model = trainer.objective, trainer.runner.model
     if trainer.runner.task.classes is not None and _favours_hedging(objective):
-        may_ramp = isinstance(trainer.solver, GradientDescent) and not trainer.settings.ramp
+        may_ramp = trainer.solver.takes_steps and not trainer.settings.ramp
         remedy = f"{'ramp=0.5 or ' if may_ramp else ''}a milder risk"
         if not has_settled:
             return (

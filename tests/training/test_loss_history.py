@@ -88,4 +88,4 @@ def test_the_hardest_images_are_those_with_changed_labels(cli, photos, monkeypat
     images, titles = sheets["hardest.png"]
     for image, title, row in zip(images, titles, top.itertuples(), strict=False):
         assert ["red", "green", "blue"][image.mean((0, 1)).argmax()] == row.original
-        assert title[:2] == [row.id, f"label {row.label} (was {row.original})"]
+        assert title[:3] == [row.id, f"label {row.label}", f"changed from {row.original}"]

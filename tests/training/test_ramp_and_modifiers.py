@@ -132,12 +132,12 @@ def test_a_modifier_changes_the_steps_and_no_reported_loss(keys, trained, chunk_
 
 
 def test_modified_runs_are_compared_and_calibrated_on_the_plain_loss(cli):
-    keys = "epochs=20 plots=false noise=0 lr=0.5 dataset.val_fraction=0.2 select=null"
+    keys = "epochs=20 plots=false noise=0 lr=0.5 dataset.val_fraction=0.2 select=null risks=[mean]"
     cli(f"train -m {keys} loss.logit_adjustment=0,1 output_dir=s")  # the linear fast path's case
     plain, adjusted = (f"s/mean,loss.logit_adjustment={tau}" for tau in (0, 1))
     biases = [torch.load(f"{run}/model.pt")["bias"] for run in (plain, adjusted)]
     assert (biases[0] - biases[1]).abs().max() > 1
-    cli(f"assess {plain} {adjusted} risks=[mean] output_dir=a")
+    cli(f"assess {plain} {adjusted} risks=[mean] plots=false output_dir=a")
     assert len(pd.read_csv("a/comparisons.csv")) == 1
     cli(f"calibrate {adjusted} plots=false output_dir=c")
     before, after = (pd.read_csv(f"{run}/metrics.csv") for run in (adjusted, "c"))
@@ -164,7 +164,8 @@ def test_what_cannot_be_honoured_is_refused(refused, keys, message):
 
 
 def test_select_compares_the_risk_itself_and_says_if_it_chose_before_the_ramp():
-    keys = PLAIN_STEPS | {"objective": "cvar_0.1", "ramp": 0.5, "epochs": 20, "val": (X, Y)}
+    keys = PLAIN_STEPS | {"objective": "cvar_0.1", "ramp": 0.5, "epochs": 20}
+    keys |= {"val": (X, Y), "infer": False}
     result = riskrun.train(nn.Linear(4, 3).double(), (X, Y), **keys)
     on_val = result.metrics.query("split == 'val'")["cvar_0.1"].to_numpy()
     assert result.best_epoch == on_val.argmin() > 10
