@@ -111,7 +111,7 @@ def tails() -> None:
     """Squared errors of Student's t, beside those of a normal with the same variance."""
     print("The 95% bootstrap on squared t errors: misses of mean and cvar_0.1; false verdicts")
     chosen = risks.resolve(["mean", "cvar_0.1"])
-    for freedom, n in product((2.5, 3, 4), (200, 1000, 5000)):
+    for freedom, n in product((2.5, 3, 4), (200, 1000)):
         rng, mean = np.random.default_rng(0), freedom / (freedom - 2)
         tail = stats.t.expect(np.square, (freedom,), lb=stats.t.isf(0.05, freedom)) / 0.05
         misses, wrong = np.zeros(2), 0

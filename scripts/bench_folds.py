@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import signal
-from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 from riskrun import risks
@@ -35,10 +34,6 @@ def least_squares(x: np.ndarray, y: np.ndarray) -> Model:
 
 def whole_tree(x: np.ndarray, y: np.ndarray) -> Model:
     return DecisionTreeRegressor(random_state=0).fit(x, y).predict
-
-
-def nearest_neighbour(x: np.ndarray, y: np.ndarray) -> Model:
-    return KNeighborsRegressor(1).fit(x, y).predict
 
 
 class Case(NamedTuple):
@@ -69,7 +64,6 @@ CASES = {
     "least squares, 100 inputs, 300 rows": Case(least_squares, 300, 100),
     "least squares, 200 inputs, 300 rows": Case(least_squares, 300, 200),
     "an unpruned tree, 5 inputs, 1,000 rows": Case(whole_tree, 1000, 5),
-    "the nearest neighbour, 5 inputs, 300 rows": Case(nearest_neighbour, 300, 5),
 }
 
 

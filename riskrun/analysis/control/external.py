@@ -131,7 +131,8 @@ def _one_model(loaded: PredictionSet, rule_task: Task | None = None) -> Predicti
     if loaded.averaged_by is not None:  # a rule decides on each repeat, and those are dependent
         examples = replace(examples, clusters=examples.ids)
     known: dict[str, Any] = {"source": "the predictions"}
-    known["uncertified_reason"] = loaded.uncertified_reason.get(name)
+    pooled = None if examples.folds is None else "they come from the models of several folds"
+    known["uncertified_reason"] = loaded.uncertified_reason.get(name, pooled)
     if loaded.classes is None:
         assert examples.values is not None
         examples = replace(examples, targets=torch.tensor(examples.values, dtype=torch.float64))

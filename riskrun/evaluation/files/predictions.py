@@ -191,6 +191,8 @@ class PredictionFiles(PredictionKeys):
         else:
             reader.read_values(result)
         reader.cluster_copies(result)
+        if tables and result.examples.folds is None:
+            result.examples.folds = read_folds(*result.tables[-1], self)
         if not by_order:
             reader.log_decisions(result)
         result.uncertified_reason = reader.log_warnings(result, checks_order=not by_order)
@@ -206,8 +208,6 @@ class PredictionFiles(PredictionKeys):
         found = self.load(loss, *sources, **options)
         if not found.models:
             return None, found.examples
-        if found.examples.folds is None:
-            found.examples.folds = read_folds(*found.tables[-1], self)
         counts_errors = prefers_errors and is_auto(loss) and found.classes is not None
         table = found.score("zero_one" if counts_errors else loss)
         if is_auto(loss):

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 import riskrun
-from riskrun.errors import InputError
+from riskrun.errors import InputError, NotCertified
 
 N = 200
 RNG = np.random.default_rng(0)
@@ -36,6 +36,13 @@ def test_the_folds_of_tidymodels_are_no_ids(caplog):
     averaged = assessed(repeats, loss="zero_one", id=".row").loc["m"]
     assert averaged["value"] == pytest.approx(np.mean((GOOD > 0.5) != TRUTH))
     assert averaged["upper"] < 1 and not caplog.text
+
+
+def test_no_rule_is_certified_on_several_folds():
+    keys = {"predictions": tidy(GOOD), "rule": "set", "limit": 0.3}
+    with pytest.raises(NotCertified, match="several folds"):
+        riskrun.control(**keys)
+    assert "95%" in riskrun.control(drop=["id"], **keys).statement
 
 
 def test_each_workflow_and_each_of_its_candidates_is_a_model(caplog):
