@@ -74,8 +74,8 @@ def _tensors_in(owner: Any, name: str) -> Iterator[tuple[str, Tensor]]:
         for inner, tensor in (*owner.named_parameters(), *owner.named_buffers()):
             yield f"{name}.{inner}", tensor
     elif isinstance(owner, Risk | list | tuple):
-        for inner, value in vars(owner).items() if isinstance(owner, Risk) else enumerate(owner):
-            yield from _tensors_in(value, f"{name}.{inner}")
+        for place, value in vars(owner).items() if isinstance(owner, Risk) else enumerate(owner):
+            yield from _tensors_in(value, f"{name}.{place}")
 
 
 def _depends_on(risk: Risk, parameters: list[Tensor]) -> bool:

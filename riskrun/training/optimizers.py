@@ -63,13 +63,13 @@ class Optimizer:
 
 
 def built_in_optimizer(gradient: RiskGradient, settings: Settings) -> Optimizer:
-    groups, kind, inner = parameter_groups(gradient, settings), settings.optimizer, None
+    groups, kind = parameter_groups(gradient, settings), settings.optimizer
     options: dict[str, Any] = {"weight_decay": settings.weight_decay}
     if kind == "sgd" and isinstance(settings.schedule, str):  # a scheduler wants torch's class
         return PlainSGD(groups, settings)
     options["fused" if gradient.parameters[0].is_cuda else "foreach"] = True
     if kind == "muon":
-        inner = Muon(groups, settings, gradient.probe())
+        inner: torch.optim.Optimizer = Muon(groups, settings, gradient.probe())
     elif kind == "adamw":
         inner = torch.optim.AdamW(groups, betas=(settings.momentum, 0.999), **options)
     else:
