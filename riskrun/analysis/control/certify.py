@@ -301,16 +301,13 @@ def check_rule(
 ) -> RuleCheck:
     """Test a controlled run's limit on new rows, with two-sided simultaneous intervals.
 
-    A custom loss or risk cannot be remade from the run's folder, so it must be ``loss``, or be
-    among ``custom_risks``. ``target`` names the target's column. Every certified group gets a
-    verdict, even if these rows lack it.
+    The arguments are as for :func:`measure_rule`. Every certified group gets a verdict, even if
+    these rows lack it.
     """
-    rows = GroupedPredictions.of(predictions, run.config()["model"].get("each", []), target)
-    constraint = _saved_constraint(run, predictions, loss, custom_risks)
-    rule, reason = constraint.rule, predictions.why_uncertified()
+    risk, records = measure_rule(run, predictions, loss, custom_risks, target), []
+    constraint, rule, reason = risk.constraint, risk.rule, predictions.why_uncertified()
     if not reason and (seen := run.seen(by="rule")) is not None:
         reason = overlap("new", identifiable(predictions), seen, "used to choose the rule")
-    risk, records = EmpiricalRisk(constraint, rows, rule.groups), []
     costs, limit = risk.costs(rule.threshold), constraint.limit
     for group in risk.groups:
         value, lower, upper = _group_interval(risk, group, keys, has_interval=not reason)
@@ -334,11 +331,24 @@ def identifiable(predictions: Predictions) -> Examples:
     return replace(predictions.examples, inputs=TensorInputs(torch.tensor(outputs)))
 
 
-def _saved_constraint(
-    run: Run, predictions: Predictions, loss: Loss, custom_risks: Sequence[Risk]
-) -> RiskConstraint:
-    """The constraint in a run's configuration, whose rule is the run's certified one."""
+def measure_rule(
+    run: Run,
+    predictions: Predictions,
+    loss: Loss,
+    custom_risks: Sequence[Risk],
+    target: str | None = None,
+    needs_bound: bool = True,
+) -> EmpiricalRisk:
+    """The constraint of a controlled run, with its certified rule, on new rows.
+
+    A custom loss or risk cannot be remade from the run's folder, so it must be ``loss``, or be
+    among ``custom_risks``. ``target`` names the target's column. Without ``needs_bound``, a loss
+    that is not clipped may exceed ``loss_bound``.
+    """
     saved = run.config()["model"]
+    rows = GroupedPredictions.of(predictions, saved.get("each", []), target)
+    if not (needs_bound or saved.get("clip")):
+        saved["loss_bound"] = None
     is_custom = loss.task == "any" and saved_loss_name(loss) == saved["loss"]
     risk = next((risk for risk in custom_risks if risk.name == saved["risk"]), None)
     try:
@@ -352,16 +362,21 @@ def _saved_constraint(
             f"The rule of {run.path} limits the risk {saved['risk']} of the loss {saved['loss']}. "
             "Give a loss of your own as loss=, and a risk of your own in risks=."
         ) from None
-    return replace(constraint, rule=replace(run.rule().rule, loss=constraint.rule.loss))
+    rule = replace(run.rule().rule, loss=constraint.rule.loss)
+    return EmpiricalRisk(replace(constraint, rule=rule), rows, rule.groups)
+
+
+def certified_sample(risk: EmpiricalRisk, group: RowGroup) -> tuple[np.ndarray, np.ndarray]:
+    """:meth:`EmpiricalRisk.sample` at the certified threshold of :func:`measure_rule`."""
+    if np.ndim(threshold := risk.rule.threshold):  # each row takes its true class's threshold
+        threshold = np.asarray(threshold)[risk.predictions.targets[group.counted]]
+    return risk.sample(group, threshold)
 
 
 def _group_interval(
     risk: EmpiricalRisk, group: RowGroup, keys: IntervalKeys, has_interval: bool
 ) -> Interval:
-    constraint, threshold = risk.constraint, risk.rule.threshold
-    if np.ndim(threshold):  # each row takes its true class's threshold
-        threshold = np.asarray(threshold)[risk.predictions.targets[group.counted]]
-    losses, rows = risk.sample(group, threshold)
+    constraint, (losses, rows) = risk.constraint, certified_sample(risk, group)
     value = float(constraint.risk(losses)) if len(losses) else np.nan
     if not (len(losses) and has_interval):
         return Interval(value)
