@@ -4,8 +4,9 @@ usage: bench_features.py CIFAR10 [WORK], where CIFAR10 has {train,test}/{cat,dog
 
 The photographs get a red or blue frame, which follows the class in 95% of 2,000 training images and
 in half of 1,000 test images. A seed decides which frames go against their class, and the folds. The
-groups are class × colour. WORK keeps the images and the cached features between calls; the time
-that the features took is that of the first call.
+groups are class × colour. Last, the frames are random in training too, which shows what
+infer_groups costs where there is no shortcut. WORK keeps the images and the cached features between
+calls; the time that the features took is that of the first call.
 """
 
 import json
@@ -13,6 +14,7 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,24 +40,27 @@ CLASSES, COLOURS, FRAME = ("cat", "dog"), {"red": (200, 40, 40), "blue": (40, 80
 SPLITS = {"train": (1000, 0.05), "test": (500, 0.5)}
 OBJECTIVES = ("mean", "cvar_0.2", "hrm_0.3_0.4", "entropic_1", "group_max")
 KEYS = dataset_defaults("image_folder") | {"backbone": BACKBONE, "device": "cpu"}
+INFERRED = "model=auto objective=group_max infer_groups=true"
 HEADS = {
     "model=linear": ("linear", {}),
     "model=linear optimizer=exact objective=group_max weight_decay=0.05": (
         "linear",
         {"optimizer": "exact", "objective": "group_max", "weight_decay": 0.05},
     ),
+    "model=auto": ("auto", {}),
     "model=auto objective=group_max": ("auto", {"objective": "group_max"}),
+    INFERRED: ("auto", {"objective": "group_max", "infer_groups": True}),
 }
 #: A worst group's accuracy, and the overall one.
 Scores = tuple[float, float]
 
 
-def paint(cifar: Path, root: Path, seed: int) -> None:
+def paint(cifar: Path, root: Path, seed: int, has_shortcut: bool = True) -> None:
     rng = np.random.default_rng(seed)
     for split, (count, share) in SPLITS.items():
         for label, name in enumerate(CLASSES):
             (root / split / name).mkdir(parents=True, exist_ok=True)
-            against = rng.permutation(count) < share * count
+            against = rng.permutation(count) < (share if has_shortcut else 0.5) * count
             photos = sorted((cifar / split / name).iterdir())[:count]
             for photo, differs in zip(photos, against, strict=True):
                 colour = list(COLOURS)[label ^ int(differs)]
@@ -110,12 +115,19 @@ def with_scikit_learn(data: Data, features: dict[str, np.ndarray], seed: int) ->
     return {name: scores((z > 0) == truth, test.groups) for name, z in found.items()}
 
 
-def with_riskrun(data: Data, features: dict[str, np.ndarray], seed: int) -> dict[str, Scores]:
+def with_riskrun(
+    data: Data, features: dict[str, np.ndarray], seed: int, names: Iterable[str] = HEADS
+) -> dict[str, Scores]:
     test, found = data.splits["test"], {}
-    for name, (head, keys) in HEADS.items():
-        model = riskrun.train(head, data, risks=["mean"], seed=seed, **KEYS, **keys).model
+    for name in names:
+        head, keys = HEADS[name]
+        result = riskrun.train(head, data, risks=["mean"], seed=seed, **KEYS, **keys)
+        if result.inferred_groups is not None:
+            marked = result.inferred_groups.query("split == 'train'")["atypical"].to_numpy()
+            against = np.isin(data.splits["train"].groups, ["cat blue", "dog red"])
+            print(f"{marked.sum()} atypical, {(marked & against).sum()} of them against the frames")
         with torch.no_grad():
-            predicted = model.head(torch.from_numpy(features["test"])).reshape(len(test), -1)
+            predicted = result.model.head(torch.from_numpy(features["test"])).reshape(len(test), -1)
         chosen = data.task.decide(data.task.predictions(predicted))
         found[name] = scores((chosen == test.targets).numpy(), test.groups)
     return found
@@ -154,6 +166,11 @@ def main(cifar: Path, work: Path) -> None:
     for name, own in results.items():
         each, (worst, overall) = ", ".join(f"{pair[0]:.1%}" for pair in own), np.mean(own, 0)
         print(f"{name}: worst group {worst:.1%} ({each}), overall {overall:.1%}")
+    paint(cifar, work / "no_shortcut", SEEDS[0], has_shortcut=False)
+    data = shortcut(work / "no_shortcut")
+    found = with_riskrun(data, features_of(data), SEEDS[0], ["model=auto", INFERRED])
+    for name, (worst, overall) in found.items():
+        print(f"No shortcut, {name}: worst group {worst:.1%}, overall {overall:.1%}")
 
 
 if __name__ == "__main__":

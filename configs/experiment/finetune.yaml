@@ -5,6 +5,7 @@ defaults:
 
 optimizer: adamw
 lr: auto
+fit_head: auto
 head_lr: 0.003
 warmup: 0.1
 schedule: cosine
@@ -13,4 +14,4 @@ batch_size: 32
 weight_decay: 0.01
 noise: 0.0
 max_step: null
-estimator: batch
+estimator: auto

@@ -70,6 +70,7 @@ class TrainResult:
     #: With ``history``: the training examples' losses ``[epochs, examples]``, and the hardest.
     history: np.ndarray | None = field(default=None, repr=False)
     hardest: pd.DataFrame | None = None
+    inferred_groups: pd.DataFrame | None = None
     #: Reasons to think that the model is of no use.
     warnings: list[str] = field(default_factory=list)
 
@@ -192,7 +193,8 @@ def _test_intervals(
         candidates = candidates_in_run("test", trainer.splits, history.epoch + 1, "best" in losses)
         if history.stopped == "callback":
             candidates = candidates_of_callback(trainer.solver.epochs)
-        groups = [split.groups for split in trainer.splits.values() if split.groups is not None]
+        splits = [column.examples for column in losses["final"].values()]
+        groups = [split.groups for split in splits if split.groups is not None]
         known = sorted({str(group) for of_split in groups for group in set(of_split)})
         candidates += record.inherited
         table = LossTable(columns, trainer.loss_bound, candidates, known_groups=known)

@@ -6,7 +6,7 @@ fit together, claims the folder, continues from any checkpoint, trains, and reco
 
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -72,9 +72,11 @@ from riskrun.training.caches import SharedFolder
 from riskrun.training.callbacks import Callback
 from riskrun.training.devices import World, local_rank
 from riskrun.training.features import on_features
+from riskrun.training.inferred_groups import InferredGroups
 from riskrun.training.learnt import Learnt
 from riskrun.training.losses import LOSSES, Loss, LossFunction, resolve_loss
 from riskrun.training.metrics import ACCURACIES
+from riskrun.training.probes import fit_head
 from riskrun.training.runner import ModelRunner
 from riskrun.training.settings import Modifiers, Settings, refuse_idle_keys
 from riskrun.training.solver import Problem, choose_solver
@@ -100,6 +102,8 @@ class Job:
     #: Called after the user's callback, as a search's pruning is.
     extra_callbacks: Sequence[Callback] = ()
     shared: SharedFolder | None = None
+    #: What :meth:`prepare` found under ``infer_groups``.
+    inferred: InferredGroups | None = field(default=None, init=False)
 
     @classmethod
     def of(cls, config: RunConfig, cache: DataCache | None = None, run: Run | None = None) -> "Job":
@@ -184,7 +188,8 @@ class Job:
 
         backbone = load_backbone(settings.backbone, data.task, _origin(settings, run))
         if isinstance(given, Architecture):
-            module = make_model(given, data.task, settings.seed, fitted is not None, backbone)
+            has_weights = fitted is not None or resumed is not None
+            module = make_model(given, data.task, settings.seed, has_weights, backbone)
         else:
             module = with_features(given, data.task, backbone)
         specs |= description or {}
@@ -200,10 +205,10 @@ class Job:
         self.prepare(dry_run=True)
         self.learnt.move(None)
 
-    def prepare(self, dry_run: bool = False) -> Trainer:
+    def prepare(self, dry_run: bool = False, resumed: Run | None = None) -> Trainer:
         """A trainer, after checking that the parts fit together.
 
-        With ``dry_run`` it cannot train.
+        With ``dry_run`` it cannot train. ``resumed`` is the run whose checkpoint it will restore.
         """
         (objective,), settings = risk_library.resolve(self.objective), self.settings
         if isinstance(settings.callback, Mapping):
@@ -230,7 +235,7 @@ class Job:
         loss = resolve_loss("cross_entropy" if modifiers else self.loss, task)
         runner = ModelRunner(self.model, task, loss, settings, settings.compile)
         splits = {name: split.to(runner.device) for name, split in self.data.splits.items()}
-        for split in splits.values():
+        for split in () if settings.infer_groups else splits.values():
             risk_library.require_groups(evaluated, split.groups)
         problem = Problem(
             runner,
@@ -244,11 +249,29 @@ class Job:
         problem.factories = {key: make_factory(x, key) for key, x in settings.own_parts.items()}
         problem.learnt = self.learnt
         with runner.session():
-            solver = choose_solver(on_features(problem, dry_run))
+            problem = on_features(problem, dry_run)
+            if settings.infer_groups:
+                self.inferred = self._inferred_groups(problem, dry_run, resumed)
+                problem = self.inferred.for_training(problem)
+            if resumed is None:
+                fit_head(problem, dry_run)
+            solver = choose_solver(problem)
         if self.learnt and solver.takes_steps and not dry_run:
             names = listing(self.learnt.trained)
             log.info("Also training %s. requires_grad_(False) would keep them fixed.", names)
         return Trainer(solver, evaluated)
+
+    def _inferred_groups(
+        self, problem: Problem, dry_run: bool, resumed: Run | None
+    ) -> InferredGroups:
+        """A resumed run keeps the groups that it began with, and a calibration its parent's."""
+        if resumed is None and not Pipeline.of(self.model).outputs:
+            return InferredGroups.find(problem, self.data, dry_run)
+        origin = _origin(self.settings, resumed)
+        assert origin is not None
+        if (saved := InferredGroups.from_frame(origin.inferred_groups(), self.data)) is None:
+            raise changed_data_error("run")
+        return saved
 
     def _has_best_epoch(self) -> bool:
         """Whether ``select=auto`` selects. A blend and an exact fit are best at their end."""
@@ -262,9 +285,10 @@ class Job:
         resumed = Run(path) if resume and path is not None else None
         if resumed is not None and resumed.has_checkpoint():
             self._shape_for_checkpoint(resumed)
+            trainer = self.prepare(resumed=resumed)
         else:
             self.start_from_init()
-        trainer = self.prepare()
+            trainer = self.prepare()
         config = self._config(trainer)
         record = self._dataset_record(trainer, config, resumed)
         identity = Identity(
@@ -286,11 +310,17 @@ class Job:
                 folder.begin(config, **_opening_facts(trainer))
                 folder.write_dataset(record)
                 save_seen_examples(folder, self.data, config)
+                if self.inferred is not None:
+                    folder.write_table("inferred_groups", self.inferred.frame())
                 extra_callbacks = self.extra_callbacks
             with _recording_failure(folder, trainer):
                 with opened_callbacks(callback, {"config": config, "output_dir": path}) as own:
                     trainer.run(folder, identity, [*own, *extra_callbacks])
-                result = conclude(trainer, self.data, record, folder, path)
+                data = self.data if self.inferred is None else self.inferred.for_results()
+                result = conclude(trainer, data, record, folder, path)
+                if self.inferred is not None:
+                    result.inferred_groups = self.inferred.frame()
+                    result.remarks.append(self.inferred.remark(trainer.objective.needs_groups))
                 if folder is not None:
                     write_run_page(folder.path, result, config)
             if folder is not None:
@@ -317,6 +347,8 @@ class Job:
         A fine-tuned network and fitted text features get even their shapes from the saved weights.
         """
         pipeline = Pipeline.of(self.model)
+        if self.settings.infer_groups and not run.config().get("infer_groups"):
+            raise InputError("Cannot resume: the run began without infer_groups. Start a new run.")
         # A backbone's path may change when a run is resumed, but its weights may not.
         backbone, saved = backbone_in(pipeline.features), run.record().get("backbone")
         if backbone is not None and saved:

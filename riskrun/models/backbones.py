@@ -206,7 +206,7 @@ def without_head(model: Any, probe: Tensor, name: str) -> nn.Module:
     if is_timm(model):
         model.reset_classifier(0)
         return model
-    layer, inputs = _last_layer(model.eval(), probe)
+    layer, inputs = last_layer(model.eval(), lambda: model(probe))
     if layer and inputs is not None and len(list(model.parameters())) > 2:
         model.set_submodule(layer, nn.Identity())
         # Later layers may pool this layer's inputs, but must not change them otherwise.
@@ -220,8 +220,8 @@ def without_head(model: Any, probe: Tensor, name: str) -> nn.Module:
     )
 
 
-def _last_layer(model: nn.Module, probe: Tensor) -> tuple[str, Tensor | None]:
-    """The name and the input of the layer that is called last, which need not be listed last."""
+def last_layer(model: nn.Module, call: Callable[[], Any]) -> tuple[str, Tensor | None]:
+    """The name and the input of the layer that ``call`` uses last, which may be listed anywhere."""
     names: dict[nn.Module, str] = {layer: name for name, layer in linear_layers(model).items()}
     last: tuple[str, Tensor | None] = ("", None)
 
@@ -231,7 +231,7 @@ def _last_layer(model: nn.Module, probe: Tensor) -> tuple[str, Tensor | None]:
 
     hooks = [layer.register_forward_pre_hook(record) for layer in names]
     try:
-        model(probe)
+        call()
     finally:
         for hook in hooks:
             hook.remove()

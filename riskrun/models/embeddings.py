@@ -4,7 +4,6 @@ A model's files state the steps, which :class:`Recipe` reads and :class:`Embedde
 that state a step which is unknown here are refused.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,23 +15,9 @@ from torch.nn import functional
 from riskrun.data.inputs import digest
 from riskrun.data.text_inputs import unpack
 from riskrun.errors import InputError, listing, require_extra
-from riskrun.models.hugging_face import NO_LIMIT, HubModel, config_text
+from riskrun.models.hugging_face import NO_LIMIT, POOLINGS, HubModel, config_text, pooled
 from riskrun.models.tokeniser import Tokeniser
 
-
-def _mean(states: Tensor, weights: Tensor) -> Tensor:
-    return (states * weights).sum(1) / weights.sum(1)
-
-
-#: From the tokens' states ``[texts, tokens, width]`` and their mask ``[texts, tokens, 1]``.
-_POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "cls": lambda states, mask: states[:, 0],
-    "max": lambda states, mask: states.masked_fill(mask == 0, -torch.inf).amax(1),
-    "mean": _mean,
-    "mean_sqrt_len": lambda states, mask: _mean(states, mask) * mask.sum(1).sqrt(),
-    "weightedmean": lambda states, mask: _mean(states, mask * mask.cumsum(1)),
-    "lasttoken": lambda states, mask: states.take_along_dim(mask.sum(1, True) - 1, 1)[:, 0],
-}
 #: The activations of a dense layer, by the last part of the name in its configuration.
 _ACTIVATIONS = {
     kind.__name__: kind for kind in (nn.Identity, nn.Tanh, nn.ReLU, nn.GELU, nn.Sigmoid)
@@ -82,7 +67,7 @@ class Recipe:
             named = named_poolings(hub, config)
             # Separate flags are joined in a fixed order, whatever their order in the file.
             is_ordered = "pooling_mode" in config
-            self.poolings = named if is_ordered else sorted(named, key=[*_POOLINGS].index)
+            self.poolings = named if is_ordered else sorted(named, key=[*POOLINGS].index)
             if self.prompt and not config.get("include_prompt", True):
                 raise _unknown_step(hub, "a prompt that is left out of the pooling")
         elif kind == "Dense":
@@ -110,10 +95,10 @@ def named_poolings(hub: HubModel, config: dict[str, Any]) -> list[str]:
         name.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token")
         for name in ([stated] if isinstance(stated, str) else stated)
     ]
-    if not named or set(named) - set(_POOLINGS):
+    if not named or set(named) - set(POOLINGS):
         raise InputError(
             f"{hub.label} pools its tokens by {listing(named) or 'a file that is missing'}, and "
-            f"riskrun knows {listing(_POOLINGS)}. Choose another."
+            f"riskrun knows {listing(POOLINGS)}. Choose another."
         )
     return named
 
@@ -153,7 +138,4 @@ class Embedder(nn.Module):
         return self.tokeniser.run(self.embed, prepared, self.model.device)
 
     def embed(self, **inputs: Tensor) -> Tensor:
-        states = self.model(**inputs)["last_hidden_state"].float()
-        mask = inputs["attention_mask"][..., None]
-        pooled = torch.cat([_POOLINGS[name](states, mask) for name in self.recipe.poolings], 1)
-        return self.layers(pooled)[:, : self.recipe.width]
+        return self.layers(pooled(self.model, inputs, self.recipe.poolings))[:, : self.recipe.width]

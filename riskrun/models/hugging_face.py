@@ -9,7 +9,7 @@ import copy
 import inspect
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -258,11 +258,34 @@ def any_size_options(model: Any) -> dict[str, bool]:
     return {"interpolate_pos_encoding": True} if resizes else {}
 
 
+def _mean(states: Tensor, weights: Tensor) -> Tensor:
+    return (states * weights).sum(1) / weights.sum(1)
+
+
+#: From the tokens' states ``[texts, tokens, width]`` and their mask ``[texts, tokens, 1]``.
+POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "cls": lambda states, mask: states[:, 0],
+    "max": lambda states, mask: states.masked_fill(mask == 0, -torch.inf).amax(1),
+    "mean": _mean,
+    "mean_sqrt_len": lambda states, mask: _mean(states, mask) * mask.sum(1).sqrt(),
+    "weightedmean": lambda states, mask: _mean(states, mask * mask.cumsum(1)),
+    "lasttoken": lambda states, mask: states.take_along_dim(mask.sum(1, True) - 1, 1)[:, 0],
+}
+
+
+def pooled(encoder: Any, inputs: dict[str, Tensor], poolings: list[str]) -> Tensor:
+    """Each text's last hidden states under each of these ``POOLINGS``, side by side."""
+    states = encoder(**inputs)["last_hidden_state"].float()
+    mask = inputs["attention_mask"][..., None]
+    return torch.cat([POOLINGS[name](states, mask) for name in poolings], 1)
+
+
 class FineTuned(nn.Module):
     """A model for text or images with a head for the task, all of which is trained.
 
     A new instance is empty. It gets its ``network`` from :meth:`create`, or from a saved state,
-    which holds the configuration and the tokeniser as well as the weights.
+    which holds the configuration and the tokeniser as well as the weights. The network includes
+    the head, unless :meth:`pool_by` has replaced that.
     """
 
     def __init__(self, task: Task) -> None:
@@ -271,6 +294,10 @@ class FineTuned(nn.Module):
         self.auto_class = f"AutoModelFor{'Sequence' if task.texts else 'Image'}Classification"
         self.network: Any = None
         self.tokeniser: Tokeniser | None = None
+        self.poolings: list[str] = []
+        #: Where pretrained weights have just come from, and whether they lacked a head.
+        self.hub: HubModel | None = None
+        self.has_new_head = False
 
     @classmethod
     def create(cls, name: str, task: Task, pretrained: bool) -> "FineTuned":
@@ -290,13 +317,25 @@ class FineTuned(nn.Module):
             model._load(hub)
         else:
             model._build(config)
-        if model.tokeniser is not None:
-            was_training = model.network.training
-            with torch.random.fork_rng([]):
-                model.network.eval()
-                model.tokeniser.choose_padding(model._logits)
-            model.network.train(was_training)
+        model.choose_padding()
         return model
+
+    def choose_padding(self) -> None:
+        if self.tokeniser is not None:
+            was_training, device = self.network.training, self.network.device
+            with torch.random.fork_rng([]):
+                self.cpu().network.eval()
+                self.tokeniser.choose_padding(self._logits)
+            self.to(device).network.train(was_training)
+
+    def pool_by(self, poolings: list[str]) -> None:
+        """Keep only the encoder, and add a linear ``head`` on these ``POOLINGS`` of its tokens."""
+        self.network, self.poolings = self.network.base_model, poolings
+        if hasattr(self.network, "pooler"):
+            self.network.pooler = None
+        config = self.network.config
+        width = config.get_text_config().hidden_size * len(poolings)
+        self.head = nn.Linear(width, config.num_labels).to(self.network.device)
 
     def _load(self, hub: HubModel) -> None:
         """Give the model its pretrained network, with a new head if it has none that fits."""
@@ -304,6 +343,7 @@ class FineTuned(nn.Module):
         self.network, new = hub.network(self.auto_class, **options)
         body = f"{self.network.base_model_prefix}."
         hub.refuse_missing([key for key in new if key.startswith(body) and ".pooler." not in key])
+        self.hub, self.has_new_head = hub, bool(new)
         log.info("%s %s.", hub.name, "gets a new head" if new else "keeps its head")
 
     def _build(self, config: Any) -> None:
@@ -323,6 +363,8 @@ class FineTuned(nn.Module):
         return self.tokeniser.run(self._logits, texts, self.network.device)
 
     def _logits(self, **inputs: Any) -> Tensor:
+        if self.poolings:
+            return self.head(pooled(self.network, inputs, self.poolings))
         return self.network(**inputs).logits
 
     def head_parameters(self) -> Iterator[nn.Parameter]:
@@ -336,7 +378,8 @@ class FineTuned(nn.Module):
 
     def get_extra_state(self) -> dict[str, Any]:
         config = self.network.config.to_json_string(use_diff=False)
-        return {"config": config, "tokeniser": self.tokeniser and self.tokeniser.state}
+        tokeniser = self.tokeniser and self.tokeniser.state
+        return {"config": config, "tokeniser": tokeniser, "poolings": self.poolings}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         if self.network is None:
@@ -344,4 +387,6 @@ class FineTuned(nn.Module):
             config = json.loads(state["config"])
             with torch.random.fork_rng([]):
                 self._build(transformers.CONFIG_MAPPING[config["model_type"]].from_dict(config))
+                if poolings := state.get("poolings"):
+                    self.pool_by(poolings)
         self.tokeniser = state["tokeniser"] and Tokeniser(state["tokeniser"])

@@ -71,7 +71,7 @@ class ZooClassifier(ABC):
         model = self.load()
         keep_head = predicts_classes(model, task.classes)
         log.info("%s %s.", self.name, "keeps its head" if keep_head else "gets a new head")
-        setattr(model, "from_zoo", True)  # noqa: B010
+        vars(model).update(from_zoo=True, has_new_head=not keep_head)
         return adapt_to_task(model, task, keep_head)
 
     def load(self, advice: str = _PASS_THE_FILE) -> nn.Module:

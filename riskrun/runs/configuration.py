@@ -168,7 +168,7 @@ def inherited_preprocessor(settings: Settings, run: Run | None) -> Preprocessor 
 #: The keys that a calibration keeps from the run that it calibrates. The rest were about training.
 _KEPT_BY_CALIBRATION = (
     *("dataset", "objective", "loss", "risks", "import_paths", "chunk_size", "precision"),
-    *("loss_bound", "clip", "delta", "method", "tail"),
+    *("loss_bound", "clip", "delta", "method", "tail", "infer_groups"),
 )
 
 
@@ -195,6 +195,8 @@ def calibration_config(run: Run, changes: Mapping[str, Any]) -> RunConfig:
             del config[name]
     if "loss" in changes:  # the bound was that of another loss
         config |= {"loss_bound": None, "clip": False}
+    if "group" in changes.get("dataset", {}):  # the user asks for these groups
+        config["infer_groups"] = False
     stage_keys = {}
     if (costs := DecisionKeys.checked("costs", changes.pop("costs", run.task.costs))) is not None:
         check_costs(costs, run.task)
@@ -212,6 +214,7 @@ def calibration_config(run: Run, changes: Mapping[str, Any]) -> RunConfig:
 _STEP_KEYS = {"batch_size", "noise", "optimizer", "momentum", "weight_decay", "max_step"}
 _STEP_KEYS |= {"schedule", "beta", "estimator", "tolerance", "compile", "warmup", "head_lr"}
 _STEP_KEYS |= {"bias_lr", "muon_momentum", "milestones", "gamma", "schedule_interval", "eval_size"}
+_STEP_KEYS |= {"fit_head"}
 _UNUSED_BY_KIND = {
     "trees": _STEP_KEYS,
     **dict.fromkeys(["auto", *STAGES], _STEP_KEYS | {"epochs", "lr", "patience"}),

@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from importlib.metadata import version
 from itertools import zip_longest
 from pathlib import Path
@@ -302,6 +302,12 @@ class Run(Folder):
 
     def write_table(self, name: str, frame: pd.DataFrame) -> None:
         files.write_frame(self.path / f"{name}.csv", frame)
+
+    def inferred_groups(self) -> pd.DataFrame:
+        """Each example's ``split``, and whether ``infer_groups`` found it ``atypical``."""
+        columns = {"split": str, "atypical": bool}
+        load = partial(pd.read_csv, usecols=list(columns), dtype=columns)
+        return self._read("inferred_groups.csv", load)
 
     def has_metrics(self) -> bool:
         return (self.path / "metrics.csv").is_file()

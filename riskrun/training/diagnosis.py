@@ -236,8 +236,9 @@ def _selected_untrained(trainer: Trainer) -> str | None:
             f"on the {trainer.selects_on} split. So best.pt, which predict and assess use, is that "
             "constant. checkpoint=final takes the blend of all members."
         )
+    work = "fine-tuning" if trainer.settings.fit_head else "training"
     return (
         f"select={trainer.settings.select} chose epoch 0, as no later one did better on the "
         f"{trainer.selects_on} split. So best.pt, which predict and assess use, is the model from "
-        f"before any training. checkpoint=final takes that of epoch {last}."
+        f"before any {work}. checkpoint=final takes that of epoch {last}."
     )

@@ -104,6 +104,9 @@ class Settings(Sharing, Hardware):
     )
     batch_size: Count | Literal["full"] = key(256, "the most examples in a step, or full")
     lr: Positive | Literal["auto"] = key(0.05, "the learning rate, or auto: one for fine-tuning")
+    fit_head: bool | Literal["auto"] = key(
+        False, "first fit the last layer with the rest frozen; auto: a pretrained network's new one"
+    )
     head_lr: Positive | None = key(None, "the last layer's own learning rate, as for a new head")
     bias_lr: Positive | None = key(
         None, "the own learning rate of biases, other vectors and embeddings, outside the head"
@@ -143,6 +146,9 @@ class Settings(Sharing, Hardware):
     )
     ramp: UpToOne = key(
         0.0, "the last share of the steps, over which the objective moves from mean to the risk"
+    )
+    infer_groups: bool = key(
+        False, "find groups that go against a shortcut; dataset.group is then only for evaluation"
     )
     select: str | None = key(
         "auto",
