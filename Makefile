@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := timm,transformers,parquet,tensorboard,joblib,submitit,optuna,bench,dev
+EXTRAS := timm,transformers,onnx,parquet,tensorboard,joblib,submitit,optuna,bench,dev
 
 .PHONY: run test lint figures bench
 
@@ -28,6 +28,7 @@ bench: .venv/.extras
 	$(if $(DATA),,@echo "Set DATA=DIR to run the benchmarks on real data too.")
 	for name in $(if $(DATA),tables exact objectives estimators control search text speed loops); do \
 		$(BIN)/python scripts/bench_$$name.py "$(DATA)" || exit; done
+	$(if $(DATA),$(BIN)/python scripts/bench_export.py "$(DATA)" outputs/bench_export)
 	for part in coverage speed; do $(BIN)/python scripts/bench_explain.py $$part || exit; done
 	$(if $(DATA),$(BIN)/python scripts/bench_explain.py planted "$(DATA)/adult.csv")
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from riskrun.commands.complexity import complexity
     from riskrun.commands.control import control
     from riskrun.commands.explain import explain
+    from riskrun.commands.export import export
     from riskrun.commands.predict import load, predict
     from riskrun.commands.report import report
     from riskrun.commands.train import train
@@ -27,6 +28,7 @@ __all__ = [
     "complexity",
     "control",
     "explain",
+    "export",
     "load",
     "predict",
     "report",

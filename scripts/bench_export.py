@@ -54,7 +54,7 @@ TABLES = {
     "more/uci_german.csv": ("column_21", SET),
 }
 #: The tables that are timed. They are trained on whole, and the others on at most SAMPLE rows.
-TIMED, SAMPLE = ("concrete.csv", "california.csv", "adult.csv"), 1500
+TIMED, SAMPLE = ("concrete.csv", "california.csv", "adult.csv"), 1000
 
 
 def label(name: str) -> str:
@@ -84,7 +84,8 @@ def table_run(data: Path, runs: Path, name: str) -> Path:
         target=target,
         task="regression" if rule is INTERVAL else "auto",
         drop=["instant", "casual", "registered"] if name == "bike.csv" else None,
-        train_size=SAMPLE if rows > 2 * SAMPLE and name not in TIMED else None,
+        infer=False,  # a random split, whatever copies or dates the table has
+        train_size=SAMPLE if rows > 1.5 * SAMPLE and name not in TIMED else None,
     )
     return controlled(runs / label(name), partial(riskrun.train, "auto", source), rule)
 
@@ -179,7 +180,7 @@ def speed(path: Path, run: Path, target: str, clock: Callable[[], float]) -> Non
     threads = torch.get_num_threads()
     singles = [
         ({name: x[k : k + 1] for name, x in inputs.items()}, row, matrix[k : k + 1])
-        for k, row in enumerate(rows[:30].to_dict("records"))
+        for k, row in enumerate(rows[:200].to_dict("records"))
     ]
     rivals = {
         "export": partial(session.run, None),

@@ -132,6 +132,7 @@ INPUTS = {
     "data.md": save_tables,
     "explain.md": save_loans,
     "pretrained.md": save_images_and_texts,
+    "shipping.md": save_houses,
     "sweeps.md": save_tables,
     "tables.md": lambda: save(houses=houses()),
     "training.md": save_tables,

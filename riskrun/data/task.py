@@ -75,6 +75,10 @@ class Task:
 
     def columns(self, predictions: Tensor) -> dict[str, np.ndarray]:
         """The columns of ``predictions.csv``."""
+        return {name: values.numpy() for name, values in self.tensor_columns(predictions).items()}
+
+    def tensor_columns(self, predictions: Tensor) -> dict[str, Tensor]:
+        """:meth:`columns` as tensors, in which a class is its number."""
         raise NotImplementedError
 
 
@@ -102,11 +106,12 @@ class Regression(Task):
     def predicted(self, predictions: Tensor) -> Tensor | None:
         return predictions if predictions.ndim == 1 else None
 
-    def columns(self, predictions: Tensor) -> dict[str, np.ndarray]:
-        values = predictions.reshape(len(predictions), -1).numpy()
-        if values.shape[1] == 1:
-            return {"prediction": values[:, 0]}
-        return {f"prediction_{k}": column for k, column in enumerate(values.T, 1)}
+    def tensor_columns(self, predictions: Tensor) -> dict[str, Tensor]:
+        if predictions.ndim == 1:
+            return {"prediction": predictions}
+        if len(columns := predictions.flatten(1).unbind(1)) == 1:
+            return {"prediction": columns[0]}
+        return {f"prediction_{k}": column for k, column in enumerate(columns, 1)}
 
 
 class Classification(Task):
@@ -154,13 +159,16 @@ class Classification(Task):
         return np.array([*self.classes, *map(str, range(len(self.classes), width))])
 
     def columns(self, predictions: Tensor) -> dict[str, np.ndarray]:
-        probabilities = predictions.double().softmax(1).numpy()
-        names = self.names(probabilities.shape[1])
-        chosen = self.decide(predictions).numpy()
-        columns = {
-            "prediction": names[chosen],
-            "probability": probabilities[range(len(chosen)), chosen],
-        }
+        columns = super().columns(predictions)
+        return columns | {"prediction": self.names(predictions.shape[1])[columns["prediction"]]}
+
+    def tensor_columns(self, predictions: Tensor) -> dict[str, Tensor]:
+        probabilities, chosen = predictions.double().softmax(1), self.decide(predictions)
+        names, of_chosen = (
+            self.names(predictions.shape[1]),
+            probabilities.gather(1, chosen[:, None]),
+        )
+        columns = {"prediction": chosen, "probability": of_chosen[:, 0]}
         if len(names) <= LISTED_CLASSES:
             columns |= {f"probability_{name}": probabilities[:, k] for k, name in enumerate(names)}
         return columns

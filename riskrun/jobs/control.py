@@ -175,7 +175,8 @@ class BaseModelFiles:
             for name, table in tables.items():
                 run.write_table(name, table)
             write_control_page(path, certified, curve, inputs, run.warnings())
-            run.end("done", last_epoch=0, best_epoch=None, guarantee=certified.statement)
+            promise = {"guarantee": certified.statement, "conditions": certified.notes}
+            run.end("done", last_epoch=0, best_epoch=None, **promise)
 
 
 def add_rule(

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.nn.functional import pad, silu
 
 from riskrun.data.task import Task
 from riskrun.models.architectures import Auto
@@ -46,7 +46,7 @@ class Blend(nn.Module):
         else:
             rows, documents = inputs["rows"].cpu(), Documents.from_batch(inputs)
         scores = [member(rows, documents) for member in self.members.values()]
-        return self.combine(scores, len(rows))
+        return self.combine(scores, rows.shape[0])
 
     def weighted_sum(self, scores: list[Tensor], count: int) -> Tensor:
         """The blend before calibration, from each member's scores for ``count`` rows."""
@@ -192,9 +192,10 @@ class NetworkModel(MemberModel):
     def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
         features, parameters = scaled(rows, self.state["scaling"]).double(), self._parameters
         folds, widest = len(parameters[0]), max(max(part.shape[1:]) for part in parameters)
+        size = max(_MIN_BLOCK_ROWS, _BLOCK_UNITS // (folds * widest))
         blocks = [
             network_scores(block.expand(folds, -1, -1), self.state["waves"], parameters)
-            for block in features.split(max(_MIN_BLOCK_ROWS, _BLOCK_UNITS // (folds * widest)))
+            for block in ([features] if torch.compiler.is_exporting() else features.split(size))
         ]
         return torch.cat(blocks, 1).mean(0)
 
@@ -230,7 +231,8 @@ class KernelModel(MemberModel):
     marker = "cells"
 
     def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
-        return self._predict(self.state["cells"], self.points(rows))[:, None]
+        predict = self._look_up if torch.compiler.is_exporting() else self._predict
+        return predict(self.state["cells"], self.points(rows))[:, None]
 
     def points(self, rows: Tensor) -> Tensor:
         """The rows in the space in which the kernel measures distances."""
@@ -247,11 +249,37 @@ class KernelModel(MemberModel):
                 values[side] = self._predict(child, points[side])
         return values
 
+    def _look_up(self, node: dict[str, Any], points: Tensor) -> Tensor:
+        """:meth:`_predict` without branches, for ``export``: each row fetches its cell's points."""
+        leaves: list[dict[str, Any]] = []
+
+        def find_cell(node: dict[str, Any]) -> Tensor:
+            if "direction" not in node:
+                leaves.append(node)
+                return torch.tensor([len(leaves) - 1])
+            below, above = map(find_cell, node["children"])
+            return torch.where(points @ node["direction"] > node["threshold"], above, below)
+
+        cell = find_cell(node)
+        most = max(len(leaf["points"]) for leaf in leaves)
+        known, weights = (
+            torch.stack([pad(x, (0, most - x.shape[-1])) for x in parts]).double()
+            for parts in ([x["points"].T for x in leaves], [x["coefficients"] for x in leaves])
+        )
+        squares = known.square().sum(1)[cell] + points.square().sum(1, keepdim=True)
+        squares = squares - 2 * (points[:, None] @ known[cell])[:, 0]
+        levels = points.new_tensor([leaf["level"] for leaf in leaves])
+        return levels[cell] + (_matern_at(squares, self.state["rough"]) * weights[cell]).sum(1)
+
 
 def matern(first: Tensor, second: Tensor, roughness: Tensor | float) -> Tensor:
     """The kernel matrix of two sets of points: Matérn 3/2 at roughness 0, and Matérn 1/2 at 1."""
     squares = first.square().sum(1)[:, None] + second.square().sum(1)
-    distances = squares.addmm(first, second.T, alpha=-2).clamp(min=1e-12).sqrt()
+    return _matern_at(squares.addmm(first, second.T, alpha=-2), roughness)
+
+
+def _matern_at(squared_distances: Tensor, roughness: Tensor | float) -> Tensor:
+    distances = squared_distances.clamp(min=1e-12).sqrt()
     return (1 + (1 - roughness) * distances) * (-distances).exp()
 
 

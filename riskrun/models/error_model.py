@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from riskrun.data.inputs import Batch
 from riskrun.models.forest import Forest, lightgbm, trees_of
-from riskrun.models.scaling import typical_error
+from riskrun.models.scaling import as_rows, typical_error
 
 #: Wider inputs are pixels or the like, in which a few trees find nothing.
 MAX_FEATURES = 2000
@@ -37,7 +38,7 @@ _LIGHTGBM_OPTIONS = {
 }
 
 
-def as_columns(inputs: Batch) -> np.ndarray | None:
+def as_columns(inputs: Batch) -> Tensor | None:
     """A model's inputs as the error model's float32 ``[n, d]``, or None unless they are tabular."""
     if isinstance(inputs, dict) and inputs.keys() == {"columns", "texts"}:
         inputs = inputs["columns"]
@@ -45,7 +46,7 @@ def as_columns(inputs: Batch) -> np.ndarray | None:
         return None
     if not 0 < math.prod(inputs.shape[1:]) <= MAX_FEATURES:
         return None
-    return inputs.detach().cpu().reshape(len(inputs), -1).float().numpy()
+    return as_rows(inputs.detach().cpu()).float()
 
 
 @dataclass
@@ -63,7 +64,7 @@ class ErrorModel:
 
     @classmethod
     def fit(
-        cls, values: np.ndarray, features: np.ndarray | None, targets: np.ndarray, outside: float
+        cls, values: np.ndarray, features: Any, targets: np.ndarray, outside: float
     ) -> "ErrorModel":
         """Fit to predicted ``values``, with the share ``outside`` beyond the outer quantiles."""
         centre = float(np.median(values))
@@ -71,7 +72,7 @@ class ErrorModel:
         scale = _typical_size(values - centre) or 1.0
         model = cls([], centre, scale, MIN_GAP_SHARE * error_size)
         rows, tail = _subsample(len(values)), outside / 2
-        inputs, errors = model._inputs(values, features)[rows], (targets - values)[rows]
+        inputs, errors = model._inputs(values, features).numpy()[rows], (targets - values)[rows]
         leaf_rows = max(40, round(TAIL_ROWS_PER_LEAF / tail))
 
         def fit_level(level: float) -> Forest:
@@ -81,18 +82,21 @@ class ErrorModel:
             model.forests = list(pool.map(fit_level, (tail, 0.5, 1 - tail)))
         return model
 
-    def quantiles(self, values: np.ndarray, features: np.ndarray | None) -> np.ndarray:
-        """``[n, 3]``: the low, median and high quantile of each row's target."""
-        uses_features = self.forests[0].inputs > 1
-        inputs = torch.from_numpy(self._inputs(values, features if uses_features else None))
-        errors = torch.cat([forest(inputs) for forest in self.forests], 1).numpy()
-        low, median, high = np.sort(errors, 1).T
-        low, high = np.minimum(low, median - self.min_gap), np.maximum(high, median + self.min_gap)
-        return values[:, None] + np.stack([low, median, high], 1)
+    def quantiles(self, values: Any, features: Any) -> Any:
+        """``[n, 3]``: each target's low, median and high quantile, of the type of ``values``."""
+        if not isinstance(values, Tensor):
+            return self.quantiles(torch.tensor(values), features).numpy()
+        inputs = self._inputs(values, features if self.forests[0].inputs > 1 else None)
+        errors = torch.cat([forest(inputs) for forest in self.forests], 1)
+        low, median, high = errors.sort(1).values.unbind(1)
+        low, high = low.minimum(median - self.min_gap), high.maximum(median + self.min_gap)
+        return values[:, None] + torch.stack([low, median, high], 1)
 
-    def _inputs(self, values: np.ndarray, features: np.ndarray | None) -> np.ndarray:
-        standardised = ((values - self.centre) / self.scale)[:, None].astype(np.float32)
-        return standardised if features is None else np.hstack([standardised, features])
+    def _inputs(self, values: Any, features: Any) -> Tensor:
+        standardised = torch.as_tensor((values - self.centre) / self.scale)[:, None].float()
+        if features is None:
+            return standardised
+        return torch.cat([standardised, torch.as_tensor(features)], 1)
 
     def state(self) -> dict[str, Any]:
         """The model as ``model.pt`` holds it."""

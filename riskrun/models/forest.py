@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from riskrun.errors import InputError, first_line
 from riskrun.models.architectures import Trees
+from riskrun.models.scaling import as_rows
 
 #: The lines of LightGBM's text that describe a tree's training, which prediction does not need.
 _STATISTICS = re.compile(r"^(split_gain|leaf_weight|leaf_count|internal_\w+)=.*\n", re.M)
@@ -110,16 +111,29 @@ class Forest(nn.Module):
         return f"{header}{body}end of trees\n"
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rows = inputs.detach().cpu().reshape(len(inputs), -1).float().numpy()
-        sums = np.zeros((len(rows), len(self.offset)))
-        if self.trees:
-            predict = self._fastest_method(len(rows))
-            if (threads := min(torch.get_num_threads(), len(rows) // _ROWS_PER_THREAD)) > 1:
-                with ThreadPoolExecutor(threads) as pool:
-                    sums = np.concatenate(list(pool.map(predict, np.array_split(rows, threads))))
-            else:
-                sums = predict(rows)
-        return torch.from_numpy(self.offset + self.factor * sums).to(inputs.device)
+        rows = as_rows(inputs).float()
+        if not self.trees:
+            sums = rows.new_zeros(rows.shape[0], len(self.offset), dtype=torch.float64)
+        elif torch.compiler.is_exporting():
+            sums = self._placeholder(rows.double())
+        else:
+            sums = torch.from_numpy(self._sums(rows.detach().cpu().numpy())).to(inputs.device)
+        return sums.new_tensor(self.offset) + sums.new_tensor(self.factor) * sums
+
+    def _placeholder(self, rows: Tensor) -> Tensor:
+        """A node that holds the trees' text, from which ``export`` makes ONNX's own operator."""
+        keys: dict[str, Any] = {"trees": "".join(self.trees), "outputs": len(self.offset)}
+        shape = rows.shape[0], len(self.offset)
+        return torch.onnx.ops.symbolic(
+            "ai.onnx.ml::Forest", [rows], keys, dtype=rows.dtype, shape=shape, version=5
+        )
+
+    def _sums(self, rows: np.ndarray) -> np.ndarray:
+        predict = self._fastest_method(len(rows))
+        if (threads := min(torch.get_num_threads(), len(rows) // _ROWS_PER_THREAD)) <= 1:
+            return predict(rows)
+        with ThreadPoolExecutor(threads) as pool:
+            return np.concatenate(list(pool.map(predict, np.array_split(rows, threads))))
 
     def _fastest_method(self, count: int) -> Callable[[np.ndarray], np.ndarray]:
         """The function that sums the trees fastest for ``count`` rows."""
@@ -168,6 +182,37 @@ _MAX_TREE_LEAVES, _MAX_FOREST_LEAVES = 64, 400_000
 _ZERO = np.float32(1e-35)
 #: LightGBM's ``decision_type`` for numeric splits: NaN is read as 0, or goes right, or goes left.
 _NAN_AS_ZERO, _NAN_RIGHT, _NAN_LEFT = (0, 2), 8, 10
+
+
+class TreeArrays(NamedTuple):
+    """Some trees' text as arrays, one tree after another.
+
+    ``leaves`` counts each tree's leaves, and ``values`` has an entry for each leaf. The others have
+    one for each inner node. A child is a later node's number within its tree, or ``~k`` for leaf k.
+    """
+
+    leaves: np.ndarray
+    values: np.ndarray
+    column: np.ndarray
+    threshold: np.ndarray
+    nan_goes_right: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+
+    @classmethod
+    def parse(cls, text: str) -> "TreeArrays | None":
+        """None if a split is of a kind that riskrun does not grow, such as one on categories."""
+
+        def field(name: str, kind: type = int) -> np.ndarray:
+            return np.array(" ".join(re.findall(f"\n{name}=(.*)", f"\n{text}")).split(), dtype=kind)
+
+        kinds, threshold = field("decision_type"), field("threshold", float)
+        if not np.isin(kinds, [*_NAN_AS_ZERO, _NAN_RIGHT, _NAN_LEFT]).all():
+            return None
+        nan_goes_right = np.where(np.isin(kinds, _NAN_AS_ZERO), threshold < 0, kinds == _NAN_RIGHT)
+        leaves, children = field("num_leaves"), (field("left_child"), field("right_child"))
+        splits = field("split_feature"), threshold, nan_goes_right
+        return cls(leaves, field("leaf_value", float), *splits, *children)
 
 
 class _Splits(NamedTuple):
@@ -236,25 +281,21 @@ class LeafTables:
     @classmethod
     def of(cls, trees: list[str], outputs: int) -> "LeafTables | None":
         """The tables for a :class:`Forest`'s trees, or None if tables do not suit them."""
-        text = "\n" + "".join(trees)
-        leaves, kinds = _field(text, "num_leaves", int), _field(text, "decision_type", int)
-        column = _field(text, "split_feature", int)
+        if (parsed := TreeArrays.parse("".join(trees))) is None:
+            return None
+        leaves, leaf_values, column, threshold, nan_goes_right, *children = parsed
         if (
             leaves.max() > _MAX_TREE_LEAVES
             or leaves.sum() > _MAX_FOREST_LEAVES
             or len(np.unique(column)) > _MAX_COLUMNS
-            or not np.isin(kinds, [*_NAN_AS_ZERO, _NAN_RIGHT, _NAN_LEFT]).all()
         ):
             return None
-        children = (_field(text, name, int) for name in ("left_child", "right_child"))
         position, first, on_left = _leaf_order(leaves, *children)
-        numbers, threshold = np.arange(len(leaves)), _field(text, "threshold", float)
-        values = np.zeros((len(leaves), leaves.max()))
-        values[np.repeat(numbers, leaves), position] = _field(text, "leaf_value", float)
+        numbers, values = np.arange(len(leaves)), np.zeros((len(leaves), leaves.max()))
+        values[np.repeat(numbers, leaves), position] = leaf_values
         # All bits but those of the ``on_left`` leaves from ``first`` on.
         bits = np.min_scalar_type(2 ** int(leaves.max()) - 1).type
         mask = ~(((bits(1) << on_left.astype(bits)) - bits(1)) << first.astype(bits))
-        nan_goes_right = np.where(np.isin(kinds, _NAN_AS_ZERO), threshold < 0, kinds == _NAN_RIGHT)
         splits = _Splits(np.repeat(numbers, leaves - 1), column, threshold, nan_goes_right, mask)
         return cls(splits, values, outputs)
 
@@ -289,16 +330,10 @@ class LeafTables:
         return ranks
 
 
-def _field(text: str, name: str, kind: type) -> np.ndarray:
-    """The numbers that the trees in ``text`` list under ``name``, one tree after another."""
-    return np.array(" ".join(re.findall(f"\n{name}=(.*)", text)).split(), dtype=kind)
-
-
 def _leaf_order(leaves: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, ...]:
     """Lay out each tree's leaves from left to right.
 
-    ``leaves`` counts each tree's leaves. ``left`` and ``right`` give each inner node's children, as
-    a later node's number, or as ``~k`` for leaf k. Returns each leaf's position, the position of
+    The arguments are those of :class:`TreeArrays`. Returns each leaf's position, the position of
     each node's first leaf, and the number of leaves under each node's left child.
     """
     nodes, roots = len(left), (leaves - 1).cumsum() - (leaves - 1)

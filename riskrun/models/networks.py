@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from riskrun.data.randomness import keyed_uniform
+from riskrun.models.scaling import as_rows
 
 #: The channels and the number of convolutions in each stage of VGG-16. A 2×2 max-pool ends a stage.
 VGG_STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
@@ -51,7 +52,7 @@ class Affine(nn.Linear):
     examples_independent = True
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.reshape(len(input), -1))
+        return super().forward(as_rows(input))
 
 
 class Perceptron(nn.Sequential):
@@ -60,7 +61,7 @@ class Perceptron(nn.Sequential):
     examples_independent = True
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.reshape(len(input), -1))
+        return super().forward(as_rows(input))
 
 
 def perceptron(widths: list[int], dropout: float) -> Perceptron:

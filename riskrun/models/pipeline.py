@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from riskrun.data.inputs import Batch
 from riskrun.data.task import Task
+from riskrun.models.scaling import as_rows
 
 #: Where a calibration's 12 linear pieces start, in −log probability. They are shortest near 0,
 #: where most examples' true classes lie.
@@ -47,6 +48,10 @@ class OutputStage(nn.Module):
 
     def columns(self, inputs: Batch, predictions: Tensor) -> dict[str, np.ndarray]:
         """The columns that this stage adds to ``predictions.csv``, or replaces there."""
+        return {}
+
+    def tensor_columns(self, inputs: Batch, predictions: Tensor) -> dict[str, Tensor]:
+        """:meth:`columns` as an exported model gives them, computed by torch alone."""
         return {}
 
 
@@ -166,7 +171,7 @@ class Calibration(OutputStage):
 
     def mapped(self, outputs: Tensor, slopes: Tensor, offsets: Tensor) -> Tensor:
         """The calibrated outputs under the given parameters, such as an optimiser's iterates."""
-        columns = outputs.double().reshape(len(outputs), -1)
+        columns = as_rows(outputs.double())
         if not self.has_classes:
             return (columns * slopes + offsets).reshape(outputs.shape)
         is_binary = columns.shape[1] == 1  # only the second class's logit is given

@@ -35,12 +35,21 @@ class RuleStage(OutputStage):
         return outputs
 
     def columns(self, inputs: Batch, predictions: Tensor) -> dict[str, np.ndarray]:
+        found = self._outputs(inputs, predictions)
+        return self.decide(ModelOutputs(**{name: x.numpy() for name, x in found.items()}))
+
+    def tensor_columns(self, inputs: Batch, predictions: Tensor) -> dict[str, Tensor]:
+        outputs = ModelOutputs(**self._outputs(inputs, predictions))
+        return self.rule.tensor_columns(self.rule.with_quantiles(outputs))
+
+    def _outputs(self, inputs: Batch, predictions: Tensor) -> dict[str, Tensor]:
+        """The fields of :class:`ModelOutputs` that the model gives."""
         if not isinstance(self.task, Classification):
             features = None if self.rule.error_model is None else as_columns(inputs)
-            return self.decide(ModelOutputs(values=predictions.numpy(), features=features))
+            return {"values": predictions} | ({} if features is None else {"features": features})
         probabilities = predictions.double().softmax(1)
         confidence = probabilities.gather(1, self.task.decide(predictions)[:, None])[:, 0]
-        return self.decide(ModelOutputs(confidence.numpy(), probabilities.numpy()))
+        return {"confidence": confidence, "probabilities": probabilities}
 
     def decide(self, outputs: ModelOutputs) -> dict[str, np.ndarray]:
         """The rule's columns of ``predictions.csv``."""

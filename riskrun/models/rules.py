@@ -159,6 +159,14 @@ class Rule(ABC):
         ``classes`` has the class name for each column of ``outputs.probabilities``.
         """
 
+    def tensor_columns(self, outputs: ModelOutputs) -> dict[str, Any]:
+        """:meth:`columns` for ``export``, whose ``outputs`` are tensors.
+
+        This default serves if ``columns`` uses only what arrays and tensors share: operators,
+        indexing, ``abs`` and ``clip``.
+        """
+        return self.columns(outputs, np.array([]))
+
     def grid(self, outputs: ModelOutputs) -> tuple[list[float], np.ndarray]:
         """For a rule that is not monotone: the thresholds to test, from the tuning rows' outputs.
 
@@ -267,12 +275,16 @@ class ConformalSet(Rule):
             sets[row] = classes[is_member][order].tolist()
         return {"set": sets}
 
+    def tensor_columns(self, outputs: ModelOutputs) -> dict[str, Any]:
+        """Each set is a mask of the classes."""
+        return {"set": self._members(outputs.probabilities, self.threshold)}
+
     @staticmethod
-    def _members(probabilities: np.ndarray, threshold: Any) -> np.ndarray:
+    def _members(probabilities: Any, threshold: Any) -> Any:
         if np.ndim(threshold):  # outputs beyond the last class have no threshold, and join no set
-            spare = probabilities.shape[1] - len(threshold)
-            threshold = np.append(threshold, [math.inf] * spare)
-        return probabilities >= threshold
+            threshold = [*threshold, *[math.inf] * (probabilities.shape[1] - len(threshold))]
+        like = getattr(probabilities, "new_tensor", np.asarray)
+        return probabilities >= like(threshold)
 
     def describe(self, outputs: ModelOutputs, classes: list[str]) -> str:
         threshold = (
@@ -493,7 +505,8 @@ class ValueAbstention(Abstention):
     most_conservative, least_conservative = 0.0, math.inf
 
     def signal(self, outputs: ModelOutputs) -> np.ndarray:
-        return np.abs(outputs.quantiles - outputs.values[:, None]).max(1)
+        low, _, high = outputs.quantiles.T
+        return (high - outputs.values).clip(min=outputs.values - low)
 
     def is_answered(self, signal: np.ndarray, threshold: float) -> np.ndarray:
         return signal <= threshold

@@ -9,6 +9,11 @@ from torch import Tensor
 Scaling = dict[str, Tensor]
 
 
+def as_rows(values: Tensor) -> Tensor:
+    """``[rows, the rest]``. It avoids ``len``, which would fix an exported model's batch size."""
+    return values if values.ndim == 2 else values.reshape(values.shape[0], -1)
+
+
 def median(values: Tensor) -> Tensor:
     """The lower median along the first axis. It is taken on the CPU, to be deterministic."""
     return values.cpu().median(0).values.to(values.device)
@@ -55,9 +60,9 @@ def fit_scaling(rows: Tensor, limit: float = 3.0, min_rows: int = 1) -> Scaling:
 
 def scaled(inputs: Tensor, scaling: Scaling) -> Tensor:
     """Each column centred, scaled and softly clipped, followed by indicators of missing values."""
-    rows = inputs.detach().cpu().reshape(len(inputs), -1).float()
+    rows = as_rows(inputs.detach().cpu()).float()
     values = ((rows - scaling["centre"]) / scaling["scale"]).nan_to_num(0)
-    farthest = 1e4 if scaling["limit"].isfinite() else 1e7  # so that squares do not overflow
+    farthest = torch.where(scaling["limit"].isfinite(), 1e4, 1e7)  # so that squares do not overflow
     values = values.clamp(-farthest, farthest)
     clipped = values * torch.rsqrt(1 + (values / scaling["limit"]) ** 2)
     return torch.cat([clipped, rows[:, scaling["flagged"]].isnan().float()], 1)

@@ -146,16 +146,16 @@ class TextTable:
 
     def markdown(self) -> str:
         """A heading, the table, and its notes."""
-        rows = [list(map(_escape_markdown, row)) for row in self.rows]
+        rows = [list(map(escape_markdown, row)) for row in self.rows]
         for r, c in self.best:
             rows[r][c] = f"**{rows[r][c]}**"
         for r, c in self.close:
             rows[r][c] = f"<ins>{rows[r][c]}</ins>"
-        header = list(map(_escape_markdown, self.header))
-        alignment = [":--"] + ["--:"] * (len(header) - 1)
+        header = list(map(escape_markdown, self.header))
+        alignment = [":--" if c in (0, *self.left) else "--:" for c in range(len(header))]
         body = "".join(f"| {' | '.join(row)} |\n" for row in [header, alignment, *rows])
-        notes = "".join(f"\n{_escape_markdown(note)}\n" for note in self.notes)
-        return f"## {_escape_markdown(self.title)}\n\n{body}{notes}"
+        notes = "".join(f"\n{escape_markdown(note)}\n" for note in self.notes)
+        return f"## {escape_markdown(self.title)}\n\n{body}{notes}"
 
     def latex(self) -> str:
         """A ``table`` environment, which needs the booktabs package."""
@@ -192,7 +192,7 @@ class TextTable:
         return "\n".join([*lines, r"\end{table}", ""])
 
 
-def _escape_markdown(text: str) -> str:
+def escape_markdown(text: str) -> str:
     # An underscore between letters or digits is not markup, and risk names are full of them.
     escaped = re.sub(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
     return escaped.replace("\n", " ")

@@ -31,8 +31,8 @@ class Predictor:
         self.module, self.preprocessor, self._dtype = module, preprocessor, float_type(module)
         task, self._stages = preprocessor.task, Pipeline.of(module).outputs
         with restoring_devices(module):
-            self._runner = ModelRunner(module, task, resolve_loss("auto", task), hardware)
-        self._is_moved = device_of(module) != self._runner.device
+            self.runner = ModelRunner(module, task, resolve_loss("auto", task), hardware)
+        self._is_moved = device_of(module) != self.runner.device
 
     @property
     def classes(self) -> list[str] | None:
@@ -48,7 +48,7 @@ class Predictor:
         images they are paths, PIL images or arrays of bytes. ``keys`` say how a file is read.
         """
         encoded = self.preprocessor.encode(on_host(input), InputKeys.build(keys), self._dtype)
-        runner, parts, was_training = self._runner, [], self.module.training
+        runner, parts, was_training = self.runner, [], self.module.training
         inputs = encoded.inputs.to(runner.device)
         rows = torch.arange(encoded.size, device=runner.device if inputs.resident else "cpu")
         bar = Progress("Predicting", encoded.size, "inputs")
@@ -78,17 +78,17 @@ class Predictor:
     def _columns(self, batch: Batch) -> dict[str, np.ndarray]:
         """The task's columns of ``predictions.csv``, and those that a rule adds."""
         predictions = self._predictions(batch).cpu()
-        columns = self._runner.task.columns(predictions)
+        columns = self.runner.task.columns(predictions)
         for stage in self._stages:
             columns |= stage.columns(batch, predictions)
         return columns
 
     def _predictions(self, batch: Batch, retry: bool = True) -> Tensor:
         try:
-            return self._runner.predictions(batch)
+            return self.runner.predictions(batch)
         except MISMATCH_ERRORS as error:
             if (
-                retry and self._runner.task.integers is None
+                retry and self.runner.task.integers is None
             ):  # perhaps integers were given for floats
                 return self._predictions(map_batch(lambda x: x.to(self._dtype), batch), False)
             raise InputError(f"The model cannot take this input: {first_line(error)}") from error

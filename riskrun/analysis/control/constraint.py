@@ -238,7 +238,8 @@ def check_predictions(predictions: Predictions) -> None:
 def outputs_of(predictions: Predictions) -> ModelOutputs:
     """The part of ``predictions`` that a rule decides from."""
     if predictions.task.classes is None:
-        features = None if predictions.features is None else as_columns(predictions.features)
+        columns = None if predictions.features is None else as_columns(predictions.features)
+        features = None if columns is None else columns.numpy()
         return ModelOutputs(values=predictions.decisions, features=features)
     return ModelOutputs(predictions.confidence, predictions.probabilities)
 

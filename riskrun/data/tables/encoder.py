@@ -156,14 +156,20 @@ class Calendar:
             log.warning("%s %d such cell(s) count as missing.", problem, invalid.sum())
         out[:, 0] = Numeric(self.name, self.fill, self.mean, self.std).scaled(dates.utc)
         found, start = calendar(dates.clock), 1
-        for part, (seen, shares) in self.parts.items():
-            # The inputs for every value that a part can have, from −1 for missing to hour 23.
-            hits, index = np.arange(-1, 24)[:, None] == seen, found[part] + 1
-            inputs = np.where(hits.any(1, keepdims=True), hits - np.array(shares), 0)
+        for part, inputs in self.lookups().items():
+            index, stop = found[part] + 1, start + inputs.shape[1]
             for first in range(0, len(out), _ROWS_AT_ONCE):
                 rows = slice(first, first + _ROWS_AT_ONCE)
-                out[rows, start : start + len(seen)] = inputs.take(index[rows], axis=0)
-            start += len(seen)
+                out[rows, start:stop] = inputs.take(index[rows], axis=0)
+            start = stop
+
+    def lookups(self) -> dict[str, np.ndarray]:
+        """Each part's inputs for every value that it can have, from −1 for missing to hour 23."""
+        found = {}
+        for part, (seen, shares) in self.parts.items():
+            hits = np.arange(-1, 24)[:, None] == seen
+            found[part] = np.where(hits.any(1, keepdims=True), hits - np.array(shares), 0)
+        return found
 
 
 @dataclass
@@ -198,7 +204,10 @@ class Categorical:
         return "did not see, which count as none of the known ones"
 
     def write(self, table: Table, column: str, out: np.ndarray) -> None:
-        positions = self._positions(table, column)
+        self.place(self._positions(table, column), out)
+
+    def place(self, positions: np.ndarray, out: np.ndarray) -> None:
+        """Write the inputs of the categories at these ``positions``."""
         rows = np.flatnonzero(positions >= 0)
         out[rows, positions[rows]] = 1
 
@@ -240,8 +249,7 @@ class PooledCategorical(Categorical):
         centred = logs - np.average(logs, weights=self.counts)
         return centred / np.sqrt(np.average(centred**2, weights=self.counts))
 
-    def write(self, table: Table, column: str, out: np.ndarray) -> None:
-        positions = self._positions(table, column)
+    def place(self, positions: np.ndarray, out: np.ndarray) -> None:
         is_frequent = (positions >= 0) & (positions < self.indicators)
         out[np.arange(len(out)), np.where(is_frequent, positions, self.indicators)] = 1
         if self.counted:

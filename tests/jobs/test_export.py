@@ -1,0 +1,161 @@
+"""``riskrun export``. Tracing takes seconds, so each exported model serves several tests."""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from support import ROOT
+from torch import nn
+
+import riskrun
+from riskrun.data import Task
+from riskrun.data.images.decoding import ImageTransform, as_pixels
+from riskrun.data.images.inputs import ImagePreprocessor
+from riskrun.errors import InputError, RunFailed
+from riskrun.jobs import export as job
+from riskrun.jobs.export.inputs import Pixels
+from riskrun.training.blend.kernel import KernelMember
+
+ALONE = """
+import pickle, sys
+sys.modules.update(torch=None, riskrun=None, onnx=None, pandas=None, lightgbm=None)
+import onnxruntime
+session = onnxruntime.InferenceSession("shipped/model.onnx")
+found = session.run(None, pickle.load(sys.stdin.buffer))
+pickle.dump({x.name: y for x, y in zip(session.get_outputs(), found)}, sys.stdout.buffer)
+"""
+
+
+def sales(n, seed):
+    """A target far from 0, which float32 would round, and names that a graph might use too."""
+    rng = np.random.default_rng(seed)
+    x, shop = rng.normal(size=n), rng.integers(40, size=n)
+    day = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(9000, size=n), "h")
+    noise = np.exp(x / 2) * rng.normal(size=n)
+    columns = {
+        "upper": x,
+        "add": np.where(rng.random(n) < 0.1, -999, rng.uniform(size=n)),
+        "shop | <b>": [f"Shop {k}" for k in shop],
+        "kind": rng.choice(["a", "b", ""], n),
+        "day": day,
+    }
+    return pd.DataFrame(columns).assign(y=1e7 + 3 * np.sin(2 * x) + shop % 3 + day.month + noise)
+
+
+def test_a_blend_with_its_interval_runs_on_onnxruntime_alone(cli, small_members, monkeypatch):
+    monkeypatch.setattr(KernelMember.__init__, "__defaults__", (200, 200, 50, 4))
+    table = sales(900, 0)
+    table.loc[:1, "shop | <b>"] = "Secret"
+    table.to_csv("t.csv", index=False)
+    keys = "dataset.path=t.csv dataset.target=y dataset.missing=[-999] dataset.infer=false"
+    members = "model=auto model.folds=2 model.members=[trees,kernel,wave_network]"
+    cli(f"train dataset=table {keys} {members} plots=false output_dir=r")
+    cli("control r rule=interval limit=0.2 plots=false output_dir=c")
+    assert len(riskrun.load("c").module.head.members) > 1
+    Path("t.csv").unlink()
+    assert "misses in at most 20%" in " ".join(cli("export c output_dir=shipped").out.split())
+
+    new = sales(600, 1).drop(columns="y")
+    odd = [("upper", np.nan), ("upper", 1e4), ("upper", -np.inf), ("day", pd.NaT)]
+    odd += [("day", pd.Timestamp("1931-02-28 23:59")), ("shop | <b>", "New"), ("shop | <b>", "")]
+    for row, (name, value) in enumerate([*odd, ("kind", "B"), ("add", np.nan)]):
+        new.loc[row, name] = value
+    feed = {name: np.array(column) for name, column in new.items()}
+    feed["day"] = (new["day"] - pd.Timestamp(0)).dt.total_seconds().to_numpy()
+    command = [sys.executable, "-c", ALONE]
+    found = pickle.loads(subprocess.check_output(command, input=pickle.dumps(feed)))
+    expected = riskrun.predict("c", new).rename(columns={"upper": "upper_"})
+    assert list(found) == ["prediction", "lower", "upper_", "unfamiliar"]
+    pd.testing.assert_frame_equal(pd.DataFrame(found), expected[list(found)], rtol=0, atol=1e-6)
+    assert np.flatnonzero(found["unfamiliar"]).tolist() == [*range(len(odd))]
+
+    schema = json.loads(Path("shipped/schema.json").read_text())
+    kinds = [entry["kind"] for entry in schema["inputs"]]
+    assert kinds == ["number", "number", "category", "category", "date"]
+    card = Path("shipped/model_card.md").read_text()
+    assert schema["promise"] in card and "tested on 180" in card and r"shop \| \<b\>" in card
+    for path in Path("shipped").glob("*.*"):
+        assert not any(x.encode() in path.read_bytes() for x in ("Secret", str(ROOT), "t.csv"))
+
+
+class Small(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution = nn.Conv2d(3, 3, 3)
+
+    def forward(self, images):
+        return self.convolution(images).mean((2, 3))
+
+
+def test_a_users_network_gives_its_sets_from_pixels(cli, photos, monkeypatch):
+    source = riskrun.data.ImageFolder(root=photos, image_size=16, test_fraction=0.5)
+    riskrun.train(Small(), source, epochs=2, lr=0.1, plots=False, output_dir="r")
+    riskrun.control("r", model=Small(), rule="set", limit=0.4, plots=False, output_dir="c")
+    traced = []
+
+    def trace_once(*arguments, to_onnx=job.to_onnx):
+        traced[:] = traced or to_onnx(*arguments)
+        return traced
+
+    monkeypatch.setattr(job, "to_onnx", trace_once)
+    result = riskrun.export("c", model=Small())
+    files, session = sorted(photos.glob("*/*")), onnxruntime.InferenceSession(result.model)
+    found = session.run(None, {"image": np.stack([Image.open(file) for file in files])})
+    found = {output.name: x for output, x in zip(session.get_outputs(), found, strict=True)}
+    expected = riskrun.predict("c", files, model=Small()).drop(columns="file")
+    sets = [{*np.array(result.schema["classes"])[mask]} for mask in found.pop("set")]
+    assert sets == [*map(set, expected.pop("set"))] and len({*map(frozenset, sets)}) > 1
+    pd.testing.assert_frame_equal(pd.DataFrame(found), expected, rtol=0, atol=1e-5)
+
+    class Other(Small):  # as if the exporter had changed the model
+        def forward(self, images):
+            return 1.01 * super().forward(images)
+
+    with pytest.raises(RunFailed, match="differs from riskrun predict"):
+        riskrun.export("c", model=Other(), output_dir="shipped")
+    assert not Path("shipped").exists()
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize(
+    ("fit", "resize"), [("center", 19), ("center", 13), ("squash", 20), ("border", 16), ("pad", 13)]
+)
+def test_images_are_scaled_to_the_bytes_that_pillow_gives(interpolation, fit, resize):
+    steps = ImageTransform(resize, 16, interpolation, [0.2, 0.4, 0.6], [1 / 255] * 3, fit=fit)
+    pixels = Pixels(ImagePreprocessor(Task([3, 16, 16]), {"images": vars(steps)}))
+    for size in [(16, 16), (7, 9), (40, 31), (23, 90)]:
+        image = np.random.randint(256, size=(*size, 3), dtype=np.uint8)
+        found = pixels.batch(torch.from_numpy(image)[None])[0].permute(1, 2, 0)
+        expected = as_pixels(Image.fromarray(image), steps) - 255 * np.array(steps.mean)
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_what_cannot_be_exported_is_named(refused):
+    stored = ROOT / "tests/released"
+    for run, cause in {
+        "format3_text/xlnet": "Free text cannot be exported",
+        "format2/blend": "may hold every training row",
+        "format3/from_predictions": "and no model",
+        "format3/unfinished": "riskrun resume",
+    }.items():
+        assert cause in refused("export output_dir=shipped", stored / run)
+    assert not Path("shipped").exists()
+
+
+def test_a_module_that_leaves_torch_is_refused():
+    class WithNumPy(nn.Linear):
+        def forward(self, x):
+            return super().forward(torch.from_numpy(np.sort(x.numpy())))
+
+    data = torch.randn(20, 2), torch.randn(20)
+    riskrun.train(WithNumPy(2, 1), data, epochs=1, plots=False, output_dir="r")
+    with pytest.raises(InputError, match="torch cannot export the model WithNumPy"):
+        riskrun.export("r", model=WithNumPy(2, 1))
