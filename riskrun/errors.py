@@ -7,6 +7,8 @@ from types import ModuleType
 
 #: Numbers of this size or more are written with an exponent.
 EXPONENT = 1e18
+#: The exit code of a command that did its work, and whose answer is an alarm or a failed gate.
+ALARM = 3
 
 
 class InputError(ValueError):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from riskrun.errors import InputError
 from riskrun.options import Check, Count, Natural, Options, Positive, Probability, Share, key
 from riskrun.training.settings import DecisionKeys
 
@@ -32,6 +33,17 @@ class IntervalKeys(ConfidenceKeys):
 class AssessKeys(DecisionKeys, IntervalKeys):
     tail: Share = key(0.05, "the share of examples that counts as the tail")
     plots: bool = key(True, "draw the plots")
+    baseline: Any = key(
+        None, "a run, a file or a model's name: exit with 3 unless shown no worse", literal=True
+    )
+    margin: float | list[float] | None = key(
+        None, "how much worse than the baseline passes, by default 0; or one for each risk"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.margin is not None and self.baseline is None:
+            raise InputError("margin needs baseline=, the model to compare with.")
 
 
 @dataclass(kw_only=True)

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from riskrun.evaluation.loss_table import LossTable
+
+if TYPE_CHECKING:
+    from riskrun.analysis.gate import Gate
 
 
 @dataclass
@@ -56,6 +60,17 @@ class Assessment:
     periods: Change | None = None
     confidence: pd.DataFrame | None = None
     delta: float = 0.05
+    gate: "Gate | None" = None
+
+    @property
+    def passed(self) -> bool | None:
+        """With ``baseline=``, whether the gate passed."""
+        return None if self.gate is None else self.gate.passed
+
+    @property
+    def verdict(self) -> pd.DataFrame | None:
+        """With ``baseline=``, the tests of ``verdict.json``."""
+        return None if self.gate is None else self.gate.tests
 
     @property
     def change(self) -> pd.DataFrame | None:

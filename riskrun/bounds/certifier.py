@@ -53,7 +53,7 @@ class Certifier:
     ``models`` counts all the models that were evaluated. ``binary`` says that the loss can only be
     0 or 1. Without a ``loss_bound``, every risk must be a quantile or an exceedance. ``mean_delta``
     is a level at which the caller has already bounded the mean; it is reused, at no cost in
-    ``delta``.
+    ``delta``. With ``one_sided``, only one paired bound of each pair is covered.
     """
 
     def __init__(
@@ -66,6 +66,7 @@ class Certifier:
         compare: bool,
         binary: bool = False,
         mean_delta: float | None = None,
+        one_sided: bool = False,
     ) -> None:
         named = [canonical(risk, binary) for risk in risks]
         first = [named.index(risk) if has_direct_test(risk) else r for r, risk in enumerate(named)]
@@ -85,7 +86,8 @@ class Certifier:
         # group.
         parts = [self._to_bound(), self.of_means, self._paired or (compares and self.of_means)]
         self.share = delta / max(1, sum(map(bool, parts)))
-        self._per_test = self.share / max(1, models * (models - 1) * tests)
+        pairs = models * (models - 1) // (2 if one_sided else 1)
+        self._per_test = self.share / max(1, pairs * tests)
         self._band_delta, self._direct_deltas = self._divide_share()
 
     def _to_bound(self) -> dict[int, Risk]:
@@ -169,6 +171,27 @@ class Certifier:
             for r in self._by_groups:
                 uppers[..., r] = np.fmin(uppers[..., r], from_groups(self.of_means[r], gaps, means))
         return ends[:, self._positions], uppers[..., self._positions]
+
+
+def difference_above(
+    risk: Risk,
+    losses: np.ndarray,
+    loss_bound: float | None,
+    method: CertifiedMethod,
+    delta: float,
+    binary: bool = False,
+    groups: np.ndarray | None = None,
+    absent: int = 0,
+) -> float:
+    """An upper bound on the risk of ``losses[0]`` minus that of ``losses[1]``, with all of δ.
+
+    The other arguments are as for :class:`Certifier`.
+    """
+    if method == "band" and type(risk := canonical(risk, binary)) in (Mean, Exceedance):
+        pairing = Pairing(losses, np.zeros(losses.shape[1]), loss_bound or math.inf, binary)
+        return float(pairing.upper_bounds([risk], delta)[0, 1, 0])  # these need no band
+    certifier = Certifier([risk], loss_bound, method, 2, delta, True, binary, one_sided=True)
+    return float(certifier.certify(losses, groups, absent)[1][0, 1, 0])
 
 
 #: The largest sample that is ever suggested as a way to meet a limit.

@@ -34,7 +34,7 @@ examples:
   riskrun assess sweep
 
 riskrun COMMAND --help lists a command's keys and [defaults]. riskrun --version prints the version.
-Exit codes: 0 done, 1 a run failed, 2 bad usage or input, 130 interrupted."""
+Exit codes: 0 done, 1 a run failed, 2 bad input, 3 an alarm or a failed gate, 130 interrupted."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:

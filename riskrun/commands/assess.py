@@ -4,11 +4,14 @@ usage: riskrun assess (predictions=FILES | losses=FILES | scores=FILES | DIR ...
        riskrun assess dataset=... models=[...] [key=value ...]
 
 Every risk of every model with an interval, and the best model or a shortlist. Lower is better.
+With baseline=, it is a gate: the exit code is 3 unless the model is shown to be no worse than the
+baseline by more than the margin, in each risk and group.
 
 examples:
   riskrun assess predictions=DIR loss=zero_one 'risks=[mean]'
   riskrun assess run predictions=lightgbm.csv
   riskrun assess run data=october.csv
+  riskrun assess new baseline=old margin=0.01 loss=zero_one data=october.csv
   riskrun assess losses=losses.csv loss_bound=1
   riskrun assess losses=long.csv model=model id=example value=loss
   riskrun assess scores=judge.jsonl score_max=10
@@ -27,7 +30,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from riskrun.analysis.keys import AssessKeys
 from riskrun.commands import Command, Invocation
 from riskrun.data.keys import AssessedImages, TextKeys
-from riskrun.errors import InputError
+from riskrun.errors import ALARM, InputError
 from riskrun.evaluation.keys import (
     ExampleKeys,
     LossFileKeys,
@@ -82,6 +85,9 @@ def assess(
 
     With the first three, ``data`` holds the same for a later period, which is then assessed and
     compared with the earlier one.
+
+    ``baseline`` is a second model of the same kind, or the name of one of two. The result's
+    ``passed`` then says whether the other is shown to be no worse by more than ``margin``.
 
     ``keys`` are those of ``riskrun assess``. ``truth``, ``cluster`` and ``time`` may also hold a
     value for each example. Nothing is written without ``output_dir``.
@@ -162,13 +168,14 @@ def _names(*declarations: type[Options]) -> list[str]:
     return [*dict.fromkeys(name for options in declarations for name in options.keys())]
 
 
-def main(call: Invocation) -> None:
+def main(call: Invocation) -> int:
     from riskrun.reports.assessment import show_assessment
     from riskrun.training.devices import process_group
 
     function = _function_for(call)
     with process_group(Hardware.pick(call.keys).torch_device), call.output_folder() as path:
-        show_assessment(function(output_dir=path, **call.keys))
+        show_assessment(result := function(output_dir=path, **call.keys))
+    return ALARM if result.passed is False else 0
 
 
 def _function_for(call: Invocation) -> Callable[..., Assessment]:

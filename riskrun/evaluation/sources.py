@@ -97,12 +97,12 @@ def _pop_dependence(keys: dict[str, Any], source: Any) -> dict[str, Any]:
     for name in ("cluster", "time"):
         if name in keys and not isinstance(keys[name], str):
             found[name] = keys.pop(name)
-    if keys.keys() == {"time"} and keys["time"] == ORDER and not _is_files(source):
+    if keys.keys() == {"time"} and keys["time"] == ORDER and not is_files(source):
         found["time"] = keys.pop("time")
     return found
 
 
-def _is_files(given: Any) -> bool:
+def is_files(given: Any) -> bool:
     listed = given if isinstance(given, list | tuple) and len(given) else [given]
     return all(isinstance(item, str | os.PathLike) for item in listed)
 
@@ -113,7 +113,7 @@ def _is_files(given: Any) -> bool:
 def losses_table(given: Any, kind: str = "losses", **keys: Any) -> LossTable:
     """From files, a frame, arrays or a loss table. ``kind`` is ``losses`` or ``scores``."""
     check_keys(keys, LossFile.keys(), owner=kind)
-    if _is_files(given):
+    if is_files(given):
         return LossFile(**{kind: given}, **keys).read()
     if not keys and kind == "losses" and not _has_ids_or_text(given):
         return given if isinstance(given, LossTable) else _from_numbers(given)
@@ -161,7 +161,7 @@ def take_predictions(
     given, truth = keys.get("predictions"), None
     if keys.get("truth") is not None and not isinstance(keys["truth"], str | os.PathLike):
         truth = table_of("truth", keys.pop("truth"), "target")
-    if given is None or _is_files(given):
+    if given is None or is_files(given):
         files = PredictionFiles.pick(keys)
         return files, files.tables(), truth
     files, tables = PredictionFiles.pick({**keys, "predictions": None}), {}

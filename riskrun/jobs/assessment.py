@@ -24,6 +24,7 @@ from riskrun.analysis.comparisons import (
 )
 from riskrun.analysis.control.certify import RuleCheck, check_rule
 from riskrun.analysis.control.external import read_later_predictions
+from riskrun.analysis.gate import check_pair, run_gate
 from riskrun.analysis.intervals import Intervals, check_method, estimate
 from riskrun.analysis.keys import AssessKeys
 from riskrun.analysis.methods import compare_methods
@@ -32,6 +33,7 @@ from riskrun.analysis.tail import describe_tail, warn_of_small_groups
 from riskrun.data.arrays import on_host
 from riskrun.data.corpus import Texts
 from riskrun.data.images.source import ImageSource
+from riskrun.data.preprocessor import is_path
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.evaluate import RunModel, evaluate
@@ -41,7 +43,7 @@ from riskrun.evaluation.new_data import column_keys, common_roles, target_column
 from riskrun.evaluation.predictions import AnyLoss, is_auto
 from riskrun.evaluation.pretrained import Lineup, losses_on_images, losses_on_texts
 from riskrun.evaluation.run_losses import RunsAndFiles, follow_order_of_runs, losses_of_runs
-from riskrun.evaluation.sources import is_model, to_loss_table
+from riskrun.evaluation.sources import is_files, is_model, to_loss_table
 from riskrun.evaluation.summaries import (
     PooledFolds,
     by_seed,
@@ -50,7 +52,7 @@ from riskrun.evaluation.summaries import (
     read_summaries,
     tune_runs,
 )
-from riskrun.files import files_among
+from riskrun.files import as_paths, files_among, full_path
 from riskrun.options import Hardware
 from riskrun.progress import log
 from riskrun.reports.assessment import write_assessment_page
@@ -81,6 +83,8 @@ def assess_table(
 ) -> Assessment:
     """Analyse ``table``, and write to ``path``. ``methods`` has each method's models by seed."""
     check_model_count(len(table.columns))
+    if settings.baseline is not None:
+        check_pair(table, settings, chosen)
     table = among(table, settings.positive)
     intervals = estimate(table, chosen, settings, compare=True)
     columns, values, pairs = intervals.table.columns, intervals.frame(), compare(intervals)
@@ -89,6 +93,7 @@ def assess_table(
     result = Assessment(values, pairs, tail, intervals.statement(), table, path)
     result.shortlist = shortlist(values, pairs)
     result.periods, result.delta = change, settings.delta
+    result.gate = None if settings.baseline is None else run_gate(intervals, settings)
     result.confidence = confidence_table(table, settings.delta)
     if "groups" in tail:
         warn_of_small_groups(next(c for c in columns.values() if c.examples.groups is not None))
@@ -130,7 +135,33 @@ def _write(path: Path, result: Assessment, intervals: Intervals, settings: Asses
         },
     }
     files.write_json(path / "assessment.json", record)
+    if result.gate is not None:
+        files.write_json(path / "verdict.json", result.gate.record())
     write_assessment_page(path, result, intervals, settings.plots)
+
+
+def _risks(listed: Risks, settings: AssessKeys) -> list[Risk]:
+    """The risks to assess. Few samples could pass a gate on all the usual ones, such as ``max``."""
+    return resolve("mean" if listed is None and settings.baseline is not None else listed)
+
+
+def _is_added(baseline: Any) -> bool:
+    """Whether ``baseline`` is a further source, and not None or the name of a model."""
+    return not isinstance(baseline, str | None) or bool(files_among(baseline))
+
+
+def _with_baseline(source: Any, baseline: Any) -> Any:
+    """Losses, scores, predictions or models, with the ``baseline``'s after them."""
+    if not (is_path(baseline) and is_files(source)):
+        named = source if isinstance(source, Mapping) else {"new": source}
+        if "baseline" in named:
+            raise InputError("A model is already called 'baseline'. Set baseline='baseline'.")
+        return {**named, "baseline": baseline}
+    paths = [*as_paths(source), full_path(baseline)]
+    *new, old = (path.resolve() for path in paths)
+    if any(old.is_relative_to(path) or path.is_relative_to(old) for path in new):
+        raise InputError(f"baseline={baseline} is among the files already. Give its model's name.")
+    return paths
 
 
 # Files, arrays and models in Python
@@ -146,7 +177,16 @@ def assess_given(
     path: Path | None,
 ) -> Assessment:
     """:func:`riskrun.assess`. ``arrays`` has its ``weights`` and ``groups``."""
-    settings, hardware, chosen = AssessKeys.pick(keys), Hardware.pick(keys), resolve(risks)
+    settings, hardware = AssessKeys.pick(keys), Hardware.pick(keys)
+    chosen, baseline = _risks(risks, settings), settings.baseline
+    is_named = isinstance(baseline, str) and isinstance(losses, Mapping) and baseline in losses
+    is_run = is_path(baseline) and Run(full_path(baseline)).exists()
+    if is_run and keys.get("predictions") is not None:
+        return assess_folders([], data, loss, risks, keys, path)
+    if is_added := _is_added(baseline) and not (is_named or is_run):
+        kind = next((kind for kind in ("scores", "predictions") if keys.get(kind) is not None), "")
+        source = _with_baseline(keys.get(kind, losses), baseline)
+        losses, keys = (losses, keys | {kind: source}) if kind else (source, keys)
     models = losses.values() if isinstance(losses, Mapping) else [losses]
     loss = with_decision_keys(loss, settings)
     losses, data, arrays, keys = map(on_host, (losses, data, arrays, keys))
@@ -154,9 +194,15 @@ def assess_given(
     if data is None or any(map(is_model, models)):
         with restoring_devices(*models):
             table = to_loss_table(losses, data, loss, hardware, arrays, keys)
+        settings.baseline = [*table.columns][-1] if is_added else baseline
         return assess_table(replace(table, sources=read), chosen, settings, path)
 
     # ``data`` holds a later period's losses, scores or predictions.
+    if is_added:
+        raise InputError(
+            "A gate needs both models on the same examples. Give the later period's two files in "
+            "place of the earlier ones, and leave out data=."
+        )
     if any(value is not None for value in (*arrays.values(), keys.get("truth"))):
         raise InputError(
             "With data= as a later period, each period needs its own targets, weights and groups. "
@@ -181,7 +227,7 @@ def assess_pretrained(
     path: Path | None,
 ) -> Assessment:
     """:func:`riskrun.assess_models`. Keys are checked before the inference, which is slow."""
-    settings, chosen = AssessKeys.pick(keys), resolve(risks)
+    chosen = _risks(risks, settings := AssessKeys.pick(keys))
     hardware = Hardware.pick({"chunk_size": PRETRAINED_CHUNK_SIZE} | keys)
     hardware.torch_device()
     if isinstance(dataset, Texts):
@@ -218,8 +264,15 @@ def assess_folders(
 ) -> Assessment:
     """:func:`riskrun.assess_runs`."""
     settings, choice = AssessKeys.pick(keys), RunKeys.pick(keys)
+    baseline = settings.baseline
+    if is_run := is_path(baseline) and full_path(baseline).is_dir():
+        folders = [*folders, full_path(baseline)]
+    elif _is_added(baseline):
+        if keys.get("predictions") is not None:
+            raise InputError("Give either predictions=, or a baseline's predictions.")
+        keys = keys | {"predictions": baseline if is_path(baseline) else {"baseline": baseline}}
     loss, found = with_decision_keys(loss, settings), find_runs(folders)
-    chosen = resolve(_with_own_risks(risks, [*found.values()], choice))
+    chosen = _risks(_with_own_risks(risks, [*found.values()], choice), settings)
     runs = _finished(found)
     notes: list[str] = []
     if data is None:
@@ -255,6 +308,14 @@ def assess_folders(
         chosen = resolve([*chosen, *objectives]) if same_groups(table.columns.values()) else chosen
     else:
         table, change, settings = _on_new_data(runs, data, loss, chosen, keys, candidates)
+    if is_run:
+        old = full_path(baseline).resolve()
+        own = [name for name, run in runs.items() if run.path.resolve().is_relative_to(old)]
+        if len(own) != 1:
+            raise InputError(f"baseline={baseline} must be one finished model, not {len(own)}.")
+        settings.baseline = own[0]
+    elif _is_added(baseline):
+        settings.baseline = [*table.columns][-1]
     table.caveats[:0] = notes + _about_rules(runs)
     table.sources = files_among(folders, keys.get("predictions"), keys.get("truth"), data)
     table.objectives = [risk.name for risk in objectives]

@@ -21,6 +21,7 @@ from riskrun.analysis.sweep import MEAN
 from riskrun.analysis.tail import OWN_COLUMNS
 from riskrun.errors import listing
 from riskrun.evaluation.loss_table import MAX_MODELS, LossTable
+from riskrun.reports.gate import gate_answer, gate_table
 from riskrun.reports.report import Answers, Folded, Paragraph, Picture, Report, Section, Warnings
 from riskrun.reports.tables import WARNED, TextTable, number_format
 from riskrun.reports.wording import (
@@ -65,7 +66,10 @@ def show_assessment(result: Assessment) -> None:
     """Print the answer and the main tables."""
     view = AssessmentView(result)
     sections: list[Section] = [Answers(assessment_answers(view)), Warnings(view.warnings[:4])]
-    sections += _leading_changes(view, TERMINAL_RISK_ROWS)
+    sections += [
+        *_gate_tables(view, TERMINAL_RISK_ROWS),
+        *_leading_changes(view, TERMINAL_RISK_ROWS),
+    ]
     for kind in () if view.is_only_change else view.kinds:
         sections += [Paragraph(view.scope), _short_ranking(view, kind)]
     groups = _group_tables(view, TERMINAL_ROWS, max_models=4, on_page=False)
@@ -93,6 +97,7 @@ def write_assessment_page(
         Answers(assessment_answers(view)),
         Paragraph(view.scope),
         Warnings(view.warnings[:MAX_MODELS]),
+        *_gate_tables(view, PAGE_CHANGE_ROWS),
         *pictures[:1],
         Paragraph(result.statement, lead="How sure this is."),
         *_leading_changes(view, PAGE_CHANGE_ROWS),
@@ -221,8 +226,9 @@ def _title(view: AssessmentView) -> str:
 
 
 def assessment_answers(view: AssessmentView) -> dict[str, str]:
-    """By topic: any change since an earlier period, the best in each risk, and confidence."""
-    answers = _change_answers(view)
+    """By topic: any gate, any change since an earlier period, the best, and confidence."""
+    gate = view.result.gate
+    answers = ({"Gate": gate_answer(gate, view.units)} if gate else {}) | _change_answers(view)
     for kind in () if view.is_only_change else view.kinds:
         lowest = "Lowest " if view.count(kind) > 1 else ""
         over_seeds = ", over seeds" if kind == "method" and len(view.kinds) > 1 else ""
@@ -231,6 +237,10 @@ def assessment_answers(view: AssessmentView) -> dict[str, str]:
     if view.result.confidence is not None:
         answers["Confidence"] = _confidence_answer(view, view.result.confidence.set_index("model"))
     return answers
+
+
+def _gate_tables(view: AssessmentView, max_rows: int) -> list[TextTable]:
+    return [gate_table(view.result.gate, view.units, max_rows)] if view.result.gate else []
 
 
 def _answer_by_risk(view: AssessmentView, kind: str, risks: list[str]) -> dict[str, str]:

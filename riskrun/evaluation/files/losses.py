@@ -115,7 +115,8 @@ class LossFile(LossFileKeys):
             for path, name in zip(others, model_names(others), strict=True):
                 names[path] = str(path) if name in models else name
         check_model_count(len(set(names.values())))
-        return {path: (name, found[path]) for path, name in names.items()}
+        order = [names.get(path) for path in found]  # the models keep their files' order
+        return {p: (names[p], found[p]) for p in sorted(names, key=lambda p: order.index(names[p]))}
 
 
 def _table_or_log(table: Table, model: str) -> _File:
@@ -132,6 +133,8 @@ def _loss_table(files: Sequence[_File], keys: LossFileKeys, scores: bool) -> Los
     warnings = [warning for source in sources for warning in source.columns.warnings]
     warnings += selection.choose_metrics(logs, keys, scores)
     sources += [_log_source(entry, keys, scores, alone) for entry in logs if entry.metrics]
+    order = [(file[0] if isinstance(file, tuple) else file.log.table).path for file in files]
+    sources.sort(key=lambda source: order.index(source.table.path))  # the baseline comes last
     frame = pd.concat([_long_frame(source, keys) for source in sources], ignore_index=True)
     log_per_file({str(source.table.path): source.decision for source in sources})
     left_out = {str(s.table.path): listing(s.columns.left_out, 8) for s in sources}
