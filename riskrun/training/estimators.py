@@ -151,13 +151,21 @@ class WithinBatch(Estimator):
     def shares(self, losses: Tensor, index: Tensor) -> Tensor:
         if self.split.weight_tensor is None:
             return self.risk.shares(self.split.sample(losses, index))
-        # A batch whose weights are all 0 has no risk. An ``if`` on that would wait for a GPU.
-        weights, groups = self.split.weight_tensor[index], self.split.group_codes
-        weightless = weights.sum() == 0
-        sample = Sample(
-            losses, torch.where(weightless, 1, weights), None if groups is None else groups[index]
-        )
+        sample, weightless = batch_sample(self.split, losses, index)
         return torch.where(weightless, 0, self.risk.shares(sample))
+
+
+def batch_sample(split: Examples, losses: Tensor, index: Tensor) -> tuple[Sample, Tensor]:
+    """A batch's sample, and whether its weights are all 0, so that its risk must not count.
+
+    An ``if`` on that would wait for a GPU, so such a batch gets equal weights.
+    """
+    if split.weight_tensor is None:
+        return split.sample(losses, index), losses.new_zeros((), dtype=torch.bool)
+    weights, groups = split.weight_tensor[index], split.group_codes
+    weightless = weights.sum() == 0
+    weights = torch.where(weightless, 1, weights)
+    return Sample(losses, weights, None if groups is None else groups[index]), weightless
 
 
 class Memory(Estimator):

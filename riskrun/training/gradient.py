@@ -18,7 +18,7 @@ from riskrun.data.inputs import TensorInputs
 from riskrun.data.task import Task
 from riskrun.models.networks import Affine
 from riskrun.training.devices import World
-from riskrun.training.estimators import Estimator
+from riskrun.training.estimators import Estimator, batch_sample
 from riskrun.training.learnt import Learnt
 from riskrun.training.losses import LOSSES, LossFunction
 from riskrun.training.runner import AfterChunk, Evaluation, ModelRunner, even_slices
@@ -107,11 +107,9 @@ class RiskGradient:
     def _shares(self, losses: Tensor, batch: Tensor) -> Tensor:
         """∂ρ/∂ℓ. Any parameters of the risk get this worker's part of the batch's gradient."""
         if self._of_risk:
-            risk = self.estimator.risk(self.split.sample(losses, batch))
+            sample, weightless = batch_sample(self.split, losses, batch)
+            risk = torch.where(weightless, 0, self.estimator.risk(sample))
             (risk / (self.unit * self.world.size)).backward(inputs=self._of_risk)
-            if (weights := self.split.weight_tensor) is not None:  # all may be 0, which gives NaN
-                for own in (own for own in self._of_risk if own.grad is not None):
-                    own.grad = torch.where(weights[batch].any(), own.grad, 0)
         return self.estimator.shares(losses, batch)
 
     def _forward(self, index: Tensor, key: int, position: int) -> tuple[Tensor, Tensor]:

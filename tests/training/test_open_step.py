@@ -210,6 +210,13 @@ def test_the_parameters_of_a_loss_and_a_risk_follow_autograd():
     assert parts["objective"].level.item() == pytest.approx(risk.level.item()) != 0
 
 
+def test_a_batch_without_weight_leaves_a_risks_parameters_alone():
+    risk, weights = Threshold(), torch.eye(40)[0]
+    keys = PLAIN | {"batch_size": 4, "epochs": 1, "schedule": "constant", "lr": 1e-3}
+    riskrun.train("linear", (*line(), weights), objective=risk, **keys)
+    assert risk.level.item() == pytest.approx(1e-3 * (1 / 0.25 - 1))
+
+
 def test_parameters_without_a_gradient_get_no_noise():
     g = nn.PReLU(init=0.3).double()
     riskrun.train(twins()[0], (X, Y), objective=Distortion(g), epochs=1, risks=["mean"])
