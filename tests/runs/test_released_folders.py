@@ -75,7 +75,7 @@ def former_defaults(command):
     kind = yaml.safe_load(Path(given["init"], "config.yaml").read_bytes())["dataset"]["kind"]
     keys = Settings(select=None, keep_rows=True).plain() | dataset_defaults(kind)
     keys["objective"] = "mean"
-    names = keys.keys() - {*given, "backbone"}
+    names = keys.keys() - {*given, "backbone", *Settings.pick(keys).idle_keys()}
     return [f"{name}={'null' if keys[name] is None else keys[name]}" for name in sorted(names)]
 
 
