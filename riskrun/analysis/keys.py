@@ -1,5 +1,6 @@
 """The keys of confidence intervals, complexity measures, risk control and slices."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -63,7 +64,16 @@ class ControlKeys(DecisionKeys):
     risk: Any = key("mean", "any monotone risk, such as cvar_0.2")
     loss: Any = key("auto", "the loss; by default an error, a miss or a false negative")
     each: list[str] | None = key(
-        None, "columns, or class: keep the limit within every value of each", literal=True
+        None, "columns, class or prediction: keep the limit within every value", literal=True
+    )
+    thresholds: Literal["auto", "shared", "own"] = key(
+        "auto", "whether the groups of each share a threshold; auto picks on the tuning rows"
+    )
+    target_range: Literal["auto"] | list[float | None] = key(
+        "auto", "what the target can be, as [0,null], to clip intervals; auto may guess 0 and 1"
+    )
+    features: list[str] | None = key(
+        None, "the columns of predictions= for the error model; by default all", literal=True
     )
     delta: Probability = key(0.05, "the chance that the promise fails")
     loss_bound: Positive | None = key(None, "D, a limit on the loss that is known beforehand")
@@ -72,6 +82,19 @@ class ControlKeys(DecisionKeys):
     weighted: bool = key(True, "false ignores sample weights, which void the promise")
     seed: Natural = key(0, "the seed that picks any rows that are set aside for tuning")
     plots: bool = key(True, "draw the plots")
+
+    def __post_init__(self) -> None:
+        if isinstance(ends := self.target_range, list | tuple):  # no limit may be written inf
+            self.target_range = [None if end in (-math.inf, math.inf) else end for end in ends]
+        super().__post_init__()
+        if self.thresholds != "auto" and not self.each:
+            raise InputError("thresholds is about the groups of each=. Set that, or leave it out.")
+        if self.target_range != "auto" and not _is_range(self.target_range):
+            raise InputError("target_range is a lower and a higher end, as [0,100] or [0,null].")
+
+
+def _is_range(ends: Any) -> bool:
+    return len(ends) == 2 and (None in ends or ends[0] < ends[1])
 
 
 SliceCount = Annotated[int, Check(lambda x: 1 <= x <= 20, "between 1 and 20")]

@@ -10,6 +10,7 @@ examples:
   riskrun control run rule=interval limit=0.1
   riskrun control run rule=set limit=0.05 each=class
   riskrun control run rule=abstain limit=0.05 'each=[sex,race]'
+  riskrun control run rule=abstain limit=0.05 each=prediction
   riskrun control run rule=abstain loss=brier risk=cvar_0.2 limit=0.3
   riskrun control run rule=threshold loss=false_negative limit=0.1
   riskrun control predictions=scores.csv rule=abstain limit=0.05
@@ -32,6 +33,7 @@ from riskrun.reports.report import Paragraph, Report
 from riskrun.runs.moved import MovedBackbone, MovedData, takes_new_places
 
 if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
     from torch import nn
 
     from riskrun.jobs.control import ControlResult
@@ -41,7 +43,7 @@ if TYPE_CHECKING:
 @takes_new_places
 @writes_whole_folder
 def control(
-    run: AnyPath | nn.Module | None = None,
+    run: AnyPath | nn.Module | BaseEstimator | None = None,
     data: Any = None,
     *,
     output_dir: AnyPath | None = None,
@@ -54,6 +56,7 @@ def control(
     - A run's folder. Its test split calibrates the rule, unless ``data`` has other labelled
       examples. If its model was a Python object, ``model=`` receives the weights.
     - A module, with ``data`` that it was not fitted to.
+    - A fitted estimator, such as scikit-learn's, with ``(X, y)`` that it was not fitted to.
     - None. Then ``predictions=`` has any library's predictions, as for :func:`riskrun.assess`.
 
     Raises ``riskrun.errors.NotCertified`` if no threshold passes. With ``output_dir``, the result
@@ -62,17 +65,19 @@ def control(
     from torch import nn
 
     from riskrun.data.arrays import on_host
+    from riskrun.evaluation.sources import is_estimator
     from riskrun.jobs.control import add_rule
     from riskrun.runs.run import Run
 
     has_model = run is not None
     if has_model == (keys.get("predictions") is not None) or (data is not None and not has_model):
         raise InputError("Give either a run, with any data=, or predictions=FILE.")
-    _check_keys(keys, has_model, isinstance(run, nn.Module))
-    if not isinstance(run, str | os.PathLike | nn.Module | None):
+    _check_keys(keys, has_model, isinstance(run, nn.Module), is_estimator(run))
+    if not (isinstance(run, str | os.PathLike | nn.Module | None) or is_estimator(run)):
         raise InputError(
-            f"control takes a run's folder or an nn.Module, not a {type(run).__name__}. A result "
-            "has those as .path and .model; for another library's model, give predictions=."
+            f"control takes a run's folder, an nn.Module or an estimator, not a "
+            f"{type(run).__name__}. A result has the first two as .path and .model; for any other "
+            "model, give predictions=."
         )
     path = optional_path(output_dir)
     inputs = files_among(run, data, keys.get("predictions"), keys.get("truth"))
@@ -80,10 +85,12 @@ def control(
     return add_rule(source, on_host(data), on_host(keys), path, inputs)
 
 
-def _check_keys(keys: dict[str, Any], has_model: bool, is_module: bool) -> None:
+def _check_keys(keys: dict[str, Any], has_model: bool, is_module: bool, is_estimator: bool) -> None:
     """Refuse any key that this source would ignore, since the user may be relying on it."""
     if not has_model:
-        source, usable = "predictions", PredictionKeys.keys()
+        source, usable = "predictions", ["features", *PredictionKeys.keys()]
+    elif is_estimator:
+        source, usable = "an estimator", ["features", "cluster", "time"]
     elif is_module:
         source, usable = "a module", ["cluster", "time", *Hardware.keys()]
     else:
@@ -91,7 +98,8 @@ def _check_keys(keys: dict[str, Any], has_model: bool, is_module: bool) -> None:
         source, usable = "a run", [*columns, "target", *WhichModel.keys(), *Hardware.keys()]
         usable += Sharing.keys()
     given = [name for name, value in keys.items() if value is not None]
-    check_keys(given, [*ControlKeys.keys(), *usable], owner=f"control of {source}")
+    usable += [name for name in ControlKeys.keys() if name != "features"]
+    check_keys(given, usable, owner=f"control of {source}")
     request = ControlKeys.pick(keys)
     if request.rule is None or request.limit is None:
         rules = ", ".join(f"{name} (for {rule.takes})" for name, rule in RULES.items())

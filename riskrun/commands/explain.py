@@ -17,7 +17,7 @@ examples:
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from riskrun.analysis.keys import ExplainKeys
@@ -41,7 +41,7 @@ FILE_KEYS = ("predictions", "losses", "scores")
 @takes_new_places
 @writes_whole_folder
 def explain(
-    run: AnyPath | Sequence[AnyPath] | None = None,
+    run: Any = None,
     data: Any = None,
     *,
     output_dir: AnyPath | None = None,
@@ -51,6 +51,8 @@ def explain(
 
     ``run`` is a run's folder, or a list of two. Its test split is explained, unless ``data`` has
     other labelled rows. If its model was a Python object, ``model=`` receives the weights.
+    ``run`` may instead be a fitted estimator, such as scikit-learn's, or two in a list or a
+    mapping, with ``(X, y)`` that they were not fitted to.
 
     Without a run, ``predictions=``, ``losses=`` or ``scores=`` has files or frames, as for
     :func:`riskrun.assess`. Their other columns describe the rows.
@@ -58,11 +60,25 @@ def explain(
     ``keys`` are those of ``riskrun explain``. Nothing is written without ``output_dir``.
     """
     from riskrun.data.arrays import on_host
-    from riskrun.jobs.explain import explain_files, explain_runs, write_explanation
+    from riskrun.evaluation.sources import is_estimator
+    from riskrun.jobs.explain import (
+        explain_estimators,
+        explain_files,
+        explain_runs,
+        write_explanation,
+    )
     from riskrun.runs.sweep import find_runs
 
     keys = on_host({name: value for name, value in keys.items() if value is not None})
-    if run is None:
+    models = run if isinstance(run, Mapping) else {"model": run}
+    if isinstance(run, list | tuple):
+        models = {f"model_{number}": model for number, model in enumerate(run, 1)}
+    if models and all(map(is_estimator, models.values())):
+        check_keys(
+            keys, [*_key_names(), "drop", "cluster", "time"], owner="explain of an estimator"
+        )
+        result, path = explain_estimators(models, on_host(data), keys), optional_path(output_dir)
+    elif run is None:
         source, path = _file_source(data, keys), optional_path(output_dir)
         result = explain_files(source, keys)
     else:
@@ -81,8 +97,8 @@ def _check_runs(run: Any, keys: dict[str, Any]) -> None:
     folders = run if isinstance(run, list | tuple) else [run]
     if not (folders and all(isinstance(folder, str | os.PathLike) for folder in folders)):
         raise InputError(
-            f"explain takes a run's folder, not a {type(run).__name__}. A result has that as "
-            ".path. Give a frame as losses= or predictions=."
+            f"explain takes a run's folder or an estimator, not a {type(run).__name__}. A result "
+            "has its folder as .path. Give a frame as losses= or predictions=."
         )
     check_keys(keys, _key_names(PredictionKeys, WhichModel, Hardware), owner="explain of a run")
 

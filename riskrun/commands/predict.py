@@ -49,6 +49,7 @@ def load(
     """A run's trained model with its preprocessing, ready to predict many times.
 
     ``model`` receives the saved weights. It is needed only if the run's model was a Python object.
+    For a rule on an estimator's predictions, it is that estimator.
     """
     from riskrun.runs.parts import GIVEN
     from riskrun.runs.privacy import warn_of_rows
@@ -58,7 +59,7 @@ def load(
     if not opened.has_model():
         from riskrun.analysis.control.external import ExternalPredictor
 
-        return ExternalPredictor(opened.rule(), opened.preprocessor.saved[GIVEN])
+        return ExternalPredictor(opened.rule(), opened.preprocessor.saved[GIVEN], model)
     check_keys(keys, Hardware.keys())
     warn_of_rows(opened)
     for warning in opened.warnings():

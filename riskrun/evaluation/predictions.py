@@ -53,6 +53,8 @@ class Predictions:
     confidence: np.ndarray | None = None
     #: Every class's probability ``[n, classes]``, where a file states it. See ``probabilities``.
     stated_probabilities: np.ndarray | None = None
+    #: For a file of predictions, those of its other columns that a rule uses, encoded.
+    covariates: Tensor | None = None
     #: Losses that were computed earlier, by the built-in loss's name.
     cached_losses: dict[str, np.ndarray] = field(default_factory=dict)
     #: What messages call the examples, such as "the test split".
@@ -103,11 +105,11 @@ class Predictions:
         """The encoded inputs ``[n, ...]``, without any free text, if they are one tensor."""
         inputs = self.examples.inputs
         inputs = inputs.columns if isinstance(inputs, TextInputs) else inputs
-        return inputs.values if isinstance(inputs, TensorInputs) else None
+        return inputs.values if isinstance(inputs, TensorInputs) else self.covariates
 
     def take(self, rows: np.ndarray) -> "Predictions":
         """The predictions at these positions."""
-        names = ("decisions", "outputs", "confidence", "stated_probabilities")
+        names = ("decisions", "outputs", "confidence", "stated_probabilities", "covariates")
         arrays = {name: getattr(self, name) for name in names}
         return replace(
             self,

@@ -18,6 +18,7 @@ from torch import nn
 
 from riskrun.data.arrays import as_data
 from riskrun.data.examples import Data, Examples
+from riskrun.data.metadata import WIDEST_ARRAY
 from riskrun.data.tables.formats import as_table
 from riskrun.data.tables.roles import ORDER
 from riskrun.data.tables.table import Table
@@ -181,6 +182,21 @@ def is_model(given: Any) -> bool:
     return isinstance(given, nn.Module) or callable(getattr(type(given), "predict", None))
 
 
+def is_estimator(given: Any) -> bool:
+    """Whether ``given`` has scikit-learn's ``fit`` and ``predict``."""
+    return not isinstance(given, nn.Module) and hasattr(given, "fit") and hasattr(given, "predict")
+
+
+def inputs_table(inputs: Any) -> Table:
+    """An estimator's inputs as a table. Texts, and sparse or wide arrays, give no columns."""
+    if hasattr(inputs, "columns"):
+        return replace(as_table(inputs), path="the inputs")
+    array = np.asarray(inputs)
+    has_columns = array.ndim == 2 and array.shape[1] <= WIDEST_ARRAY
+    columns = {f"input_{k}": x for k, x in enumerate(array.T if has_columns else (), 1)}
+    return replace(as_table(columns), path="the inputs") if columns else Table("the inputs", {})
+
+
 def _from_models(
     models: Mapping[str, Any], data: Any, loss: AnyLoss, hardware: Hardware, classes: Any
 ) -> LossTable:
@@ -257,9 +273,8 @@ def _score_estimators(
     truth: Table | None,
 ) -> LossTable:
     """The targets come from the ``known`` examples, or else from ``truth``."""
-    inputs = inputs.numpy(force=True) if isinstance(inputs, torch.Tensor) else inputs
-    tables = {name: _predict(name, model, inputs) for name, model in estimators.items()}
-    classifies = _are_classifiers(estimators.values())
+    tables = {name: predictions_table(name, model, inputs) for name, model in estimators.items()}
+    classifies = are_classifiers(estimators.values())
     reader = PredictionFiles(classes=classes)
     table, _ = reader.read(loss, known, tables, truth, classifies, by_order=True)
     assert table is not None
@@ -270,7 +285,7 @@ def _has_classes(estimator: Any) -> bool:
     return getattr(estimator, "classes_", getattr(estimator, "classes", None)) is not None
 
 
-def _are_classifiers(estimators: Collection[Any]) -> bool | None:
+def are_classifiers(estimators: Collection[Any]) -> bool | None:
     """Whether the estimators are classifiers, or None if unknown.
 
     Only scikit-learn's regressors are known not to be.
@@ -280,8 +295,9 @@ def _are_classifiers(estimators: Collection[Any]) -> bool | None:
     return False if any(hasattr(model, "n_features_in_") for model in estimators) else None
 
 
-def _predict(name: str, estimator: Any, inputs: Any) -> Table:
+def predictions_table(name: str, estimator: Any, inputs: Any) -> Table:
     """An estimator's predictions and probabilities, laid out like ``predictions.csv``."""
+    inputs = inputs.numpy(force=True) if isinstance(inputs, torch.Tensor) else inputs
     try:
         predicted = estimator.predict(inputs)
         has_probabilities = _has_classes(estimator) and hasattr(estimator, "predict_proba")

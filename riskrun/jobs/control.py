@@ -1,7 +1,8 @@
 """The work of ``control``: find the held-out rows, certify a rule on them, and write a run.
 
-The model is a run, a module in Python, or a file of another library's predictions. In each case the
-result can be written as a run that has the model's figures without the rule as its epoch 0.
+The model is a run, a module or an estimator in Python, or a file of another library's predictions.
+In each case the result can be written as a run that has the model's figures without the rule as its
+epoch 0.
 """
 
 from contextlib import suppress
@@ -14,26 +15,37 @@ import pandas as pd
 from torch import nn
 
 from riskrun import risks
-from riskrun.analysis.control.certify import CertifiedRule, RuleData, certify, identifiable
+from riskrun.analysis.control.certify import CertifiedRule, certify, identifiable, with_tuning_rows
 from riskrun.analysis.control.constraint import (
     CLASS,
     GroupedPredictions,
     RiskConstraint,
+    RuleData,
     group_values,
     saved_loss_name,
 )
-from riskrun.analysis.control.external import ExternalPredictor, read_first_predictions
+from riskrun.analysis.control.covariates import fit_covariates, usable_columns
+from riskrun.analysis.control.external import (
+    ExternalPredictor,
+    read_estimator,
+    read_first_predictions,
+    with_covariates,
+)
+from riskrun.analysis.explain.importance import InputPositions, encoded_positions, input_positions
 from riskrun.analysis.keys import ControlKeys
 from riskrun.data.arrays import ArrayPreprocessor, as_data
 from riskrun.data.catalog import restore_preprocessor
 from riskrun.data.examples import FITTED, Data, ModelLosses, SplitRecord
 from riskrun.data.overlap import repeats_itself
 from riskrun.data.preprocessor import Preprocessor
+from riskrun.data.tables.dialect import name_key
+from riskrun.data.tables.encoder import Encoder
 from riskrun.errors import InputError
 from riskrun.evaluation.evaluate import OUT_OF_FOLD, Network, RunModel, evaluate
 from riskrun.evaluation.keys import ExampleKeys, PredictionKeys
 from riskrun.evaluation.new_data import column_keys, target_column, with_roles
 from riskrun.evaluation.predictions import Predictions
+from riskrun.evaluation.sources import is_estimator
 from riskrun.models.pipeline import Pipeline
 from riskrun.models.rule_stage import RuleStage
 from riskrun.models.rules import rule_named
@@ -180,18 +192,20 @@ class BaseModelFiles:
 
 
 def add_rule(
-    source: Run | nn.Module | None,
+    source: Any,
     data: Any,
     keys: dict[str, Any],
     path: Path | None,
     inputs: list[str],
 ) -> ControlResult:
-    """Certify a rule for a run, a module or ``keys["predictions"]``. Write it to any ``path``."""
+    """Certify a rule for a ``Run``, a module, an estimator, or else for ``keys["predictions"]``."""
     # In Python, these two keys may hold a value for each example, and not the name of a column.
     arrays = {n: keys[n] for n in ("cluster", "time") if not isinstance(keys.get(n), str | None)}
+    if is_estimator(source):  # its examples have no such columns
+        arrays = {name: keys.get(name) for name in ("cluster", "time")}
     keys, network = {name: value for name, value in keys.items() if name not in arrays}, None
-    if source is None:
-        certified, base = _for_predictions(keys, arrays)
+    if not isinstance(source, Run | nn.Module):
+        certified, base = _for_predictions(source, data, keys, arrays)
     elif isinstance(source, Run):
         if path is not None:
             check_no_rows(source, Sharing.pick(keys).keep_rows)
@@ -202,7 +216,7 @@ def add_rule(
     stage = RuleStage(preprocessor.task, certified.rule)
     model = Pipeline.of(nn.Identity() if network is None else network.module).then(stage)
     predictor = (
-        ExternalPredictor(stage, preprocessor.saved[GIVEN])
+        ExternalPredictor(stage, preprocessor.saved[GIVEN], source)
         if network is None
         else Predictor(model, preprocessor, network.hardware)
     )
@@ -243,7 +257,12 @@ def _for_run(
             train = run.examples("train", with_table=True)
             train = with_roles(train, ExampleKeys(group=columns.group, cuts=columns.cuts))
             rows.other_groups = group_values(train, task, each, target)
-    if constraint.rule.needs_tuning:
+    rows.positions = _positions(
+        input_positions(run.preprocessor, predictions.examples.inputs), each
+    )
+    if task.classes is None and "train" in (saved := run.losses(model.which)):
+        rows.other_targets = saved["train"].examples.values
+    if constraint.may_use_tuning:
         with suppress(InputError):
             if (tuning := tuning_predictions(model, columns, bool(each))) is not None:
                 rows.tuning = GroupedPredictions.of(tuning, each, target)
@@ -251,6 +270,12 @@ def _for_run(
     certified = certify(constraint, rows)
     preprocessor = replace(run.preprocessor, task=certified.rule.apply_to(task))
     return certified, BaseModelFiles.of_run(run, model.which, preprocessor), model
+
+
+def _positions(inputs: dict[str, InputPositions], each: list[str]) -> list[int]:
+    """Where a lone column of ``each`` is among the encoded ``inputs``, if it is one."""
+    wanted = [*map(name_key, each)]
+    return next((at.numbers for name, at in inputs.items() if [name_key(name)] == wanted), [])
 
 
 def held_out_predictions(
@@ -304,8 +329,12 @@ def _for_module(
         tuning = replace(network.predict(data.splits["val"]), source="rows of the val split")
         rows.tuning = GroupedPredictions.of(tuning, each)
 
+    preprocessor = restore_preprocessor(data.task, data.preprocessing)
+    rows.positions = _positions(input_positions(preprocessor, examples.inputs), each)
+    rows.other_targets = train.values if has_test else None
+
     certified = certify(constraint, rows)
-    preprocessor = restore_preprocessor(certified.rule.apply_to(data.task), data.preprocessing)
+    preprocessor = replace(preprocessor, task=certified.rule.apply_to(data.task))
     base = BaseModelFiles.without_run(certified, preprocessor, FROM_PYTHON)
     if has_test:
         base.seen = SeenExamples.in_data(data)
@@ -315,13 +344,38 @@ def _for_module(
 
 
 def _for_predictions(
-    keys: dict[str, Any], arrays: dict[str, Any]
+    estimator: Any, data: Any, keys: dict[str, Any], arrays: dict[str, Any]
 ) -> tuple[CertifiedRule, BaseModelFiles]:
-    """Certify a rule on the file or frame ``keys["predictions"]``."""
+    """Certify a rule for an ``estimator`` on ``data``, or else on ``keys["predictions"]``."""
     request = ControlKeys.pick(keys)
-    predictions, layout = read_first_predictions(rule_named(keys["rule"]), request.loss, keys)
-    rows = GroupedPredictions.of(_annotated(predictions, arrays), request.each or [])
-    certified = certify(RiskConstraint.of(request, predictions.task), RuleData(rows))
+    if estimator is None:
+        rule = rule_named(keys["rule"])
+        predictions, layout, free = read_first_predictions(rule, request.loss, keys)
+    else:
+        predictions, layout = read_estimator(estimator, data)
+        free = [*predictions.examples.tables[-1][0].columns]
+    constraint, each = RiskConstraint.of(request, predictions.task), request.each or []
+    rows = RuleData(GroupedPredictions.of(_annotated(predictions, arrays), each))
+
+    # The other columns feed an error model, or else may tell a row's group.
+    if constraint.rule.needs == "quantiles":
+        rows = with_tuning_rows(constraint, rows)
+        assert rows.tuning is not None
+        tuning, may_leak = rows.tuning.predictions, estimator is None
+        encoder, note = fit_covariates(tuning, free, request.features, may_leak)
+    else:
+        table, at = predictions.examples.tables[-1]
+        names = [name for name in free if name in map(table.match, each)]
+        encoder, note = Encoder.fit(table, usable_columns(table, names, at), [], at), ""
+    layout["covariates"] = encoder.plain()
+    for part in filter(None, [rows.calibration, rows.tuning]):
+        part.predictions = with_covariates(part.predictions, layout)
+    rows.positions = _positions(encoded_positions(encoder), each)
+
+    certified = certify(constraint, rows)
+    certified.choices.append(note)
+    if not (certified.rule.error_model or certified.rule.routing):
+        del layout["covariates"]
     preprocessor = ArrayPreprocessor(certified.rule.apply_to(predictions.task), {GIVEN: layout})
     return certified, BaseModelFiles.without_run(certified, preprocessor, GIVEN)
 

@@ -1,17 +1,22 @@
 """The work of ``explain``: get the losses of runs or files, explain them, and write the folder."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from riskrun import __version__, files
 from riskrun.analysis.classifiers import among
 from riskrun.analysis.control.constraint import check_predictions, monotone_risk, outputs_of
+from riskrun.analysis.control.external import read_estimator
 from riskrun.analysis.explain.explanation import Explanation, explain_losses, is_zero_one
 from riskrun.analysis.explain.importance import (
+    InputPositions,
     Permutations,
     WatchedRisk,
     importance,
@@ -20,9 +25,12 @@ from riskrun.analysis.explain.importance import (
 from riskrun.analysis.explain.rows import ExplainedRows
 from riskrun.analysis.keys import ExplainKeys
 from riskrun.analysis.resampling import units_of
-from riskrun.data.examples import ModelLosses
-from riskrun.data.metadata import Metadata
+from riskrun.data.examples import Examples, ModelLosses
+from riskrun.data.inputs import TensorInputs
+from riskrun.data.metadata import Metadata, TableRows
+from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
+from riskrun.evaluation.classes import MIN_PROBABILITY, respell
 from riskrun.evaluation.evaluate import RunModel
 from riskrun.evaluation.keys import PredictionKeys, RunKeys
 from riskrun.evaluation.loss_table import LossTable, with_pools
@@ -39,7 +47,7 @@ from riskrun.risks import CVaR, Mean
 from riskrun.runs.lineage import candidates_on
 from riskrun.runs.migration import FORMAT_VERSION
 from riskrun.runs.run import Run
-from riskrun.training.losses import resolve_loss, with_decision_keys
+from riskrun.training.losses import Loss, resolve_loss, with_decision_keys
 
 #: A classifier that was trained on one of these unbounded surrogates is explained by its errors.
 SURROGATE_LOSSES = ("cross_entropy", "hinge")
@@ -57,6 +65,48 @@ def explain_files(source: str, keys: dict[str, Any]) -> Explanation:
     )
     rows = _counted(ExplainedRows(table, f"the {source}"), settings)
     return _with_words(explain_losses(rows, None, risk, settings, _excluded_columns(keys)))
+
+
+def explain_estimators(models: Mapping[str, Any], data: Any, keys: dict[str, Any]) -> Explanation:
+    """Explain one estimator, or two, on ``(inputs, targets[, weights[, groups]])``."""
+    settings = ExplainKeys.pick(keys)
+    risk, loss = monotone_risk(settings.risk), with_decision_keys(settings.loss, settings)
+    found = {str(name): read_estimator(model, data)[0] for name, model in models.items()}
+    first = next(iter(found.values()))
+    own = resolve_loss("zero_one" if is_auto(loss) and first.task.classes else loss, first.task)
+    (inputs, _), roles = first.examples.tables[-1], {k: keys.get(k) for k in ("cluster", "time")}
+    examples = first.examples.annotated(**roles).without_inputs()
+    examples.metadata = Metadata.by(TableRows.of(inputs)) if inputs.columns else None
+    columns = {name: replace(x.score(own), examples=examples) for name, x in found.items()}
+    table = LossTable(columns, own.bound, loss=own.name)
+    rows = _counted(ExplainedRows(table, "the data"), settings)
+    result = explain_losses(rows, None, risk, settings, _excluded_columns(keys))
+    if settings.importance and len(models) == 1 and first.outputs is not None:
+        # Each input stands for the number of the row that its value comes from.
+        names = [*map(str, getattr(data[0], "columns", inputs.columns))]
+        origins = TensorInputs(torch.arange(len(first))[:, None].expand(-1, len(names)))
+        predict = partial(_outputs_on_cells, *models.values(), data, first.task)
+        positions = {name: InputPositions([k]) for k, name in enumerate(names)}
+        shuffled = replace(examples, inputs=origins)
+        result.importance = _importance(result, shuffled, positions, predict, own, first.task)
+    return _with_words(result)
+
+
+def _outputs_on_cells(estimator: Any, data: Any, task: Task, examples: Examples) -> torch.Tensor:
+    """The outputs for rows of ``data`` in which each cell comes from the row that it names."""
+    assert isinstance(examples.inputs, TensorInputs)
+    inputs, origins = data[0], examples.inputs.values.numpy()
+    if hasattr(inputs, "columns"):
+        cells = zip(inputs.columns, origins.T, strict=True)
+        inputs = pd.DataFrame({name: inputs[name].array.take(rows) for name, rows in cells})
+    else:
+        inputs = np.take_along_axis(np.asarray(inputs), origins, 0)
+    if task.classes is None:
+        return torch.from_numpy(np.asarray(estimator.predict(inputs), float).ravel())
+    own = respell(np.asarray(estimator.classes_).astype(str), task.classes)
+    found = pd.DataFrame(estimator.predict_proba(inputs), columns=own)
+    probabilities = found.reindex(columns=task.classes, fill_value=0).to_numpy(float)
+    return torch.from_numpy(np.log(probabilities.clip(MIN_PROBABILITY)))
 
 
 def explain_runs(runs: dict[str, Run], data: Any, keys: dict[str, Any]) -> Explanation:
@@ -164,33 +214,45 @@ class ExplainedRun:
         return replace(self.predictions.score(self.loss), warnings=warnings)
 
     def importance(self, result: Explanation) -> pd.DataFrame | None:
-        """``importance.csv``, or None unless the model has several input columns.
-
-        It uses the search rows too, since nothing is selected by it.
-        """
-        examples, keys = self.predictions.examples, result.keys
+        examples = self.predictions.examples
         positions = input_positions(self.run.preprocessor, examples.inputs)
-        units = units_of(examples)
-        units = np.arange(len(examples)) if units is None else units
-        if len(positions) < 2 or not units.any():
-            return None
         has_backbone = Pipeline.of(self.model.module).features is not None
         budget = SHUFFLED_BACKBONE_ROWS if has_backbone else SHUFFLED_ROWS
-        # A rate counts only some classes, whose rows still take values from all the classes.
-        counted = np.isin(examples.ids, result.all_rows.first.examples.ids)
-        permutations = Permutations.draw(units, counted, budget, keys.seed)
+        known = self.model.outputs, self.loss, self.run.task, budget
+        return _importance(result, examples, positions, *known)
 
-        table = result.all_rows.table
-        tail_loss, tail_bound = self.loss, table.bound
-        if is_zero_one(result.confirmation_rows.first.losses):  # errors have no tail
-            tail_loss = resolve_loss("auto", self.run.task)
-            tail_bound = tail_loss.bound
-        risks = [
-            WatchedRisk(Mean(), self.loss, table.bound),
-            WatchedRisk(CVaR(keys.tail), tail_loss, tail_bound),
-        ]
-        frame = importance(examples, positions, self.model.outputs, risks, permutations, keys.delta)
-        return frame.assign(lower=-np.inf, upper=np.inf) if table.uncertified_reason else frame
+
+def _importance(
+    result: Explanation,
+    examples: Examples,
+    positions: dict[str, InputPositions],
+    predict: Callable[[Examples], torch.Tensor],
+    loss: Loss,
+    task: Task,
+    budget: int = SHUFFLED_ROWS,
+) -> pd.DataFrame | None:
+    """``importance.csv``, or None unless the model has several input columns.
+
+    It uses the search rows too, since nothing is selected by it.
+    """
+    keys, table, units = result.keys, result.all_rows.table, units_of(examples)
+    units = np.arange(len(examples)) if units is None else units
+    if len(positions) < 2 or not units.any():
+        return None
+    # A rate counts only some classes, whose rows still take values from all the classes.
+    counted = np.isin(examples.ids, result.all_rows.first.examples.ids)
+    permutations = Permutations.draw(units, counted, budget, keys.seed)
+
+    tail_loss, tail_bound = loss, table.bound
+    if is_zero_one(result.confirmation_rows.first.losses):  # errors have no tail
+        tail_loss = resolve_loss("auto", task)
+        tail_bound = tail_loss.bound
+    risks = [
+        WatchedRisk(Mean(), loss, table.bound),
+        WatchedRisk(CVaR(keys.tail), tail_loss, tail_bound),
+    ]
+    frame = importance(examples, positions, predict, risks, permutations, keys.delta)
+    return frame.assign(lower=-np.inf, upper=np.inf) if table.uncertified_reason else frame
 
 
 class ExplainedRuns:

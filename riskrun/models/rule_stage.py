@@ -11,6 +11,7 @@ from riskrun.data.task import Classification, Task
 from riskrun.errors import InputError
 from riskrun.models.error_model import ErrorModel, as_columns
 from riskrun.models.pipeline import OutputStage
+from riskrun.models.routing import Routing
 from riskrun.models.rules import SAVED_RULES, Abstention, ModelOutputs, Rule
 
 
@@ -40,23 +41,27 @@ class RuleStage(OutputStage):
 
     def tensor_columns(self, inputs: Batch, predictions: Tensor) -> dict[str, Tensor]:
         outputs = ModelOutputs(**self._outputs(inputs, predictions))
-        return self.rule.tensor_columns(self.rule.with_quantiles(outputs))
+        return self._rule_for(outputs).tensor_columns(self.rule.with_quantiles(outputs))
+
+    def _rule_for(self, outputs: ModelOutputs) -> Rule:
+        return replace(self.rule, threshold=self.rule.by_row(outputs, self.rule.threshold))
 
     def _outputs(self, inputs: Batch, predictions: Tensor) -> dict[str, Tensor]:
         """The fields of :class:`ModelOutputs` that the model gives."""
+        features = as_columns(inputs) if self.rule.error_model or self.rule.routing else None
+        found = {} if features is None else {"features": features}
         if not isinstance(self.task, Classification):
-            features = None if self.rule.error_model is None else as_columns(inputs)
-            return {"values": predictions} | ({} if features is None else {"features": features})
-        probabilities = predictions.double().softmax(1)
-        confidence = probabilities.gather(1, self.task.decide(predictions)[:, None])[:, 0]
-        return {"confidence": confidence, "probabilities": probabilities}
+            return found | {"values": predictions}
+        probabilities, decisions = predictions.double().softmax(1), self.task.decide(predictions)
+        found |= {"probabilities": probabilities, "decisions": decisions}
+        return found | {"confidence": probabilities.gather(1, decisions[:, None])[:, 0]}
 
     def decide(self, outputs: ModelOutputs) -> dict[str, np.ndarray]:
         """The rule's columns of ``predictions.csv``."""
         classes = np.array([])
         if isinstance(self.task, Classification) and outputs.probabilities is not None:
             classes = self.task.names(outputs.probabilities.shape[1])
-        return self.rule.columns(self.rule.with_quantiles(outputs), classes)
+        return self._rule_for(outputs).columns(self.rule.with_quantiles(outputs), classes)
 
     def get_extra_state(self) -> dict[str, Any]:
         rule = self.rule
@@ -66,6 +71,9 @@ class RuleStage(OutputStage):
             "positive": rule.positive,
             "error_model": rule.error_model and rule.error_model.state(),
             "groups": rule.groups,
+            "routing": rule.routing and vars(rule.routing),
+            "target_range": list(rule.target_range),
+            "cost_matrix": rule.cost_matrix,
         }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
@@ -79,4 +87,7 @@ class RuleStage(OutputStage):
             positive=state["positive"],
             error_model=state["error_model"] and ErrorModel.from_state(state["error_model"]),
             groups=state["groups"],
+            routing=Routing(**state["routing"]) if state.get("routing") else None,
+            target_range=tuple(state.get("target_range", (None, None))),
+            cost_matrix=state.get("cost_matrix"),
         )

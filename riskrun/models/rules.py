@@ -26,6 +26,7 @@ from riskrun.errors import EXPONENT, InputError, amount, listing, percent
 if TYPE_CHECKING:
     from riskrun.data.task import Task
     from riskrun.models.error_model import ErrorModel
+    from riskrun.models.routing import Routing
     from riskrun.training.losses import Loss
 
 #: The 0/1 loss of a set or an interval that does not contain the target.
@@ -55,8 +56,13 @@ class ModelOutputs:
     #: ``[n, 3]``, a low, the median and a high quantile of the target. They come from the error
     #: model, a second model that predicts how far off the first one is.
     quantiles: Any = None
-    #: ``[n, d]``, the encoded inputs for the error model, if they are a table's.
+    #: ``[n, d]``, the encoded inputs, if they are a table's and the rule uses them.
     features: Any = None
+    #: ``[n]``, the number of the predicted class.
+    decisions: Any = None
+
+    def take(self, rows: np.ndarray) -> ModelOutputs:
+        return ModelOutputs(**{k: None if x is None else x[rows] for k, x in vars(self).items()})
 
 
 @dataclass
@@ -64,13 +70,13 @@ class Rule(ABC):
     """A family of decisions, indexed by a threshold that is at least 0.
 
     A subclass sets the class attributes that have no default, and writes the abstract methods. The
-    first line of its docstring is its entry in the help. ``threshold``, ``positive``,
-    ``error_model`` and ``groups`` are saved with the model. ``loss`` and any other field are not.
+    first line of its docstring is its entry in the help. The fields below are saved with the model,
+    except ``loss``. Those that a subclass adds are not.
     """
 
     #: The loss that is limited, or None for the 0/1 loss :data:`MISS`. Predicting does not need it.
     loss: Loss | None = None
-    #: A number, or one for each class. It is NaN until the rule is certified.
+    #: A number, or one for each class or group. It is NaN until the rule is certified.
     threshold: Any = math.nan
     #: The index of the positive class, for a rule that has one.
     positive: int = 1
@@ -79,6 +85,12 @@ class Rule(ABC):
     error_model: ErrorModel | None = None
     #: For each column of ``each=``, the values within which the limit was certified.
     groups: dict[str, list[str]] = field(default_factory=dict)
+    #: How a row finds its threshold, if each group has its own.
+    routing: Routing | None = None
+    #: The least and the most that an interval's ends may be. None is no limit.
+    target_range: tuple[float | None, float | None] = (None, None)
+    #: ``[predicted class, true class]``, for a rule that goes by the expected cost.
+    cost_matrix: list[list[float]] | None = None
 
     #: Its name in ``rule=``. A variant, which only another rule's :meth:`create` makes, sets
     #: ``saved_as`` instead. :class:`FalsePositiveCutOff` is one.
@@ -98,12 +110,17 @@ class Rule(ABC):
     #: Whether ``each=class`` gives it a threshold for each class. ``threshold`` is then an array
     #: ``[classes]`` in :meth:`costs`, and may be an array ``[n]`` in :meth:`losses`.
     has_class_thresholds: ClassVar[bool] = False
+    #: Whether the groups of ``each=`` can have their own thresholds. ``threshold`` may then be an
+    #: array ``[n]`` in :meth:`losses`, :meth:`costs` and :meth:`columns`.
+    has_group_thresholds: ClassVar[bool] = False
     #: Whether it changes the predicted class, through :meth:`apply_to`.
     changes_predictions: ClassVar[bool] = False
     #: The mean of :meth:`costs`: its column in ``control.csv``, and its label in a plot.
     cost_name: ClassVar[str] = "size"
     cost_label: ClassVar[str] = "mean size"
     cost_is_share: ClassVar[bool] = False
+    #: Whether a higher mean of :meth:`costs` is better.
+    cost_is_gain: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         declared = dict(vars(cls))  # without what it inherits
@@ -179,6 +196,20 @@ class Rule(ABC):
         """The task of the model with this rule. It differs if the rule ``changes_predictions``."""
         return task
 
+    def suited_to(self, outputs: ModelOutputs, classes: list[str] | None) -> Rule:
+        """The rule, or a variant of it that makes better use of such ``outputs``."""
+        return self
+
+    def by_row(self, outputs: ModelOutputs, threshold: Any) -> Any:
+        """Each row's threshold, if ``threshold`` has one for each group, and else ``threshold``."""
+        if self.routing is None or isinstance(threshold, float):
+            return threshold
+        return self.routing.pick(outputs, threshold, self.threshold_of_others(threshold))
+
+    def threshold_of_others(self, thresholds: Any) -> float:
+        """The threshold of a row that is in none of the groups: the most conservative of theirs."""
+        return (min if self.most_conservative < self.least_conservative else max)(thresholds)
+
     def with_quantiles(self, outputs: ModelOutputs) -> ModelOutputs:
         """``outputs`` with the error model's quantiles, if the rule has an error model."""
         if self.error_model is None:
@@ -192,6 +223,11 @@ class Rule(ABC):
     @abstractmethod
     def describe(self, outputs: ModelOutputs, classes: list[str]) -> str:
         """A sentence on how the rule decides, at its threshold."""
+
+    def describe_threshold(self, write: Callable[[float], str] = amount) -> str:
+        if self.routing is not None:
+            return "its group's threshold"
+        return "its own threshold" if np.ndim(self.threshold) else write(float(self.threshold))
 
     def describe_rate(self, limit: str) -> str:
         """The guarantee on the mean of a 0/1 loss, as a clause. ``limit`` is such as "5%"."""
@@ -253,7 +289,7 @@ class ConformalSet(Rule):
 
     name, takes, needs = "set", "classes", "probabilities"
     most_conservative, least_conservative = 0.0, 1.0
-    has_class_thresholds = True
+    has_class_thresholds = has_group_thresholds = True
     cost_label = "mean size of the set"
 
     def scores(
@@ -279,19 +315,17 @@ class ConformalSet(Rule):
         """Each set is a mask of the classes."""
         return {"set": self._members(outputs.probabilities, self.threshold)}
 
-    @staticmethod
-    def _members(probabilities: Any, threshold: Any) -> Any:
+    def _members(self, probabilities: Any, threshold: Any) -> Any:
+        if self.routing is not None and not isinstance(threshold, float):
+            return probabilities >= threshold[:, None]
         if np.ndim(threshold):  # outputs beyond the last class have no threshold, and join no set
             threshold = [*threshold, *[math.inf] * (probabilities.shape[1] - len(threshold))]
         like = getattr(probabilities, "new_tensor", np.asarray)
         return probabilities >= like(threshold)
 
     def describe(self, outputs: ModelOutputs, classes: list[str]) -> str:
-        threshold = (
-            "its own threshold" if np.ndim(self.threshold) else amount(float(self.threshold))
-        )
-        text = f"A class is in the set if its probability is at least {threshold}."
-        empty = (self.costs(outputs, self.threshold) == 0).mean()
+        text = f"A class is in the set if its probability is at least {self.describe_threshold()}."
+        empty = (self.costs(outputs, self.by_row(outputs, self.threshold)) == 0).mean()
         return text + (f" {percent(empty)} of the sets are empty." if empty else "")
 
     def describe_rate(self, limit: str) -> str:
@@ -310,6 +344,7 @@ class ConformalInterval(Rule):
 
     name, takes, needs = "interval", "values", "quantiles"
     most_conservative, least_conservative = math.inf, 0.0
+    has_group_thresholds = True
     cost_label = "mean width"
 
     @classmethod
@@ -345,14 +380,17 @@ class ConformalInterval(Rule):
         lower, upper = self._ends(outputs.quantiles, self.threshold)
         return {"lower": lower, "upper": upper}
 
-    @staticmethod
-    def _ends(quantiles: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    def _ends(self, quantiles: np.ndarray, threshold: Any) -> tuple[np.ndarray, np.ndarray]:
         low, median, high = quantiles.T
         with np.errstate(over="ignore"):
-            return median - threshold * (median - low), median + threshold * (high - median)
+            lower, upper = median - threshold * (median - low), median + threshold * (high - median)
+        if self.target_range == (None, None):
+            return lower, upper
+        return lower.clip(*self.target_range), upper.clip(*self.target_range)
 
     def describe(self, outputs: ModelOutputs, classes: list[str]) -> str:
-        return "A row's interval is wider where similar rows had larger errors."
+        scale = "" if self.routing is None else ", and is scaled by its group's threshold"
+        return f"A row's interval is wider where similar rows had larger errors{scale}."
 
     def describe_scope(self) -> str:
         return "" if self.loss is None else " beyond the interval"
@@ -433,6 +471,7 @@ class Abstention(Rule):
     needs: ClassVar[OutputName] = "confidence"
     most_conservative, least_conservative = math.inf, 0.0
     is_monotone = False  # answering more rows may lower their risk
+    has_group_thresholds = cost_is_gain = True
     cost_name, cost_label, cost_is_share = "answered", "cases answered", True
     #: The most thresholds that are tested.
     grid_size: ClassVar[int] = 100
@@ -443,12 +482,25 @@ class Abstention(Rule):
             return ValueAbstention(resolve("absolute" if loss == "auto" else loss))
         return cls(resolve("zero_one" if loss == "auto" else loss))
 
+    def suited_to(self, outputs: ModelOutputs, classes: list[str] | None) -> Rule:
+        import torch
+
+        cost = self.loss.of_decisions if self.loss and self.loss.name == "cost" else None
+        if cost is None or outputs.probabilities is None:  # a file may have only the confidence
+            return self
+        truths, predicted = map(torch.arange, (len(classes or ()), outputs.probabilities.shape[1]))
+        return CostAbstention(self.loss, cost_matrix=cost(predicted[:, None], truths).tolist())
+
+    def threshold_of_others(self, thresholds: Any) -> float:
+        return self.most_conservative
+
     def signal(self, outputs: ModelOutputs) -> np.ndarray:
         """``[n]``: the number that is compared with the threshold."""
         return outputs.confidence
 
-    def is_answered(self, signal: np.ndarray, threshold: float) -> np.ndarray:
-        return signal >= threshold
+    def is_answered(self, signal: np.ndarray, threshold: Any) -> np.ndarray:
+        is_ceiling = self.most_conservative < self.least_conservative
+        return signal <= threshold if is_ceiling else signal >= threshold
 
     def scores(
         self, outputs: ModelOutputs, targets: np.ndarray, model_losses: Callable[[], np.ndarray]
@@ -476,12 +528,12 @@ class Abstention(Rule):
         return grid, np.array([self.is_answered(signal, threshold).mean() for threshold in grid])
 
     def describe(self, outputs: ModelOutputs, classes: list[str]) -> str:
-        if self.threshold == self.least_conservative:
+        if self.routing is None and self.threshold == self.least_conservative:
             return "Every case is answered."
         return f"A case is answered if {self.describe_condition()}."
 
     def describe_condition(self) -> str:
-        return f"its class's probability is at least {self.threshold:.4g}"
+        return f"its class's probability is at least {self.describe_threshold()}"
 
     def describe_rate(self, limit: str) -> str:
         if self.loss is not None and self.loss.among is not None:
@@ -493,6 +545,23 @@ class Abstention(Rule):
 
     def describe_cost(self, cost: float, outputs: ModelOutputs, targets: np.ndarray) -> str:
         return f"{percent(cost)} are answered"
+
+
+class CostAbstention(Abstention):
+    """The variant for ``loss=cost``, which answers where the expected cost is low enough.
+
+    A likely class may still be a costly guess, so this answers more than the confidence would.
+    """
+
+    saved_as, needs = "abstain_on_costs", "probabilities"
+    most_conservative, least_conservative = -math.inf, math.inf
+
+    def signal(self, outputs: ModelOutputs) -> np.ndarray:
+        matrix = getattr(outputs.probabilities, "new_tensor", np.asarray)(self.cost_matrix)
+        return (outputs.probabilities[:, : matrix.shape[1]] * matrix[outputs.decisions]).sum(1)
+
+    def describe_condition(self) -> str:
+        return f"its prediction's expected cost is at most {self.describe_threshold()}"
 
 
 class ValueAbstention(Abstention):
@@ -508,8 +577,5 @@ class ValueAbstention(Abstention):
         low, _, high = outputs.quantiles.T
         return (high - outputs.values).clip(min=outputs.values - low)
 
-    def is_answered(self, signal: np.ndarray, threshold: float) -> np.ndarray:
-        return signal <= threshold
-
     def describe_condition(self) -> str:
-        return f"its error is predicted to be within {format_amount(self.threshold)}"
+        return f"its error is predicted to be within {self.describe_threshold(format_amount)}"

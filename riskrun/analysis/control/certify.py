@@ -8,7 +8,7 @@ is the monitoring of ``riskrun assess RUN data=FILE``.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,24 +16,26 @@ import torch
 
 from riskrun import risks
 from riskrun.analysis.control.constraint import (
-    CLASS,
+    PREDICTION,
     EmpiricalRisk,
     GroupedPredictions,
     RiskConstraint,
     RowGroup,
+    RuleData,
     outputs_of,
     saved_loss_name,
 )
 from riskrun.analysis.control.search import (
-    Bisection,
-    FixedSequence,
     ThresholdSearch,
     ThresholdTest,
     describe_failure,
+    make_searches,
+    run_searches,
 )
+from riskrun.analysis.control.target_range import find_range
+from riskrun.analysis.control.thresholds import choose_thresholds
 from riskrun.analysis.intervals import CANNOT_TELL, Interval, estimate, level
 from riskrun.analysis.keys import ControlKeys, IntervalKeys
-from riskrun.analysis.resampling import set_aside
 from riskrun.data.examples import WEIGHTED, Examples, ModelLosses
 from riskrun.data.inputs import TensorInputs
 from riskrun.errors import InputError, NotCertified, listing
@@ -58,45 +60,6 @@ KEPT, BROKEN = "kept", "broken"
 
 
 @dataclass
-class RuleData:
-    """The held-out rows for a rule."""
-
-    calibration: GroupedPredictions
-    #: Other held-out rows, if there are any.
-    tuning: GroupedPredictions | None = None
-    #: Values of the columns of ``each=`` that other rows have, such as the training rows.
-    other_groups: dict[str, list[str]] = field(default_factory=dict)
-
-    def groups(self) -> dict[str, list[str]]:
-        """Each column's values in any of the rows. The limit must hold within all of them."""
-        tuning, groups = {} if self.tuning is None else self.tuning.labels, {}
-        for column, labels in self.calibration.labels.items():
-            values = {*self.other_groups.get(column, ()), *tuning.get(column, ()), *labels}
-            groups[column] = sorted(map(str, values))
-        if CLASS in groups:  # in the task's order, which a threshold for each class follows
-            classes = self.calibration.predictions.task.classes or []
-            groups[CLASS] = self.other_groups.get(CLASS) or list(classes)
-        return groups
-
-    def split(self, share: float, seed: int) -> "RuleData":
-        """Set a share of the calibration rows aside: random clusters, or the first in time.
-
-        A model that was tuned on blocks among the others would look better on them than later on.
-        """
-        predictions = self.calibration.predictions
-        in_time = predictions.examples.times is not None
-        is_tuning = set_aside(
-            predictions.examples, share, None if in_time else seed, predictions.source
-        )
-        tuning = self.calibration.take(np.flatnonzero(is_tuning))
-        tuning.predictions.source = (
-            "earlier ones" if in_time else "others that were set aside at random"
-        )
-        calibration = self.calibration.take(np.flatnonzero(~is_tuning))
-        return replace(self, calibration=calibration, tuning=tuning)
-
-
-@dataclass
 class CertifiedRule:
     """A ``rule`` with its threshold, and how that was found."""
 
@@ -105,9 +68,11 @@ class CertifiedRule:
     data: RuleData
     #: How many models were evaluated on the calibration rows. Delta is divided among them.
     candidates: int
-    #: One search, or one for each class, and the test that passed in each.
+    #: One search, or one for each group, and the test that passed in each.
     searches: list[ThresholdSearch]
     tests: list[ThresholdTest]
+    #: Sentences on what was chosen or guessed for the rule.
+    choices: list[str] = field(default_factory=list)
 
     @property
     def risk(self) -> EmpiricalRisk:
@@ -126,8 +91,8 @@ class CertifiedRule:
             for search, test in zip(self.searches, self.tests, strict=True)
             for group in search.groups
         ]
-        # With a threshold for each class, the overall rate is a mean of the classes' rates.
-        if len(self.searches) > 1:
+        # With a threshold for each group, the overall risk is at most the worst group's.
+        if np.ndim(self.rule.threshold):
             losses = np.concatenate([risk.losses(group, t) for group, t, _, _ in rows])
             value, upper = float(self.constraint.risk(losses)), max(row[3] for row in rows)
             rows.insert(0, (risk.groups[0], np.nan, value, upper))
@@ -144,8 +109,10 @@ class CertifiedRule:
         """``limits.csv``: the cost at other limits. A limit that does not pass has no row."""
         rows = []
         for limit in (self.constraint.limit * factor for factor in LIMIT_FACTORS):
-            if (tests := _run_searches(self.searches, limit)) is not None:
-                rows.append((limit, float(self.risk.costs(_threshold_of(tests)).mean())))
+            if (tests := run_searches(self.searches, limit)) is not None:
+                rows.append(
+                    (limit, float(self.risk.costs(_threshold_of(self.searches, tests)).mean()))
+                )
         return pd.DataFrame(rows, columns=["limit", self.rule.cost_name])
 
     @cached_property
@@ -154,6 +121,10 @@ class CertifiedRule:
         keys, risk = self.constraint.keys, self.risk
         opening = "Approximately, aiming at" if self.is_approximate else "With"
         each = f", for each {' and each '.join(keys.each)}" if keys.each else ""
+        if list(self.rule.groups) == [PREDICTION]:
+            each, loss = ", for each predicted class", self.constraint.loss_name
+            if self.constraint.is_rate and loss == "zero_one":
+                each += f" (a precision of at least {level(self.constraint.limit)})"
         each += "" if risk.is_drawn is None else ", in new clusters"
         mean_cost = self.table[self.rule.cost_name][0]
         cost = self.rule.describe_cost(mean_cost, risk.outputs, risk.predictions.targets)
@@ -183,27 +154,47 @@ class CertifiedRule:
                 "drawn independently from the same distribution."
             )
         decision = self.rule.describe(self.risk.outputs, predictions.task.classes or [])
-        return [decision, f"{rows}. {assumption}"]
+        return [" ".join(filter(None, [decision, *self.choices])), f"{rows}. {assumption}"]
 
 
 def certify(constraint: RiskConstraint, data: RuleData) -> CertifiedRule:
     """The least conservative rule that passes. Raises ``NotCertified`` if none does."""
     constraint.check()
-    _check_rows(constraint, data.calibration.predictions)
+    predictions = data.calibration.predictions
+    _check_rows(constraint, predictions)
     keys, limit = constraint.keys, constraint.limit
-    candidates = max(data.calibration.predictions.candidates, keys.candidates or 1)
-    data = _with_tuning_rows(constraint.rule, data, keys.seed)
-    if constraint.rule.needs == "quantiles":
-        constraint = _with_error_model(constraint, data)
-    groups = data.groups()
-    searches = _searches(constraint, data, groups, keys.delta / candidates)
-    if (tests := _run_searches(searches, limit)) is None:
+    candidates = max(predictions.candidates, keys.candidates or 1)
+    data, delta = with_tuning_rows(constraint, data), keys.delta / candidates
+    rule = constraint.rule.suited_to(outputs_of(predictions), predictions.task.classes)
+    constraint, groups = replace(constraint, rule=rule), data.groups()
+    if rule.changes_predictions and PREDICTION in groups:
+        raise InputError(
+            f"rule={keys.rule} changes the predictions. Use rule=abstain for precision."
+        )
+    if rule.needs == "quantiles":
+        constraint = constraint.amended(error_model=_error_model(constraint, data))
+    ends = find_range(constraint, data)
+    constraint = constraint.amended(target_range=ends.tested)
+    choice = choose_thresholds(constraint, data, groups, delta)
+    constraint = constraint.amended(routing=choice.routing, groups=groups)
+
+    def searches_for(constraint: RiskConstraint) -> list[ThresholdSearch]:
+        risk, rows = EmpiricalRisk(constraint, data.calibration, groups), data.tuning
+        tuning = None if rule.is_monotone or not rows else EmpiricalRisk(constraint, rows, groups)
+        return make_searches(risk, tuning, delta, choice.own)
+
+    if (tests := run_searches(searches := searches_for(constraint), limit)) is None:
+        advice = [describe_failure(searches, limit), ends.note * (ends.kept != ends.tested)]
         raise NotCertified(
             f"limit={limit:g} cannot be certified on {_describe_rows(searches[0].risk)}. "
-            f"{describe_failure(searches, limit)}"
+            + " ".join(filter(None, [*advice, choice.note * choice.own]))
         )
-    rule = replace(constraint.rule, threshold=_threshold_of(tests), groups=groups)
-    return CertifiedRule(rule, constraint, data, candidates, searches, tests)
+    if ends.kept != ends.tested:  # wider intervals keep the promise
+        searches = searches_for(constraint := constraint.amended(target_range=ends.kept))
+    rule = replace(constraint.rule, threshold=_threshold_of(searches, tests))
+    return CertifiedRule(
+        rule, constraint, data, candidates, searches, tests, [choice.note, ends.note]
+    )
 
 
 def _describe_rows(risk: EmpiricalRisk) -> str:
@@ -234,49 +225,28 @@ def _check_rows(constraint: RiskConstraint, predictions: Predictions) -> None:
         )
 
 
-def _with_tuning_rows(rule: Rule, data: RuleData, seed: int) -> RuleData:
-    """``data`` with tuning rows if the rule needs them, and otherwise without."""
+def with_tuning_rows(constraint: RiskConstraint, data: RuleData) -> RuleData:
+    """``data`` with tuning rows if the rule needs them, and without any that it has no use for."""
+    rule, seed = constraint.rule, constraint.keys.seed
     if not rule.needs_tuning:
-        return replace(data, tuning=None)
+        return data if constraint.may_use_tuning else replace(data, tuning=None)
     if data.tuning is not None:
         return data
     uses_more = rule.needs == "quantiles" and len(data.calibration) >= ERROR_MODEL_MIN_ROWS
     return data.split(ERROR_MODEL_SHARE if uses_more else TUNING_SHARE, seed)
 
 
-def _with_error_model(constraint: RiskConstraint, data: RuleData) -> RiskConstraint:
+def _error_model(constraint: RiskConstraint, data: RuleData) -> ErrorModel:
     assert data.tuning is not None
     outside = min(max(constraint.limit, 0.02), 0.5) if constraint.is_rate else 0.1
     outputs, targets = outputs_of(data.tuning.predictions), data.tuning.predictions.targets
-    model = ErrorModel.fit(outputs.values, outputs.features, targets, outside)
-    return replace(constraint, rule=replace(constraint.rule, error_model=model))
+    return ErrorModel.fit(outputs.values, outputs.features, targets, outside)
 
 
-def _searches(
-    constraint: RiskConstraint, data: RuleData, groups: dict[str, list[str]], delta: float
-) -> list[ThresholdSearch]:
-    """One search for all the groups together, or one for each class, which then share ``delta``."""
-    rule, risk = constraint.rule, EmpiricalRisk(constraint, data.calibration, groups)
-    if not rule.is_monotone:
-        assert data.tuning is not None
-        return [FixedSequence(risk, EmpiricalRisk(constraint, data.tuning, {}), delta)]
-    if rule.has_class_thresholds and list(groups) == [CLASS]:
-        classes = risk.groups[1:]
-        return [Bisection(risk, [group], delta / len(classes)) for group in classes]
-    return [Bisection(risk, risk.groups, delta)]
-
-
-def _run_searches(searches: list[ThresholdSearch], limit: float) -> list[ThresholdTest] | None:
-    tests = []
-    for search in searches:
-        if (test := search.least_conservative(limit)) is None:
-            return None
-        tests.append(test)
-    return tests
-
-
-def _threshold_of(tests: list[ThresholdTest]) -> float | np.ndarray:
-    return tests[0].threshold if len(tests) == 1 else np.array([test.threshold for test in tests])
+def _threshold_of(searches: list[ThresholdSearch], tests: list[ThresholdTest]) -> Any:
+    """The shared threshold, or a list of the groups' own."""
+    thresholds = [float(test.threshold) for test in tests]
+    return thresholds[0] if searches[0].groups[0] is searches[0].risk.groups[0] else thresholds
 
 
 class RuleCheck(NamedTuple):
@@ -368,7 +338,9 @@ def measure_rule(
 
 def certified_sample(risk: EmpiricalRisk, group: RowGroup) -> tuple[np.ndarray, np.ndarray]:
     """:meth:`EmpiricalRisk.sample` at the certified threshold of :func:`measure_rule`."""
-    if np.ndim(threshold := risk.rule.threshold):  # each row takes its true class's threshold
+    if (rule := risk.rule).routing is not None:
+        threshold = rule.by_row(risk.outputs.take(group.counted), rule.threshold)
+    elif np.ndim(threshold := rule.threshold):  # each row takes its true class's threshold
         threshold = np.asarray(threshold)[risk.predictions.targets[group.counted]]
     return risk.sample(group, threshold)
 

@@ -8,7 +8,7 @@ threshold.
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,22 +17,23 @@ import pandas as pd
 
 from riskrun import risks
 from riskrun.analysis.keys import ControlKeys
-from riskrun.analysis.resampling import one_of_each, units_of
+from riskrun.analysis.resampling import one_of_each, set_aside, units_of
 from riskrun.bounds import risk_range
 from riskrun.bounds.certifier import UpperBound, design_effect, independent_size
 from riskrun.bounds.means import needs_no_bound
 from riskrun.data.examples import Examples
-from riskrun.data.task import Task
+from riskrun.data.task import Classification, Task
 from riskrun.errors import InputError, amount
 from riskrun.evaluation.predictions import Predictions
 from riskrun.models.error_model import as_columns
-from riskrun.models.rules import MISS, ModelOutputs, Rule, create_rule
+from riskrun.models.rules import MISS, ConformalInterval, ModelOutputs, Rule, create_rule
 from riskrun.risks import Risk
 from riskrun.training.losses import Loss, resolve_loss, with_decision_keys
 from riskrun.training.settings import DecisionKeys
 
-#: Special values of ``each=``: the true class, and the group of examples that have no columns.
-CLASS, GROUP = "class", "group"
+#: Special values of ``each=``: the true class, the predicted one, and the group of examples that
+#: have no columns.
+CLASS, PREDICTION, GROUP = "class", "prediction", "group"
 #: The name of the group of all the rows.
 ALL = "all"
 
@@ -71,7 +72,22 @@ class RiskConstraint:
             raise InputError(
                 f"loss={rule.loss.name} is already a rate within classes. Leave out each."
             )
+        if keys.target_range != "auto" and not isinstance(rule, ConformalInterval):
+            raise InputError("target_range clips the intervals of rule=interval. Leave it out.")
+        if keys.features is not None and rule.needs != "quantiles":
+            raise InputError("features feeds the error model, which only a regression's rule has.")
         return cls(keys, rule, monotone_risk(keys.risk), keys.limit)
+
+    def amended(self, **fields: Any) -> "RiskConstraint":
+        """A copy whose rule has these fields."""
+        return replace(self, rule=replace(self.rule, **fields))
+
+    @property
+    def may_use_tuning(self) -> bool:
+        """Whether the rule needs tuning rows, or could choose its groups' thresholds on some."""
+        each, rule = self.keys.each or [], self.rule
+        chooses = self.keys.thresholds == "auto" and len(each) == 1 and each != [CLASS]
+        return rule.needs_tuning or (chooses and rule.has_group_thresholds)
 
     @property
     def loss_name(self) -> str:
@@ -175,8 +191,8 @@ class GroupedPredictions:
     ) -> "GroupedPredictions":
         """``target`` is the name of the target's column, which also means the class in ``each``."""
         check_predictions(predictions)
-        examples, task = predictions.examples, predictions.task
-        return cls(predictions, dict(_labels(examples, task, name, target) for name in each))
+        known = predictions.examples, predictions.task, target, predictions.decisions
+        return cls(predictions, dict(_labels(name, *known) for name in each))
 
     def __len__(self) -> int:
         return len(self.predictions)
@@ -186,6 +202,49 @@ class GroupedPredictions:
         return GroupedPredictions(self.predictions.take(rows), labels)
 
 
+@dataclass
+class RuleData:
+    """The held-out rows for a rule."""
+
+    calibration: GroupedPredictions
+    #: Other held-out rows, if there are any.
+    tuning: GroupedPredictions | None = None
+    #: Values of the columns of ``each=`` that other rows have, such as the training rows.
+    other_groups: dict[str, list[str]] = field(default_factory=dict)
+    #: A regression's targets in other rows, such as the training rows.
+    other_targets: np.ndarray | None = None
+    #: Where a lone column of ``each=`` is among the features, if it is one.
+    positions: list[int] = field(default_factory=list)
+
+    def groups(self) -> dict[str, list[str]]:
+        """Each column's values in any of the rows. The limit must hold within all of them."""
+        tuning, groups = {} if self.tuning is None else self.tuning.labels, {}
+        for column, labels in self.calibration.labels.items():
+            values = {*self.other_groups.get(column, ()), *tuning.get(column, ()), *labels}
+            groups[column] = sorted(map(str, values))
+        classes = self.other_groups.get(CLASS) or self.calibration.predictions.task.classes or []
+        for column in {CLASS, PREDICTION} & set(groups):
+            groups[column] = list(classes)  # in the task's order, which their thresholds follow
+        return groups
+
+    def split(self, share: float, seed: int) -> "RuleData":
+        """Set a share of the calibration rows aside: random clusters, or the first in time.
+
+        A model that was tuned on blocks among the others would look better on them than later on.
+        """
+        predictions = self.calibration.predictions
+        in_time = predictions.examples.times is not None
+        is_tuning = set_aside(
+            predictions.examples, share, None if in_time else seed, predictions.source
+        )
+        tuning = self.calibration.take(np.flatnonzero(is_tuning))
+        tuning.predictions.source = (
+            "earlier ones" if in_time else "others that were set aside at random"
+        )
+        calibration = self.calibration.take(np.flatnonzero(~is_tuning))
+        return replace(self, calibration=calibration, tuning=tuning)
+
+
 def group_values(
     examples: Examples, task: Task, each: Sequence[str], target: str | None = None
 ) -> dict[str, list[str]]:
@@ -193,21 +252,31 @@ def group_values(
     values = {}
     for name in each:
         with suppress(InputError):
-            column, labels = _labels(examples, task, name, target)
+            column, labels = _labels(name, examples, task, target)
             if column != CLASS:
                 values[column] = np.unique(labels).tolist()
     return values
 
 
 def _labels(
-    examples: Examples, task: Task, name: str, target: str | None
+    name: str,
+    examples: Examples,
+    task: Task,
+    target: str | None,
+    decisions: np.ndarray | None = None,
 ) -> tuple[str, np.ndarray]:
     """For one entry of ``each=``, the name to report it by, and each example's value."""
-    if not examples.has_inputs and name != CLASS:  # a file of predictions
+    is_special = name in (CLASS, PREDICTION) or (name == GROUP and examples.groups is not None)
+    is_in_file = name == GROUP and any(table.match(name) for table, _ in examples.tables)
+    if not examples.has_inputs and (is_in_file or not is_special):  # a file of predictions
         return name, examples.column(name, "each")
-    # In a run's table, a column that is called "class" or "group" wins over the special meaning.
+    # In a run's table, a column that has one of the special names wins over that meaning.
     table = examples.tables[0][0] if examples.tables and examples.has_inputs else None
     if table is None or (column := table.match(name)) is None:
+        if name == PREDICTION and decisions is not None:
+            if not isinstance(task, Classification):
+                raise InputError(f"each={PREDICTION} needs classes, and this is a regression.")
+            return name, task.names(decisions.max() + 1)[decisions]
         if name == GROUP and examples.groups is not None:
             return name, examples.groups.astype(str)
         is_class = name == CLASS
@@ -222,7 +291,9 @@ def _labels(
             f"each={name} is not valid: these examples have no columns. Use each={CLASS}, or "
             f"each={GROUP} if they come with groups."
         )
-    return f"{name} (column)" if name == CLASS else name, examples.column(name, "each")
+    return f"{name} (column)" if name in (CLASS, PREDICTION) else name, examples.column(
+        name, "each"
+    )
 
 
 def check_predictions(predictions: Predictions) -> None:
@@ -235,13 +306,15 @@ def check_predictions(predictions: Predictions) -> None:
         raise InputError(f"The prediction for example {example} is not finite.")
 
 
-def outputs_of(predictions: Predictions) -> ModelOutputs:
-    """The part of ``predictions`` that a rule decides from."""
-    if predictions.task.classes is None:
-        columns = None if predictions.features is None else as_columns(predictions.features)
-        features = None if columns is None else columns.numpy()
-        return ModelOutputs(values=predictions.decisions, features=features)
-    return ModelOutputs(predictions.confidence, predictions.probabilities)
+def outputs_of(predictions: Predictions, with_features: bool = False) -> ModelOutputs:
+    """The part of ``predictions`` that a rule decides from. A regression's always has features."""
+    inputs, has_values = predictions.features, predictions.task.classes is None
+    columns = as_columns(inputs) if inputs is not None and (has_values or with_features) else None
+    outputs = ModelOutputs(features=None if columns is None else columns.numpy())
+    if has_values:
+        return replace(outputs, values=predictions.decisions)
+    known = {name: getattr(predictions, name) for name in ("confidence", "probabilities")}
+    return replace(outputs, decisions=predictions.decisions, **known)
 
 
 def furthest(rule: Rule, holds: Callable[[float], bool]) -> float:
@@ -296,7 +369,10 @@ class EmpiricalRisk:
         known_groups: Mapping[str, Sequence[str]],
     ) -> None:
         self.constraint, self.rule, self.predictions = constraint, constraint.rule, rows.predictions
-        self.outputs = self.rule.with_quantiles(outputs_of(self.predictions))
+        outputs = outputs_of(self.predictions, with_features=self.rule.routing is not None)
+        self.outputs = self.rule.with_quantiles(outputs)
+        #: How many rows each one counts as in a bound. Only a rehearsal changes this.
+        self.repeats = 1.0
         self.groups = list(self._groups(rows.labels, known_groups))
         #: Each row's cluster or block of time, or None if the rows are independent.
         self.units = units_of(self.predictions.examples)
@@ -343,6 +419,7 @@ class EmpiricalRisk:
             drawn = losses[self.is_drawn[rows]]
             samples.insert(0, (drawn, len(drawn)))
         bound = self.constraint.upper_bound
+        samples = [(losses, self.repeats * size) for losses, size in samples]
         found = [Evidence(bound(losses, delta, size), losses, size) for losses, size in samples]
         return max(found, key=lambda evidence: evidence.upper)
 
@@ -366,7 +443,7 @@ class EmpiricalRisk:
         return furthest(rule, lambda t: int((self.losses(everyone, t) > 0).sum()) <= half)
 
     def costs(self, threshold: Any) -> np.ndarray:
-        return self.rule.costs(self.outputs, threshold)
+        return self.rule.costs(self.outputs, self.rule.by_row(self.outputs, threshold))
 
     def _groups(
         self, labels: dict[str, np.ndarray], known: Mapping[str, Sequence[str]]

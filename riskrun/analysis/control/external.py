@@ -1,7 +1,8 @@
 """Rules on another library's predictions, which come in a file and have no model behind them.
 
 The first file certifies the rule. Its *layout*, which says what each column means, is saved with
-the rule, so that later files are read in the same way without guessing.
+the rule, so that later files are read in the same way without guessing. An estimator's predictions
+are read as such a file, whose other columns are its inputs.
 """
 
 from dataclasses import replace
@@ -11,8 +12,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+from riskrun.analysis.control.covariates import encode_covariates
 from riskrun.data.keys import InputKeys, ReadKeys
 from riskrun.data.preprocessor import existing, is_path, numbered
+from riskrun.data.tables.encoder import Encoder
 from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
@@ -24,11 +27,21 @@ from riskrun.evaluation.classes import (
     stated_classes,
 )
 from riskrun.evaluation.files.finding import read_file, table_of
-from riskrun.evaluation.files.prediction_columns import PredictionTable, find_prediction_columns
+from riskrun.evaluation.files.prediction_columns import (
+    PredictionTable,
+    find_prediction_columns,
+    free_columns,
+)
 from riskrun.evaluation.files.predictions import PredictionFiles, PredictionSet
 from riskrun.evaluation.keys import PredictionKeys
 from riskrun.evaluation.predictions import Predictions
-from riskrun.evaluation.sources import take_predictions
+from riskrun.evaluation.sources import (
+    are_classifiers,
+    inputs_table,
+    predictions_table,
+    take_predictions,
+)
+from riskrun.models.error_model import as_columns
 from riskrun.models.rule_stage import RuleStage
 from riskrun.models.rules import ModelOutputs, Rule
 from riskrun.options import takes
@@ -44,11 +57,47 @@ Layout = dict[str, Any]
 
 def read_first_predictions(
     rule: type[Rule], loss: Any, keys: dict[str, Any]
-) -> tuple[Predictions, Layout]:
-    """The predictions that ``keys`` name, on which to certify a ``rule``, and their layout."""
+) -> tuple[Predictions, Layout, list[str]]:
+    """The predictions that ``keys`` name, on which to certify a ``rule``, and their layout.
+
+    Also returns the file's columns that have no role, or only that of a group.
+    """
     files, tables, truth = take_predictions(keys)
     loaded = files.load(_loss_for_reading(rule, loss), None, tables, truth)
-    return _one_model(loaded), _layout_of(loaded, files)
+    predictions, (table, rows) = _one_model(loaded), loaded.tables[-1]
+    roles = _find_columns(table, rows, files, loaded.classes is not None)
+    taken = files.target, roles.target, *roles.output_columns, *roles.id_candidates
+    others = free_columns(table, replace(files, group=None), *taken)
+    return predictions, _layout_of(loaded, files), others
+
+
+def read_estimator(estimator: Any, data: Any) -> tuple[Predictions, Layout]:
+    """Its predictions for ``(inputs, targets[, weights[, groups]])``, and their layout.
+
+    The examples' last table has the inputs.
+    """
+    if not (isinstance(data, tuple | list) and 2 <= len(data) <= 4):
+        raise InputError("An estimator needs examples that it was not fitted to, as data=(X, y).")
+    files, tables = PredictionFiles(), {"model": predictions_table("model", estimator, data[0])}
+    truth = table_of("the targets", np.asarray(data[1]), "target")
+    loaded = files.load("auto", None, tables, truth, are_classifiers([estimator]), by_order=True)
+    predictions = _one_model(loaded)
+    examples = predictions.examples.annotated(*data[2:])
+    examples.ids = examples.ids - 1  # as for modules, an id is an index from 0
+    examples.tables = [(inputs_table(data[0]), np.arange(len(examples)))]
+    return replace(predictions, examples=examples, source="the data"), _layout_of(loaded, files)
+
+
+def with_covariates(predictions: Predictions, layout: Layout) -> Predictions:
+    """``predictions`` with those other columns of their file that the ``layout`` lists."""
+    table, rows = predictions.examples.tables[-1]
+    covariates = _covariates(table, layout)
+    return predictions if covariates is None else replace(predictions, covariates=covariates[rows])
+
+
+def _covariates(table: Table, layout: Layout) -> torch.Tensor | None:
+    saved = layout.get("covariates")
+    return as_columns(encode_covariates(Encoder.restore(saved), table)) if saved else None
 
 
 def read_later_predictions(run: Run, data: Any, loss: Loss, keys: dict[str, Any]) -> Predictions:
@@ -63,14 +112,17 @@ def read_later_predictions(run: Run, data: Any, loss: Loss, keys: dict[str, Any]
         table, rows = loaded.tables[-1]
         answers = _read_classes(_find_columns(table, rows, files, True), layout, task.classes)
         loaded = replace(loaded, classified=dict.fromkeys(loaded.classified, answers))
-    return _one_model(loaded, task)
+    return with_covariates(_one_model(loaded, task), layout)
 
 
 class ExternalPredictor:
-    """Applies a rule to later predictions of the model that it was certified for."""
+    """Applies a rule to later predictions of the model that it was certified for.
 
-    def __init__(self, stage: RuleStage, layout: Layout) -> None:
-        self.module, self._layout = stage, layout
+    Given that model as an ``estimator``, it takes the model's inputs instead.
+    """
+
+    def __init__(self, stage: RuleStage, layout: Layout, estimator: Any = None) -> None:
+        self.module, self._layout, self.estimator = stage, layout, estimator
 
     @property
     def classes(self) -> list[str] | None:
@@ -81,7 +133,12 @@ class ExternalPredictor:
     def predict(self, input: Any, **keys: Any) -> pd.DataFrame:
         """``input`` is a file, a frame or an array of predictions, laid out as the first were."""
         reading = InputKeys.build(keys)
-        table = read_file(existing(input), reading) if is_path(input) else table_of("input", input)
+        if self.estimator is not None:
+            table, others = predictions_table("model", self.estimator, input), inputs_table(input)
+        elif is_path(input):
+            table = others = read_file(existing(input), reading)
+        else:
+            table = others = table_of("input", input)
         named = {role: self._layout[role] for role in ("prediction", "probability")}
         for role, column in named.items():
             if column is not None:
@@ -89,13 +146,17 @@ class ExternalPredictor:
         rows, has_classes = np.arange(len(table)), self.classes is not None
         columns = _find_columns(table, rows, PredictionKeys(**named), has_classes)
         ids = {name: table.cells(name) for name in columns.id_candidates if name != "row"}
-        return pd.DataFrame(numbered(len(table)) | ids | self._decide(columns))
+        covariates = _covariates(others, self._layout)
+        features = None if covariates is None else covariates.numpy()
+        return pd.DataFrame(numbered(len(table)) | ids | self._decide(columns, features))
 
-    def _decide(self, columns: PredictionTable) -> dict[str, np.ndarray]:
+    def _decide(self, columns: PredictionTable, features: Any) -> dict[str, np.ndarray]:
         stage = self.module
         if self.classes is None:
             values = columns.numbers(str(columns.prediction or columns.probability))
-            return {"prediction": values} | stage.decide(ModelOutputs(values=values))
+            return {"prediction": values} | stage.decide(
+                ModelOutputs(values=values, features=features)
+            )
         labels, outputs = _with_cut_off(
             _read_classes(columns, self._layout, self.classes), stage.task
         )
@@ -103,6 +164,8 @@ class ExternalPredictor:
             raise InputError(
                 f"{columns.source} lacks the probabilities that the rule was made for."
             )
+        numbers = pd.Index(self.classes).get_indexer(labels)  # a new class gets the next number
+        outputs.decisions, outputs.features = numbers % (len(self.classes) + 1), features
         return {"prediction": labels, "probability": outputs.confidence} | stage.decide(outputs)
 
 

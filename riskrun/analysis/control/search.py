@@ -94,10 +94,15 @@ class FixedSequence(ThresholdSearch):
     starts depend only on the ``tuning`` rows and on the number of calibration rows or clusters.
     """
 
-    def __init__(self, risk: EmpiricalRisk, tuning: EmpiricalRisk, delta: float) -> None:
-        super().__init__(risk, risk.groups, delta)
+    def __init__(
+        self, risk: EmpiricalRisk, groups: Sequence[RowGroup], tuning: EmpiricalRisk, delta: float
+    ) -> None:
+        super().__init__(risk, groups, delta)
+        names = {group.name for group in groups}
         self.tuning = tuning
-        self.grid, self.shares = risk.rule.grid(tuning.outputs)
+        self._tuning_groups = [g for g in tuning.groups if g.name in names and len(g.rows)]
+        self._scale = risk.repeats * risk.draws / len(tuning)
+        self.grid, self.shares = risk.rule.grid(tuning.outputs.take(self._tuning_groups[0].rows))
         self._expected_bound = cache(self._estimate_bound)
         #: For each step of the grid, its bound at every level that has been tried.
         self._bounds: list[dict[float, float]] = [{} for _ in self.grid]
@@ -135,10 +140,9 @@ class FixedSequence(ThresholdSearch):
         Half is divided among steps at which the share of counted rows doubles. The other half goes
         to the candidate start with the lowest expected bound.
         """
-        upper_bound, tuning = self.risk.constraint.upper_bound, self.tuning
+        upper_bound = self.risk.constraint.upper_bound
         needed = upper_bound.size_needed(np.zeros(1), limit, self.delta) or math.inf
-        smallest_group = min(max(len(group.counted), 1) for group in tuning.groups)
-        available = smallest_group * self.risk.draws / len(tuning)
+        available = self._scale * min(max(len(group.counted), 1) for group in self._tuning_groups)
         share, steps = min(max(FIRST_START_FACTOR * needed / available, MIN_START_SHARE), 0.5), []
         while share < MAX_START_SHARE:
             steps.append(self._step_at(share))
@@ -154,13 +158,34 @@ class FixedSequence(ThresholdSearch):
     def _estimate_bound(self, step: int) -> float:
         """A step's bound as the tuning rows predict it, with one worst loss added to each group."""
         upper_bound, tuning, worst = self.risk.constraint.upper_bound, self.tuning, 0.0
-        loss_bound, scale = upper_bound.loss_bound, self.risk.draws / len(tuning)
-        for group in tuning.groups:
+        loss_bound = upper_bound.loss_bound
+        for group in self._tuning_groups:
             losses = tuning.losses(group, self.grid[step])
             largest = loss_bound if math.isfinite(loss_bound) else losses.max(initial=0)
-            size = scale * max(len(losses), 1)
+            size = self._scale * max(len(losses), 1)
             worst = max(worst, upper_bound(np.append(losses, largest), self.delta / 2, size))
         return worst
+
+
+def make_searches(
+    risk: EmpiricalRisk, tuning: EmpiricalRisk | None, delta: float, own: bool
+) -> list[ThresholdSearch]:
+    """One search for all the groups, or with ``own`` one for each, which then share ``delta``."""
+    parts = [[group] for group in risk.groups[1:]] if own else [risk.groups]
+    if risk.rule.is_monotone:
+        return [Bisection(risk, groups, delta / len(parts)) for groups in parts]
+    assert tuning is not None
+    return [FixedSequence(risk, groups, tuning, delta / len(parts)) for groups in parts]
+
+
+def run_searches(searches: Sequence[ThresholdSearch], limit: float) -> list[ThresholdTest] | None:
+    """The test that passed in each search, or None if one has none."""
+    tests = []
+    for search in searches:
+        if (test := search.least_conservative(limit)) is None:
+            return None
+        tests.append(test)
+    return tests
 
 
 class Shortfall(NamedTuple):

@@ -18,6 +18,7 @@ from riskrun.data.inputs import Inputs, TensorInputs
 from riskrun.data.metadata import WIDEST_ARRAY
 from riskrun.data.preprocessor import Preprocessor
 from riskrun.data.randomness import generator
+from riskrun.data.tables.encoder import Encoder
 from riskrun.data.text_inputs import TextInputs
 from riskrun.progress import Progress
 from riskrun.risks import Risk
@@ -88,6 +89,10 @@ def input_positions(preprocessor: Preprocessor, inputs: Inputs) -> dict[str, Inp
         width = values.shape[1] if values.ndim == 2 and values.shape[1] <= WIDEST_ARRAY else 0
         names = preprocessor.saved.get("columns") or [f"input_{k + 1}" for k in range(width)]
         return {name: InputPositions([index]) for index, name in enumerate(names)}
+    return encoded_positions(encoder)
+
+
+def encoded_positions(encoder: Encoder) -> dict[str, InputPositions]:
     positions, start = {name: InputPositions() for name in encoder.names}, 0
     for feature in encoder.features:
         positions[feature.name].numbers.extend(range(start, start + feature.width))

@@ -192,7 +192,7 @@ def warn_of_leaks(
     if not found and len(features) > 1:  # a lone input is what the model is meant to use
         found = [name for name, column in numbers.items() if _is_monotonic_in(column, ranks)]
     if not found and np.isfinite(amounts).all():
-        how, found = "an exact linear combination of", _linear_combination(numbers, amounts)
+        how, found = "an exact linear combination of", linear_combination(numbers, amounts)
     if not found:
         return None
     warning = (
@@ -230,7 +230,7 @@ def _is_monotonic_in(column: np.ndarray, ranks: np.ndarray) -> bool:
     return math.lgamma(len(steps) + 1) - ties > 15
 
 
-def _linear_combination(columns: dict[str, np.ndarray], target: np.ndarray) -> list[str]:
+def linear_combination(columns: dict[str, np.ndarray], target: np.ndarray) -> list[str]:
     """The columns of which the target is a linear combination, if there are any."""
     columns = {name: x for name, x in columns.items() if np.isnan(x).mean() < 0.5}
     if not columns:

@@ -8,8 +8,13 @@ import torch
 from scipy import stats
 
 from riskrun import risks
-from riskrun.analysis.control.certify import RuleData, certify
-from riskrun.analysis.control.constraint import EmpiricalRisk, GroupedPredictions, RiskConstraint
+from riskrun.analysis.control.certify import certify
+from riskrun.analysis.control.constraint import (
+    EmpiricalRisk,
+    GroupedPredictions,
+    RiskConstraint,
+    RuleData,
+)
 from riskrun.analysis.keys import ControlKeys
 from riskrun.bounds.certifier import UpperBound
 from riskrun.data import Task
