@@ -1,9 +1,10 @@
-"""Adjust a trained run's outputs to a risk, on its val split.
+"""Adjust a trained run's outputs to a risk, or to costs, on held-out rows.
 
 usage: riskrun calibrate DIR [-m] [key=value ...]
 
 Keep a run's model, and fit a small map on its outputs to minimise a risk on the run's val split.
-The result is a new run. No predicted class changes, except under costs or a risk of groups.
+A blend without one uses its out-of-fold rows. The result is a new run. No predicted class changes,
+except under costs or a risk of groups.
 
 examples:
   riskrun calibrate run objective=cvar alpha=0.7
@@ -62,8 +63,9 @@ def calibrate(
     ``val`` split. The result is a new module around ``model``, whose own weights stay as they are.
     ``keys`` are ``device``, ``precision`` and ``chunk_size``.
 
-    For a run's folder, its ``val`` split is used, and the result is a ``TrainResult``. ``keys`` are
-    those of ``riskrun calibrate``, with ``dataset={"path": ...}`` for data that has moved.
+    For a run's folder, its ``val`` split is used, or else a blend's out-of-fold rows. The result is
+    a ``TrainResult``. ``keys`` are those of ``riskrun calibrate``, with ``dataset={"path": ...}``
+    for data that has moved.
     """
     from torch import nn
 

@@ -62,6 +62,10 @@ class Task:
         """A model's outputs in the form that losses take."""
         raise NotImplementedError
 
+    def as_outputs(self, predictions: Tensor) -> Tensor:
+        """Outputs that give these :meth:`predictions`."""
+        return (predictions - self.shift) / self.scale
+
     def fits(self, predictions: Tensor, targets: Tensor) -> bool:
         """Whether the predictions have the shape that these targets need."""
         raise NotImplementedError

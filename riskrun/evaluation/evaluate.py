@@ -28,6 +28,7 @@ from riskrun.evaluation.classes import as_number, as_positions, check_covered, r
 from riskrun.evaluation.keys import PredictionKeys
 from riskrun.evaluation.new_data import may_infer, read_new_data, with_roles
 from riskrun.evaluation.predictions import Predictions
+from riskrun.models.pipeline import Calibration
 from riskrun.options import Hardware, WhichModel
 from riskrun.progress import Progress
 from riskrun.runs.lineage import (
@@ -166,6 +167,9 @@ def _on_own_split(
     examples = examples if weighted else replace(examples, weights=None)
     if split == OUT_OF_FOLD:
         outputs, examples = torch.as_tensor(run.out_of_fold()), examples.for_evaluation(model.task)
+        if (stage := getattr(model.module, Calibration.name, None)) is not None:
+            raw = model.task.as_outputs(outputs).to(stage.slopes.device)  # saved from before it
+            outputs = model.task.predictions(stage(raw)).cpu()
         source = "out-of-fold training rows"
         return Predictions.from_outputs(model.task, examples, outputs, source=source)
     return replace(

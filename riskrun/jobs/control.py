@@ -187,7 +187,10 @@ class BaseModelFiles:
             for name, table in tables.items():
                 run.write_table(name, table)
             write_control_page(path, certified, curve, inputs, run.warnings())
-            promise = {"guarantee": certified.statement, "conditions": certified.notes}
+            promise: dict[str, Any] = {
+                "guarantee": certified.statement,
+                "conditions": certified.notes,
+            }
             run.end("done", last_epoch=0, best_epoch=None, **promise)
 
 

@@ -266,4 +266,5 @@ def _plot(
         selected_epoch=result.best_epoch,
         baseline=result.baseline,
         out_of_fold=bool(result.facts.get("out_of_fold")),
+        step="members" if result.members is not None else "epoch",
     )

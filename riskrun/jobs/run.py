@@ -248,6 +248,9 @@ class Job:
         )
         problem.factories = {key: make_factory(x, key) for key, x in settings.own_parts.items()}
         problem.learnt = self.learnt
+        if Pipeline.of(self.model).outputs and settings.init and "val" not in splits:
+            saved = Run.open(settings.init).out_of_fold()
+            problem.out_of_fold = None if saved is None else task.as_outputs(torch.tensor(saved))
         with runner.session():
             problem = on_features(problem, dry_run)
             if settings.infer_groups:

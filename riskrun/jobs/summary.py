@@ -37,7 +37,7 @@ _FOLDED_PLOTS = ("risk_curves", "loss_histogram")
 
 
 def show_run(result: TrainResult) -> None:
-    Report(_sections(result)).show()
+    Report([Answers(_cost_answer(result)), *_sections(result)]).show()
     for warning in result.warnings:
         log.warning("%s", warning)
     log.info("\nResults: %s", result.path)
@@ -70,7 +70,7 @@ def _answers(result: TrainResult) -> Answers:
     rivals = {words: name for words, name in rivals.items() if name in columns}
     figures = pd.DataFrame(columns)[[shown, *rivals.values()]]
     risks, accuracies = _leading(result)
-    answers = {}
+    answers = _cost_answer(result)
     for metric in [*risks[:MAX_ANSWERS], *accuracies]:
         values = units.plain_values(metric, figures.loc[metric])
         write = "{:.1%}".format if metric in ACCURACIES else units.writer(metric, values[:1])
@@ -79,6 +79,16 @@ def _answers(result: TrainResult) -> Answers:
         against = f", against {' and '.join(others)}" if others else ""
         answers[units.spoken_name(metric)] = f"{write(values[0])} {where}{against}."
     return Answers(answers)
+
+
+def _cost_answer(result: TrainResult) -> dict[str, str]:
+    """What a calibration with ``costs`` gained, on the last split."""
+    if not (cost := result.facts.get("cost")):
+        return {}
+    split = list(result.losses)[-1]
+    where = "out of fold" if split == "train" else f"on the {split} split"
+    before, after = amount(cost["before"]), amount(cost["after"])
+    return {"Mean cost": f"{after} {where}, against {before} for the likeliest class."}
 
 
 def _units(result: TrainResult) -> Units:

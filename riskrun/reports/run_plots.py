@@ -43,14 +43,15 @@ def plot_run(
     selected_epoch: int | None = None,
     baseline: pd.DataFrame | None = None,
     out_of_fold: bool = False,
+    step: str = "epoch",
 ) -> None:
     """Draw a run's learning curves, its loss distributions, and any contour or worst images.
 
     ``losses`` has each split's, at ``selected_epoch`` or else at the last epoch, with the held-out
     split last. ``baseline`` has the constant prediction's metrics. ``out_of_fold`` says that the
-    model is a blend, whose steps add members and whose training losses are out of fold.
+    training losses are a blend's out-of-fold ones. ``step`` is what the curves call an epoch.
     """
-    held_out, step = list(losses)[-1], "members" if out_of_fold else "epoch"
+    held_out = list(losses)[-1]
     by_split = list(metrics.groupby("split", sort=False))
     constant = None if baseline is None else baseline[baseline["split"] == held_out]
 

@@ -41,6 +41,7 @@ from riskrun.runs.parts import (
     options_of,
     own_risks_of,
     selected_risk,
+    stages_of,
     wanted_by,
     with_own_risks,
 )
@@ -118,6 +119,9 @@ class RunConfig:
             is_table = dataset.get("kind") == "table"
             wanted = wanted_by(architecture, self.settings.backbone, is_table, run)
         holds_out = needs_val_split(dataset, self.parts["model"], self.settings)
+        if stages_of(self.parts["model"]) and self.settings.init:  # a blend may have had none
+            origin = run if run and run.has_dataset() else Run.open(self.settings.init)
+            holds_out &= "val" in origin.dataset().splits
         if (key := json.dumps([dataset, repr([fitted or wanted, holds_out])])) not in cache:
             # How a table was read is logged for its first fold only.
             is_next_fold = any(_without_fold(held) == _without_fold(key) for held in cache)
@@ -184,7 +188,7 @@ def calibration_config(run: Run, changes: Mapping[str, Any]) -> RunConfig:
             f"{run.path} was made from Python objects. Calibrate it in Python, with "
             "riskrun.calibrate(model, held_out)."
         )
-    if "val" not in run.dataset().splits:
+    if "val" not in run.dataset().splits and run.out_of_fold() is None:
         raise InputError(NO_VAL)
     config = {name: saved[name] for name in _KEPT_BY_CALIBRATION if name in saved}
     if keys_of("loss", config["loss"]) == Modifiers.keys():  # they too were about training

@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 
 from riskrun.bounds.approximate import MIN_EXAMPLES
+from riskrun.data.task import Classification
 from riskrun.errors import InputError
 from riskrun.models.pipeline import MIN_SLOPE, Calibration, Pipeline
 from riskrun.models.scaling import median, typical_error
+from riskrun.progress import silenced
+from riskrun.risks import Mean
 from riskrun.training.criterion import effective_rows
+from riskrun.training.losses import resolve_loss
 from riskrun.training.minimise import minimise
 from riskrun.training.runner import AfterChunk, Evaluation, ModelRunner
 from riskrun.training.solver import Problem, Solver
@@ -29,7 +33,10 @@ RiskOfOutputs = Callable[[Tensor], Tensor]
 
 
 class Calibrator(Solver):
-    """Fits on ``val``. Epoch 0 is the model as it came, and epoch 1 the calibrated one."""
+    """Fits on ``val``, or else on a blend's out-of-fold outputs for its training rows.
+
+    Epoch 0 is the model as it came, and epoch 1 the calibrated one.
+    """
 
     epochs = total = 1
     fits_on = "val"
@@ -37,12 +44,15 @@ class Calibrator(Solver):
 
     def __init__(self, problem: Problem, calibration: Calibration) -> None:
         super().__init__(problem)
-        if "val" not in problem.splits:
+        self._outputs: dict[str, Tensor] = {}
+        if problem.out_of_fold is not None:
+            self.fits_on = "train"
+            self._outputs["train"] = problem.out_of_fold.to(self.runner.device)
+        elif "val" not in problem.splits:
             raise InputError(NO_VAL)
-        runner, self.calibration, self.val = self.runner, calibration, problem.splits["val"]
+        runner, self.calibration, self.val = self.runner, calibration, problem.splits[self.fits_on]
         base = Pipeline.of(runner.model).before(calibration)
         self._base = ModelRunner(base, runner.task, runner.loss, runner.hardware)
-        self._outputs: dict[str, Tensor] = {}
 
         # The base needs no gradient, but the loss does.
         self._base.check(self.val, trains=False)
@@ -63,7 +73,8 @@ class Calibrator(Solver):
             losses = self.runner.loss(self.runner.task.predictions(outputs), self.val.targets)
             return objective(self.val.sample(losses))
 
-        fit_calibration(self.calibration, self._base_outputs("val"), risk, objective.needs_groups)
+        outputs = self._base_outputs(self.fits_on)
+        fit_calibration(self.calibration, outputs, risk, objective.needs_groups)
         self.step = 1
         yield
 
@@ -75,13 +86,35 @@ class Calibrator(Solver):
             return result._replace(predicted=without_costs.predicted(task.predictions(outputs)))
         return result
 
+    def out_of_fold(self) -> Tensor | None:
+        """Those of the blend itself, so that another calibration can start from them."""
+        return self.problem.out_of_fold
+
+    def facts(self) -> dict[str, Any]:
+        facts = {} if self.fits_on == "val" else {"out_of_fold": True}
+        task = self.runner.task
+        if not isinstance(task, Classification) or task.costs is None:
+            return facts
+        name, examples = [*self.problem.splits.items()][-1]
+        outputs = self._base_outputs(name)
+        with silenced():  # the order of the costs has been printed
+            cost = resolve_loss("cost", task).of_decisions
+        assert cost is not None
+
+        def mean_cost(decisions: Tensor) -> float:
+            return float(Mean()(examples.sample(cost(decisions, examples.targets))))
+
+        before = mean_cost(task.predictions(outputs).argmax(1))
+        after = mean_cost(task.decide(task.predictions(self.calibration(outputs))))
+        return facts | {"cost": {"before": before, "after": after}}
+
     def remarks(self) -> list[str]:
         objective = self.problem.objective
         if (count := effective_rows(objective, self.val)) >= MIN_EXAMPLES:
             return []
         return [
-            f"{objective.name} rests on about {count:.0f} val example(s), so the calibration may "
-            "follow their noise. Hold out more, or choose a milder risk."
+            f"{objective.name} rests on about {count:.0f} {self.fits_on} example(s), so the "
+            "calibration may follow their noise. Hold out more, or choose a milder risk."
         ]
 
     def state_dict(self) -> dict[str, Any]:

@@ -43,6 +43,9 @@ class Problem:
     #: What makes each of ``settings.own_parts``.
     factories: dict[str, Factory] = field(default_factory=dict)
     learnt: Learnt = field(default_factory=Learnt)
+    #: For the calibration of a blend without a ``val`` split: its outputs for the training rows,
+    #: from members that were fitted without them.
+    out_of_fold: Tensor | None = None
 
 
 class Solver(ABC):

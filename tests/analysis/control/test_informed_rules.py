@@ -25,6 +25,9 @@ from riskrun.analysis.keys import ControlKeys
 from riskrun.cli.main import main
 from riskrun.data import Task
 from riskrun.errors import InputError, NotCertified
+from riskrun.evaluation.evaluate import OUT_OF_FOLD, evaluate
+from riskrun.runs.run import Run
+from riskrun.training.losses import resolve_loss
 
 COSTS = [[0, 1], [5, 0]]
 
@@ -226,3 +229,26 @@ def test_the_promise_holds_whatever_is_chosen_or_guessed(n, keys):
         informed += bool(result.rule.routing or result.rule.cost_matrix or result.choices[1])
     assert_rarely((np.array(worst) > keys["limit"]).sum(), trials)
     assert informed > trials / 4 and np.median(worst) > 0.7 * keys["limit"]
+
+
+@pytest.mark.parametrize(("target", "other"), [("ill", "count"), ("count", "ill")])
+def test_a_blend_is_calibrated_on_its_out_of_fold_rows(cli, small_members, target, other):
+    (table := cases(800, 0)).to_csv("t.csv", index=False)
+    keys = f"dataset.path=t.csv dataset.target={target} dataset.drop=[{other}] model=auto"
+    cli(f"{TRAIN} {keys} model.folds=2 model.members=[trees] output_dir=r")
+    aim = "costs=[[0,1],[5,0]]" if target == "ill" else "objective=cvar alpha=0.2"
+    out = cli(f"calibrate r {aim} plots=false output_dir=c").out
+    cli("calibrate c plots=false output_dir=again")
+    blend, calibrated, again = (pd.read_csv(f"{run}/metrics.csv") for run in ("r", "c", "again"))
+    train = [
+        frame.query("split == 'train'")["mean"].tolist() for frame in (blend, calibrated, again)
+    ]
+    assert train[1][0] == pytest.approx(train[0][-1]) and train[2][1] == pytest.approx(train[1][1])
+    tuning = evaluate(Run.open("c"), split=OUT_OF_FOLD)
+    assert tuning.losses(resolve_loss("auto", tuning.task)).mean() == pytest.approx(train[1][1])
+    if target == "ill":
+        test = table.iloc[pd.read_csv("c/splits.csv").query("split == 'test'")["id"] - 1]
+        truth = (test["ill"] == "yes").to_numpy(int)
+        chosen = [(riskrun.predict(x, test)["prediction"] == "yes").to_numpy(int) for x in "cr"]
+        after, before = (np.array(COSTS)[truth, own].mean() for own in chosen)
+        assert after < before and f"{after:.4g} on the test split, against {before:.4g}" in out
