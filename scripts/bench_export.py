@@ -3,17 +3,17 @@
 usage: bench_export.py DIR RUNS [agreement] [speed] [cpu] [cifar=FOLDER] [only=NAME,...]
 
 DIR holds the tables that docs/development.md lists, and any that are missing are skipped. FOLDER
-has CIFAR-10's images. RUNS keeps the trained and exported models, for the next call. With ``cpu``,
+has CIFAR-10's images. RUNS keeps the trained models for the next call. With ``cpu``,
 speed is measured in the process's CPU time, which suits a busy machine.
 """
 
-import json
 import logging
+import shutil
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -94,14 +94,14 @@ def table_run(data: Path, runs: Path, name: str) -> Path:
     return controlled(runs / label(name), partial(riskrun.train, "auto", source), rule)
 
 
+@cache
 def exported(run: Path) -> tuple[onnxruntime.InferenceSession, dict[str, Any]]:
     """The run's export, with as many threads as torch has, and its schema."""
-    if not (folder := run.with_name("shipped")).exists():
-        riskrun.export(run, output_dir=folder)
+    shutil.rmtree(folder := run.with_name("shipped"), ignore_errors=True)
+    schema = riskrun.export(run, output_dir=folder).schema
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-    return session, json.loads((folder / "schema.json").read_text())
+    return onnxruntime.InferenceSession(folder / "model.onnx", options), schema
 
 
 def feed(frame: pd.DataFrame, schema: dict[str, Any]) -> dict[str, np.ndarray]:

@@ -14,7 +14,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from riskrun.commands import Command, Invocation
-from riskrun.errors import require_extra
+from riskrun.errors import amount, require_extra
 from riskrun.files import AnyPath
 from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.options import Output, Sharing, WhichModel, check_keys, takes
@@ -55,7 +55,8 @@ def main(call: Invocation) -> None:
         result = export(folder, output_dir=path, **call.keys)
     schema = result.schema
     answers = {"Promise": schema["promise"], "Check": schema["check"]}
-    written = f"{path / 'model.onnx'} ({len(result.model) / 1e6:.2g} MB), and its model_card.md"
+    size = amount(len(result.model) / 1e6, 2)
+    written = f"{path / 'model.onnx'} ({size} MB), with model_card.md and schema.json"
     Report([Answers(answers), Paragraph(written, wrap=False)]).show()
 
 

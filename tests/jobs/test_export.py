@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from onnx import TensorProto, helper
 from PIL import Image
 from support import ROOT
 from torch import nn
@@ -21,7 +23,9 @@ from riskrun.data.images.decoding import ImageTransform, as_pixels
 from riskrun.data.images.inputs import ImagePreprocessor
 from riskrun.errors import InputError, RunFailed
 from riskrun.jobs import export as job
+from riskrun.jobs.export import graph
 from riskrun.jobs.export.inputs import Pixels
+from riskrun.models.forest import trees_of
 from riskrun.training.blend.kernel import KernelMember
 
 ALONE = """
@@ -86,13 +90,30 @@ def test_a_blend_with_its_interval_runs_on_onnxruntime_alone(cli, small_members,
         assert not any(x.encode() in path.read_bytes() for x in ("Secret", str(ROOT), "t.csv"))
 
 
+def test_trees_give_lightgbms_sums_for_several_classes_and_bare_leaves():
+    x = np.random.normal(size=(300, 3))
+    y = np.where(x[:, 0] > 0, 0, 2)  # class 1 never occurs, so its trees have no split
+    x[np.random.random(x.shape) < [0.2, 0.2, 0]] = np.nan
+    options = {"objective": "multiclass", "num_class": 3, "verbose": -1, "num_threads": 1}
+    booster = lightgbm.train(options, lightgbm.Dataset(x, y), 5)
+    assert "num_leaves=1\n" in (text := "".join(trees_of(booster)))
+    node = helper.make_node("Forest", ["x"], ["y"], trees=text, outputs=3)
+    graph._fill_in_trees(node)
+    ends = ([helper.make_tensor_value_info(name, TensorProto.DOUBLE, None)] for name in "xy")
+    versions = {"opset_imports": [helper.make_opsetid(graph.ML, 5)], "ir_version": 10}
+    model = helper.make_model(helper.make_graph([node], "trees", *ends), **versions)
+    x[::7, 2] = np.nan
+    (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    np.testing.assert_allclose(found, booster.predict(x, raw_score=True), rtol=1e-12)
+
+
 class Small(nn.Module):
     def __init__(self):
         super().__init__()
         self.convolution = nn.Conv2d(3, 3, 3)
 
     def forward(self, images):
-        return self.convolution(images).mean((2, 3))
+        return self.convolution(images).view(len(images), 3, -1).mean(2)
 
 
 def test_a_users_network_gives_its_sets_from_pixels(cli, photos, monkeypatch):

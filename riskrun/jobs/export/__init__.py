@@ -58,7 +58,7 @@ def export_run(
         log.warning("%s", warning)
     predictor = run.predictor(which, hardware, head)
     with temporarily_on(predictor.module, predictor.runner.device):
-        model, outputs = to_onnx(predictor, inputs)
+        model, outputs = to_onnx(predictor.runner, inputs)
     schema = {
         "target": run.preprocessor.saved.get("target"),
         "classes": run.task.classes,

@@ -16,13 +16,13 @@ from onnxscript import opset20 as op
 from torch import Tensor, nn
 
 from riskrun.data.arrays import float_type
-from riskrun.data.inputs import map_batch
+from riskrun.data.inputs import Batch, map_batch, named_parts
 from riskrun.data.task import Classification
 from riskrun.errors import InputError, first_line
 from riskrun.jobs.export.inputs import Columns, RawInputs
 from riskrun.models.forest import TreeArrays
 from riskrun.models.pipeline import Pipeline
-from riskrun.runs.predictor import Predictor
+from riskrun.training.runner import ModelRunner
 
 ML, ML_VERSION, VERSION = "ai.onnx.ml", 5, 20
 #: It starts every inner name, so that none is the name of a user's column.
@@ -30,29 +30,43 @@ INNER = "riskrun/"
 BLOCK_ROWS = 256
 
 
+class _Model(nn.Module):
+    """A model, called as ``predict`` calls it."""
+
+    def __init__(self, runner: ModelRunner) -> None:
+        super().__init__()
+        self.model, self.runner = runner.model, runner
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.runner.outputs(batch)
+
+
 class _Traced(nn.Module):
     """From raw inputs to the columns of ``predict``."""
 
-    def __init__(self, predictor: Predictor, inputs: RawInputs) -> None:
+    def __init__(self, runner: ModelRunner, inputs: RawInputs) -> None:
         super().__init__()
-        self.model, self.runner, self.inputs = predictor.module, predictor.runner, inputs
-        self.stages, self.dtype = Pipeline.of(self.model).outputs, float_type(self.model)
+        self.model: nn.Module = _Model(runner)
+        self.task, self.inputs, self.dtype = runner.task, inputs, float_type(runner.model)
+        self.stages = Pipeline.of(runner.model).outputs
 
-    def forward(self, raw: list[Tensor]) -> dict[str, Tensor]:
+    def batch(self, raw: tuple[Tensor, ...]) -> Batch:
         batch = self.inputs.batch(*raw)
-        batch = map_batch(lambda x: x.to(self.dtype) if x.is_floating_point() else x, batch)
-        predictions = self.runner.predictions(batch)
-        columns = self.runner.task.tensor_columns(predictions)
+        return map_batch(lambda x: x.to(self.dtype) if x.is_floating_point() else x, batch)
+
+    def forward(self, raw: tuple[Tensor, ...]) -> dict[str, Tensor]:
+        predictions = self.task.predictions(self.model(batch := self.batch(raw)))
+        columns = self.task.tensor_columns(predictions)
         for stage in self.stages:
             columns |= stage.tensor_columns(batch, predictions)
         return columns | self.inputs.columns(*raw)
 
 
-def to_onnx(predictor: Predictor, inputs: RawInputs) -> tuple[bytes, list[dict[str, Any]]]:
+def to_onnx(runner: ModelRunner, inputs: RawInputs) -> tuple[bytes, list[dict[str, Any]]]:
     """The file, and its outputs' entries in the schema."""
-    traced, columns = _trace(_Traced(predictor, inputs).eval(), inputs)
+    traced, columns = _trace(runner, inputs)
     model = onnx.compose.add_prefix(traced, INNER, inplace=True)
-    graph, task = model.graph, predictor.preprocessor.task
+    graph, task = model.graph, runner.task
     for node in graph.node:
         if node.op_type == "Forest":
             _fill_in_trees(node)
@@ -79,18 +93,20 @@ def to_onnx(predictor: Predictor, inputs: RawInputs) -> tuple[bytes, list[dict[s
     return model.SerializeToString(), outputs
 
 
-def _trace(module: _Traced, inputs: RawInputs) -> tuple[onnx.ModelProto, dict[str, Tensor]]:
-    """The module's graph, and its outputs for an example."""
-    example = inputs.example()
+def _trace(runner: ModelRunner, inputs: RawInputs) -> tuple[onnx.ModelProto, dict[str, Tensor]]:
+    """The graph of :class:`_Traced`, and its outputs for an example."""
+    module, example = _Traced(runner, inputs).eval(), tuple(inputs.example())
     free = [k for k, size in enumerate(inputs.schema[0]["shape"]) if isinstance(size, str)]
-    shapes = [dict.fromkeys(free, torch.export.Dim.DYNAMIC) for _ in example]
     try:
         with torch.no_grad(), _quiet():
             columns = module(example)
+            try:
+                captured = _capture(module, example, free)
+            except Exception:  # only the slower, strict way can follow a module that calls len
+                module.model = _capture(module.model, module.batch(example), [0], True).module()
+                captured = _capture(module, example, free)
             program: Any = torch.onnx.export(
-                module,
-                (example,),
-                dynamic_shapes=(shapes,),
+                captured,
                 opset_version=VERSION,
                 custom_translation_table={torch.ops.aten.scalar_tensor.default: _exact_scalar},
                 optimize=False,  # it would take 1.00001 for 1, and 1e-8 for 0
@@ -100,9 +116,9 @@ def _trace(module: _Traced, inputs: RawInputs) -> tuple[onnx.ModelProto, dict[st
                 step(program.model)
     except Exception as error:  # a user's module or rule can raise anything
         raise InputError(
-            f"torch cannot export the model {type(Pipeline.of(module.model).head).__name__}: "
-            f"{first_line(error.__cause__ or error)} Your own code must compute with torch alone, "
-            "and must not branch on its inputs' values."
+            f"torch cannot export the model {type(Pipeline.of(runner.model).head).__name__}: "
+            f"{first_line(error.__cause__ or error).rstrip('.')}. Your own code must compute with "
+            "torch alone, and must not branch on its inputs' values."
         ) from error
     # These hold the paths of source files.
     ir.passes.common.ClearMetadataAndDocStringPass()(program.model)
@@ -110,6 +126,14 @@ def _trace(module: _Traced, inputs: RawInputs) -> tuple[onnx.ModelProto, dict[st
     if sum(weight.const_value.nbytes for weight in weights) >= 2**31:
         raise InputError("This model takes over 2 GB, which is too much for one ONNX file.")
     return program.model_proto, columns
+
+
+def _capture(module: nn.Module, example: Batch, free: list[int], strict: bool = False) -> Any:
+    """torch's graph of a module of one argument, whose tensors' axes ``free`` may have any size."""
+    shapes = torch.export.ShapesCollection()
+    for part in named_parts(example).values():
+        shapes[part] = dict.fromkeys(free, torch.export.Dim.DYNAMIC)
+    return torch.export.export(module, (example,), dynamic_shapes=shapes, strict=strict)
 
 
 def _exact_scalar(value, dtype=1, layout="", device="", pin_memory=False):  # noqa: ANN001, ANN202

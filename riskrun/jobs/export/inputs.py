@@ -242,7 +242,11 @@ class Pixels(RawInputs):
 
     def trials(self, rng: np.random.Generator) -> list[Trial]:
         side = self.steps.crop
-        sizes = (4, side, side), (1, side + 29, 2 * side), (1, 3 * side // 4 + 1, side // 2 + 1)
+        sizes = (
+            (4, side, side),
+            (1, 3 * side // 2, 2 * side + 1),
+            (1, 3 * side // 4 + 1, side // 2 + 1),
+        )
         images = [rng.integers(256, size=(*size, 3), dtype=np.uint8) for size in sizes]
         return [(batch, {"image": batch}) for batch in images]
 
