@@ -122,7 +122,7 @@ class Forest(nn.Module):
 
     def _placeholder(self, rows: Tensor) -> Tensor:
         """A node that holds the trees' text, from which ``export`` makes ONNX's own operator."""
-        keys: dict[str, Any] = {"trees": "".join(self.trees), "outputs": len(self.offset)}
+        keys: dict[str, Any] = {"trees": "".join(self.trees), "width": len(self.offset)}
         shape = rows.shape[0], len(self.offset)
         return torch.onnx.ops.symbolic(
             "ai.onnx.ml::Forest", [rows], keys, dtype=rows.dtype, shape=shape, version=5

@@ -96,8 +96,9 @@ def test_trees_give_lightgbms_sums_for_several_classes_and_bare_leaves():
     x[np.random.random(x.shape) < [0.2, 0.2, 0]] = np.nan
     options = {"objective": "multiclass", "num_class": 3, "verbose": -1, "num_threads": 1}
     booster = lightgbm.train(options, lightgbm.Dataset(x, y), 5)
-    assert "num_leaves=1\n" in (text := "".join(trees_of(booster)))
-    node = helper.make_node("Forest", ["x"], ["y"], trees=text, outputs=3)
+    text = "".join(trees_of(booster))
+    assert "num_leaves=1\n" in text
+    node = helper.make_node("Forest", ["x"], ["y"], trees=text, width=3)
     graph._fill_in_trees(node)
     ends = ([helper.make_tensor_value_info(name, TensorProto.DOUBLE, None)] for name in "xy")
     versions = {"opset_imports": [helper.make_opsetid(graph.ML, 5)], "ir_version": 10}

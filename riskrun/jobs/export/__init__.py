@@ -15,6 +15,7 @@ import pandas as pd
 from torch import nn
 
 from riskrun import __version__, files
+from riskrun.data.task import Classification
 from riskrun.errors import InputError, RunFailed, first_line
 from riskrun.jobs.export.graph import to_onnx
 from riskrun.jobs.export.inputs import RawInputs, raw_inputs
@@ -94,7 +95,7 @@ def _check(
     for output, *parts in zip(outputs, *results, strict=True):
         name, found = output["column"], np.concatenate(parts)
         wanted = expected[name].to_numpy()
-        if name == "set":
+        if name == "set" and isinstance(task, Classification):
             wanted = np.stack([np.isin(task.names(found.shape[1]), members) for members in wanted])
         if found.dtype.kind == "f":
             unit = task.scale + np.abs(wanted - task.shift)  # far inputs give large outputs

@@ -86,8 +86,8 @@ def to_onnx(runner: ModelRunner, inputs: RawInputs) -> tuple[bytes, list[dict[st
             nodes.append(helper.make_node("Identity", [inner.name], [name]))
         shape = ["rows", *values.shape[1:]]
         outputs.append({"name": name, "column": column, "type": kind, "shape": shape})
-    ends = ([*map(_declared, entries)] for entries in (inputs.schema, outputs))
-    whole = helper.make_graph(nodes, "riskrun", *ends, graph.initializer)
+    given, returned = ([*map(_declared, entries)] for entries in (inputs.schema, outputs))
+    whole = helper.make_graph(nodes, "riskrun", given, returned, graph.initializer)
     versions = [helper.make_opsetid("", VERSION), helper.make_opsetid(ML, ML_VERSION)]
     model = helper.make_model(whole, opset_imports=versions, ir_version=10, producer_name="riskrun")
     return model.SerializeToString(), outputs
@@ -136,7 +136,9 @@ def _capture(module: nn.Module, example: Batch, free: list[int], strict: bool = 
     return torch.export.export(module, (example,), dynamic_shapes=shapes, strict=strict)
 
 
-def _exact_scalar(value, dtype=1, layout="", device="", pin_memory=False):  # noqa: ANN001, ANN202
+def _exact_scalar(
+    value: Any, dtype: int = 1, layout: str = "", device: str = "", pin_memory: bool = False
+) -> Any:
     """A Python number as a constant. The exporter's own rounds it to float32 on the way."""
     if isinstance(value, float):
         value = op.Constant(value=ir.tensor(value, ir.DataType.DOUBLE))
@@ -209,7 +211,7 @@ def _ml_node(kind: str, input: str, output: str, tensors: dict, **others: Any) -
 def _fill_in_trees(node: onnx.NodeProto) -> None:
     """Make a ``TreeEnsemble`` of a forest's placeholder. The older operators round to float32."""
     given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    trees, outputs = TreeArrays.parse(given["trees"].decode()), given["outputs"]
+    trees, outputs = TreeArrays.parse(given["trees"].decode()), given["width"]
     assert trees is not None
     # A tree that is only a leaf needs a root, which leads to that leaf either way.
     at = (trees.leaves - 1).cumsum()[trees.leaves == 1]

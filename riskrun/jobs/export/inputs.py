@@ -199,7 +199,7 @@ class Pixels(RawInputs):
                 f"This network resizes images by the filter {steps.interpolation}, which cannot be "
                 f"exported. Choose one that uses {' or '.join(_FILTERS)}."
             )
-        entry = {"name": "image", "kind": "image", "type": "uint8"}
+        entry: dict[str, Any] = {"name": "image", "kind": "image", "type": "uint8"}
         entry |= {"shape": ["rows", "height", "width", 3], "size": steps.crop}
         self.schema = [entry | ({"depth": steps.depth} if steps.depth else {})]
 
@@ -276,11 +276,14 @@ class Arrays(RawInputs):
 
     def _random(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         """Whole numbers are 0 or 1, which suit any embedding or mask."""
-        draws = {"int64": lambda size: rng.integers(2, size=size), "float32": rng.standard_normal}
-        return {
-            x["name"]: draws[x["type"]]((count, *x["shape"][1:])).astype(x["type"])
-            for x in self.schema
-        }
+
+        def draw(entry: dict[str, Any]) -> np.ndarray:
+            size, kind = (count, *entry["shape"][1:]), entry["type"]
+            return (
+                rng.integers(2, size=size) if kind == "int64" else rng.standard_normal(size, kind)
+            )
+
+        return {entry["name"]: draw(entry) for entry in self.schema}
 
     def trials(self, rng: np.random.Generator) -> list[Trial]:
         feeds = [self._random(rng, count) for count in (64, 1)]
