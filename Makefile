@@ -26,7 +26,7 @@ bench: .venv/.extras
 	for name in risks training memory assess coverage promises folds reading predict; do \
 		$(BIN)/python scripts/bench_$$name.py || exit; done
 	$(if $(DATA),,@echo "Set DATA=DIR to run the benchmarks on real data too.")
-	for name in $(if $(DATA),tables exact objectives estimators control search text speed loops); do \
+	for name in $(if $(DATA),tables exact objectives estimators control search text speed loops monitor); do \
 		$(BIN)/python scripts/bench_$$name.py "$(DATA)" || exit; done
 	$(if $(DATA),$(BIN)/python scripts/bench_export.py "$(DATA)" outputs/bench_export)
 	for part in coverage speed; do $(BIN)/python scripts/bench_explain.py $$part || exit; done

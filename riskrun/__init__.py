@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from riskrun.commands.control import control
     from riskrun.commands.explain import explain
     from riskrun.commands.export import export
+    from riskrun.commands.monitor import monitor
     from riskrun.commands.predict import load, predict
     from riskrun.commands.report import report
     from riskrun.commands.train import train
@@ -30,6 +31,7 @@ __all__ = [
     "explain",
     "export",
     "load",
+    "monitor",
     "predict",
     "report",
     "train",

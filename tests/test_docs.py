@@ -44,6 +44,8 @@ def save(**tables):
 
 def save_houses():
     save(houses=houses(500), new_houses=houses(20, seed=1).drop(columns="price"))
+    save(week1=houses(100, seed=2), week2=houses(100, seed=3))
+    save(errors=pd.DataFrame({"loss": np.random.default_rng(0).exponential(0.9, 200)}))
 
 
 def save_lightgbm_predictions():
@@ -197,6 +199,8 @@ def check_readme():
     prices, forecast = houses(20, seed=1)["price"], pd.read_csv(forecast)
     assert (forecast["prediction"] - prices).std() < 0.1 * prices.std()
     assert prices.between(forecast["lower"], forecast["upper"]).mean() > 0.7
+    assert Path("shipped/model.onnx").exists()
+    assert pd.read_csv("watch/monitor.csv")[["examples", "limit"]].values.tolist() == [[100, 0.1]]
 
 
 def check_tutorial():

@@ -1,0 +1,175 @@
+"""What ``monitor`` reports: whether there is an alarm, each group's figures, and moved inputs."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from riskrun.analysis.control.constraint import ALL
+from riskrun.analysis.monitor.keys import WatchKeys
+from riskrun.analysis.monitor.state import COLUMNS, Intake, State
+from riskrun.analysis.monitor.watch import BLOCK, WINDOW
+from riskrun.errors import amount, listing
+from riskrun.files import AnyPath
+from riskrun.reports.report import Answers, Picture, Report, Section, picture_paths
+from riskrun.reports.tables import TextTable
+from riskrun.reports.wording import percent
+
+#: The most rows of a table on the terminal and on the page, and the most groups in the plot.
+TERMINAL_ROWS, PAGE_ROWS, PLOTTED = 12, 50, 6
+
+
+def monitor_summary(
+    state: State, intake: Intake | None, inputs: pd.DataFrame | None, on_page: bool = False
+) -> list[Section]:
+    """The answers and the tables. ``intake`` is None unless the call had labels."""
+    answers, tables, rows = {}, [], PAGE_ROWS if on_page else TERMINAL_ROWS
+    is_unlabelled = intake is None and inputs is not None
+    if state.alarm:
+        answers["Alarm"] = _describe_alarm(state)
+    if is_unlabelled:
+        answers["No verdict"] = "These rows have no labels, so they say nothing about the risk."
+    elif not state.ledger.size:
+        answers["No verdict"] = "No labelled row has counted yet."
+    elif not state.alarm:
+        answers["No alarm"] = _describe_calm(state)
+    if intake is not None:
+        answers["Rows"] = _describe_intake(state, intake)
+    if state.ledger.size and (on_page or not is_unlabelled):
+        answers["Test"] = _describe_test(state)
+        tables.append(_group_table(state, rows))
+    if inputs is not None:
+        moved = inputs[inputs["moved"]]
+        names = listing(map(repr, moved["input"]), 8)
+        answers["Inputs"] = f"Moved since training: {names}." if names else "None has moved."
+        if on_page or is_unlabelled:
+            tables.append(_input_table(moved[:rows]))
+    return [Answers(answers), *tables]
+
+
+def write_monitor_page(
+    folder: Path,
+    state: State,
+    intake: Intake | None,
+    inputs: pd.DataFrame | None,
+    sources: Sequence[AnyPath],
+    plots: bool,
+) -> None:
+    """Write ``report.html``."""
+    answers, *tables = monitor_summary(state, intake, inputs, on_page=True)
+    has_points = any(track.counted for track in state.tracks.values())
+    pictures = [_picture(folder / "plots", state)] if plots and has_points else []
+    title = "Monitor: alarm" if state.alarm else "Monitor"
+    Report([answers, *pictures, *tables], title, sources).write_page(folder)
+
+
+def _latest(state: State) -> pd.DataFrame:
+    """The last call's rows of the table: the earliest alarm first, and then by their evidence."""
+    table = pd.DataFrame(state.record.table[-len(state.tracks) :], columns=COLUMNS)
+    table = table.astype({"alarm_at": float})
+    return table.sort_values(["alarm_at", "evidence"], ascending=[True, False])
+
+
+def _writer(state: State) -> Callable[[float], str]:
+    write = percent if state.record.is_rate else amount
+    return lambda value: "" if math.isnan(value) else write(value)
+
+
+def _where(group: str) -> str:
+    return "" if group == ALL else f" in the group {group!r}"
+
+
+def _describe_alarm(state: State) -> str:
+    record, raised = state.record, _latest(state).dropna(subset="alarm_at")
+    (group, *others), limit = raised["group"], raised["limit"].iloc[0]
+    row, time, size, risk = state.tracks[group].alarm
+    verb = "is" if record.units == "rows" else "seems, by an approximate test, to be"
+    date = f", on {pd.Timestamp(time, unit='s').date()}" if record.is_dated else ""
+    text = f"The promise that {record.promise} {verb} broken{_where(group)}. "
+    text += f"The alarm was raised at row {row:,.0f}{date}"
+    if risk > limit:
+        text += f", when the risk of the last {size:,.0f} cases was {_writer(state)(risk)}"
+    return f"{text}." + (f" Alarms followed in: {listing(others, 5)}." if others else "")
+
+
+def _describe_calm(state: State) -> str:
+    text = f"{state.ledger.size:,} rows do not disprove the promise that {state.record.promise}."
+    if (measured := _latest(state).dropna(subset="value")).empty:
+        return f"{text} None of them counts towards it."
+    worst = measured.loc[measured["value"].idxmax()]
+    text += f" The risk so far is {_writer(state)(worst['value'])}{_where(worst['group'])}"
+    return text + (", which is above the limit." if worst["value"] > worst["limit"] else ".")
+
+
+def _describe_intake(state: State, intake: Intake) -> str:
+    if not intake.left_out:
+        column = state.record.keys.get("id")
+        how = f"the column {column!r}" if column else "their cells and order (id= names a column)"
+        return f"All {intake.new:,} count as new. Repeats are recognised by {how}."
+    parts = (f"{count:,} are left out, as {reason}" for reason, count in intake.left_out.items())
+    return f"{intake.new:,} are new; {'; '.join(parts)}. all_new=true overrules this."
+
+
+def _describe_test(state: State) -> str:
+    record, watch = state.record, WatchKeys.pick(state.record.keys)
+    chance = f"the chance of ever raising an alarm is at most {100 * watch.delta:g}%"
+    if record.units == "rows":
+        return f"If the rows are independent and within the limit, {chance}."
+    text = f"Approximate, on {state.tracks[ALL].wealth.bets:,} complete {record.units}"
+    if record.units != "clusters":
+        text += f" of at least block={watch.block or BLOCK} rows, which must outlast a bad spell"
+    text += f". If they are independent and within the limit, {chance}."
+    if idle := state.cutter.idle:
+        text += (
+            f" {idle:,} rows add no evidence, as their clusters had had their bet. If the same "
+            "clusters keep coming back, start a monitor with time=."
+        )
+    return text
+
+
+def _group_table(state: State, rows: int) -> TextTable:
+    latest, write = _latest(state), _writer(state)
+    shown = latest.loc[sorted({0, *latest.index[:rows]})]
+    cells = [
+        [group, f"{count:,}", write(value), write(limit), f"{evidence:.3g}", _whole(row)]
+        for group, count, value, limit, evidence, row, _ in shown.itertuples(index=False)
+    ]
+    notes = ["value is the risk of all the rows so far. An evidence of 1 is an alarm."]
+    if hidden := len(latest) - len(shown):
+        notes.append(f"monitor.csv has {hidden:,} more groups.")
+    return TextTable("So far", COLUMNS[:-1], cells, notes=notes)
+
+
+def _whole(number: float) -> str:
+    return "" if math.isnan(number) else f"{number:,.0f}"
+
+
+def _input_table(moved: pd.DataFrame) -> TextTable:
+    shown = moved.drop(columns="moved").assign(unfamiliar=moved["unfamiliar"].map(percent))
+    table = TextTable.from_frame(shown, left=(0, 2))
+    table.title = "Inputs that have moved"
+    table.notes = ["unfamiliar values lie outside training's. shift is in standard deviations."]
+    return table
+
+
+def _picture(folder: Path, state: State) -> Picture:
+    from riskrun.reports.plots.monitor import MAX_EVIDENCE, plot_watch
+
+    record, latest, paths = state.record, _latest(state), picture_paths(folder, "monitor")
+    series = {}
+    for group in dict.fromkeys([ALL, *latest["group"][:PLOTTED]]):
+        counts, rows, times, risks, evidence = state.tracks[group].points.T
+        risks = np.where(counts < min(counts.max(initial=0), WINDOW) / 5, np.nan, risks)  # too few
+        series[group] = (times.astype("M8[s]") if record.is_dated else rows, risks, evidence)
+    alarm = None
+    if len(first := state.tracks[latest["group"].iloc[0]].alarm):
+        alarm = first[1].astype("M8[s]") if record.is_dated else first[0]
+    plot_watch(paths, series, latest["limit"].iloc[0], alarm, record.label, record.is_rate)
+    note = (
+        f"The risk is that of each group's last {WINDOW} cases, so it crosses the limit by chance "
+        f"too. Only the evidence raises an alarm, when it reaches 1. It is drawn up to "
+        f"{MAX_EVIDENCE:,.0f}."
+    )
+    return Picture("The risk and the evidence over time", note, paths[0])

@@ -1,0 +1,297 @@
+"""``monitor``: its alarms, the rows that it counts, its blocks, and its folder."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from loan_cases import held_out, loans, scores
+
+import riskrun
+from riskrun import files, risks
+from riskrun.analysis.monitor import ledger, state
+from riskrun.errors import InputError
+
+RATE = {"limit": 0.1, "plots": False}
+
+
+def errors(*spells, seed=0):
+    """0/1 losses, from pairs of a length and a rate."""
+    rates = np.concatenate([np.full(*spell) for spell in spells])
+    return pd.DataFrame({"loss": 1 * (np.random.default_rng(seed).random(len(rates)) < rates)})
+
+
+def last(watcher):
+    table = watcher.table
+    return table[table["call"] == table["call"].max()].drop(columns="call").set_index("group")
+
+
+def counted(*calls, **keys):
+    watcher = riskrun.monitor(limit=1000, **keys)
+    return [watcher.update(call).table["examples"].iloc[-1] for call in calls]
+
+
+def test_an_alarm_exits_with_3_and_stays_raised(cli):
+    for name, spell in {"calm": (900, 0.05), "bad": (400, 0.4), "good": (3000, 0)}.items():
+        errors(spell).to_csv(f"{name}.csv", index=False)
+    assert "No alarm" in cli("monitor losses=calm.csv limit=0.1 plots=false output_dir=w").out
+    assert "is broken" in cli("monitor w losses=bad.csv", code=3).out
+    cli("monitor w losses=good.csv plots=true", code=3)
+    cli("monitor w", code=3)
+    table, page = pd.read_csv("w/monitor.csv"), Path("w/report.html").read_text()
+    assert list(table["examples"]) == [900, 1300, 4300] and table["value"].iloc[-1] < 0.1
+    assert list(table["evidence"] >= 1) == list(table["alarm_at"].between(901, 990)) == [0, 1, 1]
+    assert Path("w/plots/monitor.png").exists()
+    assert "is broken" in page
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"risk": "cvar_0.2", "limit": 2.5, "each": "site"},
+        {"limit": 1, "time": "day", "block": 10, "each": "site"},
+        {"limit": 1, "time": "order", "block": 7},
+        {"limit": 1, "cluster": "visit", "each": "site"},
+    ],
+    ids=["rows", "time", "order", "clusters"],
+)
+def test_the_result_does_not_depend_on_the_calls(keys, monkeypatch):
+    rng, rows = np.random.default_rng(0), np.arange(1500)
+    frame = pd.DataFrame({"loss": rng.exponential(np.where(rows < 800, 0.8, 2.5)).round(1)})
+    frame["site"] = np.where(rows < 300, "b", rng.choice(["a", "b"], len(rows)))
+    frame["day"], frame["visit"] = rows // 6, np.where(rows % 50 < 45, rows // 5, 3)
+    whole = riskrun.monitor(losses=frame, value="loss", **keys)
+    monkeypatch.setattr(state, "CHUNK", 97)
+    cut = riskrun.monitor(value="loss", **keys)
+    for part in np.split(rows, [1, 2, 3, 299, 803, 804, 1111]):
+        cut.update(frame.iloc[part])
+    assert whole.alarm and last(whole)["alarm_at"].min() > 800
+    pd.testing.assert_frame_equal(last(cut), last(whole), rtol=1e-9)
+    expected = float(risks.parse(keys.get("risk", "mean"))(frame["loss"].to_numpy()))
+    assert last(cut).loc["all", "value"] == pytest.approx(expected)
+
+
+def test_blocks_are_bet_on_as_single_losses():
+    frame = errors((4000, 0.13)).assign(day=np.arange(4000) // 8)
+    means = frame.groupby("day")["loss"].mean()[:-1]  # the last block is still open
+    expected = last(riskrun.monitor(losses=means, **RATE))["evidence"]["all"]
+    shuffled = frame.sample(frac=1, random_state=0)
+    for rows, keys in ((shuffled, {"time": "day", "block": 5}), (frame, {"cluster": "day"})):
+        found = last(riskrun.monitor(losses=rows, **RATE, **keys))["evidence"]["all"]
+        assert found == pytest.approx(expected)
+
+
+def test_one_bad_cluster_is_one_bet(cli):
+    frame = errors((600, 0.05), (200, 1.0))
+    frame["patient_id"] = np.r_[np.arange(600) // 3, [999, 998] * 100]
+    frame.to_csv("visits.csv", index=False)
+    said = " ".join(cli("monitor losses=visits.csv limit=0.1 plots=false").out.split())
+    assert "cluster=patient_id" in said and "198 rows add no evidence" in said
+    cli("monitor losses=visits.csv limit=0.1 plots=false cluster=none", code=3)
+
+
+def test_groups_share_delta_and_raise_their_own_alarms():
+    frame = errors((3000, 0.02)).assign(site=np.tile(["a"] * 9 + ["b"], 300))
+    frame.loc[frame["site"] == "b", "loss"] = errors((300, 0.3))["loss"].to_numpy()
+    found = last(riskrun.monitor(losses=frame, each="site", **RATE))
+    assert list(found["alarm_at"].notna()) == [False, False, True]
+    alone = last(riskrun.monitor(losses=frame.query("site == 'b'"), delta=0.05 / 12, **RATE))
+    assert found["evidence"]["b"] == pytest.approx(alone["evidence"]["all"])
+    assert found["alarm_at"]["b"] == 10 * alone["alarm_at"]["all"]
+
+
+@pytest.mark.parametrize("kind", ["errors", "amounts", "named"])
+def test_repeated_rows_count_once(kind, monkeypatch):
+    monkeypatch.setattr(ledger, "PART", 64)
+    frame = errors((2000, 0.1))
+    if kind == "amounts":
+        frame["loss"] = np.random.default_rng(0).exponential(size=2000)
+    if kind == "named":
+        frame["name"] = [f"case {k}" for k in range(2000)]
+    calls = [frame[:500], frame[:500], frame[:900], frame[700:1400], frame[200:600], frame]
+    assert counted(*calls) == [500, 500, 900, 1400, 1400, 2000]
+    assert counted(*calls[:2], all_new=True) == [500, 1000]
+    if kind == "named":
+        corrected = frame[300:700].assign(loss=lambda x: x["loss"].mask(x.index == 400, 7))
+        assert counted(frame[:500], corrected.sample(frac=1, random_state=0)) == [500, 700]
+
+
+def test_honest_equal_rows_all_count():
+    weeks = [errors((200, 0.1), seed=seed) for seed in range(4)]
+    for calls in (
+        [[0.0] * 30, [0.0] * 30, [1.0] * 30, [1.0] * 30],
+        [[1.0], [1.0], [0.0], [0.0]],
+        weeks,
+        [week.assign(id=range(200)) for week in weeks],
+        [np.random.exponential(size=500).round(2) for _ in range(4)],
+    ):
+        assert counted(*calls) == [k * len(calls[0]) for k in (1, 2, 3, 4)]
+
+
+def test_ids_decide_if_they_are_named():
+    calls = [pd.DataFrame({"ref": ids, "loss": 0}) for ids in ([2**60, 2**60 + 1], [7, 2**60, 7])]
+    assert counted(*calls, id="ref") == [2, 3]
+
+
+def test_a_short_file_is_known_by_its_path():
+    watcher, found = riskrun.monitor(limit=0.5), []
+    for losses in ("0", None, "001", "0010", "11", "110", None):  # a log, which is then overwritten
+        if losses:
+            Path("log.csv").write_text("\n".join(["loss", *losses]))
+            os.utime("log.csv", (len(found), len(found)))  # whatever the clock's resolution
+        found.append(watcher.update("log.csv").table["examples"].iloc[-1])
+    assert found == [1, 1, 3, 4, 6, 9, 9]
+
+
+@pytest.mark.parametrize("step", range(1, 7))
+def test_a_killed_call_loses_nothing(step, monkeypatch):
+    weeks, atomic, left = (
+        [errors((300, 0.12), seed=seed) for seed in range(2)],
+        files.atomic,
+        [step],
+    )
+
+    def dying(path):
+        left[0] -= 1
+        if not left[0]:
+            raise KeyboardInterrupt
+        return atomic(path)
+
+    monkeypatch.setattr(files, "atomic", dying)
+    for week in weeks:
+        try:
+            watcher = riskrun.monitor(losses=week, output_dir="w", **RATE)
+        except KeyboardInterrupt:
+            watcher = riskrun.monitor(losses=week, output_dir="w", **RATE)
+    assert left[0] <= 0 and pd.read_csv("w/monitor.csv")["examples"].iloc[-1] == 600
+    expected = last(riskrun.monitor(losses=pd.concat(weeks), **RATE))
+    pd.testing.assert_frame_equal(last(watcher), expected)
+    assert watcher.update(weeks[1]).table["examples"].iloc[-1] == 600
+
+
+def test_calls_at_once_all_count():
+    weeks = [errors((300, 0.1), seed=seed % 4) for seed in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda week: riskrun.monitor(losses=week, output_dir="w", **RATE), weeks))
+    found = last(riskrun.monitor("w")).loc["all"]
+    assert (found["examples"], found["value"]) == (1200, pd.concat(weeks[:4])["loss"].mean())
+
+
+@pytest.mark.parametrize(
+    ("run", "keys"),
+    [
+        ("paid", {"rule": "abstain", "limit": 0.1, "each": ["sex", "region"]}),
+        ("paid", {"rule": "abstain", "loss": "brier", "risk": "cvar_0.5", "limit": 0.5}),
+        ("paid", {"rule": "set", "limit": 0.1, "each": "class"}),
+        ("paid", {"rule": "threshold", "limit": 0.1}),
+        ("amount", {"rule": "interval", "limit": 0.1}),
+        ("amount", {"rule": "abstain", "risk": "value_at_risk_0.2", "limit": 2}),
+        (None, {"rule": "threshold", "limit": 0.1, "probability": "chance"}),
+    ],
+    ids=lambda x: x["rule"] if isinstance(x, dict) else x,
+)
+def test_a_rule_is_watched_in_its_groups(trained, run, keys):
+    make, first = (
+        (loans, {"run": trained / run}) if run else (scores, {"predictions": scores(900, 1)})
+    )
+    certified = riskrun.control(**first, **keys, plots=False, output_dir="safe")
+    calm, bad = make(1500, 2), make(600, 3)
+    watcher = riskrun.monitor("safe", calm)
+    assert not watcher.alarm and list(last(watcher).index) == list(certified.table["group"])
+    check = riskrun.assess_runs("safe", data=calm, risks=["mean"], resamples=100, plots=False)
+    for column in ("examples", "value", "limit"):
+        assert list(last(watcher)[column]) == pytest.approx(list(check.control[column]), rel=1e-3)
+    assert (last(watcher)["evidence"] < 1).all()
+    target = run or "target"
+    assert watcher.update(bad.assign(**{target: np.roll(bad[target], 1)})).alarm
+
+
+def test_any_loss_of_a_run_can_be_watched(trained):
+    rows = loans(400, 1)
+    is_wrong = riskrun.predict(trained / "paid", rows)["prediction"] != rows["paid"]
+    watcher = riskrun.monitor(trained / "paid", rows, loss="false_negative", limit=0.3, each="sex")
+    expected = is_wrong[(rows["paid"] == "yes") & (rows["sex"] == "m")].mean()
+    assert last(watcher)["value"]["m"] == pytest.approx(expected)
+
+    def gap(predictions, targets):
+        return (predictions - targets).abs()
+
+    gaps = (riskrun.predict(trained / "amount", rows)["prediction"] - rows["amount"]).abs()
+    keys = {"risk": "exceedance_2", "limit": 0.5, "plots": False}
+    watcher = riskrun.monitor(trained / "amount", rows, loss=gap, output_dir="w", **keys)
+    assert watcher.table["value"][0] == pytest.approx((gaps > 2).mean())
+    with pytest.raises(InputError, match="own gap again"):
+        riskrun.monitor("w", rows)
+
+
+def test_a_module_is_watched_on_arrays_with_their_times():
+    x, model = torch.randn(1400, 2), torch.nn.Linear(2, 2)
+    y = model(x).argmax(1)
+    riskrun.control(model, (x[:400], y[:400]), rule="set", limit=0.1, plots=False, output_dir="c")
+    watcher = riskrun.monitor("c", model=torch.nn.Linear(2, 2))
+    watcher.update((x[400:], 1 - y[400:]), time=np.arange(1000))
+    assert watcher.alarm and watcher.table["alarm_at"][0] % 50 == 1
+    with pytest.raises(InputError, match="bets on blocks of time"):
+        watcher.update((x, y))
+
+
+def test_rows_that_were_fitted_are_left_out(trained):
+    riskrun.control(trained / "paid", rule="set", limit=0.1, plots=False, output_dir="safe")
+    rows = pd.concat([pd.read_csv(trained / "t.csv"), loans(100, 1)])
+    assert riskrun.monitor("safe", rows).table["examples"][0] == 100
+    plain = riskrun.monitor(trained / "paid", rows, limit=1)
+    assert plain.table["examples"][0] == 100 + len(held_out(trained / "paid"))
+
+
+def test_rows_without_labels_get_no_verdict_and_count_later(trained, cli):
+    rows = loans(500, 1).assign(z=lambda x: x["z"] + 1, sex="f")
+    rows.loc[:49, "x"] = 9
+    rows.drop(columns="amount").to_csv("new.csv", index=False)
+    said = cli("monitor", trained / "amount", "data=new.csv", "output_dir=w", "plots=false").out
+    assert "No verdict" in said and "alarm" not in said and pd.read_csv("w/monitor.csv").empty
+    inputs = pd.read_csv("w/inputs.csv", index_col="input")
+    assert inputs["moved"].to_dict() == {"x": True, "z": True, "sex": True, "region": False}
+    assert inputs["unfamiliar"]["x"] == 0.1 and inputs["shift"]["z"] == pytest.approx(1, abs=0.15)
+    watcher = riskrun.monitor("w", rows.assign(amount=np.nan))
+    watcher.update(rows.assign(amount=rows["amount"].where(rows.index % 2 == 0)), limit=1000)
+    assert list(watcher.update(rows).table["examples"]) == [250, 500]
+    assert not watcher.update(loans(500, 2)).inputs["moved"].any()
+
+
+def test_a_monitor_moves_with_its_run_and_refuses_another(trained, cli, refused):
+    shutil.copytree(trained / "amount", "here/run")
+    loans(50, 1).to_csv("new.csv", index=False)
+    cli("monitor here/run data=new.csv limit=100 plots=false output_dir=here/w")
+    Path("here").rename("there")
+    cli("monitor there/w data=new.csv")
+    assert "another model" in refused("monitor", trained / "paid", "output_dir=there/w")
+    assert "either a run" in refused("monitor there/w losses=new.csv")
+    assert "Set limit=" in refused("monitor there/run data=new.csv")
+
+
+def test_mistakes_are_refused_and_change_nothing(cli, refused):
+    errors((100, 0.1)).to_csv("a.csv", index=False)
+    Path("negative.csv").write_text("loss\n1\n-2\n")
+    Path("two.csv").write_text("bert,gpt\n1,2\n0.5,1\n")
+    for words, cause in {
+        "losses=a.csv": "limit=",
+        "losses=a.csv limit=1 risk=variance": "monotone",
+        "losses=a.csv limit=1 risk=hrm": "cannot be monitored",
+        "losses=a.csv limit=1 block=5": "Set time=",
+        "losses=a.csv limit=1 loss=brier": "Unknown key loss",
+        "losses=a.csv limit=1 id=name": "no column 'name'",
+        "losses=negative.csv limit=1": "row 2",
+        "losses=two.csv limit=1": "value=",
+    }.items():
+        assert cause in refused(f"monitor {words} output_dir=w")
+    cli("monitor losses=a.csv limit=0.5 plots=false output_dir=w")
+    assert "began with limit=0.5" in refused("monitor w losses=a.csv limit=0.6")
+    assert "not empty" in refused("monitor losses=a.csv limit=0.5 output_dir=.")
+    assert len(pd.read_csv("w/monitor.csv")) == 1
+    for name, cause in (("rows.bin", "cut short"), ("monitor.npz", "damaged")):
+        Path("w", name).write_bytes(b"PK")
+        assert cause in refused("monitor w losses=a.csv")
