@@ -180,8 +180,8 @@ def speed(path: Path, run: Path, target: str, clock: Callable[[], float]) -> Non
     codes = [pd.factorize(x)[0] if x.dtype == object else x for x in inputs.values()]
     matrix, rows = np.stack(codes, 1), frame[list(inputs)]
     kind = LGBMClassifier if schema["classes"] else LGBMRegressor
-    booster = kind(verbose=-1).fit(matrix, frame[target]).booster_
     threads = torch.get_num_threads()
+    booster = kind(verbose=-1, n_jobs=1).fit(matrix, frame[target]).booster_
     singles = [
         ({name: x[k : k + 1] for name, x in inputs.items()}, row, matrix[k : k + 1])
         for k, row in enumerate(rows[:200].to_dict("records"))
@@ -217,7 +217,8 @@ def speed(path: Path, run: Path, target: str, clock: Callable[[], float]) -> Non
 
 def show(work: str, figures: dict[str, float], write: Callable[[float], str]) -> None:
     cells = ", ".join(f"{name} {write(figure)}" for name, figure in figures.items())
-    print(f"  {work}: {cells}; predict / export = {figures['predict'] / figures['export']:.2f}")
+    ratio = figures["predict"] / figures["export"]
+    print(f"  {work}: {cells}; predict / export = {ratio:.2f}", flush=True)
 
 
 def cpu_time() -> float:
