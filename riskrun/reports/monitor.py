@@ -95,9 +95,10 @@ def _describe_alarm(state: State) -> str:
 
 
 def _describe_calm(state: State) -> str:
-    text = f"{state.ledger.size:,} rows do not disprove the promise that {state.record.promise}."
+    text = f"Up to row {state.ledger.size:,}, nothing disproves the promise that "
+    text += f"{state.record.promise}."
     if (measured := _latest(state).dropna(subset="value")).empty:
-        return f"{text} None of them counts towards it."
+        return f"{text} No row counts towards it yet."
     worst = measured.loc[measured["value"].idxmax()]
     text += f" The risk so far is {_writer(state)(worst['value'])}{_where(worst['group'])}"
     return text + (", which is above the limit." if worst["value"] > worst["limit"] else ".")
@@ -107,9 +108,9 @@ def _describe_intake(state: State, intake: Intake) -> str:
     if not intake.left_out:
         column = state.record.keys.get("id")
         how = f"the column {column!r}" if column else "their cells and order (id= names a column)"
-        return f"All {intake.new:,} count as new. Repeats are recognised by {how}."
-    parts = (f"{count:,} are left out, as {reason}" for reason, count in intake.left_out.items())
-    return f"{intake.new:,} are new; {'; '.join(parts)}. all_new=true overrules this."
+        return f"{intake.new:,} new, and none seen before. Repeats are recognised by {how}."
+    parts = (f"{count:,} left out, as {reason}" for reason, count in intake.left_out.items())
+    return f"{intake.new:,} new; {'; '.join(parts)}. all_new=true overrules this."
 
 
 def _describe_test(state: State) -> str:

@@ -239,6 +239,17 @@ def test_a_module_is_watched_on_arrays_with_their_times():
         watcher.update((x, y))
 
 
+def test_rows_that_are_sorted_by_class_raise_no_false_alarm(trained):
+    rows = pd.concat(
+        [loans(900, 1).query("z > 1").assign(paid="yes"), loans(30, 2).assign(paid="no")]
+    )
+    keys = {"loss": "zero_one", "limit": 0.15}
+    assert not riskrun.monitor(trained / "paid", rows[::-1], **keys).alarm
+    assert riskrun.monitor(trained / "paid", rows[::-1], time="order", block=1, **keys).alarm
+    with pytest.raises(InputError, match="positive and costs need"):
+        riskrun.monitor(trained / "paid", rows, limit=1, positive="no")
+
+
 def test_rows_that_were_fitted_are_left_out(trained):
     riskrun.control(trained / "paid", rule="set", limit=0.1, plots=False, output_dir="safe")
     rows = pd.concat([pd.read_csv(trained / "t.csv"), loans(100, 1)])
@@ -276,6 +287,7 @@ def test_a_monitor_moves_with_its_run_and_refuses_another(trained, cli, refused)
 def test_mistakes_are_refused_and_change_nothing(cli, refused):
     errors((100, 0.1)).to_csv("a.csv", index=False)
     Path("negative.csv").write_text("loss\n1\n-2\n")
+    Path("right.csv").write_text("accuracy\n1\n0\n")
     Path("two.csv").write_text("bert,gpt\n1,2\n0.5,1\n")
     for words, cause in {
         "losses=a.csv": "limit=",
@@ -286,6 +298,7 @@ def test_mistakes_are_refused_and_change_nothing(cli, refused):
         "losses=a.csv limit=1 id=name": "no column 'name'",
         "losses=negative.csv limit=1": "row 2",
         "losses=two.csv limit=1": "value=",
+        "losses=right.csv limit=1": "look(s) like scores, where higher is better. Name the losses",
     }.items():
         assert cause in refused(f"monitor {words} output_dir=w")
     cli("monitor losses=a.csv limit=0.5 plots=false output_dir=w")

@@ -89,6 +89,24 @@ class Rows:
         column = self.table.match(self.time) if self.table is not None and self.time else None
         return bool(self.table is not None and column and self.table.is_date(column))
 
+    def order(self) -> np.ndarray:
+        """The rows in the order of their bets: by any time, and otherwise as they stand.
+
+        Rows that were sorted by their targets, as class folders are, get a random order. Or else
+        the hardest class would look like a change.
+        """
+        examples, targets = self.examples, self.examples.targets.numpy()
+        if examples.times is not None and not self.is_in_order:
+            return examples.times.argsort(kind="stable")
+        if not examples.dependent and targets.ndim == 1 and len(targets) >= 20:
+            steps, commonest = np.diff(targets), np.unique(targets, return_counts=True)[1].max()
+            if len(targets) - commonest >= 5 and ((steps >= 0).all() or (steps <= 0).all()):
+                log.info(
+                    "The rows are sorted by target, so are shuffled. time=order overrules this."
+                )
+                return np.random.default_rng(0).permutation(len(targets))
+        return np.arange(len(examples))
+
     def keys(self, id_column: str | None) -> np.ndarray:
         """A hash of each row's id, or else of its cells or inputs without its outcome."""
         examples = self.examples
@@ -125,7 +143,11 @@ def read_losses(data: Any, keys: Mapping[str, Any], arrays: Mapping[str, Any]) -
 def _loss_column(table: Table, columns: LossFileKeys, watch: WatchKeys) -> str:
     cluster = None if watch.cluster == NO_CLUSTERS else watch.cluster
     named = replace(columns, cluster=cluster, group=watch.each)
-    found = find_loss_columns(table, named, scores=False, alone=True)
+    try:
+        found = find_loss_columns(table, named, scores=False, alone=True)
+    except InputError as error:  # its advice is for assess
+        cause, advice = str(error).partition(". ")[0], "Name the losses, where lower is better,"
+        raise InputError(f"{cause.removesuffix('.')}. {advice} with value=.") from None
     if len(models := [*found.values, *filter(None, [found.model]), *found.settings]) > 1:
         raise InputError(
             f"A monitor is for one model, and {table.path} may have several, by its columns "
@@ -159,6 +181,8 @@ class RunReader:
         run, watch = self.run, WatchKeys.pick(keys)
         rule_loss = run.config()["model"]["loss"] if run.has_rule() else None
         given = None if watch.loss in (rule_loss, "auto") else watch.loss
+        if given is None and (watch.positive or watch.costs):
+            raise InputError("positive and costs need a loss= other than the run's or its rule's.")
         given = run.loss(watch.checkpoint) if given is None else with_decision_keys(given, watch)
         loss = resolve_loss(given, run.task)
         own = run.dataset_keys if run.has_model() else run.preprocessor.saved[GIVEN]["keys"]

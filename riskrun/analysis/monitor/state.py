@@ -110,7 +110,7 @@ class State:
         """Bet on those of a call's rows that are new. ``file`` is where they came from."""
         self._describe(rows, watch)
         times = None if rows.is_in_order else rows.examples.times
-        order = np.arange(len(rows.losses)) if times is None else times.argsort(kind="stable")
+        order = rows.order()
         entries, left_out = np.zeros(len(order), ENTRY), {}
         entries["key"] = rows.keys(watch.id)
         entries["row"] = combine(entries["key"], rows.outcomes)
