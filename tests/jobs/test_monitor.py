@@ -120,6 +120,12 @@ def test_repeated_rows_count_once(kind, monkeypatch):
         assert counted(frame[:500], corrected.sample(frac=1, random_state=0)) == [500, 700]
 
 
+def test_rows_are_recognised_in_another_format():
+    frame = errors((60, 0.05)).assign(day=pd.date_range("2024-03-01", periods=60), area=1.5)
+    frame.iloc[:, ::-1].to_csv("excel.csv", sep=";", decimal=",", date_format="%d.%m.%Y")
+    assert counted(frame[:40], "excel.csv", value="loss") == [40, 60]
+
+
 def test_honest_equal_rows_all_count():
     weeks = [errors((200, 0.1), seed=seed) for seed in range(4)]
     for calls in (

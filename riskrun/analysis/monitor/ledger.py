@@ -37,9 +37,12 @@ def hash_cells(table: Table, without: str | None) -> np.ndarray:
         if name == without or name.startswith("Unnamed"):  # a saved index restarts in each file
             continue
         values, is_text = np.zeros(len(table)), np.ones(len(table), bool)
-        with suppress(InputError):  # an unused column may have an ambiguous decimal mark
-            values, gaps, words = table.numbers(name)
-            values, is_text = np.where(gaps, np.inf, values + 0.0), words | (abs(values) >= 2**53)
+        with suppress(InputError):  # an unused column may have an ambiguous decimal mark or date
+            numbers, gaps, words = table.numbers(name)
+            if table.is_date(name):
+                dates, _, words = table.dates(name)
+                numbers = dates.utc
+            values, is_text = np.where(gaps, np.inf, numbers + 0.0), words | (abs(numbers) >= 2**53)
         cells = hash_names(values.view(np.int64))
         if is_text.any():
             text = table.column(name).text.take(is_text)
