@@ -68,9 +68,8 @@ def intervals(data: Path, folder: Path) -> None:
     def show(label: str, rule: Any, rows: pd.DataFrame) -> None:
         lower, upper = rule.predict(rows)[["lower", "upper"]].to_numpy().T
         covered = rows["cnt"].between(lower, upper).mean()
-        print(
-            f"{label:34} below 0 {np.mean(lower < 0):.1%}  width {np.mean(upper - lower):.1f}  covered {covered:.1%}"
-        )
+        below, width = np.mean(lower < 0), np.mean(upper - lower)
+        print(f"{label:34} below 0 {below:.1%}  width {width:.1f}  covered {covered:.1%}")
 
     keys = {"rule": "interval", "limit": 0.1}
     for ends in ([None, None], "auto"):

@@ -39,6 +39,9 @@ class Gate:
     model: str
     baseline: str
     delta: float
+    #: How many models might have been sent to the gate after a look at these examples. The
+    #: certified tests divide delta by it.
+    candidates: int
     #: A row for each risk and group. ``reason`` says why ``upper`` is infinite, if it is.
     tests: pd.DataFrame
 
@@ -72,8 +75,9 @@ def check_pair(table: LossTable, keys: AssessKeys, chosen: list[Risk]) -> None:
         )
 
 
-def run_gate(whole: Intervals, keys: AssessKeys) -> Gate:
+def run_gate(whole: Intervals, keys: AssessKeys, candidates: int = 1) -> Gate:
     """Test the risks of ``whole``, whose table has passed :func:`check_pair`."""
+    candidates = max(candidates, keys.candidates or 1)
     table, baseline = whole.table, str(keys.baseline)
     (model,) = (name for name in table.columns if name != baseline)
     reason = next(iter(whole.reasons.values()), UNPAIRED if len(table.cohorts()) > 1 else "")
@@ -90,7 +94,9 @@ def run_gate(whole: Intervals, keys: AssessKeys) -> Gate:
         for group in [ALL] if risk.needs_groups else parts:
             pair = [parts[group][name] for name in (model, baseline) if name in parts[group]]
             why_not = reason or ("" if pair else NO_EXAMPLES)
-            upper = math.inf if why_not else _upper(pair, risk, method, whole, keys.seed)
+            upper = (
+                math.inf if why_not else _upper(pair, risk, method, whole, keys.seed, candidates)
+            )
             if math.isinf(upper):
                 why_not = why_not or (TOO_FEW if method == "bootstrap" else NO_BOUND)
             rows.append(
@@ -98,7 +104,7 @@ def run_gate(whole: Intervals, keys: AssessKeys) -> Gate:
                 | {"difference": _difference(pair, risk), "upper": upper, "margin": margin}
                 | {"passed": upper <= margin, "method": method, "reason": why_not}
             )
-    return Gate(model, baseline, keys.delta, pd.DataFrame(rows))
+    return Gate(model, baseline, keys.delta, candidates, pd.DataFrame(rows))
 
 
 def _difference(pair: list[ModelLosses], risk: Risk) -> float:
@@ -108,15 +114,16 @@ def _difference(pair: list[ModelLosses], risk: Risk) -> float:
     return float(risk(pair[0].sample())) - float(risk(pair[1].sample()))
 
 
-def _upper(pair: list[ModelLosses], risk: Risk, method: Any, whole: Intervals, seed: int) -> float:
+def _upper(
+    pair: list[ModelLosses], risk: Risk, method: Any, whole: Intervals, seed: int, candidates: int
+) -> float:
     """An upper bound on the first model's risk minus the second's."""
     if method == "bootstrap":  # its margins are two-sided
         margin = resample(pair, [risk], whole.resamples, seed).margins(min(2 * whole.delta, 0.5))
         return _difference(pair, risk) + margin[0, 1, 0] + _unseen(pair, risk, whole.delta)
     table, groups = whole.table, pair[0].examples.groups
     absent = len(set(table.known_groups) - set(groups)) if groups is not None else 0
-    # Any other model that was evaluated on these examples might have been sent to the gate.
-    delta, losses = whole.delta / (whole.candidates - 1), np.stack([c.losses for c in pair])
+    delta, losses = whole.delta / candidates, np.stack([c.losses for c in pair])
     return difference_above(risk, losses, whole.bound, method, delta, table.binary, groups, absent)
 
 

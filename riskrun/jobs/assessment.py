@@ -80,8 +80,12 @@ def assess_table(
     path: Path | None,
     methods: Mapping[str, Mapping[Any, str]] | None = None,
     change: Change | None = None,
+    tried: int = 1,
 ) -> Assessment:
-    """Analyse ``table``, and write to ``path``. ``methods`` has each method's models by seed."""
+    """Analyse ``table``, and write to ``path``. ``methods`` has each method's models by seed.
+
+    For a gate, ``tried`` counts the models other than the baseline that saw these examples.
+    """
     check_model_count(len(table.columns))
     if settings.baseline is not None:
         check_pair(table, settings, chosen)
@@ -93,7 +97,7 @@ def assess_table(
     result = Assessment(values, pairs, tail, intervals.statement(), table, path)
     result.shortlist = shortlist(values, pairs)
     result.periods, result.delta = change, settings.delta
-    result.gate = None if settings.baseline is None else run_gate(intervals, settings)
+    result.gate = None if settings.baseline is None else run_gate(intervals, settings, tried)
     result.confidence = confidence_table(table, settings.delta)
     if "groups" in tail:
         warn_of_small_groups(next(c for c in columns.values() if c.examples.groups is not None))
@@ -319,7 +323,10 @@ def assess_folders(
     table.caveats[:0] = notes + _about_rules(runs)
     table.sources = files_among(folders, keys.get("predictions"), keys.get("truth"), data)
     table.objectives = [risk.name for risk in objectives]
-    return assess_table(table, chosen, settings, path, methods, change)
+    tried = table.candidates
+    if data is None and settings.baseline is not None:
+        tried = candidates_on(choice.split, [found[x] for x in found if x != settings.baseline])
+    return assess_table(table, chosen, settings, path, methods, change, tried)
 
 
 def _with_own_risks(listed: Risks, runs: list[Run], choice: RunKeys) -> Risks:

@@ -85,7 +85,7 @@ def explain_estimators(models: Mapping[str, Any], data: Any, keys: dict[str, Any
         # Each input stands for the number of the row that its value comes from.
         names = [*map(str, getattr(data[0], "columns", inputs.columns))]
         origins = TensorInputs(torch.arange(len(first))[:, None].expand(-1, len(names)))
-        predict = partial(_outputs_on_cells, *models.values(), data, first.task)
+        predict = partial(_outputs_on_cells, next(iter(models.values())), data, first.task)
         positions = {name: InputPositions([k]) for k, name in enumerate(names)}
         shuffled = replace(examples, inputs=origins)
         result.importance = _importance(result, shuffled, positions, predict, own, first.task)

@@ -44,6 +44,8 @@ def gate_answer(gate: Gate, units: Units) -> str:
     if test["reason"]:
         return f"{text} The difference in {what} has no bound, because {test['reason']}."
     advice = " More examples may show it." * bool(test["difference"] < test["margin"])
+    if advice and gate.candidates > 1 and test["method"] != "bootstrap":
+        advice += f" So may new ones, as {gate.candidates:,} models were tried on these."
     return f"{text} The {found}{advice}"
 
 

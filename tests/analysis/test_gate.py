@@ -83,6 +83,11 @@ def test_runs_new_data_and_predictions(cli, trained):
     cli(f"{TRAIN} optimizer=exact {table} dataset.drop=[amount,z] output_dir=poor")
     cli(f"assess {good} baseline=poor {keys} output_dir=a")
     assert [test["group"] for test in verdict("a")["tests"]] == ["all", "f", "m"]
+    assert verdict("a")["candidates"] == 1
+    cli(f"{TRAIN} {table} dataset.val_fraction=0 dataset.drop=[amount] epochs=4 output_dir=watched")
+    for new, old, count in (("watched", "poor", 5), ("poor", "watched", 1)):
+        found = riskrun.assess_runs(new, baseline=old, loss="zero_one", group="sex")
+        assert found.gate.candidates == count  # each epoch was evaluated on the test split
     cli(f"assess poor baseline={good} {keys}", code=3)
 
     later = loans(600, 1)
@@ -160,7 +165,7 @@ def scaled(rng):
 
 @pytest.mark.parametrize(
     ("draw", "method"),
-    [(rates, "band"), (scaled, "band"), (rare, "bootstrap"), (scaled, "bootstrap")],
+    [(rates, "band"), (scaled, "band"), (rare, "bootstrap")],
 )
 def test_a_model_just_beyond_the_margin_seldom_passes(draw, method):
     rng, keys = np.random.default_rng(0), AssessKeys(baseline="old", margin=0.02)

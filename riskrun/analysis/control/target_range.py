@@ -42,7 +42,7 @@ def find_range(constraint: RiskConstraint, data: RuleData) -> TargetRange:
         for side, end in zip(("least", "most"), ends, strict=True)
         if end is not None
     )
-    outside = targets[targets != targets.clip(*ends)]
+    outside = targets[targets != np.clip(targets, *ends)]
     if stated != "auto":
         if len(outside):
             raise InputError(

@@ -23,7 +23,7 @@ from riskrun.errors import InputError
 from riskrun.models.routing import Routing
 
 #: Groups are treated differently only if that improves the rule's cost by at least this fraction.
-MIN_GAIN = 0.02
+MIN_GAIN = 0.01
 
 
 class Choice(NamedTuple):
