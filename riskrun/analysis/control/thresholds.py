@@ -95,9 +95,12 @@ def _why_shared(
     rehearsal.repeats = len(data.calibration) / len(tuning)
     shared, own = (_cost(rehearsal, tuning, delta, own) for own in (False, True))
     sign = 1 if constraint.rule.cost_is_gain else -1
-    if own is not None and (shared is None or sign * (own - shared) > MIN_GAIN * shared):
-        return None
-    return "their own did no better on the tuning rows"
+    if own is None or (shared is not None and sign * (own - shared) <= MIN_GAIN * shared):
+        return "their own did no better on the tuning rows"
+    rehearsal.repeats /= 2  # a small gain is not worth the risk of certifying nothing
+    if shared is not None and _cost(rehearsal, tuning, delta, True) is None:
+        return "their own might not pass on so few rows"
+    return None
 
 
 def _cost(rehearsal: EmpiricalRisk, tuning: EmpiricalRisk, delta: float, own: bool) -> float | None:
