@@ -24,7 +24,7 @@ from riskrun.analysis.control.constraint import (
     group_values,
     saved_loss_name,
 )
-from riskrun.analysis.control.covariates import fit_covariates, usable_columns
+from riskrun.analysis.control.covariates import encoder_of, fit_covariates, usable_columns
 from riskrun.analysis.control.external import (
     ExternalPredictor,
     read_estimator,
@@ -39,7 +39,6 @@ from riskrun.data.examples import FITTED, Data, ModelLosses, SplitRecord
 from riskrun.data.overlap import repeats_itself
 from riskrun.data.preprocessor import Preprocessor
 from riskrun.data.tables.dialect import name_key
-from riskrun.data.tables.encoder import Encoder
 from riskrun.errors import InputError
 from riskrun.evaluation.evaluate import OUT_OF_FOLD, Network, RunModel, evaluate
 from riskrun.evaluation.keys import ExampleKeys, PredictionKeys
@@ -369,7 +368,7 @@ def _for_predictions(
     else:
         table, at = predictions.examples.tables[-1]
         names = [name for name in free if name in map(table.match, each)]
-        encoder, note = Encoder.fit(table, usable_columns(table, names, at), [], at), ""
+        encoder, note = encoder_of(table, usable_columns(table, names, at), at), ""
     layout["covariates"] = encoder.plain()
     for part in filter(None, [rows.calibration, rows.tuning]):
         part.predictions = with_covariates(part.predictions, layout)

@@ -48,7 +48,11 @@ def fit_covariates(
     sentences = [f"The error model also reads {listing(names, 8)}."] * bool(names)
     sentences += [f"It leaves out {listing(leaks, 8)}, which may restate the target."] * bool(leaks)
     sentences += ["features= overrules this."] * bool(sentences and asked is None)
-    return Encoder.fit(table, names, [], rows, keeps_missing=True), " ".join(sentences)
+    return encoder_of(table, names, rows), " ".join(sentences)
+
+
+def encoder_of(table: Table, names: list[str], rows: np.ndarray) -> Encoder:
+    return Encoder.fit(table, names, [], rows, keeps_missing=True) if names else Encoder([])
 
 
 def usable_columns(table: Table, names: Sequence[str], rows: np.ndarray) -> list[str]:

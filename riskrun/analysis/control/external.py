@@ -19,6 +19,8 @@ from riskrun.data.tables.encoder import Encoder
 from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
+from riskrun.evaluation.checks import log_warnings
+from riskrun.evaluation.checks.pairing import Indexes
 from riskrun.evaluation.classes import (
     ClassPredictions,
     resolve_classes,
@@ -82,6 +84,8 @@ def read_estimator(estimator: Any, data: Any) -> tuple[Predictions, Layout]:
     truth = table_of("the targets", np.asarray(data[1]), "target")
     loaded = files.load("auto", None, tables, truth, are_classifiers([estimator]), by_order=True)
     predictions = _one_model(loaded)
+    if reason := log_warnings([Indexes({"data": data}, None).compare()]):
+        predictions.uncertified_reason = reason
     examples = predictions.examples.annotated(*data[2:])
     examples.ids = examples.ids - 1  # as for modules, an id is an index from 0
     examples.tables = [(inputs_table(data[0]), np.arange(len(examples)))]

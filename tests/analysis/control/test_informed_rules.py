@@ -7,6 +7,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from loan_cases import QUICK, TRAIN
+from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -180,6 +181,8 @@ def test_a_regressor_from_scikit_learn():
     assert 0.89 < pd.Series(y[3000:]).between(found["lower"], found["upper"]).mean() < 0.94
     assert width[True] > 4 * width[False]
     assert "input_2" in riskrun.explain(model, data, importance=False).slices.to_csv()
+    blind = riskrun.control(model, (sparse.csr_array(data[0]), data[1]), rule="interval", limit=0.1)
+    assert blind.table["size"][0] > (found["upper"] - found["lower"]).mean()
     with pytest.raises(InputError, match=r"data=\(X, y\)"):
         riskrun.control(model, rule="interval", limit=0.1)
 
