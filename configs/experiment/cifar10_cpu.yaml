@@ -6,6 +6,6 @@ defaults:
 model:
   width: 0.5
 
-epochs: 10
+epochs: 9
 batch_size: 250
 chunk_size: 250
