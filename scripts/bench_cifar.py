@@ -120,7 +120,7 @@ def main(root: str, parts: list[str], overrides: list[str]) -> None:
     if not any(word.startswith("experiment=") for word in overrides):
         overrides = ["experiment=cifar10_cpu", *overrides]
     command = [*RISKRUN, f"dataset.root={root}", *overrides]
-    keys = yaml.safe_load(subprocess.check_output([*command, "--cfg"]))
+    keys = yaml.safe_load(subprocess.check_output([*command, "--cfg", "job"]))
     job = Job.of(RunConfig(keys))
     train, test = ((s.inputs.pixels, s.targets) for s in job.data.splits.values())
     if "steps" in parts:

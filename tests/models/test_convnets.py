@@ -1,4 +1,4 @@
-"""fastnet, the CIFAR ResNets, and the two recipes."""
+"""fastnet and the CIFAR ResNets."""
 
 import numpy as np
 import pytest

@@ -117,6 +117,19 @@ def test_two_workers_ramp_a_modified_loss_and_keep_its_history_as_one(cli, port)
     np.testing.assert_allclose(np.load("one/history.npy"), np.load("two/history.npy"), rtol=1e-4)
 
 
+def test_two_workers_follow_the_recipe_as_one_does_in_two_chunks(cli, port):
+    make_cifar(Path("c"))
+    command = (
+        "train experiment=cifar10_cpu dataset.root=c model.width=0.1 batch_size=20 chunk_size=10 "
+        "epochs=2 eval_size=5 objective=cvar_0.5 risks=[mean] device=cpu plots=false"
+    )
+    cli(f"{command} output_dir=one")
+    on_one_node(port, f"{command} output_dir=two")
+    one, two = (torch.load(Path(run, "model.pt")) for run in ("one", "two"))
+    for name in (name for name in one if name.endswith(("weight", "bias"))):
+        torch.testing.assert_close(one[name], two[name], rtol=1e-2, atol=1e-3)
+
+
 def test_a_lost_worker_ends_the_job_and_leaves_it_resumable(cli, port):
     """The workers are started bare, so that no torchrun agent is there to end the survivor."""
     command = "train epochs=500 risks=[mean] device=cpu plots=false"
