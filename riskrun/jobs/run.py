@@ -231,8 +231,9 @@ class Job:
                 log.info("lr=auto is %g for this network. A number overrules it.", settings.lr)
 
         task = self.data.task
-        modifiers = self.loss if isinstance(self.loss, Modifiers) and task.classes else None
-        loss = resolve_loss("cross_entropy" if modifiers else self.loss, task)
+        has_keys = isinstance(self.loss, Modifiers) and task.classes
+        loss = resolve_loss("cross_entropy" if has_keys else self.loss, task)
+        modifiers = self._modifiers(loss, objective, dry_run)
         runner = ModelRunner(self.model, task, loss, settings, settings.compile)
         splits = {name: split.to(runner.device) for name, split in self.data.splits.items()}
         for split in () if settings.infer_groups else splits.values():
@@ -263,6 +264,23 @@ class Job:
             names = listing(self.learnt.trained)
             log.info("Also training %s. requires_grad_(False) would keep them fixed.", names)
         return Trainer(solver, evaluated)
+
+    def _modifiers(self, loss: Loss, objective: Risk, dry_run: bool) -> Modifiers | None:
+        """What the steps change of ``loss``, if anything.
+
+        A fitted head already gets its training texts right, so fine-tuning under their plain mean
+        loss would add little but confidence.
+        """
+        keys = self.loss if isinstance(self.loss, Modifiers) else Modifiers()
+        tunes = (
+            isinstance(self.model, FineTuned) and self.data.task.texts and self.settings.fit_head
+        )
+        is_plain = loss is LOSSES["cross_entropy"] and objective.name == "mean"
+        if tunes and is_plain and keys.label_smoothing is None:
+            keys = replace(keys, label_smoothing=0.1)
+            if not dry_run:
+                log.info("Fine-tuning smooths the labels by 0.1. loss.label_smoothing=0 does not.")
+        return keys if keys.given else None
 
     def _inferred_groups(
         self, problem: Problem, dry_run: bool, resumed: Run | None
@@ -374,7 +392,8 @@ class Job:
 
     def _config(self, trainer: Trainer) -> dict[str, Any]:
         """The content of ``config.yaml``."""
-        loss, modifiers = trainer.runner.loss, trainer.solver.problem.modifiers or Modifiers()
+        loss = trainer.runner.loss
+        modifiers = self.loss if isinstance(self.loss, Modifiers) else Modifiers()
         loss_keys = modifiers.plain() if loss is LOSSES["cross_entropy"] else {}
         from_python = {
             "dataset": {"kind": FROM_PYTHON},

@@ -168,7 +168,7 @@ def make_loss(spec: Spec) -> str | Loss | Modifiers | LossFunction:
         return make_callable(spec, "loss")
     keys = options_of("loss", spec)
     if isinstance(keys, Modifiers):
-        return keys if keys.given else spec["kind"]
+        return spec["kind"] if keys == Modifiers() else keys
     return loss_of_family(spec["kind"], keys) if keys.keys() else spec["kind"]
 
 

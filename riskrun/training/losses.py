@@ -306,7 +306,9 @@ def resolve_loss(loss: str | Loss | DecisionLoss | Modifiers | LossFunction, tas
     A loss of decisions scores the task's own decisions, which may follow costs or a cut-off.
     """
     if isinstance(loss, Modifiers):
-        raise InputError(f"{loss.given[0]} is only for training a classifier. Leave it out.")
+        if loss.given:
+            raise InputError(f"{loss.given[0]} is only for training a classifier. Leave it out.")
+        loss = "auto"
     if isinstance(loss, str) and loss in DECISION_LOSSES:
         loss = DecisionLoss(loss, DecisionKeys())
     if isinstance(loss, DecisionLoss):

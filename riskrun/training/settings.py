@@ -255,8 +255,10 @@ class LossKeys(Options):
 class Modifiers(LossKeys):
     """What training changes of the cross-entropy. Every reported risk is of the plain loss."""
 
-    label_smoothing: Fraction = key(
-        0.0, "in training only, the share of each label that is spread over all classes"
+    label_smoothing: Fraction | None = key(
+        None,
+        "in training only, the share of each label that is spread over all classes; by default 0, "
+        "or 0.1 for fine-tuning on text",
     )
     logit_adjustment: NonNegative = key(
         0.0, "in training only, the multiple of each class's log share that is added to its logit"

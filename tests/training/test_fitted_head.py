@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from support import assert_same_run
 from text_support import REVIEWS, reviews, save_bert, save_reviews
 from torch import nn
 
@@ -42,6 +43,15 @@ def test_a_sentence_model_starts_as_a_probe_of_its_frozen_embeddings(cli):
     frozen = load_backbone(str(Path("bert").resolve()), Task([0], texts=1))
     torch.testing.assert_close(model(texts), model.head(frozen(texts)), atol=1e-4, rtol=1e-4)
     assert riskrun.load("random").module.network.classifier.out_features == 3
+
+
+def test_fine_tuning_on_text_smooths_the_labels_unless_told_otherwise(cli):
+    save_sentence_model()
+    for name, smoothing in (("default", "null"), ("smooth", 0.1), ("plain", 0)):
+        cli(f"{TUNED} epochs=1 loss.label_smoothing={smoothing} output_dir={name}")
+    assert_same_run("default", "smooth")
+    assert Path("plain/metrics.csv").read_text() != Path("smooth/metrics.csv").read_text()
+    cli("assess plain smooth plots=false")
 
 
 def test_it_resumes_in_python_without_the_models_files():
