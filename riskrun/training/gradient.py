@@ -84,8 +84,10 @@ class RiskGradient:
         size = self.runner.hardware.chunk_size
         if 0 < stop - start <= size and not self.prefers_two_passes:
             own, plain = self._forward(batch[start:stop], key, start)
-            losses = self.world.assemble(own.detach(), len(batch))
-            plain = losses if plain is own else self.world.assemble(plain, len(batch))
+            losses, plain = own.detach(), plain.detach()
+            if self.world.size > 1:  # as in losses(), since another worker may need two passes
+                both = torch.stack([losses, plain], 1)
+                losses, plain = self.world.assemble(both, len(batch)).T.contiguous()
             self._backward(own, self._shares(losses, batch)[start:stop])
         else:
             losses, plain = self.losses(batch, key)
