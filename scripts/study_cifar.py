@@ -3,8 +3,8 @@
 usage: study_cifar.py DIR OUT [key=value ...]
 
 DIR holds CIFAR-10. The runs are experiment=cifar10_cpu, shortened, and amended by the keys. They go
-to OUT, and those already there are kept, so several processes can share the work. The 5,000 images
-of val and the test images stay balanced and rightly labelled.
+to OUT, and those already there are kept. The 5,000 images of val and the test images stay balanced
+and rightly labelled.
 """
 
 import itertools
@@ -86,9 +86,9 @@ def study(root: str, out: Path, overrides: list[str]) -> pd.DataFrame:
                 words = f"{COMMON} {DATASETS[dataset]} {keys} seed={seed} plots=false"
                 words = words.format(outliers=OUTLIERS[dataset]).split()
                 main(["train", *words, *overrides, f"dataset.root={root}", f"output_dir={run}"])
-            if (run / "model.pt").exists():
-                found = figures(logits_of(run, data), data)
-                rows.append({"dataset": dataset, "method": method} | found)
+            rows.append(
+                {"dataset": dataset, "method": method} | figures(logits_of(run, data), data)
+            )
     return pd.DataFrame(rows).groupby(["dataset", "method"], sort=False).agg(["mean", "std"])
 
 
