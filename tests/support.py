@@ -1,6 +1,7 @@
 """Small data and process helpers for the tests."""
 
 import pickle
+import signal
 import subprocess
 import sys
 import time
@@ -92,6 +93,19 @@ def wait_for(condition, process=None):
         assert process is None or process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def interrupting_loss(at):
+    """The cross-entropy, which sends SIGTERM in its call number ``at`` among those with a graph."""
+    calls = []
+
+    def loss(logits, targets):
+        calls.append(torch.is_grad_enabled())
+        if calls[-1] and sum(calls) == at:
+            signal.raise_signal(signal.SIGTERM)
+        return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+
+    return loss
 
 
 def assert_same_run(a, b):

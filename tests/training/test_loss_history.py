@@ -1,13 +1,13 @@
 """``history``: the losses that the steps computed, and the examples that they single out."""
 
 import copy
-import signal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from support import interrupting_loss
 from torch import nn
 from torch.nn import functional
 
@@ -36,14 +36,7 @@ def test_a_row_has_the_plain_losses_that_its_epoch_stepped_on(loss, chunk_size):
 @pytest.mark.on_cpu
 def test_an_interrupted_run_has_the_same_history(caplog):
     def run(name, interrupt_at=None):
-        calls = []
-
-        def loss(logits, targets):
-            calls.append(torch.is_grad_enabled())
-            if calls[-1] and sum(calls) == interrupt_at:
-                signal.raise_signal(signal.SIGTERM)
-            return functional.cross_entropy(logits, targets, reduction="none")
-
+        loss = interrupting_loss(interrupt_at)
         torch.manual_seed(0)
         keys = {"epochs": 4, "batch_size": 8, "plots": False, "risks": ["mean"], "history": True}
         riskrun.train(nn.Linear(4, 3), (X, Y), loss=loss, output_dir=name, resume=True, **keys)

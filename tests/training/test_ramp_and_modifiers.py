@@ -1,7 +1,6 @@
 """``ramp`` and the loss modifiers, against plain loops in float64."""
 
 import copy
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from risk_cases import ALL, close
-from support import QUICK, assert_same_run
+from support import QUICK, assert_same_run, interrupting_loss
 from torch import nn
 from torch.nn import functional
 
@@ -73,14 +72,7 @@ def test_every_path_joins_the_mean_to_its_risk():
 @pytest.mark.parametrize("objective", ["cvar_0.1", "kl_1", "0.5*cvar_0.2+0.5*group_max"])
 def test_a_ramp_in_batches_starts_as_the_mean_and_resumes_exactly(objective):
     def run(name, objective, interrupt_at=None):
-        calls = []
-
-        def loss(logits, targets):
-            calls.append(torch.is_grad_enabled())
-            if calls[-1] and sum(calls) == interrupt_at:
-                signal.raise_signal(signal.SIGTERM)
-            return functional.cross_entropy(logits, targets, reduction="none")
-
+        loss = interrupting_loss(interrupt_at)
         torch.manual_seed(0)
         data = riskrun.data.arrays.as_data((X, Y), model := nn.Linear(4, 3).double())
         data.splits["train"].groups = Y.numpy().astype(str)
