@@ -1,36 +1,49 @@
 """What goes with an exported model: its promise, and ``model_card.md``."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from riskrun.errors import amount, listing
+from riskrun.errors import amount, listing, percent
 from riskrun.reports.tables import TextTable, escape_markdown
+from riskrun.reports.wording import leading_risks, loss_label
 from riskrun.runs.parts import head_of
 from riskrun.runs.run import Run, Which
+from riskrun.training.metrics import ACCURACIES
 
 _MEANINGS = {
-    "prediction": "The predicted value or class",
     "probability": "The probability of the predicted class",
     "lower": "The interval's lower end",
     "upper": "The interval's upper end",
     "set": "Whether each class is in the set, in the order of classes in schema.json",
-    "abstain": "True where the model gives no answer",
+    "abstain": "True where the prediction must not be used",
     "unfamiliar": "True for an unknown category, a far value, or a gap where training had none",
 }
 _FORMS = {
-    "number": "A gap in a number or a date is NaN.",
-    "date": "A date is its seconds since 1970, read from the local clock as if that were UTC.",
+    "number": "A gap in a number is NaN.",
+    "date": "A date is its seconds since 1970, or NaN. Read its clock as if that were UTC.",
+    "offset": "If a date has an input for its offset, give its true Unix time instead.",
     "category": 'A gap in a category is "". Spell categories as schema.json lists them.',
     "image": "Images are RGB, upright, and of one size within a call.",
 }
 _USAGE = """## Use
 
 ```python
+import json
+
+import numpy as np
 import onnxruntime
 
 session = onnxruntime.InferenceSession("model.onnx")
-outputs = session.run(None, inputs)  # inputs is a dict of NumPy arrays, by the names above
+with open("schema.json", encoding="utf-8") as file:
+    schema = json.load(file)
+
+
+def predict(rows):  # a dict or a frame, with each input's values under its name
+    types = {x["name"]: x["type"].replace("string", "object") for x in schema["inputs"]}
+    inputs = {name: np.asarray(rows[name], dtype) for name, dtype in types.items()}
+    return {x["name"]: y for x, y in zip(schema["outputs"], session.run(None, inputs))}
 ```
 """
 
@@ -57,15 +70,10 @@ def describe_promise(run: Run) -> dict[str, Any]:
 
 def model_card(schema: dict[str, Any], run: Run, which: Which) -> str:
     """The ``schema`` for a reader, with the run's warnings and its risks on the test split."""
-    kind, record = head_of(run.config()["model"]).get("kind", "custom"), run.record()
     classes = f", as one of {listing(schema['classes'])}" if schema["classes"] else ""
-    about = (
-        f"model.onnx predicts {schema['target'] or 'the target'}{classes}. It is model={kind}, "
-        f"trained under {record['objective']} of the loss {record['loss']}, and exported by "
-        f"riskrun {schema['riskrun']}. {schema['check']}"
-    )
+    purpose = f"model.onnx predicts {schema['target'] or 'the target'}{classes}."
     parts = [
-        _section("# Model card", [about]),
+        _section("# Model card", [purpose]),
         _section("## The promise", [schema["promise"], *schema["conditions"]]),
         _section("## Warnings from training", run.warnings()),
     ]
@@ -73,16 +81,39 @@ def model_card(schema: dict[str, Any], run: Run, which: Which) -> str:
         text for kind, text in _FORMS.items() if any(x["kind"] == kind for x in schema["inputs"])
     ]
     inputs = [[*_declaration(entry), _values(entry)] for entry in schema["inputs"]]
-    outputs = [[*_declaration(entry), _meaning(entry["column"])] for entry in schema["outputs"]]
+    outputs = [[*_declaration(x), _meaning(x["column"], run)] for x in schema["outputs"]]
     tables = [
         TextTable("Inputs", ["name", "type", "in training"], inputs, notes=forms, left=range(3)),
         TextTable("Outputs", ["name", "type", "meaning"], outputs, left=range(3)),
     ]
     if run.has_metrics() and len(test := run.metrics_of(which).query("split == 'test'")):
-        figures = test.iloc[0].drop(["epoch", "split", "objective"]).dropna()
-        rows = [[name, amount(value)] for name, value in figures.items()]
-        tables.append(TextTable("On the test split, without a rule", ["figure", "value"], rows))
-    return "\n".join([*filter(None, parts), *(table.markdown() for table in tables), _USAGE])
+        tables.append(_test_table(test.iloc[0].drop(["epoch", "split", "objective"]).dropna(), run))
+    origin = _section("## Origin", [f"{_origin(run, schema['riskrun'])} {schema['check']}"])
+    return "\n".join([*filter(None, parts), *(x.markdown() for x in tables), _USAGE, origin])
+
+
+def _test_table(figures: Any, run: Run) -> TextTable:
+    """The accuracies and the leading risks among ``figures``, a row of ``metrics.csv``."""
+    record, names = run.record(), [name for name in figures.index if name not in ACCURACIES]
+    rows = [[name, f"{figures[name]:.1%}"] for name in ACCURACIES if name in figures]
+    for name in leading_risks(names, [record["objective"]], record["loss"] == "zero_one"):
+        rows.append([f"{name} of the {loss_label(record['loss'])}", amount(figures[name])])
+    return TextTable("On the test split, without a rule", ["figure", "value"], rows)
+
+
+def _origin(run: Run, version: str) -> str:
+    config, record = run.config(), run.record()
+    head = head_of(config["model"])
+    model = f"model={head.get('kind', 'custom')}"
+    # Only the last part of a name is given, since it may be a folder on this machine.
+    if "name" in head:
+        model += f" ({Path(str(head['name'])).name})"
+    if isinstance(backbone := config.get("backbone"), str):
+        model += f" on the features of {Path(backbone).name}"
+    return (
+        f"It is {model}, trained under {record['objective']} of the {loss_label(record['loss'])}, "
+        f"and exported by riskrun {version}."
+    )
 
 
 def _section(heading: str, paragraphs: list[str]) -> str:
@@ -93,7 +124,13 @@ def _declaration(entry: dict[str, Any]) -> list[str]:
     return [entry["name"], f"{entry['type']}, {' × '.join(map(str, entry['shape']))}"]
 
 
-def _meaning(column: str) -> str:
+def _meaning(column: str, run: Run) -> str:
+    if column.startswith("prediction"):
+        if run.task.classes is None:
+            return "The predicted value"
+        if run.task.cut_off is not None:
+            return "The class that the rule picks"
+        return "The class of the least expected cost" if run.task.costs else "The likeliest class"
     others = "That class's probability" if column.startswith("probability_") else ""
     return _MEANINGS.get(column, others)
 
@@ -107,13 +144,17 @@ def _values(entry: dict[str, Any]) -> str:
             ", with {:g} as 0 and {:g} as 255".format(*entry["depth"]) if "depth" in entry else ""
         )
         return f"scaled and cut to {entry['size']} pixels a side, as the file does{depth}"
+    if entry["kind"] == "offset":
+        return f"the seconds by which the local clock of {entry['of']} is ahead of UTC"
     if entry["kind"] == "category":
-        values = listing(entry["categories"], 10)
+        values = listing(entry["categories"], 10) or "no frequent category"
+        if entry["rare"]:
+            values += f"; {percent(entry['rare'])} of the rows had rare ones, which are unfamiliar"
     else:
         is_date = entry["kind"] == "date"
-        ends = (
-            np.datetime64(int(x), "s").astype("M8[D]") if is_date else f"{x:g}"
+        low, high = (
+            np.datetime64(int(x), "s").astype("M8[D]") if is_date else f"{x:,.10g}"
             for x in entry["range"]
         )
-        values = "about {} to {}".format(*ends)
+        values = f"about {low}" + (f" to {high}" if high != low else "")
     return values + ("; gaps" if entry["gaps"] else "")

@@ -90,6 +90,30 @@ def test_a_blend_with_its_interval_runs_on_onnxruntime_alone(cli, small_members,
         assert not any(x.encode() in path.read_bytes() for x in ("Secret", str(ROOT), "t.csv"))
 
 
+def test_the_cards_own_code_gives_predicts_answers_for_zones_and_usual_spellings(monkeypatch):
+    rng = np.random.default_rng(0)
+    time = pd.date_range("2021-01-01", periods=300, freq="29h", tz="America/New_York")
+    choices = {"zip": ["00501", "90210"], "is": [True, False], "town": ["L'Île", "New York"]}
+    table = pd.DataFrame({name: rng.choice(values, 300) for name, values in choices.items()})
+    table.loc[:29, "town"] = [f"Secret {k}" for k in range(30)]
+    table.assign(time=time, time_offset=rng.random(300), y=time.hour).to_csv("t.csv", index=False)
+    source = riskrun.data.TableSource(path="t.csv", target="y", infer=False)
+    riskrun.train("linear", source, optimizer="exact", risks=[], plots=False, output_dir="r")
+    result = riskrun.export("r", output_dir="shipped")
+    assert 0.07 < result.schema["inputs"][2]["rare"] < 0.13 and "had rare ones" in result.card
+
+    towns = [" New York", "New york", "New York ", "L’Île", "L'I\u0302le", "Hull"]
+    rows = {"zip": [501, "501.0", "00501"] * 2, "is": [1, "true", False] * 2, "town": towns}
+    rows |= {"time_offset": [0.5] * 6, "time": time[::50]}
+    expected = riskrun.predict("r", rows).drop(columns="row")
+    rows["time_offset_"] = [moment.utcoffset().total_seconds() for moment in rows["time"]]
+    rows["time"], served = [moment.timestamp() for moment in rows["time"]], {}
+    monkeypatch.chdir("shipped")
+    exec(result.card.split("```")[1].removeprefix("python"), served)
+    pd.testing.assert_frame_equal(pd.DataFrame(served["predict"](rows)), expected, atol=1e-4)
+    assert expected["unfamiliar"].tolist() == [False] * 5 + [True]
+
+
 def test_trees_give_lightgbms_sums_for_several_classes_and_bare_leaves():
     x = np.random.normal(size=(300, 3))
     y = np.where(x[:, 0] > 0, 0, 2)  # class 1 never occurs, so its trees have no split
@@ -170,6 +194,19 @@ def test_what_cannot_be_exported_is_named(refused):
     }.items():
         assert cause in refused("export output_dir=shipped", stored / run)
     assert not Path("shipped").exists()
+
+
+def test_a_float64_module_keeps_its_precision_and_may_need_positive_inputs():
+    class Logs(nn.Linear):
+        def forward(self, x):
+            return super().forward((x % 1e9).sqrt() + x.log())
+
+    x = 1e9 + torch.rand(20, 40, dtype=torch.float64)
+    model = Logs(40, 1).double()
+    riskrun.train(model, (x, torch.randn(20)), epochs=1, lr=1e-9, plots=False, output_dir="r")
+    session = onnxruntime.InferenceSession(riskrun.export("r", model=model).model)
+    expected = riskrun.predict("r", x, model=model)["prediction"]
+    np.testing.assert_allclose(session.run(None, {"input": x.numpy()})[0], expected, rtol=1e-9)
 
 
 def test_a_module_that_leaves_torch_is_refused():

@@ -187,6 +187,11 @@ class Categorical:
     def width(self) -> int:
         return len(self.categories)
 
+    @property
+    def unnamed_share(self) -> float:
+        """The share of the training rows whose category was too rare to be saved."""
+        return 0.0
+
     @cached_property
     def known(self) -> KnownLabels:
         return KnownLabels(self.categories, self.matching == "exact")
@@ -230,11 +235,15 @@ class PooledCategorical(Categorical):
     counted: bool = True
     unnamed: int = 0
 
+    @property
+    def unnamed_share(self) -> float:
+        return self.unnamed / (self.unnamed + sum(self.counts))
+
     def _unseen_words(self, share: float) -> str | None:
         if not self.unnamed:
             return "did not see, which count as rare ones"
-        usual = self.unnamed / (self.unnamed + sum(self.counts))
-        return "saw seldom or never, which count as rare ones" if share > 2 * usual + 0.01 else None
+        is_usual = share <= 2 * self.unnamed_share + 0.01
+        return None if is_usual else "saw seldom or never, which count as rare ones"
 
     @property
     def width(self) -> int:

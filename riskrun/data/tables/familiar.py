@@ -70,8 +70,11 @@ def _gaps(table: Table, feature: Feature) -> np.ndarray:
 def record_familiar(
     table: Table, encoder: Encoder, rows: np.ndarray, parent: Mapping[str, Any], min_rows: int
 ) -> dict[str, Any]:
-    """What a run saves for its limits, from its training ``rows`` and what a ``parent`` saved."""
-    ranges, complete = {}, []
+    """What a run saves for its limits, from its training ``rows`` and what a ``parent`` saved.
+
+    It also saves which dates are ``zoned``: they had offsets from UTC, so an export asks for those.
+    """
+    ranges, complete, zoned = {}, [], []
     for feature in encoder.features:
         name = feature.name
         if name in parent.get("complete", [name]) and not _gaps(table, feature)[rows].any():
@@ -81,7 +84,11 @@ def record_familiar(
             earlier = parent.get("ranges", {}).get(name, [])
             if ends := round_range(own[~np.isnan(own)], min_rows) + earlier:
                 ranges[name] = [min(ends), max(ends)]
-    return {"ranges": ranges, "complete": complete}
+        if isinstance(feature, Calendar):
+            dates = table.dates(table.find(name, "the training table"), feature.day_first)[0]
+            if name in parent.get("zoned", ()) or (abs(dates.clock - dates.utc)[rows] > 0).any():
+                zoned.append(name)
+    return {"ranges": ranges, "complete": complete, "zoned": zoned}
 
 
 def round_range(values: np.ndarray, rank: int) -> list[float]:

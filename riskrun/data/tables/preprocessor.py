@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,13 +53,17 @@ class TablePreprocessor(Preprocessor):
         return [Limits.of(feature, self.saved) for feature in self.encoder.features]
 
     def _unfamiliar_rows(self, table: Table) -> np.ndarray:
-        """A mask of the rows with an unfamiliar input. Such a column of only gaps is refused."""
+        """A mask of the rows with an unfamiliar input.
+
+        A file is refused if such a column has only gaps. Rows in memory are not, since they may be
+        any few requests that a server has batched.
+        """
         unfamiliar, examples = np.zeros(len(table), bool), []
         for feature, limits in zip(self.encoder.features, self.limits, strict=True):
             name, values = feature.name, as_numbers(table, feature)
             if not (outside := limits.exclude(values)).any():
                 continue
-            if len(table) > 1 and np.isnan(values).all():
+            if isinstance(table.path, Path) and len(table) > 1 and np.isnan(values).all():
                 raise InputError(
                     f"{table.path}: column {name!r} is empty, and the model never saw a row "
                     f"without it. Fill it in, or train a model with 'dataset.drop=[{name}]'."

@@ -15,8 +15,9 @@ import pandas as pd
 from torch import nn
 
 from riskrun import __version__, files
+from riskrun.data.arrays import float_type
 from riskrun.data.task import Classification
-from riskrun.errors import InputError, RunFailed, first_line
+from riskrun.errors import InputError, RunFailed, first_line, listing
 from riskrun.jobs.export.graph import to_onnx
 from riskrun.jobs.export.inputs import RawInputs, raw_inputs
 from riskrun.progress import log, silenced
@@ -53,11 +54,17 @@ def export_run(
             f"The rule of {run.path} was certified at precision=bf16, which cannot be exported. "
             "Run riskrun control again, with precision=fp32."
         )
-    inputs = raw_inputs(run.preprocessor)
+    if (encoder := run.preprocessor.encoder) is not None and encoder.texts:
+        texts = listing(repr(text.name) for text in encoder.texts)
+        raise InputError(
+            f"Free text cannot be exported, and this model reads {texts}. Train without "
+            "dataset.text, or serve the run with riskrun.load."
+        )
     check_no_rows(run, keep_rows)
     for warning in run.warnings():
         log.warning("%s", warning)
     predictor = run.predictor(which, hardware, head)
+    inputs = raw_inputs(run.preprocessor, float_type(predictor.module))
     with temporarily_on(predictor.module, predictor.runner.device):
         model, outputs = to_onnx(predictor.runner, inputs)
     schema = {
@@ -91,10 +98,14 @@ def _check(
         raise InputError(f"onnxruntime cannot run this model: {first_line(error)}") from error
     with silenced():
         expected = pd.concat([predictor.predict(rows) for rows, _ in trials], ignore_index=True)
-    task, count = predictor.preprocessor.task, len(expected)
+    # Made-up inputs may be outside a user's module's domain, and then there is nothing to compare.
+    is_defined = expected.select_dtypes("float").notna().all(axis=1).to_numpy()
+    task, count = predictor.preprocessor.task, is_defined.sum()
+    if not count:
+        raise RunFailed("The model predicts NaN for every trial input, so it cannot be checked.")
     for output, *parts in zip(outputs, *results, strict=True):
-        name, found = output["column"], np.concatenate(parts)
-        wanted = expected[name].to_numpy()
+        name, found = output["column"], np.concatenate(parts)[is_defined]
+        wanted = expected[name].to_numpy()[is_defined]
         if name == "set" and isinstance(task, Classification):
             wanted = np.stack([np.isin(task.names(found.shape[1]), members) for members in wanted])
         if found.dtype.kind == "f":

@@ -1,6 +1,9 @@
 """An exported model's first steps, from raw columns, pixels or arrays to the model's inputs."""
 
+import unicodedata
 from abc import ABC, abstractmethod
+from collections.abc import Container
+from datetime import timedelta, timezone
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,9 +19,10 @@ from riskrun.data.tables.dates import DAY, calendar
 from riskrun.data.tables.dialect import Dialect
 from riskrun.data.tables.encoder import Calendar, Categorical, Numeric
 from riskrun.data.tables.familiar import Limits, as_numbers, training_range
+from riskrun.data.tables.labels import Spellings
 from riskrun.data.tables.numbers import to_number
 from riskrun.data.tables.preprocessor import TablePreprocessor
-from riskrun.errors import InputError, listing
+from riskrun.errors import InputError
 from riskrun.progress import silenced
 
 #: Some inputs in two forms: for ``predict``, and for onnxruntime.
@@ -50,10 +54,11 @@ class RawInputs(ABC):
         return {}
 
 
-def raw_inputs(preprocessor: Preprocessor) -> RawInputs:
+def raw_inputs(preprocessor: Preprocessor, dtype: torch.dtype = torch.float32) -> RawInputs:
+    """``dtype`` is the model's float type."""
     if isinstance(preprocessor, TablePreprocessor):
         return Columns(preprocessor)
-    return Arrays(preprocessor) if preprocessor.images is None else Pixels(preprocessor)
+    return Arrays(preprocessor, dtype) if preprocessor.images is None else Pixels(preprocessor)
 
 
 #: Each part of a date repeats after so many steps of so many seconds.
@@ -61,8 +66,9 @@ _CYCLES = {"month": (146_097, DAY), "weekday": (7, DAY), "hour": (24, 3600.0)}
 
 
 class Columns(RawInputs):
-    """A table. torch gets one matrix ``[rows, columns]``, in the form of :func:`as_numbers`.
+    """A table. torch gets one matrix ``[rows, inputs]``, in the form of :func:`as_numbers`.
 
+    After the table's columns come the offsets from UTC of any dates that had some in training.
     ``codes`` has the number for each string that a column of categories knows. Categories and the
     parts of dates then go through tables, which the encoder itself fills.
     """
@@ -72,12 +78,12 @@ class Columns(RawInputs):
 
     def __init__(self, preprocessor: TablePreprocessor) -> None:
         self.preprocessor, self.features = preprocessor, preprocessor.encoder.features
-        if texts := [repr(text.name) for text in preprocessor.encoder.texts]:
-            raise InputError(
-                f"Free text cannot be exported, and this model reads {listing(texts)}. Train "
-                "without dataset.text, or serve the run with riskrun.load."
-            )
         self.schema = [*map(self._describe, self.features, preprocessor.limits)]
+        self._zoned = preprocessor.saved.get("zoned", [])
+        for date in self._zoned:
+            name = unused_name(f"{date}_offset", [entry["name"] for entry in self.schema])
+            entry = {"name": name, "kind": "offset", "type": "float64", "shape": ["rows"]}
+            self.schema.append(entry | {"of": date})
         self._gaps = Dialect(ReadKeys(missing=preprocessor.saved.get("missing"))).gaps
         self.codes = {x.name: self._codes(x) for x in self.features if isinstance(x, Categorical)}
         markers = (to_number(cell, ".") for cell in sorted(self._gaps))
@@ -87,6 +93,7 @@ class Columns(RawInputs):
         entry = {"name": feature.name, "kind": "category", "type": "string", "shape": ["rows"]}
         if isinstance(feature, Categorical):
             entry["categories"] = [label for label in feature.categories if label]
+            entry["rare"] = round(feature.unnamed_share, 2)
         else:
             entry |= {"kind": "number" if isinstance(feature, Numeric) else "date"}
             entry |= {"type": "float64", "range": training_range(feature, self.preprocessor.saved)}
@@ -95,19 +102,19 @@ class Columns(RawInputs):
 
     def _codes(self, feature: Categorical) -> dict[str, float]:
         """The categories and the gaps in their usual spellings, as ``predict`` reads them."""
-        labels = [*feature.categories, *sorted(self._gaps)]
-        cells = [x for y in labels for x in (y, y.lower(), y.upper(), y.title(), f"{y}.0")]
-        cells = [*dict.fromkeys(cells)]
+        labels = [*feature.categories, *sorted(self._gaps), "NaN", "true", "false"]
+        cells = [*dict.fromkeys(cell for label in labels for cell in _spellings(label))]
         with silenced():
             table = self.preprocessor.read_rows({feature.name: cells}, ReadKeys())
             codes = zip(cells, as_numbers(table, feature).tolist(), strict=True)
         return {cell: code for cell, code in codes if code != -1}
 
     def example(self) -> list[Tensor]:
-        return [torch.zeros(3, len(self.features), dtype=torch.float64)]
+        return [torch.zeros(3, len(self.schema), dtype=torch.float64)]
 
-    def _with_gaps(self, values: Tensor) -> Tensor:
-        """Infinite amounts are missing, and so are those that ``dataset.missing`` lists."""
+    def _with_gaps(self, matrix: Tensor) -> Tensor:
+        """The table's columns. An amount is missing if it is infinite or in ``dataset.missing``."""
+        values = matrix[:, : len(self.features)] if self._zoned else matrix
         is_amount = [isinstance(feature, Numeric) for feature in self.features]
         for marker in self._markers:
             markers = values.new_tensor([marker if x else np.nan for x in is_amount])
@@ -136,7 +143,11 @@ class Columns(RawInputs):
             else:
                 order.append(k)
             if isinstance(feature, Calendar):
-                blocks += _calendar_inputs(feature, values[:, k])
+                clock = values[:, k]
+                if feature.name in self._zoned:
+                    offsets = raw[0][:, count + self._zoned.index(feature.name)]
+                    clock = clock + offsets.masked_fill(offsets.isnan(), 0)
+                blocks += _calendar_inputs(feature, clock)
             start, end = end, sum(block.shape[1] for block in blocks)
             order += range(start, end)
         return torch.cat(blocks, 1).index_select(1, torch.tensor(order))
@@ -144,7 +155,7 @@ class Columns(RawInputs):
     def trials(self, rng: np.random.Generator) -> list[Trial]:
         """Half of the rows are like training's. In the others, a tenth of the cells are not."""
         count, frame, feed = 1000, {}, {}
-        for feature, entry in zip(self.features, self.schema, strict=True):
+        for feature, entry in zip(self.features, self.schema, strict=False):
             is_odd = rng.random(count) < np.resize([0, 0.1], count)
             if isinstance(feature, Categorical):
                 odd = rng.choice([*self.codes[feature.name], "unseen"], count)
@@ -160,8 +171,27 @@ class Columns(RawInputs):
             if isinstance(feature, Calendar):  # pandas holds the years 1678 to 2261
                 feed[feature.name] = values.clip(-9e9, 9e9).round()
                 frame[feature.name] = pd.to_datetime(feed[feature.name], unit="s")
+        for entry in self.schema[len(self.features) :]:
+            date, offset = entry["of"], timedelta(minutes=15 * int(rng.integers(4, 48)))
+            frame[date] = frame[date].tz_localize("UTC").tz_convert(timezone(offset))
+            feed[entry["name"]] = np.full(count, offset.total_seconds())
         rows, first = pd.DataFrame(frame), {name: values[:1] for name, values in feed.items()}
         return [(rows, feed), (rows[:1], first)]
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """``name`` with as many trailing underscores as it needs not to be ``taken``."""
+    return unused_name(f"{name}_", taken) if name in taken else name
+
+
+def _spellings(label: str) -> list[str]:
+    """How a program may write a label. ONNX can look a string up, but cannot portably tidy it."""
+    plain = Spellings().key(label, exact=False)  # 1 for 01, 1.0 or true; straight quotes
+    cases = [label.lower(), label.upper(), label.title(), label.capitalize()]
+    typography = [label.replace("'", "’"), label.replace("’", "'")]
+    numbers = [f"{plain}.0"] if plain.lstrip("-").isdigit() else []
+    decomposed = unicodedata.normalize("NFD", label)
+    return [label, f" {label}", f"{label} ", plain, decomposed, *cases, *typography, *numbers]
 
 
 def _calendar_inputs(feature: Calendar, seconds: Tensor) -> list[Tensor]:
@@ -256,11 +286,11 @@ class Arrays(RawInputs):
 
     trials_are = "inputs"
 
-    def __init__(self, preprocessor: Preprocessor) -> None:
+    def __init__(self, preprocessor: Preprocessor, dtype: torch.dtype) -> None:
         self.task = task = preprocessor.task
-        self.schema = []
+        self.schema, floats = [], "float64" if dtype == torch.float64 else "float32"
         for name, shape in (task.parts or {"": task.input_shape}).items():
-            kind = "int64" if name in (task.integers or ()) else "float32"
+            kind = "int64" if name in (task.integers or ()) else floats
             entry = {"name": name or "input", "kind": "array", "type": kind}
             self.schema.append(entry | {"shape": ["rows", *shape]})
         if columns := preprocessor.saved.get("columns"):
@@ -286,5 +316,7 @@ class Arrays(RawInputs):
         return {entry["name"]: draw(entry) for entry in self.schema}
 
     def trials(self, rng: np.random.Generator) -> list[Trial]:
-        feeds = [self._random(rng, count) for count in (64, 1)]
+        """Some are positive, for a module that takes a root or a logarithm."""
+        feeds = [self._random(rng, count) for count in (32, 1)]
+        feeds.append({name: abs(values) for name, values in self._random(rng, 32).items()})
         return [(self.batch(*feed.values()), feed) for feed in feeds]

@@ -44,6 +44,10 @@ def test_each_row_is_judged_by_itself(model, column, familiar, unfamiliar):
     assert [model.predict(row)["unfamiliar"].item() for row in rows] == expected
 
 
+def test_a_few_rows_in_memory_may_all_have_the_same_gap(model):
+    assert model.predict([USUAL | {"x": None}] * 2)["unfamiliar"].all()
+
+
 def test_one_warning_counts_the_rows_and_gives_examples(model, caplog):
     model.predict([USUAL, USUAL])
     assert not caplog.text
