@@ -1,6 +1,7 @@
 """The errors that riskrun explains in place of a traceback, and helpers to word messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
@@ -78,6 +79,20 @@ def first_line(error: BaseException) -> str:
 def last_line(error: BaseException) -> str:
     """Like :func:`first_line`, for errors that end with their cause, like ``load_state_dict``'s."""
     return str(error).strip().splitlines()[-1].strip()[:200]
+
+
+@contextmanager
+def explained(
+    kinds: type[Exception] | tuple[type[Exception], ...], problem: str, advice: str = ""
+) -> Iterator[None]:
+    """Turn a library's error of these ``kinds`` into "``problem``: its cause. ``advice``"."""
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds as error:
+        cause = first_line(error).rstrip(".")
+        raise InputError(f"{problem}: {cause}. {advice}".rstrip()) from None
 
 
 def require_extra(module: str, extra: str, purpose: str) -> ModuleType:

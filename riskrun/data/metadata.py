@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskrun.data.tables.cells import ParsedColumn, is_padded
+from riskrun.data.tables.cells import Columns, ParsedColumn, is_padded
 from riskrun.data.tables.formats import as_table
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError
@@ -120,7 +120,7 @@ class Metadata:
                 return [replace(first, rows=np.concatenate([part.rows for part in parts]))]
             names = [n for n in first.shown if all(n in part.shown for part in parts)]
             columns = {n: np.concatenate([p.table.cells(n)[p.rows] for p in parts]) for n in names}
-            table = Table("The tables", columns, dialect=first.table.dialect, typed=True)
+            table = Table("The tables", Columns(columns), dialect=first.table.dialect, typed=True)
             return [TableRows.of(table)] if names else []
 
         return blocks[0] if len(blocks) == 1 else cls(load)

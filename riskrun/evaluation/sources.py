@@ -190,11 +190,11 @@ def is_estimator(given: Any) -> bool:
 def inputs_table(inputs: Any) -> Table:
     """An estimator's inputs as a table. Texts, and sparse or wide arrays, give no columns."""
     if hasattr(inputs, "columns"):
-        return replace(as_table(inputs), path="the inputs")
+        return table_of("the inputs", inputs)
     array = np.asarray(inputs)
     has_columns = array.ndim == 2 and array.shape[1] <= WIDEST_ARRAY
     columns = {f"input_{k}": x for k, x in enumerate(array.T if has_columns else (), 1)}
-    return replace(as_table(columns), path="the inputs") if columns else Table("the inputs", {})
+    return table_of("the inputs", columns) if columns else Table("the inputs")
 
 
 def _from_models(

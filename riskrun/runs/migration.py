@@ -26,7 +26,7 @@ from riskrun.data.images.decoding import ImageRef, ImageTransform, subfolders
 from riskrun.data.images.folder import FolderLayout, ImageFolder, named_exactly
 from riskrun.data.images.imagenet import ImageNetVal, by_class_folder, by_label_file, flat_images
 from riskrun.data.keys import ColumnKeys, ReadKeys
-from riskrun.data.tables.cells import Factorized, is_padded, label_numbers
+from riskrun.data.tables.cells import Columns, Factorized, is_padded, label_numbers
 from riskrun.data.tables.delimited import most_regular_delimiter
 from riskrun.data.tables.dialect import Dialect
 from riskrun.data.tables.familiar import round_range
@@ -460,7 +460,7 @@ class _Reader1(_Reader3):
             else column.astype(str).str.strip().where(column.notna(), "").to_numpy(object)
             for name, column in opened.read().to_pandas().items()
         }
-        return Table(path, columns, None, dialect)
+        return Table(path, Columns(columns), None, dialect)
 
     def preview(self, path: Path, keys: ReadKeys) -> None:
         return None

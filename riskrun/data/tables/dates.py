@@ -8,6 +8,7 @@ either job, so it only speeds up long columns of ISO 8601.
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import islice
@@ -88,77 +89,55 @@ class Dates(NamedTuple):
         return Dates(self.clock[rows], self.utc[rows])
 
 
-class _Moment(NamedTuple):
-    """A local time, and how many seconds its zone is ahead of UTC."""
-
-    local: datetime
-    offset: float = 0
-
-
 def to_seconds(cell: str, day_first: bool) -> tuple[float, float]:
     """Seconds since 1970 on the local clock and in UTC, or NaN if ``cell`` is not a date.
 
     >>> to_seconds("2 Jan 1970, 1:00 am +01:00", True)
     (90000.0, 86400.0)
     """
-    if len(cell) >= _LONGEST:
-        return math.nan, math.nan
-    try:
-        moment = _as_stamp(cell) or _as_iso(cell) or _as_day_and_time(cell, day_first)
-    except (ValueError, OverflowError):  # such as 31 February
-        moment = None
-    if moment is None:
-        return math.nan, math.nan
-    clock = (moment.local - _EPOCH).total_seconds()
-    return clock, clock - moment.offset
+    with suppress(ValueError, OverflowError):  # no date at all, or one such as 31 February
+        if len(cell) < _LONGEST:
+            local, offset = _moment(cell, day_first)
+            return (clock := (local - _EPOCH).total_seconds()), clock - offset
+    return math.nan, math.nan
 
 
-def _as_stamp(cell: str) -> _Moment | None:
+def _moment(cell: str, day_first: bool) -> tuple[datetime, float]:
+    """A day, a time of day or both, and how many seconds its zone is ahead of UTC.
+
+    A time alone falls on 1970-01-01. Anything else raises ``ValueError``.
+    """
     is_iso_with_minutes = cell[4:5] == "-" and cell[13:14] == ":"
-    if is_iso_with_minutes or not (stamp := _STAMP.fullmatch(cell)):
-        return None
-    year, month, day, hour, minute, second = (int(x or 0) for x in stamp.group(1, 2, 3, 4, 6, 7))
-    return _Moment(datetime(year, month, day, hour, minute) + timedelta(seconds=second))
+    if not is_iso_with_minutes and (stamp := _STAMP.fullmatch(cell)):
+        year, month, day, hour, minute, rest = (int(x or 0) for x in stamp.group(1, 2, 3, 4, 6, 7))
+        return datetime(year, month, day, hour, minute) + timedelta(seconds=rest), 0
+    if _ISO.match(cell):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(cell)
+            return moment.replace(tzinfo=None), (moment.utcoffset() or timedelta()).total_seconds()
 
-
-def _as_iso(cell: str) -> _Moment | None:
-    if not _ISO.match(cell):
-        return None
-    try:
-        moment = datetime.fromisoformat(cell)
-    except ValueError:
-        return None
-    offset = moment.utcoffset() or timedelta()
-    return _Moment(moment.replace(tzinfo=None), offset.total_seconds())
-
-
-def _as_day_and_time(cell: str, day_first: bool) -> _Moment | None:
-    """A day, a time of day, or both. A time alone falls on 1970-01-01."""
     text = " ".join(cell.lower().split())
     for pattern, plain in _REWRITES:
         text = pattern.sub(plain, text)
     if not (clock := _CLOCK.search(text)):
-        day = _day(text, day_first)
-        return None if day is None else _Moment(day)
-    rest = (text[: clock.start()] + text[clock.end() :]).strip()
-    day, time = _day(rest, day_first) if rest else _EPOCH, _time_of_day(clock)
-    if day is None or time is None:
-        return None
+        return _day(text, day_first), 0
+    text = (text[: clock.start()] + text[clock.end() :]).strip()
+    local = (_day(text, day_first) if text else _EPOCH) + _time_of_day(clock)
     offset = 3600 * int(clock["zone"] or 0) + 60 * int(clock["zone_minute"] or 0)
-    return _Moment(day + time, -offset if clock["sign"] == "-" else offset)
+    return local, -offset if clock["sign"] == "-" else offset
 
 
-def _time_of_day(clock: re.Match[str]) -> timedelta | None:
+def _time_of_day(clock: re.Match[str]) -> timedelta:
     hour, minute = int(clock["hour"]), int(clock["minute"] or 0)
     second = float((clock["second"] or "0").replace(",", "."))
     if clock["half"] and hour <= 12:
         hour = hour % 12 + (12 if clock["half"] == "p" else 0)
     if hour > 24 or minute > 59 or second > 60:
-        return None
+        raise ValueError(clock[0])
     return timedelta(hours=hour, minutes=minute, seconds=second)
 
 
-def _day(text: str, day_first: bool) -> datetime | None:
+def _day(text: str, day_first: bool) -> datetime:
     """The day that ``text`` names, or the first day of the month or quarter that it names."""
     if match := _YEAR_FIRST.fullmatch(text):
         return datetime(int(match[1]), int(match[3]), int(match[4] or 1))
@@ -169,17 +148,14 @@ def _day(text: str, day_first: bool) -> datetime | None:
         return datetime(int(match[2]), int(match[1]), 1)
     if match := _QUARTER.fullmatch(text):
         return datetime(int(match[1] or match[4]), 3 * int(match[2] or match[3]) - 2, 1)
-    return _day_with_month_name(text)
-
-
-def _day_with_month_name(text: str) -> datetime | None:
     tokens = [t for t in re.findall(r"[^\W\d]+|\d+|[^\w\s,./'-]", text) if not _FILLER.fullmatch(t)]
     words, numbers = [t for t in tokens if not t.isdigit()], [t for t in tokens if t.isdigit()]
     if len(words) != 1 or words[0] not in _MONTHS or len(numbers) not in (1, 2):
-        return None
+        raise ValueError(text)
     year, *day = numbers if len(numbers[0]) == 4 else numbers[::-1]
-    is_year = len(year) == 4 or (len(year) == 2 and (day or re.search(rf"[-']{year}$", text)))
-    return datetime(_year(year), _MONTHS[words[0]], int(day[0]) if day else 1) if is_year else None
+    if not (len(year) == 4 or (len(year) == 2 and (day or re.search(rf"[-']{year}$", text)))):
+        raise ValueError(text)
+    return datetime(_year(year), _MONTHS[words[0]], int(day[0]) if day else 1)
 
 
 def _year(digits: str) -> int:
@@ -443,7 +419,7 @@ def _are_counts(cells: np.ndarray) -> bool:
 
 
 def _is_day_first(table: "Table", name: str, cells: set[str], usual: bool | None) -> bool | None:
-    """By the key, the column, the file's other dates the ``usual`` order, or the spacing."""
+    """By the key, the column, the file's other dates, the ``usual`` order, or the spacing."""
     if (named := table.dialect.keys.day_first) is not None:
         return named
     shown, example = _order_shown(cells)
@@ -495,7 +471,7 @@ def _order_shown(cells: set[str]) -> tuple[bool | None, str | None]:
 
 
 def _check_year_last(table: "Table", name: str, cells: set[str]) -> None:
-    """Warn if dates such as 21/03/15 seem to start with the year.
+    """Refuse dates such as 21/03/15 if they seem to start with the year.
 
     The sign is that the first numbers take few values, and the last ones cover 1 to 31.
     """

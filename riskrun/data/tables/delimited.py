@@ -9,7 +9,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
@@ -197,7 +197,7 @@ class Scanner:
         limit = self._start_of_last_lines(2 * tail + 10)  # every other line may be blank
         if limit > self.offset + _LEAST_BLOCK and (schema := self._schema(head)):
             self._read_blocks(schema, limit)
-        self._read_rows(lambda: False)
+        self._read_to(len(self.text))
         self._check_quotes()
         while self.rows and not any(self.rows[-1].cells):
             self.empty.append(self.rows.pop())
@@ -228,19 +228,17 @@ class Scanner:
 
     def _read_head(self) -> list[Row]:
         """Read on until enough rows are neither skipped nor possibly comments, and return those."""
-        head: list[Row] = []
+        skip = self.dialect.keys.skip or 0
+        rows = (row for row in self._next_rows() if row.line > skip and row.cells[0][:1] != "#")
+        return list(islice(rows, _HEAD))
 
-        def is_enough() -> bool:
-            for row in self.rows[-1:]:
-                is_new = row.line > (head[-1].line if head else self.dialect.keys.skip or 0)
-                if is_new and not row.cells[0].startswith("#"):
-                    head.append(row)
-            return len(head) >= _HEAD
+    def _read_to(self, offset: int) -> None:
+        for _ in self._next_rows():
+            if self.offset >= offset:
+                return
 
-        self._read_rows(is_enough)
-        return head
-
-    def _read_rows(self, is_done: Callable[[], bool]) -> None:
+    def _next_rows(self) -> Iterator[Row]:
+        """Read on, keep each row, and yield those that are not empty."""
         file = io.BytesIO(self.text)
         file.seek(self.offset)
         reader, first = split_lines(map(bytes.decode, file), self.dialect.delimiter), self.line
@@ -253,8 +251,8 @@ class Scanner:
                 is_row = any(row.cells) or (fields == [""] and self._is_quoted_gap())
                 (self.rows if is_row else self.empty).append(row)
                 self.offset, self.line = file.tell(), first + reader.line_num
-                if is_done():
-                    return
+                if is_row:
+                    yield row
         except csv.Error as error:
             raise InputError(
                 f"{self.path}, line {self.line}: {error}. Check the quotes there, or set "
@@ -337,7 +335,7 @@ class Scanner:
         """
         for stretch, block in zip(stretches, blocks, strict=True):
             if block is None:
-                return self._read_rows(lambda: self.offset >= stretch.end)  # noqa: B023
+                return self._read_to(stretch.end)
             self.blocks.append(block)
             self.offset, self.line = stretch.end, self.line + block.height
 

@@ -3,8 +3,8 @@
 import io
 import re
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,7 +15,7 @@ from riskrun.data.tables.dialect import Dialect, name_key, tidy_name
 from riskrun.data.tables.rows import Row
 from riskrun.data.tables.table import Table
 from riskrun.data.tables.unpacking import MAX_COLUMNS, check_size
-from riskrun.errors import InputError, first_line, listing, require_extra
+from riskrun.errors import InputError, explained, listing, require_extra
 from riskrun.progress import log
 
 # Excel and OpenDocument workbooks, through calamine
@@ -34,22 +34,16 @@ def read_sheet(path: Path, content: bytes, dialect: Dialect) -> list[Row]:
     """The rows of the sheet that ``sheet`` names, or else of the visible one most like a table."""
     import python_calamine as calamine
 
-    def load(name: str) -> list[Row]:
-        _check_area(path, content, book.sheet_names.index(name) + 1)
-        return _sheet_rows(path, book, name)
-
-    try:
+    advice, found = "Save it again, without a password.", {}
+    with explained(calamine.CalamineError, f"{path} is not a readable workbook", advice):
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
         names = [s.name for s in sheets if s.visible == calamine.SheetVisibleEnum.Visible]
         if dialect.keys.sheet is not None:
             names = [_find_sheet(path, book.sheet_names, dialect.keys.sheet, dialect.key("sheet"))]
-        found = {name: rows for name in names if (rows := load(name))}
-    except calamine.CalamineError as error:
-        raise InputError(
-            f"{path} is not a readable workbook: {first_line(error)}. Save it again, without a "
-            "password."
-        ) from None
+        for name in names:
+            _check_area(path, content, book.sheet_names.index(name) + 1)
+            found |= {name: rows} if (rows := _sheet_rows(path, book, name)) else {}
     if not found:
         raise InputError(f"{path} is empty{' in that sheet' if dialect.keys.sheet else ''}.")
     chosen = max(found, key=lambda name: _signs_of_table(found[name], dialect))
@@ -140,28 +134,16 @@ def is_parquet(path: Path, head: bytes) -> bool:
     return head.startswith(b"PAR1\x15") or path.suffix.lower() in (".parquet", ".pq")
 
 
-def _pyarrow_parquet() -> Any:
-    return require_extra("pyarrow.parquet", "parquet", "Reading Parquet")
-
-
-def read_parquet(
-    path: Path, file: IO[bytes], dialect: Dialect, load: Callable[[Path, Any, Dialect], Table]
-) -> Table:
-    """Open the file and explain any failure. ``load`` reads it, as :func:`load_parquet` does."""
-    parquet = _pyarrow_parquet()
-    dialect.notes.append("Parquet")
-    try:
+@contextmanager
+def open_parquet(path: Path, file: IO[bytes]) -> Iterator[Any]:
+    """pyarrow's opened file, which has rows. Any failure to read it is explained."""
+    parquet = require_extra("pyarrow.parquet", "parquet", "Reading Parquet")
+    failures = OSError, ValueError, OverflowError, NotImplementedError
+    with explained(failures, f"{path} is not a readable Parquet file"):
         opened = parquet.ParquetFile(file)
         if not (opened.metadata.num_rows and opened.metadata.num_columns):
             raise InputError(f"{path} has no rows.")
-        table = load(path, opened, dialect)
-    except InputError:
-        raise
-    except (OSError, ValueError, OverflowError, NotImplementedError) as error:
-        raise InputError(f"{path} is not a readable Parquet file: {first_line(error)}") from None
-    if not table.columns:
-        raise InputError(f"{path} has no column of numbers or text.")
-    return table
+        yield opened
 
 
 def load_parquet(path: Path, opened: Any, dialect: Dialect) -> Table:
@@ -174,23 +156,21 @@ def load_parquet(path: Path, opened: Any, dialect: Dialect) -> Table:
 
 def preview_parquet(path: Path, file: IO[bytes], dialect: Dialect) -> tuple[Table, int] | None:
     """The first rows of a long file, and how many it has in all. None for a short file."""
-    parquet = _pyarrow_parquet()
-    import pyarrow
+    with open_parquet(path, file) as opened:
+        import pyarrow
 
-    with suppress(OSError, NotImplementedError):  # the real reading says what is wrong
-        opened = parquet.ParquetFile(file)
         rows, columns = opened.metadata.num_rows, opened.metadata.num_columns
-        if rows * columns > 4 * _PREVIEW_CELLS:
-            check_size(path, rows=rows, columns=columns)
-            batch = next(opened.iter_batches(max(_PREVIEW_CELLS // columns, 10_000)))
-            return _from_arrow(path, pyarrow.Table.from_batches([batch]), dialect), rows
-    return None
+        if rows * columns <= 4 * _PREVIEW_CELLS:
+            return None
+        check_size(path, rows=rows, columns=columns)
+        batch = next(opened.iter_batches(max(_PREVIEW_CELLS // columns, 10_000)))
+        return _from_arrow(path, pyarrow.Table.from_batches([batch]), dialect), rows
 
 
 def _from_arrow(path: Path, stored: Any, dialect: Dialect) -> Table:
     import pyarrow.types as types
 
-    table = Table(path, {}, None, dialect, typed=True)
+    table = Table(path, dialect=dialect, typed=True)
     while any(types.is_struct(kind) for kind in stored.schema.types):
         stored = stored.flatten()
     for given, column in zip(stored.column_names, stored.columns, strict=True):
@@ -212,6 +192,8 @@ def _from_arrow(path: Path, stored: Any, dialect: Dialect) -> Table:
             if is_binary:
                 log.warning("%s: the binary column %r is read as UTF-8 text.", path, name)
             table.columns[name] = _arrow_cells(column)
+    if not table.columns:
+        raise InputError(f"{path} has no column of numbers or text.")
     if table.unusable:
         log.warning(
             "%s: left out columns of binary data or lists: %s.", path, listing(table.unusable)
@@ -303,7 +285,7 @@ def read_arff(path: Path, text: str, dialect: Dialect) -> Table:
                 f"{path}, line {number}: the row does not have one value for each of the "
                 f"{len(types)} attributes. Correct or remove it."
             )
-    columns = {}
+    columns = Columns()
     for (name, kind), written in zip(types.items(), zip(*rows, strict=True), strict=True):
         cells = list(map(_unquoted, written))
         if kind.lower().startswith(("numeric", "real", "integer")):
@@ -358,7 +340,7 @@ def as_table(rows: Any, names: Sequence[str] = (), dialect: Dialect | None = Non
         raise InputError(f"{_IN_MEMORY} has columns of different lengths: {found}.")
     if not any(lengths.values()):
         raise InputError(f"{_IN_MEMORY} has no rows.")
-    table = Table(_IN_MEMORY, columns, None, dialect, typed=True, frame=rows)
+    table = Table(_IN_MEMORY, Columns(columns), None, dialect or Dialect(), typed=True, frame=rows)
     if dialect is None and hasattr(rows, "index") and hasattr(rows, "columns"):
         kinds = zip(rows.columns, rows.dtypes, strict=True)
         table.categories = {tidy_name(name) for name, kind in kinds if str(kind) == "category"}

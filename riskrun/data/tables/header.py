@@ -1,15 +1,12 @@
 """Whether a table's first row names its columns, judged against the rows below it.
 
-A row that could be data counts as data, unless it is unlike the rows below it. :func:`judge_header`
-runs a list of tests. Each gives a verdict or passes, and the first verdict holds.
+A row that could be data counts as data, unless it is unlike the rows below it.
 """
 
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -129,186 +126,93 @@ class HeaderVerdict(NamedTuple):
         return self.is_header and self.sure
 
 
-class _FirstRow:
-    """A first row, and the facts about it that the tests use."""
+def judge_header(first: list[str], below: list[list[str]], dialect: Dialect) -> HeaderVerdict:
+    """Whether the row ``first`` names the columns of the rows ``below``."""
+    types, is_asked = [cell_type(cell, dialect) for cell in first], dialect.asks_for_any(first)
+    # A key that names a column such as column_2 implies that there is no header.
+    is_asked_by_number = any(re.fullmatch(r"column \d+", name) for name in dialect.asked)
+    if not below:
+        return HeaderVerdict(is_asked or not (is_asked_by_number or "number" in types), sure=True)
 
-    def __init__(self, cells: list[str], below: list[list[str]], dialect: Dialect) -> None:
-        self.cells, self.below, self.dialect = cells, below, dialect
-        self.types = [cell_type(cell, dialect) for cell in cells]
-        #: Whether the user named a column by one of these cells, or as ``column_2``.
-        self.is_asked = dialect.asks_for_any(cells)
-        self.is_asked_by_number = any(re.fullmatch(r"column \d+", name) for name in dialect.asked)
-        numeric = [cell for cell, kind in zip(cells, self.types, strict=True) if kind == "number"]
-        self.numbers = list(map(any_value, numeric))
-        self.are_whole = all(map(_is_whole, numeric))
-        #: The differences between neighbouring numbers.
-        self.steps = {later - earlier for earlier, later in pairwise(self.numbers)}
-        #: Whether the numbers are 0, 1, 2 and so on, as pandas names columns, or start at 1.
-        self.counts_up = self.are_whole and self.numbers[:1] in ([0], [1]) and self.steps <= {1}
+    columns = _sample_columns(first, types, below, dialect)
+    fits = {at: column.fit(first[at], dialect) for at, column in columns.items()}
+    words = Counter(fit for at, fit in fits.items() if types[at] == "word")
+    if "name" in fits.values():  # such as a word above numbers
+        return HeaderVerdict(True, sure=not words["value"], has_values="value" in fits.values())
 
-    @cached_property
-    def columns(self) -> dict[int, ColumnSample]:
-        """The columns that are looked at, by their positions."""
-        positions = sorted(range(len(self.cells)), key=lambda at: self.types[at] != "word")
-        positions = sorted({0, *positions[: _COLUMNS // 2], *positions[-_COLUMNS // 2 :]})
-        rows = self._rows_to_compare()
-        return {at: ColumnSample.of(rows, at, self.dialect) for at in positions}
+    if set(types) <= {"word", "gap"}:  # a header, unless most of its words also occur below
+        if words["value"] > words.total() / 2:
+            return HeaderVerdict(False, sure=len(first) > 2)
+        if is_asked_by_number and not is_asked:
+            return HeaderVerdict(False, sure=False)
+        has_support = bool(dialect.asked) or len(first) > 1
+        return HeaderVerdict(True, sure=has_support and not words["value"])
 
-    def _rows_to_compare(self) -> list[list[str]]:
-        """The rows below, without repeats of this one unless those look like data."""
-        if "word" not in self.types:
-            return self.below
-        others = [row for row in self.below if row != self.cells]
-        recurs_often = len(others) < 0.9 * len(self.below) - 1
-        types = {cell_type(cell, self.dialect) for row in others[:5] for cell in row}
-        among_words = types <= {"word", "gap"}
-        if len(self.cells) == 1:
+    could_be_names = not words["value"] and len(set(first)) == len(first)
+    if could_be_names and is_asked and not is_all_decimals(first):
+        return HeaderVerdict(True, sure=False)
+    verdict = _judge_numbers(first, types, columns, fits)
+    if is_asked_by_number:
+        return HeaderVerdict(False, sure=verdict.sure and not verdict.is_header)
+    # Numbers that are all unlike their columns may be names, such as seeds or step sizes.
+    numeric = [at for at in columns if types[at] == "number"]
+    may_be_names = could_be_names and len(numeric) > 1 and not verdict.is_header
+    if may_be_names and all(columns[at].is_outlier(first[at]) for at in numeric):
+        return HeaderVerdict(False, sure=False)
+    return verdict
+
+
+def _sample_columns(
+    first: list[str], types: list[CellType], below: list[list[str]], dialect: Dialect
+) -> dict[int, ColumnSample]:
+    """Some columns by position, less any repeats of the ``first`` row that are unlike data."""
+    if "word" in types and (others := [row for row in below if row != first]):
+        recurs_often = len(others) < 0.9 * len(below) - 1
+        among_words = {cell_type(x, dialect) for row in others[:5] for x in row} <= {"word", "gap"}
+        if len(first) == 1:
             repeats_are_data = recurs_often or among_words
         else:
-            repeats_are_data = recurs_often and (among_words or "number" in self.types)
-        return self.below if repeats_are_data or not others else others
-
-    @cached_property
-    def fits(self) -> dict[int, Fit]:
-        return {at: x.fit(self.cells[at], self.dialect) for at, x in self.columns.items()}
-
-    def count_fits(self, kind: CellType) -> Counter[Fit]:
-        """How the row's cells of one type fit their columns."""
-        return Counter(fit for at, fit in self.fits.items() if self.types[at] == kind)
-
-    @cached_property
-    def word_fits(self) -> Counter[Fit]:
-        return self.count_fits("word")
-
-    @property
-    def could_be_names(self) -> bool:
-        """Whether the cells differ from each other and from the values below them, as names do."""
-        return not self.word_fits["value"] and len(set(self.cells)) == len(self.cells)
+            repeats_are_data = recurs_often and (among_words or "number" in types)
+        below = below if repeats_are_data else others
+    positions = sorted(range(len(first)), key=lambda at: types[at] != "word")
+    positions = sorted({0, *positions[: _COLUMNS // 2], *positions[-_COLUMNS // 2 :]})
+    return {at: ColumnSample.of(below, at, dialect) for at in positions}
 
 
-_Test = Callable[[_FirstRow], HeaderVerdict | None]
-
-
-def judge_header(first: list[str], below: list[list[str]], dialect: Dialect) -> HeaderVerdict:
-    row = _FirstRow(first, below, dialect)
-    tests: list[_Test] = [
-        _stands_alone,
-        _has_a_name,
-        _is_all_words,
-        _has_an_asked_name,
-        _is_asked_by_number,
-        _has_only_outliers,
-    ]
-    return next(filter(None, (test(row) for test in tests)), None) or _judge_numbers(row)
-
-
-def _stands_alone(row: _FirstRow) -> HeaderVerdict | None:
-    if row.below:
-        return None
-    is_data = row.is_asked_by_number or "number" in row.types
-    return HeaderVerdict(row.is_asked or not is_data, sure=True)
-
-
-def _has_a_name(row: _FirstRow) -> HeaderVerdict | None:
-    """A header, if a cell cannot be a value of its column, such as a word above numbers."""
-    fits = row.fits.values()
-    if "name" not in fits:
-        return None
-    return HeaderVerdict(True, sure=not row.word_fits["value"], has_values="value" in fits)
-
-
-def _is_all_words(row: _FirstRow) -> HeaderVerdict | None:
-    """A row of only words is a header, unless most of them also occur below."""
-    if not set(row.types) <= {"word", "gap"}:
-        return None
-    if row.word_fits["value"] > row.word_fits.total() / 2:
-        return HeaderVerdict(False, sure=len(row.cells) > 2)
-    if row.is_asked_by_number and not row.is_asked:
-        return HeaderVerdict(False, sure=False)
-    has_support = bool(row.dialect.asked) or len(row.cells) > 1
-    return HeaderVerdict(True, sure=has_support and not row.word_fits["value"])
-
-
-def _has_an_asked_name(row: _FirstRow) -> HeaderVerdict | None:
-    if row.could_be_names and row.is_asked and not is_all_decimals(row.cells):
-        return HeaderVerdict(True, sure=False)
-    return None
-
-
-def _is_asked_by_number(row: _FirstRow) -> HeaderVerdict | None:
-    """Not a header, if the user named a column such as ``column_2``, which implies no header."""
-    if not row.is_asked_by_number:
-        return None
-    otherwise = _judge_numbers(row)
-    return HeaderVerdict(False, sure=otherwise.sure and not otherwise.is_header)
-
-
-def _has_only_outliers(row: _FirstRow) -> HeaderVerdict | None:
-    """Numbers that are all unlike their columns may be names, such as seeds or step sizes."""
-    positions = [at for at in row.columns if row.types[at] == "number"]
-    if not row.could_be_names or len(positions) < 2 or _judge_numbers(row).is_header:
-        return None
-    if all(row.columns[at].is_outlier(row.cells[at]) for at in positions):
-        return HeaderVerdict(False, sure=False)
-    return None
-
-
-def _judge_numbers(row: _FirstRow) -> HeaderVerdict:
+def _judge_numbers(
+    first: list[str], types: list[CellType], columns: dict[int, ColumnSample], fits: dict[int, Fit]
+) -> HeaderVerdict:
     """For a row with numbers, which may be names: pandas' 0, 1, 2, or years, or parameters."""
-    tests: list[_Test] = [_repeats_a_value, _is_one_number, _heads_an_index, _is_in_no_order]
-    return next(filter(None, (test(row) for test in tests)), None) or _count_votes(row)
-
-
-def _repeats_a_value(row: _FirstRow) -> HeaderVerdict | None:
-    filled = [row.cells[0], *filter(None, row.cells[1:])]
-    if len(set(filled)) < len(filled) or row.word_fits["value"]:
+    counts = Counter((types[at], fit) for at, fit in fits.items())
+    filled, left = [first[0], *filter(None, first[1:])], columns[0]
+    if len(set(filled)) < len(filled) or counts["word", "value"]:
         return HeaderVerdict(False, sure=True)
-    return None
 
+    if len(first) == 1:  # pandas writes 0 above a Series, which shows if the values are as 0.0
+        is_odd, is_zero_or_year = fits[0] == "odd", re.fullmatch(r"0|(19|20)\d\d", first[0])
+        has_decimal_zeros = any(re.fullmatch(r"-?\d+[.,]0+", cell) for cell in left.cells)
+        is_header = is_odd and (has_decimal_zeros or left.type == "boolean")
+        return HeaderVerdict(is_header, sure=not (is_odd or is_zero_or_year))
 
-def _is_one_number(row: _FirstRow) -> HeaderVerdict | None:
-    """Judge a row of a single number.
+    numeric = [cell for cell, kind in zip(first, types, strict=True) if kind == "number"]
+    numbers, are_whole = list(map(any_value, numeric)), all(map(_is_whole, numeric))
+    steps = {later - earlier for earlier, later in pairwise(numbers)}
+    counts_up = are_whole and numbers[:1] in ([0], [1]) and steps <= {1}
+    # Above pandas' unnamed index, the only empty cell is the first, and the values are distinct.
+    may_be_index = not first[0] and all(first[1:]) and len(set(left.cells)) == len(left.cells) > 0
+    has_row_names = are_whole and left.type != "number"
+    if may_be_index and (counts_up or left.cells[:2] == ["0", "1"] or has_row_names):
+        return HeaderVerdict(True, sure=counts_up)
 
-    For example, pandas writes 0 above a Series. That can be detected if the values are spelt as 0.0
-    or False.
-    """
-    if len(row.cells) > 1:
-        return None
-    column, is_odd = row.columns[0], row.fits[0] == "odd"
-    has_decimal_zeros = any(re.fullmatch(r"-?\d+[.,]0+", cell) for cell in column.cells)
-    is_zero_or_year = re.fullmatch(r"0|(19|20)\d\d", row.cells[0])
-    is_header = is_odd and (has_decimal_zeros or column.type == "boolean")
-    return HeaderVerdict(is_header, sure=not (is_odd or is_zero_or_year))
+    odd_words, odd_numbers = counts["word", "odd"], counts["number", "odd"]
+    if steps and min(steps) < 0 < max(steps):  # numeric names only rise or only fall
+        return HeaderVerdict(False, sure=not odd_words)
 
-
-def _heads_an_index(row: _FirstRow) -> HeaderVerdict | None:
-    """Detect pandas' unnamed index: the only empty cell is the first, above distinct values."""
-    index = row.columns[0]
-    is_only_gap = not row.cells[0] and all(row.cells[1:])
-    if not (is_only_gap and len(set(index.cells)) == len(index.cells) > 0):
-        return None
-    has_row_names = row.are_whole and index.type != "number"
-    if row.counts_up or index.cells[:2] == ["0", "1"] or has_row_names:
-        return HeaderVerdict(True, sure=row.counts_up)
-    return None
-
-
-def _is_in_no_order(row: _FirstRow) -> HeaderVerdict | None:
-    """Not a header, if the numbers are unordered: numeric names only rise or only fall."""
-    if row.steps and min(row.steps) < 0 < max(row.steps):
-        return HeaderVerdict(False, sure=not row.word_fits["odd"])
-    return None
-
-
-def _count_votes(row: _FirstRow) -> HeaderVerdict:
-    """Odd cells vote for a header. Odd numbers do so only in a series, or beside an odd word."""
-    odd_words, odd_numbers = row.word_fits["odd"], row.count_fits("number")["odd"]
-    are_years = row.are_whole and all(1800 <= number <= 2200 for number in row.numbers)
-    are_evenly_spaced = row.are_whole and len(row.numbers) > 2 and len(row.steps) == 1
-    is_series = row.counts_up or are_years or are_evenly_spaced
-    for_header = odd_words + (odd_numbers if is_series or odd_words else 0)
-    for_data = list(row.fits.values()).count("value")
-    is_long_count = row.counts_up and len(row.numbers) > (1 if odd_numbers else 4)
-    if for_header > for_data or is_long_count:
+    # Odd cells vote for a header. Odd numbers do so only in a series, or beside an odd word.
+    are_years = are_whole and all(1800 <= number <= 2200 for number in numbers)
+    is_series = counts_up or are_years or (are_whole and len(numbers) > 2 and len(steps) == 1)
+    votes = odd_words + (odd_numbers if is_series or odd_words else 0)
+    is_long_count = counts_up and len(numbers) > (1 if odd_numbers else 4)
+    if votes > list(fits.values()).count("value") or is_long_count:
         return HeaderVerdict(True, sure=False)
-    return HeaderVerdict(False, sure=not (for_header or row.counts_up or are_years))
+    return HeaderVerdict(False, sure=not (votes or counts_up or are_years))

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from riskrun.data.tables.cells import StoredNumber, as_cell, clean, text_array
+from riskrun.data.tables.cells import Columns, StoredNumber, as_cell, clean, text_array
 from riskrun.data.tables.dialect import Dialect, name_key, tidy_name
 from riskrun.data.tables.rows import Row
 from riskrun.data.tables.table import Table
@@ -52,7 +52,7 @@ def read_json(path: Path, text: str, dialect: Dialect) -> Table | list[Row]:
             parts = (part if isinstance(part, list) else [part] for _, part in items)
             items = ((0, item) for part in parts for item in part)
     elif isinstance(whole := first[1], dict | list):
-        rows = whole if isinstance(whole, list) else _Layouts(path, dialect).rows(whole)
+        rows = whole if isinstance(whole, list) else _rows_in_object(path, whole, dialect)
         check_size(path, rows=len(rows))
         items = ((0, item) for item in rows)
     else:
@@ -60,7 +60,7 @@ def read_json(path: Path, text: str, dialect: Dialect) -> Table | list[Row]:
     if (top := next(items, None)) is None:
         raise InputError(f"{path} has no rows.")
     if isinstance(top[1], dict):
-        return _Records(path).table(chain([top], items), dialect)
+        return _table_of_records(path, chain([top], items), dialect)
     return [_as_row(path, number, item) for number, (_, item) in enumerate(chain([top], items), 1)]
 
 
@@ -87,14 +87,10 @@ def _check_size_unparsed(path: Path, text: str) -> None:
         check_size(path, columns=text.count(column[1]) if is_one_object else 0)
 
 
-class _RepeatedKey(ValueError):
-    pass
-
-
 def _as_object(pairs: list[tuple[str, Any]]) -> _Object:
     found = dict(pairs)
     if len(found) < len(pairs) and (twice := [k for k, value in pairs if found[k] != value]):
-        raise _RepeatedKey(twice[0])
+        raise KeyError(twice[0])
     return found
 
 
@@ -119,9 +115,9 @@ def _top_level_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
                 f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}). Correct or "
                 "remove it."
             ) from None
-        except _RepeatedKey as error:
+        except KeyError as error:
             raise InputError(
-                f"{path}, from line {line}: an object has the key {error} twice. Keep one."
+                f"{path}, from line {line}: an object has the key {error.args[0]} twice. Keep one."
             ) from None
         except RecursionError:
             raise InputError(f"{path}, line {line}: this JSON is nested too deeply.") from None
@@ -129,11 +125,11 @@ def _top_level_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _leaves(record: _Object, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any, int]]:
+def leaves(record: _Object, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any, int]]:
     """Each value that is not an object, with its name, such as ``doc.subject``, and its depth."""
     for key, value in record.items():
         if isinstance(value, dict) and depth < _DEPTH:
-            yield from _leaves(value, f"{prefix}{key}.", depth + 1)
+            yield from leaves(value, f"{prefix}{key}.", depth + 1)
         else:
             yield prefix + key, value, depth
 
@@ -142,188 +138,143 @@ def _is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
-def _holds_only_objects(value: _Object) -> bool:
-    return bool(value) and all(isinstance(part, dict) for part in value.values())
+def _rows_in_object(path: Path, value: _Object, dialect: Dialect) -> list[Any]:
+    """The records in an object, by the first layout that fits. If none does, it is a single row."""
+    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+        return _rows_by_split(path, value)
 
-
-class _Layouts:
-    """The ways in which one object can hold a table. Each gives records, or else None."""
-
-    def __init__(self, path: Path, dialect: Dialect) -> None:
-        self.path, self.dialect = path, dialect
-
-    def rows(self, value: _Object) -> list[Any]:
-        """The records by the first layout that fits. If none does, the object is a single row."""
-        layouts = (
-            self._split,
-            self._records_under_a_key,
-            self._wrapped,
-            self._list_for_each_column,
-            self._value_for_each_row,
-            self._objects_in_an_object,
-        )
-        return next((rows for layout in layouts if (rows := layout(value)) is not None), [value])
-
-    def _split(self, value: _Object) -> list[Any] | None:
-        """``{"columns": [...], "data": [[...], ...]}``"""
-        if not (isinstance(value.get("columns"), list) and isinstance(value.get("data"), list)):
-            return None
-        names = [as_cell(name) for name in value["columns"]]
-        if not all(isinstance(row, list) and len(row) == len(names) for row in value["data"]):
+    if keys := [key for key, part in value.items() if _is_records(part)]:  # {"data": [{…}, …]}
+        if len(keys) > 1 and dialect.keys.sheet not in keys:
             raise InputError(
-                f"{self.path}: each row of data needs a value for each of its columns."
+                f"{path} has several lists of records. Set {dialect.key('sheet')} to one of: "
+                f"{listing(keys)}."
             )
-        rows = [dict(zip(names, row, strict=True)) for row in value["data"]]
-        index, positions = value.get("index"), [str(k) for k in range(len(rows))]
-        if isinstance(index, list) and len(index) == len(rows) and index != positions:
-            return [{_INDEX: key} | row for key, row in zip(index, rows, strict=True)]
-        return rows
-
-    def _records_under_a_key(self, value: _Object) -> list[Any] | None:
-        """``{"data": [{...}, ...]}``"""
-        if not (keys := [key for key, part in value.items() if _is_records(part)]):
-            return None
-        named = self.dialect.keys.sheet
-        if len(keys) > 1 and named not in keys:
-            raise InputError(
-                f"{self.path} has several lists of records. Set {self.dialect.key('sheet')} to "
-                f"one of: {listing(keys)}."
-            )
-        key = named if named in keys else keys[0]
-        self.dialect.notes.append(f"under {key!r}")
+        key = dialect.keys.sheet if dialect.keys.sheet in keys else keys[0]
+        dialect.notes.append(f"under {key!r}")
         return value[key]
 
-    def _wrapped(self, value: _Object) -> list[Any] | None:
-        """``{"result": {...}}``, with a list inside."""
-        if len(value) != 1 or not _holds_only_objects(value):
-            return None
+    has_only_objects = bool(value) and all(isinstance(part, dict) for part in value.values())
+    if has_only_objects and len(value) == 1:  # {"result": {…}} merely wraps any lists in it
         (inner,) = value.values()
-        return self.rows(inner) if any(isinstance(x, list) for x in inner.values()) else None
+        if any(isinstance(part, list) for part in inner.values()):
+            return _rows_in_object(path, inner, dialect)
+    if (rows := _rows_by_lists(path, value, dialect, not has_only_objects)) is not None:
+        return rows
+    if has_only_objects:
+        return _rows_by_keys(value, dialect)
 
-    def _list_for_each_column(self, value: _Object) -> list[Any] | None:
-        """``{"x": [...], "y": [...]}``. Single values beside the lists describe the table."""
-        parts = {key: part for key, part, _ in _leaves(value)}
-        columns = {key: part for key, part in parts.items() if isinstance(part, list)}
-        if singles := [key for key in parts if key not in columns]:
-            columns = {key: part for key, part in columns.items() if len(part) > 1}
-            if not columns or _holds_only_objects(value) or self.dialect.asks_for_any(singles):
-                return None
-            self.dialect.notes.append(f"without the single values {listing(singles, 5)}")
-        if not columns:
-            return None
-        if len(set(map(len, columns.values()))) > 1:
-            found = listing(f"{name} ({len(part)})" for name, part in columns.items())
-            raise InputError(f"{self.path} has columns of different lengths: {found}.")
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-    def _value_for_each_row(self, value: _Object) -> list[Any] | None:
-        """``{"q1": 0.5, "q2": 1}``: read as one column if the keys are numbered or numerous."""
-        kinds = set(map(type, value.values()))
-        if self.dialect.asks_for_any(value) or len(kinds) > 2 or dict in kinds:
-            return None
-        are_numbered = len({re.sub(r"\d+", "0", key) for key in value}) == 1 < len(value)
-        if not (are_numbered or len(value) > 20):
-            return None
-        self.dialect.notes.append("a key for each row")
+    # {"q1": 0.5, "q2": 1} is one column, if its keys are numbered or numerous.
+    kinds = set(map(type, value.values()))
+    are_numbered = len({re.sub(r"\d+", "0", key) for key in value}) == 1 < len(value)
+    could_be_values = not dialect.asks_for_any(value) and len(kinds) <= 2 and dict not in kinds
+    if could_be_values and (are_numbered or len(value) > 20):
+        dialect.notes.append("a key for each row")
         return [{_INDEX: key, "value": part} for key, part in value.items()]
+    return [value]
 
-    def _objects_in_an_object(self, value: _Object) -> list[Any] | None:
-        """An object of objects, whose rows may be the outer or the inner keys.
 
-        The rows are the keys that the user did not name, or else the numbered ones, or else the
-        more numerous ones.
-        """
-        if not _holds_only_objects(value):
+def _rows_by_split(path: Path, value: _Object) -> list[_Object]:
+    """``{"columns": [...], "data": [[...], ...]}``"""
+    names = [as_cell(name) for name in value["columns"]]
+    if not all(isinstance(row, list) and len(row) == len(names) for row in value["data"]):
+        raise InputError(f"{path}: each row of data needs a value for each of its columns.")
+    rows = [dict(zip(names, row, strict=True)) for row in value["data"]]
+    index, positions = value.get("index"), [str(k) for k in range(len(rows))]
+    if isinstance(index, list) and len(index) == len(rows) and index != positions:
+        return [{_INDEX: key} | row for key, row in zip(index, rows, strict=True)]
+    return rows
+
+
+def _rows_by_lists(
+    path: Path, value: _Object, dialect: Dialect, skips_singles: bool
+) -> list[_Object] | None:
+    """``{"x": [...], "y": [...]}``. Single values beside the lists may describe the table."""
+    parts = {key: part for key, part, _ in leaves(value)}
+    columns = {key: part for key, part in parts.items() if isinstance(part, list)}
+    if singles := [key for key in parts if key not in columns]:
+        columns = {key: part for key, part in columns.items() if len(part) > 1}
+        if not (columns and skips_singles) or dialect.asks_for_any(singles):
             return None
-
-        def signs_of_rows(keys: list[str]) -> tuple[bool, bool, int]:
-            return not self.dialect.asks_for_any(keys), all(map(str.isdecimal, keys)), len(keys)
-
-        inner = list(dict.fromkeys(key for part in value.values() for key in part))
-        if signs_of_rows(list(value)) > signs_of_rows(inner):
-            self.dialect.notes.append("a key for each row")
-            return [{_INDEX: key, **part} for key, part in value.items()]
-        self.dialect.notes.append("a key for each column")
-        return [{_INDEX: k} | {name: part.get(k) for name, part in value.items()} for k in inner]
+        dialect.notes.append(f"without the single values {listing(singles, 5)}")
+    if len(set(map(len, columns.values()))) > 1:
+        found = listing(f"{name} ({len(part)})" for name, part in columns.items())
+        raise InputError(f"{path} has columns of different lengths: {found}.")
+    rows = zip(*columns.values(), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows] if columns else None
 
 
-class _Records:
-    """Gathers the single values of records into columns."""
+def _rows_by_keys(value: _Object, dialect: Dialect) -> list[_Object]:
+    """An object of objects, whose rows may be the outer or the inner keys.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.cells: dict[str, list[str]] = {}
-        #: Each key's column, and the first column with each :func:`name_key`.
-        self.names: dict[str, str] = {}
-        self.first_alike: dict[str, str] = {}
-        #: The columns that come from inner objects.
-        self.nested: set[str] = set()
-        #: For each key that holds a list, a row in which it does.
-        self.lists: dict[str, int] = {}
+    The rows are the keys that the user did not name, or else the numbered ones, or else the more
+    numerous ones.
+    """
 
-    def table(self, records: Iterable[tuple[int, Any]], dialect: Dialect) -> Table:
-        """The table of ``records``, which are pairs of a line number and a record."""
-        path, lines = self.path, []
-        for row, (line, record) in enumerate(records):
-            if not isinstance(record, dict):
-                raise InputError(
-                    f"{path}: row {row + 1} is not an object as the others are. Remove it."
-                )
-            self._add(row, record)
-            lines.append(line)
-        columns = {n: text_array(c + [""] * (len(lines) - len(c))) for n, c in self.cells.items()}
-        table = Table(path, columns, np.array(lines) if any(lines) else None, dialect, typed=True)
-        self._set_lists_aside(table)
-        self._set_nested_aside(table)
-        if not (table.columns or table.nested):
-            raise InputError(f"{path} has no rows with plain values.")
-        return table
+    def signs_of_rows(keys: list[str]) -> tuple[bool, bool, int]:
+        return not dialect.asks_for_any(keys), all(map(str.isdecimal, keys)), len(keys)
 
-    def _add(self, row: int, record: _Object) -> None:
-        for key, value, depth in _leaves(record):
+    inner = list(dict.fromkeys(key for part in value.values() for key in part))
+    if signs_of_rows(list(value)) > signs_of_rows(inner):
+        dialect.notes.append("a key for each row")
+        return [{_INDEX: key, **part} for key, part in value.items()]
+    dialect.notes.append("a key for each column")
+    return [{_INDEX: k} | {name: part.get(k) for name, part in value.items()} for k in inner]
+
+
+def _table_of_records(path: Path, records: Iterable[tuple[int, Any]], dialect: Dialect) -> Table:
+    """Gather the single values of ``records``, each of which comes with its line, into columns."""
+    cells: dict[str, list[str]] = {}
+    names: dict[str, str] = {}  # each key's column
+    lists: dict[str, int] = {}  # for each key that holds a list, a row in which it does
+    lines, nested, first_alike = [], set(), dict[str, str]()
+
+    def column_for(key: str, record: _Object) -> str:
+        """A new spelling of a key joins the existing column, unless the record has both."""
+        name = tidy_name(clean(key))
+        earlier = first_alike.setdefault(name_key(name), name)
+        keys = (other for other, value, _ in leaves(record) if not isinstance(value, list | dict))
+        is_own = earlier == name or earlier in record or earlier in map(names.get, keys)
+        return name if is_own else earlier
+
+    for row, (line, record) in enumerate(records):
+        if not isinstance(record, dict):
+            raise InputError(f"{path}: row {row + 1} is not an object like the others. Remove it.")
+        lines.append(line)
+        for key, value, depth in leaves(record):
             if isinstance(value, list | dict):
-                self.lists[key] = row
+                lists[key] = row
                 continue
-            if (name := self.names.get(key)) is None:
-                name = self.names[key] = self._column_for(key, record)
-                check_size(self.path, rows=row + 1, columns=len(self.names))
-                self.nested |= {name} if depth else set()
-            column = self.cells.setdefault(name, [])
-            if len(column) > row:
-                raise InputError(
-                    f"{self.path}: row {row + 1} has the key {name!r} twice. Keep one."
-                )
+            if (name := names.get(key)) is None:
+                name = names[key] = column_for(key, record)
+                check_size(path, rows=row + 1, columns=len(names))
+                nested |= {name} if depth else set()
+            if len(column := cells.setdefault(name, [])) > row:
+                raise InputError(f"{path}: row {row + 1} has the key {name!r} twice. Keep one.")
             column += [""] * (row - len(column))
             column.append(as_cell(value))
 
-    def _column_for(self, key: str, record: _Object) -> str:
-        """The column for ``key``.
+    columns = Columns({n: text_array(c + [""] * (len(lines) - len(c))) for n, c in cells.items()})
+    table = Table(path, columns, np.array(lines) if any(lines) else None, dialect, typed=True)
+    _set_aside(table, lists, names, nested)
+    if not (table.columns or table.nested):
+        raise InputError(f"{path} has no rows with plain values.")
+    return table
 
-        A new spelling of a key joins the existing column, unless the record has both spellings.
-        """
-        name = tidy_name(clean(key))
-        earlier = self.first_alike.setdefault(name_key(name), name)
-        if earlier == name or earlier in record:
-            return name
-        keys = (other for other, value, _ in _leaves(record) if not isinstance(value, list | dict))
-        return name if earlier in map(self.names.get, keys) else earlier
 
-    def _set_lists_aside(self, table: Table) -> None:
-        for key, row in self.lists.items():
-            name = self.names.get(key, key)
-            if name in table.columns and any(table.columns[name]):
-                log.warning("%s holds a list, which counts as missing.", table.where(row, name))
-            else:
-                table.columns.pop(name, None)
-                table.unusable[key] = f"has lists in {key!r}, and a column needs single values."
-        if table.unusable:
-            table.dialect.notes.append(f"without the lists {listing(table.unusable, 5)}")
-
-    def _set_nested_aside(self, table: Table) -> None:
-        columns, nested = table.columns, self.nested
-        # An object that is null in some rows is not a column.
-        for parent in {name.rsplit(".", k)[0] for name in nested for k in range(1, _DEPTH + 1)}:
-            if parent in columns and not any(columns[parent]):
-                del columns[parent]
-        if nested < set(columns):
-            table.nested = {name: columns.pop(name) for name in list(columns) if name in nested}
+def _set_aside(table: Table, lists: dict[str, int], names: dict[str, str], inner: set[str]) -> None:
+    """Take the keys that hold ``lists``, and the ``inner`` fields, out of the table's columns."""
+    columns = table.columns
+    for key, row in lists.items():
+        if (name := names.get(key, key)) in columns and any(columns[name]):
+            log.warning("%s holds a list, which counts as missing.", table.where(row, name))
+        else:
+            columns.pop(name, None)
+            table.unusable[key] = f"has lists in {key!r}, and a column needs single values."
+    if table.unusable:
+        table.dialect.notes.append(f"without the lists {listing(table.unusable, 5)}")
+    # An object that is null in some rows is not a column.
+    for parent in {name.rsplit(".", k)[0] for name in inner for k in range(1, _DEPTH + 1)}:
+        if parent in columns and not any(columns[parent]):
+            del columns[parent]
+    if inner < set(columns):
+        table.nested = {name: columns.pop(name) for name in list(columns) if name in inner}

@@ -96,7 +96,7 @@ class Layout:
                 names = ["", *names]
             names = self.align_names(names, data)
         lines, columns = data.as_columns(self._make_rectangle(names, data))
-        table = Table(path, {}, lines, dialect, typed=typed)
+        table = Table(path, lines=lines, dialect=dialect, typed=typed)
         self._add_columns(table, names, columns)
         return table
 

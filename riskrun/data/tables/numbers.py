@@ -8,13 +8,14 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
 from riskrun.data.tables.cells import Column, Columns, ParsedColumn, TextColumn
 from riskrun.data.tables.dialect import Dialect, is_gap
+from riskrun.errors import InputError
 
 BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
 
@@ -103,15 +104,6 @@ def parse_numbers(cells: np.ndarray, mark: str) -> np.ndarray:
     return values
 
 
-@dataclass
-class AmbiguousMark(Exception):
-    """A cell such as 1,234 is valid with either decimal mark, and the file does not show which."""
-
-    row: int
-    with_point: float
-    with_comma: float
-
-
 def _are_all_words(cells: np.ndarray) -> bool:
     """A quick test. True means that no cell is a number, and False that one may be."""
     return not _NUMBER_START.search("\n".join(["", *cells.tolist()]))
@@ -122,6 +114,13 @@ def _may_be_thousands(column: Column) -> bool:
     if not column.all(lambda cell: _THOUSANDS.fullmatch(cell) or is_gap(cell)):
         return False
     return any(len(cell) == 3 and cell.isdigit() for cell in column.text.values)
+
+
+def _proves_mark(column: ParsedColumn) -> bool:
+    """Whether one of the first cells is a number only with the mark that pandas assumed."""
+    other = "," if column.mark == "." else "."
+    marked = (cell for cell in column.first[:200] if column.mark in cell and is_number(cell))
+    return any(match_number(cell, other) is None for cell in marked)
 
 
 def _has_commas(column: Column) -> bool:
@@ -139,13 +138,12 @@ class DecimalMarks:
     #: Whether some text cells are stored numbers, which are no evidence of the decimal mark.
     typed: bool
     parse: Callable[[np.ndarray, str], np.ndarray]
-    _needs_mark: dict[ParsedColumn, bool] = field(default_factory=dict)
 
-    def read(self, column: Column) -> np.ndarray:
-        """The cells' values, or NaN for what is not a number. May raise :class:`AmbiguousMark`."""
+    def read(self, column: Column, where: Callable[[int], str]) -> np.ndarray:
+        """The cells' values, or NaN for what is not a number. ``where`` gives a row's place."""
         if self.dialect.keys.decimal != "auto":
             return self._values(column, str(self.settled()))
-        if isinstance(column, ParsedColumn) and (column.only_digits or self._proves_mark(column)):
+        if isinstance(column, ParsedColumn) and (column.only_digits or _proves_mark(column)):
             return column.values
         if _are_all_words(column.head(100)) and _are_all_words(column.text.values):
             return np.full(len(column), np.nan)
@@ -156,7 +154,7 @@ class DecimalMarks:
             return self._values(column, ".")
         if mark := self._clear_from_first_rows(column):
             return self._values(column, mark)
-        return self._compare_both(column, points_may_group)
+        return self._compare_both(column, points_may_group, where)
 
     def settled(self) -> str | None:
         """The mark that the user named, or else the file's mark if it shows exactly one."""
@@ -171,15 +169,6 @@ class DecimalMarks:
         text = column.text if count is None else column.text.take(slice(count))
         return self.parse(text.values, mark)[text.codes]
 
-    def _proves_mark(self, column: ParsedColumn) -> bool:
-        """Whether one of the first cells is a number only with the mark that pandas assumed."""
-        if column not in self._needs_mark:
-            first = column.first[:200]
-            other = parse_numbers(first, "," if column.mark == "." else ".")
-            is_lost = np.isnan(other) & ~np.isnan(column.values[: len(first)])
-            self._needs_mark[column] = bool(is_lost.any())
-        return self._needs_mark[column]
-
     def _clear_from_first_rows(self, column: Column) -> str | None:
         """The mark under which far more of the first cells are numbers, if there is one."""
         if len(column) <= 100:
@@ -187,7 +176,9 @@ class DecimalMarks:
         points, commas = (int(np.isfinite(self._values(column, mark, 200)).sum()) for mark in ".,")
         return None if abs(points - commas) <= 100 else "." if points > commas else ","
 
-    def _compare_both(self, column: Column, points_may_group: bool) -> np.ndarray:
+    def _compare_both(
+        self, column: Column, points_may_group: bool, where: Callable[[int], str]
+    ) -> np.ndarray:
         """Read the column with each mark. If both fit and disagree, the whole file decides."""
         point, comma = self._values(column, "."), self._values(column, ",")
         by_point, by_comma = np.isfinite(point), np.isfinite(comma)
@@ -202,8 +193,11 @@ class DecimalMarks:
         is_plain = self.dialect.delimiter != ";" and not _has_commas(column)
         if is_plain and not points_may_group and "," not in self._marks_in_file:
             return point
-        row = int(ambiguous.argmax())
-        raise AmbiguousMark(row, point[row], comma[row])
+        row, key = int(ambiguous.argmax()), self.dialect.key("decimal")
+        raise InputError(
+            f"{where(row)}: {column.cells[row]!r} could be {point[row]:g} or {comma[row]:g}. Say "
+            f"which mark is decimal: {key}=point or {key}=comma."
+        )
 
     @cached_property
     def _written(self) -> list[Column]:
@@ -232,7 +226,7 @@ class DecimalMarks:
         if isinstance(column, ParsedColumn):
             if column.mark in known or np.isfinite(column.values[:_SAMPLE]).mean() <= 0.5:
                 return set()
-            if self._proves_mark(column):
+            if _proves_mark(column):
                 return {column.mark}
         point = np.isfinite(self._values(column, ".", _SAMPLE))
         if "." in known and point.all():

@@ -168,7 +168,9 @@ class TableReader:
                 raise InputError(f"{path} is {kind}. Save or unpack it as CSV.")
         if formats.is_parquet(path, head):
             seekable = io.BytesIO(read_all(path, file)) if dialect.notes else file
-            return formats.read_parquet(path, seekable, dialect, self.load_parquet)
+            dialect.notes.append("Parquet")
+            with formats.open_parquet(path, seekable) as opened:
+                return self.load_parquet(path, opened, dialect)
         if formats.is_workbook(head):
             rows = formats.read_sheet(path, read_all(path, file), dialect)
             return self._find_in_typed_rows(path, rows, dialect)

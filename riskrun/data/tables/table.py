@@ -6,7 +6,7 @@ costs no time, and a mistake in it stops nothing.
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, cast
@@ -44,13 +44,7 @@ from riskrun.data.tables.labels import (
     warn_of_codes,
 )
 from riskrun.data.tables.letter_case import meaningful_case
-from riskrun.data.tables.numbers import (
-    BOOLEANS,
-    AmbiguousMark,
-    DecimalMarks,
-    parse_numbers,
-    to_number,
-)
+from riskrun.data.tables.numbers import BOOLEANS, DecimalMarks, parse_numbers, to_number
 from riskrun.errors import InputError, listing, suggest
 from riskrun.progress import log
 
@@ -113,47 +107,33 @@ def _once(method: Method) -> Method:
     return cast(Method, cached)
 
 
-@dataclass(init=False)
+@dataclass
 class Table:
     """Columns by name. Rows are indexed from 0 here, and messages number them from 1."""
 
     #: The file, or what messages call rows that came from memory.
     path: Path | str
-    columns: Columns
+    columns: Columns = field(default_factory=Columns)
     #: Each row's line in a text file.
-    lines: np.ndarray | None
-    dialect: Dialect
+    lines: np.ndarray | None = None
+    dialect: Dialect = field(default_factory=Dialect)
     #: The columns that the file itself declares to be categories.
-    categories: set[str]
+    categories: set[str] = field(default_factory=set)
     #: The fields of nested JSON objects, as ``a.b``. One becomes a column when it is asked for.
-    nested: dict[str, np.ndarray]
+    nested: dict[str, np.ndarray] = field(default_factory=dict)
     #: Names that cannot be asked for, each with the reason.
-    unusable: dict[str, str]
+    unusable: dict[str, str] = field(default_factory=dict)
     #: Whether a column of text may hold a :class:`StoredNumber`.
-    typed: bool
+    typed: bool = False
     #: The user's own frame, if the table was made from one.
-    frame: Any
+    frame: Any = None
 
     spellings = Spellings()
     parse_numbers = staticmethod(parse_numbers)
     meaningful_case = meaningful_case
 
-    def __init__(
-        self,
-        path: Path | str,
-        columns: Mapping[str, Column | np.ndarray],
-        lines: np.ndarray | None = None,
-        dialect: Dialect | None = None,
-        categories: set[str] | None = None,
-        nested: dict[str, np.ndarray] | None = None,
-        unusable: dict[str, str] | None = None,
-        typed: bool = False,
-        frame: Any = None,
-    ) -> None:
-        self.path, self.lines, self.typed, self.frame = path, lines, typed, frame
-        self.columns = Columns(columns.data if isinstance(columns, Columns) else columns)
-        self.dialect, self.categories = dialect or Dialect(), categories or set()
-        self.nested, self.unusable = nested or {}, unusable or {}
+    def __post_init__(self) -> None:
+        self.columns = Columns(self.columns.data)  # so that a copy can have other columns
         self._results: dict[tuple[Any, ...], Any] = {}
         self._dates: dict[str, DateColumn] = {}
 
@@ -164,6 +144,15 @@ class Table:
     @property
     def has_header(self) -> bool:
         return self.dialect.has_header
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """A table of these rows alone."""
+        return replace(
+            self,
+            columns=Columns({name: cells[rows] for name, cells in self.columns.items()}),
+            nested={name: cells[rows] for name, cells in self.nested.items()},
+            lines=None if self.lines is None else self.lines[rows],
+        )
 
     def where(self, row: int, name: str) -> str:
         """A cell's place, for a message."""
@@ -341,24 +330,13 @@ class Table:
             truths = [BOOLEANS.get(cell.lower(), np.nan) for cell in column.text.values]
             return np.array(truths)[column.text.codes]
         if not (self.typed and (stored := column.stored_rows()).any()):
-            return self._parse_written(name, column, range(len(column)))
+            return self.marks.read(column, lambda row: self.where(row, name))
         values, written = np.empty(len(column)), np.flatnonzero(~stored)
         values[stored] = column.cells[stored].astype(np.float64)
         if len(written):
             others = TextColumn(column.text.take(written))
-            values[written] = self._parse_written(name, others, written)
+            values[written] = self.marks.read(others, lambda k: self.where(written[k], name))
         return values
-
-    def _parse_written(self, name: str, cells: Column, rows: range | np.ndarray) -> np.ndarray:
-        """The values of ``cells``, which are these ``rows`` of the column."""
-        try:
-            return self.marks.read(cells)
-        except AmbiguousMark as cell:
-            row, key = rows[cell.row], self.dialect.key("decimal")
-            raise InputError(
-                f"{self.where(row, name)}: {self.cells(name)[row]!r} could be {cell.with_point:g} "
-                f"or {cell.with_comma:g}. Say which mark is decimal: {key}=point or {key}=comma."
-            ) from None
 
     def _missing_rows(self, column: Column, values: np.ndarray) -> np.ndarray:
         """A mask of the gaps. The key ``missing`` may name a number, such as -999."""
@@ -404,15 +382,12 @@ class Table:
         """Whether the user asked for the column's exact text as its categories."""
         return name in self.named_in("categorical")
 
-    def labels(self, name: str, exact: bool | None = None) -> np.ndarray:
-        """Each row's category, in its most frequent spelling unless ``exact``. A gap is empty.
-
-        By default, the columns that ``categorical`` names are exact.
-        """
-        return self.coded_labels(name, exact).expand()
+    def labels(self, name: str) -> np.ndarray:
+        """Each row's category, in its most frequent spelling unless exact. A gap is empty."""
+        return self.coded_labels(name).expand()
 
     def coded_labels(self, name: str, exact: bool | None = None) -> Factorized:
-        """:meth:`labels`, factorized."""
+        """:meth:`labels`, factorized. By default, the columns in ``categorical`` are ``exact``."""
         return self.read_labels(name, self.is_exact(name) if exact is None else exact)
 
     @_once

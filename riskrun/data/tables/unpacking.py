@@ -21,7 +21,7 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 from riskrun.data.tables.dialect import Dialect
-from riskrun.errors import InputError, TooLarge, first_line, listing
+from riskrun.errors import InputError, TooLarge, explained, first_line, listing
 from riskrun.progress import log
 
 #: The most bytes of a table, after unpacking.
@@ -138,10 +138,8 @@ def _open_layer(path: Path, file: IO[bytes], stack: ExitStack) -> tuple[str, IO[
             file.seek(0)
             return None
         name = _only_table(path, [member.filename for member in members])
-        try:
+        with explained(RuntimeError, f"Cannot unpack {path}", "Unpack it."):  # as for a password
             return f"{name} in a zip file", stack.enter_context(archive.open(name))
-        except RuntimeError as error:  # a password, or an unusual compression
-            raise InputError(f"Cannot unpack {path}: {first_line(error)}. Unpack it.") from None
     if head[257:262] == b"ustar":
         tar = stack.enter_context(tarfile.open(fileobj=file, mode="r:"))  # noqa: SIM115
         names = []

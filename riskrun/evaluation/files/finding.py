@@ -14,11 +14,12 @@ import numpy as np
 import torch
 
 from riskrun.data.keys import ReadKeys
+from riskrun.data.tables.cells import Columns
 from riskrun.data.tables.formats import as_table
 from riskrun.data.tables.reader import SUFFIXES, read_table
 from riskrun.data.tables.table import Table
-from riskrun.data.tables.unpacking import MAX_ROWS
-from riskrun.errors import InputError, MissingData, first_line, listing
+from riskrun.data.tables.unpacking import check_size
+from riskrun.errors import InputError, MissingData, explained, listing
 from riskrun.evaluation.keys import PredictionKeys
 from riskrun.evaluation.loss_table import check_model_count, check_shapes
 from riskrun.progress import log
@@ -122,24 +123,22 @@ def read_file(path: Path, keys: ReadKeys) -> Table:
         return read_table(path, keys)
     columns = _array_columns(path, are_outputs=isinstance(keys, PredictionKeys))
     check_shapes(columns, path)
-    if len(next(iter(columns.values()))) > MAX_ROWS:
-        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, the limit. Use a sample of it.")
+    check_size(path, rows=len(next(iter(columns.values()))))
     cells = {
         name: np.array(x, np.float64) if x.dtype.kind in "biuf" else x.astype(str).astype(object)
         for name, x in columns.items()
     }
-    return Table(path, cells)
+    return Table(path, Columns(cells))
 
 
 def _array_columns(path: Path, are_outputs: bool) -> dict[str, np.ndarray]:
     if not path.is_file():
         raise MissingData(f"{path} not found.")
-    try:
+    failures = OSError, ValueError, EOFError, BadZipFile
+    with explained(failures, f"{path} is not a file of plain arrays"):
         loaded = np.load(path, mmap_mode="r")
         is_npy = isinstance(loaded, np.ndarray)
         arrays = {"values" if are_outputs else "model": loaded} if is_npy else dict(loaded)
-    except (OSError, ValueError, EOFError, BadZipFile) as error:
-        raise InputError(f"{path} is not a file of plain arrays: {first_line(error)}") from None
     if {"train", "train_ids"} <= set(arrays):
         raise InputError(
             f"{path} holds one run's splits, not models. Use: riskrun assess '{path.parent}'"

@@ -8,13 +8,12 @@ probabilities and ids: by the user's keys, by their usual names, and last by the
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from riskrun.data.tables.cells import Columns
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks.pooling import suggest_model_column
@@ -176,7 +175,10 @@ def split_by_model(tables: Mapping[str, Table], keys: PredictionKeys) -> dict[st
                 parts[file] = table
             for model, rows in models.items():
                 name = f"{file} / {model}" if len(tables) > 1 else model
-                parts[name] = _subtable(table, model, rows, without=columns)
+                part = parts[name] = table.take(rows)
+                part.path = f"{table.path} ({model})"
+                for column in columns:
+                    del part.columns[column]
         tables = parts
     return dict(tables)
 
@@ -229,18 +231,6 @@ def _has_every_example(table: Table, name: str, example: str) -> bool:
     pairs = pd.DataFrame({"id": table.columns[example], "value": table.columns[name]})
     ids, values = pairs.nunique()
     return bool(values > 1 and len(pairs.drop_duplicates()) >= 0.9 * ids * values)
-
-
-def _subtable(table: Table, model: str, rows: np.ndarray, without: list[str]) -> Table:
-    return replace(
-        table,
-        path=f"{table.path} ({model})",
-        columns=Columns(
-            {name: x[rows] for name, x in table.columns.items() if name not in without}
-        ),
-        nested={name: x[rows] for name, x in table.nested.items()},
-        lines=None if table.lines is None else table.lines[rows],
-    )
 
 
 def find_prediction_columns(

@@ -1,8 +1,8 @@
 """What is known about a file of predictions from outside it.
 
 A :class:`Reference` holds examples that other models were evaluated on, usually a run's test split,
-and matches a file's rows to them. A :class:`Provenance` is the note that ``riskrun predict`` leaves
-beside its output, which says what input the predictions were made for.
+and matches a file's rows to them. ``riskrun predict`` leaves a note beside its output, of the input
+that the predictions were made for, which :func:`check_provenance` reads.
 """
 
 import hashlib
@@ -125,37 +125,26 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-@dataclass
-class Provenance:
-    run: Path
-    checkpoint: str
-    #: The input if it was a file, with its hash and the keys that it was read with.
-    input: Path | None
-    sha256: str | None
-    reading: ReadKeys
-
-    @classmethod
-    def of(cls, predictions: Path) -> "Provenance | None":
-        """None unless ``riskrun predict`` wrote this file, and its note is beside it."""
+def _read_note(predictions: Path | str) -> dict[str, Any] | None:
+    """None unless ``riskrun predict`` wrote this file, and its note is beside it."""
+    if isinstance(predictions, Path):
         with suppress(OSError, ValueError, KeyError, TypeError):
-            record = json.loads(predictions.with_name(_NOTE).read_text("utf-8"))
-            if record["predictions"] == predictions.name:
-                path = Path(record["input"]) if record["input"] else None
-                run, reading = Path(record["run"]), InputKeys.pick(record["reading"])
-                return cls(run, record["checkpoint"], path, record["input_sha256"], reading)
-        return None
+            note = json.loads(predictions.with_name(_NOTE).read_text("utf-8"))
+            return note if note["predictions"] == predictions.name else None
+    return None
 
-    def input_table(self, rows: int) -> Table | None:
-        """The input, if it is an unchanged table with a header and this many rows.
 
-        Those may or may not count the rows that only ``predict`` keeps.
-        """
-        with suppress(OSError, InputError), silenced():
-            if self.input is not None and _sha256(self.input) == self.sha256:
-                for keys in (self.reading, ReadKeys.pick(self.reading.plain())):
-                    if len(table := read_table(self.input, keys)) == rows:
-                        return table if table.has_header else None
-        return None
+def _noted_input(note: Mapping[str, Any], rows: int) -> Table | None:
+    """The input, if it is an unchanged table with a header and this many rows.
+
+    Those may or may not count the rows that only ``predict`` keeps.
+    """
+    with suppress(OSError, InputError), silenced():
+        if note["input"] and _sha256(path := Path(note["input"])) == note["input_sha256"]:
+            for keys in (InputKeys, ReadKeys):
+                if len(table := read_table(path, keys.pick(note["reading"]))) == rows:
+                    return table if table.has_header else None
+    return None
 
 
 def without_extra_rows(predictions: Table, labelled: Table) -> Table:
@@ -181,10 +170,9 @@ def without_extra_rows(predictions: Table, labelled: Table) -> Table:
     kept = np.flatnonzero(np.isin(lines, labelled.lines))
     extra = count - len(kept)
     log.info("%s: left out %d row(s) that are not data in %s.", predictions.path, extra, path)
-    columns = {name: predictions.columns[name][kept] for name in predictions.columns}
-    columns["row"] = np.searchsorted(labelled.lines, lines[kept]) + 1.0
-    own_lines = None if predictions.lines is None else predictions.lines[kept]
-    return Table(predictions.path, columns, own_lines, predictions.dialect)
+    table = predictions.take(kept)
+    table.columns["row"] = np.searchsorted(labelled.lines, lines[kept]) + 1.0
+    return table
 
 
 def check_provenance(
@@ -197,19 +185,18 @@ def check_provenance(
 
     Its ids cannot show that, since they only number the rows of its own input.
     """
-    path = model.table.path
-    if not isinstance(path, Path) or (origin := Provenance.of(path)) is None:
+    if (note := _read_note(path := model.table.path)) is None:
         return
     data = None if truth is None else (truth.table, truth.rows)
     if reference is not None and (table := reference.table()) is not None:
         data = table, reference.rows
     finding = None
-    if data is not None and (given := origin.input_table(len(model.table))) is not None:
+    if data is not None and (given := _noted_input(note, len(model.table))) is not None:
         inputs = ExampleColumns.of(given, model.rows, dropped)
         finding = describe_difference(inputs, ExampleColumns.of(*data))
-    saved = reference.saved.get((origin.run, origin.checkpoint)) if reference else None
+    saved = reference.saved.get((Path(note["run"]), note["checkpoint"])) if reference else None
     if not (finding or dropped) and saved is not None and _differs_from_saved(model, saved):
-        finding = f"{origin.run} predicts otherwise for the examples that are assessed"
+        finding = f"{note['run']} predicts otherwise for the examples that are assessed"
     if finding:
         raise DifferentExamples(f"{path} was predicted for other rows than these: {finding}.")
 

@@ -22,7 +22,7 @@ from backports.zstd import ZstdError, zipfile  # the standard one reads Zstandar
 
 from riskrun.data.tables.dialect import Dialect
 from riskrun.data.tables.unpacking import check_size, peek, read_all, unpacked
-from riskrun.errors import InputError, first_line, suggest
+from riskrun.errors import InputError, explained, suggest
 from riskrun.evaluation.files.logs.log import (
     Log,
     LogFile,
@@ -213,13 +213,9 @@ def _is_archive(path: Path) -> bool:
 
 @contextmanager
 def _open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            yield archive
-    except _ZIP_ERRORS as error:
-        raise InputError(
-            f"{path} is not a complete Inspect log: {first_line(error)}. Copy it again."
-        ) from None
+    problem = f"{path} is not a complete Inspect log"
+    with explained(_ZIP_ERRORS, problem, "Copy it again."), zipfile.ZipFile(path) as archive:
+        yield archive
 
 
 def _read_member(archive: zipfile.ZipFile, name: str) -> Any:

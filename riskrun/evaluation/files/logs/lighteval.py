@@ -7,7 +7,6 @@ row for each example and sampling method, such as generating or scoring the choi
 
 import ast
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from riskrun.data.keys import ReadKeys
-from riskrun.data.tables.cells import Columns
+from riskrun.data.tables.formats import open_parquet
 from riskrun.data.tables.table import Table
-from riskrun.data.tables.unpacking import check_size
-from riskrun.errors import InputError, first_line, require_extra
+from riskrun.data.tables.unpacking import check_size, peek
+from riskrun.errors import InputError
 from riskrun.evaluation.files.logs.log import (
     Log,
     LogFile,
@@ -100,38 +99,19 @@ def log_of(table: Table) -> Log:
     )
 
 
-def _parquet() -> Any:
-    return require_extra("pyarrow.parquet", "parquet", "Reading Parquet")
-
-
 def _has_signature(path: Path) -> bool:
     with path.open("rb") as file:
-        if file.read(4) != b"PAR1":
+        if peek(file, 4) != b"PAR1":
             return False
-    try:
-        names = set(_parquet().read_schema(path).names)
-    except InputError:
-        raise
-    except (OSError, ValueError):  # the table reader says what is wrong with it
-        return bool(_NAME.fullmatch(path.name))
-    return any(signature <= names for signature in _SIGNATURES)
+        with open_parquet(path, file) as opened:
+            return any(names <= set(opened.schema_arrow.names) for names in _SIGNATURES)
 
 
 def _records(path: Path) -> list[dict[str, Any]]:
-    parquet = _parquet()
-    try:
-        with parquet.ParquetFile(path) as file:
-            check_size(path, rows=file.metadata.num_rows)
-            leaves = [file.schema.column(k).path for k in range(len(file.schema))]
-            wanted = [leaf for leaf in leaves if not _UNREAD.fullmatch(leaf)]
-            records = file.read(wanted).to_pylist()
-    except InputError:
-        raise
-    except (OSError, ValueError, NotImplementedError) as error:
-        raise InputError(f"{path} is not a readable Parquet file: {first_line(error)}") from None
-    if not records:
-        raise InputError(f"{path} has no rows.")
-    return records
+    with path.open("rb") as file, open_parquet(path, file) as opened:
+        check_size(path, rows=opened.metadata.num_rows)
+        leaves = [opened.schema.column(k).path for k in range(len(opened.schema))]
+        return opened.read([leaf for leaf in leaves if not _UNREAD.fullmatch(leaf)]).to_pylist()
 
 
 def _parse_repr(text: str, path: Path) -> Any:
@@ -223,12 +203,7 @@ def _one_row_each(
     for metric, column in zip(metrics, joined.first().to_numpy().T, strict=True):
         metric.values = column
     rows = joined.head(1).index.to_numpy()
-    columns, nested = (
-        {n: x[rows] for n, x in own.items()} for own in (table.columns, table.nested)
-    )
-    lines = None if table.lines is None else table.lines[rows]
-    table = replace(table, columns=Columns(columns), nested=nested, lines=lines)
-    return table, [documents[row] for row in rows]
+    return table.take(rows), [documents[row] for row in rows]
 
 
 def _log(table: Table, metrics: list[Metric], documents: list[str], unusable: list[str]) -> Log:

@@ -5,9 +5,8 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,9 +14,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from riskrun.data.tables.formats import as_table
+from riskrun.data.tables.json_files import leaves
 from riskrun.data.tables.table import Table
 from riskrun.data.tables.unpacking import check_size
-from riskrun.errors import InputError, first_line
+from riskrun.errors import InputError, explained
 
 T = TypeVar("T")
 
@@ -131,25 +131,10 @@ def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
     return list(groups.values())
 
 
-@contextmanager
-def expecting_layout(tool: str, path: Path) -> Iterator[None]:
-    """Turn the errors that a missing or mistyped field causes into an ``InputError``."""
-    try:
-        yield
-    except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is not laid out as {tool} writes its logs and results: {first_line(error)}. "
-            "Save its scores as a table, and assess that."
-        ) from None
-
-
 def parse_json(raw: bytes, source: object) -> Any:
-    try:
+    advice = "Copy or write the log again."
+    with explained((ValueError, RecursionError), f"{source} is not valid JSON", advice):
         return json.loads(raw)
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{source} is not valid JSON ({first_line(error)}). Copy or write the log again."
-        ) from None
 
 
 def read_json(path: Path) -> Any:
@@ -181,21 +166,11 @@ def dig(value: Any, *keys: str) -> Any:
     return value
 
 
-def _scalar_fields(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, Mapping):
-            yield from _scalar_fields(value, f"{prefix}{key}.")
-        elif not isinstance(value, list | tuple):
-            yield f"{prefix}{key}", value
-
-
-def flatten(path: Path, records: Sequence[Mapping[str, Any]]) -> Table:
+def flatten(path: Path, records: Sequence[dict[str, Any]]) -> Table:
     """A row for each record. Nested fields are named ``a.b``, and lists are omitted."""
-    rows = [dict(_scalar_fields(record)) for record in records]
+    rows = [{k: x for k, x, _ in leaves(r) if not isinstance(x, list | dict)} for r in records]
     check_size(path, rows=len(rows), columns=len({name for row in rows for name in row}))
-    table = as_table(rows)
-    table.path = path
-    return table
+    return replace(as_table(rows), path=path)
 
 
 def hash_of(*parts: Any) -> str:

@@ -8,19 +8,12 @@ import numpy as np
 
 from riskrun.data.tables.dialect import name_key
 from riskrun.data.tables.table import Table
-from riskrun.errors import InputError, listing, suggest
+from riskrun.errors import InputError, explained, listing, suggest
 from riskrun.evaluation.checks import DataWarning
 from riskrun.evaluation.files import column_names as usual
 from riskrun.evaluation.files.finding import tables_in
 from riskrun.evaluation.files.logs import harness, inspect_ai, lighteval
-from riskrun.evaluation.files.logs.log import (
-    Log,
-    LogFile,
-    Metric,
-    expecting_layout,
-    grouped,
-    read_summary,
-)
+from riskrun.evaluation.files.logs.log import Log, LogFile, Metric, grouped, read_summary
 from riskrun.evaluation.files.long_frame import named_columns
 from riskrun.evaluation.files.loss_columns import check_sentinel
 from riskrun.evaluation.keys import LossFileKeys
@@ -33,6 +26,7 @@ _CANDIDATES = ("*.eval", "*.json", "*.json.*", "*.jsonl", "*.jsonl.*", "details*
 _SUMMARIES = ("results*.json", "logs.json", "listing.json", "eval-set.json")
 #: The share of a log's examples that may lack a score, as after errors, if it is to be certified.
 _MAX_UNSCORED = 0.01
+_SAVE_AS_TABLE = "Save its scores as a table, and assess that."
 
 
 # Finding logs
@@ -41,10 +35,11 @@ _MAX_UNSCORED = 0.01
 def recognise(path: Path, keys: LossFileKeys) -> LogFile | None:
     """The file as some tool's log, or None if no tool recognises it."""
     for tool in _TOOLS if path.is_file() else ():
-        with expecting_layout(tool.TOOL, path):
-            file: LogFile | None = tool.recognise(path, keys)
-        if file is not None:
-            return replace(file, read=expecting_layout(tool.TOOL, path)(file.read))
+        problem = f"{path} is not laid out as {tool.TOOL} writes its logs and results"
+        # These are the errors that a missing or mistyped field causes.
+        expecting_layout = explained((AttributeError, KeyError, TypeError), problem, _SAVE_AS_TABLE)
+        if (file := expecting_layout(tool.recognise)(path, keys)) is not None:
+            return replace(file, read=expecting_layout(file.read))
     return None
 
 
