@@ -38,6 +38,7 @@ from riskrun.evaluation.keys import (
     PredictionKeys,
     PretrainedKeys,
     RunKeys,
+    SeenKeys,
 )
 from riskrun.files import AnyPath, as_paths
 from riskrun.jobs.output import optional_path, writes_whole_folder
@@ -99,7 +100,7 @@ def assess(
     return assess_given(losses, data, loss, risks, arrays, keys, optional_path(output_dir))
 
 
-@takes(AssessKeys, Hardware, RunKeys, PredictionKeys)
+@takes(AssessKeys, Hardware, RunKeys, SeenKeys, PredictionKeys)
 @takes_new_places
 @writes_whole_folder
 def assess_runs(
@@ -119,12 +120,12 @@ def assess_runs(
     that all the runs were trained with apply here too. Runs that differ only in their seed are one
     method, and ``tune`` names settings to choose on ``val``.
 
-    With new labelled ``data``, the runs are assessed and compared on that. The result's ``change``
-    then compares it with their own ``split``.
+    With new labelled ``data``, the runs are assessed and compared on the rows that none of them has
+    seen. The result's ``change`` then compares those with their own ``split``.
     """
     from riskrun.jobs.assessment import assess_folders
 
-    _check_keys(keys, Hardware, RunKeys, PredictionKeys)
+    _check_keys(keys, Hardware, RunKeys, SeenKeys, PredictionKeys)
     keys |= {"checkpoint": checkpoint, "split": split}
     return assess_folders(as_paths(folders), data, loss, risks, keys, optional_path(output_dir))
 
@@ -193,7 +194,7 @@ def _function_for(call: Invocation) -> Callable[..., Assessment]:
         check_keys(keys, _names(*shared, LossFileKeys, NewData), owner="a file of losses or scores")
         return assess
     if call.folders:
-        known = _names(*shared, Hardware, AssessedLoss, RunKeys, PredictionKeys, NewData)
+        known = _names(*shared, Hardware, AssessedLoss, RunKeys, SeenKeys, PredictionKeys, NewData)
         check_keys(keys, [*known, "dataset", "backbone"], owner="trained runs")
         return partial(assess_runs, call.folders)
     if "predictions" in keys:
@@ -236,7 +237,7 @@ COMMAND = Command(
         "with any file": [ExampleKeys],
         "with predictions": [PredictionKeys],
         "with losses or scores": [LossFileKeys],
-        "with runs or sweeps": [RunKeys],
+        "with runs or sweeps": [RunKeys, SeenKeys],
         "with runs whose files have moved": [MovedData, MovedBackbone],
         "with pretrained models": [PretrainedKeys, AssessedImages],
         "with language models": [TextKeys],

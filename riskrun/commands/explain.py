@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Any
 from riskrun.analysis.keys import ExplainKeys
 from riskrun.commands import Command, Invocation
 from riskrun.errors import InputError
-from riskrun.evaluation.keys import LossFileKeys, NewData, PredictionKeys
+from riskrun.evaluation.keys import LossFileKeys, NewData, PredictionKeys, SeenKeys
 from riskrun.files import AnyPath, as_paths, files_among
 from riskrun.jobs.output import optional_path, writes_whole_folder
 from riskrun.options import Hardware, Options, Output, WhichModel, check_keys, takes
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 FILE_KEYS = ("predictions", "losses", "scores")
 
 
-@takes(ExplainKeys, PredictionKeys, LossFileKeys, WhichModel, Hardware)
+@takes(ExplainKeys, PredictionKeys, LossFileKeys, SeenKeys, WhichModel, Hardware)
 @takes_new_places
 @writes_whole_folder
 def explain(
@@ -100,12 +100,13 @@ def _check_runs(run: Any, keys: dict[str, Any]) -> None:
             f"explain takes a run's folder or an estimator, not a {type(run).__name__}. A result "
             "has its folder as .path. Give a frame as losses= or predictions=."
         )
-    check_keys(keys, _key_names(PredictionKeys, WhichModel, Hardware), owner="explain of a run")
+    usable = _key_names(PredictionKeys, SeenKeys, WhichModel, Hardware)
+    check_keys(keys, usable, owner="explain of a run")
 
 
 def _file_source(data: Any, keys: dict[str, Any]) -> str:
     """Which of ``FILE_KEYS`` is given. Any key that this source would ignore is refused."""
-    check_keys(keys, _key_names(PredictionKeys, WhichModel, Hardware, LossFileKeys))
+    check_keys(keys, _key_names(PredictionKeys, SeenKeys, WhichModel, Hardware, LossFileKeys))
     if len(given := [name for name in FILE_KEYS if name in keys]) != 1 or data is not None:
         raise InputError(
             "Give a run, with any data=; or else one of predictions=FILE, losses=FILE and "
@@ -138,7 +139,7 @@ COMMAND = Command(
     main,
     {
         "keys": [ExplainKeys, Output],
-        "with a run": [NewData, WhichModel, Hardware],
+        "with a run": [NewData, SeenKeys, WhichModel, Hardware],
         "with a run whose files have moved": [MovedData, MovedBackbone],
         "with predictions, or a table as data": [PredictionKeys],
         "with losses or scores": [LossFileKeys],

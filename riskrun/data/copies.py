@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from riskrun.data.examples import Examples
-from riskrun.data.hashing import combine, hash_names, hash_rows, occur_in
+from riskrun.data.hashing import combine, count_in, hash_names, hash_rows, occur_in
 from riskrun.data.near_copies import is_oversampled, near_pairs
 from riskrun.data.randomness import generator
 from riskrun.data.text_inputs import TextInputs
@@ -31,13 +31,26 @@ WIDEST = 5000
 ALWAYS_FEW, LEAST_IN_A_CLASS = 3, 5
 
 
-def _are_many(marked: np.ndarray, split: Examples) -> bool:
-    """Whether the ``marked`` examples exceed √n or a tenth of the split, or a quarter of a class.
+OVERSAMPLED = (
+    "the rows of a class lie too close to one another for independent draws, as SMOTE or "
+    "oversampling with noise leaves them"
+)
 
-    √n examples move a CDF by at most 1/√n, which is less than a band's half-width. A rare class
-    may hold all the errors that there are, and it is the one that gets oversampled.
+
+def are_many(count: float, rows: int) -> bool:
+    """Whether ``count`` of the ``rows`` exceed √n or a tenth of them.
+
+    √n examples move a CDF by at most 1/√n, which is less than a band's half-width.
     """
-    if marked.sum() > max(ALWAYS_FEW, min(math.sqrt(len(split)), len(split) / 10)):
+    return count > max(ALWAYS_FEW, min(math.sqrt(rows), rows / 10))
+
+
+def _are_many(marked: np.ndarray, split: Examples) -> bool:
+    """Whether the ``marked`` examples :func:`are_many`, or are a quarter of a class.
+
+    A rare class may hold all the errors that there are, and it is the one that gets oversampled.
+    """
+    if are_many(marked.sum(), len(split)):
         return True
     if split.targets.is_floating_point() or split.targets.ndim > 1:
         return False
@@ -117,6 +130,19 @@ def rare_hashes(split: Examples, others: Examples) -> np.ndarray:
     rows = [(split, first[first < len(split)]), (others, first[first >= len(split)] - len(split))]
     values = np.concatenate([_values_of(part, own) for part, own in rows if len(own)], axis=1)
     return hashes[first[_is_too_rare_to_repeat(values)]]
+
+
+def chance_of_a_repeat(hashes: np.ndarray, split: Examples, used: Examples | None) -> float:
+    """The chance that a new example like ``split``'s has one of the training ``hashes``.
+
+    Good and Turing's estimate is the share of those that repeat. Copies do not count, as far as
+    the training examples, ``used``, show them.
+    """
+    if _never_repeats(split) or not (repeats := count_in(hashes, hashes) > 1).any():
+        return 0
+    if used is not None:
+        repeats &= ~occur_in(hashes, rare_hashes(split, used))
+    return float(repeats.mean())
 
 
 def has_many_copies(split: Examples, repeated: np.ndarray, others: Examples) -> bool:
@@ -294,11 +320,10 @@ def find_copies(
 
 def refuse_oversampled(examples: Examples, sets: np.ndarray | None = None) -> None:
     """Refuse to test on examples that have copies besides ``sets``, which cannot be traced."""
-    rows = np.arange(len(examples)) if sets is None else np.unique(sets, return_index=True)[1]
-    if is_oversampled(examples, np.sort(rows)):
+    distinct = None if sets is None else np.sort(np.unique(sets, return_index=True)[1])
+    if is_oversampled(examples, distinct):
         raise InputError(
-            "The rows of a class lie too close to one another for independent draws, as SMOTE or "
-            "oversampling with noise leaves them, so a test on them would flatter the model. Give "
-            "the original rows, or oversample only a separate training set. If the rows are "
-            "independent, set dataset.infer=false (infer=False in Python)."
+            f"T{OVERSAMPLED[1:]}, so a test on them would flatter the model. Give the original "
+            "rows, or oversample only a separate training set. If the rows are independent, set "
+            "dataset.infer=false (infer=False in Python)."
         )

@@ -34,12 +34,25 @@ def hash_names(names: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
+def count_in(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """How often each of the ``hashes`` is among the ``others``."""
+    order, counts = hashes.argsort(), np.empty(len(hashes), int)
+    ranked, others = hashes[order], np.sort(others)  # a search in rising order is much faster
+    counts[order] = others.searchsorted(ranked, "right") - others.searchsorted(ranked)
+    return counts
+
+
 def occur_in(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """As ``np.isin``, which is ten times slower when there are many distinct values."""
-    if not len(others):
-        return np.zeros(len(hashes), bool)
-    others = np.sort(others)
-    return others[np.minimum(others.searchsorted(hashes), len(others) - 1)] == hashes
+    return count_in(hashes, others) > 0
+
+
+def once_for_each(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """A mask of the first of the ``hashes`` that equal the ``others``, one for each of those."""
+    order, mask = hashes.argsort(kind="stable"), np.empty(len(hashes), bool)
+    ranked = hashes[order]
+    mask[order] = np.arange(len(ranked)) - ranked.searchsorted(ranked) < count_in(ranked, others)
+    return mask
 
 
 @lru_cache(8)

@@ -68,11 +68,6 @@ class _Noise(NamedTuple):
     radius: float
 
 
-def has_near_copies(split: Examples, *others: Examples) -> bool:
-    """Whether many of the split's rows are near copies of its own rows, or of the ``others``'."""
-    return any(_noise_by_class(split, *others))
-
-
 def near_pairs(*splits: Examples) -> np.ndarray | None:
     """Positions ``[pair, 2]`` in the splits that connect each set of near copies.
 
@@ -168,14 +163,14 @@ def _box(
     return _sample(members, size)
 
 
-def is_oversampled(examples: Examples, members: np.ndarray) -> bool:
+def is_oversampled(examples: Examples, members: np.ndarray | None = None) -> bool:
     """Whether some class among the ``members`` has rows that were made from its other rows.
 
     Among independent draws, about as many rows of a class are nearest to an outsider as outsiders
     are nearest to the class. Made rows lie beside their originals, so the first count falls. A
     class that is merely compact is told apart by its farther neighbours, which show the same.
     """
-    rows = _Rows((examples,))
+    rows, members = _Rows((examples,)), np.arange(len(examples)) if members is None else members
     if not rows.is_table or rows.targets.dtype.kind == "f":
         return False
     if len(columns := np.flatnonzero(_fine_columns(rows, members)[0][:-1])) < 2:

@@ -20,8 +20,7 @@ from riskrun.data.copies import (
     sets_of_copies,
 )
 from riskrun.data.examples import Examples
-from riskrun.data.hashing import occur_in
-from riskrun.data.near_copies import has_near_copies
+from riskrun.data.hashing import occur_in, once_for_each
 from riskrun.errors import InputError, listing
 from riskrun.progress import log
 
@@ -97,33 +96,34 @@ def _count_sentence(count: int, split: Examples, name: str, noun: str, where: st
     return f"{count:,} of {len(split):,} {name} {noun} are {where}"
 
 
-class _Leak(NamedTuple):
+class Leak(NamedTuple):
     #: A sentence on the held-out split.
     reason: str
     #: A mask of the earlier split's examples that cause it.
     causes: np.ndarray
+    #: A mask of the held-out examples that those stand for.
+    copies: np.ndarray
 
 
 def _shared_examples(
     name: str, split: Examples, other: str, used: Examples, noun: str, pools: Pools | None
-) -> _Leak | None:
+) -> Leak | None:
     """Examples that ``split`` shares with ``used``. Only splits given separately have ``pools``."""
-    held, hashes = np.sort(split.hashes()), used.hashes()
-    if not (shared := occur_in(split.hashes(), hashes)).any():
+    held, hashes = split.hashes(), used.hashes()
+    if not (shared := occur_in(held, hashes)).any():
         return None
     is_given_twice = pools is not None and is_copied(*pools, used)
     if not (is_given_twice or has_many_copies(split, shared, used)):
         return None
-    causes = np.isin(hashes, np.intersect1d(held, rare_hashes(split, used)))
+    copies = shared & occur_in(held, rare_hashes(split, used))
+    causes = occur_in(hashes, held[copies])
     if is_given_twice:  # a common example also occurs by chance, so it goes only once for each
-        ranked = hashes[order := hashes.argsort(kind="stable")]
-        counts = held.searchsorted(ranked, "right") - held.searchsorted(ranked)
-        causes[order] |= np.arange(len(ranked)) - ranked.searchsorted(ranked) < counts
+        causes |= once_for_each(hashes, held)
     place = "in training" if other == "train" else "in the val split"
-    return _Leak(_count_sentence(shared.sum(), split, name, noun, place), causes)
+    return Leak(_count_sentence(shared.sum(), split, name, noun, place), causes, copies)
 
 
-def _shared_clusters(name: str, split: Examples, used: Examples, noun: str) -> _Leak | None:
+def _shared_clusters(name: str, split: Examples, used: Examples, noun: str) -> Leak | None:
     if used.clusters is None or split.clusters is None:
         return None
     if not (
@@ -131,22 +131,38 @@ def _shared_clusters(name: str, split: Examples, used: Examples, noun: str) -> _
     ):
         return None
     where = f"of clusters that are in training ({listing(shared, 3)})"
-    reason = _count_sentence(np.isin(split.clusters, shared).sum(), split, name, noun, where)
-    return _Leak(reason, np.isin(used.clusters, shared))
+    causes, copies = (np.isin(clusters, shared) for clusters in (used.clusters, split.clusters))
+    return Leak(_count_sentence(copies.sum(), split, name, noun, where), causes, copies)
 
 
 def _inexact_copies(
-    name: str, split: Examples, used: Examples, noun: str, near: bool
-) -> _Leak | None:
+    name: str, split: Examples, used: Examples | None, noun: str, near: bool = True
+) -> Leak | None:
     """Near or partial copies. Rows of one cluster, or of nearly one time, are expected to be."""
-    if split.dependent or (found := sets_of_copies(split, used, near=near)) is None:
+    splits = [split] if used is None else [split, used]
+    if split.dependent or (found := sets_of_copies(*splits, near=near)) is None:
         return None
-    kind, sets = found
+    kind, (own, others) = found[0], np.split(found[1], [len(split)])
     reason = f"many {name} {noun} are {kind} of others, as oversampling or a join leaves them"
-    return _Leak(reason, np.isin(sets[len(split) :], sets[: len(split)]))
+    return Leak(reason, np.isin(others, own), np.isin(own, others))
 
 
-def _leave_out(splits: dict[str, Examples], name: str, leaks: list[_Leak]) -> None:
+def copies_in_new_rows(split: Examples, used: Examples | None) -> Leak | None:
+    """Copies of any kind of the training rows ``used``, if those are known, or inexact ones of
+    the split's own rows.
+    """
+    inexact = _inexact_copies("new", split, used, "rows")
+    if inexact or used is None:
+        return inexact
+    return _shared_examples("new", split, "train", used, "rows", None)
+
+
+def loses_a_class(split: Examples, left_out: np.ndarray) -> bool:
+    has_classes = split.targets.ndim == 1 and not split.targets.is_floating_point()
+    return has_classes and not torch.isin(split.targets, split.targets[~left_out]).all()
+
+
+def _leave_out(splits: dict[str, Examples], name: str, leaks: list[Leak]) -> None:
     """Remove the causes of the leaks from the split ``name``, unless too little would be left."""
     used, causes = splits[name], np.any([leak.causes for leak in leaks], axis=0)
     if not causes.any():
@@ -154,8 +170,7 @@ def _leave_out(splits: dict[str, Examples], name: str, leaks: list[_Leak]) -> No
     reason = leaks[0].reason[0].upper() + leaks[0].reason[1:]
     count = f"{causes.sum():,} of the {len(used):,} {name} examples"
     overrule = "dataset.infer=false (infer=False in Python) keeps the splits as they are."
-    has_classes = used.targets.ndim == 1 and not used.targets.is_floating_point()
-    loses_class = has_classes and not torch.isin(used.targets, used.targets[~causes]).all()
+    loses_class = loses_a_class(used, causes)
     if name == "train" and (causes.mean() > 0.5 or loses_class):
         raise InputError(
             f"{reason}. To judge the model on new data, {count} would have to be left out"
@@ -185,15 +200,6 @@ def repeats_itself(
     if not has_many_copies(split, again, others or split):
         return None
     return _warn(_count_sentence(again.sum(), split, name, noun, "repeats of others among them"))
-
-
-def nearly_copied(name: str, split: Examples, *used: Examples) -> str | None:
-    """Why the split is not independent, if it has near copies of its own rows or those ``used``."""
-    if not has_near_copies(split, *used):
-        return None
-    reason = f"many {name} rows are near copies of others"
-    log.warning("%s, so they certify nothing. cluster=none overrules this.", reason.capitalize())
-    return reason
 
 
 def not_apart(name: str, held: Examples, used: Examples, noun: str = "rows") -> str | None:

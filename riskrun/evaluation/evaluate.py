@@ -18,26 +18,20 @@ from torch import Tensor, nn
 
 from riskrun.data.arrays import float_type
 from riskrun.data.examples import Examples
-from riskrun.data.inputs import TensorInputs
-from riskrun.data.overlap import nearly_copied, not_apart, repeats_itself
+from riskrun.data.overlap import not_apart, repeats_itself
 from riskrun.data.preprocessor import is_path
 from riskrun.data.tables.roles import ORDER
 from riskrun.data.task import Task
 from riskrun.errors import InputError
 from riskrun.evaluation.classes import as_number, as_positions, check_covered, respell
 from riskrun.evaluation.keys import PredictionKeys
-from riskrun.evaluation.new_data import may_infer, read_new_data, with_roles
+from riskrun.evaluation.new_data import read_new_data, with_roles
 from riskrun.evaluation.predictions import Predictions
+from riskrun.evaluation.unseen import SeenRows
 from riskrun.models.pipeline import Calibration
 from riskrun.options import Hardware, WhichModel
 from riskrun.progress import Progress
-from riskrun.runs.lineage import (
-    candidates_on,
-    candidates_on_new,
-    parent_run,
-    seen_by_model,
-    shared_clusters,
-)
+from riskrun.runs.lineage import candidates_on, candidates_on_new, parent_run, shared_clusters
 from riskrun.runs.run import Run, Which, uncertified_reason
 from riskrun.training.devices import World, restoring_devices
 from riskrun.training.losses import Loss, resolve_loss
@@ -136,6 +130,7 @@ def evaluate(
     columns: PredictionKeys | None = None,
     weighted: bool = True,
     with_table: bool = False,
+    seen: SeenRows | None = None,
 ) -> Predictions:
     """A model's predictions on labelled examples.
 
@@ -143,7 +138,8 @@ def evaluate(
     memory, or None for the run's own ``split``. The other arguments apply to those two cases:
     ``columns`` names the columns of targets, weights, groups, clusters and times, in place of the
     run's own. ``weighted=False`` drops any weights. ``with_table`` reads the run's table, so that
-    :meth:`Examples.column` works on its own split; new data always keeps its table.
+    :meth:`Examples.column` works on its own split; new data always keeps its table. New rows that
+    the run has seen are left out, or those that ``seen`` names.
     """
     model = RunModel.load(source, {}) if isinstance(source, Run) else source
     if isinstance(data, Examples):
@@ -152,7 +148,7 @@ def evaluate(
     columns = columns or PredictionKeys()
     if data is None:
         return _on_own_split(model, split, columns, weighted, with_table)
-    return _on_new_data(model, data, columns, weighted)
+    return _on_new_data(model, data, columns, weighted, seen or SeenRows())
 
 
 def _on_own_split(
@@ -182,16 +178,16 @@ def _on_own_split(
 
 
 def _on_new_data(
-    model: RunModel, data: Any, columns: PredictionKeys, weighted: bool
+    model: RunModel, data: Any, columns: PredictionKeys, weighted: bool, seen: SeenRows
 ) -> Predictions:
     run = model.run
     examples = read_new_data(run, data, columns, float_type(model.module), weighted)
+    examples, reason = seen.leave_out(examples, run, columns)
     reason = (
-        seen_by_model(examples, run)
+        reason
         or _not_apart_from_run("new", examples, run, columns)
         or shared_clusters("new", examples, parent_run(run.config()))
         or repeats_itself("new", examples)
-        or (_near_copies(examples, run) if may_infer(run, columns) else None)
     )
     return replace(
         model.predict(examples),
@@ -219,13 +215,3 @@ def _not_apart_from_run(
         if reason := not_apart(name, examples, used):
             return reason
     return None
-
-
-def _near_copies(examples: Examples, run: Run) -> str | None:
-    """Why new rows are not independent, if many nearly repeat one another or training's."""
-    if examples.dependent or not isinstance(examples.inputs, TensorInputs):
-        return None
-    used = []
-    with suppress(InputError):  # the run's own data may be gone
-        used.append(run.examples("train"))
-    return nearly_copied("new", examples, *used)

@@ -1,11 +1,12 @@
 """The keys that say what to evaluate: which files and columns, which runs, which models."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from riskrun.data.keys import Cuts, ReadKeys
+from riskrun.errors import InputError
 from riskrun.options import Check, Count, Options, WhichModel, key
 
 Tokens = Annotated[int, Check(lambda x: x >= 2, "a whole number of at least 2")]
@@ -80,6 +81,17 @@ class PredictionKeys(ClassOrder, ExampleKeys):
 @dataclass(kw_only=True)
 class NewData(Options):
     data: Path | None = key(None, "new labelled rows or images; with a file, a later one like it")
+
+
+@dataclass(kw_only=True)
+class SeenKeys(Options):
+    keep_seen: bool = key(False, "keep the rows of data that a model was fitted or selected on")
+
+    @classmethod
+    def beside(cls, data: Any, keys: Mapping[str, Any]) -> "SeenKeys":
+        if (own := cls.pick(keys)).keep_seen and data is None:
+            raise InputError("keep_seen is for the rows of data=. Give those, or leave it out.")
+        return own
 
 
 @dataclass(kw_only=True)

@@ -37,7 +37,7 @@ from riskrun.data.preprocessor import is_path
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.evaluate import RunModel, evaluate
-from riskrun.evaluation.keys import RunKeys
+from riskrun.evaluation.keys import RunKeys, SeenKeys
 from riskrun.evaluation.loss_table import LossTable, check_model_count, same_groups, share_groups
 from riskrun.evaluation.new_data import column_keys, common_roles, target_column
 from riskrun.evaluation.predictions import AnyLoss, is_auto
@@ -52,6 +52,7 @@ from riskrun.evaluation.summaries import (
     read_summaries,
     tune_runs,
 )
+from riskrun.evaluation.unseen import SeenRows
 from riskrun.files import as_paths, files_among, full_path
 from riskrun.options import Hardware
 from riskrun.progress import log
@@ -269,6 +270,7 @@ def assess_folders(
     """:func:`riskrun.assess_runs`."""
     settings, choice = AssessKeys.pick(keys), RunKeys.pick(keys)
     baseline = settings.baseline
+    SeenKeys.beside(data, keys)
     if is_run := is_path(baseline) and full_path(baseline).is_dir():
         folders = [*folders, full_path(baseline)]
     elif _is_added(baseline):
@@ -422,11 +424,14 @@ def _on_new_data(
 
     settings, rules = _settings_of_runs(keys, clip), sum(run.has_rule() for run in runs.values())
     later, checks, losses, count = {}, {}, {}, 1
+    seen = SeenRows.of(runs.values(), data, columns, SeenKeys.pick(keys))
     for name, run in runs.items():
         own = resolve_loss(run.loss(choice.checkpoint) if is_auto(loss) else loss, run.task)
         if run.has_model():
             model = RunModel.load(run, keys, loss=own, world=World.current())
-            predictions = evaluate(model, data, columns=columns, weighted=choice.weighted)
+            predictions = evaluate(
+                model, data, columns=columns, weighted=choice.weighted, seen=seen
+            )
         else:
             predictions = read_later_predictions(run, data, own, keys)
         later[name], losses[own.name] = predictions.score(own), own
@@ -447,6 +452,7 @@ def _on_new_data(
         table = LossTable(later, earlier.bound, count, loss=earlier.loss)
         table.known_groups = () if keys.get("group") else earlier.known_groups
         change = compare_periods(earlier, table, chosen, settings, settings.positive)
+    table.caveats += seen.notes
     return table, _with_rules(change, checks, runs) if checks else change, settings
 
 

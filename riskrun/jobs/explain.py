@@ -31,14 +31,15 @@ from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.classes import MIN_PROBABILITY, respell
-from riskrun.evaluation.evaluate import RunModel
-from riskrun.evaluation.keys import PredictionKeys, RunKeys
+from riskrun.evaluation.evaluate import RunModel, evaluate
+from riskrun.evaluation.keys import PredictionKeys, RunKeys, SeenKeys
 from riskrun.evaluation.loss_table import LossTable, with_pools
 from riskrun.evaluation.new_data import column_keys, common_roles
 from riskrun.evaluation.predictions import AnyLoss, is_auto
 from riskrun.evaluation.run_losses import RunsAndFiles, follow_order_of_runs
 from riskrun.evaluation.sources import to_loss_table
 from riskrun.evaluation.summaries import PooledFolds, pool_folds, read_summaries
+from riskrun.evaluation.unseen import SeenRows
 from riskrun.jobs.control import held_out_predictions, tuning_predictions
 from riskrun.models.pipeline import Pipeline
 from riskrun.options import Hardware
@@ -188,6 +189,7 @@ class ExplainedRun:
         keys: dict[str, Any],
         columns: PredictionKeys,
         weighted: bool,
+        seen: SeenRows,
     ) -> None:
         run.require_done()
         if not run.has_model():
@@ -206,7 +208,11 @@ class ExplainedRun:
         self.bound, self.was_clipped = self.loss.bound, False
         if is_auto(loss) and self.loss.name == record["loss"]:
             self.bound, self.was_clipped = record["loss_bound"], run.config()["clip"]
-        self.predictions = held_out_predictions(self.model, data, columns, weighted)
+        self.predictions = (
+            held_out_predictions(self.model, None, columns, weighted)
+            if data is None
+            else evaluate(self.model, data, columns=columns, weighted=weighted, seen=seen)
+        )
         check_predictions(self.predictions)
 
     def losses(self) -> ModelLosses:
@@ -273,8 +279,10 @@ class ExplainedRuns:
             self.columns, weighted = common_roles(runs.values(), self.columns, weighted)
         elif self.columns.truth or self.columns.predictions:  # the keys name columns of those files
             self.columns = PredictionKeys()
+        searched = () if data is None else runs.values()
+        self.seen = SeenRows.of(searched, data, self.columns, SeenKeys.beside(data, keys))
         self.runs = {
-            name: ExplainedRun(run, data, loss, keys, self.columns, weighted)
+            name: ExplainedRun(run, data, loss, keys, self.columns, weighted, self.seen)
             for name, run in runs.items()
         }
         self.first = next(iter(self.runs.values()))
@@ -314,6 +322,7 @@ class ExplainedRuns:
             table.candidates += candidates_on("test", [run.run for run in runs])
         else:
             table.candidates += sum(run.predictions.candidates for run in runs)
+            table.caveats += self.seen.notes
         if any(run.run.has_rule() for run in runs):
             table.caveats.append(
                 "These figures are of the model on every case, even if it abstains."

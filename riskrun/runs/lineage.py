@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from riskrun.data.copies import are_many, chance_of_a_repeat
 from riskrun.data.examples import Data, Examples
-from riskrun.data.hashing import combine
-from riskrun.data.overlap import is_copied, not_apart
+from riskrun.data.hashing import combine, count_in, occur_in, once_for_each
+from riskrun.data.overlap import LEVEL, is_copied, not_apart
 from riskrun.data.preprocessor import Preprocessor
 from riskrun.data.source import STRATIFIED
 from riskrun.errors import InputError
@@ -25,6 +26,7 @@ from riskrun.runs.run import DatasetRecord, Run, SeenExamples
 from riskrun.runs.sweep import SweepFolder
 from riskrun.runs.targets import has_folds
 
+SEEN = "used to fit or select the model"
 _USED_BY_INIT = "used by the run that this one started from"
 _USED_BY_BACKBONE = "used by the run that is this one's backbone"
 #: The most parent runs to follow, in case moved folders form a cycle.
@@ -109,7 +111,23 @@ def _overlaps_test_split(examples: Examples, run: Run) -> bool:
     return saved is None or bool(np.isin(saved, examples.targets.numpy()).any())
 
 
+def doubt_of_test_rows(examples: Examples, run: Run) -> str | None:
+    """Why the run's test split certifies nothing, if ``examples`` include its rows."""
+    test = run.losses().get("test")
+    reason = None if test is None else test.uncertified_reason
+    return reason if reason and _overlaps_test_split(examples, run) else None
+
+
 # Finding examples that the model was fitted to
+
+
+def seen_by_model(run: Run) -> SeenExamples | None:
+    """The examples that a finished run has used. None if they are unknown."""
+    seen = run.seen()
+    if seen is None and not run.config().get("init"):  # the run's data may still show them
+        with suppress(InputError):
+            seen = SeenExamples.in_data(run.data())
+    return seen
 
 
 def overlap(name: str, examples: Examples, seen: SeenExamples | None, how: str) -> str | None:
@@ -119,38 +137,70 @@ def overlap(name: str, examples: Examples, seen: SeenExamples | None, how: str) 
     """
     if seen is None:
         return "the model may have been fitted to these examples, as its run does not list its own"
-    whole = SeenExamples.of(examples, with_texts=bool(seen.texts))
-    for held, used in [(whole, seen), *product(whole.texts, seen.texts)]:
-        if _are_same_rows(held, used) or is_copied(used.examples, held.examples, examples):
-            count = np.isin(held.examples, used.examples).sum()
-            return f"{count:,} of {len(examples):,} {name} examples were {how}"
+    for held, known in _overlapping(examples, seen):
+        count = occur_in(held.examples, known.examples).sum()
+        return f"{count:,} of {len(examples):,} {name} examples were {how}"
     return None
+
+
+def seen_rows(
+    examples: Examples, seen: SeenExamples, used: Examples | None = None
+) -> np.ndarray | None:
+    """A mask of the ``examples`` that were ``seen``, without new ones that are equal by chance.
+
+    None if the two cannot be told apart. ``used`` are the training examples, if they are at hand.
+    """
+    found = np.zeros(len(examples), bool)
+    for held, known in _overlapping(examples, seen):
+        if (rows := _seen_rows(held, known, examples, used)) is None:
+            return None
+        found |= rows
+    return found
+
+
+def _overlapping(
+    examples: Examples, seen: SeenExamples
+) -> Iterator[tuple[SeenExamples, SeenExamples]]:
+    """The hashes of both, as whole examples or as one column of texts, where they share many."""
+    whole = SeenExamples.of(examples, with_texts=bool(seen.texts))
+    for held, known in [(whole, seen), *product(whole.texts, seen.texts)]:
+        if _are_same_rows(held, known) or is_copied(known.examples, held.examples, examples):
+            yield held, known
+
+
+def _seen_rows(
+    held: SeenExamples, seen: SeenExamples, examples: Examples, used: Examples | None
+) -> np.ndarray | None:
+    # The run's own file, or a longer one, has them at their ids. A shuffled one has each just once.
+    if _are_same_rows(held, seen):
+        rows = _at_same_ids(held, seen)
+        is_whole = np.array_equal(rows, occur_in(held.ids, seen.ids))
+    else:
+        rows = once_for_each(held.examples, seen.examples)
+        is_whole = rows.sum() == len(seen.examples)
+    if is_whole and not is_copied(seen.examples, held.examples[~rows], examples):
+        return rows
+    # Otherwise all equal rows must go, which is harmless only if few new ones are among them.
+    rows = occur_in(held.examples, seen.examples)
+    chance, others = chance_of_a_repeat(seen.examples, examples, used), int((~rows).sum())
+    return None if chance == 1 or are_many((others + 1) * chance / (1 - chance), others) else rows
+
+
+def _at_same_ids(held: SeenExamples, seen: SeenExamples) -> np.ndarray:
+    return occur_in(combine(held.examples, held.ids), combine(seen.examples, seen.ids))
 
 
 def _are_same_rows(held: SeenExamples, seen: SeenExamples) -> bool:
     """Whether examples with equal ids are equal too often for chance, as rows of one file are."""
-    shares_id = np.isin(held.ids, seen.ids)
-    equal = np.isin(combine(held.examples, held.ids), combine(seen.examples, seen.ids))
-    if not equal.any():
+    if not (found := _at_same_ids(held, seen).sum()):
         return False
-    values, counts = np.unique(seen.examples, return_counts=True)
-    at = np.searchsorted(values, held.examples[shares_id]).clip(max=len(values) - 1)
-    expected = (counts[at] * (values[at] == held.examples[shares_id])).sum() / len(seen.examples)
+    tried = held.examples[occur_in(held.ids, seen.ids)]
+    expected = count_in(tried, seen.examples).sum() / len(seen.examples)
     # The exponent of Chernoff's bound on ``found`` matches, where chance would give ``expected``.
-    found, tried = equal.sum(), shares_id.sum()
     exponent = found * np.log(found / expected)
-    if found < tried:
-        exponent += (tried - found) * np.log((tried - found) / max(tried - expected, 1e-9))
-    return bool(found > expected and exponent > np.log(1000))
-
-
-def seen_by_model(examples: Examples, run: Run) -> str | None:
-    """:func:`overlap` of new examples with those that a finished run has used."""
-    seen = run.seen()
-    if seen is None and not run.config().get("init"):  # the run's data may still reveal an overlap
-        with suppress(InputError):
-            seen = SeenExamples.in_data(run.data())
-    return overlap("new", examples, seen, "used to fit or select the model")
+    if missed := len(tried) - found:
+        exponent += missed * np.log(missed / max(len(tried) - expected, 1e-9))
+    return bool(found > expected and exponent > -np.log(LEVEL))
 
 
 def shared_clusters(name: str, examples: Examples, run: Run | None) -> str | None:

@@ -227,7 +227,8 @@ def test_near_copies_of_training_rows_in_new_data(cli):
     plain(400).to_csv("t.csv", index=False)
     noisy_copies(plain(400), 1).to_csv("new.csv", index=False)
     cli(f"{TRAIN} epochs=1 output_dir=run")
-    for name, key in (("found", ""), ("overruled", "cluster=none")):
+    assert "near copies" in cli(f"assess run data=new.csv {ASSESS}", code=2).err
+    for name, key in (("found", "keep_seen=true"), ("overruled", "cluster=none")):
         cli(f"assess run data=new.csv {ASSESS} {key} output_dir={name}")
     assert "near copies" in pd.read_csv("found/risks.csv")["note"][0]
     assert pd.read_csv("overruled/risks.csv")["upper"][0] < 1

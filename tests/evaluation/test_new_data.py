@@ -79,7 +79,7 @@ def test_runs_that_differ_in_their_weights_or_clusters_are_compared_alike(cli, r
 
 def test_rows_that_were_trained_on_get_no_verdict(refused, trained):
     run = trained / "amount"
-    result = riskrun.assess_runs(run, data=trained / "t.csv", risks=["mean"])
+    result = riskrun.assess_runs(run, data=trained / "t.csv", keep_seen=True, risks=["mean"])
     assert "used to fit" in result.statement and result.change["upper"][0] == np.inf
     loans(50, 1).drop(columns="amount").to_csv("bare.csv", index=False)
     assert "riskrun predict" in refused("assess data=bare.csv", run)

@@ -222,7 +222,7 @@ def test_a_backbones_texts_are_not_held_out_beside_other_columns_or_targets(cli)
     cli(f"{head} output_dir=other_rows")
     assert np.isfinite(pd.read_csv("other_rows/intervals.csv")["upper"]).all()
     said = cli("assess other_rows data=old.csv plots=false output_dir=assessed").out
-    assert "64 of 80 new examples were used" in " ".join(said.split())
+    assert "64 of the 80 rows of data= were used" in " ".join(said.split())
 
 
 def test_max_tokens_is_followed_or_refused_by_a_run_that_builds_on_another(cli):

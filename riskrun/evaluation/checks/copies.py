@@ -11,10 +11,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from riskrun.data.copies import are_many
 from riskrun.evaluation.classes import ClassPredictions
 
-#: So many repeats never matter. Nor do √n, which move a CDF by less than a band's half-width.
-_ALWAYS_FEW = 3
 #: A value is not judged if chance would repeat it more often than this.
 _RARE = 0.1
 #: A classifier's accuracy is estimated within this many ranges of its confidence. In each, the
@@ -31,12 +30,12 @@ def find_copies(
     """
     scored = [(m.confidence, m.labels) for m in classified.values() if m.confidence is not None]
     numbers = [*values.values(), *(confidence for confidence, _ in scored)]
-    if not numbers or not _are_many(len(truth) - len(pd.unique(numbers[0])), len(truth)):
+    if not numbers or not are_many(len(truth) - len(pd.unique(numbers[0])), len(truth)):
         return None
     outputs = _codes(*numbers, *(model.labels for model in classified.values()))
     rows = _codes(outputs, truth)
     first, counts = np.unique(rows, return_index=True, return_counts=True)[1:]
-    if not _are_many(len(rows) - len(first), len(rows)):
+    if not are_many(len(rows) - len(first), len(rows)):
         return None
     if values:
         errors = truth - next(iter(values.values()))
@@ -45,10 +44,6 @@ def find_copies(
         confidence, labels = scored[0]
         found = _classes_repeat(outputs, confidence, labels == truth)
     return rows if found else None
-
-
-def _are_many(repeats: float, rows: int) -> bool:
-    return repeats > max(_ALWAYS_FEW, min(math.sqrt(rows), rows / 10))
 
 
 def _codes(*columns: np.ndarray) -> np.ndarray:
@@ -75,7 +70,7 @@ def _values_repeat(
     is_rare = (chance < _RARE) & (errors != 0) & (sharing[codes] <= max(1, _RARE * len(targets)))
     repeats, ties = (counts[is_rare] - 1).sum(), (np.bincount(outputs) > 1)[outputs][is_rare].sum()
     # Targets heap on round numbers, so some of the rows that tie in their output repeat anyway.
-    return _are_many(repeats - ties / 2, counts.sum())
+    return are_many(repeats - ties / 2, counts.sum())
 
 
 def _classes_repeat(outputs: np.ndarray, confidence: np.ndarray, is_right: np.ndarray) -> bool:

@@ -132,8 +132,12 @@ def test_a_refusal_names_a_limit_and_a_number_of_rows_that_would_do(cli, trained
 
 
 def test_rows_that_the_model_has_seen_certify_nothing(cli, trained):
-    message = cli(f"control rule=set limit=0.1 data={trained}/t.csv", trained / "paid", code=1).err
-    assert "2,000 of 4,000 new examples were used to fit or select the model" in message
+    message = cli(f"control rule=set limit=0.1 data={trained}/t.csv", trained / "paid").err
+    assert "2,000 of the 4,000 rows of data= were used to fit or select the model" in message
+    used = pd.read_csv(trained / "paid" / "splits.csv").query("split != 'test'")["id"]
+    with pytest.raises(NotCertified, match="all 2,000 rows of data= were used"):
+        seen = pd.read_csv(trained / "t.csv").iloc[used - 1]
+        riskrun.control(trained / "paid", seen, rule="set", limit=0.1)
     with pytest.raises(NotCertified, match="repeats"):
         riskrun.control(trained / "paid", pd.concat([loans(50, 1)] * 20), rule="set", limit=0.1)
 

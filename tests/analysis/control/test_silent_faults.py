@@ -31,7 +31,8 @@ def test_a_rule_that_new_rows_cannot_check_says_why(trained):
     keys = {"loss": "zero_one", "risks": ["mean"]}
     doubtful = loans(5, 1).assign(z=0.0)
     assert "None of these" in riskrun.assess_runs("c", data=doubtful, **keys).periods.about_rules[0]
-    (seen,) = riskrun.assess_runs("c", data=trained / "t.csv", **keys).periods.about_rules
+    keys |= {"data": trained / "t.csv", "keep_seen": True}
+    (seen,) = riskrun.assess_runs("c", **keys).periods.about_rules
     assert "cannot check" in seen and "used to fit" in seen
 
 

@@ -102,7 +102,7 @@ def test_new_rows_are_searched_for_new_faults(runs):
     later.loc[later["town"] == "a", "price"] -= 30
     result = riskrun.explain(runs / "seeing", later, importance=False)
     assert result.slices["query"][0] == "town == 'a'" and result.too_low.upper < 0.5
-    seen = riskrun.explain(runs / "seeing", runs / "t.csv")
+    seen = riskrun.explain(runs / "seeing", runs / "t.csv", keep_seen=True)
     assert seen.slices.empty and "used to fit" in seen.statement
     assert np.isinf(seen.importance["upper"]).all()
 

@@ -146,7 +146,7 @@ def test_control_and_new_data_use_the_tables_columns(cli, birds):
         ]
 
     birds.query("split == 0").to_csv("seen.csv")
-    statement = riskrun.assess_runs("run", data="seen.csv", risks=["mean"]).statement
+    statement = riskrun.assess_runs("run", data="seen.csv", keep_seen=True, risks="mean").statement
     assert "20 of 20 new examples were used to fit" in statement
 
 
