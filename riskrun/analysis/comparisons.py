@@ -211,7 +211,5 @@ def compare_periods(
     if reasons := list(dict.fromkeys(found.reasons.values())):
         none = f"A change gets no interval where {listing(reasons, 2)}."
         guarantee = none if not np.isfinite(upper).any() else f"{guarantee} {none}"
-    each, names = found.frame(), np.repeat(list(after.columns), len(chosen))
-    first, second = (own.assign(model=names) for own in (each[: len(rows)], each[len(rows) :]))
     statement = f"{guarantee} Each later check spends its own delta."
-    return Change(frame, statement, before=first, after=second)
+    return Change(frame, statement, estimates=found.frame())

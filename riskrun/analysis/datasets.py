@@ -2,17 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from riskrun.analysis.sweep import SweepAnalysis
-from riskrun.evaluation.labels import (
-    dataset_labels,
-    grouped,
-    method_labels,
-    varied_keys,
-)
-from riskrun.evaluation.summaries import FOLD, PooledFolds, RunSummary, by_seed
+from riskrun.evaluation.labels import dataset_labels, grouped, method_labels, varied_keys
+from riskrun.evaluation.summaries import FOLD, PooledFolds, RunSummary
 from riskrun.training.metrics import ACCURACIES
 
 
@@ -22,7 +18,6 @@ class Cell:
 
     method: str
     dataset: str
-    risk: str
     #: The loss that the risk is of. An accuracy has none.
     loss: str
     #: One for each finished seed.
@@ -45,8 +40,9 @@ class DatasetComparison:
         #: The risks and accuracies to compare the methods in.
         self.risks = list(dict.fromkeys(sweep.named or [*accuracies, *sweep.risks]))
 
+    @cached_property
     def by_dataset(self) -> dict[str, SweepAnalysis]:
-        """The comparison of the methods on each dataset on which some run is done."""
+        """The comparison of the methods on each dataset that has results on the sweep's split."""
         found = {}
         for dataset, runs in self.datasets.items():
             if done := [run for run in runs if run.status == "done"]:
@@ -54,7 +50,18 @@ class DatasetComparison:
                 known -= {*ACCURACIES} - {name for run in done for name in run.evaluated}
                 risks = [name for name in self.risks if name in known]
                 found[dataset] = SweepAnalysis(done, risks, self.sweep.folders)
-        return found
+        return {dataset: own for dataset, own in found.items() if own.split == self.sweep.split}
+
+    def cells(self, risk: str) -> Iterator[Cell]:
+        """Each method's results on each dataset, where all its seeds have that risk."""
+        for dataset, analysis in self.by_dataset.items():
+            unbeaten = analysis.verdicts.best.get(risk)
+            for method, runs in analysis.settings.items():
+                results = [run.results(analysis.split, [risk], selected=True) for run in runs]
+                values = np.array([result.get(risk, np.nan) for result in results], float)
+                if risk in (analysis.named or ()) and not np.isnan(values).any():
+                    loss = "" if risk in ACCURACIES else runs[0].loss
+                    yield Cell(method, dataset, loss, values, method not in (unbeaten or [method]))
 
     def differences(self) -> list[str]:
         """The keys in which some method differs from one dataset to another."""
@@ -62,19 +69,6 @@ class DatasetComparison:
         if any(len({run.objective for run in runs} - {""}) > 1 for runs in self.methods.values()):
             keys.append("objective")
         return [key for key in dict.fromkeys(keys) if key != "seed" and "dataset" not in key]
-
-
-def cells(dataset: str, analysis: SweepAnalysis) -> Iterator[Cell]:
-    """The results on one of :meth:`DatasetComparison.by_dataset`."""
-    risks, unbeaten = analysis.named or [], analysis.verdicts.best
-    for method, runs in analysis.settings.items():
-        results = [run.results(analysis.split, risks, True) for run in by_seed(runs).values()]
-        for risk in risks:
-            values = np.array([result.get(risk, np.nan) for result in results], float)
-            if not np.isnan(values).any():
-                beaten = method not in (unbeaten.get(risk) or [method])
-                loss = "" if risk in ACCURACIES else runs[0].loss
-                yield Cell(method, dataset, risk, loss, values, beaten)
 
 
 def _without_stray_folds(runs: Sequence[RunSummary]) -> Iterator[RunSummary]:

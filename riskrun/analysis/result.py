@@ -23,9 +23,8 @@ class Change:
     #: ``control.csv``, if any model has a rule, and a sentence on whether each limit is kept.
     rules: pd.DataFrame | None = None
     about_rules: list[str] = field(default_factory=list)
-    #: Each period's risks, with the intervals that the verdicts come from.
-    before: pd.DataFrame | None = None
-    after: pd.DataFrame | None = None
+    #: The intervals that the verdicts come from, for models named "a (before)" and "a (after)".
+    estimates: pd.DataFrame | None = None
 
     @property
     def controlled(self) -> list[str]:
@@ -80,23 +79,9 @@ class Assessment:
     def control(self) -> pd.DataFrame | None:
         return None if self.periods is None else self.periods.rules
 
-    @property
-    def compares_methods(self) -> bool:
-        """Whether some method has several seeds, so that comparing methods adds something."""
-        return self.methods is not None and bool((self.methods["seeds"] > 1).any())
-
     def frames(self) -> dict[str, pd.DataFrame]:
         """Every table, by the name of its file."""
-        names = (
-            "risks",
-            "comparisons",
-            "shortlist",
-            "group_comparisons",
-            "methods",
-            "method_comparisons",
-            "change",
-            "control",
-            "confidence",
-        )
+        names = ["risks", "comparisons", "shortlist", "group_comparisons", "confidence"]
+        names += ["methods", "method_comparisons", "change", "control"]
         found = {name: getattr(self, name) for name in names} | self.tail
         return {name: frame for name, frame in found.items() if frame is not None}

@@ -5,11 +5,11 @@
 files, among them the trade-off between the mean and the tail.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -56,8 +56,12 @@ class SweepAnalysis:
     def __init__(
         self, runs: Sequence[RunSummary], named: Sequence[str] | None, folders: Sequence[Run]
     ) -> None:
-        self.settings = by_setting(runs)
+        #: Each setting's runs, one for each seed.
+        self.settings = {label: [*by_seed(own).values()] for label, own in by_setting(runs).items()}
         self.runs = [run for own in self.settings.values() for run in own]
+        counted = {run.name for run in self.runs}
+        #: The runs that are left out, since another has the same setting and seed.
+        self.duplicates = [x.name for x in runs if x.status == "done" and x.name not in counted]
         self.objectives = _objectives(self.runs)
         present = {split for run in self.runs for split in run.metrics["split"].unique()}
         self.splits = [split for split in ("test", "val", "train") if split in present]
@@ -94,7 +98,7 @@ class SweepAnalysis:
 
     @property
     def has_several_seeds(self) -> bool:
-        return any(len(by_seed(runs)) > 1 for runs in self.settings.values())
+        return any(len(runs) > 1 for runs in self.settings.values())
 
     @cached_property
     def _requested(self) -> list[str]:
@@ -346,23 +350,14 @@ def _best_constants(settings: Settings, split: str) -> pd.DataFrame:
 # tradeoff.csv
 
 
-class _CurvePoint(NamedTuple):
-    setting: str
-    #: The parameter of the objective that varies along the curve, and its value here.
-    parameter: str
-    value: float
-
-
 def tradeoff_table(sweep: SweepAnalysis) -> pd.DataFrame:
     """Each setting's mean and tail, with their intervals.
 
     Settings that differ in one parameter of their objective form a ``curve``. The curves' points
     come first, in the order of that parameter, and then the settings that are on none.
     """
-    curves: dict[str, list[_CurvePoint]] = {}
-    for family, parameters in _parameters_by_family(sweep.settings).items():
-        curves |= _curves(sweep, family, parameters)
-    rows = [(name, *point) for name, points in curves.items() for point in points]
+    families = _parameters_by_family(sweep.settings).items()
+    rows = [point for family, own in families for point in _curve_points(sweep, family, own)]
     on_curves = {row[1] for row in rows}
     rows += [("", label, "", np.nan) for label in sweep.settings if label not in on_curves]
     points = pd.DataFrame(rows, columns=["curve", "setting", "parameter", "value"])
@@ -400,17 +395,17 @@ def _family_and_parameters(run: RunSummary) -> tuple[str, dict[str, Any]]:
     return str(parameters.get("_target_") or run.settings.get("objective")), parameters
 
 
-def _curves(
+def _curve_points(
     sweep: SweepAnalysis, family: str, by_label: dict[str, dict[str, float]]
-) -> dict[str, list[_CurvePoint]]:
-    """One family's curves by name, along the parameter that takes the most values.
+) -> Iterator[tuple[str, str, str, float]]:
+    """One family's (curve, setting, parameter, value), for the parameter with the most values.
 
     The points of a curve agree in the other parameters, their cohort, and their other settings.
     """
     parameters = pd.DataFrame(list(by_label.values()), index=list(by_label)).fillna(0)
     counts = parameters.nunique()
     if counts.empty or counts.max() < 2:
-        return {}
+        return
     swept, runs = counts.idxmax(), [sweep.settings[label] for label in by_label]
     fixed = [name for name in parameters if counts[name] > 1 and name != swept]
     cohorts = [frozenset(_cohort(run, sweep.split) for run in own) for own in runs]
@@ -420,18 +415,16 @@ def _curves(
     others = pd.DataFrame(rows, index=positions.index)
     separating = _separating_keys(others, positions)
 
-    curves: dict[tuple[str, frozenset[str]], list[_CurvePoint]] = {}
+    curves: dict[tuple[str, frozenset[str]], list[str]] = {}
     for label, position in positions.iterrows():
         parts = [family, *(f"{name}={shortest(position[name])}" for name in fixed)]
         parts += [f"{key}={value}" for key in separating if (value := others.loc[label, key])]
-        curve = curves.setdefault((", ".join(parts), position["_cohort"]), [])
-        curve.append(_CurvePoint(label, swept, position[swept]))
-    names, named = [name for name, _ in curves], {}
-    for k, (name, points) in enumerate(zip(names, curves.values(), strict=True), start=1):
-        if len(points) > 1:
-            unique = name if names.count(name) == 1 else f"{name}, set {k}"
-            named[unique] = sorted(points, key=lambda point: point.value)
-    return named
+        curves.setdefault((", ".join(parts), position["_cohort"]), []).append(label)
+    names = [name for name, _ in curves]
+    for k, (name, labels) in enumerate(zip(names, curves.values(), strict=True), start=1):
+        if len(labels) > 1:
+            for label, value in parameters.loc[labels, swept].sort_values(kind="stable").items():
+                yield name if names.count(name) == 1 else f"{name}, set {k}", label, swept, value
 
 
 def _separating_keys(others: pd.DataFrame, positions: pd.DataFrame) -> list[str]:

@@ -43,13 +43,16 @@ def report(
     goes into a new folder. ``tune`` names settings to choose on ``val``, and ``risks`` the
     columns of the main tables.
     """
+    from riskrun.evaluation.summaries import read_summaries
     from riskrun.reports.sweep import write_sweep_report
+    from riskrun.runs.sweep import find_runs
 
     paths, tune, names = as_paths(folders), TuneKeys.build({"tune": tune}).tune, _names(risks)
     if output_dir is None and len(paths) != 1:
         with output_folder(None, "report", make=False) as path:
             return report(paths, tune=tune, risks=risks, output_dir=path)
-    return write_sweep_report(paths, optional_path(output_dir) or paths[0], tune, names)
+    runs = read_summaries(find_runs(paths))
+    return write_sweep_report(runs, paths, optional_path(output_dir) or paths[0], tune, names)
 
 
 def _names(risks: Risks) -> list[str] | None:

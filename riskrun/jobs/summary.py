@@ -25,7 +25,7 @@ from riskrun.training.metrics import ACCURACIES
 SHOWN_GROUPS, MAX_ANSWERS = 20, 3
 #: The title and note of each plot that a run may draw, by its file's stem, in the page's order.
 _PLOTS = {
-    "objective": ("Learning curves", "The objective, and any accuracy, on each whole split."),
+    "objective": ("Learning curves", "The objective, and any accuracy, on each split."),
     "loss_cdf": ("Loss distributions", "The share of each split's examples up to each loss."),
     "prediction_contour": ("Predictions", "Over the two inputs, with the training examples."),
     "worst": ("The worst images", "worst.csv lists more of them."),

@@ -15,6 +15,7 @@ from pathlib import Path
 from riskrun.data import Data
 from riskrun.data.inputs import digest
 from riskrun.errors import Diverged, InputError, RunFailed
+from riskrun.evaluation.summaries import read_summaries
 from riskrun.jobs.compose import CommandLine, Overrides, quote, require_launcher_plugin
 from riskrun.jobs.launch import Launcher
 from riskrun.jobs.plan import Config, compose_plan
@@ -32,7 +33,7 @@ from riskrun.progress import log, silenced
 from riskrun.runs.configuration import DataCache, RunConfig, check_unchanged, fixed_settings
 from riskrun.runs.folder import check_unused
 from riskrun.runs.run import Run
-from riskrun.runs.sweep import SweepFolder, is_finished
+from riskrun.runs.sweep import SweepFolder, find_runs, is_finished
 from riskrun.training.caches import SharedFolder
 from riskrun.training.devices import World, local_rank, process_group
 
@@ -207,7 +208,8 @@ def finish_sweep(sweep: SweepFolder, cache: DataCache) -> bool:
         if not world.leads:
             return True
         sweep.drop_shared()
-        result, unfinished = write_sweep_report([sweep.path], sweep.path), sweep.unfinished()
+        runs, unfinished = read_summaries(find_runs([sweep.path])), sweep.unfinished()
+        result = write_sweep_report(runs, [sweep.path], sweep.path)
     show_sweep_report(result)
     for run in result.runs:
         if run.name in skipped:

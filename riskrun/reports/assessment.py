@@ -1,39 +1,38 @@
 """An assessment's report: a short one for the terminal, and a page with everything.
 
 Both lead with the answer in a few risks, which ``AssessmentView`` picks, and then show the tables
-that the answer rests on. Throughout, ``kind`` says what is compared: each ``model``, or each
-``method``, which is a setting's runs averaged over their seeds.
+that the answer rests on.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from riskrun.analysis.classifiers import OVER, UNDER
-from riskrun.analysis.comparisons import BETTER, CANNOT_TELL, HIGHER, LOWER, shortlist
+from riskrun.analysis.comparisons import BETTER, CANNOT_TELL, HIGHER, LOWER
 from riskrun.analysis.intervals import Intervals, level
 from riskrun.analysis.result import Assessment
 from riskrun.analysis.sweep import MEAN
 from riskrun.analysis.tail import OWN_COLUMNS
 from riskrun.errors import listing
 from riskrun.evaluation.loss_table import MAX_MODELS, LossTable
+from riskrun.reports.contenders import Contenders, missing_interval_reason
 from riskrun.reports.gate import gate_answer, gate_table
 from riskrun.reports.report import Answers, Folded, Paragraph, Picture, Report, Section, Warnings
-from riskrun.reports.tables import WARNED, TextTable, number_format
+from riskrun.reports.tables import TextTable, interval_cells, number_format
 from riskrun.reports.wording import (
     Units,
+    about_cut,
     capital,
-    describe_best,
-    describe_values,
     leading_risks,
     loss_label,
+    marked,
     merge_warnings,
-    method_label,
-    missing_interval_reason,
     percent,
     root,
 )
@@ -70,8 +69,8 @@ def show_assessment(result: Assessment) -> None:
         *_gate_tables(view, TERMINAL_RISK_ROWS),
         *_leading_changes(view, TERMINAL_RISK_ROWS),
     ]
-    for kind in () if view.is_only_change else view.kinds:
-        sections += [Paragraph(view.scope), _short_ranking(view, kind)]
+    for compared in () if view.is_only_change else view.compared:
+        sections += [Paragraph(view.scope), _short_ranking(view, compared)]
     groups = _group_tables(view, TERMINAL_ROWS, max_models=4, on_page=False)
     sections += _accuracies(view, TERMINAL_ROWS)
     sections += groups[: 1 if view.units.binary else 2]  # one risk, and the accuracy
@@ -88,11 +87,11 @@ def write_assessment_page(
         from riskrun.reports.assessment_plots import plot_assessment
 
         pictures = plot_assessment(folder / "plots", view, intervals)
-    rankings = [table for kind in view.kinds for table in _page_rankings(view, kind, view.risks)]
+    rankings = [table for own in view.compared for table in _page_rankings(view, own, view.risks)]
     accuracies = _accuracies(view, PAGE_ROWS)
     groups = _group_tables(view, PAGE_ROWS, max_models=6, on_page=True)
     # Where only methods are compared, the tables of their single runs are folded away.
-    runs = [] if "model" in view.kinds else _page_rankings(view, "model", view.risks)
+    runs = [] if view.compared[-1] is view.models else _page_rankings(view, view.models, view.risks)
     sections: list[Section] = [
         Answers(assessment_answers(view)),
         Paragraph(view.scope),
@@ -114,17 +113,6 @@ def write_assessment_page(
     Report(sections, _title(view), result.table.sources, small_titles=True).write_page(folder)
 
 
-class Contenders(NamedTuple):
-    """An assessment's models, or its methods."""
-
-    #: risks.csv or methods.csv.
-    values: pd.DataFrame
-    #: comparisons.csv or method_comparisons.csv.
-    pairs: pd.DataFrame
-    #: The text to show for each name, which has a mark if a run ended with a warning.
-    labels: dict[str, str]
-
-
 class AssessmentView:
     """What an assessment's text, tables and plots share: the leading risks, names and order."""
 
@@ -139,37 +127,23 @@ class AssessmentView:
         #: would add nothing.
         self.further_risks = [] if self.units.binary else self._other_risks
         #: The text to show for each model.
-        self.labels = {name: _marked(name, bool(c.warnings)) for name, c in columns.items()}
-        first = result.risks[result.risks["risk"] == self.risks[0]]
+        self.labels = {name: marked(name, bool(c.warnings)) for name, c in columns.items()}
+        shared = self.units, result.delta, result.members
+        values = result.risks.assign(certified=result.risks["method"] != "bootstrap")
+        self.models = Contenders("model", values, result.comparisons, self.labels, *shared)
         #: The models' names, in ascending order of the first risk.
-        self.ranked: list[str] = list(first.sort_values("value", kind="stable")["model"])
-
-    @property
-    def kinds(self) -> list[str]:
-        """What is compared: methods if some have several seeds, and models unless all are runs."""
-        result = self.result
-        if not result.compares_methods:
-            return ["model"]
-        are_all_runs = sum(map(len, result.members.values())) == len(result.table.columns)
-        return ["method"] if are_all_runs else ["method", "model"]
-
-    def contenders(self, kind: str) -> Contenders:
-        result = self.result
-        if kind == "model":
-            return Contenders(result.risks, result.comparisons, self.labels)
-        labels = {
-            method: _marked(method, any(result.table.columns[run].warnings for run in runs))
-            for method, runs in result.members.items()
-        }
-        return Contenders(result.methods, result.method_comparisons, labels)
-
-    def count(self, kind: str) -> int:
-        return len(self.labels if kind == "model" else self.result.members)
-
-    @staticmethod
-    def certified(values: pd.DataFrame) -> list[bool]:
-        """Whether each row's interval is certified. Those of methods, over seeds, never are."""
-        return [False] * len(values) if "seeds" in values else list(values["method"] != "bootstrap")
+        self.ranked: list[str] = list(self.models.ranked(self.risks[0])["model"])
+        #: What is compared: methods if some have several seeds, and models unless all are runs.
+        self.compared, self.methods = [self.models], None
+        if result.methods is not None and (result.methods["seeds"] > 1).any():
+            labels = {
+                method: marked(method, any(columns[run].warnings for run in runs))
+                for method, runs in result.members.items()
+            }
+            values = result.methods.assign(certified=False)
+            self.methods = Contenders("method", values, result.method_comparisons, labels, *shared)
+            are_all_runs = sum(map(len, result.members.values())) == len(columns)
+            self.compared = [self.methods] if are_all_runs else [self.methods, self.models]
 
     @property
     def is_only_change(self) -> bool:
@@ -210,13 +184,8 @@ def _is_binary(table: LossTable) -> bool:
     return all(np.isin(own, (0, 1)).all() for own in losses) and any(map(np.any, losses))
 
 
-def _marked(name: str, has_warning: bool) -> str:
-    return f"{name} {WARNED}" if has_warning else name
-
-
 def _title(view: AssessmentView) -> str:
-    kind = view.kinds[-1]
-    names = view.contenders(kind).labels
+    names, kind = view.compared[-1].labels, view.compared[-1].kind
     if view.result.periods is not None:
         return f"{listing(names, 2) if len(names) < 3 else f'{len(names)} {kind}s'} on new data"
     return listing(names) if len(names) == 1 else f"{len(names)} {kind}s compared"
@@ -229,11 +198,9 @@ def assessment_answers(view: AssessmentView) -> dict[str, str]:
     """By topic: any gate, any change since an earlier period, the best, and confidence."""
     gate = view.result.gate
     answers = ({"Gate": gate_answer(gate, view.units)} if gate else {}) | _change_answers(view)
-    for kind in () if view.is_only_change else view.kinds:
-        lowest = "Lowest " if view.count(kind) > 1 else ""
-        over_seeds = ", over seeds" if kind == "method" and len(view.kinds) > 1 else ""
-        for risk, text in _answer_by_risk(view, kind, view.risks).items():
-            answers[f"{lowest}{view.units.name(risk)}{over_seeds}"] = text
+    for compared in () if view.is_only_change else view.compared:
+        over_seeds = "" if compared is view.compared[-1] else ", over seeds"
+        answers |= {topic + over_seeds: x for topic, x in compared.answers(view.risks).items()}
     if view.result.confidence is not None:
         answers["Confidence"] = _confidence_answer(view, view.result.confidence.set_index("model"))
     return answers
@@ -241,23 +208,6 @@ def assessment_answers(view: AssessmentView) -> dict[str, str]:
 
 def _gate_tables(view: AssessmentView, max_rows: int) -> list[TextTable]:
     return [gate_table(view.result.gate, view.units, max_rows)] if view.result.gate else []
-
-
-def _answer_by_risk(view: AssessmentView, kind: str, risks: list[str]) -> dict[str, str]:
-    """The best model or method in each of the ``risks``, or the value of the only one."""
-    values, pairs, labels = view.contenders(kind)
-    values = values[values["risk"].isin(risks)]
-    if len(labels) == 1:
-        answers = describe_values(
-            values, view.units, level(view.result.delta), view.certified(values)
-        )
-    else:
-        labels = {
-            name: method_label(label) if name in view.result.members else label
-            for name, label in labels.items()
-        }
-        answers = describe_best(values, pairs, kind, labels, view.units)
-    return {risk: answers[risk] for risk in risks}
 
 
 def _confidence_answer(view: AssessmentView, by_model: pd.DataFrame) -> str:
@@ -314,8 +264,7 @@ def _describe_change(view: AssessmentView, rows: pd.DataFrame) -> str:
     else:
         sentences = [f"The risk is {', and '.join(changes)}."]
     for row in leading.itertuples():
-        numbers = units.plain_values(row.risk, [row.before, row.after])
-        before, after = map(units.writer(row.risk, numbers), numbers)
+        before, after = units.texts(row.risk, [row.before, row.after])
         caveat = ", which may be chance" if row.verdict == CANNOT_TELL else ""
         if np.isinf([row.lower, row.upper]).all():
             caveat = ", with no interval"
@@ -350,30 +299,25 @@ def _change_table(rows: pd.DataFrame, units: Units, max_rows: int) -> TextTable:
 # Rankings
 
 
-def _short_ranking(view: AssessmentView, kind: str) -> TextTable:
+def _short_ranking(view: AssessmentView, compared: Contenders) -> TextTable:
     """All the leading risks in one table, for the terminal."""
-    count, top = view.count(kind), max(TERMINAL_RISK_ROWS // len(view.risks), 3)
-    notes = [
-        ABOUT_METHODS if kind == "method" else "",
-        f"These are the best {top} of {count} {kind}s." if count > top else "",
-        view.about_other_risks if kind == view.kinds[-1] else "",
-    ]
-    table = _stacked(_rankings(view, kind, view.risks, top), title="")
-    return replace(table, notes=[" ".join(filter(None, notes))])
+    top = max(TERMINAL_RISK_ROWS // len(view.risks), 3)
+    table = _ranking(view, compared, view.risks, top)
+    about_methods = ABOUT_METHODS if compared is view.methods else ""
+    about_others = view.about_other_risks if compared is view.compared[-1] else ""
+    return replace(table, title="", notes=[*table.notes, f"{about_methods} {about_others}".strip()])
 
 
-def _page_rankings(view: AssessmentView, kind: str, risks: list[str]) -> list[TextTable]:
+def _page_rankings(view: AssessmentView, compared: Contenders, risks: list[str]) -> list[TextTable]:
     """A table for each risk. A lone model or method has all its risks in one."""
-    tables = _rankings(view, kind, risks, PAGE_ROWS)
-    return [_stacked(tables, "Intervals")] if view.count(kind) == 1 and tables else tables
+    parts = [risks] if len(compared) == 1 else [[risk] for risk in risks]
+    return [_ranking(view, compared, part, PAGE_ROWS) for part in parts]
 
 
 def _about_rankings(view: AssessmentView, rankings: Sequence[TextTable]) -> str:
-    is_cut = len(view.labels) > PAGE_ROWS
     notes = [
         "Bold: those that no other is shown to beat." if any(t.best for t in rankings) else "",
-        ABOUT_METHODS if "method" in view.kinds else "",
-        f"Each table has the best {PAGE_ROWS} models. risks.csv has all." if is_cut else "",
+        ABOUT_METHODS if view.methods else "",
         view.about_other_risks if view.units.binary else "",
     ]
     return " ".join(filter(None, notes))
@@ -387,40 +331,57 @@ def _further_tables(view: AssessmentView) -> list[TextTable]:
     if change is not None:
         rows = change.of_models[change.of_models["risk"].isin(risks)]
         tables.append(_change_table(rows, view.units, PAGE_CHANGE_ROWS))
-    for kind in view.kinds:
-        if view.count(kind) > 1:
-            answers = [[risk, text] for risk, text in _answer_by_risk(view, kind, risks).items()]
-            tables.append(TextTable(f"The best {kind}", ["risk", "answer"], answers, left=(0, 1)))
-        tables += _page_rankings(view, kind, risks)
+    for compared in view.compared:
+        if len(compared) > 1:
+            answers = [list(answer) for answer in compared.answers(risks).items()]
+            title = f"The best {compared.kind}"
+            tables.append(TextTable(title, ["risk", "answer"], answers, left=(0, 1)))
+        tables += _page_rankings(view, compared, risks)
     return tables
 
 
-def _rankings(view: AssessmentView, kind: str, risks: list[str], top: int) -> list[TextTable]:
-    """A table of the ``top`` models or methods for each set of examples and each risk."""
-    (values, pairs, labels), units, heading = view.contenders(kind), view.units, kind
-    if kind == "method":
-        labels = {name: f"{labels[name]} ({len(own)})" for name, own in view.result.members.items()}
-        heading = "method (seeds)"
-    with_roots = any(map(units.has_root, risks))
-    header = ["rank", heading, "value", "lower", "upper", *(["root"] if with_roots else []), ""]
-    listed, cohorts = shortlist(values, pairs, kind), _cohorts(view.result, kind)
-    pairs_by_risk, tables = dict(list(pairs.groupby("risk", sort=False))), []
-    for number, cohort in enumerate(cohorts, start=1):
-        for risk in risks:
-            ranked = values[values[kind].isin(cohort) & (values["risk"] == risk)]
-            ranked = ranked.assign(rank=ranked["value"].rank(method="min"))
-            ranked = ranked.sort_values("value", kind="stable")[:top]
-            numbers = _number_cells(ranked, units, with_roots)
-            remarks = _remarks(ranked, pairs_by_risk.get(risk, pairs), kind)
-            unbeaten = set(listed[kind][listed["risk"] == risk])
-            title = units.name(risk) + (f", set {number}" if len(cohorts) > 1 else "")
-            table = TextTable(title, header, [], left=(0, 1, len(header) - 1))
-            for r, (name, rank) in enumerate(zip(ranked[kind], ranked["rank"], strict=True)):
-                table.rows.append([f"#{rank:.0f}", labels[name], *numbers[r], remarks[r]])
-                if name in unbeaten and not unbeaten >= set(cohort):
-                    table.best |= {(r, 1), (r, 2)}
-            tables.append(table)
-    return tables
+def _ranking(view: AssessmentView, compared: Contenders, risks: list[str], top: int) -> TextTable:
+    """The ``top`` models or methods for each set of examples and each risk."""
+    cohorts, blocks = _cohorts(view.result, compared.kind), {}
+    for (number, cohort), risk in product(enumerate(cohorts, start=1), risks):
+        title = view.units.name(risk) + (f", set {number}" if len(cohorts) > 1 else "")
+        blocks[title] = pd.DataFrame(islice(_ranked_rows(compared, risk, cohort), top))
+    frame = pd.concat(blocks, names=["risk"]).reset_index("risk")
+    frame["risk"] = frame["risk"].mask(frame["risk"].duplicated(), "")
+    is_bold, reasons = frame.pop("is_bold"), frame.pop("reason").unique()
+    if not any(map(view.units.has_root, risks)):
+        del frame["root"]
+    if len(compared) == 1:  # it needs neither its rank nor its name
+        frame = frame.drop(columns=frame.columns[1:3])
+    if is_one_block := len(blocks) == 1 < len(compared):
+        frame = frame.drop(columns="risk").rename(columns={"value": title})
+    value = list(frame).index("lower") - 1
+    left = (*range(value), frame.shape[1] - 1)
+    table = TextTable.from_frame(frame, title if is_one_block else "Intervals", left)
+    table.best = {(r, c) for r in np.flatnonzero(is_bold).tolist() for c in (value - 1, value)}
+    table.notes = [f"No interval: {reason}." for reason in reasons if reason]
+    if cut := about_cut(max(map(len, cohorts)), top, f"{compared.kind}s"):
+        table.notes.append(cut.strip())
+    return table
+
+
+def _ranked_rows(compared: Contenders, risk: str, cohort: list[str]) -> Iterator[dict[str, Any]]:
+    """The cells of each name in ``cohort``, the lowest first, with ``is_bold`` and ``reason``."""
+    kind, ranked, unbeaten = compared.kind, compared.ranked(risk), set(compared.unbeaten[risk])
+    ranked = ranked[ranked[kind].isin(cohort)]
+    values, heading = ranked["value"], "model" if kind == "model" else "method (seeds)"
+    write, write_root = compared.units.writer(risk, values), number_format(root(values))
+    for row in ranked.assign(rank=values.rank(method="min")).to_dict("records"):
+        name, numbers = row[kind], {key: row[key] for key in ("value", "lower", "upper")}
+        yield {
+            "rank": f"#{row['rank']:.0f}",
+            heading: compared.labels[name] + (f" ({row['seeds']})" if "seeds" in row else ""),
+            **{key: "none" if np.isinf(x) else write(x) for key, x in numbers.items()},
+            "root": write_root(float(root(row["value"]))) if compared.units.has_root(risk) else "",
+            "": _remark(row, compared.pairs_led_by(name, risk)),
+            "is_bold": name in unbeaten and not unbeaten >= set(cohort),
+            "reason": missing_interval_reason(row),
+        }
 
 
 def _cohorts(result: Assessment, kind: str) -> list[list[str]]:
@@ -434,37 +395,14 @@ def _cohorts(result: Assessment, kind: str) -> list[list[str]]:
     return list(cohorts.values())
 
 
-def _number_cells(ranked: pd.DataFrame, units: Units, with_roots: bool) -> list[list[str]]:
-    """For each row of one risk: its value, the ends of its interval, and perhaps its root."""
-    risk = ranked["risk"].iloc[0]
-    write, numbers = units.writer(risk, ranked["value"]), ranked[["value", "lower", "upper"]]
-    cells = [["none" if np.isinf(x) else write(x) for x in row] for row in numbers.to_numpy()]
-    if with_roots:
-        roots = root(ranked["value"]) if units.has_root(risk) else np.full(len(ranked), np.nan)
-        for row, text in zip(cells, map(number_format(roots), roots), strict=True):
-            row.append(text)
-    return cells
-
-
-def _remarks(ranked: pd.DataFrame, pairs: pd.DataFrame, kind: str) -> list[str]:
-    """For each row of one risk: its verdicts on those ranked below it, and its interval's note."""
-    pairs_of = pairs.groupby(f"{kind}_a").indices
-    remarks, reasons = [], set()
-    for row in ranked.to_dict("records"):
-        below = pairs.iloc[pairs_of.get(row[kind], [])]
-        is_beaten = below["verdict"] == BETTER
-        beaten, undecided = below["rank_b"][is_beaten], below["rank_b"][~is_beaten]
-        reason = missing_interval_reason(row)
-        parts = [f"better than {_rank_list(beaten)}"] if len(beaten) else []
-        if len(undecided) and (parts or not reason):
-            parts.append(f"cannot tell from {_rank_list(undecided)}")
-        if reason:
-            parts.append("no interval, likewise" if reason in reasons else f"no interval: {reason}")
-            reasons.add(reason)
-        else:
-            parts.append(row["note"].replace("approximate", ""))
-        remarks.append("; ".join(filter(None, parts)))
-    return remarks
+def _remark(row: Mapping[str, Any], below: pd.DataFrame) -> str:
+    """A row's verdicts on those ranked ``below`` it, and any note on its interval."""
+    is_beaten, has_interval = below["verdict"] == BETTER, not missing_interval_reason(row)
+    parts = [f"better than {_rank_list(below['rank_b'][is_beaten])}"] if is_beaten.any() else []
+    if not is_beaten.all() and (parts or has_interval):
+        parts.append(f"cannot tell from {_rank_list(below['rank_b'][~is_beaten])}")
+    parts.append(row["note"].replace("approximate", "") if has_interval else "no interval")
+    return "; ".join(filter(None, parts))
 
 
 def _rank_list(ranks: pd.Series) -> str:
@@ -473,22 +411,6 @@ def _rank_list(ranks: pd.Series) -> str:
     spans = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
     texts = [f"#{span[0]}" if len(span) == 1 else f"#{span[0]}-{span[-1]}" for span in spans]
     return ", ".join(texts[:3] + (["…"] if texts[3:] else []))
-
-
-def _stacked(rankings: list[TextTable], title: str) -> TextTable:
-    """Several risks' rankings as one table. A lone model needs neither its rank nor its name."""
-    first = rankings[0]
-    if len(rankings) == 1 and len(first.rows) > 1:
-        header = [first.title if text == "value" else text for text in first.header]
-        return replace(first, title=title, header=header)
-    skipped = 2 if len({row[1] for table in rankings for row in table.rows}) == 1 else 0
-    header = ["risk", *first.header[skipped:]]
-    rows = [
-        ["" if r else table.title, *row[skipped:]]
-        for table in rankings
-        for r, row in enumerate(table.rows)
-    ]
-    return TextTable(title, header, rows, left=(*range(3 - skipped), len(header) - 1))
 
 
 # Groups
@@ -512,59 +434,35 @@ def _group_tables(
     if len(all_models) > max_models:
         cut += f", for the best {max_models} of {len(all_models)} models"
 
-    def table(what: str, cells: pd.Series) -> TextTable:
-        header = ["group", "examples", *(view.labels[name] for name in models)]
-        texts = [[group, f"{sizes[group]:,}", *cells[group]] for group in groups]
-        return TextTable(f"{what} by group{cut}", header, texts)
+    pairs, beaten = result.group_comparisons, set()
+    if pairs is not None:
+        decided = pairs[(pairs["risk"] == risk) & (pairs["verdict"] == BETTER)]
+        beaten = set(zip(decided["group"], decided["model_b"], strict=True))
+    contested = {group for group, _ in beaten}
 
-    name = units.plain_name(risk)
-    cells = _group_cells(rows, risk, units, with_intervals=on_page or len(models) <= 2)
-    first = table(name if name == risk else capital(name), cells)
-    first.best = _unbeaten_cells(result.group_comparisons, risk, list(groups), models)
-    if first.best and on_page:
-        first.notes.append("Bold: those that no other model is shown to beat in this group.")
-    if cells.str.contains("no interval").any() and not result.table.reasons():
-        first.notes.append("A group has no interval if it has too few examples, or no spread.")
+    def table(what: str, texts: Iterable[str], bold: Collection[str] = ()) -> TextTable:
+        """``texts`` has a cell for each of ``rows``. Only the groups in ``bold`` get bold ones."""
+        first_cells = [[group, f"{sizes[group]:,}"] for group in groups]
+        table = TextTable(f"{what} by group{cut}", ["group", "examples"], first_cells)
+        for model, cells in zip(models, np.reshape([*texts], (len(groups), -1)).T, strict=True):
+            best = [group in bold and (group, model) not in beaten for group in groups]
+            table.add_column(view.labels[model], cells.tolist(), best)
+        return table
+
+    keys = [risk, f"{risk}_lower", f"{risk}_upper"]
+    name, numbers = units.plain_name(risk), units.plain_values(risk, rows.reindex(columns=keys))
+    write, with_intervals = units.writer(risk, numbers[:, 0], 3), on_page or len(models) <= 2
+    cells = interval_cells(numbers, write) if with_intervals else map(write, numbers[:, 0])
+    tables = [table(name if name == risk else capital(name), cells, contested)]
+    if tables[0].best and on_page:
+        tables[0].notes.append("Bold: those that no other model is shown to beat in this group.")
+    if with_intervals and np.isinf(numbers).any() and not result.table.reasons():
+        tables[0].notes.append("A group has no interval if it has too few examples, or no spread.")
     redundant = ("accuracy", units.loss) if units.is_rate(risk) else ()
-    shares = [
-        table(title, rows[key].map(lambda share: "" if np.isnan(share) else f"{share:z.1%}"))
-        for key, title in _GROUP_SHARES.items()
-        if key in rows and key not in redundant
-    ]
-    return [first, *shares]
-
-
-def _group_cells(rows: pd.DataFrame, risk: str, units: Units, with_intervals: bool) -> pd.Series:
-    """The text of ``risk`` for each of these rows of groups.csv."""
-    numbers = units.plain_values(
-        risk, rows.reindex(columns=[risk, f"{risk}_lower", f"{risk}_upper"])
-    )
-    write = units.writer(risk, numbers[:, 0], 3)
-
-    def cell(value: float, lower: float, upper: float) -> str:
-        if not with_intervals or np.isnan(upper):
-            return write(value)
-        interval = f"{write(lower)} to {write(upper)}" if np.isfinite(upper) else "no interval"
-        return f"{write(value)} [{interval}]"
-
-    return pd.Series([cell(*row) for row in numbers], rows.index)
-
-
-def _unbeaten_cells(
-    pairs: pd.DataFrame | None, risk: str, groups: list[str], models: list[str]
-) -> set[tuple[int, int]]:
-    """The cells of the models that no other beats, in the groups where some model is beaten."""
-    if pairs is None:
-        return set()
-    decided = pairs[(pairs["risk"] == risk) & (pairs["verdict"] == BETTER)]
-    beaten = set(zip(decided["group"], decided["model_b"], strict=True))
-    contested = set(decided["group"])
-    return {
-        (r, c)
-        for r, group in enumerate(groups)
-        for c, model in enumerate(models, start=2)
-        if group in contested and (group, model) not in beaten
-    }
+    for key, title in _GROUP_SHARES.items():
+        if key in rows and key not in redundant:
+            tables.append(table(title, ("" if np.isnan(x) else f"{x:z.1%}" for x in rows[key])))
+    return tables
 
 
 # Accuracy, confidence and the worst examples
@@ -618,9 +516,7 @@ def _worst_examples(view: AssessmentView) -> list[TextTable]:
     shown = [key for key in worst if key in OWN_COLUMNS and key not in ("model", "rank", "class")]
     for name in view.ranked[:WORST_MODELS]:
         own = worst.loc[worst["model"] == name, shown][:WORST_EXAMPLES].dropna(axis=1, how="all")
-        columns = [
-            map(number_format(values) if values.dtype.kind == "f" else str, values)
-            for _, values in own.items()
-        ]
-        tables.append(TextTable(name, list(own), [list(row) for row in zip(*columns, strict=True)]))
+        for key in own.select_dtypes(float):
+            own[key] = own[key].map(number_format(own[key]))
+        tables.append(TextTable.from_frame(own, name, left=(0,)))
     return tables

@@ -1,7 +1,6 @@
 """A paper's table: methods as rows and datasets as columns, for one risk or accuracy at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -22,32 +21,26 @@ BOLD = "Bold: the best in its column."
 UNDERLINED = " Underlined: not shown to be worse than any other, at the 95% level."
 
 
-@dataclass
-class DatasetTables:
-    #: A table for each risk and accuracy, in its plainest form.
-    main: list[TextTable]
-    #: The other form of each risk of a squared loss.
-    others: list[TextTable]
-    #: ``by_dataset.csv``: a row for each number in those tables.
-    frame: pd.DataFrame
+def dataset_tables(
+    compared: DatasetComparison, where: str
+) -> tuple[list[TextTable], list[TextTable], pd.DataFrame]:
+    """A table for each risk in its plainest form, any others for its square, and their numbers.
 
-
-def dataset_tables(compared: DatasetComparison, cells: Sequence[Cell], where: str) -> DatasetTables:
-    """``where`` ends each title. It says which split and which models the ``cells`` are of."""
+    ``where`` ends each title. It says which split and which models the results are of.
+    """
     main, others, frames = list[TextTable](), list[TextTable](), []
     for risk in compared.risks:
-        own = [cell for cell in cells if cell.risk == risk]
+        own = list(compared.cells(risk))
         squared = [cell for cell in own if Units(cell.loss).has_root(risk)]
         forms = [(own, False), (squared, True)][:: -1 if len(squared) == len(own) else 1]
         for k, (shown, as_root) in enumerate(form for form in forms if form[0]):
-            frames.append(frame := _numbers(shown, as_root))
+            frames.append(frame := _numbers(shown, risk, as_root))
             (others if k else main).append(_table(compared, frame, where, every_column=not k))
-    return DatasetTables(main, others, pd.concat(frames or [pd.DataFrame()], ignore_index=True))
+    return main, others, pd.concat(frames or [pd.DataFrame()], ignore_index=True)
 
 
-def _numbers(cells: Sequence[Cell], as_root: bool) -> pd.DataFrame:
+def _numbers(cells: Sequence[Cell], risk: str, as_root: bool) -> pd.DataFrame:
     """One table's rows of the CSV file."""
-    risk = cells[0].risk
     rows = [
         (c.method, c.dataset, c.loss, len(c.values), *mean_and_spread(c.values, as_root), c.beaten)
         for c in cells
@@ -84,18 +77,12 @@ def _table(
         if every_column and all(run.status != "done" for run in runs):
             columns[""] = frame[:0]
         for loss, own in columns.items():
-            c = len(table.header)
-            table.header.append(
-                f"{dataset} ({loss_label(loss)})" if columns.keys() - {loss} else dataset
-            )
-            by_row = own.set_index("method").reindex(methods)
-            texts = mean_cells(by_row["mean"], by_row["std"], is_share, sign="")
-            for row, text in zip(table.rows, texts, strict=True):
-                row.append(text or MISSING)
-            if len(own) > 1:
-                rivals = own[~own["best"] & ~own["beaten"]]
-                table.best |= {(methods.index(x), c) for x in own["method"][own["best"]]}
-                table.close |= {(methods.index(x), c) for x in rivals["method"]}
+            heading = f"{dataset} ({loss_label(loss)})" if len(columns) > 1 else dataset
+            rows = own.set_index("method").reindex(methods)
+            cells = mean_cells(rows["mean"], rows["std"], is_share, sign="")
+            is_best = rows["best"].eq(True) & (len(own) > 1)
+            is_close = rows["best"].eq(False) & rows["beaten"].eq(False)
+            table.add_column(heading, [cell or MISSING for cell in cells], is_best, is_close)
     table.notes = [" ".join(_notes(compared, frame, table))]
     if table.best:
         table.notes.append(BOLD + UNDERLINED * bool(table.close))

@@ -1,14 +1,15 @@
-"""What ``explain`` reports: its findings in a few sentences, a table of the slices, and plots."""
+"""What ``explain`` reports: its findings in a few sentences, and a table of the slices."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from riskrun.analysis.explain.explanation import Explanation, is_zero_one
-from riskrun.analysis.explain.foresight import COLUMNS, CONTROL, DROPPED
+from riskrun.analysis.explain.foresight import CONTROL, DROPPED
 from riskrun.analysis.intervals import Interval, level
 from riskrun.errors import listing, percent
 from riskrun.evaluation.files.column_names import is_plain
@@ -17,27 +18,18 @@ from riskrun.reports.report import (
     Folded,
     NumberedList,
     Paragraph,
-    Picture,
     Report,
     Section,
     Warnings,
-    picture_paths,
 )
 from riskrun.reports.tables import TextTable, number_format
-from riskrun.reports.wording import Units, loss_label, root, root_name
+from riskrun.reports.wording import Units, loss_label, root_name
+from riskrun.risks import Mean, Risk
 
 #: A rule is recommended if at least this share of the tail can be foreseen.
 USEFUL_FORESIGHT = 0.15
 #: One ranking foresees notably more than another if its share is higher by this much.
 NOTABLE_GAIN = 0.1
-#: How many inputs the plot of their importance shows.
-PLOTTED_INPUTS = 12
-_CURVE_LABELS = {
-    "hindsight": "in hindsight",
-    CONTROL: "as control would",
-    COLUMNS: "by the columns",
-    DROPPED: "with the dropped ones",
-}
 
 
 def explanation_summary(result: Explanation) -> list[Section]:
@@ -58,7 +50,11 @@ def _warnings(result: Explanation) -> Warnings:
 
 def write_explanation_page(folder: Path, result: Explanation, inputs: Sequence[str]) -> None:
     """Write ``report.html`` and its plots."""
-    pictures = list(_pictures(folder / "plots", result)) if result.keys.plots else []
+    pictures = []
+    if result.keys.plots:
+        from riskrun.reports.explanation_plots import plot_explanation
+
+        pictures = plot_explanation(folder / "plots", result)
     queries = NumberedList(list(result.slices["query"]), code=True)
     sections: list[Section] = [
         Answers(result.answers),
@@ -80,35 +76,21 @@ def _title(models: list[str]) -> str:
     return f"Where {'the model' if is_unnamed else models[0]} fails"
 
 
-@dataclass
 class RiskFormat:
-    """How a risk is shown: as a rate, as a root in the target's units, or as it is."""
+    """How the explained risk, or else ``risk``, is shown: as a rate, as a root, or as it is."""
 
-    name: str
-    is_rate: bool
-    is_root: bool
-    write_scaled: Callable[[float], str]
-
-    @classmethod
-    def of(cls, result: Explanation, risk: str | None = None) -> "RiskFormat":
-        """For the explained risk, or for ``risk="mean"``."""
-        rows, risk = result.confirmation_rows, risk or result.risk.name
-        losses = rows.first.losses
-        units = Units(rows.table.loss, risk == "mean" and _counts_errors(result))
-        if units.is_rate(risk):
-            return cls(_risk_label(units, risk), True, False, "{:z.1%}".format)
-        typical = float(result.risk(losses) if risk == result.risk.name else losses.mean())
-        write = number_format([float(units.plain_values(risk, typical))], 3)
-        return cls(_risk_label(units, risk), False, units.has_root(risk), write)
-
-    def scale(self, values: np.ndarray) -> np.ndarray:
-        return root(values) if self.is_root else np.asarray(values, float)
+    def __init__(self, result: Explanation, risk: Risk | None = None) -> None:
+        rows, risk = result.confirmation_rows, risk or result.risk
+        units = Units(rows.table.loss, risk.name == "mean" and _counts_errors(result))
+        self.name, self.scale = risk_label(units, risk.name), partial(units.plain_values, risk.name)
+        self.is_rate, self.is_root = units.is_rate(risk.name), units.has_root(risk.name)
+        self._write = number_format(self.scale([float(risk(rows.first.losses))]), 3)
 
     def write(self, value: float) -> str:
-        return self.write_scaled(float(self.scale(np.array(value))))
+        return f"{value:z.1%}" if self.is_rate else self._write(float(self.scale(value)))
 
 
-def _risk_label(units: Units, risk: str) -> str:
+def risk_label(units: Units, risk: str) -> str:
     if units.is_rate(risk):
         return units.name(risk)
     if units.has_root(risk):
@@ -146,7 +128,7 @@ def describe_findings(result: Explanation) -> dict[str, str]:
 
 
 def _describe_top_slice(result: Explanation) -> str:
-    risk, top = RiskFormat.of(result), result.slices.iloc[0]
+    risk, top = RiskFormat(result), result.slices.iloc[0]
     lower = f"at least {'' if result.is_certified else 'about '}{risk.write(top['lower'])}"
     figure = (
         f"{lower} wrong" if risk.is_rate else f"{risk.name} {risk.write(top['value'])} ({lower})"
@@ -177,7 +159,7 @@ def _describe_no_slice(result: Explanation, claim: str) -> str:
 
 
 def _describe_pair(result: Explanation) -> dict[str, str]:
-    risk, rows, (_, lower, upper) = RiskFormat.of(result), result.all_rows, result.overall
+    risk, rows, (_, lower, upper) = RiskFormat(result), result.all_rows, result.overall
     values = " and ".join(
         f"{risk.write(float(result.risk(losses)))} for {model}"
         for model, losses in zip(rows.models, rows.losses, strict=True)
@@ -203,7 +185,7 @@ def _describe_foresight(result: Explanation, foresight: pd.DataFrame) -> str:
     about_dropped = _dropped_advice(result, foresight)
     if available.empty:
         return about_dropped or "These columns foresee little of the tail."
-    mean, best = RiskFormat.of(result, "mean"), available.loc[available["value"].idxmax()]
+    mean, best = RiskFormat(result, Mean()), available.loc[available["value"].idxmax()]
     lead = f"{percent(best['foreseen'])} of the tail can be foreseen."
     if not np.isfinite(best["lower"]):
         lead = f"{percent(best['foreseen'])} of the tail seems foreseeable."
@@ -310,11 +292,8 @@ def _describe_guarantee(result: Explanation) -> str:
     return f"{text} the loss has no known bound. loss_bound=D with clip=true gives certified ones."
 
 
-# The table and the plots
-
-
 def _slice_table(result: Explanation) -> TextTable:
-    risk, slices = RiskFormat.of(result), result.slices
+    risk, slices = RiskFormat(result), result.slices
 
     def intervals(write: Callable[[float], str]) -> list[str]:
         return [f"{write(row.lower)} to {write(row.upper)}" for row in slices.itertuples()]
@@ -342,69 +321,3 @@ def _slice_table(result: Explanation) -> TextTable:
             notes = [f"Slices may overlap. adds is the share {of_tail} that no slice above it has."]
     rows = pd.DataFrame(cells).to_numpy().tolist()
     return TextTable("Slices that hold up", list(cells), rows, notes=notes, left=left, literal=[0])
-
-
-def _pictures(folder: Path, result: Explanation) -> Iterator[Picture]:
-    if len(result.slices):
-        yield _slices_picture(picture_paths(folder, "slices"), result)
-    if (curves := result.foresight_curves) is not None:
-        yield _foresight_picture(picture_paths(folder, "foresight"), result, curves)
-    if result.importance is not None:
-        yield _importance_picture(picture_paths(folder, "importance"), result.importance)
-
-
-def _slices_picture(paths: list[Path], result: Explanation) -> Picture:
-    from riskrun.reports.plots.comparisons import plot_slices
-
-    risk, slices = RiskFormat.of(result), result.slices
-    ends = slices[["value", "lower", "upper"]].to_numpy(float)
-    rests = slices["rest"].to_numpy(float)
-    if len(result.models) == 1:
-        ends, rests, label = risk.scale(ends), risk.scale(rests), risk.name
-        line = float(risk.scale(np.array(result.overall.value))), "in all the rows"
-    else:
-        first, second = result.models
-        signs = np.where(slices["worse"] == first, 1, -1)
-        ends, rests, line = ends * signs[:, None], rests * signs, (0.0, "no difference")
-        name = f"{result.risk} of the squared loss" if risk.is_root else risk.name
-        label = f"{name}: {first} − {second}"
-    plot_slices(paths, list(slices["slice"]), ends, rests, line, label, risk.is_rate)
-    kind = "certified" if result.is_certified else "approximate"
-    note = f"The bars are {kind} intervals, on rows that the search did not see."
-    return Picture("The slices", note, paths[0])
-
-
-def _foresight_picture(paths: list[Path], result: Explanation, curves: pd.DataFrame) -> Picture:
-    from riskrun.reports.plots.comparisons import plot_foresight
-
-    mean = RiskFormat.of(result, "mean")
-    lines = {label: mean.scale(curves[by]) for by, label in _CURVE_LABELS.items() if by in curves}
-    plot_foresight(paths, curves["share"].to_numpy(), lines, mean.name, mean.is_rate)
-    note = (
-        f"The {mean.name} of the rows that are picked as the riskiest. The nearer a curve is to "
-        "hindsight's, the more of the tail it foresees."
-    )
-    return Picture("How much can be foreseen", note, paths[0])
-
-
-def _importance_picture(paths: list[Path], importance: pd.DataFrame) -> Picture:
-    from riskrun.reports.plots.comparisons import plot_importance
-
-    best_ranks = importance.groupby("risk").cumcount().groupby(importance["column"]).min()
-    top = best_ranks.nsmallest(PLOTTED_INPUTS)
-    names = [name for name in importance["column"].unique() if name in top]
-    panels, are_rates = {}, []
-    for (risk, loss), rows in importance.groupby(["risk", "loss"], sort=False):
-        units = Units(loss, loss in ("zero_one", "false_negative", "false_positive"))
-        are_rates.append(units.is_rate(risk))
-        ends = rows.set_index("column").loc[names, ["increase", "lower", "upper"]].to_numpy(float)
-        if units.has_root(risk):
-            before = rows["before"].iloc[0]
-            ends = root(before + ends) - np.sqrt(before)
-        panels[f"rise in the {_risk_label(units, risk)}"] = ends
-    plot_importance(paths, names, panels, are_rates)
-    note = (
-        "How much each risk rises when an input's values are shuffled among the rows, with "
-        "approximate intervals. Correlated inputs can stand in for each other."
-    )
-    return Picture("Which inputs matter", note, paths[0])

@@ -14,8 +14,7 @@ from riskrun import bounds, risks
 from riskrun.data.examples import ModelLosses
 from riskrun.evaluation.summaries import RunSummary, by_setting
 from riskrun.files import write_frame
-from riskrun.reports.plots.canvas import MARKERS, line_style, subplots
-from riskrun.reports.plots.comparisons import plot_table
+from riskrun.reports.plots.canvas import as_label, draw_lines, subplots
 from riskrun.reports.plots.curves import draw_curves
 from riskrun.reports.plots.distributions import (
     Contour,
@@ -25,7 +24,6 @@ from riskrun.reports.plots.distributions import (
     plot_cvar_curves,
 )
 from riskrun.reports.report import picture_paths
-from riskrun.reports.run_plots import cvar_curves
 from riskrun.reports.sweep import mean_curve
 
 #: For each objective of Figure 1: its exact minimum, and about where the paper's histogram ends.
@@ -179,8 +177,24 @@ def table1(folder: Path, models: Mapping[str, ModelLosses]) -> pd.DataFrame:
         [printed, reading, *("" if np.isnan(x) else f"{x:.3f}" for x in values)]
         for printed, reading, *values in frame.itertuples(index=False)
     ]
-    plot_table(picture_paths(folder, "table1"), header, cells, f"Table 1. {_about_images(models)}")
+    caption = f"Table 1. {_about_images(models)}"
+    _plot_table(picture_paths(folder, "table1"), [header, *cells], caption)
     return frame
+
+
+def _plot_table(paths: list[Path], rows: list[list[str]], caption: str) -> None:
+    """A header and rows as a picture. The first column is flush left, and the rest flush right."""
+    lengths = [max(map(len, "\n".join(cells).split("\n"))) for cells in zip(*rows, strict=True)]
+    edges = np.cumsum([0.083 * length + 0.2 for length in lengths])
+    size = (max(float(edges[-1]), 7.0), 0.28 * len(rows) + 0.5)
+    with subplots(paths, size=size, caption=caption) as (axes,):
+        axes.set(xlim=(0, edges[-1]), ylim=(len(rows) - 0.4, -1.2))
+        axes.set_axis_off()
+        for r, row in enumerate(rows):
+            for c, text in enumerate(row):
+                x, align = (edges[c], "right") if c else (0, "left")
+                axes.text(x, r or -0.3, as_label(text), ha=align, va="center")
+        axes.hlines([-1.15, 0.45, len(rows) - 0.45], 0, edges[-1], color="black", linewidth=0.8)
 
 
 def table1_value(reading: str, column: ModelLosses) -> float:
@@ -195,10 +209,8 @@ def table1_value(reading: str, column: ModelLosses) -> float:
 
 def figure3(folder: Path, models: Mapping[str, ModelLosses]) -> pd.DataFrame:
     """CVaR on ImageNet against α. Table 1 gives two points of each curve: α = 0.95 and α = 1."""
-    alphas, curves = cvar_curves(models)
     caption = f"Figure 3. {_about_images(models)}"
-    plot_cvar_curves(picture_paths(folder, "figure3"), alphas, curves, "cross-entropy", caption)
-    frame = pd.DataFrame({"alpha": alphas, **curves})
+    frame = plot_cvar_curves(picture_paths(folder, "figure3"), models, "cross-entropy", caption)
     for k, name in enumerate(IMAGENET_MODELS):
         published = {0.95: TABLE1_ROWS["CVaR.05"][0][k], 1: TABLE1_ROWS["E"][0][k]}
         frame[f"paper: {name}"] = frame["alpha"].map(published)
@@ -233,10 +245,8 @@ def figure_bounds(folder: Path, trials: int) -> pd.DataFrame:
         "error. The paper has no such figure."
     )
     with subplots(picture_paths(folder, "bounds"), size=(7, 4.4), caption=caption) as (axes,):
-        for k, (key, label) in enumerate(labels.items()):
-            style = line_style(k) | {"marker": MARKERS[k], "markersize": 4}
-            axes.loglog(frame["n"], frame[key], label=label, **style)
-        axes.set(xlabel="examples, n", ylabel="largest CDF error")
+        draw_lines(axes, frame["n"], {labels[key]: frame[key] for key in labels}, marker="o", ms=3)
+        axes.set(xlabel="examples, n", ylabel="largest CDF error", xscale="log", yscale="log")
     write_frame(folder / "bounds.csv", frame)
     return frame
 

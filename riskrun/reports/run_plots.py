@@ -9,21 +9,20 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskrun import risks
 from riskrun.analysis.tail import worst_rows
 from riskrun.data.catalog import restore_preprocessor
 from riskrun.data.examples import Data, Examples, ModelLosses
 from riskrun.data.inputs import TensorInputs
 from riskrun.errors import InputError, amount
 from riskrun.progress import log
+from riskrun.reports.plots.canvas import as_label, subplots
 from riskrun.reports.plots.curves import Curve, plot_curves
 from riskrun.reports.plots.distributions import (
     Contour,
     LossSample,
+    draw_contour,
+    draw_histogram,
     plot_cdfs,
-    plot_contour,
-    plot_histogram,
-    plot_images,
 )
 from riskrun.reports.wording import loss_label
 from riskrun.training.metrics import ACCURACIES
@@ -81,10 +80,13 @@ def plot_run(
     samples = {label(name): LossSample(c.losses, c.examples.weights) for name, c in losses.items()}
     reached = f"{selected_epoch} member(s)" if out_of_fold else f"epoch {selected_epoch}"
     caption = "" if selected_epoch is None else f"The selected model, of {reached}"
-    plot_histogram(folder / "loss_histogram.png", samples, loss_label(loss), caption)
+    with subplots(folder / "loss_histogram.png", caption=caption, quick_layout=True) as (axes,):
+        draw_histogram(axes, samples, loss_label(loss))
     plot_cdfs(folder / "loss_cdf.png", samples, loss_label(loss), caption)
     if contour is not None:
-        plot_contour(folder / "prediction_contour.png", contour)
+        path = folder / "prediction_contour.png"
+        with subplots(path, size=(5.6, 4.3), quick_layout=True) as (axes,):
+            draw_contour(axes, contour)
     plot_worst_images(folder / "worst.png", f"{held_out} split", losses[held_out])
 
 
@@ -145,22 +147,20 @@ def plot_hardest_images(path: Path, hardest: pd.DataFrame, train: Examples) -> N
 def _plot_rows(
     path: Path, examples: Examples, rows: np.ndarray, titles: list[list[str]], caption: str
 ) -> None:
+    """A grid of these rows' images, if they are images, each under the lines of its title."""
+    if examples.pictures is None:
+        return
     try:
-        if examples.pictures is not None:
-            plot_images(path, examples.pictures(rows), titles, caption)
+        images = examples.pictures(rows)
     except InputError as error:  # a run's images may have moved since it was trained
         log.warning("No picture grid %s: %s", path.name, error)
+        return
+    with subplots(path, len(images), 6, (1.8, 2.4), caption) as panels:
+        for axes, image, lines in zip(panels, images, titles, strict=True):
+            axes.imshow(image)
+            axes.set_title("\n".join(as_label(text, 30) for text in lines), fontsize=7)
+            axes.set_axis_off()
 
 
 def _short(value: Any) -> str:
     return amount(float(value)) if isinstance(value, float | np.floating) else str(value)
-
-
-def cvar_curves(columns: Mapping[str, ModelLosses]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Levels α from 0.001 to 1, and each model's CVaR at them."""
-    alphas = np.unique(np.append(np.geomspace(0.001, 0.05, 18), np.arange(1, 21) / 20).round(4))
-    curves = {}
-    for name, column in columns.items():
-        sample = column.sample().sorted()
-        curves[name] = np.array([float(risks.CVaR(alpha).of_sorted(sample)) for alpha in alphas])
-    return alphas, curves

@@ -14,7 +14,7 @@ import pandas as pd
 
 from riskrun import files
 from riskrun.analysis.comparisons import BETTER
-from riskrun.analysis.datasets import DatasetComparison, cells
+from riskrun.analysis.datasets import DatasetComparison
 from riskrun.analysis.intervals import level
 from riskrun.analysis.keys import IntervalKeys
 from riskrun.analysis.sweep import (
@@ -28,14 +28,8 @@ from riskrun.analysis.sweep import (
 )
 from riskrun.errors import listing
 from riskrun.evaluation.labels import DATA_KEYS, varied_keys
-from riskrun.evaluation.summaries import (
-    RunSummary,
-    by_seed,
-    pool_folds,
-    read_summaries,
-    search_notes,
-    tune_runs,
-)
+from riskrun.evaluation.summaries import RunSummary, pool_folds, search_notes, tune_runs
+from riskrun.reports.contenders import Contenders
 from riskrun.reports.datasets import BY_DATASET, dataset_tables
 from riskrun.reports.plots.comparisons import TradeoffSeries, plot_tradeoff
 from riskrun.reports.plots.curves import Curve, plot_curves
@@ -50,20 +44,25 @@ from riskrun.reports.report import (
     Warnings,
     picture_paths,
 )
-from riskrun.reports.tables import ABOUT_WARNED, WARNED, TextTable, mean_cells, number_format
+from riskrun.reports.tables import (
+    ABOUT_WARNED,
+    WARNED,
+    TextTable,
+    interval_cells,
+    mean_cells,
+    number_format,
+)
 from riskrun.reports.wording import (
     Units,
-    describe_best,
-    describe_values,
+    about_cut,
     loss_label,
+    marked,
     mean_and_spread,
     merge_warnings,
-    method_label,
     root_name,
 )
 from riskrun.risks.base import shortest
 from riskrun.runs.draft import updating
-from riskrun.runs.sweep import find_runs
 from riskrun.training.metrics import ACCURACIES
 
 #: The most risks that the user named, trade-offs and datasets that get an answer.
@@ -125,26 +124,16 @@ def show_sweep_report(report: SweepReport) -> None:
 
 
 def write_sweep_report(
-    folders: Sequence[Path],
-    path: Path,
-    tune: Sequence[str] | None = None,
-    risks: Sequence[str] | None = None,
-) -> SweepReport:
-    """Report on the runs and sweeps in ``folders``, replacing any earlier report in ``path``.
-
-    ``tune`` names settings to choose on ``val``, and ``risks`` the columns of the main tables.
-    """
-    return report_on_runs(read_summaries(find_runs(folders)), folders, path, tune, risks)
-
-
-def report_on_runs(
     runs: list[RunSummary],
     folders: Sequence[Path],
     path: Path,
     tune: Sequence[str] | None = None,
     risks: Sequence[str] | None = None,
 ) -> SweepReport:
-    """:func:`write_sweep_report`, for ``runs`` that have been read from ``folders``."""
+    """Report on the ``runs`` that are in ``folders``, replacing any earlier report in ``path``.
+
+    ``tune`` names settings to choose on ``val``, and ``risks`` the columns of the main tables.
+    """
     chosen, about_tuning = tune_runs(runs, tune) if tune else (runs, [])
     compared, about_folds = pool_folds(chosen)
     title = ", ".join(f.resolve().name for f in folders[:4]) + (", …" if folders[4:] else "")
@@ -153,7 +142,7 @@ def report_on_runs(
     if any(run.status == "done" for run in compared):
         sweep = SweepAnalysis(compared, risks, [run.folder for run in runs if run.folder])
         report.notes = [*about_folds, *about_tuning, *search_notes(runs)]
-        report.notes += [*_duplicates(sweep), *_warnings(sweep)]
+        report.notes += _about_runs(sweep)
         report.tables = _tables(sweep, report.notes)
         report.lead = [*report.tables[:1]]
         if len(sweep.settings) > 1 and not sweep.is_binary:
@@ -183,20 +172,14 @@ def _add_answers(report: SweepReport, compared: DatasetComparison) -> None:
     """Add the answers, and for several datasets their tables, which lead if methods compete."""
     sweep = compared.sweep
     if len(compared.datasets) > 1 and report.tables:
-        analyses = {x: own for x, own in compared.by_dataset().items() if own.split == sweep.split}
-        found = [cell for dataset, own in analyses.items() for cell in cells(dataset, own)]
-        tables = dataset_tables(
-            compared, found, f", on the {sweep.split} split{_which_models(sweep)}"
-        )
-        report.tables += [*tables.main, *tables.others]
-        report.by_dataset = tables.frame
-        if len(compared.methods) > 1 and tables.main:
-            report.lead = tables.main
-            for dataset, own in list(analyses.items())[:MAX_DATASETS]:
-                answers = _answers(
-                    own, own.risks[:1] if sweep.named or own.is_binary else [sweep.tail]
-                )
-                report.answers |= {f"{topic} on {dataset}": x for topic, x in answers.items()}
+        where = f", on the {sweep.split} split{_which_models(sweep)}"
+        main, others, report.by_dataset = dataset_tables(compared, where)
+        report.tables += [*main, *others]
+        if len(compared.methods) > 1 and main:
+            report.lead = main
+            for dataset, own in list(compared.by_dataset.items())[:MAX_DATASETS]:
+                risks = own.risks[:1] if sweep.named or own.is_binary else [sweep.tail]
+                report.answers |= {f"{k} on {dataset}": x for k, x in _answers(own, risks).items()}
             return
     report.answers = _answers(sweep, sweep.risks[: 2 if sweep.named is None else MAX_ANSWERS])
     if report.tradeoff is not None:
@@ -252,8 +235,7 @@ def _unfinished(runs: Sequence[RunSummary]) -> Warnings:
 
 def _marked(sweep: SweepAnalysis, label: str, remark: str = "") -> str:
     """A setting's label and any ``remark``, with a mark if one of its runs has a warning."""
-    has_warning = any(run.warnings for run in sweep.settings[label])
-    return label + remark + (f" {WARNED}" if has_warning else "")
+    return marked(label + remark, any(run.warnings for run in sweep.settings[label]))
 
 
 def _variation(sweep: SweepAnalysis) -> str:
@@ -285,13 +267,10 @@ def _answers(sweep: SweepAnalysis, risks: Sequence[str]) -> dict[str, str]:
     """The best setting in each of the ``risks``, or the values of the only setting."""
     if (compared := sweep.verdicts.intervals) is None:
         return {}
-    units, values = _units(sweep), compared.values[compared.values["risk"].isin(risks)]
-    if values["method"].nunique() <= 1:
-        described = describe_values(values, units, _LEVEL, [compared.certified] * len(values))
-        return {units.name(risk): text for risk, text in described.items()}
-    labels = {label: method_label(_marked(sweep, label)) for label in sweep.settings}
-    best = describe_best(values, compared.comparisons, "method", labels, units)
-    return {f"Lowest {units.name(risk)}": text for risk, text in best.items()}
+    values = compared.values.assign(certified=compared.certified)
+    labels = {label: _marked(sweep, label) for label in sweep.settings}
+    shared = labels, _units(sweep), IntervalKeys().delta, sweep.settings
+    return Contenders("method", values, compared.comparisons, *shared).answers(risks)
 
 
 def _tradeoff_answers(sweep: SweepAnalysis, tradeoff: pd.DataFrame) -> dict[str, str]:
@@ -316,14 +295,13 @@ def _describe_step(sweep: SweepAnalysis, risk: str, values: pd.Series, settings:
     """Two ``settings``' values of a risk, as in "mean from 1.0 to 1.1 (+10%)"."""
     units = _units(sweep)
     start, end = units.plain_values(risk, values)
-    write = units.writer(risk, [start, end])
     remarks = [f"{end / start - 1:+z.0%}"] if start > 0 else []
     if (compared := sweep.verdicts.intervals) is not None:
         pairs = compared.comparisons[compared.comparisons["risk"] == risk]
         pair = pairs[pairs[["method_a", "method_b"]].isin(settings).all(axis=1)]
         remarks += [] if (pair["verdict"] == BETTER).any() else ["which may be chance"]
     remark = f" ({', '.join(remarks)})" if remarks else ""
-    return f"{units.plain_name(risk)} from {write(start)} to {write(end)}{remark}"
+    return f"{units.plain_name(risk)} from {' to '.join(units.texts(risk, values))}{remark}"
 
 
 # Tables
@@ -376,25 +354,19 @@ def _about_main_table(sweep: SweepAnalysis) -> str:
     return text
 
 
-def _duplicates(sweep: SweepAnalysis) -> list[str]:
-    """A note on any runs that :func:`by_seed` leaves out."""
-    counted = {run.name for runs in sweep.settings.values() for run in by_seed(runs).values()}
-    if not (names := [run.name for run in sweep.runs if run.name not in counted]):
-        return []
-    return [
-        f"Left out, since another run has the same settings and seed: {listing(names, 4)}. The key "
-        "name tells methods apart."
-    ]
-
-
-def _warnings(sweep: SweepAnalysis) -> list[str]:
-    """Notes from the warnings of each setting's first run that has any."""
-    warnings = {}
+def _about_runs(sweep: SweepAnalysis) -> list[str]:
+    """Notes on any duplicates, and from the warnings of each setting's first run that has any."""
+    notes, warnings = [], {}
+    if sweep.duplicates:
+        notes.append(
+            "Left out, since another run has the same settings and seed: "
+            f"{listing(sweep.duplicates, 4)}. The key name tells methods apart."
+        )
     for label, runs in sweep.settings.items():
         if warned := [run for run in runs if run.warnings]:
             share = f" ({len(warned)} of {len(runs)} runs)" if len(runs) > 1 else ""
             warnings[label + share] = warned[0].warnings
-    return merge_warnings(warnings)
+    return [*notes, *merge_warnings(warnings)]
 
 
 def _about_marks(sweep: SweepAnalysis) -> list[str]:
@@ -411,7 +383,7 @@ def _risk_table(
     split, units = verdicts.split, _units(sweep)
     results, rows = {}, []  # each setting's frame has a row for each run
     for label, runs in sweep.settings.items():
-        by_run = [run.results(split, wanted, verdicts.selected) for run in by_seed(runs).values()]
+        by_run = [run.results(split, wanted, verdicts.selected) for run in runs]
         if found := [*filter(None, by_run)]:
             results[label] = pd.DataFrame(found).rename(columns={"objective": OWN_OBJECTIVE})
             is_out_of_fold = split == "train" and any(run.out_of_fold for run in runs)
@@ -434,22 +406,16 @@ def _risk_table(
     plain, roots = [(key, False) for key in keys], [(key, True) for key in keys if key in rooted]
     # Where the squares are too large to read, their roots come first.
     are_large = any(f[k].mean() >= LARGE for f in results.values() for k in rooted if k in f)
-    for c, (key, as_root) in enumerate(roots + plain if are_large else plain + roots, start=2):
-        values = [_column(frame, key).to_numpy(float) for frame in results.values()]
-        values += [_column(frame, key).dropna().to_numpy(float) for frame in constants.values()]
-        is_share = key in ACCURACIES or units.is_rate(key)
+    for key, as_root in roots + plain if are_large else plain + roots:
+        values = [np.array(frame.get(key, [np.nan]), float) for frame in results.values()]
+        values += [pd.Series(frame.get(key), dtype=float).dropna() for frame in constants.values()]
         means, spreads = np.reshape([mean_and_spread(x, as_root) for x in values], (-1, 2)).T
-        for row, cell in zip(rows, mean_cells(means, spreads, is_share), strict=True):
-            row.append(cell)
-        table.header.append(root_name(key) if as_root else units.name(key))
-        best = verdicts.best.get(key, ())
-        table.best |= {(r, c) for r, label in enumerate(results) if label in best}
+        table.add_column(
+            root_name(key) if as_root else units.name(key),
+            mean_cells(means, spreads, is_share=key in ACCURACIES or units.is_rate(key)),
+            best=[label in verdicts.best.get(key, ()) for label in results],
+        )
     return table
-
-
-def _column(frame: pd.DataFrame, key: str) -> pd.Series:
-    """A frame's column, or NaN throughout if it has no such column."""
-    return frame.reindex(columns=[key])[key]
 
 
 def _named_rows(sweep: SweepAnalysis, labels: Iterable[str]) -> list[int]:
@@ -465,8 +431,7 @@ def _group_tables(sweep: SweepAnalysis) -> list[TextTable]:
     if units.binary:
         titles = {MEAN: units.name(MEAN)}
     note = f"In brackets: approximate {_LEVEL} intervals, which allow for {_variation(sweep)}."
-    if len(all_groups) > MAX_GROUPS:
-        note += f" These are the {MAX_GROUPS} worst of {len(all_groups):,} groups."
+    note += about_cut(len(all_groups), MAX_GROUPS, "groups, from the worst,")
     tables = []
     for key, what in titles.items():
         found = [sweep.verdicts.in_group(group, errors=key == "accuracy") for group in groups]
@@ -477,37 +442,28 @@ def _group_tables(sweep: SweepAnalysis) -> list[TextTable]:
         why = f" Where there is no interval: {'; '.join(reasons)}." if reasons else ""
         table = TextTable(
             f"{what.capitalize()} by group on the {sweep.split} split",
-            ["setting", *groups],
+            ["setting"],
             [[_marked(sweep, label)] for label in labels],
             notes=[note + why, *_about_marks(sweep)],
             name=f"group_{key}",
             literal=range(1, len(groups) + 1),
             named_rows=_named_rows(sweep, labels),
         )
-        for c, (values, best) in enumerate(found, start=1):
-            texts = _group_cells(values.reindex(labels), units, as_accuracy=key == "accuracy")
-            for row, cell in zip(table.rows, texts, strict=True):
-                row.append(cell)
-            table.best |= {(r, c) for r, label in enumerate(labels) if label in best}
+        for group, (values, best) in zip(groups, found, strict=True):
+            numbers = values.reindex(labels)[["value", "lower", "upper"]].to_numpy(float)
+            if key == "accuracy":  # the values are error rates
+                cells = interval_cells(1 - numbers[:, [0, 2, 1]], _as_share)
+            else:
+                numbers = units.plain_values(MEAN, numbers)
+                write = _as_share if units.binary else number_format(numbers[:, 0], 3)
+                cells = interval_cells(numbers, write)
+            table.add_column(group, cells, [label in best for label in labels])
         tables.append(table)
     return tables
 
 
-def _group_cells(rows: pd.DataFrame, units: Units, as_accuracy: bool) -> list[str]:
-    """One group's value for each setting, with its interval if it has one."""
-    if as_accuracy:  # the rows are error rates
-        numbers = 1 - rows[["value", "upper", "lower"]].to_numpy(float)
-    else:
-        numbers = units.plain_values(MEAN, rows[["value", "lower", "upper"]])
-    is_share = as_accuracy or units.binary
-    write = (lambda x: f"{np.clip(x, 0, 1):z.1%}") if is_share else number_format(numbers[:, 0], 3)
-
-    def cell(value: float, lower: float, upper: float, note: str) -> str:
-        if np.isnan(value):
-            return ""
-        return write(value) + ("" if note else f" [{write(lower)}, {write(upper)}]")
-
-    return list(map(cell, *numbers.T, rows["note"]))
+def _as_share(value: float) -> str:
+    return f"{np.clip(value, 0, 1):z.1%}"
 
 
 def _run_table(runs: Sequence[RunSummary]) -> TextTable:
@@ -530,10 +486,6 @@ def plot_sweep(folder: Path, sweep: SweepAnalysis, tradeoff: pd.DataFrame | None
     pictures = [] if tradeoff is None else [_tradeoff_plot(folder, sweep, tradeoff)]
     pictures.append(_learning_curves(folder, sweep))
     return pictures if sweep.is_binary else [*pictures, _distributions(folder, sweep)]
-
-
-def _cut_note(count: int, what: str = "settings") -> str:
-    return f" The first {MAX_SERIES} of {count} {what} are drawn." if count > MAX_SERIES else ""
 
 
 def _tradeoff_plot(folder: Path, sweep: SweepAnalysis, tradeoff: pd.DataFrame) -> Picture:
@@ -562,7 +514,8 @@ def _tradeoff_plot(folder: Path, sweep: SweepAnalysis, tradeoff: pd.DataFrame) -
         )
     if reason := next(filter(None, tradeoff["note"]), ""):
         note += f" Where a bar is missing, {reason}."
-    return Picture("The mean against the tail", note + _cut_note(len(series), "series"), paths[0])
+    note += about_cut(len(series), MAX_SERIES, "series")
+    return Picture("The mean against the tail", note, paths[0])
 
 
 def mean_curve(runs: Sequence[RunSummary], split: str, key: str) -> Curve:
@@ -582,11 +535,14 @@ def _learning_curves(folder: Path, sweep: SweepAnalysis) -> Picture:
         for split, key in shown
     }
     paths = picture_paths(folder, "learning_curves")
-    plot_curves(paths, panels, columns=2, step="members" if _has_only_blends(sweep) else "epoch")
+    is_sampled = any(run.settings.get("eval_size") for run in sweep.runs)
+    caption = "Under eval_size, epochs before the last may be estimated from a sample." * is_sampled
+    plot_curves(paths, panels, 2, caption, step="members" if _has_only_blends(sweep) else "epoch")
     note = "Each setting's objective is its own. Shading is one standard deviation over seeds."
     if any(run.out_of_fold for run in sweep.runs):
         note += " For a model that was fitted in folds, train is out of fold."
-    return Picture("Learning curves", note + _cut_note(len(sweep.settings)), paths[0])
+    note += about_cut(len(sweep.settings), MAX_SERIES, "settings")
+    return Picture("Learning curves", note, paths[0])
 
 
 def _distributions(folder: Path, sweep: SweepAnalysis) -> Picture:
@@ -603,4 +559,5 @@ def _distributions(folder: Path, sweep: SweepAnalysis) -> Picture:
     paths = picture_paths(folder, "loss_distributions")
     plot_cdfs(paths, samples, units.plain_loss_name)
     note = f"On the {split} split{_which_models(sweep)}, pooled over seeds."
-    return Picture("Loss distributions", note + _cut_note(len(sweep.settings)), paths[0])
+    note += about_cut(len(sweep.settings), MAX_SERIES, "settings")
+    return Picture("Loss distributions", note, paths[0])

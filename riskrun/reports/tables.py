@@ -69,6 +69,21 @@ def mean_cells(
     return list(map(cell, means, spreads))
 
 
+def interval_cells(
+    estimates: Iterable[Sequence[float]], write: Callable[[float], str]
+) -> list[str]:
+    """Each (value, lower, upper) as a cell. It has brackets if the interval is known.
+
+    >>> interval_cells([(2, 1, 3), (2, -math.inf, math.inf), [math.nan] * 3], str)
+    ['2 [1 to 3]', '2', '']
+    """
+    cells = []
+    for value, lower, upper in estimates:
+        ends = f" [{write(lower)} to {write(upper)}]" if math.isfinite(upper - lower) else ""
+        cells.append("" if math.isnan(value) else write(value) + ends)
+    return cells
+
+
 def cell_text(value: Any) -> str:
     """A float to four significant digits, and anything else as ``str`` writes it."""
     return number_format([value])(value) if isinstance(value, float) else str(value)
@@ -105,13 +120,29 @@ class TextTable:
     close: set[tuple[int, int]] = field(default_factory=set)
 
     @classmethod
-    def from_frame(cls, frame: "pd.DataFrame", left: Sequence[int] | None = None) -> Self:
-        """An untitled table of a frame's rows. By default its text columns are flush left."""
+    def from_frame(
+        cls, frame: "pd.DataFrame", title: str = "", left: Sequence[int] | None = None
+    ) -> Self:
+        """A table of a frame's rows. By default its text columns are flush left."""
         rows = list(frame.itertuples(index=False))
         if left is None:
             left = [c for row in rows[:1] for c, value in enumerate(row) if isinstance(value, str)]
         cells = [list(map(cell_text, row)) for row in rows]
-        return cls("", list(map(str, frame.columns)), cells, left=left)
+        return cls(title, list(map(str, frame.columns)), cells, left=left)
+
+    def add_column(
+        self,
+        heading: str,
+        cells: Iterable[str],
+        best: Iterable[bool] = (),
+        close: Iterable[bool] = (),
+    ) -> None:
+        """``best`` and ``close`` say which of the ``cells`` are bold, and which underlined."""
+        self.best |= {(r, len(self.header)) for r, is_best in enumerate(best) if is_best}
+        self.close |= {(r, len(self.header)) for r, is_close in enumerate(close) if is_close}
+        self.header.append(heading)
+        for row, cell in zip(self.rows, cells, strict=True):
+            row.append(cell)
 
     def parts(self, width: int = WIDTH, wraps: bool = True) -> list[list[int]]:
         """Split the columns into parts of at most ``width`` characters. Each repeats column 0.

@@ -1,22 +1,18 @@
 """How reports put risks into words.
 
 ``Units`` names a loss's risks and writes their values in the plainest form: as a percentage for a
-0/1 loss, and as a root for a squared one. ``leading_risks`` picks the few to show first. The rest
-turns tables of values and verdicts into the sentences that a report leads with.
+0/1 loss, and as a root for a squared one. ``leading_risks`` picks the few to show first, and
+``merge_warnings`` says each of the runs' problems once.
 """
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from riskrun import risks
-from riskrun.analysis.comparisons import shortlist
-from riskrun.analysis.methods import ONE_SEED
 from riskrun.analysis.sweep import MEAN, TAIL
 from riskrun.reports.tables import WARNED, number_format
 from riskrun.risks import KL, ChiSquare, CVaR, DistortionRisk, Grouped, Smoothed
@@ -52,11 +48,13 @@ def loss_label(loss: str) -> str:
     return f"{loss.replace('_', ' ')} loss".strip()
 
 
-def method_label(label: str) -> str:
-    """A method's label for use in a sentence, where a bare objective would read as the risk."""
-    first = label.split(", ")[0].removesuffix(f" {WARNED}")
-    is_risk = (risk := built_in(first)) is not None and risk.name == first
-    return f"objective={label}" if is_risk else label
+def marked(label: str, has_warning: bool) -> str:
+    return f"{label} {WARNED}" if has_warning else label
+
+
+def about_cut(count: int, shown: int, what: str) -> str:
+    """A sentence to append to a note, if only ``shown`` of ``count`` are shown."""
+    return f" Only the first {shown} of {count:,} {what} are shown." if count > shown else ""
 
 
 def capital(text: str) -> str:
@@ -119,6 +117,11 @@ class Units:
         """A function that formats values of the risk, to a precision that suits ``values``."""
         return percent if self.is_rate(risk) else number_format(values, digits)
 
+    def texts(self, risk: str, values: ArrayLike, others: ArrayLike = ()) -> list[str]:
+        """:meth:`plain_values` as text: ``values``, and then ``others`` to the same precision."""
+        plain = self.plain_values(risk, values)
+        return [*map(self.writer(risk, plain), [*plain, *self.plain_values(risk, others)])]
+
     def plain_name(self, risk: str) -> str:
         """What to call the result of :meth:`plain_values`."""
         return root_name(risk) if self.has_root(risk) else self.name(risk)
@@ -168,139 +171,6 @@ class Units:
         meanings = [f"{name} is {text}." for name in names if (text := self.meaning(name))]
         roots = [ABOUT_ROOTS] if any(map(self.has_root, names)) else []
         return " ".join([*meanings[:1], *roots])
-
-
-# Answers. ``kind`` is "model" or "method". ``values`` has rows of risks.csv or methods.csv, and
-# ``pairs`` has rows of comparisons.csv or method_comparisons.csv.
-
-
-def missing_interval_reason(row: Mapping[str, Any]) -> str:
-    """Why a row of ``values`` has no interval, or an empty string if it has one."""
-    if np.isfinite([row["lower"], row["upper"]]).any():
-        return ""
-    return re.sub("^(not earned|cannot tell|says nothing): ", "", row["note"])
-
-
-def describe_values(
-    values: pd.DataFrame, units: Units, level: str, certified: Sequence[bool]
-) -> dict[str, str]:
-    """For each risk, the value of the only model or method, with its interval at ``level``.
-
-    ``certified`` says for each row whether its interval is certified.
-    """
-    sentences = {}
-    for (_, row), is_certified in zip(values.iterrows(), certified, strict=True):
-        risk = row["risk"]
-        numbers = units.plain_values(risk, row[["value", "lower", "upper"]])
-        value, lower, upper = map(units.writer(risk, numbers[:1]), numbers)
-        value = f"The {units.spoken_name(risk)} is {value}" if units.has_root(risk) else value
-        if reason := missing_interval_reason(row):
-            sentences[risk] = f"{value}. It has no interval: {reason}."
-        else:
-            how = "a certified" if is_certified else "an approximate"
-            sentences[risk] = f"{value}, with {how} {level} interval from {lower} to {upper}."
-    return sentences
-
-
-def describe_best(
-    values: pd.DataFrame, pairs: pd.DataFrame, kind: str, labels: Mapping[str, str], units: Units
-) -> dict[str, str]:
-    """For each risk, which model or method is best, or else what is needed to decide.
-
-    ``labels`` maps each name to the text that is shown for it.
-    """
-    sentences = {}
-    for risk, unbeaten in shortlist(values, pairs, kind).groupby("risk", sort=False):
-        own = values[values["risk"] == risk]
-        if len(unbeaten) == 1:
-            sentences[risk] = _clear_winner(own, kind, labels, units)
-        else:
-            own_pairs = pairs[pairs["risk"] == risk]
-            sentences[risk] = _no_winner(own, own_pairs, list(unbeaten[kind]), kind, labels)
-    return sentences
-
-
-def _clear_winner(values: pd.DataFrame, kind: str, labels: Mapping[str, str], units: Units) -> str:
-    """The answer for one risk, in which the lowest is shown to beat all the others."""
-    ranked, risk = values.sort_values("value", kind="stable"), values["risk"].iloc[0]
-    winner, second = (labels[name] for name in ranked[kind][:2])
-    numbers = units.plain_values(risk, ranked["value"][:2])
-    lowest, next_lowest = map(units.writer(risk, numbers), numbers)
-    has = f"Its {units.spoken_name(risk)} is" if units.has_root(risk) else "It has"
-    if len(ranked) == 2:
-        return f"{winner} is better than {second}. {has} {lowest} against {next_lowest}."
-    others = "both others" if len(ranked) == 3 else f"all {len(ranked) - 1} others"
-    return f"{winner} is better than {others}. {has} {lowest}, and the next {next_lowest}."
-
-
-def _no_winner(
-    values: pd.DataFrame,
-    pairs: pd.DataFrame,
-    unbeaten: list[str],
-    kind: str,
-    labels: Mapping[str, str],
-) -> str:
-    """The answer for one risk, in which several are ``unbeaten``. The first is the lowest."""
-    (leader, *rivals), count = unbeaten, len(values)
-    pairs = pairs[(pairs[f"{kind}_a"] == leader) & pairs[f"{kind}_b"].isin(rivals)]
-    least = values["value"][values[kind] == leader].item()
-    tied = 1 + int((pairs["difference"].abs() <= 1e-10 * abs(least)).sum())
-    is_ranked = len(pairs) == len(rivals)  # values on different examples have no order
-
-    if not is_ranked:
-        why = f"They were not {'all ' if len(rivals) > 1 else ''}evaluated on the same examples."
-    elif tied == len(unbeaten):
-        why = "Their values are the same."
-    elif np.isinf(pairs["upper"]).all():
-        why = _no_intervals(values[values[kind].isin(unbeaten)])
-    elif kind == "method":
-        why = _seeds_needed(pairs["seeds_needed"])
-    else:
-        why = _examples_needed(pairs["examples_needed"])
-
-    if len(unbeaten) < count:
-        shown = unbeaten if len(unbeaten) <= 6 else unbeaten[:4]
-        listed = "; ".join(labels[name] for name in shown)  # a run's name has commas
-        listed += f"; and {len(unbeaten) - len(shown)} more" if shown != unbeaten else ""
-        order = ", lowest first" if is_ranked and tied == 1 else ""
-        return f"One of {len(unbeaten)}{order}: {listed}. {why}".rstrip()
-    if count == 2:
-        return f"Cannot tell {labels[leader]} from {labels[rivals[0]]}. {why}".rstrip()
-    if is_ranked and tied == 1:
-        why = f"{labels[leader]} is the lowest. {why}"
-    elif is_ranked and tied < count:
-        why = f"{tied} of them tie for the lowest. {why}"
-    return f"Cannot tell any of the {count} apart. {why}".rstrip()
-
-
-def _no_intervals(values: pd.DataFrame) -> str:
-    reasons = [*filter(None, map(missing_interval_reason, values.to_dict("records")))]
-    if ONE_SEED in reasons:
-        return f"There is no interval, as {ONE_SEED}. Train three seeds of each."
-    return f"There is no interval{f': {reasons[0]}' if reasons else ''}."
-
-
-def _examples_needed(needed: pd.Series) -> str:
-    if needed.isna().all():
-        return ""
-    if needed.isna().any():
-        return f"Roughly {needed.min():,.0f} examples would shorten the list."
-    if needed.max() > 1e9:
-        return "Settling it would take over a billion examples."
-    return f"Roughly {needed.max():,.0f} examples would settle it."
-
-
-def _seeds_needed(needed: pd.Series) -> str:
-    if np.isfinite(needed).all():
-        return f"About {needed.max():,.0f} seeds of each would settle it."
-    if np.isfinite(needed).any():
-        return f"About {needed.min():,.0f} seeds of each would shorten the list."
-    if np.isinf(needed).any():
-        return "More seeds alone are unlikely to settle it: the gap is small for so few examples."
-    return "More examples may settle it."
-
-
-# Runs' warnings
 
 
 def merge_warnings(warnings: Mapping[str, Sequence[str]]) -> list[str]:

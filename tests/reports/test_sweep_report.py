@@ -1,5 +1,6 @@
 """A sweep's report, on runs whose losses are known: its answer, its tables and its trade-off."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from riskrun.bounds.approximate import tail_allowance
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.errors import InputError
 from riskrun.evaluation.summaries import RunSummary
-from riskrun.reports.sweep import report_on_runs
+from riskrun.reports.sweep import write_sweep_report
 from riskrun.reports.wording import merge_warnings
 from riskrun.runs.configuration import flatten
 from riskrun.runs.parts import describe_risk
@@ -47,7 +48,7 @@ def no_plots(monkeypatch):
 
 
 def report(runs, **keys):
-    return report_on_runs(runs, [Path("sweep")], Path(), **keys)
+    return write_sweep_report(runs, [Path("sweep")], Path(), **keys)
 
 
 def curves(*runs):
@@ -94,6 +95,12 @@ def test_a_table_has_one_constant_for_each_loss():
     (*_, constant) = rows = report(runs).tables[0].rows
     assert len(rows) == 3 and constant[0] == "constant prediction" and float(constant[2]) == 4
     assert len(report([*runs, run("mean", loss="absolute")]).tables[0].rows) == 5
+
+
+def test_a_repeated_run_counts_once_in_the_tradeoff_too():
+    runs = [run("mean"), run("cvar_0.5", 0.3)]
+    found = report([*runs, replace(runs[0], name="again")])
+    assert list(found.tradeoff["runs"]) == [1, 1] and found.notes[0].startswith("Left out")
 
 
 def test_a_missing_interval_has_its_reason():

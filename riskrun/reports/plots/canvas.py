@@ -12,7 +12,7 @@ import struct
 import textwrap
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,10 @@ import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.transforms import Bbox
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from riskrun.files import atomic
 
@@ -41,12 +42,11 @@ CAPTION_LINE, LEGEND_LINE = 0.18, 0.22
 DIGIT_WIDTH, LABEL_ROOM, TICKS_ROOM = 0.089, 0.24, 0.28
 #: Kept free to the right of a panel, where the last tick label overhangs, and above it.
 OVERHANG, HEADROOM = 0.25, 0.16
-#: A colour bar's width, and also its distance from its panel.
-COLOUR_BAR = 0.16
 
 _STYLE: Any = {
     "font.size": 10,
     "axes.titlesize": 10.5,
+    "axes.titley": 1,  # at a fixed height, so that matplotlib measures no text to place it
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -84,6 +84,20 @@ def colour(k: int) -> str:
 def line_style(k: int) -> dict[str, Any]:
     """The colour and dashes of the k-th series. No two of the first 28 are alike."""
     return {"color": colour(k), "linestyle": DASHES[k % len(DASHES)]}
+
+
+def draw_lines(axes: Axes, x: Any, curves: Mapping[str, Any], **style: Any) -> None:
+    """A labelled line for each curve's values at ``x``."""
+    for k, (name, values) in enumerate(curves.items()):
+        axes.plot(x, values, label=as_label(name), **line_style(k), **style)
+
+
+def format_ticks(axis: Axis, is_rate: bool = False) -> None:
+    """Rates in per cent, and large values as in 20k. Call it once the axis has its data."""
+    if is_rate:
+        axis.set_major_formatter(PercentFormatter(1))
+    elif np.abs(axis.get_view_interval()).max() >= 1e4:
+        axis.set_major_formatter(EngFormatter(sep=""))
 
 
 def add_legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
@@ -161,29 +175,17 @@ def place_caption(figure: Figure) -> float:
 
 
 def _set_margins(figure: Figure, panels: Sequence[Axes], height: float) -> None:
-    """Place one row of panels under the caption. The last may have a colour bar."""
-    width, top = figure.get_figwidth() / len(panels), place_caption(figure) - HEADROOM
-    bottom = top + HEADROOM - height + LABEL_ROOM + TICKS_ROOM + 0.06
-
-    def place(axes: Axes, left: float, right: float) -> None:
-        box = Bbox.from_extents(left, bottom, right, top)
-        axes.set_position(box.transformed(figure.dpi_scale_trans - figure.transFigure))
-        axes.set_title("", y=1)  # at a fixed height, so that matplotlib measures no text for it
-
-    bar = next((axes for axes in figure.axes if axes not in panels), None)
-    for k, axes in enumerate(panels):
-        right = (k + 1) * width - OVERHANG
-        if bar is not None and axes is panels[-1]:
-            end = (k + 1) * width - _y_axis_room(bar)
-            bar.set_box_aspect(None)
-            place(bar, end - COLOUR_BAR, end)
-            right = end - 2 * COLOUR_BAR
-        place(axes, k * width + _y_axis_room(axes), right)
-
-
-def _y_axis_room(axes: Axes) -> float:
-    tick_labels = axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks()))
-    return LABEL_ROOM + 0.14 + DIGIT_WIDTH * max(map(len, tick_labels), default=0)
+    """Place one row of panels under the caption."""
+    (width, total), top = figure.get_size_inches(), place_caption(figure)
+    ticks = [axes.yaxis.get_major_formatter().format_ticks([*axes.get_yticks()]) for axes in panels]
+    left = LABEL_ROOM + 0.14 + DIGIT_WIDTH * max(len(tick) for own in ticks for tick in own)
+    figure.subplots_adjust(
+        left=left / width,
+        right=1 - OVERHANG / width,
+        top=(top - HEADROOM) / total,
+        bottom=(top - height + LABEL_ROOM + TICKS_ROOM + 0.06) / total,
+        wspace=(left + OVERHANG) / (width / len(panels) - left - OVERHANG),
+    )
 
 
 def _encode_png(pixels: np.ndarray, dpi: float) -> bytes:

@@ -100,8 +100,7 @@ def draw_curves(axes: Axes, curves: Mapping[str, Curve], title: str, y_label: st
             axes.fill_between(curve.epochs, lower, upper, **_shade(k))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.yaxis.set_major_locator(MaxNLocator(5))
-    axes.set(xlabel="epoch", ylabel=as_label(y_label))
-    axes.set_title(as_label(title), y=1)  # at a fixed height, which saves a layout pass
+    axes.set(xlabel="epoch", ylabel=as_label(y_label), title=as_label(title))
 
 
 def _curve_style(k: int, curve: Curve) -> dict[str, Any]:

@@ -1,17 +1,29 @@
 """Plots of how a model does across its examples.
 
-The losses as a histogram, a CDF and a CVaR curve; accuracy against confidence; predictions over two
-inputs; and a grid of images. ``plot_`` functions save a figure, and ``draw_`` ones fill one panel.
+The losses as a histogram, a CDF and a CVaR curve, and predictions over two inputs. ``plot_``
+functions save a figure, and ``draw_`` ones fill one panel.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, NullLocator
 
-from riskrun.reports.plots.canvas import MARKERS, Target, as_label, colour, line_style, subplots
+from riskrun.data.examples import ModelLosses
+from riskrun.reports.plots.canvas import (
+    MARKERS,
+    Target,
+    as_label,
+    colour,
+    draw_lines,
+    format_ticks,
+    line_style,
+    subplots,
+)
+from riskrun.risks import CVaR
 
 #: The most points of a CDF that are drawn, and the most examples over a contour.
 CDF_POINTS, CONTOUR_POINTS = 1500, 3000
@@ -24,13 +36,6 @@ class LossSample(NamedTuple):
     weights: np.ndarray | None = None
     #: A confidence band's lower edge at each sorted loss, as ``bounds.cdf_floor`` gives it.
     floor: np.ndarray | None = None
-
-
-def plot_histogram(
-    target: Target, samples: Mapping[str, LossSample], loss_name: str, caption: str
-) -> None:
-    with subplots(target, caption=caption, quick_layout=True) as (axes,):
-        draw_histogram(axes, samples, loss_name)
 
 
 def draw_histogram(
@@ -106,32 +111,18 @@ def _decimal_log_ticks(axes: Axes) -> None:
 
 
 def plot_cvar_curves(
-    target: Target,
-    alphas: np.ndarray,
-    curves: Mapping[str, np.ndarray],
-    loss_name: str,
-    caption: str = "",
-) -> None:
-    """Each model's CVaR at the ``alphas``, on a linear and a log scale: the paper's Figure 3."""
+    target: Target, models: Mapping[str, ModelLosses], loss_name: str, caption: str = ""
+) -> pd.DataFrame:
+    """Each model's CVaR at levels α from 0.001 to 1: the paper's Figure 3. Returns the numbers."""
+    alphas = np.unique(np.append(np.geomspace(0.001, 0.05, 18), np.arange(1, 21) / 20).round(4))
+    samples = {name: column.sample().sorted() for name, column in models.items()}
+    curves = {name: [float(CVaR(a).of_sorted(x)) for a in alphas] for name, x in samples.items()}
     with subplots(target, 2, 2, (4.6, 3.5), caption, sharey=True) as panels:
         for axes, scale in zip(panels, ("linear", "log"), strict=True):
-            for k, (name, values) in enumerate(curves.items()):
-                axes.plot(alphas, values, label=as_label(name), **line_style(k))
+            draw_lines(axes, alphas, curves)
             axes.set(xlabel="α, the worst fraction of examples", xscale=scale)
         panels[0].set_ylabel(f"CVaR of the {as_label(loss_name)}")
-
-
-def plot_reliability(target: Target, curves: Mapping[str, np.ndarray]) -> None:
-    """A reliability diagram. Each model's curve is ``[(confidence, accuracy), bin]``."""
-    least = min(curve.min() for curve in curves.values())
-    with subplots(target, size=(7.5, 3.7), quick_layout=True) as (axes,):
-        axes.plot([least, 1], [least, 1], color="grey", linewidth=1)
-        for k, (name, curve) in enumerate(curves.items()):
-            axes.plot(*curve, marker="o", markersize=3, label=as_label(name, 44), **line_style(k))
-        axes.set(xlabel="probability of the predicted class", ylabel="share that is right")
-        axes.locator_params(nbins=5)
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(PercentFormatter(1))
+    return pd.DataFrame({"alpha": alphas, **curves})
 
 
 class Contour(NamedTuple):
@@ -144,11 +135,6 @@ class Contour(NamedTuple):
     #: The classes' names, or None for a regression.
     classes: list[str] | None
     input_names: Sequence[str]
-
-
-def plot_contour(target: Target, contour: Contour) -> None:
-    with subplots(target, size=(5.6, 4.3), quick_layout=True) as (axes,):
-        draw_contour(axes, contour)
 
 
 def draw_contour(axes: Axes, contour: Contour) -> None:
@@ -167,7 +153,8 @@ def draw_contour(axes: Axes, contour: Contour) -> None:
         z, label = predicted.max(1), "probability of the predicted class"
     filled = axes.contourf(x, y, z.reshape(x.shape), **style)
     ticks = None if classes is None else [0, 0.25, 0.5, 0.75, 1]
-    axes.figure.colorbar(filled, ax=axes, label=label, ticks=ticks)
+    bar = axes.figure.colorbar(filled, ax=axes, label=label, ticks=ticks, fraction=0.2)
+    format_ticks(bar.ax.yaxis)
 
     stride = len(points) // CONTOUR_POINTS + 1
     points, targets = points[::stride], targets[::stride]
@@ -180,14 +167,3 @@ def draw_contour(axes: Axes, contour: Contour) -> None:
         axes.scatter(*points[targets == k].T, label=f"class {as_label(name, 24)}", **style)
     axes.set(xlabel=as_label(input_names[0]), ylabel=as_label(input_names[1]))
     axes.grid(False)
-
-
-def plot_images(
-    target: Target, images: np.ndarray, titles: Sequence[Sequence[str]], caption: str
-) -> None:
-    """A grid of uint8 ``images[n, height, width, 3]``, each under the lines of its title."""
-    with subplots(target, len(images), 6, (1.8, 2.4), caption) as panels:
-        for axes, image, lines in zip(panels, images, titles, strict=True):
-            axes.imshow(image)
-            axes.set_title("\n".join(as_label(text, 30) for text in lines), fontsize=7, y=1)
-            axes.set_axis_off()
