@@ -139,6 +139,7 @@ class Risk(ABC):
 
     def shares(self, sample: Sample) -> Tensor:
         """∂ρ/∂ℓ for a sample: each example's share of the risk. A closed form may override it."""
+        require_gradient(self)
         tracked = copy.copy(sample)
         with torch.enable_grad():
             tracked.losses = sample.losses.detach().requires_grad_()
@@ -257,10 +258,6 @@ class WeightedSum(Risk):
         of_means = [(factor, terms.of_means) for factor, terms in splits if terms.of_means]
         return Terms(*(Combination(terms) if terms else None for terms in (plain, of_means)))
 
-    def shares(self, sample: Sample) -> Tensor:
-        require_gradient(self)
-        return super().shares(sample)
-
     def _sum(self, term: Callable[[Risk], Tensor]) -> Tensor:
         first, *rest = (factor * term(risk) for factor, risk in self.terms)
         return sum(rest, first)
@@ -290,6 +287,11 @@ class WeightedSum(Risk):
     def influence(self, table: Sorted) -> Influence:
         parts = {id(risk): risk.influence(table) for _, risk in self.terms}
         return lambda *examples: self._sum(lambda risk: parts[id(risk)](*examples))
+
+
+def terms_of(risk: Risk) -> list[tuple[float, Risk]]:
+    """A sum's coefficients and terms. Any other risk is its own one term."""
+    return risk.terms if isinstance(risk, WeightedSum) else [(1.0, risk)]
 
 
 class Combination(WeightedSum):

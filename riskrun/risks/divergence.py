@@ -77,13 +77,10 @@ class _Ball(Risk):
         standardised = standardise(x).clamp(max=0)
         return self._on_device(standardised, mass), standardise, standardised
 
-    def _shares(self, sample: Sample) -> Tensor:
-        density, _, z = self._solve(sample)
-        shares = density(z)
-        return shares.div_(len(z)) if sample.mass is None else shares.mul_(sample.mass)
-
     def shares(self, sample: Sample) -> Tensor:
-        return self._shares(sample).to(sample.losses.dtype)
+        density, _, z = self._solve(sample)
+        shares = density(z).div_(len(z)) if sample.mass is None else density(z).mul_(sample.mass)
+        return shares.to(sample.losses.dtype)
 
     def of_sample(self, sample: Sample) -> Tensor:
         losses, shares = sample.losses, self.shares(sample)

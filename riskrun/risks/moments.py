@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from riskrun.risks.base import Holder, Influence, Risk, WeightedSum, require_gradient
+from riskrun.risks.base import Holder, Influence, Risk, WeightedSum
 from riskrun.risks.quantile import Mean
 from riskrun.risks.sample import Sample, Sorted, expectation
 
@@ -161,10 +161,6 @@ class Exceedance(Risk):
 
     def of_sorted(self, distribution: Sorted) -> Tensor:
         return self._share(distribution.values, distribution.mass)
-
-    def shares(self, sample: Sample) -> Tensor:
-        require_gradient(self)
-        return super().shares(sample)
 
     def holder(self, bound: float) -> Holder:
         return Holder(1.0)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from riskrun.risks.base import Risk, WeightedSum
+from riskrun.risks.base import Risk, WeightedSum, terms_of
 from riskrun.risks.distortion import DistortionRisk
 from riskrun.risks.moments import Entropic, Variance
 from riskrun.risks.sample import Sorted
@@ -38,12 +38,6 @@ def _formula(risk: Risk) -> _Formula:
     return lambda values: float(risk.of_sorted(Sorted(torch.from_numpy(values))))
 
 
-def _terms(risk: Risk) -> list[tuple[float, Risk]]:
-    if isinstance(risk, WeightedSum) and type(risk).of_sorted is WeightedSum.of_sorted:
-        return risk.terms
-    return [(1.0, risk)]
-
-
 class Repeated:
     """Risks of ``n`` finite, unweighted losses on the CPU.
 
@@ -56,7 +50,8 @@ class Repeated:
         self._others: list[tuple[int, float, _Formula]] = []
         template = Sorted(torch.zeros(n, dtype=torch.float64))
         for row, risk in enumerate(risks):
-            for factor, part in _terms(risk):
+            is_sum = type(risk).of_sorted is WeightedSum.of_sorted
+            for factor, part in terms_of(risk) if is_sum else [(1.0, risk)]:
                 is_plain = type(part).of_sorted is DistortionRisk.of_sorted
                 if isinstance(part, DistortionRisk) and is_plain:
                     self._weights[row] += factor * part.position_weights(template).numpy()

@@ -13,8 +13,6 @@ import torch
 SMALL = 2048
 #: From this size, torch sorts integers by a parallel radix sort. It has one on x86 only.
 RADIX_FROM = 32_768 if platform.machine().lower() in ("x86_64", "amd64") else np.inf
-#: Selection first narrows its search with an evenly spaced sample of about this size.
-PILOT = 8192
 
 
 class Ranking(NamedTuple):
@@ -46,8 +44,7 @@ def _radix_sort(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def sorted_values(x: np.ndarray) -> np.ndarray:
     """``x`` in ascending order, NaN last, in float64."""
-    values = _radix_sort(x)[0] if x.size >= RADIX_FROM else np.sort(x)
-    return (np.sort(x) if np.isnan(values[0]) else values).astype(np.float64, copy=False)
+    return np.sort(x).astype(np.float64, copy=False)
 
 
 def rank(x: np.ndarray) -> Ranking | None:
@@ -81,24 +78,6 @@ def shares_by_ranking(ranking: Ranking, sigma: np.ndarray, levels: np.ndarray) -
     return shares
 
 
-def select(x: np.ndarray, position: int) -> Any:
-    """The value at ``position`` in sorted order, as in Floyd and Rivest's algorithm.
-
-    A pilot sample brackets it, and only the values in the bracket are partitioned. If the bracket
-    misses, all values are partitioned.
-    """
-    if x.size >= 8 * PILOT:
-        pilot, share = np.sort(x[:: x.size // PILOT | 1]), position / x.size
-        reach = 4 * (pilot.size * share * (1 - share)) ** 0.5 + 4
-        start, stop = int(share * pilot.size - reach), int(share * pilot.size + reach)
-        inside = x >= (pilot[start] if start > 0 else -np.inf)
-        offset = position - (x.size - int(np.count_nonzero(inside)))
-        inside &= x <= (pilot[stop] if stop < pilot.size else np.inf)
-        if 0 <= offset < np.count_nonzero(inside):
-            x, position = x.take(inside.nonzero()[0]), offset
-    return np.partition(x, position)[position]
-
-
 def shares_by_selection(
     x: np.ndarray, first: int, last: int, levels: np.ndarray
 ) -> np.ndarray | None:
@@ -111,7 +90,7 @@ def shares_by_selection(
     if not -np.inf < least <= most < np.inf:
         return None
     ends = {0: least, x.size - 1: most}
-    ends |= {position: select(x, position) for position in {first, last} - set(ends)}
+    ends |= {k: np.partition(x, k)[k] for k in {first, last} - set(ends)}
     low, high = ends[first], ends[last]
     inside = x > low
     up_to_low = x.size - np.count_nonzero(inside)

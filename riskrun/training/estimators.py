@@ -31,7 +31,7 @@ from riskrun.risks import (
     Sorted,
     sorting,
 )
-from riskrun.risks.base import Influence
+from riskrun.risks.base import Influence, terms_of
 from riskrun.risks.sample import uniform_survival
 from riskrun.training.settings import Settings
 
@@ -104,7 +104,7 @@ def for_small_batches(settings: Settings, risk: Risk, batch_size: int, n: int) -
     if settings.estimator == "auto":
         if any(
             type(term).influence is Risk.influence and not term.needs_groups
-            for term in _terms(risk)
+            for _, term in terms_of(risk)
         ):
             raise InputError(f"{cause}. Use {enough}, or estimator=batch for a milder risk.")
         used = "estimator=memory max_step=0.5" if has_long_steps else "estimator=memory"
@@ -120,14 +120,10 @@ def for_small_batches(settings: Settings, risk: Risk, batch_size: int, n: int) -
     return settings
 
 
-def _terms(risk: Risk) -> list[Risk]:
-    return [term for _, term in getattr(risk, "terms", [(1, risk)])]
-
-
 def _tail_share(risk: Risk, n: int) -> float:
     """The share of ``n`` examples that the risk's narrowest term rests on, or inf if unknown."""
     share = math.inf
-    for term in _terms(risk):
+    for _, term in terms_of(risk):
         if isinstance(term, ChiSquare | KL):
             # A divergence ball acts like the smallest tail that could take all the weight.
             divergence = term.radius if isinstance(term, KL) else math.log1p(term.radius)
@@ -253,8 +249,11 @@ class TabulatedMemory(Memory):
         current = losses.numpy().astype(np.float64, copy=False)
         stored = self._snapshot.numpy()[rows]
         self._table.numpy()[rows] = current
-        at = ordered.searchsorted(current) + (n + 1) * (stored >= current)
-        above = ordered.searchsorted(current, "right") + (n + 1) * (stored > current)
+        at = ordered.searchsorted(current)
+        # The searches take most of the time, and the second differs only for a tie.
+        is_tied = (ordered.take(at, mode="clip") == current).any()
+        above = ordered.searchsorted(current, "right") if is_tied else at
+        at, above = at + (n + 1) * (stored >= current), above + (n + 1) * (stored > current)
         rise, run = (self._upper_ends.take(at, 0) - self._lower_ends.take(above, 0)).T
         return torch.from_numpy(rise / run * (1 / n) * (n / len(rows)))
 

@@ -146,13 +146,6 @@ def test_the_radix_sort_hands_over_what_is_not_finite(odd):
         np.testing.assert_equal(value.item(), odd)
 
 
-def test_selection_survives_an_order_that_misleads_its_pilot():
-    x = np.random.default_rng(0).random(8 * sorting.PILOT)
-    x[:: x.size // sorting.PILOT | 1] += 5
-    for position in (1, 500, x.size // 2, x.size - 2):
-        assert sorting.select(x, position) == np.sort(x)[position]
-
-
 @over(DISTORTIONS)
 def test_weights_made_in_blocks_equal_those_made_at_once(risk):
     n = 2**17 + 1
