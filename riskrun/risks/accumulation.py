@@ -12,13 +12,14 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.parallel import DistributedDataParallel
 
 from riskrun.errors import InputError
 from riskrun.risks.base import Risk, require_gradient
 from riskrun.risks.catalog import resolve
-from riskrun.risks.replay import Buffers, RandomState
+from riskrun.risks.replay import Buffer, RandomState, buffers_of, restoring
 from riskrun.risks.sample import Sample
 
 Batch = TypeVar("Batch")
@@ -77,9 +78,12 @@ def backward(
             propagate(kept, last, value)  # the value has a graph if the risk has parameters
             return value.detach()
 
-        with RandomState(), modules.buffers:
+        # A micro-batch may leave state that the next reads, as under spectral norm.
+        stateful = [buffer for buffer in modules.buffers if buffer.has_changed()]
+        updated = {*modules.norms, *(buffer.module for buffer in stateful)}
+        with restoring([RandomState(), *buffers_of(updated)]):
             needed = [True] * len(batches)
-            if modules.may_skip():
+            if modules.may_skip() and not stateful:
                 needed = torch.stack([share.any() for share in shares]).tolist()
             repeated = [index for index in range(last) if needed[index]]
             if not repeated and (modules.wrapper or not needed[last]):
@@ -87,7 +91,8 @@ def backward(
             if needed[last] or value.requires_grad:
                 propagate(kept, last, value)
             del kept
-            modules.buffers.rewind()
+            for buffer in stateful:
+                buffer.restore()
             drift = value.new_zeros(())
             for index in repeated:
                 if index == repeated[-1]:
@@ -179,7 +184,9 @@ class _Modules(ExitStack):
 
     def __init__(self, model: nn.Module | None, repeats: bool) -> None:
         super().__init__()
-        self.buffers = Buffers()
+        #: The layers that write running statistics, which they do not read, and all other buffers.
+        self.norms: list[nn.Module] = []
+        self.buffers: list[Buffer] = []
         self.wrapper: DistributedDataParallel | None = None
         self._repeats = repeats
         self._seen: set[nn.Module] = set()
@@ -205,8 +212,10 @@ class _Modules(ExitStack):
             self._seen.add(module)
             if getattr(module, "_is_fsdp_managed_module", False):
                 raise InputError("Exact risks do not support FSDP. Use DistributedDataParallel.")
-            if self._repeats:
-                self.buffers.record(module)
+            if self._repeats and not isinstance(module, _NormBase):
+                self.buffers += buffers_of([module])
+            elif self._repeats and module.training:
+                self.norms.append(module)
             if isinstance(module, DistributedDataParallel):
                 self.wrapper = module
                 if self._repeats and module.static_graph:
@@ -228,6 +237,6 @@ class _Modules(ExitStack):
         return dist.get_world_size(self.group) if started else 1
 
     def may_skip(self) -> bool:
-        """Whether no later pass and no other worker depends on a pass being run."""
+        """Whether no other worker depends on a pass being run."""
         in_step = not self.wrapper or any(isinstance(m, nn.SyncBatchNorm) for m in self._seen)
-        return not (self.buffers.affect_outputs or (self.workers > 1 and in_step))
+        return self.workers == 1 or not in_step

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _NormBase
 
 from riskrun.data.randomness import derive, generator
-from riskrun.training.gradient import RiskGradient, keeping
+from riskrun.risks.replay import buffers_of, restoring
+from riskrun.training.gradient import RiskGradient
 from riskrun.training.runner import even_slices
 
 #: Batch norm's statistics for averaged weights come from about this many training examples.
@@ -75,8 +76,9 @@ def measure_statistics(gradient: RiskGradient, batch_size: int, seed: int) -> No
     rows = torch.from_numpy(order).to(split.index_device, non_blocking=True)
     size = min(batch_size, runner.hardware.chunk_size)
     chunks = even_slices(0, len(split), size)[: math.ceil(STATISTICS_EXAMPLES / size)]
+    others = [x for x in buffers_of(runner.model.modules()) if "running_" not in x.name]
     try:
-        with keeping(b for name, b in runner.model.named_buffers() if "running_" not in name):
+        with restoring(others):
             for count, chunk in enumerate(chunks, 1):
                 for part in momenta:
                     part.momentum = 1 / count

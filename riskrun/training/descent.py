@@ -16,7 +16,7 @@ from riskrun.errors import InputError
 from riskrun.training.averaging import measure_statistics
 from riskrun.training.estimators import choose_estimator, for_small_batches
 from riskrun.training.gradient import LinearGradient, RiskGradient
-from riskrun.training.modifiers import ModifiedLoss
+from riskrun.training.losses import ModifiedLoss
 from riskrun.training.ramp import Ramp, ramps
 from riskrun.training.runner import AfterChunk, Evaluation, even_slices
 from riskrun.training.schedules import stationarity_bound

@@ -5,9 +5,8 @@ batch's losses, and :class:`RiskGradient` back-propagates their weighted sum.
 :class:`LinearGradient` is its fast path for linear models.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from riskrun.data.examples import Examples
 from riskrun.data.inputs import TensorInputs
 from riskrun.data.task import Task
 from riskrun.models.networks import Affine
+from riskrun.risks.replay import buffers_of, restoring
 from riskrun.training.devices import World
 from riskrun.training.estimators import Estimator, batch_sample
 from riskrun.training.learnt import Learnt
@@ -137,7 +137,7 @@ class RiskGradient:
         start, stop = self.world.share(len(batch))
         losses = torch.empty(stop - start, 2, dtype=torch.float64, device=self.runner.device)
         size = self.runner.hardware.chunk_size
-        with keeping(self.runner.model.buffers()):
+        with restoring(buffers_of(self.runner.model.modules())):
             for chunk in even_slices(start, stop, min(size, limit or size)):
                 part = torch.stack(self._forward(batch[chunk], key, chunk.start), 1)
                 losses[chunk.start - start : chunk.stop - start] = part
@@ -146,7 +146,8 @@ class RiskGradient:
     def probe(self) -> Tensor:
         """Two examples' losses in training mode, for their graph. The model stays as it was."""
         rows = torch.arange(2, device=self.split.index_device) % len(self.split)
-        with keeping(self.runner.model.train().buffers()), torch.compiler.set_stance("force_eager"):
+        buffers = buffers_of(self.runner.model.train().modules())
+        with restoring(buffers), torch.compiler.set_stance("force_eager"):
             return self.runner.training_losses(self.split, rows, 0, 0)
 
     def gradients(self) -> list[Tensor]:
@@ -165,17 +166,6 @@ class RiskGradient:
         return self.runner.evaluate(split, self.world, after_chunk)
 
 
-@contextmanager
-def keeping(tensors: Iterable[Tensor]) -> Iterator[None]:
-    """On exit, give ``tensors`` back the values that they have now."""
-    kept = [(tensor, tensor.detach().clone()) for tensor in tensors]
-    try:
-        yield
-    finally:
-        for tensor, value in kept:
-            tensor.detach().copy_(value)
-
-
 class LinearGradient(RiskGradient):
     """The gradient in closed form for a linear model, whose step is mostly torch's overhead.
 
@@ -185,20 +175,12 @@ class LinearGradient(RiskGradient):
     run.
     """
 
-    def __init__(
-        self,
-        runner: ModelRunner,
-        split: Examples,
-        estimator: Estimator,
-        world: World,
-        batch_size: int,
-    ) -> None:
-        super().__init__(runner, split, estimator, world, batch_size)
-        self._inputs, self._targets = _as_arrays(split)
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._weight, self._bias = self.parameters[0].detach().T, self.parameters[1].detach()
         self._gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
-        self._pass_by_batch_size: dict[int, _LinearPass] = {}
-        #: By ``id(split)``. Each of these holds its split's inputs.
-        self._pass_by_split: dict[int, _LinearPass] = {}
+        #: The inputs and targets by ``id(split)``.
+        self._tables = {id(self.split): _as_table(self.split)}
 
     @staticmethod
     def suits(runner: ModelRunner, split: Examples, world: World, batch_size: int) -> bool:
@@ -206,7 +188,7 @@ class LinearGradient(RiskGradient):
         if not (_is_plain_affine(model) and isinstance(split.inputs, TensorInputs)):
             return False
         return (
-            loss.name in _PASSES
+            loss.name in _CLOSED_FORMS
             and loss is LOSSES[loss.name]
             and split.targets.ndim == 1
             and (runner.device.type, world.size) == ("cpu", 1)
@@ -215,19 +197,14 @@ class LinearGradient(RiskGradient):
             and sum(p.numel() for p in model.parameters()) * batch_size < SPARSE_WORK
         )
 
-    def _new_pass(self, rows: int) -> "_LinearPass":
-        model = self.runner.model
-        assert isinstance(model, Affine)
-        return _PASSES[self.runner.loss.name](model, self.runner.task, rows)
-
     @np.errstate(over="ignore", invalid="ignore")  # the trainer reports a divergence
     def __call__(self, batch: Tensor, key: int) -> Tensor:
-        rows = batch.numpy()
-        if (linear := self._pass_by_batch_size.get(len(rows))) is None:
-            linear = self._pass_by_batch_size[len(rows)] = self._new_pass(len(rows))
-        self._inputs.take(rows, 0, linear.inputs, "clip")  # the default mode would copy them twice
-        losses = torch.from_numpy(linear.forward(self._targets[rows]))
-        linear.backward(self.estimator.shares(losses, batch).numpy() / self.unit, self._gradients)
+        inputs, targets = self._tables[id(self.split)]
+        inputs = inputs.index_select(0, batch)
+        losses, _, slopes_for = self._in_closed_form(inputs, targets.take(batch.numpy()))
+        slopes = slopes_for(self.estimator.shares(losses, batch).numpy() / self.unit)
+        torch.mm(slopes.t(), inputs, out=self._gradients[0])
+        torch.sum(slopes, 0, out=self._gradients[1])
         for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
             if parameter.grad is not gradient:
                 parameter.grad = gradient
@@ -242,12 +219,15 @@ class LinearGradient(RiskGradient):
             return super().evaluate(split, after_chunk)
         if self.runner.model.training:
             self.runner.model.eval()
-        if (linear := self._pass_by_split.get(id(split))) is None:
-            linear = self._pass_by_split[id(split)] = self._new_pass(len(split))
-            linear.inputs[:] = _as_arrays(split)[0]
-        losses = linear.forward(split.targets.numpy()).astype(np.float64, copy=False)
+        if id(split) not in self._tables:
+            self._tables[id(split)] = _as_table(split)
+        losses, predictions, _ = self._in_closed_form(*self._tables[id(split)])
         after_chunk(len(split))
-        return Evaluation(torch.from_numpy(losses), linear.predicted())
+        return Evaluation(losses.double(), self.runner.task.predicted(predictions))
+
+    def _in_closed_form(self, inputs: Tensor, targets: np.ndarray) -> "_Forward":
+        outputs = torch.addmm(self._bias, inputs, self._weight)
+        return _CLOSED_FORMS[self.runner.loss.name](outputs, targets, self.runner.task)
 
 
 def _is_plain_affine(model: nn.Module) -> bool:
@@ -264,94 +244,47 @@ def _is_plain_affine(model: nn.Module) -> bool:
     )
 
 
-def _as_arrays(split: Examples) -> tuple[np.ndarray, np.ndarray]:
-    """The inputs ``[n, features]`` and the targets ``[n]``."""
+def _as_table(split: Examples) -> tuple[Tensor, np.ndarray]:
+    """The float32 inputs ``[n, features]`` and the targets ``[n]``."""
     assert isinstance(split.inputs, TensorInputs)
-    return split.inputs.values.reshape(len(split), -1).numpy(force=True), split.targets.numpy()
+    inputs = split.inputs.values.detach().reshape(len(split), -1)
+    return inputs.float().contiguous(), split.targets.numpy()
 
 
-class _LinearPass(ABC):
-    """The buffers for a fixed number of ``rows`` to go through the model and back.
+class _Forward(NamedTuple):
+    """What a closed form computes from a model's outputs ``[rows, outputs]``."""
 
-    ``inputs`` is ``[rows, features]``. ``outputs`` and ``slopes``, the gradient with respect to the
-    outputs, are ``[rows, outputs]``. These arrays share their memory with the tensors.
-    """
-
-    def __init__(self, model: Affine, task: Task, rows: int) -> None:
-        self.task, self._weight, self._bias = task, model.weight.detach().T, model.bias.detach()
-        self._inputs = self._weight.new_empty(rows, model.in_features)
-        self._outputs = self._bias.new_empty(rows, model.out_features)
-        self._slopes = torch.empty_like(self._outputs)
-        self._slopes_transposed = self._slopes.T
-        self.inputs, self.outputs = self._inputs.numpy(), self._outputs.numpy()
-        self.slopes = self._slopes.numpy()
-
-    def forward(self, targets: np.ndarray) -> np.ndarray:
-        """The losses of the rows that are now in ``inputs``."""
-        torch.addmm(self._bias, self._inputs, self._weight, out=self._outputs)
-        return self._losses(targets)
-
-    def backward(self, shares: np.ndarray, gradients: list[Tensor]) -> None:
-        """Fill ``gradients``, the weight's and the bias's, for the latest losses' weighted sum."""
-        self._set_slopes(shares)
-        torch.mm(self._slopes_transposed, self._inputs, out=gradients[0])
-        torch.sum(self._slopes, 0, out=gradients[1])
-
-    @abstractmethod
-    def _losses(self, targets: np.ndarray) -> np.ndarray:
-        """The losses of ``outputs``."""
-
-    @abstractmethod
-    def _set_slopes(self, shares: np.ndarray) -> None:
-        """Fill ``slopes``, for the latest losses' weighted sum."""
-
-    @abstractmethod
-    def predicted(self) -> Tensor | None:
-        """The latest predicted values or classes, as an ``Evaluation`` has them."""
+    losses: Tensor
+    #: As ``Task.predictions`` gives them.
+    predictions: Tensor
+    #: From the losses' shares to the gradient of their weighted sum in the outputs.
+    slopes: Callable[[np.ndarray], Tensor]
 
 
-class _SquaredPass(_LinearPass):
-    def _losses(self, targets: np.ndarray) -> np.ndarray:
-        self._values = self.outputs[:, 0].astype(np.float64) * self.task.scale + self.task.shift
-        self._errors = self._values - targets
-        return self._errors * self._errors
+def _squared(outputs: Tensor, targets: np.ndarray, task: Task) -> _Forward:
+    values = outputs.numpy()[:, 0].astype(np.float64) * task.scale + task.shift
+    errors = values - targets
 
-    def _set_slopes(self, shares: np.ndarray) -> None:
-        self.slopes[:, 0] = shares * self._errors * (2 * self.task.scale)
+    def slopes(shares: np.ndarray) -> Tensor:
+        return torch.from_numpy((shares * errors * (2 * task.scale)).astype(np.float32)[:, None])
 
-    def predicted(self) -> Tensor:
-        return torch.from_numpy(self._values)
+    return _Forward(torch.from_numpy(errors * errors), torch.from_numpy(values), slopes)
 
 
-class _CrossEntropyPass(_LinearPass):
-    """A model with one output gives the second class's logit, and the first's is 0."""
+def _cross_entropy(outputs: Tensor, targets: np.ndarray, task: Task) -> _Forward:
+    logits = outputs
+    if outputs.shape[1] == 1:  # that is the second class's logit, and the first's is 0
+        logits = outputs.new_zeros(len(targets), 2)
+        logits.numpy()[:, 1] = outputs.numpy()[:, 0]
+    logs, own = logits.log_softmax(1), np.arange(0, logits.numel(), logits.shape[1]) + targets
 
-    def __init__(self, model: Affine, task: Task, rows: int) -> None:
-        super().__init__(model, task, rows)
-        self._logits = self._bias.new_zeros(rows, max(2, model.out_features))
-        self._model_columns = np.s_[:, -model.out_features :]
-        self._model_logits = self._logits.numpy()[self._model_columns]
-        self._row_starts = np.arange(rows) * self._logits.shape[1]
+    def slopes(shares: np.ndarray) -> Tensor:
+        upstream = np.zeros(logs.shape, np.float32)
+        upstream.put(own, -shares)
+        found = torch._log_softmax_backward_data(torch.from_numpy(upstream), logs, 1, torch.float32)
+        return found if logits is outputs else torch.from_numpy(found.numpy()[:, 1:].copy())
 
-    def _losses(self, targets: np.ndarray) -> np.ndarray:
-        self._model_logits[:] = self.outputs
-        self._log_probabilities = self._logits.log_softmax(1)
-        self._flat_targets = self._row_starts + targets
-        return -self._log_probabilities.numpy().take(self._flat_targets)
-
-    def _set_slopes(self, shares: np.ndarray) -> None:
-        upstream = np.zeros(self._logits.shape, np.float32)
-        upstream.put(self._flat_targets, -shares)
-        slopes = torch._log_softmax_backward_data(
-            torch.from_numpy(upstream), self._log_probabilities, 1, torch.float32
-        )
-        self.slopes[:] = slopes.numpy()[self._model_columns]
-
-    def predicted(self) -> Tensor | None:
-        return self.task.predicted(self._logits)
+    return _Forward(torch.from_numpy(-logs.numpy().take(own)), logits, slopes)
 
 
-_PASSES: dict[str, type[_LinearPass]] = {
-    "squared": _SquaredPass,
-    "cross_entropy": _CrossEntropyPass,
-}
+_CLOSED_FORMS = {"squared": _squared, "cross_entropy": _cross_entropy}

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from riskrun.data.examples import Examples
 from riskrun.data.task import Classification, Task
 from riskrun.errors import InputError, listing, suggest
 from riskrun.progress import log
@@ -113,6 +114,32 @@ class Loss:
 
 def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     return functional.cross_entropy(logits, targets, reduction="none")
+
+
+class ModifiedLoss:
+    """−Σₖ qₖ (1 − pₖ)^focal log pₖ, for the smoothed label q and the adjusted logits' softmax p.
+
+    That is the cross-entropy with label smoothing, logit adjustment and the focal factor. Only
+    gradient steps see it. The classes' shares are those of ``train``, by weight.
+    """
+
+    def __init__(self, keys: Modifiers, train: Examples) -> None:
+        self._keys = keys
+        weights = None if train.weights is None else torch.as_tensor(train.weights)
+        sizes = train.targets.cpu().bincount(weights).double()
+        # A class without examples gets the largest class's offset. With log 0, no gradient would
+        # ever lower its logit.
+        offsets = torch.where(sizes > 0, (sizes / sizes.max()).log(), 0)
+        self._offsets = (keys.logit_adjustment * offsets).to(train.targets.device)
+
+    def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
+        keys, offsets = self._keys, self._offsets.to(logits.dtype)
+        offsets = functional.pad(offsets, (0, logits.shape[1] - len(offsets)))
+        terms = -(logits + offsets).log_softmax(1)
+        if keys.focal:  # below an exponent of 1, the slope at a probability of 1 is infinite
+            terms = terms * (-(-terms).expm1()).clamp(min=1e-12) ** keys.focal
+        own = terms.gather(1, targets[:, None])[:, 0]
+        return own.lerp(terms.mean(1), keys.label_smoothing) if keys.label_smoothing else own
 
 
 def _brier(logits: Tensor, targets: Tensor) -> Tensor:

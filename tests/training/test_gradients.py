@@ -95,6 +95,23 @@ def test_stock_dropout_and_batch_norm_are_replayed_and_counted_once():
     assert model[1].num_batches_tracked == len(parts)
 
 
+def test_a_buffer_that_a_module_replaces_is_put_back_for_the_second_pass():
+    class Growing(nn.Linear):
+        def forward(self, inputs):
+            self.calls = self.calls + self.training
+            return super().forward(inputs) * self.calls
+
+    model = Growing(4, 3).double()
+    model.register_buffer("calls", torch.tensor(1))
+    twin = copy.deepcopy(model)
+    logits = torch.cat([twin(X[chunk]) for chunk in even_slices(0, 53, 10)])
+    losses = functional.cross_entropy(logits, Y, reduction="none")
+    expected = torch.autograd.grad(risks.CVaR(0.3)(losses), twin.parameters())
+    found = computed(stepper(model, (X, Y), "cvar_0.3", chunk_size=10))
+    torch.testing.assert_close(found, flat(expected))
+    assert model.calls == twin.calls
+
+
 def test_a_datasets_random_transforms_are_the_same_in_both_passes():
     class Jittered(torch.utils.data.Dataset):
         def __len__(self):
