@@ -50,7 +50,7 @@ class TrainResult:
     loss: str
     baseline: pd.DataFrame | None
     members: pd.DataFrame | None
-    #: What the solver adds to ``run.json``.
+    #: What the fit adds to ``run.json``.
     facts: dict[str, Any]
     #: Sentences about how the fit ended.
     remarks: list[str]
@@ -116,6 +116,8 @@ def conclude(
         adjusted=trainer.solver.adjusts,
         loss=trainer.runner.loss.name,
     )
+    if trainer.sampled:
+        result.facts["eval_size"] = trainer.settings.eval_size
     if history.best is not None:
         result.best_epoch, result.best_state = history.best.epoch, history.best.weights
     if trainer.loss_history is not None and len(kept := trainer.loss_history.losses()):

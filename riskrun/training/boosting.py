@@ -204,10 +204,10 @@ class BoostingSolver(Solver):
         return state["step"]
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"step": self.step, "model": self.model.state_dict(), "scores": self.scores}
-        return state | {"min_rows": self.criterion.task.min_rows}
+        own = {"scores": self.scores, "min_rows": self.criterion.task.min_rows}
+        return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.step, self.scores = state["step"], state["scores"]
+        super().load_state_dict(state)
+        self.scores = state["scores"]
         self.criterion.task = replace(self.criterion.task, min_rows=state["min_rows"])
-        self.model.load_state_dict(state["model"])

@@ -117,13 +117,6 @@ class Calibrator(Solver):
             "calibration may follow their noise. Hold out more, or choose a milder risk."
         ]
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"model": self.runner.model.state_dict(), "step": self.step}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.runner.model.load_state_dict(state["model"])
-        self.step = state["step"]
-
 
 def fit_calibration(
     calibration: Calibration, outputs: Tensor, risk: RiskOfOutputs, offsets: bool

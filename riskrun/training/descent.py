@@ -58,6 +58,7 @@ class GradientDescent(Solver):
         if problem.modifiers:
             self.gradient.modified_loss = ModifiedLoss(problem.modifiers, split)
         self.update = Update(self.gradient, settings, problem.factories, self.per_epoch)
+        self.reads_figures = settings.schedule == "theory" or self.update.schedule.watches
         #: Shows if any training loss was not finite. On a GPU it is a tensor, read once an epoch.
         self._loss_sum: Tensor | float = 0.0
 
@@ -148,18 +149,15 @@ class GradientDescent(Solver):
         return math.ceil(state["step"] / self.per_epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "step": self.step,
-            "model": self.runner.model.state_dict(),
+        return super().state_dict() | {
             "update": self.update.state_dict(),
             "estimator": self.estimator.state_dict(),
             "unit": self.gradient.unit,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.step = state["step"]
+        super().load_state_dict(state)
         # If the checkpoint has no divisor for the gradient, training used ``Loss.unit``.
         self.gradient.unit = state["unit"] or self.runner.loss.unit(self.runner.task)
-        self.runner.model.load_state_dict(state["model"])
         self.update.load_state_dict(state["update"])
         self.estimator.load_state_dict(state["estimator"])

@@ -29,7 +29,8 @@ from riskrun.models.scaling import fit_scaling, scaled
 from riskrun.models.zoo import is_pretrained
 from riskrun.progress import log
 from riskrun.training.blend.linear import DiscriminantMember
-from riskrun.training.probes import LastLayer, fit_linear, rows_to_fit
+from riskrun.training.metrics import sampled_rows
+from riskrun.training.probes import MAX_ROWS, LastLayer, fit_linear
 from riskrun.training.solver import Problem
 
 #: Pixels are averaged down to this many a side. Wider features are cut to their principal axes.
@@ -249,7 +250,7 @@ class _Reader:
 def _find(problem: Problem, last: LastLayer | None) -> dict[str, np.ndarray] | None:
     """Whether each example is atypical, by split. None if there is no shortcut."""
     splits, task, chunk_size = problem.splits, problem.runner.task, problem.settings.chunk_size
-    rows = rows_to_fit(splits["train"])
+    rows = sampled_rows(splits["train"], MAX_ROWS, "probe")
     features = {name: _features(split, last, chunk_size) for name, split in splits.items()}
     features = _standardised(features, rows)
     examples, x = splits["train"].take(rows), features["train"][rows]

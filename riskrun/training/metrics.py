@@ -54,15 +54,6 @@ class SplitMetrics:
             plain = [risk for risk in evaluated if not risk.needs_groups]
             self._repeated = Repeated(plain, len(split))
 
-    def on_sample(self, size: int) -> "SplitMetrics":
-        """The same for ``size`` random examples of non-zero weight, which no seed changes."""
-        split = self.split
-        rows = np.arange(len(split)) if split.weights is None else np.flatnonzero(split.weights)
-        sample = split.take(np.sort(generator("eval_size").permutation(rows)[:size]))
-        return SplitMetrics(
-            sample.to(split.targets.device), self.task, self.objective, self.evaluated
-        )
-
     def __call__(self, result: Evaluation) -> Measures:
         row, least, most = self._with_numpy(result) or self._with_torch(result)
         return Measures({"objective": row[self.objective.name]} | row, least, most)
@@ -118,6 +109,12 @@ def baseline_rows(
         measures = SplitMetrics(split, task, objective, evaluated)(Evaluation(losses, predicted))
         rows.append({"split": name} | measures.row)
     return rows
+
+
+def sampled_rows(split: Examples, size: int, purpose: str) -> np.ndarray:
+    """The positions of at most ``size`` random examples that have weight. No seed changes them."""
+    rows = np.arange(len(split)) if split.weights is None else np.flatnonzero(split.weights)
+    return np.sort(generator(purpose).permutation(rows)[:size])
 
 
 def without_inputs(split: Examples) -> Examples:

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from riskrun.data.examples import Examples
-from riskrun.data.randomness import generator
 from riskrun.errors import InputError
 from riskrun.models.backbones import last_layer
 from riskrun.models.embeddings import Recipe
@@ -24,7 +23,7 @@ from riskrun.training.blend.linear import ProbeMember, RidgeMember
 from riskrun.training.blend.member import Folds, Member, TimeBudget, assign_folds
 from riskrun.training.criterion import Criterion
 from riskrun.training.losses import LOSSES
-from riskrun.training.metrics import without_inputs
+from riskrun.training.metrics import sampled_rows, without_inputs
 from riskrun.training.runner import ModelRunner
 from riskrun.training.solver import Problem
 
@@ -51,12 +50,6 @@ class _EvenFolds(Folds):
             "limit": torch.tensor(math.inf),
             "flagged": torch.arange(0),
         }
-
-
-def rows_to_fit(split: Examples) -> np.ndarray:
-    """The positions of at most ``MAX_ROWS`` examples that have weight."""
-    rows = np.arange(len(split)) if split.weights is None else np.flatnonzero(split.weights)
-    return np.sort(generator("probe").permutation(rows)[:MAX_ROWS])
 
 
 def fit_linear(
@@ -160,7 +153,7 @@ def _fit(last: LastLayer, problem: Problem) -> bool:
     split, has_classes = problem.splits["train"], problem.runner.task.classes is not None
 
     def weights() -> tuple[Tensor, Tensor] | None:
-        examples = split.take(rows_to_fit(split))
+        examples = split.take(sampled_rows(split, MAX_ROWS, "probe"))
         features, balanced = last.inputs(examples), problem.objective.needs_groups
         member = ProbeMember(balanced=balanced) if has_classes else RidgeMember()
         if (fit := fit_linear(member, features, examples, problem, "Fitting the head")) is None:

@@ -23,6 +23,8 @@ class Schedule:
 
     #: The objective at the latest evaluation, on ``val`` if there is one and else on ``train``.
     objective = math.nan
+    #: Whether the rates depend on it.
+    watches = False
 
     def __init__(self, optimizer: Any, settings: Settings, per_epoch: int) -> None:
         self._optimizer, self._settings = optimizer, settings
@@ -64,12 +66,12 @@ class OwnSchedule(Schedule):
                 f"schedule made a {name}. It must make a scheduler like torch's, with state_dict, "
                 "load_state_dict, and step() or step(metrics)."
             )
-        self._watches = bool(needs)
-        if self._watches and (interval == "step" or getattr(made, "mode", "min") != "min"):
+        self.watches = bool(needs)
+        if self.watches and (interval == "step" or getattr(made, "mode", "min") != "min"):
             raise InputError(f"{name} gets the objective once an epoch, and needs mode=min.")
         if interval == "auto":  # a function may hide the class that it makes
             interval = "step" if _OF_STEPS.intersection(parameters(type(made)) or ()) else "epoch"
-        if settings.schedule_interval == "auto" and not self._watches:
+        if settings.schedule_interval == "auto" and not self.watches:
             log.info("%s advances once per %s. schedule_interval overrules that.", name, interval)
         self._period = 1 if interval == "step" else per_epoch
 
@@ -79,7 +81,7 @@ class OwnSchedule(Schedule):
     def set_rates(self, step: int) -> None:
         if step and step % self._period == 0:
             with blaming("schedule"):
-                self._scheduler.step(*[self.objective] * self._watches)
+                self._scheduler.step(*[self.objective] * self.watches)
 
     def state_dict(self) -> dict[str, Any]:
         """A scheduler keeps part of its state in the optimiser's groups."""

@@ -64,6 +64,8 @@ class Solver(ABC):
     unit = "steps"
     #: Whether its steps are gradient steps, after each of which it calls :attr:`after_step`.
     takes_steps = False
+    #: Whether the fit, or its own log, depends on the figures of the earlier epochs.
+    reads_figures = False
     #: What to try if training diverges.
     if_unstable = "Try a lower lr."
     #: The split that it fits on.
@@ -85,13 +87,14 @@ class Solver(ABC):
     def advance(self, epoch: int) -> Iterator[None]:
         """Do what remains of this epoch, counted from 1. It may be saved at any yield."""
 
-    @abstractmethod
     def state_dict(self) -> dict[str, Any]:
         """All that it needs to continue, the model included, in types that ``torch.load`` takes."""
+        return {"step": self.step, "model": self.runner.model.state_dict()}
 
-    @abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from what :meth:`state_dict` returned."""
+        self.step = state["step"]
+        self.runner.model.load_state_dict(state["model"])
 
     def epochs_begun(self, state: dict[str, Any]) -> int:
         """How many epochs a saved state has begun, or 0 if that never exceeds those evaluated."""

@@ -25,7 +25,7 @@ from riskrun.progress import Progress, log
 from riskrun.risks import Risk
 from riskrun.training.callbacks import Callback, Callbacks
 from riskrun.training.loss_history import LossHistory
-from riskrun.training.metrics import ACCURACIES, WORST_GROUP, SplitMetrics, as_cost
+from riskrun.training.metrics import ACCURACIES, WORST_GROUP, SplitMetrics, as_cost, sampled_rows
 from riskrun.training.runner import Evaluation, weights_of
 from riskrun.training.solver import Solver
 
@@ -120,12 +120,9 @@ class Trainer:
         self.history = History()
         #: The current model's evaluation on each split.
         self.latest: dict[str, Evaluation] = {}
-        self._metrics = {
-            name: SplitMetrics(split, self.runner.task, self.objective, risks)
-            for name, split in self.splits.items()
-        }
+        self._metrics = {name: self._metrics_on(split) for name, split in self.splits.items()}
         #: For ``eval_size``: what takes the place of each large split before the last epoch.
-        self._sampled: dict[str, SplitMetrics] = {}
+        self.sampled: dict[str, SplitMetrics] = {}
         #: With ``history``, the leading worker has one.
         self.loss_history: LossHistory | None = None
         self._folder: Run | None = None
@@ -208,13 +205,16 @@ class Trainer:
         settings = self.settings
         if not (size := settings.eval_size) or not self.solver.takes_steps:
             return
-        is_bounded = settings.schedule == "theory"
-        if settings.select or settings.patience or self._has_callbacks or is_bounded:
+        if settings.select or settings.patience or self._has_callbacks or self.solver.reads_figures:
             log.info("Every epoch is evaluated in full, since more than the curves depend on it.")
             return
         for name, split in self.splits.items():
             if len(split) > size:
-                self._sampled[name] = self._metrics[name].on_sample(size)
+                sample = split.take(sampled_rows(split, size, "eval_size"))
+                self.sampled[name] = self._metrics_on(sample.to(split.targets.device))
+
+    def _metrics_on(self, split: Examples) -> SplitMetrics:
+        return SplitMetrics(split, self.runner.task, self.objective, self.risks)
 
     def _keep_losses(self, folder: "Run | None") -> None:
         history, current = self.history, self.history.step_losses
@@ -231,7 +231,7 @@ class Trainer:
             self._train(epoch, bar)
         trained = time.perf_counter()
 
-        sampled = self._sampled if epoch < solver.epochs else {}
+        sampled = self.sampled if epoch < solver.epochs else {}
         self.latest = self._evaluate(sampled)
         rows = {
             name: self._measure(epoch, name, metrics)

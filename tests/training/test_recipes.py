@@ -57,12 +57,19 @@ def test_eval_size_changes_only_the_earlier_rows_of_larger_splits():
     assert (whole.metrics["mean"] != sampled.metrics["mean"])[is_sampled].all()
     assert (sampled.metrics["max"] <= whole.metrics["max"] * (1 + 1e-6)).all()
     np.testing.assert_array_equal(whole.losses["train"], sampled.losses["train"])
+    assert sampled.facts["eval_size"] == 50 and "eval_size" not in whole.facts
 
 
 @pytest.mark.parametrize(
-    "keys", [{"select": "mean"}, {"patience": 5}, {"callback": lambda rows: 0}]
+    "keys",
+    [
+        {"select": "mean"},
+        {"patience": 5},
+        {"callback": lambda rows: 0},
+        {"schedule": torch.optim.lr_scheduler.ReduceLROnPlateau},
+    ],
 )
-def test_a_run_that_may_keep_an_earlier_epoch_evaluates_everything(keys):
+def test_a_run_that_depends_on_an_earlier_epoch_evaluates_everything(keys):
     whole, sampled = linear_run(**keys), linear_run(eval_size=10, **keys)
     pd.testing.assert_frame_equal(whole.metrics, sampled.metrics)
 

@@ -61,11 +61,8 @@ class ExactSolver(Solver):
 
     @property
     def _lower(self) -> float:
-        return (
-            self.search.state.lower_given
-            if self._input_rounding_matters
-            else self.search.state.lower
-        )
+        state = self.search.state
+        return state.lower_given if self._input_rounding_matters else state.lower
 
     @property
     def _gap(self) -> float:
@@ -99,15 +96,15 @@ class ExactSolver(Solver):
             name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
             for name, value in vars(self.search.state).items()
         }
-        return {"model": self.runner.model.state_dict(), "search": search, "step": self.step}
+        return super().state_dict() | {"search": search}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.runner.model.load_state_dict(state["model"])
+        super().load_state_dict(state)
         saved: dict[str, Any] = {
             name: value.numpy(force=True) if isinstance(value, torch.Tensor) else value
             for name, value in state["search"].items()
         }
-        self.search.state, self.step = NewtonState(**saved), state["step"]
+        self.search.state = NewtonState(**saved)
         if self.search.is_done:
             self.epochs = self.search.state.stage
 
