@@ -277,36 +277,30 @@ class RiskScorer:
         """The risk of the ``predicted`` classes, by default under the zero-one loss."""
         if self.group is not None:
             raise InputError("A threshold is tuned without X, so its scorer cannot have group=.")
-        classes = np.union1d(y, predicted)
-        task = Task([], [str(name) for name in classes])
-        loss = resolve_loss("zero_one" if self.loss == "auto" else self.loss, task)
-        probabilities = np.eye(len(classes))[np.searchsorted(classes, predicted)]
-        logits = as_tensor(np.log(probabilities.clip(LEAST_PROBABILITY)), "predictions")
-        losses = loss(logits, as_tensor(np.searchsorted(classes, np.ravel(y)), "targets"))
+        loss = "zero_one" if self.loss == "auto" else self.loss
+        known, codes = np.unique(predicted, return_inverse=True)
+        losses = _class_losses(loss, np.eye(len(known))[codes], known, y)
         return float(self._risk(losses, sample_weight))
 
-    def _classified(self, estimator: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, Task]:
-        """A classifier's logits ``[n, classes]``, the true classes' numbers, and their task."""
-        # A class that the training fold lacked has the probability 0.
-        classes = np.union1d(estimator.classes_, y)
-        probabilities = np.zeros((len(y), len(classes)))
-        if self.loss == "zero_one":
-            probabilities[np.arange(len(y)), np.searchsorted(classes, estimator.predict(X))] = 1
-        else:
-            probabilities[:, np.searchsorted(classes, estimator.classes_)] = (
-                estimator.predict_proba(X)
-            )
-        logits = np.log(probabilities.clip(LEAST_PROBABILITY))
-        return logits, np.searchsorted(classes, y), Task([], [str(name) for name in classes])
-
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        if is_classifier(estimator):
-            predictions, targets, task = self._classified(estimator, X, np.ravel(y))
+        if not is_classifier(estimator):
+            targets = as_tensor(np.asarray(y, np.float64), "targets")
+            values = np.asarray(estimator.predict(X), np.float64).reshape(targets.shape)
+            losses = resolve_loss(self.loss, Task([]))(as_tensor(values, "predictions"), targets)
+        elif self.loss == "zero_one":
+            chosen = np.reshape(estimator.predict(X), (-1, 1)) == estimator.classes_
+            losses = _class_losses(self.loss, chosen, estimator.classes_, y)
         else:
-            targets, task = np.asarray(y, np.float64), Task([])
-            predictions = np.asarray(estimator.predict(X), np.float64).reshape(targets.shape)
-        losses = resolve_loss(self.loss, task)(
-            as_tensor(predictions, "predictions"), as_tensor(targets, "targets")
-        )
+            losses = _class_losses(self.loss, estimator.predict_proba(X), estimator.classes_, y)
         groups = None if self.group is None else np.asarray(X[self.group]).astype(str)
         return -float(self._risk(losses, sample_weight, groups))
+
+
+def _class_losses(loss: Any, probabilities: Any, known: np.ndarray, y: Any) -> torch.Tensor:
+    """The losses of ``probabilities`` of the ``known`` classes. Any other in ``y`` has 0."""
+    classes, y = np.union1d(known, y), np.ravel(y)
+    of_all = np.zeros((len(y), len(classes)))
+    of_all[:, np.searchsorted(classes, known)] = probabilities
+    logits = as_tensor(np.log(of_all.clip(LEAST_PROBABILITY)), "predictions")
+    targets = as_tensor(np.searchsorted(classes, y), "targets")
+    return resolve_loss(loss, Task([], [str(name) for name in classes]))(logits, targets)

@@ -5,7 +5,7 @@ fit together, claims the folder, continues from any checkpoint, trains, and reco
 """
 
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -32,7 +32,7 @@ from riskrun.models.hugging_face import FineTuned
 from riskrun.models.pipeline import Pipeline
 from riskrun.models.text import TextFeatures
 from riskrun.models.zoo import fine_tuning_rate
-from riskrun.progress import log
+from riskrun.progress import log, silenced
 from riskrun.risks import Risk
 from riskrun.runs.configuration import (
     DataCache,
@@ -46,6 +46,7 @@ from riskrun.runs.defaults import (
     dataset_defaults,
     inherited_keys,
     model_defaults,
+    modifiers_of,
     needs_val_split,
     open_parent,
 )
@@ -233,20 +234,13 @@ class Job:
         task = self.data.task
         has_keys = isinstance(self.loss, Modifiers) and task.classes
         loss = resolve_loss("cross_entropy" if has_keys else self.loss, task)
-        modifiers = self._modifiers(loss, objective, dry_run)
         runner = ModelRunner(self.model, task, loss, settings, settings.compile)
         splits = {name: split.to(runner.device) for name, split in self.data.splits.items()}
         for split in () if settings.infer_groups else splits.values():
             risk_library.require_groups(evaluated, split.groups)
-        problem = Problem(
-            runner,
-            splits,
-            objective,
-            settings,
-            World.current(),
-            shared=self.shared,
-            modifiers=modifiers,
-        )
+        problem = Problem(runner, splits, objective, settings, World.current(), shared=self.shared)
+        with silenced() if dry_run else nullcontext():
+            problem.modifiers = modifiers_of(self.loss, problem)
         problem.factories = {key: make_factory(x, key) for key, x in settings.own_parts.items()}
         problem.learnt = self.learnt
         if Pipeline.of(self.model).outputs and settings.init and "val" not in splits:
@@ -264,23 +258,6 @@ class Job:
             names = listing(self.learnt.trained)
             log.info("Also training %s. requires_grad_(False) would keep them fixed.", names)
         return Trainer(solver, evaluated)
-
-    def _modifiers(self, loss: Loss, objective: Risk, dry_run: bool) -> Modifiers | None:
-        """What the steps change of ``loss``, if anything.
-
-        A fitted head already gets its training texts right, so fine-tuning under their plain mean
-        loss would add little but confidence.
-        """
-        keys = self.loss if isinstance(self.loss, Modifiers) else Modifiers()
-        tunes = (
-            isinstance(self.model, FineTuned) and self.data.task.texts and self.settings.fit_head
-        )
-        is_plain = loss is LOSSES["cross_entropy"] and objective.name == "mean"
-        if tunes and is_plain and keys.label_smoothing is None:
-            keys = replace(keys, label_smoothing=0.1)
-            if not dry_run:
-                log.info("Fine-tuning smooths the labels by 0.1. loss.label_smoothing=0 does not.")
-        return keys if keys.given else None
 
     def _inferred_groups(
         self, problem: Problem, dry_run: bool, resumed: Run | None

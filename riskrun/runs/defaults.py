@@ -6,6 +6,7 @@ a run is planned. A saved configuration states every key, so no later default ch
 """
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from importlib.resources import files
 from itertools import takewhile
 from typing import Any
@@ -14,11 +15,15 @@ import yaml
 
 from riskrun.errors import InputError
 from riskrun.files import AnyPath
+from riskrun.models.hugging_face import FineTuned
+from riskrun.progress import log
 from riskrun.risks.catalog import built_in
 from riskrun.runs.parts import checked_spec, head_of, keys_of, make_risk, stages_of
 from riskrun.runs.run import Run
 from riskrun.runs.targets import Spec, add_import_paths
-from riskrun.training.settings import Settings
+from riskrun.training.losses import LOSSES
+from riskrun.training.settings import Modifiers, Settings
+from riskrun.training.solver import Problem
 
 #: The key under which a dataset's YAML file lists its defaults.
 UNLESS_GIVEN = "unless_given"
@@ -58,6 +63,21 @@ def needs_val_split(dataset: Spec, model: Spec, settings: Settings) -> bool:
     if stages_of(model) or settings.patience or settings.select not in (None, "auto"):
         return True
     return settings.select == "auto" and head_of(model).get("kind") in _OVERFITTING
+
+
+def modifiers_of(loss: Any, problem: Problem) -> Modifiers | None:
+    """What the steps change of the ``loss`` that the user gave, if anything.
+
+    A fitted head already gets its training texts right, so fine-tuning under their plain mean loss
+    would add little but confidence. Only the data shows that case, so no configuration states it.
+    """
+    runner, keys = problem.runner, loss if isinstance(loss, Modifiers) else Modifiers()
+    tunes = isinstance(runner.model, FineTuned) and runner.task.texts and problem.settings.fit_head
+    is_plain = runner.loss is LOSSES["cross_entropy"] and problem.objective.name == "mean"
+    if tunes and is_plain and keys.label_smoothing is None:
+        keys = replace(keys, label_smoothing=0.1)
+        log.info("Fine-tuning smooths the labels by 0.1. loss.label_smoothing=0 does not.")
+    return keys if keys.given else None
 
 
 def open_parent(init: AnyPath) -> Run:

@@ -16,10 +16,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from riskrun.files import retry_while_in_use, write_text
-from riskrun.runs.folder import DRAFT, FolderTaken, being_written, check_unused
+from riskrun.runs.folder import DRAFT, FolderTaken, check_unused, locked
 
 #: In a draft that is being emptied: the names of all that it held.
 _MOVING = ".moving"
@@ -96,23 +94,18 @@ def _lock_of(draft: Path) -> Path:
 @contextmanager
 def _holding(draft: Path, path: Path, timeout: float = 0) -> Iterator[None]:
     """Lock the draft of ``path``. Neither it nor its lock is left afterwards."""
-    lock = FileLock(_lock_of(draft), timeout=timeout)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise being_written(path) from None
-    try:
-        _discard(draft)
-        yield
-    except OSError as error:
-        if isinstance(error.filename, str):  # the user knows nothing of the draft
-            error.filename = error.filename.replace(str(draft), str(path))
-        raise
-    finally:
-        with suppress(OSError):
+    with locked(_lock_of(draft), path, timeout):
+        try:
             _discard(draft)
-            _lock_of(draft).unlink()  # Windows refuses, and removes it on release
-        lock.release()
+            yield
+        except OSError as error:
+            if isinstance(error.filename, str):  # the user knows nothing of the draft
+                error.filename = error.filename.replace(str(draft), str(path))
+            raise
+        finally:
+            with suppress(OSError):
+                _discard(draft)
+                _lock_of(draft).unlink()  # Windows refuses, and removes it on release
 
 
 def _discard(draft: Path) -> None:

@@ -9,7 +9,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -57,8 +57,13 @@ def _holds_results(path: Path) -> bool:
     return bool(shown)
 
 
-def being_written(path: Path) -> FolderTaken:
-    return FolderTaken(f"Another process is writing to {path}. Wait for it, or stop it.")
+def locked(file: Path, folder: Path, timeout: float) -> AbstractContextManager[Any]:
+    """Take the lock ``file``, until a ``with`` block on the result ends."""
+    try:
+        return FileLock(file).acquire(timeout)
+    except Timeout:
+        message = f"Another process is writing to {folder}. Wait for it, or stop it."
+        raise FolderTaken(message) from None
 
 
 def check_unused(path: Path) -> None:
@@ -124,17 +129,10 @@ class Folder:
     def writing(self) -> Iterator[None]:
         """Lock the folder for writing. The system frees the lock when a process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock", timeout=0.2)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise being_written(self.path) from None
-        try:
+        with locked(self.path / ".lock", self.path, timeout=0.2):
             for leftover in [*self.path.glob(".*.partial"), *self.path.glob("plots/.*.partial")]:
                 leftover.unlink(missing_ok=True)
             yield
-        finally:
-            lock.release()
 
     def has_writer(self) -> bool:
         """Whether a process holds the lock of :meth:`writing`."""

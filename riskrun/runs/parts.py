@@ -42,7 +42,7 @@ from riskrun.models.zoo import is_torchvision
 from riskrun.options import Options, check_keys
 from riskrun.risks import Risk
 from riskrun.risks.base import shortest
-from riskrun.risks.catalog import family_of
+from riskrun.risks.catalog import built_in, family_of
 from riskrun.risks.groups import PREFIX
 from riskrun.runs.migration import stored_class, stored_loader
 from riskrun.runs.moved import MovedData
@@ -261,10 +261,7 @@ _DEFAULT_FAMILIES = {risks.parse(name).family for name in risks.DEFAULT_RISKS}
 
 
 def _is_of_default_family(name: str) -> bool:
-    try:
-        return risks.parse(name).family in _DEFAULT_FAMILIES
-    except InputError:
-        return False
+    return (risk := built_in(name)) is not None and risk.family in _DEFAULT_FAMILIES
 
 
 def own_risks_of(config: Mapping[str, Any]) -> list[tuple[str, Spec]]:

@@ -80,11 +80,6 @@ _LOSSES = {"final": "losses.npz", "best": "best_losses.npz"}
 _PACKAGES = ("torch", "torchvision", "numpy", "hydra-core")
 #: The arrays ``<split>_<name>`` of ``examples.npz``. ``targets`` holds ``Examples.values``.
 _EXAMPLE_ARRAYS = ("classes", "groups", "weights", "targets", "clusters", "times")
-#: The keys under which a checkpoint holds the fields of ``Identity``, ``History`` and ``Best``.
-_IDENTITY = ("settings", "data", "labels")
-_HISTORY: tuple[str, ...] = ("epoch", "logs", "first_objective", "out_of_bounds", "timings")
-_HISTORY += ("least", "improved", "stopped", "step_losses")
-_BEST = ("epoch", "value", "weights", "losses", "predictions", "learnt")
 
 
 class DatasetRecord(NamedTuple):
@@ -395,12 +390,11 @@ class Run(Folder):
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         identity, solver, history = checkpoint
-        best = history.best and {name: getattr(history.best, name) for name in _BEST}
         state = {
             "format_version": FORMAT_VERSION,
-            "identity": {name: getattr(identity, name) for name in _IDENTITY},
+            "identity": identity._asdict(),
             "stepper": solver,
-            "history": {name: getattr(history, name) for name in _HISTORY} | {"best": best},
+            "history": vars(history) | {"best": history.best and vars(history.best)},
         }
         files.write_tensors(self.path / "checkpoint.pt", state)
 
