@@ -9,6 +9,7 @@ from riskrun.errors import amount, listing, percent
 from riskrun.reports.tables import TextTable, escape_markdown
 from riskrun.reports.wording import leading_risks, loss_label
 from riskrun.runs.parts import head_of
+from riskrun.runs.privacy import held_rows
 from riskrun.runs.run import Run, Which
 from riskrun.training.metrics import ACCURACIES
 
@@ -33,7 +34,7 @@ _USAGE = """## Use
 import json
 
 import numpy as np
-import onnxruntime
+import onnxruntime  # 1.23 or later
 
 session = onnxruntime.InferenceSession("model.onnx")
 with open("schema.json", encoding="utf-8") as file:
@@ -72,8 +73,10 @@ def model_card(schema: dict[str, Any], run: Run, which: Which) -> str:
     """The ``schema`` for a reader, with the run's warnings and its risks on the test split."""
     classes = f", as one of {listing(schema['classes'])}" if schema["classes"] else ""
     purpose = f"model.onnx predicts {schema['target'] or 'the target'}{classes}."
+    held = held_rows(run)
+    caution = [f"It {held}. Share it only as you would the data."] if held else []
     parts = [
-        _section("# Model card", [purpose]),
+        _section("# Model card", [purpose, *caution]),
         _section("## The promise", [schema["promise"], *schema["conditions"]]),
         _section("## Warnings from training", run.warnings()),
     ]
@@ -153,7 +156,7 @@ def _values(entry: dict[str, Any]) -> str:
     else:
         is_date = entry["kind"] == "date"
         low, high = (
-            np.datetime64(int(x), "s").astype("M8[D]") if is_date else f"{x:,.10g}"
+            np.datetime64(int(x), "s").astype("M8[D]") if is_date else f"{x:,.7g}"
             for x in entry["range"]
         )
         values = f"about {low}" + (f" to {high}" if high != low else "")

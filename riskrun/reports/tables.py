@@ -226,7 +226,7 @@ class TextTable:
 def escape_markdown(text: str) -> str:
     # An underscore between letters or digits is not markup, and risk names are full of them.
     escaped = re.sub(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-    return escaped.replace("\n", " ")
+    return " ".join(escaped.splitlines())
 
 
 # LaTeX

@@ -73,7 +73,8 @@ class Predictor:
             )
         if encoded.unfamiliar is not None:
             columns["unfamiliar"] = encoded.unfamiliar
-        return pd.DataFrame(encoded.ids | columns)
+        ids = {f"{name}_" if name in columns else name: x for name, x in encoded.ids.items()}
+        return pd.DataFrame(ids | columns)
 
     def _columns(self, batch: Batch) -> dict[str, np.ndarray]:
         """The task's columns of ``predictions.csv``, and those that a rule adds."""

@@ -30,6 +30,8 @@ from riskrun.training.devices import temporarily_on
 #: Two libraries round differently, which can tip a row over a threshold. So this share of the rows
 #: may get other decisions from a rule, provided that the model's own outputs agree.
 TIPPED_SHARE = 0.002
+#: Where large float32 weights cancel, those may be this many tolerances off, in as few rows.
+CANCELLATION = 100
 
 
 @dataclass
@@ -110,11 +112,13 @@ def _check(
             wanted = np.stack([np.isin(task.names(found.shape[1]), members) for members in wanted])
         if found.dtype.kind == "f":
             unit = task.scale + np.abs(wanted - task.shift)  # far inputs give large outputs
-            agrees = (np.abs(found - wanted) <= inputs.tolerance * unit) | (found == wanted)
+            with np.errstate(invalid="ignore"):  # an interval may be infinite
+                errors = np.where(found == wanted, 0, abs(found - wanted) / unit / inputs.tolerance)
         else:
-            agrees = (found == wanted).reshape(count, -1).all(1)
-        is_exact = name == "unfamiliar" or name.startswith(("prediction", "probability"))
-        if (wrong := np.flatnonzero(~agrees)).size > (0 if is_exact else TIPPED_SHARE * count):
+            errors = np.where((found == wanted).reshape(count, -1).all(1), 0, np.inf)
+        is_models = name == "unfamiliar" or name.startswith(("prediction", "probability"))
+        wrong = np.flatnonzero(~(errors <= 1))
+        if len(wrong) > TIPPED_SHARE * count or (is_models and not errors.max() <= CANCELLATION):
             raise RunFailed(
                 "The exported model differs from riskrun predict, so nothing was written. Its "
                 f"{name} differs on {len(wrong):,} of {count:,} trial inputs, as in "

@@ -48,6 +48,14 @@ def test_a_few_rows_in_memory_may_all_have_the_same_gap(model):
     assert model.predict([USUAL | {"x": None}] * 2)["unfamiliar"].all()
 
 
+def test_a_kept_column_is_not_overwritten_by_an_output(model):
+    found = model.predict(USUAL | {"unfamiliar": "mine"}, keep=["unfamiliar"])
+    assert found.iloc[0, 1:].drop("prediction").to_dict() == {
+        "unfamiliar_": "mine",
+        "unfamiliar": False,
+    }
+
+
 def test_one_warning_counts_the_rows_and_gives_examples(model, caplog):
     model.predict([USUAL, USUAL])
     assert not caplog.text
