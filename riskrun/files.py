@@ -176,4 +176,5 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
 
 def write_frame(path: Path, frame: Any) -> None:
     """A pandas frame as CSV, without its index."""
-    write_text(path, csv_text([list(frame.columns), *frame.itertuples(index=False)]))
+    columns = ([name, *column.tolist()] for name, column in frame.items())
+    write_text(path, csv_text(zip(*columns, strict=True)))

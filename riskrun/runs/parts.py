@@ -101,7 +101,8 @@ def options_of(part: str, spec: Spec) -> Any:
     if (kind := str(keys.pop("kind", None))) == FROM_PYTHON:
         raise InputError(
             f"This run's {part} was a Python object, so only Python can make it again. Call "
-            "riskrun.train(..., resume=True) to continue it, or riskrun.load(..., model=...)."
+            "riskrun.train(..., resume=True) to continue it, or riskrun.load(..., model=...). "
+            "riskrun.predict and riskrun.export take model= too."
         )
     if kind == GIVEN:
         raise InputError("This run has a rule for another library's predictions, and no model.")
