@@ -190,14 +190,17 @@ class NetworkModel(MemberModel):
         return cls({"scaling": scaling, "waves": torch.arange(0), "parameters": parameters})
 
     def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
-        features, parameters = scaled(rows, self.state["scaling"]).double(), self._parameters
+        features, parameters = scaled(rows, self.state["scaling"]), self._parameters
         folds, widest = len(parameters[0]), max(max(part.shape[1:]) for part in parameters)
-        size = max(_MIN_BLOCK_ROWS, _BLOCK_UNITS // (folds * widest))
-        blocks = [
-            network_scores(block.expand(folds, -1, -1), self.state["waves"], parameters)
-            for block in ([features] if torch.compiler.is_exporting() else features.split(size))
-        ]
-        return torch.cat(blocks, 1).mean(0)
+        if not torch.compiler.is_exporting():
+            blocks = features.double().split(max(_MIN_BLOCK_ROWS, _BLOCK_UNITS // (folds * widest)))
+        elif len(parameters) > 4:  # in float64, onnxruntime's hidden layers take six times as long
+            blocks, parameters = (features,), self.state["parameters"]
+        else:
+            blocks = (features.double(),)
+        waves = self.state["waves"]
+        scores = [network_scores(x.expand(folds, -1, -1), waves, parameters) for x in blocks]
+        return torch.cat(scores, 1).double().mean(0)
 
 
 def network_scores(features: Tensor, waves: Tensor, parameters: list[Tensor]) -> Tensor:
@@ -209,7 +212,7 @@ def network_scores(features: Tensor, waves: Tensor, parameters: list[Tensor]) ->
     frequencies, phases, *layers = parameters
     hidden = features
     if len(waves):
-        angles = torch.addcmul(phases, features[..., waves, None], frequencies)
+        angles = torch.addcmul(phases, features.index_select(2, waves)[..., None], frequencies)
         hidden = torch.cat([features, angles.sin().flatten(2)], 2)
     for k in range(0, len(layers), 2):
         hidden = torch.baddbmm(layers[k + 1], silu(hidden) if k else hidden, layers[k])
@@ -231,8 +234,9 @@ class KernelModel(MemberModel):
     marker = "cells"
 
     def __call__(self, rows: Tensor, documents: Documents | None = None) -> Tensor:
-        predict = self._look_up if torch.compiler.is_exporting() else self._predict
-        return predict(self.state["cells"], self.points(rows))[:, None]
+        if torch.compiler.is_exporting():
+            return self._without_branches(self.points(rows))[:, None]
+        return self._predict(self.state["cells"], self.points(rows))[:, None]
 
     def points(self, rows: Tensor) -> Tensor:
         """The rows in the space in which the kernel measures distances."""
@@ -249,27 +253,42 @@ class KernelModel(MemberModel):
                 values[side] = self._predict(child, points[side])
         return values
 
-    def _look_up(self, node: dict[str, Any], points: Tensor) -> Tensor:
-        """:meth:`_predict` without branches, for ``export``: each row fetches its cell's points."""
-        leaves: list[dict[str, Any]] = []
+    def _without_branches(self, points: Tensor) -> Tensor:
+        """:meth:`_predict` for ``export``, which cannot follow a branch on the rows' values."""
+        forks: list[dict[str, Any]] = []
+        cells: list[dict[str, Any]] = []
 
-        def find_cell(node: dict[str, Any]) -> Tensor:
+        def visit(node: dict[str, Any], sides: dict[int, int]) -> None:
             if "direction" not in node:
-                leaves.append(node)
-                return torch.tensor([len(leaves) - 1])
-            below, above = map(find_cell, node["children"])
-            return torch.where(points @ node["direction"] > node["threshold"], above, below)
+                cells.append(node | {"sides": sides})
+                return
+            number = len(forks)
+            forks.append(node)
+            for side, child in zip((-1, 1), node["children"], strict=True):
+                visit(child, sides | {number: side})
 
-        cell = find_cell(node)
-        most = max(len(leaf["points"]) for leaf in leaves)
+        visit(self.state["cells"], {})
+        rows, most = _as_first_factor(points), max(len(cell["points"]) for cell in cells)
         known, weights = (
-            torch.stack([pad(x, (0, most - x.shape[-1])) for x in parts]).double()
-            for parts in ([x["points"].T for x in leaves], [x["coefficients"] for x in leaves])
+            [pad(x, (0, most - x.shape[-1])) for x in parts]
+            for parts in (
+                [_as_second_factor(cell["points"].double()) for cell in cells],
+                [cell["coefficients"] for cell in cells],
+            )
         )
-        squares = known.square().sum(1)[cell] + points.square().sum(1, keepdim=True)
-        squares = squares - 2 * (points[:, None] @ known[cell])[:, 0]
-        levels = points.new_tensor([leaf["level"] for leaf in leaves])
-        return levels[cell] + (_matern_at(squares, self.state["rough"]) * weights[cell]).sum(1)
+        levels, coefficients = rows.new_tensor([x["level"] for x in cells]), torch.stack(weights)
+        if not forks:
+            return levels + (_matern_at(rows @ known[0], self.state["rough"]) * coefficients).sum(1)
+        directions = torch.stack([fork["direction"] for fork in forks], 1)
+        is_above = points @ directions > rows.new_tensor([fork["threshold"] for fork in forks])
+        sides = rows.new_tensor([[x["sides"].get(k, 0) for x in cells] for k in range(len(forks))])
+        own = (is_above.double() @ sides - sides.relu().sum(0)).argmax(1)  # with no side wrong
+        inputs, shape = [rows, own, *known], (rows.shape[0], most)
+        squares = torch.onnx.ops.symbolic(  # each row times its own cell's matrix
+            "ai.onnx.ml::GroupedMatMul", inputs, dtype=rows.dtype, shape=shape, version=5
+        )
+        terms = _matern_at(squares, self.state["rough"]) * coefficients.index_select(0, own)
+        return levels.index_select(0, own) + terms.sum(1)
 
 
 def matern(first: Tensor, second: Tensor, roughness: Tensor | float) -> Tensor:
@@ -285,16 +304,23 @@ def _matern_at(squared_distances: Tensor, roughness: Tensor | float) -> Tensor:
 
 def matern_times(first: Tensor, second: Tensor, roughness: float, vector: Tensor) -> Tensor:
     """``matern(first, second, roughness) @ vector``, without holding the whole matrix."""
-    norms, other_norms = (points.square().sum(1, keepdim=True) for points in (first, second))
-    # The product of these two matrices is the squared distances.
-    rows = torch.cat([-2 * first, norms, torch.ones_like(norms)], 1)
-    columns = torch.cat([second, torch.ones_like(other_norms), other_norms], 1).T.contiguous()
-    sums = []
+    rows, columns, sums = _as_first_factor(first), _as_second_factor(second), []
     for block in rows.split(math.ceil(_BLOCK_PAIRS / len(second))):
         minus_distances = (block @ columns).clamp_(min=1e-12).sqrt_().neg_()
         decay = minus_distances.exp()
         sums.append(decay.addcmul_(decay, minus_distances, value=roughness - 1) @ vector)
     return torch.cat(sums)
+
+
+def _as_first_factor(points: Tensor) -> Tensor:
+    """Its product with :func:`_as_second_factor` of other points is their squared distances."""
+    norms = points.square().sum(1, keepdim=True)
+    return torch.cat([-2 * points, norms, torch.ones_like(norms)], 1)
+
+
+def _as_second_factor(points: Tensor) -> Tensor:
+    norms = points.square().sum(1, keepdim=True)
+    return torch.cat([points, torch.ones_like(norms), norms], 1).T.contiguous()
 
 
 # Text

@@ -88,9 +88,9 @@ class ErrorModel:
             return self.quantiles(torch.tensor(values), features).numpy()
         inputs = self._inputs(values, features if self.forests[0].inputs > 1 else None)
         errors = torch.cat([forest(inputs) for forest in self.forests], 1)
-        low, median, high = errors.sort(1).values.unbind(1)
+        low, median, high = errors.sort(1).values.chunk(3, 1)
         low, high = low.minimum(median - self.min_gap), high.maximum(median + self.min_gap)
-        return values[:, None] + torch.stack([low, median, high], 1)
+        return values[:, None] + torch.cat([low, median, high], 1)
 
     def _inputs(self, values: Any, features: Any) -> Tensor:
         standardised = torch.as_tensor((values - self.centre) / self.scale)[:, None].float()

@@ -121,7 +121,7 @@ class Forest(nn.Module):
         return sums.new_tensor(self.offset) + sums.new_tensor(self.factor) * sums
 
     def _placeholder(self, rows: Tensor) -> Tensor:
-        """A node that holds the trees' text, from which ``export`` makes ONNX's own operator."""
+        """A node that holds the trees' text, which ``export`` replaces by ONNX's own."""
         keys: dict[str, Any] = {"trees": "".join(self.trees), "width": len(self.offset)}
         shape = rows.shape[0], len(self.offset)
         return torch.onnx.ops.symbolic(
@@ -214,6 +214,30 @@ class TreeArrays(NamedTuple):
         splits = field("split_feature"), threshold, nan_goes_right
         return cls(leaves, field("leaf_value", float), *splits, *children)
 
+    @classmethod
+    def join(cls, parts: Iterable["TreeArrays"]) -> "TreeArrays":
+        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+
+    def leaf_bits(self, bits: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Lay out each tree's leaves from left to right, as the bits of the integer type ``bits``.
+
+        Returns each leaf's position, and for each node the leaves on its left and on its right.
+        """
+        leaves, nodes = self.leaves, len(self.left)
+        roots, first_leaf = (leaves - 1).cumsum() - (leaves - 1), nodes + leaves.cumsum() - leaves
+        tree = np.repeat(np.arange(len(leaves)), leaves - 1)
+        left, right = (
+            np.where(x < 0, first_leaf[tree] + ~x, roots[tree] + x) for x in (self.left, self.right)
+        )
+        steps = [roots[leaves - 1 > number] + number for number in range(leaves.max() - 1)]
+        size, first = np.ones(nodes + leaves.sum(), bits), np.zeros(nodes + leaves.sum(), bits)
+        for step in reversed(steps):
+            size[step] = size[left[step]] + size[right[step]]
+        for step in steps:
+            first[left[step]], first[right[step]] = first[step], first[step] + size[left[step]]
+        on_left, on_right = (((1 << size[x]) - 1) << first[x] for x in (left, right))
+        return first[nodes:], on_left, on_right
+
 
 class _Splits(NamedTuple):
     """Arrays with an entry for each inner node of the trees."""
@@ -283,21 +307,18 @@ class LeafTables:
         """The tables for a :class:`Forest`'s trees, or None if tables do not suit them."""
         if (parsed := TreeArrays.parse("".join(trees))) is None:
             return None
-        leaves, leaf_values, column, threshold, nan_goes_right, *children = parsed
+        leaves, leaf_values, column, threshold, nan_goes_right, *_ = parsed
         if (
             leaves.max() > _MAX_TREE_LEAVES
             or leaves.sum() > _MAX_FOREST_LEAVES
             or len(np.unique(column)) > _MAX_COLUMNS
         ):
             return None
-        position, first, on_left = _leaf_order(leaves, *children)
+        position, on_left, _ = parsed.leaf_bits(np.min_scalar_type(2 ** int(leaves.max()) - 1))
         numbers, values = np.arange(len(leaves)), np.zeros((len(leaves), leaves.max()))
         values[np.repeat(numbers, leaves), position] = leaf_values
-        # All bits but those of the ``on_left`` leaves from ``first`` on.
-        bits = np.min_scalar_type(2 ** int(leaves.max()) - 1).type
-        mask = ~(((bits(1) << on_left.astype(bits)) - bits(1)) << first.astype(bits))
-        splits = _Splits(np.repeat(numbers, leaves - 1), column, threshold, nan_goes_right, mask)
-        return cls(splits, values, outputs)
+        tree = np.repeat(numbers, leaves - 1)
+        return cls(_Splits(tree, column, threshold, nan_goes_right, ~on_left), values, outputs)
 
     def sums(self, rows: np.ndarray) -> np.ndarray:
         """The sum of each output's trees ``[rows, outputs]``, for two or more float32 rows."""
@@ -328,22 +349,3 @@ class LeafTables:
             values = np.where(np.abs(rows[:, column]) <= _ZERO, 0, rows[:, column])
             ranks[column] = thresholds.searchsorted(values) + np.isnan(values)
         return ranks
-
-
-def _leaf_order(leaves: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Lay out each tree's leaves from left to right.
-
-    The arguments are those of :class:`TreeArrays`. Returns each leaf's position, the position of
-    each node's first leaf, and the number of leaves under each node's left child.
-    """
-    nodes, roots = len(left), (leaves - 1).cumsum() - (leaves - 1)
-    tree = np.repeat(np.arange(len(leaves)), leaves - 1)
-    first_leaf = nodes + leaves.cumsum() - leaves
-    left, right = (np.where(x < 0, first_leaf[tree] + ~x, roots[tree] + x) for x in (left, right))
-    steps = [roots[leaves - 1 > number] + number for number in range(leaves.max() - 1)]
-    size, first = np.ones(nodes + leaves.sum(), int), np.zeros(nodes + leaves.sum(), int)
-    for step in reversed(steps):
-        size[step] = size[left[step]] + size[right[step]]
-    for step in steps:
-        first[left[step]], first[right[step]] = first[step], first[step] + size[left[step]]
-    return first[nodes:], first[:nodes], size[left]

@@ -61,8 +61,8 @@ def fit_scaling(rows: Tensor, limit: float = 3.0, min_rows: int = 1) -> Scaling:
 def scaled(inputs: Tensor, scaling: Scaling) -> Tensor:
     """Each column centred, scaled and softly clipped, followed by indicators of missing values."""
     rows = as_rows(inputs.detach().cpu()).float()
-    values = ((rows - scaling["centre"]) / scaling["scale"]).nan_to_num(0)
+    values = (rows - scaling["centre"]) / scaling["scale"]
     farthest = torch.where(scaling["limit"].isfinite(), 1e4, 1e7)  # so that squares do not overflow
-    values = values.clamp(-farthest, farthest)
+    values = values.masked_fill(values.isnan(), 0).clamp(-farthest, farthest)
     clipped = values * torch.rsqrt(1 + (values / scaling["limit"]) ** 2)
-    return torch.cat([clipped, rows[:, scaling["flagged"]].isnan().float()], 1)
+    return torch.cat([clipped, rows.index_select(1, scaling["flagged"]).isnan().float()], 1)

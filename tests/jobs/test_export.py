@@ -23,9 +23,10 @@ from riskrun.data.images.decoding import ImageTransform, as_pixels
 from riskrun.data.images.inputs import ImagePreprocessor
 from riskrun.errors import InputError, RunFailed
 from riskrun.jobs import export as job
-from riskrun.jobs.export import graph
 from riskrun.jobs.export.inputs import Pixels
-from riskrun.models.forest import trees_of
+from riskrun.jobs.export.nodes import ML, ML_VERSION, VERSION, Nodes
+from riskrun.jobs.export.trees import add_forest
+from riskrun.models.forest import TreeArrays, trees_of
 from riskrun.training.blend.kernel import KernelMember
 
 ALONE = """
@@ -81,6 +82,12 @@ def test_a_blend_with_its_interval_runs_on_onnxruntime_alone(cli, small_members,
     pd.testing.assert_frame_equal(pd.DataFrame(found), expected[list(found)], rtol=0, atol=1e-6)
     assert np.flatnonzero(found["unfamiliar"]).tolist() == [*range(len(odd))]
 
+    session = onnxruntime.InferenceSession("shipped/model.onnx")
+    for count in (0, 1, 256, 257):
+        parts = session.run(None, {name: values[:count] for name, values in feed.items()})
+        for part, whole in zip(parts, found.values(), strict=True):
+            np.testing.assert_allclose(part, whole[:count], rtol=0, atol=1e-5, strict=True)
+
     schema = json.loads(Path("shipped/schema.json").read_text())
     kinds = [entry["kind"] for entry in schema["inputs"]]
     assert kinds == ["number", "number", "category", "category", "date"]
@@ -114,22 +121,30 @@ def test_the_cards_own_code_gives_predicts_answers_for_zones_and_usual_spellings
     assert expected["unfamiliar"].tolist() == [False] * 5 + [True]
 
 
-def test_trees_give_lightgbms_sums_for_several_classes_and_bare_leaves():
-    x = np.random.normal(size=(300, 3))
-    y = np.where(x[:, 0] > 0, 0, 2)  # class 1 never occurs, so its trees have no split
-    x[np.random.random(x.shape) < [0.2, 0.2, 0]] = np.nan
+@pytest.mark.parametrize(("leaves", "looks_up"), [(2, True), (32, True), (33, False)])
+def test_trees_give_lightgbms_sums_for_several_classes_and_bare_leaves(leaves, looks_up):
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.normal(size=(900, 3)), rng.integers(-1, 2, size=(900, 4))])
+    y = np.where(x.sum(1) > rng.normal(size=900), 0, 2)  # class 1's trees will have no split
+    x[rng.random(x.shape) < [0.2, 0.2, 0, 0.2, 0, 0, 0]] = np.nan
     options = {"objective": "multiclass", "num_class": 3, "verbose": -1, "num_threads": 1}
+    options |= {"num_leaves": leaves, "min_data_in_leaf": 3}
     booster = lightgbm.train(options, lightgbm.Dataset(x, y), 5)
-    text = "".join(trees_of(booster))
-    assert "num_leaves=1\n" in text
-    node = helper.make_node("Forest", ["x"], ["y"], trees=text, width=3)
-    graph._fill_in_trees(node)
+    trees = TreeArrays.parse("".join(trees_of(booster)))
+    assert (trees.leaves.min(), trees.leaves.max()) == (1, leaves)
     ends = ([helper.make_tensor_value_info(name, TensorProto.DOUBLE, None)] for name in "xy")
-    versions = {"opset_imports": [helper.make_opsetid(graph.ML, 5)], "ir_version": 10}
-    model = helper.make_model(helper.make_graph([node], "trees", *ends), **versions)
-    x[::7, 2] = np.nan
+    add = Nodes(helper.make_graph([], "trees", *ends), "test")
+    add("Identity", add_forest(add, "x", trees, np.arange(15) % 3), output="y")
+    assert any(node.op_type == "GatherElements" for node in add.graph.node) == looks_up
+    versions = [helper.make_opsetid("", VERSION), helper.make_opsetid(ML, ML_VERSION)]
+    model = helper.make_model(add.graph, opset_imports=versions, ir_version=10)
+
+    x[np.arange(len(trees.column)), trees.column] = trees.threshold.astype(np.float32)
+    for k, odd in enumerate([np.nan, np.inf, -np.inf]):
+        x[600:][rng.random((300, 7)) < 0.1 / (k + 1)] = odd
+    x[np.abs(x) < 1e-30] = 0
     (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
-    np.testing.assert_allclose(found, booster.predict(x, raw_score=True), rtol=1e-12)
+    np.testing.assert_allclose(found, booster.predict(x, raw_score=True), rtol=0, atol=1e-6)
 
 
 class Small(nn.Module):

@@ -139,7 +139,7 @@ class Columns(RawInputs):
             if isinstance(feature, Categorical):
                 inputs = np.zeros((len(feature.categories) + 1, feature.width), np.float32)
                 feature.place(np.append(np.arange(len(inputs) - 1), -1), inputs)
-                blocks.append(torch.from_numpy(inputs)[positions[:, k]])
+                blocks.append(torch.from_numpy(inputs).index_select(0, positions[:, k]))
             else:
                 order.append(k)
             if isinstance(feature, Calendar):
