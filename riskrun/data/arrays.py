@@ -43,7 +43,7 @@ from riskrun.data.randomness import derive
 from riskrun.data.source import Dependence, Source
 from riskrun.data.tables.reader import read_table
 from riskrun.data.task import Task
-from riskrun.errors import InputError, first_line, listing
+from riskrun.errors import InputError, explained, first_line, listing
 from riskrun.options import key
 
 
@@ -75,20 +75,18 @@ def as_tensor(values: Any, role: str) -> Tensor:
         ) from None
 
 
-def as_inputs(values: Any, dtype: torch.dtype) -> Tensor:
+def as_inputs(values: Any, dtype: torch.dtype, field: object = None) -> Tensor:
     """Floats in the model's type. Integers, such as token ids, stay as they are."""
-    inputs = as_tensor(values, "inputs")
-    return inputs.to(dtype) if inputs.is_floating_point() else inputs
-
-
-def _as_field(name: object, values: Any, dtype: torch.dtype) -> Tensor:
     try:
-        return as_inputs(values, dtype)
+        inputs = as_tensor(values, "inputs")
     except InputError:
+        if field is None:
+            raise
         raise InputError(
-            f"The inputs' field {name!r} is not an array of numbers. Remove it, or encode it and "
+            f"The inputs' field {field!r} is not an array of numbers. Remove it, or encode it and "
             "pad it to one length."
         ) from None
+    return inputs.to(dtype) if inputs.is_floating_point() else inputs
 
 
 def as_batch(values: Any, dtype: torch.dtype, rows: int | None = None) -> Batch:
@@ -98,7 +96,7 @@ def as_batch(values: Any, dtype: torch.dtype, rows: int | None = None) -> Batch:
     and type is stacked if it holds ``rows`` examples, or the parts of a single one.
     """
     if isinstance(values, Mapping):
-        return {str(name): _as_field(name, part, dtype) for name, part in values.items()}
+        return {str(name): as_inputs(part, dtype, name) for name, part in values.items()}
     if isinstance(values, tuple) and any(isinstance(v, Tensor | np.ndarray) for v in values):
         parts = tuple(as_inputs(part, dtype) for part in values)
         alike = len({(part.shape, part.dtype) for part in parts}) == 1
@@ -109,12 +107,9 @@ def as_batch(values: Any, dtype: torch.dtype, rows: int | None = None) -> Batch:
 def collate(items: Sequence[Batch]) -> Batch:
     """Single examples as one batch."""
     first, named = items[0], [named_parts(item) for item in items]
-    try:
+    problem = "A Dataset's inputs must all have one form, so pad them"
+    with explained((RuntimeError, KeyError), problem):
         parts = {name: torch.stack([item[name] for item in named]) for name in named[0]}
-    except (RuntimeError, KeyError) as error:
-        raise InputError(
-            f"A Dataset's inputs must all have one form, so pad them: {first_line(error)}"
-        ) from None
     if isinstance(first, Tensor):
         return parts[""]
     return parts if isinstance(first, dict) else tuple(parts.values())
@@ -346,15 +341,11 @@ class CustomSource(PoolKeys, Source):
         parts = {name: as_examples(source) for name, source in given.items()}
         task = infer_task(parts, getattr(given["train"], "classes", None))
         pool, labels = parts["train"], parts["train"].targets.numpy() if task.classes else None
-        fraction = 0 if "test" in parts else self.test_fraction
-        pool.copies = (
-            find_copies(pool, bool(fraction or self.cross_validation)) if self.infer else None
-        )
+        holds_test = bool(self.cross_validation or (self.test_fraction and "test" not in parts))
+        pool.copies = find_copies(pool, holds_test) if self.infer else None
         units = None if pool.copies is None else Dependence(clusters=pool.copies)
-        train, test = self.hold_out(np.arange(len(pool)), fraction, "test", units)
-        if "test" in parts:
-            test = np.arange(len(parts["test"]))
-        rows = self.choose(train, test, labels, units)
+        own_rows = {name: np.arange(len(part)) for name, part in parts.items() if name != "val"}
+        rows = self.choose(own_rows, labels, units)
         own_test = {"test": parts["test"].take(rows.pop("test"))} if "test" in parts else {}
         splits = {**parts, **self.divide(pool, rows, task), **own_test}
         splits = {name: splits[name] for name in SPLITS if name in splits}
@@ -396,10 +387,7 @@ class ArrayPreprocessor(Preprocessor):
     def encode(self, source: Any, reading: ReadKeys, dtype: torch.dtype) -> Encoded:
         if is_path(source):
             source = _read_numbers(existing(source), reading)
-        return self._arrays(in_order(source, self.saved.get("columns", [])), dtype)
-
-    def _arrays(self, source: Any, dtype: torch.dtype) -> Encoded:
-        task = self.task
+        source, task = in_order(source, self.saved.get("columns", [])), self.task
         batch = as_batch(source, dtype, None if task.parts is None else -1)
         given, shapes = named_parts(batch), task.parts or {"": task.input_shape}
         if set(shapes) - set(given):
@@ -430,7 +418,5 @@ def _read_numbers(path: Path, reading: ReadKeys) -> np.ndarray:
     if path.suffix.lower() != ".npy":
         table = read_table(path, reading)
         return np.stack([table.strict_numbers(name) for name in table.columns], 1)
-    try:
+    with explained((OSError, ValueError, EOFError), f"{path} is not a plain array"):
         return np.load(path)
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{path} is not a plain array: {first_line(error)}") from None

@@ -34,13 +34,9 @@ class Texts(TextKeys):
             log.warning(
                 "%s: left out %d row(s) with no text: row %s.", table.path, len(empty), where
             )
-        rows = self._test_rows(table, np.flatnonzero(has_text))
-        rows = random_subset(rows, self.test_size, self.seed, "test")
-        return table, rows, [cells[row] for row in rows]
-
-    def _test_rows(self, table: Table, rows: np.ndarray) -> np.ndarray:
-        if self.split is None:
-            return rows
-        if "test" not in (given := read_splits(table, self.split, rows)):
+        rows = np.flatnonzero(has_text)
+        given = {"test": rows} if self.split is None else read_splits(table, self.split, rows)
+        if "test" not in given:
             raise InputError(f"{table.path} has no test row. Leave out dataset.split to use all.")
-        return given["test"]
+        rows = random_subset(given["test"], self.test_size, self.seed, "test")
+        return table, rows, [cells[row] for row in rows]

@@ -7,7 +7,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -59,9 +59,9 @@ class Inputs(ABC):
     def take(self, rows: np.ndarray) -> "Inputs":
         """The inputs of these rows alone."""
 
-    @abstractmethod
     def to(self, device: torch.device) -> "Inputs":
-        """The same inputs, yielding batches on ``device``."""
+        """The same inputs, yielding batches on ``device``. By default they stay where they are."""
+        return self
 
     @abstractmethod
     def digest(self) -> str:
@@ -93,10 +93,10 @@ class TensorInputs(Inputs):
         return self.values.index_select(0, index)
 
     def take(self, rows: np.ndarray) -> "TensorInputs":
-        return TensorInputs(self.fetch(torch.as_tensor(rows, device=self.values.device)))
+        return replace(self, values=self.fetch(torch.as_tensor(rows, device=self.values.device)))
 
     def to(self, device: torch.device) -> "TensorInputs":
-        return TensorInputs(self.values.to(device))
+        return replace(self, values=self.values.to(device))
 
     def digest(self) -> str:
         return digest(self.values)
@@ -134,9 +134,6 @@ class NoInputs(Inputs):
         raise RuntimeError("These examples have no inputs.")
 
     def take(self, rows: np.ndarray) -> "NoInputs":
-        return self
-
-    def to(self, device: torch.device) -> "NoInputs":
         return self
 
     def digest(self) -> str:

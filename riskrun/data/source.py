@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from riskrun.data.examples import SPLITS, Data, Examples
-from riskrun.data.keys import FoldKeys, GroupKeys, SourceKeys
+from riskrun.data.examples import Data, Examples
+from riskrun.data.keys import FoldKeys, GroupKeys, PoolKeys, SourceKeys
 from riskrun.data.preprocessor import InputFormat, Preprocessor
 from riskrun.data.randomness import generator
 from riskrun.data.task import Task
@@ -201,14 +201,12 @@ class Source(SourceKeys, ABC):
         return self if isinstance(self, FoldKeys) and self.folds else None
 
     def hold_out(
-        self, rows: np.ndarray, fraction: float, name: str, dependence: Dependence | None = None
+        self, rows: np.ndarray, fraction: float, name: str, dependence: Dependence | None
     ) -> tuple[np.ndarray, ...]:
         """The rows to keep, and a random ``fraction`` for the split ``name``.
 
         It is not stratified, since the bounds assume independent draws.
         """
-        if name == "test" and self.cross_validation:  # choose() cuts the fold
-            fraction = 0
         count = max(1, round(fraction * len(rows))) if fraction else 0
         if count >= len(rows):
             raise InputError(
@@ -220,20 +218,20 @@ class Source(SourceKeys, ABC):
         shuffled = generator(self.seed, name).permutation(rows)
         return np.sort(shuffled[count:]), np.sort(shuffled[:count])
 
-    def subset(self, rows: np.ndarray, size: int | None, name: str) -> np.ndarray:
-        return random_subset(rows, size, self.seed, name)
-
     def choose(
-        self,
-        train: np.ndarray,
-        test: np.ndarray,
-        labels: np.ndarray | None,
-        dependence: Dependence | None = None,
+        self, given: Rows, labels: np.ndarray | None, dependence: Dependence | None = None
     ) -> Rows:
-        """Each non-empty split's rows, after folds, subsets, ``val_fraction`` and ``imbalance``.
+        """Each non-empty split's rows, after the fractions, folds, subsets and ``imbalance``.
 
-        ``labels`` has every row's class, and is None for a regression.
+        ``given`` has the rows of train, and of any other split that the data came with. Only
+        without a test split is ``test_fraction`` held out, but ``val_fraction`` replaces a val
+        split. ``labels`` has every row's class, and is None for a regression.
         """
+        train, test = given["train"], given.get("test")
+        if test is None:
+            assert isinstance(self, PoolKeys)
+            fraction = 0 if self.cross_validation else self.test_fraction
+            train, test = self.hold_out(train, fraction, "test", dependence)
         if labels is None and (self.label_noise or self.imbalance > 1):
             raise InputError(
                 "dataset.label_noise and dataset.imbalance need classes, and this is a regression."
@@ -242,11 +240,12 @@ class Source(SourceKeys, ABC):
             folds, fold = _one_fold(keys, has_test=len(test) > 0)
             rng = generator(self.seed, "folds")
             train, test = cut_fold(train, folds, fold, labels, dependence, rng)
-        train = self.subset(train, self.train_size, "train")
+        train = random_subset(train, self.train_size, self.seed, "train")
         train, val = self.hold_out(train, self.val_fraction or 0, "val", dependence)
         if labels is not None and self.imbalance > 1:
             train = self._thin(train, labels)
-        rows = {"train": train, "val": val, "test": self.subset(test, self.test_size, "test")}
+        test = random_subset(test, self.test_size, self.seed, "test")
+        rows = {"train": train, "val": val if len(val) else given.get("val", val), "test": test}
         return {name: chosen for name, chosen in rows.items() if len(chosen)}
 
     def follow(self, given: Rows, labels: np.ndarray | None, dependence: Dependence | None) -> Rows:
@@ -257,9 +256,7 @@ class Source(SourceKeys, ABC):
             raise InputError("dataset.split makes a val split, so leave out dataset.val_fraction.")
         if "test" not in given and not self.cross_validation:
             log.warning("dataset.split puts no example in test, so this run has no test split.")
-        rows = self.choose(given["train"], given.get("test", np.arange(0)), labels, dependence)
-        rows |= {"val": given["val"]} if "val" in given else {}
-        return {name: rows[name] for name in SPLITS if name in rows}
+        return self.choose({"test": np.arange(0)} | given, labels, dependence)
 
     def _thin(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Subsample the classes, keeping shares that fall geometrically from 1 to 1/imbalance."""
@@ -289,7 +286,7 @@ class Source(SourceKeys, ABC):
         train, test = np.split(np.arange(len(pool)), [first_test_row])
         test = test[:0] if self.cross_validation else test
         labels = pool.targets.numpy() if task.classes else None
-        return self.divide(pool, self.choose(train, test, labels), task)
+        return self.divide(pool, self.choose({"train": train, "test": test}, labels), task)
 
 
 @dataclass(kw_only=True)
@@ -297,12 +294,12 @@ class ClassSource(GroupKeys, Source):
     """A built-in dataset that can be grouped by class, or by its columns if it has any."""
 
     @property
-    def has_columns(self) -> bool:
+    def names_columns(self) -> bool:
         return False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.has_columns and self.group not in (None, "class", ["class"]):
+        if not self.names_columns and self.group not in (None, "class", ["class"]):
             raise InputError(
                 f"dataset.group={self.group} is not valid: this dataset has no columns, so the "
                 "only choice is dataset.group=class."
@@ -310,7 +307,7 @@ class ClassSource(GroupKeys, Source):
 
     def divide(self, pool: Examples, rows: Rows, task: Task) -> dict[str, Examples]:
         splits = super().divide(pool, rows, task)
-        if self.group is not None and not self.has_columns:
+        if self.group is not None and not self.names_columns:
             for split in splits.values():
                 split.groups = np.array(task.classes)[split.targets.numpy()]
         return splits

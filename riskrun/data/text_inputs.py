@@ -48,9 +48,6 @@ class Strings(Inputs):
     def take(self, rows: np.ndarray) -> "Strings":
         return Strings(self.texts[rows])
 
-    def to(self, device: torch.device) -> "Strings":
-        return self
-
     def digest(self) -> str:
         return digest(self.hashes(len(self.texts)))
 

@@ -17,6 +17,7 @@ from riskrun.data.inputs import digest
 from riskrun.data.metadata import Metadata
 from riskrun.data.source import STRATIFIED
 from riskrun.errors import InputError
+from riskrun.evaluation.labels import grouped
 
 #: The most models in one assessment, which compares every pair.
 MAX_MODELS = 200
@@ -78,10 +79,8 @@ class LossTable:
 
     def cohorts(self) -> list[list[str]]:
         """The models' names, grouped by the examples that they share."""
-        groups: dict[str, list[str]] = {}
-        for name, column in self.columns.items():
-            groups.setdefault(column.examples.identity, []).append(name)
-        return list(groups.values())
+        identities = (column.examples.identity for column in self.columns.values())
+        return list(grouped(identities, self.columns).values())
 
     def matrix(self, names: list[str]) -> np.ndarray:
         """The losses of some models of one cohort, as ``[models, examples]``."""

@@ -27,14 +27,7 @@ from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.preprocessor import Preprocessor, is_path
 from riskrun.data.tables.dialect import name_key
 from riskrun.data.tables.preprocessor import TablePreprocessor
-from riskrun.data.tables.roles import (
-    ORDER,
-    read_clusters,
-    read_groups,
-    read_targets,
-    read_times,
-    read_weights,
-)
+from riskrun.data.tables.roles import ORDER, read_roles, read_targets
 from riskrun.data.tables.structure import repeated_id
 from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
@@ -196,16 +189,9 @@ def with_roles(examples: Examples, keys: ExampleKeys | AssessedExamples) -> Exam
             if (name := getattr(keys, role)) and (role, name) not in _NO_COLUMN:
                 raise InputError(f"{role}={name} is not valid: these examples have no columns.")
         return replace(examples, times=np.arange(1.0, len(examples) + 1)) if time else examples
-    (table, rows), found = examples.tables[0], dict[str, Any]()
-    if keys.weight is not None:
-        column = table.find(keys.weight, f"{keys.prefix}weight")
-        found["weights"] = read_weights(table, column, rows)
-    if keys.group:
-        found["groups"] = read_groups(table, keys.group, f"{keys.prefix}group", keys.cuts)
-    if keys.cluster not in (None, NO_CLUSTERS):
-        found["clusters"] = read_clusters(table, keys.cluster, f"{keys.prefix}cluster")
-    if time is not None:
-        found["times"] = read_times(table, time, rows=rows)
+    table, rows = examples.tables[0]
+    keys = replace(keys, cluster=None) if keys.cluster == NO_CLUSTERS else keys
+    found: dict[str, Any] = read_roles(table, keys, rows)
     return replace(examples, **{name: values[rows] for name, values in found.items()})
 
 

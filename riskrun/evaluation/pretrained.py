@@ -22,6 +22,7 @@ from riskrun.data.images.inputs import StreamedImages
 from riskrun.data.images.source import ImageSource
 from riskrun.data.inputs import digest
 from riskrun.data.metadata import Metadata, TableRows
+from riskrun.data.source import random_subset
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData, listing
 from riskrun.evaluation.checks import apply_warnings
@@ -152,8 +153,8 @@ def losses_on_images(
         raise InputError("These models predict classes. Set dataset.task=classification.")
     if "val" in found.parts and "test" not in found.parts:
         raise InputError("dataset.split puts no image in test. Leave it out to assess them all.")
-    if dataset.group is not None and found.groups is None:
-        found.groups = np.array(found.classes)[found.labels]
+    if dataset.group is not None:
+        found.roles.setdefault("groups", np.array(found.classes)[found.labels])
     classes, stated = found.classes, stated_classes(lineup.classes)
     if stated is not None:  # number the classes as the models' outputs are
         classes = respell(np.array(stated), found.classes).tolist()
@@ -163,7 +164,7 @@ def losses_on_images(
     runs = _runs_of_weights([zoo for zoo, _ in members], classes)
     rows = found.parts.get("test", np.arange(len(found.refs)))
     rows, uncertified_reason = _unseen(list(runs.values()), found.refs, rows)
-    rows = dataset.subset(rows, dataset.test_size, "test")
+    rows = random_subset(rows, dataset.test_size, dataset.seed, "test")
     task, (loss, positive) = Task([], classes), follow_order(loss, classes, stated)
     resolved, depth = resolve_loss(loss, task), find_depth([found.refs[row] for row in rows])
     # The report's pictures use this size. Each model decodes the files again, at its own.

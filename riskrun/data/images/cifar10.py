@@ -3,8 +3,6 @@
 import hashlib
 import io
 import pickle
-import tarfile
-import zlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from http.client import HTTPException
@@ -23,8 +21,9 @@ from riskrun.data.keys import CIFAR10_URL, Cifar10Keys
 from riskrun.data.overlap import find_overlap
 from riskrun.data.preprocessor import InputFormat, for_images
 from riskrun.data.source import ClassSource
+from riskrun.data.tables.unpacking import read_from_tar
 from riskrun.data.task import Task
-from riskrun.errors import InputError, MissingData, first_line, listing
+from riskrun.errors import InputError, MissingData, explained, first_line, listing
 from riskrun.files import atomic, cache_dir, write_arrays
 from riskrun.progress import Progress, log
 
@@ -57,7 +56,8 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 
 def _parse_batch(name: str, content: bytes) -> tuple[np.ndarray, np.ndarray]:
-    try:
+    # A damaged pickle can raise anything.
+    with explained(Exception, f"{name} is truncated or not CIFAR-10", "Fetch it again."):
         if name.endswith(".bin"):
             if len(content) % 3073:
                 raise ValueError("it does not hold a whole number of 3,073-byte records")
@@ -70,25 +70,13 @@ def _parse_batch(name: str, content: bytes) -> tuple[np.ndarray, np.ndarray]:
         if not 0 <= labels.min() <= labels.max() <= 9:
             raise ValueError("a label is outside 0 to 9")
         return pixels.reshape(len(labels), 3, 32, 32).transpose(0, 2, 3, 1), labels.astype(np.int64)
-    except Exception as error:  # a damaged pickle can raise anything
-        raise InputError(
-            f"{name} is truncated or not CIFAR-10: {first_line(error)}. Fetch it again."
-        ) from None
 
 
 def _read_batches(paths: list[Path]) -> Arrays:
     """The six official batches, from their own files or from one archive."""
-    contents = {}
     if len(paths) == 1 and ".tar" in paths[0].name:
-        try:
-            with tarfile.open(paths[0]) as archive:
-                for member in archive:
-                    if Path(member.name).stem in BATCHES and (file := archive.extractfile(member)):
-                        contents[f"{paths[0]}/{member.name}"] = file.read()
-        except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
-            raise InputError(
-                f"{paths[0]} is truncated or damaged: {first_line(error)}. Fetch it again."
-            ) from None
+        members = read_from_tar(paths[0], lambda member: member.stem in BATCHES)
+        contents = {f"{paths[0] / member}": content for member, content in members.items()}
     else:
         contents = {str(path): path.read_bytes() for path in paths}
     names = {Path(name).stem: name for name in contents}

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from riskrun.data.examples import SPLITS, Data
+from riskrun.data.examples import SPLITS
 from riskrun.data.images.decoding import (
     SUFFIXES,
     ImageRef,
@@ -25,18 +25,14 @@ from riskrun.data.images.decoding import (
 from riskrun.data.images.source import ImageSource, Listing
 from riskrun.data.keys import MetadataKeys, ReadKeys
 from riskrun.data.metadata import Metadata, TableRows
-from riskrun.data.preprocessor import InputFormat
-from riskrun.data.source import Rows
 from riskrun.data.tables.reader import TableReader, read_table
 from riskrun.data.tables.roles import (
     SPLIT_WORDS,
     describe_task,
     find_classes,
-    read_clusters,
-    read_groups,
+    read_roles,
     read_splits,
     read_targets,
-    read_weights,
 )
 from riskrun.data.tables.structure import infer_keys
 from riskrun.data.tables.table import Table
@@ -249,15 +245,11 @@ def _listing_of(listed: ImageTable, keys: MetadataKeys, classes: list[str] | Non
     rows = np.array(sorted(known, key=lambda row: listed.refs[row].name))
     found = Listing([listed.refs[row] for row in rows], targets[rows], classes)
     found.metadata = listed.metadata(keys, rows)
-    if keys.weight is not None:
-        found.weights = read_weights(table, table.find(keys.weight, "dataset.weight"), rows)[rows]
-    if keys.group:
-        names = group_columns(table, keys.group, str(keys.target))
-        found.groups = read_groups(table, names, "dataset.group", keys.cuts)[rows]
-    if keys.cluster is not None:
-        clusters = read_clusters(table, keys.cluster, "dataset.cluster")[rows]
-        lone = np.char.startswith(clusters, "(row ") & (listed.part is not None)
-        found.clusters = np.where(lone, np.char.add(clusters, f" of {listed.part}"), clusters)
+    keys = replace(keys, group=group_columns(table, keys.group, str(keys.target)))
+    found.roles = {role: values[rows] for role, values in read_roles(table, keys, rows).items()}
+    if listed.part and (clusters := found.roles.get("clusters")) is not None:
+        is_lone = np.char.startswith(clusters, "(row ")  # each table numbers its own rows
+        found.roles["clusters"] = np.where(is_lone, clusters + f" of {listed.part}", clusters)
     if keys.split is not None:
         given = read_splits(table, keys.split, known)
         found.parts = {part: np.flatnonzero(np.isin(rows, own)) for part, own in given.items()}
@@ -265,14 +257,11 @@ def _listing_of(listed: ImageTable, keys: MetadataKeys, classes: list[str] | Non
 
 
 def _joined(parts: list[Listing]) -> Listing:
-    columns = {
-        name: np.concatenate([getattr(part, name) for part in parts])
-        for name in ("labels", "weights", "groups", "clusters")
-        if getattr(parts[0], name) is not None
-    }
     refs = [ref for part in parts for ref in part.refs]
+    labels = np.concatenate([part.labels for part in parts])
+    roles = {role: np.concatenate([part.roles[role] for part in parts]) for role in parts[0].roles}
     metadata = Metadata.stacked([part.metadata or Metadata() for part in parts])
-    return replace(parts[0], refs=refs, metadata=metadata, **columns)  # type: ignore[arg-type]
+    return replace(parts[0], refs=refs, labels=labels, roles=roles, metadata=metadata)
 
 
 def list_by_metadata(root: Path, keys: MetadataKeys) -> Listing:
@@ -292,7 +281,9 @@ def list_by_metadata(root: Path, keys: MetadataKeys) -> Listing:
     inferred = infer_keys(table, keys, [tables[0].file, *partial], is_split=is_split)
     keys = replace(keys, **inferred)
     found = _joined([_listing_of(listed, keys, classes) for listed in tables])
-    found.cuts, found.inferred = table.dialect.cuts, inferred
+    saved = {"cuts": table.dialect.cuts, "inferred": inferred, "target": keys.target}
+    found.saved = {key: value for key, value in saved.items() if value}
+    found.has_split_column = keys.split is not None
     if keys.split is None:
         found.parts = _parts_by_folder(tables, found.refs)
     log.info("%s, from %s images.", describe_task(table, target, classes), f"{len(found.refs):,}")
@@ -444,15 +435,11 @@ class ImageFolder(MetadataKeys, ImageSource):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.task == "regression" and not self.has_columns:
+        if self.task == "regression" and not self.names_columns:
             raise InputError("dataset.task=regression needs values. Give them in dataset.metadata.")
 
-    @property
-    def has_columns(self) -> bool:
-        return self.names_columns
-
     def find(self, root: Path) -> Listing:
-        if self.has_columns:
+        if self.names_columns:
             return list_by_metadata(root, self)
         found = list_by_folders(root, self.layout)
         classes = found.classes or []
@@ -460,16 +447,6 @@ class ImageFolder(MetadataKeys, ImageSource):
             "%d images in %d classes: %s.", len(found.refs), len(classes), listing(classes, 10)
         )
         return found
-
-    def load(self, preprocess: InputFormat = None) -> Data:
-        data = super().load(preprocess)
-        data.preprocessing |= {} if self.target is None else {"target": self.target}
-        return data
-
-    def rows_of(self, found: Listing) -> tuple[Rows, list[str]]:
-        if self.split is None and "split" not in found.inferred:
-            return super().rows_of(found)
-        return self.follow(found.parts, found.class_labels, found.dependence), list(found.parts)
 
     def adapt(self, preprocess: ImageTransform | None) -> ImageTransform:
         return replace(preprocess or ImageTransform(DEFAULT_SIZE, DEFAULT_SIZE), upright=True)

@@ -20,8 +20,9 @@ from riskrun.data.images.decoding import (
 from riskrun.data.images.source import ImageSource, Listing
 from riskrun.data.keys import ImageNetKeys
 from riskrun.data.tables.reader import read_table
+from riskrun.data.tables.unpacking import read_from_tar
 from riskrun.data.task import wordnet_ids
-from riskrun.errors import InputError, MissingData, first_line
+from riskrun.errors import InputError, MissingData, explained
 from riskrun.progress import log
 
 GROUND_TRUTH, META, KAGGLE = (
@@ -43,17 +44,10 @@ _HOW = (
 )
 
 
-def _is_other_part(folder: Path) -> bool:
-    """Whether the folder holds only training or test images, as ``ILSVRC2012_img_train`` does."""
-    if not _OTHER_PART.search(folder.name) or _VAL.search(folder.name):
-        return False
-    return not any(_VAL.search(inner.name) for inner in folder.iterdir())
-
-
-def _walk(root: Path, skips: Callable[[Path], bool], depth: int = 5) -> Iterator[Path]:
-    """Folders from the top down, without those that hold the training or test images."""
+def _walk(root: Path, skips: Callable[[Path], bool]) -> Iterator[Path]:
+    """Five levels of folders from the top down, without those of the training or test images."""
     level = [root]
-    for _ in range(depth):
+    for _ in range(5):
         yield from level
         level = [
             folder
@@ -66,12 +60,10 @@ def _walk(root: Path, skips: Callable[[Path], bool], depth: int = 5) -> Iterator
 
 
 def _tar_images(path: Path) -> list[ImageRef]:
-    try:
-        with tarfile.open(path, "r:") as archive:
-            members = [m for m in archive if m.isfile() and not is_hidden(Path(m.name).name)]
-            end = archive.offset
-    except tarfile.TarError as error:
-        raise InputError(f"{path} is damaged ({first_line(error)}). Download it again.") from None
+    damage = explained(tarfile.TarError, f"{path} is damaged", "Download it again.")
+    with damage, tarfile.open(path, "r:") as archive:
+        members = [m for m in archive if m.isfile() and not is_hidden(Path(m.name).name)]
+        end = archive.offset
     if path.stat().st_size < end + tarfile.BLOCKSIZE:  # a whole tar file ends with empty blocks
         raise InputError(f"{path} is truncated. Download it again.")
     images = [m for m in members if m.name.lower().endswith(SUFFIXES)]
@@ -93,13 +85,8 @@ def _devkit(folders: list[Path]) -> dict[str, bytes]:
     found = {n: (f / n).read_bytes() for n in names for f in folders if (f / n).is_file()}
     archives = [path for folder in folders for path in folder.glob("*devkit_t12*.tar*")]
     if len(found) < 2 and archives:
-        try:
-            with tarfile.open(archives[0]) as archive:
-                for member in archive:
-                    if Path(member.name).name in names and (file := archive.extractfile(member)):
-                        found[Path(member.name).name] = file.read()
-        except (tarfile.TarError, EOFError, OSError) as error:
-            raise InputError(f"{archives[0]} is damaged ({first_line(error)}).") from None
+        members = read_from_tar(archives[0], lambda member: member.name in names)
+        found |= {member.name: content for member, content in members.items()}
     return found
 
 
@@ -120,15 +107,12 @@ def _wnid_by_number(folders: list[Path]) -> dict[int, str]:
         )
     from scipy.io import loadmat
 
-    try:
+    # loadmat raises many kinds of error.
+    with explained(Exception, f"The devkit under {folders[0]} is damaged", "Download it again."):
         synsets = loadmat(io.BytesIO(devkit[META]), squeeze_me=True)["synsets"]
         wnids = {int(synset["ILSVRC2012_ID"]): str(synset["WNID"]) for synset in synsets}
         truth = devkit[GROUND_TRUTH].decode("utf-8-sig").split()
         return {number: wnids[int(label)] for number, label in enumerate(truth, start=1)}
-    except Exception as error:  # loadmat raises many kinds
-        raise InputError(
-            f"The devkit under {folders[0]} is damaged ({first_line(error)}). Download it again."
-        ) from None
 
 
 @dataclass(kw_only=True)
@@ -141,8 +125,10 @@ class ImageNetVal(ImageNetKeys, ImageSource):
         return super().listing()
 
     def skips(self, folder: Path) -> bool:
-        """Whether the search for validation images passes over this folder."""
-        return _is_other_part(folder)
+        """Whether the folder has only training or test images, as ``ILSVRC2012_img_train`` does."""
+        if not _OTHER_PART.search(folder.name) or _VAL.search(folder.name):
+            return False
+        return not any(_VAL.search(inner.name) for inner in folder.iterdir())
 
     def labelled(self, root: Path, folders: list[Path]) -> list[tuple[ImageRef, str]]:
         """The validation images in ``folders``, or in the archive ``root``, with their classes."""

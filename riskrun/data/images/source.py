@@ -3,20 +3,20 @@
 from abc import abstractmethod
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
 from riskrun.data.copies import find_copies
-from riskrun.data.examples import SPLITS, Data, Examples
+from riskrun.data.examples import Data, Examples
 from riskrun.data.images.decoding import ImageRef, ImageTransform, find_depth
 from riskrun.data.images.inputs import ImageInputs, StreamedImages
 from riskrun.data.keys import ImageKeys
 from riskrun.data.metadata import Metadata
 from riskrun.data.overlap import find_overlap
 from riskrun.data.preprocessor import InputFormat, Preprocessor, for_images
-from riskrun.data.source import ClassSource, Dependence, Rows
+from riskrun.data.source import ClassSource, Dependence
 from riskrun.data.task import Task
 from riskrun.errors import InputError, MissingData
 from riskrun.progress import log
@@ -35,28 +35,17 @@ class Listing:
     parts: dict[str, np.ndarray] = field(default_factory=dict)
     #: Why pretrained models cannot be certified on these images, if there is a reason.
     uncertified_reason: str | None = None
-    weights: np.ndarray | None = None
-    groups: np.ndarray | None = None
-    clusters: np.ndarray | None = None
+    #: Each image's weight, group and cluster, as far as they are known, by the field of Examples.
+    roles: dict[str, Any] = field(default_factory=dict)
     metadata: Metadata | None = None
-    #: The cut points of the group columns that were binned into ranges.
-    cuts: dict[str, list[float] | None] = field(default_factory=dict)
-    #: The keys that the images' table called for.
-    inferred: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def dependence(self) -> Dependence | None:
-        return None if self.clusters is None else Dependence(clusters=self.clusters)
-
-    @property
-    def class_labels(self) -> np.ndarray | None:
-        return self.labels if self.classes else None
+    #: What a run saves of the images' table: its ``cuts``, and the keys that were ``inferred``.
+    saved: dict[str, Any] = field(default_factory=dict)
+    #: Whether the ``parts`` come from a column, and not from folders.
+    has_split_column: bool = False
 
     def as_examples(self, inputs: StreamedImages) -> Examples:
         targets, names = torch.from_numpy(self.labels), np.array([ref.name for ref in self.refs])
-        return Examples(
-            names, inputs, targets, self.weights, self.groups, self.clusters, metadata=self.metadata
-        )
+        return Examples(names, inputs, targets, metadata=self.metadata, **self.roles)
 
     def task(self, side: int, train: np.ndarray) -> Task:
         """The task for images of this ``side``. A regression is scaled by the ``train`` rows."""
@@ -123,30 +112,21 @@ class ImageSource(ImageKeys, ClassSource):
     def load_for(self, fitted: Preprocessor) -> Data:
         return fitted.adopt(self._load(fitted.images) if fitted.images else self.load())
 
-    def rows_of(self, found: Listing) -> tuple[Rows, list[str]]:
-        """Each split's rows, and the names of the splits that the user gave."""
-        if found.parts and "train" not in found.parts:
-            raise MissingData(f"{self.root} has no labelled images in a train folder.")
-        train, test = found.parts.get("train", np.arange(len(found.refs))), found.parts.get("test")
-        if test is None:
-            train, test = self.hold_out(train, self.test_fraction, "test", found.dependence)
-        rows = self.choose(train, test, found.class_labels, found.dependence)
-        given = [name for name in found.parts if name != "val" or name not in rows]
-        if "val" in given:
-            rows["val"] = found.parts["val"]
-            rows = {name: rows[name] for name in SPLITS if name in rows}
-        return rows, given
-
     def _load(self, preprocess: ImageTransform, finds_depth: bool = False) -> Data:
         found = self.listing()
-        rows, given = self.rows_of(found)
+        if found.parts and "train" not in found.parts and not found.has_split_column:
+            raise MissingData(f"{self.root} has no labelled images in a train folder.")
+        weights, clusters = found.roles.get("weights"), found.roles.get("clusters")
+        dependence = None if clusters is None else Dependence(clusters=clusters)
+        parts = found.parts or {"train": np.arange(len(found.refs))}
+        choose = self.follow if found.has_split_column else self.choose
+        rows = choose(parts, found.labels if found.classes else None, dependence)
         for name, own in rows.items():
-            if found.weights is not None and not found.weights[own].any():
+            if weights is not None and not weights[own].any():
                 raise InputError(f"The weights of dataset.weight are all zero in the {name} split.")
         if finds_depth:
-            preprocess = replace(
-                preprocess, depth=find_depth([found.refs[k] for k in rows["train"]])
-            )
+            depth = find_depth([found.refs[k] for k in rows["train"]])
+            preprocess = replace(preprocess, depth=depth)
 
         task = found.task(preprocess.crop, rows["train"])
         inputs = StreamedImages(
@@ -161,14 +141,14 @@ class ImageSource(ImageKeys, ClassSource):
                 assert isinstance(split.inputs, StreamedImages)
                 split.inputs = split.inputs.stored()
         _warn_if_alike(list(splits.values()))
-        reason = found.dependence.reason if found.dependence else found.uncertified_reason
+        reason = dependence.reason if dependence else found.uncertified_reason
         dependent = dict.fromkeys(splits, reason) if reason else {}
         infer = getattr(self, "infer", False)  # ImageNet's images are taken as they are
+        given = [name for name in found.parts if name != "val" or not self.val_fraction]
         dependent |= find_overlap(splits, "images", dict.fromkeys(given), leaves_out=infer)
-        if infer and not found.dependence:  # for a val split or folds that are drawn later
+        if infer and not dependence:  # for a val split or folds that are drawn later
             splits["train"].copies = find_copies(splits["train"], holds_test=False)
-        saved = {"images": asdict(preprocess), "scales_depth": self.scales_depth}
-        saved |= {key: x for key, x in (("cuts", found.cuts), ("inferred", found.inferred)) if x}
+        saved = {"images": asdict(preprocess), "scales_depth": self.scales_depth, **found.saved}
         if self.scales_depth and self.guesses_depth:
             saved["guesses_depth"] = True
         return Data(splits, task, saved, dependent)

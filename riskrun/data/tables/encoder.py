@@ -278,10 +278,8 @@ class _CategoryCounts(NamedTuple):
         self, pooled_above: int, most_indicators: int, coded: bool, min_rows: int
     ) -> Categorical:
         named = {str(label): size for label, size in self.counts.most_common() if size >= min_rows}
-        unnamed, are_many = (
-            self.counts.total() - sum(named.values()),
-            len(self.counts) > pooled_above,
-        )
+        unnamed = self.counts.total() - sum(named.values())
+        are_many = len(self.counts) > pooled_above
         if not (unnamed or are_many):
             # Neither order depends on how a category is spelt, but that of first appearance would
             # give away the first row's categories.
@@ -351,12 +349,6 @@ class CodedInputs(TensorInputs):
     """Inputs whose columns at the positions ``codes`` are not amounts, but number categories."""
 
     codes: list[int]
-
-    def take(self, rows: np.ndarray) -> "CodedInputs":
-        return CodedInputs(self.values[rows], self.codes)
-
-    def to(self, device: torch.device) -> "CodedInputs":
-        return CodedInputs(self.values.to(device), self.codes)
 
 
 @dataclass

@@ -34,7 +34,7 @@ def read_sheet(path: Path, content: bytes, dialect: Dialect) -> list[Row]:
     """The rows of the sheet that ``sheet`` names, or else of the visible one most like a table."""
     import python_calamine as calamine
 
-    advice, found = "Save it again, without a password.", {}
+    advice, found = "Save it again, without a password.", dict[str, list[Row]]()
     with explained(calamine.CalamineError, f"{path} is not a readable workbook", advice):
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]

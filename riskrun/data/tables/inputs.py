@@ -180,10 +180,11 @@ def warn_of_leaks(
     warning.
     """
     rows, features = rows[:: math.ceil(len(rows) / _LEAK_ROWS)], encoder.features
-    numbers = {f.name: table.numbers(f.name).values[rows] for f in features if type(f) is Numeric}
+    inputs = [(table.find(feature.name, "the training table"), feature) for feature in features]
+    numbers = {name: table.numbers(name).values[rows] for name, f in inputs if type(f) is Numeric}
     labels = {
-        f.name: table.coded_labels(f.name, f.matching == "exact").codes[rows]
-        for f in features
+        name: table.coded_labels(name, f.matching == "exact").codes[rows]
+        for name, f in inputs
         if isinstance(f, Categorical)
     }
     ranks = np.unique(targets[rows], return_inverse=True)[1]

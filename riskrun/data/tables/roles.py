@@ -5,8 +5,9 @@ that named the column, for messages.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from riskrun.data.tables.encoder import check_categories, check_magnitude
 from riskrun.data.tables.markers import check_markers, warn_of_no_label
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, TooLarge, listing
+from riskrun.options import Options
 from riskrun.progress import log
 
 # The target
@@ -154,13 +156,45 @@ def split_numbers(table: Table, column: str) -> np.ndarray:
     return np.array([_NUMBERED.index(name) if name else -1 for name in names])[labels.codes]
 
 
-# Weights, clusters and times
+# Weights, groups, clusters and times
 
+#: The fields of ``Examples`` that a user may name a column for, each with its key.
+ROLE_KEYS = {"weights": "weight", "groups": "group", "clusters": "cluster", "times": "time"}
 #: In place of a time column, this word says that the rows are in the order of time.
 ORDER = "order"
 
 
-def read_weights(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
+def named_columns(keys: Options, role: str | None = None) -> list[str]:
+    """The columns that ``keys`` name for one of :data:`ROLE_KEYS`, or by default for any."""
+    named = [getattr(keys, key, None) or [] for x, key in ROLE_KEYS.items() if role in (x, None)]
+    return [name for names in named for name in ([names] if isinstance(names, str) else names)]
+
+
+def read_roles(
+    table: Table, keys: Options, rows: np.ndarray, roles: Iterable[str] = ROLE_KEYS
+) -> dict[str, np.ndarray]:
+    """:func:`read_role` for each of ``roles`` that ``keys`` name a column for."""
+    named = {role: names for role in roles if (names := named_columns(keys, role))}
+    return {role: read_role(table, role, names, keys, rows) for role, names in named.items()}
+
+
+def read_role(
+    table: Table, role: str, names: Sequence[str], keys: Any, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """One of :data:`ROLE_KEYS`, from the columns ``names``. Only ``rows`` need valid values."""
+    asker, rows = keys.prefix + ROLE_KEYS[role], np.arange(len(table)) if rows is None else rows
+    if role == "groups":
+        return read_groups(table, names, asker, keys.cuts)
+    if role == "times":
+        return read_times(table, names[0], asker, rows)
+    column = table.find(names[0], asker)
+    if role == "weights":
+        return _read_weights(table, column, rows)
+    # A row with an empty cell is a cluster of its own.
+    return np.array([label or f"(row {k})" for k, label in enumerate(table.labels(column), 1)])
+
+
+def _read_weights(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
     """Each row's sample weight. Only those of ``rows``, which are one split, must be valid."""
     weights = table.strict_numbers(name)
     if len(bad := rows[~(weights[rows] >= 0)]):
@@ -168,12 +202,6 @@ def read_weights(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
     if not weights[rows].any():
         raise InputError(f"{table.path}: the weights in column {name!r} are all zero in a split.")
     return weights
-
-
-def read_clusters(table: Table, name: str, asker: str = "cluster") -> np.ndarray:
-    """Each row's cluster. A row with an empty cell is a cluster of its own."""
-    labels = table.labels(table.find(name, asker))
-    return np.array([label or f"(row {row})" for row, label in enumerate(labels, 1)])
 
 
 def is_order(table: Table, name: str) -> bool:
@@ -202,8 +230,6 @@ def read_times(
         )
     return times
 
-
-# Groups
 
 MAX_GROUPS = 1000
 #: The group of the rows whose cell is empty.

@@ -37,12 +37,9 @@ from riskrun.data.tables.roles import (
     describe_task,
     find_classes,
     is_order,
-    read_clusters,
-    read_groups,
+    read_roles,
     read_splits,
     read_targets,
-    read_times,
-    read_weights,
 )
 from riskrun.data.tables.structure import infer_keys
 from riskrun.data.tables.table import Table
@@ -115,11 +112,8 @@ class TableSource(TableKeys, Source):
         units = dependence if copies is None else Dependence(clusters=copies)
         if given:
             rows = self.follow(given | test_file, labels, units)
-        elif test_file:
-            rows = self.choose(known, test_file["test"], labels, units)
         else:
-            train, test = self.hold_out(known, self.test_fraction, "test", units)
-            rows = self.choose(train, test, labels, units)
+            rows = self.choose({"train": known} | test_file, labels, units)
 
         # The encoding.
         seen = self.rows_to_fit(table, rows["train"])
@@ -147,9 +141,8 @@ class TableSource(TableKeys, Source):
         pool.metadata = Metadata.by_file(TableRows.of(table, left_out, shown), read_again)
         self._log_columns(describe_task(table, target, classes), encoder)
         distinct = self.rows_to_fit(table, _distinct_sample(pool, rows["train"]))
-        if leak := warn_of_leaks(table, encoder, target, targets, distinct) or inherited.get(
-            "leak"
-        ):
+        leak = warn_of_leaks(table, encoder, target, targets, distinct) or inherited.get("leak")
+        if leak:
             saved["leak"] = leak
         del table  # so that the file's cells and two copies of the inputs are never held at once
 
@@ -189,8 +182,7 @@ class TableSource(TableKeys, Source):
                 seen = self.rows_to_fit(table, generator("preview").permutation(train)[:count])
                 if len(seen):
                     self._fit_encoder(table, columns, seen, None, length).check_size(table, length)
-                if self.group:
-                    read_groups(table, self.group, "dataset.group", self.cuts)
+                read_roles(table, self, train, ["groups"])
                 find_classes(table, target, self.task, None)
         except TooLarge:
             raise
@@ -201,15 +193,10 @@ class TableSource(TableKeys, Source):
         self, table: Table, rows: np.ndarray, rows_before: int = 0
     ) -> Dependence | None:
         """Each row's time and cluster. A test file's order continues the training file's."""
-        if self.time is None and self.cluster is None:
-            return None
-        found = Dependence()
-        if self.time is not None:
-            times = read_times(table, self.time, "dataset.time", rows)
-            found.times = times + (rows_before if is_order(table, self.time) else 0)
-        if self.cluster is not None:
-            found.clusters = read_clusters(table, self.cluster, "dataset.cluster")
-        return found
+        found = read_roles(table, self, rows, ["times", "clusters"])
+        if self.time and is_order(table, self.time):
+            found["times"] += rows_before
+        return Dependence(**found) if found else None
 
     def _given_splits(self, table: Table, known: np.ndarray) -> Rows:
         """The rows that the column ``split`` puts in each split. Empty without that key."""
@@ -224,9 +211,8 @@ class TableSource(TableKeys, Source):
 
     def rows_to_fit(self, table: Table, rows: np.ndarray) -> np.ndarray:
         """The training ``rows`` that the encoding is fitted to: all but those of weight 0."""
-        if self.weight is None:
-            return rows
-        return rows[read_weights(table, table.find(self.weight, "dataset.weight"), rows)[rows] > 0]
+        weights = read_roles(table, self, rows, ["weights"]).get("weights")
+        return rows if weights is None else rows[weights[rows] > 0]
 
     def _fit_encoder(
         self,
@@ -252,13 +238,9 @@ class TableSource(TableKeys, Source):
     def _roles(self, table: Table, rows: Rows, dependence: Dependence | None) -> dict[str, Any]:
         """Each row's weight, group, cluster and time, as far as they are named."""
         roles = {} if dependence is None else dict(vars(dependence))
-        if self.weight is not None:
-            column = table.find(self.weight, "dataset.weight")
-            for chosen in rows.values():  # each split needs valid weights
-                roles["weights"] = read_weights(table, column, chosen)
-        if self.group:
-            roles["groups"] = read_groups(table, self.group, "dataset.group", self.cuts)
-        return roles
+        for chosen in rows.values():  # each split needs valid weights
+            roles |= read_roles(table, self, chosen, ["weights"])
+        return roles | read_roles(table, self, np.arange(len(table)), ["groups"])
 
     def _log_columns(self, task: str, encoder: Encoder) -> None:
         """Say what each column is used as."""

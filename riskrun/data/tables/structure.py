@@ -58,7 +58,7 @@ def infer_keys(
         marks = (name for name in free if name not in dropped and _names_splits(table, name))
         if column := next(marks, None):
             found["split"] = column
-    has_time = getattr(keys, "time", None) is not None
+    has_time = bool(getattr(keys, "time", None))
     if has_time or keys.cluster is not None:
         found = {role: name for role, name in found.items() if role == "split"}
     if not (has_time or found.keys() & {"cluster", "time"}):

@@ -164,6 +164,14 @@ def _only_table(path: Path, names: list[str]) -> str:
     return tables[0]
 
 
+def read_from_tar(path: Path, is_wanted: Callable[[Path], bool]) -> dict[Path, bytes]:
+    """The contents of some files in a tar archive, by their paths in it."""
+    damage = explained(_DAMAGE, f"{path} is truncated or damaged", "Fetch it again.")
+    with damage, tarfile.open(path) as tar:
+        wanted = ((Path(x.name), tar.extractfile(x)) for x in tar if is_wanted(Path(x.name)))
+        return {name: file.read() for name, file in wanted if file}
+
+
 def as_utf8(path: Path, raw: bytes, dialect: Dialect) -> bytes:
     """A text file's content in UTF-8, with ``\\n`` as its line end and no zero-width characters."""
     named, key = dialect.keys.encoding, dialect.key("encoding")

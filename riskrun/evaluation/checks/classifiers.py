@@ -198,12 +198,9 @@ class ClassifierChecks:
 
     def _check_order_of_probabilities(self) -> DataWarning | None:
         names = list(self.model.probabilities)
-        order = _better_order(self._matrix, names, self.truth)
-        return (
-            None
-            if order is None
-            else order.warning(self.model.source, names, self._order_was_guessed)
-        )
+        if (order := _better_order(self._matrix, names, self.truth)) is None:
+            return None
+        return order.warning(self.model.source, names, self._order_was_guessed)
 
     def _check_better_than_guessing(self) -> DataWarning | None:
         labels, guess = self.model.labels, 1 / len(self.classes)
@@ -419,13 +416,10 @@ def check_skill(
         outputs = [predictions.labels, *predictions.probabilities.values()]
         has_skill = _classifier_has_skill(predictions, truth)
     else:
-        outputs, covariances = (
-            [predictions],
-            (predictions - predictions.mean()) * (truth - truth.mean()),
-        )
-        has_skill = np.square(predictions - truth).mean() < truth.var() or _is_significant(
-            covariances, _SKILL_Z
-        )
+        outputs = [predictions]
+        covariances = (predictions - predictions.mean()) * (truth - truth.mean())
+        beats_mean = np.square(predictions - truth).mean() < truth.var()
+        has_skill = beats_mean or _is_significant(covariances, _SKILL_Z)
     if has_skill or all((output == output[0]).all() for output in outputs):
         return None
     return DataWarning(

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from riskrun.data.keys import ReadKeys
-from riskrun.data.tables.cells import Columns
+from riskrun.data.tables.cells import Column, Columns, Factorized, TextColumn, text_array
 from riskrun.data.tables.formats import as_table
 from riskrun.data.tables.reader import SUFFIXES, read_table
 from riskrun.data.tables.table import Table
@@ -124,11 +124,15 @@ def read_file(path: Path, keys: ReadKeys) -> Table:
     columns = _array_columns(path, are_outputs=isinstance(keys, PredictionKeys))
     check_shapes(columns, path)
     check_size(path, rows=len(next(iter(columns.values()))))
-    cells = {
-        name: np.array(x, np.float64) if x.dtype.kind in "biuf" else x.astype(str).astype(object)
-        for name, x in columns.items()
-    }
-    return Table(path, Columns(cells))
+    return Table(path, Columns({name: _as_column(array) for name, array in columns.items()}))
+
+
+def _as_column(array: np.ndarray) -> Column | np.ndarray:
+    if array.dtype.kind == "b":
+        return TextColumn(Factorized(text_array(["False", "True"]), array * 1).take(slice(None)))
+    if array.dtype.kind in "iuf":  # a long id has too many digits for a float
+        return np.array(array, np.float64 if array.dtype.kind == "f" else None)
+    return array.astype(str).astype(object)
 
 
 def _array_columns(path: Path, are_outputs: bool) -> dict[str, np.ndarray]:

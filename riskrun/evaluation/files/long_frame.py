@@ -26,7 +26,7 @@ import pandas as pd
 
 from riskrun.data.examples import Examples
 from riskrun.data.metadata import Metadata
-from riskrun.data.tables.roles import read_clusters, read_groups, read_times, read_weights
+from riskrun.data.tables.roles import ROLE_KEYS, named_columns  # noqa: F401
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks import DataWarning
@@ -39,8 +39,6 @@ from riskrun.evaluation.files import column_names as usual
 from riskrun.evaluation.keys import ExampleKeys
 from riskrun.progress import log
 
-#: The fields of ``Examples`` that a user may name a column for, each with its key.
-ROLE_KEYS = {"weights": "weight", "groups": "group", "clusters": "cluster", "times": "time"}
 #: The fields on which all models' rows of one example must agree, each with its name in messages.
 MUST_AGREE = {"groups": "group", "classes": "label", "weights": "weight"}
 
@@ -54,21 +52,6 @@ _FOLD_CELL = re.compile(r"Fold\d+(\.Rep\d+)?")
 
 class DifferentExamples(InputError):
     """Rows that were to be paired are not the same examples."""
-
-
-def named_columns(keys: ExampleKeys, role: str | None = None) -> list[str]:
-    """The columns that the user named for one of :data:`ROLE_KEYS`, or by default for any."""
-    named = [getattr(keys, key) or [] for name, key in ROLE_KEYS.items() if role in (name, None)]
-    return [name for names in named for name in ([names] if isinstance(names, str) else names)]
-
-
-def read_role(table: Table, role: str, names: Sequence[str], keys: ExampleKeys) -> np.ndarray:
-    """Every row's value for one of :data:`ROLE_KEYS`, from the columns ``names``."""
-    if role == "weights":
-        return read_weights(table, table.find(names[0], "weight"), np.arange(len(table)))
-    if role == "groups":
-        return read_groups(table, names, cuts=keys.cuts)
-    return (read_clusters if role == "clusters" else read_times)(table, names[0])
 
 
 def read_ids(table: Table, name: str) -> np.ndarray:

@@ -14,11 +14,12 @@ import numpy as np
 import pandas as pd
 
 from riskrun.data.tables.dialect import name_key
+from riskrun.data.tables.roles import ROLE_KEYS, named_columns
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks import DataWarning, pooling
 from riskrun.evaluation.files import column_names as usual
-from riskrun.evaluation.files.long_frame import ROLE_KEYS, has_fractions, has_repeats, named_columns
+from riskrun.evaluation.files.long_frame import has_fractions, has_repeats
 from riskrun.evaluation.keys import LossFileKeys
 from riskrun.evaluation.loss_table import check_model_count
 

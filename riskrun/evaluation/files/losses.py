@@ -21,7 +21,7 @@ import pandas as pd
 
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.metadata import Metadata, TableRows
-from riskrun.data.tables.roles import NO_GROUP, is_order
+from riskrun.data.tables.roles import NO_GROUP, ROLE_KEYS, is_order, read_role
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing, suggest
 from riskrun.evaluation.checks import DataWarning, apply_warnings
@@ -35,11 +35,9 @@ from riskrun.evaluation.files.finding import (
     read_file,
 )
 from riskrun.evaluation.files.logs import identity, selection
-from riskrun.evaluation.files.logs.log import LogFile, Metric
-from riskrun.evaluation.files.logs.selection import ModelLog
+from riskrun.evaluation.files.logs.log import Log, LogFile, Metric
 from riskrun.evaluation.files.long_frame import (
     MUST_AGREE,
-    ROLE_KEYS,
     ModelRows,
     Repeats,
     Source,
@@ -48,7 +46,6 @@ from riskrun.evaluation.files.long_frame import (
     read_folds,
     read_ids,
     read_names,
-    read_role,
     read_settings,
     training_rows_reason,
     warn_of_repeated_ids,
@@ -67,7 +64,7 @@ _CHANCE_OVERLAP = 0.1
 _Models = dict[tuple[str, str], ModelRows]
 #: A tool's log, or a table with the name of its model. The name is empty if the table is the only
 #: file.
-_File = ModelLog | tuple[Table, str]
+_File = Log | tuple[Table, str]
 
 
 @dataclass(kw_only=True)
@@ -85,13 +82,12 @@ class LossFile(LossFileKeys):
         def read(path: Path) -> _File:
             model, log_file = files[path]
             if log_file is not None:
-                return ModelLog(log_file.read(), model, log_file.task)
+                return replace(log_file.read(), model=model, task=log_file.task)
             return _table_or_log(read_file(path, self), model if len(files) > 1 else "")
 
         settings = {name for _, file in files.values() if file for name in file.setup}
-        keys = replace(
-            self, drop=[name for name in self.drop or () if name not in settings] or None
-        )
+        columns = [name for name in self.drop or () if name not in settings]
+        keys = replace(self, drop=columns or None)
         return _loss_table(read_each(list(files), read), keys, key == "scores")
 
     def read_table(self, table: Table, scores: bool) -> LossTable:
@@ -121,19 +117,19 @@ class LossFile(LossFileKeys):
 
 def _table_or_log(table: Table, model: str) -> _File:
     found = selection.log_in(table)
-    return (table, model) if found is None else ModelLog(found, model)
+    return (table, model) if found is None else replace(found, model=model)
 
 
 def _loss_table(files: Sequence[_File], keys: LossFileKeys, scores: bool) -> LossTable:
     """Build the long frame, split it by model, average the repeats, and match the models."""
     if keys.value and keys.columns:
         raise InputError("Set value= for one column or columns= for several, not both.")
-    alone, logs = len(files) == 1, [file for file in files if isinstance(file, ModelLog)]
+    alone, logs = len(files) == 1, [file for file in files if isinstance(file, Log)]
     sources = [_table_source(*f, keys, scores, alone) for f in files if isinstance(f, tuple)]
     warnings = [warning for source in sources for warning in source.columns.warnings]
     warnings += selection.choose_metrics(logs, keys, scores)
-    sources += [_log_source(entry, keys, scores, alone) for entry in logs if entry.metrics]
-    order = [(file[0] if isinstance(file, tuple) else file.log.table).path for file in files]
+    sources += [_log_source(entry, keys, scores, alone) for entry in logs if entry.chosen]
+    order = [(file[0] if isinstance(file, tuple) else file.table).path for file in files]
     sources.sort(key=lambda source: order.index(source.table.path))  # the baseline comes last
     frame = pd.concat([_long_frame(source, keys) for source in sources], ignore_index=True)
     log_per_file({str(source.table.path): source.decision for source in sources})
@@ -144,7 +140,7 @@ def _loss_table(files: Sequence[_File], keys: LossFileKeys, scores: bool) -> Los
     metrics, caveats = [metric for source in sources for metric in source.metrics], []
     if any(metric.higher_is_better for metric in metrics):
         caveats.append(f"The loss is {keys.score_max:g} minus the score, so lower is better.")
-    if logged := dict.fromkeys(str(metric) for entry in logs for metric in entry.metrics):
+    if logged := dict.fromkeys(str(metric) for entry in logs for metric in entry.chosen):
         caveats.append(f"From the logs: {listing(logged, 4)}.")
     models = _within_tasks(_split_models(frame, keys.filter))
     binary = all(m.is_boolean and (keys.score_max == 1 or not m.higher_is_better) for m in metrics)
@@ -220,13 +216,13 @@ def _table_source(
     )
 
 
-def _log_source(entry: ModelLog, keys: LossFileKeys, scores: bool, alone: bool) -> _LossSource:
-    table, fields, offered = entry.log.table, entry.log.fields, entry.log.metrics
-    document, hashes = entry.log.documents or (None, None)
+def _log_source(entry: Log, keys: LossFileKeys, scores: bool, alone: bool) -> _LossSource:
+    table, fields, offered = entry.table, entry.fields, entry.metrics
+    document, hashes = entry.documents or (None, None)
     if document is not None and hashes is not None:  # as a column, drop= and cluster= can name it
         table.columns.setdefault(document, hashes.astype(object))
     known = [*fields, *(metric.name for metric in offered if metric.column is None), document]
-    columns = find_log_columns(table, keys, alone, known, entry.log.id)
+    columns = find_log_columns(table, keys, alone, known, entry.id)
     # Only the example's own fields describe it, and not the model's answers or their scores.
     shown = replace(table, nested={})
     shown.columns.update({n: x for n, x in table.nested.items() if n.startswith(_EXAMPLE_FIELDS)})
@@ -235,7 +231,7 @@ def _log_source(entry: ModelLog, keys: LossFileKeys, scores: bool, alone: bool) 
     hidden += [metric.column or metric.name for metric in offered]
     if document in map(table.match, keys.drop or []):
         document = hashes = None
-    chosen = {metric.name: metric for metric in entry.metrics}
+    chosen = {metric.name: metric for metric in entry.chosen}
     for name, metric in chosen.items():
         if metric.column is None and name in table.columns:
             table.strict_numbers(name)  # refuses a word, which is not a missing score
@@ -244,6 +240,11 @@ def _log_source(entry: ModelLog, keys: LossFileKeys, scores: bool, alone: bool) 
             raise InputError(f"{table.path} has no {name} for any example. Choose with value=.")
     others = listing((metric.name for metric in offered if metric.name not in chosen), 5)
     hint = others and f" value= chooses another metric: {others}."
+    remark = f" (by {'scores' if scores else 'losses'}=, as the log does not say)"
+    assessed = "; ".join(
+        f"{x}, {'higher' if x.higher_is_better else 'lower'} is better{remark * x.is_assumed}"
+        for x in entry.chosen
+    )
     return _LossSource(
         table,
         not_compared=[name for name in table.columns if name != document],
@@ -251,7 +252,7 @@ def _log_source(entry: ModelLog, keys: LossFileKeys, scores: bool, alone: bool) 
         document=document,
         columns=columns,
         metrics=list(chosen.values()),
-        decision=f"{entry.log.tool}: {entry.describe(scores)}{columns.describe()}.{hint}",
+        decision=f"{entry.tool}: {assessed}{columns.describe()}.{hint}",
         model=entry.model,
         task=entry.task,
         hashes=hashes,

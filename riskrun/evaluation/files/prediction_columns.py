@@ -14,6 +14,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from riskrun.data.tables.roles import named_columns
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks.pooling import suggest_model_column
@@ -29,7 +30,6 @@ from riskrun.evaluation.files import column_names as usual
 from riskrun.evaluation.files.long_frame import (
     has_fractions,
     has_repeats,
-    named_columns,
     read_ids,
     read_names,
     read_settings,

@@ -18,7 +18,7 @@ import torch
 
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.metadata import Metadata, TableRows
-from riskrun.data.tables.roles import check_targets, is_order
+from riskrun.data.tables.roles import ROLE_KEYS, check_targets, is_order, named_columns, read_role
 from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
@@ -53,7 +53,6 @@ from riskrun.evaluation.files.finding import (
     read_file,
 )
 from riskrun.evaluation.files.long_frame import (
-    ROLE_KEYS,
     DifferentExamples,
     ModelRows,
     Repeats,
@@ -61,10 +60,8 @@ from riskrun.evaluation.files.long_frame import (
     check_agreement,
     common_examples,
     has_repeats,
-    named_columns,
     read_folds,
     read_ids,
-    read_role,
     training_rows_reason,
     warn_of_repeated_ids,
 )

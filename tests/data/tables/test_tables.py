@@ -11,6 +11,7 @@ from support import houses
 
 import riskrun
 from riskrun.data import TableSource
+from riskrun.data.catalog import restore_preprocessor
 from riskrun.data.tables import reader, unpacking
 from riskrun.errors import InputError
 from riskrun.models import Linear
@@ -151,6 +152,17 @@ def test_what_is_inferred_or_left_out_is_said(caplog):
         "1 row(s) with no 'price'",
     ):
         assert said in caplog.text
+
+
+def test_a_trained_encoder_finds_its_columns_in_another_spelling():
+    frame = pd.DataFrame({"floor area": np.arange(60) % 7 / 2, "town": ["a", "b", "c"] * 20})
+    frame["y"] = np.sin(np.arange(60))
+    frame.to_csv("first.csv", index=False)
+    frame.set_axis(["Floor_Area", "TOWN", "y"], axis=1).to_csv("later.csv", index=False)
+    first = TableSource(path="first.csv", target="y").load()
+    fitted = restore_preprocessor(first.task, first.preprocessing)
+    later = TableSource(path="later.csv", target="y").load_for(fitted)
+    assert later.fingerprint() == first.fingerprint()
 
 
 def test_columns_can_be_chosen():

@@ -14,6 +14,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import riskrun
 from riskrun.errors import InputError
+from riskrun.evaluation.files.losses import LossFile
 
 RNG = np.random.default_rng(0)
 N, CLASSES = 60, np.array(["cat", "dog", "None"])
@@ -439,3 +440,13 @@ def test_logs_of_reruns_of_other_filters_and_of_perplexity(caplog):
     found = losses(losses="logs/n")
     assert list(found) == [f"n 2025-01-0{day}T03-04-05.678" for day in (2, 3)]
     np.testing.assert_array_equal([*found.values()], [2 * A, 3 * A])
+
+
+def test_arrays_keep_their_booleans_and_the_digits_of_their_ids():
+    ids = 2**60 + np.arange(N)  # as floats, these would all be one id
+    np.savez("right.npz", id=ids, a=A > 0.5, b=np.ones(N, bool))
+    table = LossFile(scores="right.npz").read()
+    assert table.binary and table.columns["a"].examples.ids.tolist() == [*map(str, ids)]
+    np.testing.assert_array_equal(table.matrix(["a", "b"]), [A <= 0.5, np.zeros(N)])
+    np.save("wrong.npy", A > 0.5)
+    assert LossFile(losses="wrong.npy").read().bound == 1

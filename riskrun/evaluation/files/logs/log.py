@@ -51,6 +51,8 @@ class Metric:
     unreadable: int = 0
     #: Whether the file has True and False, so that no other values are possible.
     is_boolean: bool = False
+    #: Whether its direction is known only from the user's key, ``scores`` or ``losses``.
+    is_assumed: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} ({self.derived})" if self.derived else self.name
@@ -75,6 +77,11 @@ class Log:
     partial: str | None = None
     #: The name of the metric that the tool's own results lead with, if they mark one.
     headline: str | None = None
+    #: Empty for a single file that names no model. The metric's name is then used instead.
+    model: str = ""
+    task: str | None = None
+    #: The metrics to assess, each with its direction.
+    chosen: list[Metric] = field(default_factory=list)
 
 
 @dataclass

@@ -1,12 +1,13 @@
 """Which files are logs, and which of their metrics is assessed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from riskrun.data.tables.dialect import name_key
+from riskrun.data.tables.roles import named_columns
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, explained, listing, suggest
 from riskrun.evaluation.checks import DataWarning
@@ -14,7 +15,6 @@ from riskrun.evaluation.files import column_names as usual
 from riskrun.evaluation.files.finding import tables_in
 from riskrun.evaluation.files.logs import harness, inspect_ai, lighteval
 from riskrun.evaluation.files.logs.log import Log, LogFile, Metric, grouped, read_summary
-from riskrun.evaluation.files.long_frame import named_columns
 from riskrun.evaluation.files.loss_columns import check_sentinel
 from riskrun.evaluation.keys import LossFileKeys
 from riskrun.progress import log as logger
@@ -81,54 +81,30 @@ def without_summaries(paths: list[Path]) -> list[Path]:
 # Choosing the metric
 
 
-@dataclass
-class ModelLog:
-    """A log that has been read, with its model and its task."""
-
-    log: Log
-    #: Empty for a single file that names no model. The metric's name is then used instead.
-    model: str
-    task: str | None = None
-    #: The metrics to assess, each with its direction. :func:`choose_metrics` sets them.
-    metrics: list[Metric] = field(default_factory=list)
-    #: The names of the metrics whose direction is known only from the key, ``scores`` or
-    #: ``losses``.
-    assumed: set[str] = field(default_factory=set)
-
-    def describe(self, scores: bool) -> str:
-        """The metrics to assess, as in ``acc, higher is better``."""
-        remark = f" (by {'scores' if scores else 'losses'}=, as the log does not say)"
-        return "; ".join(
-            f"{metric}, {'higher' if metric.higher_is_better else 'lower'} is better"
-            + (remark if metric.name in self.assumed else "")
-            for metric in self.metrics
-        )
-
-
-def choose_metrics(logs: Sequence[ModelLog], keys: LossFileKeys, scores: bool) -> list[DataWarning]:
-    """Set each log's ``metrics``, which stay empty for a task that has none. Returns any warnings.
+def choose_metrics(logs: Sequence[Log], keys: LossFileKeys, scores: bool) -> list[DataWarning]:
+    """Set each log's ``chosen`` metrics, of which a task may have none. Returns any warnings.
 
     The logs of one task are compared with each other, so they get the same metrics. If each model
     has only one log, all are compared, whatever their tasks are called.
     """
-    has_tasks = len({entry.model for entry in logs}) < len(logs)
-    tasks = grouped(logs, lambda entry: has_tasks and (entry.task or ""))
+    has_tasks = len({log.model for log in logs}) < len(logs)
+    tasks = grouped(logs, lambda log: has_tasks and (log.task or ""))
     if names := [keys.value] if keys.value else keys.columns:
-        for entry in logs:
-            entry.metrics = [_named_metric(entry.log, name) for name in dict.fromkeys(names)]
+        for log in logs:
+            log.chosen = [_named_metric(log, name) for name in dict.fromkeys(names)]
     else:
         _choose_defaults(logs, tasks, keys, scores)
     warnings, is_named = [], bool(names)
     for task in tasks:
         _set_directions(task, keys, scores)
-        for alike in grouped((m for entry in task for m in entry.metrics), lambda m: m.name):
+        for alike in grouped((m for log in task for m in log.chosen), lambda m: m.name):
             if len(ways := dict.fromkeys(map(str, alike))) > 1:  # averaging epochs thins the tail
                 finding = f"the models were not scored alike: {listing(ways, 3)}"
                 advice = "Their risks may differ for that reason alone."
                 if not is_named:
                     advice += f" To compare them as they are, set value={alike[0].name}."
                 warnings.append(DataWarning(finding, advice, voids_intervals=not is_named))
-    return warnings + [w for entry in logs for w in _check_log(entry, is_named)]
+    return warnings + [w for log in logs for w in _check_log(log, is_named)]
 
 
 def _named_metric(log: Log, name: str) -> Metric:
@@ -157,7 +133,7 @@ def _no_numbers(log: Log, names: Sequence[str]) -> str:
 
 
 def _choose_defaults(
-    logs: Sequence[ModelLog], tasks: list[list[ModelLog]], keys: LossFileKeys, scores: bool
+    logs: Sequence[Log], tasks: list[list[Log]], keys: LossFileKeys, scores: bool
 ) -> None:
     """Give each log the first metric that all the logs of its task have.
 
@@ -165,43 +141,39 @@ def _choose_defaults(
     every task has such a metric.
     """
     other_roles = {keys.id, keys.model, *named_columns(keys), *(keys.drop or [])}
-    for entry in logs:
-        scored = [metric for metric in entry.log.metrics if np.isfinite(metric.values).any()]
-        entry.metrics = [metric for metric in scored if metric.name not in other_roles]
-        if scored and entry.log.headline not in (None, *(metric.name for metric in scored)):
+    for log in logs:
+        scored = [metric for metric in log.metrics if np.isfinite(metric.values).any()]
+        log.chosen = [metric for metric in scored if metric.name not in other_roles]
+        if scored and log.headline not in (None, *(metric.name for metric in scored)):
             raise InputError(
-                f"{entry.log.table.path} has no numbers under its main scorer, "
-                f"{entry.log.headline}. To assess another, set value={scored[0].name}."
+                f"{log.table.path} has no numbers under its main scorer, "
+                f"{log.headline}. To assess another, set value={scored[0].name}."
             )
     for task in tasks:
-        empty = [entry.log for entry in task if not entry.metrics]
-        if len(empty) == len(task) and any(entry.metrics for entry in logs):
+        empty = [log for log in task if not log.chosen]
+        if len(empty) == len(task) and any(log.chosen for log in logs):
             logger.warning("%s Its task is left out.", _no_numbers(empty[0], empty[0].unusable))
         elif empty:
             raise InputError(_no_numbers(empty[0], empty[0].unusable))
         else:
             _keep_shared_metrics(task)
-    logs = [entry for entry in logs if entry.metrics]
-    choices = [
-        [_first_pointing(entry.metrics, up) for entry in logs] for up in (scores, not scores)
-    ]
+    logs = [log for log in logs if log.chosen]
+    choices = [[_first_pointing(log.chosen, up) for log in logs] for up in (scores, not scores)]
     chosen = next(filter(all, choices), [None] * len(logs))
-    for entry, metric in zip(logs, chosen, strict=True):
-        entry.metrics = [metric or entry.metrics[0]]
+    for log, metric in zip(logs, chosen, strict=True):
+        log.chosen = [metric or log.chosen[0]]
 
 
-def _keep_shared_metrics(task: list[ModelLog]) -> None:
+def _keep_shared_metrics(task: list[Log]) -> None:
     """Keep the metrics that every log of the task has, in the first log's order."""
-    by_name = [{metric.name: metric for metric in entry.metrics} for entry in task]
+    by_name = [{metric.name: metric for metric in log.chosen} for log in task]
     shared = [name for name in by_name[0] if all(name in metrics for metrics in by_name)]
     pairs = list(zip(task, by_name, strict=True))
     if not shared:
-        found = "; ".join(
-            f"{entry.log.table.path} has {listing(names, 3)}" for entry, names in pairs
-        )
+        found = "; ".join(f"{log.table.path} has {listing(names, 3)}" for log, names in pairs)
         raise InputError(f"These logs share no metric: {found[:400]}. Score them alike.")
-    for entry, metrics in pairs:
-        entry.metrics = [metrics[name] for name in shared]
+    for log, metrics in pairs:
+        log.chosen = [metrics[name] for name in shared]
 
 
 def _first_pointing(metrics: list[Metric], higher: bool) -> Metric | None:
@@ -227,45 +199,45 @@ def _direction_by_name(metric: Metric) -> bool | None:
     return True if usual.is_score(metric.name.replace("score", "")) else None
 
 
-def _set_directions(task: list[ModelLog], keys: LossFileKeys, scores: bool) -> None:
+def _set_directions(task: list[Log], keys: LossFileKeys, scores: bool) -> None:
     """Set each metric's direction: from ``higher_is_better``, any log of the task, or the key."""
     stated: dict[str, tuple[bool, Log]] = {}
-    for entry in task if keys.higher_is_better is None else ():
-        for metric in (metric for metric in entry.metrics if metric.higher_is_better is not None):
+    for log in task if keys.higher_is_better is None else ():
+        for metric in (metric for metric in log.chosen if metric.higher_is_better is not None):
             own = bool(metric.higher_is_better)
-            higher, other = stated.setdefault(metric.name, (own, entry.log))
+            higher, other = stated.setdefault(metric.name, (own, log))
             if higher != own:
                 raise InputError(
-                    f"{entry.log.table.path} and {other.table.path} disagree on whether a higher "
+                    f"{log.table.path} and {other.table.path} disagree on whether a higher "
                     f"{metric.name} is better. Set higher_is_better=true or false."
                 )
     key, other_key = ("scores", "losses") if scores else ("losses", "scores")
-    metrics = [(entry, metric) for entry in task for metric in entry.metrics]
-    for entry, metric in metrics:
+    metrics = [(log, metric) for log in task for metric in log.chosen]
+    for log, metric in metrics:
         if keys.higher_is_better is not None:
             metric.higher_is_better = keys.higher_is_better
         elif metric.name in stated:
             metric.higher_is_better = stated[metric.name][0]
         elif _direction_by_name(metric) == (not scores) and not (keys.value or keys.columns):
             raise InputError(
-                f"{entry.log.table.path}: {metric.name} looks like {other_key}, and the log does "
+                f"{log.table.path}: {metric.name} looks like {other_key}, and the log does "
                 f"not say whether higher is better. Use {other_key}= in place of {key}=. If they "
                 f"are {key} after all, set value={metric.name}."
             )
         else:
             metric.higher_is_better = scores
-            entry.assumed.add(metric.name)
+            metric.is_assumed = True
 
 
-def _check_log(entry: ModelLog, is_named: bool) -> Iterator[DataWarning]:
+def _check_log(log: Log, is_named: bool) -> Iterator[DataWarning]:
     """One log's warnings.
 
     ``is_named`` means that the user named the metrics, so their values are trusted.
     """
-    log, path = entry.log, entry.log.table.path
-    if entry.metrics and log.partial is not None:
+    path = log.table.path
+    if log.chosen and log.partial is not None:
         yield DataWarning(f"the run of {path} {log.partial}", "Run it whole for intervals.")
-    for metric in entry.metrics:
+    for metric in log.chosen:
         if metric.unreadable:
             finding = f"{path}: {metric.unreadable:,} value(s) of {metric.name} are no grade"
             # Where lower is better, 0 is the best result.
