@@ -154,7 +154,8 @@ class Columns(RawInputs):
 
     def trials(self, rng: np.random.Generator) -> list[Trial]:
         """Half of the rows are like training's. In the others, a tenth of the cells are not."""
-        count, frame, feed = 1000, {}, {}
+        count, feed = 1000, {}
+        frame: dict[str, Any] = {}
         for feature, entry in zip(self.features, self.schema, strict=False):
             is_odd = rng.random(count) < np.resize([0, 0.1], count)
             if isinstance(feature, Categorical):
