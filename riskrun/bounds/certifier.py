@@ -23,6 +23,7 @@ from riskrun.bounds.means import (
     binomial_rank,
     canonical,
     direct_interval,
+    gaffke_above,
     group_mean_intervals,
     has_direct_test,
     mean_above,
@@ -211,11 +212,15 @@ def _stretched(ranked: np.ndarray, size: int) -> np.ndarray:
 class UpperBound:
     """The tightest upper bound on a monotone ``risk`` of losses in [0, ``loss_bound``].
 
-    ``binary`` says that the loss can only be 0 or 1. The bound never falls when a loss rises.
+    ``binary`` says that the loss can only be 0 or 1, and ``discrete`` that it has few values. The
+    bound never falls when a loss rises.
     """
 
-    def __init__(self, risk: Risk, loss_bound: float, binary: bool = False) -> None:
+    def __init__(
+        self, risk: Risk, loss_bound: float, binary: bool = False, discrete: bool = False
+    ) -> None:
         self.risk, self.loss_bound, self.binary = canonical(risk, binary), loss_bound, binary
+        self._mean_above = gaffke_above if discrete else mean_above
         self._of_rate = cache(self._risk_of_rate)
 
     def __call__(self, losses: np.ndarray, delta: float, size: float | None = None) -> float:
@@ -232,7 +237,7 @@ class UpperBound:
         if type(risk) is Exceedance:
             return _rate(int((losses > risk.threshold).sum()) * repeats, size, delta)
         if type(risk) is Mean:
-            return mean_above(losses, self.loss_bound, delta, repeats)
+            return self._mean_above(losses, self.loss_bound, delta, repeats)
         ranked = _stretched(np.sort(losses), round(size))
         if type(risk) is ValueAtRisk:
             beyond = binomial_rank(len(ranked), risk.alpha, delta)

@@ -5,7 +5,8 @@ mean gets Waudby-Smith and Ramdas's betting bound:
 
 For values z with the mean μ, and a bet λ that keeps every factor positive, Π(1 + λ(μ − zᵢ)) has
 expectation 1. So has an average over fixed bets, which therefore exceeds 1/δ with probability at
-most δ. Every μ at which it does so can be ruled out. See docs/bounds.md.
+most δ. Every μ at which it does so can be ruled out. A rule's mean cost gets Gaffke's bound, which
+is tighter, but slow unless the losses have few values. See docs/bounds.md.
 """
 
 import math
@@ -19,6 +20,8 @@ from riskrun.risks.spectral import CPT, HRM, Extremile, Power, Wang
 
 #: Losses are rounded to a grid of this many steps, so that a bet costs the same at any n.
 LEVELS = 128
+#: The step of the trapezoid rule in Gaffke's bound.
+_PATH_STEP = 0.1
 
 
 def rate_below(hits: np.ndarray, trials: np.ndarray | int, delta: float) -> np.ndarray:
@@ -117,6 +120,50 @@ def mean_above(losses: np.ndarray, loss_bound: float, delta: float, repeats: flo
     """An upper bound on the mean of losses in [0, ``loss_bound``], each seen ``repeats`` times."""
     counts = repeats * _level_counts(losses, 0, 1, loss_bound)
     return loss_bound * float(_means_above(counts, delta)[0])
+
+
+def gaffke_above(
+    losses: np.ndarray, loss_bound: float, delta: float, repeats: float = 1.0
+) -> float:
+    """As :func:`mean_above`, by Gaffke's bound. For 0/1 losses it is Clopper and Pearson's.
+
+    It is the 1 − ``delta`` quantile of the mean of the losses and one more at ``loss_bound``, under
+    weights that are uniform on the simplex.
+    """
+    from scipy.optimize import brentq
+
+    values, counts = np.unique(losses / loss_bound, return_counts=True)
+    values, counts = np.append(values, 1), np.append(repeats * counts, 1)
+
+    def excess(mean: float) -> float:
+        return _chance_positive(values - mean, counts) - delta
+
+    low, high = np.average(values, weights=counts), 1 - 1e-12
+    if low >= high or excess(high) >= 0:
+        return loss_bound
+    return loss_bound * (low if excess(low) <= 0 else brentq(excess, low, high, xtol=1e-15))
+
+
+def _chance_positive(factors: np.ndarray, shapes: np.ndarray) -> float:
+    """P(Σ factor·G > 0) for independent G ~ Gamma(shape), if that sum's mean is at most 0.
+
+    With the sum's moment generating function M, it is the integral of M(s)/(2πis) along any upward
+    path between 0 and M's first positive pole. Three paths start near the saddle point: a straight
+    line, and a hyperbola to each side. The trapezoid rule takes the one on which M falls fastest.
+    """
+
+    def log_integrand(points: np.ndarray) -> np.ndarray:
+        return -np.log(points) - (np.log(1 - points[..., None] * factors) * shapes).sum(-1)
+
+    between = 1 / factors.max() / (1 + np.geomspace(1e-3, 1e8, 100))
+    vertex = between[log_integrand(between).argmin()]
+    scale = 1 / math.sqrt(shapes @ (factors / (1 - vertex * factors)) ** 2 + vertex**-2)
+    steps, bends = _PATH_STEP * (np.arange(120) + 0.5), np.array([[-0.5], [0], [0.5]])
+    paths = vertex + scale * (1j * np.sinh(steps) + bends * (np.cosh(steps) - 1))
+    tangents = scale * (1j * np.cosh(steps) + bends * np.sinh(steps))
+    logs = log_integrand(paths) + np.log(tangents)
+    fastest = np.logaddexp.reduce(logs.real + steps, axis=1).argmin()
+    return float(np.exp(logs[fastest]).imag.sum() * _PATH_STEP / math.pi)
 
 
 def group_mean_intervals(

@@ -112,7 +112,7 @@ class RiskConstraint:
 
     @cached_property
     def upper_bound(self) -> UpperBound:
-        return UpperBound(self.risk, self.loss_bound, self.is_binary)
+        return UpperBound(self.risk, self.loss_bound, self.is_binary, self.loss_name == "cost")
 
     def check(self) -> None:
         """Refuse a limit that no sample could certify, or that holds whatever the rule does."""
