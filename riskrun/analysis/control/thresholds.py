@@ -22,9 +22,6 @@ from riskrun.bounds.means import has_direct_test
 from riskrun.errors import InputError
 from riskrun.models.routing import Routing
 
-#: Groups are treated differently only if that improves the rule's cost by at least this fraction.
-MIN_GAIN = 0.01
-
 
 class Choice(NamedTuple):
     """Whether each group has its own threshold, how a row finds it, and a sentence on why."""
@@ -75,7 +72,7 @@ def _routing(
         return Routing([*map(float, range(len(values)))])
     features = outputs_of(data.calibration.predictions, with_features=True).features
     if features is None or not data.positions:
-        return f"{column} is not an input of the model"
+        return f"{column} is not among the inputs that the rule sees"
     routing = Routing.fit(features, data.positions, [np.flatnonzero(labels == x) for x in values])
     return routing or f"the inputs of these rows do not tell every {column} apart"
 
@@ -95,7 +92,7 @@ def _why_shared(
     rehearsal.repeats = len(data.calibration) / len(tuning)
     shared, own = (_cost(rehearsal, tuning, delta, own) for own in (False, True))
     sign = 1 if constraint.rule.cost_is_gain else -1
-    if own is None or (shared is not None and sign * (own - shared) <= MIN_GAIN * shared):
+    if own is None or (shared is not None and sign * own <= sign * shared):
         return "their own did no better on the tuning rows"
     rehearsal.repeats /= 2  # a small gain is not worth the risk of certifying nothing
     if shared is not None and _cost(rehearsal, tuning, delta, True) is None:
