@@ -29,6 +29,7 @@ from riskrun.risks import Risk
 ALL = "all"
 UNPAIRED = "the models were evaluated on different examples; give both the same ones with data="
 NO_EXAMPLES = "the group has no example here"
+NO_GROUPS = "these examples lack the column of the runs' groups; add it, or set group="
 NO_BOUND = "there is no bound for this risk"
 
 
@@ -82,18 +83,17 @@ def run_gate(whole: Intervals, keys: AssessKeys, candidates: int = 1) -> Gate:
     (model,) = (name for name in table.columns if name != baseline)
     reason = next(iter(whole.reasons.values()), UNPAIRED if len(table.cohorts()) > 1 else "")
     parts: dict[str, dict[str, ModelLosses]] = {ALL: table.columns}
-    if same_groups(table.columns.values()):
-        groups = split_by_group(table.columns)
-        for name in sorted({*table.known_groups, *groups}):
-            parts[f"group={name}" if name == ALL else str(name)] = groups.get(name, {})
-    elif any(column.examples.groups is not None for column in table.columns.values()):
+    groups = split_by_group(table.columns) if same_groups(table.columns.values()) else {}
+    for name in sorted({*table.known_groups, *groups}):
+        parts[f"group={name}" if name == ALL else str(name)] = groups.get(name, {})
+    if not groups and any(c.examples.groups is not None for c in table.columns.values()):
         reason = reason or "the models have different groups; name the groups with group="
 
     rows, margins = [], np.broadcast_to(keys.margin or 0.0, len(whole.risks))
     for risk, method, margin in zip(whole.risks, whole.methods, margins, strict=True):
         for group in [ALL] if risk.needs_groups else parts:
             pair = [parts[group][name] for name in (model, baseline) if name in parts[group]]
-            why_not = reason or ("" if pair else NO_EXAMPLES)
+            why_not = reason or ("" if pair else NO_EXAMPLES if groups else NO_GROUPS)
             upper = (
                 math.inf if why_not else _upper(pair, risk, method, whole, keys.seed, candidates)
             )

@@ -17,6 +17,7 @@ from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.metadata import Metadata
 from riskrun.data.tables.roles import ORDER
 from riskrun.data.tables.table import Table
+from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks import apply_warnings
 from riskrun.evaluation.checks.pairing import Indexes
@@ -31,7 +32,8 @@ from riskrun.evaluation.sources import take_predictions
 from riskrun.runs.run import Run, Which, share_data
 from riskrun.runs.sweep import studies_of
 from riskrun.training.devices import World
-from riskrun.training.losses import resolve_loss
+from riskrun.training.losses import RATES, DecisionLoss, resolve_loss
+from riskrun.training.settings import DecisionKeys
 
 _FOR_NEW_ROWS = "To assess a run on new rows, use: riskrun assess RUN data=FILE"
 
@@ -58,10 +60,9 @@ def losses_of_runs(
     """
     share_data(runs.values())
     searched = studies_of(runs.values()) if choice.split == "val" else {}
-    columns, used, metadata, groups = {}, set[_LossUsed](), dict[str, Metadata](), []
+    columns, used, metadata = {}, set[_LossUsed](), dict[str, Metadata]()
     for name, run in runs.items():
         saved = run.losses(which := run.choose(choice.checkpoint))
-        groups.append(_groups_in(saved.values()))
         column, own = _column(run, which, choice.split, saved[choice.split], loss, keys or {})
         if run.path in searched:
             column.uncertified_reason = "a search chose the settings on these examples"
@@ -80,14 +81,21 @@ def losses_of_runs(
     shared = used.pop() if len(used) == 1 else _LossUsed(names[0], None, False)
     share_groups(list(columns.values()))
     table = LossTable(with_pools(columns, pools or {}), shared.bound, loss=shared.name)
-    table.known_groups = sorted(set.intersection(*[*filter(None, groups)] or [set()]))
+    table.known_groups = known_groups(runs.values())
     table.caveats = _caveats(table)
     return table, shared.clip
 
 
-def _groups_in(splits: Iterable[ModelLosses]) -> set[str]:
-    found = [split.examples.groups for split in splits]
-    return {str(group) for groups in found if groups is not None for group in set(groups)}
+def known_groups(runs: Iterable[Run]) -> list[str]:
+    """The groups that every run with groups has, in any of its splits."""
+
+    def groups_of(run: Run) -> set[str]:
+        found = []
+        with suppress(InputError):  # a run that was shared may lack its losses
+            found = [split.examples.groups for split in run.losses().values()]
+        return {str(group) for groups in found if groups is not None for group in set(groups)}
+
+    return sorted(set.intersection(*[*filter(None, map(groups_of, runs))] or [set()]))
 
 
 def _column(
@@ -141,12 +149,31 @@ def _caveats(table: LossTable) -> list[str]:
 def follow_order_of_runs(
     loss: AnyLoss, runs: Iterable[Run], keys: Mapping[str, Any]
 ) -> tuple[AnyLoss, str | None]:
-    """:func:`follow_order` for runs that agree on their classes. A cut-off's class is positive."""
+    """:func:`follow_order` for runs that agree on their classes. A cut-off's class is positive.
+
+    Costs, or a positive class, that the ``loss`` takes from the runs are the same for all of them.
+    """
     tasks = [run.task for run in runs]
     classes = tasks[0].classes if all(t.classes == tasks[0].classes for t in tasks) else None
     loss, positive = follow_order(loss, classes, stated_classes(ClassOrder.pick(keys).classes))
     named = {t.classes[t.cut_off[0]] if t.classes and t.cut_off else positive for t in tasks}
+    if isinstance(loss, DecisionLoss):
+        if loss.name in RATES and len(named) > 1 and not loss.keys.positive:
+            raise InputError("These runs have different positive classes. Set positive= to one.")
+        if loss.name == "cost" and loss.keys.costs is None:
+            loss = _with_costs_of(tasks, loss)
     return loss, named.pop() if len(named) == 1 else None
+
+
+def _with_costs_of(tasks: list[Task], loss: DecisionLoss) -> DecisionLoss:
+    """``loss`` with the costs that the ``tasks`` were calibrated for, in their own order."""
+    if not (costed := [task for task in tasks if task.costs is not None]):
+        return loss
+    costs, classes = costed[0].costs, costed[0].classes
+    if any((task.costs, task.classes) != (costs, classes) for task in costed):
+        raise InputError("These runs have different costs. Set costs= to one matrix for all.")
+    is_common = all(sorted(task.classes or ()) == sorted(classes or ()) for task in tasks)
+    return replace(loss, keys=DecisionKeys(costs=costs), order=classes) if is_common else loss
 
 
 @dataclass

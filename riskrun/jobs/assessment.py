@@ -42,7 +42,12 @@ from riskrun.evaluation.loss_table import LossTable, check_model_count, same_gro
 from riskrun.evaluation.new_data import column_keys, common_roles, target_column
 from riskrun.evaluation.predictions import AnyLoss, is_auto
 from riskrun.evaluation.pretrained import Lineup, losses_on_images, losses_on_texts
-from riskrun.evaluation.run_losses import RunsAndFiles, follow_order_of_runs, losses_of_runs
+from riskrun.evaluation.run_losses import (
+    RunsAndFiles,
+    follow_order_of_runs,
+    known_groups,
+    losses_of_runs,
+)
 from riskrun.evaluation.sources import is_files, is_model, to_loss_table
 from riskrun.evaluation.summaries import (
     PooledFolds,
@@ -444,13 +449,13 @@ def _on_new_data(
         raise InputError(f"These runs have different losses ({listing(losses)}). Set loss=.")
     share_groups(list(later.values()))
 
+    groups = () if keys.get("group") else known_groups(runs.values())
     if earlier is None:
         (own,) = losses.values()
-        table = LossTable(later, own.bound, count, loss=own.name)
+        table = LossTable(later, own.bound, count, loss=own.name, known_groups=groups)
         change = Change(pd.DataFrame(columns=COLUMNS), missing)
     else:  # a bound on the earlier losses holds for these too
-        table = LossTable(later, earlier.bound, count, loss=earlier.loss)
-        table.known_groups = () if keys.get("group") else earlier.known_groups
+        table = LossTable(later, earlier.bound, count, loss=earlier.loss, known_groups=groups)
         change = compare_periods(earlier, table, chosen, settings, settings.positive)
     table.caveats += seen.notes
     return table, _with_rules(change, checks, runs) if checks else change, settings

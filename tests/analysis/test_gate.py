@@ -98,6 +98,11 @@ def test_runs_new_data_and_predictions(cli, trained):
         good, baseline="poor", data=later[later["sex"] == "f"], loss="zero_one", group="sex"
     )
     assert women.passed  # group= names the groups of these rows
+    common = f"{TRAIN} optimizer=exact {table} dataset.group=sex"
+    for name, inputs in (("on_z", "[z]"), ("on_x", "[x]")):
+        cli(f"{common} dataset.columns={inputs} output_dir={name}")
+    found = riskrun.assess_runs("on_z", baseline="on_x", data=later.drop(columns="sex"), **QUICK)
+    assert found.verdict.set_index("group")["passed"].to_dict() == {"all": 1, "f": 0, "m": 0}
 
     rows = held_out(good)
     guess = np.where(rows["x"] > 0.5, "yes", "no")
