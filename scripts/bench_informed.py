@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 import riskrun
+from riskrun.bounds.means import mean_above
 from riskrun.data import TableSource
 from riskrun.errors import NotCertified
 from riskrun.models.rules import Abstention, Rule
@@ -54,6 +55,8 @@ def abstention(data: Path, folder: Path) -> None:
     for limit in (0.05, 0.1, 0.15, 0.2):
         with patch.object(Abstention, "suited_to", Rule.suited_to):
             show("costs, by confidence", "costed", loss="cost", limit=limit)
+        with patch("riskrun.bounds.certifier.gaffke_above", mean_above):
+            show("costs, with the betting bound", "costed", loss="cost", limit=limit)
         show("costs, by expected cost", "costed", loss="cost", limit=limit)
     for each, limit in (("sex", 0.05), ("sex", 0.1), ("prediction", 0.1)):
         for thresholds in ("shared", "auto"):

@@ -70,7 +70,7 @@ class ControlKeys(DecisionKeys):
         "auto", "whether the groups of each share a threshold; auto picks on the tuning rows"
     )
     target_range: Literal["auto"] | list[float | None] = key(
-        "auto", "what the target can be, as [0,null], to clip intervals; auto may guess 0 and 1"
+        "auto", "what the target can be, as [0,null], to clip intervals; auto may guess it"
     )
     features: list[str] | None = key(
         None, "the columns of predictions= for the error model; by default all", literal=True

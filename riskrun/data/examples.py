@@ -205,17 +205,25 @@ class Examples:
     def annotated(
         self, weights: Any = None, groups: Any = None, cluster: Any = None, time: Any = None
     ) -> "Examples":
-        """These examples with arrays that a user passed in Python, which are checked."""
+        """These examples with arrays that a user passed in Python, which are checked.
+
+        ``cluster`` and ``time`` may instead name a column of ``tables``.
+        """
         given: dict[str, Any] = {}
         if weights is not None:
             given["weights"] = as_floats(weights, "weights")
         if groups is not None:
             labels = np.asarray(groups).astype(str)
             given["groups"] = np.array([*map(" / ".join, labels)]) if labels.ndim == 2 else labels
-        if cluster is not None:
+        if isinstance(cluster, str) and self.tables:
+            given["clusters"] = self.column(cluster, "cluster")
+        elif cluster is not None:
             given["clusters"] = np.asarray(cluster).astype(str)
         if isinstance(time, str) and time == ORDER:
             given["times"] = np.arange(len(self), dtype=np.float64)
+        elif isinstance(time, str) and self.tables:
+            table, rows = self.tables[-1]
+            given["times"] = read_times(table, time, rows=rows)[rows]
         elif time is not None and np.ndim(time) != 1:
             raise InputError(f"time must be {ORDER!r}, or have a time for each example.")
         elif time is not None:

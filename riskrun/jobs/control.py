@@ -203,7 +203,7 @@ def add_rule(
     """Certify a rule for a ``Run``, a module, an estimator, or else for ``keys["predictions"]``."""
     # In Python, these two keys may hold a value for each example, and not the name of a column.
     arrays = {n: keys[n] for n in ("cluster", "time") if not isinstance(keys.get(n), str | None)}
-    if is_estimator(source):  # its examples have no such columns
+    if is_estimator(source):  # a name is that of one of its inputs
         arrays = {name: keys.get(name) for name in ("cluster", "time")}
     keys, network = {name: value for name, value in keys.items() if name not in arrays}, None
     if not isinstance(source, Run | nn.Module):
@@ -356,6 +356,11 @@ def _for_predictions(
     else:
         predictions, layout = read_estimator(estimator, data)
         free = [*predictions.examples.tables[-1][0].columns]
+        if hasattr(estimator, "classes_") and predictions.probabilities is None:
+            raise InputError(
+                "A rule for classes needs the estimator's predict_proba. scikit-learn's "
+                "CalibratedClassifierCV adds one."
+            )
     constraint, each = RiskConstraint.of(request, predictions.task), request.each or []
     rows = RuleData(GroupedPredictions.of(_annotated(predictions, arrays), each))
 

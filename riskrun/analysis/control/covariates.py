@@ -52,7 +52,8 @@ def fit_covariates(
 
 
 def encoder_of(table: Table, names: list[str], rows: np.ndarray) -> Encoder:
-    return Encoder.fit(table, names, [], rows, keeps_missing=True) if names else Encoder([])
+    with silenced():  # its advice is about keys of training
+        return Encoder.fit(table, names, [], rows, keeps_missing=True) if names else Encoder([])
 
 
 def usable_columns(table: Table, names: Sequence[str], rows: np.ndarray) -> list[str]:
@@ -93,6 +94,10 @@ def _leaking_columns(
     found = {x for x in names if _has_name_of_outcome(x) or any(restates(x, q) for q in quantities)}
     others = {name: column for name, column in numbers.items() if name not in found}
     found |= set(linear_combination(others | {"": values}, targets))
+    if (is_positive := targets > 0).any():  # a product, such as a price per area times the area
+        factors = {name: x[is_positive] for name, x in (others | {"": values}).items()}
+        logs = {name: np.log(x) for name, x in factors.items() if (x > 0).all()}
+        found |= set(linear_combination(logs, np.log(targets[is_positive])))
     return [name for name in names if name in found]
 
 

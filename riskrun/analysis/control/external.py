@@ -138,6 +138,8 @@ class ExternalPredictor:
         """``input`` is a file, a frame or an array of predictions, laid out as the first were."""
         reading = InputKeys.build(keys)
         if self.estimator is not None:
+            if is_path(input):
+                raise InputError("An estimator reads no file. Give the inputs as it takes them.")
             table, others = predictions_table("model", self.estimator, input), inputs_table(input)
         elif is_path(input):
             table = others = read_file(existing(input), reading)
@@ -152,7 +154,18 @@ class ExternalPredictor:
         ids = {name: table.cells(name) for name in columns.id_candidates if name != "row"}
         covariates = _covariates(others, self._layout)
         features = None if covariates is None else covariates.numpy()
-        return pd.DataFrame(numbered(len(table)) | ids | self._decide(columns, features))
+        frame = pd.DataFrame(numbered(len(table)) | ids | self._decide(columns, features))
+        return self._with_own_labels(frame) if hasattr(self.estimator, "classes_") else frame
+
+    def _with_own_labels(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The estimator's labels, such as integers, in place of the classes' names."""
+        labels = np.asarray(self.estimator.classes_)
+        names = respell(labels.astype(str), self.classes or [])
+        label_of = dict(zip(names, labels.tolist(), strict=True))
+        frame["prediction"] = [label_of.get(name, name) for name in frame["prediction"]]
+        if "set" in frame:
+            frame["set"] = [[label_of.get(name, name) for name in own] for own in frame["set"]]
+        return frame
 
     def _decide(self, columns: PredictionTable, features: Any) -> dict[str, np.ndarray]:
         stage = self.module

@@ -17,6 +17,8 @@ from riskrun.models.rules import ConformalInterval
 EXPECTED_OUTSIDE = 5
 #: An end is guessed only if some interval of the tuning rows would cross it at this threshold.
 REACH = 2.0
+#: The least or the greatest target is taken for an end of the scale if so many rows have it.
+MIN_TIES = 20
 OVERRULE = "target_range=[null,null] overrules this"
 
 Ends = tuple[float | None, float | None]
@@ -37,12 +39,7 @@ def find_range(constraint: RiskConstraint, data: RuleData) -> TargetRange:
     ends = _guess(constraint, data) if stated == "auto" else (stated[0], stated[1])
     if ends == (None, None):
         return TargetRange()
-    words = " and ".join(
-        f"at {side} {amount(end)}"
-        for side, end in zip(("least", "most"), ends, strict=True)
-        if end is not None
-    )
-    outside = targets[targets != np.clip(targets, *ends)]
+    words, outside = _describe(ends), targets[targets != np.clip(targets, *ends)]
     if stated != "auto":
         if len(outside):
             raise InputError(
@@ -50,26 +47,47 @@ def find_range(constraint: RiskConstraint, data: RuleData) -> TargetRange:
                 f"row(s) are not, such as {amount(outside[0])}. Give a range that truly holds."
             )
         return TargetRange(ends, ends, f"Its ends are {words}.")
-    if len(outside):
-        note = (
-            f"The target was guessed to be {words}, so {len(outside):,} calibration row(s) outside "
-            f"counted as misses, and no interval is clipped; {OVERRULE}."
-        )
-        return TargetRange(ends, note=note)
-    note = f"Its ends are {words}, as all the targets are. That guess was tested too; {OVERRULE}."
-    return TargetRange(ends, ends, note)
+    if not len(outside):
+        note = f"Its ends are {words}, as all the targets are. That guess was tested too"
+        return TargetRange(ends, ends, f"{note}; {OVERRULE}.")
+    low, high = ends
+    kept = (
+        low if low is not None and low <= targets.min() else None,
+        high if high is not None and high >= targets.max() else None,
+    )
+    clipped = (
+        f"its ends are only {_describe(kept)}" if _describe(kept) else "no interval is clipped"
+    )
+    note = (
+        f"The target was guessed to be {words}, so {len(outside):,} calibration row(s) outside "
+        f"counted as misses, and {clipped}; {OVERRULE}."
+    )
+    return TargetRange(ends, kept, note)
+
+
+def _describe(ends: Ends) -> str:
+    sides = zip(("least", "most"), ends, strict=True)
+    return " and ".join(f"at {side} {amount(end, 9)}" for side, end in sides if end is not None)
 
 
 def _guess(constraint: RiskConstraint, data: RuleData) -> Ends:
-    """0 and 1, each if intervals would cross it and yet no target does."""
+    """The ends of a scale, or else 0 and 1, each if intervals would cross it and no target does."""
     assert data.tuning is not None
     rule, tuning = constraint.rule, data.tuning.predictions
     others = np.zeros(0) if data.other_targets is None else data.other_targets
     targets = np.append(tuning.targets, others)
     share = constraint.limit if constraint.is_rate else 0.01
-    if len(targets) * share < EXPECTED_OUTSIDE or targets.min() < 0:
+    if len(targets) * share < EXPECTED_OUTSIDE:
         return None, None
+
+    def end_at(extreme: float, default: float) -> float:
+        """Only a whole number counts. Any other may be a scale's end as float32 rounds it."""
+        is_common = (targets == extreme).sum() >= MIN_TIES
+        return extreme if is_common and extreme.is_integer() else default
+
+    least, most = float(targets.min()), float(targets.max())
+    low = end_at(least, 0.0 if least >= 0 else -np.inf)
+    high = end_at(most, 1.0 if least >= 0 and most <= 1 else np.inf)
     outputs = rule.with_quantiles(outputs_of(tuning))
     wide = constraint.amended(threshold=REACH).rule.columns(outputs, np.array([]))
-    low = 0.0 if wide["lower"].min() < 0 else None
-    return low, 1.0 if targets.max() <= 1 < wide["upper"].max() else None
+    return low if wide["lower"].min() < low else None, high if wide["upper"].max() > high else None

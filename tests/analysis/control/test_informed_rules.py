@@ -9,7 +9,7 @@ import pytest
 from loan_cases import QUICK, TRAIN
 from scipy import sparse
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from test_validity import DELTA, assert_rarely, predicted
@@ -125,6 +125,31 @@ def test_intervals_of_counts_start_at_zero(runs):
         riskrun.control(runs / "count", new, target_range=(0, np.inf), **keys)
 
 
+def test_intervals_stay_on_a_scale_whose_ends_are_common():
+    rng, keys = np.random.default_rng(0), {"rule": "interval", "limit": 0.1}
+    frame = pd.DataFrame({"prediction": rng.uniform(1, 5, 1500)})
+    frame["target"] = (frame["prediction"] + rng.normal(0, 0.7, 1500)).round().clip(1, 5)
+    found = riskrun.control(predictions=frame, **keys).predict(frame)
+    assert (found["lower"].min(), found["upper"].max()) == (1, 5)
+    frame.loc[1499, "target"] = 6  # the latest row, so it is none of the tuning rows
+    found = riskrun.control(predictions=frame, time="order", **keys).predict(frame)
+    assert found["lower"].min() == 1 and found["upper"].max() > 5
+
+
+def test_a_gate_scores_both_runs_by_the_same_costs(cli, refused, runs):
+    for name, costs in (("dear", "[[0,10],[50,0]]"), ("cheap", "[[0,1],[5,0]]")):
+        cli(f"calibrate {runs / 'ill'} costs={costs} plots=false output_dir={name}")
+    assert "different costs" in refused("assess cheap baseline=dear loss=cost")
+    keys = {"baseline": runs / "ill", "loss": "cost", "plots": False}
+    implied, stated = (riskrun.assess_runs("cheap", costs=x, **keys) for x in (None, COSTS))
+    pd.testing.assert_frame_equal(implied.verdict, stated.verdict)
+
+    for name in ("yes", "no"):
+        keys = f"rule=threshold limit=0.2 positive={name} plots=false output_dir=rule_{name}"
+        cli(f"control {runs / 'ill'} {keys}")
+    assert "positive classes" in refused("assess rule_yes baseline=rule_no loss=false_negative")
+
+
 def forecasts(n, seed):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame({"prediction": rng.normal(size=n), "kind": rng.choice([*"ab"], n)})
@@ -153,6 +178,13 @@ def test_a_files_other_columns_feed_the_error_model_unless_they_leak(cli, refuse
     assert "another role" in refused(f"{command} features=[target]")
 
 
+def test_the_factors_of_a_target_do_not_feed_the_error_model():
+    frame = pd.DataFrame(np.exp(forecasts(600, 0).drop(columns="kind")))
+    frame["rate"] = frame["target"] / frame["part"]
+    result = riskrun.control(predictions=frame, rule="interval", limit=0.1)
+    assert "leaves out part, rate," in result.notes[0]
+
+
 def test_a_classifier_from_scikit_learn():
     inputs, (train, held, new) = ["z", "x", "site"], (cases(4000, seed) for seed in range(3))
     encode = make_column_transformer((OneHotEncoder(), ["site"]), remainder="passthrough")
@@ -169,6 +201,22 @@ def test_a_classifier_from_scikit_learn():
     assert "site" in Path("e/slices.csv").read_text()
     assert explained.importance["column"][0] == "z"
     assert explained.importance["before"][0] == pytest.approx(1 - model.score(*data), abs=0.01)
+
+
+def test_an_estimators_rule_keeps_its_labels_and_names_its_columns():
+    table = cases(1500, 0).assign(day=np.arange(1500) // 3)
+    x, y = table[["z", "day"]], np.where(table["ill"] == "yes", 10, 2)
+    model, keys = LogisticRegression().fit(x[:300], y[:300]), {"rule": "set", "limit": 0.1}
+    for role in ("cluster", "time"):
+        named, given = (
+            riskrun.control(model, (x[300:], y[300:]), **keys, **{role: value})
+            for value in ("day", x["day"][300:])
+        )
+        pd.testing.assert_frame_equal(named.table, given.table)
+    found = named.predict(x)
+    assert (found["prediction"] == model.predict(x)).all() and {*found["set"].sum()} == {2, 10}
+    with pytest.raises(InputError, match="predict_proba"):
+        riskrun.control(RidgeClassifier().fit(x, y), (x, y), **keys)
 
 
 def test_a_regressor_from_scikit_learn():
