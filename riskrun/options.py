@@ -21,7 +21,7 @@ import math
 import os
 import re
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from numbers import Integral, Real
@@ -166,15 +166,19 @@ def as_typed(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def check_keys(given: Any, known: list[str], prefix: str = "", owner: str = "") -> None:
+def check_keys(
+    given: Any, known: Iterable[str | type[Options]], prefix: str = "", owner: str = ""
+) -> None:
     """Refuse the first of ``given`` that is not ``known``, and suggest the nearest that is.
 
-    ``owner`` names what takes the keys, as in "Unknown key model.width for model=mlp".
+    ``known`` has names, or classes of keys. ``owner`` names what takes the keys, as in "Unknown key
+    model.width for model=mlp".
     """
+    names = [name for item in known for name in (item.keys() if isinstance(item, type) else [item])]
     for name in given:
-        if name not in known:
-            choices = [prefix + choice for choice in known]
-            advice = suggest(f"{prefix}{name}", choices, 50) if known else "It takes none: omit it."
+        if name not in names:
+            choices = [prefix + choice for choice in dict.fromkeys(names)]
+            advice = suggest(f"{prefix}{name}", choices, 50) if names else "It takes none: omit it."
             raise InputError(f"Unknown key {prefix}{name}{owner and ' for ' + owner}. {advice}")
 
 

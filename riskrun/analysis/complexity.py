@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun import bounds
-from riskrun.analysis.intervals import confine
+from riskrun.analysis.intervals import confine, level
 from riskrun.analysis.keys import ComplexityKeys
 from riskrun.errors import InputError
 from riskrun.evaluation.loss_table import LossTable
@@ -110,7 +110,7 @@ def measure_complexity(table: LossTable, chosen: list[Risk], keys: ComplexityKey
     measures = _measures(losses, bound or float(np.ptp(losses)) or 1.0, keys)
     rows = _bounds(losses, {name: value for name, value, _ in measures}, bound, count, keys)
     statement = (
-        f"Each error holds on its own with probability at least {100 * (1 - delta):.10g}%, for "
+        f"Each error holds on its own with probability at least {level(delta)}, for "
         f"{count:,} model(s) at once, if the examples are independent draws and the models were "
         "fixed without seeing them. "
     )

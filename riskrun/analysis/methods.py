@@ -6,11 +6,11 @@ interval's part of the failure probability delta.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -73,9 +73,6 @@ class _Gap:
         seeds = np.linalg.norm([_seed_margin(values, share) for values in self.by_seed])
         return np.hypot(seeds, self.over_examples(share))
 
-    def is_shown(self, share: float) -> bool:
-        return bool(self.difference + self.margins(share)[0] < 0)
-
     def seeds_needed(self, share: float) -> float:
         """How many seeds of each method would show the gap, if its size and variance held.
 
@@ -90,36 +87,23 @@ class _Gap:
         return float(SEED_COUNTS[is_enough][0]) if is_enough.any() else np.inf
 
 
-class GapMargins(NamedTuple):
-    """A gap's margins, and how many seeds would make it significant (NaN if it already is)."""
+def _all_margins(
+    gaps: Mapping[tuple[int, int], _Gap], methods: int, share: float
+) -> Iterator[tuple[int, int, np.ndarray, float]]:
+    """Each pair among this many ``methods``, its margins, and the seeds that would show its gap.
 
-    above: float
-    below: float
-    seeds_needed: float
-
-
-def all_margins(
-    gaps: Mapping[tuple[int, int], _Gap], leader: int, methods: int, share: float
-) -> dict[tuple[int, int], GapMargins]:
-    """The margins of all ``gaps`` among this many ``methods``, of which ``leader`` is the lowest.
-
-    To beat every other method, a ``leader`` that is not the best has to beat the best. That is one
-    test, not one for each rival, so it may use the shares of delta of all pairs that include either
-    of those two methods.
+    The first pair has the leader, which is the lowest. To beat every other method, a leader that
+    is not the best has to beat the best. That is one test, not one for each rival, so it may use
+    the shares of delta of all pairs that include either of those two methods.
     """
-    pooled = share * (2 * methods - 3)
+    (leader, _), pooled = next(iter(gaps)), share * (2 * methods - 3)
     own = [gap for (lower, _), gap in gaps.items() if lower == leader]
-    leads_all = all(gap.is_shown(pooled) for gap in own)
+    leads_all = all(gap.difference + gap.margins(pooled)[0] < 0 for gap in own)
     to_lead = np.max([gap.seeds_needed(pooled) for gap in own])
-    found = {}
-    for pair, gap in gaps.items():
-        level = pooled if leads_all and pair[0] == leader else share
-        above, below = gap.margins(level)
-        needed = np.nan if gap.difference + above < 0 else gap.seeds_needed(share)
-        if pair[0] == leader and to_lead < needed:
-            needed = to_lead
-        found[pair] = GapMargins(above, below, needed)
-    return found
+    for (a, b), gap in gaps.items():
+        margins = gap.margins(pooled if leads_all and a == leader else share)
+        needed = np.nan if gap.difference + margins[0] < 0 else gap.seeds_needed(share)
+        yield a, b, margins, to_lead if a == leader and to_lead < needed else needed
 
 
 @dataclass
@@ -220,10 +204,8 @@ class _Resampled:
         unseen = [*self.mean.unseen[[a, b], risk]]
         return difference_margins(influences[a] - influences[b], spread, z, unseen).clip(least)
 
-    def margins(
-        self, cohort: list[int], risk: int, share: float
-    ) -> dict[tuple[int, int], GapMargins]:
-        """The margins for each pair of these methods, the one with the lower risk first."""
+    def gaps(self, cohort: list[int], risk: int) -> dict[tuple[int, int], _Gap]:
+        """The gap of each pair of these methods, from the lowest risks up."""
         values = self.mean.values[:, risk]
         ranked = sorted(cohort, key=values.__getitem__)
         influences = {
@@ -231,7 +213,7 @@ class _Resampled:
             for m in cohort
             if not self.mean.thin[m, risk]
         }
-        gaps = {
+        return {
             (a, b): _Gap(
                 values[a] - values[b],
                 self._by_seed(a, b, risk),
@@ -239,7 +221,6 @@ class _Resampled:
             )
             for a, b in combinations(ranked, 2)
         }
-        return all_margins(gaps, ranked[0], len(cohort), share)
 
 
 def _comparisons(
@@ -253,10 +234,10 @@ def _comparisons(
     uppers, needed = np.full((len(methods), *values.shape), np.inf), {}
     for cohort in (cohort for cohort in cohorts if len(cohort) > 1):
         for r, name in enumerate(names):
-            for (a, b), margins in found.margins(cohort, r, share).items():
+            for a, b, margins, seeds in _all_margins(found.gaps(cohort, r), len(cohort), share):
                 gap = values[a, r] - values[b, r]
-                uppers[a, b, r], uppers[b, a, r] = margins.above + gap, margins.below - gap
-                needed[name, methods[a], methods[b]] = margins.seeds_needed
+                uppers[[a, b], [b, a], r] = margins[0] + gap, margins[1] - gap
+                needed[name, methods[a], methods[b]] = seeds
     pairs = verdicts(methods, names, cohorts, values, uppers, "method")
     rows = zip(pairs["risk"], pairs["method_a"], pairs["method_b"], strict=True)
     return pairs.assign(seeds_needed=np.array([needed[row] for row in rows], float))

@@ -344,6 +344,25 @@ def _is_thin(risk: Risk, ranked: np.ndarray, groups: np.ndarray | None) -> bool:
     return plain.needs_groups or not effective_sample_size(plain, ranked) >= MIN_EXAMPLES - 1e-6
 
 
+def _support(
+    losses: np.ndarray,
+    risks: Sequence[Risk],
+    groups: np.ndarray | None,
+    clusters: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """How well a sample supports each risk: a bootstrap's ``thin``, ``unseen`` and ``units``."""
+    thin = np.array([[_is_thin(risk, x, groups) for risk in risks] for x in np.sort(losses)])
+    unseen = np.array([[tail_allowance(risk, x, groups) for risk in risks] for x in losses])
+    if clusters is None:
+        return thin, unseen, None
+    units = np.array([[effective_clusters(r, x, clusters, groups) for r in risks] for x in losses])
+    return thin | (units < MIN_CLUSTERS - 1e-6), unseen, units
+
+
+def _by_cluster(values: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
+    return values if clusters is None else np.bincount(clusters, values)
+
+
 def _codes(labels: np.ndarray | None) -> np.ndarray | None:
     return None if labels is None else np.unique(labels, return_inverse=True)[1]
 
@@ -369,19 +388,12 @@ def bootstrap(
     )
     orders = losses.argsort(1)
     ranked = np.take_along_axis(losses, orders, 1)
-    thin = np.array([[_is_thin(risk, x, groups) for risk in risks] for x in ranked])
 
     def influence(model: int, risk: int) -> np.ndarray:
-        own = influences(risks[risk], losses[model], groups)
-        return own if clusters is None else np.bincount(clusters, own)
+        return _by_cluster(influences(risks[risk], losses[model], groups), clusters)
 
-    unseen = np.array([[tail_allowance(risk, x, groups) for risk in risks] for x in losses])
     draws = np.tile(values, (resamples, 1, 1))
-    result = Bootstrap(values, draws, thin, unseen, influence=influence)
-    if clusters is not None:
-        units = [[effective_clusters(r, x, clusters, groups) for r in risks] for x in losses]
-        result.units = np.array(units)
-        result.thin |= result.units < MIN_CLUSTERS - 1e-6
+    result = Bootstrap(values, draws, *_support(losses, risks, groups, clusters), {}, influence)
     terms = {r: risk.split() for r, risk in enumerate(risks) if not result.thin[:, r].all()}
     plain = {r: part for r, (part, _) in terms.items() if part is not None}
     of_means = {r: part for r, (_, part) in terms.items() if part is not None}
@@ -432,22 +444,11 @@ class DeltaMethod:
         inflation: float = 1.0,
     ) -> None:
         losses, self._inflation = np.asarray(losses, np.float64), inflation
-        self._never_negative = losses.min() >= 0
         self.values = np.array([[float(risk(x)) for risk in risks] for x in losses])
-        sizes = [[effective_sample_size(risk, x) for risk in risks] for x in np.sort(losses)]
-        self._thin = np.array(sizes) < MIN_EXAMPLES - 1e-6
-        self._influences = np.array([[influences(risk, x) for risk in risks] for x in losses])
-        self._unseen = np.array([[tail_allowance(risk, x) for risk in risks] for x in losses])
-        self._units = None
-        if clusters is not None:
-            units = [
-                [effective_clusters(risk, x, clusters, None) for risk in risks] for x in losses
-            ]
-            self._units = np.array(units)
-            self._thin |= self._units < MIN_CLUSTERS - 1e-6
-            self._influences = np.apply_along_axis(
-                lambda own: np.bincount(clusters, own), -1, self._influences
-            )
+        self._thin, self._unseen, self._units = _support(losses, risks, None, clusters)
+        self._influences = np.array(
+            [[_by_cluster(influences(risk, x), clusters) for risk in risks] for x in losses]
+        )
 
     def _margins(self, models: list[int], risk: int, delta: float) -> np.ndarray:
         """The margins above and below one model's risk, or the difference of two models' risks."""
@@ -470,8 +471,7 @@ class DeltaMethod:
         ends = np.empty((*self.values.shape, 2))
         for (m, r), value in np.ndenumerate(self.values):
             above, below = self._margins([m], r, delta)
-            is_floored = self._never_negative and np.isfinite(below)
-            ends[m, r] = max(value - below, 0.0) if is_floored else value - below, value + above
+            ends[m, r] = value - below, value + above
         return ends
 
     def margins(self, delta: float) -> np.ndarray:

@@ -22,7 +22,7 @@ examples:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -95,7 +95,7 @@ def assess(
     """
     from riskrun.jobs.assessment import assess_given
 
-    _check_keys(keys, Hardware, LossFileKeys, PredictionKeys)
+    check_keys(keys, [AssessKeys, Hardware, LossFileKeys, PredictionKeys])
     arrays = {"weights": weights, "groups": groups}
     return assess_given(losses, data, loss, risks, arrays, keys, optional_path(output_dir))
 
@@ -125,7 +125,8 @@ def assess_runs(
     """
     from riskrun.jobs.assessment import assess_folders
 
-    _check_keys(keys, Hardware, RunKeys, SeenKeys, PredictionKeys)
+    check_keys(keys, [AssessKeys, Hardware, RunKeys, SeenKeys, PredictionKeys])
+    Hardware.pick(keys)  # which checks them, even if the saved losses need no model
     keys |= {"checkpoint": checkpoint, "split": split}
     return assess_folders(as_paths(folders), data, loss, risks, keys, optional_path(output_dir))
 
@@ -154,19 +155,10 @@ def assess_models(
     from riskrun.evaluation.pretrained import Lineup
     from riskrun.jobs.assessment import assess_pretrained
 
-    _check_keys(keys, Hardware)
+    check_keys(keys, [AssessKeys, Hardware])
     sizes = {"resize": resize, "crop": crop, "context": context}
     lineup = Lineup.build({"models": models, "weights": weights, "classes": classes, **sizes})
     return assess_pretrained(lineup, dataset, loss, risks, keys, optional_path(output_dir))
-
-
-def _check_keys(keys: Mapping[str, Any], *others: type[Options]) -> None:
-    check_keys(keys, _names(AssessKeys, *others))
-    Hardware.pick(keys)
-
-
-def _names(*declarations: type[Options]) -> list[str]:
-    return [*dict.fromkeys(name for options in declarations for name in options.keys())]
 
 
 def main(call: Invocation) -> int:
@@ -191,19 +183,17 @@ def _function_for(call: Invocation) -> Callable[..., Assessment]:
     if sum(named.values()) != 1:
         raise InputError(f"Give exactly one of: {'; '.join(named)}. See riskrun assess --help.")
     if "losses" in keys or "scores" in keys:
-        check_keys(keys, _names(*shared, LossFileKeys, NewData), owner="a file of losses or scores")
+        check_keys(keys, [*shared, LossFileKeys, NewData], owner="a file of losses or scores")
         return assess
     if call.folders:
-        known = _names(*shared, Hardware, AssessedLoss, RunKeys, SeenKeys, PredictionKeys, NewData)
+        known = (*shared, Hardware, AssessedLoss, RunKeys, SeenKeys, PredictionKeys, NewData)
         check_keys(keys, [*known, "dataset", "backbone"], owner="trained runs")
         return partial(assess_runs, call.folders)
     if "predictions" in keys:
-        check_keys(
-            keys, _names(*shared, PredictionKeys, AssessedLoss, NewData), owner="predictions"
-        )
+        check_keys(keys, [*shared, PredictionKeys, AssessedLoss, NewData], owner="predictions")
         return assess
-    known = _names(*shared, Hardware, AssessedLoss, PretrainedKeys)
-    check_keys(keys, [*known, "dataset"], owner="pretrained models")
+    pretrained = (Hardware, AssessedLoss, PretrainedKeys)
+    check_keys(keys, [*shared, *pretrained, "dataset"], owner="pretrained models")
     dataset = _dataset(dict(keys.pop("dataset", {})), keys.get("loss", "auto"))
     return partial(assess_models, keys.pop("models", []), dataset)
 

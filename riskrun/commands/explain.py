@@ -26,7 +26,7 @@ from riskrun.errors import InputError
 from riskrun.evaluation.keys import LossFileKeys, NewData, PredictionKeys, SeenKeys
 from riskrun.files import AnyPath, as_paths, files_among
 from riskrun.jobs.output import optional_path, writes_whole_folder
-from riskrun.options import Hardware, Options, Output, WhichModel, check_keys, takes
+from riskrun.options import Hardware, Output, WhichModel, check_keys, takes
 from riskrun.reports.report import Paragraph, Report
 from riskrun.runs.moved import MovedBackbone, MovedData, takes_new_places
 
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 #: The keys that may give the losses in place of a run.
 FILE_KEYS = ("predictions", "losses", "scores")
+_RUN_KEYS = (ExplainKeys, PredictionKeys, SeenKeys, WhichModel, Hardware)
 
 
 @takes(ExplainKeys, PredictionKeys, LossFileKeys, SeenKeys, WhichModel, Hardware)
@@ -61,12 +62,7 @@ def explain(
     """
     from riskrun.data.arrays import on_host
     from riskrun.evaluation.sources import is_estimator
-    from riskrun.jobs.explain import (
-        explain_estimators,
-        explain_files,
-        explain_runs,
-        write_explanation,
-    )
+    from riskrun.jobs import explain as job
     from riskrun.runs.sweep import find_runs
 
     keys = on_host({name: value for name, value in keys.items() if value is not None})
@@ -74,22 +70,16 @@ def explain(
     if isinstance(run, list | tuple):
         models = {f"model_{number}": model for number, model in enumerate(run, 1)}
     if models and all(map(is_estimator, models.values())):
-        check_keys(
-            keys, [*_key_names(), "drop", "cluster", "time"], owner="explain of an estimator"
-        )
-        result, path = explain_estimators(models, on_host(data), keys), optional_path(output_dir)
+        check_keys(keys, [ExplainKeys, "drop", "cluster", "time"], owner="explain of an estimator")
+        result = job.explain_estimators(models, on_host(data), keys)
     elif run is None:
-        source, path = _file_source(data, keys), optional_path(output_dir)
-        result = explain_files(source, keys)
+        result = job.explain_files(_file_source(data, keys), keys)
     else:
         _check_runs(run, keys)
-        path = optional_path(output_dir)
-        result = explain_runs(find_runs(as_paths(run)), on_host(data), keys)
-    if path is not None:
-        result.path = path
-        write_explanation(
-            path, result, files_among(run, data, *map(keys.get, [*FILE_KEYS, "truth"]))
-        )
+        result = job.explain_runs(find_runs(as_paths(run)), on_host(data), keys)
+    if (path := optional_path(output_dir)) is not None:
+        inputs = files_among(run, data, *map(keys.get, [*FILE_KEYS, "truth"]))
+        job.write_explanation(path, result, inputs)
     return result
 
 
@@ -100,13 +90,12 @@ def _check_runs(run: Any, keys: dict[str, Any]) -> None:
             f"explain takes a run's folder or an estimator, not a {type(run).__name__}. A result "
             "has its folder as .path. Give a frame as losses= or predictions=."
         )
-    usable = _key_names(PredictionKeys, SeenKeys, WhichModel, Hardware)
-    check_keys(keys, usable, owner="explain of a run")
+    check_keys(keys, _RUN_KEYS, owner="explain of a run")
 
 
 def _file_source(data: Any, keys: dict[str, Any]) -> str:
     """Which of ``FILE_KEYS`` is given. Any key that this source would ignore is refused."""
-    check_keys(keys, _key_names(PredictionKeys, SeenKeys, WhichModel, Hardware, LossFileKeys))
+    check_keys(keys, [*_RUN_KEYS, LossFileKeys])
     if len(given := [name for name in FILE_KEYS if name in keys]) != 1 or data is not None:
         raise InputError(
             "Give a run, with any data=; or else one of predictions=FILE, losses=FILE and "
@@ -117,13 +106,9 @@ def _file_source(data: Any, keys: dict[str, Any]) -> str:
         raise InputError(
             f"loss= is for runs and predictions. Name the {source}' column with value=."
         )
-    usable = _key_names(PredictionKeys if source == "predictions" else LossFileKeys)
-    check_keys(keys, usable, owner=f"explain of {source}")
+    usable = PredictionKeys if source == "predictions" else LossFileKeys
+    check_keys(keys, [ExplainKeys, usable], owner=f"explain of {source}")
     return source
-
-
-def _key_names(*others: type[Options]) -> list[str]:
-    return list(dict.fromkeys(ExplainKeys.keys() + [k for other in others for k in other.keys()]))
 
 
 def main(call: Invocation) -> None:

@@ -58,7 +58,7 @@ class Condition(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """The words that follow the subject, such as "is at least 45"."""
+        """The words that follow the subject, such as "is missing". A comparison's omit the "is"."""
 
     @abstractmethod
     def queries(self, expression: str) -> Iterator[str]:
@@ -75,13 +75,10 @@ class Comparison(Condition):
     def matches(self, values: np.ndarray) -> np.ndarray:
         return _OPERATORS[self.operator](values, self.number)
 
-    def describe_bound(self) -> str:
+    def describe(self) -> str:
         is_long = 10_000 <= abs(self.number) < 1e15
         number = f"{self.number:,}".removesuffix(".0") if is_long else edge_text(self.number)
         return f"{_OPERATOR_WORDS[self.operator]} {number}".strip()
-
-    def describe(self) -> str:
-        return f"is {self.describe_bound()}"
 
     def queries(self, expression: str) -> Iterator[str]:
         yield f"{expression} {self.operator} {edge_text(self.number)}"
@@ -95,7 +92,7 @@ class DateComparison(Comparison):
     def date(self) -> str:
         return str(np.datetime64(int(self.number), "s")).replace("T", " ").removesuffix(" 00:00:00")
 
-    def describe_bound(self) -> str:
+    def describe(self) -> str:
         return f"before {self.date}" if self.operator == "<" else f"{self.date} or later"
 
     def queries(self, expression: str) -> Iterator[str]:
@@ -187,7 +184,7 @@ def describe_conditions(conditions: list[Condition]) -> str:
     for subject in dict.fromkeys(condition.subject for condition in conditions):
         tests = [condition for condition in conditions if condition.subject == subject]
         bounds = sorted((c for c in tests if isinstance(c, Comparison)), key=lambda c: c.number)
-        words = [f"is {' and '.join(c.describe_bound() for c in bounds)}"] if bounds else []
+        words = [f"is {' and '.join(c.describe() for c in bounds)}"] if bounds else []
         words += [c.describe() for c in tests if not isinstance(c, Comparison)]
         phrases.append(f"{subject} {' and '.join(words)}")
     return "; ".join(phrases)
