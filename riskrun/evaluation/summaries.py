@@ -77,6 +77,8 @@ class RunSummary:
     warnings: list[str] = field(default_factory=list)
     #: Whether each loss on ``train`` comes from a model that was fitted without that example.
     out_of_fold: bool = False
+    #: The size of the samples that ``metrics`` is for before the last epoch, if any were drawn.
+    eval_size: int | None = None
     data_hash: str | None = None
     #: The keys whose values were chosen on ``val``, by ``tune`` or by a search.
     tuned_keys: Sequence[str] = ()
@@ -194,6 +196,7 @@ def _read(name: str, run: Run) -> RunSummary:
             summary.models["best"] = run.losses("best")
         summary.warnings = record.get("warnings") or []
         summary.out_of_fold = bool(record.get("out_of_fold"))
+        summary.eval_size = record.get("eval_size")
     return summary
 
 
@@ -509,6 +512,7 @@ def _pool(folds: list[RunSummary], name: str, by_fold: str) -> PooledFolds:
         },
         warnings=pooled_warnings([run.warnings for run in folds]),
         out_of_fold=first.out_of_fold,
+        eval_size=first.eval_size,
         tuned_keys=first.tuned_keys,
         own_risks=first.own_risks,
         folds=folds,

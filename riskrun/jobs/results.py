@@ -253,20 +253,8 @@ def _changed_labels(data: Data) -> pd.DataFrame | None:
 def _plot(
     folder: Run, trainer: Trainer, data: Data, losses: dict[str, ModelLosses], result: TrainResult
 ) -> None:
-    from riskrun.reports.run_plots import plot_hardest_images, plot_run, prediction_contour
+    from riskrun.reports.run_plots import plot_run, prediction_contour
 
-    if result.hardest is not None:
-        plot_hardest_images(folder.plots / "hardest.png", result.hardest, losses["train"].examples)
     runner = trainer.whole
-    plot_run(
-        folder.plots,
-        result.metrics,
-        losses,
-        trainer.objective.name,
-        runner.loss.name,
-        prediction_contour(data, lambda x: runner.predictions(x.to(runner.device))),
-        selected_epoch=result.best_epoch,
-        baseline=result.baseline,
-        out_of_fold=bool(result.facts.get("out_of_fold")),
-        step="members" if result.members is not None else "epoch",
-    )
+    contour = prediction_contour(data, lambda x: runner.predictions(x.to(runner.device)))
+    plot_run(folder.plots, result, losses, contour)

@@ -110,7 +110,7 @@ def write_assessment_page(
         *Folded.each([*_confidence_table(view), *pictures[1:]]),
         Folded("The worst examples", _worst_examples(view)),
     ]
-    Report(sections, _title(view), result.table.sources, small_titles=True).write_page(folder)
+    Report(sections, _title(view), result.table.sources).write_page(folder)
 
 
 class AssessmentView:
@@ -342,23 +342,25 @@ def _further_tables(view: AssessmentView) -> list[TextTable]:
 
 def _ranking(view: AssessmentView, compared: Contenders, risks: list[str], top: int) -> TextTable:
     """The ``top`` models or methods for each set of examples and each risk."""
-    cohorts, blocks = _cohorts(view.result, compared.kind), {}
+    cohorts, rows = _cohorts(view.result, compared.kind), []
     for (number, cohort), risk in product(enumerate(cohorts, start=1), risks):
         title = view.units.name(risk) + (f", set {number}" if len(cohorts) > 1 else "")
-        blocks[title] = pd.DataFrame(islice(_ranked_rows(compared, risk, cohort), top))
-    frame = pd.concat(blocks, names=["risk"]).reset_index("risk")
-    frame["risk"] = frame["risk"].mask(frame["risk"].duplicated(), "")
-    is_bold, reasons = frame.pop("is_bold"), frame.pop("reason").unique()
-    if not any(map(view.units.has_root, risks)):
-        del frame["root"]
-    if len(compared) == 1:  # it needs neither its rank nor its name
-        frame = frame.drop(columns=frame.columns[1:3])
-    if is_one_block := len(blocks) == 1 < len(compared):
-        frame = frame.drop(columns="risk").rename(columns={"value": title})
-    value = list(frame).index("lower") - 1
-    left = (*range(value), frame.shape[1] - 1)
-    table = TextTable.from_frame(frame, title if is_one_block else "Intervals", left)
-    table.best = {(r, c) for r in np.flatnonzero(is_bold).tolist() for c in (value - 1, value)}
+        for r, cells in enumerate(islice(_ranked_rows(compared, risk, cohort), top)):
+            rows.append(cells | {"risk": "" if r else title})
+    is_one_block = len(cohorts) == len(risks) == 1 < len(compared)
+    # A lone model needs neither its rank nor its name.
+    words = ["risk"] * (not is_one_block) + ["rank", "name"] * (len(compared) > 1)
+    keys = [*words, "value", "lower", "upper", *["root"] * any(map(view.units.has_root, risks)), ""]
+    headings = {"name": "model" if compared is view.models else "method (seeds)"}
+    headings["value"] = title if is_one_block else "value"
+    table = TextTable(
+        title if is_one_block else "Intervals",
+        [headings.get(key, key) for key in keys],
+        [[row[key] for key in keys] for row in rows],
+        {(r, len(words) - k) for r, row in enumerate(rows) if row["is_bold"] for k in (0, 1)},
+        left=(*range(len(words)), len(keys) - 1),
+    )
+    reasons = dict.fromkeys(row["reason"] for row in rows)
     table.notes = [f"No interval: {reason}." for reason in reasons if reason]
     if cut := about_cut(max(map(len, cohorts)), top, f"{compared.kind}s"):
         table.notes.append(cut.strip())
@@ -369,13 +371,13 @@ def _ranked_rows(compared: Contenders, risk: str, cohort: list[str]) -> Iterator
     """The cells of each name in ``cohort``, the lowest first, with ``is_bold`` and ``reason``."""
     kind, ranked, unbeaten = compared.kind, compared.ranked(risk), set(compared.unbeaten[risk])
     ranked = ranked[ranked[kind].isin(cohort)]
-    values, heading = ranked["value"], "model" if kind == "model" else "method (seeds)"
+    values = ranked["value"]
     write, write_root = compared.units.writer(risk, values), number_format(root(values))
     for row in ranked.assign(rank=values.rank(method="min")).to_dict("records"):
         name, numbers = row[kind], {key: row[key] for key in ("value", "lower", "upper")}
         yield {
             "rank": f"#{row['rank']:.0f}",
-            heading: compared.labels[name] + (f" ({row['seeds']})" if "seeds" in row else ""),
+            "name": compared.labels[name] + (f" ({row['seeds']})" if "seeds" in row else ""),
             **{key: "none" if np.isinf(x) else write(x) for key, x in numbers.items()},
             "root": write_root(float(root(row["value"]))) if compared.units.has_root(risk) else "",
             "": _remark(row, compared.pairs_led_by(name, risk)),

@@ -131,8 +131,6 @@ class Report:
     title: str = ""
     #: The files and folders that the report was made from.
     inputs: Sequence[str | os.PathLike[str]] = ()
-    #: Smaller titles suit a page of many short tables.
-    small_titles: bool = False
 
     def text(self) -> str:
         """The report for a terminal, wrapped to its width."""

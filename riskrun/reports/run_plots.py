@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -27,30 +27,24 @@ from riskrun.reports.plots.distributions import (
 from riskrun.reports.wording import loss_label
 from riskrun.training.metrics import ACCURACIES
 
+if TYPE_CHECKING:
+    from riskrun.jobs.results import TrainResult
+
 #: How many images a grid of the worst examples has, and one of the hardest in training.
 WORST_IMAGES, HARDEST_IMAGES = 18, 36
 
 
 def plot_run(
-    folder: Path,
-    metrics: pd.DataFrame,
-    losses: Mapping[str, ModelLosses],
-    objective: str,
-    loss: str,
-    contour: Contour | None,
-    *,
-    selected_epoch: int | None = None,
-    baseline: pd.DataFrame | None = None,
-    out_of_fold: bool = False,
-    step: str = "epoch",
+    folder: Path, result: "TrainResult", losses: Mapping[str, ModelLosses], contour: Contour | None
 ) -> None:
-    """Draw a run's learning curves, its loss distributions, and any contour or worst images.
+    """Draw a run's learning curves, its loss distributions, and any contour or images.
 
-    ``losses`` has each split's, at ``selected_epoch`` or else at the last epoch, with the held-out
-    split last. ``baseline`` has the constant prediction's metrics. ``out_of_fold`` says that the
-    training losses are a blend's out-of-fold ones. ``step`` is what the curves call an epoch.
+    ``losses`` has each split's, of the selected or else the last epoch, the held-out split last.
     """
-    held_out = list(losses)[-1]
+    metrics, baseline, selected = result.metrics, result.baseline, result.best_epoch
+    held_out, loss = list(losses)[-1], loss_label(result.loss)
+    out_of_fold = result.facts.get("out_of_fold")
+    step = "epoch" if result.members is None else "members"
     by_split = list(metrics.groupby("split", sort=False))
     constant = None if baseline is None else baseline[baseline["split"] == held_out]
 
@@ -68,26 +62,35 @@ def plot_run(
             found[f"constant prediction, {held_out}"] = Curve(span, level)
         return found
 
-    panels = {f"objective: {objective}": curves("objective")}
+    panels = {f"objective: {result.objective}": curves("objective")}
     panels |= {name: curves(name) for name in ACCURACIES if name in metrics}
-    plot_curves(folder / "objective.png", panels, selected=selected_epoch, step=step)
+    sampling = about_sampling(result.facts.get("eval_size"))
+    plot_curves(folder / "objective.png", panels, 4, sampling, selected, step)
 
     names = [key for key in metrics if key not in ("epoch", "split", "objective", *ACCURACIES)]
     panels = {name: curves(name) for name in names}
-    caption = f"Risks of the {loss_label(loss)}, trained under {objective}"
-    plot_curves(folder / "risk_curves.png", panels, 5, caption, selected_epoch, step)
+    caption = f"Risks of the {loss}, trained under {result.objective}. {sampling}"
+    plot_curves(folder / "risk_curves.png", panels, 5, caption, selected, step)
 
     samples = {label(name): LossSample(c.losses, c.examples.weights) for name, c in losses.items()}
-    reached = f"{selected_epoch} member(s)" if out_of_fold else f"epoch {selected_epoch}"
-    caption = "" if selected_epoch is None else f"The selected model, of {reached}"
+    reached = f"{selected} member(s)" if out_of_fold else f"epoch {selected}"
+    caption = "" if selected is None else f"The selected model, of {reached}"
     with subplots(folder / "loss_histogram.png", caption=caption, quick_layout=True) as (axes,):
-        draw_histogram(axes, samples, loss_label(loss))
-    plot_cdfs(folder / "loss_cdf.png", samples, loss_label(loss), caption)
+        draw_histogram(axes, samples, loss)
+    plot_cdfs(folder / "loss_cdf.png", samples, loss, caption)
     if contour is not None:
         path = folder / "prediction_contour.png"
         with subplots(path, size=(5.6, 4.3), quick_layout=True) as (axes,):
             draw_contour(axes, contour)
     plot_worst_images(folder / "worst.png", f"{held_out} split", losses[held_out])
+    if result.hardest is not None:
+        _plot_hardest_images(folder / "hardest.png", result.hardest, losses["train"].examples)
+
+
+def about_sampling(size: int | None) -> str:
+    """The caption for curves that ``eval_size`` has estimated, or an empty string if it has not."""
+    text = "Before the last epoch, the curves are estimates, from at most {:,} examples."
+    return text.format(size) if size else ""
 
 
 def prediction_contour(data: Data, predict: Callable[[Tensor], Tensor]) -> Contour | None:
@@ -131,7 +134,7 @@ def plot_worst_images(path: Path, name: str, column: ModelLosses) -> None:
     _plot_rows(path, examples, rows, titles, f"The largest losses: {name}")
 
 
-def plot_hardest_images(path: Path, hardest: pd.DataFrame, train: Examples) -> None:
+def _plot_hardest_images(path: Path, hardest: pd.DataFrame, train: Examples) -> None:
     """Draw the first rows of the frame of ``hardest.csv``, if they are images."""
     first, titles = hardest.head(HARDEST_IMAGES), []
     for row in first.to_dict("records"):

@@ -44,6 +44,7 @@ from riskrun.reports.report import (
     Warnings,
     picture_paths,
 )
+from riskrun.reports.run_plots import about_sampling
 from riskrun.reports.tables import (
     ABOUT_WARNED,
     WARNED,
@@ -535,8 +536,7 @@ def _learning_curves(folder: Path, sweep: SweepAnalysis) -> Picture:
         for split, key in shown
     }
     paths = picture_paths(folder, "learning_curves")
-    is_sampled = any(run.settings.get("eval_size") for run in sweep.runs)
-    caption = "Under eval_size, epochs before the last may be estimated from a sample." * is_sampled
+    caption = about_sampling(min(filter(None, (run.eval_size for run in sweep.runs)), default=None))
     plot_curves(paths, panels, 2, caption, step="members" if _has_only_blends(sweep) else "epoch")
     note = "Each setting's objective is its own. Shading is one standard deviation over seeds."
     if any(run.out_of_fold for run in sweep.runs):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.figure import Figure
 from support import assert_same_run, make_cifar
 
 import riskrun
@@ -72,6 +73,15 @@ def test_eval_size_changes_only_the_earlier_rows_of_larger_splits():
 def test_a_run_that_depends_on_an_earlier_epoch_evaluates_everything(keys):
     whole, sampled = linear_run(**keys), linear_run(eval_size=10, **keys)
     pd.testing.assert_frame_equal(whole.metrics, sampled.metrics)
+
+
+@pytest.mark.parametrize(("keys", "marked"), [({}, 3), ({"select": "mean"}, 0)])
+def test_curves_say_if_they_are_estimated_from_a_sample(monkeypatch, keys, marked):
+    captions = []
+    monkeypatch.setattr(Figure, "suptitle", lambda _, text, **style: captions.append(text))
+    linear_run(eval_size=10, output_dir="run", **keys)
+    riskrun.report("run")
+    assert sum("at most 10 examples" in " ".join(text.split()) for text in captions) == marked
 
 
 @pytest.mark.parametrize(("crop", "reach"), [(True, 4), (1, 1), (2, 2), (False, 0)])
