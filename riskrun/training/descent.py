@@ -49,7 +49,8 @@ class GradientDescent(Solver):
             settings = for_small_batches(settings, objective, self.batch_size, n)
         self.estimator = choose_estimator(objective, split, settings.estimator, self.per_epoch)
         if ramps(objective, settings.ramp):
-            self.estimator = Ramp(self.estimator, settings, self.total)
+            unit = runner.loss.unit(runner.task)
+            self.estimator = Ramp(self.estimator, settings, self.total, unit)
         is_plain = not (problem.modifiers or problem.learnt or settings.compile)
         is_linear = is_plain and LinearGradient.suits(runner, split, world, self.batch_size)
         kind = LinearGradient if is_linear else RiskGradient

@@ -64,9 +64,12 @@ class Ramp(Estimator):
 
     A risk without a :func:`milder` form becomes (1 − s)·mean + s·ρ. The progress s rises in
     hundredths, so that an estimator rebuilds its tables at most a hundred times.
+
+    ``unit`` is the loss's. The gradient of a risk such as the variance is divided by a power of it,
+    so the mean is scaled to keep the steps that it takes alone.
     """
 
-    def __init__(self, inner: Estimator, settings: Settings, total: int) -> None:
+    def __init__(self, inner: Estimator, settings: Settings, total: int, unit: float) -> None:
         super().__init__(inner.risk, inner.split)
         if settings.patience:
             raise InputError(
@@ -75,6 +78,7 @@ class Ramp(Estimator):
             )
         self._inner, self._total, self._length = inner, total, settings.ramp * total
         self._has_path, self._progress = milder(self.risk, 0.5) is not None, 1.0
+        self._mean_factor = min(unit, 1) ** (self.risk.loss_power - 1)
         weights = self.split.weight_tensor
         self._weights = None if weights is None else weights / weights.mean()
 
@@ -94,7 +98,8 @@ class Ramp(Estimator):
         if self._has_path:
             return shares
         weights = torch.ones_like(shares) if self._weights is None else self._weights[index]
-        return torch.lerp(weights.to(shares.dtype) / len(index), shares, self._progress)
+        of_mean = self._mean_factor * weights.to(shares.dtype) / len(index)
+        return torch.lerp(of_mean, shares, self._progress)
 
     def state_dict(self) -> dict[str, Any]:
         return self._inner.state_dict()

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 import riskrun
 from riskrun import risks
+from riskrun.data import TableSource
 from riskrun.training.ramp import milder
 
 GENERATOR = torch.Generator().manual_seed(0)
@@ -57,6 +58,15 @@ def test_a_ramp_follows_its_path_and_reports_the_risk_itself(name, path):
     torch.testing.assert_close(model.weight, expected.weight)
     risk = risks.parse(name)(cross_entropy(after_two(X)), WEIGHTS)
     assert result.metrics["objective"][2] == pytest.approx(risk.item())
+
+
+def test_a_ramp_to_the_variance_starts_with_the_means_steps_on_a_tiny_target():
+    frame = pd.DataFrame({"x": X[:, 0], "y": 1e-3 * (X[:, 0] + X[:, 1])})
+    frame.to_csv("tiny.csv", index=False)
+    table, keys = TableSource(path="tiny.csv", target="y"), PLAIN_STEPS | {"max_step": None}
+    plain = riskrun.train("linear", table, epochs=4, **keys)
+    ramped = riskrun.train("linear", table, objective="variance", ramp=0.5, epochs=8, **keys)
+    np.testing.assert_allclose(ramped.metrics["mean"][:10], plain.metrics["mean"], rtol=1e-4)
 
 
 def test_every_path_joins_the_mean_to_its_risk():
