@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 
 from filelock import FileLock, Timeout
 
-from riskrun.errors import InputError, first_line
+from riskrun.errors import InputError, explained
 from riskrun.files import retry_while_in_use
 from riskrun.runs.migration import current_record
 from riskrun.runs.moved import relative_paths, relocated
@@ -100,15 +100,12 @@ class Folder:
     def record(self) -> dict[str, Any]:
         """The content of the folder's JSON file, in the current format."""
         path = self.path / self.record_name
-        try:
+        faults = (OSError, ValueError, KeyError, TypeError, AttributeError)
+        with explained(faults, f"{path} is damaged or not riskrun's"):
             record = current_record(json.loads(retry_while_in_use(path.read_bytes)), path)
             for key, kind in self.required.items():
                 if not isinstance(record[key], kind):
                     raise TypeError(f"{key} is not a {kind.__name__}")
-        except InputError:
-            raise
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{path} is damaged or not riskrun's: {first_line(error)}.") from None
         return record
 
     def paths_entry(self, configs: Iterable[dict[str, Any]]) -> dict[str, Any]:
