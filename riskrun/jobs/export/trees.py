@@ -24,36 +24,45 @@ DE_BRUIJN = np.uint32(0x077CB531)
 
 def add_forest(add: Nodes, rows: str, trees: TreeArrays, outputs: np.ndarray) -> str:
     """Add the sums ``[rows, outputs]`` of some trees. ``outputs`` says which each tree adds to."""
+    if len(outputs) % 2:  # the tables have trees in pairs
+        bare_leaf = TreeArrays(np.array([1]), np.zeros(1), *(x[:0] for x in trees[2:]))
+        trees, outputs = TreeArrays.join([trees, bare_leaf]), np.append(outputs, 0)
+    trees = _with_roots(trees)
     columns, row_bytes = [_Column.of(trees, k) for k in np.unique(trees.column)], 4 * len(outputs)
     groups = _grouped(columns, SHARED_BYTES // row_bytes)
     size = row_bytes * sum(map(_table_rows, groups))
-    if not groups or trees.leaves.max() > MAX_LEAVES or size > MAX_BYTES:
+    if trees.leaves.max() > MAX_LEAVES or size > MAX_BYTES:
         return _walk(add, rows, trees, outputs)
     return _look_up(add, rows, trees, outputs, groups)
 
 
+def _with_roots(trees: TreeArrays) -> TreeArrays:
+    """Give a bare leaf a root and a twin. With no twin, onnxruntime 1.26 would leave it out."""
+    is_bare = trees.leaves == 1
+    values = trees.values.repeat(np.repeat(1 + is_bare, trees.leaves))
+    at, root = (trees.leaves - 1).cumsum()[is_bare], (0, 0.0, False, ~0, ~1)
+    nodes = (np.insert(field, at, x) for field, x in zip(trees[2:], root, strict=True))
+    return TreeArrays(trees.leaves + is_bare, values, *nodes)
+
+
 def _walk(add: Nodes, rows: str, trees: TreeArrays, outputs: np.ndarray) -> str:
     """Add a ``TreeEnsemble``. The older operators for trees round to float32."""
-    # A tree that is only a leaf needs a root, which leads to that leaf either way.
-    at = (trees.leaves - 1).cumsum()[trees.leaves == 1]
-    column, threshold, nan_goes_right = (np.insert(x, at, 0) for x in trees[2:5])
-    sizes = np.maximum(trees.leaves - 1, 1)
+    sizes = trees.leaves - 1
     roots, first_leaves = sizes.cumsum() - sizes, trees.leaves.cumsum() - trees.leaves
     lists = {
         "tree_roots": roots,
-        "nodes_featureids": column,
-        "nodes_missing_value_tracks_true": ~nan_goes_right,
+        "nodes_featureids": trees.column,
+        "nodes_missing_value_tracks_true": ~trees.nan_goes_right,
         "leaf_targetids": np.repeat(outputs, trees.leaves),
     }
     tree = np.repeat(np.arange(len(sizes)), sizes)
-    for side, children in (("true", trees.left), ("false", trees.right)):
-        child = np.insert(children, at, ~0)
+    for side, child in (("true", trees.left), ("false", trees.right)):
         lists[f"nodes_{side}leafs"] = child < 0
         ids = np.where(child < 0, first_leaves[tree] + ~child, roots[tree] + child)
         lists[f"nodes_{side}nodeids"] = ids
     keys: dict[str, Any] = {name: values.astype(int).tolist() for name, values in lists.items()}
-    keys["nodes_modes"] = np.zeros(len(column), np.uint8)  # BRANCH_LEQ
-    keys |= {"nodes_splits": threshold, "leaf_weights": trees.values}
+    keys["nodes_modes"] = np.zeros(len(tree), np.uint8)  # BRANCH_LEQ
+    keys |= {"nodes_splits": trees.threshold, "leaf_weights": trees.values}
     return add("TreeEnsemble", rows, domain=ML, n_targets=int(outputs.max()) + 1, **keys)
 
 
@@ -118,9 +127,6 @@ def _look_up(
     add: Nodes, rows: str, trees: TreeArrays, outputs: np.ndarray, groups: list[list[_Column]]
 ) -> str:
     """Add a table for each group, with the leaves that its columns leave open in every tree."""
-    if len(outputs) % 2:  # trees go in pairs
-        bare_leaf = TreeArrays(np.array([1]), np.zeros(1), *(x[:0] for x in trees[2:]))
-        trees, outputs = TreeArrays.join([trees, bare_leaf]), np.append(outputs, 0)
     position, *sides = trees.leaf_bits(np.uint32)
     tables, searches, targets = [], [], []
     for number, group in enumerate(groups):
