@@ -253,23 +253,25 @@ class Pixels(RawInputs):
             margin = (scaled[axis] - steps.crop) / 2
             start = torch.where((margin < 0) & is_padded, margin.ceil(), margin.round())
             kept = start + torch.arange(steps.crop).double() + 0.5
-            weights = self._weights(centres, kept, sides[axis] / scaled[axis])
-            pixels = (pixels @ weights + 0.5).floor().clamp(0, 255).transpose(2, 3)
+            # Nothing is transposed for a product, as onnxruntime 1.23 cannot do so in float64.
+            old, new = centres.unsqueeze(axis), kept.unsqueeze(1 - axis)
+            weights = self._weights(old, new, sides[axis] / scaled[axis], 1 - axis)
+            pixels = ((pixels @ weights if axis else weights @ pixels) + 0.5).floor().clamp(0, 255)
             inside.append((kept > 0) & (kept < scaled[axis]))
         colour = [round(255 * mean) if steps.fit == "border" else 0 for mean in steps.mean]
         is_inside = (inside[1][:, None] & inside[0])[..., None]
         pixels = torch.where(is_inside, pixels.permute(0, 2, 3, 1).float(), torch.tensor(colour))
         return StoredImages(pixels=pixels, preprocess=steps)._finish(pixels)
 
-    def _weights(self, old: Tensor, new: Tensor, scale: Tensor) -> Tensor:
-        """``[old, new]``: each pixel's weight in each scaled one. Both are given by their centres.
+    def _weights(self, old: Tensor, new: Tensor, scale: Tensor, along: int) -> Tensor:
+        """Each ``old`` pixel's weight in each ``new`` one, by their centres. The old lie ``along``.
 
         Pillow rounds the weights to 22 bits, and the pixels to bytes after each axis.
         """
         reach, weight_at = _FILTERS[self.steps.interpolation]
-        distances = (old[:, None] - new * scale).abs() / scale.clamp(min=1)
+        distances = (old - new * scale).abs() / scale.clamp(min=1)
         weights = torch.where(distances < reach, weight_at(distances), 0)
-        return (weights / weights.sum(0) * 2**22).round() / 2**22
+        return (weights / weights.sum(along, keepdim=True) * 2**22).round() / 2**22
 
     def trials(self, rng: np.random.Generator) -> list[Trial]:
         side = self.steps.crop
