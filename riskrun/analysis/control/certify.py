@@ -8,7 +8,7 @@ is the monitoring of ``riskrun assess RUN data=FILE``.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,9 +28,11 @@ from riskrun.analysis.control.constraint import (
 from riskrun.analysis.control.search import (
     ThresholdSearch,
     ThresholdTest,
+    cost_at,
     describe_failure,
     make_searches,
     run_searches,
+    threshold_of,
 )
 from riskrun.analysis.control.target_range import find_range
 from riskrun.analysis.control.thresholds import choose_thresholds
@@ -107,13 +109,9 @@ class CertifiedRule:
 
     def cost_curve(self) -> pd.DataFrame:
         """``limits.csv``: the cost at other limits. A limit that does not pass has no row."""
-        rows = []
-        for limit in (self.constraint.limit * factor for factor in LIMIT_FACTORS):
-            if (tests := run_searches(self.searches, limit)) is not None:
-                rows.append(
-                    (limit, float(self.risk.costs(_threshold_of(self.searches, tests)).mean()))
-                )
-        return pd.DataFrame(rows, columns=["limit", self.rule.cost_name])
+        limits = [self.constraint.limit * factor for factor in LIMIT_FACTORS]
+        costs = [cost_at(self.searches, limit) for limit in limits]
+        return pd.DataFrame({"limit": limits, self.rule.cost_name: costs}).dropna(ignore_index=True)
 
     @cached_property
     def statement(self) -> str:
@@ -191,7 +189,7 @@ def certify(constraint: RiskConstraint, data: RuleData) -> CertifiedRule:
         )
     if ends.kept != ends.tested:  # wider intervals keep the promise
         searches = searches_for(constraint := constraint.amended(target_range=ends.kept))
-    rule = replace(constraint.rule, threshold=_threshold_of(searches, tests))
+    rule = replace(constraint.rule, threshold=threshold_of(searches, tests))
     return CertifiedRule(
         rule, constraint, data, candidates, searches, tests, [choice.note, ends.note]
     )
@@ -241,12 +239,6 @@ def _error_model(constraint: RiskConstraint, data: RuleData) -> ErrorModel:
     outside = min(max(constraint.limit, 0.02), 0.5) if constraint.is_rate else 0.1
     outputs, targets = outputs_of(data.tuning.predictions), data.tuning.predictions.targets
     return ErrorModel.fit(outputs.values, outputs.features, targets, outside)
-
-
-def _threshold_of(searches: list[ThresholdSearch], tests: list[ThresholdTest]) -> Any:
-    """The shared threshold, or a list of the groups' own."""
-    thresholds = [float(test.threshold) for test in tests]
-    return thresholds[0] if searches[0].groups[0] is searches[0].risk.groups[0] else thresholds
 
 
 class RuleCheck(NamedTuple):

@@ -79,8 +79,7 @@ def _leaking_columns(
     errors = targets - values
     with np.errstate(all="ignore"):
         quantities = [targets, errors, abs(errors), errors / targets, abs(errors / targets)]
-    with silenced():
-        features = Encoder.fit(table, list(names), [], rows).features
+    features = encoder_of(table, list(names), rows).features
     numbers = {f.name: table.numbers(f.name).values[rows] for f in features if type(f) is Numeric}
 
     def restates(name: str, quantity: np.ndarray) -> bool:

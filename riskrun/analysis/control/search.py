@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -186,6 +186,19 @@ def run_searches(searches: Sequence[ThresholdSearch], limit: float) -> list[Thre
             return None
         tests.append(test)
     return tests
+
+
+def threshold_of(searches: Sequence[ThresholdSearch], tests: Sequence[ThresholdTest]) -> Any:
+    """The shared threshold, or a list of the groups' own."""
+    thresholds = [float(test.threshold) for test in tests]
+    return thresholds[0] if searches[0].groups[0].name == ALL else thresholds
+
+
+def cost_at(searches: Sequence[ThresholdSearch], limit: float) -> float | None:
+    """The mean cost of the rule that ``limit`` gives, or None if none passes."""
+    if (tests := run_searches(searches, limit)) is None:
+        return None
+    return float(searches[0].risk.costs(threshold_of(searches, tests)).mean())
 
 
 class Shortfall(NamedTuple):

@@ -55,9 +55,7 @@ def find_range(constraint: RiskConstraint, data: RuleData) -> TargetRange:
         low if low is not None and low <= targets.min() else None,
         high if high is not None and high >= targets.max() else None,
     )
-    clipped = (
-        f"its ends are only {_describe(kept)}" if _describe(kept) else "no interval is clipped"
-    )
+    clipped = f"its ends are {rest}" if (rest := _describe(kept)) else "no interval is clipped"
     note = (
         f"The target was guessed to be {words}, so {len(outside):,} calibration row(s) outside "
         f"counted as misses, and {clipped}; {OVERRULE}."

@@ -17,7 +17,7 @@ from riskrun.analysis.control.constraint import (
     RuleData,
     outputs_of,
 )
-from riskrun.analysis.control.search import make_searches, run_searches
+from riskrun.analysis.control.search import cost_at, make_searches
 from riskrun.bounds.means import has_direct_test
 from riskrun.errors import InputError
 from riskrun.models.routing import Routing
@@ -45,7 +45,7 @@ def choose_thresholds(
         return Choice(note=f"The groups share a threshold, because {routing}.")
     if asked == "own":
         return Choice(True, routing)
-    why_not = _why_shared(constraint, data, groups, delta)
+    why_not = _why_shared(constraint.amended(routing=routing), data, groups, delta)
     if why_not is None:
         note = "Own thresholds did better on the tuning rows; thresholds=shared overrules this."
         return Choice(True, routing, note)
@@ -90,23 +90,16 @@ def _why_shared(
         return "one has too few rows for its own"
     tuning, rehearsal = (EmpiricalRisk(constraint, data.tuning, groups) for _ in range(2))
     rehearsal.repeats = len(data.calibration) / len(tuning)
-    shared, own = (_cost(rehearsal, tuning, delta, own) for own in (False, True))
+
+    def expected_cost(own: bool) -> float | None:
+        """If the calibration rows were like the tuning rows."""
+        return cost_at(make_searches(rehearsal, tuning, delta, own), constraint.limit)
+
+    shared, own = expected_cost(own=False), expected_cost(own=True)
     sign = 1 if constraint.rule.cost_is_gain else -1
     if own is None or (shared is not None and sign * own <= sign * shared):
         return "their own did no better on the tuning rows"
     rehearsal.repeats /= 2  # a small gain is not worth the risk of certifying nothing
-    if shared is not None and _cost(rehearsal, tuning, delta, True) is None:
+    if shared is not None and expected_cost(own=True) is None:
         return "their own might not pass on so few rows"
     return None
-
-
-def _cost(rehearsal: EmpiricalRisk, tuning: EmpiricalRisk, delta: float, own: bool) -> float | None:
-    """The rule's mean cost if the calibration rows were like the tuning rows. None if it fails."""
-    searches = make_searches(rehearsal, tuning, delta, own)
-    if (tests := run_searches(searches, rehearsal.constraint.limit)) is None:
-        return None
-    costs = (
-        rehearsal.costs(test.threshold)[search.groups[0].rows]
-        for search, test in zip(searches, tests, strict=True)
-    )
-    return float(np.concatenate([*costs]).mean())
