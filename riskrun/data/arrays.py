@@ -220,14 +220,6 @@ def _is_arrays(source: Any) -> bool:
     return len(source) in (2, 3)
 
 
-def _as_groups(values: Any, count: int) -> np.ndarray:
-    """Labels of any kind, or a row of them for each example, as the groups' names."""
-    groups = np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values).astype(str)
-    if groups.ndim not in (1, 2) or len(groups) != count:
-        raise InputError(f"The groups have shape {list(groups.shape)}, for {count} examples.")
-    return groups if groups.ndim == 1 else np.array([" / ".join(row) for row in groups])
-
-
 def _is_dataset(source: Any) -> bool:
     indexed = hasattr(source, "__getitem__") and hasattr(source, "__len__")
     return indexed and not hasattr(source, "iloc") and len(source) > 0
@@ -293,9 +285,9 @@ def as_examples(source: Any, dtype: torch.dtype = torch.float32) -> Examples:
         raise InputError("The weights must be finite and non-negative, and not all zero.")
     targets = targets.double() if targets.is_floating_point() else targets.long()
     targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
-    groups = None if groups is None else _as_groups(groups, len(targets))
-    ids, masses = np.arange(len(targets)), None if weights is None else weights.numpy(force=True)
-    return Examples(ids, inputs, targets, masses, groups, metadata=metadata, origin=inputs.digest())
+    ids, origin = np.arange(len(targets)), inputs.digest()
+    examples = Examples(ids, inputs, targets, metadata=metadata, origin=origin)
+    return examples.annotated(weights, groups)
 
 
 def infer_task(splits: Mapping[str, Examples], classes: list[str] | None = None) -> Task:

@@ -17,9 +17,10 @@ from torch import Tensor
 from riskrun import risks
 from riskrun.data.hashing import combine, hash_rows
 from riskrun.data.inputs import Inputs, NoInputs, TensorInputs, digest
+from riskrun.data.keys import ReadKeys
 from riskrun.data.metadata import Metadata
 from riskrun.data.tables.formats import as_table
-from riskrun.data.tables.roles import ORDER, read_groups, read_times
+from riskrun.data.tables.roles import ORDER, read_groups, read_role, read_times
 from riskrun.data.tables.table import Table
 from riskrun.data.task import Task, readable_names
 from riskrun.errors import InputError
@@ -198,9 +199,12 @@ class Examples:
         ``key`` is the user's key that gave those names, for error messages.
         """
         wanted = [names] if isinstance(names, str) else names
-        having = [(table, rows) for table, rows in self.tables if all(map(table.match, wanted))]
-        table, rows = (having or self.tables)[0]
+        table, rows = self._table_with(wanted)
         return read_groups(table, wanted, key)[rows]
+
+    def _table_with(self, names: Sequence[str]) -> tuple[Table, np.ndarray]:
+        """The first of ``tables`` that has these columns, or else the first of all."""
+        return max(self.tables, key=lambda pair: all(map(pair[0].match, names)))
 
     def annotated(
         self, weights: Any = None, groups: Any = None, cluster: Any = None, time: Any = None
@@ -213,16 +217,17 @@ class Examples:
         if weights is not None:
             given["weights"] = as_floats(weights, "weights")
         if groups is not None:
-            labels = np.asarray(groups).astype(str)
+            labels = _as_array(groups).astype(str)
             given["groups"] = np.array([*map(" / ".join, labels)]) if labels.ndim == 2 else labels
         if isinstance(cluster, str) and self.tables:
-            given["clusters"] = self.column(cluster, "cluster")
+            table, rows = self._table_with([cluster])
+            given["clusters"] = read_role(table, "clusters", [cluster], ReadKeys())[rows]
         elif cluster is not None:
-            given["clusters"] = np.asarray(cluster).astype(str)
+            given["clusters"] = _as_array(cluster).astype(str)
         if isinstance(time, str) and time == ORDER:
             given["times"] = np.arange(len(self), dtype=np.float64)
         elif isinstance(time, str) and self.tables:
-            table, rows = self.tables[-1]
+            table, rows = self._table_with([time])
             given["times"] = read_times(table, time, rows=rows)[rows]
         elif time is not None and np.ndim(time) != 1:
             raise InputError(f"time must be {ORDER!r}, or have a time for each example.")
@@ -242,6 +247,10 @@ def label(values: Tensor, task: Task) -> np.ndarray:
         return array
     numbers, names = array.astype(int), readable_names(task.classes)
     return np.array([*names, *map(str, range(len(names), numbers.max() + 1))])[numbers]
+
+
+def _as_array(values: Any) -> np.ndarray:
+    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
 
 
 def as_floats(values: Any, name: Any) -> np.ndarray:

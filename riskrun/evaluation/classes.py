@@ -28,7 +28,7 @@ from riskrun.errors import InputError, MissingData, listing
 from riskrun.evaluation.predictions import Predictions
 from riskrun.progress import log
 from riskrun.risks.base import shortest
-from riskrun.training.losses import DecisionLoss, Loss
+from riskrun.training.losses import DecisionLoss
 
 #: With up to this many classes, a sample is expected to contain all of them.
 FEW_CLASSES = 20
@@ -226,17 +226,10 @@ class ClassPredictions:
         decisions = numbers(self.labels)
         return Predictions(task, examples, decisions, logits, self.confidence, stated, **known)
 
-    def losses(self, truth: np.ndarray, loss: Loss, classes: Sequence[str]) -> np.ndarray:
-        """Each example's loss, given the true classes' names. The model may know more classes."""
-        examples = Examples(np.arange(len(truth)), classes=truth)
-        model = self if loss.of_decisions is None else replace(self, probabilities={})
-        task = Task([], [*dict.fromkeys([*classes, *model.probabilities, *np.unique(self.labels)])])
-        return model.on(examples, task, source=self.source).losses(loss)
-
-    def count_impossible(self, truth: np.ndarray) -> int:
+    def count_impossible(self, examples: Examples) -> int:
         """The number of examples whose true class has a probability of 0."""
-        by_class = self.probabilities.items()
-        return len(truth) - sum(int((p[truth == name] > 0).sum()) for name, p in by_class)
+        truth, by_class = examples.classes, self.probabilities.items()
+        return len(examples) - sum(int((p[truth == name] > 0).sum()) for name, p in by_class)
 
 
 def resolve_classes(
@@ -366,10 +359,7 @@ def _from_single_column(
 ) -> ClassPredictions:
     """Read a single column as the probability of one of two classes, or of the predicted class."""
     is_binary = len(classes) == 2 and (labels is None or bool(np.isin(labels, classes).all()))
-    name = (
-        _class_of_single_column(source, labels, single, classes, is_stated) if is_binary else None
-    )
-    if name is not None:
+    if is_binary and (name := _class_of_single_column(source, labels, single, classes, is_stated)):
         result = _from_probabilities(source, labels, _with_complement(name, single, classes))
         result = replace(result, by_position=True, assigned_to=f"the class {name}")
     elif labels is not None:

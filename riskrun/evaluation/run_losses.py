@@ -15,7 +15,7 @@ import numpy as np
 
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.metadata import Metadata
-from riskrun.data.tables.roles import ORDER
+from riskrun.data.tables.roles import ORDER, named_columns
 from riskrun.data.tables.table import Table
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
@@ -23,7 +23,7 @@ from riskrun.evaluation.checks import apply_warnings
 from riskrun.evaluation.checks.pairing import Indexes
 from riskrun.evaluation.classes import follow_order, stated_classes
 from riskrun.evaluation.evaluate import RunModel, evaluate
-from riskrun.evaluation.files.long_frame import DifferentExamples, named_columns
+from riskrun.evaluation.files.long_frame import DifferentExamples
 from riskrun.evaluation.files.reference import Reference
 from riskrun.evaluation.keys import ClassOrder, RunKeys
 from riskrun.evaluation.loss_table import LossTable, share_groups, with_pools
@@ -242,11 +242,12 @@ class RunsAndFiles:
             indexes.check_against(f"the rows of the {split} split", numbering)
         loss = first.loss(self.choice.checkpoint) if self._tables and is_auto(loss) else loss
         try:
-            added, examples = self._files.read(loss, reference, self._tables, truth)
+            found = self._files.load(loss, reference, self._tables, truth)
         except DifferentExamples as error:
             raise InputError(f"{error} {_FOR_NEW_ROWS}") from None
+        added = found.score(loss) if found.models else None
         apply_warnings([warning], added.columns.values() if added else ())
-        return added, examples
+        return added, found.examples
 
     def _reference(self, cohort: dict[str, ModelLosses]) -> Reference:
         """What the files' rows are matched against."""

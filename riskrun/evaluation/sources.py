@@ -17,7 +17,7 @@ import torch
 from torch import nn
 
 from riskrun.data.arrays import as_data
-from riskrun.data.examples import Data, Examples
+from riskrun.data.examples import Data
 from riskrun.data.metadata import WIDEST_ARRAY
 from riskrun.data.tables.formats import as_table
 from riskrun.data.tables.roles import ORDER
@@ -40,7 +40,7 @@ from riskrun.evaluation.predictions import AnyLoss
 from riskrun.options import Hardware, check_keys
 from riskrun.runs.run import uncertified_reason
 from riskrun.training.devices import World
-from riskrun.training.losses import Loss, resolve_loss
+from riskrun.training.losses import resolve_loss
 
 
 def to_loss_table(
@@ -80,9 +80,7 @@ def to_loss_table(
         check_keys(keys, PredictionKeys.keys(), owner=kind)
         files, tables, truth = take_predictions(keys)
         truth = files.truth_table() if truth is None else truth
-        found, _ = files.read(loss, None, tables, truth, prefers_errors=prefers_errors)
-        assert found is not None
-        table = found
+        table = files.load(loss, None, tables, truth).score(loss, prefers_errors)
         indexes.check_against_tables([*([] if truth is None else [truth]), *tables.values()])
     else:
         table = losses_table(source, kind, **keys)
@@ -207,19 +205,21 @@ def _from_models(
     if not modules and isinstance(data, tuple | list):  # estimators take inputs of any type
         return _estimators_on_arrays(estimators, data, loss, classes)
     loaded, tables = as_data(data, next(iter(modules.values()), None)), []
+    task, held = loaded.task, [*loaded.splits.values()][-1]  # examples alone are the only split
     if modules:
         stated = stated_classes(ClassOrder(classes=classes).classes)
-        loss, positive = follow_order(loss, loaded.task.classes, stated)
-        loss = resolve_loss(loss, loaded.task)
-        table = _modules_on_data(modules, loaded, loss, hardware, stated)
-        tables.append(replace(table, positive=positive))
+        loss, positive = follow_order(loss, task.classes, stated)
+        loss, columns = resolve_loss(loss, task), {}
+        for name, module in modules.items():
+            network = Network(module, task, hardware, loss, stated, World.current())
+            column = columns[name] = evaluate(network, held).score(loss)
+            if task.classes is not None:
+                apply_warnings([check_output_order(name, column, task.classes, stated)], [column])
+        tables.append(LossTable(columns, loss.bound, loss=loss.name, positive=positive))
     if estimators:
-        held = _held_out(loaded)
         is_tuple = isinstance(data, tuple | list)
         inputs = data[0] if is_tuple else held.inputs.fetch(torch.arange(len(held)))
-        known = Reference(
-            "the data", held.for_evaluation(loaded.task).without_inputs(), loaded.task
-        )
+        known = Reference("the data", held.for_evaluation(task).without_inputs(), task)
         tables.append(_score_estimators(estimators, inputs, loss, classes, known, None))
     columns = {name: column for table in tables for name, column in table.columns.items()}
     if "test" in loaded.splits and "train" in loaded.splits:
@@ -228,27 +228,6 @@ def _from_models(
             reason = uncertified_reason(record, column.examples)
             column.uncertified_reason = reason or column.uncertified_reason
     return replace(tables[-1], columns={name: columns[name] for name in models})
-
-
-def _held_out(data: Data) -> Examples:
-    """The test split. Examples that were passed alone form the only split."""
-    return list(data.splits.values())[-1]
-
-
-def _modules_on_data(
-    modules: Mapping[str, nn.Module],
-    data: Data,
-    loss: Loss,
-    hardware: Hardware,
-    stated: list[str] | None,
-) -> LossTable:
-    task, columns = data.task, {}
-    for name, module in modules.items():
-        network = Network(module, task, hardware, loss, stated, World.current())
-        column = columns[name] = evaluate(network, _held_out(data)).score(loss)
-        if task.classes is not None:
-            apply_warnings([check_output_order(name, column, task.classes, stated)], [column])
-    return LossTable(columns, loss.bound, loss=loss.name)
 
 
 def _estimators_on_arrays(
@@ -275,10 +254,8 @@ def _score_estimators(
     """The targets come from the ``known`` examples, or else from ``truth``."""
     tables = {name: predictions_table(name, model, inputs) for name, model in estimators.items()}
     classifies = are_classifiers(estimators.values())
-    reader = PredictionFiles(classes=classes)
-    table, _ = reader.read(loss, known, tables, truth, classifies, by_order=True)
-    assert table is not None
-    return table
+    files = PredictionFiles(classes=classes)
+    return files.load(loss, known, tables, truth, classifies, by_order=True).score(loss)
 
 
 def _has_classes(estimator: Any) -> bool:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,8 @@ class ImageInputs(Inputs):
     crop: bool | int = False
     flip: bool = False
     device: torch.device | str = "cpu"
+    #: The images' files, if they came from files.
+    refs: list[ImageRef] = field(default_factory=list)
 
     @abstractmethod
     def raw(self, index: Tensor) -> Tensor:
@@ -66,8 +68,7 @@ class ImageInputs(Inputs):
     @cached_property
     def file_hashes(self) -> np.ndarray | None:
         """A hash of each image's file, if the images came from files."""
-        refs = getattr(self, "refs", None)
-        return None if refs is None else hash_files(refs)
+        return hash_files(self.refs) if self.refs else None
 
     @cached_property
     def _affine(self) -> tuple[Tensor, Tensor]:
@@ -94,8 +95,6 @@ class StoredImages(ImageInputs):
     """Images decoded once and kept on the device as bytes."""
 
     pixels: Tensor
-    #: The files that the pixels came from, if they did.
-    refs: list[ImageRef] | None = None
 
     def hashes(self, count: int) -> np.ndarray:
         return hash_rows(self.pixels)
@@ -118,7 +117,6 @@ class StoredImages(ImageInputs):
 class StreamedImages(ImageInputs):
     """Images decoded whenever they are needed, so that memory does not grow with their number."""
 
-    refs: list[ImageRef]
     resident = False
 
     def raw(self, index: Tensor) -> Tensor:
@@ -152,13 +150,7 @@ class StreamedImages(ImageInputs):
 
     def stored(self) -> StoredImages:
         pixels = torch.from_numpy(decode_all(self.refs, self.preprocess))
-        return StoredImages(
-            pixels=pixels,
-            refs=self.refs,
-            preprocess=self.preprocess,
-            crop=self.crop,
-            flip=self.flip,
-        )
+        return StoredImages(pixels=pixels, **{x.name: getattr(self, x.name) for x in fields(self)})
 
 
 class ImagePreprocessor(Preprocessor):
@@ -193,9 +185,8 @@ class ImagePreprocessor(Preprocessor):
                 preprocess = replace(preprocess, depth=ends)
             images = StreamedImages(refs=refs, preprocess=preprocess)
             return Encoded(images, {"file": [ref.name for ref in refs]})
-        pixels = torch.from_numpy(
-            np.stack([as_pixels(_image(x, preprocess), preprocess) for x in items])
-        )
+        arrays = [as_pixels(_image(item, preprocess), preprocess) for item in items]
+        pixels = torch.from_numpy(np.stack(arrays))
         return Encoded(StoredImages(pixels=pixels, preprocess=preprocess), numbered(len(items)))
 
 

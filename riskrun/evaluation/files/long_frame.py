@@ -26,7 +26,7 @@ import pandas as pd
 
 from riskrun.data.examples import Examples
 from riskrun.data.metadata import Metadata
-from riskrun.data.tables.roles import ROLE_KEYS, named_columns  # noqa: F401
+from riskrun.data.tables.roles import ROLE_KEYS
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.checks import DataWarning

@@ -76,7 +76,7 @@ from riskrun.evaluation.files.reference import Reference, check_provenance, with
 from riskrun.evaluation.keys import PredictionKeys
 from riskrun.evaluation.loss_table import LossTable
 from riskrun.evaluation.new_data import NO_CLUSTERS
-from riskrun.evaluation.predictions import AnyLoss, is_auto
+from riskrun.evaluation.predictions import AnyLoss, Predictions, is_auto
 from riskrun.progress import log
 from riskrun.training.losses import DECISION_LOSSES, DecisionLoss, Loss, resolve_loss
 
@@ -105,36 +105,47 @@ class PredictionSet:
     def models(self) -> list[str]:
         return [*self.classified, *self.values]
 
-    def score(self, loss: AnyLoss = "auto") -> LossTable:
-        """Each row's loss. ``auto`` is ``zero_one`` unless every class has a probability."""
-        if is_auto(loss) and not all(model.complete for model in self.classified.values()):
+    def score(self, loss: AnyLoss, prefers_errors: bool = False) -> LossTable:
+        """Each example's loss.
+
+        A classifier's ``auto`` is ``zero_one`` if the caller ``prefers_errors``, or unless every
+        class has a probability.
+        """
+        is_open, models = is_auto(loss), self.classified.values()
+        if is_open and any(prefers_errors or not model.complete for model in models):
             loss = "zero_one"
-        classes = self.classes
-        loss, positive = follow_order(loss, classes, self.stated)
-        resolved, examples = resolve_loss(loss, Task([], classes)), self.examples
-        truth, columns, caveats = examples.truth, {}, []
-        assert truth is not None
-        for name, values in self.values.items():
-            losses = resolved(torch.from_numpy(values), torch.from_numpy(truth.astype(np.float64)))
-            columns[name] = ModelLosses(losses.double().numpy(), examples, predictions=values)
-        for name, model in self.classified.items():
-            columns[name] = ModelLosses(
-                model.losses(truth, resolved, classes or []),
-                examples,
-                accuracy=float(np.average(model.labels == truth, weights=examples.weights)),
-                predictions=model.labels,
-                confidence=None if model.is_suspect else model.confidence,
-            )
-            if resolved.bound is None and (count := model.count_impossible(truth)):
+        loss, positive = follow_order(loss, self.classes, self.stated)
+        loss, columns, caveats = resolve_loss(loss, Task([], self.classes)), {}, []
+        for name in self.models:
+            column = columns[name] = self._predictions(name, loss).score(loss)
+            column.examples = self.examples
+            column.uncertified_reason = self.uncertified_reason.get(name)
+            if (model := self.classified.get(name)) is None:
+                continue
+            column.predictions = model.labels  # spelled as the targets are
+            column.confidence = None if model.is_suspect else model.confidence
+            if loss.bound is None and (count := model.count_impossible(self.examples)):
                 caveats.append(
                     f"{name} gives {count:,} true class(es) a probability of 0, taken as "
                     f"{MIN_PROBABILITY:g}."
                 )
-        for name, reason in self.uncertified_reason.items():
-            columns[name].uncertified_reason = reason
-        return LossTable(
-            columns, resolved.bound, caveats=caveats, loss=resolved.name, positive=positive
-        )
+        table = LossTable(columns, loss.bound, caveats=caveats, loss=loss.name, positive=positive)
+        if is_open:
+            kind = "values" if self.classes is None else "classes"
+            message = "These are read as %s, so the loss is %s. loss= overrules this."
+            log.info(message, kind, loss.name)
+        return _averaged(table, self.examples, self.averaged_by) if self.averaged_by else table
+
+    def _predictions(self, name: str, loss: Loss) -> Predictions:
+        """One model's, with what the ``loss`` needs. It may know classes that the targets lack."""
+        if self.classes is None:
+            values = torch.from_numpy(self.values[name])
+            examples = replace(self.examples, targets=self.examples.targets.cpu().double())
+            return Predictions.from_outputs(Task([]), examples, values)
+        model = self.classified[name]
+        model = model if loss.of_decisions is None else replace(model, probabilities={})
+        classes = dict.fromkeys([*self.classes, *model.probabilities, *np.unique(model.labels)])
+        return model.on(self.examples, Task([], [*classes]), source=model.source)
 
 
 @dataclass(kw_only=True)
@@ -194,26 +205,6 @@ class PredictionFiles(PredictionKeys):
             reader.log_decisions(result)
         result.uncertified_reason = reader.log_warnings(result, checks_order=not by_order)
         return result
-
-    def read(
-        self, loss: AnyLoss = "auto", *sources: Any, prefers_errors: bool = False, **options: Any
-    ) -> tuple[LossTable | None, Examples]:
-        """:meth:`load` and score. Returns the losses (None without a model) and the examples.
-
-        With ``prefers_errors``, the loss ``auto`` of a classifier is ``zero_one``.
-        """
-        found = self.load(loss, *sources, **options)
-        if not found.models:
-            return None, found.examples
-        counts_errors = prefers_errors and is_auto(loss) and found.classes is not None
-        table = found.score("zero_one" if counts_errors else loss)
-        if is_auto(loss):
-            kind = "values" if found.classes is None else "classes"
-            message = "These are read as %s, so the loss is %s. loss= overrules this."
-            log.info(message, kind, table.loss)
-        if found.averaged_by is not None:
-            table = _averaged(table, found.examples, found.averaged_by)
-        return table, found.examples
 
 
 def _averaged(table: LossTable, examples: Examples, id_column: str) -> LossTable:

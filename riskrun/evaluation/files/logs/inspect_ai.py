@@ -76,12 +76,10 @@ def recognise(path: Path, keys: LossFileKeys) -> LogFile | None:
     parsed = [_Epoch.of(sample, path) for sample in header.pop("samples", None) or ()]
 
     def read() -> Log:
-        epochs, reductions = (
-            _read_archive(path) if is_archive else (parsed, header.get("reductions"))
-        )
+        epochs, reduced = _read_archive(path) if is_archive else (parsed, header.get("reductions"))
         if not epochs:
             raise InputError(f"{path} holds no samples. Run Inspect without --no-log-samples.")
-        return _LogBuilder(path, header, epochs, reductions, keys.filter).log()
+        return _LogBuilder(path, header, epochs, reduced, keys.filter).log()
 
     spec = header["eval"]
     return LogFile(
@@ -305,25 +303,18 @@ class _LogBuilder:
         self.default_reducer = reducers[0] if len(reducers) == 1 else "mean"
 
     def log(self) -> Log:
-        metrics, unusable, scores = [], [], self._scores()
-        for score in scores:
-            try:
-                metrics.append(self._metric(score))
-            except InputError:
-                raise
-            except ValueError:
-                unusable.append(str(score))
+        metrics = {str(score): self._metric(score) for score in self._scores()}
         table = flatten(self.path, [self._row(epochs) for epochs in self.samples])
         return Log(
             TOOL,
             table,
-            metrics,
+            [*filter(None, metrics.values())],
             fields=[name for name in table.columns if name != "filter"],
             id="id",
             documents=("input", np.array([epochs[0].document for epochs in self.samples])),
-            unusable=unusable,
+            unusable=[name for name, metric in metrics.items() if metric is None],
             partial=_why_partial(self.header, [e for epochs in self.samples for e in epochs]),
-            headline=str(scores[0]) if scores and self.header.get("results") else None,
+            headline=next(iter(metrics), None) if self.header.get("results") else None,
         )
 
     def _row(self, epochs: list[_Epoch]) -> dict[str, Any]:
@@ -357,8 +348,8 @@ class _LogBuilder:
         fitting = (e for e in entries if (e.get("reducer") or self.default_reducer) == self.reducer)
         return next(fitting, None)
 
-    def _metric(self, score: _Score) -> Metric:
-        """Raises ValueError if neither its values nor Inspect's figures make it a number."""
+    def _metric(self, score: _Score) -> Metric | None:
+        """None if neither its values nor Inspect's figures make it a number."""
         raw = [[score.extract(e.values.get(score.scorer)) for e in s] for s in self.samples]
         results = self._entries_of(score, self.results)
         results = [entry for entry in results if score.key in (None, entry.get("name"))]
@@ -369,7 +360,7 @@ class _LogBuilder:
         unreadable = sum(_read_grade(value) is None for value in given)
         is_compound = any(isinstance(value, dict) for value in given)
         if is_compound or (unreadable == len(given) > 0 and reported is None):
-            raise ValueError(score)
+            return None
         scored = [[x for x in map(_as_number, epochs) if not math.isnan(x)] for epochs in raw]
         values = np.array(self._reduce(score, scored))
         # Inspect records no direction, but it is known for its grades, its built-in scorers and
