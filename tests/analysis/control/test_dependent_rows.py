@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from loan_cases import QUICK, scores
 from scipy import signal, stats
+from sklearn.linear_model import LinearRegression
 
 import riskrun
 from riskrun.errors import NotCertified
@@ -22,6 +23,18 @@ def chances(of_truth, **columns):
     return pd.DataFrame(
         {"probability_a": of_truth, "probability_b": 1 - of_truth, "target": "a", **columns}
     )
+
+
+def test_an_estimators_column_of_clusters_is_not_limited_as_groups_are():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"z": rng.normal(size=2400), "visit": np.arange(2400) // 2})
+    y = x["z"] + rng.normal(size=2400)
+    model = LinearRegression().fit(x[:100], y[:100])
+    named, given = (
+        riskrun.control(model, (x[100:], y[100:]), rule="interval", limit=0.1, cluster=cluster)
+        for cluster in ("visit", x["visit"][100:])
+    )
+    pd.testing.assert_frame_equal(named.table, given.table)
 
 
 def test_ten_sites_cannot_show_one_percent(cli):
