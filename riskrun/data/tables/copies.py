@@ -56,7 +56,8 @@ def copies_in_table(
         texts = [table.cells(table.find(x, "dataset.text"))[rows] for x in np.atleast_1d(named)]
         worded = replace(pool, inputs=TextInputs(numbers, np.stack(texts, 1)))
     is_exact = has_exact_copies(worded)
-    values[:, labels] %= FEWEST_VALUES  # too few to count as distances, but copies still agree
+    for position in labels:  # too few values to count as distances, but copies still agree
+        values[:, position] = values[:, position].astype(np.int32) % FEWEST_VALUES
     for position, column in dates.items():  # but dates do count
         fill(position, column)
     if (sets := find_copies(pool, holds_test, is_exact)) is None:

@@ -196,14 +196,16 @@ def _from_numbers(values: np.ndarray) -> Dates:
     return Dates(seconds, seconds)
 
 
+#: The month of each day from 1970 on, for the 400 years after which the calendar repeats.
+_MONTH_OF_DAY = np.arange(146_097).astype("M8[D]").astype("M8[M]").astype(int) % 12 + 1
+
+
 def calendar(clock: np.ndarray) -> dict[str, np.ndarray]:
     """Each moment's month from 1, weekday from Monday as 0, and hour. A missing one has −1."""
     known = np.isfinite(clock)
     hours = np.floor(np.where(known, clock, 0) / 3600).astype(np.int64)
     days = hours // 24
-    months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
-    months %= 12  # in place, as these arrays can be large
-    months += 1
+    months = _MONTH_OF_DAY[days % len(_MONTH_OF_DAY)]
     days += 3  # 1970-01-01 was a Thursday
     days %= 7
     hours %= 24

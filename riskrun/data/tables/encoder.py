@@ -129,7 +129,7 @@ class Calendar:
         clock = dates.clock[rows]
         clock = clock[np.isfinite(clock)]
         found = calendar(clock)
-        days = np.unique(clock // DAY)
+        days = np.unique(np.floor(clock / DAY))
         if (np.diff(days) > 27).all():  # monthly data, whose weekdays mean nothing
             del found["weekday"]
         if not len(days) or np.ptp(days) < 180:  # the month would only restate the trend
@@ -158,9 +158,10 @@ class Calendar:
         found, start = calendar(dates.clock), 1
         for part, inputs in self.lookups().items():
             index, stop = found[part] + 1, start + inputs.shape[1]
+            columns = np.ascontiguousarray(inputs.T, np.float32)  # whole columns are written faster
             for first in range(0, len(out), _ROWS_AT_ONCE):
                 rows = slice(first, first + _ROWS_AT_ONCE)
-                out[rows, start:stop] = inputs.take(index[rows], axis=0)
+                out[rows, start:stop] = columns.take(index[rows], axis=1).T
             start = stop
 
     def lookups(self) -> dict[str, np.ndarray]:

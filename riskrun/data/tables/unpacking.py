@@ -207,6 +207,8 @@ def _detect_encoding(raw: bytes) -> str:
 
 def _recode(raw: bytes, encoding: str, errors: str) -> bytes:
     """Convert to UTF-8 in parts, since a whole file as one string can take four times its size."""
+    if encoding == "utf-8" and raw.isascii() and b"\r" not in raw:
+        return raw
     plain = io.BytesIO()
     with io.TextIOWrapper(io.BytesIO(raw), encoding, errors, newline=None) as file:
         while part := file.read(_CHUNK) + file.readline():
