@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from riskrun.data.examples import Examples
-from riskrun.data.hashing import combine, count_in, hash_names, hash_rows, occur_in
+from riskrun.data.hashing import combine, count_in, has_repeats, hash_names, hash_rows, occur_in
 from riskrun.data.near_copies import is_oversampled, near_pairs
 from riskrun.data.randomness import generator
 from riskrun.data.text_inputs import TextInputs
@@ -121,6 +121,17 @@ def _is_too_rare_to_repeat(values: np.ndarray) -> np.ndarray:
     return is_rare
 
 
+def identifying_columns(split: Examples) -> float:
+    """About how many of an example's numbers would each be enough to tell it from the others."""
+    if sum(part.numel() for part in _parts(split, np.arange(1))[:-1]) > WIDEST:
+        return math.inf
+    distinct = np.unique(split.hashes(), return_index=True)[1]
+    values = np.sort(np.nan_to_num(_values_of(split, distinct[:500])))
+    counts = 1 + (values[:, 1:] != values[:, :-1]).sum(1)
+    variety = np.log(counts[counts > np.clip(values.shape[1] / 2, 3, 12)]).sum()
+    return float(variety / math.log(max(len(distinct), 30)))
+
+
 def rare_hashes(split: Examples, others: Examples) -> np.ndarray:
     """The hashes of those of all these examples that are too rare to repeat by chance."""
     hashes = np.concatenate([split.hashes(), others.hashes()])
@@ -151,7 +162,7 @@ def has_many_copies(split: Examples, repeated: np.ndarray, others: Examples) -> 
     ``others`` are further examples, which show what values are common.
     """
     return _are_many(repeated, split) and _are_many(
-        repeated & np.isin(split.hashes(), rare_hashes(split, others)), split
+        repeated & occur_in(split.hashes(), rare_hashes(split, others)), split
     )
 
 
@@ -163,7 +174,7 @@ def _fifth(count: int) -> list[np.ndarray]:
 def has_exact_copies(pool: Examples) -> bool:
     """Whether a fifth of the examples, held out at random, would have many copies in the rest."""
     hashes = pool.hashes()
-    if np.diff(np.sort(hashes)).all():
+    if not has_repeats(hashes):
         return False
     held, kept = _fifth(len(pool))
     return has_many_copies(pool.take(held), occur_in(hashes[held], hashes[kept]), pool)
@@ -198,16 +209,11 @@ def _follows(own: np.ndarray, same: np.ndarray, near: np.ndarray) -> np.ndarray:
     return (apart >= FEWEST_ROWS) & ((own != same).sum(-1) <= (1 - AGREEMENT) * apart)
 
 
-def _first_rows(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """As ``np.unique``'s ``return_index``, without its slow stable sort."""
-    return np.minimum.reduceat(values.argsort(), counts.cumsum() - counts)
-
-
-def _places(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """As ``among.searchsorted(values)``, but faster, because it sorts ``values`` first."""
-    order, places = values.argsort(), np.empty(len(values), int)
-    places[order] = among.searchsorted(values[order])
-    return places
+def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As ``np.unique`` with its first rows and counts, without its slow stable sort."""
+    ranked = values[order := values.argsort()]
+    starts = np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1]])
+    return ranked[starts], np.minimum.reduceat(order, starts), np.diff(starts, append=len(values))
 
 
 def _joined_by(column: int, held: np.ndarray, train: np.ndarray) -> np.ndarray | None:
@@ -215,13 +221,13 @@ def _joined_by(column: int, held: np.ndarray, train: np.ndarray) -> np.ndarray |
 
     The target and one more input must be among those.
     """
-    distinct, counts = np.unique(train[column], return_counts=True)
+    distinct, first, counts = _distinct(train[column])
     if len(distinct) < MANY_VALUES:
         return None
-    first = _first_rows(train[column], counts)
-    at = _places(held[column], distinct).clip(max=len(distinct) - 1)
-    rows = (distinct[at] == held[column]) & (counts[at] <= train.shape[1] / MANY_VALUES)
-    same, near = first[at[rows]], first[at[rows] - 1]
+    order = held[column].argsort()  # a search in rising order is much faster
+    at = distinct.searchsorted(keys := held[column, order]).clip(max=len(distinct) - 1)
+    matches = (distinct[at] == keys) & (counts[at] <= train.shape[1] / MANY_VALUES)
+    rows, same, near = order[matches], first[at[matches]], first[at[matches] - 1]
     if not _follows(held[-1, rows], train[-1, same], train[-1, near]):
         return None
     own = held[:, rows]
@@ -229,9 +235,8 @@ def _joined_by(column: int, held: np.ndarray, train: np.ndarray) -> np.ndarray |
     if follows[:-1].sum() < 2:
         return None
     # Rows that are equal in every column are left to the test for copies.
-    return (
-        follows if (agrees[follows].all(0) & ~agrees.all(0)).sum() > MANY_ROWS * len(rows) else None
-    )
+    joined = agrees[follows].all(0) & ~agrees.all(0)
+    return follows if joined.sum() > MANY_ROWS * held.shape[1] else None
 
 
 def _without_texts(split: Examples) -> Examples:

@@ -34,6 +34,10 @@ def hash_names(names: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
+def has_repeats(hashes: np.ndarray) -> bool:
+    return not np.diff(np.sort(hashes)).all()
+
+
 def count_in(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """How often each of the ``hashes`` is among the ``others``."""
     order, counts = hashes.argsort(), np.empty(len(hashes), int)

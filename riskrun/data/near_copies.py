@@ -9,11 +9,11 @@ Louder noise, and rows that SMOTE interpolated, leave no jump. :func:`is_oversam
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from riskrun.data.examples import Examples
+from riskrun.data.hashing import count_in
 from riskrun.data.inputs import TensorInputs
 from riskrun.data.randomness import generator
 
@@ -31,8 +31,10 @@ _REACH = 0.2
 _FEWEST_COPIES, _SHARE = 8, 0.25
 #: A row is paired with at most this many of its near copies, which is enough to connect a set.
 _PAIRED = 10
-#: The most rows whose neighbours' classes are counted, and the fewest of a class that is judged.
+#: The most rows that are judged for oversampling, and the fewest of a class for its neighbours.
 _COUNTED, _FEWEST_MEMBERS = 2000, 100
+#: The most rows that show the values of a column, and the fewest repeated ones that make a grid.
+_GRID_ROWS, _FEWEST_LEVELS = 20_000, 4
 
 
 class _Rows:
@@ -57,43 +59,19 @@ class _Rows:
         return np.nan_to_num(np.c_[self.values(rows).astype(float), self.targets[rows]])
 
 
-class _Noise(NamedTuple):
-    """How far apart the near copies among some ``members`` of ``rows`` lie."""
-
-    rows: _Rows
-    members: np.ndarray
-    #: The columns that give distances, and the unit of each.
-    is_fine: np.ndarray
-    scale: np.ndarray
-    radius: float
-
-
 def near_pairs(*splits: Examples) -> np.ndarray | None:
     """Positions ``[pair, 2]`` in the splits that connect each set of near copies.
 
     Only the classes in which the first split has many are searched.
     """
-    pairs = []
-    for rows, members, is_fine, scale, radius in _noise_by_class(*splits):
-        from scipy.spatial import KDTree  # slow to import
-
-        values, first = np.unique(rows.with_targets(members), axis=0, return_index=True)
-        levels = np.unique(values[:, ~is_fine], axis=0, return_inverse=True)[1].ravel()
-        points = np.c_[values[:, is_fine] / scale, 2 * radius * levels]
-        nearest = KDTree(points).query(points, _PAIRED + 1, distance_upper_bound=radius)[1]
-        own, rank = np.nonzero(nearest[:, 1:] < len(points))
-        pairs.append(members[first[np.c_[own, nearest[own, rank + 1]]]])
-    return np.concatenate(pairs) if any(map(len, pairs)) else None
-
-
-def _noise_by_class(*splits: Examples) -> Iterator[_Noise]:
-    """The noise in each class in which the first split has many near copies."""
     if not (rows := _Rows(splits)).is_table:
-        return iter(())
+        return None
     classes = [] if rows.targets.dtype.kind == "f" else np.unique(rows.targets).tolist()
-    if not 0 < len(classes) <= _MOST_CLASSES:
-        return filter(None, [_noise(rows, np.ones(len(rows.targets), bool))])
-    return filter(None, (_noise(rows, rows.targets == label) for label in classes))
+    masks = (rows.targets == label for label in classes)
+    searched = masks if 0 < len(classes) <= _MOST_CLASSES else [np.ones(len(rows.targets), bool)]
+    found = (_pairs_in_class(rows, is_member) for is_member in searched)
+    pairs = [own for own in found if own is not None and len(own)]
+    return np.concatenate(pairs) if pairs else None
 
 
 def _sample(rows: np.ndarray, size: int = _SEARCHED) -> np.ndarray:
@@ -109,8 +87,8 @@ def _fine_columns(rows: _Rows, members: np.ndarray) -> tuple[np.ndarray, np.ndar
     return is_fine, ranked[:, is_fine]
 
 
-def _noise(rows: _Rows, is_member: np.ndarray) -> _Noise | None:
-    """The noise in one class, if many of its held-out members are near copies."""
+def _pairs_in_class(rows: _Rows, is_member: np.ndarray) -> np.ndarray | None:
+    """The pairs in one class, if many of its held-out members are near copies."""
     members = np.flatnonzero(is_member)
     if len(members) < _FEWEST_ROWS:
         return None
@@ -133,8 +111,22 @@ def _noise(rows: _Rows, is_member: np.ndarray) -> _Noise | None:
             points[first], values[first][:, ~is_fine], judged, (strangers - centre) / scale
         )
         if len(radii) >= max(_FEWEST_COPIES, _SHARE * len(judged)):
-            return _Noise(rows, members, is_fine, scale, float(np.median(radii)))
+            return _pairs_within(float(np.median(radii)), rows, members, is_fine, scale)
     return None
+
+
+def _pairs_within(
+    radius: float, rows: _Rows, members: np.ndarray, is_fine: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    """Pairs of ``members`` that are near in the fine columns, and equal in the others."""
+    from scipy.spatial import KDTree  # slow to import
+
+    values, first = np.unique(rows.with_targets(members), axis=0, return_index=True)
+    levels = np.unique(values[:, ~is_fine], axis=0, return_inverse=True)[1].ravel()
+    points = np.c_[values[:, is_fine] / scale, 2 * radius * levels]
+    nearest = KDTree(points).query(points, _PAIRED + 1, distance_upper_bound=radius)[1]
+    own, rank = np.nonzero(nearest[:, 1:] < len(points))
+    return members[first[np.c_[own, nearest[own, rank + 1]]]]
 
 
 def _views(rows: _Rows, members: np.ndarray, columns: np.ndarray) -> Iterator[np.ndarray]:
@@ -164,15 +156,48 @@ def _box(
 
 
 def is_oversampled(examples: Examples, members: np.ndarray | None = None) -> bool:
-    """Whether some class among the ``members`` has rows that were made from its other rows.
+    """Whether some class among the ``members`` has rows that were made from its other rows."""
+    rows, members = _Rows((examples,)), np.arange(len(examples)) if members is None else members
+    if not rows.is_table or rows.targets.dtype.kind == "f":
+        return False
+    return _leaves_the_grid(rows, _sample(members, _GRID_ROWS)) or _keeps_to_itself(rows, members)
+
+
+def _leaves_the_grid(rows: _Rows, members: np.ndarray) -> bool:
+    """Whether many rows of a class have values between those that the table's columns take.
+
+    Real columns are counted or rounded, so their values repeat. Noise or interpolation puts a value
+    that occurs only once between two neighbouring ones that repeat, which happens to few real
+    rows. A class that was merely measured more finely has no originals, which are on the grid.
+    """
+    values, labels = rows.values(members).T, rows.targets[members]
+    judged = _sample(np.arange(len(members)), _COUNTED)
+    is_lone, is_off, is_on = np.zeros((3, len(values), len(judged)), bool)
+    for position, column in enumerate(values):
+        is_lone[position] = count_in(column[judged], column) == 1
+    # The class that repeats the most values shows the grid, as several may be oversampled.
+    is_reference = labels == np.bincount(labels[judged], (~is_lone).sum(0)).argmax()
+    for position, column in enumerate(values):
+        grid, counts = np.unique(column[is_reference], return_counts=True)
+        if (repeats := np.r_[False, counts > 1, False]).sum() >= _FEWEST_LEVELS:
+            above = grid.searchsorted(column[judged])
+            is_on[position] = grid.take(above, mode="clip") == column[judged]
+            is_off[position] = is_lone[position] & repeats[above] & repeats[above + 1]
+    for label in np.flatnonzero(np.bincount(labels[judged]) >= _FEWEST_ROWS):
+        own = labels[judged] == label
+        columns = is_off[:, own].sum(1) >= max(_FEWEST_ROWS, _SHARE * own.sum())
+        if columns.sum() >= 2 and is_on[columns][:, own].all(0).sum() >= _FEWEST_COPIES:
+            return True
+    return False
+
+
+def _keeps_to_itself(rows: _Rows, members: np.ndarray) -> bool:
+    """Whether the rows of some class are too seldom nearest to an outsider.
 
     Among independent draws, about as many rows of a class are nearest to an outsider as outsiders
     are nearest to the class. Made rows lie beside their originals, so the first count falls. A
     class that is merely compact is told apart by its farther neighbours, which show the same.
     """
-    rows, members = _Rows((examples,)), np.arange(len(examples)) if members is None else members
-    if not rows.is_table or rows.targets.dtype.kind == "f":
-        return False
     if len(columns := np.flatnonzero(_fine_columns(rows, members)[0][:-1])) < 2:
         return False
     view = _box(

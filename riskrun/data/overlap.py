@@ -15,12 +15,13 @@ import torch
 from riskrun.data.copies import (
     MANY_ROWS,
     has_many_copies,
+    identifying_columns,
     rare_hashes,
     refuse_oversampled,
     sets_of_copies,
 )
 from riskrun.data.examples import Examples
-from riskrun.data.hashing import occur_in, once_for_each
+from riskrun.data.hashing import has_repeats, occur_in, once_for_each
 from riskrun.errors import InputError, listing
 from riskrun.progress import log
 
@@ -48,24 +49,6 @@ def _chance(train: np.ndarray, held: np.ndarray) -> float:
     return math.exp(min(0, (logs - tilts * len(np.intersect1d(train, held))).min()))
 
 
-def _identifying_columns(split: Examples) -> float:
-    """About how many of an example's numbers would each be enough to tell it from the others."""
-    distinct = np.unique(split.hashes(), return_index=True)[1]
-    index = torch.from_numpy(distinct[:500]).to(split.index_device)
-    if sum(part[0].numel() for part in split.inputs.numbers(index[:1])) > 5000:
-        return math.inf
-    variety = 0.0
-    for part in (*split.inputs.numbers(index), split.targets[index]):
-        values = part.reshape(len(index), -1).cpu().double().nan_to_num().sort(0).values
-        counts = 1 + (values[1:] != values[:-1]).sum(0)
-        variety += float(counts[counts > min(12, max(len(index) / 2, 3))].log().sum())
-    return variety / math.log(max(len(distinct), 30))
-
-
-def _repeats(hashes: np.ndarray) -> bool:
-    return len(np.unique(hashes)) < len(hashes)
-
-
 def _is_excerpt(train: np.ndarray, held: np.ndarray) -> bool:
     """Whether one is a long contiguous part of the other.
 
@@ -77,17 +60,19 @@ def _is_excerpt(train: np.ndarray, held: np.ndarray) -> bool:
 
 def is_copied(train: np.ndarray, held: np.ndarray, split: Examples) -> bool:
     """Whether two sets of hashes share more than independent draws like ``split`` would."""
-    shared = int(np.isin(held, train).sum())
+    shared = int(occur_in(held, train).sum())
     if not shared:
         return False
     if len(held) >= 10 and np.array_equal(np.sort(train), np.sort(held)):
         return True
     if _is_excerpt(train, held):
         return True
-    if not (_repeats(train) or _repeats(held)):  # so nothing suggests that examples can repeat
+    if not (
+        has_repeats(train) or has_repeats(held)
+    ):  # nothing suggests that examples can repeat
         if shared >= max(len(held) / 4, min(3, len(held))):
             return True
-        if shared >= len(held) / 100 and _identifying_columns(split) > (1.8 if shared > 1 else 3.5):
+        if shared >= len(held) / 100 and identifying_columns(split) > (1.8 if shared > 1 else 3.5):
             return True
     return _chance(train, held) < LEVEL
 
@@ -194,6 +179,8 @@ def repeats_itself(
     name: str, split: Examples, others: Examples | None = None, noun: str = "examples"
 ) -> str | None:
     """Why the split is not independent, if many of its examples are copies of one another."""
+    if not has_repeats(split.hashes()):
+        return None
     _, first, codes = np.unique(split.hashes(), return_index=True, return_inverse=True)
     units = np.arange(len(split)) if split.clusters is None else split.clusters
     again = units != units[first[codes]]  # the rows of one cluster may well be equal

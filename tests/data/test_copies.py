@@ -200,6 +200,28 @@ def test_interpolated_rows_may_be_trained_on_but_not_tested_on():
     assert not load(rows, honest).dependent and not load(rows, infer=False).dependent
 
 
+def recorded(n, seed=0):
+    """As ``measured``, but three of the inputs are counted or rounded."""
+    rows = measured(n, seed=seed)
+    return rows.assign(a=(rows["a"] * 12).round(), b=rows["b"].round(1), c=rows["c"].round(1))
+
+
+@pytest.mark.parametrize("noise", [0.3, 1])
+def test_loud_noise_shows_between_the_recorded_values(noise):
+    rows, rng = recorded(1500), np.random.default_rng(1)
+    made = rows[rows["y"] == "fraud"].sample(150, replace=True, random_state=0)
+    made[list("abcde")] += rng.normal(0, noise, (150, 5))
+    for tables in ([pd.concat([rows, made])], [recorded(500, 1), pd.concat([rows, made])]):
+        with pytest.raises(InputError, match="oversampling with noise"):
+            load(*tables)
+
+
+def test_a_class_that_was_measured_more_finely_is_not_oversampled():
+    rows, fine = recorded(1500), measured(1500)
+    rows.loc[rows["y"] == "fraud", ["b", "c"]] = fine[["b", "c"]]
+    assert not load(rows).dependent and not load(recorded(1500)).dependent
+
+
 @pytest.mark.parametrize("spread", [0.05, 0.4, 3])
 def test_a_compact_class_is_not_oversampled(spread):
     rng = np.random.default_rng(0)
