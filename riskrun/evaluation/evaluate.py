@@ -131,6 +131,7 @@ def evaluate(
     weighted: bool = True,
     with_table: bool = False,
     seen: SeenRows | None = None,
+    arrays: Mapping[str, Any] | None = None,
 ) -> Predictions:
     """A model's predictions on labelled examples.
 
@@ -139,7 +140,8 @@ def evaluate(
     ``columns`` names the columns of targets, weights, groups, clusters and times, in place of the
     run's own. ``weighted=False`` drops any weights. ``with_table`` reads the run's table, so that
     :meth:`Examples.column` works on its own split; new data always keeps its table. New rows that
-    the run has seen are left out, or those that ``seen`` names.
+    the run has seen are left out, or those that ``seen`` names. ``arrays`` may hold a
+    ``cluster`` or a ``time`` for each example.
     """
     model = RunModel.load(source, {}) if isinstance(source, Run) else source
     if isinstance(data, Examples):
@@ -147,8 +149,9 @@ def evaluate(
     assert isinstance(model, RunModel)
     columns = columns or PredictionKeys()
     if data is None:
-        return _on_own_split(model, split, columns, weighted, with_table)
-    return _on_new_data(model, data, columns, weighted, seen or SeenRows())
+        found = _on_own_split(model, split, columns, weighted, with_table)
+        return replace(found, examples=found.examples.annotated(**arrays or {}))
+    return _on_new_data(model, data, columns, weighted, seen or SeenRows(), arrays or {})
 
 
 def _on_own_split(
@@ -178,11 +181,16 @@ def _on_own_split(
 
 
 def _on_new_data(
-    model: RunModel, data: Any, columns: PredictionKeys, weighted: bool, seen: SeenRows
+    model: RunModel,
+    data: Any,
+    columns: PredictionKeys,
+    weighted: bool,
+    seen: SeenRows,
+    arrays: Mapping[str, Any],
 ) -> Predictions:
     run = model.run
     examples = read_new_data(run, data, columns, float_type(model.module), weighted)
-    examples, reason = seen.leave_out(examples, run, columns)
+    examples, reason = seen.leave_out(examples.annotated(**arrays), run, columns)
     reason = (
         reason
         or _not_apart_from_run("new", examples, run, columns)

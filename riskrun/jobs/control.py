@@ -250,8 +250,9 @@ def _for_run(
         log.warning("%s", warning)
     model = RunModel.load(run, keys, task=task)
     each, target = request.each or [], target_column(run, columns)
-    predictions = held_out_predictions(model, data, columns, request.weighted, bool(each))
-    rows = RuleData(GroupedPredictions.of(_annotated(predictions, arrays), each, target))
+    reading = {"weighted": request.weighted, "with_table": bool(each), "arrays": arrays}
+    predictions = held_out_predictions(model, data, columns=columns, **reading)
+    rows = RuleData(GroupedPredictions.of(predictions, each, target))
     # The run's other splits are optional. They may be gone, or may lack the columns of each=.
     if each:  # the guarantee must cover every training group, even if these rows lack it
         with suppress(InputError):
@@ -280,13 +281,11 @@ def _positions(inputs: dict[str, InputPositions], each: list[str]) -> list[int]:
     return next((at.numbers for name, at in inputs.items() if [name_key(name)] == wanted), [])
 
 
-def held_out_predictions(
-    model: RunModel, data: Any, columns: PredictionKeys, weighted: bool, with_table: bool = False
-) -> Predictions:
+def held_out_predictions(model: RunModel, data: Any, **reading: Any) -> Predictions:
     """A run's predictions on ``data`` or on its test split, whose dataset must be unchanged."""
     if data is None and "test" in model.run.dataset().splits:
         model.run.data()
-    return evaluate(model, data, columns=columns, weighted=weighted, with_table=with_table)
+    return evaluate(model, data, **reading)
 
 
 def tuning_predictions(

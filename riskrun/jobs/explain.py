@@ -31,7 +31,7 @@ from riskrun.data.metadata import Metadata, TableRows
 from riskrun.data.task import Task
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.classes import MIN_PROBABILITY, respell
-from riskrun.evaluation.evaluate import RunModel, evaluate
+from riskrun.evaluation.evaluate import RunModel
 from riskrun.evaluation.keys import PredictionKeys, RunKeys, SeenKeys
 from riskrun.evaluation.loss_table import LossTable, with_pools
 from riskrun.evaluation.new_data import column_keys, common_roles
@@ -208,10 +208,8 @@ class ExplainedRun:
         self.bound, self.was_clipped = self.loss.bound, False
         if is_auto(loss) and self.loss.name == record["loss"]:
             self.bound, self.was_clipped = record["loss_bound"], run.config()["clip"]
-        self.predictions = (
-            held_out_predictions(self.model, None, columns, weighted)
-            if data is None
-            else evaluate(self.model, data, columns=columns, weighted=weighted, seen=seen)
+        self.predictions = held_out_predictions(
+            self.model, data, columns=columns, weighted=weighted, seen=seen
         )
         check_predictions(self.predictions)
 

@@ -64,6 +64,23 @@ def test_the_figure_is_that_of_the_unseen_rows(cli):
     pd.testing.assert_frame_equal(mixed.table, alone.table)
 
 
+def test_clusters_that_are_given_as_an_array_follow_their_rows(cli):
+    rows, new = houses(100), houses(200, 1)
+    train(cli, rows, "dataset.test_fraction=0")
+    clusters, keys = np.arange(300) // 2, {"rule": "interval", "limit": 0.2}
+    mixed = riskrun.control("run", pd.concat([rows, new]), cluster=clusters, **keys)
+    alone = riskrun.control("run", new, cluster=clusters[100:], **keys)
+    pd.testing.assert_frame_equal(mixed.table, alone.table)
+
+
+def test_a_run_that_infers_nothing_keeps_them_unless_asked(cli):
+    test = train(cli, houses(), "dataset.infer=false")
+    kept = riskrun.assess_runs("run", data="t.csv", **QUICK)
+    assert len(assessed_ids(kept)[0]) == 120 and "keep_seen=false" in kept.statement
+    asked = riskrun.assess_runs("run", data="t.csv", keep_seen=False, **QUICK)
+    assert assessed_ids(asked) == [(test.index + 1).tolist()]
+
+
 def test_rows_that_were_all_seen_are_refused(cli):
     train(cli, houses(), "dataset.test_fraction=0")
     for command in ("assess", "explain"):
