@@ -67,9 +67,7 @@ def is_copied(train: np.ndarray, held: np.ndarray, split: Examples) -> bool:
         return True
     if _is_excerpt(train, held):
         return True
-    if not (
-        has_repeats(train) or has_repeats(held)
-    ):  # nothing suggests that examples can repeat
+    if not (has_repeats(train) or has_repeats(held)):  # nothing suggests that examples can repeat
         if shared >= max(len(held) / 4, min(3, len(held))):
             return True
         if shared >= len(held) / 100 and identifying_columns(split) > (1.8 if shared > 1 else 3.5):
