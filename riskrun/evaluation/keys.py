@@ -85,13 +85,11 @@ class NewData(Options):
 
 @dataclass(kw_only=True)
 class SeenKeys(Options):
-    keep_seen: bool | None = key(
-        None, "keep the rows of data that a model has seen; false, unless dataset.infer was false"
-    )
+    keep_seen: bool = key(False, "keep the rows of data that a model was fitted or selected on")
 
     @classmethod
     def beside(cls, data: Any, keys: Mapping[str, Any]) -> "SeenKeys":
-        if (own := cls.pick(keys)).keep_seen is not None and data is None:
+        if (own := cls.pick(keys)).keep_seen and data is None:
             raise InputError("keep_seen is for the rows of data=. Give those, or leave it out.")
         return own
 

@@ -43,7 +43,7 @@ class SeenRows:
 
     def __init__(self, keys: SeenKeys | None = None) -> None:
         self._keys, self._found = keys, dict[Run, _Found]()
-        #: A sentence on the seen rows, if there are any.
+        #: A sentence on the rows that were left out, if any were.
         self.notes: list[str] = []
 
     @classmethod
@@ -65,7 +65,7 @@ class SeenRows:
         if run not in self._found:
             self._found[run] = _search(examples, run, columns)
         own = self._found[run]
-        if self._keeps():
+        if self._keys is not None and self._keys.keep_seen:
             return examples, own.reason
         is_seen = np.zeros(len(examples), bool)
         for found in self._found.values():
@@ -87,17 +87,6 @@ class SeenRows:
             log.warning("%s", self.notes[0])
         examples = examples.take(np.flatnonzero(~is_seen))
         return examples, own.lasting_reason or doubt_of_test_rows(examples, run)
-
-    def _keeps(self) -> bool:
-        """Runs with ``dataset.infer=false``, as all stored ones are, take rows as they come."""
-        if self._keys is None or self._keys.keep_seen is not None:
-            return bool(self._keys and self._keys.keep_seen)
-        if any(run.dataset_keys.get("infer", True) for run in self._found):
-            return False
-        if not self.notes and any(x.ids is not None and len(x.ids) for x in self._found.values()):
-            self.notes.append("Seen rows are kept, as dataset.infer is false. Set keep_seen=false.")
-            log.warning("%s", self.notes[0])
-        return True
 
     def _refuse(self, reason: str) -> str:
         if self._keys is None:

@@ -73,14 +73,6 @@ def test_clusters_that_are_given_as_an_array_follow_their_rows(cli):
     pd.testing.assert_frame_equal(mixed.table, alone.table)
 
 
-def test_a_run_that_infers_nothing_keeps_them_unless_asked(cli):
-    test = train(cli, houses(), "dataset.infer=false")
-    kept = riskrun.assess_runs("run", data="t.csv", **QUICK)
-    assert len(assessed_ids(kept)[0]) == 120 and "keep_seen=false" in kept.statement
-    asked = riskrun.assess_runs("run", data="t.csv", keep_seen=False, **QUICK)
-    assert assessed_ids(asked) == [(test.index + 1).tolist()]
-
-
 def test_rows_that_were_all_seen_are_refused(cli):
     train(cli, houses(), "dataset.test_fraction=0")
     for command in ("assess", "explain"):

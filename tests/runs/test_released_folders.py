@@ -68,8 +68,14 @@ def register_squashing_network():
 
 
 def former_defaults(command):
-    """For ``train init=RUN``, the settings that it had before it inherited that run's."""
+    """The changelog's upgrade steps, for commands whose defaults have changed.
+
+    ``train init=RUN`` did not inherit that run's settings. ``assess`` kept the seen rows of
+    ``data``, which in one case is the run's own folder of images.
+    """
     given = dict(word.split("=", 1) for word in command.split() if "=" in word)
+    if given.get("data") == "inputs/sets":
+        return ["keep_seen=true"]
     if "init" not in given:
         return []
     kind = yaml.safe_load(Path(given["init"], "config.yaml").read_bytes())["dataset"]["kind"]
