@@ -57,7 +57,8 @@ def copies_in_table(
         worded = replace(pool, inputs=TextInputs(numbers, np.stack(texts, 1)))
     is_exact = has_exact_copies(worded)
     for position in labels:  # too few values to count as distances, but copies still agree
-        values[:, position] = values[:, position].astype(np.int32) % FEWEST_VALUES
+        if np.ptp(values[:, position]) >= FEWEST_VALUES:
+            values[:, position] = values[:, position].astype(np.int32) % FEWEST_VALUES
     for position, column in dates.items():  # but dates do count
         fill(position, column)
     if (sets := find_copies(pool, holds_test, is_exact)) is None:

@@ -200,6 +200,8 @@ def as_utf8(path: Path, raw: bytes, dialect: Dialect) -> bytes:
 
 def _detect_encoding(raw: bytes) -> str:
     """The likeliest encoding that fits. The library's ``best()`` suits prose, and garbles €5."""
+    if raw.isascii() and b"\0" not in raw:  # UTF-16 has zeros
+        return "utf-8"
     matches = from_bytes(raw, cp_isolation=[*_ENCODINGS], threshold=1.5, preemptive_behaviour=False)
     fitting = [name for match in matches for name in match.could_be_from_charset]
     return min(fitting, key=_ENCODINGS.__getitem__, default="cp1252").replace("_", "-")
