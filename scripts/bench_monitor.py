@@ -1,10 +1,13 @@
 """How often ``monitor`` raises a false alarm, how soon it finds a change, and what it costs.
 
-usage: python scripts/bench_monitor.py DATA [million] [alarms] [delay] [mapie] [blocks] [bike]
+usage: python scripts/bench_monitor.py DATA [PART ...]
 
-By default every part runs. ``mapie`` needs that package, and ``bike`` needs DATA/bike.csv.
+The parts are million, alarms, delay, mapie, blocks, other_risks and bike, and by default all run.
+``mapie`` needs that package, and ``bike`` needs DATA/bike.csv.
 """
 
+import json
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -17,7 +20,7 @@ import numpy as np
 import pandas as pd
 from scipy import signal
 from scipy.special import ndtri
-from timing import peak_megabytes, print_hardware
+from timing import print_hardware
 
 import riskrun
 from riskrun.cli.main import main
@@ -104,27 +107,78 @@ def mapie() -> None:
         show("MAPIE, 8% and then 15%", theirs, errors(0.08, 0.15), CALM)
 
 
+def series(correlation: float, cycle: bool = False) -> Stream:
+    """Errors at the limit, from a Gaussian series. With a ``cycle``, their rate swings each day."""
+
+    def stream(rng: np.random.Generator) -> np.ndarray:
+        noise = np.sqrt(1 - correlation**2) * rng.normal(size=ROWS + 1000)
+        rates = 0.1 + 0.08 * cycle * np.sin(2 * np.pi * np.arange(ROWS) / 24)
+        return 1.0 * (signal.lfilter([1], [1, -correlation], noise)[1000:] < ndtri(rates))
+
+    return stream
+
+
+def spells(length: int, good: float, bad: float, cycle: bool = False) -> Stream:
+    """Errors at the limit, from a Markov chain of two rates. Bad spells have this mean length."""
+    share = (0.1 - good) / (bad - good)
+
+    def stream(rng: np.random.Generator) -> np.ndarray:
+        is_bad = (np.arange(2000) + (rng.random() < share)) % 2 == 1
+        lengths = rng.geometric(np.where(is_bad, 1, share / (1 - share)) / length)
+        rates = np.repeat(np.where(is_bad, bad, good), lengths)[:ROWS]
+        swing = 1 + 0.8 * cycle * np.sin(2 * np.pi * np.arange(ROWS) / 24)
+        return 1.0 * (rng.random(ROWS) < rates * swing)
+
+    return stream
+
+
+def in_calls(rows: int, **keys: Any) -> Callable[[Any], float]:
+    """As :func:`ours`, with this many rows in each call."""
+
+    def watch(losses: np.ndarray) -> float:
+        watcher = riskrun.monitor(all_new=True, **keys)
+        for start in range(0, len(losses), rows):
+            if watcher.update(losses[start : start + rows]).alarm:
+                return watcher.table["alarm_at"].iloc[-1]
+        return np.inf
+
+    return watch
+
+
 def blocks() -> None:
-    """Errors at the limit, which come from a Gaussian series or from clusters of ten rows."""
-
-    def series(correlation: float) -> Stream:
-        def stream(rng: np.random.Generator) -> np.ndarray:
-            noise = np.sqrt(1 - correlation**2) * rng.normal(size=ROWS + 1000)
-            return 1.0 * (signal.lfilter([1], [1, -correlation], noise)[1000:] < ndtri(0.1))
-
-        return stream
-
     def clustered(rng: np.random.Generator) -> pd.DataFrame:
         names = np.arange(ROWS) // 10
         latent = np.sqrt(0.9) * rng.normal(size=ROWS)[names] + np.sqrt(0.1) * rng.normal(size=ROWS)
         return pd.DataFrame({"site": names, "loss": 1.0 * (latent < ndtri(0.1))})
 
-    show("correlated 0.9, as independent rows", ours(**RATE), series(0.9), None)
-    for correlation, block in ((0.9, None), (0.99, None), (0.99, 300)):
-        watch = ours(**RATE, time="order", block=block)
-        show(f"correlated {correlation}, block={block}", watch, series(correlation), None)
+    def by_region(rng: np.random.Generator) -> pd.DataFrame:
+        rates = np.repeat([0.05, 0.08, 0.07, 0.2], ROWS // 4)
+        regions = np.repeat(["east", "north", "south", "west"], ROWS // 4)
+        return pd.DataFrame({"region": regions, "loss": 1.0 * (rng.random(ROWS) < rates)})
+
+    streams = {f"correlated {r}": series(r) for r in (0, 0.5, 0.9, 0.99)}
+    streams["correlated 0.99, with a cycle"] = series(0.99, cycle=True)
+    streams["spells of 100 rows at 100%"] = spells(100, 0, 1)
+    streams["spells of 100 rows at 50%, with a cycle"] = spells(100, 0.02, 0.5, cycle=True)
+    streams["spells of 500 rows at 30%"] = spells(500, 0.05, 0.3)
+    for name, stream in streams.items():
+        show(f"{name}, time=order", ours(**RATE, time="order"), stream, None)
+        show(f"{name}, no time", ours(**RATE), stream, None)
+    show("correlated 0.99, no time, 1,000 rows a call", in_calls(1000, **RATE), series(0.99), None)
+    long = streams["spells of 500 rows at 30%"]
+    show("spells of 500 rows at 30%, block=1000", ours(**RATE, block=1000), long, None)
     show("clusters", ours(**RATE, cluster="site", value="loss"), clustered, None)
-    show("8% and then 15%, in blocks", ours(**RATE, time="order"), errors(0.08, 0.15), CALM)
+    show("sorted by region", ours(**RATE, value="loss"), by_region, None)
+    show("8% and then 15%, time=order", ours(**RATE, time="order"), errors(0.08, 0.15), CALM)
+
+
+def other_risks() -> None:
+    """Risks that are bet on in batches, with the limit at their value for Exp(1)."""
+    quantiles = -np.log((np.arange(10**6) + 0.5) / 10**6)
+    for name in ("extremile_2", "trimmed_0.1"):
+        watch = ours(risk=name, limit=float(riskrun.risks.parse(name)(quantiles)))
+        show(f"{name} at the limit", watch, exponential(1, 1), None)
+        show(f"{name}, × 0.9 and then × 1.5", watch, exponential(0.9, 1.5, 14_000), CALM)
 
 
 def bike() -> None:
@@ -147,39 +201,54 @@ def bike() -> None:
     print(f"bike: {last['value']:.1%} missed in 2012; the alarm came on {day}")
 
 
+#: Watches the files after its first argument, which has the keys. Prints CPU seconds and memory.
+WATCHER = """
+import json, sys, time
+import riskrun
+from riskrun.progress import silenced
+from timing import peak_megabytes
+with silenced():
+    watcher = riskrun.monitor(**json.loads(sys.argv[1]))
+    for file in sys.argv[2:]:
+        watcher.update(file)
+rows = watcher.table["examples"].iloc[-1]
+print(f"{rows:,} rows, {time.process_time():.1f} s, peak {peak_megabytes():.0f} MB")
+"""
+
+
 def million() -> None:
-    """100 files of 10,000 losses, then all of them as one file. Only the last calls draw plots."""
+    """Long streams, as one file and as files of 100,000 rows. Each has a process of its own."""
+
+    def table(seed: int, rows: int = 100_000) -> pd.DataFrame:
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame(rng.normal(size=(rows, 4)).round(4), columns=[*"abcd"])
+        frame["shop"], frame["loss"] = rng.choice([*"xyz"], rows), rng.exponential(0.9, rows)
+        return frame.assign(y=frame["a"] + rng.normal(size=rows)).round(4)
+
     with TemporaryDirectory() as folder:
-        for name, keys, stream in (
-            ("mean", RATE, errors(0.08, 0.08, rows=10_000)),
-            ("cvar_0.1", TAIL, exponential(0.9, 0.9, rows=10_000)),
-        ):
-            seconds, peaks = 0.0, []
-            for seed in range(100):
-                losses = pd.DataFrame({"loss": stream(np.random.default_rng(seed))})
-                losses.to_csv(file := f"{folder}/{seed}.csv", index=False)
-                losses.to_csv(f"{folder}/{name}.csv", index=False, header=not seed, mode="a")
-                started = time.process_time()
-                path, plots = f"{folder}/{name}", seed in (0, 99)
-                watcher = riskrun.monitor(losses=file, output_dir=path, plots=plots, **keys)
-                seconds += time.process_time() - started
-                peaks.append(peak_megabytes())
-            assert watcher.table["examples"].iloc[-1] == 10**6
-            memory = f"peak {peaks[9]:.0f} MB after 10 files and {peaks[-1]:.0f} MB after all"
-            print(f"{name}, 100 files: {seconds:.1f} s, {memory}", flush=True)
-        for name, keys in (("mean", RATE), ("cvar_0.1", TAIL)):
-            started = time.process_time()
-            riskrun.monitor(
-                losses=f"{folder}/{name}.csv", output_dir=f"{folder}/{name}_all", **keys
-            )
-            seconds = time.process_time() - started
-            print(f"{name}, one file: {seconds:.1f} s, peak {peak_megabytes():.0f} MB", flush=True)
+        table(99, 5000).drop(columns="loss").to_csv(f"{folder}/train.csv", index=False)
+        keys = f"dataset=table dataset.path={folder}/train.csv dataset.target=y model=linear"
+        assert main(["train", *keys.split(), "plots=false", f"output_dir={folder}/run"]) == 0
+        riskrun.control(f"{folder}/run", rule="interval", limit=0.1, output_dir=f"{folder}/safe")
+        watched = {
+            "cvar_0.1 of losses": TAIL | {"value": "loss"},
+            "a run": {"run": f"{folder}/safe"},
+        }
+        parts, whole = [f"{folder}/{k}.csv" for k in range(30)], f"{folder}/all.csv"
+        for count, part in enumerate(parts, 1):
+            Path(part).write_text(text := table(count).to_csv(index=False))
+            with Path(whole).open("a") as file:
+                file.write(text if count == 1 else text.partition("\n")[2])
+            for name, given in watched.items() if count in (1, 10, 30) else ():
+                for files in ([whole], parts[:count])[:count]:
+                    print(f"{name}, {len(files)} file(s): ", end="", flush=True)
+                    command = [sys.executable, "-c", WATCHER, json.dumps(given), *files]
+                    subprocess.run(command, cwd=Path(__file__).parent, check=True)
 
 
 if __name__ == "__main__":
     print_hardware()
-    # million comes first, since it measures this process's peak memory.
-    for part in (million, alarms, delay, mapie, blocks, bike):
+    for part in (million, alarms, delay, mapie, blocks, other_risks, bike):
         if part.__name__ in (sys.argv[2:] or [part.__name__]):
             with silenced():
                 part()

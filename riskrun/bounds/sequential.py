@@ -9,12 +9,16 @@ bound on the loss is needed. See docs/shipping.md.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
+import torch
 
+from riskrun.bounds.bands import cdf_floor, envelopes
 from riskrun.bounds.means import canonical
-from riskrun.errors import InputError
-from riskrun.risks import CVaR, Entropic, Mean, Risk, ValueAtRisk
+from riskrun.risks import KL, OCE, ChiSquare, CVaR, Entropic, Exceedance, Mean, Risk, ValueAtRisk
+from riskrun.risks.distortion import DistortionRisk
+from riskrun.risks.smoothed import Smoothed
 
 #: The shares of the wealth that are staked. The small ones find a rise in a rare event.
 STAKES = 0.9 * 0.5 ** np.arange(12)
@@ -25,30 +29,42 @@ _STEP = 256
 #: A larger gain counts as this much, which is valid and keeps sums finite.
 _MAX_GAIN = 1e100
 
-#: Losses ``[n]`` → gains ``[n, cells]``. Within the limit, one cell's mean gain is at most 0.
+#: For a risk that plays the tail down, losses are clipped at this multiple of the limit.
+_CLIP = 5
+#: The chance that a batch's confidence band wrongly excludes the limit.
+_BAND_DELTA = 0.1
+
+#: Losses ``[n, 1]``, or batches of them ``[n, size]`` → gains ``[n, cells]``. Within the limit, one
+#: cell's mean gain is at most 0.
 Gains = Callable[[np.ndarray], np.ndarray]
 
 
+def needs_batches(risk: Risk, binary: bool = False) -> bool:
+    """Whether a gain takes a batch of losses, because a single one says too little of the risk."""
+    return not binary and type(canonical(risk)) not in (Mean, CVaR, ValueAtRisk, Entropic)
+
+
+def batch_size(count: int) -> int:
+    """The losses in a batch after ``count``. Short batches act sooner, and long ones see more."""
+    return 2 ** round(math.log2(min(max(2 * count ** (1 / 3), 16), 1024)))
+
+
 def gains_of(risk: Risk, limit: float, binary: bool = False) -> Gains:
-    """The gains that test ``risk`` ≤ ``limit``, for losses of at least 0.
+    """The gains that test that a monotone ``risk`` is at most ``limit``, for losses of at least 0.
 
     ``binary`` says that the loss can only be 0 or 1. Any monotone risk of it is a limit on a rate.
 
-    >>> gains_of(Mean(), 0.25)(np.array([0.0, 1.0])).tolist()
+    >>> gains_of(Mean(), 0.25)(np.array([[0.0], [1.0]])).tolist()
     [[-1.0], [3.0]]
     """
     risk = canonical(risk)
     if binary and type(risk) is not Mean:
         risk, limit = Mean(), _highest_rate(risk, limit)
-    if type(risk) not in (Mean, CVaR, ValueAtRisk, Entropic):
-        raise InputError(
-            f"{risk} cannot be monitored, unless the loss is 0 or 1. Set risk= to mean, cvar, "
-            "value_at_risk, exceedance or entropic, as in risk=cvar_0.1, and give its limit=."
-        )
+    ratios = _batch_ratios(risk, limit) if needs_batches(risk) else partial(_ratios, risk, limit)
 
     @np.errstate(over="ignore")
     def gains(losses: np.ndarray) -> np.ndarray:
-        return np.minimum(_ratios(risk, limit, losses[:, None]), _MAX_GAIN) - 1
+        return np.minimum(ratios(losses), _MAX_GAIN) - 1
 
     return gains
 
@@ -67,6 +83,59 @@ def _ratios(risk: Risk, limit: float, losses: np.ndarray) -> np.ndarray:
         gaps = limit * np.linspace(1, 0, CELLS + 1) ** 2
         return np.maximum(losses - (limit - gaps[1:]), 0) / (risk.alpha * gaps[:-1])
     return losses / limit
+
+
+def _batch_ratios(risk: Risk, limit: float) -> Gains:
+    """A batch's own risk, divided by the most that its mean can be within the limit.
+
+    That is the limit itself if the risk is concave in the distribution, by Jensen's inequality.
+    """
+    terms = getattr(risk, "terms", [(1.0, risk)])  # of a weighted sum
+    others = [(factor, term) for factor, term in terms if not _is_concave(term)]
+    allowance = cache(partial(_allowance, others, limit))
+
+    def ratio(losses: np.ndarray) -> float:
+        if all(isinstance(term, DistortionRisk) for _, term in others):
+            top, most = allowance(len(losses)) if others else (math.inf, limit)
+            return float(risk(losses.clip(max=top))) / most
+        floor = cdf_floor(len(losses), 1, 2 * _BAND_DELTA)  # only one of its sides is needed
+        lower = risk.extremes(*envelopes(np.sort(losses), floor, max(losses.max(), limit)))[0]
+        return (lower > limit) / _BAND_DELTA
+
+    return lambda batches: np.array([[ratio(losses)] for losses in batches])
+
+
+def _is_concave(risk: Risk) -> bool:
+    """Whether the risk of a mixture of distributions is never below the mixture of their risks."""
+    if isinstance(risk, DistortionRisk):
+        return risk.is_concave
+    if isinstance(risk, Entropic):
+        return risk.aversion >= 0
+    return type(risk) in (ChiSquare, KL, Smoothed, OCE, Exceedance)
+
+
+def _allowance(
+    distortions: list[tuple[float, DistortionRisk]], limit: float, size: int
+) -> tuple[float, float]:
+    """Where to clip a batch's losses, and the most that its risk's mean can then be.
+
+    With S the losses' survival function, the risk is ∫g(S), and a batch's has the mean ∫B(S), where
+    B(s) = E g(Binomial(size, s)/size). So either B ≤ κg or B ≤ g + η bounds it. Both rise, so
+    comparing B at each point of a grid with g at the one before covers the points between.
+    """
+    from scipy.special import expit
+    from scipy.stats import binom
+
+    def g(shares: np.ndarray) -> np.ndarray:
+        return np.sum([c * x.levels(torch.from_numpy(shares)).numpy() for c, x in distortions], 0)
+
+    shares, hits = np.append(expit(np.linspace(-20, 20, 4001)), 1), np.arange(size + 1)
+    means, levels = binom.pmf(hits, size, shares[1:, None]) @ g(hits / size), g(shares[:-1])
+    factor = max(float((means / levels.clip(1e-300)).max()), 1)
+    clipped = 1 + _CLIP * max(float((means - levels).max()), 0)
+    if factor < clipped + 0.1:  # a small price for not clipping
+        return math.inf, limit * factor
+    return _CLIP * limit, limit * clipped
 
 
 def _highest_rate(risk: Risk, limit: float) -> float:

@@ -1,13 +1,14 @@
 """The work of ``monitor``: a folder whose state each call takes one step further.
 
-A call reads its data, waits for any other call, adds the new rows to the ledger, and then replaces
-the state in one step. A call that is killed before that step has counted nothing. The table and the
-page are made afresh from the state.
+A call waits for any other, adds its new rows to the ledger, and replaces the state in one step. A
+call that is killed before that step has counted nothing. A long file is taken in parts, so that
+memory does not grow with it. The table and the page are made afresh from the state.
 """
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -24,9 +25,11 @@ from riskrun.analysis.monitor.state import COLUMNS, STATE, Intake, State
 from riskrun.data.arrays import on_host
 from riskrun.data.keys import ReadKeys
 from riskrun.data.preprocessor import is_path
+from riskrun.data.tables.parts import Part, parts_of
 from riskrun.data.tables.preprocessor import TablePreprocessor
 from riskrun.errors import InputError
 from riskrun.options import Hardware, as_typed, check_keys
+from riskrun.progress import log
 from riskrun.reports.monitor import monitor_summary, write_monitor_page
 from riskrun.reports.report import Section
 from riskrun.runs.draft import updating
@@ -88,9 +91,25 @@ class Monitor:
         named = {n: keys.get(n) for n in ("cluster", "time")}
         arrays = {n: on_host(x) for n, x in named.items() if not isinstance(x, str | None)}
         keys = {name: x for name, x in keys.items() if name not in arrays}
-        file, self.inputs = files.full_path(data) if is_path(data) else None, None
+        file = files.full_path(data) if is_path(data) else None
         given = self._all_keys(keys, State.load(self._folder))
+        # A table of images names them by paths from its own folder.
+        has_images = self._reader is not None and self._reader.run.preprocessor.images is not None
+        if file is not None and file.is_file() and not (arrays or has_images):
+            try:
+                parts = parts_of(file, ReadKeys.pick(given))
+                if first := [*islice(parts, 1)]:
+                    return self._take(self._read_parts(chain(first, parts), given), keys, file)
+            except InputError as error:  # the whole file may be fine, or else shows the real fault
+                log.debug("%s is read whole, and not in parts: %s", file, error)
+        self.inputs = None
         rows = None if data is None else self._read(file or on_host(data), given, arrays)
+        return self._take(iter([rows] if rows else []), keys, file, is_whole=True)
+
+    def _take(
+        self, parts: Iterator[Rows], keys: dict[str, Any], file: Path | None, is_whole: bool = False
+    ) -> Self:
+        first = [*islice(parts, 1)]  # most mistakes show before a folder is made
         self._folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self._folder / ".lock"):
             state = State.load(self._folder)  # another call may have come between
@@ -98,8 +117,12 @@ class Monitor:
             state.record.run, call = self._run, CallKeys.pick(given)
             if not state.tracks:
                 state.record.keys = _plain(given)
+            source = None
+            if first and file and file.is_file():  # another sheet or column of it has other rows
+                reading = [first[0].outcome, *ReadKeys.pick(given).plain().values()]
+                source = file, repr([str(file.resolve()), *reading])
             watch = WatchKeys.pick(given)
-            intake = None if rows is None else state.add(rows, watch, file, call.all_new)
+            intake = state.add(chain(first, parts), watch, source, call.all_new, is_whole)
             state.save()
             self._state, self.summary = state, monitor_summary(state, intake, self.inputs)
             if self.path is not None:
@@ -132,6 +155,14 @@ class Monitor:
         if not self.has_run and "limit" not in merged:
             raise InputError("Give a run, or losses= and their limit=. See riskrun monitor --help.")
         return merged
+
+    def _read_parts(self, parts: Iterator[Part], keys: dict[str, Any]) -> Iterator[Rows]:
+        for part in parts:
+            with part.in_messages():
+                rows = self._read(part.path, keys | part.keys, {})
+            if rows is not None:
+                keys = rows.guessed | keys
+                yield rows
 
     def _read(self, data: Any, keys: dict[str, Any], arrays: dict[str, Any]) -> Rows | None:
         """The labelled rows, or None if there are no labels. Also sets ``inputs``."""

@@ -10,7 +10,7 @@ import pandas as pd
 from riskrun.analysis.control.constraint import ALL
 from riskrun.analysis.monitor.keys import WatchKeys
 from riskrun.analysis.monitor.state import COLUMNS, Intake, State
-from riskrun.analysis.monitor.watch import BLOCK, WINDOW
+from riskrun.analysis.monitor.watch import WINDOW
 from riskrun.errors import amount, listing
 from riskrun.files import AnyPath
 from riskrun.reports.report import Answers, Picture, Report, Section, picture_paths
@@ -85,13 +85,18 @@ def _describe_alarm(state: State) -> str:
     record, raised = state.record, _latest(state).dropna(subset="alarm_at")
     (group, *others), limit = raised["group"], raised["limit"].iloc[0]
     row, time, size, risk = state.tracks[group].alarm
-    verb = "is" if record.units == "rows" else "seems, by an approximate test, to be"
+    is_exact = record.units == "rows" and not record.spells_from
+    verb = "is" if is_exact else "seems, by an approximate test, to be"
     date = f", on {pd.Timestamp(time, unit='s').date()}" if record.is_dated else ""
-    text = f"The promise that {record.promise} {verb} broken{_where(group)}. "
+    text = f"The promise {verb} broken{_where(group)}. It was that {record.promise}. "
     text += f"The alarm was raised at row {row:,.0f}{date}"
     if risk > limit:
         text += f", when the risk of the last {size:,.0f} cases was {_writer(state)(risk)}"
-    return f"{text}." + (f" Alarms followed in: {listing(others, 5)}." if others else "")
+    if row < (record.spells_from or 0):
+        text += ". It may be false, as it came before the losses showed their spells. To check, "
+        text += "start a monitor with time=order"
+    later = ["all the rows together" if name == ALL else repr(name) for name in others]
+    return f"{text}." + (f" Alarms followed for {listing(later, 5)}." if later else "")
 
 
 def _describe_calm(state: State) -> str:
@@ -100,28 +105,37 @@ def _describe_calm(state: State) -> str:
     if (measured := _latest(state).dropna(subset="value")).empty:
         return f"{text} No row counts towards it yet."
     worst = measured.loc[measured["value"].idxmax()]
-    text += f" The risk so far is {_writer(state)(worst['value'])}{_where(worst['group'])}"
+    text += f" The {'highest ' * (len(measured) > 1)}risk so far is "
+    text += f"{_writer(state)(worst['value'])}{_where(worst['group'])}"
     return text + (", which is above the limit." if worst["value"] > worst["limit"] else ".")
 
 
 def _describe_intake(state: State, intake: Intake) -> str:
-    if not intake.left_out:
+    parts = [f"{count:,} left out, as {reason}" for reason, count in intake.left_out.items()]
+    if parts:
+        text = f"{intake.new:,} new; {'; '.join(parts)}. all_new=true overrules this."
+    else:
         column = state.record.keys.get("id")
-        how = f"the column {column!r}" if column else "their cells and order (id= names a column)"
-        return f"{intake.new:,} new, and none seen before. Repeats are recognised by {how}."
-    parts = (f"{count:,} left out, as {reason}" for reason, count in intake.left_out.items())
-    return f"{intake.new:,} new; {'; '.join(parts)}. all_new=true overrules this."
+        how = f"the column {column!r}" if column else "their cells and order; id= names a column"
+        text = f"All {intake.new:,} are new, judging by {how}."
+    return f"{text} {intake.reordered}".strip()
 
 
 def _describe_test(state: State) -> str:
-    record, watch = state.record, WatchKeys.pick(state.record.keys)
+    record, watch, whole = state.record, WatchKeys.pick(state.record.keys), state.tracks[ALL]
     chance = f"the chance of ever raising an alarm is at most {100 * watch.delta:g}%"
-    if record.units == "rows":
+    if record.units == "rows" and not whole.pace.least:
         return f"If the rows are independent and within the limit, {chance}."
-    text = f"Approximate, on {state.tracks[ALL].wealth.bets:,} complete {record.units}"
-    if record.units != "clusters":
-        text += f" of at least block={watch.block or BLOCK} rows, which must outlast a bad spell"
-    text += f". If they are independent and within the limit, {chance}."
+    if record.units == "clusters":
+        text = f"Approximate, on {whole.wealth.bets:,} complete clusters."
+    elif watch.block:
+        text = f"Approximate, on blocks of at least block={watch.block:,} rows."
+    else:
+        text = f"Approximate, on blocks that outlast the losses' spells: now {whole.pace.least:,} "
+        text += "rows or more. block= overrules this."
+    if record.spells_from:
+        text = f"The rows are not independent, as high losses come together. {text}"
+    text += f" Within the limit, {chance}."
     if idle := state.cutter.idle:
         text += (
             f" {idle:,} rows add no evidence, as their clusters had had their bet. If the same "

@@ -1,6 +1,7 @@
 """``monitor``: its alarms, the rows that it counts, its blocks, and its folder."""
 
 import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +15,7 @@ from loan_cases import held_out, loans, scores
 import riskrun
 from riskrun import files, risks
 from riskrun.analysis.monitor import ledger, state
+from riskrun.data.tables import parts
 from riskrun.errors import InputError
 
 RATE = {"limit": 0.1, "plots": False}
@@ -56,11 +58,14 @@ def test_an_alarm_exits_with_3_and_stays_raised(cli):
         {"limit": 1, "time": "day", "block": 10, "each": "site"},
         {"limit": 1, "time": "order", "block": 7},
         {"limit": 1, "cluster": "visit", "each": "site"},
+        {"limit": 0.9, "time": "day"},
+        {"risk": "extremile_2", "limit": 1.3, "each": "site"},
+        {"risk": "extremile_2", "limit": 1.3, "cluster": "visit", "block": 20},
     ],
-    ids=["rows", "time", "order", "clusters"],
+    ids=["rows", "time", "order", "clusters", "chosen blocks", "batches", "batches of clusters"],
 )
 def test_the_result_does_not_depend_on_the_calls(keys, monkeypatch):
-    rng, rows = np.random.default_rng(0), np.arange(1500)
+    rng, rows = np.random.default_rng(0), np.arange(2000)
     frame = pd.DataFrame({"loss": rng.exponential(np.where(rows < 800, 0.8, 2.5)).round(1)})
     frame["site"] = np.where(rows < 300, "b", rng.choice(["a", "b"], len(rows)))
     frame["day"], frame["visit"] = rows // 6, np.where(rows % 50 < 45, rows // 5, 3)
@@ -92,6 +97,94 @@ def test_one_bad_cluster_is_one_bet(cli):
     said = " ".join(cli("monitor losses=visits.csv limit=0.1 plots=false").out.split())
     assert "cluster=patient_id" in said and "198 rows add no evidence" in said
     cli("monitor losses=visits.csv limit=0.1 plots=false cluster=none", code=3)
+
+
+def spells(seed, rows=6000, length=60):
+    """Errors at the limit of 10%, all in spells."""
+    rng = np.random.default_rng(seed)
+    lengths = rng.geometric(np.tile([1 / 9, 1], 100) / length)
+    return np.repeat(np.tile([0.0, 1.0], 100), lengths)[:rows]
+
+
+@pytest.mark.parametrize("time", ["order", None])
+def test_spells_at_the_limit_raise_no_false_alarm(time):
+    streams = [spells(seed) for seed in range(20)]
+    assert sum(riskrun.monitor(losses=x, time=time, **RATE).alarm for x in streams) <= 1
+    assert all(riskrun.monitor(losses=x, block=1, **RATE).alarm for x in streams[:3])
+
+
+def test_blocks_follow_the_spells_and_a_lasting_rise_does_not_hide():
+    def size(losses):
+        said = riskrun.monitor(losses=losses, time="order", **RATE).summary[0]
+        return int(re.search(r"now ([\d,]+) rows", str(said))[1].replace(",", ""))
+
+    assert size(spells(0, 30_000, 200)) > 500 > 5 * size(errors((15_000, 0.05), (15_000, 0.5)))
+    risen = np.append(spells(1), np.maximum(spells(2, 12_000), errors((12_000, 0.15))["loss"]))
+    assert last(riskrun.monitor(losses=risen, **RATE))["alarm_at"]["all"] > 6000
+
+
+def test_one_bad_spell_among_independent_rows_is_a_change(cli):
+    errors((900, 0.05), (200, 0.4), (9000, 0.02)).to_csv("a.csv", index=False)
+    pd.DataFrame({"loss": spells(0)}).to_csv("b.csv", index=False)
+    assert "is broken" in cli("monitor losses=a.csv limit=0.1 plots=false output_dir=w", code=3).out
+    said = " ".join(cli("monitor w losses=b.csv", code=3).out.split())
+    assert "It may be false" in said and "not independent" in said and "block= overrules" in said
+
+
+@pytest.mark.parametrize("column", ["region", "size", "age", "loss"])
+def test_rows_that_are_sorted_by_a_column_raise_no_false_alarm(column):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"size": rng.random(3000), "day": rng.integers(0, 50, 3000)})
+    frame["region"] = np.where(frame["size"] < 0.8, "west", "east")
+    frame["age"] = (80 * frame["size"]).astype(int)
+    frame["loss"] = rng.exponential(np.where(frame["size"] < 0.8, 0.5, 2.5))
+    rows, keys = frame.sort_values(column), {"value": "loss", "limit": 1}
+    watcher = riskrun.monitor(losses=rows, **keys)
+    assert not watcher.alarm and "so were shuffled" in str(watcher.summary[0])
+    assert riskrun.monitor(losses=rows, block=1, **keys).alarm
+    assert riskrun.monitor(losses=rows.assign(day=np.arange(3000) // 60), **keys).alarm
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.jsonl", "a.parquet", "a.npy", "odd.csv"])
+def test_a_long_file_is_read_in_parts_with_the_same_result(name, monkeypatch):
+    frame = pd.concat([errors((450, 0.02))] * 2 + [errors((700, 0.3))], ignore_index=True)
+    frame["note"] = np.where(frame.index % 3, "plain", 'two\nlines, "quoted"')
+    if name == "odd.csv":
+        text = frame.to_csv(sep=";", index=False)
+        Path(name).write_text(f"Weekly export\n\n{text}End of report\n")
+    elif name == "a.npy":
+        np.save(name, frame["loss"])
+    elif name == "a.jsonl":
+        frame.to_json(name, orient="records", lines=True)
+    elif name == "a.parquet":
+        pytest.importorskip("pyarrow")
+        frame.to_parquet(name)
+    else:
+        frame.to_csv(name, index=False)
+    expected, sizes, add = last(riskrun.monitor(losses=name, **RATE)), [], ledger.Ledger.append
+    monkeypatch.setattr(parts, "ROWS", 200)
+    monkeypatch.setattr(parts, "_SAMPLE", 50)
+    monkeypatch.setattr(ledger.Ledger, "append", lambda x, y: (sizes.append(len(y)), add(x, y)))
+    watcher = riskrun.monitor(losses=name, **RATE)
+    assert watcher.alarm and sum(sizes) == 1600 and max(sizes) <= 400
+    pd.testing.assert_frame_equal(last(watcher), expected)
+    assert last(watcher.update(name))["examples"]["all"] == 1600
+
+
+def test_a_long_file_that_parts_would_misread_is_read_whole(trained, monkeypatch, refused):
+    monkeypatch.setattr(parts, "ROWS", 200)
+    monkeypatch.setattr(parts, "_SAMPLE", 50)
+    rows = loans(1500, 1).assign(day=np.arange(1500) // 10)
+    for frame, keys in ((rows, {}), (rows[::-1], {"time": "day"}), (rows.sort_values("x"), {})):
+        frame.to_csv("long.csv", index=False)
+        found, expected = (
+            last(riskrun.monitor(trained / "amount", data, limit=1, **keys))
+            for data in ("long.csv", frame)
+        )
+        pd.testing.assert_frame_equal(found, expected)
+    errors((1500, 0.1)).assign(loss=lambda x: x["loss"].mask(x.index == 1200, -1)).to_csv("b.csv")
+    assert "b.csv, row 1201" in refused("monitor losses=b.csv limit=0.5 output_dir=w")
+    assert riskrun.monitor("w").table.empty
 
 
 def test_groups_share_delta_and_raise_their_own_alarms():
@@ -132,6 +225,7 @@ def test_honest_equal_rows_all_count():
         [[0.0] * 30, [0.0] * 30, [1.0] * 30, [1.0] * 30],
         [[1.0], [1.0], [0.0], [0.0]],
         weeks,
+        [week.assign(x=np.insert(np.random.random(199), 90, 0)) for week in weeks],
         [week.assign(id=range(200)) for week in weeks],
         [np.random.exponential(size=500).round(2) for _ in range(4)],
     ):
@@ -192,6 +286,7 @@ def test_calls_at_once_all_count():
     [
         ("paid", {"rule": "abstain", "limit": 0.1, "each": ["sex", "region"]}),
         ("paid", {"rule": "abstain", "loss": "brier", "risk": "cvar_0.5", "limit": 0.5}),
+        ("paid", {"rule": "abstain", "loss": "brier", "risk": "extremile_2", "limit": 0.4}),
         ("paid", {"rule": "set", "limit": 0.1, "each": "class"}),
         ("paid", {"rule": "threshold", "limit": 0.1}),
         ("amount", {"rule": "interval", "limit": 0.1}),
@@ -239,7 +334,7 @@ def test_a_module_is_watched_on_arrays_with_their_times():
     y = model(x).argmax(1)
     riskrun.control(model, (x[:400], y[:400]), rule="set", limit=0.1, plots=False, output_dir="c")
     watcher = riskrun.monitor("c", model=torch.nn.Linear(2, 2))
-    watcher.update((x[400:], 1 - y[400:]), time=np.arange(1000))
+    watcher.update((x[400:], 1 - y[400:]), time=np.arange(1000), block=50)
     assert watcher.alarm and watcher.table["alarm_at"][0] % 50 == 1
     with pytest.raises(InputError, match="bets on blocks of time"):
         watcher.update((x, y))
@@ -298,8 +393,7 @@ def test_mistakes_are_refused_and_change_nothing(cli, refused):
     for words, cause in {
         "losses=a.csv": "limit=",
         "losses=a.csv limit=1 risk=variance": "monotone",
-        "losses=a.csv limit=1 risk=hrm": "cannot be monitored",
-        "losses=a.csv limit=1 block=5": "Set time=",
+        "losses=a.csv limit=1 cluster=loss value=loss block=5": "Leave out block",
         "losses=a.csv limit=1 loss=brier": "Unknown key loss",
         "losses=a.csv limit=1 id=name": "no column 'name'",
         "losses=negative.csv limit=1": "row 2",

@@ -50,7 +50,9 @@ def moved_inputs(run: Run, table: Table) -> pd.DataFrame:
                 what, before, now = f"share of {feature.categories[k]!r}", old[k], new[k]
                 spread = 0.5  # the most that an indicator's can be
         shift, unfamiliar = (now - before) / spread, limits.exclude(values).mean()
-        has_moved = unfamiliar >= UNFAMILIAR or abs(shift) > SHIFT + 4 / math.sqrt(len(known) or 1)
+        # Rare categories were unfamiliar in training too.
+        most = UNFAMILIAR + 2 * (feature.unnamed_share if isinstance(feature, Categorical) else 0)
+        has_moved = unfamiliar >= most or abs(shift) > SHIFT + 4 / math.sqrt(len(known) or 1)
         records.append((feature.name, bool(has_moved), unfamiliar, what, before, now, shift))
     columns = ["input", "moved", "unfamiliar", "figure", "training", "now", "shift"]
     frame = pd.DataFrame(records, columns=columns)

@@ -22,7 +22,9 @@ class WatchKeys(WhichModel, DecisionKeys):
     id: str | None = key(None, "a column of ids, each of which counts once", literal=True)
     cluster: str | None = key(None, "a column of clusters, which get one bet each", literal=True)
     time: str | None = key(None, "a column of times, or order: bet on blocks", literal=True)
-    block: Count | None = key(None, "the fewest rows in a block of time; by default 50")
+    block: Count | None = key(
+        None, "the fewest rows in a block; by default from the losses' spells"
+    )
 
 
 @dataclass(kw_only=True)

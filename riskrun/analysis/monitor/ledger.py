@@ -5,6 +5,7 @@ as seen only on evidence that chance cannot explain. The :class:`Ledger` keeps h
 counted rows in a file, and reads it in parts, so that memory does not grow with the stream.
 """
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +17,6 @@ import pandas as pd
 from scipy.special import pdtrc
 
 from riskrun.data.hashing import combine, hash_names
-from riskrun.data.inputs import digest
 from riskrun.data.tables.table import Table
 from riskrun.errors import InputError
 
@@ -59,26 +59,33 @@ class Ledger:
     size: int = 0
     #: How many of the counted rows had the key of an earlier one.
     equal_keys: int = 0
-    #: Each recent file's number of rows, their digest, its time of change, and whether it may be
-    #: a log. It is none once it has been overwritten with other rows.
+    #: For each recent file: its number of rows, its size, its digest, its time of change, and
+    #: whether it may be a log. It is none once it has been overwritten with other rows.
     files: dict[str, list] = field(default_factory=dict)
 
-    def repeats(
-        self, entries: np.ndarray, outcomes: np.ndarray, file: Path | None, has_ids: bool
-    ) -> dict[str, np.ndarray]:
-        """The positions of the rows that were seen before, by the reason to think so.
+    def read_before(self, file: Path, name: str) -> int:
+        """The rows that a file had at its last call, if it is untouched or has only grown.
 
-        ``outcomes`` has a hash of each row's target or loss.
+        The file is then remembered as ``name``, with no rows so far.
         """
-        if has_ids:
-            return {"their ids have been counted": np.flatnonzero(self.again("key", entries))}
-        if start := self._read_before(entries["row"], file):
-            found = {"this file had them before": np.arange(start)}
-        else:
-            start = self._repeated_start(entries["row"], outcomes)
-            found = {"they repeat earlier rows in order": np.arange(start)}
-        same = self._same_keys(entries[start:], outcomes[start:])
-        return found | {"they equal earlier rows, in cells that tell rows apart": start + same}
+        count, size, before, then, is_log = self.files.pop(name, [0, 0, None, None, True])
+        now, changed, digest = file.stat().st_size, file.stat().st_mtime_ns, hashlib.sha256()
+        with file.open("rb") as opened:
+            for end in (size, now):
+                starts_with = digest.hexdigest()
+                while text := opened.read(min(max(end - opened.tell(), 0), 2**20)):
+                    digest.update(text)
+        is_alike = before in (None, starts_with)
+        self.files = dict([*self.files.items()][1 - MAX_FILES :])
+        self.files[name] = [0, now, digest.hexdigest(), changed, is_log and is_alike]
+        return count if is_alike and (changed == then or (is_log and now > size)) else 0
+
+    def repeats(self, entries: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+        """A mask of the rows that repeat earlier ones. ``outcomes`` hashes each target or loss."""
+        start = self._repeated_start(entries["row"], outcomes)
+        found = np.arange(len(entries)) < start
+        found[start + self._same_keys(entries[start:], outcomes[start:])] = True
+        return found
 
     def append(self, entries: np.ndarray) -> None:
         """Add entries. They count only once the new ``size`` has been saved."""
@@ -106,17 +113,6 @@ class Ledger:
             raise InputError(f"{self.path} is missing or cut short. Restore it, or start again.")
         count = min(count, self.size - start)
         return np.fromfile(self.path, ENTRY, count, offset=start * ENTRY.itemsize)[name]
-
-    def _read_before(self, rows: np.ndarray, file: Path | None) -> int:
-        """The rows that a file had at its last call, if it is untouched or has only grown."""
-        if file is None:
-            return 0
-        name, changed = str(file.resolve()), file.stat().st_mtime_ns
-        count, before, then, is_log = self.files.pop(name, [0, digest(rows[:0]), None, True])
-        starts_alike = digest(rows[:count]) == before
-        self.files = dict([*self.files.items()][1 - MAX_FILES :])
-        self.files[name] = [len(rows), digest(rows), changed, is_log and starts_alike]
-        return count if starts_alike and (changed == then or (is_log and len(rows) > count)) else 0
 
     def _repeated_start(self, rows: np.ndarray, outcomes: np.ndarray) -> int:
         """How many of the first rows repeat stretches of the ledger, beyond what chance would.
@@ -156,10 +152,13 @@ class Ledger:
         They have not if they recur by chance, or with other outcomes, as row numbers do.
         """
         equal_keys = self.equal_keys + pd.Index(entries["key"]).duplicated().sum()
-        by_chance = 5 * len(entries) * equal_keys / max(self.size + len(entries), 1)
-        if self.size - self.equal_keys < MIN_KEYS or by_chance >= len(entries):
+        total = self.size + len(entries)
+        if self.size - self.equal_keys < MIN_KEYS or 5 * equal_keys >= total:
             return np.arange(0)
         known = np.flatnonzero(self._holds("key", entries))
+        # A few scattered ones may be the first equal keys by chance. Overlaps lie at an end.
+        is_at_an_end = (known < len(known)).all() or (known >= len(entries) - len(known)).all()
+        by_chance = 5 * len(entries) * (equal_keys + (not is_at_an_end)) / total
         agree = int(self._holds("row", entries[known]).sum()) if len(known) else 0
         corrected = 0.1 * len(known) * (1 - _chance_of_equal(outcomes[known]))
         is_significant = agree and pdtrc(agree - 1, by_chance) <= CHANCE

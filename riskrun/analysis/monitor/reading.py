@@ -20,6 +20,7 @@ from riskrun.analysis.control.constraint import (
 from riskrun.analysis.control.external import read_later_predictions
 from riskrun.analysis.monitor.keys import WatchKeys
 from riskrun.analysis.monitor.ledger import hash_cells
+from riskrun.analysis.monitor.order import is_sorted, sorted_column
 from riskrun.analysis.monitor.watch import Claim
 from riskrun.data.arrays import float_type
 from riskrun.data.examples import Examples
@@ -44,7 +45,7 @@ from riskrun.evaluation.new_data import (
 from riskrun.evaluation.predictions import NO_DEPENDENCE, Predictions
 from riskrun.progress import log, silenced
 from riskrun.risks import Exceedance, Mean, Risk
-from riskrun.runs.lineage import overlap
+from riskrun.runs.lineage import seen_rows
 from riskrun.runs.parts import GIVEN
 from riskrun.runs.run import Run, SeenExamples
 from riskrun.training.losses import Loss, resolve_loss, with_decision_keys
@@ -89,23 +90,32 @@ class Rows:
         column = self.table.match(self.time) if self.table is not None and self.time else None
         return bool(self.table is not None and column and self.table.is_date(column))
 
-    def order(self) -> np.ndarray:
-        """The rows in the order of their bets: by any time, and otherwise as they stand.
+    def by_time(self) -> np.ndarray:
+        """The rows in the order of any time, and otherwise as they stand."""
+        times = self.examples.times
+        return np.arange(len(self.losses)) if times is None else times.argsort(kind="stable")
 
-        Rows that were sorted by their targets, as class folders are, get a random order. Or else
-        the hardest class would look like a change.
-        """
-        examples, targets = self.examples, self.examples.targets.numpy()
-        if examples.times is not None and not self.is_in_order:
-            return examples.times.argsort(kind="stable")
-        if not examples.dependent and targets.ndim == 1 and len(targets) >= 20:
-            steps, commonest = np.diff(targets), np.unique(targets, return_counts=True)[1].max()
-            if len(targets) - commonest >= 5 and ((steps >= 0).all() or (steps <= 0).all()):
-                log.info(
-                    "The rows are sorted by target, so are shuffled. time=order overrules this."
-                )
-                return np.random.default_rng(0).permutation(len(targets))
-        return np.arange(len(examples))
+    def unsorted(self, rows: np.ndarray) -> tuple[str, np.ndarray] | None:
+        """If these rows were sorted, a sentence on that, and a better order of their positions."""
+        examples, times, name = self.examples, None, self.outcome or "target"
+        if self.table is None:  # such as images in a folder for each class
+            targets = examples.targets.numpy()
+            if targets.ndim > 1 or not is_sorted(targets[rows].astype(float)):
+                return None
+        else:
+            # Errors that only start at some row are a failure, and need not have been sorted.
+            steps = np.diff(self.losses[rows])
+            is_outage = not examples.has_inputs and np.count_nonzero(steps) == 1 and steps.sum() > 0
+            outcome = self.table.match(name)
+            with silenced():
+                found = sorted_column(self.table, examples.tables[-1][1][rows], outcome)
+            if found is None or (is_outage and found[0] == outcome):
+                return None
+            name, times = found
+        order = np.random.default_rng(0).permutation(len(rows))
+        order = order if times is None else order[times[order].argsort(kind="stable")]
+        how = "shuffled" if times is None else "put in the order of time"
+        return f"They were sorted by {name!r}, so were {how}. block=1 overrules this.", order
 
     def keys(self, id_column: str | None) -> np.ndarray:
         """A hash of each row's id, or else of its cells or inputs without its outcome."""
@@ -250,8 +260,10 @@ class RunReader:
         """A mask of the rows that the model or its rule has seen, unless chance explains them."""
         examples, found = identifiable(predictions), np.zeros(len(predictions), bool)
         for seen in (self.run.seen(), self.run.seen(by="rule")):
-            if seen is not None and len(seen.ids) and overlap("new", examples, seen, "seen"):
-                found |= np.isin(SeenExamples.of(examples).examples, seen.examples)
+            if seen is not None and len(seen.ids):
+                if (rows := seen_rows(examples, seen)) is None:  # equal rows cannot be told apart
+                    rows = np.isin(SeenExamples.of(examples).examples, seen.examples)
+                found |= rows
         return found
 
 

@@ -2,18 +2,21 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from riskrun import files
+from riskrun.analysis.monitor.blocks import Blocks, Cutter, Pace, single_rows
 from riskrun.analysis.monitor.keys import WatchKeys
 from riskrun.analysis.monitor.ledger import ENTRY, Ledger
 from riskrun.analysis.monitor.reading import Rows
-from riskrun.analysis.monitor.watch import BLOCK, Cutter, Track, single_rows
+from riskrun.analysis.monitor.watch import Track
 from riskrun.bounds.sequential import Wealth
 from riskrun.data.hashing import combine, hash_names
 from riskrun.errors import InputError, first_line
@@ -25,11 +28,14 @@ COLUMNS = ["group", "examples", "value", "limit", "evidence", "alarm_at", "call"
 CHUNK = 2**14
 
 
-class Intake(NamedTuple):
+@dataclass
+class Intake:
     """How many of a call's rows were new, and how many were left out for each reason."""
 
-    new: int
-    left_out: dict[str, int]
+    new: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    #: A sentence on any change of their order.
+    reordered: str = ""
 
 
 @dataclass
@@ -45,8 +51,10 @@ class Record:
     label: str = ""
     is_rate: bool = False
     is_dated: bool = False
-    #: What is bet on: ``rows``, ``clusters`` or ``blocks of time``.
+    #: What the rows are known to come in: ``rows`` if nothing, ``clusters`` or ``blocks of time``.
     units: str = "rows"
+    #: If plain rows have turned out to come in spells, the first that was bet on in a block.
+    spells_from: int | None = None
     #: The rows of ``monitor.csv``.
     table: list[list[Any]] = field(default_factory=list)
 
@@ -73,7 +81,9 @@ class State:
                     array = arrays[name]
                     parts.setdefault(part, {})[entry] = array if array.ndim else array.item()
             tracks = {
-                group: Track(Wealth(**parts[f"{k}.wealth"]), **parts[str(k)])
+                group: Track(
+                    Wealth(**parts[f"{k}.wealth"]), Pace(**parts[f"{k}.pace"]), **parts[str(k)]
+                )
                 for k, group in enumerate(saved["groups"])
             }
             ledger, record = Ledger(folder / LEDGER, **saved["ledger"]), Record(**saved["record"])
@@ -94,8 +104,10 @@ class State:
         }
         arrays = {"record": np.frombuffer(json.dumps(saved).encode(), np.uint8)}
         for k, track in enumerate(self.tracks.values()):
-            arrays |= {f"{k}.{name}": x for name, x in vars(track).items() if name != "wealth"}
-            arrays |= {f"{k}.wealth.{name}": x for name, x in vars(track.wealth).items()}
+            own = dict(vars(track))
+            for part in ("wealth", "pace"):
+                arrays |= {f"{k}.{part}.{name}": x for name, x in vars(own.pop(part)).items()}
+            arrays |= {f"{k}.{name}": x for name, x in own.items()}
         files.write_arrays(self.ledger.path.with_name(STATE), arrays)
 
     @property
@@ -106,43 +118,59 @@ class State:
         """``monitor.csv``."""
         return pd.DataFrame(self.record.table, columns=COLUMNS).astype({"alarm_at": "Int64"})
 
-    def add(self, rows: Rows, watch: WatchKeys, file: Path | None, all_new: bool) -> Intake:
-        """Bet on those of a call's rows that are new. ``file`` is where they came from."""
-        self._describe(rows, watch)
-        times = None if rows.is_in_order else rows.examples.times
-        order = rows.order()
-        entries, left_out = np.zeros(len(order), ENTRY), {}
-        entries["key"] = rows.keys(watch.id)
-        entries["row"] = combine(entries["key"], rows.outcomes)
-        if not all_new:
-            order = order[~np.broadcast_to(rows.is_fitted, order.shape)[order]]
-            seen = self.ledger.repeats(entries[order], rows.outcomes[order], file, bool(watch.id))
-            left_out = {"the model or its rule was fitted to them": len(entries) - len(order)}
-            left_out |= {reason: len(places) for reason, places in seen.items()}
-            order = np.delete(order, np.concatenate(list(seen.values())))
-        numbers, entries = self.ledger.size + 1 + np.arange(len(order)), entries[order]
-        if (clusters := rows.examples.clusters) is not None:
-            names = clusters[order].astype(str)  # a row without a cluster is one of its own
-            is_alone = np.char.startswith(names, "(row ")
-            entries["cluster"] = np.where(is_alone, hash_names(numbers), hash_names(names))
-        moments = np.column_stack([numbers, numbers if times is None else times[order]])
-        self._bet(rows, order, entries, moments.astype(float), watch)
-        if not self.ledger.path.with_name(STATE).exists():  # no kill may leave a ledger alone
-            State(self.ledger, Record(self.record.keys, self.record.run)).save()
-        self.ledger.append(entries)
+    def add(
+        self,
+        parts: Iterable[Rows],
+        watch: WatchKeys,
+        file: tuple[Path, str] | None,
+        all_new: bool,
+        is_whole: bool,
+    ) -> Intake | None:
+        """Bet on those of a call's rows that are new. None if it has no labelled row.
+
+        ``file`` is where they came from, with a name for it as it was read. Unless the call
+        ``is_whole``, rows that would have to change their order raise ``InputError``.
+        """
+        intake, rows, count, latest = Intake(), None, 0, -math.inf
+        known = self.ledger.read_before(*file) if file else 0
+        earlier = replace(self.ledger)  # equal rows within one call all count
+        for rows in parts:
+            self._describe(rows)
+            if not (rows.examples.times is None or rows.is_in_order):
+                if np.median(rows.examples.times) < latest:
+                    raise InputError("its rows are not in the order of time")
+                latest = rows.examples.times.max()
+            order, entries = rows.by_time(), np.zeros(len(rows.losses), ENTRY)
+            entries["key"] = rows.keys(watch.id)
+            entries["row"] = combine(entries["key"], rows.outcomes)
+            if not all_new:
+                order = self._unseen(rows, order, entries, earlier, known - count, watch, intake)
+            bets, count = order, count + len(entries)
+            if self.record.units == "rows" and not watch.block and (found := rows.unsorted(order)):
+                if not is_whole:
+                    raise InputError("its rows seem to be sorted")
+                intake.reordered, bets = found[0], order[found[1]]
+            self._bet(rows, bets, entries, watch)
+            if not self.ledger.path.with_name(STATE).exists():  # no kill may leave a ledger alone
+                State(Ledger(self.ledger.path), Record(self.record.keys, self.record.run)).save()
+            self.ledger.append(entries[order])
+            intake.new += len(order)
+        if rows is None:
+            return None
+        if file:
+            self.ledger.files[file[1]][0] = count
         call = self.record.table[-1][-1] + 1 if self.record.table else 1
         for group, track in self.tracks.items():
             value, evidence = track.value(rows.claim.risk), math.exp(min(track.evidence, 700))
             figures = [track.examples, value, rows.claim.limit, evidence, track.alarm_at]
             self.record.table.append([group, *figures, call])
-        return Intake(len(order), {reason: count for reason, count in left_out.items() if count})
+        return intake
 
-    def _describe(self, rows: Rows, watch: WatchKeys) -> None:
+    def _describe(self, rows: Rows) -> None:
         record, examples = self.record, rows.examples
         units = "rows" if examples.clusters is None else "clusters"
-        units = units if examples.times is None else "blocks of time"
-        if watch.block is not None and examples.times is None:
-            raise InputError("block is the size of a block of time. Set time=, or leave it out.")
+        if examples.times is not None or (units == "clusters" and rows.claim.needs_batches):
+            units = "blocks of time"
         if record.units not in ("rows", units):
             raise InputError(f"This monitor bets on {record.units}, which these rows do not have.")
         record.promise, record.label, record.units = rows.promise, rows.label, units
@@ -150,36 +178,68 @@ class State:
         record.is_dated = rows.is_dated
         record.keys = rows.guessed | record.keys
 
-    def _bet(
+    def _unseen(
         self,
         rows: Rows,
         order: np.ndarray,
         entries: np.ndarray,
-        moments: np.ndarray,
+        earlier: Ledger,
+        known: int,
         watch: WatchKeys,
-    ) -> None:
-        """``order`` has the new rows, to which the ``entries`` and the ``moments`` belong."""
+        intake: Intake,
+    ) -> np.ndarray:
+        """``order`` without the rows that count already. Their file had the first ``known``."""
+
+        def leave_out(reason: str, is_out: np.ndarray) -> np.ndarray:
+            intake.left_out += {reason: int(is_out.sum())}
+            return order[~is_out]
+
+        is_fitted = np.broadcast_to(rows.is_fitted, order.shape)
+        order = leave_out("the model or its rule was fitted to them", is_fitted[order])
+        if watch.id:
+            is_repeat = self.ledger.again("key", entries[order])
+            return leave_out("their ids have been counted", is_repeat)
+        order = leave_out("this file had them before", order < known)
+        is_repeat = earlier.repeats(entries[order], rows.outcomes[order])
+        return leave_out("they repeat earlier rows", is_repeat)
+
+    def _bet(self, rows: Rows, order: np.ndarray, entries: np.ndarray, watch: WatchKeys) -> None:
+        """Bet on the rows in ``order``. This also fills in the clusters of their ``entries``."""
+        record, examples, losses = self.record, rows.examples, rows.losses[order]
+        numbers = self.ledger.size + 1 + np.arange(len(order))
+        times = numbers if examples.times is None or rows.is_in_order else examples.times[order]
+        moments, clusters = np.column_stack([numbers, times]).astype(float), None
+        if examples.clusters is not None:
+            names = examples.clusters[order].astype(str)  # a row without one is one of its own
+            is_alone = np.char.startswith(names, "(row ")
+            clusters = np.where(is_alone, hash_names(numbers), hash_names(names))
+            entries["cluster"][order] = clusters
+        if record.units == "clusters":
+            if watch.block:
+                raise InputError("Each cluster is one bet. Leave out block, or set time= too.")
+            is_known = self.ledger.again("cluster", entries[order])
         places = np.full(len(rows.losses), -1)
         places[order] = np.arange(len(order))
         groups = {name: np.sort(places[own][places[own] >= 0]) for name, own in rows.groups.items()}
         self._add_tracks(groups, rows.has_open_groups, watch.delta)
-        losses, clusters = rows.losses[order], entries["cluster"]
-        is_known = (
-            self.ledger.again("cluster", entries) if self.record.units == "clusters" else None
-        )
         for start in range(0, len(order), CHUNK):
-            part = slice(start, start + CHUNK)
-            if is_known is not None:
+            part, within = slice(start, start + CHUNK), []
+            for name, track in self.tracks.items():  # a cluster may close without a group's rows
+                own = groups.get(name, order[:0])
+                within.append((track, own[slice(*own.searchsorted([start, part.stop]))] - start))
+            is_plain = record.units == "rows" and not (watch.block or record.spells_from)
+            if is_plain and any(x.has_spells(rows.claim, losses[part][own]) for x, own in within):
+                record.spells_from, is_plain = int(numbers[start]), False
+            blocks: Blocks | np.ndarray
+            if clusters is not None and record.units == "clusters":
                 blocks = self.cutter.by_cluster(clusters[part], is_known[part])
-            elif self.record.units == "rows":
+            elif is_plain or (record.units == "rows" and watch.block == 1):
                 blocks = single_rows(len(losses[part]))
             else:
-                within = None if rows.examples.clusters is None else clusters[part]
-                blocks = self.cutter.by_time(moments[part, 1], within, watch.block or BLOCK)
-            for name, track in self.tracks.items():  # a group's block may close without its rows
-                own = groups.get(name, order[:0])
-                own = own[slice(*own.searchsorted([part.start, part.stop]))] - start
-                track.add(rows.claim, own, losses[part], blocks, moments[part])
+                together = None if clusters is None else clusters[part]
+                blocks = self.cutter.periods(times[part], together)
+            for track, own in within:
+                track.add(rows.claim, own, losses[part], moments[part], blocks, watch.block)
 
     def _add_tracks(self, groups: dict[str, np.ndarray], are_open: bool, delta: float) -> None:
         """Share δ equally among known groups. Of open ones, the k-th to turn up gets 1/k(k + 1)."""
