@@ -322,7 +322,7 @@ def measure_rule(
     except InputError:
         raise InputError(
             f"The rule of {run.path} limits the risk {saved['risk']} of the loss {saved['loss']}. "
-            "Give a loss of your own as loss=, and a risk of your own in risks=."
+            "Give a loss of your own as loss=, and a risk of your own in risks= (monitor: risk=)."
         ) from None
     rule = replace(run.rule().rule, loss=constraint.rule.loss)
     return EmpiricalRisk(replace(constraint, rule=rule), rows, rule.groups)
