@@ -22,7 +22,7 @@ from riskrun.analysis.comparisons import (
     shortlist,
     verdict,
 )
-from riskrun.analysis.control.certify import RuleCheck, check_rule
+from riskrun.analysis.control.check import RuleCheck, check_rule
 from riskrun.analysis.control.external import read_later_predictions
 from riskrun.analysis.gate import check_pair, run_gate
 from riskrun.analysis.intervals import Intervals, check_method, estimate

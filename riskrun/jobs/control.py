@@ -15,7 +15,8 @@ import pandas as pd
 from torch import nn
 
 from riskrun import risks
-from riskrun.analysis.control.certify import CertifiedRule, certify, identifiable, with_tuning_rows
+from riskrun.analysis.control.certify import CertifiedRule, certify, with_tuning_rows
+from riskrun.analysis.control.check import identifiable
 from riskrun.analysis.control.constraint import (
     CLASS,
     GroupedPredictions,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskrun.analysis.control.certify import certified_sample, identifiable, measure_rule
+from riskrun.analysis.control.check import certified_sample, identifiable, measure_rule
 from riskrun.analysis.control.constraint import (
     ALL,
     GroupedPredictions,

@@ -15,7 +15,8 @@ from sklearn.preprocessing import OneHotEncoder
 from test_validity import DELTA, assert_rarely, predicted
 
 import riskrun
-from riskrun.analysis.control.certify import certified_sample, certify
+from riskrun.analysis.control.certify import certify
+from riskrun.analysis.control.check import certified_sample
 from riskrun.analysis.control.constraint import (
     EmpiricalRisk,
     GroupedPredictions,
