@@ -3,9 +3,10 @@
 defaults:
   - cifar10_fast
 
-model:
-  width: 0.5
-
 epochs: 9
 batch_size: 250
 chunk_size: 250
+
+only_for:
+  fastnet: {model.width: 0.5}
+  resnet: {model.width: 0.5}

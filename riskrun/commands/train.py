@@ -132,21 +132,27 @@ def main(call: Invocation) -> int:
     plan = compose_plan(call.line)
     search, jobs = plan_search(plan) if plan.space else (None, plan.make_jobs())
     given = list(call.line.overrides)
-    refuse_idle_keys(given, (job.settings for job in jobs.values()))
-    _warn_of_unused_keys(given, jobs)
+    _check_unused_keys(given, jobs)
     if search is None and (misplaced := [key for key in SearchKeys.keys() if key in given]):
         raise InputError(
             f"{misplaced[0]} has no effect without a range to search, such as "
             "'lr=tag(log,interval(1e-4,1))'."
         )
+    first = next(iter(jobs.values())).settings  # a recipe or a parent run may bring other rates
+    rates = {key: getattr(first, key) for key in ("head_lr", "bias_lr") if key not in given}
+    kept = [f"{key}={rate:g}" for key, rate in rates.items() if rate]
+    if kept and "lr" in given and not call.line.prints_config:
+        log.info("Your lr does not change %s.", " and ".join(kept))
     return run_jobs(call, plan, jobs, search)
 
 
-def _warn_of_unused_keys(given: list[str], jobs: Mapping[str, RunConfig]) -> None:
+def _check_unused_keys(given: list[str], jobs: Mapping[str, RunConfig]) -> None:
     from riskrun.runs.configuration import unused_keys
     from riskrun.runs.targets import has_folds
 
     unused = set.intersection(*(unused_keys(job.parts["model"]) for job in jobs.values()))
+    used = [key for key in given if key not in unused]
+    refuse_idle_keys(used, (job.settings for job in jobs.values()))
     if ignored := [key for key in given if key in unused]:
         log.warning("This model has no use for: %s.", listing(ignored))
     all_have_folds = all(has_folds(job.parts["dataset"]) for job in jobs.values())

@@ -69,6 +69,8 @@ _BUILT_IN = "_built_in"
 _BLANK = "_blank"
 #: The ``config.yaml`` of the run that is to be repeated.
 _SAVED_RUN = "_saved_run"
+#: The key under which a file lists, by a model's or an optimizer's name, what suits only that one.
+ONLY_FOR = "only_for"
 
 Config = dict[str, Any]
 #: Each key's values in Hydra's syntax. The jobs are their product.
@@ -299,6 +301,7 @@ def _with_defaults(config: DictConfig, primary: str) -> Config:
     if primary == _SAVED_RUN:
         return to_plain(config)
     OmegaConf.set_struct(config, False)
+    _add_keys_of_choices(config)
     stated: Any = OmegaConf.to_container(config)
     given = [key for key, value in stated.items() if value != MISSING]
     # The keys of an objective or a loss that is not named amend the default one.
@@ -319,11 +322,22 @@ def _with_defaults(config: DictConfig, primary: str) -> Config:
     plain = to_plain(config)
     if (init := Settings.checked("init", plain["init"])) is not None:
         parent, config.init = open_parent(init), escaped(plain["init"])
-        fill(inherited_keys(parent, set(given) - set(amended)))
+        fill(inherited_keys(parent, {key: plain.get(key) for key in given if key not in amended}))
         config.import_paths = escaped(parent.config().get("import_paths", []))
     elif isinstance(plain.get("model"), dict):
         fill(model_defaults(plain["model"], {key: plain.get(key) for key in given}))
     return to_plain(config)
+
+
+def _add_keys_of_choices(config: DictConfig) -> None:
+    """Set the keys under ``ONLY_FOR`` that suit this model or optimizer, unless they are set."""
+    by_choice = config.pop(ONLY_FOR, {})
+    stated: Any = OmegaConf.to_container(config)
+    flat = flatten(stated)
+    for choice in (flat.get("model"), flat.get("optimizer")):
+        for key, value in by_choice.get(str(choice), {}).items():
+            if flat.get(key, MISSING) == MISSING:
+                OmegaConf.update(config, key, value, force_add=True)
 
 
 def _default_part(part: str) -> Config:

@@ -159,7 +159,7 @@ class Job:
         if earlier is None:
             defaults |= model_defaults(specs.get("model", {}), keys)
         else:
-            defaults |= inherited_keys(earlier, [*keys, *parts], resumed is not None)
+            defaults |= inherited_keys(earlier, {**keys, **parts}, resumed is not None)
         saved = {name: defaults.pop(name, None) for name in ("objective", "loss", "risks")}
         own = {name: spec for name, spec in saved.items() if has_target(spec)}
         if own and earlier is not None:

@@ -5,7 +5,7 @@ settings of a pretrained network, and the settings of the run that ``init`` name
 a run is planned. A saved configuration states every key, so no later default changes it.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib.resources import files
 from itertools import takewhile
@@ -89,7 +89,7 @@ def open_parent(init: AnyPath) -> Run:
     return parent
 
 
-def inherited_keys(run: Run, given: Collection[str], resumes: bool = False) -> dict[str, Any]:
+def inherited_keys(run: Run, given: Mapping[str, Any], resumes: bool = False) -> dict[str, Any]:
     """The settings, risks, objective and loss of ``run``, but for those that are ``given``.
 
     They are for a run that starts from this one, or that ``resumes`` it.
@@ -106,6 +106,8 @@ def inherited_keys(run: Run, given: Collection[str], resumes: bool = False) -> d
         keys["select"] = keys.get("select") and "auto"  # it cannot have been chosen on val
     if not resumes:
         keys.pop("name", None)  # training on from a run is another method
+    if not resumes and given.get("optimizer") not in (None, keys.get("optimizer")):
+        keys |= {"head_lr": None, "bias_lr": None}  # they were on another optimizer's scale
     if "loss" in given and not resumes:  # the bound was that of another loss
         keys |= {"loss_bound": None, "clip": False}
     keys |= {part: _part_of(run, part) for part in ("objective", "loss") if part not in given}

@@ -334,6 +334,8 @@ class Trainer:
         if "accuracy" in rows[-1]:
             figures += f"  {rows[-1]['split']} accuracy {rows[-1]['accuracy']:.1%}"
         reached = f"{self.solver.epoch_name} {epoch}/{self.solver.epochs}"
+        if self.sampled and epoch < self.solver.epochs:
+            figures += "  (sampled)"
         return f"{reached}  {self.objective.name}: {figures}"
 
     def _select(self, epoch: int, rows: dict[str, Row]) -> None:

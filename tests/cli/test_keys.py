@@ -91,7 +91,7 @@ def test_the_yaml_files_state_only_declared_keys_and_no_shared_default():
     for path in ROOT.glob("configs/[de]*/*.yaml"):
         stated = yaml.safe_load(path.read_text())
         assert set(stated.pop("unless_given", ())) <= set(Settings.keys()), path
-        assert set(stated) <= {*TOP_LEVEL, "defaults", "hydra", "kind"}, path
+        assert set(stated) <= {*TOP_LEVEL, "defaults", "hydra", "kind", "only_for"}, path
 
 
 def test_a_users_file_can_refer_to_any_key(cli):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 from matplotlib.figure import Figure
 from support import assert_same_run, make_cifar
 
@@ -42,6 +43,36 @@ def test_a_recipe_resumes_within_its_ramp_to_the_same_end(cli, monkeypatch, keys
     assert json.loads(Path("cut/run.json").read_text())["status"] == "interrupted"
     cli("resume cut")
     assert_same_run("whole", "cut")
+
+
+def planned(cli, keys, *names):
+    jobs = yaml.safe_load_all(cli(f"train {keys} --cfg job").out)
+    return [[job[name] for name in names] for job in jobs]
+
+
+def test_muons_rates_do_not_pass_to_another_optimizer(cli):
+    make_cifar(Path("c"))
+    recipe, rates = f"experiment=cifar10_cpu {SMALL} risks=[mean]", ("lr", "head_lr", "bias_lr")
+    said = cli(f"train {recipe} epochs=1 lr=0.1 output_dir=parent").out
+    assert "does not change head_lr=0.01 and bias_lr=2." in said and said.count("(sampled)") == 1
+    for start in (recipe, "init=parent"):
+        found = planned(cli, f"-m {start} optimizer=muon,adamw,torch.optim.Adam lr=0.001", *rates)
+        assert found == [[0.001, 0.01, 2], [0.001, None, None], [0.001, None, None]]
+
+
+def test_a_recipe_takes_any_model_and_a_users_file_amends_it(cli, refused):
+    recipe = "experiment=cifar10_cpu"
+    models = [spec for (spec,) in planned(cli, f"-m {recipe} model=resnet,vgg16,mlp", "model")]
+    assert [spec.get("width") for spec in models] == [0.5, 1, None] and models[0]["mirror"]
+    own = planned(cli, f"{recipe} model._target_=torch.nn.Flatten", "model")
+    assert own == [[{"_target_": "torch.nn.Flatten"}]]
+    assert "model.mirror" in refused(f"train {recipe} model=mlp model.mirror=true")
+
+    Path("conf/experiment").mkdir(parents=True)
+    text = "# @package _global_\ndefaults: [cifar10_cpu, _self_]\nmodel: {width: 2}\nhead_lr: null"
+    Path("conf/experiment/mine.yaml").write_text(text + "\nmax_step: ${lr}")
+    found = planned(cli, "--config-dir conf experiment=mine", "model", "head_lr", "max_step")
+    assert found == [[{"kind": "fastnet", "width": 2, "mirror": True}, None, 0.12]]
 
 
 def linear_run(**keys):
