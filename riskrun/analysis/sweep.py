@@ -36,6 +36,8 @@ MEAN, TAIL = "mean", "cvar_0.05"
 MAX_OBJECTIVES = 3
 #: The largest share of the examples that counts as a tail.
 WIDEST_TAIL = 0.25
+#: The keys that may vary along a trade-off curve, as may any that were tuned for each point.
+_VARY_ALONG_CURVES = ("lr", "name", "select", "ramp")
 #: A report has dozens of comparisons. Those that ``assess`` also makes use its default keys, so
 #: that the two agree. The others use these keys, with fewer resamples.
 QUICK = IntervalKeys(resamples=200)
@@ -414,13 +416,16 @@ def _curve_points(
     rows = [{key: str(own[0].settings.get(key, "")) for key in keys} for own in runs]
     others = pd.DataFrame(rows, index=positions.index)
     separating = _separating_keys(others, positions)
+    free = {*_VARY_ALONG_CURVES, *(key for run in sweep.runs for key in run.tuned_keys)}
+    shared = [key for key in keys if key not in free]
 
-    curves: dict[tuple[str, frozenset[str]], list[str]] = {}
+    curves: dict[tuple[Any, ...], list[str]] = {}
     for label, position in positions.iterrows():
         parts = [family, *(f"{name}={shortest(position[name])}" for name in fixed)]
         parts += [f"{key}={value}" for key in separating if (value := others.loc[label, key])]
-        curves.setdefault((", ".join(parts), position["_cohort"]), []).append(label)
-    names = [name for name, _ in curves]
+        curve = ", ".join(parts), position["_cohort"], *others.loc[label, shared]
+        curves.setdefault(curve, []).append(label)
+    names = [name for name, *_ in curves]
     for k, (name, labels) in enumerate(zip(names, curves.values(), strict=True), start=1):
         if len(labels) > 1:
             for label, value in parameters.loc[labels, swept].sort_values(kind="stable").items():
@@ -430,7 +435,7 @@ def _curve_points(
 def _separating_keys(others: pd.DataFrame, positions: pd.DataFrame) -> list[str]:
     """The fewest columns of ``others`` that tell apart the settings with equal ``positions``.
 
-    The rest may vary along a curve, as does a learning rate that was tuned for each of its points.
+    They name the curves. A learning rate that was tuned for each point is not among them.
     """
     kept = list(others.nunique().sort_values(ascending=False, kind="stable").index)
     for key in list(kept):

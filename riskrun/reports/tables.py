@@ -269,6 +269,7 @@ _PRINTED_FAMILIES = {
     "cvar": "CVaR",
     "inverted_cvar": "Inverted CVaR",
     "value_at_risk": "VaR",
+    "doro": "DORO",
     "hrm": "HRM",
     "cpt": "CPT",
     "kl": "KL",

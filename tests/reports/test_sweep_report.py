@@ -87,6 +87,9 @@ def test_any_one_parameter_makes_a_curve_and_other_settings_make_several():
     tuned = [run(name, model=model, lr=k) for k, (name, model) in enumerate(grid)]
     assert curves(*tuned) == {"cvar, model=linear": both, "cvar, model=mlp": both}
     assert curves(run("cvar_0.1"), run("cvar_0.5", loss="absolute")) == {}
+    # Alpha gets no credit for what another optimizer did, but a name changes nothing.
+    assert curves(run("mean", optimizer="sgd"), run("cvar_0.5", optimizer="muon")) == {}
+    assert list(curves(run("mean", name="ERM"), run("cvar_0.5", name="Ours", ramp=0.7))) == ["cvar"]
     assert curves(run("mean", lr=1), run("mean", lr=2), run("entropic_1")) == {}
 
 
