@@ -214,7 +214,7 @@ def _wording(hint: Any) -> str:
     if origin in _UNIONS:
         return ", or ".join(_wording(part) for part in parts if part is not type(None))
     if origin is list:
-        return f"a list, such as [a,b], of {_wording(parts[0])}"
+        return f"a list, such as [a,b], in which each is {_wording(parts[0])}"
     return _WORDING[hint]
 
 

@@ -74,6 +74,7 @@ class RunConfig:
     """
 
     def __init__(self, values: Mapping[str, Any]) -> None:
+        _refuse_keys_of_parts(values)
         check_keys(values, TOP_LEVEL)
         settings = Settings.pick(values)
         self.import_paths = [str(path) for path in values.get("import_paths") or []]
@@ -130,6 +131,15 @@ class RunConfig:
                 data = load_dataset(dataset, fitted, wanted)
                 cache[key] = with_val_split(data, dataset["seed"]) if holds_out else data
         return cache[key]
+
+
+def _refuse_keys_of_parts(values: Mapping[str, Any]) -> None:
+    """Give the full name of a part's key that stands at the top, such as ``label_smoothing``."""
+    for name in (name for name in values if name not in TOP_LEVEL):
+        known = [key.name for key in _DECLARED]
+        known += [f"objective.{key}" for kind in risks.FAMILIES for key in risks.keys_of(kind)]
+        if meant := sorted({key for key in known if key.endswith(f".{name}")}):
+            raise InputError(f"Unknown key {name}. Did you mean {' or '.join(meant)}?")
 
 
 def _spec(values: Mapping[str, Any], part: str) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """``callback``: functions that watch a run, after each epoch or each step, and may stop it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from inspect import signature
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
-from riskrun.errors import InputError
+from riskrun.errors import InputError, explained
 from riskrun.training.own import parameters, stated
 from riskrun.training.solver import Solver
 
@@ -29,6 +30,7 @@ class Callbacks:
         self.stop = False
         for function in functions:
             names = _names(function)
+            _check_parameters(function, names)
             takes_rows = {"rows", ""}.intersection(names)
             (self._of_epochs if takes_rows else self._of_steps).append((function, names))
         if self._of_steps and not solver.takes_steps:
@@ -85,6 +87,14 @@ def _names(function: Callback) -> list[str]:
     if next(iter(known), None) not in handed:
         return ["", *handed]
     return handed + ["rows"] * ("rows" in known)
+
+
+def _check_parameters(function: Callback, names: list[str]) -> None:
+    """Refuse a function that could not be called with these :func:`_names`."""
+    if parameters(function) is not None:
+        advice = f"Its parameters may be rows, {', '.join(HANDED)}. The epoch is a column of rows."
+        with explained(TypeError, "The callback cannot be called", advice):
+            signature(function).bind(*[None] * ("" in names), **dict.fromkeys(filter(None, names)))
 
 
 def _is_true(answer: Any) -> bool:

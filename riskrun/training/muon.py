@@ -36,18 +36,20 @@ class Muon(torch.optim.Optimizer):
             )
         # Every group decays by lr × weight_decay a step, whatever its own rate.
         decay = settings.weight_decay * settings.rate
-        super().__init__([group | {"weight_decay": decay / group["lr"]} for group in groups], {})
-        self._settings, self._normalised = settings, normalised_weights(probe)
+        groups = [group | {"weight_decay": decay / group["lr"]} for group in groups]
+        groups[0]["momentum"] = settings.muon_momentum  # in the groups, a scheduler can cycle it
+        super().__init__(groups, {"momentum": settings.momentum})
+        self._normalised = normalised_weights(probe)
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             move = self._move_matrix if group["name"] == "main" else self._move_other
             for weight in group["params"]:
-                move(weight, group["lr"], group["weight_decay"])
+                move(weight, group["lr"], group["weight_decay"], group["momentum"])
 
-    def _move_matrix(self, weight: Tensor, rate: float, decay: float) -> None:
-        direction = self._nesterov(weight, weight.grad, self._settings.muon_momentum).flatten(1)
+    def _move_matrix(self, weight: Tensor, rate: float, decay: float, momentum: float) -> None:
+        direction = self._nesterov(weight, weight.grad, momentum).flatten(1)
         rows, columns = direction.shape
         if id(weight) in self._normalised:
             weight *= rows**0.5 / weight.norm().clamp(min=1e-12)
@@ -57,9 +59,9 @@ class Muon(torch.optim.Optimizer):
         step_size = rate * max(1, rows / columns) ** 0.5
         weight.sub_(orthogonalised(direction).reshape(weight.shape), alpha=step_size)
 
-    def _move_other(self, weight: Tensor, rate: float, decay: float) -> None:
+    def _move_other(self, weight: Tensor, rate: float, decay: float, momentum: float) -> None:
         gradient = weight.grad.add(weight, alpha=decay)  # type: ignore[union-attr]
-        weight.sub_(self._nesterov(weight, gradient, self._settings.momentum), alpha=rate)
+        weight.sub_(self._nesterov(weight, gradient, momentum), alpha=rate)
 
     def _nesterov(self, weight: Tensor, gradient: Any, momentum: float) -> Tensor:
         """Add ``gradient`` to the weight's velocity, and return the direction that looks ahead."""

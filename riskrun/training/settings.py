@@ -65,6 +65,11 @@ BUILT_IN = {
     "schedule": ("constant", "cosine", "linear", "step", "theory"),
     "callback": (None,),
 }
+_EXAMPLES = {
+    "optimizer": "torch.optim.Adam",
+    "schedule": "torch.optim.lr_scheduler.OneCycleLR",
+    "callback": "file.name",
+}
 
 
 def _checked_part(name: str, given: Any) -> Any:
@@ -75,10 +80,12 @@ def _checked_part(name: str, given: Any) -> Any:
         return {"_target_": given}
     if isinstance(given, Mapping) and ("_target_" in given or given.get("kind") == "python"):
         return given
-    built_in = "".join(f"{value}, " for value in BUILT_IN[name] if value)
+    if hasattr(given, "step"):
+        raise InputError(f"riskrun makes the {name} itself. Pass its class, or a partial of that.")
+    choices = ", ".join([*filter(None, BUILT_IN[name]), "a function or a class"])
     raise InputError(
-        f"{name}={given} is not valid: {name} must be {built_in}a function or "
-        f"class, as in {name}=file.name, or have a _target_ beside its own keys."
+        f"{name}={given} is not valid: {name} must be {choices}, as in "
+        f"{name}={_EXAMPLES[name]}. To give that keys of its own, name it in {name}._target_."
     )
 
 
@@ -216,6 +223,12 @@ class Settings(Sharing, Hardware):
     def idle_keys(self) -> dict[str, str]:
         """The keys that this update leaves without effect, each with the reason."""
         idle = {} if self.optimizer == "muon" else {"muon_momentum": "it needs optimizer=muon"}
+        if self.optimizer == "sgd":
+            idle["momentum"] = "optimizer=sgd has none, unlike optimizer=momentum or nesterov"
+        if self.optimizer != "exact":
+            idle["tolerance"] = "it needs optimizer=exact"
+        if self.schedule != "theory":
+            idle["beta"] = "it needs schedule=theory"
         if self.schedule != "step":
             idle |= dict.fromkeys(["milestones", "gamma"], "it needs schedule=step")
         if "schedule" not in self.own_parts:

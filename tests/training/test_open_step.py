@@ -278,6 +278,20 @@ def test_learnt_parameters_are_restored_wherever_the_run_is_opened(cli):
     assert found.item() == pytest.approx(risk(loss(predicted, Y)).item(), rel=1e-5)
 
 
+def test_a_scheduler_cycles_the_momentum_of_muon():
+    def weights(**keys):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+        x = torch.randn(20, 3)
+        riskrun.train(model, (x, x.sum(1)), optimizer="muon", epochs=5, **PLAIN | keys)
+        return model.state_dict()
+
+    cycled = partial(lr_scheduler.OneCycleLR, base_momentum=0.5, max_momentum=0.5)
+    fixed = partial(lr_scheduler.OneCycleLR, cycle_momentum=False)
+    expected = weights(schedule=fixed, momentum=0.5, muon_momentum=0.5)
+    torch.testing.assert_close(weights(schedule=cycled), expected)
+
+
 def test_a_sweep_names_own_optimizers_beside_built_in_ones(cli):
     cli(f"train -m optimizer=sgd,torch.optim.Adagrad epochs=1 {QUICK} output_dir=sweep")
     names = {path.parent.name for path in Path("sweep").glob("*/model.pt")}
@@ -295,6 +309,12 @@ def test_a_sweep_names_own_optimizers_beside_built_in_ones(cli):
         ({"schedule": lr_scheduler.StepLR}, "step_size"),
         ({"schedule": partial(lr_scheduler.ReduceLROnPlateau, mode="max")}, "mode=min"),
         ({"gamma": 0.5}, "schedule=step"),
+        ({"momentum": 0.9}, "optimizer=sgd has none"),
+        ({"beta": 0.9}, "schedule=theory"),
+        ({"tolerance": 0.1}, "optimizer=exact"),
+        ({"optimizer": optim.Adam([torch.zeros(1)])}, "Pass its class"),
+        ({"callback": lambda step, loss: None}, "cannot be called: .*'loss'"),
+        ({"callback": lambda: None}, "may be rows, model, step, losses, ids"),
         ({"optimizer": "exact", "ema": 0.9}, "optimizer=exact takes none"),
         ({"optimizer": "exact", "callback": lambda step: None}, "Put rows first"),
         ({"model": "trees", "optimizer": optim.Adam}, "Your own optimizer"),
@@ -304,6 +324,10 @@ def test_a_sweep_names_own_optimizers_beside_built_in_ones(cli):
 def test_what_cannot_be_honoured_is_refused(keys, message):
     with pytest.raises(ValueError, match=message):
         riskrun.train(**{"model": "linear", "data": line(), "epochs": 1} | PLAIN | keys)
+
+
+def test_trees_are_not_told_to_choose_another_optimizer(cli):
+    assert "has no use for: momentum" in cli("train model=trees momentum=0.5 --cfg job").err
 
 
 def test_a_python_optimizer_must_be_given_again_and_unchanged():
