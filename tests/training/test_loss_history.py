@@ -66,10 +66,9 @@ def test_a_solver_without_steps_gives_its_evaluations():
 
 def test_the_hardest_images_are_those_with_changed_labels(cli, photos, monkeypatch):
     sheets = {}
-    monkeypatch.setattr("riskrun.reports.run_plots.plot_run", lambda *_, **__: None)
     monkeypatch.setattr(
-        "riskrun.reports.run_plots.plot_images",
-        lambda path, images, titles, _: sheets.update({path.name: (images, titles)}),
+        "riskrun.reports.run_plots._plot_rows",
+        lambda path, of, rows, titles, _: sheets.update({path.name: (of.pictures(rows), titles)}),
     )
     keys = "dataset=image_folder dataset.image_size=8 dataset.label_noise=0.2 model=linear"
     cli(f"train {keys} lr=0.01 epochs=25 history=true output_dir=r", f"dataset.root={photos}")
