@@ -8,10 +8,23 @@ from riskrun.models.architectures import (
     VGG16,
     Architecture,
     Auto,
+    Fastnet,
     Linear,
     Logistic,
+    Resnet,
     Trees,
     Zoo,
 )
 
-__all__ = ["MLP", "VGG16", "Architecture", "Auto", "Linear", "Logistic", "Trees", "Zoo"]
+__all__ = [
+    "MLP",
+    "VGG16",
+    "Architecture",
+    "Auto",
+    "Fastnet",
+    "Linear",
+    "Logistic",
+    "Resnet",
+    "Trees",
+    "Zoo",
+]
