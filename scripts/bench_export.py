@@ -54,7 +54,8 @@ TABLES = {
     "more/uci_german.csv": ("column_21", SET),
 }
 #: The tables that are timed. They are trained on whole, and the others on at most SAMPLE rows.
-TIMED, SAMPLE = ("concrete.csv", "california.csv", "adult.csv"), 1000
+TIMED = "concrete.csv", "california.csv", "adult.csv", "king_county.csv.xz", "more/diamonds.csv.xz"
+SAMPLE = 1000
 
 
 def label(name: str) -> str:

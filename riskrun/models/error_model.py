@@ -88,7 +88,7 @@ class ErrorModel:
             return self.quantiles(torch.tensor(values), features).numpy()
         inputs = self._inputs(values, features if self.forests[0].inputs > 1 else None)
         errors = torch.cat([forest(inputs) for forest in self.forests], 1)
-        low, median, high = errors.sort(1).values.chunk(3, 1)
+        low, median, high = errors.topk(3, largest=False).values.chunk(3, 1)
         low, high = low.minimum(median - self.min_gap), high.maximum(median + self.min_gap)
         return values[:, None] + torch.cat([low, median, high], 1)
 

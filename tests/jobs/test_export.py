@@ -26,7 +26,7 @@ from riskrun.jobs import export as job
 from riskrun.jobs.export.inputs import Pixels
 from riskrun.jobs.export.nodes import ML, ML_VERSION, VERSION, Nodes
 from riskrun.jobs.export.trees import add_forest
-from riskrun.models.forest import TreeArrays, trees_of
+from riskrun.models.forest import Forest, TreeArrays, trees_of
 from riskrun.training.blend.kernel import KernelMember
 
 ALONE = """
@@ -121,6 +121,16 @@ def test_the_cards_own_code_gives_predicts_answers_for_zones_and_usual_spellings
     assert expected["unfamiliar"].tolist() == [False] * 5 + [True]
 
 
+def sums_of(trees, outputs, x, looks_up):
+    ends = ([helper.make_tensor_value_info(name, TensorProto.DOUBLE, None)] for name in "xy")
+    add = Nodes(helper.make_graph([], "trees", *ends), "test")
+    add("Identity", add_forest(add, "x", trees, outputs), output="y")
+    assert any(node.op_type == "GatherElements" for node in add.graph.node) == looks_up
+    versions = [helper.make_opsetid("", VERSION), helper.make_opsetid(ML, ML_VERSION)]
+    model = helper.make_model(add.graph, opset_imports=versions, ir_version=10)
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})[0]
+
+
 @pytest.mark.parametrize(("leaves", "looks_up"), [(2, True), (32, True), (33, False)])
 def test_trees_give_lightgbms_sums_for_several_classes_and_bare_leaves(leaves, looks_up):
     rng = np.random.default_rng(0)
@@ -132,19 +142,27 @@ def test_trees_give_lightgbms_sums_for_several_classes_and_bare_leaves(leaves, l
     booster = lightgbm.train(options, lightgbm.Dataset(x, y), 5)
     trees = TreeArrays.parse("".join(trees_of(booster)))
     assert (trees.leaves.min(), trees.leaves.max()) == (1, leaves)
-    ends = ([helper.make_tensor_value_info(name, TensorProto.DOUBLE, None)] for name in "xy")
-    add = Nodes(helper.make_graph([], "trees", *ends), "test")
-    add("Identity", add_forest(add, "x", trees, np.arange(15) % 3), output="y")
-    assert any(node.op_type == "GatherElements" for node in add.graph.node) == looks_up
-    versions = [helper.make_opsetid("", VERSION), helper.make_opsetid(ML, ML_VERSION)]
-    model = helper.make_model(add.graph, opset_imports=versions, ir_version=10)
 
     x[np.arange(len(trees.column)), trees.column] = trees.threshold.astype(np.float32)
-    for k, odd in enumerate([np.nan, np.inf, -np.inf]):
+    for k, odd in enumerate([np.nan, 3e38, -3e38]):
         x[600:][rng.random((300, 7)) < 0.1 / (k + 1)] = odd
     x[np.abs(x) < 1e-30] = 0
-    (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    found = sums_of(trees, np.arange(15) % 3, x, looks_up)
     np.testing.assert_allclose(found, booster.predict(x, raw_score=True), rtol=0, atol=1e-6)
+
+
+def test_pruned_splits_keep_lightgbms_sums():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.normal(size=300), np.arange(300) < 4, np.arange(300) > 295])
+    options = {"verbose": -1, "num_threads": 1, "min_data_in_leaf": 1, "min_data_in_bin": 1}
+    booster = lightgbm.train(options, lightgbm.Dataset(x, x @ [1, 20, -20], params=options), 4)
+    forest = Forest(3, 1).extend(trees_of(booster, min_rows=10))
+    trees = TreeArrays.parse("".join(forest.trees))
+    assert (abs(trees.threshold[trees.column > 0]) == 1e300).all()
+    assert {1, 2} <= set(trees.column)
+    x = x.astype(np.float32).astype(float)
+    found = sums_of(trees, np.zeros(4, int), x, looks_up=True)
+    np.testing.assert_allclose(found, forest(torch.from_numpy(x)), rtol=0, atol=1e-6)
 
 
 class Small(nn.Module):

@@ -91,9 +91,14 @@ def _in_blocks(add: Nodes, body: onnx.GraphProto, matrix: str) -> list[str]:
     padded = add("Pad", matrix, margins, "", [0])
     stacked = add("Reshape", padded, add("Concat", blocks, size, [-1], axis=0))
     results = add.several("Scan", len(body.output), stacked, body=body, num_scan_inputs=1)
-    shapes = ([-1, *(x.dim_value for x in y.type.tensor_type.shape.dim[1:])] for y in body.output)
-    joined = map(partial(add, "Reshape"), results, shapes)
-    return [add("Slice", result, [0], rows) for result in joined]
+    is_real = add("Expand", True, rows)
+
+    def real_rows(result: str, output: onnx.ValueInfoProto) -> str:
+        if widths := [x.dim_value for x in output.type.tensor_type.shape.dim[1:]]:
+            return add("Slice", add("Reshape", result, [-1, *widths]), [0], rows)
+        return add("Compress", result, is_real)  # the same in one node
+
+    return [*map(real_rows, results, body.output)]
 
 
 def _without_placeholders(traced: onnx.GraphProto) -> onnx.GraphProto:

@@ -4,6 +4,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Container
 from datetime import timedelta, timezone
+from itertools import accumulate, islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -87,7 +88,7 @@ class Columns(RawInputs):
         self._gaps = Dialect(ReadKeys(missing=preprocessor.saved.get("missing"))).gaps
         self.codes = {x.name: self._codes(x) for x in self.features if isinstance(x, Categorical)}
         markers = (to_number(cell, ".") for cell in sorted(self._gaps))
-        self._markers = [np.inf, -np.inf, *filter(np.isfinite, markers)]
+        self._markers = [*filter(np.isfinite, markers)]
 
     def _describe(self, feature: Any, limits: Limits) -> dict[str, Any]:
         entry = {"name": feature.name, "kind": "category", "type": "string", "shape": ["rows"]}
@@ -113,8 +114,9 @@ class Columns(RawInputs):
         return [torch.zeros(3, len(self.schema), dtype=torch.float64)]
 
     def _with_gaps(self, matrix: Tensor) -> Tensor:
-        """The table's columns. An amount is missing if it is infinite or in ``dataset.missing``."""
+        """The table's columns. Infinity is a gap, and so is an amount in ``dataset.missing``."""
         values = matrix[:, : len(self.features)] if self._zoned else matrix
+        values = values.masked_fill(values.isinf(), np.nan)
         is_amount = [isinstance(feature, Numeric) for feature in self.features]
         for marker in self._markers:
             markers = values.new_tensor([marker if x else np.nan for x in is_amount])
@@ -133,15 +135,13 @@ class Columns(RawInputs):
         fill, mean, std = np.array(numbers, float)
         fill, mean, std = map(torch.from_numpy, (fill, mean, np.where(std, std, np.inf)))
         blocks = [((torch.where(values.isnan(), fill, values) - mean) / std).float()]
-        positions = torch.where(values.isnan(), -1, values).long()
-        order, end = [], count
+        if self.codes:
+            blocks.append(self._category_inputs(values))
+        order: list[int] = []
+        end = sum(block.shape[1] for block in blocks)
+        categories = iter(range(count, end))
         for k, feature in enumerate(self.features):
-            if isinstance(feature, Categorical):
-                inputs = np.zeros((len(feature.categories) + 1, feature.width), np.float32)
-                feature.place(np.append(np.arange(len(inputs) - 1), -1), inputs)
-                blocks.append(torch.from_numpy(inputs).index_select(0, positions[:, k]))
-            else:
-                order.append(k)
+            order += islice(categories, feature.width) if feature.name in self.codes else [k]
             if isinstance(feature, Calendar):
                 clock = values[:, k]
                 if feature.name in self._zoned:
@@ -151,6 +151,20 @@ class Columns(RawInputs):
             start, end = end, sum(block.shape[1] for block in blocks)
             order += range(start, end)
         return torch.cat(blocks, 1).index_select(1, torch.tensor(order))
+
+    def _category_inputs(self, values: Tensor) -> Tensor:
+        """The inputs of all columns of categories, in one look-up. Each input has a table."""
+        tables, columns = [], []
+        for k, feature in enumerate(self.features):
+            if isinstance(feature, Categorical):
+                inputs = np.zeros((len(feature.categories) + 1, feature.width), np.float32)
+                feature.place(np.arange(len(inputs)) - 1, inputs)
+                tables += [*inputs.T]
+                columns += [k] * feature.width
+        firsts = torch.tensor([*accumulate(map(len, tables[:-1]), initial=1)])  # after that of -1
+        positions = torch.where(values.isnan(), -1, values).long()
+        positions = positions.index_select(1, torch.tensor(columns))
+        return torch.from_numpy(np.concatenate(tables))[positions + firsts]
 
     def trials(self, rng: np.random.Generator) -> list[Trial]:
         """Half of the rows are like training's. In the others, a tenth of the cells are not."""

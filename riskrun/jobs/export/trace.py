@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from io import StringIO
 from typing import Any
@@ -11,6 +11,7 @@ import onnx
 import torch
 from onnxscript import ir, optimizer
 from onnxscript import opset20 as op
+from onnxscript.function_libs.torch_lib.ops.core import aten_index
 from torch import Tensor, nn
 
 from riskrun.data.arrays import float_type
@@ -129,10 +130,17 @@ def _index_select(self: Any, dim: int, index: Any) -> Any:
     return op.Gather(self, index if len(index.shape) else op.Unsqueeze(index, [0]), axis=dim)
 
 
+def _index(self: Any, indices: Sequence[Any]) -> Any:
+    """``table[positions]`` in one node, where the exporter's own takes seven."""
+    is_plain = len(indices) == 1 and indices[0].dtype == ir.DataType.INT64
+    return op.Gather(self, indices[0]) if is_plain else aten_index(self, indices)
+
+
 _TRANSLATIONS: Any = {
     torch.ops.aten.scalar_tensor.default: _exact_scalar,
     torch.ops.aten.bucketize.Tensor: _bucketize,
     torch.ops.aten.index_select.default: _index_select,
+    torch.ops.aten.index.Tensor: _index,
 }
 
 

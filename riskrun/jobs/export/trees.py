@@ -18,6 +18,8 @@ from riskrun.models.forest import TreeArrays
 MAX_LEAVES, MAX_BYTES = 32, 64 * 2**20
 #: Columns with few thresholds share a table of at most this many bytes.
 SHARED_BYTES = 3 * 2**19
+#: A threshold beyond this float32 sends all numbers the same way, as a pruned split's does.
+LARGEST = float(np.finfo(np.float32).max)
 #: Times a power of two, its top five bits tell which power that was.
 DE_BRUIJN = np.uint32(0x077CB531)
 
@@ -78,11 +80,12 @@ class _Column(NamedTuple):
         own = trees.column == number
         is_as_zero = (trees.nan_goes_right[own] == (trees.threshold[own] < 0)).all()
         beyond = [np.inf] if is_as_zero else [np.inf, np.nan]
-        return cls(number, np.unique([*trees.threshold[own], *beyond]))
+        thresholds = trees.threshold[own & (abs(trees.threshold) < LARGEST)]
+        return cls(number, np.unique([*thresholds, *beyond] if len(thresholds) else [0, *beyond]))
 
     def closed_leaves(self, trees: TreeArrays, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """``[values, trees]``: the leaves that each value rules out, as ``leaf_bits`` has them."""
-        own, values = trees.column == self.number, self.values[:, None]
+        own, values = trees.column == self.number, self.values[:, None].clip(max=LARGEST)
         goes_right = np.where(
             np.isnan(values), trees.nan_goes_right[own], values > trees.threshold[own]
         )
@@ -157,11 +160,11 @@ def _sum_of_leaves(
     numbers, values = np.arange(len(outputs)), np.zeros((MAX_LEAVES, len(outputs)), np.float32)
     values[DE_BRUIJN << position >> 27, np.repeat(numbers, trees.leaves)] = trees.values
     unsigned = add("Cast", reached, to=TensorProto.UINT64)
-    halves, sums = (reached, add("BitShift", unsigned, np.uint64(32), direction="RIGHT")), []
-    for bits, own in zip(halves, np.split(numbers, 2), strict=True):
-        product = add("Mul", add("Cast", bits, to=TensorProto.UINT32), DE_BRUIJN)
-        leaf = add("BitShift", product, np.uint32(27), direction="RIGHT")
-        terms = add("GatherElements", values[:, own], add("Cast", leaf, to=TensorProto.INT32))
-        terms = add("Cast", terms, to=TensorProto.DOUBLE)
-        sums.append(add("MatMul", terms, np.eye(outputs.max() + 1)[outputs[own]]))
-    return add("Add", *sums)
+    halves = reached, add("BitShift", unsigned, np.uint64(32), direction="RIGHT")
+    bits = add("Concat", *(add("Cast", half, to=TensorProto.UINT32) for half in halves), axis=1)
+    leaf = add("BitShift", add("Mul", bits, DE_BRUIJN), np.uint32(27), direction="RIGHT")
+    terms = add("GatherElements", values, add("Cast", leaf, to=TensorProto.INT32))
+    terms = add("Cast", terms, to=TensorProto.DOUBLE)
+    if outputs.any():
+        return add("MatMul", terms, np.eye(outputs.max() + 1)[outputs])
+    return add("ReduceSum", terms, [1])
