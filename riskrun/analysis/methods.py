@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from riskrun import risks
 from riskrun.analysis.comparisons import compare, verdicts
@@ -39,9 +40,7 @@ SEED_COUNTS = np.array([*range(2, 20), *range(20, 100, 5), *range(100, 1001, 50)
 
 def _student(seeds: np.ndarray | int, share: float) -> np.ndarray:
     """The margin of a mean over this many ``seeds``, in units of their standard deviation."""
-    from scipy.special import stdtrit
-
-    return -stdtrit(np.subtract(seeds, 1), share / 2) / np.sqrt(seeds)
+    return -scipy.special.stdtrit(np.subtract(seeds, 1), share / 2) / np.sqrt(seeds)
 
 
 @lru_cache(maxsize=16)
@@ -193,12 +192,10 @@ class _Resampled:
     def _over_examples(
         self, a: int, b: int, risk: int, influences: dict[int, np.ndarray], share: float
     ) -> np.ndarray:
-        from scipy.special import ndtri
-
         if self.incomparable[a, b, risk]:
             return np.full(2, np.inf)
         assert self.mean.units is not None
-        z = -ndtri(share / 2)
+        z = -scipy.special.ndtri(share / 2)
         spread = (self.mean.draws[:, a, risk] - self.mean.draws[:, b, risk]).std()
         least = z * spread * widening(z, self.mean.units[[a, b], risk].min())
         unseen = [*self.mean.unseen[[a, b], risk]]

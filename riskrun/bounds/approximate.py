@@ -12,6 +12,7 @@ from itertools import combinations, product
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
 
 from riskrun.progress import Progress
@@ -91,20 +92,23 @@ def influences(risk: Risk, losses: np.ndarray, groups: np.ndarray | None = None)
     return found - found.mean()
 
 
+def _as_student(z: float, freedom: np.ndarray) -> np.ndarray:
+    """The value of Student's t that is exceeded as often as a normal ``z``."""
+    return -scipy.special.stdtrit(freedom, scipy.special.ndtr(-z))
+
+
 def _deviations(gaps: np.ndarray, z: float) -> np.ndarray:
     """The critical values above and below a difference that take the place of a normal ``z``.
 
     A variance that k examples dominate has about k degrees of freedom. A sample with too few of
     the large gaps also understates the variance, so the side of the skew is widened.
     """
-    from scipy.special import ndtr, stdtrit
-
     largest = np.abs(gaps).max(-1, keepdims=True)
     gaps = gaps / np.where(largest > 0, largest, 1)
     squares = gaps * gaps
     second, fourth = squares.sum(-1).clip(1), (squares * squares).sum(-1).clip(1)
     skew = (squares * gaps).sum(-1) / second**1.5
-    student = -stdtrit(second**2 / fourth, ndtr(-z))
+    student = _as_student(z, second**2 / fourth)
     return student + np.stack([skew, -skew]).clip(0) * (2 * z**2 + 1) / 6
 
 
@@ -181,11 +185,9 @@ def resamples_needed(delta: float) -> int:
 
 def widening(z: float, units: np.ndarray) -> np.ndarray:
     """The factor that widens a normal margin of ``z`` deviations, given ``units`` clusters."""
-    from scipy.special import ndtr, stdtrit
-
     # Clusters' losses are skewed, so they get fewer degrees of freedom than normal values would.
     units = np.clip(units, 2, 1e9)
-    return np.sqrt(units / (units - 1)) * -stdtrit((units + 1) / 3, ndtr(-z)) / z
+    return np.sqrt(units / (units - 1)) * _as_student(z, (units + 1) / 3) / z
 
 
 @dataclass
@@ -220,9 +222,7 @@ class Bootstrap:
 
     def intervals(self, delta: float) -> np.ndarray:
         """Intervals ``[model, risk, 2]``. Each on its own aims at 1 − ``delta``."""
-        from scipy.special import ndtri
-
-        deviations, z = self.draws - self.values, -ndtri(delta / 2)
+        deviations, z = self.draws - self.values, -scipy.special.ndtri(delta / 2)
         below, above = np.quantile(deviations, [delta / 2, 1 - delta / 2], axis=0)
         unusable = self.thin | self.flat(delta)
         # A sample with too few of the large losses also understates their spread. This is the
@@ -246,8 +246,6 @@ class Bootstrap:
         They come from the largest standardised deviation in each resample. Where the resamples are
         too few to show its quantile, they come from the normal distribution and a union bound.
         """
-        from scipy.special import ndtri
-
         deviations = self.draws - self.values
         spread = np.zeros((len(self.values), *self.values.shape))
         unusable = self.incomparable(delta)
@@ -259,7 +257,7 @@ class Bootstrap:
             largest = np.maximum(largest, (np.abs(gaps) / scale).max((1, 2)))
         z = np.quantile(largest, 1 - delta, method="higher")
         if len(largest) * delta < BEYOND:
-            z = max(z, -ndtri(delta / max(2, (~unusable & (spread > 0)).sum())))
+            z = max(z, -scipy.special.ndtri(delta / max(2, (~unusable & (spread > 0)).sum())))
         if not z > 0:
             return np.where(unusable, np.inf, 0.0)
         margins = z * spread
@@ -452,9 +450,7 @@ class DeltaMethod:
 
     def _margins(self, models: list[int], risk: int, delta: float) -> np.ndarray:
         """The margins above and below one model's risk, or the difference of two models' risks."""
-        from scipy.special import ndtri
-
-        signs, z = np.array([1.0, -1.0])[: len(models)], -ndtri(delta / 2)
+        signs, z = np.array([1.0, -1.0])[: len(models)], -scipy.special.ndtri(delta / 2)
         gaps = signs @ self._influences[models, risk]
         spread = self._inflation * float(np.sqrt(gaps @ gaps))
         is_flat = not spread > 1e-12 * abs(signs @ self.values[models, risk])

@@ -42,11 +42,9 @@ def cdf_floor(
     """
     steps = np.arange(1, n + 1) / n
     if method == "band":
-        from scipy.special import betaincinv
-
         # Half of delta goes to DKW, which is best in the middle, and half to order statistics.
         ranks, floor = _tested_ranks(n), np.zeros(n)
-        floor[ranks - 1] = betaincinv(ranks, n - ranks + 1, delta / (4 * models * len(ranks)))
+        floor[ranks - 1] = rate_below(ranks, n, delta / (4 * models * len(ranks)))
         floor = np.maximum(np.maximum.accumulate(floor), steps - dkw_error(n, models, delta / 2))
     else:
         error = {"dkw": dkw_error, "theorem": theorem_error}[method](n, models, delta)

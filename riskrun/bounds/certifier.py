@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 
 import numpy as np
+import scipy
 import torch
 
 from riskrun.bounds.approximate import widening
@@ -294,10 +295,8 @@ def independent_size(
     Student's t allows for that effect having been measured on few units. Clusters are worth at
     least one loss each, but blocks ``in_time`` may be worth less.
     """
-    from scipy.special import ndtri
-
     if (count := int(np.count_nonzero(np.bincount(units)))) < 2:
         return count
-    widened = float(widening(max(-ndtri(delta), 0.1), np.array(count))) ** 2
+    widened = float(widening(max(-scipy.special.ndtri(delta), 0.1), np.array(count))) ** 2
     least = 1.0 if in_time else min(count, len(units) / widened)
     return max(len(units) / (effect * widened), least, 1.0)

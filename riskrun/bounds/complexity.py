@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 #: Up to this many examples, every choice of signs is tried.
 EXACT_UP_TO = 14
@@ -130,10 +131,9 @@ RADII = 256
 
 
 def _distances(losses: np.ndarray, p: float) -> np.ndarray:
-    from scipy.spatial.distance import pdist, squareform
-
     losses = np.atleast_2d(np.asarray(losses, np.float64))
-    return squareform(pdist(losses, "minkowski", p=p)) / losses.shape[1] ** (1 / p)
+    pairs = scipy.spatial.distance.pdist(losses, "minkowski", p=p)
+    return scipy.spatial.distance.squareform(pairs) / losses.shape[1] ** (1 / p)
 
 
 def _greedy_cover(distances: np.ndarray, radius: float) -> int:

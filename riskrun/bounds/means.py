@@ -13,6 +13,7 @@ import math
 from functools import lru_cache
 
 import numpy as np
+import scipy
 import torch
 
 from riskrun.risks import DORO, CVaR, Exceedance, InvertedCVaR, Mean, Risk, Trimmed, ValueAtRisk
@@ -26,9 +27,8 @@ _PATH_STEP = 0.1
 
 def rate_below(hits: np.ndarray, trials: np.ndarray | int, delta: float) -> np.ndarray:
     """Clopper and Pearson's lower bound on a probability."""
-    from scipy.special import betaincinv
-
-    return np.where(hits > 0, betaincinv(np.maximum(hits, 1), trials - hits + 1, delta), 0.0)
+    bounds = scipy.special.betaincinv(np.maximum(hits, 1), trials - hits + 1, delta)
+    return np.where(hits > 0, bounds, 0.0)
 
 
 def rate_above(hits: np.ndarray, trials: np.ndarray | int, delta: float) -> np.ndarray:
@@ -130,8 +130,6 @@ def gaffke_above(
     It is the 1 − ``delta`` quantile of the mean of the losses and one more at ``loss_bound``, under
     weights that are uniform on the simplex.
     """
-    from scipy.optimize import brentq
-
     values, counts = np.unique(losses / loss_bound, return_counts=True)
     values, counts = np.append(values, 1), np.append(repeats * counts, 1)
 
@@ -141,7 +139,8 @@ def gaffke_above(
     low, high = np.average(values, weights=counts), 1 - 1e-12
     if low >= high or excess(high) >= 0:
         return loss_bound
-    return loss_bound * (low if excess(low) <= 0 else brentq(excess, low, high, xtol=1e-15))
+    mean = low if excess(low) <= 0 else scipy.optimize.brentq(excess, low, high, xtol=1e-15)
+    return loss_bound * mean
 
 
 def _chance_positive(factors: np.ndarray, shapes: np.ndarray) -> float:
@@ -219,9 +218,7 @@ def has_direct_test(risk: Risk) -> bool:
 @lru_cache(maxsize=1024)
 def binomial_rank(n: int, share: float, delta: float) -> int:
     """The largest k with P(Binomial(n, ``share``) < k) ≤ ``delta``."""
-    from scipy.special import bdtr
-
-    return int((bdtr(np.arange(math.ceil(share * n)), n, share) <= delta).sum())
+    return int((scipy.special.bdtr(np.arange(math.ceil(share * n)), n, share) <= delta).sum())
 
 
 def _quantile_interval(losses: np.ndarray, alpha: float, delta: float) -> np.ndarray:
