@@ -4,7 +4,7 @@ An interval is *certified* if the loss is bounded and the examples are independe
 *approximate*. Models with the same examples form a *cohort*, and only those are compared.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
@@ -200,6 +200,11 @@ class Intervals:
         return " ".join([*sentences, *self.remarks, *self.table.caveats])
 
 
+def risk_values(models: Iterable[ModelLosses], chosen: Sequence[Risk]) -> np.ndarray:
+    """``[model, risk]``."""
+    return np.array([[*map(float, risks.evaluate(chosen, x.sample()).values())] for x in models])
+
+
 def resample(
     models: Sequence[ModelLosses], chosen: Sequence[Risk], count: int, seed: int
 ) -> Bootstrap:
@@ -330,9 +335,7 @@ def estimate(
         few = f"no bootstrap of up to {MAX_RESAMPLES:,} resamples supports delta={keys.delta:g}"
         reasons = dict.fromkeys(table.columns, few) | reasons
     table, bound, count = confine(table, keys)
-    values = np.array(
-        [[*map(float, risks.evaluate(chosen, c.sample()).values())] for c in table.columns.values()]
-    )
+    values = risk_values(table.columns.values(), chosen)
     if any(risk.needs_groups for risk in chosen) and not same_groups(table.columns.values()):
         raise InputError(
             "These models share their examples but not their groups, so a group risk would not "

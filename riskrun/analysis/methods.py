@@ -6,10 +6,11 @@ interval's part of the failure probability delta.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,18 @@ import scipy
 
 from riskrun import risks
 from riskrun.analysis.comparisons import compare, verdicts
-from riskrun.analysis.intervals import TOO_FEW, confine, estimate, resample, within_range
-from riskrun.analysis.keys import IntervalKeys
-from riskrun.bounds.approximate import (
-    MAX_RESAMPLES,
-    Bootstrap,
-    difference_margins,
-    resamples_needed,
-    widening,
+from riskrun.analysis.intervals import (
+    TOO_FEW,
+    confine,
+    estimate,
+    resample,
+    risk_values,
+    within_range,
 )
+from riskrun.analysis.keys import IntervalKeys
+from riskrun.bounds.approximate import MAX_RESAMPLES, Bootstrap, resamples_needed
 from riskrun.data.examples import ModelLosses
+from riskrun.evaluation.labels import grouped
 from riskrun.evaluation.loss_table import LossTable
 from riskrun.risks import Risk
 
@@ -114,130 +117,81 @@ class MethodRisks:
     certified: bool = False
 
 
-def _resample_runs(
-    columns: list[ModelLosses], chosen: Sequence[Risk], resamples: int, seed: int
+def _resample_methods(
+    methods: list[list[ModelLosses]],
+    values: np.ndarray,
+    chosen: Sequence[Risk],
+    resamples: int,
+    seed: int,
 ) -> Bootstrap:
-    """One bootstrap of all runs. Those that share their examples share their resamples."""
-    values = np.array([[*map(float, risks.evaluate(chosen, c.sample()).values())] for c in columns])
-    draws, thin = np.tile(values, (resamples, 1, 1)), np.ones(values.shape, bool)
-    unseen = np.zeros(values.shape)
-    whole = Bootstrap(values, draws, thin, unseen, np.full(values.shape, np.inf))
-    cohorts: dict[str, list[int]] = {}
-    for m, column in enumerate(columns):
-        if column.why_uncertified() is None:
-            cohorts.setdefault(column.examples.identity, []).append(m)
-    places: dict[int, tuple[Bootstrap, int]] = {}
-    for offset, at in enumerate(cohorts.values()):
-        part = resample([columns[m] for m in at], chosen, resamples, seed + offset)
-        draws[:, at], thin[at], unseen[at] = part.draws, part.thin, part.unseen
-        places |= {m: (part, k) for k, m in enumerate(at)}
-        if part.units is not None and whole.units is not None:
-            whole.units[at] = part.units
-        for r, extremes in part.extremes.items():
-            whole.extremes.setdefault(r, np.zeros((2, resamples, len(columns))))[..., at] = extremes
+    """The bootstrap of ``values[method, risk]``, which are means over the ``methods``' runs.
 
-    def influence(run: int, risk: int) -> np.ndarray:
-        part, position = places[run]
-        assert part.influence is not None
-        return part.influence(position, risk)
-
-    return replace(whole, influence=influence)
-
-
-def _influences(runs: Bootstrap, identities: dict[int, str], risk: int) -> np.ndarray:
-    """Each example's influence on the mean of some runs, whose examples have these identities."""
-    assert runs.influence is not None
-    totals: dict[str, Any] = dict.fromkeys(sorted(identities.values()), 0)
-    for run, identity in identities.items():
-        totals[identity] = totals[identity] + runs.influence(run, risk)
-    return np.concatenate(list(totals.values())) / len(identities)
-
-
-def _averaged(runs: Bootstrap, members: list[np.ndarray]) -> Bootstrap:
-    assert runs.units is not None
-    return Bootstrap(
-        np.stack([runs.values[at].mean(0) for at in members]),
-        np.stack([runs.draws[:, at].mean(1) for at in members], 1),
-        np.stack([runs.thin[at].any(0) for at in members]),
-        np.stack([runs.unseen[at].mean(0) for at in members]),
-        np.stack([runs.units[at].min(0) for at in members]),
-        {
-            r: np.stack([extremes[..., at].mean(-1) for at in members], -1)
-            for r, extremes in runs.extremes.items()
-        },
-    )
-
-
-@dataclass
-class _Resampled:
-    """The bootstrap of all ``runs``, and of each method's ``mean``.
-
-    For each method, ``members`` has the positions of its runs, and ``seeds`` has their seeds.
+    Runs that share their examples share their resamples.
     """
+    draws, unseen = np.tile(values, (resamples, 1, 1)), np.zeros(values.shape)
+    thin, units = np.zeros(values.shape, bool), np.full(values.shape, np.inf)
+    thin[[any(run.why_uncertified() for run in own) for own in methods]] = True
+    extremes = defaultdict[int, np.ndarray](lambda: np.zeros((2, resamples, len(methods))))
+    # For each method and each set of examples, the functions that give its runs' influences.
+    sources = [defaultdict[int, list[Any]](list) for _ in methods]
+    runs = [(m, run) for m, own in enumerate(methods) for run in own if not run.why_uncertified()]
+    for offset, cohort in enumerate(grouped((x.examples.identity for _, x in runs), runs).values()):
+        part = resample([run for _, run in cohort], chosen, resamples, seed + offset)
+        for k, (m, _) in enumerate(cohort):
+            draws[:, m] += (part.draws[:, k] - part.values[k]) / len(methods[m])
+            unseen[m] += part.unseen[k] / len(methods[m])
+            thin[m] |= part.thin[k]
+            units[m] = units[m] if part.units is None else np.minimum(units[m], part.units[k])
+            for r, own in part.extremes.items():
+                extremes[r][..., m] += own[..., k] / len(methods[m])
+            sources[m][offset].append(partial(part.influence, k))
 
-    runs: Bootstrap
-    mean: Bootstrap
-    members: list[np.ndarray]
-    seeds: list[list[Any]]
-    #: The examples of each method's runs.
-    identities: list[dict[int, str]]
-    incomparable: np.ndarray
+    @lru_cache(len(methods))  # all pairs are compared in one risk before the next
+    def influence(method: int, risk: int) -> np.ndarray:
+        totals = [sum(of_run(risk) for of_run in own) for own in sources[method].values()]
+        return np.concatenate(totals) / len(methods[method])
 
-    def _by_seed(self, a: int, b: int, risk: int) -> list[np.ndarray]:
-        first, second = (self.runs.values[self.members[m], risk] for m in (a, b))
-        if set(self.seeds[a]) != set(self.seeds[b]):
-            return [first, second]
-        return [first - second[[*map(self.seeds[b].index, self.seeds[a])]]]  # paired by seed
-
-    def _over_examples(
-        self, a: int, b: int, risk: int, influences: dict[int, np.ndarray], share: float
-    ) -> np.ndarray:
-        if self.incomparable[a, b, risk]:
-            return np.full(2, np.inf)
-        assert self.mean.units is not None
-        z = -scipy.special.ndtri(share / 2)
-        spread = (self.mean.draws[:, a, risk] - self.mean.draws[:, b, risk]).std()
-        least = z * spread * widening(z, self.mean.units[[a, b], risk].min())
-        unseen = [*self.mean.unseen[[a, b], risk]]
-        return difference_margins(influences[a] - influences[b], spread, z, unseen).clip(least)
-
-    def gaps(self, cohort: list[int], risk: int) -> dict[tuple[int, int], _Gap]:
-        """The gap of each pair of these methods, from the lowest risks up."""
-        values = self.mean.values[:, risk]
-        ranked = sorted(cohort, key=values.__getitem__)
-        influences = {
-            m: _influences(self.runs, self.identities[m], risk)
-            for m in cohort
-            if not self.mean.thin[m, risk]
-        }
-        return {
-            (a, b): _Gap(
-                values[a] - values[b],
-                self._by_seed(a, b, risk),
-                cache(partial(self._over_examples, a, b, risk, influences)),
-            )
-            for a, b in combinations(ranked, 2)
-        }
+    return Bootstrap(values, draws, influence, thin, unseen, units, extremes)
 
 
 def _comparisons(
-    found: _Resampled, methods: list[str], names: list[str], delta: float
+    mean: Bootstrap,
+    by_seed: dict[str, dict[Any, np.ndarray]],
+    cohorts: list[list[int]],
+    names: list[str],
+    delta: float,
 ) -> pd.DataFrame:
-    by_examples: dict[frozenset[str], list[int]] = {}
-    for m, own in enumerate(found.identities):
-        by_examples.setdefault(frozenset(own.values()), []).append(m)
-    cohorts, values = list(by_examples.values()), found.mean.values
+    """``by_seed`` has each method's values of the risks ``names``, seed by seed."""
+    methods, values, incomparable = list(by_seed), mean.values, mean.incomparable(delta)
+
+    def over_examples(a: int, b: int, r: int, share: float) -> np.ndarray:
+        return np.full(2, np.inf) if incomparable[a, b, r] else mean.pair_margins(a, b, r, share)
+
+    def gap(a: int, b: int, r: int) -> _Gap:
+        first, second = (by_seed[methods[m]] for m in (a, b))
+        seeds = [np.array([x[r] for x in own.values()]) for own in (first, second)]
+        if first.keys() == second.keys():
+            seeds = [np.array([first[seed][r] - second[seed][r] for seed in first])]
+        return _Gap(values[a, r] - values[b, r], seeds, cache(partial(over_examples, a, b, r)))
+
     share = delta / max(1, sum(math.comb(len(cohort), 2) for cohort in cohorts))
     uppers, needed = np.full((len(methods), *values.shape), np.inf), {}
     for cohort in (cohort for cohort in cohorts if len(cohort) > 1):
         for r, name in enumerate(names):
-            for a, b, margins, seeds in _all_margins(found.gaps(cohort, r), len(cohort), share):
-                gap = values[a, r] - values[b, r]
-                uppers[[a, b], [b, a], r] = margins[0] + gap, margins[1] - gap
+            ranked = sorted(cohort, key=values[:, r].__getitem__)
+            gaps = {(a, b): gap(a, b, r) for a, b in combinations(ranked, 2)}
+            for a, b, margins, seeds in _all_margins(gaps, len(cohort), share):
+                uppers[[a, b], [b, a], r] = margins + np.array([1, -1]) * gaps[a, b].difference
                 needed[name, methods[a], methods[b]] = seeds
     pairs = verdicts(methods, names, cohorts, values, uppers, "method")
     rows = zip(pairs["risk"], pairs["method_a"], pairs["method_b"], strict=True)
     return pairs.assign(seeds_needed=np.array([needed[row] for row in rows], float))
+
+
+def method_cohorts(methods: Iterable[Iterable[ModelLosses]]) -> list[list[int]]:
+    """The methods' positions, grouped by the examples of their runs."""
+    examples = [str(sorted({run.examples.identity for run in runs})) for runs in methods]
+    return list(grouped(examples, range(len(examples))).values())
 
 
 def _why_no_interval(runs: Sequence[ModelLosses]) -> str:
@@ -254,30 +208,26 @@ def compare_methods(
 ) -> MethodRisks:
     """Approximate intervals for the ``methods``, and verdicts that allow for all their pairs."""
     keys = keys or IntervalKeys()
-    (table, bound, _), delta, seed = confine(table, keys), keys.delta, keys.seed
+    (table, bound, _), delta = confine(table, keys), keys.delta
     resamples = max(keys.resamples, min(resamples_needed(delta), MAX_RESAMPLES))
-    columns = [table.columns[name] for runs in methods.values() for name in runs.values()]
-    seeds = [list(runs) for runs in methods.values()]
-    members = np.split(np.arange(len(columns)), np.cumsum([*map(len, seeds)])[:-1])
-    runs = _resample_runs(columns, chosen, resamples, seed)
-    mean = _averaged(runs, members)
+    runs = [[table.columns[name] for name in own.values()] for own in methods.values()]
+    values = [risk_values(own, chosen) for own in runs]
+    means = np.stack([own.mean(0) for own in values])
+    mean = _resample_methods(runs, means, chosen, resamples, keys.seed)
 
-    margins = np.abs(mean.intervals(delta) - mean.values[..., None])
-    spread = np.stack([_seed_margin(runs.values[at], delta) for at in members])
-    margins = np.hypot(margins, spread[..., None])
-    ends = within_range(mean.values[..., None] + [-1, 1] * margins, columns, chosen, bound)
+    over_seeds = np.stack([_seed_margin(own, delta) for own in values])[..., None]
+    margins = np.hypot(mean.intervals(delta) - means[..., None], over_seeds)
+    ends = within_range(means[..., None] + [-1, 1] * margins, [*chain(*runs)], chosen, bound)
 
-    names, rows = [risk.name for risk in chosen], []
-    for m, method in enumerate(methods):
-        own = [columns[k] for k in members[m]]
+    names, rows, by_seed = [risk.name for risk in chosen], [], {}
+    for m, (method, seeds) in enumerate(methods.items()):
+        by_seed[method] = dict(zip(seeds, values[m], strict=True))
         for r, name in enumerate(names):
-            note = "" if np.isfinite(ends[m, r, 1]) else _why_no_interval(own)
-            rows.append((method, len(own), name, mean.values[m, r], *ends[m, r], note))
-    identities = [{k: columns[k].examples.identity for k in at} for at in members]
-    found = _Resampled(runs, mean, members, seeds, identities, mean.incomparable(delta))
+            note = "" if np.isfinite(ends[m, r, 1]) else _why_no_interval(runs[m])
+            rows.append((method, len(seeds), name, means[m, r], *ends[m, r], note))
     return MethodRisks(
         pd.DataFrame(rows, columns=["method", "seeds", "risk", "value", "lower", "upper", "note"]),
-        _comparisons(found, list(methods), names, delta),
+        _comparisons(mean, by_seed, method_cohorts(runs), names, delta),
     )
 
 

@@ -203,11 +203,11 @@ class Bootstrap:
 
     values: np.ndarray
     draws: np.ndarray
+    influence: Callable[[int, int], np.ndarray]
     thin: np.ndarray
     unseen: np.ndarray
     units: np.ndarray | None = None
     extremes: dict[int, np.ndarray] = field(default_factory=dict)
-    influence: Callable[[int, int], np.ndarray] | None = None
 
     def flat(self, delta: float) -> np.ndarray:
         """``[model, risk]``: whether all but ``delta`` of a value's resamples are equal."""
@@ -267,8 +267,6 @@ class Bootstrap:
 
     def _non_normal_margins(self, spread: np.ndarray, z: float) -> np.ndarray:
         found, models = np.zeros(spread.shape), len(spread)
-        if self.influence is None:
-            return found
         for r in np.flatnonzero(~self.thin.all(0)).tolist():
             own = np.stack([self.influence(m, r) for m in range(models)])
             for a in range(models - 1):
@@ -277,6 +275,14 @@ class Bootstrap:
                 both = difference_margins(own[a] - own[later], spread[a, later, r], z, unseen)
                 found[a, later, r], found[later, a, r] = both
         return found
+
+    def pair_margins(self, a: int, b: int, risk: int, delta: float) -> np.ndarray:
+        """The margins above and below one difference a − b, which aim at ``delta`` on their own."""
+        z, pair = -scipy.special.ndtri(delta / 2), ([a, b], risk)
+        spread = (self.draws[:, a, risk] - self.draws[:, b, risk]).std()
+        scale = 1 if self.units is None else widening(z, self.units[pair].min())
+        gaps = self.influence(a, risk) - self.influence(b, risk)
+        return difference_margins(gaps, spread, z, [*self.unseen[pair]]).clip(z * spread * scale)
 
 
 def _of_repeats(risks: Sequence[Risk], ranked: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -391,7 +397,7 @@ def bootstrap(
         return _by_cluster(influences(risks[risk], losses[model], groups), clusters)
 
     draws = np.tile(values, (resamples, 1, 1))
-    result = Bootstrap(values, draws, *_support(losses, risks, groups, clusters), {}, influence)
+    result = Bootstrap(values, draws, influence, *_support(losses, risks, groups, clusters))
     terms = {r: risk.split() for r, risk in enumerate(risks) if not result.thin[:, r].all()}
     plain = {r: part for r, (part, _) in terms.items() if part is not None}
     of_means = {r: part for r, (_, part) in terms.items() if part is not None}

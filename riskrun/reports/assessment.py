@@ -16,6 +16,7 @@ import pandas as pd
 from riskrun.analysis.classifiers import OVER, UNDER
 from riskrun.analysis.comparisons import BETTER, CANNOT_TELL, HIGHER, LOWER
 from riskrun.analysis.intervals import Intervals, level
+from riskrun.analysis.methods import method_cohorts
 from riskrun.analysis.result import Assessment
 from riskrun.analysis.sweep import MEAN
 from riskrun.analysis.tail import OWN_COLUMNS
@@ -390,11 +391,9 @@ def _cohorts(result: Assessment, kind: str) -> list[list[str]]:
     """The names of the models or methods, grouped by the examples that they share."""
     if kind == "model":
         return result.table.cohorts()
-    cohorts: dict[frozenset[str], list[str]] = {}
-    for method, runs in result.members.items():
-        examples = frozenset(result.table.columns[run].examples.identity for run in runs)
-        cohorts.setdefault(examples, []).append(method)
-    return list(cohorts.values())
+    names, columns = list(result.members), result.table.columns
+    cohorts = method_cohorts(map(columns.__getitem__, runs) for runs in result.members.values())
+    return [[names[m] for m in cohort] for cohort in cohorts]
 
 
 def _remark(row: Mapping[str, Any], below: pd.DataFrame) -> str:
