@@ -13,7 +13,7 @@ import pandas as pd
 
 from riskrun import bounds, risks
 from riskrun.analysis.keys import ConfidenceKeys, IntervalKeys
-from riskrun.analysis.resampling import describe_units, inflation_of, resampled_units
+from riskrun.analysis.resampling import describe_units, inflation_of, resampled_units, with_common_units
 from riskrun.bounds.approximate import (
     MAX_RESAMPLES,
     MIN_EXAMPLES,
@@ -46,11 +46,11 @@ class Interval(NamedTuple):
 
 
 def confine(table: LossTable, keys: ConfidenceKeys) -> tuple[LossTable, float | None, int]:
-    """Check the losses against their bound, or clip them to it.
+    """Check or clip the losses to their bound, and give a cohort's models the same clusters.
 
     Returns the resulting table, the bound, and the number of models that were evaluated.
     """
-    bound = keys.loss_bound or table.bound
+    table, bound = with_common_units(table), keys.loss_bound or table.bound
     if bound is None and keys.clip:
         raise InputError("clip=true needs loss_bound, the value to clip at.")
     count = max(len(table.columns), table.candidates, keys.candidates or 0)
@@ -325,16 +325,15 @@ def estimate(
     examples as ``whole``, so that its bounds on the groups' means are reused.
     """
     keys, reasons = keys or IntervalKeys(), table.reasons()
+    table, bound, count = confine(table, keys)
     dependent = [n for n, c in table.columns.items() if c.examples.dependent and n not in reasons]
-    is_bounded = (keys.loss_bound or table.bound) is not None
-    methods = [_method(risk, keys.method, is_bounded, bool(dependent)) for risk in chosen]
+    methods = [_method(risk, keys.method, bound is not None, bool(dependent)) for risk in chosen]
     method = "bootstrap" if "bootstrap" in methods else methods[0]
     if method != "bootstrap":
         reasons |= dict.fromkeys(dependent, DEPENDENT)
     elif resamples_needed(keys.delta) > MAX_RESAMPLES:
         few = f"no bootstrap of up to {MAX_RESAMPLES:,} resamples supports delta={keys.delta:g}"
         reasons = dict.fromkeys(table.columns, few) | reasons
-    table, bound, count = confine(table, keys)
     values = risk_values(table.columns.values(), chosen)
     if any(risk.needs_groups for risk in chosen) and not same_groups(table.columns.values()):
         raise InputError(

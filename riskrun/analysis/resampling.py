@@ -5,6 +5,7 @@ The units are single examples, clusters, or blocks of time.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import pandas as pd
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.randomness import generator
 from riskrun.errors import InputError
+from riskrun.evaluation.loss_table import LossTable
 
 
 def units_of(examples: Examples) -> np.ndarray | None:
@@ -30,6 +32,17 @@ def units_of(examples: Examples) -> np.ndarray | None:
     middles = (sizes.cumsum() - sizes / 2) / len(times)
     blocks = (middles * round(2 * len(times) ** (1 / 3))).astype(int)
     return np.unique(blocks, return_inverse=True)[1][codes]
+
+
+def with_common_units(table: LossTable) -> LossTable:
+    """``table``, where a model without clusters or times has those of another on its examples."""
+    dependent = [column.examples for column in table.columns.values() if column.examples.dependent]
+    known, columns = {examples.identity: examples for examples in reversed(dependent)}, {}
+    for name, column in table.columns.items():
+        if not column.examples.dependent and (other := known.get(column.examples.identity)):
+            examples = replace(column.examples, clusters=other.clusters, times=other.times)
+            columns[name] = replace(column, examples=examples)
+    return replace(table, columns=table.columns | columns) if columns else table
 
 
 def set_aside(examples: Examples, share: float, seed: int | None, source: str) -> np.ndarray:

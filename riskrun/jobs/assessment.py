@@ -104,7 +104,7 @@ def assess_table(
     result.shortlist = shortlist(values, pairs)
     result.periods, result.delta = change, settings.delta
     result.gate = None if settings.baseline is None else run_gate(intervals, settings, tried)
-    result.confidence = confidence_table(table, settings.delta)
+    result.confidence = confidence_table(intervals.table, settings.delta)
     if "groups" in tail:
         warn_of_small_groups(next(c for c in columns.values() if c.examples.groups is not None))
         groups, result.group_comparisons, guarantee = assess_groups(

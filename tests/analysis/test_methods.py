@@ -115,3 +115,20 @@ def test_a_columns_numbers_have_one_precision():
     write = number_format(values := [0.09512, 0.1234, 1.5])
     assert [*map(write, values)] == ["0.0951", "0.1234", "1.5000"]
     assert number_format([23456.7])(23456.7) == "23,457" and write(np.nan) == ""
+
+
+def test_one_runs_clusters_hold_for_all_on_its_examples_in_any_order(cli):
+    rng, ward = np.random.default_rng(0), np.arange(1600) // 40
+    noise = rng.normal(size=40)[ward] * 3 + rng.normal(size=1600)
+    rows = pd.DataFrame({"x": rng.normal(size=1600), "ward": ward, "y": noise})
+    rows[:800].to_csv("t.csv", index=False)
+    rows[800:].to_csv("test.csv", index=False)
+    train = f"train {TABLE} dataset.path=t.csv dataset.test_path=test.csv dataset.columns=[x]"
+    cli(f"{train} dataset.infer=false output_dir=plain")
+    cli(f"{train} dataset.cluster=ward output_dir=wards")
+    keys = {"loss_bound": 200, "clip": True}
+    alone = riskrun.assess_runs("wards", risks=["mean"], **keys).risks.iloc[0]
+    for order in (["plain", "wards"], ["wards", "plain"]):
+        both = riskrun.assess_runs(order, risks=["mean"], **keys).risks.set_index("model")
+        assert both["upper"]["wards"] == pytest.approx(alone["upper"])
+        assert not riskrun.explain(order, **keys).is_certified
