@@ -195,6 +195,11 @@ def compare_periods(
     both = replace(after, columns=columns, candidates=earlier + max(after.candidates, count))
     both.uncertified_reason, both.binary = None, before.binary and after.binary
     both.bound = after.bound if before.bound == after.bound else None
+    absent = []
+    if any(risk.needs_groups for risk in chosen):  # a group that a period lacks may be its worst
+        own = [set(c.examples.groups) for c in columns.values() if c.examples.groups is not None]
+        both.known_groups = sorted(set(after.known_groups).union(*own))
+        absent = [group for group in both.known_groups if not all(group in x for x in own)]
     found = estimate(both, chosen, keys)
     old, new = np.split(found.ends, 2)
     lower, upper = new[..., 0] - old[..., 1], new[..., 1] - old[..., 0]
@@ -211,5 +216,7 @@ def compare_periods(
     if reasons := list(dict.fromkeys(found.reasons.values())):
         none = f"A change gets no interval where {listing(reasons, 2)}."
         guarantee = none if not np.isfinite(upper).any() else f"{guarantee} {none}"
+    if absent:
+        guarantee += f" A period has no example of the group(s) {listing(absent, 5)}."
     statement = f"{guarantee} Each later check spends its own delta."
     return Change(frame, statement, estimates=found.frame())

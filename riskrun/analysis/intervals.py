@@ -13,7 +13,12 @@ import pandas as pd
 
 from riskrun import bounds, risks
 from riskrun.analysis.keys import ConfidenceKeys, IntervalKeys
-from riskrun.analysis.resampling import describe_units, inflation_of, resampled_units, with_common_units
+from riskrun.analysis.resampling import (
+    describe_units,
+    inflation_of,
+    resampled_units,
+    with_common_units,
+)
 from riskrun.bounds.approximate import (
     MAX_RESAMPLES,
     MIN_EXAMPLES,
@@ -205,13 +210,27 @@ def risk_values(models: Iterable[ModelLosses], chosen: Sequence[Risk]) -> np.nda
     return np.array([[*map(float, risks.evaluate(chosen, x.sample()).values())] for x in models])
 
 
+def absent_groups(model: ModelLosses, known_groups: Sequence[str]) -> list[str]:
+    """The known groups that a model with groups has no example of."""
+    groups = model.examples.groups
+    return [] if groups is None else sorted(set(known_groups) - set(groups))
+
+
 def resample(
-    models: Sequence[ModelLosses], chosen: Sequence[Risk], count: int, seed: int
+    models: Sequence[ModelLosses],
+    chosen: Sequence[Risk],
+    count: int,
+    seed: int,
+    known_groups: Sequence[str] = (),
 ) -> Bootstrap:
     """The bootstrap of models that share their examples."""
     losses, examples = np.stack([model.losses for model in models]), models[0].examples
     units, inflation = resampled_units(models), inflation_of(models)
-    return bootstrap(losses, chosen, count, seed, examples.groups, units, inflation)
+    result = bootstrap(losses, chosen, count, seed, examples.groups, units, inflation)
+    of_groups = [risk.needs_groups for risk in chosen]
+    if any(of_groups) and absent_groups(models[0], known_groups):
+        result.thin |= of_groups
+    return result
 
 
 def within_range(
@@ -242,7 +261,9 @@ def _approximate(result: Intervals, keys: IntervalKeys, compared: int, quick: bo
             losses = np.stack([column.losses for column in columns])
             draws = DeltaMethod(losses, chosen, resampled_units(columns), inflation_of(columns))
         else:
-            draws = resample(columns, chosen, result.resamples, keys.seed)
+            draws = resample(
+                columns, chosen, result.resamples, keys.seed, result.table.known_groups
+            )
         ends = draws.intervals(result.delta)
         result.ends[np.ix_(cohort, at)] = within_range(ends, columns, chosen, result.bound)
         if compared and len(cohort) > 1:
@@ -270,21 +291,15 @@ def _certify(
             mean_deltas.get(names[0]),
         )
         groups = columns[0].examples.groups if certifier.of_means else None
-        present = set() if groups is None else set(groups)
-        absent = sorted(set(table.known_groups) - present) if present else []
+        absent = [] if groups is None else absent_groups(columns[0], table.known_groups)
         losses = np.stack([column.losses for column in columns])
         found = certifier.certify(losses, groups, len(absent))
         result.ends[np.ix_(cohort, at)], result.uppers[np.ix_(cohort, cohort, at)] = found
         if (floor := certifier.floor(losses)) is not None:
             result.floors |= dict.fromkeys(names, floor)
-        if present:
+        if groups is not None:
             result.groups_delta = certifier.share
-            result.group_deltas |= dict.fromkeys(names, certifier.share / len({*present, *absent}))
-        if absent:
-            result.remarks.append(
-                f"These examples have none of the group(s) {listing(absent, 5)}. A group risk's "
-                "value leaves them out, and its bounds allow for any loss in them."
-            )
+            result.group_deltas |= dict.fromkeys(names, certifier.share / len({*groups, *absent}))
 
 
 def check_method(asked: str | None, is_bounded: bool) -> None:
@@ -345,6 +360,12 @@ def estimate(
     result = Intervals(
         table, chosen, method, bound, count, keys.delta, values, ends, uppers, reasons, methods
     )
+    for cohort in result.cohorts() if any(risk.needs_groups for risk in chosen) else ():
+        if absent := absent_groups(result.columns(cohort)[0], table.known_groups):
+            result.remarks.append(
+                f"These examples have none of the group(s) {listing(absent, 5)}. A group risk's "
+                "value leaves them out, and its bounds allow for any loss in them."
+            )
     compared = sum(len(cohort) > 1 for cohort in result.cohorts()) if compare else 0
     if result.cohorts() and method == "bootstrap":
         _approximate(result, keys, compared * tables, quick)

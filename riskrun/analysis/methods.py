@@ -121,13 +121,14 @@ def _resample_methods(
     methods: list[list[ModelLosses]],
     values: np.ndarray,
     chosen: Sequence[Risk],
-    resamples: int,
-    seed: int,
+    keys: IntervalKeys,
+    known_groups: Sequence[str],
 ) -> Bootstrap:
     """The bootstrap of ``values[method, risk]``, which are means over the ``methods``' runs.
 
     Runs that share their examples share their resamples.
     """
+    resamples = max(keys.resamples, min(resamples_needed(keys.delta), MAX_RESAMPLES))
     draws, unseen = np.tile(values, (resamples, 1, 1)), np.zeros(values.shape)
     thin, units = np.zeros(values.shape, bool), np.full(values.shape, np.inf)
     thin[[any(run.why_uncertified() for run in own) for own in methods]] = True
@@ -136,7 +137,9 @@ def _resample_methods(
     sources = [defaultdict[int, list[Any]](list) for _ in methods]
     runs = [(m, run) for m, own in enumerate(methods) for run in own if not run.why_uncertified()]
     for offset, cohort in enumerate(grouped((x.examples.identity for _, x in runs), runs).values()):
-        part = resample([run for _, run in cohort], chosen, resamples, seed + offset)
+        part = resample(
+            [run for _, run in cohort], chosen, resamples, keys.seed + offset, known_groups
+        )
         for k, (m, _) in enumerate(cohort):
             draws[:, m] += (part.draws[:, k] - part.values[k]) / len(methods[m])
             unseen[m] += part.unseen[k] / len(methods[m])
@@ -209,11 +212,10 @@ def compare_methods(
     """Approximate intervals for the ``methods``, and verdicts that allow for all their pairs."""
     keys = keys or IntervalKeys()
     (table, bound, _), delta = confine(table, keys), keys.delta
-    resamples = max(keys.resamples, min(resamples_needed(delta), MAX_RESAMPLES))
     runs = [[table.columns[name] for name in own.values()] for own in methods.values()]
     values = [risk_values(own, chosen) for own in runs]
     means = np.stack([own.mean(0) for own in values])
-    mean = _resample_methods(runs, means, chosen, resamples, keys.seed)
+    mean = _resample_methods(runs, means, chosen, keys, table.known_groups)
 
     over_seeds = np.stack([_seed_margin(own, delta) for own in values])[..., None]
     margins = np.hypot(mean.intervals(delta) - means[..., None], over_seeds)

@@ -23,6 +23,7 @@ from riskrun.data.examples import ModelLosses
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.labels import varied_keys
 from riskrun.evaluation.loss_table import MAX_MODELS, LossTable, same_groups
+from riskrun.evaluation.run_losses import known_groups
 from riskrun.evaluation.summaries import PooledFolds, RunSummary, by_seed, by_setting
 from riskrun.risks import Combination, CVaR
 from riskrun.risks.base import shortest
@@ -195,8 +196,8 @@ class SettingVerdicts:
         if self.split == "train" or not chosen or not 0 < len(self._losses) <= MAX_MODELS:
             return None
         if not self._is_main:
-            return _compare(self._losses, chosen)
-        return _compare(self._losses, chosen, IntervalKeys(**self._certificate_keys()))
+            return self._compare(self._losses, chosen)
+        return self._compare(self._losses, chosen, IntervalKeys(**self._certificate_keys()))
 
     def _certificate_keys(self) -> dict[str, Any]:
         """The loss bound and the number of candidates, if the intervals can be certified."""
@@ -219,7 +220,7 @@ class SettingVerdicts:
         best = {name: _unbeaten(compared, name) for name in compared.values["risk"].unique()}
         if len(errors := _errors(self._losses)) == len(self._losses):
             as_risks = {"accuracy": MEAN} | ({WORST_GROUP: "group_max"} if self._has_groups else {})
-            compared = _compare(errors, risks.resolve(list(as_risks.values())))
+            compared = self._compare(errors, risks.resolve(list(as_risks.values())))
             best |= {name: _unbeaten(compared, risk) for name, risk in as_risks.items()}
         return best
 
@@ -250,18 +251,20 @@ class SettingVerdicts:
         if not inside:
             return pd.DataFrame(columns=["value", "lower", "upper", "note"], dtype=float), set()
         is_assessed = not errors and not self._sweep.has_several_seeds
-        compared = _compare(inside, [risks.Mean()], IntervalKeys() if is_assessed else QUICK)
+        compared = self._compare(inside, [risks.Mean()], IntervalKeys() if is_assessed else QUICK)
         return compared.values.set_index("method"), _unbeaten(compared, MEAN)
 
-
-def _compare(
-    losses: SeedLosses, chosen: list[risks.Risk], keys: IntervalKeys = QUICK
-) -> MethodRisks:
-    names = {
-        label: {seed: f"{label}, seed={seed}" for seed in own} for label, own in losses.items()
-    }
-    columns = {names[label][seed]: own[seed] for label, own in losses.items() for seed in own}
-    return compare_settings(LossTable(columns, keys.loss_bound), names, chosen, keys)
+    def _compare(
+        self, losses: SeedLosses, chosen: list[risks.Risk], keys: IntervalKeys = QUICK
+    ) -> MethodRisks:
+        names = {
+            label: {seed: f"{label}, seed={seed}" for seed in losses[label]} for label in losses
+        }
+        columns = {names[label][seed]: own[seed] for label, own in losses.items() for seed in own}
+        table = LossTable(columns, keys.loss_bound)
+        if any(risk.needs_groups for risk in chosen):
+            table.known_groups = known_groups(run.folder for run in self._sweep.runs if run.folder)
+        return compare_settings(table, names, chosen, keys)
 
 
 def _unbeaten(compared: MethodRisks, risk: str) -> set[str]:

@@ -423,6 +423,10 @@ def _on_new_data(
     try:
         _require_split(runs, choice.split)
         earlier, clip = losses_of_runs(runs, choice, loss, keys)
+        is_regrouped = any(run.dataset_keys.get("group") != columns.group for run in runs.values())
+        if columns.group and is_regrouped and any(risk.needs_groups for risk in chosen):
+            grouping = {"group": columns.group, "cuts": columns.cuts}
+            earlier = RunsAndFiles(runs, choice, grouping).join(earlier, loss)
         earlier.candidates, missing = candidates, ""
     except InputError as error:  # the new rows are still worth assessing
         earlier, clip, missing = None, False, f"There is no earlier period to compare with: {error}"

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from loan_cases import held_out, loans
 from scipy import stats
 from support import as_table
 
@@ -135,3 +136,33 @@ def test_no_number_of_seeds_makes_up_for_too_few_examples():
     }
     found = compare_methods(*as_table(runs), [risks.Mean()])
     assert found.comparisons["seeds_needed"].item() == np.inf
+
+
+@pytest.mark.parametrize("bound", [None, 1])
+def test_a_worst_group_that_vanishes_is_no_improvement(bound):
+    rng = np.random.default_rng(0)
+    group = rng.choice(list("abc"), 3000)
+    rows = pd.DataFrame({"loss": rng.random(3000) * np.where(group == "c", 1, 0.3), "group": group})
+    result = riskrun.assess(rows, rows[group != "c"], risks=["mean", "group_max"], loss_bound=bound)
+    assert list(result.change["verdict"]) == ["lower", "cannot tell"]
+    assert "no example of the group(s) c" in result.periods.statement
+
+
+def test_both_periods_of_a_run_get_the_groups_that_are_named(trained):
+    run, keys = trained / "amount", {"group": "region", "risks": ["group_max"], "resamples": 100}
+    earlier = held_out(run).assign(loss=np.load(run / "losses.npz")["test"])
+    change = riskrun.assess_runs(run, data=loans(500, 1), **keys).change
+    assert change["before"].item() == pytest.approx(earlier.groupby("region")["loss"].mean().max())
+
+
+@pytest.mark.parametrize("loss", ["brier", "cross_entropy"])
+def test_a_group_that_the_test_split_lacks_may_be_the_worst(cli, loss):
+    rows = loans(1200, 0).assign(part=["train", "test"] * 600)
+    rows.loc[:100:2, "sex"] = "x"
+    rows.to_csv("t.csv", index=False)
+    keys = "dataset.path=t.csv dataset.target=paid dataset.group=sex dataset.split=part epochs=10"
+    cli(f"train -m dataset=table {keys} loss={loss} lr=1e-5,0.3 plots=false output_dir=s")
+    most = 2 if loss == "brier" else np.inf
+    assert set(riskrun.assess_runs("s", risks=["group_max"]).risks["upper"]) == {most}
+    report = riskrun.report("s", risks=["group_max"], output_dir="r")
+    assert set(report.tradeoff["tail_upper"]) == {most}
