@@ -59,7 +59,10 @@ def _examples_needed(pairs: pd.DataFrame, intervals: Intervals) -> pd.Series:
     gap, margin = -pairs["difference"], pairs["upper"] - pairs["difference"]
     never = [risk.name for risk in intervals.risks if isinstance(risk, Max)]
     known = (pairs["verdict"] != BETTER) & np.isfinite(margin) & ~pairs["risk"].isin(never)
-    known &= (gap > 1e-6 * margin) & (margin > 1e-9 * np.abs(intervals.values).max())
+    scales = {
+        risk.name: abs(intervals.values[:, r]).max() for r, risk in enumerate(intervals.risks)
+    }
+    known &= (gap > 1e-6 * margin) & (margin > 1e-9 * pairs["risk"].map(scales).astype(float))
     needed = (pairs["model_a"].map(sizes).astype(float) * (margin / gap) ** 2).where(known)
     unit = (10 ** (np.floor(np.log10(needed)) - 1)).clip(1)
     return np.ceil(needed / unit) * unit

@@ -166,3 +166,13 @@ def test_a_group_that_the_test_split_lacks_may_be_the_worst(cli, loss):
     assert set(riskrun.assess_runs("s", risks=["group_max"]).risks["upper"]) == {most}
     report = riskrun.report("s", risks=["group_max"], output_dir="r")
     assert set(report.tradeoff["tail_upper"]) == {most}
+
+
+def test_the_examples_needed_do_not_depend_on_the_losss_unit():
+    rng = np.random.default_rng(0)
+    losses = rng.exponential(size=(500, 1)) * rng.uniform(0.5, 1.5, (500, 2))
+    plain, large = (
+        riskrun.assess(unit * losses, risks=["mean", "variance"], resamples=100).comparisons
+        for unit in (1, 1e12)
+    )
+    assert list(large["examples_needed"]) == list(plain["examples_needed"])
