@@ -144,16 +144,18 @@ def describe_tail(
     chosen: list[Risk],
     tail: float,
     positive: str | None = None,
+    unclipped: Mapping[str, ModelLosses] | None = None,
 ) -> dict[str, pd.DataFrame]:
     """The tables ``worst``, and where they apply ``tail_shares`` and ``groups``.
 
     Each starts with a column ``key`` that holds the names of ``columns``. ``positive`` is
-    the positive class for the error rates; by default, the second.
+    the positive class for the error rates; by default, the second. Clipped losses tie, so
+    ``worst`` lists the ``unclipped`` ones, if they are given.
     """
     parts: dict[str, dict[str, pd.DataFrame]] = {"worst": {}, "tail_shares": {}, "groups": {}}
     loaded: dict[Any, list[TableRows]] = {}
     for name, column in columns.items():
-        parts["worst"][name] = _worst(column, loaded)
+        parts["worst"][name] = _worst((unclipped or columns)[name], loaded)
         if _labellings(column):
             parts["tail_shares"][name] = _shares(column, tail)
         if column.examples.groups is not None:

@@ -99,7 +99,7 @@ def assess_table(
     intervals = estimate(table, chosen, settings, compare=True)
     columns, values, pairs = intervals.table.columns, intervals.frame(), compare(intervals)
     positive = settings.positive or table.positive
-    tail = describe_tail(columns, "model", chosen, settings.tail, positive)
+    tail = describe_tail(columns, "model", chosen, settings.tail, positive, table.columns)
     result = Assessment(values, pairs, tail, intervals.statement(), table, path)
     result.shortlist = shortlist(values, pairs)
     result.periods, result.delta = change, settings.delta

@@ -176,3 +176,8 @@ def test_the_examples_needed_do_not_depend_on_the_losss_unit():
         for unit in (1, 1e12)
     )
     assert list(large["examples_needed"]) == list(plain["examples_needed"])
+
+
+def test_the_worst_examples_are_ranked_before_any_clipping():
+    result = riskrun.assess(np.arange(300.0), risks=["mean"], loss_bound=10, clip=True)
+    assert list(result.tail["worst"]["id"]) == list(range(299, 199, -1))
