@@ -5,7 +5,7 @@ comparisons, groups and the tail, and then the files. With ``data=``, there are 
 later period is also compared with the earlier one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -432,7 +432,7 @@ def _on_new_data(
         earlier, clip, missing = None, False, f"There is no earlier period to compare with: {error}"
 
     settings, rules = _settings_of_runs(keys, clip), sum(run.has_rule() for run in runs.values())
-    later, checks, losses, count = {}, {}, {}, 1
+    later, checks, losses, counts = {}, {}, {}, []
     seen = SeenRows.of(runs.values(), data, columns, SeenKeys.pick(keys))
     for name, run in runs.items():
         own = resolve_loss(run.loss(choice.checkpoint) if is_auto(loss) else loss, run.task)
@@ -444,7 +444,8 @@ def _on_new_data(
         else:
             predictions = read_later_predictions(run, data, own, keys)
         later[name], losses[own.name] = predictions.score(own), own
-        later[name].warnings, count = run.warnings(), max(count, predictions.candidates)
+        later[name].warnings = run.warnings()
+        counts.append(predictions.candidates)
         if run.has_rule():
             share = replace(settings, delta=settings.delta / rules / predictions.candidates)
             target = target_column(run, columns)
@@ -453,6 +454,7 @@ def _on_new_data(
         raise InputError(f"These runs have different losses ({listing(losses)}). Set loss=.")
     share_groups(list(later.values()))
 
+    count = joint_candidates(runs.values(), counts)
     groups = () if keys.get("group") else known_groups(runs.values())
     if earlier is None:
         (own,) = losses.values()
@@ -463,6 +465,15 @@ def _on_new_data(
         change = compare_periods(earlier, table, chosen, settings, settings.positive)
     table.caveats += seen.notes
     return table, _with_rules(change, checks, runs) if checks else change, settings
+
+
+def joint_candidates(runs: Iterable[Run], counts: Sequence[int]) -> int:
+    """The candidates of all the ``runs`` on new rows, from each one's own count.
+
+    A count above 1 is that of the run's test split, which the runs of a sweep share.
+    """
+    tested = [run for run, count in zip(runs, counts, strict=True) if count > 1]
+    return candidates_on("test", tested) + len(counts) - len(tested)
 
 
 def _with_rules(change: Change, checks: dict[str, RuleCheck], runs: dict[str, Run]) -> Change:

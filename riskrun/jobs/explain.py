@@ -40,6 +40,7 @@ from riskrun.evaluation.run_losses import RunsAndFiles, follow_order_of_runs
 from riskrun.evaluation.sources import to_loss_table
 from riskrun.evaluation.summaries import PooledFolds, pool_folds, read_summaries
 from riskrun.evaluation.unseen import SeenRows
+from riskrun.jobs.assessment import joint_candidates
 from riskrun.jobs.control import held_out_predictions, tuning_predictions
 from riskrun.models.pipeline import Pipeline
 from riskrun.options import Hardware
@@ -319,7 +320,8 @@ class ExplainedRuns:
         if self.data is None:
             table.candidates += candidates_on("test", [run.run for run in runs])
         else:
-            table.candidates += sum(run.predictions.candidates for run in runs)
+            counts = [run.predictions.candidates for run in runs]
+            table.candidates += joint_candidates([run.run for run in runs], counts)
             table.caveats += self.seen.notes
         if any(run.run.has_rule() for run in runs):
             table.caveats.append(

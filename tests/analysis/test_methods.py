@@ -132,3 +132,13 @@ def test_one_runs_clusters_hold_for_all_on_its_examples_in_any_order(cli):
         both = riskrun.assess_runs(order, risks=["mean"], **keys).risks.set_index("model")
         assert both["upper"]["wards"] == pytest.approx(alone["upper"])
         assert not riskrun.explain(order, **keys).is_certified
+
+
+def test_data_that_holds_the_test_rows_counts_each_candidate_once(cli, folder):
+    data, keys = folder / "t.csv", {"risks": ["mean"], "loss_bound": 9, "clip": True}
+    for name in "ab":
+        cli(f"train {TABLE} dataset.columns=[x] output_dir={name}", f"dataset.path={data}")
+    # Epochs 0 to 4 of two runs; and the final and the selected model of a sweep's twelve.
+    for runs, count in ((["a", "b"], 10), (sorted((folder / "s").glob("mean*"))[:2], 24)):
+        assert riskrun.assess_runs(runs, data=data, **keys).table.candidates == count
+        assert riskrun.explain(runs, data).all_rows.table.candidates == count
