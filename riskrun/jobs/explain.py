@@ -83,11 +83,14 @@ def explain_estimators(models: Mapping[str, Any], data: Any, keys: dict[str, Any
     table = LossTable(columns, own.bound, loss=own.name)
     rows = _counted(ExplainedRows(table, "the data"), settings)
     result = explain_losses(rows, None, risk, settings, _excluded_columns(keys))
-    if settings.importance and len(models) == 1 and first.outputs is not None:
+    _check_drop(result, keys)
+    estimator = next(iter(models.values()))
+    names_classes = hasattr(estimator, "predict_proba") and hasattr(estimator, "classes_")
+    if settings.importance and len(models) == 1 and (first.task.classes is None or names_classes):
         # Each input stands for the number of the row that its value comes from.
         names = [*map(str, getattr(data[0], "columns", inputs.columns))]
         origins = TensorInputs(torch.arange(len(first))[:, None].expand(-1, len(names)))
-        predict = partial(_outputs_on_cells, next(iter(models.values())), data, first.task)
+        predict = partial(_outputs_on_cells, estimator, data, first.task)
         positions = {name: InputPositions([k]) for k, name in enumerate(names)}
         shuffled = replace(examples, inputs=origins)
         result.importance = _importance(result, shuffled, positions, predict, own, first.task)
@@ -123,6 +126,8 @@ def explain_runs(runs: dict[str, Run], data: Any, keys: dict[str, Any]) -> Expla
     rows, other_rows = _counted(models.held_out_rows(), settings), models.other_rows()
     other_rows = None if other_rows is None else _counted(other_rows, settings)
     result = explain_losses(rows, other_rows, risk, settings, _excluded_columns(keys))
+    if not models.has_files:
+        _check_drop(result, keys)
     if settings.importance and len(result.models) == 1 and not models.folds:
         result.importance = models.first.importance(result)
     return _with_words(result)
@@ -173,6 +178,14 @@ def _excluded_columns(keys: dict[str, Any]) -> list[str]:
     """
     cluster, drop = keys.get("cluster"), PredictionKeys.checked("drop", keys.get("drop"))
     return [*(drop or []), *([cluster] if isinstance(cluster, str) else [])]
+
+
+def _check_drop(result: Explanation, keys: dict[str, Any]) -> None:
+    """Refuse a ``drop`` that names no column. A file's reader checks that itself."""
+    columns = result.all_rows.columns
+    for name in PredictionKeys.checked("drop", keys.get("drop")) or []:
+        if not any(part.table.match(name) for part in columns.from_tables.values()):
+            columns.find(name, "drop")
 
 
 def _with_words(result: Explanation) -> Explanation:

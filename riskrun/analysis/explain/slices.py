@@ -330,12 +330,12 @@ class RowColumns:
         similar = (other for other in names if name_key(other) == name_key(name))
         return name if name in names else next(similar, None)
 
-    def find(self, name: str) -> str:
-        """Like :meth:`match`, but raises ``InputError``."""
+    def find(self, name: str, key: str = "by") -> str:
+        """Like :meth:`match`, but raises an ``InputError`` that names the user's ``key``."""
         if (column := self.match(name)) is None:
             choices = list(self.from_tables | self.labels)
             advice = suggest(name, choices, 50) if choices else "They have no columns."
-            raise InputError(f"by names {name!r}, which is not a column of these rows. {advice}")
+            raise InputError(f"{key} names {name!r}, which is not a column of these rows. {advice}")
         return column
 
     def part(self, name: str) -> TableRows:

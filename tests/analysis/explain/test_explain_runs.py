@@ -1,6 +1,7 @@
 """The command, on runs and on predictions."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -190,3 +191,15 @@ def test_refusals(refused, words, message):
     plots(100).to_csv("t.csv", index=False)
     plots(10).to_csv("few.csv", index=False)
     assert message in refused(f"explain {words}")
+
+
+def test_a_misspelt_drop_does_not_leave_its_column_in(refused, runs):
+    assert "Did you mean dear?" in refused("explain drop=[daer]", runs / "blind")
+    assert len(riskrun.explain(runs / "blind", drop=["dear", "price"], importance=False).slices)
+
+
+def test_an_estimator_whose_predict_gives_probabilities():
+    rows = plots(800)
+    network = SimpleNamespace(fit=None, predict=lambda x: np.tile([0.9, 0.1], (len(x), 1)))
+    result = riskrun.explain(network, (rows[["area", "town"]], 1 * (rows["town"] == "c")))
+    assert list(result.slices["slice"]) == ["town is c"]
