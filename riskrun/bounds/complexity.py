@@ -34,7 +34,8 @@ def _average(
         for start in range(0, draws, step)
     ]
     values = np.concatenate(blocks)
-    return MonteCarlo(float(values.mean()), float(values.std() / np.sqrt(max(draws - 1, 1))))
+    error = values.std() / np.sqrt(draws - 1) if draws > 1 else np.inf
+    return MonteCarlo(float(values.mean()), float(error))
 
 
 def rademacher_cdf(losses: np.ndarray, draws: int = 1000, seed: int = 0) -> MonteCarlo:

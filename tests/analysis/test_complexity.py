@@ -88,3 +88,8 @@ def test_without_a_loss_bound_only_the_cdf_is_bounded():
     result = riskrun.complexity(np.random.default_rng(0).exponential(size=(200, 2)))
     errors = result.bounds.groupby("class")["error"].min()
     assert errors["cdf"] < 1 and errors["mean"] == math.inf and result.risks.empty
+
+
+def test_one_draw_of_signs_is_not_called_exact():
+    notes = riskrun.complexity(np.linspace(0, 1, 50), draws=1).measures.set_index("measure")["note"]
+    assert notes["rademacher_mean"] == "Monte Carlo, standard error inf"
