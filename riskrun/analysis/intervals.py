@@ -253,7 +253,7 @@ def _approximate(result: Intervals, keys: IntervalKeys, compared: int, quick: bo
         result.remarks.append(f"delta={result.delta:g} took {needed:,} resamples.")
     at = result.positions(certified=False)
     chosen = [result.risks[r] for r in at]
-    quick = quick and all(risk.has_gradient and not risk.needs_groups for risk in chosen)
+    quick = quick and all(map(DeltaMethod.suits, chosen))
     for cohort in result.cohorts():
         columns = result.columns(cohort)
         draws: Bootstrap | DeltaMethod

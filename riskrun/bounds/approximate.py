@@ -26,7 +26,7 @@ from riskrun.risks import (
     ValueAtRisk,
     evaluate,
 )
-from riskrun.risks.base import WeightedSum
+from riskrun.risks.base import WeightedSum, terms_of
 
 #: The smallest effective sample size that gets an interval. Each group of a group risk needs this
 #: many examples too.
@@ -436,9 +436,15 @@ def bootstrap(
 class DeltaMethod:
     """Intervals from the examples' :func:`influences`, with the interface of :class:`Bootstrap`.
 
-    The risks must have gradients and no groups. ``clusters`` has each example's cluster, numbered
-    from 0. ``inflation`` is as for :func:`bootstrap`.
+    ``clusters`` has each example's cluster, numbered from 0. ``inflation`` is as for
+    :func:`bootstrap`.
     """
+
+    @staticmethod
+    def suits(risk: Risk) -> bool:
+        """A quantile does not: its influence rests on the one gap between two sorted losses."""
+        has_quantile = any(isinstance(term, ValueAtRisk) for _, term in terms_of(risk))
+        return risk.has_gradient and not risk.needs_groups and not has_quantile
 
     def __init__(
         self,

@@ -175,3 +175,15 @@ def test_other_results_describe_nothing_unless_they_are_named():
     frame["correct"] = ~frame["loss"]
     assert explain(frame).slices["query"][0].startswith("credit_score")
     assert explain(frame, by=["correct"]).slices["value"][0] == 1
+
+
+def test_a_quantiles_interval_on_many_dependent_rows_is_as_wide_as_theory_says():
+    n, rng = 12_000, np.random.default_rng(0)
+    rows = pd.DataFrame({"town": rng.choice(["a", "b"], n), "visit": np.arange(n) // 2})
+    for _ in range(3):
+        rows["loss"] = rng.exponential(np.where(rows["town"] == "a", 2, 1))
+        keys = {"risk": "value_at_risk_0.1", "cluster": "visit", "slices": 1}
+        (found,) = riskrun.explain(losses=rows, value="loss", **keys).slices.itertuples()
+        # The quantile's standard error is √(α(1 − α)/n) over the density, which is α/2 there.
+        error = (0.1 * 0.9 / found.examples) ** 0.5 / 0.05
+        assert found.upper - found.lower == pytest.approx(2 * 2.24 * error, rel=0.4)
