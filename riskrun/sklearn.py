@@ -32,7 +32,7 @@ from riskrun.risks import Risk
 from riskrun.runs.defaults import dataset_defaults
 from riskrun.runs.parts import options_of
 from riskrun.training.blend.member import FOLD_ROWS
-from riskrun.training.losses import resolve_loss
+from riskrun.training.losses import RATES, resolve_loss
 from riskrun.training.settings import Settings
 
 __all__ = ["RiskClassifier", "RiskRegressor", "RiskScorer"]
@@ -279,28 +279,33 @@ class RiskScorer:
             raise InputError("A threshold is tuned without X, so its scorer cannot have group=.")
         loss = "zero_one" if self.loss == "auto" else self.loss
         known, codes = np.unique(predicted, return_inverse=True)
-        losses = _class_losses(loss, np.eye(len(known))[codes], known, y)
-        return float(self._risk(losses, sample_weight))
+        return self._class_risk(loss, np.eye(len(known))[codes], known, y, sample_weight, None)
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        groups = None if self.group is None else np.asarray(X[self.group]).astype(str)
         if not is_classifier(estimator):
             targets = as_tensor(np.asarray(y, np.float64), "targets")
             values = np.asarray(estimator.predict(X), np.float64).reshape(targets.shape)
             losses = resolve_loss(self.loss, Task([]))(as_tensor(values, "predictions"), targets)
-        elif self.loss == "zero_one":
-            chosen = np.reshape(estimator.predict(X), (-1, 1)) == estimator.classes_
-            losses = _class_losses(self.loss, chosen, estimator.classes_, y)
+            return -float(self._risk(losses, sample_weight, groups))
+        if self.loss in ("zero_one", *RATES):
+            chances = np.reshape(estimator.predict(X), (-1, 1)) == estimator.classes_
         else:
-            losses = _class_losses(self.loss, estimator.predict_proba(X), estimator.classes_, y)
-        groups = None if self.group is None else np.asarray(X[self.group]).astype(str)
-        return -float(self._risk(losses, sample_weight, groups))
+            chances = estimator.predict_proba(X)
+        return -self._class_risk(self.loss, chances, estimator.classes_, y, sample_weight, groups)
 
-
-def _class_losses(loss: Any, probabilities: Any, known: np.ndarray, y: Any) -> torch.Tensor:
-    """The losses of ``probabilities`` of the ``known`` classes. Any other in ``y`` has 0."""
-    classes, y = np.union1d(known, y), np.ravel(y)
-    of_all = np.zeros((len(y), len(classes)))
-    of_all[:, np.searchsorted(classes, known)] = probabilities
-    logits = as_tensor(np.log(of_all.clip(LEAST_PROBABILITY)), "predictions")
-    targets = as_tensor(np.searchsorted(classes, y), "targets")
-    return resolve_loss(loss, Task([], [str(name) for name in classes]))(logits, targets)
+    def _class_risk(
+        self, loss: Any, chances: Any, known: np.ndarray, y: Any, weights: Any, groups: Any
+    ) -> float:
+        """The risk of these ``chances`` of the ``known`` classes. Any other in ``y`` has 0."""
+        classes, y = np.union1d(known, y), np.ravel(y)
+        of_all = np.zeros((len(y), len(classes)))
+        of_all[:, np.searchsorted(classes, known)] = chances
+        logits = as_tensor(np.log(of_all.clip(LEAST_PROBABILITY)), "predictions")
+        names, codes = [str(name) for name in classes], np.searchsorted(classes, y)
+        loss = resolve_loss(loss, Task([], names))
+        counts = np.isin(names, loss.among or names)[codes]  # a rate is among one class's rows
+        if not counts.any():
+            raise InputError(f"y has no row of the class among which {loss.name} is a rate.")
+        weights, groups = (None if x is None else np.asarray(x)[counts] for x in (weights, groups))
+        return float(self._risk(loss(logits, as_tensor(codes, "targets"))[counts], weights, groups))

@@ -6,8 +6,14 @@ import numpy as np
 import pytest
 from sklearn import clone, config_context
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import log_loss, make_scorer, zero_one_loss
-from sklearn.model_selection import GridSearchCV, KFold, TunedThresholdClassifierCV, cross_validate
+from sklearn.metrics import log_loss, make_scorer, recall_score, zero_one_loss
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    KFold,
+    TunedThresholdClassifierCV,
+    cross_validate,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -157,3 +163,15 @@ def test_a_models_own_keys_can_be_set_and_searched(model):
     for wrong in ({"model__leafs": 4}, {"model__leaves": 0}):
         with pytest.raises(InputError, match="leaves"):
             estimator.set_params(**wrong)
+
+
+def test_the_scorers_error_rates_are_those_of_the_estimators_decisions():
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(300, 2)), rng.random(300)
+    y = (x[:, 0] + rng.normal(size=300) > 1).astype(int)
+    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.3).fit(x, y)
+    for loss, label in (("false_negative", 1), ("false_positive", 0)):
+        recall = recall_score(y, model.predict(x), pos_label=label, sample_weight=weights)
+        assert RiskScorer("mean", loss)(model, x, y, weights) == pytest.approx(recall - 1)
+    with pytest.raises(InputError, match="no row of the class"):
+        RiskScorer("mean", "false_negative")(model, x[y == 0], y[y == 0])
