@@ -568,13 +568,16 @@ class Run(Folder):
 
     def table(self, split: str) -> Table:
         """The whole table that a split's rows come from, for a run with ``dataset=table``."""
-        keys = self._source()
-        key = "test_path" if split == "test" and keys.test_path else "path"
-        if key not in self._tables:
-            assert isinstance(self.preprocessor, TablePreprocessor)
-            with silenced():
-                self._tables[key] = self.preprocessor.reader.read(getattr(keys, key), keys)
-        return self._tables[key]
+        keys, fitted = self._source(), self.preprocessor
+        assert isinstance(fitted, TablePreprocessor)
+        reader, tables, saved = fitted.reader, self._tables, fitted.saved
+        split = "test" if split == "test" and keys.test_path else "train"
+        with silenced():
+            if "train" not in tables:
+                tables["train"] = reader.read_like(keys.path, (), keys, saved)
+            if split not in tables:
+                tables[split] = reader.read_test_file(keys.test_path, tables["train"], keys, saved)
+        return tables[split]
 
     def metadata(self, split: str, ids: np.ndarray) -> Metadata:
         """The table rows behind a split's examples. Empty if the table is gone or has changed."""

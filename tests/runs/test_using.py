@@ -15,6 +15,7 @@ import riskrun
 from riskrun.data import TableSource
 from riskrun.errors import InputError
 from riskrun.models import Linear
+from riskrun.runs.run import Run
 
 TRAIN = "train dataset=table dataset.path=t.csv dataset.target=price plots=false"
 NEW = houses(4, seed=1).drop(columns="price")
@@ -179,3 +180,13 @@ def test_a_model_with_several_inputs():
     pd.testing.assert_frame_equal(results[2].predict((ids, mask)), results[0].predict(named))
     with pytest.raises(InputError, match="attention_mask"):
         results[0].predict({"input_ids": ids})
+
+
+def test_a_runs_test_file_is_read_again_in_the_style_of_training(cli):
+    style = {"sep": "\t", "decimal": ",", "index": False}
+    houses().to_csv("t.csv", **style)
+    later = houses(60, seed=1).round().astype({"price": int})
+    later["area"] = later["area"] // 10 + 0.125  # alone, 97,125 could be a whole number
+    later.to_csv("later.csv", **style)
+    cli(f"{TRAIN} epochs=1 dataset.test_path=later.csv output_dir=r")
+    np.testing.assert_array_equal(Run.open("r").table("test").numbers("area").values, later["area"])
