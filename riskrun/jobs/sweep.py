@@ -129,12 +129,12 @@ def _check_resumable(sweep: SweepFolder, jobs: Jobs, cache: DataCache) -> dict[s
 
     A job with no recorded hash is compared with what its run has saved, and then gets one.
     """
-    hashes, hasher = sweep.data_hashes(), _DataHasher()
+    hashes, hasher, planned = sweep.data_hashes(), _DataHasher(), sweep.jobs()
     runs = {name: Run(sweep.path / name) for name in jobs}
     unfinished = {name for name in jobs if not is_finished(runs[name], jobs[name].plain())}
-    for name, config in _in_order_of_dataset(jobs) if unfinished else ():
+    for name, config in _in_order_of_dataset(jobs):
         run = runs[name]
-        if name in unfinished or name not in hashes:
+        if name in unfinished or (unfinished and name not in hashes):
             data = config.load_data(cache, run)
             if name not in hashes and "_target_" not in config.parts["dataset"]:
                 check_data_against_files(data, run, "sweep")
@@ -142,7 +142,7 @@ def _check_resumable(sweep: SweepFolder, jobs: Jobs, cache: DataCache) -> dict[s
             _check_same_data(config, hashes.setdefault(name, found), found)
         if run.has_metrics() and run.has_config():
             saved, epochs = fixed_settings(run.config()), config.settings.epochs
-            if epochs not in ("auto", saved["epochs"]):
+            if epochs not in ("auto", saved["epochs"], planned[name]["epochs"]):
                 check_unchanged(saved, saved | {"epochs": epochs}, _last_epoch(run))
     return hashes
 

@@ -229,3 +229,10 @@ def test_a_format_1_folder_still_opens(cli):
     resumed = pd.read_csv("old/metrics.csv")
     pd.testing.assert_frame_equal(resumed[: len(stored)], stored)
     pd.testing.assert_frame_equal(resumed, pd.read_csv("new/metrics.csv"), rtol=1e-4)
+
+
+def test_a_finished_sweep_cannot_be_given_fewer_epochs(cli, refused):
+    cli(f"train -m schedule=constant seed=0,1 {QUICK} risks=[mean] output_dir=s")
+    assert "reached epoch 3" in refused("resume s epochs=2")
+    cli("resume s/mean,seed=0 epochs=4")
+    cli("resume s")
