@@ -46,32 +46,37 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _dispatch(name, words)
     except KeyboardInterrupt as interrupt:
         return _fail(f"Interrupted. {interrupt}".strip(), INTERRUPTED)
-    except BrokenPipeError:  # the reader, such as `head`, has gone
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except Exception as error:
         explained = _explain(error)
         if explained is None or os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
         return _fail(*explained)
+    finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:  # the reader, such as `head`, has gone. Python would exit with 120.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _dispatch(name: str, words: list[str]) -> int:
     commands = summaries()
     if name in ("-h", "--help", "help") and words and words[0] in commands:
-        print(load_command(words[0]).help())
+        text = load_command(words[0]).help()
     elif name in ("-h", "--help", "help"):
         lines = (f"  {command:<12}{summary}" for command, summary in commands.items())
-        print(OVERVIEW.format(commands="\n".join(lines)))
+        text = OVERVIEW.format(commands="\n".join(lines))
     elif name == "--version":
-        print(f"riskrun {__version__}")
+        text = f"riskrun {__version__}"
     elif name not in commands:
         raise InputError(f"Unknown command {name!r}. {suggest(name, commands)}")
     elif "-h" in words or "--help" in words:
-        print(load_command(name).help())
+        text = load_command(name).help()
     else:
         with _sigterm_as_ctrl_c():
             return _run(name, words)
+    with suppress(BrokenPipeError):
+        print(text)
     return 0
 
 
@@ -135,5 +140,6 @@ def _explain(error: Exception) -> tuple[str, int] | None:
 
 
 def _fail(message: str, code: int) -> int:
-    print(f"riskrun: {message}", file=sys.stderr)
+    with suppress(BrokenPipeError):
+        print(f"riskrun: {message}", file=sys.stderr)
     return code

@@ -172,7 +172,7 @@ def _print_configs(
     for study in search.studies.values() if search else ():
         ranges = {key: f"searched from {plan.space[key]}" for key in study.keys}
         configs |= {job: with_values(configs[job], ranges) for job in study.jobs}
-    print(yaml.safe_dump_all(configs.values(), sort_keys=False, allow_unicode=True))
+    log.info("%s", yaml.safe_dump_all(configs.values(), sort_keys=False, allow_unicode=True))
 
 
 def run_jobs(

@@ -395,7 +395,11 @@ def _hydra_words(overrides: Overrides) -> list[str]:
         part, _, inner = key.partition(".")
         if inner == "_target_" and part in PARTS and part not in overrides:
             words.insert(0, f"{part}={_BLANK}")
-        if value is None:
+        if part == "objective" and inner in SHORTCUTS:
+            if inner in overrides:
+                raise InputError(f"{inner} and {key} are one key. Give it once.")
+            words.append(f"++{inner}=null")  # or else a file's value of it would win
+        if value is None or (value == "null" and key in (*PARTS, "experiment")):
             words.append(f"~{key}")
         elif key == "objective" and value and value not in group_options(key):  # such as cvar_0.1
             words += [f"objective={_BLANK}", f"objective.kind={quote(value)}"]

@@ -245,6 +245,8 @@ class Zoo(Architecture):
     def create(self, task: Task) -> nn.Module:
         from riskrun.models.hugging_face import FineTuned
 
+        if self.weights is not None and not self.pretrained:
+            raise InputError("model.pretrained=false gives random weights. Omit model.weights.")
         if name := self._transformers_name:
             if self.weights is not None:
                 raise InputError(

@@ -2,13 +2,14 @@
 
 import io
 import json
+import os
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import yaml
-from support import QUICK, assert_same_run, houses
+from support import QUICK, assert_same_run, houses, start
 
 from riskrun.cli.main import main
 from riskrun.jobs import plan
@@ -61,3 +62,44 @@ def test_a_console_that_lacks_a_letter(monkeypatch):
     assert main([*TABLE.split(), "dataset.target=town"]) == 0
     console.flush()
     assert b"\\u0141" in console.buffer.getvalue()
+
+
+@pytest.mark.parametrize(("words", "code"), [("--help", 0), ("risks", 0), ("trian", 2)])
+def test_a_reader_that_has_gone_leaves_the_exit_code_alone(monkeypatch, words, code):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "w") as pipe:
+        assert start(words, stdout=pipe, stderr=pipe).wait() == code
+
+
+def test_a_run_that_a_broken_pipe_stops_has_failed(cli, monkeypatch):
+    def lose_connection(*_):
+        raise BrokenPipeError(32, "Broken pipe")
+
+    monkeypatch.setattr("riskrun.jobs.run.conclude", lose_connection)
+    assert "Broken pipe" in cli(f"train {QUICK}", code=1).err
+
+
+def planned(cli, command):
+    return list(yaml.safe_load_all(cli(f"{command} --cfg job").out))
+
+
+def test_null_chooses_no_file(cli, refused):
+    plain, tuned = planned(cli, "train -m experiment=null,finetune loss=null objective=null")
+    assert [plain] == planned(cli, "train") and tuned["model"]["kind"] == "zoo"
+    assert "has no dataset" in refused("train dataset=null")
+
+
+def test_an_objectives_full_key_overrules_the_short_one_in_a_file(cli, refused):
+    Path("experiment").mkdir()
+    text = "# @package _global_\ndefaults:\n  - override /objective: cvar\nalpha: 0.1\n"
+    Path("experiment/ours.yaml").write_text(text)
+    jobs = planned(cli, "train -m --config-dir . experiment=ours objective.alpha=0.2,0.3")
+    assert [job["objective"]["alpha"] for job in jobs] == [0.2, 0.3]
+    assert "one key" in refused("train objective=cvar alpha=0.1 objective.alpha=0.3")
+
+
+def test_a_file_of_weights_is_never_ignored(refused, photos):
+    images = f"train dataset=image_folder dataset.root={photos}"
+    assert "random weights" in refused(f"{images} model.pretrained=false model.weights=a.pth")
