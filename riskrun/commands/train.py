@@ -23,8 +23,8 @@ from typing import TYPE_CHECKING, Any
 from riskrun.commands import Command, Invocation
 from riskrun.data.keys import DATASET_KEYS
 from riskrun.errors import Diverged, InputError, listing
-from riskrun.files import AnyPath, full_path
-from riskrun.jobs.output import output_folder
+from riskrun.files import AnyPath
+from riskrun.jobs.output import optional_path, output_folder
 from riskrun.models.architectures import MODEL_KEYS
 from riskrun.options import Output, RiskList, takes
 from riskrun.progress import log
@@ -64,7 +64,6 @@ def train(
     risks: Risks = None,
     output_dir: AnyPath | None = None,
     resume: bool = False,
-    description: Mapping[str, Any] | None = None,
     **keys: Any,
 ) -> TrainResult:
     """Train ``model`` under ``objective``, evaluating ``risks`` at every epoch.
@@ -83,38 +82,15 @@ def train(
     Training examples that ``test`` or ``val`` has copies of are left out, unless ``infer=False``.
 
     Nothing is written without ``output_dir``. With ``resume``, a run found there continues.
-    ``description`` records in ``config.yaml`` what the parts were made from.
     """
-    from riskrun.data import Data, Source
-    from riskrun.data.arrays import as_data
     from riskrun.jobs.run import Job
-    from riskrun.runs.parts import FROM_PYTHON
     from riskrun.runs.run import Run
     from riskrun.training.devices import restoring_devices
 
-    path = None if output_dir is None else full_path(output_dir)
+    path, parts = optional_path(output_dir), {"objective": objective, "loss": loss, "risks": risks}
+    keys |= {name: part for name, part in parts.items() if part is not None}
     run = Run(path) if resume and path else None
-    if not isinstance(data, Source | Data):
-        spec = {"kind": FROM_PYTHON, "infer": infer is None or bool(infer)}
-        if infer is None and run and run.has_checkpoint():
-            spec = run.config()["dataset"]
-        data = as_data(data, model, bool(spec.get("infer")), val=val, test=test)
-        val, test, description = None, None, {"dataset": spec, **(description or {})}
-    elif infer is not None:
-        raise InputError(
-            "infer= is for arrays. Set it on the dataset, as in TableSource(infer=...)."
-        )
-    parts = {"objective": objective, "loss": loss, "risks": risks}
-    job = Job.from_objects(
-        model,
-        data,
-        val=val,
-        test=test,
-        parts={name: part for name, part in parts.items() if part is not None},
-        keys=keys,
-        description=description,
-        run=run,
-    )
+    job = Job.from_objects(model, data, keys, run, infer, val=val, test=test)
     with restoring_devices(job.model):
         return with_warnings_logged(job.run(path, resume))
 

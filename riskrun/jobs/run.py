@@ -56,6 +56,7 @@ from riskrun.runs.migration import resumed_source
 from riskrun.runs.parts import (
     FROM_PYTHON,
     describe,
+    describe_loss,
     describe_risk,
     load_backbone,
     make_loss,
@@ -75,7 +76,7 @@ from riskrun.training.devices import World, local_rank
 from riskrun.training.features import on_features
 from riskrun.training.inferred_groups import InferredGroups
 from riskrun.training.learnt import Learnt
-from riskrun.training.losses import LOSSES, Loss, LossFunction, resolve_loss
+from riskrun.training.losses import Loss, LossFunction, resolve_loss
 from riskrun.training.metrics import ACCURACIES
 from riskrun.training.probes import fit_head
 from riskrun.training.runner import ModelRunner
@@ -124,22 +125,16 @@ class Job:
         cls,
         model: nn.Module | Architecture | str,
         data: Any,
-        *,
-        val: Any,
-        test: Any,
-        parts: Mapping[str, Any],
         keys: Mapping[str, Any],
-        description: Mapping[str, Any] | None,
         run: Run | None,
+        infer: bool | None,
+        **held_out: Any,
     ) -> "Job":
         """The job of :func:`riskrun.train`'s arguments. ``run`` is as for :meth:`of`.
 
-        ``parts`` has the objective, the loss and the risks, as far as they were given.
+        ``keys`` also has the objective, the loss and the risks, as far as they were given.
         """
         specs: dict[str, Any] = {}
-        if isinstance(loss := parts.get("loss"), Mapping):
-            spec = loss if has_target(loss) else {"kind": "auto", **loss}
-            parts = {**parts, "loss": make_loss(spec)}
         given = options_of("model", {"kind": model}) if isinstance(model, str) else model
         architecture = given if isinstance(given, Architecture) else None
         if architecture is not None:
@@ -147,29 +142,37 @@ class Job:
         elif not isinstance(given, nn.Module):
             raise InputError(f"model must be an nn.Module or a name, not a {type(model).__name__}.")
         resumed = run if run is not None and run.has_checkpoint() else None
-        if resumed is not None:
-            data = resumed_source(resumed.config(), data)
         init = Settings.checked("init", keys.get("init"))
         defaults, earlier = {}, resumed or (open_parent(init) if init else None)
+
+        if infer is not None and isinstance(data, Source | Data):
+            raise InputError("infer= is for arrays. Set it on the dataset: TableSource(infer=...).")
         if isinstance(data, Source):
+            data = resumed_source(resumed.config(), data) if resumed else data
             if earlier is not None and data.val_fraction is None:
                 data = replace(data, val_fraction=earlier.dataset_keys.get("val_fraction"))
             specs["dataset"] = describe("dataset", data)
             defaults = dataset_defaults(specs["dataset"]["kind"])
+        elif resumed and infer is None and not isinstance(data, Data):
+            specs["dataset"] = resumed.config()["dataset"]
+        elif not isinstance(data, Data):
+            specs["dataset"] = {"kind": FROM_PYTHON, "infer": infer is None or bool(infer)}
+        dataset = specs.get("dataset", {})
+
         if earlier is None:
             defaults |= model_defaults(specs.get("model", {}), keys)
         else:
-            defaults |= inherited_keys(earlier, {**keys, **parts}, resumed is not None)
-        saved = {name: defaults.pop(name, None) for name in ("objective", "loss", "risks")}
-        own = {name: spec for name, spec in saved.items() if has_target(spec)}
-        if own and earlier is not None:
-            specs |= own | {"import_paths": earlier.config().get("import_paths", [])}
-        made: dict[str, Any] = {
-            "objective": make_risk(saved["objective"] or "mean", "objective"),
-            "loss": make_loss(saved["loss"] or {"kind": "auto"}),
-            "risks": saved["risks"] and [make_risk(spec, "risks") for spec in saved["risks"]],
-        }
-        settings = settings_for_model(Settings.build(defaults | {**keys}), specs.get("model", {}))
+            defaults |= inherited_keys(earlier, keys, resumed is not None)
+            specs |= _kept_specs(earlier, defaults, resumed is not None)
+        values = {"objective": "mean", "loss": "auto", "risks": None, **defaults, **keys}
+        objective, loss, risks = map(values.pop, ("objective", "loss", "risks"))
+        if isinstance(objective, Mapping):
+            objective = make_risk(objective, "objective")
+        if isinstance(loss, Mapping):
+            loss = make_loss(loss if has_target(loss) else {"kind": "auto", **loss})
+        if risks is not None and "risks" not in keys:
+            risks = [make_risk(spec, "risks") for spec in risks]
+        settings = settings_for_model(Settings.build(values), specs.get("model", {}))
         refuse_idle_keys(keys, [settings])
 
         fitted = inherited_preprocessor(settings, run)
@@ -178,9 +181,8 @@ class Job:
         elif isinstance(data, Source):
             is_table = isinstance(data, TableSource)
             data = data.load(wanted_by(architecture, settings.backbone, is_table, None))
-        data = as_data(data, given, val=val, test=test)
+        data = as_data(data, given, bool(dataset.get("infer")), **held_out)
         data = _with_decisions(fitted.adopt(data), None) if fitted else data
-        dataset = specs.get("dataset", {})
         holds_out = needs_val_split(dataset, specs.get("model", {}), settings)
         if "val" in resumed.dataset().splits if resumed else holds_out:
             data = with_val_split(data, dataset.get("seed", 0))
@@ -189,12 +191,10 @@ class Job:
 
         backbone = load_backbone(settings.backbone, data.task, _origin(settings, run))
         if isinstance(given, Architecture):
-            has_weights = fitted is not None or resumed is not None
-            module = make_model(given, data.task, settings.seed, has_weights, backbone)
+            module = make_model(given, data.task, settings.seed, earlier is not None, backbone)
         else:
             module = with_features(given, data.task, backbone)
-        specs |= description or {}
-        return cls(module, data, **(made | {**parts}), settings=settings, description=specs)
+        return cls(module, data, objective, loss, risks, settings, specs)
 
     @cached_property
     def learnt(self) -> Learnt:
@@ -287,7 +287,7 @@ class Job:
         else:
             self.start_from_init()
             trainer = self.prepare()
-        config = self._config(trainer)
+        config = self._config(trainer, resumed)
         record = self._dataset_record(trainer, config, resumed)
         identity = Identity(
             fixed_settings(config), fingerprint(record.splits), _labels_digest(self.data)
@@ -367,18 +367,21 @@ class Job:
             else:  # the run began with them fixed
                 self.learnt = Learnt()
 
-    def _config(self, trainer: Trainer) -> dict[str, Any]:
+    def _config(self, trainer: Trainer, resumed: Run | None) -> dict[str, Any]:
         """The content of ``config.yaml``."""
-        loss = trainer.runner.loss
+        loss, objective = trainer.runner.loss, trainer.objective
         modifiers = self.loss if isinstance(self.loss, Modifiers) else Modifiers()
-        loss_keys = modifiers.plain() if loss is LOSSES["cross_entropy"] else {}
         from_python = {
             "dataset": {"kind": FROM_PYTHON},
             "model": {"kind": FROM_PYTHON, "name": type(self.model).__name__},
-            "objective": describe_risk(trainer.objective),
-            "loss": {"kind": loss.name, **loss_keys},
+            "objective": describe_risk(objective),
+            "loss": describe_loss(loss, modifiers),
             "risks": [risk.name for risk in trainer.risks],
         }
+        saved = resumed.config() if resumed and resumed.has_config() else {}
+        for part, name in {"objective": objective.name, "loss": loss.name}.items():
+            if saved.get(part) == {"kind": name} and not modifiers.given:
+                from_python[part] = saved[part]  # up to format 3, Python's parts had only a name
         settings = trainer.settings
         if self.settings.select == "auto":  # it follows the objective of a run that inherits it
             settings = replace(settings, select="auto")
@@ -422,6 +425,19 @@ def run_configured(
     config.settings.torch_device(local_rank())  # refuses a missing GPU before the data is read
     job = Job.of(config, cache, Run(path) if resume else None)
     return replace(job, shared=shared).run(path, resume)
+
+
+def _kept_specs(earlier: Run, inherited: Mapping[str, Any], resumes: bool) -> dict[str, Any]:
+    """The specs of those ``inherited`` parts that the objects made from them would not give back.
+
+    They are a user's targets, and on a resume all others too, such as ``loss=auto``.
+    """
+    saved = earlier.config()
+    parts = {name: saved[name] for name in ("objective", "loss") if name in inherited}
+    if inherited.get("risks") == saved["risks"]:
+        parts["risks"] = saved["risks"]
+    kept = {name: spec for name, spec in parts.items() if resumes or has_target(spec)}
+    return kept | ({"import_paths": saved.get("import_paths", [])} if has_target(kept) else {})
 
 
 def _with_decisions(data: Data, costs: list[list[float]] | None) -> Data:

@@ -20,8 +20,10 @@ from riskrun.data.holdout import with_val_split
 from riskrun.data.keys import DATASET_KEYS
 from riskrun.data.preprocessor import InputFormat, Preprocessor
 from riskrun.errors import InputError
+from riskrun.files import full_path
 from riskrun.models.architectures import MODEL_KEYS
 from riskrun.models.pipeline import Calibration
+from riskrun.models.zoo import is_torchvision
 from riskrun.options import check_keys
 from riskrun.progress import only_warnings
 from riskrun.runs.defaults import needs_val_split
@@ -29,7 +31,6 @@ from riskrun.runs.parts import (
     FROM_PYTHON,
     PARTS,
     STAGES,
-    backbone_name,
     checked_spec,
     describe_risk,
     ending_with,
@@ -248,7 +249,26 @@ def settings_for_model(settings: Settings, model: Spec) -> Settings:
     if settings.optimizer != "exact" and not settings.own_parts:
         fixed = Settings(epochs="auto", schedule="constant", estimator="batch")
         settings = replace(settings, **{name: getattr(fixed, name) for name in unused_keys(model)})
-    return replace(settings, backbone=backbone_name(settings, model))
+    return replace(settings, backbone=_backbone_name(settings, model))
+
+
+def _backbone_name(settings: Settings, model: Spec) -> str | None:
+    """The key ``backbone`` as a run saves it, with a path made absolute.
+
+    A run that starts from ``init`` and names no backbone has that of its parent.
+    """
+    name = settings.backbone
+    if name is None and settings.init and (parent := Run(settings.init)).has_config():
+        name = parent.config().get("backbone")
+    if name is None:
+        return None
+    if (kind := head_of(model).get("kind")) in ("zoo", "fastnet", "resnet", "vgg16"):
+        raise InputError(
+            f"With a backbone, model is the head on its features, and model={kind} is a whole "
+            "network. Use model=linear, mlp, trees or auto; or leave out backbone to train it all."
+        )
+    is_path = name.startswith((".", "~")) or name.count("/") > 1 or full_path(name).exists()
+    return str(full_path(name)) if is_path and not is_torchvision(name) else name
 
 
 def used_settings(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from riskrun.training.solver import Problem
 
 #: The key under which a dataset's YAML file lists its defaults.
 UNLESS_GIVEN = "unless_given"
-#: The settings that are not inherited. ``backbone_name`` finds the parent's backbone itself.
+#: The settings that are not inherited. ``settings_for_model`` finds the parent's backbone itself.
 _NOT_INHERITED = ("init", "backbone", "device", "keep_rows")
 #: The models that overfit if they are trained for all of their default epochs.
 _OVERFITTING = ("mlp", "trees")
@@ -115,7 +115,7 @@ def inherited_keys(run: Run, given: Mapping[str, Any], resumes: bool = False) ->
 
 
 def _part_of(run: Run, part: str) -> dict[str, Any]:
-    """The spec of a run's objective or loss. A run from Python has saved only a name."""
+    """The spec of a run's objective or loss. Of a Python object, it has saved only the name."""
     spec = run.config()[part]
     if "_target_" in spec:
         return spec
@@ -124,10 +124,11 @@ def _part_of(run: Run, part: str) -> dict[str, Any]:
             make_risk(spec, part)
             return spec
         family, _, number = spec["kind"].partition("_")
-        if number and (names := keys_of(part, {"kind": family})):  # as in huber_2
+        if number and (names := keys_of(part, {"kind": family})):  # huber_2, up to format 3
             spec = {"kind": family, names[0]: float(number)}
         return checked_spec(part, spec)
     except ValueError:
+        name = spec.get("name", spec["kind"])
         raise InputError(
-            f"The {part} of {run.path}, {spec['kind']}, was a Python object. Give the {part} again."
+            f"The {part} of {run.path}, {name}, was a Python object. Give the {part} again."
         ) from None

@@ -4,13 +4,15 @@ A part's configuration, its *spec*, is a mapping. A built-in part's spec has its
 kind's keys. A custom part's spec has a ``_target_``; see :mod:`riskrun.runs.targets`.
 """
 
+from __future__ import annotations
+
 import json
 import math
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +24,6 @@ from riskrun.data.catalog import SOURCES
 from riskrun.data.preprocessor import InputFormat, Preprocessor
 from riskrun.data.randomness import derive
 from riskrun.errors import InputError, MissingData, suggest
-from riskrun.files import full_path
 from riskrun.models.architectures import ARCHITECTURES, Architecture, Zoo
 from riskrun.models.backbones import (
     Backbone,
@@ -38,7 +39,6 @@ from riskrun.models.hugging_face import FineTuned
 from riskrun.models.pipeline import Calibration, OutputStage, Pipeline
 from riskrun.models.rule_stage import RuleStage
 from riskrun.models.text import TextFeatures, width_with_text
-from riskrun.models.zoo import is_torchvision
 from riskrun.options import Options, check_keys
 from riskrun.risks import Risk
 from riskrun.risks.base import shortest
@@ -46,7 +46,6 @@ from riskrun.risks.catalog import built_in, family_of
 from riskrun.risks.groups import PREFIX
 from riskrun.runs.migration import stored_class, stored_loader
 from riskrun.runs.moved import MovedData
-from riskrun.runs.run import Run
 from riskrun.runs.targets import (
     Spec,
     has_folds,
@@ -57,7 +56,10 @@ from riskrun.runs.targets import (
 )
 from riskrun.training.losses import LOSS_KINDS, Loss, LossFunction, loss_of_family
 from riskrun.training.metrics import ACCURACIES
-from riskrun.training.settings import Modifiers, Parts, Settings
+from riskrun.training.settings import Modifiers, Parts
+
+if TYPE_CHECKING:  # a run makes its parts with this module
+    from riskrun.runs.run import Run
 
 PARTS = Parts.keys()
 #: The kind of a part that was passed to ``riskrun.train`` as a Python object.
@@ -98,7 +100,10 @@ def checked_spec(part: str, value: Any) -> dict[str, Any]:
 def options_of(part: str, spec: Spec) -> Any:
     """A built-in dataset, model or loss as an instance of its class in ``KINDS``."""
     keys, kinds = dict(spec), KINDS[part]
-    if (kind := str(keys.pop("kind", None))) == FROM_PYTHON:
+    if (kind := str(keys.pop("kind", None))) == FROM_PYTHON and part == "loss":
+        name = keys.get("name")
+        raise InputError(f"This run's loss, {name}, was a Python object. Give the loss again.")
+    if kind == FROM_PYTHON:
         raise InputError(
             f"This run's {part} was a Python object, so only Python can make it again. Call "
             "riskrun.train(..., resume=True) to continue it, or riskrun.load(..., model=...). "
@@ -173,6 +178,16 @@ def make_loss(spec: Spec) -> str | Loss | Modifiers | LossFunction:
     return loss_of_family(spec["kind"], keys) if keys.keys() else spec["kind"]
 
 
+def describe_loss(loss: Loss, modifiers: Modifiers) -> dict[str, Any]:
+    """A loss's spec. A user's own is a Python object, even if it has a built-in one's name."""
+    if loss.task == "any":
+        return {"kind": FROM_PYTHON, "name": loss.name}
+    if loss.parameter is not None:
+        family = loss.name.partition("_")[0]
+        return {"kind": family, LOSS_KINDS[family].keys()[0]: loss.parameter}
+    return {"kind": loss.name, **(modifiers.plain() if loss.name == "cross_entropy" else {})}
+
+
 # Risks
 
 
@@ -225,6 +240,8 @@ def describe_risk(risk: Risk) -> dict[str, Any]:
             return inner | {"kind": PREFIX + inner["kind"]}
     elif type(risk) is family_of(risk.family):
         return {"kind": risk.family, **{key: float(x) for key, x in risk.parameters.items()}}
+    if (namesake := built_in(risk.name)) is not None and type(namesake) is not type(risk):
+        return {"kind": FROM_PYTHON, "name": risk.name}
     return {"kind": risk.name}
 
 
@@ -389,27 +406,8 @@ def wanted_by(
 # Backbones
 
 
-def backbone_name(settings: Settings, model: Spec) -> str | None:
-    """The key ``backbone`` as a run saves it, with a path made absolute.
-
-    A run that starts from ``init`` and names no backbone has that of its parent.
-    """
-    name = settings.backbone
-    if name is None and settings.init and (parent := Run(settings.init)).has_config():
-        name = parent.config().get("backbone")
-    if name is None:
-        return None
-    if (kind := head_of(model).get("kind")) in ("zoo", "fastnet", "resnet", "vgg16"):
-        raise InputError(
-            f"With a backbone, model is the head on its features, and model={kind} is a whole "
-            "network. Use model=linear, mlp, trees or auto; or leave out backbone to train it all."
-        )
-    is_path = name.startswith((".", "~")) or name.count("/") > 1 or full_path(name).exists()
-    return str(full_path(name)) if is_path and not is_torchvision(name) else name
-
-
 def load_backbone(name: str | None, task: Task, origin: Run | None = None) -> Backbone | None:
-    """``name``, here and below, is what :func:`backbone_name` returned.
+    """``name``, here and below, is the key ``backbone`` as a run saves it.
 
     ``origin`` is the run, if any, whose head was fitted to this backbone's features.
     """
@@ -438,9 +436,9 @@ def backbone_loader(name: str) -> BackboneLoader:
 
 def backbone_run(name: str | None) -> Run | None:
     """The run that is the backbone, if one is."""
-    if name is None or not Path(name).is_absolute():
-        return None
-    return run if (run := Run(Path(name))).exists() else None
+    from riskrun.runs.run import Run
+
+    return run if name and (run := Run(Path(name))).path.is_absolute() and run.exists() else None
 
 
 def _is_timm_folder(folder: Path) -> bool:

@@ -3,9 +3,6 @@
 ``Run.open(path)`` opens an existing run, and ``Run(path)`` names a folder that may not exist yet.
 Files are read on demand, and pass through :mod:`riskrun.runs.migration`, so callers see only the
 current format. ``docs/files.md`` lists the files.
-
-:mod:`riskrun.runs.parts` and :mod:`riskrun.runs.sweep` open runs themselves, so the methods that
-need them import them when called.
 """
 
 import copy
@@ -58,6 +55,17 @@ from riskrun.runs.migration import (
     current_checkpoint,
     current_config,
     current_dataset,
+)
+from riskrun.runs.parts import (
+    FROM_PYTHON,
+    GIVEN,
+    load_backbone,
+    load_dataset,
+    make_loss,
+    make_model,
+    options_of,
+    stages_of,
+    with_features,
 )
 from riskrun.runs.predictor import Predictor
 from riskrun.runs.targets import add_import_paths
@@ -144,7 +152,7 @@ class Run(Folder):
     @classmethod
     def open(cls, path: AnyPath) -> "Run":
         """The run at ``path``. Raises ``InputError`` if there is none, or if it cannot be read."""
-        from riskrun.runs.sweep import SweepFolder
+        from riskrun.runs.sweep import SweepFolder  # a sweep opens its runs
 
         run = cls(files.full_path(path))
         if (sweep := SweepFolder(run.path)).exists():
@@ -436,8 +444,6 @@ class Run(Folder):
 
     def load_weights(self, which: Which, pipeline: Pipeline) -> None:
         """Load the trained weights into those stages of ``pipeline`` that this run has too."""
-        from riskrun.runs.parts import stages_of
-
         state, stages = self.weights(which), stages_of(self.config()["model"])
         try:
             pipeline.take_over(state, [stage.name for stage in stages])
@@ -447,8 +453,6 @@ class Run(Folder):
 
     def model(self, which: Which, head: nn.Module | None = None) -> nn.Module:
         """The trained model. ``head`` receives the weights if the model was a Python object."""
-        from riskrun.runs.parts import load_backbone, make_model, stages_of, with_features
-
         config, task = self.config(), self.task
         has_features = head is not None and Pipeline.of(head).features is not None
         backbone = None if has_features else load_backbone(config.get("backbone"), task, self)
@@ -482,13 +486,9 @@ class Run(Folder):
 
     def has_model(self) -> bool:
         """False for a rule that was certified on another library's predictions."""
-        from riskrun.runs.parts import GIVEN
-
         return self.config()["dataset"].get("kind") != GIVEN
 
     def has_rule(self) -> bool:
-        from riskrun.runs.parts import stages_of
-
         return RuleStage in stages_of(self.config()["model"])
 
     def rule(self) -> RuleStage:
@@ -502,8 +502,6 @@ class Run(Folder):
 
         Any parameters of its own are as they were trained with the model ``which``.
         """
-        from riskrun.runs.parts import FROM_PYTHON, make_loss
-
         config = self.config()
         add_import_paths(config.get("import_paths", []))
         if "_target_" not in config["loss"] and config["loss"]["kind"] != FROM_PYTHON:
@@ -538,8 +536,6 @@ class Run(Folder):
         return data
 
     def _load_data(self) -> Data:
-        from riskrun.runs.parts import FROM_PYTHON, load_dataset
-
         config = self.config()
         if (spec := config["dataset"]).get("kind") == FROM_PYTHON:
             raise InputError(
@@ -595,8 +591,6 @@ class Run(Folder):
         return Metadata(load)
 
     def _source(self) -> Any:
-        from riskrun.runs.parts import options_of
-
         return options_of("dataset", self.dataset_keys)
 
     @cached_property

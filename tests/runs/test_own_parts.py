@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import QUICK, ROOT
+from support import QUICK, ROOT, assert_same_run, houses
 
 import riskrun
 from riskrun import risks
+from riskrun.data import TableSource
 from riskrun.errors import InputError
 from riskrun.runs import targets
 
@@ -219,3 +220,51 @@ def test_targets_are_made_as_hydra_makes_them(recursive, convert):
     ours, theirs = targets.instantiate(spec, "model"), hydra.utils.instantiate(spec)
     assert ours == theirs and list(map(type, ours.values())) == list(map(type, theirs.values()))
     assert not recursive or type(ours["inner"].b) is type(theirs["inner"].b)
+
+
+TABLE = "dataset=table dataset.path=t.csv dataset.target=price"
+EXTENSIBLE = {"epochs": 2, "schedule": "constant", "plots": False}
+
+
+@pytest.fixture
+def table():
+    houses().to_csv("t.csv", index=False)
+    return TableSource(path="t.csv", target="price")
+
+
+def test_a_python_part_is_never_taken_for_the_built_in_one_of_its_name(cli, refused, table):
+    def huber(predictions, targets):
+        return (predictions - targets).abs().log1p()
+
+    riskrun.train("linear", table, loss=huber, output_dir="r", **EXTENSIBLE)
+    houses(seed=1).to_csv("new.csv", index=False)
+    for command in ("train init=r", "assess r data=new.csv", "explain r", "resume r epochs=3"):
+        assert "huber, was a Python object" in refused(command)
+    riskrun.train("linear", table, loss=huber, epochs=3, output_dir="r", resume=True)
+    own = risks.Distortion(lambda t: t**0.9, "power")
+    riskrun.train("linear", table, objective=own, output_dir="d", **EXTENSIBLE)
+    assert "power, was a Python object" in refused("train init=d")
+    own = risks.Distortion(torch.sqrt)
+    riskrun.train("linear", table, objective=own, output_dir="e", **EXTENSIBLE)
+    riskrun.train("linear", table, objective=own, epochs=3, output_dir="e", resume=True)
+
+
+@pytest.mark.parametrize("loss", ["auto", "huber"])
+def test_python_and_the_command_resume_each_others_runs(cli, table, loss):
+    command = f"train {TABLE} loss={loss} objective=cvar alpha=0.3 schedule=constant plots=false"
+    cli(f"{command} epochs=4 output_dir=whole")
+    cli(f"{command} epochs=2 output_dir=a")
+    riskrun.train("linear", table, epochs=4, output_dir="a", resume=True)
+    riskrun.train("linear", table, loss=loss, objective="cvar_0.3", output_dir="b", **EXTENSIBLE)
+    cli("resume b epochs=4")
+    for run in "ab":
+        assert_same_run("whole", run)
+
+
+@pytest.mark.parametrize(("loss", "name"), [("huber_2", "huber_2"), (torch.sub, "sub")])
+def test_a_stored_run_that_only_named_its_loss_resumes(table, monkeypatch, loss, name):
+    with monkeypatch.context() as stored:
+        stored.setattr("riskrun.jobs.run.describe_loss", lambda *_: {"kind": name})
+        riskrun.train("linear", table, loss=loss, output_dir="r", **EXTENSIBLE)
+    result = riskrun.train("linear", table, loss=loss, epochs=3, output_dir="r", resume=True)
+    assert result.metrics["epoch"].max() == 3
