@@ -14,6 +14,7 @@ examples:
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from riskrun.commands import Command, Invocation
@@ -52,7 +53,17 @@ def report(
         with output_folder(None, "report", make=False) as path:
             return report(paths, tune=tune, risks=risks, output_dir=path)
     runs = read_summaries(find_runs(paths))
+    if output_dir is None and not (paths[0] / "run.json").exists():
+        _refuse_to_replace_own_files(paths[0])
     return write_sweep_report(runs, paths, optional_path(output_dir) or paths[0], tune, names)
+
+
+def _refuse_to_replace_own_files(folder: Path) -> None:
+    """A folder of runs may be the user's project, with a ``report.tex`` that is their own."""
+    names = ("report.html", "summary.csv", "report.tex", "tables.tex", "tables.md")
+    taken = [name for name in names if (folder / name).exists()]
+    if taken and not {"report.html", "summary.csv"} <= {*taken}:  # an earlier report has both
+        raise InputError(f"A report would replace {folder / taken[0]}. Set output_dir.")
 
 
 def _names(risks: Risks) -> list[str] | None:

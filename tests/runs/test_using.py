@@ -190,3 +190,13 @@ def test_a_runs_test_file_is_read_again_in_the_style_of_training(cli):
     later.to_csv("later.csv", **style)
     cli(f"{TRAIN} epochs=1 dataset.test_path=later.csv output_dir=r")
     np.testing.assert_array_equal(Run.open("r").table("test").numbers("area").values, later["area"])
+
+
+def test_a_report_replaces_an_earlier_one_but_no_file_of_the_users(cli, refused):
+    cli(f"train {QUICK} risks=[mean] output_dir=paper/r")
+    Path("paper/report.tex").write_text("mine")
+    assert "would replace" in refused("report paper")
+    assert Path("paper/report.tex").read_text() == "mine"
+    Path("paper/report.tex").unlink()
+    for folder in ("paper", "paper", "paper/r"):
+        cli("report", folder)
