@@ -52,8 +52,7 @@ def _resume_run(run: Run, changes: Mapping[str, Any], line: CommandLine) -> None
 
     config = _changed(_saved_config(run), changes, line)
     with process_group(config.settings.torch_device):
-        # A request for fewer epochs than a finished run has had falls through, and is refused
-        # later.
+        # Fewer epochs than a finished run has had are refused when its job starts.
         if is_finished(run, config.plain()) and (
             config.settings.epochs in ("auto", run.record()["epochs"])
         ):

@@ -22,7 +22,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from riskrun.data.randomness import derive
-from riskrun.errors import InputError, first_line
+from riskrun.errors import InputError, explained
 from riskrun.jobs.compose import (
     CommandLine,
     escaped,
@@ -131,11 +131,9 @@ class Launcher:
         # The ${hydra:…} resolver works only inside Hydra, so its values become ordinary keys.
         texts = {name: str(x).replace("${hydra:", "${hydra.") for name, x in self.env_set.items()}
         job = {"num": number, "id": number, "name": "riskrun", "env_set": texts}
-        try:
+        with explained(OmegaConfBaseException, "Bad hydra.job.env_set"):
             resolved = OmegaConf.create(escaped(config) | {"hydra": {"job": job}}).hydra.job.env_set
             return _environment({name: str(resolved[name]) for name in texts})
-        except OmegaConfBaseException as error:
-            raise InputError(f"Bad hydra.job.env_set: {first_line(error)}") from None
 
     def launch(self, sweep: SweepFolder, names: list[str], run_job: JobRunner) -> None:
         """Run these jobs of ``sweep``, and wait until they have ended."""
@@ -182,13 +180,16 @@ class Launcher:
             slots = import_module("joblib").effective_n_jobs(self.options.get("n_jobs"))
             if slots > 1:
                 stopping = _saving_before_joblib_kills([Run(sweep.path / n) for n in names])
+        # hydra.main reads sys.argv, and exits on an error unless HYDRA_FULL_ERROR is set.
+        argv, sys.argv = sys.argv, ["riskrun", "--multirun", f"job={numbers}"]
         try:
-            with _as_hydra_program(["riskrun", "--multirun", f"job={numbers}"]), stopping:
+            with _environment({"HYDRA_FULL_ERROR": "1"}), stopping:
                 hydra.main(None, "riskrun_job", version_base="1.3")(main)()
         except Exception as error:  # each launcher has its own errors
             log.error("The launcher stopped: %s", " ".join(str(error).split())[:600])
             return False
         finally:
+            sys.argv = argv
             torch.set_num_threads(threads)  # with one slot, joblib runs the jobs in this process
         return True
 
@@ -241,17 +242,6 @@ def _environment(variables: Mapping[str, str | None]) -> Iterator[None]:
         yield
     finally:
         put(earlier)
-
-
-@contextmanager
-def _as_hydra_program(argv: list[str]) -> Iterator[None]:
-    """Set up for ``hydra.main``, which reads ``sys.argv``, and by default exits on an error."""
-    earlier, sys.argv = sys.argv, argv
-    try:
-        with _environment({"HYDRA_FULL_ERROR": "1"}):
-            yield
-    finally:
-        sys.argv = earlier
 
 
 @contextmanager

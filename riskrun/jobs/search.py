@@ -115,12 +115,6 @@ class SearchPlan:
         if self.method == "tpe":
             require_extra("optuna", "optuna", "search=tpe")
 
-    def require_val_split(self, jobs: Mapping[str, RunConfig], loaded: DataCache) -> None:
-        firsts = [jobs[study.jobs[0]] for study in self.studies.values()]
-        for config in sorted(firsts, key=lambda config: repr(config.parts["dataset"])):
-            if "val" not in config.load_data(loaded).splits:
-                raise InputError("A search chooses on the val split. Set dataset.val_fraction=0.2.")
-
 
 @dataclass
 class PlannedTrial:

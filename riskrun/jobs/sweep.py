@@ -7,7 +7,7 @@ one in the same way. Under torchrun, every worker calls these, and only the firs
 
 import json
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -45,9 +45,8 @@ def start_sweep(
 ) -> bool:
     """Run a new sweep in an unused folder. Returns whether every job finished."""
     cache: DataCache = {}
-    hashes = check_jobs(jobs, cache, launcher.is_local)
-    if search is not None:
-        search.require_val_split(jobs, cache)
+    searching = [study.jobs[0] for study in search.studies.values()] if search else []
+    hashes = check_jobs(jobs, cache, launcher.is_local, searching)
 
     def record() -> None:
         with sweep.writing():
@@ -102,10 +101,13 @@ def _plain(jobs: Jobs) -> dict[str, Config]:
 # Checking the jobs before any starts.
 
 
-def check_jobs(jobs: Jobs, cache: DataCache, runs_here: bool) -> dict[str, str]:
+def check_jobs(
+    jobs: Jobs, cache: DataCache, runs_here: bool, searching: Collection[str] = ()
+) -> dict[str, str]:
     """Load each job's data and try its model, so that no job fails later for its configuration.
 
     Devices are checked only if the jobs run on this machine. Returns the hash of each job's data.
+    ``searching`` names the jobs whose settings a search is to choose.
     """
     tried, hasher, hashes = set(), _DataHasher(), {}
     for name, config in _in_order_of_dataset(jobs):
@@ -115,6 +117,8 @@ def check_jobs(jobs: Jobs, cache: DataCache, runs_here: bool) -> dict[str, str]:
             if runs_here:
                 config.settings.torch_device(local_rank())
             hashes[name] = hasher.hash(config.load_data(cache))
+            if name in searching and "val" not in config.load_data(cache).splits:
+                raise InputError("A search chooses on the val split. Set dataset.val_fraction=0.2.")
             if (setup := json.dumps([config.parts, settings.plain()])) not in tried:
                 tried.add(setup)
                 with silenced():

@@ -20,7 +20,7 @@ from riskrun.data.inputs import digest
 from riskrun.data.preprocessor import InputFormat
 from riskrun.data.task import Task
 from riskrun.data.text_inputs import pack
-from riskrun.errors import InputError, first_line, require_extra
+from riskrun.errors import InputError, explained, first_line, require_extra
 from riskrun.models.embeddings import Embedder, Recipe
 from riskrun.models.hugging_face import HubModel, any_size_options, config_text
 from riskrun.models.pipeline import main_output
@@ -189,10 +189,8 @@ class TimmFolderLoader(BackboneLoader):
 
     def _model(self, pretrained: bool) -> Any:
         timm = require_extra("timm", "timm", f"backbone={self.name}")
-        try:
+        with explained(Exception, f"timm cannot read {self.name}"):  # it may raise anything
             return timm.create_model(f"local-dir:{self.name}", pretrained=pretrained)
-        except Exception as error:  # a damaged file can raise anything
-            raise InputError(f"timm cannot read {self.name}: {first_line(error)}") from None
 
     def preprocess(self) -> ImageTransform:
         return timm_preprocess(self._model(pretrained=False).pretrained_cfg)

@@ -64,8 +64,8 @@ SHORTCUTS = Shortcuts.keys()
 #: The keys at the top of a nested configuration.
 TOP_LEVEL = [*PARTS, *SHORTCUTS, "risks", *Settings.keys(), "output_dir", "import_paths"]
 TOP_LEVEL += SearchKeys.keys()
-#: Holds the dataset that was loaded last, by its description, for consecutive jobs to share.
-DataCache = dict[str, Data]
+#: Holds the dataset that was loaded last, by its description and its fold, for jobs to share.
+DataCache = dict[tuple[str, str], Data]
 
 
 class RunConfig:
@@ -124,9 +124,10 @@ class RunConfig:
         if stages_of(self.parts["model"]) and self.settings.init:  # a blend may have had none
             origin = run if run and run.has_dataset() else Run.open(self.settings.init)
             holds_out &= "val" in origin.dataset().splits
-        if (key := json.dumps([dataset, repr([fitted or wanted, holds_out])])) not in cache:
+        source = json.dumps([dataset | {"fold": None}, repr([fitted or wanted, holds_out])])
+        if (key := (source, repr(dataset.get("fold")))) not in cache:
             # How a table was read is logged for its first fold only.
-            is_next_fold = any(_without_fold(held) == _without_fold(key) for held in cache)
+            is_next_fold = any(held == source for held, _ in cache)
             cache.clear()
             with only_warnings() if is_next_fold else nullcontext():
                 data = load_dataset(dataset, fitted, wanted)
@@ -164,11 +165,6 @@ def _with_shortcuts(objective: dict[str, Any], values: Mapping[str, Any]) -> dic
             )
         objective = {**objective, name: values[name]}
     return objective
-
-
-def _without_fold(cache_key: str) -> tuple[dict[str, Any], str]:
-    dataset, preprocessing = json.loads(cache_key)
-    return dataset | {"fold": None}, preprocessing
 
 
 def inherited_preprocessor(settings: Settings, run: Run | None) -> Preprocessor | None:

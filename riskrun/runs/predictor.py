@@ -88,8 +88,6 @@ class Predictor:
         try:
             return self.runner.predictions(batch)
         except MISMATCH_ERRORS as error:
-            if (
-                retry and self.runner.task.integers is None
-            ):  # perhaps integers were given for floats
+            if retry and self.runner.task.integers is None:  # perhaps floats came as integers
                 return self._predictions(map_batch(lambda x: x.to(self._dtype), batch), False)
             raise InputError(f"The model cannot take this input: {first_line(error)}") from error
