@@ -42,7 +42,10 @@ def main(call: Invocation) -> int:
         raise InputError(f"{given[0]} cannot change on resume. Start a new search.")
     if isinstance(folder := open_folder(path), SweepFolder):
         return 0 if _resume_sweep(folder, changes, call.line) else 1
-    _resume_run(folder, changes, call.line)
+    if folder.has_config() and folder.has_rule():  # control writes its folder whole
+        log.info("%s is already done.", path)
+    else:
+        _resume_run(folder, changes, call.line)
     return 0
 
 

@@ -236,3 +236,9 @@ def test_a_finished_sweep_cannot_be_given_fewer_epochs(cli, refused):
     assert "reached epoch 3" in refused("resume s epochs=2")
     cli("resume s/mean,seed=0 epochs=4")
     cli("resume s")
+
+
+def test_a_controlled_run_is_done_whatever_its_model_was_trained_with(cli):
+    cli(f"train {QUICK} batch_size=32 risks=[mean] output_dir=r")
+    cli("control r rule=set limit=0.5 output_dir=c")
+    assert "already done" in cli("resume c").out
