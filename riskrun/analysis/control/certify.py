@@ -154,28 +154,23 @@ def certify(constraint: RiskConstraint, data: RuleData) -> CertifiedRule:
         )
     if rule.needs == "quantiles":
         constraint = constraint.amended(error_model=_error_model(constraint, data))
-    ends = find_range(constraint, data)
-    constraint = constraint.amended(target_range=ends.tested)
+    target_range = find_range(constraint, data)
+    constraint = constraint.amended(target_range=target_range.ends)
     choice = choose_thresholds(constraint, data, groups, delta)
     constraint = constraint.amended(routing=choice.routing, groups=groups)
 
-    def searches_for(constraint: RiskConstraint) -> list[ThresholdSearch]:
-        risk, rows = EmpiricalRisk(constraint, data.calibration, groups), data.tuning
-        tuning = None if rule.is_monotone or not rows else EmpiricalRisk(constraint, rows, groups)
-        return make_searches(risk, tuning, delta, choice.own)
-
-    if (tests := run_searches(searches := searches_for(constraint), limit)) is None:
-        advice = [describe_failure(searches, limit), ends.note * (ends.kept != ends.tested)]
+    risk, rows = EmpiricalRisk(constraint, data.calibration, groups), data.tuning
+    tuning = None if rule.is_monotone or not rows else EmpiricalRisk(constraint, rows, groups)
+    searches = make_searches(risk, tuning, delta, choice.own)
+    if (tests := run_searches(searches, limit)) is None:
+        advice = [target_range.note * target_range.is_wrong, choice.note * choice.own]
         raise NotCertified(
-            f"limit={limit:g} cannot be certified on {_describe_rows(searches[0].risk)}. "
-            + " ".join(filter(None, [*advice, choice.note * choice.own]))
+            f"limit={limit:g} cannot be certified on {_describe_rows(risk)}. "
+            + " ".join(filter(None, [describe_failure(searches, limit), *advice]))
         )
-    if ends.kept != ends.tested:  # wider intervals keep the promise
-        searches = searches_for(constraint := constraint.amended(target_range=ends.kept))
     rule = replace(constraint.rule, threshold=threshold_of(searches, tests))
-    return CertifiedRule(
-        rule, constraint, data, candidates, searches, tests, [choice.note, ends.note]
-    )
+    notes = [choice.note, target_range.note]
+    return CertifiedRule(rule, constraint, data, candidates, searches, tests, notes)
 
 
 def _describe_rows(risk: EmpiricalRisk) -> str:

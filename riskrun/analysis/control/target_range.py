@@ -3,6 +3,9 @@
 No sample shows that a target cannot be negative. So a guess comes from other rows than the
 calibration rows, and those then test the clipped intervals. A target outside the range counts as a
 miss, and the promise holds even if the guess is wrong.
+
+The rule must then keep a wrong guess. Without it, intervals would not only grow: one that lies
+wholly below 0 is clipped to [0, 0], and only then covers a target of 0.
 """
 
 from typing import NamedTuple
@@ -19,17 +22,16 @@ EXPECTED_OUTSIDE = 5
 REACH = 2.0
 #: The least or the greatest target is taken for an end of the scale if so many rows have it.
 MIN_TIES = 20
-OVERRULE = "target_range=[null,null] overrules this"
 
 Ends = tuple[float | None, float | None]
 
 
 class TargetRange(NamedTuple):
-    """The range that is ``tested``, the one that the rule has ``kept``, and a sentence on it."""
+    """The ``ends``, a sentence on them, and whether calibration rows lie outside a guess."""
 
-    tested: Ends = (None, None)
-    kept: Ends = (None, None)
+    ends: Ends = (None, None)
     note: str = ""
+    is_wrong: bool = False
 
 
 def find_range(constraint: RiskConstraint, data: RuleData) -> TargetRange:
@@ -46,21 +48,17 @@ def find_range(constraint: RiskConstraint, data: RuleData) -> TargetRange:
                 f"target_range says that the target is {words}, and {len(outside):,} calibration "
                 f"row(s) are not, such as {amount(outside[0])}. Give a range that truly holds."
             )
-        return TargetRange(ends, ends, f"Its ends are {words}.")
+        return TargetRange(ends, f"Its ends are {words}.")
     if not len(outside):
         note = f"Its ends are {words}, as all the targets are. That guess was tested too"
-        return TargetRange(ends, ends, f"{note}; {OVERRULE}.")
-    low, high = ends
-    kept = (
-        low if low is not None and low <= targets.min() else None,
-        high if high is not None and high >= targets.max() else None,
+    else:
+        note = (
+            f"Its ends are {words}, by a guess from other rows. That is wrong for "
+            f"{len(outside):,} calibration row(s), which counted as misses"
+        )
+    return TargetRange(
+        ends, f"{note}; target_range=[null,null] overrules this.", bool(len(outside))
     )
-    clipped = f"its ends are {rest}" if (rest := _describe(kept)) else "no interval is clipped"
-    note = (
-        f"The target was guessed to be {words}, so {len(outside):,} calibration row(s) outside "
-        f"counted as misses, and {clipped}; {OVERRULE}."
-    )
-    return TargetRange(ends, kept, note)
 
 
 def _describe(ends: Ends) -> str:

@@ -121,7 +121,7 @@ def test_intervals_of_counts_start_at_zero(runs):
 
     new.loc[:4, "count"] = -1
     wrong = riskrun.control(runs / "count", new, **keys)
-    assert "no interval is clipped" in wrong.notes[0] and wrong.predict(new)["lower"].min() < 0
+    assert "wrong for 5 calibration row" in wrong.notes[0]
     with pytest.raises(InputError, match="5 calibration row"):
         riskrun.control(runs / "count", new, target_range=(0, np.inf), **keys)
 
@@ -132,9 +132,22 @@ def test_intervals_stay_on_a_scale_whose_ends_are_common():
     frame["target"] = (frame["prediction"] + rng.normal(0, 0.7, 1500)).round().clip(1, 5)
     found = riskrun.control(predictions=frame, **keys).predict(frame)
     assert (found["lower"].min(), found["upper"].max()) == (1, 5)
-    frame.loc[1499, "target"] = 6  # the latest row, so it is none of the tuning rows
-    found = riskrun.control(predictions=frame, time="order", **keys).predict(frame)
-    assert found["lower"].min() == 1 and found["upper"].max() > 5
+
+
+def test_a_wrong_guess_keeps_the_promise_where_most_targets_are_at_its_end():
+    """Many intervals lie wholly below 0, and cover their target only because they are clipped."""
+
+    def claims(n, seed):
+        x, z, noise = np.random.default_rng(seed).normal(size=(3, n))
+        target = (4 * (x + z) - 6 + noise).round().clip(0)
+        return pd.DataFrame({"prediction": 1 + 1.5 * x + 1.2 * z, "x": x, "target": target})
+
+    frame, later = claims(3000, 0), claims(20_000, 1)
+    frame.loc[2999, "target"] = -1  # the latest row, so it is none of the tuning rows
+    result = riskrun.control(predictions=frame, time="order", rule="interval", limit=0.3)
+    found = result.predict(later)
+    assert 0.2 < 1 - later["target"].between(found["lower"], found["upper"]).mean() <= 0.3
+    assert "wrong for 1 calibration row" in result.notes[0]
 
 
 def test_a_gate_scores_both_runs_by_the_same_costs(cli, refused, runs):
