@@ -16,9 +16,10 @@ from torch import nn
 
 from riskrun import risks
 from riskrun.analysis.control.certify import CertifiedRule, certify, with_tuning_rows
-from riskrun.analysis.control.check import identifiable
+from riskrun.analysis.control.check import describe_groups, identifiable
 from riskrun.analysis.control.constraint import (
     CLASS,
+    GROUP,
     GroupedPredictions,
     RiskConstraint,
     RuleData,
@@ -104,6 +105,8 @@ class BaseModelFiles:
     run: Run | None = None
     #: The trained parameters of its loss and objective.
     learnt: dict[str, Any] | None = None
+    #: The columns of ``group=`` and their cuts, if the limit is for each of those groups.
+    group: dict[str, Any] | None = None
 
     @classmethod
     def of_run(cls, run: Run, which: Which, preprocessor: Preprocessor) -> "BaseModelFiles":
@@ -160,7 +163,7 @@ class BaseModelFiles:
         if certified.rule.changes_predictions:  # the saved classes and accuracies no longer hold
             losses = {name: replace(split, predictions=None) for name, split in losses.items()}
             metrics = metrics.drop(columns=[*ACCURACIES], errors="ignore")
-        keys = constraint.keys.plain()
+        keys = constraint.keys.plain() | {"group": self.group}
         keys |= {"risk": constraint.risk.name, "loss": saved_loss_name(constraint.rule.loss)}
         keys = {name: keys[name] for name in RuleStage.described_by if keys[name] is not None}
         config = self.config | {"model": ending_with(RuleStage, self.config["model"], **keys)}
@@ -226,6 +229,8 @@ def add_rule(
     if network is not None:
         base.facts["rule_precision"] = network.hardware.precision
     if path is not None:
+        if GROUP in certified.rule.groups:
+            base.group = describe_groups(certified.risk.predictions.examples, keys.get("group"))
         base.write(path, model, certified, inputs)
     table, summary = certified.table, control_summary(certified)
     return ControlResult(table, certified.statement, certified.notes, predictor, summary, path)
@@ -259,6 +264,8 @@ def _for_run(
         with suppress(InputError):
             run.data()
             train = run.examples("train", with_table=True)
+            if columns.group and train.tables and predictions.examples.tables:  # cut them alike
+                train.tables[0][0].dialect.cuts |= predictions.examples.tables[0][0].dialect.cuts
             train = with_roles(train, ExampleKeys(group=columns.group, cuts=columns.cuts))
             rows.other_groups = group_values(train, task, each, target)
     rows.positions = _positions(

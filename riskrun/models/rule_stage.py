@@ -24,7 +24,7 @@ class RuleStage(OutputStage):
     name, kind = "rule", "controlled"
     described_by: ClassVar[tuple[str, ...]] = (
         *("rule", "risk", "loss", "limit", "each", "delta"),
-        *("positive", "costs", "loss_bound", "clip"),
+        *("positive", "costs", "loss_bound", "clip", "group"),
     )
 
     def __init__(self, task: Task, rule: Rule | None = None) -> None:

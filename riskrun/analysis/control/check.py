@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,9 @@ from riskrun.analysis.intervals import CANNOT_TELL, Interval, estimate
 from riskrun.analysis.keys import ControlKeys, IntervalKeys
 from riskrun.data.examples import Examples, ModelLosses
 from riskrun.data.inputs import TensorInputs
+from riskrun.data.tables.dialect import name_key
+from riskrun.data.tables.roles import read_groups
+from riskrun.data.tables.table import Table
 from riskrun.errors import InputError, listing
 from riskrun.evaluation.loss_table import LossTable
 from riskrun.evaluation.predictions import Predictions
@@ -56,7 +59,7 @@ def check_rule(
     """Test a controlled run's limit on new rows, with two-sided simultaneous intervals.
 
     The arguments are as for :func:`measure_rule`. Every certified group gets a verdict, even if
-    these rows lack it.
+    these rows lack it. So does a new group, but the promise is not about that.
     """
     risk, records = measure_rule(run, predictions, loss, custom_risks, target), []
     constraint, rule, reason = risk.constraint, risk.rule, predictions.why_uncertified()
@@ -70,7 +73,11 @@ def check_rule(
         records.append((group.name, len(group.rows), value, lower, upper, limit, cost, verdict))
     columns = ["group", "examples", "value", "lower", "upper", "limit", rule.cost_name, "verdict"]
     table = pd.DataFrame(records, columns=columns)
-    sentence = _describe_check(constraint, table, reason, predictions.examples.dependent)
+    is_known = np.array([group.is_known for group in risk.groups])
+    sentence = _describe_check(constraint, table[is_known], reason, predictions.examples.dependent)
+    if not (reason or is_known.all()):
+        new = listing(map(repr, table["group"][~is_known]), 3)
+        sentence += f" It does not cover the new group(s) {new}."
     return RuleCheck(table, sentence, f"{constraint.risk} of {constraint.loss_name}", limit)
 
 
@@ -100,6 +107,10 @@ def measure_rule(
     that is not clipped may exceed ``loss_bound``.
     """
     saved = run.config()["model"]
+    if "group" in saved:
+        predictions = replace(
+            predictions, examples=_regrouped(predictions.examples, saved["group"])
+        )
     rows = GroupedPredictions.of(predictions, saved.get("each", []), target)
     if not (needs_bound or saved.get("clip")):
         saved["loss_bound"] = None
@@ -118,6 +129,30 @@ def measure_rule(
         ) from None
     rule = replace(run.rule().rule, loss=constraint.rule.loss)
     return EmpiricalRisk(replace(constraint, rule=rule), rows, rule.groups)
+
+
+def describe_groups(examples: Examples, group: Any) -> dict[str, Any] | None:
+    """The ``columns`` of ``group=``, and the ``cuts`` of each, to find the same groups later."""
+    names = np.atleast_1d(group or []).tolist()
+    if not names or (found := _table_with(examples, names)) is None:
+        return None
+    return {"columns": names, "cuts": [found[0].dialect.cuts.get(name_key(x)) for x in names]}
+
+
+def _regrouped(examples: Examples, saved: dict[str, Any]) -> Examples:
+    """The examples in the groups of :func:`describe_groups`, and not in the run's own."""
+    names = list(saved["columns"])
+    if (found := _table_with(examples, names)) is None:
+        if not examples.has_inputs:  # a file's groups are the rule's, under the name in group=
+            return examples
+        raise InputError(f"These rows lack {listing(names)}, in which the rule has its groups.")
+    table, rows = found
+    table.dialect.cuts |= dict(zip(map(name_key, names), saved["cuts"], strict=True))
+    return replace(examples, groups=read_groups(table, names, cuts="auto")[rows])
+
+
+def _table_with(examples: Examples, names: list[str]) -> tuple[Table, np.ndarray] | None:
+    return next((pair for pair in examples.tables if all(map(pair[0].match, names))), None)
 
 
 def certified_sample(risk: EmpiricalRisk, group: RowGroup) -> tuple[np.ndarray, np.ndarray]:

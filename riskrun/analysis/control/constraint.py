@@ -197,6 +197,12 @@ class GroupedPredictions:
     def __len__(self) -> int:
         return len(self.predictions)
 
+    def drawn(self, seed: int) -> np.ndarray | None:
+        """A mask of one random row of each cluster. None without clusters, or in time."""
+        examples = self.predictions.examples
+        units = units_of(examples) if examples.times is None else None
+        return None if units is None else one_of_each(units, seed)
+
     def take(self, rows: np.ndarray) -> "GroupedPredictions":
         labels = {column: values[rows] for column, values in self.labels.items()}
         return GroupedPredictions(self.predictions.take(rows), labels)
@@ -342,6 +348,8 @@ class RowGroup:
     name: str
     rows: np.ndarray
     counted: np.ndarray
+    #: False for a value that turned up after the rule was certified.
+    is_known: bool = True
 
 
 class Evidence(NamedTuple):
@@ -378,9 +386,7 @@ class EmpiricalRisk:
         self.units = units_of(self.predictions.examples)
         self.in_time = self.predictions.examples.times is not None
         #: For clusters, a mask of the row that stands for each.
-        self.is_drawn = None
-        if self.units is not None and not self.in_time:
-            self.is_drawn = one_of_each(self.units, constraint.keys.seed)
+        self.is_drawn = rows.drawn(constraint.keys.seed)
         self._scores = self.rule.scores(self.outputs, self.predictions.targets, self._model_losses)
         if not constraint.keys.clip:
             self._check_loss_bound()
@@ -455,10 +461,11 @@ class EmpiricalRisk:
         yield RowGroup(ALL, np.arange(len(predictions)), np.flatnonzero(counts))
         for column, values in labels.items():
             rows_by_value = pd.Series(values).groupby(values).indices
-            for value in dict.fromkeys([*known.get(column, ()), *rows_by_value]):
+            listed = dict.fromkeys(known.get(column, rows_by_value))
+            for value in listed | rows_by_value:
                 rows = rows_by_value.get(value, np.arange(0))
                 name = str(value) if len(labels) == 1 and value != ALL else f"{column}={value}"
-                yield RowGroup(name, rows, rows[counts[rows]])
+                yield RowGroup(name, rows, rows[counts[rows]], value in listed)
 
     def _model_losses(self) -> np.ndarray:
         assert self.rule.loss is not None

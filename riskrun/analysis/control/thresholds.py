@@ -84,12 +84,15 @@ def _why_shared(
     ((column, values),) = groups.items()
     if data.tuning is None:
         return "there are no tuning rows to choose on"
-    # Given the groups' sizes, the rows of each are still independent draws from it.
-    fewest = min((data.calibration.labels[column] == value).sum() for value in values)
+    # Given the groups' sizes, the rows of each are still independent draws from it. With clusters,
+    # that is true only of the rows that stand for them.
+    labels, is_drawn = data.calibration.labels[column], data.calibration.drawn(constraint.keys.seed)
+    labels = labels if is_drawn is None else labels[is_drawn]
+    fewest = min((labels == value).sum() for value in values)
     if constraint.upper_bound(np.zeros(fewest), delta / len(values)) > constraint.limit:
         return "one has too few rows for its own"
     tuning, rehearsal = (EmpiricalRisk(constraint, data.tuning, groups) for _ in range(2))
-    rehearsal.repeats = len(data.calibration) / len(tuning)
+    rehearsal.repeats = len(labels) / tuning.draws
 
     def expected_cost(own: bool) -> float | None:
         """If the calibration rows were like the tuning rows."""

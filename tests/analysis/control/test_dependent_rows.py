@@ -66,6 +66,15 @@ def test_a_group_needs_enough_clusters_however_many_rows_it_has():
         riskrun.control(predictions=frame, cluster="site", each="large", **SETS)
 
 
+def test_own_thresholds_are_chosen_by_the_number_of_clusters():
+    """Each kind has about 32 calibration clusters. A shared threshold needs 28, and its own 34."""
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(96), 20)
+    frame = values(rng.normal(size=len(site)), rng).assign(site=site)
+    frame["kind"] = np.where(site % 2, "x", "y")
+    keys = {"rule": "interval", "limit": 0.105, "each": "kind", "cluster": "site"}
+    assert "too few rows for its own" in riskrun.control(predictions=frame, **keys).notes[0]
+
+
 def test_large_clusters_with_large_losses_do_not_hide_among_small_ones():
     rng, site = np.random.default_rng(0), np.r_[np.arange(1000), 1000 + np.arange(1000) // 25]
     of_truth = np.where(site < 1000, 0.5, 0) + rng.random(2000) / 2

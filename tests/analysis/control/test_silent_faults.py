@@ -26,6 +26,41 @@ def test_a_group_that_new_rows_lack_is_neither_certified_nor_kept(trained):
     assert "No row is in the group 'f'" in result.periods.about_rules[0]
 
 
+def test_a_new_group_is_no_part_of_the_verdict(trained):
+    riskrun.control(trained / "paid", each="sex", output_dir="c", **SETS)
+    sure = loans(3000, 1).query("abs(z) > 1").reset_index(drop=True)
+    sure.loc[0, "sex"] = "x"
+    result = riskrun.assess_runs("c", data=sure, loss="zero_one", risks=["mean"])
+    (sentence,) = result.periods.about_rules
+    assert "is kept" in sentence and "does not cover the new group(s) 'x'" in sentence
+
+
+@pytest.mark.parametrize("source", ["run", "file"])
+def test_later_rows_fall_into_the_groups_that_were_certified(trained, source):
+    """They are neither the run's own groups, nor the quintiles of the later rows."""
+
+    def rows(seed, scale):
+        frame = loans(2000, seed) if source == "run" else scores(2000, seed)
+        return frame.assign(age=scale * np.random.default_rng(seed).uniform(20, 70, 2000))
+
+    keys = {"group": "age", "each": "group", "output_dir": "c", **SETS}
+    first, later = rows(1, 1), rows(2, 1.2)
+    given = {"predictions": first, "probability": "chance"}
+    given = {"run": trained / "paid", "data": first} if source == "run" else given
+    names = riskrun.control(**given, **keys).table["group"].tolist()
+    oldest = float(names[-1].removeprefix("age >= "))
+    checked = riskrun.assess_runs("c", data=later, loss="zero_one", risks=["mean"]).control
+    for table in (checked, riskrun.monitor("c", data=later).table):
+        assert table["group"].tolist() == names
+        assert table["examples"].iloc[-1] == (later["age"] >= oldest).sum()
+
+
+def test_other_rows_are_cut_where_the_calibration_rows_are(trained):
+    new = loans(2000, 1).assign(x=lambda frame: frame["x"] ** 2)
+    keys = {"rule": "abstain", "limit": 0.3, "group": "x", "each": "group"}
+    assert len(riskrun.control(trained / "paid", new, **keys).table) == 1 + 5
+
+
 def test_a_rule_that_new_rows_cannot_check_says_why(trained):
     riskrun.control(trained / "paid", rule="abstain", limit=0.05, plots=False, output_dir="c")
     keys = {"loss": "zero_one", "risks": ["mean"]}
