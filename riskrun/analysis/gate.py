@@ -17,6 +17,7 @@ from riskrun.analysis.comparisons import split_by_group
 from riskrun.analysis.intervals import TOO_FEW, Intervals, resample
 from riskrun.analysis.keys import AssessKeys
 from riskrun.analysis.resampling import resampled_units
+from riskrun.bounds import risk_range
 from riskrun.bounds.approximate import MIN_EXAMPLES
 from riskrun.bounds.certifier import difference_above
 from riskrun.bounds.means import rate_above
@@ -91,6 +92,7 @@ def run_gate(whole: Intervals, keys: AssessKeys, candidates: int = 1) -> Gate:
 
     rows, margins = [], np.broadcast_to(keys.margin or 0.0, len(whole.risks))
     for risk, method, margin in zip(whole.risks, whole.methods, margins, strict=True):
+        _check_margin(risk, margin, whole.bound)
         for group in [ALL] if risk.needs_groups else parts:
             pair = [parts[group][name] for name in (model, baseline) if name in parts[group]]
             why_not = reason or ("" if pair else NO_EXAMPLES if groups else NO_GROUPS)
@@ -105,6 +107,16 @@ def run_gate(whole: Intervals, keys: AssessKeys, candidates: int = 1) -> Gate:
                 | {"passed": upper <= margin, "method": method, "reason": why_not}
             )
     return Gate(model, baseline, keys.delta, candidates, pd.DataFrame(rows))
+
+
+def _check_margin(risk: Risk, margin: float, loss_bound: float | None) -> None:
+    """Refuse a margin that every model would pass, such as 5 for five points of an error rate."""
+    if loss_bound is not None and margin >= (widest := np.ptp(risk_range(risk, loss_bound))):
+        advice = f" For {margin:g}%, set margin={margin / 100:g}." if widest == 1 else ""
+        raise InputError(
+            f"margin={margin:g} would pass any model: {risk} of this loss cannot differ by more "
+            f"than {widest:g}.{advice}"
+        )
 
 
 def _difference(pair: list[ModelLosses], risk: Risk) -> float:

@@ -46,6 +46,8 @@ def gate_answer(gate: Gate, units: Units) -> str:
     advice = " More examples may show it." * bool(test["difference"] < test["margin"])
     if advice and gate.candidates > 1 and test["method"] != "bootstrap":
         advice += f" So may new ones, as {gate.candidates:,} models were tried on these."
+    if not tests["margin"].any() and not test["difference"] > 0:
+        advice += " Without margin=, only a model that is clearly better passes."
     return f"{text} The {found}{advice}"
 
 

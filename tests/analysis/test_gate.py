@@ -150,6 +150,14 @@ def test_misuse_is_refused():
             riskrun.assess(losses, **keys)
     with pytest.raises(InputError, match="margin has 2"):
         riskrun.assess(np.zeros(50), baseline=np.zeros(50), margin=[1, 2])
+    with pytest.raises(InputError, match=r"would pass any model.*set margin=0.02"):
+        riskrun.assess(np.ones(50, bool), baseline=np.zeros(50, bool), margin=2)
+
+
+def test_equal_models_are_told_to_set_a_margin(cli):
+    errors().assign(new=lambda frame: frame["old"]).to_csv("t.csv", index=False)
+    out = cli("assess losses=t.csv columns=[new,old] baseline=old plots=false", code=3).out
+    assert "Without margin=" in " ".join(out.split())
 
 
 def rates(rng):
