@@ -19,6 +19,7 @@ examples:
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from riskrun.analysis.keys import ControlKeys
@@ -78,6 +79,10 @@ def control(
             f"control takes a run's folder, an nn.Module or an estimator, not a "
             f"{type(run).__name__}. A result has the first two as .path and .model; for any other "
             "model, give predictions=."
+        )
+    if isinstance(run, str | os.PathLike) and Path(run).is_file():
+        raise InputError(
+            f"{run} is no run's folder. If it has predictions, give it as predictions=."
         )
     path = optional_path(output_dir)
     inputs = files_among(run, data, keys.get("predictions"), keys.get("truth"))

@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from riskrun.analysis.control.external import ExternalPredictor
     from riskrun.runs.predictor import Predictor
 
+#: The most columns on the terminal.
+SHOWN_COLUMNS = 8
+
 
 @dataclass(kw_only=True)
 class PredictKeys(WhichModel):
@@ -55,12 +58,12 @@ def load(
     from riskrun.runs.privacy import warn_of_rows
     from riskrun.runs.run import Run
 
+    check_keys(keys, Hardware.keys())
     opened = Run.open(run)
     if not opened.has_model():
         from riskrun.analysis.control.external import ExternalPredictor
 
         return ExternalPredictor(opened.rule(), opened.preprocessor.saved[GIVEN], model)
-    check_keys(keys, Hardware.keys())
     warn_of_rows(opened)
     for warning in opened.warnings():
         log.warning("%s", warning)
@@ -99,13 +102,16 @@ def main(call: Invocation) -> None:
     from riskrun.reports.report import Paragraph, Report
     from riskrun.reports.tables import TextTable
 
-    folder = call.folder()
     if not call.keys.get("input"):
         raise InputError("Set input= to a table, an image or a folder of images.")
+    folder = call.folder()
     with call.output_folder() as path:
         frame = predict(folder, output_dir=path, **call.keys)
     written = Paragraph(f"{len(frame):,} predictions: {path / 'predictions.csv'}", wrap=False)
-    Report([TextTable.from_frame(frame.iloc[:10, :8]), written]).show()
+    shown = frame[:10]
+    if len(frame.columns) > SHOWN_COLUMNS:  # the last ones have the rule's decisions
+        shown = shown.drop(columns=shown.filter(regex="^probability_").columns)
+    Report([TextTable.from_frame(shown.iloc[:, :SHOWN_COLUMNS]), written]).show()
 
 
 COMMAND = Command(

@@ -53,7 +53,8 @@ def _group_table(certified: CertifiedRule, max_groups: int) -> TextTable:
         **{name: figures[name].map(write) for name in figures},
         rule.cost_name: costs.map(percent if rule.cost_is_share else number_format(costs)),
     }
-    notes = ["value is the risk on these rows, and upper the bound that passed the test."]
+    risk = certified.constraint.describe_risk()
+    notes = [f"value is {risk}, and upper the bound that passed the test."]
     if hidden := len(table) - len(shown):
         notes.append(f"control.csv has {hidden:,} more groups.")
     rows = pd.DataFrame(cells).to_numpy().tolist()

@@ -41,9 +41,14 @@ with open("schema.json", encoding="utf-8") as file:
     schema = json.load(file)
 
 
-def predict(rows):  # a dict or a frame, with each input's values under its name
-    types = {x["name"]: x["type"].replace("string", "object") for x in schema["inputs"]}
-    inputs = {name: np.asarray(rows[name], dtype) for name, dtype in types.items()}
+def as_input(values, entry):
+    if entry["kind"] == "date" and np.asarray(values).dtype.kind not in "fi":  # not yet seconds
+        values = (np.asarray(values, "M8[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return np.array(values, entry["type"].replace("string", "object"), ndmin=1)
+
+
+def predict(rows):  # a frame, or a dict with each input's values under its name
+    inputs = {x["name"]: as_input(rows[x["name"]], x) for x in schema["inputs"]}
     return {x["name"]: y for x, y in zip(schema["outputs"], session.run(None, inputs))}
 ```
 """
@@ -66,6 +71,9 @@ def describe_promise(run: Run) -> dict[str, Any]:
             for name, x in groups.items()
         ),
     ]
+    if (saved := run.config()["model"])["loss"] == "cost":
+        costs, classes = saved.get("costs") or run.task.costs, listing(run.task.classes or [], 50)
+        conditions.append(f"The costs are {costs}, by true and then predicted class: {classes}.")
     return {"promise": record["guarantee"], "conditions": conditions}
 
 

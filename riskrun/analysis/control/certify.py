@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from riskrun.analysis.control.constraint import (
+    CLASS,
+    GROUP,
     PREDICTION,
     EmpiricalRisk,
     RiskConstraint,
@@ -34,12 +36,15 @@ from riskrun.errors import InputError, NotCertified
 from riskrun.evaluation.predictions import NO_DEPENDENCE, Predictions
 from riskrun.models.error_model import ErrorModel
 from riskrun.models.rules import Rule
+from riskrun.progress import log
 
 #: If there are no tuning rows, this share of the calibration rows is set aside for tuning.
 TUNING_SHARE = 1 / 10
 #: The larger share set aside for an error model, and the fewest calibration rows at which it
 #: applies.
 ERROR_MODEL_SHARE, ERROR_MODEL_MIN_ROWS = 1 / 3, 300
+#: If a column of ``each=`` has more numbers than this, a failure suggests ranges of them.
+FEW_NUMBERS = 12
 #: ``limits.csv`` has the cost at these multiples of the limit.
 LIMIT_FACTORS = (1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1, 5 / 4, 3 / 2, 2, 3, 4)
 
@@ -116,11 +121,9 @@ class CertifiedRule:
     def notes(self) -> list[str]:
         """Sentences on how the rule decides, and on what its guarantee assumes."""
         predictions, tuning = self.risk.predictions, self.data.tuning
-        rows = f"It was tested on {_describe_rows(self.risk)}"
+        rows = f"It was tested on {_describe_rows(self.risk, self.candidates)}"
         if tuning is not None:
             rows += f", and tuned on {len(tuning):,} {tuning.predictions.source}"
-        if self.candidates > 1:
-            rows += f", allowing for {self.candidates:,} models that may have been tried on them"
         assumption = (
             "The promise is about new cases drawn independently from the same distribution."
         )
@@ -144,6 +147,12 @@ def certify(constraint: RiskConstraint, data: RuleData) -> CertifiedRule:
     predictions = data.calibration.predictions
     _check_rows(constraint, predictions)
     keys, limit = constraint.keys, constraint.limit
+    if constraint.is_rate and limit > 0.5:  # other libraries take the coverage
+        told = "limit=%g is the share that may go wrong. To be right that often, set limit=%g."
+        log.warning(told, limit, 1 - limit)
+    if keys.delta > 0.5:
+        told = "delta=%g is the chance that the promise fails. For that confidence, set delta=%g."
+        log.warning(told, keys.delta, 1 - keys.delta)
     candidates = max(predictions.candidates, keys.candidates or 1)
     data, delta = with_tuning_rows(constraint, data), keys.delta / candidates
     rule = constraint.rule.suited_to(outputs_of(predictions), predictions.task.classes)
@@ -164,8 +173,9 @@ def certify(constraint: RiskConstraint, data: RuleData) -> CertifiedRule:
     searches = make_searches(risk, tuning, delta, choice.own)
     if (tests := run_searches(searches, limit)) is None:
         advice = [target_range.note * target_range.is_wrong, choice.note * choice.own]
+        advice += map(_advice_on_numbers, groups.items())
         raise NotCertified(
-            f"limit={limit:g} cannot be certified on {_describe_rows(risk)}. "
+            f"limit={limit:g} cannot be certified on {_describe_rows(risk, candidates)}. "
             + " ".join(filter(None, [describe_failure(searches, limit), *advice]))
         )
     rule = replace(constraint.rule, threshold=threshold_of(searches, tests))
@@ -173,9 +183,18 @@ def certify(constraint: RiskConstraint, data: RuleData) -> CertifiedRule:
     return CertifiedRule(rule, constraint, data, candidates, searches, tests, notes)
 
 
-def _describe_rows(risk: EmpiricalRisk) -> str:
+def _advice_on_numbers(groups: tuple[str, list[str]]) -> str:
+    column, values = groups
+    count = pd.to_numeric(pd.Series(values), errors="coerce").count()
+    if column in (CLASS, PREDICTION, GROUP) or count <= FEW_NUMBERS:
+        return ""
+    return f"Every value of {column} is a group; group={column} cuts=true each=group takes ranges."
+
+
+def _describe_rows(risk: EmpiricalRisk, candidates: int) -> str:
     clusters = "" if risk.is_drawn is None else f", in {risk.draws:,} clusters"
-    return f"{len(risk):,} rows of {risk.predictions.source}{clusters}"
+    tried = f", allowing for {candidates:,} models that may have been tried on them"
+    return f"{len(risk):,} rows of {risk.predictions.source}{clusters}{tried * (candidates > 1)}"
 
 
 def _check_rows(constraint: RiskConstraint, predictions: Predictions) -> None:
@@ -184,8 +203,9 @@ def _check_rows(constraint: RiskConstraint, predictions: Predictions) -> None:
     if needs != "quantiles" and getattr(outputs_of(predictions), needs) is None:
         which = "the predicted" if needs == "confidence" else "every"
         raise InputError(
-            f"rule={constraint.keys.rule} needs {which} class's probability, which {source} lacks. "
-            "Name its column with probability=, or add probability_<class> for each class."
+            f"rule={constraint.keys.rule} needs {which} class's probability, and that is "
+            f"not in {source}. Name its column with probability=, or add probability_<class> for "
+            "each class."
         )
     if reason := predictions.uncertified_reason:
         raise NotCertified(

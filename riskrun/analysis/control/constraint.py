@@ -132,11 +132,15 @@ class RiskConstraint:
                 f"cannot exceed {largest:g}.{advice}"
             )
 
+    @property
+    def _loss_noun(self) -> str:
+        return self.loss_name if self.loss_name in (MISS, "cost") else f"{self.loss_name} loss"
+
     def describe(self) -> str:
         """The guarantee as a clause, such as "at most 5% of the answered cases are wrong"."""
         if self.is_rate:
             return self.rule.describe_rate(f"{100 * self.limit:.10g}%")
-        loss = MISS if self.rule.loss is None else f"{self.loss_name} loss"
+        loss = self._loss_noun
         if self.keys.clip:
             loss += f", clipped to [0, {amount(self.loss_bound, 6)}],"
         return (
@@ -147,7 +151,7 @@ class RiskConstraint:
     def describe_risk(self) -> str:
         """What is limited, in a few words for an axis."""
         if not self.is_rate:
-            return f"the {self.risk} of the {self.loss_name} loss"
+            return f"the {self.risk} of the {self._loss_noun}{self.rule.describe_scope()}"
         return f"the rate of {_COUNTED_BY_LOSS[self.loss_name]}{self.rule.describe_scope()}"
 
 

@@ -146,9 +146,12 @@ class ExternalPredictor:
         else:
             table = others = table_of("input", input)
         named = {role: self._layout[role] for role in ("prediction", "probability")}
-        for role, column in named.items():
-            if column is not None:
-                table.find(column, f"the rule's {role}")  # refuses a file that lacks the column
+        for column in filter(None, named.values()):
+            if table.match(column) is None:
+                raise InputError(
+                    f"{table.path} has no column {column!r}. This rule has no model, so it takes "
+                    "predictions like its first ones, or in Python their estimator as model=."
+                )
         rows, has_classes = np.arange(len(table)), self.classes is not None
         columns = _find_columns(table, rows, PredictionKeys(**named), has_classes)
         ids = {name: table.cells(name) for name in columns.id_candidates if name != "row"}

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from loan_cases import QUICK, TRAIN, held_out, loans, scores
 
 import riskrun
-from riskrun.errors import InputError
+from riskrun.errors import InputError, NotCertified
 
 SETS = {"rule": "set", "limit": 0.2, "plots": False, "output_dir": "c"}
 
@@ -73,3 +74,42 @@ def test_a_calibrated_run_keeps_the_warnings_about_its_model(cli):
     assert "constant" in cli(f"{TRAIN} {keys} optimizer=exact output_dir=r").err
     cli("calibrate r plots=false output_dir=k")
     assert "Before calibration: The model" in cli("predict k input=t.csv").err
+
+
+def test_the_usual_mistakes_name_their_fix(cli, refused, trained):
+    run = trained / "amount"
+    warnings = cli(f"control {run} rule=interval limit=0.9 delta=0.95 plots=false").err
+    assert "set limit=0.1." in warnings and "set delta=0.05." in warnings
+    assert "predictions=" in refused(f"control {trained}/t.csv rule=interval limit=0.1")
+    assert "input=" in refused(f"predict {run} {trained}/t.csv")
+    new = loans(300, 1).assign(age=np.arange(300) % 50)
+    with pytest.raises(NotCertified, match="group=age cuts=true each=group"):
+        riskrun.control(run, new, rule="interval", limit=0.1, each="age", candidates=3)
+    with pytest.raises(NotCertified, match="allowing for 3 models"):
+        riskrun.control(run, new, rule="interval", limit=0.001, candidates=3)
+
+
+def test_predict_shows_the_rules_column_however_many_classes_there_are(cli):
+    frame = loans(600, 0)[["x", "z"]]
+    frame.assign(kind=pd.qcut(frame["z"], 6, [*"abcdef"])).to_csv("t.csv", index=False)
+    cli(f"{TRAIN} dataset.path=t.csv dataset.target=kind epochs=1 output_dir=r")
+    cli("control r rule=set limit=0.2 plots=false output_dir=c")
+    assert {"set", "unfamiliar"} <= set(cli("predict c input=t.csv").out.split())
+
+
+def test_the_cards_code_takes_dates_as_pandas_reads_them_and_a_single_row(cli, monkeypatch):
+    frame = loans(600, 0)[["z", "paid"]]
+    frame["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta((frame.pop("z") * 90).round(), "D")
+    frame.to_csv("t.csv", index=False)
+    keys = "dataset.infer=false dataset.val_fraction=0.3 optimizer=exact"
+    cli(f"{TRAIN} dataset.path=t.csv dataset.target=paid {keys} output_dir=r")
+    cli("control r rule=abstain loss=cost costs=[[0,1],[2,0]] limit=0.5 plots=false output_dir=c")
+    card, served = riskrun.export("c", output_dir="shipped").card, {}
+    assert "by true and then predicted class: no, yes" in card
+    texts = pd.read_csv("t.csv")[:20]
+    expected = riskrun.predict("c", texts)["probability"].tolist()
+    monkeypatch.chdir("shipped")
+    exec(card.split("```")[1].removeprefix("python"), served)
+    for rows in (texts, frame[:20], texts.iloc[0].to_dict()):
+        found = served["predict"](rows)["probability"]
+        assert found == pytest.approx(expected[: len(found)], abs=1e-5)
