@@ -190,11 +190,8 @@ class BaseModelFiles:
             for name, table in tables.items():
                 run.write_table(name, table)
             write_control_page(path, certified, curve, inputs, run.warnings())
-            promise: dict[str, Any] = {
-                "guarantee": certified.statement,
-                "conditions": certified.notes,
-            }
-            run.end("done", last_epoch=0, best_epoch=None, **promise)
+            statement, notes = certified.statement, certified.notes
+            run.end("done", last_epoch=0, best_epoch=None, guarantee=statement, conditions=notes)
 
 
 def add_rule(

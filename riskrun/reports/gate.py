@@ -32,12 +32,14 @@ def gate_answer(gate: Gate, units: Units) -> str:
     what = f"{units.name(test['risk'])}{where}"
     found = f"difference in {what} is {difference}, and at most {upper}; the margin is {margin}."
     if gate.passed:
-        opening = "Approximately, aiming at" if (tests["method"] == "bootstrap").any() else "With"
+        is_approximate = (tests["method"] == "bootstrap").any()
+        opening = "Approximately, aiming at" if is_approximate else "With"
+        the = f"In the closest of {len(tests):,} tests, the" if len(tests) > 1 else "The"
+        tried = f" That does not allow for the {gate.candidates:,} models tried on these examples."
         return (
             f"Passed. {opening} {level(gate.delta)} confidence, {gate.model} is no worse than "
-            f"{gate.baseline} by more than the margin. "
-            + (f"In the closest of {len(tests):,} tests, the" if len(tests) > 1 else "The")
-            + f" {found}"
+            f"{gate.baseline} by more than the margin. {the} {found}"
+            + (tried if is_approximate and gate.candidates > 1 else "")
         )
     count = f", in {(~tests['passed']).sum():,} of {len(tests):,} tests" * (len(tests) > 1)
     text = f"Failed. {gate.model} is not shown to be within the margin of {gate.baseline}{count}."

@@ -154,6 +154,13 @@ def test_misuse_is_refused():
         riskrun.assess(np.ones(50, bool), baseline=np.zeros(50, bool), margin=2)
 
 
+def test_an_approximate_pass_says_that_it_ignores_the_candidates(cli):
+    old = np.random.default_rng(0).exponential(size=500)
+    pd.DataFrame({"new": old / 2, "old": old}).to_csv("t.csv", index=False)
+    out = cli("assess losses=t.csv baseline=old candidates=9 resamples=200 plots=false").out
+    assert "does not allow for the 9 models" in " ".join(out.split())
+
+
 def test_equal_models_are_told_to_set_a_margin(cli):
     errors().assign(new=lambda frame: frame["old"]).to_csv("t.csv", index=False)
     out = cli("assess losses=t.csv columns=[new,old] baseline=old plots=false", code=3).out
