@@ -107,6 +107,18 @@ def spikes() -> None:
             print(f"  sigma={sigma}, n={n}: {wrong / TRIALS:.1%}")
 
 
+def groups() -> None:
+    """Equal group risks: one model errs in 20% of every group, the other only of its worst ones."""
+    print("The 95% bootstrap of 200 rows in each group: the share of false verdicts")
+    for name, count, worst in (("max", 4, 1), ("max", 8, 1), ("max", 20, 1), ("cvar_0.25", 20, 5)):
+        rng, group, wrong = np.random.default_rng(0), np.arange(200 * count) % count, 0
+        rates = np.stack([np.where(group < worst, 0.2, 0.1), np.full(len(group), 0.2)])
+        for trial in range(TRIALS):
+            errors, risk = 1.0 * (rng.random(rates.shape) < rates), risks.parse(f"group_{name}")
+            wrong += told_apart(bootstrap(errors, [risk], 200, trial, group), 0.05)
+        print(f"  {risk} of {count} groups: {wrong / TRIALS:.1%}")
+
+
 def tails() -> None:
     """Squared errors of Student's t, beside those of a normal with the same variance."""
     print("The 95% bootstrap on squared t errors: misses of mean and cvar_0.1; false verdicts")
@@ -209,7 +221,7 @@ def seeds() -> None:
 
 
 if __name__ == "__main__":
-    listed = certified, single, rows, spikes, tails, dependent, seeds
+    listed = certified, single, rows, spikes, groups, tails, dependent, seeds
     parts = {part.__name__: part for part in listed}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -8,6 +8,7 @@ so they give no interval where its effective sample size is small.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations, product
 from typing import Any
 
@@ -263,7 +264,22 @@ class Bootstrap:
         margins = z * spread
         if self.units is not None:
             margins *= widening(z, np.minimum(self.units[:, None], self.units[None]))
-        return np.where(unusable, np.inf, np.maximum(margins, self._non_normal_margins(spread, z)))
+        margins = np.maximum(margins, self._non_normal_margins(spread, z))
+        return np.where(unusable, np.inf, margins + self._tie_allowance * spread)
+
+    @cached_property
+    def _tie_allowance(self) -> np.ndarray:
+        """``[a, b, risk]``: how many deviations the groups' near ties may add to a − b.
+
+        The worst of several equal groups looks worse than it is, so a model that levels its groups
+        seems to lose to one that does not. Resamples show only about half of that bias.
+        """
+        bias = np.zeros(self.values.shape)
+        for r in self.extremes:
+            moves = self.draws[..., r] - self.values[:, r]
+            varies = moves.std(0) > 1e-12 * np.abs(self.values[:, r])
+            bias[:, r] = 2 * moves.mean(0) / np.where(varies, moves.std(0), np.inf)
+        return bias.clip(min=0) - bias.clip(max=0)[:, None]
 
     def _non_normal_margins(self, spread: np.ndarray, z: float) -> np.ndarray:
         found, models = np.zeros(spread.shape), len(spread)
@@ -282,7 +298,8 @@ class Bootstrap:
         spread = (self.draws[:, a, risk] - self.draws[:, b, risk]).std()
         scale = 1 if self.units is None else widening(z, self.units[pair].min())
         gaps = self.influence(a, risk) - self.influence(b, risk)
-        return difference_margins(gaps, spread, z, [*self.unseen[pair]]).clip(z * spread * scale)
+        margins = difference_margins(gaps, spread, z, [*self.unseen[pair]]).clip(z * spread * scale)
+        return margins + self._tie_allowance[[a, b], [b, a], risk] * spread
 
 
 def _of_repeats(risks: Sequence[Risk], ranked: np.ndarray, counts: np.ndarray) -> np.ndarray:

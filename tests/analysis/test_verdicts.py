@@ -9,6 +9,7 @@ from support import as_table
 
 import riskrun
 from riskrun import risks
+from riskrun.analysis.keys import IntervalKeys
 from riskrun.analysis.methods import compare_methods, compare_settings
 from riskrun.bounds.approximate import bootstrap, influences
 from riskrun.data.examples import Examples, ModelLosses
@@ -181,3 +182,17 @@ def test_the_examples_needed_do_not_depend_on_the_losss_unit():
 def test_the_worst_examples_are_ranked_before_any_clipping():
     result = riskrun.assess(np.arange(300.0), risks=["mean"], loss_bound=10, clip=True)
     assert list(result.tail["worst"]["id"]) == list(range(299, 199, -1))
+
+
+def test_a_model_that_levels_its_groups_is_not_beaten_by_their_noise():
+    """Both have a group_cvar_0.25 of 0.2. In a sample, the second's is nearly always higher."""
+    rng, group, risk = np.random.default_rng(0), np.arange(2000) % 20, "group_cvar_0.25"
+    rates = np.stack([np.where(group < 5, 0.2, 0.1), np.full(2000, 0.2)])
+    examples, keys = Examples(np.arange(2000), groups=group), IntervalKeys(resamples=200)
+    found = []
+    for errors in 1.0 * (rng.random((20, 2, 2000)) < rates):
+        runs = {name: {0: ModelLosses(x, examples)} for name, x in zip("ab", errors, strict=True)}
+        twice = {name: {0: own[0], 1: own[0]} for name, own in runs.items()}
+        pairs = (compare_settings(*as_table(x), risks.resolve(risk), keys) for x in (runs, twice))
+        found.append([pair.comparisons["verdict"].item() == "better" for pair in pairs])
+    assert np.mean(found, 0).max() <= 0.15
