@@ -23,7 +23,6 @@ from riskrun.bounds.approximate import (
     MAX_RESAMPLES,
     MIN_EXAMPLES,
     Bootstrap,
-    DeltaMethod,
     bootstrap,
     resamples_needed,
 )
@@ -38,8 +37,6 @@ from riskrun.risks import Risk
 CANNOT_TELL = "cannot tell"
 DEPENDENT = "the examples are not independent, which only method=bootstrap allows for"
 TOO_FEW = f"fewer than {MIN_EXAMPLES} examples or too few clusters determine it, or it never varies"
-#: Above this many examples the delta method agrees with the bootstrap, and is much quicker.
-DELTA_METHOD_FROM = 2000
 
 
 class Interval(NamedTuple):
@@ -246,24 +243,17 @@ def within_range(
     return ends
 
 
-def _approximate(result: Intervals, keys: IntervalKeys, compared: int, quick: bool) -> None:
+def _approximate(result: Intervals, keys: IntervalKeys, compared: int) -> None:
     """Fill in the approximate intervals. Each cohort's differences get delta / ``compared``."""
     result.resamples = max(keys.resamples, needed := resamples_needed(result.delta))
     if needed > keys.resamples:
         result.remarks.append(f"delta={result.delta:g} took {needed:,} resamples.")
     at = result.positions(certified=False)
     chosen = [result.risks[r] for r in at]
-    quick = quick and all(map(DeltaMethod.suits, chosen))
+    known = result.table.known_groups
     for cohort in result.cohorts():
         columns = result.columns(cohort)
-        draws: Bootstrap | DeltaMethod
-        if quick and len(columns[0].losses) > DELTA_METHOD_FROM:
-            losses = np.stack([column.losses for column in columns])
-            draws = DeltaMethod(losses, chosen, resampled_units(columns), inflation_of(columns))
-        else:
-            draws = resample(
-                columns, chosen, result.resamples, keys.seed, result.table.known_groups
-            )
+        draws = resample(columns, chosen, result.resamples, keys.seed, known)
         ends = draws.intervals(result.delta)
         result.ends[np.ix_(cohort, at)] = within_range(ends, columns, chosen, result.bound)
         if compared and len(cohort) > 1:
@@ -328,12 +318,10 @@ def estimate(
     compare: bool = False,
     tables: int = 1,
     whole: Intervals | None = None,
-    quick: bool = False,
 ) -> Intervals:
     """The ``chosen`` risks of every model in ``table``, with their intervals.
 
-    With ``compare``, the differences between models get intervals too. ``quick`` allows the delta
-    method in place of the bootstrap on large samples.
+    With ``compare``, the differences between models get intervals too.
 
     If you call this once for each group of examples, pass the number of calls as ``tables``. Delta
     is divided among them, so that all their intervals hold at once. Pass the result for all the
@@ -368,7 +356,7 @@ def estimate(
             )
     compared = sum(len(cohort) > 1 for cohort in result.cohorts()) if compare else 0
     if result.cohorts() and method == "bootstrap":
-        _approximate(result, keys, compared * tables, quick)
+        _approximate(result, keys, compared * tables)
     if result.cohorts() and result.positions(certified=True):
         spent, mean_deltas = (whole.groups_delta, whole.group_deltas) if whole else (0.0, {})
         _certify(result, (keys.delta - spent) / tables, compared > 0, mean_deltas)

@@ -1,6 +1,6 @@
 """Approximate intervals, for unbounded losses and for examples in clusters.
 
-:func:`bootstrap` resamples the same examples for every model. :class:`DeltaMethod` gives nearly
+:func:`bootstrap` resamples the same examples for every model. :func:`delta_method` gives nearly
 the same intervals much sooner on a large sample. Both fail where a few examples decide the risk,
 so they give no interval where its effective sample size is small.
 """
@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -450,59 +449,35 @@ def bootstrap(
     return result
 
 
-class DeltaMethod:
-    """Intervals from the examples' :func:`influences`, with the interface of :class:`Bootstrap`.
+def suits_delta_method(risk: Risk) -> bool:
+    """A quantile does not: its influence rests on the one gap between two sorted losses."""
+    has_quantile = any(isinstance(term, ValueAtRisk) for _, term in terms_of(risk))
+    return risk.has_gradient and not risk.needs_groups and not has_quantile
 
-    ``clusters`` has each example's cluster, numbered from 0. ``inflation`` is as for
-    :func:`bootstrap`.
+
+def delta_method(
+    losses: np.ndarray,
+    risk: Risk,
+    delta: float,
+    clusters: np.ndarray | None = None,
+    inflation: float = 1.0,
+) -> np.ndarray:
+    """A value and its interval's two ends, from the examples' :func:`influences`.
+
+    The value is the risk of one row of ``losses``, or the first row's minus the second's.
+    ``clusters`` are numbered from 0, and ``inflation`` is as for :func:`bootstrap`.
     """
-
-    @staticmethod
-    def suits(risk: Risk) -> bool:
-        """A quantile does not: its influence rests on the one gap between two sorted losses."""
-        has_quantile = any(isinstance(term, ValueAtRisk) for _, term in terms_of(risk))
-        return risk.has_gradient and not risk.needs_groups and not has_quantile
-
-    def __init__(
-        self,
-        losses: np.ndarray,
-        risks: Sequence[Risk],
-        clusters: np.ndarray | None = None,
-        inflation: float = 1.0,
-    ) -> None:
-        losses, self._inflation = np.asarray(losses, np.float64), inflation
-        self.values = np.array([[float(risk(x)) for risk in risks] for x in losses])
-        self._thin, self._unseen, self._units = _support(losses, risks, None, clusters)
-        self._influences = np.array(
-            [[_by_cluster(influences(risk, x), clusters) for risk in risks] for x in losses]
-        )
-
-    def _margins(self, models: list[int], risk: int, delta: float) -> np.ndarray:
-        """The margins above and below one model's risk, or the difference of two models' risks."""
-        signs, z = np.array([1.0, -1.0])[: len(models)], -scipy.special.ndtri(delta / 2)
-        gaps = signs @ self._influences[models, risk]
-        spread = self._inflation * float(np.sqrt(gaps @ gaps))
-        is_flat = not spread > 1e-12 * abs(signs @ self.values[models, risk])
-        if is_flat or self._thin[models, risk].any():
-            return np.full(2, np.inf)
-        if self._units is not None:
-            spread *= float(widening(z, self._units[models, risk].min()))
-        if len(models) == 1:
-            return np.add(difference_margins(gaps, spread, z), [self._unseen[models[0], risk], 0])
-        return difference_margins(gaps, spread, z, [*self._unseen[models, risk]])
-
-    def intervals(self, delta: float) -> np.ndarray:
-        """Intervals ``[model, risk, 2]``. Each on its own aims at 1 − ``delta``."""
-        ends = np.empty((*self.values.shape, 2))
-        for (m, r), value in np.ndenumerate(self.values):
-            above, below = self._margins([m], r, delta)
-            ends[m, r] = value - below, value + above
-        return ends
-
-    def margins(self, delta: float) -> np.ndarray:
-        """How far ``[a, b, risk]`` each difference a − b may lie above its value, all at once."""
-        models, risks = self.values.shape
-        pairs, margins = list(combinations(range(models), 2)), np.zeros((models, models, risks))
-        for (a, b), r in product(pairs, range(risks)):
-            margins[[a, b], [b, a], r] = self._margins([a, b], r, delta / (len(pairs) * risks))
-        return margins
+    losses, signs = np.asarray(losses, np.float64), np.array([1.0, -1.0])[: len(losses)]
+    value, z = signs @ [float(risk(x)) for x in losses], -scipy.special.ndtri(delta / 2)
+    thin, unseen, units = _support(losses, [risk], None, clusters)
+    gaps = signs @ [_by_cluster(influences(risk, x), clusters) for x in losses]
+    spread = inflation * float(np.sqrt(gaps @ gaps))
+    if thin.any() or not spread > 1e-12 * abs(value):
+        return np.array([value, -np.inf, np.inf])
+    if units is not None:
+        spread *= float(widening(z, units.min()))
+    if len(losses) == 1:
+        above, below = np.add(difference_margins(gaps, spread, z), [unseen.item(), 0])
+    else:
+        above, below = difference_margins(gaps, spread, z, [*unseen[:, 0]])
+    return np.array([value, value - below, value + above])

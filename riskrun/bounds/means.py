@@ -221,24 +221,17 @@ def binomial_rank(n: int, share: float, delta: float) -> int:
     return int((scipy.special.bdtr(np.arange(math.ceil(share * n)), n, share) <= delta).sum())
 
 
-def _quantile_interval(losses: np.ndarray, alpha: float, delta: float) -> np.ndarray:
-    """Two order statistics, or an infinite end where the sample has none far enough out."""
-    n, ranked = len(losses), np.concatenate([[-math.inf], np.sort(losses), [math.inf]])
-    return ranked[
-        [binomial_rank(n, 1 - alpha, delta / 2), n + 1 - binomial_rank(n, alpha, delta / 2)]
-    ]
-
-
 def direct_interval(
     risk: Risk, losses: np.ndarray, loss_bound: float | None, delta: float, binary: bool = False
 ) -> np.ndarray:
     """The interval for a mean, a quantile or an exceedance. Each end takes half of ``delta``."""
-    if isinstance(risk, Exceedance):
-        hits, n = np.array((losses > risk.threshold).sum()), len(losses)
-        return np.array([rate_below(hits, n, delta / 2), rate_above(hits, n, delta / 2)])
+    n = len(losses)
     if isinstance(risk, ValueAtRisk):
-        ends = _quantile_interval(losses, risk.alpha, delta)
+        # Two order statistics, or an infinite end where the sample has none far enough out.
+        below, above = (binomial_rank(n, p, delta / 2) for p in (1 - risk.alpha, risk.alpha))
+        ends = np.concatenate([[-math.inf], np.sort(losses), [math.inf]])[[below, n + 1 - above]]
         return ends if loss_bound is None else ends.clip(0, loss_bound)
+    if isinstance(risk, Exceedance):
+        losses, loss_bound, binary = 1.0 * (losses > risk.threshold), 1.0, True
     assert loss_bound is not None
-    everyone = np.zeros(len(losses), np.int64)
-    return group_mean_intervals(losses, everyone, 1, loss_bound, delta, binary)[:, 0]
+    return group_mean_intervals(losses, np.zeros(n, np.int64), 1, loss_bound, delta, binary)[:, 0]

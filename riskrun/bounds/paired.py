@@ -21,7 +21,7 @@ import torch
 from riskrun import risks
 from riskrun.bounds.means import error_differences, mean_errors
 from riskrun.risks import DistortionRisk, Exceedance, Max, Mean, Risk
-from riskrun.risks.base import WeightedSum
+from riskrun.risks.base import terms_of
 
 
 @dataclass
@@ -85,7 +85,7 @@ _SLOPES: dict[type, Callable[..., Slope]] = {
 
 def slopes_of(risk: Risk) -> list[tuple[float, Slope]] | None:
     """The risk as a positive sum of distortions with known, bounded slopes, if it is one."""
-    terms = risk.terms if isinstance(risk, WeightedSum) else [(1.0, risk)]
+    terms = terms_of(risk)
     if not all(factor > 0 and type(term) in _SLOPES for factor, term in terms):
         return None
     return [(factor, _SLOPES[type(term)](term)) for factor, term in terms]

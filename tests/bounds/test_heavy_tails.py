@@ -1,15 +1,18 @@
 """Approximate intervals where plain resampling is too sure: heavy tails, and long dependence."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 
 import riskrun
 from riskrun import risks
-from riskrun.bounds.approximate import DeltaMethod, bootstrap, tail_allowance
+from riskrun.bounds.approximate import bootstrap, delta_method, tail_allowance
 
 GRID = (np.arange(1000) + 0.5) / 1000
+
+
+def by_influences(samples):
+    """The lower and the upper ends for each sample, of one model's mean or of two's difference."""
+    return np.array([delta_method(losses, risks.Mean(), 0.05)[1:] for losses in samples]).T
 
 
 def test_squared_errors_of_a_skewed_target_are_missed_in_at_most_a_tenth_of_samples():
@@ -17,26 +20,28 @@ def test_squared_errors_of_a_skewed_target_are_missed_in_at_most_a_tenth_of_samp
     sigma, rng = 1.3, np.random.default_rng(0)
     losses = (rng.lognormal(0, sigma, (200, 1000)) - np.exp(sigma**2 / 2)) ** 2
     truth = np.expm1(sigma**2) * np.exp(sigma**2)
-    for method in (bootstrap(losses, [risks.Mean()], 200), DeltaMethod(losses, [risks.Mean()])):
-        lower, upper = method.intervals(0.05)[:, 0].T
+    resampled = bootstrap(losses, [risks.Mean()], 200).intervals(0.05)[:, 0]
+    for lower, upper in (resampled.T, by_influences(losses[:, None])):
         assert np.isfinite(upper).all() and ((truth < lower) | (truth > upper)).mean() <= 0.1
 
 
 def test_squared_errors_of_students_t_are_missed_in_at_most_a_tenth_of_samples():
     losses = np.random.default_rng(0).standard_t(3, (300, 1000)) ** 2
-    lower, upper = DeltaMethod(losses, [risks.Mean()]).intervals(0.05)[:, 0].T
+    lower, upper = by_influences(losses[:, None])
     assert np.isfinite(upper).all() and ((lower > 3) | (upper < 3)).mean() <= 0.1
 
 
+def by_resampling(pairs):
+    found = [bootstrap(losses, [risks.Mean()], 200) for losses in pairs]
+    margins = np.array([x.margins(0.05)[[1, 0], [0, 1], 0] for x in found])
+    return np.array([x.values[0, 0] - x.values[1, 0] for x in found]) + [[-1], [1]] * margins.T
+
+
 def share_shown_better(pairs, method):
-    shown = []
-    for losses in pairs:
-        found = method(losses, [risks.Mean()])
-        shown.append(found.values[0, 0] - found.values[1, 0] + found.margins(0.05)[0, 1, 0] < 0)
-    return np.mean(shown)
+    return np.mean(method(pairs)[1] < 0)
 
 
-@pytest.mark.parametrize("method", [DeltaMethod, partial(bootstrap, resamples=200)])
+@pytest.mark.parametrize("method", [by_influences, by_resampling])
 def test_a_heavy_tail_seldom_beats_a_light_one_of_the_same_mean(method):
     rng = np.random.default_rng(0)
     errors = [rng.standard_t(3, (200, 500)), rng.normal(0, 3**0.5, (200, 500))]
@@ -47,7 +52,7 @@ def test_a_heavy_tail_seldom_beats_a_light_one_of_the_same_mean(method):
 def test_noise_that_two_models_share_does_not_hide_the_better(freedom):
     rng = np.random.default_rng(0)
     errors = rng.standard_t(freedom, (50, 1, 1000)) + rng.normal(0, [[0.3], [0.8]], (50, 2, 1000))
-    assert share_shown_better(errors**2, DeltaMethod) >= 0.9
+    assert share_shown_better(errors**2, by_influences) >= 0.9
 
 
 @pytest.mark.parametrize(

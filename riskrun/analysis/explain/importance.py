@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 from riskrun.analysis.intervals import Interval
-from riskrun.bounds.approximate import DeltaMethod
+from riskrun.bounds.approximate import delta_method
 from riskrun.data.examples import Examples
 from riskrun.data.inputs import Inputs, TensorInputs
 from riskrun.data.metadata import WIDEST_ARRAY
@@ -164,6 +164,4 @@ def _increase(
         # No loss changed, so bound the probability of a change, as the rule of three does.
         margin = watched.bound * np.log(2 / delta) / (circles.max() + 1)
         return Interval(0.0, -margin, margin)
-    method = DeltaMethod(np.stack([after, before]), [watched.risk], circles)
-    value, margins = method.values[0, 0] - method.values[1, 0], method.margins(delta)[..., 0]
-    return Interval(value, value - margins[1, 0], value + margins[0, 1])
+    return Interval(*delta_method(np.stack([after, before]), watched.risk, delta, circles))

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from riskrun.analysis.explain.slices import RowColumns
-from riskrun.analysis.intervals import Interval, confine, estimate
+from riskrun.analysis.intervals import Interval, confine, estimate, within_range
 from riskrun.analysis.keys import ExplainKeys, IntervalKeys
-from riskrun.analysis.resampling import set_aside, units_of
+from riskrun.analysis.resampling import inflation_of, resampled_units, set_aside, units_of
+from riskrun.bounds.approximate import delta_method, suits_delta_method
 from riskrun.bounds.means import needs_no_bound
 from riskrun.data.examples import ModelLosses
 from riskrun.data.metadata import TableRows
@@ -27,6 +28,8 @@ from riskrun.risks import Risk
 MAX_SEARCH_ROWS, MAX_SEARCH_CELLS = 50_000, 5_000_000
 #: With fewer search rows or confirmation rows than this, nothing could be found or confirmed.
 MIN_ROWS = 20
+#: Above this many rows the delta method agrees with the bootstrap, and is much quicker.
+DELTA_METHOD_FROM = 2000
 
 
 @dataclass
@@ -87,11 +90,18 @@ class ExplainedRows:
             for model in models.values():
                 model.examples = replace(model.examples, clusters=units[rows], times=None)
         table, is_pair = replace(self.table, columns=models), len(models) == 2
-        if is_pair and self.can_certify(risk):
+        is_certified = self.can_certify(risk)
+        if not is_certified and len(rows) > DELTA_METHOD_FROM and suits_delta_method(risk):
+            own, losses = [*models.values()], table.matrix(self.models)
+            found = delta_method(losses, risk, delta, resampled_units(own), inflation_of(own))
+            if not is_pair:
+                found[1:] = within_range(found[None, None, 1:], own, [risk], table.bound)[0, 0]
+            return Interval(*found)
+        if is_pair and is_certified:
             # Each pair of candidates would have its own slices, so delta is shared among pairs.
             delta /= math.comb(max(table.candidates, 2), 2)
             table.candidates = 2
-        result = estimate(table, [risk], IntervalKeys(delta=delta, seed=seed), is_pair, quick=True)
+        result = estimate(table, [risk], IntervalKeys(delta=delta, seed=seed), is_pair)
         return result.difference() if is_pair else result.of()
 
 
