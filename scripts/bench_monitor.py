@@ -171,6 +171,12 @@ def blocks() -> None:
     show("sorted by region", ours(**RATE, value="loss"), by_region, None)
     show("8% and then 15%, time=order", ours(**RATE, time="order"), errors(0.08, 0.15), CALM)
 
+    def drifting(rng: np.random.Generator) -> np.ndarray:
+        rates = np.append(0.045 + 0.02 * np.sin(np.arange(4 * CALM) / 1500), np.full(CALM, 0.15))
+        return 1.0 * (rng.random(len(rates)) < rates)
+
+    show("a drift from 2.5% to 6.5% and then 15%, no time", ours(**RATE), drifting, 4 * CALM)
+
 
 def other_risks() -> None:
     """Risks that are bet on in batches, with the limit at their value for Exp(1)."""

@@ -123,6 +123,14 @@ def test_blocks_follow_the_spells_and_a_lasting_rise_does_not_hide():
     assert last(riskrun.monitor(losses=risen, **RATE))["alarm_at"]["all"] > 6000
 
 
+@pytest.mark.parametrize("time", ["order", None])
+@pytest.mark.parametrize(("swing", "delay"), [(0.02, 500), (0.045, 9000)])
+def test_a_slow_drift_within_the_limit_hides_no_outage(time, swing, delay):
+    rates = np.append(0.045 + swing * np.sin(np.arange(40_000) / 1500), np.full(delay, 0.9))
+    watcher = riskrun.monitor(losses=np.random.random(len(rates)) < rates, time=time, **RATE)
+    assert watcher.alarm and last(watcher)["alarm_at"]["all"] > 40_000
+
+
 def test_one_bad_spell_among_independent_rows_is_a_change(cli):
     errors((900, 0.05), (200, 0.4), (9000, 0.02)).to_csv("a.csv", index=False)
     pd.DataFrame({"loss": spells(0)}).to_csv("b.csv", index=False)

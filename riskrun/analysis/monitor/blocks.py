@@ -5,16 +5,22 @@ starts, from earlier losses alone, so it does not depend on how the stream is cu
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import isotonic_regression
 
+from riskrun.risks import Risk
+
 #: Spells are looked for among this many of a group's last losses.
 MEMORY = 2**15
 #: A block is this many times as long as the longest stretches that resemble their neighbours.
 SAFETY = 8
+#: Stretches lengthen the blocks only up to this length, and if their risk swings by this share of
+#: the limit. Otherwise a slow and harmless drift would delay every later alarm.
+LONGEST, SWING = 64, 0.2
 #: The z-scores from which neighbours are alike: to lengthen blocks, and to start betting on blocks.
 LIKELY, SURE = 2, 4
 #: A block's mean gain counts up to this, and one loss's share more. So an alarm takes about ten
@@ -25,39 +31,57 @@ MAX_BLOCK_GAIN = 1.5
 SHORT, DENSE = 32, 0.5
 
 
-def without_change(losses: np.ndarray, limit: float, peak: int | None = None) -> np.ndarray:
-    """The losses on a log scale, less their best rising fit, which falls after any ``peak``.
+def _scores(losses: np.ndarray, limit: float) -> np.ndarray:
+    """The losses on a log scale, so that a few huge ones do not hide the others."""
+    return np.log1p(losses.clip(max=1e100 * limit) / limit)
+
+
+def _without_change(scores: np.ndarray, peak: int | None = None) -> np.ndarray:
+    """The scores less their best rising fit, which falls after any ``peak``.
 
     So a lasting rise does not look like dependence.
     """
-    scores, peak = np.log1p(losses.clip(max=1e100 * limit) / limit), peak or len(losses)
+    peak = peak or len(scores)
     rise, fall = isotonic_regression(scores[:peak]), isotonic_regression(-scores[peak:])
     return (scores - np.append(rise.x, -fall.x)).round(12)
 
 
-def alike_length(totals: np.ndarray, z: float) -> int:
-    """The length of the longest stretches of a centred series that resemble their neighbours."""
-    length, found = 1, 0
+def _alike(totals: np.ndarray, z: float) -> dict[int, float]:
+    """The lengths at which stretches of a centred series resemble their neighbours.
+
+    Each comes with the standard deviation of the level that neighbours share.
+    """
+    length, found = 1, {}
     while len(totals) >= 8:
         products = totals[1:] * totals[:-1]
-        found = length if products.sum() > z * math.sqrt(products @ products) else found
+        if products.sum() > z * math.sqrt(products @ products):
+            found[length] = math.sqrt(products.mean()) / length
         totals, length = totals[len(totals) % 2 :].reshape(-1, 2).sum(1), 2 * length
     return found
 
 
 def has_spells(losses: np.ndarray, limit: float) -> bool:
     """Whether high losses surely come together. One long rise and fall is a change instead."""
-    rest = without_change(losses, limit)
+    rest = _without_change(scores := _scores(losses, limit))
     is_dense = rest[1:] @ rest[:-1] > max(DENSE, 5 / math.sqrt(len(rest))) * (rest @ rest)
-    if is_dense and alike_length(rest, LIKELY) <= SHORT:
+    if is_dense and max(_alike(rest, LIKELY), default=0) <= SHORT:
         return True
-    if not alike_length(rest, SURE):
+    if not _alike(rest, SURE):
         return False
-    excess = np.append(0, np.log1p(losses) - np.log1p(losses).mean()).cumsum()
+    excess = np.append(0, scores - scores.mean()).cumsum()
     end = int((excess - np.minimum.accumulate(excess)).argmax())
     start = int(excess[: end + 1].argmin())  # of the worst spell
     middle = start + int((excess[start:] >= (excess[start] + excess[end]) / 2).argmax())
-    return all(alike_length(without_change(losses, limit, peak), SURE) for peak in (middle, 1))
+    return all(_alike(_without_change(scores, peak), SURE) for peak in (middle, 1))
+
+
+def spell_length(risk: Risk, limit: float, losses: np.ndarray) -> int:
+    """The length of the longest stretches that resemble their neighbours enough to matter."""
+    scores = _scores(losses, limit)
+    # What the scores' level would be at the limit. A quantile may be 0 even in spells.
+    at_limit = (scores.mean() - scores.min()) / max(float(risk(losses)) / limit, 0.25)
+    swings = _alike(_without_change(scores), LIKELY)
+    return max((k for k in swings if k <= LONGEST and swings[k] > SWING * at_limit), default=0)
 
 
 def _cautious_size(count: int) -> int:
@@ -133,7 +157,7 @@ class Pace:
     least: int = 0
     #: The last loss's period.
     period: int = -1
-    #: The last :func:`alike_length`, and the count of losses at which it is next measured.
+    #: The last :func:`spell_length`, and the count of losses at which it is next measured.
     alike: int = 0
     due: int = 64
 
@@ -143,12 +167,13 @@ class Pace:
         periods: np.ndarray,
         losses: np.ndarray,
         count: int,
-        limit: float,
+        measure: Callable[[np.ndarray], int],
         block: int | None,
     ) -> Blocks:
         """The group has had ``count`` losses, of which the last are ``losses``.
 
         The very last are the new ``rows``, in these ``periods``. ``block`` fixes the least size.
+        Otherwise ``measure`` gives the length of some losses' spells.
         """
         first, starts, caps = count - len(rows), [], []
         places = first + np.flatnonzero(np.diff(periods, prepend=self.period))
@@ -158,8 +183,7 @@ class Pace:
             caps.append(MAX_BLOCK_GAIN * (start - self.start) / max(self.least, 1))
             if not block and start >= self.due:
                 past = losses[: len(losses) - (count - start)][-MEMORY:]
-                self.alike = alike_length(without_change(past, limit), LIKELY)
-                self.due = start + len(past) // 8
+                self.alike, self.due = measure(past), start + len(past) // 8
             self.start, self.least = start, block or max(SAFETY * self.alike, _cautious_size(start))
         self.period = int(periods[-1]) if len(rows) else self.period
         closed_at = np.array(starts, int)

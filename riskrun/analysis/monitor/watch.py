@@ -5,11 +5,11 @@ Nothing here grows with the stream, or depends on how the stream is cut into cal
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from riskrun.analysis.monitor.blocks import MEMORY, Blocks, Pace, has_spells
+from riskrun.analysis.monitor.blocks import MEMORY, Blocks, Pace, has_spells, spell_length
 from riskrun.bounds.sequential import Gains, Wealth, batch_size, gains_of, needs_batches
 from riskrun.risks import Risk
 
@@ -99,7 +99,8 @@ class Track:
         recent, before = np.append(self.recent, losses[rows]), len(self.recent)
         counts, self.counted = self.counted + 1 + np.arange(len(rows)), self.counted + len(rows)
         if not isinstance(blocks, Blocks):
-            blocks = self.pace.cut(rows, blocks[rows], recent, self.counted, claim.limit, block)
+            measure = partial(spell_length, claim.risk, claim.limit)
+            blocks = self.pace.cut(rows, blocks[rows], recent, self.counted, measure, block)
         if claim.needs_batches:
             gains, playing = self._batch_gains(claim, rows, recent)
         else:
