@@ -30,7 +30,10 @@ def monitor_summary(
     if state.alarm:
         answers["Alarm"] = _describe_alarm(state)
     if is_unlabelled:
-        answers["No verdict"] = "These rows have no labels, so they say nothing about the risk."
+        answers["No verdict"] = (
+            "These rows have no labels, so they say nothing about the risk. If another column has "
+            "the true answers, name it with target=."
+        )
     elif not state.ledger.size:
         answers["No verdict"] = "No labelled row has counted yet."
     elif not state.alarm:
@@ -107,7 +110,10 @@ def _describe_calm(state: State) -> str:
     worst = measured.loc[measured["value"].idxmax()]
     text += f" The {'highest ' * (len(measured) > 1)}risk so far is "
     text += f"{_writer(state)(worst['value'])}{_where(worst['group'])}"
-    return text + (", which is above the limit." if worst["value"] > worst["limit"] else ".")
+    text += ", which is above the limit." if worst["value"] > worst["limit"] else "."
+    if 2 * state.cutter.idle > state.ledger.size and not state.record.returns_from:
+        text += " But most rows add no evidence, so an alarm may never come."
+    return text
 
 
 def _describe_intake(state: State, intake: Intake) -> str:
@@ -126,7 +132,8 @@ def _describe_test(state: State) -> str:
     chance = f"the chance of ever raising an alarm is at most {100 * watch.delta:g}%"
     if record.units == "rows" and not whole.pace.least:
         return f"If the rows are independent and within the limit, {chance}."
-    if record.units == "clusters":
+    by_cluster = record.units == "clusters" and not record.returns_from
+    if by_cluster:
         text = f"Approximate, on {whole.wealth.bets:,} complete clusters."
     elif watch.block:
         text = f"Approximate, on blocks of at least block={watch.block:,} rows."
@@ -135,8 +142,13 @@ def _describe_test(state: State) -> str:
         text += "rows or more. block= overrules this."
     if record.spells_from:
         text = f"The rows are not independent, as high losses come together. {text}"
+    if record.returns_from:
+        text = (
+            "The same clusters keep coming back, so they have been followed in time since row "
+            f"{record.returns_from:,}. {text}"
+        )
     text += f" Within the limit, {chance}."
-    if idle := state.cutter.idle:
+    if by_cluster and (idle := state.cutter.idle):
         text += (
             f" {idle:,} rows add no evidence, as their clusters had had their bet. If the same "
             "clusters keep coming back, start a monitor with time=."

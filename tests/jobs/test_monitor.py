@@ -99,6 +99,29 @@ def test_one_bad_cluster_is_one_bet(cli):
     cli("monitor losses=visits.csv limit=0.1 plots=false cluster=none", code=3)
 
 
+@pytest.mark.parametrize("layout", ["mixed", "by store", "dated"])
+def test_clusters_that_keep_coming_back_are_followed(layout):
+    frame = errors((1200, 0.05), (2400, 0.9)).assign(store_id=np.arange(3600) % 30 + 100)
+    if layout == "by store":
+        frame["store_id"] = np.arange(3600) // 20 % 30 + 100
+    weeks = [frame[k : k + 600] for k in range(0, 3600, 600)]
+    if layout == "dated":
+        weeks = [frame.assign(day=np.arange(3600) // 100)]
+    guessed, named = riskrun.monitor(**RATE), riskrun.monitor(cluster="store_id", **RATE)
+    for week in weeks:
+        guessed.update(week), named.update(week)
+    assert last(guessed)["alarm_at"]["all"] > 1200 and "followed in" in str(guessed.summary[0])
+    assert not named.alarm and "an alarm may never come" in str(named.summary[0])
+
+
+def test_new_clusters_whose_rows_are_scattered_stay_one_bet_each():
+    watcher, rng = riskrun.monitor(**RATE), np.random.default_rng(0)
+    for week in range(5):
+        patients = rng.permutation(1000) // 20 + 50 * week
+        watcher.update({"patient_id": patients, "loss": 1 * (patients % 50 < 2 * week)})
+    assert "on 250 complete clusters" in str(watcher.summary[0]) and not watcher.alarm
+
+
 def spells(seed, rows=6000, length=60):
     """Errors at the limit of 10%, all in spells."""
     rng = np.random.default_rng(seed)
@@ -151,6 +174,22 @@ def test_rows_that_are_sorted_by_a_column_raise_no_false_alarm(column):
     assert not watcher.alarm and "so were shuffled" in str(watcher.summary[0])
     assert riskrun.monitor(losses=rows, block=1, **keys).alarm
     assert riskrun.monitor(losses=rows.assign(day=np.arange(3000) // 60), **keys).alarm
+
+
+@pytest.mark.parametrize("column", ["region", "loss"])
+def test_sorted_clusters_raise_no_false_alarm(column):
+    frame = errors((3000, 0.02), (1000, 0.25)).assign(customer_id=np.arange(4000) // 4)
+    frame["region"] = np.repeat([*"abcd"], 1000)
+    rows = frame.sort_values(column, ascending=False, kind="stable")
+    watcher = riskrun.monitor(losses=rows, **RATE)
+    assert not watcher.alarm and "on 999 complete clusters" in str(watcher.summary[0])
+    assert riskrun.monitor(losses=rows, block=1, **RATE).alarm
+
+
+def test_a_few_errors_on_top_were_sorted_and_many_at_the_end_are_an_outage():
+    assert not riskrun.monitor(losses=[1] * 3 + [0] * 800, limit=0.01).alarm
+    watcher = riskrun.monitor(losses=[0] * 950 + [1] * 50, **RATE)
+    assert watcher.alarm and "an outage or a sorted file" in str(watcher.summary[0])
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.jsonl", "a.parquet", "a.npy", "odd.csv"])
@@ -221,6 +260,16 @@ def test_repeated_rows_count_once(kind, monkeypatch):
         assert counted(frame[:500], corrected.sample(frac=1, random_state=0)) == [500, 700]
 
 
+def test_a_growing_export_counts_once_in_any_order():
+    frame = errors((3000, 0.1)).assign(day=np.arange(3000) // 100)
+    amounts = frame.assign(loss=np.random.default_rng(0).exponential(size=3000))
+    for rows, by in ((frame, "day"), (amounts, "loss")):
+        calls = [
+            rows[:n].sort_values(by, ascending=False, kind="stable") for n in (1000, 2000, 3000)
+        ]
+        assert counted(*calls) == [1000, 2000, 3000]
+
+
 def test_rows_are_recognised_in_another_format():
     frame = errors((60, 0.05)).assign(day=pd.date_range("2024-03-01", periods=60), area=1.5)
     frame.iloc[:, ::-1].to_csv("excel.csv", sep=";", decimal=",", date_format="%d.%m.%Y")
@@ -281,6 +330,14 @@ def test_a_killed_call_loses_nothing(step, monkeypatch):
     assert watcher.update(weeks[1]).table["examples"].iloc[-1] == 600
 
 
+def test_a_killed_first_call_leaves_no_guess_behind(monkeypatch):
+    frame = errors((2000, 0.9)).assign(day=np.arange(2000) // 50, user_id=np.arange(2000) % 7)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(ledger.Ledger, "append", lambda *_: 1 / 0)
+        riskrun.monitor(losses=frame, output_dir="w", **RATE)
+    assert riskrun.monitor("w", losses=frame).alarm
+
+
 def test_calls_at_once_all_count():
     weeks = [errors((300, 0.1), seed=seed % 4) for seed in range(6)]
     with ThreadPoolExecutor(6) as pool:
@@ -317,6 +374,17 @@ def test_a_rule_is_watched_in_its_groups(trained, run, keys):
     assert (last(watcher)["evidence"] < 1).all()
     target = run or "target"
     assert watcher.update(bad.assign(**{target: np.roll(bad[target], 1)})).alarm
+
+
+def test_a_group_is_known_in_another_case(trained):
+    keys = {"rule": "set", "limit": 0.1, "each": "sex", "plots": False}
+    riskrun.control(trained / "paid", **keys, output_dir="safe")
+    first, second = loans(200, 1), loans(200, 2)
+    expected = {"all": 400, **pd.concat([first, second])["sex"].value_counts()}
+    for given in ({}, {"each": "sex"}):
+        watcher = riskrun.monitor("safe", first, **given)
+        watcher.update(second.assign(sex=second["sex"].str.upper()))
+        assert last(watcher)["examples"].to_dict() == expected
 
 
 def test_any_loss_of_a_run_can_be_watched(trained):
@@ -401,7 +469,6 @@ def test_mistakes_are_refused_and_change_nothing(cli, refused):
     for words, cause in {
         "losses=a.csv": "limit=",
         "losses=a.csv limit=1 risk=variance": "monotone",
-        "losses=a.csv limit=1 cluster=loss value=loss block=5": "Leave out block",
         "losses=a.csv limit=1 loss=brier": "Unknown key loss",
         "losses=a.csv limit=1 id=name": "no column 'name'",
         "losses=negative.csv limit=1": "row 2",

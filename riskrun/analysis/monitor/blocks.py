@@ -6,7 +6,7 @@ starts, from earlier losses alone, so it does not depend on how the stream is cu
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ MAX_BLOCK_GAIN = 1.5
 #: One spell that is over shows dependence if it is short and dense: if its alike stretches are no
 #: longer than this, and the correlation of neighbouring losses is above this.
 SHORT, DENSE = 32, 0.5
+#: Clusters keep coming back once their rows outnumber those of new ones by this many.
+RETURNS = 100
 
 
 def _scores(losses: np.ndarray, limit: float) -> np.ndarray:
@@ -124,6 +126,8 @@ class Cutter:
     plays: bool = True
     #: How many rows have taken no part, because their cluster had had its bet.
     idle: int = 0
+    #: By how many rows the clusters that came back have lately outnumbered the others.
+    returns: int = 0
 
     def periods(self, times: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
         """A number for each row, which rises where the time and any cluster both change."""
@@ -142,6 +146,13 @@ class Cutter:
         self.size, self.plays = int(sizes[-1]), bool(plays[-1])
         self.idle += int((~plays).sum())
         return Blocks(starts - 1, starts, sizes[:-1], plays)
+
+    def keep_returning(self, clusters: np.ndarray, is_known: np.ndarray, mask: np.ndarray) -> bool:
+        """Whether most rows now take no part, counting the coming ones that are in ``mask``."""
+        plays = replace(self).by_cluster(clusters, is_known).plays
+        idle = int(mask.sum() - mask[plays].sum())
+        self.returns = max(self.returns + 2 * idle - len(clusters), 0)
+        return self.returns >= RETURNS
 
     def _new(self, clusters: np.ndarray) -> np.ndarray:
         before, self.cluster = np.append(np.uint64(self.cluster), clusters[:-1]), int(clusters[-1])

@@ -26,6 +26,8 @@ ENTRY = np.dtype([("key", "<u8"), ("row", "<u8"), ("cluster", "<u8")])
 CHANCE = 1e-5
 #: Keys can identify rows once this many different ones have been counted.
 MIN_KEYS = 20
+#: Without such keys, whole rows can, if at most this share of new ones would equal a counted one.
+MOST_ALIKE = 0.02
 #: How many files are remembered, and how many entries are read at a time.
 MAX_FILES, PART = 100, 2**17
 
@@ -99,9 +101,10 @@ class Ledger:
 
     def again(self, name: str, entries: np.ndarray) -> np.ndarray:
         """A mask of the entries whose hash ``name`` is in the ledger, or in an earlier entry."""
-        return self._holds(name, entries) | pd.Index(entries[name]).duplicated()
+        return self.holds(name, entries) | pd.Index(entries[name]).duplicated()
 
-    def _holds(self, name: str, entries: np.ndarray) -> np.ndarray:
+    def holds(self, name: str, entries: np.ndarray) -> np.ndarray:
+        """A mask of the entries whose hash ``name`` is in the ledger."""
         codes, distinct = pd.factorize(entries[name])
         index, is_held = pd.Index(distinct), np.zeros(len(distinct) + 1, bool)
         for start in range(0, self.size, PART):
@@ -154,17 +157,24 @@ class Ledger:
         equal_keys = self.equal_keys + pd.Index(entries["key"]).duplicated().sum()
         total = self.size + len(entries)
         if self.size - self.equal_keys < MIN_KEYS or 5 * equal_keys >= total:
-            return np.arange(0)
-        known = np.flatnonzero(self._holds("key", entries))
+            return self._same_rows(entries)
+        known = np.flatnonzero(self.holds("key", entries))
         # A few scattered ones may be the first equal keys by chance. Overlaps lie at an end.
         is_at_an_end = (known < len(known)).all() or (known >= len(entries) - len(known)).all()
         by_chance = 5 * len(entries) * (equal_keys + (not is_at_an_end)) / total
-        agree = int(self._holds("row", entries[known]).sum()) if len(known) else 0
+        agree = int(self.holds("row", entries[known]).sum()) if len(known) else 0
         corrected = 0.1 * len(known) * (1 - _chance_of_equal(outcomes[known]))
         is_significant = agree and pdtrc(agree - 1, by_chance) <= CHANCE
         return (
             known if is_significant and len(known) - agree <= by_chance + corrected else known[:0]
         )
+
+    def _same_rows(self, entries: np.ndarray) -> np.ndarray:
+        """The rows that are in the ledger, if their outcomes are too varied to recur by chance."""
+        if (chance := self.size * _chance_of_equal(entries["row"])) > MOST_ALIKE:
+            return np.arange(0)
+        known = np.flatnonzero(self.holds("row", entries))
+        return known if pdtrc(len(known) - 1, 5 * len(entries) * chance) <= CHANCE else known[:0]
 
 
 def _chance_of_equal(hashes: np.ndarray) -> float:

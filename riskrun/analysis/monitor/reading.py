@@ -20,7 +20,7 @@ from riskrun.analysis.control.constraint import (
 from riskrun.analysis.control.external import read_later_predictions
 from riskrun.analysis.monitor.keys import WatchKeys
 from riskrun.analysis.monitor.ledger import hash_cells
-from riskrun.analysis.monitor.order import is_sorted, sorted_column
+from riskrun.analysis.monitor.order import direction, is_sorted, sorted_column
 from riskrun.analysis.monitor.watch import Claim
 from riskrun.data.arrays import float_type
 from riskrun.data.examples import Examples
@@ -65,10 +65,12 @@ class Rows:
     #: Each group's rows, with all the rows first.
     groups: dict[str, np.ndarray]
     #: The column of targets or losses, and a hash of each row's.
-    outcome: str | None
-    outcomes: np.ndarray
-    #: Whether more groups may turn up in later calls.
-    has_open_groups: bool = False
+    outcome: str | None = None
+    outcomes: np.ndarray = field(default_factory=lambda: np.empty(0))
+    #: The groups that are watched, if they are known beforehand.
+    watched: list[str] | None = None
+    #: Whether the user named the clusters for this monitor.
+    has_named_clusters: bool = False
     #: A mask of the rows that the model or its rule was fitted to.
     is_fitted: np.ndarray | bool = False
     #: The column of times, or ``order``.
@@ -90,32 +92,48 @@ class Rows:
         column = self.table.match(self.time) if self.table is not None and self.time else None
         return bool(self.table is not None and column and self.table.is_date(column))
 
-    def by_time(self) -> np.ndarray:
+    @cached_property
+    def direction(self) -> int:
+        """1 if a column shows that the oldest rows come first, −1 for the newest, or else 0."""
+        with silenced():
+            return 0 if self.table is None else direction(*self.examples.tables[-1])
+
+    def oldest_first(self) -> np.ndarray:
         """The rows in the order of any time, and otherwise as they stand."""
-        times = self.examples.times
-        return np.arange(len(self.losses)) if times is None else times.argsort(kind="stable")
+        if (times := self.examples.times) is not None:
+            return times.argsort(kind="stable")
+        return np.arange(len(self.losses))[:: self.direction or 1]
 
     def unsorted(self, rows: np.ndarray) -> tuple[str, np.ndarray] | None:
-        """If these rows were sorted, a sentence on that, and a better order of their positions."""
+        """If these rows were sorted, a sentence on that, and the rows in a better order.
+
+        A cluster's first row stands for it, and its others go along.
+        """
         examples, times, name = self.examples, None, self.outcome or "target"
+        if examples.clusters is not None and self.direction > 0:
+            return None
+        units = pd.factorize(rows if examples.clusters is None else examples.clusters[rows])[0]
+        firsts = rows[np.unique(units, return_index=True)[1]]
         if self.table is None:  # such as images in a folder for each class
             targets = examples.targets.numpy()
-            if targets.ndim > 1 or not is_sorted(targets[rows].astype(float)):
+            if targets.ndim > 1 or not is_sorted(targets[firsts].astype(float)):
                 return None
         else:
-            # Errors that only start at some row are a failure, and need not have been sorted.
-            steps = np.diff(self.losses[rows])
-            is_outage = not examples.has_inputs and np.count_nonzero(steps) == 1 and steps.sum() > 0
             outcome = self.table.match(name)
             with silenced():
-                found = sorted_column(self.table, examples.tables[-1][1][rows], outcome)
-            if found is None or (is_outage and found[0] == outcome):
+                found = sorted_column(self.table, examples.tables[-1][1][firsts], outcome)
+            if found is None:
                 return None
-            name, times = found
-        order = np.random.default_rng(0).permutation(len(rows))
+            (name, times), steps = found, np.diff(self.losses[rows])
+            # Errors that only start at some row are a failure, and need not have been sorted.
+            is_outage = not examples.has_inputs and np.count_nonzero(steps) == 1 and steps.sum() > 0
+            if is_outage and name == outcome:
+                return "Their high losses all come last, as in an outage or a sorted file.", rows
+        order = np.random.default_rng(0).permutation(len(firsts))
         order = order if times is None else order[times[order].argsort(kind="stable")]
         how = "shuffled" if times is None else "put in the order of time"
-        return f"They were sorted by {name!r}, so were {how}. block=1 overrules this.", order
+        told = f"They were sorted by {name!r}, so were {how}. block=1 overrules this."
+        return told, rows[order.argsort()[units].argsort(kind="stable")]
 
     def keys(self, id_column: str | None) -> np.ndarray:
         """A hash of each row's id, or else of its cells or inputs without its outcome."""
@@ -147,6 +165,7 @@ def read_losses(data: Any, keys: Mapping[str, Any], arrays: Mapping[str, Any]) -
     found_rows = _plain_rows(examples, losses, watch, "loss", False, labels)
     found_rows.outcome, found_rows.time, found_rows.guessed = value, watch.time, guessed
     found_rows.outcomes = hash_names((losses + 0.0).view(np.int64))
+    found_rows.has_named_clusters = examples.clusters is not None
     return _with_guessed_clusters(found_rows, watch, [])
 
 
@@ -219,6 +238,7 @@ class RunReader:
             rows = _without_rule(predictions, loss, watch, target)
         rows.outcome, rows.outcomes, rows.time = target, hash_rows(rows.examples.targets), time
         rows.is_fitted = self._fitted(predictions)
+        rows.has_named_clusters = bool(watch.cluster or "cluster" in arrays)
         if own.get("infer", True):
             encoder = run.preprocessor.encoder
             rows = _with_guessed_clusters(rows, watch, encoder.names if encoder else [])
@@ -253,7 +273,8 @@ class RunReader:
         if watch.each is None:  # a value that was not certified has no promise of its own
             known = measured.rule.groups.items()
             names = {x for column, values in known for v in values for x in (v, f"{column}={v}")}
-            found.groups |= {g.name: g.rows for g in measured.groups if g.name in names}
+            found.groups = {group.name: group.rows for group in measured.groups}
+            found.watched = [name for name in found.groups if name in {ALL, *names}]
         return replace(found, promise=watched.describe(), label=watched.describe_risk())
 
     def _fitted(self, predictions: Predictions) -> np.ndarray:
@@ -308,11 +329,9 @@ def _plain_rows(
     for column, values in labels.items():
         for value, rows in pd.Series(values).groupby(values).indices.items():
             groups[str(value) if len(labels) == 1 and value != ALL else f"{column}={value}"] = rows
-    claim, promise = (
-        Claim(risk, watch.limit, binary),
-        f"{label} is at most {amount(watch.limit, 6)}",
-    )
-    return Rows(examples, losses, claim, promise, label, groups, None, np.empty(0), bool(labels))
+    claim, watched = Claim(risk, watch.limit, binary), None if labels else [ALL]
+    promise = f"{label} is at most {amount(watch.limit, 6)}"
+    return Rows(examples, losses, claim, promise, label, groups, watched=watched)
 
 
 def _with_guessed_clusters(rows: Rows, watch: WatchKeys, inputs: list[str]) -> Rows:

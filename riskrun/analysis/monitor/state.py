@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun import files
+from riskrun.analysis.control.constraint import ALL
 from riskrun.analysis.monitor.blocks import Blocks, Cutter, Pace, single_rows
 from riskrun.analysis.monitor.keys import WatchKeys
 from riskrun.analysis.monitor.ledger import ENTRY, Ledger
@@ -19,6 +20,7 @@ from riskrun.analysis.monitor.reading import Rows
 from riskrun.analysis.monitor.watch import Track
 from riskrun.bounds.sequential import Wealth
 from riskrun.data.hashing import combine, hash_names
+from riskrun.data.tables.dialect import name_key
 from riskrun.errors import InputError, first_line
 from riskrun.runs.migration import FORMAT_VERSION, current_record
 
@@ -55,6 +57,10 @@ class Record:
     units: str = "rows"
     #: If plain rows have turned out to come in spells, the first that was bet on in a block.
     spells_from: int | None = None
+    #: Whether only new clusters count, as the user named them. If others have turned out to keep
+    #: coming back, the first row that was bet on in a block of time.
+    has_named_clusters: bool = False
+    returns_from: int | None = None
     #: The rows of ``monitor.csv``.
     table: list[list[Any]] = field(default_factory=list)
 
@@ -134,25 +140,27 @@ class State:
         intake, rows, count, latest = Intake(), None, 0, -math.inf
         known = self.ledger.read_before(*file) if file else 0
         earlier = replace(self.ledger)  # equal rows within one call all count
+        blank = State(Ledger(self.ledger.path), replace(self.record))  # without the call's guesses
         for rows in parts:
-            self._describe(rows)
+            self._describe(rows, watch)
             if not (rows.examples.times is None or rows.is_in_order):
                 if np.median(rows.examples.times) < latest:
                     raise InputError("its rows are not in the order of time")
                 latest = rows.examples.times.max()
-            order, entries = rows.by_time(), np.zeros(len(rows.losses), ENTRY)
+            order, entries = rows.oldest_first(), np.zeros(len(rows.losses), ENTRY)
             entries["key"] = rows.keys(watch.id)
             entries["row"] = combine(entries["key"], rows.outcomes)
             if not all_new:
                 order = self._unseen(rows, order, entries, earlier, known - count, watch, intake)
-            bets, count = order, count + len(entries)
-            if self.record.units == "rows" and not watch.block and (found := rows.unsorted(order)):
+            has_times, count = rows.examples.times is not None, count + len(entries)
+            bets = order if has_times else np.sort(order)
+            if not (has_times or watch.block) and (found := rows.unsorted(bets)):
                 if not is_whole:
                     raise InputError("its rows seem to be sorted")
-                intake.reordered, bets = found[0], order[found[1]]
+                intake.reordered, bets = found
             self._bet(rows, bets, entries, watch)
             if not self.ledger.path.with_name(STATE).exists():  # no kill may leave a ledger alone
-                State(Ledger(self.ledger.path), Record(self.record.keys, self.record.run)).save()
+                blank.save()
             self.ledger.append(entries[order])
             intake.new += len(order)
         if rows is None:
@@ -166,11 +174,14 @@ class State:
             self.record.table.append([group, *figures, call])
         return intake
 
-    def _describe(self, rows: Rows) -> None:
+    def _describe(self, rows: Rows, watch: WatchKeys) -> None:
         record, examples = self.record, rows.examples
         units = "rows" if examples.clusters is None else "clusters"
-        if examples.times is not None or (units == "clusters" and rows.claim.needs_batches):
+        joins_clusters = units == "clusters" and (watch.block or rows.claim.needs_batches)
+        if examples.times is not None or joins_clusters:
             units = "blocks of time"
+        if record.units == "rows":  # a guess is a key in later calls
+            record.has_named_clusters = rows.has_named_clusters
         if record.units not in ("rows", units):
             raise InputError(f"This monitor bets on {record.units}, which these rows do not have.")
         record.promise, record.label, record.units = rows.promise, rows.label, units
@@ -214,14 +225,11 @@ class State:
             is_alone = np.char.startswith(names, "(row ")
             clusters = np.where(is_alone, hash_names(numbers), hash_names(names))
             entries["cluster"][order] = clusters
-        if record.units == "clusters":
-            if watch.block:
-                raise InputError("Each cluster is one bet. Leave out block, or set time= too.")
-            is_known = self.ledger.again("cluster", entries[order])
+        is_known = None if clusters is None else self._known_clusters(rows, entries[order])
         places = np.full(len(rows.losses), -1)
         places[order] = np.arange(len(order))
-        groups = {name: np.sort(places[own][places[own] >= 0]) for name, own in rows.groups.items()}
-        self._add_tracks(groups, rows.has_open_groups, watch.delta)
+        groups = {name: places[own][places[own] >= 0] for name, own in rows.groups.items()}
+        groups = self._by_track(groups, rows.watched, watch.delta)
         for start in range(0, len(order), CHUNK):
             part, within = slice(start, start + CHUNK), []
             for name, track in self.tracks.items():  # a cluster may close without a group's rows
@@ -231,7 +239,7 @@ class State:
             if is_plain and any(x.has_spells(rows.claim, losses[part][own]) for x, own in within):
                 record.spells_from, is_plain = int(numbers[start]), False
             blocks: Blocks | np.ndarray
-            if clusters is not None and record.units == "clusters":
+            if clusters is not None and is_known is not None:
                 blocks = self.cutter.by_cluster(clusters[part], is_known[part])
             elif is_plain or (record.units == "rows" and watch.block == 1):
                 blocks = single_rows(len(losses[part]))
@@ -241,11 +249,42 @@ class State:
             for track, own in within:
                 track.add(rows.claim, own, losses[part], moments[part], blocks, watch.block)
 
-    def _add_tracks(self, groups: dict[str, np.ndarray], are_open: bool, delta: float) -> None:
-        """Share δ equally among known groups. Of open ones, the k-th to turn up gets 1/k(k + 1)."""
-        names = list(groups)
-        if are_open:
-            names[1:] = sorted((x for x in names[1:] if len(groups[x])), key=lambda x: groups[x][0])
-        for name in (name for name in names if name not in self.tracks):
-            k = len(self.tracks) + 1
-            self.tracks[name] = Track.starting(delta / (k * (k + 1) if are_open else len(names)))
+    def _known_clusters(self, rows: Rows, entries: np.ndarray) -> np.ndarray | None:
+        """A mask of the entries whose cluster has come before. None unless each cluster is a bet.
+
+        That ends if most rows come from clusters that have had theirs, since no alarm could follow.
+        """
+        record, clusters = self.record, entries["cluster"]
+        if record.units != "clusters" or record.returns_from or not len(entries):
+            return None
+        is_earlier = self.ledger.holds("cluster", entries)
+        is_known = is_earlier | pd.Index(clusters).duplicated()
+        # Within a call that does not follow time, a cluster's rows may only have been scattered.
+        is_later = is_earlier | bool(rows.direction)
+        if not record.has_named_clusters and self.cutter.keep_returning(
+            clusters, is_known, is_later
+        ):
+            record.returns_from = self.ledger.size + 1
+            return None
+        return is_known
+
+    def _by_track(
+        self, groups: dict[str, np.ndarray], watched: list[str] | None, delta: float
+    ) -> dict[str, np.ndarray]:
+        """Each track's rows, whatever case this call spells its group in. This starts new tracks.
+
+        Groups that are known to be ``watched`` share δ equally. Of others, the k-th to turn up gets
+        1/k(k + 1).
+        """
+        for name in watched or [ALL]:
+            share = 1 / len(watched) if watched else 1 / 2
+            self.tracks.setdefault(name, Track.starting(delta * share))
+        spellings = {name_key(name): name for name in self.tracks if name != ALL}
+        found: dict[str, np.ndarray] = {}
+        for name in sorted((x for x in groups if len(groups[x])), key=lambda x: groups[x].min()):
+            track = name if name in self.tracks else spellings.get(name_key(name), name)
+            if track not in self.tracks and not watched:
+                k = len(self.tracks) + 1
+                self.tracks[track] = Track.starting(delta / (k * (k + 1)))
+            found[track] = np.sort(np.append(found.get(track, groups[name][:0]), groups[name]))
+        return found

@@ -33,7 +33,7 @@ def plot_watch(
             if alarm is not None:
                 axes.axvline(alarm, color="#b00020", lw=1.2, ls=":", label="alarm")
         above.set(title=as_label(label, 90), ylabel="recent risk", ylim=(0, None))
-        below.set(ylabel="evidence", yscale="log", ylim=(None, max(3, below.get_ylim()[1])))
+        below.set(ylabel="evidence", yscale="log", ylim=(None, max(3, 2 * below.dataLim.y1)))
         if is_rate:
             above.yaxis.set_major_formatter(PercentFormatter(1))
         if places.dtype.kind == "M":
