@@ -131,7 +131,7 @@ def sums_of(trees, outputs, x, looks_up):
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})[0]
 
 
-@pytest.mark.parametrize(("leaves", "looks_up"), [(2, True), (32, True), (33, False)])
+@pytest.mark.parametrize(("leaves", "looks_up"), [(2, True), (5, True), (32, True), (33, False)])
 def test_trees_give_lightgbms_sums_for_several_classes_and_bare_leaves(leaves, looks_up):
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.normal(size=(900, 3)), rng.integers(-1, 2, size=(900, 4))])

@@ -6,6 +6,7 @@ row's leaves are looked up in tables, as in ``LeafTables``, unless the tables wo
 
 import math
 from functools import partial, reduce
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ DE_BRUIJN = np.uint32(0x077CB531)
 
 def add_forest(add: Nodes, rows: str, trees: TreeArrays, outputs: np.ndarray) -> str:
     """Add the sums ``[rows, outputs]`` of some trees. ``outputs`` says which each tree adds to."""
+    trees, outputs = _fewer(trees, outputs)
     if len(outputs) % 2:  # the tables have trees in pairs
         bare_leaf = TreeArrays(np.array([1]), np.zeros(1), *(x[:0] for x in trees[2:]))
         trees, outputs = TreeArrays.join([trees, bare_leaf]), np.append(outputs, 0)
@@ -36,6 +38,39 @@ def add_forest(add: Nodes, rows: str, trees: TreeArrays, outputs: np.ndarray) ->
     if trees.leaves.max() > MAX_LEAVES or size > MAX_BYTES:
         return _walk(add, rows, trees, outputs)
     return _look_up(add, rows, trees, outputs, groups)
+
+
+def _fewer(trees: TreeArrays, outputs: np.ndarray) -> tuple[TreeArrays, np.ndarray]:
+    """Merge small trees, since a look-up costs the same for any number of leaves."""
+    values = np.split(trees.values, trees.leaves.cumsum()[:-1])
+    nodes = (np.split(field, (trees.leaves - 1).cumsum()[:-1]) for field in trees[2:])
+    singles = [*map(TreeArrays, trees.leaves[:, None], values, *nodes)]
+    merged: list[TreeArrays] = []
+    targets: list[int] = []
+    for k in np.lexsort([trees.leaves, outputs]):
+        if targets[-1:] == [outputs[k]] and merged[-1].leaves * trees.leaves[k] <= MAX_LEAVES:
+            merged[-1] = _grafted(merged[-1], singles[k])
+        else:
+            merged.append(singles[k])
+            targets.append(outputs[k])
+    return TreeArrays.join(merged), np.array(targets)
+
+
+def _grafted(stock: TreeArrays, scion: TreeArrays) -> TreeArrays:
+    """One tree for the sum of two: ``stock``, with a copy of ``scion`` at each of its leaves."""
+    values = np.add.outer(stock.values, scion.values).ravel()
+    if len(stock.values) == 1:  # _fewer takes bare leaves first, so scion is none unless this is
+        return scion._replace(values=values)
+    copies = np.arange(len(stock.values))[:, None]
+    roots, leaves = len(stock.left) + copies * len(scion.left), copies * len(scion.values)
+
+    def children(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        old = np.where(old < 0, roots[~old.clip(max=-1), 0], old)
+        return np.append(old, np.where(new < 0, new - leaves, new + roots))
+
+    pairs = [*zip(stock, scion, strict=True)]
+    splits = (np.append(old, np.tile(new, len(copies))) for old, new in pairs[2:5])
+    return TreeArrays(np.array([len(values)]), values, *splits, *starmap(children, pairs[5:]))
 
 
 def _with_roots(trees: TreeArrays) -> TreeArrays:
