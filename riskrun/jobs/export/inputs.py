@@ -116,7 +116,7 @@ class Columns(RawInputs):
     def _with_gaps(self, matrix: Tensor) -> Tensor:
         """The table's columns. Infinity is a gap, and so is an amount in ``dataset.missing``."""
         values = matrix[:, : len(self.features)] if self._zoned else matrix
-        values = values.masked_fill(values.isinf(), np.nan)
+        values = values.masked_fill(values.abs() == np.inf, np.nan)  # isinf exports as float32
         is_amount = [isinstance(feature, Numeric) for feature in self.features]
         for marker in self._markers:
             markers = values.new_tensor([marker if x else np.nan for x in is_amount])
