@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from riskrun.analysis.comparisons import split_by_group
-from riskrun.analysis.intervals import TOO_FEW, Intervals, resample
+from riskrun.analysis.intervals import TOO_FEW, Intervals, absent_groups, resample
 from riskrun.analysis.keys import AssessKeys
 from riskrun.analysis.resampling import resampled_units
 from riskrun.bounds import risk_range
@@ -130,11 +130,12 @@ def _upper(
     pair: list[ModelLosses], risk: Risk, method: Any, whole: Intervals, seed: int, candidates: int
 ) -> float:
     """An upper bound on the first model's risk minus the second's."""
-    if method == "bootstrap":  # its margins are two-sided
-        margin = resample(pair, [risk], whole.resamples, seed).margins(min(2 * whole.delta, 0.5))
-        return _difference(pair, risk) + margin[0, 1, 0] + _unseen(pair, risk, whole.delta)
     table, groups = whole.table, pair[0].examples.groups
-    absent = len(set(table.known_groups) - set(groups)) if groups is not None else 0
+    if method == "bootstrap":
+        resampled = resample(pair, [risk], whole.resamples, seed, table.known_groups)
+        margin = resampled.margins(min(2 * whole.delta, 0.5))  # they are two-sided
+        return _difference(pair, risk) + margin[0, 1, 0] + _unseen(pair, risk, whole.delta)
+    absent = len(absent_groups(pair[0], table.known_groups))
     delta, losses = whole.delta / candidates, np.stack([c.losses for c in pair])
     return difference_above(risk, losses, whole.bound, method, delta, table.binary, groups, absent)
 

@@ -9,9 +9,11 @@ import pandas as pd
 
 from riskrun import bounds
 from riskrun.analysis.classifiers import reliability, with_confidence
+from riskrun.analysis.gate import Gate
 from riskrun.analysis.intervals import Intervals, level
 from riskrun.reports.assessment import AssessmentView
 from riskrun.reports.contenders import Contenders
+from riskrun.reports.gate import hardest_first
 from riskrun.reports.plots.canvas import COLOURS, as_label, format_ticks, line_style, subplots
 from riskrun.reports.plots.comparisons import GREY, draw_intervals
 from riskrun.reports.plots.distributions import LossSample, plot_cdfs, plot_cvar_curves
@@ -27,7 +29,10 @@ MAX_ROWS, MAX_CURVES, MAX_BANDS = 30, 14, 5
 def plot_assessment(folder: Path, view: AssessmentView, intervals: Intervals) -> list[Picture]:
     """Draw every plot into ``folder``. Returns those for the page, the most informative first."""
     rankings = [_ranking(folder, view, own) for own in (view.methods, view.models) if own]
-    rankings += _differences(folder, view, intervals)
+    if (gate := view.result.gate) is None:
+        rankings += _differences(folder, view, intervals)
+    else:
+        rankings.insert(0, _gate(folder, view, gate))
     spreads = [] if view.units.binary else _distributions(folder, view, intervals)
     spreads += _reliability(folder, view)
     # A lone model's intervals are in the answer already, so its distribution comes first.
@@ -127,6 +132,24 @@ def _differences(folder: Path, view: AssessmentView, intervals: Intervals) -> li
     _plot_intervals(paths, view, [names[m] for m in shown], differences, is_worse, caption, minus)
     note = "A model whose interval lies to the right of 0 is shown to be worse than the lowest."
     return [Picture("Differences", note + about_cut(len(cohort), MAX_ROWS, "models"), paths[0])]
+
+
+def _gate(folder: Path, view: AssessmentView, gate: Gate) -> Picture:
+    """Plot the gate's own tests, in place of the two-sided intervals of :func:`_differences`."""
+    shown = hardest_first(gate)[:MAX_ROWS].sort_index().groupby("risk", sort=False)
+    paths, size = picture_paths(folder, "gate"), (6.4, 1.1 + 0.24 * shown.size().max())
+    caption = f"Each bar runs from the difference to its {level(gate.delta)} upper bound."
+    with subplots(paths, len(shown), 1, size, caption) as panels:
+        for axes, (risk, tests) in zip(panels, shown, strict=True):
+            labels = [as_label(group, 44) for group in tests["group"]]
+            bars = tests[["difference", "difference", "upper"]].to_numpy(float)
+            draw_intervals(axes, labels, bars, np.where(tests["passed"], COLOURS[0], COLOURS[1]))
+            axes.axvline(tests["margin"].iloc[0], color="black", linewidth=0.8, linestyle="--")
+            axes.set_title(as_label(view.units.name(risk)))
+            axes.set_xlabel(as_label(f"{gate.model} minus {gate.baseline}", 70), fontsize=9)
+            format_ticks(axes.xaxis, view.units.is_rate(risk))
+    note = "A test passes if its bar ends left of the dashed margin. A hollow point has no bound."
+    return Picture("The gate", note + about_cut(len(gate.tests), MAX_ROWS, "tests"), paths[0])
 
 
 def _distributions(folder: Path, view: AssessmentView, intervals: Intervals) -> list[Picture]:

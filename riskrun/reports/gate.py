@@ -9,7 +9,7 @@ from riskrun.reports.tables import TextTable
 from riskrun.reports.wording import Units
 
 
-def _hardest_first(gate: Gate) -> pd.DataFrame:
+def hardest_first(gate: Gate) -> pd.DataFrame:
     """The tests, with those that failed first. Of those, a clear excess precedes a wide bound."""
     tests = gate.tests
     order = tests.assign(within=~(tests["difference"] > tests["margin"]))
@@ -26,7 +26,7 @@ def _numbers(test: pd.Series, units: Units) -> list[str]:
 
 def gate_answer(gate: Gate, units: Units) -> str:
     """The verdict, and the test that decides it."""
-    tests, test = gate.tests, _hardest_first(gate).iloc[0]
+    tests, test = gate.tests, hardest_first(gate).iloc[0]
     difference, upper, margin = _numbers(test, units)
     where = "" if test["group"] == ALL else f" in the group {test['group']!r}"
     what = f"{units.name(test['risk'])}{where}"
@@ -55,7 +55,7 @@ def gate_answer(gate: Gate, units: Units) -> str:
 
 def gate_table(gate: Gate, units: Units, max_rows: int) -> TextTable:
     """The ``max_rows`` hardest tests. A lone test needs no table."""
-    shown = _hardest_first(gate)[: max_rows if len(gate.tests) > 1 else 0].sort_index()
+    shown = hardest_first(gate)[: max_rows if len(gate.tests) > 1 else 0].sort_index()
     rows = []
     for _, test in shown.iterrows():
         names = units.name(test["risk"]), test["group"], f"{test['examples']:,}"

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 
 import riskrun
 from riskrun.analysis.gate import run_gate
-from riskrun.analysis.intervals import Intervals
+from riskrun.analysis.intervals import Intervals, estimate
 from riskrun.analysis.keys import AssessKeys
 from riskrun.errors import InputError
 from riskrun.evaluation.loss_table import LossTable
@@ -48,6 +48,19 @@ def test_every_group_must_pass(cli):
     assert tests["difference"][1:].tolist() == pytest.approx(means["new"] - means["old"])
     assert tests["upper"]["all"] == verdict("a")["tests"][0]["upper"]  # groups cost no delta
     assert "Failed." in Path("b/report.html").read_text()
+    cli(f"{gate.removesuffix(' plots=false')} group=region output_dir=c", code=3)
+    assert Path("c/plots/gate.png").exists() and not Path("c/plots/differences.png").exists()
+
+
+def test_a_risk_over_groups_fails_without_a_known_group():
+    losses, groups = np.random.default_rng(0).exponential(size=400), np.resize(["a", "b"], 400)
+    keys = {"risks": ["group_max"], "margin": 1, "group": "site", **QUICK}
+    frame = pd.DataFrame({"new": losses / 2, "old": losses, "site": groups})
+    table = riskrun.assess(frame, baseline="old", **keys).table
+    for known, passes in ((["a", "b"], True), (["a", "b", "c"], False)):
+        table.known_groups = known
+        whole = estimate(table, [riskrun.risks.parse("group_max")])
+        assert run_gate(whole, AssessKeys(baseline="old", margin=1)).passed == passes
 
 
 def test_the_bound_is_one_sided_at_the_full_delta():
