@@ -52,6 +52,7 @@ from riskrun.runs.configuration import (
 )
 from riskrun.runs.defaults import UNLESS_GIVEN, inherited_keys, model_defaults, open_parent
 from riskrun.runs.parts import KINDS, PARTS, keys_of, make_risk, with_own_risks
+from riskrun.runs.privacy import check_no_rows
 from riskrun.runs.run import Run
 from riskrun.runs.sweep import unique_names
 from riskrun.runs.targets import add_import_paths, has_folds, locate, parameters
@@ -258,7 +259,9 @@ def _primary_config(line: CommandLine) -> str:
     if not (line.config_dir and line.repeats_run):
         return line.config_name or _BUILT_IN
     # A run's config.yaml may have an older format, and its texts are not to be interpolated.
-    saved = escaped(Run(line.config_dir).config())
+    saved = escaped((run := Run(line.config_dir)).config())
+    if run.has_dataset() and "dataset.min_rows" not in line.overrides:
+        check_no_rows(run, str(line.overrides.get("keep_rows")).lower() == "true")
     replaced = [part for part in PARTS if part != "dataset" and _is_given(part, line.overrides)]
     kept = {key: value for key, value in saved.items() if key not in replaced}
     defaults = ["_self_", *({part: _BLANK} for part in replaced)]

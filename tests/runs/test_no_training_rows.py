@@ -285,13 +285,15 @@ MADE_FROM = {
     "control": "control r rule=interval limit=0.5",
     "calibrate": "calibrate r plots=false",
     "init": "train init=r epochs=1 plots=false",
+    "repeat": "train --config-dir r --config-name config",
 }
 
 
 def test_a_released_blend_is_not_copied_unasked(cli, refused, caplog):
     for part in ("inputs", "blend"):
         shutil.copytree(ROOT / "tests/released/format3" / part, part)
-    for command in ("control blend rule=interval limit=0.5", "train init=blend"):
+    repeat = "train --config-dir blend --config-name config"
+    for command in ("control blend rule=interval limit=0.5", "train init=blend", repeat):
         assert "every training row" in refused(f"{command} output_dir=new")
         assert not Path("new").exists()
     with pytest.raises(InputError, match="keep_rows=true"):
