@@ -190,6 +190,9 @@ def test_a_runs_test_file_is_read_again_in_the_style_of_training(cli):
     later.to_csv("later.csv", **style)
     cli(f"{TRAIN} epochs=1 dataset.test_path=later.csv output_dir=r")
     np.testing.assert_array_equal(Run.open("r").table("test").numbers("area").values, later["area"])
+    cli("train init=r dataset.path=later.csv dataset.test_path=null output_dir=child")
+    predicted = riskrun.predict("child", "later.csv")["prediction"]
+    np.testing.assert_allclose(predicted, riskrun.predict("child", later)["prediction"])
 
 
 def test_a_report_replaces_an_earlier_one_but_no_file_of_the_users(cli, refused):

@@ -120,7 +120,8 @@ class TableReader:
             "missing": table.dialect.keys.missing,
             "unnamed_columns": None if table.has_header else len(table.columns),
         }
-        always = {"delimiter": table.dialect.delimiter, "decimal_mark": table.marks.settled()}
+        mark = table.marks.settled() or table.dialect.usual_mark
+        always = {"delimiter": table.dialect.delimiter, "decimal_mark": mark}
         return always | {key: value for key, value in style.items() if value is not None}
 
     def read_like(
