@@ -28,12 +28,13 @@ from riskrun.files import AnyPath
 from riskrun.jobs.output import optional_path
 from riskrun.options import Hardware, Output, takes
 from riskrun.reports.report import Paragraph, Report
+from riskrun.runs.moved import MovedBackbone
 
 if TYPE_CHECKING:
     from riskrun.jobs.monitor import Monitor
 
 
-@takes(WatchKeys, CallKeys, ReadKeys, Hardware)
+@takes(WatchKeys, CallKeys, ReadKeys, Hardware, MovedBackbone)
 def monitor(
     run: AnyPath | None = None,
     data: Any = None,
@@ -84,7 +85,7 @@ COMMAND = Command(
     {
         "keys": [StreamKeys, CallKeys, Output],
         "what is watched, as the first call sets it": [WatchKeys],
-        "with a run": [Hardware],
+        "with a run": [MovedBackbone, Hardware],
         "with a table": [ReadKeys],
     },
     takes_folders=True,

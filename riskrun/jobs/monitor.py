@@ -34,12 +34,13 @@ from riskrun.reports.monitor import monitor_summary, write_monitor_page
 from riskrun.reports.report import Section
 from riskrun.runs.draft import updating
 from riskrun.runs.folder import FolderTaken, check_unused
-from riskrun.runs.moved import relative_paths, relocated
+from riskrun.runs.moved import new_places, relative_paths, relocated
 from riskrun.runs.run import Run
 
 #: How a loss function of the user's is saved, by its name. It cannot be made again from that.
 _OWN = "own "
-_NEED_A_RUN = ["loss", "positive", "costs", "checkpoint", "target", "model", *Hardware.keys()]
+_OF_THE_MODEL = ["model", "backbone", *Hardware.keys()]
+_NEED_A_RUN = ["loss", "positive", "costs", "checkpoint", "target", *_OF_THE_MODEL]
 
 
 def is_monitor(path: Path) -> bool:
@@ -138,7 +139,7 @@ class Monitor:
             )
         saved, given = state.record.keys, {**self._keys, **keys}
         given = {name: value for name, value in given.items() if value is not None}
-        usable = [*WatchKeys.keys(), *CallKeys.keys(), *ReadKeys.keys(), *Hardware.keys(), "model"]
+        usable = [*WatchKeys.keys(), *CallKeys.keys(), *ReadKeys.keys(), *_OF_THE_MODEL]
         unused = ["value"] if self.has_run else _NEED_A_RUN
         owner = f"a monitor of {'a run' if self.has_run else 'losses'}"
         check_keys(given, [name for name in usable if name not in unused], owner=owner)
@@ -170,7 +171,8 @@ class Monitor:
             return read_losses(data, keys, arrays)
         rows = None
         try:
-            rows = reader.read(data, keys, arrays)
+            with new_places(backbone=keys.get("backbone")):
+                rows = reader.read(data, keys, arrays)
             table = rows.table
         except InputError:
             if (table := reader.unlabelled(data, keys)) is None:

@@ -6,8 +6,8 @@ place with the keys here. Either way, data and backbones are still checked again
 """
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
@@ -59,18 +59,25 @@ def takes_new_places(function: Callable[P, T]) -> Callable[P, T]:
         runs = args[0] if args else keys.get("run", keys.get("folders"))
         if not isinstance(runs, str | os.PathLike | list | tuple):
             return function(*args, **keys)
-        if not isinstance(dataset := keys.pop("dataset", None) or {}, Mapping):
-            raise InputError('dataset says where a run\'s data is now, as in {"path": "new.csv"}.')
-        places = MovedData.build(dataset, "a run").plain()
-        places |= MovedBackbone.build({"backbone": keys.pop("backbone", None)}).plain()
-        given = {name: place for name, place in places.items() if place is not None}
-        token = _given.set({**(_given.get() or {}), **given})
-        try:
+        with new_places(keys.pop("dataset", None), keys.pop("backbone", None)):
             return function(*args, **keys)
-        finally:
-            _given.reset(token)
 
     return placing
+
+
+@contextmanager
+def new_places(dataset: Any = None, backbone: Any = None) -> Iterator[None]:
+    """Within this block, every run's data and backbone are looked for at these places."""
+    if not isinstance(dataset := dataset or {}, Mapping):
+        raise InputError('dataset says where a run\'s data is now, as in {"path": "new.csv"}.')
+    places = MovedData.build(dataset, "a run").plain()
+    places |= MovedBackbone.build({"backbone": backbone}).plain()
+    given = {name: place for name, place in places.items() if place is not None}
+    token = _given.set({**(_given.get() or {}), **given})
+    try:
+        yield
+    finally:
+        _given.reset(token)
 
 
 def relative_paths(config: Config, folder: Path) -> dict[str, str]:

@@ -289,6 +289,11 @@ def test_honest_equal_rows_all_count():
         assert counted(*calls) == [k * len(calls[0]) for k in (1, 2, 3, 4)]
 
 
+def test_a_list_of_dicts_is_a_table():
+    watcher = riskrun.monitor(losses=[{"loss": 1}, {"loss": 0}], limit=0.1)
+    assert watcher.table[["examples", "value"]].values.tolist() == [[2, 0.5]]
+
+
 def test_ids_decide_if_they_are_named():
     calls = [pd.DataFrame({"ref": ids, "loss": 0}) for ids in ([2**60, 2**60 + 1], [7, 2**60, 7])]
     assert counted(*calls, id="ref") == [2, 3]

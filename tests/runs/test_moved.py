@@ -77,5 +77,8 @@ def test_a_backbone_and_a_parent_run_are_found(cli, refused, project):
     Path("net").rename("network")
     assert "backbone=" in refused("predict head input=images")
     pd.testing.assert_frame_equal(riskrun.predict("head", "images", backbone="network"), before)
+    make_images(Path("later"), ["a", "b"], 12)
+    watcher = riskrun.monitor("head", loss="zero_one", limit=0.9, backbone="network", all_new=True)
+    assert watcher.update("later").table["examples"].tolist() == [24]
     cli("calibrate head backbone=network plots=false")
     cli("assess head loss=brier risks=[mean] plots=false backbone=network")

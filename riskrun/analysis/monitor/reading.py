@@ -224,6 +224,11 @@ class RunReader:
             model = self._model = self._model or RunModel.load(run, keys)
             examples = read_new_data(run, data, columns, float_type(model.module), weighted=False)
             predictions = replace(model, hardware=run.hardware(keys)).predict(examples)
+        elif not isinstance(keys.get("model"), str | None):
+            raise InputError(
+                f"{run.path} has a rule for another library's predictions. Leave out model=, and "
+                "give the monitor those predictions with their targets."
+            )
         else:
             columns.cluster = None if watch.cluster == NO_CLUSTERS else watch.cluster
             named = {name: x for name, x in columns.plain().items() if name in keys or x == ORDER}
@@ -271,10 +276,8 @@ class RunReader:
         labels = GroupedPredictions.of(predictions, watch.each or [], target).labels
         found = _plain_rows(predictions.examples, losses, keys, "", certified.is_binary, labels)
         if watch.each is None:  # a value that was not certified has no promise of its own
-            known = measured.rule.groups.items()
-            names = {x for column, values in known for v in values for x in (v, f"{column}={v}")}
             found.groups = {group.name: group.rows for group in measured.groups}
-            found.watched = [name for name in found.groups if name in {ALL, *names}]
+            found.watched = [group.name for group in measured.groups if group.is_known]
         return replace(found, promise=watched.describe(), label=watched.describe_risk())
 
     def _fitted(self, predictions: Predictions) -> np.ndarray:

@@ -186,6 +186,7 @@ def as_columns(name: str, outputs: Any) -> dict[str, np.ndarray]:
 
 
 def table_of(name: str, rows: Any, role: str = "prediction") -> Table:
-    """A frame, a dict of columns, or an array for the column ``role``, as a table ``name``."""
-    is_table = hasattr(rows, "columns") or isinstance(rows, Mapping)
+    """A frame, a dict, a list of dicts, or an array for the column ``role``, as a table."""
+    first = rows[0] if isinstance(rows, list) and rows else rows
+    is_table = hasattr(rows, "columns") or isinstance(first, Mapping)
     return replace(as_table(rows if is_table else as_columns(role, rows)), path=name)
