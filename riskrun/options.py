@@ -116,7 +116,7 @@ class Options:
             return _coerce(value, hint)
         except TypeError:
             raise InputError(
-                f"{full}={'null' if value is None else value} is not valid: {full} must be "
+                f"{full}={'null' if value is None else value!s:.100} is not valid: {full} must be "
                 f"{_wording(hint)}."
             ) from None
 

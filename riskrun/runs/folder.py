@@ -70,10 +70,10 @@ def check_unused(path: Path) -> None:
     """Refuse a folder that holds results, or that cannot be written."""
     if path.is_dir() and _holds_results(path):
         resumable = (path / "run.json").exists() or (path / "sweep.json").exists()
-        advice = f", or continue with: riskrun resume '{path}'" if resumable else "."
+        advice = f" If it was interrupted, continue with: riskrun resume '{path}'" * resumable
         raise FolderTaken(
             f"output_dir={path} is not empty, and results are never overwritten. Choose another "
-            f"folder{advice}"
+            f"folder.{advice}"
         )
     nearest = next(place for place in (path, *path.parents) if place.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):

@@ -116,7 +116,8 @@ def plot_limits(
         axes.plot(limits, costs, marker="o", markersize=4, color=COLOURS[0], clip_on=False)
         cost = costs[limits == limit][0]
         axes.plot(limit, cost, "o", color=COLOURS[1], ms=9, clip_on=False)
-        axes.annotate("this rule", (limit, cost), (9, -13), textcoords="offset points")
+        offset = 9, (-13 if costs[-1] > costs[0] else 7)  # clear of a rising or a falling curve
+        axes.annotate("this rule", (limit, cost), offset, textcoords="offset points")
         axes.set(xlabel=f"limit on {label}".replace("$", r"\$"), ylabel=cost_label)
         axes.set_xlim(left=0)
         axes.set_ylim(0, 1 if cost_is_share else None)
