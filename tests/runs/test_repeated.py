@@ -18,7 +18,8 @@ from support import ROOT
 def test_a_released_run_is_repeated_with_the_same_numbers(cli, name):
     folder = ROOT / "tests/released" / name
     shutil.copytree(folder.parent / "inputs", "inputs")
-    cli("train --config-name config plots=false output_dir=again --config-dir", folder)
+    keys = "plots=false keep_rows=true output_dir=again"  # two of these have rare categories
+    cli(f"train --config-name config {keys} --config-dir", folder)
     stored = pd.read_csv(folder / "metrics.csv")
     found = pd.read_csv("again/metrics.csv")[list(stored)][: len(stored)]
     # Another processor rounds float32 arithmetic differently.
