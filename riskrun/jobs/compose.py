@@ -90,7 +90,9 @@ def compose_keys(line: CommandLine, parts: Collection[str] = ("dataset", "loss")
         f"{key}.kind" if key in parts else key: value for key, value in line.own_overrides.items()
     }
     with hydra_session(line):
-        config = compose(line.config_name, [f"~{k}" for k, v in overrides.items() if v is None])
+        deleted = [f"~{key}" for key, value in overrides.items() if value is None]
+        is_empty = line.config_name is None and not deleted  # composing nothing is slow too
+        config = DictConfig({}) if is_empty else compose(line.config_name, deleted)
         for key, value in overrides.items():
             if value is None:
                 continue
