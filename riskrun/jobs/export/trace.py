@@ -110,12 +110,12 @@ def _simplify(model: ir.Model) -> None:
 
 
 def _exact_scalar(
-    value: Any, dtype: int = 1, layout: str = "", device: str = "", pin_memory: bool = False
+    s: Any, dtype: int = 1, layout: str = "", device: str = "", pin_memory: bool = False
 ) -> Any:
     """A Python number as a constant. The exporter's own rounds it to float32 on the way."""
-    if isinstance(value, float):
-        value = op.Constant(value=ir.tensor(value, ir.DataType.DOUBLE))
-    return op.Cast(value, to=1 if dtype == -1 else dtype)
+    if isinstance(s, float):
+        s = op.Constant(value=ir.tensor(s, ir.DataType.DOUBLE))
+    return op.Cast(s, to=1 if dtype == -1 else dtype)
 
 
 def _bucketize(self: Any, boundaries: Any, out_int32: bool = False, right: bool = False) -> Any:
@@ -136,6 +136,7 @@ def _index(self: Any, indices: Sequence[Any]) -> Any:
     return op.Gather(self, indices[0]) if is_plain else aten_index(self, indices)
 
 
+#: torch 2.9 uses one only if its parameters have the names of the operator's.
 _TRANSLATIONS: Any = {
     torch.ops.aten.scalar_tensor.default: _exact_scalar,
     torch.ops.aten.bucketize.Tensor: _bucketize,
