@@ -68,8 +68,11 @@ def collate(rows, label=-100):
 
 
 def losses_of(model, rows):
+    def as_batch(x):
+        return x[None].to(model.dtype) if x.is_floating_point() else x[None]
+
     keys = ["input_ids", "attention_mask", "labels"]
-    return torch.stack([model(**{k: row[k][None] for k in keys}).loss for row in rows]).double()
+    return torch.stack([model(**{k: as_batch(row[k]) for k in keys}).loss for row in rows]).double()
 
 
 def flat(tensors):

@@ -140,7 +140,11 @@ def test_an_enclosing_autocast_and_a_scaler():
 @pytest.mark.on_cpu
 @pytest.mark.filterwarnings("ignore:Using `torch.compile")
 def test_a_compiled_model_must_be_named():
-    model, graphs, parts = network(nn.BatchNorm1d(8)), [], batches([4] * 3)
+    class Own(nn.Sequential):  # torch 2.9 does not compile its own modules
+        def forward(self, x):
+            return super().forward(x)
+
+    model, graphs, parts = Own(*network(nn.BatchNorm1d(8))), [], batches([4] * 3)
     model.compile(backend=lambda graph, inputs: graphs.append(graph) or graph)
     for _ in range(2):
         backward("mean", lambda part: entropy(model, part), parts, model=model)
