@@ -57,9 +57,12 @@ def _fewer(trees: TreeArrays, outputs: np.ndarray) -> tuple[TreeArrays, np.ndarr
 
 
 def _grafted(stock: TreeArrays, scion: TreeArrays) -> TreeArrays:
-    """One tree for the sum of two: ``stock``, with a copy of ``scion`` at each of its leaves."""
+    """One tree for the sum of two: ``stock``, with a copy of ``scion`` at each of its leaves.
+
+    ``scion`` may be a bare leaf only if ``stock`` is one.
+    """
     values = np.add.outer(stock.values, scion.values).ravel()
-    if len(stock.values) == 1:  # _fewer takes bare leaves first, so scion is none unless this is
+    if len(stock.values) == 1:
         return scion._replace(values=values)
     copies = np.arange(len(stock.values))[:, None]
     roots, leaves = len(stock.left) + copies * len(scion.left), copies * len(scion.values)
