@@ -5,7 +5,7 @@ comparisons, groups and the tail, and then the files. With ``data=``, there are 
 later period is also compared with the earlier one.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -64,7 +64,7 @@ from riskrun.progress import log
 from riskrun.reports.assessment import write_assessment_page
 from riskrun.risks import Risk, resolve
 from riskrun.risks.catalog import Risks, built_in
-from riskrun.runs.lineage import candidates_on
+from riskrun.runs.lineage import candidates_on, joint_candidates
 from riskrun.runs.migration import FORMAT_VERSION
 from riskrun.runs.parts import make_risk, own_risks_of, with_own_risks
 from riskrun.runs.run import Run
@@ -465,15 +465,6 @@ def _on_new_data(
         change = compare_periods(earlier, table, chosen, settings, settings.positive)
     table.caveats += seen.notes
     return table, _with_rules(change, checks, runs) if checks else change, settings
-
-
-def joint_candidates(runs: Iterable[Run], counts: Sequence[int]) -> int:
-    """The candidates of all the ``runs`` on new rows, from each one's own count.
-
-    A count above 1 is that of the run's test split, which the runs of a sweep share.
-    """
-    tested = [run for run, count in zip(runs, counts, strict=True) if count > 1]
-    return candidates_on("test", tested) + len(counts) - len(tested)
 
 
 def _with_rules(change: Change, checks: dict[str, RuleCheck], runs: dict[str, Run]) -> Change:

@@ -40,13 +40,12 @@ from riskrun.evaluation.run_losses import RunsAndFiles, follow_order_of_runs
 from riskrun.evaluation.sources import to_loss_table
 from riskrun.evaluation.summaries import PooledFolds, pool_folds, read_summaries
 from riskrun.evaluation.unseen import SeenRows
-from riskrun.jobs.assessment import joint_candidates
 from riskrun.jobs.control import held_out_predictions, tuning_predictions
 from riskrun.models.pipeline import Pipeline
 from riskrun.options import Hardware
 from riskrun.reports.explanation import describe_evidence, describe_findings, write_explanation_page
 from riskrun.risks import CVaR, Mean
-from riskrun.runs.lineage import candidates_on
+from riskrun.runs.lineage import candidates_on, joint_candidates
 from riskrun.runs.migration import FORMAT_VERSION
 from riskrun.runs.run import Run
 from riskrun.training.losses import Loss, resolve_loss, with_decision_keys

@@ -5,7 +5,7 @@ each model that was evaluated on those examples and might have been chosen. A ru
 parent run, through ``init`` or as its backbone, inherits the parent's examples and candidates.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
@@ -83,6 +83,15 @@ def candidates_on_new(examples: Examples, run: Run) -> int:
     """The number of candidates: 1 if ``examples`` are new, else that of the run's test split."""
     count = candidates_on("test", [run])
     return count if count > 1 and _may_hold_test_rows(examples, run) else 1
+
+
+def joint_candidates(runs: Iterable[Run], counts: Sequence[int]) -> int:
+    """The candidates of all the ``runs`` on new rows, from each one's own count.
+
+    A count above 1 is that of the run's test split, which the runs of a sweep share.
+    """
+    tested = [run for run, count in zip(runs, counts, strict=True) if count > 1]
+    return candidates_on("test", tested) + len(counts) - len(tested)
 
 
 def _may_hold_test_rows(examples: Examples, run: Run) -> bool:
