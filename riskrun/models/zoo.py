@@ -12,7 +12,15 @@ from torch import Tensor, nn
 
 from riskrun.data.images.decoding import ImageTransform
 from riskrun.data.task import Task, wordnet_ids
-from riskrun.errors import InputError, MissingData, first_line, last_line, require_extra, suggest
+from riskrun.errors import (
+    InputError,
+    MissingData,
+    explained,
+    first_line,
+    last_line,
+    require_extra,
+    suggest,
+)
 from riskrun.models.architectures import require_images
 from riskrun.models.hugging_face import FineTuned
 from riskrun.progress import log
@@ -205,16 +213,12 @@ def timm_preprocess(config: dict[str, Any]) -> ImageTransform:
 def _read_weights(path: Path) -> dict[str, Tensor]:
     if not path.is_file():
         raise MissingData(f"The weights file {path} does not exist.")
-    try:
+    with explained(Exception, f"{path} is not a readable state_dict"):  # it may raise anything
         if path.suffix == ".safetensors":
             return require_extra("safetensors.torch", "timm", "This weights file").load_file(path)
         state = torch.load(path, map_location="cpu", weights_only=True)
         state = state.get("state_dict", state)
         return {key.removeprefix("module."): value for key, value in state.items()}
-    except InputError:
-        raise
-    except Exception as error:  # a damaged file can raise anything
-        raise InputError(f"{path} is not a readable state_dict: {first_line(error)}") from None
 
 
 def _current_keys(state: dict[str, Tensor]) -> dict[str, Tensor]:
